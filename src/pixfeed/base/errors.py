@@ -1,0 +1,78 @@
+"""The exceptions and the warning that pixfeed raises."""
+
+import importlib
+import os
+import sys
+import warnings
+from difflib import get_close_matches
+from types import ModuleType
+from typing import Any
+
+
+class PixfeedError(Exception):
+    """Base of every error that pixfeed raises."""
+
+
+class ConfigError(PixfeedError, ValueError):
+    """An argument, or a combination of arguments, that cannot work."""
+
+
+class DataError(PixfeedError):
+    """A file or row that is missing, damaged or not what it claims to be."""
+
+
+class DownloadError(PixfeedError):
+    """A file that could not be fetched."""
+
+
+class PixfeedWarning(UserWarning):
+    """Something that works but is probably not what was meant."""
+
+
+class RowIndexError(ConfigError, IndexError):
+    """A row number outside the dataset."""
+
+
+class UnknownKeyError(ConfigError, KeyError):
+    """A name that a mapping does not hold."""
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes
+
+
+class MissingPackageError(ConfigError, ImportError):
+    """An optional dependency that is not installed."""
+
+
+class SlotError(Exception):
+    """A failure at one slot of a batch. The dataset turns it into a DataError with row and file."""
+
+    def __init__(self, slot: int, reason: str) -> None:
+        super().__init__(slot, reason)
+        self.slot, self.reason = slot, reason
+
+
+def warn(message: str) -> None:
+    """Warn, blaming the first caller outside pixfeed."""
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PixfeedWarning, stacklevel=level)
+
+
+def suggest(name: Any, known: Any) -> str:
+    """' Did you mean ...?' for the nearest of `known`, or nothing."""
+    close = get_close_matches(str(name).lower(), [str(k) for k in known], n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def require(module: str, purpose: str, package: str | None = None) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = package or module.partition(".")[0]
+        raise MissingPackageError(
+            f"{purpose} needs {module.partition('.')[0]}, which failed to import ({error}). "
+            f"Install it with: pip install {package}"
+        ) from error

@@ -1,0 +1,141 @@
+"""Image files through Pillow: whatever the compiled JPEG decoder declines, and all writing."""
+
+import contextlib
+import io
+import re
+import struct
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pixfeed.base import limits
+from pixfeed.base.errors import DataError
+from pixfeed.base.opcodes import TILE_MARKER, TILE_TAG
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SNIFF_BYTES = 16
+_SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG",
+    "WEBP": rb"RIFF....WEBP",
+    "GIF": rb"GIF8[79]a",
+    "BMP": rb"BM....\0\0\0\0",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "PPM": rb"P[1-6]\s+[#\d]",
+    "AVIF": rb"....ftypavi[fs]",
+}
+_SNIFFER = re.compile(
+    b"|".join(b"(?P<%s>%s)" % (name.encode(), s) for name, s in _SIGNATURES.items()), re.DOTALL
+)
+# EXIF orientation: whether to swap the axes, then the step down the rows and along them.
+_TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1)}
+_TURNS |= {7: (1, -1, -1), 8: (1, -1, 1)}
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# Fewer MCUs to a tile waste less decoding left of a crop, but each tile costs about six bytes.
+_TILE_UNITS = 4
+_MOST_TILES = 32_000
+
+
+def sniff(head: bytes) -> str | None:
+    """Pillow's name for the kind of image that starts with these bytes, if it is one we read."""
+    found = _SNIFFER.match(head)
+    return found.lastgroup if found else None
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator["Image"]:
+    from PIL import Image
+
+    kind = sniff(data[:SNIFF_BYTES])
+    if kind is None:
+        what = f"is not an image that pixfeed reads (it starts with {data[:12]!r})"
+        raise DataError(f"the file {what if data else 'is empty'}")
+    too_large = f"the limit of {limits.MAX_PIXELS:,} pixels"
+    try:
+        with Image.open(io.BytesIO(data), formats=[kind]) as image:
+            if image.width * image.height > limits.MAX_PIXELS:
+                raise DataError(f"the image is {image.height} x {image.width}, past {too_large}")
+            yield image
+    except DataError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise DataError(f"the image is past {too_large}") from error
+    except Image.UnidentifiedImageError as error:
+        raise DataError(f"the {kind} header is damaged, or of a kind Pillow cannot read") from error
+    except Exception as error:  # Pillow's plugins fail in many ways on damaged files
+        raise DataError(f"the {kind} file is truncated or damaged ({error})") from error
+
+
+def _orientation(image: "Image") -> int:
+    """From the EXIF block alone, as in the compiled decoder. A damaged block turns nothing."""
+    from PIL import Image
+
+    if image.format == "TIFF" or not image.info.get("exif"):  # Pillow turns TIFFs itself
+        return 1
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        exif = Image.Exif()
+        exif.load(image.info["exif"])
+        return int(exif.get(0x0112, 1))
+    return 1
+
+
+def stored_size(data: bytes) -> tuple[int, int]:
+    """Height and width from the header, before any EXIF turn."""
+    with _opened(data) as image:
+        return image.height, image.width
+
+
+def decode(data: bytes, channels: int = 3, exif: bool = True) -> np.ndarray:
+    """The first frame as height x width x channels bytes. Alpha is dropped, not blended."""
+    from PIL import Image
+
+    with _opened(data) as image:
+        image.load()
+        orientation = _orientation(image) if exif else 1
+        if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+            # Pillow would clip these to white; it keeps the high byte of 16-bit colour.
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if channels != 4:
+            image.info.pop("transparency", None)  # or Pillow warns that it is being lost
+        if image.mode != _MODES[channels]:
+            image = image.convert(_MODES[channels])
+        pixels = np.asarray(image).reshape(image.height, image.width, channels)
+    if orientation in _TURNS:
+        swap, down, along = _TURNS[orientation]
+        pixels = (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::along]
+    return np.ascontiguousarray(pixels)
+
+
+def encode(pixels: np.ndarray, kind: str, **options: object) -> bytes:
+    """Bytes with 1, 3 or 4 channels as a file; `kind` and `options` are Pillow's."""
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file, kind, **options)
+    return file.getvalue()
+
+
+def encode_tiled(pixels: np.ndarray, quality: int) -> bytes:
+    """A 4:2:0 JPEG with restart markers, and their offsets in a segment that decoders ignore."""
+    height, width, channels = pixels.shape
+    side = 8 if channels == 1 else 16
+    units = -(-height // side) * -(-width // side)
+    interval = max(_TILE_UNITS * (16 // side), -(-units // _MOST_TILES))
+    sampling = {} if channels == 1 else {"subsampling": "4:2:0"}
+    data = encode(pixels, "JPEG", quality=quality, restart_marker_blocks=interval, **sampling)
+    at, marker = 2, 0
+    while marker != 0xDA:
+        marker, length = struct.unpack_from(">xBH", data, at)
+        at += 2 + length
+    ends = [found.end() for found in re.finditer(rb"\xff[\xd0-\xd7\xd9]", data[at:])]
+    lengths = np.diff(ends, prepend=0)
+    if lengths.max() > 0xFFFF:  # the decoder then finds the markers for itself
+        return data
+    index = TILE_TAG + lengths.astype(">u2").tobytes()
+    after_jfif = 4 + struct.unpack_from(">H", data, 4)[0]
+    segment = struct.pack(">BBH", 0xFF, TILE_MARKER, len(index) + 2) + index
+    return data[:after_jfif] + segment + data[after_jfif:]

@@ -1,0 +1,231 @@
+"""Columns of fixed-size values, in memory or mapped from files."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixfeed.base import opcodes as codes
+from pixfeed.base.errors import DataError
+from pixfeed.base.files import Stamp
+from pixfeed.base.mapping import LARGE_FILE, map_file
+from pixfeed.ops.pixels import Images, Pixels, address_of, refer
+from pixfeed.ops.spec import Spec
+
+TEXT = Spec((), np.dtype(str))
+_KEPT_IN_MEMORY = 1 << 28
+
+
+class Column:
+    """Values by row. Whatever a subclass caches under a leading underscore is not pickled."""
+
+    spec: Spec
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def take(self, rows: np.ndarray) -> Images:
+        """The values at valid rows: a fresh array, or references if they are images."""
+        raise NotImplementedError
+
+    def values(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """`take` for a column that is not one of images; by default all of it."""
+        values = self.take(np.arange(len(self)) if rows is None else rows)
+        assert isinstance(values, np.ndarray)
+        return values
+
+    def stamps(self) -> Sequence[Stamp]:
+        """The files that must stay as they are."""
+        return ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+def text(values: np.ndarray) -> np.ndarray:
+    """Stored bytes as str."""
+    try:
+        return values.astype(str)
+    except UnicodeDecodeError:
+        return np.char.decode(values, "utf-8", "surrogateescape")
+
+
+def _layout(array: np.ndarray, spec: Spec) -> int | None:
+    """How the kernels can read an image of `array` in place, if they can."""
+    if not spec.is_image or array.dtype != spec.dtype or len(array) == 0:
+        return None
+    if array[0].flags.c_contiguous:
+        return codes.DENSE
+    planes = spec.depth == spec.channels == 3 and array[0].transpose(2, 0, 1).flags.c_contiguous
+    return codes.PLANAR if planes and not spec.planar else None
+
+
+def _spec_of(shape: tuple[int, ...], dtype: np.dtype) -> Spec:
+    return Spec(shape, TEXT.dtype if dtype.kind in "SU" else dtype.newbyteorder("="))
+
+
+def _finished(values: np.ndarray, spec: Spec) -> Images:
+    if values.dtype.kind in "SU":
+        return text(values) if values.dtype.kind == "S" else values
+    values = values.astype(spec.dtype, copy=False)
+    return refer(values, spec) if spec.is_image else values
+
+
+class ArrayColumn(Column):
+    """The rows of an array, which is not copied."""
+
+    def __init__(self, array: np.ndarray, spec: Spec | None = None) -> None:
+        self.source, self.spec = array, spec or _spec_of(array.shape[1:], array.dtype)
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @functools.cached_property
+    def _place(self) -> tuple[int | None, int]:
+        return _layout(self.source, self.spec), address_of(self.source)
+
+    def take(self, rows: np.ndarray) -> Images:
+        kind, address = self._place
+        if kind is None:
+            return _finished(np.asarray(self.source[rows]), self.spec)
+        return Pixels.at(rows * self.source.strides[0] + address, self.spec, self.source, kind)
+
+
+class Extent(NamedTuple):
+    """`rows` rows that start at byte `offset` of a file."""
+
+    stamp: Stamp
+    offset: int
+    rows: int
+
+
+class MappedColumn(Column):
+    """Rows that lie in one or more files. `strides` covers the row axis too, and is positive."""
+
+    def __init__(
+        self,
+        extents: Sequence[Extent],
+        shape: tuple[int, ...],
+        dtype: Any,
+        strides: tuple[int, ...] | None = None,
+        spec: Spec | None = None,
+    ) -> None:
+        self.extents, self.shape, self.dtype = list(extents), shape, np.dtype(dtype)
+        item = self.dtype.itemsize
+        self.strides = strides or tuple(item * math.prod(shape[k:]) for k in range(len(shape) + 1))
+        self.spec = spec or _spec_of(shape, self.dtype)
+        self.row_bytes = item + sum((n - 1) * s for n, s in zip(shape, self.strides[1:], strict=True))
+        for stamp, offset, rows in self.extents:
+            end = offset + (rows - 1) * self.strides[0] + self.row_bytes
+            if rows and end > stamp.size:
+                raise DataError(
+                    f"{stamp.path} is truncated: {rows} rows need {end} bytes, "
+                    f"but it has {stamp.size}"
+                )
+        self.starts = np.cumsum([0, *(extent.rows for extent in self.extents)])
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def stamps(self) -> Sequence[Stamp]:
+        return [extent.stamp for extent in self.extents]
+
+    def with_spec(self, spec: Spec) -> "MappedColumn":
+        """The same values in another dtype, or with one more axis of length 1 at the end."""
+        more = len(spec.shape) - len(self.shape)
+        shape, strides = (*self.shape, *[1] * more), (*self.strides, *[self.dtype.itemsize] * more)
+        return MappedColumn(self.extents, shape, self.dtype, strides, spec)
+
+    @functools.cached_property
+    def _large(self) -> bool:
+        return self.spec.is_image and len(self) * self.strides[0] >= LARGE_FILE
+
+    @functools.cached_property
+    def _arrays(self) -> list[np.ndarray]:
+        arrays = [
+            np.ndarray(
+                (rows, *self.shape), self.dtype, map_file(stamp, self._large), offset, self.strides
+            )
+            if rows
+            else np.empty((0, *self.shape), self.dtype)
+            for stamp, offset, rows in self.extents
+        ] or [np.empty((0, *self.shape), self.dtype)]
+        small = not self.spec.is_image and len(self) * self.row_bytes <= _KEPT_IN_MEMORY
+        return [np.concatenate(arrays)] if small and len(arrays) > 1 else arrays
+
+    @functools.cached_property
+    def _place(self) -> tuple[int | None, np.ndarray, list[np.ndarray]]:
+        """The layout, and for each extent the address that row 0 of the column would have."""
+        arrays = self._arrays
+        kind = _layout(max(arrays, key=len), self.spec)
+        addresses = np.array([address_of(array) for array in arrays])
+        return kind, addresses - self.starts[: len(arrays)] * self.strides[0], arrays
+
+    def take(self, rows: np.ndarray) -> Images:
+        kind, origins, arrays = self._place
+        parts = np.searchsorted(self.starts, rows, "right") - 1 if len(arrays) > 1 else 0
+        if kind is not None:
+            addresses = rows * self.strides[0] + origins[parts]
+            if self._large:
+                from pixfeed.kernels.reading import request_pages
+
+                request_pages(addresses, np.full(len(rows), self.row_bytes))
+            return Pixels.at(addresses, self.spec, arrays, kind)
+        if len(arrays) == 1:
+            return _finished(arrays[0][rows], self.spec)
+        values = np.empty((len(rows), *self.shape), self.dtype)
+        for part in np.unique(parts):
+            slots = np.flatnonzero(parts == part)
+            values[slots] = arrays[part][rows[slots] - self.starts[part]]
+        return _finished(values, self.spec)
+
+
+class RunColumn(Column):
+    """One value for each run of rows, such as the name of the file that they came from."""
+
+    def __init__(self, values: Sequence[Any], counts: Sequence[int]) -> None:
+        self.runs, self.ends = np.array(values), np.cumsum([0, *counts])
+        self.spec = _spec_of((), self.runs.dtype)
+
+    def __len__(self) -> int:
+        return int(self.ends[-1])
+
+    def take(self, rows: np.ndarray) -> Images:
+        return np.asarray(self.runs[np.searchsorted(self.ends, rows, "right") - 1])
+
+
+class LookupColumn(Column):
+    """table[codes[row]], for numbering labels anew. A code of -1 stays -1."""
+
+    def __init__(self, source: Column, table: np.ndarray) -> None:
+        self.source, self.table = source, np.append(table, -1).astype(np.int64)
+        self.spec = Spec((), self.table.dtype)
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def stamps(self) -> Sequence[Stamp]:
+        return self.source.stamps()
+
+    def take(self, rows: np.ndarray) -> Images:
+        return np.asarray(self.table[self.source.values(rows)])
+
+
+class PathColumn(Column):
+    """Stored names, each behind the prefix of its row: a folder, or an archive and "::"."""
+
+    spec = TEXT
+
+    def __init__(self, prefixes: Column, names: Column) -> None:
+        self.prefixes, self.names = prefixes, names
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def stamps(self) -> Sequence[Stamp]:
+        return self.names.stamps()
+
+    def take(self, rows: np.ndarray) -> Images:
+        return np.asarray(np.char.add(self.prefixes.values(rows), self.names.values(rows)))

@@ -1,0 +1,115 @@
+"""Chooses rows: indexing, seeded splits, and TFDS's split strings."""
+
+import hashlib
+import itertools
+import numbers
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, RowIndexError
+from pixfeed.base.hashing import key_of
+from pixfeed.dataset.nodes import Shuffle
+
+
+def rows_of(key: Any, length: int) -> np.ndarray:
+    """Valid row numbers, in an array of our own, from integers or a mask."""
+    rows = np.asarray(key)
+    if rows.dtype == object and rows.ndim == 1 and all(isinstance(row, int) for row in rows):
+        raise RowIndexError(f"row {max(rows, key=abs)} is out of range: there are {length} rows")
+    if rows.ndim != 1 or (rows.dtype.kind not in "iub" and rows.size):
+        hint = " Use column(name) for a column." if isinstance(key, str) else ""
+        raise ConfigError(
+            "a dataset is indexed by an integer, a slice, or one axis of integers or booleans, "
+            f"not {key!r}.{hint}"
+        )
+    if rows.dtype.kind == "b":
+        if len(rows) != length:
+            raise RowIndexError(f"the mask has {len(rows)} values, but there are {length} rows")
+        return np.flatnonzero(rows)
+    for row in (int(rows.min()), int(rows.max())) if rows.size else ():
+        if not -length <= row < length:
+            raise RowIndexError(f"row {row} is out of range: there are {length} rows")
+    rows = rows.astype(np.int64)
+    return np.where(rows < 0, rows + length, rows)
+
+
+def permutation(count: int, *parts: int | str) -> np.ndarray:
+    """All of a shuffle, the same in every release."""
+    return Shuffle(count, key_of(*parts)).at(np.arange(count))
+
+
+def cut_points(parts: Sequence[float], length: int) -> list[int]:
+    """Where each part of a split ends. One part alone is followed by the rest."""
+    name = "fractions_or_counts"
+    if not parts:
+        raise ConfigError(f"{name} is empty: give fractions, as in split(0.9, 0.1), or counts")
+    if all(isinstance(part, numbers.Integral) for part in parts):
+        ends = list(itertools.accumulate(checks.integer(name, part, 0) for part in parts))
+        if ends[-1] > length:
+            raise ConfigError(f"{name} ask for {ends[-1]} rows, but there are {length}")
+    else:
+        totals = list(itertools.accumulate(checks.number(name, part, 0, 1) for part in parts))
+        if totals[-1] > 1 + 1e-6:
+            raise ConfigError(f"{name} sum to {totals[-1]:g}, which is more than 1")
+        ends = [length if total > 1 - 1e-6 else round(total * length) for total in totals]
+    return [*ends, length] if len(ends) == 1 else ends
+
+
+def ranks_in_group(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each value, how many equal ones come before it, and how many there are in all."""
+    _, inverse, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    ranks = np.empty(len(groups), np.int64)
+    ranks[np.argsort(inverse, kind="stable")] = np.arange(len(groups))
+    return ranks - (np.cumsum(counts) - counts)[inverse], counts[inverse]
+
+
+def stratified(order: np.ndarray, groups: np.ndarray, ends: Sequence[int]) -> list[np.ndarray]:
+    """Cut `order` so that every part has each group in proportion, and keeps that order."""
+    ranks, sizes = ranks_in_group(groups[order])
+    even = np.argsort((ranks + 0.5) / sizes, kind="stable")
+    return [order[np.sort(even[a:b])] for a, b in itertools.pairwise([0, *ends])]
+
+
+def tfds_order(split: str, keys: Iterable[Any]) -> np.ndarray:
+    """TFDS hashes integer keys as decimal text, and text with its backslashes turned."""
+    salt, digests = split.encode(), bytearray()
+    for key in keys:
+        data = key if isinstance(key, bytes) else str(key).replace("\\", "/").encode()
+        digests += hashlib.md5(salt + data, usedforsecurity=False).digest()
+    high, low = np.frombuffer(digests, ">u8").reshape(-1, 2).T
+    return np.lexsort((low, high))
+
+
+_BOUND = r"\s*(-?\d[\d_]*(?:\.\d+)?%?)?\s*"
+_TERM = re.compile(rf"\s*([^\[\]+]+?)\s*(?:\[{_BOUND}:{_BOUND}\])?\s*")
+Term = tuple[str, str | None, str | None]
+
+
+def parse_split(split: Any) -> list[Term]:
+    """'train[:80%]+test' as (name, start, stop) terms."""
+    terms = [_TERM.fullmatch(term) for term in split.split("+")] if isinstance(split, str) else []
+    if not terms or None in terms:
+        raise ConfigError(
+            f"split must look like 'train', 'train[:80%]' or 'train[:800]+test', not {split!r}"
+        )
+    return [(term[1], term[2], term[3]) for term in terms if term]
+
+
+def term_slice(term: Term, length: int) -> slice:
+    """Percentages round to the nearest row, as in TFDS."""
+
+    def bound(text: str | None) -> int | None:
+        if text is None:
+            return None
+        value = float(text.rstrip("%"))
+        if text.endswith("%") and abs(value) <= 100:
+            return round((value + 100 * (value < 0)) * length / 100)
+        if text.endswith("%") or not value.is_integer():
+            raise ConfigError(f"split has the bound {text}; use rows, or a percentage up to 100%")
+        return int(value)
+
+    return slice(bound(term[1]), bound(term[2]))

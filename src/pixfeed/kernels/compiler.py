@@ -1,0 +1,136 @@
+"""Numba decorators, and a disk cache that survives edits, damage and concurrent writers.
+
+Numba's own cache misses edits to a callee in another file and fails on a truncated entry. This
+one is keyed by a hash of all kernel sources, checks each entry, and compiles again on any doubt.
+"""
+
+import contextlib
+import functools
+import hashlib
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import llvmlite
+import numba
+import numpy as np
+from numba import types
+from numba.core import compiler, serialize
+from numba.core.caching import NullCache
+from numba.core.runtime import rtsys
+
+from pixfeed.base.errors import PixfeedError
+from pixfeed.base.files import atomic_write, home, writable_home
+from pixfeed.base.hashing import digest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Array = Any  # compiled code indexes and mixes scalars in ways that NumPy's stubs cannot follow
+
+u8: Any = np.uint8
+u16: Any = np.uint16
+u32: Any = np.uint32
+u64: Any = np.uint64
+i16: Any = np.int16
+i32: Any = np.int32
+i64: Any = np.int64
+f32: Any = np.float32
+f64: Any = np.float64
+
+BYTES = types.uint8[::1]
+IMAGE = types.uint8[:, :, ::1]
+PARAMS = types.float64[::1]
+# (image, params, key, out) -> image. See `machine` for the contract.
+OP = IMAGE(IMAGE, PARAMS, types.int64, BYTES)
+# (height, width, params, key) -> the (top, left, bottom, right) that an op will read.
+FOOTPRINT = types.UniTuple(types.int64, 4)(types.int64, types.int64, PARAMS, types.int64)
+# (file, flags, footprint, params, key) -> image, empty if the file is not one for it.
+DECODER = IMAGE(BYTES, types.int64, types.int64, PARAMS, types.int64)
+
+
+@functools.cache
+def _sources() -> str:
+    folder = Path(__file__).parent
+    constants = [folder.parent / "base" / name for name in ("limits.py", "opcodes.py")]
+    files = [*sorted(folder.rglob("*.py")), *constants]
+    versions = numba.__version__, llvmlite.__version__, np.__version__, sys.version_info[:2]
+    return digest(versions, *(hashlib.sha256(file.read_bytes()).digest() for file in files))
+
+
+class _Cache(NullCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.name = f"{function.__module__.removeprefix(__package__ + '.')}.{function.__name__}"
+
+    def _file(self, signature: Any, context: Any) -> str:
+        arguments = getattr(signature, "args", signature)
+        target = context.codegen().magic_tuple(), bool(numba.config.BOUNDSCHECK)
+        return f"kernels/{_sources()}/{self.name}-{digest(list(map(str, arguments)), target)}"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Loading needs the allocator only. Numba's full start-up would add 0.2 s and 60 MB.
+        rtsys.initialize(context)
+        for root in (home, writable_home):
+            with contextlib.suppress(Exception):
+                data = (root() / self._file(signature, context)).read_bytes()
+                if hashlib.sha256(data[32:]).digest() == data[:32]:
+                    return compiler.CompileResult._rebuild(context, *pickle.loads(data[32:]))
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:
+            raise AssertionError(f"{self.name} holds an address of this process")
+        data = serialize.dumps(result._reduce())
+        with contextlib.suppress(OSError, PixfeedError):  # only the next start is slower
+            path = writable_home() / self._file(signature, result.target_context)
+            with atomic_write(path) as file:
+                file.write(hashlib.sha256(data).digest() + data)
+
+
+def _plain(kind: Any) -> Any:
+    if isinstance(kind, types.BaseAnonymousTuple):
+        return types.BaseTuple.from_types([*map(_plain, kind)])
+    return types.unliteral(kind)
+
+
+def _jit(function: Function, cached: bool, **options: Any) -> Function:
+    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    # Numba would compile a callee afresh for each constant that it is passed.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda kinds, named: template([*map(_plain, kinds)], named)
+    if cached:
+        dispatcher._cache = _Cache(function)
+    return dispatcher  # type: ignore[no-any-return]
+
+
+def kernel(function: Function) -> Function:
+    """Called from Python, or by address. Releases the GIL and is cached on disk."""
+    return _jit(function, True, nogil=True, _nrt=True, forceinline=False)
+
+
+def brief(function: Function) -> Function:
+    """A kernel so short that handing the GIL over would cost more than it frees."""
+    return _jit(function, True, _nrt=True, forceinline=False)
+
+
+def helper(function: Function) -> Function:
+    """Called from compiled code only. May allocate."""
+    return _jit(function, False, no_cpython_wrapper=True, _nrt=True, forceinline=False)
+
+
+def loop(function: Function) -> Function:
+    """A helper that makes no arrays, so it is compiled without reference counting."""
+    return _jit(function, False, no_cpython_wrapper=True, _nrt=False, forceinline=False)
+
+
+def inline(function: Function) -> Function:
+    """A small `loop` that is always merged into its caller."""
+    return _jit(function, False, no_cpython_wrapper=True, _nrt=False, forceinline=True)
+
+
+@functools.cache
+def address_of(function: Any, signature: Any) -> int:
+    """The machine code of a kernel, for `memory.caller(signature)`."""
+    function.compile(signature)
+    result = function.overloads[signature.args]
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))

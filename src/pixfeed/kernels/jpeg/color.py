@@ -1,0 +1,107 @@
+"""From decoded planes to RGB: chroma upsampling and the YCbCr matrix, rounded as libjpeg does."""
+
+from pixfeed.kernels.compiler import Array, helper, i16, i32, inline, loop, u8, u64
+from pixfeed.kernels.crops import Box
+from pixfeed.kernels.memory import copy_bytes, empty_bytes, recast
+from pixfeed.kernels.simd import Vec, cast, join, load, maximum, minimum, shuffler, store
+from pixfeed.kernels.values import weave
+
+# Planes need this many spare bytes at their end: whole vectors are read.
+SPARE = 64
+
+_alternate = shuffler(k // 2 + 16 * (k % 2) for k in range(32))
+
+
+@inline
+def _scaled(values: Vec, factor: int) -> Vec:
+    """values * factor / 65536, rounded, in the form that fits 16-bit multiplies."""
+    return (cast((cast(values + values, i32) * factor) >> 16, i16) + 1) >> 1
+
+
+@inline
+def _clipped(values: Vec) -> Vec:
+    return cast(minimum(maximum(values, 0), 255), u8)
+
+
+@inline
+def _rgb(luma: Vec, cb: Vec, cr: Vec) -> Vec:
+    y, cb, cr = cast(luma, i16), cast(cb, i16) - 128, cast(cr, i16) - 128
+    shade = cast((cast(cb, i32) * -22554 + cast(cr, i32) * 18734 + 32768) >> 16, i16)
+    red, green = _clipped(y + cr + _scaled(cr, 26345)), _clipped(y - cr + shade)
+    blue = _clipped(y + cb + cb + _scaled(cb, -14942))
+    return weave(join(red, green), join(blue, blue))
+
+
+@loop
+def _upsample(
+    planes: Array, near: int, far: int, count: int, wide: int, biases: tuple[int, int],
+    sums: Array, line: Array, at: int,
+) -> None:  # fmt: skip
+    """One full-size line from `count` samples of the two nearest chroma rows."""
+    for k in range(0, count, 16):
+        total = cast(load(planes, near + k, 16), i16) * 3 + cast(load(planes, far + k, 16), i16)
+        store(sums, k + 1, total)
+    sums[0], sums[u64(count + 1)] = sums[1], sums[u64(count)]
+    for k in range(0, count, 16):
+        centre = load(sums, k + 1, 16)
+        if wide == 1:
+            store(line, at + k, cast((centre + biases[0]) >> 2, u8))
+        elif biases[0] < 0:  # libjpeg only repeats the samples of a very narrow image
+            store(line, at + 2 * k, cast(_alternate(centre >> 2, centre >> 2), u8))
+        else:
+            even = (centre * 3 + load(sums, k, 16) + biases[0]) >> 4
+            odd = (centre * 3 + load(sums, k + 2, 16) + biases[1]) >> 4
+            store(line, at + 2 * k, cast(_alternate(even, odd), u8))
+
+
+@helper
+def to_pixels(
+    planes: Array, components: int, sampling: tuple[int, int], held: Box, box: Box, image: Array
+) -> None:
+    """Write the (top, left, bottom, right) `box` of `image`.
+
+    `planes` holds the (top, left, height, width) area `held`: luma, then each chroma plane.
+    """
+    height, width, depth = image.shape
+    (tall, wide), (top, left, bottom, right) = sampling, box
+    pitch, count = held[3], right - left
+    chroma_pitch, luma_size = pitch // wide, held[2] * pitch
+    chroma_size = luma_size // (tall * wide)
+    samples = min(chroma_pitch, (width + wide - 1) // wide - held[1] // wide)
+    narrow = wide == 2 and width <= 4
+    span = pitch + SPARE
+    sums, line = recast(empty_bytes(2 * span), i16), empty_bytes(2 * span)
+    short = empty_bytes(48)
+    for y in range(top, bottom):
+        luma, to = (y - held[0]) * pitch + left - held[1], (y * width + left) * depth
+        if depth == 1:
+            copy_bytes(planes, luma, image, to, count)
+            continue
+        chroma, cb, cr = planes, luma_size + luma, 2 * luma_size + luma
+        if components == 1:
+            chroma, cb, cr = line, 0, 0
+            if y == top:
+                for k in range(span):
+                    line[k] = 128
+        elif tall * wide > 1:
+            near = far = y // tall
+            if tall == 2 and not narrow:
+                far = min(max(near + 2 * (y & 1) - 1, 0), (height - 1) // 2)
+            biases = (1 + (y & 1), 0) if wide == 1 else (8, 7) if tall == 2 else (4, 8)
+            for c in range(2):
+                start = luma_size + c * chroma_size - held[0] // tall * chroma_pitch
+                _upsample(
+                    planes, start + near * chroma_pitch, start + far * chroma_pitch, samples, wide,
+                    (-1, -1) if narrow else biases, sums, line, c * span,
+                )  # fmt: skip
+            chroma, cb, cr = line, left - held[1], span + left - held[1]
+        x = 0
+        while x < count:
+            x = max(min(x, count - 16), 0)
+            rgb = _rgb(load(planes, luma + x, 16), load(chroma, cb + x, 16), load(chroma, cr + x, 16))
+            if count >= 16:
+                store(image, to + 3 * x, rgb)
+            else:
+                store(short, 0, rgb)
+                copy_bytes(short, 0, image, to, 3 * count)
+            x += 16

@@ -1,0 +1,113 @@
+"""The accurate integer DCT of libjpeg (Loeffler's, with 13-bit constants), on 8 lanes at once."""
+
+from pixfeed.kernels.compiler import Array, i32, i64, inline, loop, u8
+from pixfeed.kernels.simd import Vec, cast, load, pack, shuffler, splat, store, bitcast
+
+Rows = tuple[Vec, Vec, Vec, Vec, Vec, Vec, Vec, Vec]
+
+_low, _high = shuffler([0, 8, 1, 9, 4, 12, 5, 13]), shuffler([2, 10, 3, 11, 6, 14, 7, 15])
+_low2, _high2 = shuffler([0, 1, 8, 9, 4, 5, 12, 13]), shuffler([2, 3, 10, 11, 6, 7, 14, 15])
+_low4, _high4 = shuffler([0, 1, 2, 3, 8, 9, 10, 11]), shuffler([4, 5, 6, 7, 12, 13, 14, 15])
+_turn_bytes = shuffler(k // 16 * 16 + k % 4 * 4 + k % 16 // 4 for k in range(32))
+_quad0, _quad1, _quad2, _quad3 = (shuffler([k]) for k in range(4))
+
+
+@inline
+def transpose(r: Rows) -> Rows:
+    a, b, c, d = _low(r[0], r[1]), _high(r[0], r[1]), _low(r[2], r[3]), _high(r[2], r[3])
+    e, f, g, h = _low(r[4], r[5]), _high(r[4], r[5]), _low(r[6], r[7]), _high(r[6], r[7])
+    a, b, c, d = _low2(a, c), _high2(a, c), _low2(b, d), _high2(b, d)
+    e, f, g, h = _low2(e, g), _high2(e, g), _low2(f, h), _high2(f, h)
+    return (
+        _low4(a, e), _low4(b, f), _low4(c, g), _low4(d, h),
+        _high4(a, e), _high4(b, f), _high4(c, g), _high4(d, h),
+    )  # fmt: skip
+
+
+@inline
+def _odd_part(a: Vec, b: Vec, c: Vec, d: Vec) -> tuple[Vec, Vec, Vec, Vec]:
+    """The rotations that the forward and the inverse transform share."""
+    shared = (a + c + b + d) * 9633
+    outer, inner = (a + d) * -7373, (b + c) * -20995
+    first, second = (a + c) * -16069 + shared, (b + d) * -3196 + shared
+    return (
+        a * 2446 + outer + first,
+        b * 16819 + inner + second,
+        c * 25172 + inner + first,
+        d * 12299 + outer + second,
+    )
+
+
+@inline
+def _inverse_pass(r: Rows, bias: int, shift: int) -> Rows:
+    shared = (r[2] + r[6]) * 4433
+    small, large = shared - r[6] * 15137, shared + r[2] * 6270
+    total, gap = ((r[0] + r[4]) << 13) + bias, ((r[0] - r[4]) << 13) + bias
+    e0, e1, e2, e3 = total + large, gap + small, gap - small, total - large
+    o3, o2, o1, o0 = _odd_part(r[7], r[5], r[3], r[1])
+    return (
+        (e0 + o0) >> shift, (e1 + o1) >> shift, (e2 + o2) >> shift, (e3 + o3) >> shift,
+        (e3 - o3) >> shift, (e2 - o2) >> shift, (e1 - o1) >> shift, (e0 - o0) >> shift,
+    )  # fmt: skip
+
+
+@inline
+def _dequantized(block: Array, steps: Array, table: int, row: int) -> Vec:
+    return cast(load(block, 8 * row, 8) * load(steps, table + 8 * row, 8), i32)
+
+
+@loop
+def inverse(block: Array, steps: Array, table: int, plane: Array, at: int, pitch: int) -> None:
+    """Turn 64 int16 coefficients into 8 x 8 bytes at plane[at], and clear them."""
+    r = (
+        _dequantized(block, steps, table, 0), _dequantized(block, steps, table, 1),
+        _dequantized(block, steps, table, 2), _dequantized(block, steps, table, 3),
+        _dequantized(block, steps, table, 4), _dequantized(block, steps, table, 5),
+        _dequantized(block, steps, table, 6), _dequantized(block, steps, table, 7),
+    )  # fmt: skip
+    store(block, 0, splat(0, u8, 128))
+    r = _inverse_pass(transpose(_inverse_pass(r, 1 << 10, 11)), (1 << 17) + (128 << 18), 18)
+    # Each vector is now a column. It is cheaper to turn them back once they are bytes.
+    left = bitcast(_turn_bytes(pack(pack(r[0], r[1]), pack(r[2], r[3]))), i32)
+    right = bitcast(_turn_bytes(pack(pack(r[4], r[5]), pack(r[6], r[7]))), i32)
+    first, second = bitcast(_low(left, right), i64), bitcast(_high(left, right), i64)
+    store(plane, at, _quad0(first))
+    store(plane, at + pitch, _quad1(first))
+    store(plane, at + 2 * pitch, _quad0(second))
+    store(plane, at + 3 * pitch, _quad1(second))
+    store(plane, at + 4 * pitch, _quad2(first))
+    store(plane, at + 5 * pitch, _quad3(first))
+    store(plane, at + 6 * pitch, _quad2(second))
+    store(plane, at + 7 * pitch, _quad3(second))
+
+
+@inline
+def _forward_pass(r: Rows, shift: int) -> Rows:
+    bias = 1 << shift - 1
+    outer, inner = r[0] + r[7] + r[3] + r[4], r[1] + r[6] + r[2] + r[5]
+    first, second = r[0] + r[7] - r[3] - r[4], r[1] + r[6] - r[2] - r[5]
+    shared = (first + second) * 4433 + bias
+    o7, o5, o3, o1 = _odd_part(r[3] - r[4], r[2] - r[5], r[1] - r[6], r[0] - r[7])
+    return (
+        (((outer + inner) << 13) + bias) >> shift, (o1 + bias) >> shift,
+        (shared + first * 6270) >> shift, (o3 + bias) >> shift,
+        (((outer - inner) << 13) + bias) >> shift, (o5 + bias) >> shift,
+        (shared - second * 15137) >> shift, (o7 + bias) >> shift,
+    )  # fmt: skip
+
+
+@inline
+def _centred(plane: Array, at: int) -> Vec:
+    return cast(load(plane, at, 8), i32) - 128
+
+
+@inline
+def forward(plane: Array, at: int, pitch: int) -> Rows:
+    """The coefficients of the 8 x 8 bytes at plane[at], times 8."""
+    r = (
+        _centred(plane, at), _centred(plane, at + pitch),
+        _centred(plane, at + 2 * pitch), _centred(plane, at + 3 * pitch),
+        _centred(plane, at + 4 * pitch), _centred(plane, at + 5 * pitch),
+        _centred(plane, at + 6 * pitch), _centred(plane, at + 7 * pitch),
+    )  # fmt: skip
+    return _forward_pass(transpose(_forward_pass(transpose(r), 11)), 15)

@@ -1,0 +1,148 @@
+"""Parses the segments before a JPEG's scan. Every read is checked against the file's length."""
+
+import numpy as np
+
+from pixfeed.base.limits import MAX_PIXELS
+from pixfeed.base.opcodes import TILE_MARKER, TILE_TAG
+from pixfeed.kernels.compiler import Array, inline, loop
+
+# The cells of `info`. Tables are given by where they lie in the file: from QUANT, DC and AC on,
+# one for each component; the rest is scratch for the tables as the file numbers them.
+HEIGHT, WIDTH, COMPONENTS, WIDE, TALL, INTERVAL, SCAN, INDEX, INDEX_SIZE, TURNED = range(10)
+QUANT, DC, AC, _IDS, _QUANTS, _CODES = 10, 13, 16, 19, 22, 26
+INFO_SIZE = 34
+
+_TAG = np.frombuffer(TILE_TAG, np.uint8)
+_EXIF = np.frombuffer(b"Exif\0\0", np.uint8)
+_JFIF = np.frombuffer(b"JFIF\0", np.uint8)
+_ADOBE = np.frombuffer(b"Adobe", np.uint8)
+
+
+@inline
+def word(file: Array, at: int) -> int:
+    return int(np.int64(file[at]) << 8 | np.int64(file[at + 1]))
+
+
+@loop
+def _starts(file: Array, at: int, end: int, text: Array) -> bool:
+    same = at + len(text) <= end
+    for k in range(len(text)):
+        same = same and file[at + k] == text[k]
+    return same
+
+
+@loop
+def _number(file: Array, at: int, size: int, little: bool) -> int:
+    value = 0
+    for k in range(size):
+        value = value << 8 | np.int64(file[at + size - 1 - k if little else at + k])
+    return value
+
+
+@loop
+def _is_upright(file: Array, tiff: int, end: int) -> bool:
+    """Whether an EXIF block is readable and asks for no turn."""
+    if tiff + 8 > end:
+        return False
+    little = file[tiff] == 0x49
+    at = tiff + _number(file, tiff + 4, 4, little)
+    if at + 2 > end:
+        return False
+    for entry in range(at + 2, at + 2 + 12 * _number(file, at, 2, little), 12):
+        if entry + 12 > end:
+            return False
+        if _number(file, entry, 2, little) == 0x0112:
+            short = _number(file, entry + 2, 2, little) == 3
+            return short and _number(file, entry + 8, 2, little) <= 1
+    return True
+
+
+@loop
+def _frame(file: Array, at: int, end: int, info: Array) -> bool:
+    if at + 6 > end or file[at] != 8 or info[COMPONENTS]:
+        return False
+    count = np.int64(file[at + 5])
+    if (count != 1 and count != 3) or at + 6 + 3 * count != end:
+        return False
+    info[HEIGHT], info[WIDTH], info[COMPONENTS] = word(file, at + 1), word(file, at + 3), count
+    for c in range(count):
+        sampling = np.int64(file[at + 7 + 3 * c])
+        info[_IDS + c], info[QUANT + c] = file[at + 6 + 3 * c], file[at + 8 + 3 * c]
+        if info[QUANT + c] > 3 or (c > 0 and sampling != 0x11):
+            return False
+        if c == 0:
+            info[WIDE], info[TALL] = sampling >> 4, sampling & 15
+    usual = 1 <= info[WIDE] <= 2 and 1 <= info[TALL] <= 2
+    if count == 1:  # one component is never interleaved, whatever its sampling says
+        info[WIDE] = info[TALL] = 1
+    return bool(usual and 0 < info[HEIGHT] * info[WIDTH] <= MAX_PIXELS)
+
+
+@loop
+def _tables(file: Array, at: int, end: int, info: Array, huffman: bool) -> bool:
+    while at < end:
+        kind, number = np.int64(file[at]) >> 4, np.int64(file[at]) & 15
+        if number > 3 or kind > huffman or at + 17 > end:  # 16-bit steps overflow libjpeg's SIMD
+            return False
+        info[(_CODES + 4 * kind if huffman else _QUANTS) + number] = at + 1
+        size = 64
+        if huffman:
+            size = 16
+            for k in range(16):
+                size += file[at + 1 + k]
+        at += 1 + size
+    return at == end
+
+
+@loop
+def _scan(file: Array, at: int, end: int, info: Array) -> bool:
+    count = info[COMPONENTS]
+    if count == 0 or at + 4 + 2 * count != end or file[at] != count:
+        return False
+    for c in range(count):
+        tables = np.int64(file[at + 2 + 2 * c])
+        if file[at + 1 + 2 * c] != info[_IDS + c] or tables & 0xCC:
+            return False
+        info[DC + c], info[AC + c] = info[_CODES + (tables >> 4)], info[_CODES + 4 + (tables & 3)]
+        info[QUANT + c] = info[_QUANTS + info[QUANT + c]]
+        if info[DC + c] == 0 or info[AC + c] == 0 or info[QUANT + c] == 0:
+            return False
+    info[SCAN] = end
+    return bool(word(file, end - 3) == 63 and file[end - 1] == 0)
+
+
+@loop
+def parse(file: Array, info: Array) -> bool:
+    """Fill `info`, which starts as zeros. False unless this is one baseline grey or YCbCr scan."""
+    if len(file) < 4 or word(file, 0) != 0xFFD8:
+        return False
+    at, jfif, adobe = 2, False, -1
+    while at + 4 <= len(file) and file[at] == 0xFF:
+        marker, end = np.int64(file[at + 1]), at + 2 + word(file, at + 2)
+        at += 4
+        fine = at <= end <= len(file)
+        if not fine:
+            return False
+        if marker == 0xC0 or marker == 0xC1:
+            fine = _frame(file, at, end, info)
+        elif marker == 0xC4 or marker == 0xDB:
+            fine = _tables(file, at, end, info, marker == 0xC4)
+        elif marker == 0xDD and end == at + 2:
+            info[INTERVAL] = word(file, at)
+        elif marker == 0xDA:
+            rgb = not jfif and (adobe == 0 or (adobe < 0 and info[_IDS] == 0x52))
+            return _scan(file, at, end, info) and (info[COMPONENTS] == 1 or not rgb)
+        elif marker == 0xE0:
+            jfif = jfif or (end - at >= 14 and _starts(file, at, end, _JFIF))
+        elif marker == 0xE1 and _starts(file, at, end, _EXIF):
+            info[TURNED] |= not _is_upright(file, at + 6, end)
+        elif marker == 0xEE and end - at >= 12 and _starts(file, at, end, _ADOBE):
+            adobe = np.int64(file[at + 11])
+        elif marker == TILE_MARKER and _starts(file, at, end, _TAG):
+            info[INDEX], info[INDEX_SIZE] = at + len(_TAG), end - at - len(_TAG)
+        else:
+            fine = 0xE0 <= marker <= 0xEF or marker == 0xFE
+        if not fine:
+            return False
+        at = end
+    return False

@@ -1,0 +1,154 @@
+"""Entropy decoding: finds restart segments, removes byte stuffing, and reads or skips blocks."""
+
+import numpy as np
+
+from pixfeed.kernels.compiler import Array, i64, inline, loop, u64
+from pixfeed.kernels.jpeg import header
+from pixfeed.kernels.memory import lowest_bit
+from pixfeed.kernels.simd import equal_bits, lane, load, shuffler, store, bitcast
+
+# A table is indexed by the next _PEEK bits. An entry holds, from the lowest byte up, the bits that
+# code and value take, how far it moves along the block, and the value's mask. Longer codes have
+# entry 0 and are found through the limits, offsets and entries that follow.
+_PEEK = 10
+_LIMITS = 1 << _PEEK
+_OFFSETS, _ENTRIES = _LIMITS + 17, _LIMITS + 34
+TABLE_SIZE = _ENTRIES + 256
+_END, DAMAGED = 64, 128
+# One block reads at most 64 * 31 bits, so with this much room a check per block is enough.
+SLACK = 320
+
+_zigzag = sorted(range(64), key=lambda k: (k // 8 + k % 8, k // 8 * (-1) ** (k // 8 + k % 8 + 1)))
+# Past the end of a block, values go to a spare cell.
+ZIGZAG = np.array(_zigzag + [64] * 192, np.uint8)
+_swap = shuffler(range(7, -1, -1))
+
+Reader = tuple[int, int, int]  # the bits in hand, their number, and the next byte
+
+
+@loop
+def build_table(file: Array, at: int, is_ac: bool, tables: Array, base: int) -> bool:
+    """From the counts and symbols at file[at]. False if they are not a code."""
+    for k in range(_LIMITS):
+        tables[u64(base + k)] = 0
+    code, index = 0, 0
+    for length in range(1, 17):
+        count = i64(file[at + length - 1])
+        if index + count > 256 or code + count >= 1 << length:
+            return False
+        tables[base + _OFFSETS + length] = code - index
+        for _ in range(count):
+            symbol = i64(file[at + 16 + index])
+            size, run = symbol & 15, symbol >> 4
+            if run and not is_ac:
+                return False
+            move = _END if is_ac and size == 0 and run != 15 else run + 1
+            entry = (length + size) | move << 8 | ((1 << size) - 1) << 16
+            tables[base + _ENTRIES + index] = entry
+            if length <= _PEEK:
+                for k in range(code << _PEEK - length, code + 1 << _PEEK - length):
+                    tables[u64(base + k)] = entry
+            code, index = code + 1, index + 1
+        tables[base + _LIMITS + length] = code
+        code <<= 1
+    return True
+
+
+@inline
+def _long_code(tables: Array, base: int, bits: int) -> int:
+    entry = 1 | DAMAGED << 8
+    for length in range(_PEEK + 1, 17):
+        code = i64(u64(bits) >> u64(64 - length))
+        if code < tables[u64(base + _LIMITS + length)]:
+            entry = i64(tables[u64(base + _ENTRIES + code - tables[u64(base + _OFFSETS + length)])])
+            break
+    return entry
+
+
+@inline
+def refill(data: Array, reader: Reader) -> Reader:
+    """Top up to at least 56 bits, with no branch."""
+    bits, count, at = reader
+    fresh = lane(bitcast(_swap(load(data, at, 8)), u64), 0)
+    return bits | i64(fresh >> u64(count & 63)), count | 56, at + ((63 - count) >> 3)
+
+
+@inline
+def _symbol(data: Array, reader: Reader, tables: Array, base: int) -> tuple[Reader, int, int]:
+    """The next value and how far it moves. Looking up before the refill shortens the chain."""
+    entry = i64(tables[u64(base) + (u64(reader[0]) >> u64(64 - _PEEK))])
+    bits, count, at = refill(data, reader)
+    if entry == 0:
+        entry = _long_code(tables, base, bits)
+    used, mask = entry & 63, entry >> 16
+    value = i64(u64(bits) >> u64(-entry & 63)) & mask
+    value -= mask & ((2 * value - mask) >> 63)
+    return (i64(u64(bits) << u64(used)), count - used, at), value, (entry >> 8) & 255
+
+
+@inline
+def read_block(
+    data: Array, reader: Reader, tables: Array, dc: int, ac: int, block: Array, keep: bool
+) -> tuple[Reader, int, int]:
+    """Read one block, into `block` if `keep`. Gives its DC difference and where it ended."""
+    reader, difference, k = _symbol(data, reader, tables, dc)
+    if keep:
+        while k < 64:
+            reader, value, move = _symbol(data, reader, tables, ac)
+            k += move
+            block[ZIGZAG[u64(k - 1)]] = value
+    else:
+        while k < 64:
+            reader, _, move = _symbol(data, reader, tables, ac)
+            k += move
+    return reader, difference, k
+
+
+@loop
+def find_segments(file: Array, info: Array, starts: Array) -> bool:
+    """starts[k] = where restart segment k begins; the last cell is past the end marker."""
+    count, at, size = len(starts) - 1, info[header.SCAN], len(file)
+    starts[0] = at
+    if info[header.INDEX_SIZE] == 2 * count:
+        for k in range(count):
+            at += header.word(file, info[header.INDEX] + 2 * k)
+            starts[k + 1] = at
+        if at == size and header.word(file, size - 2) == 0xFFD9:
+            return True
+        at = starts[0]
+    found = 0
+    while at + 1 < size:
+        if at + 33 <= size:
+            markers = equal_bits(load(file, at, 32), 255) & ~equal_bits(load(file, at + 1, 32), 0)
+            if markers == 0:
+                at += 32
+                continue
+            at += lowest_bit(markers)
+        if file[at] == 255 and 0 < file[at + 1] < 255:
+            found += 1
+            starts[found] = at + 2
+            if found == count or file[at + 1] != 0xD0 + (found - 1) % 8:
+                return bool(found == count and file[at + 1] == 0xD9)
+        at += 1
+    return False
+
+
+@loop
+def unstuff(file: Array, start: int, end: int, data: Array) -> int:
+    """Copy a segment's entropy-coded bytes, less the zero after each 0xFF. Gives their number."""
+    at, count = start, 0
+    while at < end:
+        if at + 32 <= len(file):
+            chunk = load(file, at, 32)
+            store(data, count, chunk)
+            plain = min(lowest_bit(equal_bits(chunk, 255) | 1 << 32), end - at)
+            at, count = at + plain, count + plain
+            if plain == 32 or at == end:
+                continue
+        data[count] = file[at]
+        if file[at] == 255:
+            if at + 1 == end or file[at + 1] != 0:
+                break
+            at += 1
+        at, count = at + 1, count + 1
+    return count

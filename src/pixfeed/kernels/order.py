@@ -1,0 +1,87 @@
+"""The order of rows: shuffles that need no table, weighted draws and even interleaving."""
+
+import math
+
+import numpy as np
+
+from pixfeed.kernels.compiler import Array, brief, f64, i64, kernel, u8, u64
+from pixfeed.kernels.memory import empty_bytes, high_product, recast
+from pixfeed.kernels.random import below, bits, salted, scramble, uniform
+
+# A Feistel network over so few values is measurably unfair, so these are shuffled outright.
+_SMALL = 1024
+_ROUNDS = 4  # each changes both halves
+
+
+@brief
+def permute(positions: Array, count: int, key: int, rows: Array) -> None:
+    """rows[i] = what the shuffle of range(count) by `key` has at positions[i]."""
+    if count <= _SMALL:
+        table = recast(empty_bytes(8 * count), i64)
+        for i in range(count):
+            table[i] = i
+            j = below(key, i, i + 1)
+            table[i], table[j] = table[j], table[i]
+        for i in range(len(positions)):
+            rows[i] = table[positions[i]]
+        return
+    # The network permutes a grid barely larger than the range; stray values go round again.
+    width = int(math.sqrt(count)) + 1
+    height = (count + width - 1) // width
+    keys = recast(empty_bytes(16 * _ROUNDS), i64)
+    for r in range(2 * _ROUNDS):
+        keys[r] = bits(key, r)
+    for i in range(len(positions)):
+        value = positions[i]
+        while True:
+            y = i64(u64(value) // u64(width))
+            x = value - y * width
+            for r in range(_ROUNDS):
+                x += high_product(scramble(keys[2 * r] ^ y), width)
+                x -= width * (x >= width)
+                y += high_product(scramble(keys[2 * r + 1] ^ x), height)
+                y -= height * (y >= height)
+            value = y * width + x
+            if value < count:
+                break
+        rows[i] = value
+
+
+@brief
+def uniforms(positions: Array, key: int) -> Array:
+    """One draw in [0, 1) for each position."""
+    result = np.empty(len(positions), f64)
+    for i in range(len(positions)):
+        result[i] = uniform(key, positions[i])
+    return result
+
+
+@kernel
+def interleave(shares: Array) -> tuple[Array, Array]:
+    """For each turn of one period, its source and how many turns that source has had before.
+
+    This is Tijdeman's rule for the chairman assignment problem: at every point each source is
+    less than one turn from its share, so it has exactly its share whenever that is whole.
+    """
+    period, slack = shares.sum(), max(2, 2 * np.count_nonzero(shares) - 2)
+    sources, earlier = np.empty(period, u8), np.empty(period, np.int32)
+    served = np.zeros(len(shares), i64)
+    for turn in range(period):
+        best, soonest = 0, np.inf
+        for s in range(len(shares)):
+            if ((turn + 1) * shares[s] - served[s] * period) * slack >= period:
+                deadline = (served[s] + 1 - 1 / slack) / shares[s]
+                if deadline < soonest:
+                    best, soonest = s, deadline
+        sources[turn], earlier[turn] = best, served[best]
+        served[best] += 1
+    return sources, earlier
+
+
+@brief
+def branch_draws(counters: Array, key: int, salt: int) -> Array:
+    """The draws by which `machine.execute` would choose at a branch with this salt."""
+    result = np.empty(len(counters), f64)
+    for i in range(len(counters)):
+        result[i] = uniform(salted(bits(key, counters[i]), salt), 0)
+    return result

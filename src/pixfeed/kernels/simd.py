@@ -1,0 +1,345 @@
+"""Short vectors for Numba, in portable LLVM terms.
+
+LLVM vectorises plain loops over flat rows, but not shuffles of three-byte pixels or transposes.
+These let a kernel say so outright. Operators work lane by lane and take a scalar on either side.
+Loads and stores index any C-contiguous array as if flat, and obey NUMBA_BOUNDSCHECK.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+Vec = Any
+_INT = ir.IntType(32)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Vector({dtype}x{count})")
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.count))
+
+
+register_model(Vector)(_VectorModel)
+
+
+def builtin(typer: Callable[..., Any]) -> Any:
+    """An intrinsic. `typer` maps argument types to (result type, emit(context, builder, *values))."""
+
+    def define(typing_context: Any, arguments: Any) -> Any:
+        found = typer(*arguments)
+        if found is None:
+            return None
+        result, emit = found
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            value = emit(context, builder, *cgutils.unpack_tuple(builder, values[0]))
+            return context.get_dummy_value() if result is types.none else value
+
+        return result(types.StarArgTuple.from_types(arguments)), lower
+
+    def variadic(typing_context: Any, *arguments: Any) -> Any:
+        return define(typing_context, arguments)
+
+    variadic.__name__, variadic.__doc__ = typer.__name__, typer.__doc__
+    return intrinsic(prefer_literal=True)(variadic)
+
+
+def _pick(builder: Any, a: Any, b: Any, lanes: Iterable[int]) -> Any:
+    mask = list(lanes)
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT, len(mask)), mask))
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    if isinstance(kind, Vector):
+        return value
+    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(blank, context.cast(builder, value, kind, vector.dtype), _INT(0))
+    return _pick(builder, first, blank, [0] * vector.count)
+
+
+def _llvm(builder: Any, name: str, *values: Any) -> Any:
+    kind = values[0].type
+    lane = "f32" if isinstance(kind.element, ir.FloatType) else str(kind.element)
+    signature = ir.FunctionType(kind, [kind] * len(values))
+    function = cgutils.get_or_insert_function(
+        builder.module, signature, f"llvm.{name}.v{kind.count}{lane}"
+    )
+    return builder.call(function, values)
+
+
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, target: Any) -> Any:
+    fields = context.make_array(kind)(context, builder, array)
+    if config.BOUNDSCHECK:
+        span = context.get_abi_sizeof(target)
+        if isinstance(target, ir.VectorType):  # the ABI rounds a vector's size up
+            span = context.get_abi_sizeof(target.element) * target.count
+        last = builder.sub(fields.nitems, index.type(span * 8 // kind.dtype.bitwidth))
+        outside = builder.or_(
+            builder.icmp_signed("<", index, index.type(0)), builder.icmp_signed(">", index, last)
+        )
+        with cgutils.if_unlikely(builder, outside):
+            context.call_conv.return_user_exc(builder, IndexError, ("vector out of bounds",))
+    return builder.bitcast(builder.gep(fields.data, [index]), target.as_pointer())
+
+
+@builtin
+def load(array: Any, index: Any, count: Any) -> Any:
+    """`count` elements from flat position `index`."""
+    if not isinstance(count, types.IntegerLiteral) or array.layout != "C":
+        return None
+    vector = Vector(array.dtype, count.literal_value)
+
+    def emit(context: Any, builder: Any, data: Any, at: Any, _: Any) -> Any:
+        at = context.cast(builder, at, index, types.intp)
+        target = context.get_value_type(vector)
+        return builder.load(_pointer(context, builder, array, data, at, target), align=1)
+
+    return vector, emit
+
+
+@builtin
+def store(array: Any, index: Any, vector: Any) -> Any:
+    """Write the vector's bytes, whatever its lanes are, at flat position `index`."""
+
+    def emit(context: Any, builder: Any, data: Any, at: Any, value: Any) -> None:
+        at = context.cast(builder, at, index, types.intp)
+        builder.store(value, _pointer(context, builder, array, data, at, value.type), align=1)
+
+    return (types.none, emit) if array.layout == "C" else None
+
+
+@builtin
+def gather(array: Any, indices: Any, dtype: Any) -> Any:
+    """One value of `dtype`, aligned or not, from each flat position."""
+    vector = Vector(dtype.dtype, indices.count)
+
+    def emit(context: Any, builder: Any, data: Any, where: Any, _: Any) -> Any:
+        result = ir.Constant(context.get_value_type(vector), ir.Undefined)
+        for k in range(vector.count):
+            at = builder.zext(builder.extract_element(where, _INT(k)), cgutils.intp_t)
+            pointer = _pointer(context, builder, array, data, at, result.type.element)
+            result = builder.insert_element(result, builder.load(pointer, align=1), _INT(k))
+        return result
+
+    return vector, emit
+
+
+@builtin
+def splat(value: Any, dtype: Any, count: Any) -> Any:
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    vector = Vector(dtype.dtype, count.literal_value)
+    return vector, lambda context, builder, v, *_: _spread(context, builder, v, value, vector)
+
+
+def constant(dtype: Any, values: Iterable[float]) -> Any:
+    """Make a function that gives this vector."""
+    lanes = list(values)
+    vector = Vector(getattr(types, dtype.__name__), len(lanes))
+
+    def fixed() -> Any:
+        return vector, lambda context, _: ir.Constant(context.get_value_type(vector), lanes)
+
+    return builtin(fixed)
+
+
+def shuffler(lanes: Iterable[int]) -> Any:
+    """Make a function that picks these lanes from one vector, or from two laid end to end."""
+    mask = list(lanes)
+
+    def shuffle(first: Any, *_: Any) -> Any:
+        return Vector(first.dtype, len(mask)), lambda _, b, *v: _pick(b, v[0], v[-1], mask)
+
+    return builtin(shuffle)
+
+
+@builtin
+def join(first: Any, second: Any) -> Any:
+    count = 2 * first.count
+    return Vector(first.dtype, count), lambda _, builder, a, b: _pick(builder, a, b, range(count))
+
+
+@builtin
+def lane(vector: Any, index: Any) -> Any:
+    return vector.dtype, lambda _, builder, value, at: builder.extract_element(value, at)
+
+
+@builtin
+def bitcast(vector: Any, dtype: Any) -> Any:
+    """The same bits as lanes of another type."""
+    result = Vector(dtype.dtype, vector.count * vector.dtype.bitwidth // dtype.dtype.bitwidth)
+    return result, lambda context, b, value, _: b.bitcast(value, context.get_value_type(result))
+
+
+@builtin
+def cast(vector: Any, dtype: Any) -> Any:
+    """Convert each lane as C would. Floats must fit in 32-bit integers."""
+    old, new = vector.dtype, dtype.dtype
+    result = Vector(new, vector.count)
+
+    def emit(context: Any, builder: Any, value: Any, _: Any) -> Any:
+        def resize(value: Any, bits: int, signed: bool) -> Any:
+            kind, now = ir.VectorType(ir.IntType(bits), vector.count), value.type.element.width
+            if bits == now:
+                return value
+            grow = builder.sext if signed else builder.zext
+            return (builder.trunc if bits < now else grow)(value, kind)
+
+        if old == new:
+            return value
+        if isinstance(old, types.Float):
+            whole = builder.fptosi(value, ir.VectorType(_INT, vector.count))
+            return resize(whole, new.bitwidth, True)
+        if isinstance(new, types.Float):
+            return builder.sitofp(resize(value, 32, old.signed), context.get_value_type(result))
+        return resize(value, new.bitwidth, old.signed)
+
+    return result, emit
+
+
+@builtin
+def half_bits(vector: Any) -> Any:
+    """Float32 lanes as the bits of the nearest float16."""
+    result = Vector(types.uint16, vector.count)
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        half = builder.fptrunc(value, ir.VectorType(ir.HalfType(), vector.count))
+        return builder.bitcast(half, context.get_value_type(result))
+
+    return result, emit
+
+
+@builtin
+def pair_dot(first: Any, second: Any) -> Any:
+    """Multiply int16 lanes and add neighbouring products, into half as many int32 lanes."""
+    count = first.count
+
+    def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
+        if count == 16 and "+avx2" in context.codegen().magic_tuple()[2]:
+            signature = ir.FunctionType(ir.VectorType(_INT, 8), [a.type, b.type])
+            name = "llvm.x86.avx2.pmadd.wd"  # LLVM loses the pattern below among shuffles
+            function = cgutils.get_or_insert_function(builder.module, signature, name)
+            return builder.call(function, [a, b])
+        wide = ir.VectorType(_INT, count)
+        product = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
+        even, odd = (_pick(builder, product, product, range(k, count, 2)) for k in (0, 1))
+        return builder.add(even, odd)
+
+    return Vector(types.int32, count // 2), emit
+
+
+@builtin
+def pack(first: Any, second: Any) -> Any:
+    """Saturate two 32-byte vectors, int32 to int16 or int16 to uint8, as x86 does.
+
+    The result holds the first half of each, then the second half of each.
+    """
+    words = first.dtype.bitwidth == 32
+    result = Vector(types.int16 if words else types.uint8, 2 * first.count)
+
+    def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
+        kind = context.get_value_type(result)
+        if "+avx2" in context.codegen().magic_tuple()[2]:
+            name = "llvm.x86.avx2.packssdw" if words else "llvm.x86.avx2.packuswb"
+            signature = ir.FunctionType(kind, [a.type, b.type])
+            function = cgutils.get_or_insert_function(builder.module, signature, name)
+            return builder.call(function, [a, b])
+        n = first.count // 2
+        both = _pick(builder, a, b, [q * n + k for q in (0, 2, 1, 3) for k in range(n)])
+        low, high = (both.type([v] * 4 * n) for v in ((-32768, 32767) if words else (0, 255)))
+        return builder.trunc(_llvm(builder, "smin", _llvm(builder, "smax", both, low), high), kind)
+
+    return result, emit
+
+
+def _lanewise(name: str, emit: Callable[..., Any], result: Any = None) -> Callable[..., Any]:
+    """A typer whose scalar arguments are spread to the type of its vector arguments."""
+
+    def typer(*kinds: Any) -> Any:
+        vectors = {kind for kind in kinds if isinstance(kind, Vector)}
+        if len(vectors) != 1:
+            return None
+        vector = vectors.pop()
+
+        def lower(context: Any, builder: Any, *values: Any) -> Any:
+            pairs = zip(values, kinds, strict=True)
+            return emit(builder, vector, *(_spread(context, builder, *p, vector) for p in pairs))
+
+        return result or vector, lower
+
+    typer.__name__ = name
+    return typer
+
+
+def _compare(builder: Any, vector: Vector, how: str, a: Any, b: Any) -> Any:
+    if isinstance(vector.dtype, types.Float):
+        return builder.fcmp_ordered(how, a, b)
+    return (builder.icmp_signed if vector.dtype.signed else builder.icmp_unsigned)(how, a, b)
+
+
+def _mask(builder: Any, vector: Vector, how: str, a: Any, b: Any) -> Any:
+    bits = builder.bitcast(_compare(builder, vector, how, a, b), ir.IntType(vector.count))
+    return builder.zext(bits, ir.IntType(64))
+
+
+def _function(name: str, emit: Callable[..., Any], result: Any = None) -> Any:
+    return builtin(_lanewise(name, emit, result))
+
+
+# With a NaN in the first argument, these two give the second.
+minimum = _function("minimum", lambda b, v, x, y: b.select(_compare(b, v, "<", x, y), x, y))
+maximum = _function("maximum", lambda b, v, x, y: b.select(_compare(b, v, ">", x, y), x, y))
+# if_less(x, y, a, b) is a where x < y, else b.
+if_less = _function("if_less", lambda b, v, x, y, *z: b.select(_compare(b, v, "<", x, y), *z))
+multiply_add = _function("multiply_add", lambda b, _, *v: _llvm(b, "fmuladd", *v))
+floor = _function("floor", lambda b, _, x: _llvm(b, "floor", x))
+# Bit k of the result says whether lane k compares so.
+equal_bits = _function("equal_bits", lambda b, v, x, y: _mask(b, v, "==", x, y), types.int64)
+less_bits = _function("less_bits", lambda b, v, x, y: _mask(b, v, "<", x, y), types.int64)
+
+
+def _overload(function: Any, signed: str, unsigned: str, real: str) -> None:
+    def emit(builder: Any, vector: Vector, a: Any, b: Any) -> Any:
+        if isinstance(vector.dtype, types.Float):
+            return getattr(builder, real)(a, b)
+        return getattr(builder, signed if vector.dtype.signed else unsigned)(a, b)
+
+    typer = _lanewise(function.__name__, emit)
+
+    class Template(AbstractTemplate):  # type: ignore[misc]
+        def generic(self, arguments: Any, _: Any) -> Any:
+            found = typer(*arguments)
+            return found and found[0](*arguments)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return typer(*signature.args)[1](context, builder, *values)
+
+    infer_global(function)(Template)
+    for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(function, *kinds)(lower)
+
+
+for _name, *_instructions in (
+    ("add", "add", "add", "fadd"),
+    ("sub", "sub", "sub", "fsub"),
+    ("mul", "mul", "mul", "fmul"),
+    ("truediv", "", "", "fdiv"),
+    ("lshift", "shl", "shl", ""),
+    ("rshift", "ashr", "lshr", ""),
+    ("and", "and_", "and_", ""),
+    ("or", "or_", "or_", ""),
+):
+    _overload(getattr(operator, f"__{_name}__"), *_instructions)
+    _overload(getattr(operator, f"__i{_name}__"), *_instructions)

@@ -1,0 +1,190 @@
+"""Any run of pads, crops, flips and rolls as one copy.
+
+The steps are traced back to the source row of each output row and the source column of each
+output column. Pixels are moved as bytes, so every dtype works.
+"""
+
+from pixfeed.base import opcodes as codes
+from pixfeed.kernels import crops
+from pixfeed.kernels.compiler import Array, f64, helper, i32, inline, kernel, loop, u8, u64
+from pixfeed.kernels.memory import address, array_at, canvas, copy_bytes, empty_bytes, recast
+from pixfeed.kernels.random import below, salted, uniform
+from pixfeed.kernels.simd import join, load, shuffler, store
+
+_reverse_grey = shuffler(range(7, -1, -1))
+_reverse_rgb_head = shuffler(
+    i + 8 * (i >= 16) for i in [21 - k // 3 * 3 + k % 3 for k in range(16)]
+)
+_reverse_rgb_tail = shuffler(21 - k // 3 * 3 + k % 3 for k in range(16, 24))
+
+
+@inline
+def fold(index: int, size: int, border: int) -> int:
+    """The position inside range(size) that stands for `index`, or -1 for the fill value."""
+    if 0 <= index < size:
+        return index
+    if border == codes.CONSTANT:
+        return -1
+    if border == codes.EDGE or size == 1:
+        return 0 if index < 0 else size - 1
+    if border == codes.WRAP:
+        return index % size
+    repeated = int(border == codes.SYMMETRIC)
+    period = 2 * (size - 1 + repeated)
+    index %= period
+    return index if index < size else period - repeated - index
+
+
+@loop
+def place(steps: Array, at: int, height: int, width: int, key: int) -> crops.Box:
+    """Draw the rectangle of its input that the step at steps[at] gives."""
+    kind, key = steps[at], salted(key, int(steps[at + 1]))
+    a, b, c, d = steps[at + 2], steps[at + 3], steps[at + 4], steps[at + 5]
+    if kind == codes.PAD:
+        return -int(a), -int(b), height + int(a + c), width + int(b + d)
+    if kind == codes.FLIP:
+        return 0, 0, height, width
+    if kind == codes.ROLL:
+        return -int(a), -int(b), height, width
+    if kind == codes.SQUARE:
+        return crops.central_square(height, width, a)
+    if kind == codes.AREA:
+        return crops.by_area(height, width, key, a, b, c, d)
+    if kind == codes.AREA_TENSORFLOW:
+        return crops.by_height(height, width, key, a, b, c, d)
+    h, w, top, left = int(a), int(b), int(c), int(d)
+    if top + h > height or left + w > width:
+        raise ValueError("the image is smaller than the crop")
+    if kind == codes.CENTER:
+        return crops.nearest((height - h) / 2), crops.nearest((width - w) / 2), h, w
+    if kind == codes.RANDOM:
+        return below(key, 0, height - h + 1), below(key, 1, width - w + 1), h, w
+    return top, left, h, w
+
+
+@loop
+def _pull(index: Array, first: int, direction: int, size: int, border: int) -> None:
+    if border == codes.CONSTANT:
+        for k in range(len(index)):
+            to = first + direction * index[k]
+            index[k] = to if (index[k] >= 0) & (to >= 0) & (to < size) else -1
+    else:
+        for k in range(len(index)):
+            if index[k] >= 0:
+                index[k] = fold(first + direction * index[k], size, border)
+
+
+@helper
+def trace(steps: Array, height: int, width: int, key: int) -> tuple[Array, Array]:
+    """The source row of each output row and the source column of each column; -1 is fill."""
+    count = len(steps) // codes.STEP_SIZE
+    moves = recast(empty_bytes(24 * count), i32, count, 2, 3)  # first, direction, size before
+    for s in range(count):
+        at = s * codes.STEP_SIZE
+        top, left, h, w = place(steps, at, height, width, key)
+        moves[s, 0, 0], moves[s, 0, 1], moves[s, 0, 2] = top, 1, height
+        moves[s, 1, 0], moves[s, 1, 1], moves[s, 1, 2] = left, 1, width
+        if steps[at] == codes.FLIP and uniform(salted(key, int(steps[at + 1])), 0) < steps[at + 2]:
+            axis = int(steps[at + 3])
+            moves[s, axis, 0], moves[s, axis, 1] = moves[s, axis, 2] - 1, -1
+        height, width = h, w
+    rows, columns = recast(empty_bytes(4 * height), i32), recast(empty_bytes(4 * width), i32)
+    for k in range(height):
+        rows[k] = k
+    for k in range(width):
+        columns[k] = k
+    for s in range(count - 1, -1, -1):
+        border = int(steps[s * codes.STEP_SIZE + 6])
+        _pull(rows, moves[s, 0, 0], moves[s, 0, 1], moves[s, 0, 2], border)
+        _pull(columns, moves[s, 1, 0], moves[s, 1, 1], moves[s, 1, 2], border)
+    return rows, columns
+
+
+@inline
+def _copy_reversed(image: Array, start: int, result: Array, at: int, count: int, depth: int) -> None:
+    """Copy `count` pixels going left from the one at byte `start`."""
+    if count >= 8 and depth in (1, 3):
+        k = 0
+        while k < count:
+            k = min(k, count - 8)
+            first, to = start - (k + 7) * depth, at + k * depth
+            if depth == 1:
+                store(result, to, _reverse_grey(load(image, first, 8)))
+            else:
+                low, high = load(image, first, 16), load(image, first + 8, 16)
+                store(result, to, _reverse_rgb_head(join(low, high)))
+                store(result, to + 16, _reverse_rgb_tail(low))
+            k += 8
+    else:
+        for k in range(count):
+            copy_bytes(image, start - k * depth, result, at + k * depth, depth)
+
+
+@loop
+def remap(image: Array, rows: Array, columns: Array, result: Array) -> None:
+    """result[y, x] = image[rows[y], columns[x]] where neither is -1, by runs of columns."""
+    width, depth = len(columns), image.shape[2]
+    pitch = image.shape[1] * depth
+    x = 0
+    while x < width:
+        first, count = columns[x], 1
+        if first >= 0:
+            way = -1 if x + 1 < width and columns[x + 1] == first - 1 else 1
+            while x + count < width and 0 <= columns[u64(x + count)] == first + way * count:
+                count += 1
+            for y in range(len(rows)):
+                if rows[y] >= 0:
+                    start, at = rows[y] * pitch + first * depth, (y * width + x) * depth
+                    if way > 0:
+                        copy_bytes(image, start, result, at, count * depth)
+                    else:
+                        _copy_reversed(image, start, result, at, count, depth)
+        x += count
+
+
+@loop
+def paint(flat: Array, pixel: Array) -> None:
+    """Fill a flat byte array with one pixel, doubling the painted part each time."""
+    done = len(pixel)
+    copy_bytes(pixel, 0, flat, 0, done)
+    while done < len(flat):
+        count = min(done, len(flat) - done)
+        copy_bytes(flat, 0, flat, done, count)
+        done += count
+
+
+@helper
+def steps_in(params: Array, start: int, stop: int) -> Array:
+    return array_at(address(params) + 8 * start, f64, stop - start)
+
+
+@kernel
+def window(image: Array, params: Array, key: int, out: Array) -> Array:
+    """params: the address of the fill pixel (-1 for zeros, 0 if none is needed), the steps."""
+    height, width, depth = image.shape
+    rows, columns = trace(steps_in(params, 1, len(params)), height, width, key)
+    result = canvas(out, len(rows), len(columns), depth)
+    if params[0] < 0:
+        flat = recast(result, u8)
+        for k in range(len(flat)):
+            flat[k] = 0
+    elif params[0] > 0:
+        paint(recast(result, u8), array_at(params[0], u8, depth))
+    remap(image, rows, columns, result)
+    return result
+
+
+@loop
+def _extent(index: Array) -> tuple[int, int]:
+    low, high = 1 << 30, 0
+    for value in index:
+        if value >= 0:
+            low, high = min(low, value), max(high, value)
+    return min(low, high), high + 1
+
+
+@kernel
+def window_footprint(height: int, width: int, params: Array, key: int) -> crops.Box:
+    rows, columns = trace(steps_in(params, 1, len(params)), height, width, key)
+    (top, bottom), (left, right) = _extent(rows), _extent(columns)
+    return top, left, bottom, right

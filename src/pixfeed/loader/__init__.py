@@ -1,0 +1,1 @@
+"""The loader: its schedule, ranks, buffers and frameworks."""

@@ -1,0 +1,61 @@
+"""Reuses batch memory, because page faults on fresh arrays cost more than filling them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pixfeed.ops.pixels import address_of
+
+_ALIGNMENT = 64  # what JAX and TensorFlow need to take an array without a copy
+_SMALLEST = 1 << 16
+_SIZES = 8
+
+
+class _Lease:
+    """Every view of a batch, in any framework, keeps this alive. Only then is the memory free."""
+
+    __slots__ = ("__array_interface__", "block", "free", "most")
+
+    def __init__(self, block: tuple[np.ndarray, int], size: int, free: list[Any], most: int) -> None:
+        self.block, self.free, self.most = block, free, most
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (block[1], False),
+        }
+
+    def __del__(self) -> None:
+        if len(self.free) < self.most:
+            self.free.append(self.block)
+
+
+class Pool:
+    """Keeps at most `most` free blocks of each size. The last freed, still in cache, goes first."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        self._free: dict[int, list[tuple[np.ndarray, int]]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Pool, (self.most,)
+
+    def clear(self) -> None:
+        lists, self._free = list(self._free.values()), {}
+        for free in lists:
+            free.clear()
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        size = math.prod(shape) * dtype.itemsize
+        if size < _SMALLEST:
+            return np.empty(shape, dtype)
+        if size not in self._free and len(self._free) >= _SIZES:  # sizes vary: reuse is unlikely
+            self.clear()
+        free = self._free.setdefault(size, [])
+        try:
+            block = free.pop()
+        except IndexError:
+            memory = np.empty(size + _ALIGNMENT, np.uint8)
+            block = memory, -(-address_of(memory) // _ALIGNMENT) * _ALIGNMENT
+        return np.asarray(_Lease(block, size, free, self.most)).view(dtype).reshape(shape)

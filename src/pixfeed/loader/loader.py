@@ -1,0 +1,183 @@
+"""The Loader class: epochs and state over a stream of batches."""
+
+import contextlib
+import functools
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.foreign import from_indexable
+from pixfeed.dataset.sampling import Stream
+from pixfeed.loader import ranks, state
+from pixfeed.loader.batches import JOB_BYTES, Maker
+from pixfeed.loader.buffers import Pool
+from pixfeed.loader.frameworks import Batch, output_for
+from pixfeed.loader.schedule import Schedule
+from pixfeed.loader.state import Place
+
+
+class Loader:
+    """Batches of a dataset, a `mix` or a `weighted` stream. Each `for` loop is the next epoch.
+
+    A batch is a dict of the columns plus "index", or (image, label) with `as_tuple`, and is a
+    pure function of the arguments and its position. `batch_size` is per rank. `remainder` is
+    "keep", "pad" (which adds "mask") or "drop". `distributed=True` finds the ranks.
+    `threads=0` runs inline. `framework` is "numpy", "torch", "jax" or "tensorflow".
+    """
+
+    def __init__(
+        self,
+        data: Dataset | Stream | Any,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        remainder: str = "keep",
+        distributed: bool | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        threads: int | None = None,
+        framework: str = "numpy",
+        device: Any = None,
+        as_tuple: bool = False,
+    ) -> None:
+        if not isinstance(data, Dataset | Stream):
+            data = from_indexable(data)
+        stream = data if isinstance(data, Stream) else Stream(data)
+        self.data, self.batch_size = data, checks.integer("batch_size", batch_size, 1)
+        self.rank, self.world_size, _ = ranks.choose(distributed, rank, world_size)
+        checks.choice("remainder", remainder, ("keep", "pad", "drop"))
+        layer, mask = stream.dataset._layer, ("mask",) if remainder == "pad" else ()
+        for name in (*stream.extra_columns, *mask):
+            if name in layer.names:
+                raise ConfigError(
+                    f"data has a column {name!r}, which the loader adds itself; "
+                    f"use .rename({name}='...') first"
+                )
+        self._tuple: tuple[Any, ...] | None = None
+        if checks.flag("as_tuple", as_tuple):
+            if not set(layer.keys) <= set(layer.names):
+                raise ConfigError(f"as_tuple needs an image and a label, not {list(layer.names)}")
+            self._tuple = (*layer.keys, *mask)
+        length = stream._length(self.batch_size * self.world_size)
+        schedule = Schedule(length, self.batch_size, self.rank, self.world_size, remainder)
+        self._length = schedule.count()
+        self._maker = Maker(
+            stream,
+            schedule,
+            checks.seed(seed),
+            checks.flag("shuffle", shuffle),
+            output_for(framework, device),
+            Pool(0),
+        )
+        if threads is None:
+            small = length * self._maker.row_bytes <= JOB_BYTES and device is None
+            threads = 0 if small else ranks.default_threads()
+        self.threads = checks.integer("threads", threads, 0, 1024)
+        self._maker.pool.most = self.threads + 4
+        self._place = Place()
+        self._spent = False  # a `for` loop has taken from the epoch of `_place`
+        self._reader: object | None = None  # the one iterator that may move `_place`
+
+    def __repr__(self) -> str:
+        where = f", rank {self.rank} of {self.world_size}" if self.world_size > 1 else ""
+        return f"Loader({self.data}, batch_size={self.batch_size}, epoch={self.epoch}{where})"
+
+    def __len__(self) -> int:
+        """The steps in an epoch, the same on every rank."""
+        return self._length
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._serve(False, None)
+
+    def steps(self, n: int | None = None) -> Iterator[Any]:
+        """The next `n` batches, or batches without end, across epochs."""
+        if (n is None or checks.integer("n", n, 0)) and not len(self):
+            raise ConfigError(f"{self} has no batches: there are too few rows")
+        return self._serve(True, n)
+
+    def peek(self) -> Any:
+        """The next batch, without using it up."""
+        place = self._saved_place() if self._reader else self._start()
+        for batch, _ in self._maker.run(self._maker.jobs(place, bool(len(self)), 1), 0):
+            return self._shaped(batch)
+        raise ConfigError(f"{self} has no batches: there are too few rows")
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the loop that is running, or else of the next one."""
+        return self._place.epoch if self._reader else self._start().epoch
+
+    def set_epoch(self, n: int) -> None:
+        """Make `n` the next epoch. A position restored within that epoch is kept."""
+        if checks.integer("n", n, 0) != self._place.epoch or self._spent or self._at_end():
+            self._move(Place(int(n), 0, self._place.shift))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A few plain values that say which row comes next. They are the same on every rank."""
+        return state.save(self._setting, self._saved_place())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Make the next loop start where the state was saved, on any threads and ranks."""
+        place = state.restore(state_dict, self._setting, self._maker.stream.always_full)
+        self._maker.schedule.count(place.position)
+        self._move(place)
+
+    def to_keras(self) -> Any:
+        """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`."""
+        from pixfeed.loader.adapters import to_keras
+
+        return to_keras(self)
+
+    def to_lightning(self) -> Any:
+        """An iterable for Lightning's `Trainer`, which then sets epochs and saves the position."""
+        from pixfeed.loader.adapters import ForLightning
+
+        return ForLightning(self)
+
+    def to_tf(self) -> Any:
+        """A `tf.data.Dataset` of this loader's batches. Each full pass is the next epoch."""
+        from pixfeed.loader.adapters import to_tf
+
+        return to_tf(self)
+
+    @functools.cached_property
+    def _setting(self) -> state.Setting:
+        maker, size = self._maker, self.batch_size * self.world_size
+        fingerprint = maker.stream._fingerprint()
+        return state.Setting(maker.seed, maker.shuffle, fingerprint, size, maker.schedule.length)
+
+    def _move(self, place: Place) -> None:
+        self._place, self._spent, self._reader = place, False, None
+
+    def _at_end(self) -> bool:
+        return 0 < self._maker.schedule.length <= self._place.position
+
+    def _saved_place(self) -> Place:
+        return self._place.next_epoch() if self._at_end() else self._place
+
+    def _start(self) -> Place:
+        return self._place.next_epoch() if self._spent or self._at_end() else self._place
+
+    def _shaped(self, batch: Batch) -> Any:
+        return batch if self._tuple is None else tuple(batch[name] for name in self._tuple)
+
+    def _serve(self, endless: bool, limit: int | None) -> Generator[Any, None, None]:
+        maker, start = self._maker, self._start()
+        reader = self._reader = object()
+        try:
+            with contextlib.closing(maker.run(maker.jobs(start, endless, limit), self.threads)) as run:
+                for batch, place in run:
+                    if self._reader is reader:
+                        self._place, self._spent = place, not endless
+                    yield self._shaped(batch)
+            if self._reader is reader and not endless and start.position and not self._spent:
+                self._place = start.next_epoch()  # a restored position left no whole batch
+        except BaseException:
+            maker.pool.clear()
+            raise
+        finally:
+            if self._reader is reader:
+                self._reader = None

@@ -1,0 +1,47 @@
+"""Deals the positions of an epoch to steps and ranks."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pixfeed.base.errors import ConfigError
+
+
+class Step(NamedTuple):
+    """One rank's positions, start to stop, and the position at which the next step begins."""
+
+    start: int
+    stop: int
+    following: int
+
+
+class Schedule(NamedTuple):
+    """Positions at or past `length` are padding."""
+
+    length: int
+    batch_size: int
+    rank: int
+    world_size: int
+    remainder: str
+
+    def count(self, position: int = 0) -> int:
+        """The steps from `position` on, which all ranks share. Refuses if there is no such deal."""
+        rows = self.length - position
+        full, tail = divmod(rows, self.batch_size * self.world_size)
+        short = self.remainder == "keep" and 0 < tail < self.world_size
+        if short and (full == 0 or self.batch_size == 1):
+            raise ConfigError(
+                f"remainder='keep' cannot deal {rows} rows to {self.world_size} ranks in batches "
+                f"of {self.batch_size} without an empty batch. Use remainder='pad' (or 'drop')."
+            )
+        return full + (tail > 0 and self.remainder != "drop")
+
+    def steps(self, position: int) -> Iterator[Step]:
+        """The last step is followed by `length`, even if a tail was dropped."""
+        for left in reversed(range(self.count(position))):
+            size = self.batch_size * self.world_size
+            if self.remainder == "keep":  # leave a row for each rank in the last step
+                size = min(size, self.length - position - (self.world_size if left else 0))
+            each, more = divmod(size, self.world_size)
+            start = position + self.rank * each + min(self.rank, more)
+            position += size
+            yield Step(start, start + each + (self.rank < more), position if left else self.length)

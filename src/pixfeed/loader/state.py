@@ -1,0 +1,72 @@
+"""A loader's place in its data, and the saved form of that."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, warn
+
+VERSION = 1
+
+
+class Place(NamedTuple):
+    """The next row to hand over.
+
+    A mix's sources carry on across epochs, at epoch * length + shift + position. The shift is 0
+    until a resume with another global batch size changes the length of an epoch.
+    """
+
+    epoch: int = 0
+    position: int = 0
+    shift: int = 0
+
+    def next_epoch(self) -> "Place":
+        return Place(self.epoch + 1, 0, self.shift)
+
+
+class Setting(NamedTuple):
+    """What a saved place is a place in."""
+
+    seed: int
+    shuffle: bool
+    fingerprint: str
+    global_batch_size: int
+    length: int
+
+
+def save(setting: Setting, place: Place) -> dict[str, Any]:
+    return {"version": VERSION, **setting._asdict(), **place._asdict()}
+
+
+def restore(state: Mapping[str, Any], setting: Setting, always_full: bool) -> Place:
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise ConfigError(f"state must come from Loader.state_dict(), not be {state!r:.100}")
+    if state["version"] != VERSION:
+        raise ConfigError(f"state has version {state['version']!r}; upgrade pixfeed to load it")
+    if missing := [name for name in (*Setting._fields, *Place._fields) if name not in state]:
+        raise ConfigError(f"state lacks {missing[0]!r}")
+    for name in ("seed", "shuffle"):
+        if state[name] != getattr(setting, name):
+            raise ConfigError(
+                f"state was saved with {name}={state[name]}, "
+                f"but this loader has {name}={getattr(setting, name)}"
+            )
+    if state["fingerprint"] != setting.fingerprint:
+        raise ConfigError(
+            "state was saved from other data: its fingerprint (of length, columns and views) differs"
+        )
+    length = checks.integer("state's length", state["length"], 0)
+    epoch = checks.integer("state's epoch", state["epoch"], 0)
+    position = checks.integer("state's position", state["position"], 0, length)
+    shift = checks.integer("state's shift", state["shift"])
+    size = setting.global_batch_size
+    if state["global_batch_size"] != size:
+        warn(
+            f"state was saved with a global batch size of {state['global_batch_size']}, not "
+            f"{size}. Rows come in the same order, but batches are cut differently."
+        )
+        if always_full:
+            served = epoch * length + shift + position
+            position = min(position // size * size, setting.length - size)
+            shift = served - epoch * setting.length - position
+    return Place(epoch, position, shift)

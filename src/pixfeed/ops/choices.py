@@ -1,0 +1,120 @@
+"""Transforms that hold other transforms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, SlotError
+from pixfeed.base.hashing import key_of
+from pixfeed.ops import planner
+from pixfeed.ops.base import Draws, Random, Salted, Transform, chain_of, with_salts
+from pixfeed.ops.instructions import Branch, Instruction
+from pixfeed.ops.spec import Spec
+from pixfeed.ops.user import BatchTransform, gathered
+
+
+def inner_salt(salt: int, place: int | str) -> int:
+    """The first salt of a nested chain. It is small enough to pass through a float64."""
+    return key_of("nested", salt, place) % 2**48
+
+
+def _per_image(name: str, transforms: Any) -> tuple[Transform, ...]:
+    chain = chain_of(name, transforms)
+    for transform in chain:
+        if isinstance(transform, BatchTransform | Views) or getattr(transform, "column", None):
+            raise ConfigError(f"{name} cannot hold {type(transform).__name__}: put it after {name}")
+    return chain
+
+
+@dataclass(frozen=True, init=False)
+class OneOf(Random, planner.Interpreted):
+    """Apply one of the options, each a transform or a list of them, drawn per image.
+
+    Options are equally likely unless `weights` are given, and must agree in what they output.
+    """
+
+    options: tuple[tuple[Transform, ...], ...]
+    weights: tuple[float, ...]
+
+    def __init__(
+        self, *options: Transform | Sequence[Transform], weights: Sequence[float] | None = None
+    ) -> None:
+        if len(options) == 1 and isinstance(options[0], list | tuple):
+            options = tuple(options[0])
+        if not options:
+            raise ConfigError("OneOf needs at least one option")
+        given = [1] * len(options) if weights is None else weights
+        self._set(
+            options=tuple(_per_image(type(self).__name__, option) for option in options),
+            weights=tuple(checks.weights("weights", given, len(options), "options").tolist()),
+        )
+
+    @property
+    def is_compiled(self) -> bool:
+        return all(step.is_compiled for option in self.options for step in option)
+
+    @property
+    def is_geometric(self) -> bool:
+        return any(step.is_geometric for option in self.options for step in option)
+
+    def _arms(self, salt: int) -> list[Salted]:
+        return [with_salts(option, inner_salt(salt, k)) for k, option in enumerate(self.options)]
+
+    def output(self, spec: Spec) -> Spec:
+        first, *others = (planner.compiled_output(arm, spec) for arm in self._arms(0))
+        for other in others:
+            if other.sized(None, None) != first.sized(None, None):
+                self._refuse(f"would give some images as {first} and others as {other}")
+        return first if all(other == first for other in others) else first.sized(None, None)
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        arms = tuple(planner.instructions(arm, spec) for arm in self._arms(salt))
+        return [Branch(self.weights, arms, salt)]
+
+    def apply(
+        self, images: planner.Made, spec: Spec | None, draws: Draws, salt: int
+    ) -> planner.Made:
+        from pixfeed.kernels.order import branch_draws
+
+        chances = branch_draws(draws.counters, draws.key, salt)
+        picks = np.searchsorted(np.cumsum(self.weights)[:-1], chances, side="right")
+        results = list(images)
+        for k, arm in enumerate(self._arms(salt)):
+            slots = np.flatnonzero(picks == k)
+            some = images[slots] if isinstance(images, np.ndarray) else [images[s] for s in slots]
+            try:
+                made = planner.Chain(arm).run(some, spec, draws.take(slots), np.empty)
+            except SlotError as error:
+                raise SlotError(slots[error.slot], error.reason) from error.__cause__
+            for slot, image in zip(slots, made, strict=True):
+                results[slot] = image
+        return gathered(results, bool(spec and spec.planar))
+
+
+class Maybe(OneOf):
+    """Apply the transforms, all or none, with probability `p` per image."""
+
+    def __init__(self, p: float, *transforms: Transform | Sequence[Transform]) -> None:
+        p = checks.number("p", p, 0, 1)
+        super().__init__(chain_of("Maybe", transforms), (), weights=(p, 1 - p))
+
+    def __repr__(self) -> str:
+        return f"Maybe({', '.join(map(repr, (self.weights[0], *self.options[0])))})"
+
+
+@dataclass(frozen=True, init=False)
+class Views(Random, Transform):
+    """Read each image once and give it a column per chain: `Views(image=[...], image2=[...])`.
+
+    The chains draw independently, and transforms that follow apply to every view.
+    """
+
+    chains: tuple[tuple[str, tuple[Transform, ...]], ...]
+
+    def __init__(self, **chains: Transform | Sequence[Transform]) -> None:
+        if not chains:
+            raise ConfigError("Views needs at least one column, such as image=[...]")
+        self._set(chains=tuple((name, _per_image("Views", c)) for name, c in chains.items()))

@@ -1,0 +1,126 @@
+"""Plans a chain of transforms once, as compiled programs between any steps that run in Python."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base.errors import ConfigError
+from pixfeed.ops.base import Allocate, Draws, Salted, Transform
+from pixfeed.ops.instructions import Instruction, fuse
+from pixfeed.ops.pixels import Images, Pixels, refer
+from pixfeed.ops.program import Program
+from pixfeed.ops.spec import Spec
+
+Made = np.ndarray | list[np.ndarray]
+
+
+class Layout(Transform):
+    """Marks ChannelsFirst, which the planner moves to the end of its compiled run."""
+
+
+class Interpreted(Transform):
+    """A transform that may have to run in Python."""
+
+    def apply(self, images: Made, spec: Spec | None, draws: Draws, salt: int) -> Made:
+        raise NotImplementedError
+
+
+def _layout_last(steps: Salted) -> Salted:
+    return tuple(sorted(steps, key=lambda step: isinstance(step[0], Layout)))
+
+
+def compiled_output(steps: Salted, spec: Spec) -> Spec:
+    for transform, _ in _layout_last(steps):
+        if not spec.is_image:
+            name = type(transform).__name__
+            raise ConfigError(f"{name} needs height x width x channel images, but these are {spec}")
+        if spec.planar and not transform.takes_planes:
+            raise ConfigError(
+                f"{type(transform).__name__} needs height x width x channel images, but these "
+                f"are channels-first, {spec}. Make ChannelsFirst the last transform."
+            )
+        spec = transform.output(spec)
+    return spec
+
+
+def instructions(steps: Salted, spec: Spec) -> list[Instruction]:
+    """The fused kernel calls of compiled transforms that `compiled_output` has accepted."""
+    calls = []
+    for transform, salt in _layout_last(steps):
+        calls += transform.instructions(spec, salt)
+        spec = transform.output(spec)
+    return fuse(calls)
+
+
+def observed(images: Made, before: Spec | None) -> Spec:
+    """The spec of what a user's function returned."""
+    shape, dtype = images[0].shape, images[0].dtype
+    if len(shape) != 3:
+        return Spec(shape, dtype)
+    if before is not None and before.is_image:
+        channels = before.channels
+        planar = shape[0] == channels and (before.planar or shape[2] not in (1, 3, 4, channels))
+        levels = before.levels and dtype == before.dtype
+    else:
+        planar, levels = shape[0] in (1, 3, 4) and shape[2] > 4, False
+    spec = Spec((*shape[1:], shape[0]) if planar else shape, dtype, planar, levels)
+    return spec if isinstance(images, np.ndarray) else spec.sized(None, None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _program(steps: Salted, spec: Spec) -> Program:
+    check = functools.partial(compiled_output, steps)
+    check(spec)
+    return Program(instructions(steps, spec), spec, check)
+
+
+def materialize(images: Images, allocate: Allocate = np.empty) -> Made:
+    """Arrays of our own for images that are held by reference."""
+    if not isinstance(images, Pixels):
+        return images
+    draws = Draws(0, np.zeros(len(images), np.int64))
+    return _program((), images.spec).run(images, draws, allocate)
+
+
+class Chain:
+    """Transforms in order, each with the salt of its draws."""
+
+    def __init__(self, steps: Salted) -> None:
+        self.steps = steps
+        self._runs = [
+            (compiled, tuple(run))
+            for compiled, run in itertools.groupby(steps, lambda step: step[0].is_compiled)
+        ]
+        # Hashing a chain costs more than running a small batch's Python does.
+        self._programs: dict[tuple[int, Spec], Program] = {}
+
+    def __reduce__(self) -> tuple[Callable[..., "Chain"], tuple[Any, ...]]:
+        return Chain, (self.steps,)
+
+    def output(self, spec: Spec | None) -> Spec | None:
+        """Check the chain. None stands for what a user's function returns, unknown until it runs."""
+        for compiled, run in self._runs:
+            spec = compiled_output(run, spec) if compiled and spec else None
+        return spec
+
+    def run(self, images: Images, spec: Spec | None, draws: Draws, allocate: Allocate) -> Made:
+        for number, (compiled, run) in enumerate(self._runs):
+            if not len(images) and not (compiled and spec):
+                break
+            if isinstance(images, Pixels):
+                spec = images.spec
+            elif spec is None:
+                spec = observed(images, None)
+            if compiled:
+                if (program := self._programs.get((number, spec))) is None:
+                    program = self._programs[number, spec] = _program(run, spec)
+                images, spec = program.run(refer(images, spec), draws, allocate), program.result
+                continue
+            for transform, salt in run:
+                assert isinstance(transform, Interpreted)
+                images = transform.apply(materialize(images), spec, draws, salt)
+                spec = observed(images, spec)
+        return materialize(images)

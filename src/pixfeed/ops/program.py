@@ -1,0 +1,150 @@
+"""Links instructions to machine code and runs them over a batch."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pixfeed import codecs
+from pixfeed.base import opcodes as codes
+from pixfeed.base.errors import ConfigError, DataError, SlotError
+from pixfeed.ops.base import Allocate, Draws
+from pixfeed.ops.instructions import Branch, Instruction, Kernel
+from pixfeed.ops.pixels import Pixels, address_of, refer
+from pixfeed.ops.spec import Spec
+
+
+@functools.cache
+def _entry(name: str, role: str = "OP") -> int:
+    from pixfeed.kernels import compiler
+
+    module, _, function = name.rpartition(".")
+    kernel = getattr(importlib.import_module(f"pixfeed.kernels.{module}"), function)
+    return compiler.address_of(kernel, getattr(compiler, role))
+
+
+@functools.cache
+def _machine() -> Callable[..., Any]:
+    from pixfeed.kernels.machine import execute
+
+    # glibc hands freed blocks over 128 KB back to the system, to be faulted in again for the next
+    # image, until it has seen a larger one freed. This is that block; it is never touched.
+    np.empty(30 << 20, np.uint8)
+    return execute
+
+
+class Program:
+    """A run of compiled transforms for one kind of input.
+
+    `check` gives the output for an input of known size, or raises the ConfigError that explains
+    why an op refused it: that is how images of varying size get the same messages as fixed ones.
+    """
+
+    def __init__(
+        self, instructions: list[Instruction], source: Spec, check: Callable[[Spec], Spec]
+    ) -> None:
+        self.source, self.check, self.result = source, check, check(source)
+        self._held: list[np.ndarray] = []
+        rows: list[tuple[int, list[float], int]] = []
+        self._link(instructions, rows)
+        self._code = np.zeros((len(rows) + 1, 4), np.int64)
+        for at, (op, params, salt) in enumerate(rows):
+            self._code[at] = op, self._hold(np.array(params, np.float64)), len(params), salt
+        first = instructions[0] if instructions else None
+        self._footprint = None if first is None or isinstance(first, Branch) else first.call().footprint
+
+    def _hold(self, array: np.ndarray) -> int:
+        self._held.append(array)
+        return address_of(array)
+
+    def _number(self, value: Any) -> float:
+        if isinstance(value, Kernel):
+            return _entry(value.name)
+        return self._hold(value) if isinstance(value, np.ndarray) else float(value)
+
+    def _link(self, instructions: list[Instruction], rows: list[tuple[int, list[float], int]]) -> None:
+        for instruction in instructions:
+            if not isinstance(instruction, Branch):
+                call = instruction.call()
+                rows.append((_entry(call.kernel), [*map(self._number, call.params)], call.salt))
+                continue
+            targets: list[float] = []
+            leave: list[float] = []
+            rows.append((0, targets, instruction.salt))
+            for chance, arm in zip(np.cumsum(instruction.chances), instruction.arms, strict=True):
+                targets += chance, len(rows)
+                self._link(arm, rows)
+                rows.append((0, leave, 0))
+            leave += 1, len(rows)
+
+    def _setup(self, pixels: Pixels, size: tuple[int, ...]) -> np.ndarray:
+        setup = [self.source.depth, size[0], size[1], 0, 0, 0]
+        kinds = pixels.table[:, 3].tobytes()  # searching bytes keeps the GIL; NumPy would not
+        if codes.PLANAR in kinds:
+            setup[codes.INTERLEAVE] = _entry("values.interleave")
+        if codes.ENCODED in kinds:
+            setup[codes.DECODE] = _entry("jpeg.decode.decode", "DECODER")
+            setup[codes.FOOTPRINT] = _entry(self._footprint, "FOOTPRINT") if self._footprint else 0
+        return np.array(setup, np.int64)
+
+    def _execute(
+        self, pixels: Pixels, draws: Draws, size: tuple[int, ...], out: np.ndarray
+    ) -> tuple[bytes, np.ndarray]:
+        status, setup = np.zeros(len(pixels), np.uint8), self._setup(pixels, size)
+        try:
+            last = _machine()(pixels.table, self._code, setup, *draws, out, status)
+        except ValueError as error:
+            slot = status.tobytes().index(codes.RUNNING)
+            raise SlotError(slot, self._explain(pixels, slot) or str(error)) from None
+        return status.tobytes(), last
+
+    def _explain(self, pixels: Pixels, slot: int) -> str | None:
+        file = pixels.file(slot)
+        size = pixels.table[slot, 1:3].tolist() if file is None else codecs.stored_size(file)
+        try:
+            self.check(self.source.sized(*size))
+        except ConfigError as error:
+            return str(error)
+        return None
+
+    def _one(self, pixels: Pixels, draws: Draws, slot: int, declined: bool = False) -> np.ndarray:
+        """One image, of whatever size comes out."""
+        one, its = pixels.take(slice(slot, slot + 1)), draws.take(slice(slot, slot + 1))
+        try:
+            if declined:
+                exif = bool(one.table[0, 1] & codes.APPLY_EXIF)
+                image = codecs.decode(one.file(0) or b"", self.source.channels, exif)
+                one = refer([image], self.source)
+            status, made = self._execute(one, its, (0, 0), np.empty((1, 0), np.uint8))
+        except SlotError as error:
+            raise SlotError(slot, error.reason) from None
+        except DataError as error:
+            raise SlotError(slot, str(error)) from error.__cause__
+        if status[0] == codes.UNDECODED:
+            return self._one(pixels, draws, slot, declined=True)
+        shape = self.result.sized(*made.shape[:2]).array_shape
+        return made.reshape(-1).view(self.result.dtype).reshape(shape).copy()
+
+    def run(self, pixels: Pixels, draws: Draws, allocate: Allocate) -> np.ndarray | list[np.ndarray]:
+        """The transformed images: an array, or a list if their sizes differ."""
+        count, spec = len(pixels), self.result
+        if count == 0:
+            return np.empty((0, *(n or 0 for n in spec.array_shape)), spec.dtype)
+        if not spec.is_fixed:
+            first = self._one(pixels, draws, 0)
+            if count == 1:
+                return first[None]
+            spec = spec.sized(*(first.shape[1:] if spec.planar else first.shape[:2]))
+        out = allocate((count, *spec.array_shape), spec.dtype)
+        status, _ = self._execute(pixels, draws, spec.shape, out.reshape(count, -1).view(np.uint8))
+        slot = -1
+        while codes.MISFIT not in status:
+            if (slot := status.find(codes.UNDECODED, slot + 1)) < 0:
+                return out
+            image = self._one(pixels, draws, slot, declined=True)
+            if image.shape != out.shape[1:]:
+                break
+            out[slot] = image
+        return [self._one(pixels, draws, slot) for slot in range(count)]

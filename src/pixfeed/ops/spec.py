@@ -1,0 +1,68 @@
+"""What is known about a column's values before any is read."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """The shape and dtype of one example. An image's height and width are None if they vary.
+
+    `shape` stays height x width x channel even when `planar` says that it is stored channels
+    first. `levels` says that floats are still on the scale of 0 to 255.
+    """
+
+    shape: tuple[Any, ...]
+    dtype: np.dtype
+    planar: bool = False
+    levels: bool = False
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3 and self.dtype.kind not in "OSU"
+
+    @property
+    def is_fixed(self) -> bool:
+        return None not in self.shape
+
+    @property
+    def channels(self) -> int:
+        return int(self.shape[2])
+
+    @property
+    def depth(self) -> int:
+        """Bytes per pixel."""
+        return self.channels * self.dtype.itemsize
+
+    @property
+    def array_shape(self) -> tuple[Any, ...]:
+        return (self.shape[2], *self.shape[:2]) if self.planar else self.shape
+
+    @property
+    def nbytes(self) -> int:
+        """Per example, taking an unknown side as that of a usual photograph."""
+        return int(math.prod(n or 448 for n in self.shape)) * self.dtype.itemsize
+
+    def but(self, **changes: Any) -> "Spec":
+        if "dtype" in changes:
+            changes["dtype"] = dtype_named(changes["dtype"])
+        return dataclasses.replace(self, **changes)
+
+    def sized(self, height: int | None, width: int | None) -> "Spec":
+        return self.but(shape=(height, width, self.channels))
+
+    def __str__(self) -> str:
+        name = "str" if self.dtype.kind == "U" else self.dtype.name
+        sides = ", ".join("?" if n is None else str(n) for n in self.array_shape)
+        return f"{name}[{sides}]" if sides else name
+
+
+def dtype_named(dtype: Any) -> np.dtype:
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes
+
+        dtype = ml_dtypes.bfloat16
+    return np.dtype(dtype)  # type: ignore[no-any-return]

@@ -1,0 +1,158 @@
+"""Transforms that call a function of the user's, and the base of those that see a whole batch."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, SlotError
+from pixfeed.base.hashing import key_of
+from pixfeed.ops.base import Draws, Transform
+from pixfeed.ops.planner import Interpreted, Made
+from pixfeed.ops.spec import Spec
+
+Batch = dict[str, np.ndarray]
+
+
+def gathered(items: list[np.ndarray], planar: bool = False) -> Made:
+    """One array if the shapes agree. Images may differ in height and width, and nothing else."""
+    first = items[0]
+    for slot, item in enumerate(items):
+        axis = 0 if planar else -1
+        alike = item.ndim == first.ndim == 3 and item.shape[axis] == first.shape[axis]
+        same_type = item.dtype == first.dtype or item.dtype.kind == first.dtype.kind == "U"
+        if not same_type or not (alike or item.shape == first.shape):
+            raise SlotError(
+                slot,
+                f"it gives {item.dtype}{list(item.shape)} where the row before gave "
+                f"{first.dtype}{list(first.shape)}",
+            )
+    return np.stack(items) if all(item.shape == first.shape for item in items) else items
+
+
+class _Calling(Transform):
+    fn: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise ConfigError(f"fn must be callable, not {self.fn!r}")
+
+    @functools.cached_property
+    def _rng_place(self) -> str | None:
+        """How `fn` takes a generator: by the name `rng`, as its second argument, or not at all."""
+        try:
+            parameters = list(inspect.signature(self.fn).parameters.values())[1:]
+        except (TypeError, ValueError):
+            return None
+        if any(p.name == "rng" and p.kind != p.POSITIONAL_ONLY for p in parameters):
+            return "keyword"
+        second = parameters[0] if parameters else None
+        if second and second.kind <= second.POSITIONAL_OR_KEYWORD and second.default is second.empty:
+            return "position"
+        return None
+
+    @property
+    def is_random(self) -> bool:
+        return self._rng_place is not None
+
+    @property
+    def is_compiled(self) -> bool:
+        return False
+
+    def _call(self, value: Any, draws: Draws, slot: int, salt: int) -> Any:
+        try:
+            if self._rng_place is None:
+                return self.fn(value)
+            rng = np.random.default_rng(key_of(draws.key, draws.counters[slot], salt) % 2**64)
+            return self.fn(value, rng=rng) if self._rng_place == "keyword" else self.fn(value, rng)
+        except Exception as error:
+            reason = f"{self._name} raised {type(error).__name__}: {error}"
+            raise SlotError(slot, reason) from error
+
+    @property
+    def _name(self) -> str:
+        return f"{type(self).__name__}({getattr(self.fn, '__name__', self.fn)})"
+
+    def _array(self, result: Any, slot: int) -> np.ndarray:
+        array = np.asarray(result)
+        if array.dtype == object or (array.ndim >= 2 and array.size == 0):
+            what = f"an empty array {array.shape}" if array.size == 0 else type(result).__name__
+            raise SlotError(slot, f"{self._name} must return an array, but returned {what}")
+        return array
+
+
+@dataclass(frozen=True)
+class Apply(_Calling, Interpreted):
+    """Call `fn(image)` on each image, or on each value of another `column`. It holds the GIL.
+
+    If `fn` takes a second argument, or one named `rng`, that is a seeded NumPy generator.
+    """
+
+    fn: Callable[..., Any]
+    _: KW_ONLY
+    column: str | None = None
+
+    def apply(self, images: Made, spec: Spec | None, draws: Draws, salt: int) -> Made:
+        results = []
+        for slot, image in enumerate(images):
+            result = self._array(self._call(image, draws, slot, salt), slot)
+            results.append(result[..., None] if result.ndim == 2 and image.ndim == 3 else result)
+        return gathered(results, bool(spec and spec.planar))
+
+
+class BatchTransform(Transform):
+    """Depends on the whole batch, so it works only in a Loader."""
+
+    @property
+    def is_compiled(self) -> bool:
+        return False
+
+    def outputs(
+        self, specs: dict[str, Spec | None], keys: tuple[str, str | None]
+    ) -> dict[str, Spec | None]:
+        """The columns that it adds or changes. `keys` name the image and the label."""
+        raise NotImplementedError
+
+    def apply_batch(
+        self, batch: Batch, spec: Spec, keys: tuple[str, str | None], draws: Draws, salt: int
+    ) -> Batch:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ApplyBatch(_Calling, BatchTransform):
+    """Call `fn(images)` on each batch's image array, with a generator as for `Apply`.
+
+    With `columns=True`, `fn` takes and returns the dict of all columns instead.
+    """
+
+    fn: Callable[..., Any]
+    _: KW_ONLY
+    columns: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.flag("columns", self.columns)
+
+    def outputs(
+        self, specs: dict[str, Spec | None], keys: tuple[str, str | None]
+    ) -> dict[str, Spec | None]:
+        return dict.fromkeys(specs if self.columns else keys[:1])
+
+    def apply_batch(
+        self, batch: Batch, spec: Spec, keys: tuple[str, str | None], draws: Draws, salt: int
+    ) -> Batch:
+        result = self._call(dict(batch) if self.columns else batch[keys[0]], draws, 0, salt)
+        if self.columns and not isinstance(result, dict):
+            raise SlotError(0, f"{self._name} must return a dict, not {type(result).__name__}")
+        made = result if self.columns else {keys[0]: result}
+        made = {name: self._array(value, 0) for name, value in made.items()}
+        for name, value in made.items():
+            if value.shape[:1] != (len(draws.counters),):
+                rows = f"{len(draws.counters)} rows"
+                raise SlotError(0, f"{self._name} got {rows} but gave {name!r} as {value.shape}")
+        return batch | made

@@ -1,0 +1,176 @@
+"""Transforms of values, dtype and channel layout."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError
+from pixfeed.ops.base import DTYPE_CODES, Random, Transform
+from pixfeed.ops.instructions import Call, Convert, Instruction, Planes
+from pixfeed.ops.planner import Layout
+from pixfeed.ops.spec import Spec
+
+
+def as_float32(spec: Spec) -> tuple[list[Instruction], str]:
+    """The calls that narrow float64 images, and the dtype that kernels will then see."""
+    if spec.dtype.name == "float64":
+        return [Call("values.from_double")], "float32"
+    return [], spec.dtype.name
+
+
+def _to_unit(spec: Spec) -> float:
+    return 1 / 255 if spec.dtype.name == "uint8" or spec.levels else 1.0
+
+
+class _Numeric(Transform):
+    """Gives float32 from bytes or floats, whatever their layout."""
+
+    @property
+    def takes_planes(self) -> bool:
+        return True
+
+    def output(self, spec: Spec) -> Spec:
+        self._needs(spec, "uint8", "float32", "float64")
+        return spec.but(dtype="float32", levels=False)
+
+
+@dataclass(frozen=True)
+class ToFloat(_Numeric):
+    """Float32 from 0 to 1. Floats that are on that scale already keep their values."""
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        calls, source = as_float32(spec)
+        return [*calls, Convert(source, "float32", _to_unit(spec))]
+
+
+@dataclass(frozen=True)
+class ToBytes(_Numeric):
+    """Undo `ToFloat`: floor(255.5 x), clipped, as TensorFlow converts images."""
+
+    def output(self, spec: Spec) -> Spec:
+        return super().output(spec).but(dtype="uint8")
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        calls, source = as_float32(spec)
+        convert = Convert(source, "uint8", _to_unit(spec), std=(1 / 255.5,))
+        return [] if source == "uint8" else [*calls, convert]
+
+
+@dataclass(frozen=True)
+class Normalize(_Numeric):
+    """(x - mean) / std per channel, with all three on the scale of 0 to 1. Takes bytes too."""
+
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
+
+    def __post_init__(self) -> None:
+        mean = tuple(checks.number("mean", v) for v in np.ravel(self.mean).tolist())
+        std = tuple(checks.positive("std", v) for v in np.ravel(self.std).tolist())
+        if not mean or not std or (len(mean) != len(std) and 1 not in (len(mean), len(std))):
+            raise ConfigError(f"mean has {len(mean)} values but std has {len(std)}")
+        if max(mean) > 1:
+            raise ConfigError(
+                f"mean must be on the scale of 0 to 1, not {self.mean!r}: "
+                "divide mean and std by 255"
+            )
+        self._set(mean=mean, std=std)
+
+    def output(self, spec: Spec) -> Spec:
+        count = max(np.size(self.mean), np.size(self.std))
+        if count not in (1, spec.channels):
+            self._refuse(f"has {count} values in mean or std, but the images are {spec}")
+        return super().output(spec)
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        calls, source = as_float32(spec)
+        mean, std = (tuple(np.resize(v, spec.channels).tolist()) for v in (self.mean, self.std))
+        return [*calls, Convert(source, "float32", _to_unit(spec), mean, std, spec.planar)]
+
+
+@dataclass(frozen=True)
+class Standardize(_Numeric):
+    """Give each image mean 0 and deviation 1, as TensorFlow's per_image_standardization.
+
+    The divisor is at least `min_std`: by default 1 / sqrt(number of values).
+    """
+
+    min_std: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_std is not None:
+            self._set(min_std=checks.positive("min_std", self.min_std))
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        calls, source = as_float32(spec)
+        return [*calls, Call("values.standardize", (DTYPE_CODES[source], self.min_std or -1))]
+
+
+@dataclass(frozen=True)
+class Dequantize(Random, Transform):
+    """Keep the top `bits` of each byte and add uniform noise: float32 in [-0.5, 0.5), as Glow."""
+
+    bits: int = 8
+
+    def __post_init__(self) -> None:
+        self._set(bits=checks.integer("bits", self.bits, 1, 8))
+
+    def output(self, spec: Spec) -> Spec:
+        self._needs(spec, "uint8")
+        return spec.but(dtype="float32")
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        return [Call("values.dequantize", (self.bits,), salt)]
+
+
+@dataclass(frozen=True)
+class Cast(_Numeric):
+    """Change the dtype but not the scale: "float32", "bfloat16", "float16" or "uint8".
+
+    Floats round to the nearest; "uint8" floors and clips.
+    """
+
+    dtype: Any
+
+    def __post_init__(self) -> None:
+        name = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
+        self._set(dtype=checks.choice("dtype", name, ("float32", "bfloat16", "float16", "uint8")))
+
+    def output(self, spec: Spec) -> Spec:
+        if spec.dtype.name == self.dtype:
+            return spec
+        levels = self.dtype != "uint8" and _to_unit(spec) != 1
+        return super().output(spec).but(dtype=self.dtype, levels=levels)
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        calls, source = as_float32(spec)
+        target = "float32" if self.dtype == "float16" != source else self.dtype
+        if source != target:
+            calls.append(Convert(source, target))
+        return calls if target == self.dtype else [*calls, Call("values.to_half")]
+
+
+@dataclass(frozen=True)
+class ToRGB(Transform):
+    """Three channels: grey is repeated and alpha is dropped."""
+
+    def output(self, spec: Spec) -> Spec:
+        if spec.channels > 4:
+            self._refuse(f"needs at most 4 channels, but the images are {spec}")
+        return spec.but(shape=(*spec.shape[:2], 3))
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        return [] if spec.channels == 3 else [Call("values.to_rgb", (spec.channels,))]
+
+
+@dataclass(frozen=True)
+class ChannelsFirst(Layout):
+    """Channel x height x width, as PyTorch's layers expect."""
+
+    def output(self, spec: Spec) -> Spec:
+        return spec.but(planar=True)
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        return [Planes(spec.channels)] if spec.channels > 1 else []

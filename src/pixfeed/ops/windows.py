@@ -1,0 +1,198 @@
+"""Transforms that move whole pixels: pads, crops, flips and rolls. They take any dtype."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from pixfeed.base import checks, limits
+from pixfeed.base import opcodes as codes
+from pixfeed.base.errors import ConfigError
+from pixfeed.ops.base import Geometric, Random, Transform
+from pixfeed.ops.instructions import Instruction, Step, Window
+from pixfeed.ops.spec import Spec
+
+Size = int | Sequence[int]
+
+_BORDERS = {
+    "constant": codes.CONSTANT,
+    "edge": codes.EDGE,
+    "reflect": codes.MIRROR,
+    "symmetric": codes.SYMMETRIC,
+    "wrap": codes.WRAP,
+}
+
+
+def within_limit(transform: Transform, spec: Spec) -> Spec:
+    if spec.is_fixed and spec.shape[0] * spec.shape[1] > limits.MAX_PIXELS:
+        transform._refuse(f"would make {spec} images, past {limits.MAX_PIXELS:,} pixels")
+    return spec
+
+
+def _margins(padding: Size) -> tuple[int, ...]:
+    sides = tuple(padding) if checks.is_sequence(padding) else (padding,)  # type: ignore[arg-type]
+    if len(sides) not in (1, 2, 4):
+        raise ConfigError(f"padding must be 1, 2 or 4 integers, not {padding!r}")
+    return tuple(checks.integer("padding", n, 0, 4096) for n in sides * (4 // len(sides)))
+
+
+def _cropped(transform: Transform, spec: Spec, size: Size, corner: Size = 0) -> Spec:
+    (height, width), (top, left) = checks.pair("size", size), checks.pair("corner", corner)
+    if spec.is_fixed and (top + height > spec.shape[0] or left + width > spec.shape[1]):
+        where = f" at ({top}, {left})" if top or left else ""
+        transform._refuse(
+            f"wants {height} x {width}{where}, but the image is smaller than the crop: "
+            f"{spec.shape[0]} x {spec.shape[1]}. Pad or Resize it first."
+        )
+    return within_limit(transform, spec.sized(height, width))
+
+
+@dataclass(frozen=True)
+class Pad(Geometric, Transform):
+    """Add a border: all round, (left and right, top and bottom), or (left, top, right, bottom).
+
+    `mode` is "constant" (with `fill`), "edge", "reflect", "symmetric" or "wrap", as in NumPy.
+    """
+
+    padding: Size
+    mode: str = "constant"
+    fill: float | Sequence[float] = 0
+
+    def __post_init__(self) -> None:
+        checks.choice("mode", self.mode, _BORDERS)
+        fill = tuple(checks.number("fill", v) for v in np.atleast_1d(self.fill).tolist())
+        self._set(padding=_margins(self.padding), fill=fill)
+
+    def _pixel(self, spec: Spec) -> bytes:
+        fill = np.array(self.fill)
+        if len(fill) not in (1, spec.channels):
+            self._refuse(f"has {len(fill)} values in fill, but the images are {spec}")
+        with np.errstate(invalid="ignore"):
+            pixel = np.resize(fill, spec.channels).astype(spec.dtype)
+        if spec.dtype.kind in "iub" and (pixel != fill).any():
+            self._refuse(f"has fill={self.fill}, which {spec.dtype} cannot hold")
+        return pixel.tobytes()
+
+    def output(self, spec: Spec) -> Spec:
+        self._pixel(spec)
+        if not spec.is_fixed:
+            return spec
+        left, top, right, bottom = _margins(self.padding)
+        height, width = spec.shape[0] + top + bottom, spec.shape[1] + left + right
+        return within_limit(self, spec.sized(height, width))
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        left, top, right, bottom = margins = _margins(self.padding)
+        step = Step(codes.PAD, 0, top, left, bottom, right, _BORDERS[self.mode])
+        fill = self._pixel(spec) if self.mode == "constant" else None
+        return [Window((step,), fill)] if any(margins) else []
+
+
+@dataclass(frozen=True)
+class Crop(Geometric, Transform):
+    """Keep the rectangle of this height and width whose corner is at (top, left)."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def __post_init__(self) -> None:
+        for name, least in (("top", 0), ("left", 0), ("height", 1), ("width", 1)):
+            self._set(**{name: checks.integer(name, getattr(self, name), least, limits.MAX_SIDE)})
+
+    def output(self, spec: Spec) -> Spec:
+        return _cropped(self, spec, (self.height, self.width), (self.top, self.left))
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        return [Window((Step(codes.CROP, 0, self.height, self.width, self.top, self.left),))]
+
+
+@dataclass(frozen=True)
+class CenterCrop(Geometric, Transform):
+    """Keep the middle. An odd margin is split as torchvision splits it."""
+
+    size: Size
+
+    def __post_init__(self) -> None:
+        self._set(size=checks.size("size", self.size))
+
+    def output(self, spec: Spec) -> Spec:
+        return _cropped(self, spec, self.size)
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        return [Window((Step(codes.CENTER, 0, *checks.size("size", self.size)),))]
+
+
+@dataclass(frozen=True)
+class CenterSquare(Geometric, Transform):
+    """Keep the central square of `fraction` times the short side: TensorFlow's evaluation crop."""
+
+    fraction: float = 0.875
+
+    def __post_init__(self) -> None:
+        self._set(fraction=checks.positive("fraction", self.fraction, 1))
+
+    def output(self, spec: Spec) -> Spec:
+        if not spec.is_fixed:
+            return spec
+        side = max(1, int(self.fraction * min(spec.shape[:2])))
+        return spec.sized(side, side)
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        return [Window((Step(codes.SQUARE, 0, self.fraction),))]
+
+
+@dataclass(frozen=True)
+class RandomCrop(Random, Geometric, Transform):
+    """Pad as `Pad` does, then keep a rectangle at a uniformly drawn position."""
+
+    size: Size
+    padding: Size = 0
+    _: KW_ONLY
+    mode: str = "constant"
+    fill: float | Sequence[float] = 0
+
+    def __post_init__(self) -> None:
+        pad = self._pad()
+        self._set(size=checks.size("size", self.size), padding=pad.padding, fill=pad.fill)
+
+    def _pad(self) -> Pad:
+        return Pad(self.padding, self.mode, self.fill)
+
+    def output(self, spec: Spec) -> Spec:
+        return _cropped(self, self._pad().output(spec), self.size)
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        crop = Step(codes.RANDOM, salt, *checks.size("size", self.size))
+        return [*self._pad().instructions(spec, salt), Window((crop,))]
+
+
+@dataclass(frozen=True)
+class RandomFlip(Random, Geometric, Transform):
+    """Mirror with probability `p`, along the "horizontal" or "vertical" axis."""
+
+    p: float = 0.5
+    axis: str = "horizontal"
+
+    def __post_init__(self) -> None:
+        self._set(p=checks.number("p", self.p, 0, 1))
+        checks.choice("axis", self.axis, ("horizontal", "vertical"))
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        return [Window((Step(codes.FLIP, salt, self.p, self.axis == "horizontal"),))]
+
+
+@dataclass(frozen=True)
+class Roll(Geometric, Transform):
+    """Shift cyclically: `shift` pixels to the right, or by (down, right)."""
+
+    shift: Size
+
+    def __post_init__(self) -> None:
+        both = checks.pair("shift", self.shift if checks.is_sequence(self.shift) else (0, self.shift))
+        self._set(shift=tuple(checks.integer("shift", n, -(2**24), 2**24) for n in both))
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        down, right = checks.pair("shift", self.shift)
+        return [Window((Step(codes.ROLL, 0, down, right, border=codes.WRAP),))]
