@@ -22,3 +22,15 @@ from pixfeed.ops.values import (
     ToRGB,
 )
 from pixfeed.ops.windows import CenterCrop, CenterSquare, Crop, Pad, RandomCrop, RandomFlip, Roll
+from pixfeed.ops.color import Binarize, ColorJitter, Cutout, GaussianBlur, Grayscale, RandAugment, Solarize, TrivialAugment
+from pixfeed.ops.mixing import CutMix, MixUp
+from pixfeed.shift.transform import Corrupt
+
+__all__ = [
+    "Affine", "Apply", "ApplyBatch", "Binarize", "Cast", "CenterCrop", "CenterSquare",
+    "ChannelsFirst", "ColorJitter", "Corrupt", "Crop", "CutMix", "Cutout", "Dequantize",
+    "Downsample", "GaussianBlur", "Grayscale", "Maybe", "MixUp", "Normalize", "OneOf", "Pad",
+    "RandAugment", "RandomAffine", "RandomCrop", "RandomFlip", "RandomResizedCrop", "Resize",
+    "Roll", "Rotate", "Solarize", "Standardize", "ToBytes", "ToFloat", "ToRGB", "Transform",
+    "TrivialAugment", "Views",
+]  # fmt: skip

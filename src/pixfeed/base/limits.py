@@ -4,6 +4,10 @@ Each is well above real data: ImageNet's largest picture has 61 million pixels a
 dSprites' pixels deflate about 150 times.
 """
 
+import os
+
+from pixfeed.base.errors import DataError
+
 MAX_PIXELS = 150_000_000
 MAX_SIDE = 65_535
 MAX_RECORD_BYTES = 1 << 30
@@ -13,4 +17,13 @@ FREE_EXPANSION = 1 << 28
 
 
 def expansion_limit(compressed: int) -> int:
-    return max(FREE_EXPANSION, compressed * MAX_EXPANSION)
+    chosen = os.environ.get("PIXFEED_MAX_EXPANSION", "")
+    return max(FREE_EXPANSION, compressed * (int(chosen) if chosen.isdigit() else MAX_EXPANSION))
+
+
+def check_expansion(name: str, compressed: int, expanded: int) -> None:
+    if expanded > expansion_limit(compressed):
+        raise DataError(
+            f"{name} expands from {compressed:,} to {expanded:,} bytes or more, past the limit. "
+            f"If that is right, set PIXFEED_MAX_EXPANSION above {MAX_EXPANSION} (times)."
+        )

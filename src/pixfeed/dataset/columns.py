@@ -138,6 +138,12 @@ class MappedColumn(Column):
         shape, strides = (*self.shape, *[1] * more), (*self.strides, *[self.dtype.itemsize] * more)
         return MappedColumn(self.extents, shape, self.dtype, strides, spec)
 
+    def between(self, start: int, stop: int) -> "MappedColumn":
+        """Some consecutive rows of a column that lies in one file."""
+        ((stamp, offset, _),) = self.extents
+        extent = Extent(stamp, offset + start * self.strides[0], stop - start)
+        return MappedColumn([extent], self.shape, self.dtype, self.strides, self.spec)
+
     @functools.cached_property
     def _large(self) -> bool:
         return self.spec.is_image and len(self) * self.strides[0] >= LARGE_FILE
@@ -182,6 +188,26 @@ class MappedColumn(Column):
         return _finished(values, self.spec)
 
 
+class JoinedColumn(Column):
+    """Small columns end to end, such as text whose width differs from file to file."""
+
+    def __init__(self, parts: Sequence[Column]) -> None:
+        self.parts, self.spec = list(parts), parts[0].spec
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def stamps(self) -> Sequence[Stamp]:
+        return [stamp for part in self.parts for stamp in part.stamps()]
+
+    @functools.cached_property
+    def _values(self) -> np.ndarray:
+        return np.concatenate([part.values() for part in self.parts])
+
+    def take(self, rows: np.ndarray) -> Images:
+        return np.asarray(self._values[rows])
+
+
 class RunColumn(Column):
     """One value for each run of rows, such as the name of the file that they came from."""
 
@@ -196,21 +222,19 @@ class RunColumn(Column):
         return np.asarray(self.runs[np.searchsorted(self.ends, rows, "right") - 1])
 
 
-class LookupColumn(Column):
-    """table[codes[row]], for numbering labels anew. A code of -1 stays -1."""
+class LookupTextColumn(Column):
+    """The text that the first value in each row of an index stands for."""
 
-    def __init__(self, source: Column, table: np.ndarray) -> None:
-        self.source, self.table = source, np.append(table, -1).astype(np.int64)
-        self.spec = Spec((), self.table.dtype)
+    spec = TEXT
+
+    def __init__(self, index: Column, texts: Sequence[str]) -> None:
+        self.index, self.texts = index, np.array(texts)
 
     def __len__(self) -> int:
-        return len(self.source)
-
-    def stamps(self) -> Sequence[Stamp]:
-        return self.source.stamps()
+        return len(self.index)
 
     def take(self, rows: np.ndarray) -> Images:
-        return np.asarray(self.table[self.source.values(rows)])
+        return np.asarray(self.texts[self.index.values(rows)[:, 0]])
 
 
 class PathColumn(Column):

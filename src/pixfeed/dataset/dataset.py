@@ -17,7 +17,7 @@ from pixfeed.dataset import arrays, selection
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.info import Info
 from pixfeed.dataset.mapped import Layer, stacked
-from pixfeed.dataset.nodes import Columns, Node, Request, Shuffle, Take
+from pixfeed.dataset.nodes import Columns, Node, Request, Shuffle, Take, Values
 from pixfeed.ops.base import Transform, chain_of
 from pixfeed.ops.spec import Spec
 
@@ -248,6 +248,12 @@ class Dataset:
         row = int(rows[error.slot])
         origin = self._node.origin(row)
         return DataError(f"{name or f'row {row}'}{origin and f' ({origin})'}: {error.reason}")
+
+    def _values(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
+        try:
+            return self._node.fetch(rows, names, request)
+        except SlotError as error:
+            raise self._failure(error, rows) from error.__cause__
 
     def _batch(self, rows: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
         try:

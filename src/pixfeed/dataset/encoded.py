@@ -1,4 +1,4 @@
-"""Columns of encoded images. They give the files' bytes; the kernels decode them."""
+"""Columns of images that vary in length. Encoded ones give their bytes; kernels decode them."""
 
 import functools
 import os
@@ -11,6 +11,7 @@ from pixfeed.base.errors import DataError, SlotError
 from pixfeed.base.files import Stamp
 from pixfeed.base.limits import MAX_RECORD_BYTES
 from pixfeed.base.mapping import LARGE_FILE, map_file
+from pixfeed.base.opcodes import DENSE
 from pixfeed.dataset.columns import Column, Extent
 from pixfeed.ops.pixels import Pixels, address_of
 from pixfeed.ops.spec import Spec
@@ -157,3 +158,25 @@ class MappedFiles(EncodedColumn):
 
             request_pages(addresses, lengths)
         return self._files(addresses, lengths, maps)
+
+
+class RaggedImages(Column):
+    """Raw pixels of varying size: `blobs` holds each image's bytes and `sizes` its two sides."""
+
+    def __init__(self, blobs: MappedFiles, sizes: Column, spec: Spec) -> None:
+        self.blobs, self.sizes, self.spec = blobs, sizes, spec
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def stamps(self) -> Sequence[Stamp]:
+        return [*self.blobs.stamps(), *self.sizes.stamps()]
+
+    def take(self, rows: np.ndarray) -> Pixels:
+        pixels, sizes = self.blobs.take(rows), self.sizes.values(rows)
+        sound = ((sizes > 0) & (sizes < 1 << 24)).all(axis=1)
+        sound &= sizes.prod(axis=1) * self.spec.depth == pixels.table[:, 2]
+        if not sound.all():
+            raise SlotError(int(sound.argmin()), "its stored size is damaged; pack it again")
+        pixels.table[:, 1:3], pixels.table[:, 3] = sizes, DENSE
+        return Pixels(pixels.table, self.spec, pixels.owner)

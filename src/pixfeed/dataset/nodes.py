@@ -24,6 +24,7 @@ class Request(NamedTuple):
 
     draws: Draws | None = None
     allocate: Allocate = np.empty
+    original: bool = False  # the files' own bytes, even where decoded pixels are cached
 
 
 class Node:
@@ -68,11 +69,13 @@ class Table(Node):
 
     def __init__(self, columns: Mapping[str, Column], watched: Sequence[Stamp] = ()) -> None:
         self.columns, self.watched = dict(columns), list(watched)
+        self.originals: dict[str, Column] = {}
         self.length = len(next(iter(columns.values())))
         self.specs = {name: column.spec for name, column in columns.items()}
 
     def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
-        return {name: self.columns[name].take(rows) for name in names}
+        columns = self.columns | self.originals if request.original else self.columns
+        return {name: columns[name].take(rows) for name in names}
 
     def origin(self, row: int) -> str:
         paths = self.columns.get("path")
@@ -151,7 +154,7 @@ class Concat(Node):
         parts: list[tuple[np.ndarray, Values]] = []
         for owner in np.flatnonzero(np.bincount(owners, minlength=1)).tolist() or [0]:
             slots = np.flatnonzero(owners == owner)
-            its = Request(request.draws and request.draws.take(slots), request.allocate)
+            its = request._replace(draws=request.draws and request.draws.take(slots))
             try:
                 values = self.parents[owner].fetch(rows[slots] - self.starts[owner], names, its)
             except SlotError as error:

@@ -34,6 +34,7 @@ def execute(
         row_key = bits(key, counters[i])
         slot = array_at(address(out) + i * out.shape[1], u8, out.shape[1])
         where, height, width, kind = sources[i, 0], sources[i, 1], sources[i, 2], sources[i, 3]
+        coming = lines = 0
         if kind == codes.ENCODED:
             params = array_at(code[0, 1], f64, code[0, 2])
             file = array_at(where, u8, width)
@@ -44,8 +45,7 @@ def execute(
                 continue
         else:
             if i + 1 < count:
-                for line in range(0, min(height * width * depth, 4096) + 63, 64):
-                    prefetch(sources[i + 1, 0] + line)
+                coming, lines = sources[i + 1, 0], min(height * width * depth, 4096) // 64 + 1
             image = array_at(where, u8, height, width, depth)
             if kind == codes.PLANAR:
                 target = slot if end == 0 else nothing
@@ -60,6 +60,10 @@ def execute(
                     k += 2
                 at = int(params[k + 1])
             else:
+                # The next image is fetched a little before each op: all at once would stall.
+                for _ in range(min(lines, 26)):
+                    prefetch(coming)
+                    coming, lines = coming + 64, lines - 1
                 at += 1
                 target = slot if at == end else nothing
                 image = call_op(code[at - 1, 0], image, params, op_key, target)

@@ -22,6 +22,12 @@ def salted(key: int, salt: int) -> int:
 
 
 @inline
+def part(key: int, n: int) -> int:
+    """The key of another stream within one transform."""
+    return bits(key, -1 - n)
+
+
+@inline
 def bits(key: int, n: int) -> int:
     return scramble(i64(u64(scramble(key)) + u64(n + 1) * u64(0x9E3779B97F4A7C15)))
 

@@ -120,20 +120,25 @@ def store(array: Any, index: Any, vector: Any) -> Any:
     return (types.none, emit) if array.layout == "C" else None
 
 
-@builtin
-def gather(array: Any, indices: Any, dtype: Any) -> Any:
-    """One value of `dtype`, aligned or not, from each flat position."""
-    vector = Vector(dtype.dtype, indices.count)
+def gatherer(dtype: Any, order: Iterable[int]) -> Any:
+    """Make `gather(array, start, places, at)`: a `dtype` from start + places[at + k], k in order."""
+    lanes = list(order)
+    vector = Vector(getattr(types, dtype.__name__), len(lanes))
 
-    def emit(context: Any, builder: Any, data: Any, where: Any, _: Any) -> Any:
-        result = ir.Constant(context.get_value_type(vector), ir.Undefined)
-        for k in range(vector.count):
-            at = builder.zext(builder.extract_element(where, _INT(k)), cgutils.intp_t)
-            pointer = _pointer(context, builder, array, data, at, result.type.element)
-            result = builder.insert_element(result, builder.load(pointer, align=1), _INT(k))
-        return result
+    def gather(array: Any, _: Any, places: Any, __: Any) -> Any:
+        def emit(context: Any, builder: Any, data: Any, start: Any, table: Any, at: Any) -> Any:
+            result = ir.Constant(context.get_value_type(vector), ir.Undefined)
+            word = context.get_value_type(places.dtype)
+            for k, step in enumerate(lanes):
+                cell = _pointer(context, builder, places, table, builder.add(at, at.type(step)), word)
+                where = builder.add(start, builder.zext(builder.load(cell), start.type))
+                pointer = _pointer(context, builder, array, data, where, result.type.element)
+                result = builder.insert_element(result, builder.load(pointer, align=1), _INT(k))
+            return result
 
-    return vector, emit
+        return vector, emit
+
+    return builtin(gather)
 
 
 @builtin

@@ -10,8 +10,18 @@ from pixfeed.kernels.random import bits
 from pixfeed.kernels.simd import Vec, cast, join, load, shuffler, store
 
 _red, _green, _blue = (shuffler(range(c, 48, 3)) for c in range(3))
-weave = shuffler(k % 3 * 16 + k // 3 for k in range(48))
-_triple = shuffler(k // 3 for k in range(48))
+_weave0, _weave1, _weave2 = (
+    shuffler(k % 3 * 16 + k // 3 for k in range(first, first + 16)) for first in (0, 16, 32)
+)
+
+
+@inline
+def store_woven(target: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
+    """Sixteen RGB pixels. LLVM would take one 48-byte vector apart byte by byte."""
+    first, second = join(red, green), join(blue, blue)
+    store(target, at, _weave0(first, second))
+    store(target, at + 16, _weave1(first, second))
+    store(target, at + 32, _weave2(first, second))
 
 
 @inline
@@ -131,8 +141,7 @@ def interleave(image: Array, params: Array, key: int, out: Array) -> Array:
     whole = count - count % 16
     for k in range(0, whole, 16):
         red, green = load(image, k, 16), load(image, count + k, 16)
-        blue = load(image, 2 * count + k, 16)
-        store(result, 3 * k, weave(join(red, green), join(blue, blue)))
+        store_woven(result, 3 * k, red, green, load(image, 2 * count + k, 16))
     for k in range(whole, count):
         for c in range(3):
             store(result, 3 * k + c, load(image, c * count + k, 1))
@@ -149,7 +158,8 @@ def to_rgb(image: Array, params: Array, key: int, out: Array) -> Array:
     if depth == 1:
         done = count - count % 16
         for k in range(0, done, 16):
-            store(result, 3 * k, _triple(load(image, k, 16)))
+            grey = load(image, k, 16)
+            store_woven(result, 3 * k, grey, grey, grey)
     for k in range(done, count):
         for c in range(3):
             start = k * depth + (c * size if channels >= 3 else 0)

@@ -4,10 +4,10 @@ import math
 
 from pixfeed.base import opcodes as codes
 from pixfeed.kernels import simd
-from pixfeed.kernels.compiler import Array, f32, f64, helper, i32, inline, kernel, loop, u8, u64
-from pixfeed.kernels.memory import canvas, copy_bytes, empty_bytes, recast
+from pixfeed.kernels.compiler import Array, f32, f64, helper, i32, inline, kernel, loop, u8, u32, u64
+from pixfeed.kernels.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast
 from pixfeed.kernels.random import between
-from pixfeed.kernels.simd import Vec, cast, join, multiply_add, shuffler, store
+from pixfeed.kernels.simd import Vec, bitcast, cast, join, multiply_add, shuffler, store
 from pixfeed.kernels.window import fold
 
 Matrix = tuple[float, float, float, float, float, float]
@@ -19,7 +19,13 @@ SOURCE, TARGET, BORDER, FILL, CENTRED, CENTRE_Y, CENTRE_X, RELATIVE, RANGES = ra
 ramp = simd.constant(f32, range(8))
 _drop_fourth = shuffler([k // 3 * 4 + k % 3 for k in range(24)] + [0] * 8)
 _head, _tail = shuffler(range(16)), shuffler(range(16, 24))
-_weave = shuffler(k % 3 * 8 + k // 3 for k in range(24))
+_weave0, _weave1, _weave2 = (
+    shuffler(k % 3 * 8 + k // 3 for k in range(first, first + 8)) for first in (0, 8, 16)
+)
+# Fetched in this order, one cheap shuffle puts eight pixels in theirs.
+_gather_a, _gather_b = simd.gatherer(u64, [0, 1, 4, 5]), simd.gatherer(u64, [2, 3, 6, 7])
+_low_words = shuffler([0, 2, 8, 10, 4, 6, 12, 14])
+_gather_grey = simd.gatherer(i32, range(8))
 
 
 @kernel
@@ -68,39 +74,43 @@ def _framed(image: Array, fill: int) -> Array:
 
 
 @inline
-def _blend(upper: Vec, lower: Vec, left: int, right: int, fy: Vec, fx: Vec) -> Vec:
-    """One channel, whose two neighbours lie `left` and `right` bits into each row's words."""
-    a, b = cast((upper[0] >> left) & 255, f32), cast((upper[1] >> right) & 255, f32)
-    c, d = cast((lower[0] >> left) & 255, f32), cast((lower[1] >> right) & 255, f32)
-    top, bottom = multiply_add(b - a, fx, a), multiply_add(d - c, fx, c)
+def _blend(a: Vec, b: Vec, c: Vec, d: Vec, fy: Vec, fx: Vec) -> Vec:
+    """From the upper left, upper right, lower left and lower right neighbours, as int32."""
+    top = multiply_add(cast(b - a, f32), fx, cast(a, f32))
+    bottom = multiply_add(cast(d - c, f32), fx, cast(c, f32))
     return multiply_add(bottom - top, fy, top)
 
 
 @inline
-def sample_rgb(frame: Array, at: Vec, pitch: int, fy: Vec, fx: Vec) -> tuple[Vec, Vec, Vec]:
-    """Eight bilinear samples. One 64-bit load fetches both neighbours in a row."""
-    first, second = simd.gather(frame, at, u64), simd.gather(frame, at + pitch, u64)
-    upper = cast(first, i32), cast(first >> 24, i32)
-    lower = cast(second, i32), cast(second >> 24, i32)
-    return (
-        _blend(upper, lower, 0, 0, fy, fx),
-        _blend(upper, lower, 8, 8, fy, fx),
-        _blend(upper, lower, 16, 16, fy, fx),
-    )
+def _channel(upper: tuple[Vec, Vec], lower: tuple[Vec, Vec], shift: int, fy: Vec, fx: Vec) -> Vec:
+    a, b = (upper[0] >> shift) & 255, (upper[1] >> shift) & 255
+    return _blend(a, b, (lower[0] >> shift) & 255, (lower[1] >> shift) & 255, fy, fx)
+
+
+@inline
+def _neighbours(frame: Array, start: int, places: Array, at: int) -> tuple[Vec, Vec]:
+    """Eight RGB pixels and the eight to their right. One 64-bit load fetches a pair."""
+    first = _gather_a(frame, start, places, at)
+    second = _gather_b(frame, start, places, at)
+    left = _low_words(bitcast(first, i32), bitcast(second, i32))
+    return left, _low_words(bitcast(first >> 24, i32), bitcast(second >> 24, i32))
 
 
 @inline
 def store_rgb(result: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
     """Eight pixels from floats in 0..255, truncated."""
     words = cast(red, i32) | (cast(green, i32) << 8) | (cast(blue, i32) << 16)
-    pixels = _drop_fourth(simd.bitcast(words, u8))
+    pixels = _drop_fourth(bitcast(words, u8))
     store(result, at, _head(pixels))
     store(result, at + 16, _tail(pixels))
 
 
 @inline
 def store_rgb_floats(result: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
-    store(result, at, _weave(join(red, green), join(blue, blue)))
+    first, second = join(red, green), join(blue, blue)
+    store(result, at, _weave0(first, second))
+    store(result, at + 32, _weave1(first, second))
+    store(result, at + 64, _weave2(first, second))
 
 
 @kernel
@@ -115,33 +125,34 @@ def warp_bytes(image: Array, params: Array, key: int, out: Array) -> Array:
     frame, pitch = _framed(image, int(params[FILL])), (width + 2) * depth
     inset = 1.0 if params[BORDER] == codes.EDGE else 0.0
     # A first pass over each row finds where to read, so the second has addresses ready to hand.
-    chunks = (width + 7) // 8
-    places = recast(empty_bytes(32 * chunks), i32)
-    parts = recast(empty_bytes(64 * chunks), f32)
+    places = recast(empty_bytes(4 * width), u32)
+    parts = empty_floats(2 * width)
     for y in range(height):
-        for k in range(chunks):
-            xs = ramp() + min(8 * k, width - 8)
-            qy = multiply_add(xs, b, a * y + c + 1)
-            qx = multiply_add(xs, e, d * y + f + 1)
+        first_y, first_x = ramp() * b + (a * y + c + 1), ramp() * e + (d * y + f + 1)
+        for k in range(0, width, 8):
+            x = min(k, width - 8)
+            qy = multiply_add(simd.splat(x, f32, 8), b, first_y)
+            qx = multiply_add(simd.splat(x, f32, 8), e, first_x)
             qy = simd.minimum(simd.maximum(qy, inset), height + 1 - inset)
             qx = simd.minimum(simd.maximum(qx, inset), width + 1 - inset)
-            iy, ix = cast(qy, i32), cast(qx, i32)
-            store(places, 8 * k, iy * pitch + ix * depth)
-            store(parts, 16 * k, qy - cast(iy, f32))
-            store(parts, 16 * k + 8, qx - cast(ix, f32))
-        for k in range(chunks):
-            to = (y * width + min(8 * k, width - 8)) * depth
-            at = simd.load(places, 8 * k, 8)
-            fy, fx = simd.load(parts, 16 * k, 8), simd.load(parts, 16 * k + 8, 8)
+            store(places, x, cast(qy, i32) * pitch + cast(qx, i32) * depth)
+            store(parts, x, qy - simd.floor(qy))
+            store(parts, width + x, qx - simd.floor(qx))
+        for k in range(0, width, 8):
+            x = min(k, width - 8)
+            to = (y * width + x) * depth
+            fy, fx = simd.load(parts, x, 8), simd.load(parts, width + x, 8)
             if depth == 3:
-                red, green, blue = sample_rgb(frame, at, pitch, fy, fx)
+                upper, lower = _neighbours(frame, 0, places, x), _neighbours(frame, pitch, places, x)
+                red, green = _channel(upper, lower, 0, fy, fx), _channel(upper, lower, 8, fy, fx)
+                blue = _channel(upper, lower, 16, fy, fx)
                 if to_bytes:
                     store_rgb(result, to, red + 0.5, green + 0.5, blue + 0.5)
                 else:
                     store_rgb_floats(result, 4 * to, red, green, blue)
             else:
-                upper, lower = simd.gather(frame, at, i32), simd.gather(frame, at + pitch, i32)
-                grey = _blend((upper, upper), (lower, lower), 0, 8, fy, fx)
+                top, bottom = _gather_grey(frame, 0, places, x), _gather_grey(frame, pitch, places, x)
+                grey = _channel((top, top >> 8), (bottom, bottom >> 8), 0, fy, fx)
                 if to_bytes:
                     store(result, to, cast(grey + 0.5, u8))
                 else:

@@ -20,7 +20,7 @@ from pixfeed.loader.state import Place
 from pixfeed.ops.base import Draws
 
 # A thread takes steps until it has this much work, so that Python's share of it stays small.
-JOB_BYTES = 6 << 20
+JOB_BYTES = 13 << 20
 _JOB_ROWS = 2048
 
 

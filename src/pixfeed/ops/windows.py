@@ -29,6 +29,21 @@ def within_limit(transform: Transform, spec: Spec) -> Spec:
     return spec
 
 
+def fill_values(fill: float | Sequence[float]) -> tuple[float, ...]:
+    return tuple(checks.number("fill", value) for value in np.ravel(fill).tolist())
+
+
+def fill_pixel(transform: Transform, fill: float | Sequence[float], spec: Spec) -> bytes:
+    values = np.ravel(fill)
+    if len(values) not in (1, spec.channels):
+        transform._refuse(f"has {len(values)} values in fill, but the images are {spec}")
+    with np.errstate(invalid="ignore"):
+        pixel = np.resize(values, spec.channels).astype(spec.dtype)
+    if spec.dtype.kind in "iub" and (pixel != values).any():
+        transform._refuse(f"has fill={fill}, which {spec.dtype} cannot hold")
+    return pixel.tobytes()
+
+
 def _margins(padding: Size) -> tuple[int, ...]:
     sides = tuple(padding) if checks.is_sequence(padding) else (padding,)  # type: ignore[arg-type]
     if len(sides) not in (1, 2, 4):
@@ -60,21 +75,10 @@ class Pad(Geometric, Transform):
 
     def __post_init__(self) -> None:
         checks.choice("mode", self.mode, _BORDERS)
-        fill = tuple(checks.number("fill", v) for v in np.atleast_1d(self.fill).tolist())
-        self._set(padding=_margins(self.padding), fill=fill)
-
-    def _pixel(self, spec: Spec) -> bytes:
-        fill = np.array(self.fill)
-        if len(fill) not in (1, spec.channels):
-            self._refuse(f"has {len(fill)} values in fill, but the images are {spec}")
-        with np.errstate(invalid="ignore"):
-            pixel = np.resize(fill, spec.channels).astype(spec.dtype)
-        if spec.dtype.kind in "iub" and (pixel != fill).any():
-            self._refuse(f"has fill={self.fill}, which {spec.dtype} cannot hold")
-        return pixel.tobytes()
+        self._set(padding=_margins(self.padding), fill=fill_values(self.fill))
 
     def output(self, spec: Spec) -> Spec:
-        self._pixel(spec)
+        fill_pixel(self, self.fill, spec)
         if not spec.is_fixed:
             return spec
         left, top, right, bottom = _margins(self.padding)
@@ -84,7 +88,7 @@ class Pad(Geometric, Transform):
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         left, top, right, bottom = margins = _margins(self.padding)
         step = Step(codes.PAD, 0, top, left, bottom, right, _BORDERS[self.mode])
-        fill = self._pixel(spec) if self.mode == "constant" else None
+        fill = fill_pixel(self, self.fill, spec) if self.mode == "constant" else None
         return [Window((step,), fill)] if any(margins) else []
 
 

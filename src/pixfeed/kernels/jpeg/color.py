@@ -3,8 +3,8 @@
 from pixfeed.kernels.compiler import Array, helper, i16, i32, inline, loop, u8, u64
 from pixfeed.kernels.crops import Box
 from pixfeed.kernels.memory import copy_bytes, empty_bytes, recast
-from pixfeed.kernels.simd import Vec, cast, join, load, maximum, minimum, shuffler, store
-from pixfeed.kernels.values import weave
+from pixfeed.kernels.simd import Vec, cast, load, maximum, minimum, shuffler, store
+from pixfeed.kernels.values import store_woven
 
 # Planes need this many spare bytes at their end: whole vectors are read.
 SPARE = 64
@@ -24,12 +24,24 @@ def _clipped(values: Vec) -> Vec:
 
 
 @inline
-def _rgb(luma: Vec, cb: Vec, cr: Vec) -> Vec:
+def _store_rgb(target: Array, at: int, luma: Vec, cb: Vec, cr: Vec) -> None:
     y, cb, cr = cast(luma, i16), cast(cb, i16) - 128, cast(cr, i16) - 128
     shade = cast((cast(cb, i32) * -22554 + cast(cr, i32) * 18734 + 32768) >> 16, i16)
     red, green = _clipped(y + cr + _scaled(cr, 26345)), _clipped(y - cr + shade)
-    blue = _clipped(y + cb + cb + _scaled(cb, -14942))
-    return weave(join(red, green), join(blue, blue))
+    store_woven(target, at, red, green, _clipped(y + cb + cb + _scaled(cb, -14942)))
+
+
+@loop
+def _convert_row(
+    planes: Array, luma: int, chroma: Array, cb: int, cr: int, count: int, target: Array, at: int
+) -> None:
+    """`count` pixels, or 16 if that is more."""
+    x = 0
+    while x < count:
+        x = max(min(x, count - 16), 0)
+        y, blue, red = load(planes, luma + x, 16), load(chroma, cb + x, 16), load(chroma, cr + x, 16)
+        _store_rgb(target, at + 3 * x, y, blue, red)
+        x += 16
 
 
 @loop
@@ -95,13 +107,8 @@ def to_pixels(
                     (-1, -1) if narrow else biases, sums, line, c * span,
                 )  # fmt: skip
             chroma, cb, cr = line, left - held[1], span + left - held[1]
-        x = 0
-        while x < count:
-            x = max(min(x, count - 16), 0)
-            rgb = _rgb(load(planes, luma + x, 16), load(chroma, cb + x, 16), load(chroma, cr + x, 16))
-            if count >= 16:
-                store(image, to + 3 * x, rgb)
-            else:
-                store(short, 0, rgb)
-                copy_bytes(short, 0, image, to, 3 * count)
-            x += 16
+        if count >= 16:
+            _convert_row(planes, luma, chroma, cb, cr, count, recast(image, u8), to)
+        else:
+            _convert_row(planes, luma, chroma, cb, cr, count, short, 0)
+            copy_bytes(short, 0, image, to, 3 * count)

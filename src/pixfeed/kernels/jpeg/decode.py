@@ -50,6 +50,13 @@ def _read_units(
     return True
 
 
+@loop
+def _shares_tables(info: Array) -> bool:
+    """Whether both chroma components use the same codes, as they nearly always do."""
+    same_dc = info[header.DC + 1] == info[header.DC + 2]
+    return bool(same_dc and info[header.AC + 1] == info[header.AC + 2])
+
+
 @helper
 def _block_layout(info: Array, held: Box) -> Array:
     tall, wide = info[header.TALL], info[header.WIDE]
@@ -59,11 +66,8 @@ def _block_layout(info: Array, held: Box) -> Array:
     for b in range(count):
         c = max(b - lumas + 1, 0)
         pitch = held[3] // wide if c else held[3]
-        layout[b, _DC], layout[b, _AC] = 2 * c * huffman.TABLE_SIZE, (2 * c + 1) * huffman.TABLE_SIZE
-        if c == 2 and info[header.DC + 1] == info[header.DC + 2]:  # spare the cache a copy
-            layout[b, _DC] = layout[b - 1, _DC]
-        if c == 2 and info[header.AC + 1] == info[header.AC + 2]:
-            layout[b, _AC] = layout[b - 1, _AC]
+        layout[b, _DC] = 2 * (min(c, 1) if _shares_tables(info) else c) * huffman.TABLE_SIZE
+        layout[b, _AC] = layout[b, _DC] + huffman.TABLE_SIZE
         luma_start = 8 * (b // wide * pitch + b % wide)
         layout[b, _START] = area + (c - 1) * area // lumas if c else luma_start
         layout[b, _COMPONENT], layout[b, _PITCH] = c, pitch
@@ -94,10 +98,13 @@ def decode(file: Array, flags: int, footprint: int, params: Array, key: int) -> 
     for c in range(components):
         for k in range(64):
             steps[64 * c + huffman.ZIGZAG[k]] = file[info[header.QUANT + c] + k]
+        if c == 2 and _shares_tables(info):
+            break
         for ac in range(2):
             at, base = info[(header.AC if ac else header.DC) + c], (2 * c + ac) * huffman.TABLE_SIZE
             if not huffman.build_table(file, at, ac == 1, tables, base):
                 return declined
+        huffman.add_runs(tables, (2 * c + 1) * huffman.TABLE_SIZE, count == 1)
 
     box = _call_footprint(footprint, height, width, params, key) if footprint else (0, 0, height, width)
     units = (  # subsampled chroma is filtered, so it needs a pixel's margin

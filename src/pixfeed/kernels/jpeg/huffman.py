@@ -4,7 +4,7 @@ import numpy as np
 
 from pixfeed.kernels.compiler import Array, i64, inline, loop, u64
 from pixfeed.kernels.jpeg import header
-from pixfeed.kernels.memory import lowest_bit
+from pixfeed.kernels.memory import count_bits, lowest_bit
 from pixfeed.kernels.simd import equal_bits, lane, load, shuffler, store, bitcast
 
 # A table is indexed by the next _PEEK bits. An entry holds, from the lowest byte up, the bits that
@@ -13,9 +13,12 @@ from pixfeed.kernels.simd import equal_bits, lane, load, shuffler, store, bitcas
 _PEEK = 10
 _LIMITS = 1 << _PEEK
 _OFFSETS, _ENTRIES = _LIMITS + 17, _LIMITS + 34
-TABLE_SIZE = _ENTRIES + 256
+# For skipping, a second table takes all the codes in view at once, as long as those before the
+# last move no further than _RUN_MOVE: early enough in a block, they cannot pass its end.
+_RUNS, _RUN_MOVE = _ENTRIES + 256, 8
+TABLE_SIZE = _RUNS + _LIMITS
 _END, DAMAGED = 64, 128
-# One block reads at most 64 * 31 bits, so with this much room a check per block is enough.
+# One block reads at most 64 * 27 bits, so with this much room a check per block is enough.
 SLACK = 320
 
 _zigzag = sorted(range(64), key=lambda k: (k // 8 + k % 8, k // 8 * (-1) ** (k // 8 + k % 8 + 1)))
@@ -40,7 +43,7 @@ def build_table(file: Array, at: int, is_ac: bool, tables: Array, base: int) -> 
         for _ in range(count):
             symbol = i64(file[at + 16 + index])
             size, run = symbol & 15, symbol >> 4
-            if run and not is_ac:
+            if size > 11 or (run and not is_ac):
                 return False
             move = _END if is_ac and size == 0 and run != 15 else run + 1
             entry = (length + size) | move << 8 | ((1 << size) - 1) << 16
@@ -52,6 +55,20 @@ def build_table(file: Array, at: int, is_ac: bool, tables: Array, base: int) -> 
         tables[base + _LIMITS + length] = code
         code <<= 1
     return True
+
+
+@loop
+def add_runs(tables: Array, base: int, worthwhile: bool) -> None:
+    for view in range(_LIMITS):
+        entry = i64(tables[u64(base + view)]) & 0xFFFF
+        while worthwhile and 0 < entry & 255 < _PEEK and entry >> 8 <= _RUN_MOVE:
+            rest = (view << (entry & 255)) & (_LIMITS - 1)
+            more = i64(tables[u64(base + rest)])
+            length = (more & 255) - count_bits(more >> 16)
+            if more == 0 or (entry & 255) + length > _PEEK:
+                break
+            entry += more & 0xFFFF
+        tables[u64(base + _RUNS + view)] = entry
 
 
 @inline
@@ -74,10 +91,15 @@ def refill(data: Array, reader: Reader) -> Reader:
 
 
 @inline
-def _symbol(data: Array, reader: Reader, tables: Array, base: int) -> tuple[Reader, int, int]:
-    """The next value and how far it moves. Looking up before the refill shortens the chain."""
-    entry = i64(tables[u64(base) + (u64(reader[0]) >> u64(64 - _PEEK))])
-    bits, count, at = refill(data, reader)
+def _peek(reader: Reader, tables: Array, base: int) -> int:
+    entry: int = i64(tables[u64(base) + (u64(reader[0]) >> u64(64 - _PEEK))])
+    return entry
+
+
+@inline
+def _take(reader: Reader, entry: int, tables: Array, base: int) -> tuple[Reader, int, int]:
+    """Use up the code that `entry` was found for. Gives its value and how far it moves."""
+    bits, count, at = reader
     if entry == 0:
         entry = _long_code(tables, base, bits)
     used, mask = entry & 63, entry >> 16
@@ -90,16 +112,32 @@ def _symbol(data: Array, reader: Reader, tables: Array, base: int) -> tuple[Read
 def read_block(
     data: Array, reader: Reader, tables: Array, dc: int, ac: int, block: Array, keep: bool
 ) -> tuple[Reader, int, int]:
-    """Read one block, into `block` if `keep`. Gives its DC difference and where it ended."""
-    reader, difference, k = _symbol(data, reader, tables, dc)
+    """Read one block, into `block` if `keep`. Gives its DC difference and where it ended.
+
+    A refill serves two codes and the look at a third, which therefore need not wait for the next.
+    """
+    entry = _peek(reader, tables, dc)
+    reader, difference, k = _take(refill(data, reader), entry, tables, dc)
     if keep:
         while k < 64:
-            reader, value, move = _symbol(data, reader, tables, ac)
+            entry = _peek(reader, tables, ac)
+            reader, value, move = _take(refill(data, reader), entry, tables, ac)
+            k += move
+            block[ZIGZAG[u64(k - 1)]] = value
+            if k >= 64:
+                break
+            reader, value, move = _take(reader, _peek(reader, tables, ac), tables, ac)
             k += move
             block[ZIGZAG[u64(k - 1)]] = value
     else:
         while k < 64:
-            reader, _, move = _symbol(data, reader, tables, ac)
+            entry = _peek(reader, tables, ac + _RUNS * (k < 64 - _RUN_MOVE))
+            reader, _, move = _take(refill(data, reader), entry, tables, ac)
+            k += move
+            if k >= 64:
+                break
+            entry = _peek(reader, tables, ac + _RUNS * (k < 64 - _RUN_MOVE))
+            reader, _, move = _take(reader, entry, tables, ac)
             k += move
     return reader, difference, k
 

@@ -1,0 +1,75 @@
+"""Reads the header of a .npy file, and writes one whose length is not known in advance."""
+
+import math
+import os
+import warnings
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from pixfeed.base.errors import DataError
+
+MAGIC = b"\x93NUMPY"
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fortran: bool
+    offset: int
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        axes = range(len(self.shape))
+        inner = (self.shape[:k] if self.fortran else self.shape[k + 1 :] for k in axes)
+        return tuple(self.dtype.itemsize * math.prod(sides) for sides in inner)
+
+
+def read_header(file: IO[bytes], name: str, size: int) -> Header:
+    """`size` is the whole file's; a header that claims more is refused."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of headers written by Python 2
+            first = np.lib.format.read_magic(file) == (1, 0)
+            read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+            shape, fortran, dtype = read(file)
+    except DataError:
+        raise
+    except Exception as error:  # the header is a Python literal, which can be wrong in many ways
+        raise DataError(f"{name} has a damaged .npy header ({error})") from error
+    header = Header(shape, dtype, fortran, file.tell())
+    needed = header.offset + math.prod(shape) * dtype.itemsize
+    if not dtype.hasobject and (needed > size or not all(0 <= n < 1 << 48 for n in shape)):
+        raise DataError(
+            f"{name} is truncated: its header claims {dtype}{list(shape)}, "
+            f"which needs {needed} bytes, but it has {size}"
+        )
+    return header
+
+
+class Writer:
+    """Appends rows; `close` puts their number in the header."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.path, self.shape, self.rows = path, shape, 0
+        self.dtype = np.dtype("<u2") if dtype.name == "bfloat16" else dtype.newbyteorder("<")
+        self.file = open(path, "wb")  # noqa: SIM115
+        self.file.write(self._header())
+
+    def _header(self) -> bytes:
+        sides = "".join(f" {n}," for n in self.shape)
+        text = f"{{'descr': '{self.dtype.str}', 'fortran_order': False, 'shape': ({self.rows:20},{sides})}}"
+        text += " " * (-(len(text) + 11) % 64) + "\n"
+        return MAGIC + b"\x01\x00" + len(text).to_bytes(2, "little") + text.encode()
+
+    def append(self, rows: np.ndarray) -> None:
+        rows = rows.view(np.uint16) if rows.dtype.name == "bfloat16" else rows
+        self.file.write(np.ascontiguousarray(rows, self.dtype).reshape(-1).view(np.uint8).data)
+        self.rows += len(rows)
+
+    def close(self) -> None:
+        with self.file:
+            self.file.seek(0)
+            self.file.write(self._header())
+            self.file.flush()
+            os.fsync(self.file.fileno())

@@ -1,0 +1,6 @@
+"""Datasets known by name, and their downloads. `register` adds one of your own."""
+
+from pixfeed.catalog.entry import Entry, File, Layout, entries, get, register
+from pixfeed.catalog.locating import fetch, verify
+
+__all__ = ["Entry", "File", "Layout", "entries", "fetch", "get", "register", "verify"]

@@ -1,0 +1,139 @@
+"""Catalogue entries, which are data, and the table of them."""
+
+import functools
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from importlib import resources
+from typing import Any
+
+from pixfeed.base.corruptions import GROUPS, LEVELS
+from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest
+
+SplitFiles = Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class File:
+    """Where a file can be downloaded, tried in order, and whatever is known to check it by."""
+
+    urls: Sequence[str] = ()
+    size: int | None = None
+    sha256: str | None = None
+    md5: str | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One way in which a dataset lies on disk: its format, and each split's paths or globs."""
+
+    format: str | None
+    splits: SplitFiles
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A dataset that `load` knows by name.
+
+    `splits` names the `files` that each split downloads, to be read with `format` and `options`.
+    In `data_dir` and its `folders`, those and the other `layouts` are looked for, and so is the
+    TFDS folder `tfds` (by default the name). `optional` files are read if they are there.
+    `manual` says how to get a dataset that cannot be downloaded.
+    """
+
+    name: str
+    splits: SplitFiles
+    files: Mapping[str, File] = field(default_factory=dict)
+    _: KW_ONLY
+    format: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    classes: str | Sequence[str] | None = None
+    aliases: Sequence[str] = ()
+    description: str = ""
+    version: str = ""
+    homepage: str = ""
+    license: str = ""
+    citation: str = ""
+    manual: str = ""
+    optional: Sequence[str] = ()
+    folders: Sequence[str] = ()
+    layouts: Sequence[Layout] = ()
+    tfds: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name):
+            raise ConfigError(f"name must be a word, or two joined by '/', not {self.name!r}")
+        if not self.splits or any(isinstance(files, str) for files in self.splits.values()):
+            raise ConfigError("splits must map each split's name to a list of file names")
+        for name in (*self.files, *(name for files in self.splits.values() for name in files)):
+            if "/" in name or name.startswith("."):
+                raise ConfigError(f"files must have plain names, not {name!r}")
+
+    @property
+    def folder(self) -> str:
+        """Its folder in the cache and on a mirror."""
+        return self.name.partition("/")[0]
+
+    @property
+    def about(self) -> dict[str, str]:
+        """What goes into `Dataset.info`."""
+        fields = ("name", "description", "version", "homepage", "license", "citation")
+        return {name: getattr(self, name) for name in fields}
+
+
+def _expanded(splits: SplitFiles) -> SplitFiles:
+    """The split "{type}_{level}" stands for one for each corruption and severity."""
+    if "{type}_{level}" not in splits:
+        return splits
+    return {
+        f"{name}_{level}": [p.format(type=name, level=level, group=group) for p in splits["{type}_{level}"]]
+        for group, names in GROUPS.items()
+        for name in names
+        for level in LEVELS
+    }
+
+
+@functools.cache
+def _table() -> dict[str, Entry]:
+    table = {}
+    for name, about in tomllib.loads(resources.files(__package__).joinpath("entries.toml").read_text()).items():
+        files = {file: File(**known) for file, known in about.pop("files", {}).items()}
+        layouts = [Layout(it["format"], _expanded(it["splits"])) for it in about.pop("layouts", ())]
+        table[name] = Entry(name, _expanded(about.pop("splits")), files, layouts=layouts, **about)
+    return table
+
+
+def entries() -> list[Entry]:
+    """Every entry, built-in ones first."""
+    return list(_table().values())
+
+
+def find(name: str) -> Entry | None:
+    """By name or alias, in any case, with "-" for "_" and with or without TFDS's ":version"."""
+
+    def plain(text: str) -> str:
+        return re.sub(r"[-_]|:[\d.*]+$", "", text.lower())
+
+    return next((e for e in entries() if plain(name) in map(plain, (e.name, *e.aliases))), None)
+
+
+def nearest(name: str) -> str:
+    return suggest(name, [known for e in entries() for known in (e.name, *e.aliases)])
+
+
+def get(name: str) -> Entry:
+    """The entry with this name or alias."""
+    if (entry := find(str(name))) is None:
+        raise UnknownKeyError(f"the catalogue has no {name!r}.{nearest(name)} See `pixfeed list`.")
+    return entry
+
+
+def register(entry: Entry, *, replace: bool = False) -> None:
+    """Make `load(entry.name)` work in this process."""
+    if not isinstance(entry, Entry):
+        raise ConfigError(f"entry must be a pixfeed.catalog.Entry, not {entry!r}")
+    for name in (entry.name, *entry.aliases):
+        if (taken := find(name)) and not (replace and taken.name == entry.name):
+            raise ConfigError(f"name {name!r} is taken by {taken.name!r}; pass replace=True")
+    _table()[entry.name] = entry

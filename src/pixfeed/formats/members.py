@@ -1,0 +1,192 @@
+"""A file, or a file inside an archive, and its uncompressed bytes."""
+
+import bz2
+import contextlib
+import dataclasses
+import functools
+import gzip
+import io
+import lzma
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from pixfeed.base import limits
+from pixfeed.base.errors import DataError
+from pixfeed.base.files import PathLike, Stamp
+from pixfeed.base.progress import progress
+from pixfeed.dataset.columns import Extent
+from pixfeed.store.cache import cached
+from pixfeed.store.writing import ShardWriter
+
+_HEAD, _BLOCK = 1024, 1 << 20
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
+
+
+class _Range(io.RawIOBase):
+    """Part of a file, as a file."""
+
+    def __init__(self, path: str, start: int, size: int) -> None:
+        self.file = io.FileIO(path)
+        self.start, self.size, self.at = start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        to = offset + (0, self.at, self.size)[whence]
+        if not 0 <= to < 1 << 62:
+            raise OSError("seek outside the file")
+        self.at = to
+        return to
+
+    def readinto(self, buffer: Any) -> int:
+        if self.at >= self.size:
+            return 0
+        self.file.seek(self.start + self.at)
+        count = self.file.readinto(memoryview(buffer)[: self.size - self.at]) or 0
+        self.at += count
+        return count
+
+    def close(self) -> None:
+        super().close()
+        if hasattr(self, "file"):
+            self.file.close()
+
+
+class Inflater(io.RawIOBase):
+    """A deflate stream (`bits` -15) or a zlib one, as a file that is read once."""
+
+    def __init__(self, file: IO[bytes], bits: int = 15, crc: int = -1) -> None:
+        self.file, self.state = file, zlib.decompressobj(bits)
+        self.expected, self.crc, self.at = crc, 0, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.at
+
+    def readinto(self, buffer: Any) -> int:
+        data = b""
+        while not data and not self.state.eof:
+            more = self.state.unconsumed_tail or self.file.read(1 << 16)
+            data = self.state.decompress(more, len(buffer))
+            if not data and not more and not self.state.eof:
+                raise EOFError("the compressed data ends early")
+        self.crc, self.at = zlib.crc32(data, self.crc), self.at + len(data)
+        if self.state.eof and self.expected not in (-1, self.crc):
+            raise zlib.error("its CRC is wrong")
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _wrapper(head: bytes) -> Callable[[IO[bytes]], Any] | None:
+    if head.startswith(b"\x1f\x8b\x08"):
+        return gzip.open
+    if head.startswith((b"\xfd7zXZ\0", b"\x5d\0\0")) and not head.startswith(b"\x5d" + bytes(7)):
+        return lzma.open
+    if head.startswith(b"BZh") and head[4:10] == b"1AY&SY":
+        return bz2.open
+    if head[:2] in (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"):
+        return lambda file: io.BufferedReader(Inflater(file))
+    return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Member:
+    """`size` bytes at `offset` of a file. `path` is what a user would call it."""
+
+    path: str
+    stamp: Stamp
+    offset: int
+    size: int
+    inflated: int = -1  # the true size of a deflated zip member
+    crc: int = -1
+    origins: tuple[Stamp, ...] = ()  # the files that it was unpacked from
+
+    @classmethod
+    def of(cls, path: PathLike) -> "Member":
+        stamp = Stamp.of(path)
+        return cls(stamp.path, stamp, 0, stamp.size)
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path.rpartition("::")[2])
+
+    @property
+    def stamps(self) -> list[Stamp]:
+        return [*self.origins, self.stamp]
+
+    @property
+    def length(self) -> int:
+        return self.size if self.inflated < 0 else self.inflated
+
+    def extent(self, skip: int, rows: int) -> Extent:
+        return Extent(self.stamp, self.offset + skip, rows)
+
+    @contextlib.contextmanager
+    def open(self, unwrap: bool = False) -> Iterator[IO[bytes]]:
+        """The content; with `unwrap`, also through gzip, bzip2, xz or zlib."""
+        try:
+            with io.BufferedReader(_Range(self.stamp.path, self.offset, self.size)) as raw:
+                file: Any = raw
+                if self.inflated >= 0:
+                    file = io.BufferedReader(Inflater(raw, -15, self.crc))
+                wrap = _wrapper(file.peek(16)) if unwrap else None
+                yield wrap(file) if wrap else file
+        except _DAMAGE as error:
+            raise DataError(f"{self.path} is truncated or damaged ({error})") from error
+        except OSError as error:
+            if error.errno is not None and error.filename != self.stamp.path:
+                raise  # from writing the cache
+            raise DataError(f"cannot read {self.path}: {error.strerror or error}") from error
+
+    def read(self) -> bytes:
+        if self.length > limits.MAX_RECORD_BYTES:
+            limit = f"the limit of {limits.MAX_RECORD_BYTES:,} for a file that is read whole"
+            raise DataError(f"{self.path} has {self.length:,} bytes, past {limit}")
+        limits.check_expansion(self.path, self.size, self.length)
+        with self.open() as file:
+            return file.read(self.length + 1)
+
+    @functools.cached_property
+    def _heads(self) -> tuple[bytes, bool]:
+        with self.open() as file:
+            head = file.read(_HEAD)
+        if _wrapper(head):
+            with contextlib.suppress(DataError), self.open(unwrap=True) as file:
+                return file.read(_HEAD), True
+        return head, False
+
+    @property
+    def head(self) -> bytes:
+        """The first bytes of the uncompressed content, by which formats are told apart."""
+        return self._heads[0]
+
+    def plain(self) -> "Member":
+        """Itself if it is stored as it is; else its content, decompressed once into the cache."""
+        if self.inflated < 0 and not self._heads[1]:
+            return self
+
+        def build(writer: ShardWriter, _: list[Stamp]) -> None:
+            writer.append({"bytes": np.empty(0, np.uint8)})
+            with self.open(unwrap=True) as file, progress(f"Unpacking {self.name}", None, in_bytes=True) as advance:
+                while block := file.read(_BLOCK):
+                    limits.check_expansion(self.path, self.size, writer.rows + len(block))
+                    writer.append({"bytes": np.frombuffer(block, np.uint8)})
+                    advance(len(block))
+
+        limits.check_expansion(self.path, self.size, self.length)
+        ((stamp, offset, size),) = cached("plain", self.offset, self.stamps, build).mapped("bytes").extents
+        return Member(self.path, stamp, offset, size, origins=tuple(self.stamps))
+
+
+def stamps_of(members: "list[Member] | tuple[Member, ...]") -> list[Stamp]:
+    return list(dict.fromkeys(stamp for member in members for stamp in member.stamps))

@@ -1,0 +1,36 @@
+"""`shapes`: synthetic coloured figures, rendered from the row number. It needs no files."""
+
+import numpy as np
+
+from pixfeed.dataset.build import from_columns
+from pixfeed.dataset.columns import Column
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.ops.pixels import Images, refer
+from pixfeed.ops.spec import Spec
+
+ROWS = 250_000
+
+
+class _Figures(Column):
+    spec = Spec((32, 32, 3), np.dtype(np.uint8))
+
+    def __len__(self) -> int:
+        return ROWS
+
+    def take(self, rows: np.ndarray) -> Images:
+        from pixfeed.kernels.shapes import render
+
+        images = np.empty((len(rows), *self.spec.shape), np.uint8)
+        render(rows, images)
+        return refer(images, self.spec)
+
+
+class _Labels(_Figures):
+    spec = Spec((), np.dtype(np.int64))
+
+    def take(self, rows: np.ndarray) -> Images:
+        return rows % 10
+
+
+def dataset() -> Dataset:
+    return from_columns({"image": _Figures(), "label": _Labels()})

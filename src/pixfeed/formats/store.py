@@ -1,0 +1,47 @@
+"""A store written by `pack`."""
+
+import functools
+from pathlib import Path
+
+from pixfeed.base.errors import ConfigError
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.formats import tfrecord
+from pixfeed.formats.members import Member
+from pixfeed.formats.naming import DEFAULT_SPLIT
+from pixfeed.formats.registry import Splits
+from pixfeed.formats.source import Source
+from pixfeed.store.reading import Store, trusting
+from pixfeed.store.writing import FORMAT, MANIFEST, files_of
+
+
+def detect(source: Source) -> bool:
+    """Shards beside a manifest count even if that is damaged, so that it is reported."""
+    names = {file.name for file in source.files}
+    marked = any(f.name == MANIFEST and FORMAT.encode() in f.head for f in source.files)
+    return "::" not in source.name and (marked or any(n.endswith("-00000.npy") for n in names) and MANIFEST in names)
+
+
+def folder_of(source: Source) -> Path:
+    if not source.files and source.folder is None:
+        raise ConfigError(f"{source.name} is not a store")
+    return source.folder or Path(source.files[0].path).parent
+
+
+def _exported(store: Store) -> Dataset:
+    with trusting(store.folder / MANIFEST):
+        manifest, info = store.manifest, dict(store.manifest["info"])
+        fields = {
+            name: tfrecord.Field(name, **about | {"shape": tuple(about.get("shape", ()))})
+            for name, about in manifest["columns"].items()
+        }
+        shards = [Member.of(store.folder / file["name"]) for file in files_of(manifest["shards"])]
+        image, label = info.pop("supervised_keys")
+        counts = [shard["rows"] for shard in manifest["shards"]]
+        ds = tfrecord.dataset(shards, fields, (image, label), manifest["classes"], counts)
+        return ds.with_info(**info)
+
+
+def read(source: Source) -> Splits:
+    store = Store(folder_of(source))
+    exported = store.manifest.get("container") == "tfrecord"
+    return {DEFAULT_SPLIT: functools.partial(_exported, store) if exported else store.dataset}

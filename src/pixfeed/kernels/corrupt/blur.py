@@ -1,0 +1,138 @@
+"""The blurs, and the zoom and motion filters that snow shares."""
+
+import math
+
+from pixfeed.base import opcodes as codes
+from pixfeed.kernels import filters
+from pixfeed.kernels.compiler import Array, f32, helper, i64, inline, kernel, u8, u32, u64
+from pixfeed.kernels.corrupt.noise import random_shorts
+from pixfeed.kernels.crops import nearest
+from pixfeed.kernels.filters import SPARE, blurred, empty_offsets, to_floats, to_image
+from pixfeed.kernels.memory import empty_floats, recast, zero_bytes
+from pixfeed.kernels.random import between
+from pixfeed.kernels.simd import load, multiply_add, store
+from pixfeed.kernels.window import fold
+
+Shape = tuple[int, int, int]
+# Float32 sums fall just short of a whole level where the original's float64 ones reach it.
+NUDGE = 1e-4
+
+
+@kernel
+def gaussian_blur(image: Array, params: Array, key: int, out: Array) -> Array:
+    return to_image(blurred(to_floats(image, 1.0), image.shape, params[0]), 1.0, NUDGE / 10, image, out)
+
+
+@kernel
+def defocus_blur(image: Array, params: Array, key: int, out: Array) -> Array:
+    """A smoothed disc. Smoothing mirrors at the grid's edge, so large discs sum to over 1."""
+    height, width, depth = image.shape
+    radius, half = params[0], max(8, int(params[0]))
+    side, reach = 2 * half + 1, 2 if radius > 8 else 1
+    used = min(half, int(radius) + reach)
+    disc, area = empty_floats(side * side + SPARE), 0
+    disc[:] = 0
+    for y in range(-used, used + 1):
+        for x in range(-used, used + 1):
+            inside = y * y + x * x <= radius * radius
+            disc[(y + half) * side + x + half], area = inside, area + inside
+    disc = filters.separable(disc, (side, side, 1), filters.gaussian_weights(params[1], reach), codes.MIRROR)
+    pitch, count = (width + 2 * used) * depth, 0
+    offsets, weights = empty_offsets(side * side), empty_floats(side * side)
+    for y in range(-used, used + 1):
+        for x in range(-used, used + 1):
+            if disc[(y + half) * side + x + half] > 1e-9:
+                offsets[count] = (y + used) * pitch + (x + used) * depth
+                weights[count], count = disc[(y + half) * side + x + half] / area, count + 1
+    source = filters.padded(to_floats(image, 1.0), image.shape, used, used, codes.MIRROR)
+    values = filters.weighted_sum(source, pitch, offsets[:count], weights[:count], height, width * depth)
+    return to_image(values, 1.0, NUDGE / 10, image, out)
+
+
+@kernel
+def glass_blur(image: Array, params: Array, key: int, out: Array) -> Array:
+    """The original means to swap pixels, but only copies one way."""
+    height, width, depth = image.shape
+    reach, passes = nearest(params[1]), nearest(params[2])
+    smooth = to_image(blurred(to_floats(image, 1.0), image.shape, params[0]), 1.0, 0.0, image, out[:0])
+    flat, picks = recast(smooth, u8), random_shorts(2 * passes * height * width, key)
+    pairs, k = recast(picks, u32), 0
+    for _ in range(passes if reach else 0):
+        for y in range(height - reach, reach, -1):
+            for x in range(width - reach, reach, -1):
+                pair, to = i64(pairs[u64(k)]), (y * width + x) * depth
+                dy, dx = ((pair >> 16) * reach >> 15) - reach, ((pair & 0xFFFF) * reach >> 15) - reach
+                start, k = to + (dy * width + dx) * depth, k + 1
+                flat[u64(to)] = flat[u64(start)]
+                if depth == 3:
+                    flat[u64(to + 1)], flat[u64(to + 2)] = flat[u64(start + 1)], flat[u64(start + 2)]
+    return to_image(blurred(to_floats(smooth, 1.0), image.shape, params[0]), 1.0, NUDGE / 10, image, out)
+
+
+@helper
+def streaked(values: Array, shape: Shape, radius: float, sigma: float, degrees: float) -> Array:
+    """ImageMagick's one-sided motion blur."""
+    height, width, depth = shape
+    count, total = 2 * math.ceil(radius) + 1, 0.0
+    count = min(count, int(6 * sigma) + 1)  # further taps weigh less than float32 can show
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    down, across = math.ceil(count * abs(sin)), math.ceil(count * abs(cos))
+    pitch, offsets, weights = (width + 2 * across) * depth, empty_offsets(count), empty_floats(count)
+    for k in range(count):
+        weights[k] = math.exp(-0.5 * (k / sigma) ** 2) if k else 1.0
+        offsets[k] = (down + math.ceil(k * sin - 0.5)) * pitch + (across + math.ceil(k * cos - 0.5)) * depth
+        total += weights[k]
+    for k in range(count):
+        weights[k] /= total
+    source = filters.padded(values, shape, down, across, codes.EDGE)
+    return filters.weighted_sum(source, pitch, offsets, weights, height, width * depth)
+
+
+@kernel
+def motion_blur(image: Array, params: Array, key: int, out: Array) -> Array:
+    values = streaked(to_floats(image, 1.0), image.shape, params[0], params[1], between(key, 0, -45, 45))
+    return to_image(values, 1.0, 0.5 / 257, image, out)  # it passes through 16 bits
+
+
+@inline
+def _zoom_axis(size: int, factor: float) -> tuple[float, float]:
+    """Where output 0 reads, and the step: the centre is cut out, enlarged and trimmed."""
+    kept = math.ceil(size / factor)
+    grown = nearest(kept * factor)
+    step = (kept - 1) / max(grown - 1, 1)
+    return (size - kept) // 2 + (grown - size) // 2 * step, step
+
+
+@helper
+def add_zoomed(values: Array, shape: Shape, factor: float, total: Array) -> None:
+    """`total` holds four floats for each pixel, so that one vector serves all its channels."""
+    height, width, depth = shape
+    (y0, dy), (x0, dx), length = _zoom_axis(height, factor), _zoom_axis(width, factor), width * depth
+    starts, parts = empty_offsets(width), empty_floats(width)
+    for x in range(width):
+        place = max(x0 + x * dx, 0.0)
+        starts[x], parts[x] = int(place) * depth, place - int(place)
+    line = recast(zero_bytes(4 * (length + SPARE)), f32)
+    for y in range(height):
+        place = max(y0 + y * dy, 0.0)
+        upper, lower = int(place) * length, fold(int(place) + 1, height, codes.EDGE) * length
+        for k in range(0, length, 8):
+            top = load(values, upper + k, 8)
+            store(line, k, multiply_add(load(values, lower + k, 8) - top, place - int(place), top))
+        for x in range(width):
+            left, at = load(line, starts[x], 4), 4 * (y * width + x)
+            mixed = multiply_add(load(line, starts[x] + depth, 4) - left, parts[x], left)
+            store(total, at, load(total, at, 4) + mixed)
+
+
+@kernel
+def zoom_blur(image: Array, params: Array, key: int, out: Array) -> Array:
+    count, pixels, depth = nearest(params[0]), image.shape[0] * image.shape[1], image.shape[2]
+    values, total = to_floats(image, 1.0), recast(zero_bytes(16 * pixels), f32)
+    step = (1 + params[1]) - 1  # as NumPy's arange has it, which decides some roundings
+    for k in range(1, count):
+        add_zoomed(values, image.shape, 1 + k * step, total)
+    for k in range(pixels):
+        for c in range(depth):  # the image itself counts, and so does its zoom by 1
+            values[u64(k * depth + c)] = f32(2) * values[u64(k * depth + c)] + total[u64(4 * k + c)]
+    return to_image(values, 1 / (max(count, 1) + 1), NUDGE / 10, image, out)

@@ -1,0 +1,81 @@
+"""What saving as a 4:2:0 JPEG and loading again does, exactly as libjpeg would, without the file."""
+
+import numpy as np
+
+from pixfeed.kernels.color import like
+from pixfeed.kernels.compiler import Array, f32, helper, i16, i32, kernel, loop, u8, u64
+from pixfeed.kernels.crops import nearest
+from pixfeed.kernels.jpeg import color, dct
+from pixfeed.kernels.memory import empty_bytes, recast, zero_bytes
+from pixfeed.kernels.simd import cast, if_less, load, store
+
+# The tables of the JPEG standard's annex K, for luma and then chroma.
+_STEPS = np.array(
+    [
+        16, 11, 10, 16, 24, 40, 51, 61, 12, 12, 14, 19, 26, 58, 60, 55,
+        14, 13, 16, 24, 40, 57, 69, 56, 14, 17, 22, 29, 51, 87, 80, 62,
+        18, 22, 37, 56, 68, 109, 103, 77, 24, 35, 55, 64, 81, 104, 113, 92,
+        49, 64, 78, 87, 103, 121, 120, 101, 72, 92, 95, 98, 112, 100, 103, 99,
+        17, 18, 24, 47, 99, 99, 99, 99, 18, 21, 26, 66, 99, 99, 99, 99,
+        24, 26, 56, 99, 99, 99, 99, 99, 47, 66, *[99] * 38,
+    ]
+)  # fmt: skip
+
+
+@loop
+def _quantize(planes: Array, start: int, rows: int, pitch: int, steps: Array, table: int, block: Array) -> None:
+    for y in range(0, rows, 8):
+        for at in range(start + y * pitch, start + y * pitch + pitch, 8):
+            found = dct.forward(planes, at, pitch)
+            for k in range(8):
+                value, step = cast(found[k], f32), cast(load(steps, table + 8 * k, 8), f32) * 8
+                store(block, 8 * k, cast(value / step + if_less(value, 0, -0.5, 0.5), i16))
+            dct.inverse(block, steps, table, planes, at, pitch)
+
+
+@helper
+def _to_planes(image: Array, rows: int, pitch: int) -> Array:
+    """Luma and halved chroma, with the last row and column repeated to fill whole blocks."""
+    height, width, depth = image.shape
+    planes, flat = empty_bytes(rows * pitch * 3 // 2 + color.SPARE), recast(image, u8)
+    sums = recast(empty_bytes(8 * pitch), i32, 2, pitch)
+    for y in range(rows):
+        start, line = min(y, height - 1) * width * depth, planes[y * pitch : (y + 1) * pitch]
+        if y % 2 == 0 and y < height:
+            sums[:] = 0
+        adds = y < height + height % 2
+        blues, reds = sums[0], sums[1]
+        if depth == 1:
+            for x in range(width):
+                line[x] = flat[u64(start + x)]
+        else:
+            for x in range(width):
+                at = start + 3 * x
+                r, g, b = i32(flat[u64(at)]), i32(flat[u64(at + 1)]), i32(flat[u64(at + 2)])
+                line[x] = i32(19595 * r + 38470 * g + 7471 * b + 32768) >> 16
+                blues[x] += adds * (i32(-11059 * r - 21709 * g + 32768 * b + 0x807FFF) >> 16)
+                reds[x] += adds * (i32(32768 * r - 27439 * g - 5329 * b + 0x807FFF) >> 16)
+        for x in range(width, pitch):
+            line[x], blues[x], reds[x] = line[width - 1], blues[width - 1], reds[width - 1]
+        for c in range(2 * (y % 2)):
+            to = rows * pitch + c * rows * pitch // 4 + y // 2 * pitch // 2
+            for x in range(pitch // 2):
+                planes[u64(to + x)] = (sums[c, u64(2 * x)] + sums[c, u64(2 * x + 1)] + 1 + (x & 1)) >> 2
+    return planes
+
+
+@kernel
+def jpeg_compression(image: Array, params: Array, key: int, out: Array) -> Array:
+    height, width, depth = image.shape
+    quality = min(max(nearest(params[0]), 1), 100)
+    percent, steps = 5000 // quality if quality < 50 else 200 - 2 * quality, recast(empty_bytes(256), i16)
+    for k in range(128):
+        steps[k] = min(max((_STEPS[k] * percent + 50) // 100, 1), 255)
+    rows, pitch = (height + 15) // 16 * 16, (width + 15) // 16 * 16
+    planes, block = _to_planes(image, rows, pitch), recast(zero_bytes(128), i16)
+    _quantize(planes, 0, rows, pitch, steps, 0, block)
+    if depth == 3:
+        _quantize(planes, rows * pitch, rows, pitch // 2, steps, 64, block)
+    result = like(image, out)
+    color.to_pixels(planes, depth, (2, 2), (0, 0, rows, pitch), (0, 0, height, width), result)
+    return result

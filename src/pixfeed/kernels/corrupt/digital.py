@@ -1,0 +1,164 @@
+"""Changes of tone, pixelation and the elastic warp."""
+
+import math
+
+from pixfeed.base import opcodes as codes
+from pixfeed.kernels import filters
+from pixfeed.kernels.color import like
+from pixfeed.kernels.compiler import Array, f32, f64, helper, i32, inline, kernel, u8, u64
+from pixfeed.kernels.corrupt.noise import random_shorts
+from pixfeed.kernels.filters import SPARE, empty_offsets, to_floats, to_image
+from pixfeed.kernels.memory import empty_bytes, empty_floats, recast
+from pixfeed.kernels.random import between, part
+from pixfeed.kernels.simd import load, multiply_add, store
+from pixfeed.kernels.window import fold, remap
+
+Shape = tuple[int, int, int]
+
+
+@kernel
+def contrast(image: Array, params: Array, key: int, out: Array) -> Array:
+    result, depth = like(image, out), image.shape[2]
+    source, target, table = recast(image, u8), recast(result, u8), empty_bytes(256)
+    for c in range(depth):
+        total = 0
+        for k in range(c, len(source), depth):
+            total += source[u64(k)]
+        mean = total / (len(source) // depth)
+        for level in range(256):
+            table[level] = int(min(max(mean + params[0] * (level - mean) + 1e-9, 0.0), 255.0))
+        for k in range(c, len(source), depth):
+            target[u64(k)] = table[source[u64(k)]]
+    return result
+
+
+@kernel
+def brightness(image: Array, params: Array, key: int, out: Array) -> Array:
+    """Adds to the value of HSV."""
+    values, lift = to_floats(image, 1.0), f32(255 * params[0])
+    if image.shape[2] == 1:
+        return to_image(values, 1.0, lift, image, out)
+    for k in range(image.size // 3):
+        r, g, b = values[u64(3 * k)], values[u64(3 * k + 1)], values[u64(3 * k + 2)]
+        top = max(r, max(g, b))
+        lifted = min(top + lift, f32(255))
+        gain, black = lifted / max(top, f32(1)), lifted if top == 0 else f32(0)
+        values[u64(3 * k)], values[u64(3 * k + 1)] = r * gain + black, g * gain + black
+        values[u64(3 * k + 2)] = b * gain + black
+    return to_image(values, 1.0, 4e-5, image, out)
+
+
+@kernel
+def saturate(image: Array, params: Array, key: int, out: Array) -> Array:
+    """Scales and shifts the saturation of HSV. Greys have the hue of red, so they redden."""
+    if image.shape[2] == 1:
+        return image
+    values, gain, lift = to_floats(image, 1.0), f32(params[0]), f32(params[1])
+    for k in range(image.size // 3):
+        r, g, b = values[u64(3 * k)], values[u64(3 * k + 1)], values[u64(3 * k + 2)]
+        top = max(r, max(g, b))
+        span = top - min(r, min(g, b))
+        dip = min(max(gain * span + lift * top, f32(0)), top)
+        slope, grey = dip / max(span, f32(1)), dip if span == 0 else f32(0)
+        values[u64(3 * k)] = top - slope * (top - r)
+        values[u64(3 * k + 1)] = top - slope * (top - g) - grey
+        values[u64(3 * k + 2)] = top - slope * (top - b) - grey
+    return to_image(values, 1.0, 4e-5, image, out)
+
+
+@helper
+def _blocks(size: int, share: float) -> tuple[Array, Array]:
+    """Where each block starts, and which block each pixel shows, rounded as Pillow's box filter."""
+    count = min(max(int(size * share), 1), size)
+    starts, picks, scale = empty_offsets(count + 1), recast(empty_bytes(4 * size), i32), size / count
+    for k in range(count):
+        centre = (k + 0.5) * scale
+        first = max(int(centre - scale / 2 + 0.5), 0)
+        starts[k] = first + ((first - centre + 0.5) * (1 / scale) <= -0.5)
+    starts[count], place = size, 0.5 * (count / size)
+    for k in range(size):
+        picks[k], place = min(int(place), count - 1), place + count / size
+    return starts, picks
+
+
+@kernel
+def pixelate(image: Array, params: Array, key: int, out: Array) -> Array:
+    """Means are rounded across, then down."""
+    height, width, depth = image.shape
+    (tops, rows), (lefts, columns) = _blocks(height, params[0]), _blocks(width, params[0])
+    tall, wide, flat = len(tops) - 1, len(lefts) - 1, recast(image, u8)
+    small, sums = recast(empty_bytes(tall * wide * depth), u8, tall, wide, depth), empty_offsets(wide * depth)
+    for y in range(tall):
+        sums[:] = 0
+        for row in range(tops[y], tops[y + 1]):
+            for x in range(wide):
+                share = f32(1) / f32(max(lefts[x + 1] - lefts[x], 1))
+                for c in range(depth):
+                    total = 0
+                    for column in range(lefts[x], lefts[x + 1]):
+                        total += flat[u64((row * width + column) * depth + c)]
+                    sums[u64(x * depth + c)] += i32(f32(total) * share + f32(0.5001))
+        target, share = recast(small[y], u8), f32(1) / f32(max(tops[y + 1] - tops[y], 1))
+        for k in range(wide * depth):
+            target[k] = i32(f32(sums[k]) * share + f32(0.5001))
+    result = like(image, out)
+    remap(small, rows, columns, result)
+    return result
+
+
+@inline
+def _sample(values: Array, shape: Shape, y: float, x: float, border: int, result: Array, at: int) -> None:
+    """Bilinear. It writes four floats, so the next pixel must be written after this one."""
+    height, width, depth = shape
+    top, left = math.floor(y), math.floor(x)
+    y0, y1, x0, x1 = top, top + 1, left, left + 1
+    if not (0 <= top < height - 1 and 0 <= left < width - 1):
+        y0, y1 = fold(y0, height, border), fold(y1, height, border)
+        x0, x1 = fold(x0, width, border), fold(x1, width, border)
+    a, b = load(values, (y0 * width + x0) * depth, 4), load(values, (y0 * width + x1) * depth, 4)
+    c, d = load(values, (y1 * width + x0) * depth, 4), load(values, (y1 * width + x1) * depth, 4)
+    upper, lower = multiply_add(b - a, x - left, a), multiply_add(d - c, x - left, c)
+    store(result, at, multiply_add(lower - upper, y - top, upper))
+
+
+@helper
+def _displacements(height: int, width: int, sigma: float, key: int) -> Array:
+    """Two smoothed planes of uniform noise in (-1, 1), interleaved."""
+    count = 2 * height * width
+    noise, picks = empty_floats(count + SPARE), random_shorts(count, key)
+    for k in range(count):
+        noise[k] = (f32(picks[k]) - f32(32767.5)) * f32(1 / 32768)
+    noise[count:] = 0
+    weights = filters.gaussian_weights(sigma, int(3 * sigma + 0.5))
+    return filters.separable(noise, (height, width, 2), weights, codes.SYMMETRIC)
+
+
+@kernel
+def elastic_transform(image: Array, params: Array, key: int, out: Array) -> Array:
+    """An affine map that jolts three points, then a smooth random displacement."""
+    height, width, depth = image.shape
+    reach, values = max(min(height, width) // 3, 1), to_floats(image, 1.0)
+    jolts = recast(empty_bytes(48), f64, 3, 2)  # of (+, +), (+, -) and (-, -), as (column, row)
+    for k in range(6):
+        jolts[k // 2, k % 2] = between(key, k, -params[2], params[2])
+    xx, yx = 1 + (jolts[1, 0] - jolts[2, 0]) / (2 * reach), (jolts[1, 1] - jolts[2, 1]) / (2 * reach)
+    xy, yy = (jolts[0, 0] - jolts[1, 0]) / (2 * reach), 1 + (jolts[0, 1] - jolts[1, 1]) / (2 * reach)
+    area = xx * yy - xy * yx
+    scale = 1 / area if abs(area) > 1e-6 else 0.0
+    x0, y0 = width // 2 + reach, height // 2 - reach
+    warped = empty_floats(image.size + SPARE)
+    warped[image.size :] = 0
+    for y in range(height):
+        for x in range(width):
+            u, v = (x - x0 - jolts[1, 0]) * scale, (y - y0 - jolts[1, 1]) * scale
+            row, column = y0 + xx * v - yx * u, x0 + yy * u - xy * v
+            _sample(values, image.shape, row, column, codes.MIRROR, warped, (y * width + x) * depth)
+    if params[0] == 0:
+        return to_image(warped, 1.0, 2e-5, image, out)
+    moves = _displacements(height, width, params[1], part(key, 1))
+    for y in range(height):
+        for x in range(width):
+            k = y * width + x
+            row, column = y + params[0] * moves[u64(2 * k)], x + params[0] * moves[u64(2 * k + 1)]
+            _sample(warped, image.shape, row, column, codes.SYMMETRIC, values, k * depth)
+    return to_image(values, 1.0, 2e-5, image, out)

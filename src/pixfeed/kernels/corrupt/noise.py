@@ -1,0 +1,86 @@
+"""Noise on each value. Normal draws come from a table of 65,536 quantiles, given by address."""
+
+import math
+
+from pixfeed.kernels.color import like
+from pixfeed.kernels.compiler import Array, f32, helper, i32, i64, kernel, u8, u16, u64
+from pixfeed.kernels.filters import SPARE, to_floats, to_image
+from pixfeed.kernels.memory import array_at, count_bits, empty_bytes, empty_floats, recast
+from pixfeed.kernels.simd import less_bits, load
+from pixfeed.kernels.values import fill_random
+
+# Up to this mean a Poisson draw is exact, by its distribution function at 32 points.
+_EXACT_MEAN = 13.0
+
+
+@helper
+def random_shorts(count: int, key: int) -> Array:
+    words = recast(empty_bytes(2 * count + 8), u64)
+    fill_random(words, key)
+    return recast(words, u16)
+
+
+@helper
+def normals(count: int, mean: float, deviation: float, key: int, table: float) -> Array:
+    quantiles, picks = array_at(table, f32, 65536), random_shorts(count, key)
+    values = empty_floats(count + SPARE)
+    for k in range(count):
+        values[k] = quantiles[picks[k]] * f32(deviation) + f32(mean)
+    values[count:] = 0
+    return values
+
+
+@kernel
+def gaussian_noise(image: Array, params: Array, key: int, out: Array) -> Array:
+    flat, values = recast(image, u8), normals(image.size, 0.0, 255 * params[0], key, params[1])
+    for k in range(len(flat)):
+        values[k] += f32(flat[k])
+    return to_image(values, 1.0, 0.0, image, out)
+
+
+@kernel
+def speckle_noise(image: Array, params: Array, key: int, out: Array) -> Array:
+    flat, values = recast(image, u8), normals(image.size, 1.0, params[0], key, params[1])
+    for k in range(len(flat)):
+        values[k] *= f32(flat[k])
+    return to_image(values, 1.0, 0.0, image, out)
+
+
+@kernel
+def impulse_noise(image: Array, params: Array, key: int, out: Array) -> Array:
+    result, picks = like(image, out), random_shorts(image.size, key)
+    source, target, limit = recast(image, u8), recast(result, u8), i32(params[0] * 32768 + 0.5)
+    for k in range(len(source)):
+        target[k] = u8(255 * (picks[k] & 1)) if i32(picks[k] >> 1) < limit else source[k]
+    return result
+
+
+@kernel
+def shot_noise(image: Array, params: Array, key: int, out: Array) -> Array:
+    """params: 1 / photons at white. Larger means use the Cornish-Fisher quantile, off by 1e-3."""
+    photons = round(1e6 / max(params[0], 1e-6)) / 1e6
+    exact = min(int(_EXACT_MEAN * 255 / photons) + 1, 256)
+    steps, levels = recast(empty_bytes(2 * 32 * exact), u16), empty_bytes(33)
+    for count in range(33):
+        levels[count] = int(min(count / photons, 1.0) * 255)
+    for level in range(exact):
+        mean = level / 255 * photons
+        chance = total = math.exp(-mean)
+        for count in range(32):
+            steps[32 * level + count] = min(max(int(total * 65536 + 0.5) - 1, 0), 65535)
+            chance *= mean * (1 / (count + 1))
+            total += chance
+    source, picks = recast(image, u8), random_shorts(image.size, key)
+    if exact < 256:
+        values, z = to_floats(image, photons / 255), normals(image.size, 0.0, 1.0, key, params[1])
+        for k in range(len(source)):
+            skew = (z[k] * z[k] + f32(2)) * f32(1 / 6)
+            values[k] = f32(i32(values[k] + math.sqrt(values[k]) * z[k] + skew))
+        result = to_image(values, 255 / photons, 1e-4, image, out)
+    else:
+        result = like(image, out)
+    target = recast(result, u8)
+    for k in range(len(source)):
+        if source[k] < exact:
+            target[k] = levels[count_bits(less_bits(load(steps, 32 * i64(source[k]), 32), picks[k]))]
+    return result

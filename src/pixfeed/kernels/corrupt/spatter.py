@@ -1,0 +1,135 @@
+"""Spatter: drops of water, shaded by their distance to an edge, or blots of mud."""
+
+from pixfeed.base import opcodes as codes
+from pixfeed.kernels import filters
+from pixfeed.kernels.compiler import Array, f32, helper, i32, i64, kernel, u64
+from pixfeed.kernels.corrupt.noise import normals
+from pixfeed.kernels.crops import nearest
+from pixfeed.kernels.filters import SPARE, blurred, empty_offsets, to_floats, to_image
+from pixfeed.kernels.memory import empty_floats, recast, zero_bytes
+
+_WEAK, _EDGE = 1, 2
+
+
+@helper
+def _three_by_three(plane: Array, height: int, width: int, taps: tuple[int, ...], border: int) -> Array:
+    offsets, weights = empty_offsets(9), empty_floats(9)
+    for k in range(9):
+        offsets[k], weights[k] = k // 3 * (width + 2) + k % 3, taps[k]
+    source = filters.padded(plane, (height, width, 1), 1, 1, border)
+    return filters.weighted_sum(source, width + 2, offsets, weights, height, width)
+
+
+@helper
+def _edges(plane: Array, height: int, width: int) -> Array:
+    """OpenCV's Canny with thresholds 50 and 150, in a grid with a margin of two."""
+    across = _three_by_three(plane, height, width, (-1, 0, 1, -2, 0, 2, -1, 0, 1), codes.EDGE)
+    down = _three_by_three(plane, height, width, (-1, -2, -1, 0, 0, 0, 1, 2, 1), codes.EDGE)
+    pitch = width + 4
+    size, marks = recast(zero_bytes(4 * pitch * (height + 4)), f32), zero_bytes(pitch * (height + 4))
+    for y in range(height):
+        for x in range(width):
+            size[u64((y + 2) * pitch + x + 2)] = abs(across[u64(y * width + x)]) + abs(down[u64(y * width + x)])
+    stack, top = empty_offsets(height * width), 0
+    for y in range(height):
+        for x in range(width):
+            at = (y + 2) * pitch + x + 2
+            here = size[u64(at)]
+            if here <= 50:
+                continue
+            gx, gy = across[u64(y * width + x)], down[u64(y * width + x)]
+            if abs(gy) < 0.41421356 * abs(gx):
+                peak = here > size[u64(at - 1)] and here >= size[u64(at + 1)]
+            elif abs(gy) > 2.41421356 * abs(gx):
+                peak = here > size[u64(at - pitch)] and here >= size[u64(at + pitch)]
+            else:
+                step = pitch - 1 if (gx < 0) != (gy < 0) else pitch + 1
+                peak = here > size[u64(at - step)] and here > size[u64(at + step)]
+            if peak:
+                marks[u64(at)] = _EDGE if here > 150 else _WEAK
+                stack[top] = at
+                top += here > 150
+    while top:
+        top -= 1
+        centre = stack[top]
+        for k in range(9):
+            at = centre + (k // 3 - 1) * pitch + k % 3 - 1
+            if marks[u64(at)] == _WEAK:
+                marks[u64(at)], stack[top], top = _EDGE, at, top + 1
+    return marks
+
+
+@helper
+def _distances(marks: Array, height: int, width: int) -> Array:
+    """The 5 x 5 chamfer distance to the nearest edge, capped at 20."""
+    pitch, far = width + 4, empty_floats(len(marks))
+    for k in range(len(marks)):
+        far[k] = 0 if marks[k] == _EDGE else 20
+    for way in (1, -1):
+        for row in range(height):
+            start = ((row if way > 0 else height - 1 - row) + 2) * pitch + 2
+            near, further = start - way * pitch, start - 2 * way * pitch
+            line, one, two = far[start : start + width], far[near - 2 :], far[further - 1 :]
+            for x in range(width):
+                knight = min(min(one[x], one[x + 4]), min(two[x], two[x + 2])) + f32(2.1969)
+                diagonal = min(one[x + 1], one[x + 3]) + f32(1.4)
+                line[x] = min(min(line[x], one[x + 2] + f32(1)), min(knight, diagonal))
+            last = f32(20)
+            for k in range(width):
+                x = u64(k if way > 0 else width - 1 - k)
+                last = line[x] if line[x] < last + f32(1) else last + f32(1)
+                line[x] = last
+    result = empty_floats(height * width + SPARE)
+    for y in range(height):
+        for x in range(width):
+            result[u64(y * width + x)] = far[u64((y + 2) * pitch + x + 2)]
+    return result
+
+
+@helper
+def _shading(drops: Array, height: int, width: int) -> Array:
+    count, box = height * width, (1, 1, 1, 1, 1, 1, 1, 1, 1)
+    far = _distances(_edges(drops, height, width), height, width)
+    far = _three_by_three(far, height, width, box, codes.MIRROR)
+    counts, table = recast(zero_bytes(8 * 21), i64), empty_floats(21)
+    for k in range(count):
+        far[k] = i32(far[k] * f32(1 / 9) + f32(1e-5))
+        counts[u64(i32(far[k]))] += 1
+    total, lowest = 0, 0
+    for level in range(21):
+        lowest, total = lowest or counts[level], total + counts[level]
+        table[level] = nearest(255 * (total - lowest) / (count - lowest)) if count > lowest else level
+    for k in range(count):
+        far[k] = table[u64(i32(far[k]))]
+    relief = _three_by_three(far, height, width, (-2, -1, 0, -1, 1, 1, 0, 1, 2), codes.MIRROR)
+    for k in range(count):
+        relief[k] = min(max(relief[k], f32(0)), f32(255))
+    return _three_by_three(relief, height, width, box, codes.MIRROR)
+
+
+@kernel
+def spatter(image: Array, params: Array, key: int, out: Array) -> Array:
+    """params: mean, deviation, sigma, threshold, water's strength or mud's sigma, 1 for mud, normals."""
+    height, width, depth = image.shape
+    count, plane, is_mud = height * width, (height, width, 1), params[5] >= 0.5
+    layer = blurred(normals(count, params[0], params[1], key, params[6]), plane, params[2])
+    values, threshold = to_floats(image, 1.0), f32(params[3])
+    if is_mud:
+        for k in range(count):
+            layer[k] = layer[k] > threshold
+        layer, tint = blurred(layer, plane, params[4]), (63.0, 42.0, 20.0) if depth == 3 else (45.8, 0.0, 0.0)
+        for k in range(count):
+            for c in range(depth if layer[k] >= f32(0.8) else 0):
+                values[u64(k * depth + c)] += layer[k] * (f32(tint[c]) - values[u64(k * depth + c)])
+        return to_image(values, 1.0, 0.0, image, out)
+    for k in range(count):
+        layer[k] = i32(layer[k] * f32(255)) & 255 if layer[k] >= threshold else 0
+    shade, most = _shading(layer, height, width), 1
+    for k in range(count):
+        wet = i32(layer[k]) * i32(shade[k] * f32(1 / 9) + f32(0.5))
+        layer[k], most = wet, max(most, wet)
+    gain, tint = f32(params[4] / most), (175.0, 238.0, 238.0) if depth == 3 else (219.2, 0.0, 0.0)
+    for k in range(count):
+        for c in range(depth if layer[k] else 0):
+            values[u64(k * depth + c)] += layer[k] * gain * f32(tint[c])
+    return to_image(values, 1.0, 0.0, image, out)

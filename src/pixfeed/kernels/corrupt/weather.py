@@ -1,0 +1,104 @@
+"""Snow, frost and fog."""
+
+from pixfeed.kernels.color import like
+from pixfeed.kernels.compiler import Array, f32, helper, i32, i64, kernel, u8, u64
+from pixfeed.kernels.corrupt.blur import add_zoomed, streaked
+from pixfeed.kernels.corrupt.noise import normals, random_shorts
+from pixfeed.kernels.filters import to_floats, to_image
+from pixfeed.kernels.memory import array_at, empty_floats, recast, zero_bytes
+from pixfeed.kernels.random import below, between, part
+from pixfeed.kernels.window import fold
+from pixfeed.base.opcodes import SYMMETRIC
+
+
+@kernel
+def snow(image: Array, params: Array, key: int, out: Array) -> Array:
+    """params: mean, deviation, zoom, threshold, radius, sigma, blend, strength, the normal table."""
+    height, width, depth = image.shape
+    count, plane = height * width, (height, width, 1)
+    flakes, zoomed = normals(count, params[0], params[1], part(key, 1), params[8]), recast(zero_bytes(16 * count), f32)
+    add_zoomed(flakes, plane, params[2], zoomed)
+    for k in range(count):
+        value = zoomed[4 * k]
+        flakes[k] = i32(min(max(value, f32(0)), f32(1)) * f32(255)) if value >= params[3] else 0
+    flakes = streaked(flakes, plane, params[4], params[5], between(key, 0, -135, -45))
+    for k in range(count):
+        flakes[k] = f32(i32(flakes[k] + f32(0.5 / 257))) * f32(params[7])
+    values, keep = to_floats(image, 1.0), f32(params[6])
+    for k in range(count):
+        at, grey = k * depth, values[u64(k * depth)]
+        if depth == 3:
+            grey = f32(0.299) * grey + f32(0.587) * values[u64(at + 1)] + f32(0.114) * values[u64(at + 2)]
+        white, fallen = grey * f32(1.5) + f32(127.5), flakes[k] + flakes[u64(count - 1 - k)]
+        for c in range(at, at + depth):
+            value = values[u64(c)]
+            values[u64(c)] = value + (f32(1) - keep) * (max(value, white) - value) + fallen
+    return to_image(values, 1.0, 0.0, image, out)
+
+
+@kernel
+def frost(image: Array, params: Array, key: int, out: Array) -> Array:
+    """params: two weights, and a table of five pictures: address, height and width of each.
+
+    A picture smaller than the image is mirrored to cover it.
+    """
+    height, width, depth = image.shape
+    about = array_at(params[2], i64, 5, 3)[below(key, 0, 5)]
+    picture, pitch = array_at(about[0], u8, about[1] * about[2] * depth), about[2] * depth
+    top, left = below(key, 1, max(about[1] - height, 1)), below(key, 2, max(about[2] - width, 1))
+    result, own, other = like(image, out), f32(params[0]), f32(params[1])
+    source, target, inside = recast(image, u8), recast(result, u8), min(width, about[2])
+    for y in range(height):
+        start, to = fold(top + y, about[1], SYMMETRIC) * pitch, y * width * depth
+        for k in range(inside * depth):
+            value = own * f32(source[u64(to + k)]) + other * f32(picture[u64(start + left * depth + k)])
+            target[u64(to + k)] = i32(min(value + f32(1e-5), f32(255)))
+        for k in range(inside * depth, width * depth):
+            at = start + fold(k // depth, about[2], SYMMETRIC) * depth + k % depth
+            target[to + k] = i32(min(own * f32(source[to + k]) + other * f32(picture[at]), f32(255)))
+    return result
+
+
+@helper
+def _plasma(side: int, decay: float, key: int) -> Array:
+    """Diamond-square on a torus. The original's noise is its scale times itself, hence decay^2."""
+    cloud, picks, k = empty_floats(side * side), random_shorts(side * side, key), 0
+    cloud[0], step, scale, wrap = 0, side, 1.0, side - 1
+    while step > 1:
+        half, gain, shift = step // 2, f32(scale / 32768), f32(scale)
+        for y in range(half, side, step):
+            above, under = (y - half) * side, ((y + half) & wrap) * side
+            for x in range(half, side, step):
+                left, right = x - half, (x + half) & wrap
+                total = cloud[u64(above + left)] + cloud[u64(above + right)]
+                total += cloud[u64(under + left)] + cloud[u64(under + right)]
+                cloud[u64(y * side + x)], k = total * f32(0.25) + f32(picks[u64(k)]) * gain - shift, k + 1
+        for y in range(0, side, half):
+            above, under = ((y - half) & wrap) * side, ((y + half) & wrap) * side
+            for x in range((y + half) % step, side, step):
+                total = cloud[u64(y * side + ((x - half) & wrap))] + cloud[u64(y * side + ((x + half) & wrap))]
+                total += cloud[u64(above + x)] + cloud[u64(under + x)]
+                cloud[u64(y * side + x)], k = total * f32(0.25) + f32(picks[u64(k)]) * gain - shift, k + 1
+        step, scale = half, scale / (decay * decay)
+    return cloud
+
+
+@kernel
+def fog(image: Array, params: Array, key: int, out: Array) -> Array:
+    height, width, depth = image.shape
+    side, flat = 2, recast(image, u8)
+    while side < max(height, width):
+        side *= 2
+    cloud = _plasma(side, params[1], key)
+    low, high, brightest = f32(0), f32(0), u8(0)
+    for value in cloud:
+        low, high = value if value < low else low, value if value > high else high
+    for level in flat:
+        brightest = max(brightest, level)
+    values, gain = to_floats(image, 1.0), f32(255 * params[0] / max(high - low, 1e-12))
+    for y in range(height):
+        for x in range(width):
+            haze = (cloud[u64(y * side + x)] - low) * gain
+            for c in range(depth):
+                values[u64((y * width + x) * depth + c)] += haze
+    return to_image(values, brightest / max(brightest + 255 * params[0], 1e-12), 0.0, image, out)

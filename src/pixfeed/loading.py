@@ -1,0 +1,190 @@
+"""`load`: from a name, path, glob or URL to a dataset."""
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from pixfeed.base import checks, urls
+from pixfeed.base.errors import ConfigError, DataError, suggest, warn
+from pixfeed.base.files import PathLike
+from pixfeed.catalog import entry as catalog
+from pixfeed.catalog.locating import locate
+from pixfeed.catalog.remote import fetch_url
+from pixfeed.dataset import selection
+from pixfeed.dataset.build import concat
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.foreign import from_indexable
+from pixfeed.formats import decoding, naming, registry, shapes
+from pixfeed.formats.classes import class_list, renumbered
+from pixfeed.formats.registry import Splits
+from pixfeed.formats.source import Source
+from pixfeed.ops.color import Grayscale
+from pixfeed.ops.values import ToRGB
+
+Options = dict[str, Any]
+
+
+def pick_split(wanted: str | None, known: Sequence[str], name: str) -> str:
+    """The known split that is meant. None means the only one."""
+    listed = ", ".join(known[:12]) + f" and {len(known) - 12} more" * (len(known) > 12)
+    if wanted is None and len(known) != 1:
+        raise ConfigError(f"{name} has several splits; choose one with split=: {listed}")
+    if (found := known[0] if wanted is None else naming.find_split(wanted, known)) is None:
+        raise ConfigError(f"{name} has no split {wanted!r}, only {listed}.{suggest(wanted, known)}")
+    return found
+
+
+def _from_entry(entry: catalog.Entry, split: str, data_dir: PathLike | None, options: Options) -> Dataset:
+    if entry.format == "federated":
+        raise ConfigError(f"{entry.name} is a set of clients; use pf.federated.load({entry.name!r})")
+    if entry.name == "shapes":
+        if options:
+            raise ConfigError(f"shapes has no option {next(iter(options))!r}")
+        ds = shapes.dataset()
+    else:
+        options = dict(options)
+        format, paths = locate(entry, split, data_dir, options.pop("storage_options", None))
+        source = Source.at(paths)
+        if format == "tfrecord":
+            naming.check_shards(source.files)
+        found = registry.read(source, format, (dict(entry.options) if format == entry.format else {}) | options)
+        alone = len(found) == 1 and (format != "tfds" or split not in naming.SPLIT_NAMES)
+        ds = found[pick_split(None if alone else split, list(found), source.name)]()
+    if entry.classes is not None:
+        classes = class_list(entry.classes)
+        # Class folders are matched by name; other formats already number classes as the entry does.
+        by_name = ds.classes is not None and set(ds.classes) <= set(classes)
+        ds = renumbered(ds if by_name or not ds.classes else ds.with_classes(None), classes, entry.name)
+    return ds.with_info(**entry.about)
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _open(
+    source: Any, wanted: list[str] | None, format: str | None, data_dir: PathLike | None, options: Options
+) -> tuple[str, Splits]:
+    if isinstance(source, str) and format is None:
+        name, _, config = source.partition("/")
+        entry, whole = catalog.find(source), catalog.find(name)
+        if entry is not None:
+            return entry.name, {s: functools.partial(_from_entry, entry, s, data_dir, options) for s in entry.splits}
+        if whole is not None and config in whole.splits and config[-1].isdigit():  # TFDS's "fog_3"
+            return source, {"test": functools.partial(_from_entry, whole, config, data_dir, options)}
+    if data_dir is not None:
+        hint = catalog.nearest(source) if isinstance(source, str) else ""
+        raise ConfigError(f"data_dir is for catalogue names, and {urls.redact(source)} is not one.{hint}")
+    if urls.is_url(source):
+        options = dict(options)
+        paths = fetch_url(source, wanted, options.pop("storage_options", None))
+        found = Source.at(paths)
+        if "*" in source:
+            naming.check_shards(found.files)
+        return urls.redact(source), registry.read(found, format, options)
+    if isinstance(source, str) and source.replace("-", "_").isidentifier() and not os.path.exists(source):
+        raise ConfigError(
+            f"{source!r} is neither a file nor in the catalogue.{catalog.nearest(source)} "
+            "`pixfeed list` shows the catalogue."
+        )
+    if source == "" or (isinstance(source, list | tuple) and not source):
+        raise ConfigError("source is empty; give a name, a path or a URL")
+    found = Source.at(source)
+    return found.name, registry.read(found, format, options)
+
+
+def splits(source: Any, *, format: str | None = None, **options: Any) -> list[str]:
+    """The names of the splits of anything that `load` takes."""
+    for general in ("data_dir", "classes", "channels", "exif", "skip_bad"):
+        options.pop(general, None)
+    return list(_open(source, None, format, None, options)[1])
+
+
+def _with_channels(ds: Dataset, channels: int | None, name: str) -> Dataset:
+    spec = ds.columns.get(ds.info.supervised_keys[0])
+    if channels is None or spec is None or spec.channels == channels:
+        return ds
+    if channels == 4:
+        raise ConfigError(f"channels=4 needs image files, but {name} holds {spec}")
+    return ds.map(ToRGB()) if channels == 3 else ds.map(ToRGB(), Grayscale(1))
+
+
+def _sliced(whole: Dataset, term: selection.Term, name: str) -> Dataset:
+    if term[1:] == (None, None):
+        return whole
+    rows, key = selection.term_slice(term, len(whole)), whole.info.supervised_keys[1]
+    spec = whole.columns.get(key or "")
+    if key and spec and spec.shape == () and spec.dtype.kind in "iu":
+        labels = whole.column(key)
+        before, after = (len(np.unique(some[some >= 0])) for some in (labels, labels[rows]))
+        if after < before:
+            warn(
+                f"the slice of {term[0]!r} in {name} has only {after} of its {before} classes. "
+                "If the rows are sorted by class, use ds.split(..., stratify=True) instead."
+            )
+    return whole[rows]
+
+
+@overload
+def load(
+    source: Any, split: str | None = None, *, format: str | None = None,
+    data_dir: PathLike | None = None, classes: str | Sequence[str] | None = None,
+    channels: int | None = None, **options: Any,
+) -> Dataset: ...  # fmt: skip
+@overload
+def load(source: Any, split: list[str] | tuple[str, ...], **options: Any) -> list[Dataset]: ...
+def load(
+    source: Any,
+    split: str | Sequence[str] | None = None,
+    *,
+    format: str | None = None,
+    data_dir: PathLike | None = None,
+    classes: str | Sequence[str] | None = None,
+    channels: int | None = None,
+    **options: Any,
+) -> Dataset | list[Dataset]:
+    """Open a catalogue name, a path, a glob, a list of files, a URL, or another library's dataset.
+
+    `split` takes TFDS's forms, such as "train[:80%]" and "train[:800]+test"; a list gives a list.
+    `data_dir` holds a catalogue dataset's files. `classes` (names, or "imagenet") fixes the
+    numbering. `exif=False` ignores orientation, `skip_bad=True` leaves out unreadable images, and
+    `storage_options` go to fsspec. Any other option is the format's.
+    """
+    if isinstance(split, list | tuple):
+        same = {"format": format, "data_dir": data_dir, "classes": classes, "channels": channels}
+        return [load(source, str(one), **same, **options) for one in split]  # type: ignore[call-overload]
+    exif, skip_bad = options.pop("exif", None), checks.flag("skip_bad", options.pop("skip_bad", False))
+    exif = None if exif is None else checks.flag("exif", exif)
+    channels = None if channels is None else checks.choice("channels", channels, (1, 3, 4))
+    names = None if classes is None else class_list(classes)
+    terms = None if split is None else selection.parse_split(split)
+    if _is_path(source) or (isinstance(source, list | tuple) and all(map(_is_path, source))):
+        wanted = None if terms is None or terms[0][0] == "all" else [term[0] for term in terms]
+        name, found = _open(source, wanted, format, data_dir, options)
+    else:
+        given = source if isinstance(source, Dataset) else from_indexable(source, channels=channels)
+        name, found = type(source).__name__, {naming.DEFAULT_SPLIT: lambda: given}
+
+    @functools.cache
+    def whole(split: str | None) -> Dataset:
+        if split == "all" and split not in found:
+            return concat([whole(one) for one in found])
+        ds = found[pick_split(split, list(found), name)]()
+        if not isinstance(ds, Dataset):
+            raise DataError(f"the format of {name} gave {type(ds).__name__}, not a Dataset")
+        ds = decoding.decoded_once(decoding.configured(ds, channels, exif))
+        if skip_bad:
+            ds, problems = decoding.without_bad(ds)
+            if problems:
+                warn(f"skipped {len(problems)} unreadable images in {name}, first {problems[0]}")
+        ds = ds if names is None else renumbered(ds, names, name)
+        ds = ds if ds.info.name else ds.with_info(name=os.path.basename(name.rstrip("/")))
+        return _with_channels(ds, channels, name)
+
+    if terms is None:
+        return whole(None)
+    parts = [_sliced(whole(term[0]), term, name) for term in terms]
+    return parts[0] if len(parts) == 1 else concat(parts)

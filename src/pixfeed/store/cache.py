@@ -1,0 +1,95 @@
+"""Indexes and decoded arrays, made once and kept as stores under the cache folder.
+
+An entry is built beside its place under a lock and published by rename. It is built again when a
+file that it was made from has changed, or when it is damaged.
+"""
+
+import contextlib
+import shutil
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pixfeed.base import files
+from pixfeed.base.errors import DataError
+from pixfeed.base.files import Stamp
+from pixfeed.base.hashing import digest
+from pixfeed.dataset.columns import Column, MappedColumn
+from pixfeed.store.reading import Store
+from pixfeed.store.writing import MANIFEST, Json, ShardWriter, files_of, manifest_of
+
+# Raise this when a format would now index or decode the same file differently.
+_GENERATION = 1
+_SEAL = "seal.json"
+
+# Appends rows, and may return notes to keep. It may add to the list of files to watch.
+Build = Callable[[ShardWriter, list[Stamp]], Json | None]
+
+
+class Entry(NamedTuple):
+    columns: dict[str, Column]
+    notes: Json
+    watched: list[Stamp]
+
+    def mapped(self, name: str) -> MappedColumn:
+        column = self.columns[name]
+        assert isinstance(column, MappedColumn)
+        return column
+
+
+def _seal(folder: Path, manifest: Json) -> Json:
+    names = [file["name"] for file in files_of(manifest["shards"])]
+    times = [Stamp.of(folder / name).modified for name in names]
+    return {"manifest": files.checksum(folder / MANIFEST), "times": times}
+
+
+def _open(folder: Path, stamps: Sequence[Stamp], state: str) -> Entry | None:
+    try:
+        store = Store(folder)
+        sealed, now = files.read_json(folder / _SEAL), _seal(folder, store.manifest)
+        if not isinstance(sealed, dict) or sealed.get("manifest") != now["manifest"]:
+            return None
+        watched = [Stamp(*stamp) for stamp in store.manifest["watched"]]
+        if store.manifest["state"] != state or watched[: len(stamps)] != list(stamps):
+            return None
+        for stamp in watched[len(stamps) :]:
+            stamp.check()
+        if sealed != now:  # written to, or only copied
+            if store.verify():
+                return None
+            with contextlib.suppress(DataError):
+                files.write_json(folder / _SEAL, now)
+        return Entry(store.columns(), store.manifest["notes"], watched)
+    except (DataError, OSError):
+        return None
+
+
+def cached(kind: str, identity: Any, stamps: Sequence[Stamp], build: Build, state: str = "") -> Entry:
+    """The entry for these files and `identity`. A change of `state` makes it stale, like theirs."""
+    name = f"cache/{kind}-{digest(_GENERATION, identity, [stamp.path for stamp in stamps])}"
+    if entry := _open(files.home() / name, stamps, state):
+        return entry
+    folder = files.writable_home() / name
+    with files.locked(folder):
+        if entry := _open(folder, stamps, state):
+            return entry
+        scratch = folder.with_name(f".{folder.name}.partial")
+        shutil.rmtree(scratch, ignore_errors=True)  # what a killed builder left
+        fresh = scratch / uuid.uuid4().hex
+        try:
+            fresh.mkdir(parents=True)
+            watched = list(stamps)
+            with ShardWriter(fresh) as writer:
+                notes = build(writer, watched) or {}
+                manifest = manifest_of([writer.finish()], watched=watched, state=state, notes=notes)
+            for stamp in watched:
+                stamp.check()
+            files.write_json(fresh / MANIFEST, manifest)
+            files.write_json(fresh / _SEAL, _seal(fresh, manifest))
+            if folder.exists():
+                folder.rename(scratch / "stale")
+            fresh.rename(folder)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        return Entry(Store(folder).columns(), files.read_json(folder / MANIFEST)["notes"], watched)

@@ -1,0 +1,129 @@
+"""Opens and verifies a store."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pixfeed.base import npy
+from pixfeed.base.errors import DataError
+from pixfeed.base.files import Stamp, checksum
+from pixfeed.dataset.build import from_columns
+from pixfeed.dataset.columns import Column, Extent, JoinedColumn, MappedColumn, RunColumn
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.encoded import MappedFiles, RaggedImages, encoded_spec
+from pixfeed.dataset.info import Info
+from pixfeed.ops.spec import Spec, dtype_named
+from pixfeed.store.writing import FORMAT, MANIFEST, VERSION, Json, files_of
+
+
+@contextlib.contextmanager
+def trusting(path: object) -> Iterator[None]:
+    """Blame a JSON file for whatever goes wrong in following it."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+        raise DataError(f"{path} is damaged ({type(error).__name__}: {error})") from error
+    except OSError as error:
+        raise DataError(f"cannot read {error.filename or path}: {error.strerror}") from error
+
+
+def parse_manifest(data: bytes, name: object) -> Json:
+    with trusting(name):
+        manifest: Json = json.loads(data)
+        if manifest["format"] != FORMAT:
+            raise DataError(f"{name} is not the manifest of a pixfeed store")
+        if manifest["version"] != VERSION:
+            raise DataError(f"{name} has format version {manifest['version']}; upgrade pixfeed")
+        for file in files_of(manifest["shards"]):
+            if Path(file["name"]).name != file["name"] or file["name"] in ("", ".."):
+                raise DataError(f"{name} names a file outside the store: {file['name']!r}")
+    return manifest
+
+
+class Store:
+    """A store's manifest and columns. Sizes and headers are checked; checksums only by `verify`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        with trusting(folder / MANIFEST):
+            self.manifest = parse_manifest((folder / MANIFEST).read_bytes(), folder / MANIFEST)
+
+    def _array(self, file: Json, rows: int | None) -> tuple[Extent, npy.Header]:
+        stamp = Stamp.of(self.folder / file["name"])
+        if stamp.size != file["bytes"]:
+            raise DataError(f"{stamp.path} has {stamp.size} bytes, but should have {file['bytes']}")
+        with open(stamp.path, "rb") as opened:
+            header = npy.read_header(opened, stamp.path, stamp.size)
+        if header.fortran or header.dtype.hasobject or rows not in (None, header.shape[0]):
+            raise DataError(f"{stamp.path} does not hold the {rows} rows that the manifest lists")
+        return Extent(stamp, header.offset, header.shape[0]), header
+
+    def _mapped(self, name: str, role: str, spec: Spec, counted: bool = True) -> MappedColumn:
+        extents = []
+        for shard in self.manifest["shards"]:
+            extent, header = self._array(shard["files"][name][role], shard["rows"] if counted else None)
+            stored = "uint16" if spec.dtype.name == "bfloat16" else spec.dtype.name
+            if (header.shape[1:], header.dtype.name) != (spec.array_shape, stored):
+                raise DataError(f"{extent.stamp.path} does not hold {spec}, as the manifest says")
+            extents.append(extent)
+        return MappedColumn(extents, spec.array_shape, spec.dtype, spec=spec)
+
+    def _column(self, name: str, about: Json) -> Column:
+        shards, whole = self.manifest["shards"], np.dtype(np.int64)
+        if about["kind"] == "text":
+            found = [self._array(shard["files"][name]["data"], shard["rows"]) for shard in shards]
+            parts = [MappedColumn([extent], h.shape[1:], h.dtype) for extent, h in found]
+            return parts[0] if len(parts) == 1 else JoinedColumn(parts)
+        levels = name in self.manifest.get("levels", ())
+        if about["kind"] == "array":
+            shape, planar = tuple(about["shape"]), name in self.manifest.get("channels_first", ())
+            shape = (*shape[1:], shape[0]) if planar else shape
+            return self._mapped(name, "data", Spec(shape, dtype_named(about["dtype"]), planar, levels))
+        blobs = self._mapped(name, "data", Spec((), np.dtype(np.uint8)), counted=False).extents
+        files = MappedFiles(blobs, self._mapped(name, "ends", Spec((), whole)), [s["rows"] for s in shards])
+        channels = about["channels"]
+        if about["kind"] == "encoded" and channels in (1, 3, 4):
+            files.spec, files.exif = encoded_spec(int(channels)), bool(about["exif"])
+            return files
+        spec = Spec((None, None, int(channels)), dtype_named(about["dtype"]), levels=levels)
+        if about["kind"] != "ragged" or channels < 1 or not spec.is_image:
+            raise ValueError(f"column {name!r} is {about}")
+        return RaggedImages(files, self._mapped(name, "sizes", Spec((2,), whole)), spec)
+
+    def columns(self) -> dict[str, Column]:
+        with trusting(self.folder / MANIFEST):
+            if sum(shard["rows"] for shard in self.manifest["shards"]) != self.manifest["rows"]:
+                raise ValueError("the shards' rows do not add up")
+            return {k: self._column(k, about) for k, about in self.manifest["columns"].items()}
+
+    def dataset(self) -> Dataset:
+        columns, manifest = self.columns(), self.manifest
+        with trusting(self.folder / MANIFEST):
+            known = {field.name for field in dataclasses.fields(Info)}
+            info = Info(**{k: v for k, v in manifest.get("info", {}).items() if k in known})
+            image, label = info.supervised_keys
+            shards, first = manifest["shards"], image if image in columns else list(columns)[0]
+            names = [str(self.folder / shard["files"][first]["data"]["name"]) for shard in shards]
+            return from_columns(
+                columns,
+                keys=(image, label if label in columns else None),
+                classes=manifest.get("classes"),
+                paths=RunColumn(names, [shard["rows"] for shard in shards]),
+                info=info,
+            )
+
+    def verify(self) -> list[str]:
+        """What is wrong with each file that does not match its checksum."""
+        problems = []
+        with trusting(self.folder / MANIFEST):
+            for file in files_of(self.manifest["shards"]):
+                path = self.folder / file["name"]
+                if not path.is_file():
+                    problems.append(f"{path} is missing")
+                elif checksum(path) != file["sha256"]:
+                    problems.append(f"{path} does not match its SHA-256")
+        return problems

@@ -1,0 +1,105 @@
+"""TFRecord framing and tf.Example, without TensorFlow."""
+
+import functools
+import struct
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from pixfeed.base.errors import DataError
+from pixfeed.base.limits import MAX_RECORD_BYTES
+
+_LISTS = {"bytes_list": 12, "float_list": 2, "int64_list": 3}  # protobuf's numbers for the types
+
+
+def masked_crc(data: bytes) -> int:
+    import google_crc32c
+
+    crc = int(google_crc32c.value(data))
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def starts_a_record(head: bytes) -> bool:
+    return len(head) >= 12 and masked_crc(head[:8]) == int.from_bytes(head[8:12], "little")
+
+
+def frame(payload: bytes) -> bytes:
+    length = struct.pack("<Q", len(payload))
+    return length + struct.pack("<I", masked_crc(length)) + payload + struct.pack("<I", masked_crc(payload))
+
+
+def read_records(file: IO[bytes], size: int, name: str) -> Iterator[tuple[int, bytes]]:
+    """The offset and payload of each record, with both CRCs checked."""
+    at = number = 0
+    while at < size:
+        head = file.read(12)
+        length, problem = int.from_bytes(head[:8], "little"), ""
+        if len(head) == 12 and not starts_a_record(head):
+            problem = "has a wrong CRC for its length"
+        elif at + length + 16 > size:
+            problem = f"is truncated: it claims {length} bytes, but the file ends first"
+        elif length > MAX_RECORD_BYTES:
+            problem = f"has {length:,} bytes, past the limit of {MAX_RECORD_BYTES:,}"
+        elif masked_crc(payload := file.read(length)) != int.from_bytes(file.read(4), "little"):
+            problem = "has a wrong CRC"
+        if problem:
+            raise DataError(f"{name}: record {number} (at byte {at}) {problem}")
+        yield at + 12, payload
+        at, number = at + length + 16, number + 1
+
+
+@functools.cache
+def _example_type() -> Any:
+    """Built in a pool of its own, so that it cannot clash with TensorFlow's."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    file: Any = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    single, repeated, nested, text = 1, 3, 11, 9
+    feature = file.message_type.add(name="Feature")
+    feature.oneof_decl.add(name="kind")
+    for number, (name, kind) in enumerate(_LISTS.items(), 1):
+        values = file.message_type.add(name=name.title())
+        values.field.add(name="value", number=1, label=repeated, type=kind)
+        feature.field.add(
+            name=name, number=number, label=single, type=nested, type_name=values.name, oneof_index=0
+        )
+    features = file.message_type.add(name="Features")
+    entry = features.nested_type.add(name="FeatureEntry", options={"map_entry": True})
+    entry.field.add(name="key", number=1, label=single, type=text)
+    entry.field.add(name="value", number=2, label=single, type=nested, type_name="Feature")
+    features.field.add(name="feature", number=1, label=repeated, type=nested, type_name=entry.name)
+    example = file.message_type.add(name="Example")
+    example.field.add(name="features", number=1, label=single, type=nested, type_name="Features")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+
+
+def parse_example(payload: bytes, where: str) -> dict[str, list[Any]]:
+    """Each feature as a list of bytes, floats or integers."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        features = _example_type().FromString(payload).features.feature
+    except DecodeError as error:
+        raise DataError(f"{where} is not a tf.Example ({error})") from error
+    return {
+        key: getattr(feature, kind).value[:] if (kind := feature.WhichOneof("kind")) else []
+        for key, feature in features.items()
+    }
+
+
+def make_example(values: Mapping[str, bytes | np.ndarray]) -> bytes:
+    example = _example_type()()
+    for key, value in values.items():
+        feature = example.features.feature[key]
+        if isinstance(value, bytes):
+            feature.bytes_list.value.append(value)
+        elif value.dtype.kind == "U":
+            feature.bytes_list.value.extend(v.encode("utf-8", "surrogateescape") for v in value.flat)
+        elif value.dtype.kind in "iub":
+            feature.int64_list.value.extend(value.astype(np.int64).ravel().tolist())
+        else:
+            feature.float_list.value.extend(value.astype(np.float32).ravel().tolist())
+    return bytes(example.SerializeToString(deterministic=True))
