@@ -37,9 +37,13 @@ def pick_split(wanted: str | None, known: Sequence[str], name: str) -> str:
     return found
 
 
-def _from_entry(entry: catalog.Entry, split: str, data_dir: PathLike | None, options: Options) -> Dataset:
+def _from_entry(
+    entry: catalog.Entry, split: str, data_dir: PathLike | None, options: Options
+) -> Dataset:
     if entry.format == "federated":
-        raise ConfigError(f"{entry.name} is a set of clients; use pf.federated.load({entry.name!r})")
+        raise ConfigError(
+            f"{entry.name} is a set of clients; use pf.federated.load({entry.name!r})"
+        )
     if entry.name == "shapes":
         if options:
             raise ConfigError(f"shapes has no option {next(iter(options))!r}")
@@ -50,14 +54,18 @@ def _from_entry(entry: catalog.Entry, split: str, data_dir: PathLike | None, opt
         source = Source.at(paths)
         if format == "tfrecord":
             naming.check_shards(source.files)
-        found = registry.read(source, format, (dict(entry.options) if format == entry.format else {}) | options)
+        found = registry.read(
+            source, format, (dict(entry.options) if format == entry.format else {}) | options
+        )
         alone = len(found) == 1 and (format != "tfds" or split not in naming.SPLIT_NAMES)
         ds = found[pick_split(None if alone else split, list(found), source.name)]()
     if entry.classes is not None:
         classes = class_list(entry.classes)
         # Class folders are matched by name; other formats already number classes as the entry does.
         by_name = ds.classes is not None and set(ds.classes) <= set(classes)
-        ds = renumbered(ds if by_name or not ds.classes else ds.with_classes(None), classes, entry.name)
+        ds = renumbered(
+            ds if by_name or not ds.classes else ds.with_classes(None), classes, entry.name
+        )
     return ds.with_info(**entry.about)
 
 
@@ -66,18 +74,28 @@ def _is_path(source: Any) -> bool:
 
 
 def _open(
-    source: Any, wanted: list[str] | None, format: str | None, data_dir: PathLike | None, options: Options
+    source: Any,
+    wanted: list[str] | None,
+    format: str | None,
+    data_dir: PathLike | None,
+    options: Options,
 ) -> tuple[str, Splits]:
     if isinstance(source, str) and format is None:
         name, _, config = source.partition("/")
         entry, whole = catalog.find(source), catalog.find(name)
         if entry is not None:
-            return entry.name, {s: functools.partial(_from_entry, entry, s, data_dir, options) for s in entry.splits}
+            return entry.name, {
+                s: functools.partial(_from_entry, entry, s, data_dir, options) for s in entry.splits
+            }
         if whole is not None and config in whole.splits and config[-1].isdigit():  # TFDS's "fog_3"
-            return source, {"test": functools.partial(_from_entry, whole, config, data_dir, options)}
+            return source, {
+                "test": functools.partial(_from_entry, whole, config, data_dir, options)
+            }
     if data_dir is not None:
         hint = catalog.nearest(source) if isinstance(source, str) else ""
-        raise ConfigError(f"data_dir is for catalogue names, and {urls.redact(source)} is not one.{hint}")
+        raise ConfigError(
+            f"data_dir is for catalogue names, and {urls.redact(source)} is not one.{hint}"
+        )
     if urls.is_url(source):
         options = dict(options)
         paths = fetch_url(source, wanted, options.pop("storage_options", None))
@@ -85,7 +103,11 @@ def _open(
         if "*" in source:
             naming.check_shards(found.files)
         return urls.redact(source), registry.read(found, format, options)
-    if isinstance(source, str) and source.replace("-", "_").isidentifier() and not os.path.exists(source):
+    if (
+        isinstance(source, str)
+        and source.replace("-", "_").isidentifier()
+        and not os.path.exists(source)
+    ):
         raise ConfigError(
             f"{source!r} is neither a file nor in the catalogue.{catalog.nearest(source)} "
             "`pixfeed list` shows the catalogue."
@@ -156,7 +178,10 @@ def load(
     if isinstance(split, list | tuple):
         same = {"format": format, "data_dir": data_dir, "classes": classes, "channels": channels}
         return [load(source, str(one), **same, **options) for one in split]  # type: ignore[call-overload]
-    exif, skip_bad = options.pop("exif", None), checks.flag("skip_bad", options.pop("skip_bad", False))
+    exif, skip_bad = (
+        options.pop("exif", None),
+        checks.flag("skip_bad", options.pop("skip_bad", False)),
+    )
     exif = None if exif is None else checks.flag("exif", exif)
     channels = None if channels is None else checks.choice("channels", channels, (1, 3, 4))
     names = None if classes is None else class_list(classes)

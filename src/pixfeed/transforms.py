@@ -2,6 +2,17 @@
 
 from pixfeed.ops.base import Transform
 from pixfeed.ops.choices import Maybe, OneOf, Views
+from pixfeed.ops.color import (
+    Binarize,
+    ColorJitter,
+    Cutout,
+    GaussianBlur,
+    Grayscale,
+    RandAugment,
+    Solarize,
+    TrivialAugment,
+)
+from pixfeed.ops.mixing import CutMix, MixUp
 from pixfeed.ops.resampling import (
     Affine,
     Downsample,
@@ -22,8 +33,6 @@ from pixfeed.ops.values import (
     ToRGB,
 )
 from pixfeed.ops.windows import CenterCrop, CenterSquare, Crop, Pad, RandomCrop, RandomFlip, Roll
-from pixfeed.ops.color import Binarize, ColorJitter, Cutout, GaussianBlur, Grayscale, RandAugment, Solarize, TrivialAugment
-from pixfeed.ops.mixing import CutMix, MixUp
 from pixfeed.shift.transform import Corrupt
 
 __all__ = [

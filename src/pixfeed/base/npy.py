@@ -31,7 +31,11 @@ def read_header(file: IO[bytes], name: str, size: int) -> Header:
     try:
         with warnings.catch_warnings(action="ignore"):  # of headers written by Python 2
             first = np.lib.format.read_magic(file) == (1, 0)
-            read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+            read = (
+                np.lib.format.read_array_header_1_0
+                if first
+                else np.lib.format.read_array_header_2_0
+            )
             shape, fortran, dtype = read(file)
     except DataError:
         raise

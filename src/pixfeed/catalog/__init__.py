@@ -1,6 +1,6 @@
 """Datasets known by name, and their downloads. `register` adds one of your own."""
 
 from pixfeed.catalog.entry import Entry, File, Layout, entries, get, register
-from pixfeed.catalog.locating import fetch, verify
+from pixfeed.catalog.locating import fetch, holds, verify
 
-__all__ = ["Entry", "File", "Layout", "entries", "fetch", "get", "register", "verify"]
+__all__ = ["Entry", "File", "Layout", "entries", "fetch", "get", "holds", "register", "verify"]

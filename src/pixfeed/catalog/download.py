@@ -40,19 +40,25 @@ def web_opener(url: str) -> Opener:
                 raise Dropped(f"the transfer broke off ({error})") from None
 
     def start(offset: int) -> tuple[int, Iterator[bytes]]:
-        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={offset}-"} if offset else {})
+        headers = {"Accept-Encoding": "identity"} | (
+            {"Range": f"bytes={offset}-"} if offset else {}
+        )
         try:
             response = requests.get(url, headers=headers, stream=True, timeout=urls.timeout())
         except requests.RequestException as error:
             raise Dropped(f"{type(error).__name__}: {error}") from None
         status = response.status_code
-        resumed = status == 206 and response.headers.get("Content-Range", "").startswith(f"bytes {offset}-")
+        resumed = status == 206 and response.headers.get("Content-Range", "").startswith(
+            f"bytes {offset}-"
+        )
         if status == 200 or resumed:
             return offset if resumed else 0, blocks(response)
         response.close()
         if offset and status in (206, 416):
             return start(0)
-        raise (Dropped if status >= 500 or status in (408, 429) else Refused)(f"HTTP {status} {response.reason}")
+        raise (Dropped if status >= 500 or status in (408, 429) else Refused)(
+            f"HTTP {status} {response.reason}"
+        )
 
     return start
 
@@ -114,7 +120,9 @@ def _attempt(opener: Opener, part: Path, file: File, advance: Advance) -> None:
         state = hashlib.file_digest(out, lambda: hashlib.new(algorithm, usedforsecurity=False))
         advance(offset - had)
         for block in blocks:
-            is_page = not out.tell() and re.match(rb"\W*(<!--.*?-->\s*)*<?(!?doctype html|html|head)\b", block, re.I | re.S)
+            is_page = not out.tell() and re.match(
+                rb"\W*(<!--.*?-->\s*)*<?(!?doctype html|html|head)\b", block, re.I | re.S
+            )
             if is_page and not part.name.endswith((".html.part", ".htm.part")):
                 raise Refused("it sent a web page instead of the file")
             out.write(block)
@@ -165,7 +173,9 @@ def mark_checked(path: Path, version: Any) -> None:
 def download(relative: str, file: File, sources: Sequence[str], advice: str = "") -> Path:
     """The file at `relative` in the home, fetched unless a sound copy is there."""
     path, version = files.in_home(relative), _expected(file)[1]
-    if is_checked(path, version) or (path.is_file() and not files.can_write(path.parent) and not mismatch(path, file)):
+    if is_checked(path, version) or (
+        path.is_file() and not files.can_write(path.parent) and not mismatch(path, file)
+    ):
         return path
     path, reasons = files.writable_home() / relative, []
     with files.locked(path):
@@ -191,4 +201,6 @@ def download(relative: str, file: File, sources: Sequence[str], advice: str = ""
             mark_checked(path, version)
             return path
     listed = "".join(f"\n  {reason}" for reason in reasons)
-    raise DownloadError(f"could not get {path.name}.{listed}\n{advice or 'Download it by hand'}, and put it at {path} or in a folder given as data_dir.")
+    raise DownloadError(
+        f"could not get {path.name}.{listed}\n{advice or 'Download it by hand'}, and put it at {path} or in a folder given as data_dir."
+    )

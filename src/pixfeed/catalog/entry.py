@@ -87,7 +87,9 @@ def _expanded(splits: SplitFiles) -> SplitFiles:
     if "{type}_{level}" not in splits:
         return splits
     return {
-        f"{name}_{level}": [p.format(type=name, level=level, group=group) for p in splits["{type}_{level}"]]
+        f"{name}_{level}": [
+            p.format(type=name, level=level, group=group) for p in splits["{type}_{level}"]
+        ]
         for group, names in GROUPS.items()
         for name in names
         for level in LEVELS
@@ -97,7 +99,9 @@ def _expanded(splits: SplitFiles) -> SplitFiles:
 @functools.cache
 def _table() -> dict[str, Entry]:
     table = {}
-    for name, about in tomllib.loads(resources.files(__package__).joinpath("entries.toml").read_text()).items():
+    for name, about in tomllib.loads(
+        resources.files(__package__).joinpath("entries.toml").read_text()
+    ).items():
         files = {file: File(**known) for file, known in about.pop("files", {}).items()}
         layouts = [Layout(it["format"], _expanded(it["splits"])) for it in about.pop("layouts", ())]
         table[name] = Entry(name, _expanded(about.pop("splits")), files, layouts=layouts, **about)

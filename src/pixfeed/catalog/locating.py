@@ -39,7 +39,9 @@ def _on_disk(entry: Entry, split: str, root: Path, layouts: list[Layout]) -> Fou
     for layout in layouts:
         for place in _places(entry):
             base = glob.escape(str(root / place))
-            matches = [sorted(glob.glob(f"{base}/{p}"), key=naming.natural) for p in layout.splits[split]]
+            matches = [
+                sorted(glob.glob(f"{base}/{p}"), key=naming.natural) for p in layout.splits[split]
+            ]
             if all(matches):
                 if layout.format == "tfds":
                     return Found("tfds", [os.path.dirname(matches[0][-1])])
@@ -62,7 +64,9 @@ def _on_server(entry: Entry, split: str, url: str, options: dict[str, Any] | Non
                 if layout.format == "tfds":
                     found = remote.walk(os.path.dirname(max(objects, key=naming.natural)))
                     other = [name for name in entry.splits if name != split]
-                    objects = {k: v for k, v in found.items() if not any(f"-{s}." in k for s in other)}
+                    objects = {
+                        k: v for k, v in found.items() if not any(f"-{s}." in k for s in other)
+                    }
                 for name in (f"{place}/{name}".lstrip("/") for name in entry.optional):
                     objects |= {name: extra} if (extra := remote.find(name)) else {}
                 return _on_disk(entry, split, remote.fetch(objects), [layout])
@@ -80,15 +84,27 @@ def locate(
     entry: Entry, split: str, data_dir: files.PathLike | None, options: dict[str, Any] | None = None
 ) -> Found:
     if data_dir is None:
-        by_hand = _layouts(entry, split) if entry.manual else [it for it in entry.layouts if split in it.splits]
+        by_hand = (
+            _layouts(entry, split)
+            if entry.manual
+            else [it for it in entry.layouts if split in it.splits]
+        )
         found = _on_disk(entry, split, files.home() / "datasets" / entry.folder, by_hand)
-        return found or Found(entry.format, [str(_download(entry, name)) for name in entry.splits[split]])
+        return found or Found(
+            entry.format, [str(_download(entry, name)) for name in entry.splits[split]]
+        )
     if urls.is_url(data_dir):
         found = _on_server(entry, split, str(data_dir), options)
     else:
-        found = _on_disk(entry, split, Path(data_dir).expanduser().absolute(), _layouts(entry, split))
+        found = _on_disk(
+            entry, split, Path(data_dir).expanduser().absolute(), _layouts(entry, split)
+        )
     if found is None:
-        remedy = f"{entry.manual}, and put them there" if entry.manual else "Leave data_dir out to download them"
+        remedy = (
+            f"{entry.manual}, and put them there"
+            if entry.manual
+            else "Leave data_dir out to download them"
+        )
         raise DataError(
             f"data_dir {urls.redact(data_dir)} lacks the {split!r} split of {entry.name}: looked "
             f"for {', '.join(entry.splits[split])} (or an unpacked form) there and in "
@@ -101,8 +117,12 @@ def fetch(name: str, split: str | None = None) -> list[Path]:
     """Download what a split needs, or all splits, into the cache. Gives the files."""
     entry = get(name)
     if split is not None:
-        split = naming.find_split(split, entry.splits) or checks.choice("split", split, entry.splits)
-    wanted = [path for s in ([split] if split else entry.splits) for path in locate(entry, s, None).paths]
+        split = naming.find_split(split, entry.splits) or checks.choice(
+            "split", split, entry.splits
+        )
+    wanted = [
+        path for s in ([split] if split else entry.splits) for path in locate(entry, s, None).paths
+    ]
     return [Path(path) for path in dict.fromkeys(wanted)]
 
 
@@ -111,6 +131,17 @@ def verify(name: str, data_dir: files.PathLike | None = None) -> Iterator[tuple[
     entry = get(name)
     root = Path(data_dir).expanduser() if data_dir else files.in_home(f"datasets/{entry.folder}")
     for file, known in entry.files.items():
-        if path := next((p for place in _places(entry) if (p := root / place / file).is_file()), None):
+        if path := next(
+            (p for place in _places(entry) if (p := root / place / file).is_file()), None
+        ):
             checked = "ok" if known.sha256 or known.md5 else "no checksum is known"
             yield path, download.mismatch(path, known) or checked
+
+
+def holds(name: str, split: str, data_dir: files.PathLike | None) -> bool:
+    """Whether a local folder has what a split needs, in any layout."""
+    entry = get(name)
+    layouts = _layouts(entry, checks.choice("split", split, entry.splits))
+    return data_dir is not None and bool(
+        _on_disk(entry, split, Path(data_dir).expanduser(), layouts)
+    )

@@ -23,7 +23,16 @@ from pixfeed.store.reading import parse_manifest
 from pixfeed.store.writing import FORMAT, MANIFEST, files_of
 
 _TRANSFERS = 8
-_VERSION_KEYS = ("ETag", "etag", "generation", "md5Hash", "LastModified", "Last-Modified", "mtime", "created")
+_VERSION_KEYS = (
+    "ETag",
+    "etag",
+    "generation",
+    "md5Hash",
+    "LastModified",
+    "Last-Modified",
+    "mtime",
+    "created",
+)
 
 
 class Object(NamedTuple):
@@ -33,7 +42,10 @@ class Object(NamedTuple):
 
 
 def _object(info: dict[str, Any]) -> Object:
-    return Object(info.get("size"), str([info.get("size"), *(info[k] for k in _VERSION_KEYS if k in info)][:2]))
+    return Object(
+        info.get("size"),
+        str([info.get("size"), *(info[k] for k in _VERSION_KEYS if k in info)][:2]),
+    )
 
 
 class Remote:
@@ -45,7 +57,9 @@ class Remote:
         self.options = options
         name = posixpath.basename(urls.redact(self.url)) or "root"
         # Its own name is kept, since "val" or "ILSVRC2012_img_val" says what a folder holds.
-        self.relative = f"remote/{digest(urls.redact(self.url), _server(options))}/{name.strip('.') or 'root'}"
+        self.relative = (
+            f"remote/{digest(urls.redact(self.url), _server(options))}/{name.strip('.') or 'root'}"
+        )
         if not urls.is_web(url):
             self.system, self.root = urls.file_system(self.url, options)
 
@@ -74,11 +88,17 @@ class Remote:
             found = urls.retrying(address, lambda: system.find(start, detail=True))
         except FileNotFoundError:
             return {}
-        names = {path.removeprefix(root).lstrip("/"): info for path, info in found.items() if "?" not in path or not web}
+        names = {
+            path.removeprefix(root).lstrip("/"): info
+            for path, info in found.items()
+            if "?" not in path or not web
+        }
         names = {
             unquote(name) if web else name: info
             for name, info in names.items()
-            if name and not name.endswith("/") and not any(map(naming.is_hidden, unquote(name).split("/")))
+            if name
+            and not name.endswith("/")
+            and not any(map(naming.is_hidden, unquote(name).split("/")))
         }
         if not web:
             return {name: _object(info) for name, info in names.items()}
@@ -100,7 +120,9 @@ class Remote:
     def fetch(self, objects: dict[str, Object]) -> Path:
         """Copy these in parallel, unless they are here already. Gives the local folder."""
         local = files.writable_home() / self.relative
-        missing = {n: o for n, o in objects.items() if not download.is_checked(local / n, o.version)}
+        missing = {
+            n: o for n, o in objects.items() if not download.is_checked(local / n, o.version)
+        }
         with files.writing(local):
             local.mkdir(parents=True, exist_ok=True)
         total = sum(found.size or 0 for found in missing.values())
@@ -121,7 +143,9 @@ class Remote:
                 if urls.is_web(address):
                     opener = download.web_opener(address)
                 else:
-                    opener = download.system_opener(self.system, f"{self.root}/{name}", found.size or 0)
+                    opener = download.system_opener(
+                        self.system, f"{self.root}/{name}", found.size or 0
+                    )
                 try:
                     download.transfer(opener, path, File((), found.size, found.sha256), tick)
                 except (download.Refused, download.Dropped) as error:
@@ -147,7 +171,9 @@ class Remote:
         if manifest is not None:
             data = (self.fetch({MANIFEST: manifest}) / MANIFEST).read_bytes()
             if FORMAT.encode() in data[:1024]:
-                listed = files_of(parse_manifest(data, urls.redact(self._address(MANIFEST)))["shards"])
+                listed = files_of(
+                    parse_manifest(data, urls.redact(self._address(MANIFEST)))["shards"]
+                )
                 objects = {f["name"]: Object(f["bytes"], f["sha256"], f["sha256"]) for f in listed}
                 objects[MANIFEST] = manifest
         objects = objects or self.walk()
@@ -163,7 +189,9 @@ class Remote:
 
 def _server(options: dict[str, Any] | None) -> str:
     """Buckets of one name on different servers are different."""
-    named = (options or {}).get("endpoint_url") or (options or {}).get("client_kwargs", {}).get("endpoint_url")
+    named = (options or {}).get("endpoint_url") or (options or {}).get("client_kwargs", {}).get(
+        "endpoint_url"
+    )
     return urls.redact(named or os.environ.get("AWS_ENDPOINT_URL", ""))
 
 
@@ -171,8 +199,12 @@ def _web_object(url: str) -> Object | None:
     import requests
 
     # A GET, because signed URLs often refuse HEAD; the body is not read.
-    with requests.get(url, headers={"Accept-Encoding": "identity"}, stream=True, timeout=urls.timeout()) as reply:
-        if reply.status_code == 404 or "text/html" in reply.headers.get("Content-Type", "") and reply.ok:
+    with requests.get(
+        url, headers={"Accept-Encoding": "identity"}, stream=True, timeout=urls.timeout()
+    ) as reply:
+        if reply.status_code == 404 or (
+            "text/html" in reply.headers.get("Content-Type", "") and reply.ok
+        ):
             return None
         if reply.status_code in (401, 403):
             raise PermissionError(f"HTTP {reply.status_code} {reply.reason}")

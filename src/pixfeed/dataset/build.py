@@ -51,7 +51,11 @@ def from_arrays(**columns: Any) -> Dataset:
 
 
 def dataset_list(name: str, datasets: Any) -> list[Dataset]:
-    parts = list(datasets) if isinstance(datasets, Iterable) and not isinstance(datasets, Dataset) else []
+    parts = (
+        list(datasets)
+        if isinstance(datasets, Iterable) and not isinstance(datasets, Dataset)
+        else []
+    )
     if not parts or not all(isinstance(part, Dataset) for part in parts):
         raise ConfigError(f"{name} must be a list of one or more pixfeed datasets")
     return parts
@@ -94,7 +98,9 @@ def joined(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
             classes[name] = lists.pop()
     image, label = first._layer.keys
     node = Concat([part._node for part in parts], specs)
-    layer = Layer(node, tuple(names), (image, label if label in names else None), first._layer.views)
+    layer = Layer(
+        node, tuple(names), (image, label if label in names else None), first._layer.views
+    )
     return Dataset(layer, first._info, classes)
 
 

@@ -116,7 +116,9 @@ class MappedColumn(Column):
         item = self.dtype.itemsize
         self.strides = strides or tuple(item * math.prod(shape[k:]) for k in range(len(shape) + 1))
         self.spec = spec or _spec_of(shape, self.dtype)
-        self.row_bytes = item + sum((n - 1) * s for n, s in zip(shape, self.strides[1:], strict=True))
+        self.row_bytes = item + sum(
+            (n - 1) * s for n, s in zip(shape, self.strides[1:], strict=True)
+        )
         for stamp, offset, rows in self.extents:
             end = offset + (rows - 1) * self.strides[0] + self.row_bytes
             if rows and end > stamp.size:

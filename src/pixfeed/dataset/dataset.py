@@ -98,7 +98,9 @@ class Dataset:
         """One column as an array, without reading the others. File sources also have "path"."""
         return self._read(self._known(name))[name]
 
-    def map(self, *transforms: Transform | Sequence[Transform], seed: int | None = None) -> "Dataset":
+    def map(
+        self, *transforms: Transform | Sequence[Transform], seed: int | None = None
+    ) -> "Dataset":
         """Transform the images. A Loader draws afresh each epoch, unless `seed` fixes the draws."""
         seed = None if seed is None else checks.seed(seed)
         count = len(self.classes or ())
@@ -126,8 +128,12 @@ class Dataset:
         if stratify is True or isinstance(stratify, str):
             stratify = self._labels("stratify") if stratify is True else self.column(stratify)
         if np.shape(stratify) != (len(self),):
-            raise ConfigError(f"stratify has shape {np.shape(stratify)}; there are {len(self)} rows")
-        order = selection.permutation(len(self), "shuffled", seed) if shuffle else np.arange(len(self))
+            raise ConfigError(
+                f"stratify has shape {np.shape(stratify)}; there are {len(self)} rows"
+            )
+        order = (
+            selection.permutation(len(self), "shuffled", seed) if shuffle else np.arange(len(self))
+        )
         return [self[rows] for rows in selection.stratified(order, np.asarray(stratify), ends)]
 
     def shard(self, rank: int, count: int) -> "Dataset":
@@ -157,7 +163,11 @@ class Dataset:
             if len(made[name]) != len(self):
                 raise ConfigError(f"{name} has {len(made[name])} rows; the dataset has {len(self)}")
             if name in (image, "label"):
-                made[name] = arrays.as_image(name, made[name]) if name == image else arrays.as_label(made[name])
+                made[name] = (
+                    arrays.as_image(name, made[name])
+                    if name == image
+                    else arrays.as_label(made[name])
+                )
         node = Columns(self._node, {name: name for name in self._node.specs} | made)
         names = tuple(dict.fromkeys([*self._layer.names, *made]))
         layer = self._layer._replace(node=node, names=names, keys=(image, label))
@@ -177,7 +187,9 @@ class Dataset:
         """Change fields of `info`; `supervised_keys=(image, label)` chooses other columns."""
         for field in fields:
             checks.choice("a field of info", field, [f.name for f in dataclasses.fields(Info)])
-        image, label = checks.pair("supervised_keys", fields.pop("supervised_keys", self._layer.keys))
+        image, label = checks.pair(
+            "supervised_keys", fields.pop("supervised_keys", self._layer.keys)
+        )
         if (image, label) != self._layer.keys:
             self._known(image, *([] if label is None else [label]))
         layer = self._layer._replace(keys=(image, label))
@@ -263,7 +275,10 @@ class Dataset:
 
     def _example(self, row: int) -> Example:
         batch = self._batch(selection.rows_of([row], len(self)), self._layer.names)
-        return {k: v[0].item() if v.dtype.kind == "U" and v.ndim == 1 else v[0] for k, v in batch.items()}
+        return {
+            k: v[0].item() if v.dtype.kind == "U" and v.ndim == 1 else v[0]
+            for k, v in batch.items()
+        }
 
     def _row_bytes(self, names: Sequence[str]) -> int:
         """Roughly what a row costs to make: the most that its columns weigh at any stage."""

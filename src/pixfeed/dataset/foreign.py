@@ -77,8 +77,15 @@ class Foreign(Node):
             try:
                 item = _fields(self.source[row])
                 for name in names:
-                    array, spec = _array(item[name], name == self.keys[0], self.channels), self.specs[name]
-                    if spec and spec.is_image and Spec((None, None, *array.shape[2:]), array.dtype) != spec:
+                    array, spec = (
+                        _array(item[name], name == self.keys[0], self.channels),
+                        self.specs[name],
+                    )
+                    if (
+                        spec
+                        and spec.is_image
+                        and Spec((None, None, *array.shape[2:]), array.dtype) != spec
+                    ):
                         raise DataError(f"{name} is {array.dtype}{list(array.shape)}, not {spec}")
                     found[name].append(array)
             except Exception as error:

@@ -35,7 +35,9 @@ class Mapped(_Drawing):
     ) -> None:
         is_random = any(step.is_random for chain in steps.values() for step, _ in chain)
         # Two maps in a row become one chain, so that they fuse, unless their draws differ in kind.
-        if isinstance(parent, Mapped) and (parent.seed == seed or not (is_random and parent.is_random)):
+        if isinstance(parent, Mapped) and (
+            parent.seed == seed or not (is_random and parent.is_random)
+        ):
             earlier = {name: chain.steps for name, chain in parent.chains.items()}
             steps = earlier | {name: earlier.get(name, ()) + more for name, more in steps.items()}
             seed, is_random = seed if is_random else parent.seed, is_random or parent.is_random
@@ -76,7 +78,9 @@ class Batched(_Drawing):
         wanted = list(dict.fromkeys([*self.names, *(n for n in names if n in parent.specs)]))
         batch = stacked(parent.fetch(rows, wanted, request), request)
         spec = parent.specs[self.keys[0]] or observed(batch[self.keys[0]], None)
-        batch = self.transform.apply_batch(batch, spec, self.keys, self._draws(rows, request), self.salt)
+        batch = self.transform.apply_batch(
+            batch, spec, self.keys, self._draws(rows, request), self.salt
+        )
         return {name: value for name, value in batch.items() if name in names or name not in wanted}
 
 
@@ -119,7 +123,9 @@ class Layer(NamedTuple):
                 elif isinstance(transform, BatchTransform):
                     layer._image()
                     node = Batched(layer, transform, seed)
-                    layer = layer._replace(node=node, names=(*dict.fromkeys([*layer.names, *node.made]),))
+                    layer = layer._replace(
+                        node=node, names=(*dict.fromkeys([*layer.names, *node.made]),)
+                    )
                 else:
                     layer = layer._chained((transform,), seed, getattr(transform, "column", None))
         return layer
@@ -147,7 +153,9 @@ class Layer(NamedTuple):
         image, salt = self._image(), self.node.salts
         names = tuple(name for name, _ in views.chains)
         if taken := set(names) & set(self.names) - {image}:
-            raise ConfigError(f"Views would replace the column {taken.pop()!r}; choose another name")
+            raise ConfigError(
+                f"Views would replace the column {taken.pop()!r}; choose another name"
+            )
         self._warn_of_masks([step for _, chain in views.chains for step in chain])
         kept = {name: name for name in self.node.specs if name != image}
         copies = Columns(self.node, kept | dict.fromkeys(names, image))

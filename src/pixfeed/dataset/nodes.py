@@ -36,13 +36,16 @@ class Node:
     salts = 0  # how many random transforms lie at or below it
     redraws = False  # whether any of them has no seed
     per_batch = False  # whether any transform depends on the batch
+    client = ""  # set for a federated client, whose loaders draw apart from others' and run inline
 
     def _inherit(self, *parents: "Node") -> None:
         self.parents = parents
         self.length, self.specs = parents[0].length, parents[0].specs
-        self.salts = max([parent.salts for parent in parents])
-        self.redraws = any(parent.redraws for parent in parents)
-        self.per_batch = any(parent.per_batch for parent in parents)
+        self.client = parents[0].client if len(parents) == 1 else ""
+        for parent in parents:
+            self.salts = max(self.salts, parent.salts)
+            self.redraws |= parent.redraws
+            self.per_batch |= parent.per_batch
 
     def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
         """Valid rows of some columns. A failure at one row is a SlotError."""
@@ -107,6 +110,7 @@ class Take(Node):
     """Some of the parent's rows. A view of a view becomes one node wherever that is cheap."""
 
     def __init__(self, parent: Node, rows: range | np.ndarray | Shuffle) -> None:
+        client = parent.client
         if isinstance(parent, Take):
             inner = parent.rows
             if isinstance(rows, np.ndarray):
@@ -116,6 +120,7 @@ class Take(Node):
                 kept = slice(rows.start, stop, rows.step) if rows else slice(0)
                 parent, rows = parent.parents[0], inner[kept]
         self._inherit(parent)
+        self.client = client
         self.rows: range | np.ndarray | Shuffle = rows
         self.length = rows.size if isinstance(rows, Shuffle) else len(rows)
 

@@ -53,7 +53,9 @@ class Stream:
     def _length(self, global_batch: int) -> int:
         return len(self.dataset)
 
-    def _locate(self, epoch: Epoch, positions: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def _locate(
+        self, epoch: Epoch, positions: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The rows of `dataset` at these positions, and the extra columns."""
         if epoch.shuffle:
             order = Shuffle(len(self.dataset), key_of("order", epoch.seed, epoch.number))
@@ -79,7 +81,9 @@ class Mix(Stream):
     extra_columns = ("index", "source")
     always_full = True
 
-    def __init__(self, dataset: Dataset, sizes: list[int], shares: np.ndarray, steps: int | None) -> None:
+    def __init__(
+        self, dataset: Dataset, sizes: list[int], shares: np.ndarray, steps: int | None
+    ) -> None:
         super().__init__(dataset)
         self._sizes, self._shares, self._steps = sizes, shares, steps
 
@@ -99,7 +103,9 @@ class Mix(Stream):
         one_pass = Fraction(self._sizes[0] * int(self._shares.sum()), int(self._shares[0]))
         return math.ceil(one_pass / global_batch) * global_batch
 
-    def _locate(self, epoch: Epoch, positions: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def _locate(
+        self, epoch: Epoch, positions: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         periods, turns = np.divmod(positions + epoch.start, len(self._turns[0]))
         sources = self._turns[0][turns].astype(np.int64)
         served = periods * self._shares[sources] + self._turns[1][turns]
@@ -161,7 +167,9 @@ class Weighted(Stream):
     def _length(self, global_batch: int) -> int:
         return self._size
 
-    def _locate(self, epoch: Epoch, positions: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def _locate(
+        self, epoch: Epoch, positions: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         from pixfeed.kernels.order import uniforms
 
         draws = uniforms(positions, key_of("weighted", epoch.seed, epoch.number))

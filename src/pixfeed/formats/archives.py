@@ -44,7 +44,9 @@ def is_archive(member: Member) -> bool:
     return is_tar(member.head) or is_zip(member.head)
 
 
-def _in_tar(file: IO[bytes], start: int, end: int, path: str, nested: bool = False) -> Iterator[Found]:
+def _in_tar(
+    file: IO[bytes], start: int, end: int, path: str, nested: bool = False
+) -> Iterator[Found]:
     file.seek(start)
     with tarfile.TarFile(fileobj=file, encoding="utf-8") as tar:
         earlier: dict[str, Found] = {}
@@ -59,7 +61,13 @@ def _in_tar(file: IO[bytes], start: int, end: int, path: str, nested: bool = Fal
             file.seek(item.offset_data)
             head = file.read(min(item.size, 512))
             if is_tar(head) and not nested:
-                inner = _in_tar(file, item.offset_data, item.offset_data + item.size, f"{path}::{item.name}", True)
+                inner = _in_tar(
+                    file,
+                    item.offset_data,
+                    item.offset_data + item.size,
+                    f"{path}::{item.name}",
+                    True,
+                )
                 yield from ((f"{naming.stem(item.name)}/{found[0]}", *found[1:]) for found in inner)
             else:
                 earlier[item.name] = item.name, item.offset_data, item.size, -1, -1, head[:16]
@@ -84,7 +92,14 @@ def _in_zip(file: IO[bytes], size: int, path: str) -> Iterator[Found]:
         file.seek(start)
         head = file.read(min(item.compress_size, 512))
         head = zlib.decompressobj(-15).decompress(head, 16) if deflated else head
-        yield item.filename, start, item.compress_size, item.file_size if deflated else -1, item.CRC, head
+        yield (
+            item.filename,
+            start,
+            item.compress_size,
+            item.file_size if deflated else -1,
+            item.CRC,
+            head,
+        )
 
 
 def contents(archive: Member) -> Iterator[Found]:
@@ -92,7 +107,11 @@ def contents(archive: Member) -> Iterator[Found]:
     with archive.open() as file:
         zipped = is_zip(archive.head)
         try:
-            found = _in_zip(file, archive.size, archive.path) if zipped else _in_tar(file, 0, archive.size, archive.path)
+            found = (
+                _in_zip(file, archive.size, archive.path)
+                if zipped
+                else _in_tar(file, 0, archive.size, archive.path)
+            )
             for name, *rest in found:
                 parts = [p for p in name.replace("\\", "/").split("/") if p not in ("", ".", "..")]
                 if parts and not any(map(naming.is_hidden, parts)):
@@ -104,9 +123,13 @@ def contents(archive: Member) -> Iterator[Found]:
             raise DataError(f"{archive.path} is truncated or damaged ({error})") from error
 
 
-def member_of(archive: Member, name: str, offset: int, size: int, inflated: int, crc: int) -> Member:
+def member_of(
+    archive: Member, name: str, offset: int, size: int, inflated: int, crc: int
+) -> Member:
     path = f"{archive.path}::{name}"
-    return Member(path, archive.stamp, archive.offset + offset, size, inflated, crc, archive.origins)
+    return Member(
+        path, archive.stamp, archive.offset + offset, size, inflated, crc, archive.origins
+    )
 
 
 class Listing:
@@ -125,11 +148,19 @@ class Listing:
                 found, table, images = [], [], []
                 for name, offset, *rest, head in contents(archive):
                     is_image = naming.looks_like_image(name) or codecs.sniff(head) is not None
-                    if is_image and rest[1] > min(limits.MAX_RECORD_BYTES, limits.expansion_limit(rest[0])):
-                        raise DataError(f"{archive.path}::{name} claims {rest[1]:,} bytes, past the limit")
+                    if is_image and rest[1] > min(
+                        limits.MAX_RECORD_BYTES, limits.expansion_limit(rest[0])
+                    ):
+                        raise DataError(
+                            f"{archive.path}::{name} claims {rest[1]:,} bytes, past the limit"
+                        )
                     if not is_image and len(others) < _MOST_OTHERS:
                         others.append(writer.rows + len(found))
-                    if found and images[-1] != is_image and sample_key(found[-1]) == sample_key(name):
+                    if (
+                        found
+                        and images[-1] != is_image
+                        and sample_key(found[-1]) == sample_key(name)
+                    ):
                         paired = True
                     labelled = labelled or name.lower().endswith(".cls")
                     found.append(name)
@@ -145,7 +176,9 @@ class Listing:
 
     def members(self, rows: Sequence[int]) -> list[Member]:
         at = np.array(rows, np.int64)
-        found = zip(*(self.entry.columns[k].values(at).tolist() for k in ("name", "place")), strict=True)
+        found = zip(
+            *(self.entry.columns[k].values(at).tolist() for k in ("name", "place")), strict=True
+        )
         return [
             member_of(self.archives[k], name, offset - self.archives[k].offset, *rest)
             for name, (k, offset, *rest) in found

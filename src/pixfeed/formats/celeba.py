@@ -39,7 +39,9 @@ def _table(member: Member) -> Entry:
             except (ValueError, OverflowError):
                 cells = []
             if not cells or len(cells) != len(rows[0]):
-                raise DataError(f"{member.path}, line {number}: not a name and a full row of integers")
+                raise DataError(
+                    f"{member.path}, line {number}: not a name and a full row of integers"
+                )
             names.append(name)
         if not names:
             raise DataError(f"{member.path} is empty")
@@ -54,7 +56,9 @@ def _find(wanted: np.ndarray, among: np.ndarray, where: str) -> np.ndarray:
     order = np.argsort(among)
     rows = order[np.minimum(np.searchsorted(among, wanted, sorter=order), len(among) - 1)]
     if len(missing := wanted[among[rows] != wanted]):
-        raise DataError(f"{where} lacks {missing[0]}" + f" and {len(missing) - 1} more" * (len(missing) > 1))
+        raise DataError(
+            f"{where} lacks {missing[0]}" + f" and {len(missing) - 1} more" * (len(missing) > 1)
+        )
     return np.asarray(rows)
 
 
@@ -66,14 +70,22 @@ def _dataset(source: Source, partition: Member, number: int) -> Dataset:
     images = next(iter(folders.read(Source.at(path)).values()))().select("image")
     parts = _table(partition).columns
     wanted = parts["name"].values()[parts["values"].values()[:, 0] == number]
-    found = np.array([os.path.basename(p.rpartition("::")[2]) for p in images.column("path").tolist()])
+    found = np.array(
+        [os.path.basename(p.rpartition("::")[2]) for p in images.column("path").tolist()]
+    )
     columns, classes = {"label": np.full(len(wanted), -1)}, {}
     for column, name in _TABLES.items():
         if member := source.named(name):
             table = _table(member)
             rows = _find(wanted, table.columns["name"].values(), member.path)
             values = table.columns["values"].values(rows).astype(np.int64)
-            columns[column] = values > 0 if column == "attributes" else values[:, 0] if column == "identity" else values
+            columns[column] = (
+                values > 0
+                if column == "attributes"
+                else values[:, 0]
+                if column == "identity"
+                else values
+            )
             if column == "attributes":
                 classes[column] = tuple(table.notes["header"])
     ds = images[_find(wanted, found, path)].with_columns(**columns)
@@ -88,4 +100,6 @@ def detect(source: Source) -> bool:
 def read(source: Source) -> Splits:
     if (partition := source.named(_PARTITION)) is None:
         raise DataError(f"{source.name} has no {_PARTITION}")
-    return {name: functools.partial(_dataset, source, partition, k) for k, name in enumerate(_SPLITS)}
+    return {
+        name: functools.partial(_dataset, source, partition, k) for k, name in enumerate(_SPLITS)
+    }

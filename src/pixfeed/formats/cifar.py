@@ -24,7 +24,11 @@ _NAME_FILES = {
     "fine_label_names.txt": "label",
     "coarse_label_names.txt": "coarse_label",
 }
-_NAME_KEYS = {"label_names": "label", "fine_label_names": "label", "coarse_label_names": "coarse_label"}
+_NAME_KEYS = {
+    "label_names": "label",
+    "fine_label_names": "label",
+    "coarse_label_names": "coarse_label",
+}
 
 
 def _is_pickle(member: Member) -> bool:
@@ -76,7 +80,12 @@ def _pickled(batches: list[Member]) -> tuple[dict[str, Column], list[int]]:
         for batch in batches:
             found = pickles.load_dict(batch.read(), batch.path)
             data, keys = found.get("data"), [key for key in _PICKLED if key in found]
-            if not isinstance(data, np.ndarray) or data.shape[1:] != (_PIXELS,) or data.dtype != np.uint8 or not keys:
+            if (
+                not isinstance(data, np.ndarray)
+                or data.shape[1:] != (_PIXELS,)
+                or data.dtype != np.uint8
+                or not keys
+            ):
                 raise DataError(f"{batch.path} is not a CIFAR batch: it has {list(found)}")
             chunk = {"image": data.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)}
             for key in keys:

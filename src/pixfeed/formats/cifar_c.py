@@ -37,7 +37,9 @@ def _dataset(images: Member, labels: Member, level: int) -> Dataset:
         "image": pixels.open().between(start, start + rows),
         "label": classes.open().between(first_label, first_label + rows),
     }
-    return from_columns(columns, paths=RunColumn([images.path], [rows]), watched=stamps_of([images, labels]))
+    return from_columns(
+        columns, paths=RunColumn([images.path], [rows]), watched=stamps_of([images, labels])
+    )
 
 
 def detect(source: Source) -> bool:

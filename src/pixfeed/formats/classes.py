@@ -37,9 +37,13 @@ def renumbered(ds: Dataset, classes: Sequence[str], where: str) -> Dataset:
         texts, labels = np.unique(labels, return_inverse=True)
         old = texts.tolist()
     known = len(classes if old is None else old)
-    if labels.dtype.kind not in "iu" or (labels.size and not -1 <= labels.min() <= labels.max() < known):
+    if labels.dtype.kind not in "iu" or (
+        labels.size and not -1 <= labels.min() <= labels.max() < known
+    ):
         row = int(np.argmax((labels < -1) | (labels >= known)))
-        raise DataError(f"{where}: row {row} has the label {labels.flat[row]}, but there are {known} classes")
+        raise DataError(
+            f"{where}: row {row} has the label {labels.flat[row]}, but there are {known} classes"
+        )
     if old is not None:
         numbers = {name: k for k, name in enumerate(classes)}
         for label in np.unique(labels[labels >= 0]).tolist():

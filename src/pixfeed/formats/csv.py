@@ -39,7 +39,11 @@ def _tables(source: Source) -> list[Member]:
 def _siblings(table: Member) -> list[Member]:
     """Loading test.csv alone must number its classes as train.csv does."""
     split = naming.split_in(table.name)[0]
-    beside = (Path(table.path).with_name(table.name.replace(split, n)) for n in naming.SPLIT_NAMES if split)
+    beside = (
+        Path(table.path).with_name(table.name.replace(split, n))
+        for n in naming.SPLIT_NAMES
+        if split
+    )
     return [Member.of(path) for path in beside if path.is_file()]
 
 
@@ -47,11 +51,17 @@ def _paths(table: Member, rows: list[Row], root: PathLike | None) -> list[str]:
     """Files are looked for beside the table or in a usual subfolder, with or without a suffix."""
     here = os.path.dirname(table.path)
     usual = ("", naming.stem(table.name), naming.split_in(table.name)[0] or "", "images", "img")
-    folders = [os.path.abspath(root)] if root is not None else [os.path.join(here, sub) for sub in usual]
-    ways = [(folder, suffix) for suffix in ("", ".jpg", ".png", ".jpeg", ".JPEG") for folder in folders]
+    folders = (
+        [os.path.abspath(root)] if root is not None else [os.path.join(here, sub) for sub in usual]
+    )
+    ways = [
+        (folder, suffix) for suffix in ("", ".jpg", ".png", ".jpeg", ".JPEG") for folder in folders
+    ]
     paths = []
     for row in rows:
-        spellings = dict.fromkeys([row.file, *(unicodedata.normalize(f, row.file) for f in ("NFC", "NFD"))])
+        spellings = dict.fromkeys(
+            [row.file, *(unicodedata.normalize(f, row.file) for f in ("NFC", "NFD"))]
+        )
         tries = ((way, os.path.join(way[0], name + way[1])) for way in ways for name in spellings)
         if (found := next((t for t in tries if os.path.isfile(t[1])), None)) is None:
             raise DataError(
@@ -72,7 +82,9 @@ def _numbers(rows: dict[Member, list[Row]]) -> tuple[dict[str, int], list[str]]:
         return {text: number or 0 for text, number in whole.items()}, []
     if len(words) < len(whole) / 2:
         table, row = first[words[0]]
-        raise DataError(f"{table.path}, line {row.line}: the label {row.label!r} is not an integer like the rest")
+        raise DataError(
+            f"{table.path}, line {row.line}: the label {row.label!r} is not an integer like the rest"
+        )
     classes = sorted(text for text in first if text)
     return {text: k for k, text in enumerate(classes)}, classes
 
@@ -81,7 +93,9 @@ def _dataset(entry: Entry, split: str) -> Dataset:
     classes = entry.notes["classes"]
     if len({name.casefold() for name in classes}) < len(classes):
         warn(f"{entry.watched[0].path} has classes that differ only in case: {classes[:20]}")
-    paths, labels = (entry.mapped(k).between(*entry.notes["splits"][split]) for k in ("path", "label"))
+    paths, labels = (
+        entry.mapped(k).between(*entry.notes["splits"][split]) for k in ("path", "label")
+    )
     columns = {"image": LooseFiles(paths), "label": labels}
     return from_columns(columns, classes={"label": classes}, paths=paths, watched=entry.watched)
 
@@ -89,7 +103,10 @@ def _dataset(entry: Entry, split: str) -> Dataset:
 def detect(source: Source) -> bool:
     if source.folder is not None:
         return any(map(_lists_images, _tables(source)))
-    texts = (file.name.lower().endswith((*_SUFFIXES, ".csv.gz")) or _lists_images(file) for file in source.files)
+    texts = (
+        file.name.lower().endswith((*_SUFFIXES, ".csv.gz")) or _lists_images(file)
+        for file in source.files
+    )
     return "::" not in source.name and bool(source.files) and all(texts)
 
 
@@ -119,7 +136,9 @@ def read(
         for table in chosen:
             default = naming.split_in(table.name)[0] or naming.DEFAULT_SPLIT
             for row, path in zip(rows[table], _paths(table, rows[table], root), strict=True):
-                groups.setdefault(row.split.lower() or default, []).append((path, numbers.get(row.label, -1)))
+                groups.setdefault(row.split.lower() or default, []).append(
+                    (path, numbers.get(row.label, -1))
+                )
         if not groups:
             raise DataError(f"{chosen[0].path} has no rows")
         splits = {}

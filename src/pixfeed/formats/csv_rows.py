@@ -33,7 +33,9 @@ def _key(head: str) -> str:
 def _parse(text: str, delimiter: str, path: str) -> list[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [(reader.line_num, [cell.strip(" \t\xa0\u200b\ufeff") for cell in row]) for row in reader]
+        rows = [
+            (reader.line_num, [cell.strip(" \t\xa0\u200b\ufeff") for cell in row]) for row in reader
+        ]
     except csv.Error as error:
         raise DataError(f"{path}, line {reader.line_num}: {error}") from error
     return [(line, cells) for line, cells in rows if any(cells)]
@@ -43,13 +45,17 @@ def _named(heads: list[str], wanted: tuple[str, ...]) -> int | None:
     return next((heads.index(name) for name in wanted if name in heads), None)
 
 
-def _start(rows: list[tuple[int, list[str]]], file_column: str | None) -> tuple[int, int, list[str]] | None:
+def _start(
+    rows: list[tuple[int, list[str]]], file_column: str | None
+) -> tuple[int, int, list[str]] | None:
     """The first data row, the file column, and the header's keys (empty if there is none)."""
     for number, (_, cells) in enumerate(rows[:_PREAMBLE]):
         files = [k for k, cell in enumerate(cells) if naming.looks_like_image(cell)]
         if files and file_column is None:
             above = rows[number - 1][1] if number else []
-            headed = len(above) > files[0] and sum(map(bool, above)) >= min(2, sum(map(bool, cells)))
+            headed = len(above) > files[0] and sum(map(bool, above)) >= min(
+                2, sum(map(bool, cells))
+            )
             return number, files[0], [*map(_key, above)] if headed else []
     for number, (_, cells) in enumerate(rows[:_PREAMBLE]):
         heads = [*map(_key, cells)]
@@ -73,7 +79,11 @@ def read_rows(member: Member, file_column: str | None, label_column: str | None)
             f"{path} has no column of image files. Head one 'filename', or pass file_column=."
         )
     best = max(scores, key=lambda delimiter: scores[delimiter])
-    lone = best == " " and "," in scores and naming.looks_like_image(sample.strip().rpartition("\n")[2])
+    lone = (
+        best == " "
+        and "," in scores
+        and naming.looks_like_image(sample.strip().rpartition("\n")[2])
+    )
     rows = _parse(text, "," if lone else best, path)  # a list of names with spaces is one column
     first, file, heads = _start(rows, file_column) or (0, 0, [])
     rows = [row for row in rows[first:] if [*map(_key, row[1])] != heads]
@@ -90,8 +100,12 @@ def read_rows(member: Member, file_column: str | None, label_column: str | None)
     result = []
     for line, cells in rows:
         if any(cells[width:]):
-            raise DataError(f"{path}, line {line}: more than {width} cells. Is a delimiter unquoted?")
-        values = [cells[k] if k is not None and k < len(cells) else "" for k in (file, label, split)]
+            raise DataError(
+                f"{path}, line {line}: more than {width} cells. Is a delimiter unquoted?"
+            )
+        values = [
+            cells[k] if k is not None and k < len(cells) else "" for k in (file, label, split)
+        ]
         if not values[0]:
             raise DataError(f"{path}, line {line}: there is no file name")
         result.append(Row(line, values[0].replace("\\", "/"), *values[1:]))

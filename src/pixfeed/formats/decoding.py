@@ -109,7 +109,9 @@ def _decoded(column: EncodedColumn) -> Column | None:
         return images
 
     def build(writer: ShardWriter, _: object) -> Json:
-        files.require_space(writer.folder, len(column) * size[0] * size[1] * column.spec.channels, "Decoding")
+        files.require_space(
+            writer.folder, len(column) * size[0] * size[1] * column.spec.channels, "Decoding"
+        )
         try:
             with progress("Decoding", len(column)) as advance:
                 for images in ordered_map(decode, _chunks(len(column), 256), cpu_count()):
@@ -141,7 +143,9 @@ def bad_rows(ds: Dataset) -> Iterator[tuple[int, str]]:
         except SlotError as error:
             if len(rows) == 1:
                 return [(int(rows[0]), str(ds._failure(error, rows)))]
-            return [found for part in np.array_split(rows, min(len(rows), 8)) for found in check(part)]
+            return [
+                found for part in np.array_split(rows, min(len(rows), 8)) for found in check(part)
+            ]
         return []
 
     chunks = list(ds._chunks(ds._layer.names))
@@ -162,7 +166,9 @@ def without_bad(ds: Dataset) -> tuple[Dataset, list[str]]:
         return {"bad": list(bad_rows(ds))}
 
     identity, state = _identity(columns[0])
-    bad = cached("bad", (identity, ds._fingerprint()), columns[0].stamps(), build, state).notes["bad"]
+    bad = cached("bad", (identity, ds._fingerprint()), columns[0].stamps(), build, state).notes[
+        "bad"
+    ]
     good = np.ones(len(ds), bool)
     good[[row for row, _ in bad]] = False
     return ds[good] if bad else ds, [message for _, message in bad]

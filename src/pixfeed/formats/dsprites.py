@@ -24,7 +24,10 @@ def read(source: Source) -> Splits:
     def dataset() -> Dataset:
         stored = next(iter((hdf5 if hdf5.detect(source) else numpy).read(source).values()))()
         factors = {}
-        for key, prefix, colour in (("latents_classes", "label", 0), ("latents_values", "value", 1)):
+        for key, prefix, colour in (
+            ("latents_classes", "label", 0),
+            ("latents_values", "value", 1),
+        ):
             spec = stored.columns.get(key)
             if spec is None or spec.shape not in ((5,), (6,)):
                 raise DataError(f"{source.name} is not dSprites: it has no {key} of six factors")

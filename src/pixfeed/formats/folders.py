@@ -37,7 +37,9 @@ def _is_image(path: str) -> bool:
         return False
 
 
-def _walk(root: str, watched: list[Stamp], below: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
+def _walk(
+    root: str, watched: list[Stamp], below: str = "", above: tuple[str, ...] = ()
+) -> Iterator[str]:
     """Visible files, and folders with a closing "/". Links are followed, but not in circles."""
     folder = os.path.join(root, below)
     if (real := os.path.realpath(folder)) in above:
@@ -75,7 +77,9 @@ def _notes(layout: Layout, others: Sequence[str]) -> Json:
         counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(8))
         warnings.append(f"{len(others)} files that are not images it can read ({counts})")
     if layout.strays:
-        warnings.append(f"{len(layout.strays)} images in no class folder, such as {layout.strays[0]}")
+        warnings.append(
+            f"{len(layout.strays)} images in no class folder, such as {layout.strays[0]}"
+        )
     return {"splits": layout.splits, "classes": layout.classes, "passed_over": warnings}
 
 
@@ -85,12 +89,16 @@ def _loose_index(source: Source) -> tuple[str, Entry]:
     siblings = _sibling_splits(source.folder)
 
     def build(writer: ShardWriter, watched: list[Stamp]) -> Json:
-        found = _walk(root, watched) if source.folder else (os.path.relpath(p, root) for p in chosen)
+        found = (
+            _walk(root, watched) if source.folder else (os.path.relpath(p, root) for p in chosen)
+        )
         images, folders, others = [], [], []
         with progress("Listing files", None) as advance:
             for count, name in enumerate(found, 1):
                 is_folder = name.endswith("/")
-                (folders if is_folder else images if _is_image(f"{root}/{name}") else others).append(name)
+                (
+                    folders if is_folder else images if _is_image(f"{root}/{name}") else others
+                ).append(name)
                 if count % 1000 == 0:
                     advance(1000)
         if not images:
@@ -129,7 +137,9 @@ def _archive_index(listing: Listing) -> Entry:
         paths = [prefixes[k] + name for k, name in zip(places[:, 0].tolist(), found, strict=True)]
         layout = arrange(paths, wrapper=naming.stem(listing.archives[0].name))
         order = layout.order
-        writer.append({"name": encode_names(found)[order], "label": layout.labels, "place": places[order]})
+        writer.append(
+            {"name": encode_names(found)[order], "label": layout.labels, "place": places[order]}
+        )
         return _notes(layout, columns["name"][~keep].tolist())
 
     return cached("archive", [a.path for a in listing.archives], listing.stamps, build)
@@ -138,7 +148,9 @@ def _archive_index(listing: Listing) -> Entry:
 def _dataset(source: Source, root: str | Listing, index: Entry, split: str) -> Dataset:
     for what in index.notes["passed_over"]:
         warn(f"{source.name}: pixfeed passed over {what}")
-    part = {name: index.mapped(name).between(*index.notes["splits"][split]) for name in index.columns}
+    part = {
+        name: index.mapped(name).between(*index.notes["splits"][split]) for name in index.columns
+    }
     images: EncodedColumn
     paths: Column
     if isinstance(root, Listing):

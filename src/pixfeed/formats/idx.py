@@ -55,14 +55,18 @@ def read(source: Source, *, labels: PathLike | None = None) -> Splits:
         members += filter(None, [source.named(guess)])
     groups: dict[str, dict[str, Stored]] = {}
     # torchvision keeps each file both plain and gzipped; the plain one is mapped in place.
-    for member in sorted(members, key=lambda member: (_pair_name(member), member.name.endswith(".gz"))):
+    for member in sorted(
+        members, key=lambda member: (_pair_name(member), member.name.endswith(".gz"))
+    ):
         array = stored(member)
         role = "image" if len(array.shape) >= 3 else "label"
         groups.setdefault(_pair_name(member), {}).setdefault(role, array)
     if labels is not None:
         for group in groups.values():
             group["label"] = stored(Member.of(labels))
-    containers = [(group["image"].member.name, group) for group in groups.values() if "image" in group]
+    containers = [
+        (group["image"].member.name, group) for group in groups.values() if "image" in group
+    ]
     found = [naming.split_in(name)[0] for name, _ in containers]
     if len(set(found)) < len(found):
         listed = ", ".join(name for name, _ in containers)

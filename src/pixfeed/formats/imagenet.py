@@ -52,7 +52,9 @@ def _validation_labels(path: PathLike) -> np.ndarray:
         found = [line for _, line in tables.lines(source.files[0])]
     numbers = {wnid: k for k, wnid in enumerate(wnids())}
     if unknown := [name for name in found if name not in numbers]:
-        raise DataError(f"{path} has {unknown[0][:40]!r}, where a WordNet id such as n01440764 belongs")
+        raise DataError(
+            f"{path} has {unknown[0][:40]!r}, where a WordNet id such as n01440764 belongs"
+        )
     return np.array([numbers[name] for name in found], np.int64)
 
 
@@ -94,4 +96,6 @@ def read(source: Source, *, labels: PathLike | None = None) -> Splits:
     if not parts:
         path = source.folder or Path(source.name)
         parts = {"validation" if labels or "val" in path.name else "train": path}
-    return {split: functools.partial(_dataset, path, split, labels) for split, path in parts.items()}
+    return {
+        split: functools.partial(_dataset, path, split, labels) for split, path in parts.items()
+    }

@@ -51,7 +51,10 @@ def _split_depth(folders: Sequence[Parts]) -> int:
 
 
 def arrange(
-    paths: Sequence[str], empty: Iterable[str] = (), more_classes: Iterable[str] = (), wrapper: str = ""
+    paths: Sequence[str],
+    empty: Iterable[str] = (),
+    more_classes: Iterable[str] = (),
+    wrapper: str = "",
 ) -> Layout:
     """`paths` are relative, with "/". `empty` folders and `more_classes` count for the numbering."""
     rows: dict[str, list[int]] = collections.defaultdict(list)
@@ -79,7 +82,9 @@ def arrange(
     named = {name for groups in found.values() for name in groups if name is not None}
     if named:
         within = [parts[folder] for folder in empty if parts[folder][:skip] == filled[0][:skip]]
-        named |= {name for split, name in map(place, within) if name and split in found} | {*more_classes}
+        named |= {name for split, name in map(place, within) if name and split in found} | {
+            *more_classes
+        }
     numbers = {name: k for k, name in enumerate(sorted(named))}
     order: list[int] = []
     labels: list[int] = []
@@ -91,5 +96,9 @@ def arrange(
             labels += [-1 if name is None else numbers[name]] * len(found[split][name])
         splits[split] = start, len(order)
     return Layout(
-        np.array(order, np.int64), np.array(labels, np.int64), splits, [*numbers], [paths[k] for k in strays]
+        np.array(order, np.int64),
+        np.array(labels, np.int64),
+        splits,
+        [*numbers],
+        [paths[k] for k in strays],
     )

@@ -177,14 +177,19 @@ class Member:
 
         def build(writer: ShardWriter, _: list[Stamp]) -> None:
             writer.append({"bytes": np.empty(0, np.uint8)})
-            with self.open(unwrap=True) as file, progress(f"Unpacking {self.name}", None, in_bytes=True) as advance:
+            with (
+                self.open(unwrap=True) as file,
+                progress(f"Unpacking {self.name}", None, in_bytes=True) as advance,
+            ):
                 while block := file.read(_BLOCK):
                     limits.check_expansion(self.path, self.size, writer.rows + len(block))
                     writer.append({"bytes": np.frombuffer(block, np.uint8)})
                     advance(len(block))
 
         limits.check_expansion(self.path, self.size, self.length)
-        ((stamp, offset, size),) = cached("plain", self.offset, self.stamps, build).mapped("bytes").extents
+        ((stamp, offset, size),) = (
+            cached("plain", self.offset, self.stamps, build).mapped("bytes").extents
+        )
         return Member(self.path, stamp, offset, size, origins=tuple(self.stamps))
 
 

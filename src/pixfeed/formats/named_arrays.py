@@ -63,7 +63,10 @@ def shaped(column: MappedColumn, choice: Choice, path: str) -> MappedColumn:
             raise ConfigError(f"shape={shape} does not fit the rows of {path}, {column.spec}")
         if choice.channels_first and len(shape) == 3:
             shape = (shape[2], *shape[:2])
-        strides = (strides[0], *(strides[-1] * math.prod(shape[k + 1 :]) for k in range(len(shape))))
+        strides = (
+            strides[0],
+            *(strides[-1] * math.prod(shape[k + 1 :]) for k in range(len(shape))),
+        )
     if choice.channels_first and len(shape) == 3:
         shape, strides = (*shape[1:], shape[0]), (strides[0], *strides[2:], strides[1])
     if len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4:
@@ -106,7 +109,9 @@ def _dataset(found: Mapping[str, Stored], choice: Choice) -> Dataset:
             column = "label" if key in _CLASS_LISTS else key.removesuffix("_names")
             classes[column] = found[key].open().values().tolist()
     members = [stored.member for stored in found.values()]
-    return from_columns(columns, classes=classes, paths=RunColumn([path], [rows]), watched=stamps_of(members))
+    return from_columns(
+        columns, classes=classes, paths=RunColumn([path], [rows]), watched=stamps_of(members)
+    )
 
 
 def _joined(parts: Sequence[Mapping[str, Stored]], choice: Choice) -> Dataset:
@@ -129,9 +134,13 @@ def splits_of(
         shared = {k: v for k, v in groups[None].items() if v.dtype.kind in "SU"}
         for split, group in groups.items():
             if image_name(group, choice) is not None:
-                parts[split or naming.split_in(file)[0] or naming.DEFAULT_SPLIT].append(shared | group)
+                parts[split or naming.split_in(file)[0] or naming.DEFAULT_SPLIT].append(
+                    shared | group
+                )
     if not parts:
-        seen = {key: f"{v.dtype}{list(v.shape)}" for _, found in containers for key, v in found.items()}
+        seen = {
+            key: f"{v.dtype}{list(v.shape)}" for _, found in containers for key, v in found.items()
+        }
         wanted = f"array {choice.image_key!r}" if choice.image_key else "array of images"
         raise DataError(f"{where} has no {wanted}, only {seen}. Flat rows need shape=.")
     return {split: functools.partial(_joined, found, choice) for split, found in parts.items()}

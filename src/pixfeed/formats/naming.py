@@ -8,13 +8,34 @@ from pixfeed.base.errors import DataError
 from pixfeed.formats.members import Member
 
 DEFAULT_SPLIT = "train"
-SPLIT_NAMES = ("train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing", "extra")
+SPLIT_NAMES = (
+    "train",
+    "training",
+    "val",
+    "valid",
+    "validation",
+    "dev",
+    "eval",
+    "test",
+    "testing",
+    "extra",
+)
 IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".ppm",
     ".pgm", ".pbm", ".avif",
 )  # fmt: skip
 
-_SYSTEM_NAMES = ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r", "__pycache__", "lost+found")
+_SYSTEM_NAMES = (
+    "thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    "__macosx",
+    "@eadir",
+    "$recycle.bin",
+    "icon\r",
+    "__pycache__",
+    "lost+found",
+)
 _SYNONYMS = ({"train", "training"}, {"val", "valid", "validation"}, {"test", "testing"})
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)}|t10k)(?![a-z])", re.IGNORECASE)
 _SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)(.*)")
@@ -51,7 +72,9 @@ def find_split(wanted: str, known: Iterable[str]) -> str | None:
     """`wanted` or its synonym: "val", "valid" and "validation" find each other."""
     known = list(known)
     alike = next((group for group in _SYNONYMS if wanted in group), {wanted})
-    return wanted if wanted in known else next((name for name in known if name.lower() in alike), None)
+    return (
+        wanted if wanted in known else next((name for name in known if name.lower() in alike), None)
+    )
 
 
 def natural(name: str) -> list[str | int]:

@@ -36,7 +36,9 @@ def _opened(member: Member) -> Iterator[Any]:
 
     with member.plain().open() as file:
         try:
-            yield parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+            yield parquet.ParquetFile(
+                file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            )
         except (pyarrow.ArrowException, UnicodeError) as error:
             raise DataError(f"{member.path} is truncated or damaged ({error})") from error
 
@@ -51,31 +53,51 @@ def _kind(field: Any) -> str | None:
         return "image"
     if types.is_string(kind) or types.is_large_string(kind):
         return "text"
-    return "number" if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind) else None
+    return (
+        "number"
+        if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
+        else None
+    )
 
 
 def _image(value: Any, shard: Member, row: int) -> bytes:
     data, path = (value["bytes"], value.get("path")) if isinstance(value, dict) else (value, None)
     if data is None and path is None:
         raise DataError(f"{shard.path}: row {row} has no image")
-    return data if data is not None else Member.of(os.path.join(os.path.dirname(shard.path), path)).read()
+    return (
+        data
+        if data is not None
+        else Member.of(os.path.join(os.path.dirname(shard.path), path)).read()
+    )
 
 
-def _dataset(source: Source, shards: list[Member], image_key: str | None, label_key: str | None) -> Dataset:
+def _dataset(
+    source: Source, shards: list[Member], image_key: str | None, label_key: str | None
+) -> Dataset:
     if source.whole:
         naming.check_shards(shards)
     with _opened(shards[0]) as file:
         schema = file.schema_arrow
     kinds = {field.name: kind for field in schema if (kind := _kind(field))}
     with trusting(f"the metadata of {shards[0].path}"):
-        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-        classes = {k: v["names"] for k, v in features.items() if isinstance(v, dict) and "names" in v}
+        features = (
+            json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+            .get("info", {})
+            .get("features", {})
+        )
+        classes = {
+            k: v["names"] for k, v in features.items() if isinstance(v, dict) and "names" in v
+        }
     images = [name for name, kind in kinds.items() if kind in ("image", "binary")]
     image = image_key or next((name for name in (*IMAGE_NAMES, *images) if name in images), "")
     label = label_key or next((name for name in (*LABEL_NAMES, *classes) if name in kinds), None)
     if image not in images or (label is not None and label not in kinds):
-        raise ConfigError(f"{shards[0].path} has the columns {schema.names}; pass image_key= and label_key=")
-    extra = [name for name, kind in kinds.items() if kind != "binary" and name not in ("image", "label")]
+        raise ConfigError(
+            f"{shards[0].path} has the columns {schema.names}; pass image_key= and label_key="
+        )
+    extra = [
+        name for name, kind in kinds.items() if kind != "binary" and name not in ("image", "label")
+    ]
     wanted = {name: name for name in extra} | {image: "image"} | ({label: "label"} if label else {})
     wanted = {name: wanted[name] for name in (image, label, *wanted) if name}
     everything = source.having(_is_parquet) if label and kinds[label] == "text" else shards
@@ -94,7 +116,12 @@ def _dataset(source: Source, shards: list[Member], image_key: str | None, label_
                         raise DataError(f"{shard.path} lacks the column {missing.pop()!r}")
                     for batch in file.iter_batches(64, columns=list(wanted)):
                         limits.check_expansion(shard.path, shard.size, size := size + batch.nbytes)
-                        writer.append({new: part(batch[old], old, shard, writer.rows - start, numbers) for old, new in wanted.items()})
+                        writer.append(
+                            {
+                                new: part(batch[old], old, shard, writer.rows - start, numbers)
+                                for old, new in wanted.items()
+                            }
+                        )
                 counts.append(writer.rows - start)
                 advance(1)
         if not writer.rows:
@@ -112,7 +139,9 @@ def _dataset(source: Source, shards: list[Member], image_key: str | None, label_
         filler = {"f": np.nan, "b": False, "u": 0, "i": -1}[dtype.kind]
         return np.asarray(values.fill_null(filler).to_numpy(zero_copy_only=False), dtype)
 
-    entry = cached("parquet", ([shard.path for shard in shards], wanted), stamps_of(everything), build)
+    entry = cached(
+        "parquet", ([shard.path for shard in shards], wanted), stamps_of(everything), build
+    )
     classes = {wanted[k]: v for k, v in classes.items() if k in wanted}
     classes["label"] = classes.get("label") or entry.notes["classes"]
     paths = RunColumn([shard.path for shard in shards], entry.notes["counts"])
@@ -128,4 +157,6 @@ def read(source: Source, *, image_key: str | None = None, label_key: str | None 
     if not shards:
         raise DataError(f"{source.name} holds no Parquet files")
     groups = naming.by_split(shards)
-    return {k: functools.partial(_dataset, source, v, image_key, label_key) for k, v in groups.items()}
+    return {
+        k: functools.partial(_dataset, source, v, image_key, label_key) for k, v in groups.items()
+    }

@@ -30,7 +30,12 @@ def _bytes(text: Any, *_: Any) -> bytes:
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy" and name in ("_reconstruct", "_frombuffer", "ndarray", "dtype"):
+        if module.partition(".")[0] == "numpy" and name in (
+            "_reconstruct",
+            "_frombuffer",
+            "ndarray",
+            "dtype",
+        ):
             return type(name, (_Recorded,), {})
         if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in protocol 2
             return lambda *arguments: _bytes(*arguments)
@@ -52,7 +57,9 @@ def _plain(value: Any) -> Any:
     code = _plain(kind.state[1]) + _plain(kind.arguments[0])
     if not re.fullmatch(r"[<>|=][iuf][1248]", code):
         raise ValueError(f"it holds an array of {code!r}")
-    return np.frombuffer(_bytes(data), code, math.prod(shape)).reshape(shape, order="F" if fortran else "C")
+    return np.frombuffer(_bytes(data), code, math.prod(shape)).reshape(
+        shape, order="F" if fortran else "C"
+    )
 
 
 def load_dict(data: bytes, path: str) -> dict[str, Any]:

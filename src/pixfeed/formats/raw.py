@@ -54,7 +54,9 @@ def read(
     except TypeError:
         raise ConfigError(f"dtype must be a NumPy dtype, not {dtype!r}") from None
     count = math.prod(checks.integer("shape", side, 1) for side in shape)
-    label_file = Member.of(labels) if labels is not None else next(iter(source.having(numpy.is_npy)), None)
+    label_file = (
+        Member.of(labels) if labels is not None else next(iter(source.having(numpy.is_npy)), None)
+    )
     parts = [file for file in source.files if label_file is None or file.path != label_file.path]
     if not parts or item.kind not in "iuf":
         raise DataError(f"{source.name} has no file of raw {item} records")
@@ -70,7 +72,9 @@ def read(
                 )
             extents.append(part.extent(0, rows))
         choice = Choice(shape=shape, channels_first=channels_first)
-        columns: dict[str, Column] = {"image": shaped(MappedColumn(extents, (count,), item), choice, source.name)}
+        columns: dict[str, Column] = {
+            "image": shaped(MappedColumn(extents, (count,), item), choice, source.name)
+        }
         if label_file is not None:
             columns["label"] = _labels(label_file)
             if len(columns["label"]) != len(columns["image"]):
@@ -79,6 +83,8 @@ def read(
                     f"but {label_file.path} has {len(columns['label'])} labels"
                 )
         paths = RunColumn([part.path for part in parts], [extent.rows for extent in extents])
-        return from_columns(columns, paths=paths, watched=stamps_of([*parts, *filter(None, [label_file])]))
+        return from_columns(
+            columns, paths=paths, watched=stamps_of([*parts, *filter(None, [label_file])])
+        )
 
     return {DEFAULT_SPLIT: dataset}

@@ -99,7 +99,9 @@ def read(source: Source, format: str | None, options: dict[str, Any]) -> Splits:
         return _read(*found[0], options)
     folders = [os.path.basename(inner.name.rstrip("/")) for _, inner in found]
     if found and len(set(folders) & set(naming.SPLIT_NAMES)) == len(found):
-        return {k: functools.partial(_only, *f, options) for k, f in zip(folders, found, strict=True)}
+        return {
+            k: functools.partial(_only, *f, options) for k, f in zip(folders, found, strict=True)
+        }
     if found:
         listed = ", ".join(inner.name for _, inner in found)
         raise ConfigError(f"{source.name} holds several datasets; choose one of {listed}")

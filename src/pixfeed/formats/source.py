@@ -52,7 +52,9 @@ class Source:
             paths = [os.path.expanduser(path) for path in where]
             if len(paths) == 1:
                 return cls.at(paths[0])
-            return cls(f"{paths[0]} and {len(paths) - 1} more", tuple(map(Member.of, paths)), whole=False)
+            return cls(
+                f"{paths[0]} and {len(paths) - 1} more", tuple(map(Member.of, paths)), whole=False
+            )
         path = os.path.abspath(os.path.expanduser(where))
         if os.path.isdir(path):
             return cls._folder(Path(path))
@@ -62,11 +64,15 @@ class Source:
         for pattern in expand_braces(path):
             matches = sorted(glob.glob(pattern, recursive=True), key=naming.natural)
             if not matches:
-                raise DataError(f"{pattern} does not exist" + " or match any file" * glob.has_magic(pattern))
+                raise DataError(
+                    f"{pattern} does not exist" + " or match any file" * glob.has_magic(pattern)
+                )
             paths += [match for match in matches if not naming.is_hidden(os.path.basename(match))]
         if len(paths) == 1 and os.path.isdir(paths[0]):
             return cls._folder(Path(paths[0]))
-        return cls(path, tuple(Member.of(p) for p in paths if os.path.isfile(p)), whole="{" not in path)
+        return cls(
+            path, tuple(Member.of(p) for p in paths if os.path.isfile(p)), whole="{" not in path
+        )
 
     @classmethod
     def _folder(cls, folder: Path) -> "Source":

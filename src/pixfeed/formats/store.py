@@ -14,11 +14,26 @@ from pixfeed.store.reading import Store, trusting
 from pixfeed.store.writing import FORMAT, MANIFEST, files_of
 
 
+def parts(source: Source) -> list[Path]:
+    """Its subfolders, if each is a store: they are then its splits."""
+    stores = all(
+        (folder / MANIFEST).is_file() and is_store(Source.at(folder))
+        for folder in source.subfolders
+    )
+    return list(source.subfolders) if stores and not is_store(source) else []
+
+
 def detect(source: Source) -> bool:
+    return is_store(source) or bool(parts(source))
+
+
+def is_store(source: Source) -> bool:
     """Shards beside a manifest count even if that is damaged, so that it is reported."""
     names = {file.name for file in source.files}
     marked = any(f.name == MANIFEST and FORMAT.encode() in f.head for f in source.files)
-    return "::" not in source.name and (marked or any(n.endswith("-00000.npy") for n in names) and MANIFEST in names)
+    return "::" not in source.name and (
+        marked or (any(n.endswith("-00000.npy") for n in names) and MANIFEST in names)
+    )
 
 
 def folder_of(source: Source) -> Path:
@@ -41,7 +56,13 @@ def _exported(store: Store) -> Dataset:
         return ds.with_info(**info)
 
 
+def _dataset(folder: Path) -> Dataset:
+    store = Store(folder)
+    return _exported(store) if store.manifest.get("container") == "tfrecord" else store.dataset()
+
+
 def read(source: Source) -> Splits:
-    store = Store(folder_of(source))
-    exported = store.manifest.get("container") == "tfrecord"
-    return {DEFAULT_SPLIT: functools.partial(_exported, store) if exported else store.dataset}
+    folders = {folder.name: folder for folder in parts(source)} or {
+        DEFAULT_SPLIT: folder_of(source)
+    }
+    return {name: functools.partial(_dataset, folder) for name, folder in folders.items()}

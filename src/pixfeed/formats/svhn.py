@@ -22,7 +22,18 @@ from pixfeed.store.cache import cached
 from pixfeed.store.writing import ShardWriter
 
 _MATRIX, _COMPRESSED = 14, 15
-_DTYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
+_DTYPES = {
+    1: "i1",
+    2: "u1",
+    3: "i2",
+    4: "u2",
+    5: "i4",
+    6: "u4",
+    7: "f4",
+    9: "f8",
+    12: "i8",
+    13: "u8",
+}
 
 
 def _is_mat(head: bytes) -> bool:
@@ -69,7 +80,12 @@ def _rows(member: Member, wanted: bytes) -> Iterator[np.ndarray]:
             shape = struct.unpack(f"{order}{len(sides) // 4}I", sides[: len(sides) // 4 * 4])[::-1]
             kind, length, stream = _element(stream, order)
             dtype = np.dtype(order + _DTYPES.get(kind, "V1"))
-            if dtype.kind == "V" or not shape or not length or math.prod(shape) * dtype.itemsize != length:
+            if (
+                dtype.kind == "V"
+                or not shape
+                or not length
+                or math.prod(shape) * dtype.itemsize != length
+            ):
                 raise EOFError(f"{name.decode()} is not a plain array of its stated size")
             limits.check_expansion(member.path, member.size, length)
             shape = (1, *shape) if wanted == b"X" and len(shape) == 3 else shape  # one image
@@ -79,7 +95,9 @@ def _rows(member: Member, wanted: bytes) -> Iterator[np.ndarray]:
                 yield np.frombuffer(data, dtype).reshape(-1, *shape[1:])
             stream.read(16)  # to the end of a compressed stream, where its checksum is
             return
-    raise DataError(f"{member.path} is truncated, or has no variable {wanted.decode()!r} as SVHN has")
+    raise DataError(
+        f"{member.path} is truncated, or has no variable {wanted.decode()!r} as SVHN has"
+    )
 
 
 def _dataset(member: Member) -> Dataset:
@@ -94,7 +112,12 @@ def _dataset(member: Member) -> Dataset:
                 raise DataError(f"{member.path}: X has {slab.ndim} axes, but SVHN's has 4")
             count += len(slab)
             if count <= len(labels):
-                writer.append({"image": slab.transpose(0, 3, 2, 1), "label": labels[count - len(slab) : count]})
+                writer.append(
+                    {
+                        "image": slab.transpose(0, 3, 2, 1),
+                        "label": labels[count - len(slab) : count],
+                    }
+                )
         if count != len(labels):
             raise DataError(f"{member.path} has {count} images but {len(labels)} labels")
 

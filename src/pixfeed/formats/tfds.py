@@ -30,7 +30,9 @@ def _unwrapped(feature: Json) -> tuple[str, Json]:
     """A feature's kind in lower case, and its settings, from the new form or the old."""
     if "content" in feature:
         return feature["type"].rpartition(".")[2].lower(), feature["content"]
-    kind = next(key for key in [*feature, ""] if key not in ("pythonClassName", "description", "tags"))
+    kind = next(
+        key for key in [*feature, ""] if key not in ("pythonClassName", "description", "tags")
+    )
     return kind.lower(), feature.get(kind, {})
 
 
@@ -38,20 +40,31 @@ def _fields(feature: Json, key: str, exif: bool) -> Iterator[Field]:
     """Those of fixed shape. Sequences and the like are left out."""
     kind, about = _unwrapped(feature)
     if kind == "featuresdict":
-        inner = about["features"] if "content" not in feature or set(about) == {"features"} else about
+        inner = (
+            about["features"] if "content" not in feature or set(about) == {"features"} else about
+        )
         for name in sorted(inner):
             yield from _fields(inner[name], f"{key}/{name}" if key else name, exif)
         return
     shape = about.get("shape") or []
-    shape = tuple(int(n or -1) for n in (shape.get("dimensions", []) if isinstance(shape, dict) else shape))
+    shape = tuple(
+        int(n or -1) for n in (shape.get("dimensions", []) if isinstance(shape, dict) else shape)
+    )
     dtype = about.get("dtype", "int64")
     if kind == "image" and dtype in ("uint8", "int64"):
-        yield Field(key, "encoded", channels=shape[-1] if shape[-1:] in ((1,), (4,)) else 3, exif=exif)
+        yield Field(
+            key, "encoded", channels=shape[-1] if shape[-1:] in ((1,), (4,)) else 3, exif=exif
+        )
     elif kind == "classlabel":
         yield Field(key, "array", missing=-1)
     elif kind == "text" or (kind in ("tensor", "scalar") and dtype == "string" and not shape):
         yield Field(key, "text")
-    elif kind in ("tensor", "scalar") and -1 not in shape and dtype != "string" and about.get("encoding") != "zlib":
+    elif (
+        kind in ("tensor", "scalar")
+        and -1 not in shape
+        and dtype != "string"
+        and about.get("encoding") != "zlib"
+    ):
         yield Field(key, "array", shape, dtype)
 
 
@@ -69,7 +82,9 @@ def _dataset(source: Source, info: Json, split: Json) -> Dataset:
     with trusting(f"{source.name}: {_INFO} or {_FEATURES}"):
         name, kind = info["name"], info.get("fileFormat", "tfrecord")
         if kind != "tfrecord":
-            raise DataError(f"{source.name} is stored as {kind}; prepare it with file_format='tfrecord'")
+            raise DataError(
+                f"{source.name} is stored as {kind}; prepare it with file_format='tfrecord'"
+            )
         counts = [int(count) for count in split["shardLengths"]]
         shards = []
         for number in range(len(counts)):
@@ -96,7 +111,9 @@ def _dataset(source: Source, info: Json, split: Json) -> Dataset:
             for key in fields
             if (names := source.named(f"{key.replace('/', '-')}.labels.txt"))
         }
-        about = {key: str(info.get(key, "")) for key in ("name", "version", "description", "citation")}
+        about = {
+            key: str(info.get(key, "")) for key in ("name", "version", "description", "citation")
+        }
         about["homepage"] = next(iter(info.get("location", {}).get("urls", [])), "")
         about["license"] = info.get("redistributionInfo", {}).get("license", "")
         return tfrecord.dataset(shards, fields, keys, classes, counts).with_info(**about)
@@ -109,4 +126,6 @@ def detect(source: Source) -> bool:
 def read(source: Source) -> Splits:
     info = _json(source, _INFO)
     with trusting(f"{source.name}: {_INFO}"):
-        return {str(s["name"]): functools.partial(_dataset, source, info, s) for s in info["splits"]}
+        return {
+            str(s["name"]): functools.partial(_dataset, source, info, s) for s in info["splits"]
+        }

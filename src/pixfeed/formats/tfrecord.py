@@ -123,7 +123,9 @@ def dataset(
 ) -> Dataset:
     plain = [shard.plain() for shard in shards]
     identity = [shard.offset for shard in plain], dict(fields)
-    entry = cached("records", identity, stamps_of(plain), lambda writer, _: _index(plain, fields, writer))
+    entry = cached(
+        "records", identity, stamps_of(plain), lambda writer, _: _index(plain, fields, writer)
+    )
     counts = entry.notes["counts"]
     for shard, count, wanted in zip(shards, counts, expected or counts, strict=True):
         if count != wanted:
@@ -151,7 +153,9 @@ def _guess(key: str, example: Example, shape: Sequence[int] | None = None) -> Fi
         dtype = "float32" if values and isinstance(values[0], float) else "uint8"
         return Field(key, "array", (*sides, 1)[:3], dtype)
     dtype = "float32" if values and isinstance(values[0], float) else "int64"
-    return Field(key, "text" if is_bytes else "array", () if len(values) == 1 else (len(values),), dtype)
+    return Field(
+        key, "text" if is_bytes else "array", () if len(values) == 1 else (len(values),), dtype
+    )
 
 
 def _guessed(source: Source, shards: list[Member], options: dict[str, Any]) -> Dataset:
@@ -164,16 +168,32 @@ def _guessed(source: Source, shards: list[Member], options: dict[str, Any]) -> D
                 break
     usual = [key for key in ("image/encoded", *IMAGE_NAMES, "image_raw") if key in example]
     encoded = sorted(key for key, values in example.items() if _is_encoded(values))
-    image = options["image_key"] or next(iter([k for k in usual if k in encoded] or encoded or usual), "")
-    label = options["label_key"] or next((k for k in ("image/class/label", *LABEL_NAMES) if k in example), None)
-    for option, key in (("image_key", image), ("label_key", label), *(("columns", k) for k in options["columns"])):
+    image = options["image_key"] or next(
+        iter([k for k in usual if k in encoded] or encoded or usual), ""
+    )
+    label = options["label_key"] or next(
+        (k for k in ("image/class/label", *LABEL_NAMES) if k in example), None
+    )
+    for option, key in (
+        ("image_key", image),
+        ("label_key", label),
+        *(("columns", k) for k in options["columns"]),
+    ):
         if key is not None and key not in example:
-            raise ConfigError(f"{shards[0].path} has the keys {sorted(example)}; pass {option}= one of them")
+            raise ConfigError(
+                f"{shards[0].path} has the keys {sorted(example)}; pass {option}= one of them"
+            )
     first = _guess(image, example, options["shape"])
-    if first.kind == "text" and image in ("image/encoded", options["image_key"]) and len(example[image]) == 1:
+    if (
+        first.kind == "text"
+        and image in ("image/encoded", options["image_key"])
+        and len(example[image]) == 1
+    ):
         first = Field(image, "encoded")  # a bad first image is reported with its row
     if first.kind != "encoded" and options["shape"] is None:
-        raise ConfigError(f"{image!r} in {shards[0].path} is not an image file; for raw pixels pass shape=")
+        raise ConfigError(
+            f"{image!r} in {shards[0].path} is not an image file; for raw pixels pass shape="
+        )
     named = _CLASSIC_NAME.fullmatch(shards[0].name) is not None
     classic = label == "image/class/label" and (named or not _CLASSIC_KEYS.isdisjoint(example))
     fields = {"image": first._replace(exif=not classic)}
@@ -181,7 +201,9 @@ def _guessed(source: Source, shards: list[Member], options: dict[str, Any]) -> D
         offset = int(classic) if options["label_offset"] is None else options["label_offset"]
         fields["label"] = _guess(label, example) if example[label] else Field(label, "array")
         if fields["label"][1:4] == ("array", (), "int64"):
-            fields["label"] = fields["label"]._replace(missing=-1, offset=checks.integer("label_offset", offset))
+            fields["label"] = fields["label"]._replace(
+                missing=-1, offset=checks.integer("label_offset", offset)
+            )
     fields |= {key: _guess(key, example) for key in options["columns"]}
     classes = {"label": wnids()} if classic and fields["label"].offset == 1 else None
     return dataset(shards, fields, ("image", label and "label"), classes)
@@ -191,7 +213,11 @@ def _shards(source: Source) -> list[Member]:
     """Empty or damaged files count if they are named like sound ones, so that they are reported."""
     sound = source.having(records.starts_a_record)
     alike = {re.sub(r"\d+", "", member.name) for member in sound}
-    return [f for f in source.files if re.sub(r"\d+", "", f.name) in alike or f.name.endswith((".tfrecord", ".tfrecords"))]
+    return [
+        f
+        for f in source.files
+        if re.sub(r"\d+", "", f.name) in alike or f.name.endswith((".tfrecord", ".tfrecords"))
+    ]
 
 
 def detect(source: Source) -> bool:
@@ -212,4 +238,6 @@ def read(
     if not source.files:
         raise DataError(f"{source.name} holds no TFRecord files")
     groups = naming.by_split(_shards(source) or source.files)
-    return {split: functools.partial(_guessed, source, some, options) for split, some in groups.items()}
+    return {
+        split: functools.partial(_guessed, source, some, options) for split, some in groups.items()
+    }

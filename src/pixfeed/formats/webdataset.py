@@ -31,7 +31,9 @@ def _samples(listing: Listing) -> Iterator[tuple[str, Sample]]:
         for start in range(0, count, _CHUNK):
             rows = np.arange(start, min(start + _CHUNK, count))
             found = (columns[key].values(rows).tolist() for key in ("name", "place", "is_image"))
-            for member, name, place, is_image in zip(listing.members(rows.tolist()), *found, strict=True):
+            for member, name, place, is_image in zip(
+                listing.members(rows.tolist()), *found, strict=True
+            ):
                 key, top = sample_key(name), name.partition("/")[0]
                 if key != name and not (top.startswith("__") and top.endswith("__")):
                     yield (place[0], key), name[len(key) + 1 :].lower(), (member, place, is_image)
@@ -54,14 +56,22 @@ def _label(sample: Sample, key: str, where: str) -> int:
             found = json.loads(sample["json"][0].read())
         except ValueError as error:
             raise DataError(f"{where} has damaged JSON ({error})") from error
-        value = found.get(key, found.get("label", -1) if key == "cls" else -1) if isinstance(found, dict) else -1
+        value = (
+            found.get(key, found.get("label", -1) if key == "cls" else -1)
+            if isinstance(found, dict)
+            else -1
+        )
     if (label := tables.whole_number(str(value))) is None:
         raise DataError(f"{where} has the label {value!r:.40}, which is not an integer")
     return label
 
 
 def _dataset(
-    source: Source, shards: list[Member], image_key: str | None, label_key: str, extra: Sequence[str]
+    source: Source,
+    shards: list[Member],
+    image_key: str | None,
+    label_key: str,
+    extra: Sequence[str],
 ) -> Dataset:
     if source.whole:
         naming.check_shards(shards)
@@ -72,7 +82,9 @@ def _dataset(
         while some := list(itertools.islice(samples, _CHUNK)):
             rows: dict[str, list[Any]] = {key: [] for key in ("_place", "_name", "label", *extra)}
             for where, sample in some:
-                images = sorted((field for field in sample if sample[field][2]), key=lambda f: ("." in f, f))
+                images = sorted(
+                    (field for field in sample if sample[field][2]), key=lambda f: ("." in f, f)
+                )
                 image = image_key or next(iter(images), "an image")
                 if missing := [field for field in (image, *extra) if field not in sample]:
                     raise DataError(f"{where} lacks {missing[0]}; it has {sorted(sample)}")
@@ -86,7 +98,9 @@ def _dataset(
         if not writer.rows:
             raise DataError(f"{shards[0].path} holds no samples")
 
-    entry = cached("webdataset", ([s.path for s in shards], image_key, label_key, extra), listing.stamps, build)
+    entry = cached(
+        "webdataset", ([s.path for s in shards], image_key, label_key, extra), listing.stamps, build
+    )
     found = dict(entry.columns)
     places, member_names = found.pop("_place"), found.pop("_name")
     columns: dict[str, Column] = {"image": listing.images(places)}
@@ -95,7 +109,9 @@ def _dataset(
 
 
 def _shards(source: Source) -> list[Member]:
-    return [file for file in source.files if archives.is_tar(file.head) or file.name.endswith(".tar")]
+    return [
+        file for file in source.files if archives.is_tar(file.head) or file.name.endswith(".tar")
+    ]
 
 
 def detect(source: Source) -> bool:
@@ -110,10 +126,17 @@ def detect(source: Source) -> bool:
 
 
 def read(
-    source: Source, *, image_key: str | None = None, label_key: str = "cls", columns: Sequence[str] = ()
+    source: Source,
+    *,
+    image_key: str | None = None,
+    label_key: str = "cls",
+    columns: Sequence[str] = (),
 ) -> Splits:
     if not _shards(source):
         raise DataError(f"{source.name} holds no tar shards")
     extra = [columns] if isinstance(columns, str) else list(columns)
     groups = naming.by_split(_shards(source))
-    return {k: functools.partial(_dataset, source, v, image_key, label_key, extra) for k, v in groups.items()}
+    return {
+        k: functools.partial(_dataset, source, v, image_key, label_key, extra)
+        for k, v in groups.items()
+    }

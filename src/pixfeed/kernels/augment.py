@@ -39,8 +39,16 @@ def _moved(image: Array, matrix: Matrix, fill: int, out: Array) -> Array:
     source, target = recast(image, u8), recast(result, u8)
     a, b, c, d, e, f = matrix
     c, f = c + (a + b) / 2, f + (d + e) / 2
-    xx, xy, x0 = math.floor(a * 65536 + 0.5), math.floor(b * 65536 + 0.5), math.floor(c * 65536 + 0.5)
-    yx, yy, y0 = math.floor(d * 65536 + 0.5), math.floor(e * 65536 + 0.5), math.floor(f * 65536 + 0.5)
+    xx, xy, x0 = (
+        math.floor(a * 65536 + 0.5),
+        math.floor(b * 65536 + 0.5),
+        math.floor(c * 65536 + 0.5),
+    )
+    yx, yy, y0 = (
+        math.floor(d * 65536 + 0.5),
+        math.floor(e * 65536 + 0.5),
+        math.floor(f * 65536 + 0.5),
+    )
     for y in range(height):
         for x in range(width):
             column, row = (x0 + xy * y + xx * x) >> 16, (y0 + yy * y + yx * x) >> 16
@@ -88,7 +96,9 @@ def operate(image: Array, which: int, amount: float, fill: int, out: Array) -> A
 
 
 @kernel
-def draw_operation(height: int, width: int, params: Array, key: int, turn: int) -> tuple[int, float]:
+def draw_operation(
+    height: int, width: int, params: Array, key: int, turn: int
+) -> tuple[int, float]:
     """params: operations per image, bins, the bin or -1 to draw it, 1 for wide ranges, fill."""
     which, bins, wide = below(key, 3 * turn, _EQUALIZE + 1), int(params[1]), params[3] > 0
     strength = (below(key, 3 * turn + 1, bins) if params[2] < 0 else params[2]) / (bins - 1)
@@ -98,7 +108,9 @@ def draw_operation(height: int, width: int, params: Array, key: int, turn: int) 
     if which == _SOLARIZE:
         return which, 255 * (1 - strength)
     if which in (_TRANSLATE_X, _TRANSLATE_Y):
-        return which, signed * (32.0 if wide else 150 / 331 * (width if which == _TRANSLATE_X else height))
+        return which, signed * (
+            32.0 if wide else 150 / 331 * (width if which == _TRANSLATE_X else height)
+        )
     if which == _ROTATE:
         return which, signed * (135 if wide else 30)
     return which, signed * (0.99 if wide else 0.3 if which <= _SHEAR_Y else 0.9)

@@ -82,7 +82,13 @@ def hue(image: Array, turn: float, out: Array) -> Array:
         r, g, b = f32(source[u64(3 * k)]), f32(source[u64(3 * k + 1)]), f32(source[u64(3 * k + 2)])
         top = max(r, max(g, b))
         span = top - min(r, min(g, b))
-        rise = g - b + six * span if r == top else b - r + f32(2) * span if g == top else r - g + f32(4) * span
+        rise = (
+            g - b + six * span
+            if r == top
+            else b - r + f32(2) * span
+            if g == top
+            else r - g + f32(4) * span
+        )
         sector = rise / max(span, f32(1)) + shift
         for c in range(3):
             place = sector + f32(5 - 2 * c)
@@ -103,7 +109,11 @@ def sharpness(image: Array, factor: float, out: Array) -> Array:
         for k in range(y * pitch + depth, (y + 1) * pitch - depth):
             total = 4 * i32(source[u64(k)])
             for at in (k - pitch, k, k + pitch):
-                total += i32(source[u64(at - depth)]) + i32(source[u64(at)]) + i32(source[u64(at + depth)])
+                total += (
+                    i32(source[u64(at - depth)])
+                    + i32(source[u64(at)])
+                    + i32(source[u64(at + depth)])
+                )
             target[u64(k)] = _blend(i32(f32(total) / f32(13) + f32(0.5)), source[u64(k)], factor)
     return result
 
@@ -169,7 +179,11 @@ def jitter(image: Array, params: Array, key: int, out: Array) -> Array:
             if which == 0:
                 image = brightness(image, amount, target)
             else:
-                image = contrast(image, amount, target) if which == 1 else saturation(image, amount, target)
+                image = (
+                    contrast(image, amount, target)
+                    if which == 1
+                    else saturation(image, amount, target)
+                )
     return image
 
 

@@ -37,7 +37,9 @@ def to_image(values: Array, scale: float, offset: float, like: Array, out: Array
 
 
 @helper
-def padded(values: Array, shape: tuple[int, int, int], down: int, across: int, border: int) -> Array:
+def padded(
+    values: Array, shape: tuple[int, int, int], down: int, across: int, border: int
+) -> Array:
     """With `down` more rows above and below, and `across` more pixels on each side."""
     height, width, depth = shape
     pitch = (width + 2 * across) * depth
@@ -64,12 +66,16 @@ def _sum_rows(
         for x in range(0, length, 32):  # what spills past a row is overwritten by the next
             total = splat(0, f32, 32)
             for k in range(len(weights)):
-                total = multiply_add(load(source, y * pitch + x + offsets[k], 32), weights[k], total)
+                total = multiply_add(
+                    load(source, y * pitch + x + offsets[k], 32), weights[k], total
+                )
             store(result, y * length + x, total)
 
 
 @helper
-def weighted_sum(source: Array, pitch: int, offsets: Array, weights: Array, rows: int, length: int) -> Array:
+def weighted_sum(
+    source: Array, pitch: int, offsets: Array, weights: Array, rows: int, length: int
+) -> Array:
     """result[y, x] = the sum over k of weights[k] * source[y * pitch + x + offsets[k]]."""
     result = empty_floats(rows * length + SPARE)
     _sum_rows(source, pitch, offsets, weights, rows, length, result)

@@ -39,7 +39,9 @@ def execute(
             params = array_at(code[0, 1], f64, code[0, 2])
             file = array_at(where, u8, width)
             first_key = salted(row_key, code[0, 3])
-            image = _call_decoder(setup[codes.DECODE], file, height, setup[codes.FOOTPRINT], params, first_key)
+            image = _call_decoder(
+                setup[codes.DECODE], file, height, setup[codes.FOOTPRINT], params, first_key
+            )
             if image.size == 0:
                 status[i] = codes.UNDECODED
                 continue

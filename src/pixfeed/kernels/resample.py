@@ -6,12 +6,24 @@ Bytes follow Pillow: columns are filtered first and rounded, then rows. Weights 
 import math
 
 from pixfeed.base import opcodes as codes
-from pixfeed.kernels import crops, simd
-from pixfeed.kernels.compiler import Array, f32, f64, helper, i16, i32, inline, kernel, loop, u8, u64
-from pixfeed.kernels.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast
-from pixfeed.kernels.simd import Vec, join, load, pack, pair_dot, shuffler, splat, store, bitcast
-from pixfeed.kernels.window import place, steps_in, trace
 from pixfeed.base.limits import MAX_PIXELS
+from pixfeed.kernels import crops, simd
+from pixfeed.kernels.compiler import (
+    Array,
+    f32,
+    f64,
+    helper,
+    i16,
+    i32,
+    inline,
+    kernel,
+    loop,
+    u8,
+    u64,
+)
+from pixfeed.kernels.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast
+from pixfeed.kernels.simd import Vec, bitcast, join, load, pack, pair_dot, shuffler, splat, store
+from pixfeed.kernels.window import place, steps_in, trace
 
 # The cells of the params. WIDTH 0 makes HEIGHT the short side. From STEPS on lie the steps before
 # the resize, which are plain crops, and from params[SPLIT] on those after it, which need no fill.

@@ -130,7 +130,9 @@ def gatherer(dtype: Any, order: Iterable[int]) -> Any:
             result = ir.Constant(context.get_value_type(vector), ir.Undefined)
             word = context.get_value_type(places.dtype)
             for k, step in enumerate(lanes):
-                cell = _pointer(context, builder, places, table, builder.add(at, at.type(step)), word)
+                cell = _pointer(
+                    context, builder, places, table, builder.add(at, at.type(step)), word
+                )
                 where = builder.add(start, builder.zext(builder.load(cell), start.type))
                 pointer = _pointer(context, builder, array, data, where, result.type.element)
                 result = builder.insert_element(result, builder.load(pointer, align=1), _INT(k))

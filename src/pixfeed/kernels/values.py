@@ -65,8 +65,16 @@ def convert(image: Array, params: Array, key: int, out: Array) -> Array:
         gains = means + period + 8
         at = 0
         if source == codes.UINT8 and target == codes.FLOAT32 and period == 24:
-            m0, m1, m2 = load(table, means, 8), load(table, means + 8, 8), load(table, means + 16, 8)
-            g0, g1, g2 = load(table, gains, 8), load(table, gains + 8, 8), load(table, gains + 16, 8)
+            m0, m1, m2 = (
+                load(table, means, 8),
+                load(table, means + 8, 8),
+                load(table, means + 16, 8),
+            )
+            g0, g1, g2 = (
+                load(table, gains, 8),
+                load(table, gains + 8, 8),
+                load(table, gains + 16, 8),
+            )
             while at + 24 <= count:
                 k = start + at
                 store(result, 4 * k, (cast(load(image, k, 8), f32) * scale - m0) * g0)

@@ -4,7 +4,19 @@ import math
 
 from pixfeed.base import opcodes as codes
 from pixfeed.kernels import simd
-from pixfeed.kernels.compiler import Array, f32, f64, helper, i32, inline, kernel, loop, u8, u32, u64
+from pixfeed.kernels.compiler import (
+    Array,
+    f32,
+    f64,
+    helper,
+    i32,
+    inline,
+    kernel,
+    loop,
+    u8,
+    u32,
+    u64,
+)
 from pixfeed.kernels.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast
 from pixfeed.kernels.random import between
 from pixfeed.kernels.simd import Vec, bitcast, cast, join, multiply_add, shuffler, store
@@ -143,7 +155,10 @@ def warp_bytes(image: Array, params: Array, key: int, out: Array) -> Array:
             to = (y * width + x) * depth
             fy, fx = simd.load(parts, x, 8), simd.load(parts, width + x, 8)
             if depth == 3:
-                upper, lower = _neighbours(frame, 0, places, x), _neighbours(frame, pitch, places, x)
+                upper, lower = (
+                    _neighbours(frame, 0, places, x),
+                    _neighbours(frame, pitch, places, x),
+                )
                 red, green = _channel(upper, lower, 0, fy, fx), _channel(upper, lower, 8, fy, fx)
                 blue = _channel(upper, lower, 16, fy, fx)
                 if to_bytes:
@@ -151,7 +166,10 @@ def warp_bytes(image: Array, params: Array, key: int, out: Array) -> Array:
                 else:
                     store_rgb_floats(result, 4 * to, red, green, blue)
             else:
-                top, bottom = _gather_grey(frame, 0, places, x), _gather_grey(frame, pitch, places, x)
+                top, bottom = (
+                    _gather_grey(frame, 0, places, x),
+                    _gather_grey(frame, pitch, places, x),
+                )
                 grey = _channel((top, top >> 8), (bottom, bottom >> 8), 0, fy, fx)
                 if to_bytes:
                     store(result, to, cast(grey + 0.5, u8))
@@ -200,7 +218,9 @@ def warp(image: Array, params: Array, key: int, out: Array) -> Array:
                 r = values[y1, x0, k] if y1 >= 0 and x0 >= 0 else fill
                 s = values[y1, x1, k] if y1 >= 0 and x1 >= 0 else fill
                 top, bottom = p + (q - p) * (qx - ix), r + (s - r) * (qx - ix)
-                _put(result, (y * width + x) * channels + k, top + (bottom - top) * (qy - iy), target)
+                _put(
+                    result, (y * width + x) * channels + k, top + (bottom - top) * (qy - iy), target
+                )
     return result
 
 
@@ -254,7 +274,10 @@ def warp_spline(image: Array, params: Array, key: int, out: Array) -> Array:
                 else:
                     for row in range(int(qy) - 1, int(qy) + 3):
                         for column in range(int(qx) - 1, int(qx) + 3):
-                            i, j = fold(row, height, codes.MIRROR), fold(column, width, codes.MIRROR)
+                            i, j = (
+                                fold(row, height, codes.MIRROR),
+                                fold(column, width, codes.MIRROR),
+                            )
                             total += _spline(qy - row) * _spline(qx - column) * values[i, j, k]
                 _put(result, (y * width + x) * channels + k, total, target)
     return result

@@ -101,7 +101,9 @@ def trace(steps: Array, height: int, width: int, key: int) -> tuple[Array, Array
 
 
 @inline
-def _copy_reversed(image: Array, start: int, result: Array, at: int, count: int, depth: int) -> None:
+def _copy_reversed(
+    image: Array, start: int, result: Array, at: int, count: int, depth: int
+) -> None:
     """Copy `count` pixels going left from the one at byte `start`."""
     if count >= 8 and depth in (1, 3):
         k = 0
@@ -188,3 +190,30 @@ def window_footprint(height: int, width: int, params: Array, key: int) -> crops.
     rows, columns = trace(steps_in(params, 1, len(params)), height, width, key)
     (top, bottom), (left, right) = _extent(rows), _extent(columns)
     return top, left, bottom, right
+
+
+@kernel
+def pad_with_minimum(image: Array, params: Array, key: int, out: Array) -> Array:
+    """New rows take each column's least byte, then new columns each row's. params: the margins."""
+    height, width, depth = image.shape
+    top, left = int(params[0]), int(params[1])
+    tall, wide = top + height + int(params[2]), left + width + int(params[3])
+    result, least = canvas(out, tall, wide, depth), empty_bytes(width * depth)
+    source, target = (
+        recast(image, u8, height, width * depth),
+        recast(result, u8, tall, wide * depth),
+    )
+    copy_bytes(source, 0, least, 0, len(least))
+    for y in range(height):
+        for k in range(len(least)):
+            least[k] = min(least[k], source[y, k])
+    for y in range(tall):
+        line = source[y - top] if top <= y < top + height else least
+        for c in range(depth):
+            lowest = line[c]
+            for x in range(width):
+                lowest = min(lowest, line[u64(x * depth + c)])
+            for x in range(wide):
+                target[y, u64(x * depth + c)] = lowest
+        copy_bytes(line, 0, target, (y * wide + left) * depth, len(line))
+    return result

@@ -33,11 +33,18 @@ class Maker:
     """A pure function from a place in the data to batches. It has no state but its buffers."""
 
     def __init__(
-        self, stream: Stream, schedule: Schedule, seed: int, shuffle: bool, output: Output, pool: Pool
+        self,
+        stream: Stream,
+        schedule: Schedule,
+        seed: int,
+        shuffle: bool,
+        output: Output,
+        pool: Pool,
     ) -> None:
         self.stream, self.schedule, self.seed, self.shuffle = stream, schedule, seed, shuffle
         self.output, self.pool = output, pool
         dataset = stream.dataset
+        self.key = key_of(seed, dataset._node.client) if dataset._node.client else seed
         self.row_bytes = dataset._row_bytes(dataset._layer.names)
         known = all(spec and spec.is_fixed for spec in dataset.columns.values())
         rows = min(_JOB_ROWS, JOB_BYTES // self.row_bytes)
@@ -51,11 +58,11 @@ class Maker:
         else:
             positions = np.concatenate([np.arange(step.start, step.stop) for step in job.steps])
         number, padded = job.place.epoch, self.schedule.remainder == "pad"
-        epoch = Epoch(self.seed, number, self.shuffle, number * length + job.place.shift)
+        epoch = Epoch(self.key, number, self.shuffle, number * length + job.place.shift)
         rows, extra = self.stream._locate(epoch, positions % length if padded else positions)
         if padded:
             extra["mask"] = positions < length
-        request = Request(Draws(key_of("draws", self.seed, number), positions), self.pool.allocate)
+        request = Request(Draws(key_of("draws", self.key, number), positions), self.pool.allocate)
         try:
             whole = stacked(dataset._node.fetch(rows, dataset._layer.names, request), request)
         except SlotError as error:

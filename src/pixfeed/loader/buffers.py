@@ -17,7 +17,9 @@ class _Lease:
 
     __slots__ = ("__array_interface__", "block", "free", "most")
 
-    def __init__(self, block: tuple[np.ndarray, int], size: int, free: list[Any], most: int) -> None:
+    def __init__(
+        self, block: tuple[np.ndarray, int], size: int, free: list[Any], most: int
+    ) -> None:
         self.block, self.free, self.most = block, free, most
         self.__array_interface__ = {
             "version": 3,

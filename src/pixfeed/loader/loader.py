@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError
+from pixfeed.base.errors import ConfigError, require
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.foreign import from_indexable
 from pixfeed.dataset.sampling import Stream
@@ -25,6 +25,7 @@ class Loader:
     pure function of the arguments and its position. `batch_size` is per rank. `remainder` is
     "keep", "pad" (which adds "mask") or "drop". `distributed=True` finds the ranks.
     `threads=0` runs inline. `framework` is "numpy", "torch", "jax" or "tensorflow".
+    With `endless`, a `for` loop runs on across epochs as `steps()` does.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Loader:
         framework: str = "numpy",
         device: Any = None,
         as_tuple: bool = False,
+        endless: bool = False,
     ) -> None:
         if not isinstance(data, Dataset | Stream):
             data = from_indexable(data)
@@ -74,9 +76,10 @@ class Loader:
         )
         if threads is None:
             small = length * self._maker.row_bytes <= JOB_BYTES and device is None
-            threads = 0 if small else ranks.default_threads()
+            threads = 0 if small or stream.dataset._node.client else ranks.default_threads()
         self.threads = checks.integer("threads", threads, 0, 1024)
         self._maker.pool.most = self.threads + 4
+        self._endless = checks.flag("endless", endless)
         self._place = Place()
         self._spent = False  # a `for` loop has taken from the epoch of `_place`
         self._reader: object | None = None  # the one iterator that may move `_place`
@@ -90,7 +93,7 @@ class Loader:
         return self._length
 
     def __iter__(self) -> Iterator[Any]:
-        return self._serve(False, None)
+        return self.steps() if self._endless else self._serve(False, None)
 
     def steps(self, n: int | None = None) -> Iterator[Any]:
         """The next `n` batches, or batches without end, across epochs."""
@@ -125,23 +128,32 @@ class Loader:
         self._maker.schedule.count(place.position)
         self._move(place)
 
+    @property
+    def sampler(self) -> "Loader":
+        """Itself: Lightning and other trainers set the epoch with `loader.sampler.set_epoch(n)`."""
+        return self
+
     def to_keras(self) -> Any:
         """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`."""
-        from pixfeed.loader.adapters import to_keras
+        require("keras", "to_keras")
+        from pixfeed.loader.keras import KerasData
 
-        return to_keras(self)
-
-    def to_lightning(self) -> Any:
-        """An iterable for Lightning's `Trainer`, which then sets epochs and saves the position."""
-        from pixfeed.loader.adapters import ForLightning
-
-        return ForLightning(self)
+        return KerasData(self)
 
     def to_tf(self) -> Any:
-        """A `tf.data.Dataset` of this loader's batches. Each full pass is the next epoch."""
-        from pixfeed.loader.adapters import to_tf
+        """A `tf.data.Dataset` of this loader's batches. Each pass is the next epoch."""
+        tf = require("tensorflow", "to_tf")
 
-        return to_tf(self)
+        def spec(array: Any) -> Any:
+            kind = (
+                tf.string if getattr(array.dtype, "kind", "") == "U" else tf.as_dtype(array.dtype)
+            )
+            return tf.TensorSpec((None, *array.shape[1:]), kind)
+
+        signature = tf.nest.map_structure(spec, self.peek())
+        data = tf.data.Dataset.from_generator(self.__iter__, output_signature=signature)
+        whole = not self._endless and not self._start().position
+        return data.apply(tf.data.experimental.assert_cardinality(len(self))) if whole else data
 
     @functools.cached_property
     def _setting(self) -> state.Setting:
@@ -168,7 +180,9 @@ class Loader:
         maker, start = self._maker, self._start()
         reader = self._reader = object()
         try:
-            with contextlib.closing(maker.run(maker.jobs(start, endless, limit), self.threads)) as run:
+            with contextlib.closing(
+                maker.run(maker.jobs(start, endless, limit), self.threads)
+            ) as run:
                 for batch, place in run:
                     if self._reader is reader:
                         self._place, self._spent = place, not endless

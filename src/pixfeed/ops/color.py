@@ -96,7 +96,10 @@ class GaussianBlur(Random, _OnBytes):
     sigma: Range = (0.1, 2.0)
 
     def __post_init__(self) -> None:
-        if self.kernel_size is not None and checks.integer("kernel_size", self.kernel_size, 1, 1001) % 2 == 0:
+        if (
+            self.kernel_size is not None
+            and checks.integer("kernel_size", self.kernel_size, 1, 1001) % 2 == 0
+        ):
             raise ConfigError(f"kernel_size must be odd, not {self.kernel_size}")
         self._set(sigma=checks.interval("sigma", self.sigma, 1e-6, 200))
 

@@ -71,7 +71,9 @@ class _Mixing(Random, BatchTransform):
             )
         return {keys[0]: specs[keys[0]], "target": Spec((self.num_classes,), np.dtype(np.float32))}
 
-    def _mix(self, images: np.ndarray, planar: bool, rng: np.random.RandomState) -> tuple[np.ndarray, float]:
+    def _mix(
+        self, images: np.ndarray, planar: bool, rng: np.random.RandomState
+    ) -> tuple[np.ndarray, float]:
         raise NotImplementedError
 
     def apply_batch(
@@ -79,7 +81,9 @@ class _Mixing(Random, BatchTransform):
     ) -> Batch:
         images, labels, count = batch[keys[0]], batch[keys[1] or ""], self.num_classes or 0
         if len(bad := np.flatnonzero((labels < 0) | (labels >= count))):
-            raise SlotError(int(bad[0]), f"its label {labels[bad[0]]} is outside num_classes={count}")
+            raise SlotError(
+                int(bad[0]), f"its label {labels[bad[0]]} is outside num_classes={count}"
+            )
         rng, share = frozen_rng(draws.key, int(draws.counters[0]), salt), 1.0
         if rng.random_sample() < self.p:
             images, share = self._mix(images, spec.planar, rng)
@@ -103,7 +107,9 @@ class MixUp(_Mixing):
         if self.cutmix_alpha is not None:
             checks.positive("cutmix_alpha", self.cutmix_alpha)
 
-    def _mix(self, images: np.ndarray, planar: bool, rng: np.random.RandomState) -> tuple[np.ndarray, float]:
+    def _mix(
+        self, images: np.ndarray, planar: bool, rng: np.random.RandomState
+    ) -> tuple[np.ndarray, float]:
         if self.cutmix_alpha is not None and rng.random_sample() < 0.5:
             return _pasted(images, planar, rng.beta(self.cutmix_alpha, self.cutmix_alpha), rng)
         share = rng.beta(self.alpha, self.alpha)
@@ -114,5 +120,7 @@ class MixUp(_Mixing):
 class CutMix(_Mixing):
     """Paste a box from another image, of an area drawn as for `MixUp`, and add "target"."""
 
-    def _mix(self, images: np.ndarray, planar: bool, rng: np.random.RandomState) -> tuple[np.ndarray, float]:
+    def _mix(
+        self, images: np.ndarray, planar: bool, rng: np.random.RandomState
+    ) -> tuple[np.ndarray, float]:
         return _pasted(images, planar, rng.beta(self.alpha, self.alpha), rng)

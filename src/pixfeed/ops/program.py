@@ -53,7 +53,9 @@ class Program:
         for at, (op, params, salt) in enumerate(rows):
             self._code[at] = op, self._hold(np.array(params, np.float64)), len(params), salt
         first = instructions[0] if instructions else None
-        self._footprint = None if first is None or isinstance(first, Branch) else first.call().footprint
+        self._footprint = (
+            None if first is None or isinstance(first, Branch) else first.call().footprint
+        )
 
     def _hold(self, array: np.ndarray) -> int:
         self._held.append(array)
@@ -64,7 +66,9 @@ class Program:
             return _entry(value.name)
         return self._hold(value) if isinstance(value, np.ndarray) else float(value)
 
-    def _link(self, instructions: list[Instruction], rows: list[tuple[int, list[float], int]]) -> None:
+    def _link(
+        self, instructions: list[Instruction], rows: list[tuple[int, list[float], int]]
+    ) -> None:
         for instruction in instructions:
             if not isinstance(instruction, Branch):
                 call = instruction.call()
@@ -127,7 +131,9 @@ class Program:
         shape = self.result.sized(*made.shape[:2]).array_shape
         return made.reshape(-1).view(self.result.dtype).reshape(shape).copy()
 
-    def run(self, pixels: Pixels, draws: Draws, allocate: Allocate) -> np.ndarray | list[np.ndarray]:
+    def run(
+        self, pixels: Pixels, draws: Draws, allocate: Allocate
+    ) -> np.ndarray | list[np.ndarray]:
         """The transformed images: an array, or a list if their sizes differ."""
         count, spec = len(pixels), self.result
         if count == 0:

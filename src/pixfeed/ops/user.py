@@ -51,7 +51,11 @@ class _Calling(Transform):
         if any(p.name == "rng" and p.kind != p.POSITIONAL_ONLY for p in parameters):
             return "keyword"
         second = parameters[0] if parameters else None
-        if second and second.kind <= second.POSITIONAL_OR_KEYWORD and second.default is second.empty:
+        if (
+            second
+            and second.kind <= second.POSITIONAL_OR_KEYWORD
+            and second.default is second.empty
+        ):
             return "position"
         return None
 

@@ -9,7 +9,7 @@ from pixfeed.base import checks, limits
 from pixfeed.base import opcodes as codes
 from pixfeed.base.errors import ConfigError
 from pixfeed.ops.base import Geometric, Random, Transform
-from pixfeed.ops.instructions import Instruction, Step, Window
+from pixfeed.ops.instructions import Call, Instruction, Step, Window
 from pixfeed.ops.spec import Spec
 
 Size = int | Sequence[int]
@@ -66,7 +66,8 @@ def _cropped(transform: Transform, spec: Spec, size: Size, corner: Size = 0) -> 
 class Pad(Geometric, Transform):
     """Add a border: all round, (left and right, top and bottom), or (left, top, right, bottom).
 
-    `mode` is "constant" (with `fill`), "edge", "reflect", "symmetric" or "wrap", as in NumPy.
+    `mode` is "constant" (with `fill`), "edge", "reflect", "symmetric", "wrap" or (for bytes)
+    "minimum", as in NumPy.
     """
 
     padding: Size
@@ -74,11 +75,13 @@ class Pad(Geometric, Transform):
     fill: float | Sequence[float] = 0
 
     def __post_init__(self) -> None:
-        checks.choice("mode", self.mode, _BORDERS)
+        checks.choice("mode", self.mode, (*_BORDERS, "minimum"))
         self._set(padding=_margins(self.padding), fill=fill_values(self.fill))
 
     def output(self, spec: Spec) -> Spec:
         fill_pixel(self, self.fill, spec)
+        if self.mode == "minimum":
+            self._needs(spec, "uint8")
         if not spec.is_fixed:
             return spec
         left, top, right, bottom = _margins(self.padding)
@@ -87,6 +90,8 @@ class Pad(Geometric, Transform):
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         left, top, right, bottom = margins = _margins(self.padding)
+        if self.mode == "minimum":
+            return [Call("window.pad_with_minimum", (top, left, bottom, right))]
         step = Step(codes.PAD, 0, top, left, bottom, right, _BORDERS[self.mode])
         fill = fill_pixel(self, self.fill, spec) if self.mode == "constant" else None
         return [Window((step,), fill)] if any(margins) else []
@@ -194,7 +199,9 @@ class Roll(Geometric, Transform):
     shift: Size
 
     def __post_init__(self) -> None:
-        both = checks.pair("shift", self.shift if checks.is_sequence(self.shift) else (0, self.shift))
+        both = checks.pair(
+            "shift", self.shift if checks.is_sequence(self.shift) else (0, self.shift)
+        )
         self._set(shift=tuple(checks.integer("shift", n, -(2**24), 2**24) for n in both))
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:

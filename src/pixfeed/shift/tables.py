@@ -20,7 +20,9 @@ class Kind(NamedTuple):
 
     def rows(self, family: str) -> list[Row]:
         levels = [tuple(map(float, row.split(","))) for row in getattr(self, family).split()]
-        mild = tuple(first if v is None else v for v, first in zip(self.mild, levels[0], strict=True))
+        mild = tuple(
+            first if v is None else v for v, first in zip(self.mild, levels[0], strict=True)
+        )
         return [mild, *levels]
 
 

@@ -35,7 +35,9 @@ def _frost(family: str, channels: int) -> tuple[np.ndarray, list[np.ndarray]]:
     """A table of (address, height, width), and the pictures that it points at."""
     from pixfeed import catalog, codecs
 
-    pictures = [codecs.decode(path.read_bytes(), channels, exif=False) for path in catalog.fetch("frost")]
+    pictures = [
+        codecs.decode(path.read_bytes(), channels, exif=False) for path in catalog.fetch("frost")
+    ]
     if family == "cifar":
         pictures = [np.ascontiguousarray(picture[2::5, 2::5]) for picture in pictures]
     return np.array([(address_of(p), *p.shape[:2]) for p in pictures], np.int64), pictures
@@ -87,7 +89,9 @@ class Corrupt(Random, Transform):
         limits, values = KINDS[str(names[0])].limits, np.ravel(self.value).tolist()
         values += [0] * (names == ("spatter",) and len(values) == 5)  # water, unless mud is said
         if len(names) > 1 or len(values) != len(limits):
-            raise ConfigError(f"value is for one corruption; {names[0]} takes ({', '.join(limits)}), not {self.value!r}")
+            raise ConfigError(
+                f"value is for one corruption; {names[0]} takes ({', '.join(limits)}), not {self.value!r}"
+            )
         pairs = zip(limits.items(), values, strict=True)
         self._set(value=tuple(checks.number(f"value's {k}", v, *limit) for (k, limit), v in pairs))
 
@@ -106,7 +110,13 @@ class Corrupt(Random, Transform):
     def _call(self, name: str, spec: Spec, salt: int) -> Call:
         kind = KINDS[name]
         rows = [
-            _kernel_row(name, row if self.value is None else tuple(np.ravel(self.value)), level, family, spec.channels)
+            _kernel_row(
+                name,
+                row if self.value is None else tuple(np.ravel(self.value)),
+                level,
+                family,
+                spec.channels,
+            )
             for family in ([self.family] * 2 if self.family else FAMILIES)
             for level, row in enumerate(kind.rows(family))
         ]
@@ -125,7 +135,11 @@ class Corrupt(Random, Transform):
 
 
 def corrupt(
-    images: Any, name: str | Sequence[str], severity: float | Sequence[float] | None = None, seed: int = 0, **options: Any
+    images: Any,
+    name: str | Sequence[str],
+    severity: float | Sequence[float] | None = None,
+    seed: int = 0,
+    **options: Any,
 ) -> np.ndarray:
     """Corrupt a batch of uint8 images, or one (height x width, with or without channels).
 

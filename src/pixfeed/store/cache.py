@@ -65,7 +65,9 @@ def _open(folder: Path, stamps: Sequence[Stamp], state: str) -> Entry | None:
         return None
 
 
-def cached(kind: str, identity: Any, stamps: Sequence[Stamp], build: Build, state: str = "") -> Entry:
+def cached(
+    kind: str, identity: Any, stamps: Sequence[Stamp], build: Build, state: str = ""
+) -> Entry:
     """The entry for these files and `identity`. A change of `state` makes it stale, like theirs."""
     name = f"cache/{kind}-{digest(_GENERATION, identity, [stamp.path for stamp in stamps])}"
     if entry := _open(files.home() / name, stamps, state):

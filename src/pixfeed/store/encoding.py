@@ -89,7 +89,9 @@ class Encoder:
 
     def stored_row_bytes(self) -> int:
         """A guess, for sizing shards: compressed images take a fifth of their pixels."""
-        sizes = {name: spec.nbytes if spec else 1 << 14 for name, spec in self.dataset.columns.items()}
+        sizes = {
+            name: spec.nbytes if spec else 1 << 14 for name, spec in self.dataset.columns.items()
+        }
         raw = ("raw", "ragged", "png", None)
         return 1 + sum(n if self.codecs.get(name) in raw else n // 5 for name, n in sizes.items())
 

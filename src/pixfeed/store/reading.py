@@ -65,7 +65,9 @@ class Store:
     def _mapped(self, name: str, role: str, spec: Spec, counted: bool = True) -> MappedColumn:
         extents = []
         for shard in self.manifest["shards"]:
-            extent, header = self._array(shard["files"][name][role], shard["rows"] if counted else None)
+            extent, header = self._array(
+                shard["files"][name][role], shard["rows"] if counted else None
+            )
             stored = "uint16" if spec.dtype.name == "bfloat16" else spec.dtype.name
             if (header.shape[1:], header.dtype.name) != (spec.array_shape, stored):
                 raise DataError(f"{extent.stamp.path} does not hold {spec}, as the manifest says")
@@ -82,9 +84,13 @@ class Store:
         if about["kind"] == "array":
             shape, planar = tuple(about["shape"]), name in self.manifest.get("channels_first", ())
             shape = (*shape[1:], shape[0]) if planar else shape
-            return self._mapped(name, "data", Spec(shape, dtype_named(about["dtype"]), planar, levels))
+            return self._mapped(
+                name, "data", Spec(shape, dtype_named(about["dtype"]), planar, levels)
+            )
         blobs = self._mapped(name, "data", Spec((), np.dtype(np.uint8)), counted=False).extents
-        files = MappedFiles(blobs, self._mapped(name, "ends", Spec((), whole)), [s["rows"] for s in shards])
+        files = MappedFiles(
+            blobs, self._mapped(name, "ends", Spec((), whole)), [s["rows"] for s in shards]
+        )
         channels = about["channels"]
         if about["kind"] == "encoded" and channels in (1, 3, 4):
             files.spec, files.exif = encoded_spec(int(channels)), bool(about["exif"])
@@ -106,7 +112,7 @@ class Store:
             known = {field.name for field in dataclasses.fields(Info)}
             info = Info(**{k: v for k, v in manifest.get("info", {}).items() if k in known})
             image, label = info.supervised_keys
-            shards, first = manifest["shards"], image if image in columns else list(columns)[0]
+            shards, first = manifest["shards"], image if image in columns else next(iter(columns))
             names = [str(self.folder / shard["files"][first]["data"]["name"]) for shard in shards]
             return from_columns(
                 columns,

@@ -26,7 +26,12 @@ def starts_a_record(head: bytes) -> bool:
 
 def frame(payload: bytes) -> bytes:
     length = struct.pack("<Q", len(payload))
-    return length + struct.pack("<I", masked_crc(length)) + payload + struct.pack("<I", masked_crc(payload))
+    return (
+        length
+        + struct.pack("<I", masked_crc(length))
+        + payload
+        + struct.pack("<I", masked_crc(payload))
+    )
 
 
 def read_records(file: IO[bytes], size: int, name: str) -> Iterator[tuple[int, bytes]]:
@@ -62,7 +67,12 @@ def _example_type() -> Any:
         values = file.message_type.add(name=name.title())
         values.field.add(name="value", number=1, label=repeated, type=kind)
         feature.field.add(
-            name=name, number=number, label=single, type=nested, type_name=values.name, oneof_index=0
+            name=name,
+            number=number,
+            label=single,
+            type=nested,
+            type_name=values.name,
+            oneof_index=0,
         )
     features = file.message_type.add(name="Features")
     entry = features.nested_type.add(name="FeatureEntry", options={"map_entry": True})
@@ -97,7 +107,9 @@ def make_example(values: Mapping[str, bytes | np.ndarray]) -> bytes:
         if isinstance(value, bytes):
             feature.bytes_list.value.append(value)
         elif value.dtype.kind == "U":
-            feature.bytes_list.value.extend(v.encode("utf-8", "surrogateescape") for v in value.flat)
+            feature.bytes_list.value.extend(
+                v.encode("utf-8", "surrogateescape") for v in value.flat
+            )
         elif value.dtype.kind in "iub":
             feature.int64_list.value.extend(value.astype(np.int64).ravel().tolist())
         else:

@@ -95,8 +95,12 @@ class Bucket:
             names = [path[len(self.root) + 1 :] for path in self._do("find", "")]
             if names and f".partial/{self.plan}" not in names:
                 unfinished = any(name.startswith(".partial/") for name in names)
-                is_ours = unfinished or (MANIFEST in names and FORMAT.encode() in self._do("cat_file", MANIFEST))
-                _refuse_to_replace(urls.redact(self.url), is_ours, overwrite or MANIFEST not in names)
+                is_ours = unfinished or (
+                    MANIFEST in names and FORMAT.encode() in self._do("cat_file", MANIFEST)
+                )
+                _refuse_to_replace(
+                    urls.redact(self.url), is_ours, overwrite or MANIFEST not in names
+                )
             self._do("pipe_file", f".partial/{self.plan}", b"")
             if f".partial/{self.plan}" not in names:
                 for name in sorted(names, key=lambda name: name != MANIFEST):
@@ -117,7 +121,9 @@ class Bucket:
 
     def keep(self, number: int, folder: Path, shard: Json) -> None:
         for name in (file["name"] for file in files_of([shard])):
-            upload = functools.partial(self.system.put_file, str(folder / name), f"{self.root}/{name}")
+            upload = functools.partial(
+                self.system.put_file, str(folder / name), f"{self.root}/{name}"
+            )
             urls.retrying(f"{self.url}/{name}", upload)
         self._do("pipe_file", f".partial/{self.plan}-{number}.json", json.dumps(shard).encode())
 

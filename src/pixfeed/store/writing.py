@@ -70,7 +70,9 @@ class ShardWriter:
         if (name, role) not in self._files:
             plain = re.fullmatch(r"[a-z][a-z0-9_]{0,60}", name)
             stem = name if plain else f"_{list(self.columns).index(name)}"
-            path = self.folder / f"{stem}{'' if role == 'data' else f'.{role}'}-{self.number:05}.npy"
+            path = (
+                self.folder / f"{stem}{'' if role == 'data' else f'.{role}'}-{self.number:05}.npy"
+            )
             self._files[name, role] = npy.Writer(path, rows.shape[1:], rows.dtype)
         self._files[name, role].append(rows)
         return self._files[name, role].rows
@@ -81,7 +83,11 @@ class ShardWriter:
             if self.columns.setdefault(name, kind) != kind:
                 raise DataError(f"{name!r} changes from {self.columns[name]} to {kind}")
             if isinstance(part, np.ndarray) and part.dtype.kind in "SU":
-                text = part if part.dtype.kind == "S" else np.char.encode(part, "utf-8", "surrogateescape")
+                text = (
+                    part
+                    if part.dtype.kind == "S"
+                    else np.char.encode(part, "utf-8", "surrogateescape")
+                )
                 self._texts.setdefault(name, []).append(text.astype("S"))
             elif isinstance(part, np.ndarray):
                 self._write(name, "data", part)

@@ -20,7 +20,9 @@ NUDGE = 1e-4
 
 @kernel
 def gaussian_blur(image: Array, params: Array, key: int, out: Array) -> Array:
-    return to_image(blurred(to_floats(image, 1.0), image.shape, params[0]), 1.0, NUDGE / 10, image, out)
+    return to_image(
+        blurred(to_floats(image, 1.0), image.shape, params[0]), 1.0, NUDGE / 10, image, out
+    )
 
 
 @kernel
@@ -36,7 +38,9 @@ def defocus_blur(image: Array, params: Array, key: int, out: Array) -> Array:
         for x in range(-used, used + 1):
             inside = y * y + x * x <= radius * radius
             disc[(y + half) * side + x + half], area = inside, area + inside
-    disc = filters.separable(disc, (side, side, 1), filters.gaussian_weights(params[1], reach), codes.MIRROR)
+    disc = filters.separable(
+        disc, (side, side, 1), filters.gaussian_weights(params[1], reach), codes.MIRROR
+    )
     pitch, count = (width + 2 * used) * depth, 0
     offsets, weights = empty_offsets(side * side), empty_floats(side * side)
     for y in range(-used, used + 1):
@@ -45,7 +49,9 @@ def defocus_blur(image: Array, params: Array, key: int, out: Array) -> Array:
                 offsets[count] = (y + used) * pitch + (x + used) * depth
                 weights[count], count = disc[(y + half) * side + x + half] / area, count + 1
     source = filters.padded(to_floats(image, 1.0), image.shape, used, used, codes.MIRROR)
-    values = filters.weighted_sum(source, pitch, offsets[:count], weights[:count], height, width * depth)
+    values = filters.weighted_sum(
+        source, pitch, offsets[:count], weights[:count], height, width * depth
+    )
     return to_image(values, 1.0, NUDGE / 10, image, out)
 
 
@@ -54,19 +60,29 @@ def glass_blur(image: Array, params: Array, key: int, out: Array) -> Array:
     """The original means to swap pixels, but only copies one way."""
     height, width, depth = image.shape
     reach, passes = nearest(params[1]), nearest(params[2])
-    smooth = to_image(blurred(to_floats(image, 1.0), image.shape, params[0]), 1.0, 0.0, image, out[:0])
+    smooth = to_image(
+        blurred(to_floats(image, 1.0), image.shape, params[0]), 1.0, 0.0, image, out[:0]
+    )
     flat, picks = recast(smooth, u8), random_shorts(2 * passes * height * width, key)
     pairs, k = recast(picks, u32), 0
     for _ in range(passes if reach else 0):
         for y in range(height - reach, reach, -1):
             for x in range(width - reach, reach, -1):
                 pair, to = i64(pairs[u64(k)]), (y * width + x) * depth
-                dy, dx = ((pair >> 16) * reach >> 15) - reach, ((pair & 0xFFFF) * reach >> 15) - reach
+                dy, dx = (
+                    ((pair >> 16) * reach >> 15) - reach,
+                    ((pair & 0xFFFF) * reach >> 15) - reach,
+                )
                 start, k = to + (dy * width + dx) * depth, k + 1
                 flat[u64(to)] = flat[u64(start)]
                 if depth == 3:
-                    flat[u64(to + 1)], flat[u64(to + 2)] = flat[u64(start + 1)], flat[u64(start + 2)]
-    return to_image(blurred(to_floats(smooth, 1.0), image.shape, params[0]), 1.0, NUDGE / 10, image, out)
+                    flat[u64(to + 1)], flat[u64(to + 2)] = (
+                        flat[u64(start + 1)],
+                        flat[u64(start + 2)],
+                    )
+    return to_image(
+        blurred(to_floats(smooth, 1.0), image.shape, params[0]), 1.0, NUDGE / 10, image, out
+    )
 
 
 @helper
@@ -77,10 +93,16 @@ def streaked(values: Array, shape: Shape, radius: float, sigma: float, degrees: 
     count = min(count, int(6 * sigma) + 1)  # further taps weigh less than float32 can show
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     down, across = math.ceil(count * abs(sin)), math.ceil(count * abs(cos))
-    pitch, offsets, weights = (width + 2 * across) * depth, empty_offsets(count), empty_floats(count)
+    pitch, offsets, weights = (
+        (width + 2 * across) * depth,
+        empty_offsets(count),
+        empty_floats(count),
+    )
     for k in range(count):
         weights[k] = math.exp(-0.5 * (k / sigma) ** 2) if k else 1.0
-        offsets[k] = (down + math.ceil(k * sin - 0.5)) * pitch + (across + math.ceil(k * cos - 0.5)) * depth
+        offsets[k] = (down + math.ceil(k * sin - 0.5)) * pitch + (
+            across + math.ceil(k * cos - 0.5)
+        ) * depth
         total += weights[k]
     for k in range(count):
         weights[k] /= total
@@ -90,7 +112,9 @@ def streaked(values: Array, shape: Shape, radius: float, sigma: float, degrees: 
 
 @kernel
 def motion_blur(image: Array, params: Array, key: int, out: Array) -> Array:
-    values = streaked(to_floats(image, 1.0), image.shape, params[0], params[1], between(key, 0, -45, 45))
+    values = streaked(
+        to_floats(image, 1.0), image.shape, params[0], params[1], between(key, 0, -45, 45)
+    )
     return to_image(values, 1.0, 0.5 / 257, image, out)  # it passes through 16 bits
 
 
@@ -107,7 +131,11 @@ def _zoom_axis(size: int, factor: float) -> tuple[float, float]:
 def add_zoomed(values: Array, shape: Shape, factor: float, total: Array) -> None:
     """`total` holds four floats for each pixel, so that one vector serves all its channels."""
     height, width, depth = shape
-    (y0, dy), (x0, dx), length = _zoom_axis(height, factor), _zoom_axis(width, factor), width * depth
+    (y0, dy), (x0, dx), length = (
+        _zoom_axis(height, factor),
+        _zoom_axis(width, factor),
+        width * depth,
+    )
     starts, parts = empty_offsets(width), empty_floats(width)
     for x in range(width):
         place = max(x0 + x * dx, 0.0)

@@ -23,7 +23,9 @@ _STEPS = np.array(
 
 
 @loop
-def _quantize(planes: Array, start: int, rows: int, pitch: int, steps: Array, table: int, block: Array) -> None:
+def _quantize(
+    planes: Array, start: int, rows: int, pitch: int, steps: Array, table: int, block: Array
+) -> None:
     for y in range(0, rows, 8):
         for at in range(start + y * pitch, start + y * pitch + pitch, 8):
             found = dct.forward(planes, at, pitch)
@@ -60,7 +62,9 @@ def _to_planes(image: Array, rows: int, pitch: int) -> Array:
         for c in range(2 * (y % 2)):
             to = rows * pitch + c * rows * pitch // 4 + y // 2 * pitch // 2
             for x in range(pitch // 2):
-                planes[u64(to + x)] = (sums[c, u64(2 * x)] + sums[c, u64(2 * x + 1)] + 1 + (x & 1)) >> 2
+                planes[u64(to + x)] = (
+                    sums[c, u64(2 * x)] + sums[c, u64(2 * x + 1)] + 1 + (x & 1)
+                ) >> 2
     return planes
 
 
@@ -68,7 +72,10 @@ def _to_planes(image: Array, rows: int, pitch: int) -> Array:
 def jpeg_compression(image: Array, params: Array, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     quality = min(max(nearest(params[0]), 1), 100)
-    percent, steps = 5000 // quality if quality < 50 else 200 - 2 * quality, recast(empty_bytes(256), i16)
+    percent, steps = (
+        5000 // quality if quality < 50 else 200 - 2 * quality,
+        recast(empty_bytes(256), i16),
+    )
     for k in range(128):
         steps[k] = min(max((_STEPS[k] * percent + 50) // 100, 1), 255)
     rows, pitch = (height + 15) // 16 * 16, (width + 15) // 16 * 16

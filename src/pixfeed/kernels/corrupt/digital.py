@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from pixfeed.base import opcodes as codes
 from pixfeed.kernels import filters
 from pixfeed.kernels.color import like
@@ -32,45 +34,66 @@ def contrast(image: Array, params: Array, key: int, out: Array) -> Array:
     return result
 
 
+@helper
+def _through_hsv(image: Array, gain: float, tint: float, lift: float, out: Array) -> Array:
+    """Saturation * gain + tint, and value + lift. Greys have the hue of red, so they redden.
+
+    Truncation turns rounding errors into whole levels, so this keeps the original's float64 steps.
+    """
+    result, count = like(image, out), image.size // 3
+    source, target = recast(image, u8), recast(result, u8)
+    planes = recast(empty_bytes(24 * count), f64, 3, count)
+    reds, greens, blues = planes[0], planes[1], planes[2]
+    for k in range(count):
+        reds[k], greens[k], blues[k] = (
+            source[u64(3 * k)],
+            source[u64(3 * k + 1)],
+            source[u64(3 * k + 2)],
+        )
+    for k in range(count):
+        r, g, b = reds[k] / 255, greens[k] / 255, blues[k] / 255
+        top = max(r, max(g, b))
+        span = top - min(r, min(g, b))
+        rise, base = (r - g, 4.0) if b == top else (b - r, 2.0) if g == top else (g - b, 0.0)
+        turn = (base + rise / span) / 6 if span > 0 else 0.0
+        sixths = (turn + 1 if turn < 0 else turn) * 6
+        sector = np.floor(sixths)
+        part = sixths - sector
+        s = min(max((span / top if span > 0 else 0.0) * gain + tint, 0.0), 1.0)
+        v = min(max(top + lift, 0.0), 1.0)
+        p, q, t = v * (1 - s), v * (1 - part * s), v * (1 - (1 - part) * s)
+        reds[k] = (
+            v if (sector < 1) | (sector > 4) else q if sector == 1 else t if sector == 4 else p
+        )
+        greens[k] = t if sector == 0 else v if sector < 3 else q if sector == 3 else p
+        blues[k] = p if sector < 2 else t if sector == 2 else v if sector < 5 else q
+    for k in range(count):
+        target[u64(3 * k)], target[u64(3 * k + 1)] = i32(reds[k] * 255), i32(greens[k] * 255)
+        target[u64(3 * k + 2)] = i32(blues[k] * 255)
+    return result
+
+
 @kernel
 def brightness(image: Array, params: Array, key: int, out: Array) -> Array:
-    """Adds to the value of HSV."""
-    values, lift = to_floats(image, 1.0), f32(255 * params[0])
     if image.shape[2] == 1:
-        return to_image(values, 1.0, lift, image, out)
-    for k in range(image.size // 3):
-        r, g, b = values[u64(3 * k)], values[u64(3 * k + 1)], values[u64(3 * k + 2)]
-        top = max(r, max(g, b))
-        lifted = min(top + lift, f32(255))
-        gain, black = lifted / max(top, f32(1)), lifted if top == 0 else f32(0)
-        values[u64(3 * k)], values[u64(3 * k + 1)] = r * gain + black, g * gain + black
-        values[u64(3 * k + 2)] = b * gain + black
-    return to_image(values, 1.0, 4e-5, image, out)
+        return to_image(to_floats(image, 1.0), 1.0, 255 * params[0], image, out)
+    return _through_hsv(image, 1.0, 0.0, params[0], out)
 
 
 @kernel
 def saturate(image: Array, params: Array, key: int, out: Array) -> Array:
-    """Scales and shifts the saturation of HSV. Greys have the hue of red, so they redden."""
-    if image.shape[2] == 1:
-        return image
-    values, gain, lift = to_floats(image, 1.0), f32(params[0]), f32(params[1])
-    for k in range(image.size // 3):
-        r, g, b = values[u64(3 * k)], values[u64(3 * k + 1)], values[u64(3 * k + 2)]
-        top = max(r, max(g, b))
-        span = top - min(r, min(g, b))
-        dip = min(max(gain * span + lift * top, f32(0)), top)
-        slope, grey = dip / max(span, f32(1)), dip if span == 0 else f32(0)
-        values[u64(3 * k)] = top - slope * (top - r)
-        values[u64(3 * k + 1)] = top - slope * (top - g) - grey
-        values[u64(3 * k + 2)] = top - slope * (top - b) - grey
-    return to_image(values, 1.0, 4e-5, image, out)
+    return image if image.shape[2] == 1 else _through_hsv(image, params[0], params[1], 0.0, out)
 
 
 @helper
 def _blocks(size: int, share: float) -> tuple[Array, Array]:
     """Where each block starts, and which block each pixel shows, rounded as Pillow's box filter."""
     count = min(max(int(size * share), 1), size)
-    starts, picks, scale = empty_offsets(count + 1), recast(empty_bytes(4 * size), i32), size / count
+    starts, picks, scale = (
+        empty_offsets(count + 1),
+        recast(empty_bytes(4 * size), i32),
+        size / count,
+    )
     for k in range(count):
         centre = (k + 0.5) * scale
         first = max(int(centre - scale / 2 + 0.5), 0)
@@ -87,7 +110,10 @@ def pixelate(image: Array, params: Array, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     (tops, rows), (lefts, columns) = _blocks(height, params[0]), _blocks(width, params[0])
     tall, wide, flat = len(tops) - 1, len(lefts) - 1, recast(image, u8)
-    small, sums = recast(empty_bytes(tall * wide * depth), u8, tall, wide, depth), empty_offsets(wide * depth)
+    small, sums = (
+        recast(empty_bytes(tall * wide * depth), u8, tall, wide, depth),
+        empty_offsets(wide * depth),
+    )
     for y in range(tall):
         sums[:] = 0
         for row in range(tops[y], tops[y + 1]):
@@ -107,7 +133,9 @@ def pixelate(image: Array, params: Array, key: int, out: Array) -> Array:
 
 
 @inline
-def _sample(values: Array, shape: Shape, y: float, x: float, border: int, result: Array, at: int) -> None:
+def _sample(
+    values: Array, shape: Shape, y: float, x: float, border: int, result: Array, at: int
+) -> None:
     """Bilinear. It writes four floats, so the next pixel must be written after this one."""
     height, width, depth = shape
     top, left = math.floor(y), math.floor(x)
@@ -141,8 +169,14 @@ def elastic_transform(image: Array, params: Array, key: int, out: Array) -> Arra
     jolts = recast(empty_bytes(48), f64, 3, 2)  # of (+, +), (+, -) and (-, -), as (column, row)
     for k in range(6):
         jolts[k // 2, k % 2] = between(key, k, -params[2], params[2])
-    xx, yx = 1 + (jolts[1, 0] - jolts[2, 0]) / (2 * reach), (jolts[1, 1] - jolts[2, 1]) / (2 * reach)
-    xy, yy = (jolts[0, 0] - jolts[1, 0]) / (2 * reach), 1 + (jolts[0, 1] - jolts[1, 1]) / (2 * reach)
+    xx, yx = (
+        1 + (jolts[1, 0] - jolts[2, 0]) / (2 * reach),
+        (jolts[1, 1] - jolts[2, 1]) / (2 * reach),
+    )
+    xy, yy = (
+        (jolts[0, 0] - jolts[1, 0]) / (2 * reach),
+        1 + (jolts[0, 1] - jolts[1, 1]) / (2 * reach),
+    )
     area = xx * yy - xy * yx
     scale = 1 / area if abs(area) > 1e-6 else 0.0
     x0, y0 = width // 2 + reach, height // 2 - reach

@@ -82,5 +82,7 @@ def shot_noise(image: Array, params: Array, key: int, out: Array) -> Array:
     target = recast(result, u8)
     for k in range(len(source)):
         if source[k] < exact:
-            target[k] = levels[count_bits(less_bits(load(steps, 32 * i64(source[k]), 32), picks[k]))]
+            target[k] = levels[
+                count_bits(less_bits(load(steps, 32 * i64(source[k]), 32), picks[k]))
+            ]
     return result

@@ -12,7 +12,9 @@ _WEAK, _EDGE = 1, 2
 
 
 @helper
-def _three_by_three(plane: Array, height: int, width: int, taps: tuple[int, ...], border: int) -> Array:
+def _three_by_three(
+    plane: Array, height: int, width: int, taps: tuple[int, ...], border: int
+) -> Array:
     offsets, weights = empty_offsets(9), empty_floats(9)
     for k in range(9):
         offsets[k], weights[k] = k // 3 * (width + 2) + k % 3, taps[k]
@@ -26,10 +28,15 @@ def _edges(plane: Array, height: int, width: int) -> Array:
     across = _three_by_three(plane, height, width, (-1, 0, 1, -2, 0, 2, -1, 0, 1), codes.EDGE)
     down = _three_by_three(plane, height, width, (-1, -2, -1, 0, 0, 0, 1, 2, 1), codes.EDGE)
     pitch = width + 4
-    size, marks = recast(zero_bytes(4 * pitch * (height + 4)), f32), zero_bytes(pitch * (height + 4))
+    size, marks = (
+        recast(zero_bytes(4 * pitch * (height + 4)), f32),
+        zero_bytes(pitch * (height + 4)),
+    )
     for y in range(height):
         for x in range(width):
-            size[u64((y + 2) * pitch + x + 2)] = abs(across[u64(y * width + x)]) + abs(down[u64(y * width + x)])
+            size[u64((y + 2) * pitch + x + 2)] = abs(across[u64(y * width + x)]) + abs(
+                down[u64(y * width + x)]
+            )
     stack, top = empty_offsets(height * width), 0
     for y in range(height):
         for x in range(width):
@@ -98,7 +105,9 @@ def _shading(drops: Array, height: int, width: int) -> Array:
     total, lowest = 0, 0
     for level in range(21):
         lowest, total = lowest or counts[level], total + counts[level]
-        table[level] = nearest(255 * (total - lowest) / (count - lowest)) if count > lowest else level
+        table[level] = (
+            nearest(255 * (total - lowest) / (count - lowest)) if count > lowest else level
+        )
     for k in range(count):
         far[k] = table[u64(i32(far[k]))]
     relief = _three_by_three(far, height, width, (-2, -1, 0, -1, 1, 1, 0, 1, 2), codes.MIRROR)
@@ -117,7 +126,10 @@ def spatter(image: Array, params: Array, key: int, out: Array) -> Array:
     if is_mud:
         for k in range(count):
             layer[k] = layer[k] > threshold
-        layer, tint = blurred(layer, plane, params[4]), (63.0, 42.0, 20.0) if depth == 3 else (45.8, 0.0, 0.0)
+        layer, tint = (
+            blurred(layer, plane, params[4]),
+            (63.0, 42.0, 20.0) if depth == 3 else (45.8, 0.0, 0.0),
+        )
         for k in range(count):
             for c in range(depth if layer[k] >= f32(0.8) else 0):
                 values[u64(k * depth + c)] += layer[k] * (f32(tint[c]) - values[u64(k * depth + c)])

@@ -1,5 +1,6 @@
 """Snow, frost and fog."""
 
+from pixfeed.base.opcodes import SYMMETRIC
 from pixfeed.kernels.color import like
 from pixfeed.kernels.compiler import Array, f32, helper, i32, i64, kernel, u8, u64
 from pixfeed.kernels.corrupt.blur import add_zoomed, streaked
@@ -8,7 +9,6 @@ from pixfeed.kernels.filters import to_floats, to_image
 from pixfeed.kernels.memory import array_at, empty_floats, recast, zero_bytes
 from pixfeed.kernels.random import below, between, part
 from pixfeed.kernels.window import fold
-from pixfeed.base.opcodes import SYMMETRIC
 
 
 @kernel
@@ -16,7 +16,10 @@ def snow(image: Array, params: Array, key: int, out: Array) -> Array:
     """params: mean, deviation, zoom, threshold, radius, sigma, blend, strength, the normal table."""
     height, width, depth = image.shape
     count, plane = height * width, (height, width, 1)
-    flakes, zoomed = normals(count, params[0], params[1], part(key, 1), params[8]), recast(zero_bytes(16 * count), f32)
+    flakes, zoomed = (
+        normals(count, params[0], params[1], part(key, 1), params[8]),
+        recast(zero_bytes(16 * count), f32),
+    )
     add_zoomed(flakes, plane, params[2], zoomed)
     for k in range(count):
         value = zoomed[4 * k]
@@ -28,7 +31,11 @@ def snow(image: Array, params: Array, key: int, out: Array) -> Array:
     for k in range(count):
         at, grey = k * depth, values[u64(k * depth)]
         if depth == 3:
-            grey = f32(0.299) * grey + f32(0.587) * values[u64(at + 1)] + f32(0.114) * values[u64(at + 2)]
+            grey = (
+                f32(0.299) * grey
+                + f32(0.587) * values[u64(at + 1)]
+                + f32(0.114) * values[u64(at + 2)]
+            )
         white, fallen = grey * f32(1.5) + f32(127.5), flakes[k] + flakes[u64(count - 1 - k)]
         for c in range(at, at + depth):
             value = values[u64(c)]
@@ -51,11 +58,15 @@ def frost(image: Array, params: Array, key: int, out: Array) -> Array:
     for y in range(height):
         start, to = fold(top + y, about[1], SYMMETRIC) * pitch, y * width * depth
         for k in range(inside * depth):
-            value = own * f32(source[u64(to + k)]) + other * f32(picture[u64(start + left * depth + k)])
+            value = own * f32(source[u64(to + k)]) + other * f32(
+                picture[u64(start + left * depth + k)]
+            )
             target[u64(to + k)] = i32(min(value + f32(1e-5), f32(255)))
         for k in range(inside * depth, width * depth):
             at = start + fold(k // depth, about[2], SYMMETRIC) * depth + k % depth
-            target[to + k] = i32(min(own * f32(source[to + k]) + other * f32(picture[at]), f32(255)))
+            target[to + k] = i32(
+                min(own * f32(source[to + k]) + other * f32(picture[at]), f32(255))
+            )
     return result
 
 
@@ -72,13 +83,22 @@ def _plasma(side: int, decay: float, key: int) -> Array:
                 left, right = x - half, (x + half) & wrap
                 total = cloud[u64(above + left)] + cloud[u64(above + right)]
                 total += cloud[u64(under + left)] + cloud[u64(under + right)]
-                cloud[u64(y * side + x)], k = total * f32(0.25) + f32(picks[u64(k)]) * gain - shift, k + 1
+                cloud[u64(y * side + x)], k = (
+                    total * f32(0.25) + f32(picks[u64(k)]) * gain - shift,
+                    k + 1,
+                )
         for y in range(0, side, half):
             above, under = ((y - half) & wrap) * side, ((y + half) & wrap) * side
             for x in range((y + half) % step, side, step):
-                total = cloud[u64(y * side + ((x - half) & wrap))] + cloud[u64(y * side + ((x + half) & wrap))]
+                total = (
+                    cloud[u64(y * side + ((x - half) & wrap))]
+                    + cloud[u64(y * side + ((x + half) & wrap))]
+                )
                 total += cloud[u64(above + x)] + cloud[u64(under + x)]
-                cloud[u64(y * side + x)], k = total * f32(0.25) + f32(picks[u64(k)]) * gain - shift, k + 1
+                cloud[u64(y * side + x)], k = (
+                    total * f32(0.25) + f32(picks[u64(k)]) * gain - shift,
+                    k + 1,
+                )
         step, scale = half, scale / (decay * decay)
     return cloud
 

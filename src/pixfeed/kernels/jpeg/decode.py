@@ -71,7 +71,10 @@ def _block_layout(info: Array, held: Box) -> Array:
         luma_start = 8 * (b // wide * pitch + b % wide)
         layout[b, _START] = area + (c - 1) * area // lumas if c else luma_start
         layout[b, _COMPONENT], layout[b, _PITCH] = c, pitch
-        layout[b, _DOWN], layout[b, _ACROSS] = 8 * pitch * (1 if c else tall), 8 * (1 if c else wide)
+        layout[b, _DOWN], layout[b, _ACROSS] = (
+            8 * pitch * (1 if c else tall),
+            8 * (1 if c else wide),
+        )
     return layout
 
 
@@ -106,7 +109,11 @@ def decode(file: Array, flags: int, footprint: int, params: Array, key: int) -> 
                 return declined
         huffman.add_runs(tables, (2 * c + 1) * huffman.TABLE_SIZE, count == 1)
 
-    box = _call_footprint(footprint, height, width, params, key) if footprint else (0, 0, height, width)
+    box = (
+        _call_footprint(footprint, height, width, params, key)
+        if footprint
+        else (0, 0, height, width)
+    )
     units = (  # subsampled chroma is filtered, so it needs a pixel's margin
         max(box[0] - tall + 1, 0) // (8 * tall),
         max(box[1] - wide + 1, 0) // (8 * wide),

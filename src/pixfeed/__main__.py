@@ -1,0 +1,5 @@
+"""`python -m pixfeed`."""
+
+from pixfeed.cli import main
+
+main()

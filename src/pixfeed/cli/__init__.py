@@ -1,0 +1,58 @@
+"""The `pixfeed` command. Commands import the library only when they run, so --help is instant."""
+
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+import pixfeed as pf
+from pixfeed.base.errors import PixfeedError
+from pixfeed.cli import catalog, inspecting, running, writing
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for _name, _command in {
+    "run": running.run,
+    "list": catalog.list_entries,
+    "info": inspecting.info,
+    "fetch": catalog.fetch,
+    "pack": writing.pack,
+    "verify": inspecting.verify,
+    "corrupt": writing.corrupt,
+    "partition": writing.partition,
+}.items():
+    app.command(_name)(_command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"pixfeed {pf.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Fast, repeatable image datasets for any framework."""
+
+
+def _plain_warning(message: Any, *_: Any, **__: Any) -> str:
+    return f"warning: {message}\n"
+
+
+def main() -> None:
+    warnings.formatwarning = _plain_warning  # type: ignore[assignment]
+    if hasattr(sys.stdout, "reconfigure"):  # file names need not be valid text
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="pixfeed")
+    except PixfeedError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,162 @@
+"""`pixfeed info` and `pixfeed verify`."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import pixfeed as pf
+from pixfeed.base.errors import DataError
+from pixfeed.cli import common
+from pixfeed.cli.common import AsJson, DataDir, LoadOptions, Source, Split
+
+if TYPE_CHECKING:
+    from pixfeed.dataset.dataset import Dataset
+
+_SHOWN_CLASSES = 20
+
+
+def _moments(ds: "Dataset") -> dict[str, list[float]]:
+    """Over all pixels, on the scale that Normalize takes."""
+    import numpy as np
+
+    from pixfeed.base.progress import progress
+    from pixfeed.base.threads import cpu_count, ordered_map
+    from pixfeed.dataset.nodes import Request
+    from pixfeed.ops.planner import materialize
+
+    key = ds.info.supervised_keys[0]
+    floats = ds.map(pf.transforms.ToFloat())
+    planar = getattr(floats.columns[key], "planar", False)
+
+    def sums(rows: np.ndarray) -> np.ndarray:
+        images = materialize(floats._values(rows, [key], Request())[key])
+        flat = np.concatenate(
+            [
+                np.moveaxis(i, 0 if planar else -1, 0).reshape(i.shape[0 if planar else -1], -1)
+                for i in images
+            ],
+            axis=1,
+        )
+        advance(len(rows))
+        return np.array(
+            [np.full(len(flat), flat.shape[1]), flat.sum(1, float), np.square(flat).sum(1, float)]
+        )
+
+    with progress("Measuring", len(ds)) as advance:
+        count, total, squares = np.sum(
+            list(ordered_map(sums, floats._chunks([key]), cpu_count())), axis=0
+        )
+    mean = total / count
+    return {
+        "mean": mean.tolist(),
+        "std": np.sqrt(np.maximum(squares / count - mean**2, 0)).tolist(),
+    }
+
+
+def _describe(ds: "Dataset", stats: bool) -> dict[str, Any]:
+    import numpy as np
+
+    specs, label = ds.columns, ds.info.supervised_keys[1]
+    columns = {
+        k: s and {"shape": s.array_shape, "dtype": "str" if s.dtype.kind == "U" else s.dtype.name}
+        for k, s in specs.items()
+    }
+    about: dict[str, Any] = {"rows": len(ds), "columns": columns}
+    if label and (spec := specs[label]) and spec.shape == () and spec.dtype.kind in "iuU":
+        names = dict(enumerate(ds.classes or ())) | {-1: "(no label)"}
+        found = dict(
+            zip(*(v.tolist() for v in np.unique(ds.column(label), return_counts=True)), strict=True)
+        )
+        counts = dict.fromkeys(range(len(ds.classes or ())), 0) | found
+        about["class_counts"] = {
+            names.get(value, str(value)): count for value, count in counts.items()
+        }
+    return about | (_moments(ds) if stats and len(ds) else {})
+
+
+def info(
+    source: Source,
+    split: Split = None,
+    stats: Annotated[
+        bool, typer.Option("--stats", help="Also each channel's mean and deviation.")
+    ] = False,
+    data_dir: DataDir = None,
+    option: LoadOptions = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a dataset's splits, columns, shapes and class counts."""
+    data: dict[str, Any] = {"splits": {}}
+    lines, failures = [], []
+    for name in common.split_names(source, split, option):
+        try:
+            ds = common.load(source, name, data_dir, option)
+        except DataError as error:  # the other splits may be fine
+            data["splits"][name] = {"error": str(error)}
+            lines.append(f"{name}: {error}")
+            failures.append(error)
+            continue
+        data = dataclasses.asdict(ds.info) | data
+        about = data["splits"][name] = _describe(ds, stats)
+        rows = [("  " + column, spec) for column, spec in ds.columns.items()]
+        if counts := [f"{k}: {v}" for k, v in about.get("class_counts", {}).items()]:
+            more = [f"and {len(counts) - _SHOWN_CLASSES} more"] * (len(counts) > _SHOWN_CLASSES)
+            rows.append(("  classes", ", ".join(counts[:_SHOWN_CLASSES] + more)))  # type: ignore[arg-type]
+        rows += [
+            (f"  {k}", " ".join(f"{v:.5f}" for v in about[k]))
+            for k in ("mean", "std")
+            if k in about
+        ]  # type: ignore[misc]
+        lines += [f"{name}: {len(ds):,} rows", *common.table(rows)]
+    if failures and len(failures) == len(data["splits"]):
+        raise failures[0]
+    common.report(
+        as_json, data, [*filter(None, [data.get("name"), data.get("description")]), *lines]
+    )
+
+
+def verify(
+    source: Source,
+    split: Split = None,
+    data_dir: DataDir = None,
+    option: LoadOptions = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the checksums of a store or a catalogue dataset, or decode every image of any other source.
+
+    Lists all that is wrong, and exits with 1 if anything is.
+    """
+    from pixfeed.base.urls import is_url
+    from pixfeed.catalog.entry import find
+    from pixfeed.formats import store
+    from pixfeed.formats.decoding import bad_rows
+    from pixfeed.store.reading import Store
+
+    files, problems, notes, rows = 0, [], [], 0
+    if (entry := find(source)) and not is_url(data_dir):
+        for path, result in pf.catalog.verify(source, data_dir):
+            files += 1
+            if result != "ok":
+                (notes if result == "no checksum is known" else problems).append(
+                    f"{path}: {result}"
+                )
+        if not files and data_dir is None and entry.files:
+            raise DataError(f"no files of {entry.name} are cached; fetch it, or pass --data-dir")
+    elif not is_url(source) and store.detect(found := pf.formats.Source.at(source)):
+        for folder in store.parts(found) or [store.folder_of(found)]:
+            problems += Store(folder).verify()
+    for name in () if problems or files else common.split_names(source, split, option):
+        try:
+            ds = common.load(source, name, data_dir, option)
+        except DataError as error:
+            problems.append(str(error))
+            continue
+        problems += [f"{name}: {message}" for _, message in bad_rows(ds)]
+        rows += len(ds)
+    checked = f"{files} files" if files else f"{rows:,} rows"
+    data = {"ok": not problems, "files": files, "rows": rows, "problems": problems, "notes": notes}
+    common.report(
+        as_json, data, [*problems, *notes, f"{len(problems)} problems; checked {checked}"]
+    )
+    if problems:
+        raise typer.Exit(1)

@@ -1,0 +1,63 @@
+"""The named pipelines of `pixfeed run`."""
+
+from collections.abc import Callable
+
+from pixfeed import transforms as T
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.sampling import Stream
+from pixfeed.recipes import ddpm, federated_cifar100, glow, uncertainty
+
+_CIFAR = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def size_of(ds: Dataset) -> tuple[int, int] | None:
+    spec = ds.columns.get(ds.info.supervised_keys[0])
+    return (spec.shape[0], spec.shape[1]) if spec and spec.is_image and spec.is_fixed else None
+
+
+def _at_32(ds: Dataset) -> Dataset:
+    return ds.map([] if size_of(ds) == (32, 32) else T.Resize((32, 32)), T.ToRGB())
+
+
+def _cifar(ds: Dataset) -> Dataset:
+    ds = ds if size_of(ds) else _at_32(ds)
+    spec = ds.columns[ds.info.supervised_keys[0]]
+    normalize = T.Normalize(*_CIFAR) if spec and spec.channels == 3 else T.Normalize(0.5, 0.25)
+    return ds.map(T.RandomCrop(size_of(ds) or 32, padding=4), T.RandomFlip(), normalize)
+
+
+def _glow(ds: Dataset) -> Dataset:
+    return (
+        ds.map(glow.augmentation("mnist", 1))
+        if size_of(ds) == (28, 28)
+        else _at_32(ds).map(glow.augmentation("cifar10", 2))
+    )
+
+
+def _uncertainty(ds: Dataset) -> Dataset:
+    if size_of(ds) is None:
+        return ds.map(uncertainty.imagenet_preprocessing(True), T.ToFloat())
+    return _at_32(ds).map(T.RandomFlip(), T.RandomCrop(32, padding=4), T.ToFloat())
+
+
+# Each takes the source, and the synthetic set that only "ddpm" uses.
+PRESETS: dict[str, Callable[[Dataset, Dataset], Dataset | Stream]] = {
+    "none": lambda ds, _: ds,
+    "cifar": lambda ds, _: _cifar(ds),
+    "affine": lambda ds, _: ds.map(T.RandomAffine(15, 0.1, 0.1, 0.02), T.RandomFlip()),
+    "randaugment": lambda ds, _: ds.map(T.RandAugment()),
+    "imagenet-train": lambda ds, _: ds.map(
+        T.RandomResizedCrop(224), T.RandomFlip(), T.ToRGB(), T.Normalize(*_IMAGENET)
+    ),
+    "imagenet-eval": lambda ds, _: ds.map(
+        T.Resize(256), T.CenterCrop(224), T.ToRGB(), T.Normalize(*_IMAGENET)
+    ),
+    "ddpm": lambda ds, synthetic: ddpm.mixed(_at_32(ds), _at_32(synthetic)),
+    "uncertainty": lambda ds, _: _uncertainty(ds),
+    "federated-cifar100": lambda ds, _: _at_32(ds).map(
+        federated_cifar100.transforms_tff(distort=True)
+    ),
+    "dsprites": lambda ds, _: ds.map(T.ToRGB(), T.Resize((224, 224)), T.ToFloat()),
+    "glow": lambda ds, _: _glow(ds),
+}

@@ -1,0 +1,104 @@
+"""`pixfeed run`."""
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import pixfeed as pf
+from pixfeed.base.errors import ConfigError
+from pixfeed.cli import common
+from pixfeed.cli.common import AsJson, DataDir, LoadOptions, Seed, Source, Split
+
+if TYPE_CHECKING:
+    from pixfeed.dataset.dataset import Dataset
+
+_PRESETS = (
+    "none, cifar, affine, randaugment, imagenet-train, imagenet-eval, ddpm, uncertainty, "
+    "federated-cifar100, dsprites or glow. By default cifar, or imagenet-train for photographs."
+)
+
+
+def _dataset(
+    source: str, split: str | None, data_dir: str | None, option: list[str] | None
+) -> "Dataset":
+    """With no split chosen, training data if there is any. Clients are pooled."""
+    from pixfeed.catalog.entry import find
+
+    entry = find(source)
+    if (entry and entry.format == "federated") or source.endswith((".sqlite", ".sqlite.lzma")):
+        plain = source.endswith(".sqlite")
+        return pf.federated.load(
+            source, split or (None if plain else "train"), data_dir=data_dir
+        ).pooled()
+    names = common.split_names(source, split, option)
+    return common.load(source, "train" if "train" in names else names[0], data_dir, option)
+
+
+def run(
+    source: Source = "shapes",
+    preset: Annotated[str | None, typer.Option(help=_PRESETS)] = None,
+    split: Split = None,
+    batch_size: Annotated[
+        int | None, typer.Option(help="By default 256, or 64 for large images.")
+    ] = None,
+    epochs: Annotated[int, typer.Option(min=1, help="How many to stream.")] = 1,
+    threads: Annotated[int | None, typer.Option(help="By default one per core.")] = None,
+    seed: Seed = 0,
+    sheet: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.png", help="Save a grid of what the model would see."),
+    ] = None,
+    synthetic: Annotated[
+        str | None, typer.Option(help="What the ddpm preset mixes in; by default shapes.")
+    ] = None,
+    data_dir: DataDir = None,
+    option: LoadOptions = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stream an epoch through a preset, and report images per second."""
+    from pixfeed.base import checks
+    from pixfeed.base.progress import progress
+    from pixfeed.cli import presets, sheets
+
+    if preset is not None:
+        checks.choice("--preset", preset := preset.replace("_", "-"), presets.PRESETS)
+    ds = _dataset(source, split, data_dir, option)
+    preset = preset or ("cifar" if presets.size_of(ds) else "imagenet-train")
+    extra = ds
+    if preset == "ddpm":
+        extra = (
+            pf.recipes.ddpm.load(synthetic)
+            if synthetic
+            else pf.load("shapes").with_classes(ds.classes)
+        )
+    data = presets.PRESETS[preset](ds, extra)
+    made = data if isinstance(data, pf.Dataset) else data.dataset
+    image, label = made.info.supervised_keys
+    if not len(ds) or (spec := made.columns.get(image)) is None:
+        raise ConfigError(f"{source} has no images to stream: {ds}")
+    size = (256 if spec.nbytes <= 1 << 16 else 64) if batch_size is None else batch_size
+    loader = pf.Loader(
+        data, size, shuffle=preset != "imagenet-eval", seed=seed, threads=threads, distributed=False
+    )
+    with progress("Compiling", None):
+        first = loader.peek()
+    if sheet is not None:
+        names, shown = dict(enumerate(made.classes or ())), first[image][:48]
+        labels = first[label] if label and first[label].ndim == 1 else first["index"]
+        captions = [names.get(value, str(value)) for value in labels[: len(shown)].tolist()]
+        sheets.save_sheet(sheet, list(sheets.viewable(shown, spec.planar)), captions, 8)
+    count, start = 0, time.perf_counter()
+    with progress("Streaming", epochs * len(loader)) as advance:
+        for batch in loader.steps(epochs * len(loader)):
+            count += len(batch[image])
+            advance(1)
+    seconds = time.perf_counter() - start
+    shape = f"{first[image].dtype}{list(first[image].shape)}"
+    about = {"source": ds.info.name, "preset": preset, "batch": shape, "threads": loader.threads}
+    lines = [
+        f"{ds.info.name or source}, preset {preset}: batches of {shape} on {max(loader.threads, 1)} thread(s)",
+        f"{count:,} images in {seconds:.2f} s: {count / seconds:,.0f} images/s",
+    ]
+    speed = {"images": count, "seconds": seconds, "images_per_second": count / seconds}
+    common.report(as_json, about | speed, lines + [f"Saved {sheet}"] * bool(sheet))

@@ -1,0 +1,182 @@
+"""`pixfeed pack`, `pixfeed corrupt` and `pixfeed partition`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import pixfeed as pf
+from pixfeed.base.errors import ConfigError
+from pixfeed.base.urls import redact
+from pixfeed.cli import common
+from pixfeed.cli.common import AsJson, DataDir, Engine, LoadOptions, Seed, Source, Split
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Out = Annotated[str, typer.Argument(help="The folder or URL to write.")]
+
+
+def pack(
+    source: Source,
+    out: Out,
+    split: Split = None,
+    codec: Annotated[
+        str, typer.Option(help="auto (lossless), raw, original, png, or jpeg (tiled).")
+    ] = "auto",
+    max_side: Annotated[int | None, typer.Option(help="Shrink images with a longer side.")] = None,
+    quality: Annotated[int, typer.Option(help="For jpeg.")] = 90,
+    format: Annotated[str, typer.Option(help="store or tfrecord.")] = "store",
+    engine: Engine = "local",
+    shard_rows: Annotated[
+        int | None, typer.Option(help="By default, about 256 MB of them.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a pack that is there.")
+    ] = False,
+    data_dir: DataDir = None,
+    option: LoadOptions = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a dataset as a store, or as TFRecords. Run it again to resume."""
+    ds = common.load(source, split, data_dir, option)
+    pf.pack(
+        ds,
+        out,
+        codec=codec,
+        max_side=max_side,
+        quality=quality,
+        engine=engine,
+        format=format,
+        shard_rows=shard_rows,
+        overwrite=overwrite,
+    )
+    common.report(
+        as_json,
+        {"path": redact(out), "rows": len(ds)},
+        [f"Packed {len(ds):,} rows into {redact(out)}"],
+    )
+
+
+def corrupt(
+    source: Source,
+    out: Annotated[
+        str | None, typer.Argument(help="Where to write; leave out to make only the sheet.")
+    ] = None,
+    split: Split = None,
+    layout: Annotated[
+        str, typer.Option(help="store, npy (CIFAR-C's) or folders (ImageNet-C's).")
+    ] = "store",
+    types: Annotated[str, typer.Option(help="15, 16, 19, or names with commas.")] = "19",
+    severities: Annotated[str, typer.Option(help="Levels with commas.")] = "1,2,3,4,5",
+    family: Annotated[
+        str | None, typer.Option(help="cifar or imagenet; by default from the size.")
+    ] = None,
+    size: Annotated[
+        int | None,
+        typer.Option(help="First resize the short side to 8/7 of this, and crop the centre."),
+    ] = None,
+    sheet: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.png", help="Save the first image, types against severities."),
+    ] = None,
+    seed: Seed = 0,
+    engine: Engine = "local",
+    data_dir: DataDir = None,
+    option: LoadOptions = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a corrupted ("-C") version of a dataset. Run it again to resume."""
+    from pixfeed.cli.sheets import save_sheet
+
+    if out is None and sheet is None:
+        raise ConfigError("give OUT, or --sheet, or both")
+    try:
+        levels = [float(level) for level in severities.split(",")]
+    except ValueError:
+        raise ConfigError(f"--severities must be numbers with commas, not {severities!r}") from None
+    ds = common.load(source, split, data_dir, option)
+    if size is not None:
+        ds = ds.map(pf.transforms.Resize(size * 8 // 7), pf.transforms.CenterCrop(size))
+    chosen: dict[str, Any] = {"severities": levels, "family": family, "seed": seed}
+    chosen["types"] = int(types) if types.isdigit() else [name.strip() for name in types.split(",")]
+    sets = pf.shift.suite(ds, **chosen)
+    names, lines = [name for name in sets if name != "clean"], []
+    if sheet is not None:
+        save_sheet(
+            sheet, [sets[name][0][ds.info.supervised_keys[0]] for name in names], names, len(levels)
+        )
+        lines.append(f"Saved {sheet}")
+    if out is not None:
+        pf.shift.write(ds, out, layout=layout, engine=engine, **chosen)
+        lines.append(f"Wrote {len(names)} sets of {len(ds):,} rows into {redact(out)}")
+    common.report(as_json, {"path": out and redact(out), "rows": len(ds), "sets": names}, lines)
+
+
+def _plot(counts: "np.ndarray", classes: list[str] | None, path: str) -> None:
+    from pixfeed.base.plotting import new_figure, saved
+
+    figure, shown = new_figure(9, 3.6), counts[:200]
+    axes = figure.subplots()
+    figure.colorbar(
+        axes.imshow(shown.T, aspect="auto", interpolation="nearest", cmap="Blues"), label="Rows"
+    )
+    axes.set(xlabel="Client" + " (the first 200)" * (len(counts) > 200), ylabel="Class")
+    if classes and len(classes) <= 20:
+        axes.set_yticks(range(len(classes)), [name.replace("$", r"\$") for name in classes])
+    saved(figure, path)
+
+
+def partition(
+    source: Source,
+    out: Annotated[str, typer.Argument(help="The .npz file to write.")],
+    scheme: Annotated[
+        str,
+        typer.Option(
+            help="iid, dirichlet, dirichlet_balanced, shards, classes, pachinko, quantity or column."
+        ),
+    ] = "dirichlet",
+    clients: Annotated[int | None, typer.Option(help="How many.")] = None,
+    alpha: Annotated[float | None, typer.Option(help="Smaller is more skewed.")] = None,
+    setting: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Another option of the scheme, such as k=2."
+        ),
+    ] = None,
+    plot: Annotated[
+        str | None, typer.Option(metavar="FILE.png", help="Save each client's labels as a picture.")
+    ] = None,
+    split: Split = None,
+    seed: Seed = 0,
+    data_dir: DataDir = None,
+    option: LoadOptions = None,
+    as_json: AsJson = False,
+) -> None:
+    """Cut a dataset into federated clients, for pf.federated.load_partition."""
+    import numpy as np
+
+    ds = common.load(source, split, data_dir, option)
+    settings = common.parsed(setting) | ({} if alpha is None else {"alpha": alpha})
+    made = pf.federated.partition(ds, scheme, clients=clients, seed=seed, **settings)
+    made.save(out)
+    spreads = {"rows_per_client": np.array([*made.sizes.values()])}
+    if plot is not None or ds.info.supervised_keys[1]:
+        counts = made.label_counts()
+        spreads["classes_per_client"] = np.count_nonzero(counts, axis=1)
+        spreads["largest_class_share"] = counts.max(axis=1, initial=0) / np.maximum(
+            counts.sum(axis=1), 1
+        )
+    if plot is not None:
+        _plot(counts, ds.classes, plot)
+    heads = ("min", "median", "max")
+    stats = {
+        k: dict(zip(heads, np.percentile(v, [0, 50, 100]).round(3).tolist(), strict=True))
+        for k, v in spreads.items()
+    }
+    rows = [
+        ("", *heads),
+        *((k.replace("_", " "), *(f"{x:g}" for x in v.values())) for k, v in stats.items()),
+    ]
+    total = sum(made.sizes.values())
+    lines = [f"Wrote {len(made):,} clients with {total:,} rows to {out}", *common.table(rows)]
+    common.report(as_json, {"path": out, "clients": len(made), "rows": total} | stats, lines)

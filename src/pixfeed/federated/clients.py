@@ -1,0 +1,284 @@
+"""Clients: a mapping from id to a view of one dataset."""
+
+import copy
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, DataError, UnknownKeyError
+from pixfeed.base.files import PathLike, atomic_write
+from pixfeed.base.hashing import digest, frozen_rng, key_of
+from pixfeed.dataset import selection
+from pixfeed.dataset.build import concat
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.nodes import Shuffle, Take
+from pixfeed.federated.batching import Batch, Repeated, inline
+from pixfeed.ops.base import Transform
+from pixfeed.shift.transform import Corrupt
+
+Rows = range | np.ndarray
+Step = Callable[[str, Dataset], Dataset]
+PARTITION_VERSION = 1
+
+
+def text_id(client: Any) -> Any:
+    return client.decode("utf-8", "surrogateescape") if isinstance(client, bytes) else client
+
+
+def _mapped(transforms: Any, seed: int | None, client: str, ds: Dataset) -> Dataset:
+    return ds.map(transforms, seed=None if seed is None else key_of(seed, client) % 2**64)
+
+
+def _corrupted(choices: Mapping[str, Corrupt], seed: int, client: str, ds: Dataset) -> Dataset:
+    return _mapped(choices[client], seed, client, ds) if client in choices else ds
+
+
+class Clients(Mapping[str, Dataset]):
+    """From text id to dataset, in stored order. Made by `load` and `partition`; never changed.
+
+    In any Loader, each client has an order and draws of its own, and starts no thread.
+    """
+
+    def __init__(self, dataset: Dataset, rows: Mapping[str, Rows]) -> None:
+        self._dataset, self._rows = dataset, dict(rows)
+        self._steps: tuple[Step, ...] = ()
+        self._round = ""
+
+    def _but(self, **changes: Any) -> "Clients":
+        other = copy.copy(self)
+        vars(other).pop("_ids", None)
+        vars(other).update({f"_{name}": value for name, value in changes.items()})
+        return other
+
+    @functools.cached_property
+    def _ids(self) -> list[str]:
+        return list(self._rows)
+
+    def _known(self, client: Any) -> str:
+        if not isinstance(found := text_id(client), str) or found not in self._rows:
+            some = ", ".join(map(repr, itertools.islice(self._rows, 3)))
+            raise UnknownKeyError(
+                f"no client {client!r} among these {len(self)}, whose ids are text such as {some}"
+            )
+        return found
+
+    def __getitem__(self, client: str) -> Dataset:
+        client = self._known(client)
+        node = Take(self._dataset._node, self._rows[client])
+        node.client = f"{self._round}/{client}"
+        ds = self._dataset._over(node)
+        for step in self._steps:
+            if not isinstance(ds := step(client, ds), Dataset):
+                raise ConfigError(f"preprocess's fn must return a Dataset, not {type(ds).__name__}")
+            if ds._node.client != node.client:  # it made a new dataset
+                ds = ds[:]
+                ds._node.client = node.client
+        return ds
+
+    def __contains__(self, client: object) -> bool:
+        return isinstance(client, str | bytes) and text_id(client) in self._rows
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        return (
+            f"Clients({len(self)} clients with {sum(self.sizes.values())} rows of {self._dataset})"
+        )
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Each client's number of rows, before any `preprocess`."""
+        return {client: len(rows) for client, rows in self._rows.items()}
+
+    def subset(self, ids: Iterable[str]) -> "Clients":
+        """Only these clients, in the order given."""
+        if isinstance(ids, str | bytes):
+            raise ConfigError(f"ids must be a list of ids, not the one id {ids!r}")
+        return self._but(rows={client: self._rows[client] for client in map(self._known, ids)})
+
+    def slice(self, start: str | None = None, stop: str | None = None) -> "Clients":
+        """The clients with start <= id < stop, compared as text."""
+        start, stop = text_id(start), text_id(stop)
+        if not isinstance(start, str | None) or not isinstance(stop, str | None):
+            raise ConfigError(
+                f"start and stop must be text ids or None, not {start!r} and {stop!r}"
+            )
+        return self.subset(
+            c for c in self if (start is None or start <= c) and (stop is None or c < stop)
+        )
+
+    def sample(self, n: int, round: int = 0, seed: int = 0) -> "Clients":
+        """`n` distinct clients, and their draws, as a pure function of the arguments."""
+        n = checks.integer("n", n, 0, len(self))
+        key = key_of("sample", checks.seed(seed), checks.integer("round", round, 0))
+        picks = Shuffle(len(self), key).at(np.arange(n)).tolist()
+        return self.subset(self._ids[k] for k in picks)._but(round=f"{self._round}:{key}")
+
+    def map(
+        self, *transforms: Transform | Sequence[Transform], seed: int | None = None
+    ) -> "Clients":
+        """Transform every client's images, as `Dataset.map` does."""
+        if self._steps:
+            return self.preprocess(functools.partial(_mapped, transforms, seed))
+        return self._but(dataset=self._dataset.map(*transforms, seed=seed))
+
+    def preprocess(self, fn: Step) -> "Clients":
+        """Pass each client through `fn(id, dataset) -> dataset` whenever it is taken."""
+        if not callable(fn):
+            raise ConfigError(f"fn must be callable, not {fn!r}")
+        return self._but(steps=(*self._steps, fn))
+
+    def corrupt(
+        self,
+        types: Sequence[str] | Mapping[str, Corrupt],
+        severity: float | Sequence[float] = 3,
+        *,
+        seed: int = 0,
+    ) -> "Clients":
+        """Give each client one of `types` at a severity (or one from a range), fixed by its id.
+
+        A dict from id to `Corrupt` chooses outright, and leaves the other clients clean.
+        """
+        if isinstance(types, Mapping):
+            choices = {self._known(client): transform for client, transform in types.items()}
+        else:
+            template, choices = Corrupt(types, severity), {}
+            for client in self:
+                rng = frozen_rng("corrupt", checks.seed(seed), client)
+                name = template._names[rng.randint(len(template._names))]
+                choices[client] = Corrupt(name, rng.uniform(*checks.pair("severity", severity)))
+        return self.preprocess(functools.partial(_corrupted, choices, seed))
+
+    def _all_rows(self) -> np.ndarray:
+        parts = [
+            np.arange(r.start, r.stop) if isinstance(r, range) else r for r in self._rows.values()
+        ]
+        return np.concatenate([np.arange(0), *parts])
+
+    def pooled(self) -> Dataset:
+        """All clients' rows as one dataset, client by client."""
+        return concat(self.values()) if self._steps and self else self._dataset[self._all_rows()]
+
+    def split(self, *fractions: float, seed: int = 0, shuffle: bool = True) -> list["Clients"]:
+        """Split inside each client, as `Dataset.split` does: `train, test = clients.split(0.8)`."""
+        parts: list[dict[str, Rows]] = [{} for _ in range(max(len(fractions), 2))]
+        for client, rows in self._rows.items():
+            if shuffle:
+                rows = np.asarray(rows, np.int64)[
+                    selection.permutation(len(rows), "split", checks.seed(seed), client)
+                ]
+            ends = [0, *selection.cut_points(fractions, len(rows))]
+            for part, (start, stop) in zip(parts, itertools.pairwise(ends), strict=True):
+                part[client] = rows[start:stop]
+        return [self._but(rows=part) for part in parts]
+
+    def label_counts(self) -> np.ndarray:
+        """Clients x classes: how many rows each has of each label, before any `preprocess`."""
+        labels = self._dataset._labels("label_counts")
+        width = max(len(self._dataset.classes or ()), int(labels.max(initial=-1)) + 1)
+        labels, owners = (
+            labels[self._all_rows()],
+            np.repeat(np.arange(len(self)), [*self.sizes.values()]),
+        )
+        cells = (owners * width + labels)[labels >= 0]
+        return np.bincount(cells, minlength=len(self) * width).reshape(len(self), width)
+
+    def cohort(
+        self,
+        batch_size: int,
+        *,
+        round: int,
+        steps: int | None = None,
+        epochs: int | None = 1,
+        seed: int = 0,
+    ) -> Batch:
+        """All clients' shuffled batches as [clients, steps, batch, ...] arrays, for `vmap`.
+
+        "mask" is true for real rows; the rest are zeros. A client gives `epochs` passes, cut at
+        `steps` batches (with `epochs=None`, repeated to fill them). Given `steps`, the shape is fixed.
+        """
+        batch_size, round = (
+            checks.integer("batch_size", batch_size, 1),
+            checks.integer("round", round, 0),
+        )
+        datasets = list(self.values())
+        if epochs is None:
+            epochs = checks.integer("steps (which epochs=None needs)", steps, 1) * batch_size
+        counts = [len(ds) * checks.integer("epochs", epochs, 1) for ds in datasets]
+        steps = (
+            -(-max(counts, default=0) // batch_size)
+            if steps is None
+            else checks.integer("steps", steps, 1)
+        )
+        room = steps * batch_size
+        stacked: Batch = {}
+        sample = next((ds for ds in datasets if len(ds)), self._dataset)
+        for name, values in inline(sample[:1], 1, remainder="pad").peek().items():
+            if values.dtype.kind != "U":  # text cannot go into vmap
+                stacked[name] = np.zeros((len(self), room, *values.shape[1:]), values.dtype)
+        for k, (ds, count) in enumerate(zip(datasets, counts, strict=True)):
+            count = min(count, room)
+            loader = inline(
+                Repeated(ds, count), batch_size if ds._node.per_batch else room or 1, seed=seed
+            )
+            loader.set_epoch(round)
+            for step, batch in enumerate(loader):
+                for name in batch.keys() & stacked.keys():
+                    stacked[name][k, step * batch_size :][: len(batch[name])] = batch[name]
+            stacked["mask"][k, :count] = True
+        return {
+            k: v.reshape(len(self), steps, batch_size, *v.shape[2:]) for k, v in stacked.items()
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write which rows each client has, as an .npz for `load_partition`. Transforms are not saved."""
+        with atomic_write(path) as file:
+            np.savez_compressed(
+                file,
+                version=PARTITION_VERSION,
+                ids=np.array(self._ids, str),
+                sizes=np.array([*self.sizes.values()], np.int64),
+                rows=self._all_rows(),
+                dataset=_identity(self._dataset),
+            )
+
+
+def _identity(ds: Dataset) -> str:
+    """The length and labels, by which a partition knows its dataset on any machine."""
+    label = ds.info.supervised_keys[1]
+    labels = ds.column(label) if label else np.arange(0)
+    return digest(len(ds), labels.astype("<i8") if labels.dtype.kind in "iub" else labels.tolist())
+
+
+def grouped(ds: Dataset, ids: Sequence[str], sizes: Any, rows: Rows) -> Clients:
+    """Clients that take consecutive parts of `rows`."""
+    ends = itertools.pairwise(itertools.accumulate(np.asarray(sizes).tolist(), initial=0))
+    return Clients(ds, {client: rows[a:b] for client, (a, b) in zip(ids, ends, strict=True)})
+
+
+def load_partition(path: PathLike, ds: Dataset) -> Clients:
+    """The clients that `Clients.save` wrote, over the same dataset."""
+    try:
+        with open(path, "rb") as file, np.load(file) as saved:
+            if saved["version"] != PARTITION_VERSION:
+                raise DataError(f"{path} has format version {saved['version']}; upgrade pixfeed")
+            ids, sizes, rows, identity = (saved[k] for k in ("ids", "sizes", "rows", "dataset"))
+        if identity != _identity(ds):
+            raise ConfigError(
+                f"{path} was made for another dataset: ds differs in length or labels"
+            )
+        if sizes.sum() != len(rows) or (sizes < 0).any():
+            raise DataError(f"{path} is damaged: its sizes and rows disagree")
+        return grouped(ds, ids.tolist(), sizes, selection.rows_of(rows, len(ds)))
+    except (ConfigError, DataError):
+        raise
+    except Exception as error:  # zipfile and NumPy fail in many ways
+        raise DataError(f"{path} is not a sound partition file ({error})") from error

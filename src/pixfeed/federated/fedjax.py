@@ -1,0 +1,199 @@
+"""FedJAX's FederatedData and ClientDataset interfaces over `Clients`, without importing FedJAX.
+
+Their shuffles are FedJAX's own, from NumPy's RandomState, so a seed gives the same batches.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError
+from pixfeed.federated.batching import Batch, bucket_size, step_count, zero_padded
+from pixfeed.federated.clients import Clients
+
+MASK = "__mask__"
+
+
+class _Preprocessor(tuple[Callable[[Batch], Batch], ...]):
+    def __call__(self, batch: Batch) -> Batch:
+        for fn in self:
+            batch = fn(dict(batch))
+        return batch
+
+
+class _Again:
+    """Batches that can be iterated again."""
+
+    def __init__(self, make: Callable[[], Iterator[Batch]]) -> None:
+        self._make = make
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._make()
+
+
+def _settings(hparams: Any, given: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+    """From FedJAX's HParams object, overridden by keywords. A bare number is the batch size."""
+    defaults["batch_size"] = hparams if isinstance(hparams, int) else None
+    for name in given.keys() - defaults.keys():
+        raise ConfigError(f"there is no option {name!r}, only {list(defaults)}")
+    found = {name: getattr(hparams, name, value) for name, value in defaults.items()} | given
+    checks.integer("batch_size", found["batch_size"], 1)
+    return found
+
+
+class ClientDataset:
+    """One client's rows as a dict of arrays, and the function that preprocesses its batches."""
+
+    def __init__(self, raw_examples: Batch, preprocessor: Callable[[Batch], Batch] = dict) -> None:
+        self.raw_examples, self.preprocessor = raw_examples, preprocessor
+
+    def __len__(self) -> int:
+        return len(next(iter(self.raw_examples.values())))
+
+    def __getitem__(self, index: slice) -> "ClientDataset":
+        if not isinstance(index, slice):
+            raise ConfigError(f"index must be a slice, not {index!r}")
+        return ClientDataset({k: v[index] for k, v in self.raw_examples.items()}, self.preprocessor)
+
+    def _take(self, rows: Any) -> Batch:
+        return self.preprocessor({name: values[rows] for name, values in self.raw_examples.items()})
+
+    def all_examples(self) -> Batch:
+        """Every row, preprocessed as one batch."""
+        return self._take(slice(None))
+
+    def batch(self, hparams: Any = None, **kwargs: Any) -> Iterable[Batch]:
+        """In order. Takes `batch_size` and `drop_remainder`."""
+        chosen = _settings(hparams, kwargs, drop_remainder=False)
+        size = chosen["batch_size"]
+        starts = range(0, len(self) - (size - 1) * chosen["drop_remainder"], size)
+        return _Again(lambda: (self._take(slice(at, at + size)) for at in starts))
+
+    def padded_batch(self, hparams: Any = None, **kwargs: Any) -> Iterable[Batch]:
+        """In order, with "__mask__". Takes `batch_size` and `num_batch_size_buckets`."""
+        chosen = _settings(hparams, kwargs, num_batch_size_buckets=1)
+        size, buckets = (
+            chosen["batch_size"],
+            checks.integer("num_batch_size_buckets", chosen["num_batch_size_buckets"], 1),
+        )
+        sizes = [
+            bucket_size(min(size, len(self) - at), size, buckets)
+            for at in range(0, len(self), size)
+        ]
+        return _Again(
+            lambda: (zero_padded(*pair, MASK) for pair in zip(self.batch(size), sizes, strict=True))
+        )
+
+    def shuffle_repeat_batch(self, hparams: Any = None, **kwargs: Any) -> Iterable[Batch]:
+        """Takes `batch_size`, `num_epochs`, `num_steps`, `drop_remainder`, `seed` and `skip_shuffle`."""
+        chosen = _settings(
+            hparams,
+            kwargs,
+            num_epochs=1,
+            num_steps=None,
+            drop_remainder=False,
+            seed=None,
+            skip_shuffle=False,
+        )
+        size = chosen["batch_size"]
+        count = step_count(
+            len(self), size, chosen["num_epochs"], chosen["num_steps"], chosen["drop_remainder"]
+        )
+
+        def rows() -> Iterator[int]:
+            order, rng = np.arange(len(self)), np.random.RandomState(chosen["seed"])
+            while True:
+                if not chosen["skip_shuffle"]:
+                    rng.shuffle(order)
+                yield from order.tolist()
+
+        def make() -> Iterator[Batch]:
+            stream = rows()
+            return (self._take(np.fromiter(stream, np.int64, size)) for _ in range(count))
+
+        return _Again(make)
+
+
+class FederatedData:
+    """`Clients` as FedJAX's algorithms and samplers expect them. `source` gives them back."""
+
+    def __init__(self, source: Clients) -> None:
+        if not isinstance(source, Clients):
+            raise ConfigError(f"source must be pixfeed Clients, not {type(source).__name__}")
+        self.source = source
+        self._per_client: tuple[Callable[[str, Batch], Batch], ...] = ()
+        self._per_batch = _Preprocessor()
+
+    def _derived(
+        self, source: Clients, per_client: Iterable[Any] = (), per_batch: Iterable[Any] = ()
+    ) -> "FederatedData":
+        other = FederatedData(source)
+        other._per_client = (*self._per_client, *per_client)
+        other._per_batch = _Preprocessor((*self._per_batch, *per_batch))
+        return other
+
+    def num_clients(self) -> int:
+        """How many clients there are."""
+        return len(self.source)
+
+    def client_ids(self) -> Iterator[str]:
+        """In stored order."""
+        return iter(self.source)
+
+    def client_sizes(self) -> Iterator[tuple[str, int]]:
+        """(id, rows before preprocessing), in stored order."""
+        return iter(self.source.sizes.items())
+
+    def client_size(self, client_id: str) -> int:
+        """Rows before preprocessing."""
+        return self.source.subset([client_id]).sizes.popitem()[1]
+
+    def slice(self, start: str | None = None, stop: str | None = None) -> "FederatedData":
+        """The clients with start <= id < stop."""
+        return self._derived(self.source.slice(start, stop))
+
+    def preprocess_client(self, fn: Callable[[str, Batch], Batch]) -> "FederatedData":
+        """Also run `fn(id, columns)` on each whole client as it is loaded."""
+        return self._derived(self.source, per_client=[fn])
+
+    def preprocess_batch(self, fn: Callable[[Batch], Batch]) -> "FederatedData":
+        """Also run `fn(columns)` on each batch, after all client preprocessing."""
+        return self._derived(self.source, per_batch=[fn])
+
+    def get_client(self, client_id: str) -> ClientDataset:
+        """Raises KeyError if there is none."""
+        columns = self.source[client_id].read()
+        for fn in self._per_client:
+            columns = fn(client_id, columns)
+        return ClientDataset(columns, self._per_batch)
+
+    def get_clients(self, client_ids: Iterable[str]) -> Iterator[tuple[str, ClientDataset]]:
+        """Lazy (id, dataset) pairs, in the order asked."""
+        return ((client, self.get_client(client)) for client in client_ids)
+
+    def clients(self) -> Iterator[tuple[str, ClientDataset]]:
+        """Lazy (id, dataset) pairs, in stored order."""
+        return self.get_clients(self.source)
+
+    def shuffled_clients(
+        self, buffer_size: int, seed: int | None = None
+    ) -> Iterator[tuple[str, ClientDataset]]:
+        """Passes without end, each through FedJAX's shuffle buffer."""
+        size, rng = checks.integer("buffer_size", buffer_size, 1), np.random.RandomState(seed)
+
+        def ids() -> Iterator[str]:
+            while self.source:
+                rest = iter(self.source)
+                held = list(itertools.islice(rest, size))
+                rng.shuffle(held)
+                for client in rest:
+                    leaving, held[0] = held[0], client
+                    if (slot := rng.randint(size)) < size - 1:
+                        held[0], held[slot] = held[slot], held[0]
+                    yield leaving
+                yield from held
+
+        return self.get_clients(ids())

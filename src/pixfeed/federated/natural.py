@@ -1,0 +1,88 @@
+"""`load`: datasets that come with clients of their own."""
+
+import os
+from typing import Any
+
+from pixfeed.base import urls
+from pixfeed.base.errors import ConfigError, DataError
+from pixfeed.base.files import PathLike
+from pixfeed.catalog import entry as catalog
+from pixfeed.catalog.locating import locate
+from pixfeed.catalog.remote import fetch_url
+from pixfeed.dataset.build import from_columns
+from pixfeed.dataset.columns import RunColumn
+from pixfeed.federated import sqlite
+from pixfeed.federated.clients import Clients, grouped
+from pixfeed.formats import naming
+from pixfeed.formats.classes import class_list
+from pixfeed.formats.members import Member
+from pixfeed.formats.source import Source
+from pixfeed.loading import pick_split
+
+
+def _from_file(member: Member, split: str | None, any_name: bool = False) -> Clients:
+    entry = sqlite.converted(member)
+    known = list(entry.notes["splits"])
+    about = entry.notes["splits"][
+        pick_split(None if any_name and len(known) == 1 else split, known, member.path)
+    ]
+    rows = about["start"], about["start"] + sum(about["sizes"].values())
+    names = sorted(
+        entry.columns, key=lambda name: (len(entry.columns[name].spec.shape) < 2, name != "label")
+    )
+    columns = {name: entry.mapped(name).between(*rows) for name in names}
+    ds = from_columns(
+        columns, paths=RunColumn([member.path], [rows[1] - rows[0]]), watched=entry.watched
+    )
+    return grouped(ds, list(about["sizes"]), list(about["sizes"].values()), range(len(ds)))
+
+
+def load(
+    source: PathLike,
+    split: str | None = None,
+    *,
+    data_dir: PathLike | None = None,
+    storage_options: dict[str, Any] | None = None,
+) -> Clients:
+    """The clients of "fed_cifar100", "fed_emnist", or an SQLite file, folder or URL.
+
+    TensorFlow Federated's files (also .lzma) and FedJAX's are converted once, into the cache.
+    """
+    if isinstance(source, str) and (entry := catalog.find(source)):
+        if entry.format != "federated":
+            raise ConfigError(
+                f"{entry.name} has no clients of its own; load it and use partition()"
+            )
+        split = pick_split(
+            f"all_{split}" if f"all_{split}" in entry.splits else split,
+            list(entry.splits),
+            entry.name,
+        )
+        clients = _from_file(
+            Member.of(locate(entry, split, data_dir, storage_options).paths[0]), split, True
+        )
+        ds = clients._dataset.with_info(**entry.about)
+        if entry.classes is not None:
+            ds = ds.with_classes(
+                class_list(entry.classes)[: 10 if split.startswith("digits") else None]
+            )
+        return clients._but(dataset=ds)
+    if data_dir is not None or not (urls.is_url(source) or os.path.exists(source)):
+        raise ConfigError(
+            f"{urls.redact(source)} is not a file, or a catalogue name for data_dir.{catalog.nearest(str(source))}"
+        )
+    found = Source.at(
+        fetch_url(str(source), None, storage_options) if urls.is_url(source) else source
+    )
+    files = found.having(sqlite.is_sqlite) if found.folder else list(found.files)
+    if not files:
+        raise DataError(f"{found.name} holds no SQLite database")
+    if len(files) == 1:
+        return _from_file(files[0], split, any_name=naming.split_in(files[0].name)[0] is None)
+    groups = naming.by_split(files)
+    files = groups[pick_split(split, list(groups), found.name)]
+    if len(files) > 1:
+        raise ConfigError(
+            f"{found.name} holds several databases; choose one of {[f.name for f in files]}"
+        )
+    return _from_file(files[0], split)

@@ -1,0 +1,120 @@
+"""`partition`: cuts a dataset into clients."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, suggest
+from pixfeed.base.hashing import frozen_rng
+from pixfeed.dataset.build import dataset_list
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.federated import schemes
+from pixfeed.federated.clients import Clients, grouped
+
+SCHEMES = (
+    "iid",
+    "dirichlet",
+    "dirichlet_balanced",
+    "shards",
+    "classes",
+    "pachinko",
+    "quantity",
+    "column",
+)
+
+
+def _column(ds: Dataset, option: str, given: Any) -> np.ndarray:
+    values = ds.column(given) if isinstance(given, str) else np.asarray(given)
+    if values.shape != (len(ds),):
+        raise ConfigError(
+            f"{option} must name a column, or be an array, with one value for each of {len(ds)} rows"
+        )
+    return values
+
+
+def _owned(ds: Dataset, ids: list[str], owners: np.ndarray) -> Clients:
+    rows = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
+    return grouped(ds, ids, np.bincount(owners[rows], minlength=len(ids)), rows)
+
+
+def _natural(ds: Dataset, clients: int | None, *, column: Any = None) -> Clients:
+    found, owners = np.unique(_column(ds, "column", column), return_inverse=True)
+    if clients not in (None, len(found)):
+        raise ConfigError(f"clients is {clients}, but the column has {len(found)} distinct ids")
+    return _owned(ds, [str(value) for value in found.tolist()], owners)
+
+
+def _like(rng: schemes.Rng, labels: np.ndarray, values: np.ndarray, like: Clients) -> np.ndarray:
+    """Each class is shared out as `like` shares it; one that it lacks goes by the clients' sizes."""
+    table, sizes = like.label_counts(), np.array([*like.sizes.values()])
+    if not sizes.any():
+        raise ConfigError("like has no rows")
+
+    def counts(code: int, rows: int) -> np.ndarray:
+        seen = 0 <= values[code] < table.shape[1] and table[:, values[code]].any()
+        return schemes.apportion(rng, rows, table[:, values[code]] if seen else sizes)
+
+    return schemes.dealt(labels, counts)
+
+
+def partition(
+    ds: Dataset,
+    scheme: str | None = None,
+    *,
+    clients: int | None = None,
+    seed: int = 0,
+    like: Clients | None = None,
+    **options: Any,
+) -> Clients:
+    """Disjoint clients "0", "1", ... that use every row, unless `size` or `sizes` ask for fewer.
+
+    Schemes and their options: "iid" (size), "dirichlet" (alpha, min_size), "dirichlet_balanced"
+    (alpha, size), "shards" (shards_per_client), "classes" (k), "pachinko" (coarse, alpha, beta,
+    size), "quantity" (sizes, or alpha and min_size) and "column" (column). With `like`, the
+    clients have those ids and that mix of labels instead: a test set for a training partition.
+    """
+    (ds,) = dataset_list("ds", [ds])
+    if like is not None:
+        if not isinstance(like, Clients) or options or clients not in (None, len(like)):
+            raise ConfigError(
+                "like must be Clients, and takes no other options or number of clients"
+            )
+        scheme, clients = "like", len(like)
+    else:
+        checks.choice("scheme", scheme, SCHEMES)
+        function = _natural if scheme == "column" else getattr(schemes, scheme or "")
+        known = [
+            p.name
+            for p in inspect.signature(function).parameters.values()
+            if p.kind == p.KEYWORD_ONLY
+        ]
+        for option in options.keys() - known:
+            raise ConfigError(
+                f"{scheme!r} has no option {option!r}, only {known}.{suggest(option, known)}"
+            )
+        if scheme == "column":
+            return _natural(ds, clients, **options)
+    if clients is None and checks.is_sequence(options.get("sizes")):
+        clients = len(options["sizes"])
+    count, rng = checks.integer("clients", clients, 1), frozen_rng("partition", checks.seed(seed))
+    if not len(ds):
+        raise ConfigError(f"ds has 0 rows for {count} clients")
+    order = rng.permutation(len(ds))
+    labels = (
+        np.zeros(len(ds), int)
+        if scheme in ("iid", "quantity")
+        else ds._labels(f"scheme {scheme!r}")
+    )
+    values, labels = np.unique(labels[order], return_inverse=True)
+    if scheme == "pachinko":
+        coarse = _column(ds, "coarse", options.get("coarse", "coarse_label"))
+        options["coarse"] = np.unique(coarse[order], return_inverse=True)[1]
+    owners = np.empty(len(ds), np.int64)
+    owners[order] = (
+        function(rng, labels, count, **options)
+        if like is None
+        else _like(rng, labels, values, like)
+    )
+    return _owned(ds, [str(k) for k in range(count)] if like is None else list(like), owners)

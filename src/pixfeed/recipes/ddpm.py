@@ -1,0 +1,64 @@
+"""CIFAR-10 mixed with images from a diffusion model (Sehwag et al. 2022; Wang et al. 2023)."""
+
+import re
+from pathlib import Path
+
+from pixfeed import loading
+from pixfeed import transforms as T
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, DataError
+from pixfeed.base.files import PathLike
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.sampling import Mix, mix
+
+__all__ = ["AUGMENTATION", "load", "mixed"]
+
+AUGMENTATION = (T.RandomCrop(32, padding=4), T.RandomFlip())
+
+
+def _parts(path: Path) -> list[Path]:
+    """The .npz set that a file belongs to, or the one set in a folder."""
+    folder = path if path.is_dir() else path.parent
+    sets: dict[str, dict[int, Path]] = {}
+    for file in folder.glob("[!.]*.npz"):
+        name, number = re.findall(r"^(.*?)(?:_part(\d+))?$", file.stem)[0]
+        sets.setdefault(name, {})[int(number or 1)] = file
+    found = [parts for parts in sets.values() if path.is_dir() or path in parts.values()]
+    if len(found) > 1:
+        raise ConfigError(f"data_dir {path} holds the sets {sorted(sets)}; name one of its files")
+    parts = found[0] if found else {}
+    if missing := set(range(1, max(parts, default=0))) - parts.keys():
+        raise DataError(f"part {min(missing)} is missing beside {parts[max(parts)]}")
+    return [parts[number] for number in sorted(parts)]
+
+
+def load(data_dir: PathLike | None = None) -> Dataset:
+    """The synthetic images and their labels, mapped in place.
+
+    `data_dir` is the folder cifar10_ddpm_serialized or its parent; or an .npz file (any part of a
+    set brings all its parts), or a folder with one such set.
+    """
+    path = Path(data_dir or ".").expanduser()
+    has_raw = any(path.glob("cifar_ddpm_*.bin")) or (path / "cifar10_ddpm_serialized").is_dir()
+    if data_dir is not None and not has_raw and (parts := _parts(path)):
+        return loading.load(parts).select("image", "label")
+    return loading.load("cifar_ddpm", data_dir=data_dir)
+
+
+def mixed(
+    real: Dataset,
+    synthetic: Dataset,
+    synthetic_fraction: float = 0.5,
+    augment_synthetic: bool = False,
+    steps: int | None = None,
+) -> Mix:
+    """For a shuffling Loader: exact shares in each batch, padded crops and flips, floats in 0..1.
+
+    An epoch is `steps` batches, by default one pass over `real`.
+    """
+    share = checks.number("synthetic_fraction", synthetic_fraction, 0, 1)
+    sources = [
+        real.map(AUGMENTATION),
+        synthetic.map(AUGMENTATION) if augment_synthetic else synthetic,
+    ]
+    return mix(sources, [1 - share, share], steps=steps).map(T.ToFloat())

@@ -1,0 +1,165 @@
+"""FedJAX's federated CIFAR-100 (Reddi et al. 2021; Ro et al. 2021).
+
+The four pixel functions draw per image from `rng`, or afresh without one. `legacy=True` gives
+FedJAX's own behaviour: one draw per batch, offsets of 0 to 7, and its inverted deviation floor.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pixfeed import catalog, federated
+from pixfeed import transforms as T
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError
+from pixfeed.base.files import PathLike
+from pixfeed.dataset.build import from_arrays
+
+__all__ = [
+    "CIFAR100_PIXELS_INVERSE_STDDEV", "CIFAR100_PIXELS_MEAN", "SPLITS", "cite", "load_data",
+    "load_split", "preprocess_batch", "preprocess_batch_tff", "preprocess_client",
+    "preprocess_image", "preprocess_image_tff", "transforms", "transforms_tff",
+]  # fmt: skip
+
+Examples = dict[str, np.ndarray]
+
+SPLITS = ("train", "test")
+# These are CIFAR-10's statistics, as in FedJAX; they stay so that results remain comparable.
+_MEAN, _STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
+CIFAR100_PIXELS_MEAN = np.array(_MEAN, np.float32)
+CIFAR100_PIXELS_INVERSE_STDDEV = 1 / np.array(_STD, np.float32)
+
+
+def cite() -> str:
+    """The dataset's BibTeX entry."""
+    return catalog.get("fed_cifar100").citation
+
+
+def load_split(
+    split: str, mode: str = "sqlite", cache_dir: PathLike | None = None
+) -> federated.FederatedData:
+    """Clients with "image", "label" and "coarse_label". Files in `cache_dir` save the download."""
+    checks.choice("split", split, SPLITS)
+    if cache_dir is not None and mode != "sqlite":
+        raise ConfigError(f"cache_dir works only with mode='sqlite', not mode={mode!r}")
+    checks.choice("mode", mode, ("sqlite",))
+    if not catalog.holds("fed_cifar100", split, cache_dir):
+        cache_dir = None
+    return federated.FederatedData(federated.load("fed_cifar100", split, data_dir=cache_dir))
+
+
+def load_data(
+    mode: str = "sqlite", cache_dir: PathLike | None = None
+) -> tuple[federated.FederatedData, federated.FederatedData]:
+    """Train and test, with the features "x" (uint8 images) and "y" (int32 labels)."""
+    train, test = (load_split(split, mode, cache_dir) for split in SPLITS)
+    return train.preprocess_client(preprocess_client), test.preprocess_client(preprocess_client)
+
+
+def preprocess_client(client_id: Any, examples: Examples) -> Examples:
+    """Keep the image as "x" and the label as "y"."""
+    return {"x": examples["image"], "y": examples["label"].astype(np.int32)}
+
+
+def transforms(is_train: bool) -> list[T.Transform]:
+    """`preprocess_image` for `Clients.map`, which is much faster."""
+    augment: list[T.Transform] = [T.RandomCrop(32, padding=4), T.RandomFlip()] if is_train else []
+    return [*augment, T.Normalize(_MEAN, _STD)]
+
+
+def transforms_tff(
+    crop_height: int = 24, crop_width: int = 24, distort: bool = False
+) -> list[T.Transform]:
+    """`preprocess_image_tff` for `Clients.map`."""
+    size = (
+        checks.integer("crop_height", crop_height, 1, 32),
+        checks.integer("crop_width", crop_width, 1, 32),
+    )
+    if distort:
+        return [T.RandomCrop(size), T.RandomFlip(), T.Standardize()]
+    return [T.Crop((32 - size[0]) // 2, (32 - size[1]) // 2, *size), T.Standardize()]
+
+
+def _generator(rng: Any, legacy: bool) -> Any:
+    """With no `rng`, the legacy path draws from NumPy's global state as FedJAX does."""
+    if rng is None and legacy:
+        return np.random
+    if isinstance(rng, np.random.RandomState):
+        return rng
+    return np.random.RandomState(np.random.default_rng(rng).bit_generator)
+
+
+def _apply(image: np.ndarray, steps: list[T.Transform], rng: Any = None) -> np.ndarray:
+    if np.shape(image)[-3:] != (32, 32, 3):
+        raise ConfigError(f"image must have the shape (..., 32, 32, 3), not {np.shape(image)}")
+    seed = 0 if rng is None else int(rng.randint(2**63))
+    made = (
+        from_arrays(image=np.reshape(image, (-1, 32, 32, 3))).map(steps, seed=seed).column("image")
+    )
+    return made.reshape(*np.shape(image)[:-3], *made.shape[1:])
+
+
+def preprocess_image(
+    image: np.ndarray, is_train: bool, rng: Any = None, legacy: bool = False
+) -> np.ndarray:
+    """Pad, crop and flip if `is_train`; then normalise."""
+    draw = _generator(rng, legacy) if is_train else None
+    if draw is None or not legacy:
+        return _apply(image, transforms(is_train), draw)
+    top, left = draw.randint(8, size=2).tolist()
+    return _apply(
+        image,
+        [
+            T.Pad(4),
+            T.Crop(top, left, 32, 32),
+            T.RandomFlip(int(draw.randint(2))),
+            *transforms(False),
+        ],
+    )
+
+
+def preprocess_image_tff(
+    image: np.ndarray,
+    crop_height: int,
+    crop_width: int,
+    distort: bool,
+    rng: Any = None,
+    legacy: bool = False,
+) -> np.ndarray:
+    """Crop at the centre, or with `distort` at random and flip; then standardise each image."""
+    steps = transforms_tff(crop_height, crop_width, distort)
+    draw = _generator(rng, legacy) if distort else None
+    if not legacy:
+        return _apply(image, steps, draw)
+    if draw is not None:
+        room = [33 - crop_height, 33 - crop_width, 1]
+        top, left, _ = (draw.uniform(high=2**31 - 1, size=3).astype(int) % room).tolist()
+        steps = [
+            T.Crop(top, left, crop_height, crop_width),
+            T.RandomFlip(int(draw.randint(2))),
+            steps[-1],
+        ]
+    return _apply(image, [*steps[:-1], T.Standardize(math.sqrt(3 * crop_height * crop_width))])
+
+
+def preprocess_batch(
+    examples: Examples, is_train: bool, rng: Any = None, legacy: bool = False
+) -> Examples:
+    """`preprocess_image` on "x"."""
+    return {"x": preprocess_image(examples["x"], is_train, rng, legacy), "y": examples["y"]}
+
+
+def preprocess_batch_tff(
+    examples: Examples,
+    crop_height: int = 24,
+    crop_width: int = 24,
+    distort: bool = False,
+    rng: Any = None,
+    legacy: bool = False,
+) -> Examples:
+    """`preprocess_image_tff` on "x"."""
+    return {
+        "x": preprocess_image_tff(examples["x"], crop_height, crop_width, distort, rng, legacy),
+        "y": examples["y"],
+    }

@@ -1,0 +1,122 @@
+"""The MNIST and CIFAR-10 pipeline of Glow (Kingma and Dhariwal 2018)."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from pixfeed import loading
+from pixfeed import transforms as T
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError
+from pixfeed.base.files import PathLike
+from pixfeed.dataset.build import from_arrays
+from pixfeed.loader.loader import Loader
+
+__all__ = ["augmentation", "downsample", "get_data", "make_batch", "shard", "x_to_uint8"]
+
+Pair = tuple[np.ndarray, np.ndarray]
+
+
+def _factor(resolution: int, side: int = 32) -> int:
+    if side % checks.integer("resolution", resolution, 1):
+        raise ConfigError(f"resolution must divide {side}, not be {resolution}")
+    return side // resolution
+
+
+def augmentation(
+    problem: str, level: int, resolution: int = 32, legacy: bool = False
+) -> list[T.Transform]:
+    """Glow's steps for one of its problems, from the stored image to 3-channel bytes."""
+    checks.choice("problem", problem, ("mnist", "cifar10"))
+    level, factor = checks.integer("data_augmentation_level", level, 0, 2), _factor(resolution)
+    center = (16.5, 16.5) if legacy else None
+    steps: list[T.Transform] = [T.Pad(2, mode="minimum")] if problem == "mnist" else []
+    if level == 2 and problem == "cifar10":
+        steps += [T.RandomAffine(15, 0.1, 0.1, 0.02, center=center, dtype="float32")]
+    elif level:
+        steps += [T.RandomAffine(translate=0.1, center=center, dtype="float32")]
+    if factor > 1:
+        steps += [T.Cast("float32"), T.Downsample(factor)]
+    # Flipping commutes with the block mean and the floor, and bytes are cheaper to flip.
+    flip = [T.RandomFlip()] if level == 2 and problem == "cifar10" else []
+    return [*steps, T.Cast("uint8"), *flip, T.ToRGB()]
+
+
+def get_data(
+    problem: str,
+    shards: int,
+    rank: int,
+    data_augmentation_level: int,
+    n_batch_train: int,
+    n_batch_test: int,
+    n_batch_init: int,
+    resolution: int,
+    *,
+    seed: int = 0,
+    data_dir: PathLike | None = None,
+    legacy: bool = False,
+) -> tuple[Callable[[], Pair], Callable[[], Pair], dict[str, np.ndarray]]:
+    """Endless train and test callables that give (x, y), and the init batch {"x", "y"}.
+
+    `legacy` turns about the original's centre, which is one pixel off.
+    """
+    steps = {
+        "train": augmentation(problem, data_augmentation_level, resolution, legacy),
+        "test": augmentation(problem, 0, resolution),
+    }
+    checks.integer("rank", rank, 0, checks.integer("shards", shards, 1) - 1)
+    sizes = {"train": n_batch_train, "test": n_batch_test, "init": n_batch_init}
+    for name, size in sizes.items():
+        checks.integer(f"n_batch_{name}", size, 1)
+
+    def flow(split: str) -> Callable[[], Pair]:
+        ds = loading.load(problem, split, data_dir=data_dir).shard(rank, shards).map(steps[split])
+        own_seed = (rank + shards * checks.seed(seed)) % 2**64
+        loader = Loader(
+            ds,
+            sizes[split],
+            shuffle=split == "train",
+            seed=own_seed,
+            distributed=False,
+            as_tuple=True,
+        )
+        return functools.partial(next, loader.steps())
+
+    train, test = flow("train"), flow("test")
+    return train, test, make_batch(train, n_batch_train, n_batch_init)
+
+
+def downsample(x: np.ndarray, resolution: int) -> np.ndarray:
+    """Float32 block means of a batch of square images."""
+    images = from_arrays(image=x).map(
+        T.Cast("float32"), T.Downsample(_factor(resolution, x.shape[1]))
+    )
+    return images.column("image")
+
+
+def x_to_uint8(x: np.ndarray) -> np.ndarray:
+    """Floor, clip to 0..255 and cast."""
+    return np.asarray(np.clip(np.floor(x), 0, 255).astype(np.uint8))
+
+
+def shard(data: Pair, shards: int, rank: int) -> Pair:
+    """This rank's contiguous part of (x, y)."""
+    (x, y), shards = data, checks.integer("shards", shards, 1)
+    if len(x) != len(y):
+        raise ConfigError(f"data has {len(x)} images but {len(y)} labels")
+    rank = checks.integer("rank", rank, 0, shards - 1)
+    rows = slice(rank * len(x) // shards, (rank + 1) * len(x) // shards)
+    return x[rows], y[rows]
+
+
+def make_batch(
+    iterator: Callable[[], Pair], iterator_batch_size: int, required_batch_size: int
+) -> dict[str, np.ndarray]:
+    """Join batches until there are `required_batch_size` rows, also past a short one."""
+    checks.integer("iterator_batch_size", iterator_batch_size, 1)
+    wanted, batches = checks.integer("required_batch_size", required_batch_size, 1), [iterator()]
+    while sum(len(x) for x, _ in batches) < wanted and len(batches[-1][0]):
+        batches.append(iterator())
+    x, y = (np.concatenate(parts)[:wanted] for parts in zip(*batches, strict=True))
+    return {"x": x, "y": y}

@@ -1,0 +1,282 @@
+"""The data of "Can You Trust Your Model's Uncertainty?" (Ovadia et al. 2019).
+
+Images are float32 in 0..1 and labels are int64, on every path.
+"""
+
+import logging
+import re
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pixfeed import loading
+from pixfeed import transforms as T
+from pixfeed.base import checks
+from pixfeed.base.corruptions import CORRUPTIONS
+from pixfeed.base.errors import ConfigError
+from pixfeed.base.files import PathLike
+from pixfeed.dataset.build import from_arrays
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.sampling import mix
+from pixfeed.loader.loader import Loader
+
+__all__ = [
+    "DataConfig",
+    "ImageNetInput",
+    "build_cifar",
+    "build_imagenet",
+    "build_mnist",
+    "imagenet_preprocessing",
+]
+
+_log = logging.getLogger(__name__)
+_SPLITS = ("train", "valid", "test")
+_OTHER_SETS = ("svhn_cropped", "svhn", "celeb_a", "fashion_mnist", "not_mnist")
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """A split and its shift. A `corruption_type` needs exactly one of a level (1 to 5) and a value."""
+
+    split: str
+    roll_pixels: int = 0
+    corruption_type: str | None = None
+    corruption_static: bool = False
+    corruption_level: int = 0
+    corruption_value: Any = None
+    alt_dataset_name: str | None = None
+    _: KW_ONLY
+    rotate_degs: float = 0
+
+    def __post_init__(self) -> None:
+        checks.choice("split", self.split, _SPLITS)
+        checks.integer("roll_pixels", self.roll_pixels)
+        checks.number("rotate_degs", self.rotate_degs)
+        checks.choice("alt_dataset_name", self.alt_dataset_name, (None, *_OTHER_SETS))
+        level, valued = (
+            checks.integer("corruption_level", self.corruption_level, 0, 5),
+            self.corruption_value is not None,
+        )
+        if self.corruption_type is None:
+            if level or valued or self.corruption_static:
+                raise ConfigError(
+                    "corruption_level, corruption_value and corruption_static need a corruption_type"
+                )
+            return
+        checks.choice("corruption_type", self.corruption_type, CORRUPTIONS)
+        if bool(level) == valued:
+            raise ConfigError(
+                "corruption_type needs exactly one of corruption_level and corruption_value"
+            )
+        if self.corruption_static and (self.split != "test" or valued or self.alt_dataset_name):
+            raise ConfigError(
+                "corruption_static needs split='test', a corruption_level, and no alt_dataset_name"
+            )
+        self._corruption("cifar")
+
+    @classmethod
+    def from_name(cls, name: str) -> "DataConfig":
+        """A split; or on test: roll-K, rotate-T, corrupt-{static,array,value}-TYPE-X, or another set."""
+        if name in _SPLITS:
+            return cls(name)
+        if name in _OTHER_SETS:
+            return cls("test", alt_dataset_name="svhn_cropped" if name == "svhn" else name)
+        if found := re.fullmatch(r"(roll|rotate)-(-?\d+)", str(name)):
+            return (
+                cls("test", int(found[2]))
+                if found[1] == "roll"
+                else cls("test", rotate_degs=int(found[2]))
+            )
+        if found := re.fullmatch(r"corrupt-(static|array)-(\w+)-(\d+)", str(name)):
+            return cls("test", 0, found[2], found[1] == "static", int(found[3]))
+        if found := re.fullmatch(
+            r"corrupt-value-(\w+)-((?:-?(?:\d+\.?\d*|\.\d+)(?:,|$))+)", str(name)
+        ):
+            values = tuple(map(float, found[2].rstrip(",").split(",")))
+            return cls(
+                "test", 0, found[1], corruption_value=values if len(values) > 1 else values[0]
+            )
+        raise ConfigError(f"name {name!r} is not a config. It must be: {cls.from_name.__doc__}")
+
+    def _corruption(self, family: str) -> list[T.Transform]:
+        if self.corruption_type is None or self.corruption_static:
+            return []
+        level = self.corruption_level or None
+        return [
+            T.ToBytes(),
+            T.Corrupt(self.corruption_type, level, value=self.corruption_value, family=family),
+        ]
+
+
+def _begin(name: str, config: DataConfig, *other_sets: str) -> None:
+    if not isinstance(config, DataConfig):
+        raise ConfigError(
+            f"config must be a DataConfig, such as DataConfig.from_name('test'), not {config!r}"
+        )
+    _log.info("Building %s with %s", name, config)
+    checks.choice(f"alt_dataset_name for {name}", config.alt_dataset_name, (None, *other_sets))
+
+
+def _fake(*shape: int) -> Dataset:
+    rng = np.random.RandomState(0)
+    return from_arrays(image=rng.rand(99, *shape), label=rng.randint(10, size=99))
+
+
+def _split(name: str, split: str, parts: int, data_dir: PathLike | None) -> Dataset:
+    """Validation is the last of `parts` equal parts of the training set."""
+    ds = loading.load(name, "test" if split == "test" else "train", data_dir=data_dir)
+    cut = len(ds) - len(ds) // parts
+    return ds if split == "test" else ds[:cut] if split == "train" else ds[cut:]
+
+
+def _shifted(ds: Dataset, config: DataConfig, family: str) -> Dataset:
+    """Corrupt once and for all, then rotate, then roll."""
+    ds = ds.select(*filter(None, ds.info.supervised_keys))
+    ds = ds.map(config._corruption(family), seed=0) if config._corruption(family) else ds
+    turn = (
+        [T.ToFloat(), T.Rotate(config.rotate_degs, filter="spline")] if config.rotate_degs else []
+    )
+    return ds.map(turn, [T.Roll(config.roll_pixels)] if config.roll_pixels else [])
+
+
+def build_cifar(
+    config: DataConfig,
+    is_training: bool = False,
+    fake_data: bool = False,
+    *,
+    data_dir: PathLike | None = None,
+) -> Dataset:
+    """CIFAR-10 (40,000 / 10,000 / 10,000), CIFAR-10-C or SVHN. Training flips, pads and crops."""
+    _begin("CIFAR-10", config, "svhn_cropped", "svhn")
+    if fake_data:
+        return _fake(32, 32, 3)
+    if config.corruption_static:
+        ds = loading.load(
+            "cifar10_c", f"{config.corruption_type}_{config.corruption_level}", data_dir=data_dir
+        )
+    else:
+        ds = _split("svhn" if config.alt_dataset_name else "cifar10", config.split, 5, data_dir)
+    augment = [T.RandomFlip(), T.RandomCrop(32, padding=4)] if is_training else []
+    return _shifted(ds, config, "cifar").map(augment, T.ToFloat())
+
+
+def build_mnist(
+    config: DataConfig,
+    is_training: bool = False,
+    fake_data: bool = False,
+    *,
+    data_dir: PathLike | None = None,
+) -> Dataset:
+    """MNIST (50,000 / 10,000 / 10,000), Fashion-MNIST, or the folder notMNIST_small in `data_dir`."""
+    _begin("MNIST", config, "fashion_mnist", "not_mnist")
+    if fake_data:
+        return _fake(28, 28, 1)
+    if config.corruption_static:
+        raise ConfigError("corruption_static reads published files, and MNIST has none")
+    if config.alt_dataset_name == "not_mnist":  # two of its files are empty
+        ds = loading.load(Path(data_dir or ".", "notMNIST_small"), channels=1, skip_bad=True)
+    else:
+        ds = _split(config.alt_dataset_name or "mnist", config.split, 6, data_dir)
+    return _shifted(ds, config, "cifar").map(T.ToFloat())
+
+
+def imagenet_preprocessing(is_training: bool) -> list[T.Transform]:
+    """TensorFlow's crop and legacy bicubic resize to 224, as float32 on the scale of 0 to 255."""
+    if not is_training:
+        return [T.CenterSquare(0.875), T.Resize((224, 224), "tf_legacy_bicubic", dtype="float32")]
+    crop = T.RandomResizedCrop(
+        224, filter="tf_legacy_bicubic", sampler="tensorflow", dtype="float32"
+    )
+    return [crop, T.RandomFlip()]
+
+
+def _imagenet(split: str, data_dir: PathLike | None) -> Dataset:
+    """Validation is the first 100 of the 1,024 training shards, or that share of fewer."""
+    ds = loading.load("imagenet", "validation" if split == "test" else "train", data_dir=data_dir)
+    if split == "test":
+        return ds
+    shards = sorted(Path(ds[:1].column("path")[0]).parent.glob("train-*-of-*"))
+    if len(shards) < 2:
+        raise ConfigError(
+            f"split {split!r} is defined by the TFRecord shards train-NNNNN-of-01024, which {data_dir} lacks"
+        )
+    cut = max(1, len(shards) * 100 // 1024)
+    return loading.load(shards[:cut] if split == "valid" else shards[cut:], format="tfrecord")
+
+
+def _static_imagenet(config: DataConfig, data_dir: PathLike | None) -> Dataset:
+    records = Path(
+        data_dir or ".", str(config.corruption_type), str(config.corruption_level), "val"
+    )
+    if data_dir is not None and records.is_dir():
+        return loading.load(records, format="tfrecord", exif=False)
+    split = f"{config.corruption_type}_{config.corruption_level}"
+    return loading.load("imagenet_c", split, data_dir=data_dir)
+
+
+def build_imagenet(
+    config: DataConfig,
+    batch_size: int,
+    is_training: bool = False,
+    fake_data: bool = False,
+    use_bfloat16: bool = False,
+    *,
+    data_dir: PathLike | None = None,
+    seed: int = 0,
+    **loader_options: Any,
+) -> Loader:
+    """A loader of (image, label): endless and full in training, else one pass that keeps the tail."""
+    _begin("ImageNet", config, "celeb_a")
+    if fake_data:
+        ds = _fake(224, 224, 3)
+    else:
+        if config.corruption_static:
+            ds = _static_imagenet(config, data_dir).map([T.RandomFlip()] if is_training else [])
+        elif config.alt_dataset_name:
+            ds = loading.load("celeba", config.split, data_dir=data_dir)
+            ds = ds.with_columns(label=np.full(len(ds), -1)).with_info(
+                supervised_keys=("image", "label")
+            )
+            ds = ds.map(
+                T.Crop(20, 0, 178, 178), T.Resize((224, 224), "tf_bilinear", dtype="float32")
+            )
+        else:
+            ds = _imagenet(config.split, data_dir).map(imagenet_preprocessing(is_training))
+        ds = _shifted(ds, config, "imagenet").map(T.ToFloat())
+    ds = ds.map(T.Cast("bfloat16")) if use_bfloat16 else ds
+    options: dict[str, Any] = {"shuffle": is_training, "endless": is_training, "as_tuple": True}
+    if not {"rank", "world_size"} & loader_options.keys():
+        options["distributed"] = False
+    return Loader(
+        mix([ds], [1]) if is_training else ds, batch_size, seed=seed, **options | loader_options
+    )
+
+
+class ImageNetInput:
+    """The original's class for unshifted ImageNet. Further options go to `build_imagenet`."""
+
+    def __init__(
+        self,
+        is_training: bool,
+        data_dir: PathLike | None,
+        batch_size: int,
+        dataset_split: str,
+        use_bfloat16: bool = False,
+        fake_data: bool = False,
+        **options: Any,
+    ) -> None:
+        config = DataConfig(checks.choice("dataset_split", dataset_split, _SPLITS))
+        self._arguments = (
+            config,
+            checks.integer("batch_size", batch_size, 1),
+            is_training,
+            fake_data,
+            use_bfloat16,
+        )
+        self._options = options | {"data_dir": data_dir}
+
+    def input_fn(self) -> Loader:
+        """A new loader of (image, label)."""
+        return build_imagenet(*self._arguments, **self._options)

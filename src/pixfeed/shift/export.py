@@ -1,0 +1,145 @@
+"""Writes the "-C" version of a dataset."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pixfeed import codecs
+from pixfeed.base import checks, npy, urls
+from pixfeed.base.corruptions import LEVELS
+from pixfeed.base.errors import ConfigError
+from pixfeed.base.files import PathLike, writing
+from pixfeed.base.progress import Advance, progress
+from pixfeed.base.threads import ordered_map
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.shift.suites import Suite, chosen_types, suite
+from pixfeed.store.engines import ENGINES, plan_name, run_all
+from pixfeed.store.packing import pack
+from pixfeed.store.targets import Folder
+
+LAYOUTS = ("store", "npy", "folders")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Export:
+    """A part is one set, or for "npy" the five sets of one type."""
+
+    sets: Suite
+    parts: list[list[str]]
+    layout: str
+    jpeg: bool
+    target: Folder | str
+
+    def write(self, number: int, threads: int, advance: Advance) -> None:
+        names, target = self.parts[number], self.target
+        shift, rows = self.sets.shifts[names[0]], len(self.sets["clean"]) * len(names)
+        places = {
+            "store": names[0],
+            "npy": f"{shift.type}.npy",
+            "folders": f"{shift.type}/{shift.level:g}",
+        }
+        if isinstance(target, str):
+            pack(self.sets[names[0]], f"{target}/{names[0]}", overwrite=True)
+        elif not (path := target.work / places[self.layout]).exists():
+            with target.scratch() as scratch:
+                made = Path(scratch, "part")
+                if self.layout == "store":
+                    pack(self.sets[names[0]], made)
+                elif self.layout == "npy":
+                    _save(made, [self.sets[name] for name in names], 0, threads)
+                else:
+                    self._files(made, self.sets[names[0]], threads)
+                path.parent.mkdir(exist_ok=True)
+                os.replace(made, path)
+        advance(rows)
+
+    def _files(self, folder: Path, ds: Dataset, threads: int) -> None:
+        (image, label), digits = ds.info.supervised_keys, len(str(len(ds)))
+        labels = ds.column(label) if label else np.full(len(ds), -1)
+        classes = ds.classes or [f"{k:0{len(str(labels.max()))}}" for k in range(labels.max() + 1)]
+        folders = [re.sub(r"[/\0]|^\.", "_", name) for name in classes] + [
+            "" if labels.max() < 0 else "unlabelled"
+        ]
+
+        def save(rows: np.ndarray) -> None:
+            for row, pixels in zip(rows.tolist(), ds[rows].column(image), strict=True):
+                path = (
+                    folder
+                    / folders[labels[row]]
+                    / f"{row:0{digits}}.{'JPEG' if self.jpeg else 'png'}"
+                )
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(
+                    codecs.encode(pixels, "JPEG", quality=85)
+                    if self.jpeg
+                    else codecs.encode(pixels, "PNG")
+                )
+
+        for _ in ordered_map(save, ds._chunks([image]), threads):
+            pass
+
+
+def _save(path: Path, sets: Sequence[Dataset], role: int, threads: int) -> None:
+    """The images (role 0) or labels of some sets, end to end."""
+    key = sets[0].info.supervised_keys[role] or ""
+    first = sets[0][:1].column(key)
+    writer = npy.Writer(path, first.shape[1:], first.dtype)
+    with writer.file:
+        jobs = (ds[rows] for ds in sets for rows in ds._chunks([key]))
+        for values in ordered_map(lambda part: part.column(key), jobs, threads):
+            if values.shape[1:] != first.shape[1:]:
+                raise ConfigError("ds has images of mixed sizes; resize them first")
+            writer.append(values)
+        writer.close()
+
+
+def write(
+    ds: Dataset,
+    path: PathLike,
+    *,
+    layout: str = "store",
+    types: int | str | Sequence[str] = 19,
+    severities: Sequence[float] = LEVELS,
+    family: str | None = None,
+    jpeg: bool | None = None,
+    seed: int = 0,
+    engine: str = "local",
+) -> None:
+    """Save the corrupted sets of `suite`, which `load(path, "fog_3")` then opens.
+
+    `layout` is "store" (which may be a URL), CIFAR-C's "npy", or ImageNet-C's "folders". An
+    interrupted run resumes when it is called again.
+    """
+    checks.choice("layout", layout, LAYOUTS)
+    checks.choice("engine", engine, ENGINES)
+    same = {"types": types, "severities": severities, "family": family, "seed": seed}
+    sets = suite(ds, **same, jpeg=jpeg)  # type: ignore[arg-type]
+    jpeg = sets.family == "imagenet" if jpeg is None else jpeg
+    if layout == "folders":  # there, writing the file is the final save
+        sets = suite(ds, **same, jpeg=False)  # type: ignore[arg-type]
+    parts = [[name] for name in sets if name != "clean"]
+    if layout == "npy":
+        if tuple(severities) != LEVELS or ds.info.supervised_keys[1] is None:
+            raise ConfigError("layout='npy' needs labels, and all five severities in order")
+        parts = [[f"{kind}_{level}" for level in LEVELS] for kind in chosen_types(types)]
+    sizes = [len(ds) * len(part) for part in parts]
+    with progress("Corrupting", sum(sizes)) as advance, writing(urls.redact(path)):
+        if urls.is_url(path):
+            checks.choice("layout for a URL", layout, ("store",))
+            run_all(
+                engine,
+                _Export(sets, parts, layout, jpeg, str(path).rstrip("/")).write,
+                sizes,
+                advance,
+            )
+            return
+        target = Folder(path, plan_name(ds, same, jpeg, layout))
+        with target.opened(overwrite=False):
+            run_all(engine, _Export(sets, parts, layout, jpeg, target).write, sizes, advance)
+            if layout == "npy":
+                _save(target.work / "labels.npy", [ds] * len(LEVELS), 1, 0)
+            target.publish({})
