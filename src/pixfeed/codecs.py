@@ -48,7 +48,7 @@ def sniff(head: bytes) -> str | None:
 
 @contextlib.contextmanager
 def _opened(data: bytes) -> Iterator["Image"]:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     kind = sniff(data[:SNIFF_BYTES])
     if kind is None:
@@ -64,7 +64,7 @@ def _opened(data: bytes) -> Iterator["Image"]:
         raise
     except Image.DecompressionBombError as error:
         raise DataError(f"the image is past {too_large}") from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise DataError(f"the {kind} header is damaged, or of a kind Pillow cannot read") from error
     except Exception as error:  # Pillow's plugins fail in many ways on damaged files
         raise DataError(f"the {kind} file is truncated or damaged ({error})") from error

@@ -176,8 +176,13 @@ def load(
     `storage_options` go to fsspec. Any other option is the format's.
     """
     if isinstance(split, list | tuple):
-        same = {"format": format, "data_dir": data_dir, "classes": classes, "channels": channels}
-        return [load(source, str(one), **same, **options) for one in split]  # type: ignore[call-overload]
+        same: Options = {
+            "format": format,
+            "data_dir": data_dir,
+            "classes": classes,
+            "channels": channels,
+        }
+        return [load(source, str(one), **same, **options) for one in split]
     exif, skip_bad = (
         options.pop("exif", None),
         checks.flag("skip_bad", options.pop("skip_bad", False)),

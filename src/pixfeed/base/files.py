@@ -124,8 +124,8 @@ def locked(path: Path) -> Iterator[None]:
 
 def checksum(path: PathLike, algorithm: str = "sha256") -> str:
     with open(path, "rb") as file:
-        fresh = functools.partial(hashlib.new, algorithm, usedforsecurity=False)
-        return hashlib.file_digest(file, fresh).hexdigest()
+        fresh: Any = functools.partial(hashlib.new, algorithm, usedforsecurity=False)
+        return str(hashlib.file_digest(file, fresh).hexdigest())
 
 
 class Stamp(NamedTuple):

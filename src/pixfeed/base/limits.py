@@ -11,7 +11,8 @@ from pixfeed.base.errors import DataError
 MAX_PIXELS = 150_000_000
 MAX_SIDE = 65_535
 MAX_RECORD_BYTES = 1 << 30
-# Compressed input may grow to MAX_EXPANSION times its size, or FREE_EXPANSION bytes if that is more.
+# Compressed input may grow to MAX_EXPANSION times its size, or FREE_EXPANSION bytes if
+# that is more.
 MAX_EXPANSION = 500
 FREE_EXPANSION = 1 << 28
 

@@ -202,5 +202,6 @@ def download(relative: str, file: File, sources: Sequence[str], advice: str = ""
             return path
     listed = "".join(f"\n  {reason}" for reason in reasons)
     raise DownloadError(
-        f"could not get {path.name}.{listed}\n{advice or 'Download it by hand'}, and put it at {path} or in a folder given as data_dir."
+        f"could not get {path.name}.{listed}\n{advice or 'Download it by hand'}, "
+        f"and put it at {path} or in a folder given as data_dir."
     )

@@ -10,7 +10,7 @@ from pixfeed.base import checks, files, urls
 from pixfeed.base.errors import DataError
 from pixfeed.catalog import download
 from pixfeed.catalog.entry import Entry, File, Layout, get
-from pixfeed.catalog.remote import Remote
+from pixfeed.catalog.remote import Object, Remote
 from pixfeed.formats import naming
 
 
@@ -55,7 +55,7 @@ def _on_server(entry: Entry, split: str, url: str, options: dict[str, Any] | Non
         return _on_disk(entry, split, files.in_home(remote.relative), layouts)
     for layout in layouts:
         for place in _places(entry):
-            objects = {}
+            objects: dict[str, Object] = {}
             for pattern in layout.splits[split]:
                 if not (found := remote.matching(f"{place}/{pattern}".lstrip("/"))):
                     break

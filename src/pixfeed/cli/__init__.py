@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _name, _command in {
+_COMMANDS: dict[str, Any] = {
     "run": running.run,
     "list": catalog.list_entries,
     "info": inspecting.info,
@@ -25,7 +25,8 @@ for _name, _command in {
     "verify": inspecting.verify,
     "corrupt": writing.corrupt,
     "partition": writing.partition,
-}.items():
+}
+for _name, _command in _COMMANDS.items():
     app.command(_name)(_command)
 
 
@@ -49,7 +50,7 @@ def _plain_warning(message: Any, *_: Any, **__: Any) -> str:
 
 
 def main() -> None:
-    warnings.formatwarning = _plain_warning  # type: ignore[assignment]
+    warnings.formatwarning = _plain_warning
     if hasattr(sys.stdout, "reconfigure"):  # file names need not be valid text
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

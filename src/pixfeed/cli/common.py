@@ -46,7 +46,8 @@ def parsed(pairs: Sequence[str] | None) -> dict[str, Any]:
 def load(
     source: str, split: str | None, data_dir: str | None, pairs: Sequence[str] | None
 ) -> "Dataset":
-    return pf.load(source, split, **{"data_dir": data_dir} | parsed(pairs))
+    options: dict[str, Any] = {"data_dir": data_dir} | parsed(pairs)
+    return pf.load(source, split, **options)
 
 
 def split_names(source: str, split: str | None, pairs: Sequence[str] | None) -> list[str]:

@@ -98,15 +98,15 @@ def info(
             continue
         data = dataclasses.asdict(ds.info) | data
         about = data["splits"][name] = _describe(ds, stats)
-        rows = [("  " + column, spec) for column, spec in ds.columns.items()]
+        rows = [("  " + column, str(spec)) for column, spec in ds.columns.items()]
         if counts := [f"{k}: {v}" for k, v in about.get("class_counts", {}).items()]:
             more = [f"and {len(counts) - _SHOWN_CLASSES} more"] * (len(counts) > _SHOWN_CLASSES)
-            rows.append(("  classes", ", ".join(counts[:_SHOWN_CLASSES] + more)))  # type: ignore[arg-type]
+            rows.append(("  classes", ", ".join(counts[:_SHOWN_CLASSES] + more)))
         rows += [
             (f"  {k}", " ".join(f"{v:.5f}" for v in about[k]))
             for k in ("mean", "std")
             if k in about
-        ]  # type: ignore[misc]
+        ]
         lines += [f"{name}: {len(ds):,} rows", *common.table(rows)]
     if failures and len(failures) == len(data["splits"]):
         raise failures[0]
@@ -122,7 +122,8 @@ def verify(
     option: LoadOptions = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the checksums of a store or a catalogue dataset, or decode every image of any other source.
+    """Check the checksums of a store or a catalogue dataset, or decode every image of any
+    other source.
 
     Lists all that is wrong, and exits with 1 if anything is.
     """
@@ -132,7 +133,7 @@ def verify(
     from pixfeed.formats.decoding import bad_rows
     from pixfeed.store.reading import Store
 
-    files, problems, notes, rows = 0, [], [], 0
+    files, problems, notes, rows = 0, list[str](), list[str](), 0
     if (entry := find(source)) and not is_url(data_dir):
         for path, result in pf.catalog.verify(source, data_dir):
             files += 1

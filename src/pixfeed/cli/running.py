@@ -97,7 +97,8 @@ def run(
     shape = f"{first[image].dtype}{list(first[image].shape)}"
     about = {"source": ds.info.name, "preset": preset, "batch": shape, "threads": loader.threads}
     lines = [
-        f"{ds.info.name or source}, preset {preset}: batches of {shape} on {max(loader.threads, 1)} thread(s)",
+        f"{ds.info.name or source}, preset {preset}: "
+        f"batches of {shape} on {max(loader.threads, 1)} thread(s)",
         f"{count:,} images in {seconds:.2f} s: {count / seconds:,.0f} images/s",
     ]
     speed = {"images": count, "seconds": seconds, "images_per_second": count / seconds}

@@ -132,7 +132,8 @@ def partition(
     scheme: Annotated[
         str,
         typer.Option(
-            help="iid, dirichlet, dirichlet_balanced, shards, classes, pachinko, quantity or column."
+            help="iid, dirichlet, dirichlet_balanced, shards, classes, pachinko, "
+            "quantity or column."
         ),
     ] = "dirichlet",
     clients: Annotated[int | None, typer.Option(help="How many.")] = None,
@@ -156,7 +157,7 @@ def partition(
     import numpy as np
 
     ds = common.load(source, split, data_dir, option)
-    settings = common.parsed(setting) | ({} if alpha is None else {"alpha": alpha})
+    settings: dict[str, Any] = common.parsed(setting) | ({} if alpha is None else {"alpha": alpha})
     made = pf.federated.partition(ds, scheme, clients=clients, seed=seed, **settings)
     made.save(out)
     spreads = {"rows_per_client": np.array([*made.sizes.values()])}

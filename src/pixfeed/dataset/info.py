@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Info:
-    """A dataset's description. `supervised_keys` names its image and label (None if it has none)."""
+    """A dataset's description.
+
+    `supervised_keys` names its image and label (None if it has none).
+    """
 
     name: str = ""
     description: str = ""

@@ -114,7 +114,7 @@ class Take(Node):
         if isinstance(parent, Take):
             inner = parent.rows
             if isinstance(rows, np.ndarray):
-                parent, rows = parent.parents[0], parent.lookup(rows)
+                rows, parent = parent.lookup(rows), parent.parents[0]
             elif isinstance(rows, range) and not isinstance(inner, Shuffle):
                 stop = None if rows.stop < 0 else rows.stop
                 kept = slice(rows.start, stop, rows.step) if rows else slice(0)
@@ -126,7 +126,8 @@ class Take(Node):
 
     def lookup(self, rows: np.ndarray) -> np.ndarray:
         if isinstance(self.rows, range):
-            return (rows if self.rows.step == 1 else rows * self.rows.step) + self.rows.start
+            steps = rows if self.rows.step == 1 else rows * self.rows.step
+            return np.asarray(steps + self.rows.start)
         return self.rows.at(rows) if isinstance(self.rows, Shuffle) else self.rows[rows]
 
     def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:

@@ -72,7 +72,8 @@ def _shares(weights: np.ndarray) -> np.ndarray:
     period = math.lcm(*(part.denominator for part in parts))
     if period <= _LONGEST_PERIOD and sum(parts) == 1:
         return np.array([int(part * period) for part in parts])
-    return np.diff(np.rint(np.cumsum(weights) * _LONGEST_PERIOD).astype(np.int64), prepend=0)
+    ends = np.rint(np.cumsum(weights) * _LONGEST_PERIOD)
+    return np.asarray(np.diff(ends, prepend=0), np.int64)
 
 
 class Mix(Stream):
@@ -172,7 +173,7 @@ class Weighted(Stream):
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         from pixfeed.kernels.order import uniforms
 
-        draws = uniforms(positions, key_of("weighted", epoch.seed, epoch.number))
+        draws: np.ndarray = uniforms(positions, key_of("weighted", epoch.seed, epoch.number))
         rows = np.searchsorted(self._totals, draws, "right")
         return rows, {"index": rows.copy()}
 

@@ -203,7 +203,8 @@ class Clients(Mapping[str, Dataset]):
         """All clients' shuffled batches as [clients, steps, batch, ...] arrays, for `vmap`.
 
         "mask" is true for real rows; the rest are zeros. A client gives `epochs` passes, cut at
-        `steps` batches (with `epochs=None`, repeated to fill them). Given `steps`, the shape is fixed.
+        `steps` batches (with `epochs=None`, repeated to fill them). Given `steps`, the
+        shape is fixed.
         """
         batch_size, round = (
             checks.integer("batch_size", batch_size, 1),
@@ -239,7 +240,10 @@ class Clients(Mapping[str, Dataset]):
         }
 
     def save(self, path: PathLike) -> None:
-        """Write which rows each client has, as an .npz for `load_partition`. Transforms are not saved."""
+        """Write which rows each client has, as an .npz for `load_partition`.
+
+        Transforms are not saved.
+        """
         with atomic_write(path) as file:
             np.savez_compressed(
                 file,

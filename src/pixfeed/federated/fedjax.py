@@ -88,7 +88,9 @@ class ClientDataset:
         )
 
     def shuffle_repeat_batch(self, hparams: Any = None, **kwargs: Any) -> Iterable[Batch]:
-        """Takes `batch_size`, `num_epochs`, `num_steps`, `drop_remainder`, `seed` and `skip_shuffle`."""
+        """Takes `batch_size`, `num_epochs`, `num_steps`, `drop_remainder`, `seed` and
+        `skip_shuffle`.
+        """
         chosen = _settings(
             hparams,
             kwargs,

@@ -69,7 +69,8 @@ def load(
         return clients._but(dataset=ds)
     if data_dir is not None or not (urls.is_url(source) or os.path.exists(source)):
         raise ConfigError(
-            f"{urls.redact(source)} is not a file, or a catalogue name for data_dir.{catalog.nearest(str(source))}"
+            f"{urls.redact(source)} is not a file, "
+            f"or a catalogue name for data_dir.{catalog.nearest(str(source))}"
         )
     found = Source.at(
         fetch_url(str(source), None, storage_options) if urls.is_url(source) else source

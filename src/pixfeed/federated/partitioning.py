@@ -29,7 +29,8 @@ def _column(ds: Dataset, option: str, given: Any) -> np.ndarray:
     values = ds.column(given) if isinstance(given, str) else np.asarray(given)
     if values.shape != (len(ds),):
         raise ConfigError(
-            f"{option} must name a column, or be an array, with one value for each of {len(ds)} rows"
+            f"{option} must name a column, or be an array, "
+            f"with one value for each of {len(ds)} rows"
         )
     return values
 
@@ -47,7 +48,9 @@ def _natural(ds: Dataset, clients: int | None, *, column: Any = None) -> Clients
 
 
 def _like(rng: schemes.Rng, labels: np.ndarray, values: np.ndarray, like: Clients) -> np.ndarray:
-    """Each class is shared out as `like` shares it; one that it lacks goes by the clients' sizes."""
+    """Each class is shared out as `like` shares it; one that it lacks goes by the
+    clients' sizes.
+    """
     table, sizes = like.label_counts(), np.array([*like.sizes.values()])
     if not sizes.any():
         raise ConfigError("like has no rows")
@@ -84,7 +87,7 @@ def partition(
         scheme, clients = "like", len(like)
     else:
         checks.choice("scheme", scheme, SCHEMES)
-        function = _natural if scheme == "column" else getattr(schemes, scheme or "")
+        function: Any = _natural if scheme == "column" else getattr(schemes, scheme or "")
         known = [
             p.name
             for p in inspect.signature(function).parameters.values()

@@ -29,7 +29,7 @@ def apportion(rng: Rng, total: int, weights: np.ndarray) -> np.ndarray:
     """Whole numbers that sum to `total`, each within one of its share."""
     ends = np.cumsum(weights, dtype=np.float64)
     ends = np.minimum((ends / ends[-1] * total + rng.random_sample()).astype(np.int64), total)
-    return np.diff(ends, prepend=0)
+    return np.asarray(np.diff(ends, prepend=0))
 
 
 def _even(total: int, parts: int) -> np.ndarray:
@@ -54,7 +54,8 @@ def dealt(labels: np.ndarray, counts: Callable[[int, int], np.ndarray]) -> np.nd
 def _need(rows: int, clients: int, each: int, name: str = "min_size") -> int:
     if clients * checks.integer(name, each, 0) > rows:
         raise ConfigError(
-            f"{clients} clients x {each} ({name}) = {clients * each} rows are needed, but there are {rows}"
+            f"{clients} clients x {each} ({name}) = {clients * each} rows are needed, "
+            f"but there are {rows}"
         )
     return each
 
@@ -85,7 +86,8 @@ def quantity(
     counts = np.array([checks.integer("sizes", size, 0) for size in sizes])
     if len(counts) != clients or counts.sum() > rows:
         raise ConfigError(
-            f"sizes has {len(counts)} values that sum to {counts.sum()}, for {clients} clients and {rows} rows"
+            f"sizes has {len(counts)} values that sum to {counts.sum()}, "
+            f"for {clients} clients and {rows} rows"
         )
     return _runs(counts, rows)
 
@@ -190,7 +192,8 @@ def classes(rng: Rng, labels: np.ndarray, clients: int, *, k: int = 2) -> np.nda
         )
     if (room := int(np.minimum(sizes, clients).sum())) < places:
         raise ConfigError(
-            f"{clients} clients x {k} (k) = {places} places each need a row, but the classes can fill {room}"
+            f"{clients} clients x {k} (k) = {places} places each need a row, "
+            f"but the classes can fill {room}"
         )
     # Classes have as equal numbers of holders as their sizes allow; clients take the neediest.
     turns = np.concatenate(

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import shutil
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -120,7 +119,7 @@ def _opened(member: Member, scratch: Path) -> Iterator[sqlite3.Connection]:
             packed = not is_sqlite(file.read(16))
         if packed:
             with member.open(unwrap=True) as file, open(path := spare, "wb") as out:
-                while block := file.read(shutil.COPY_BUFSIZE):
+                while block := file.read(1 << 20):
                     limits.check_expansion(member.path, member.size, out.tell() + len(block))
                     out.write(block)
         with contextlib.closing(
@@ -134,7 +133,10 @@ def _opened(member: Member, scratch: Path) -> Iterator[sqlite3.Connection]:
 
 
 def converted(member: Member) -> Entry:
-    """All rows, split by split. notes["splits"] gives each split's first row and its clients' sizes."""
+    """All rows, split by split.
+
+    notes["splits"] gives each split's first row and its clients' sizes.
+    """
 
     def build(writer: ShardWriter, _: object) -> Json:
         splits: Json = {}
@@ -154,14 +156,16 @@ def converted(member: Member) -> Entry:
             ]
             if not known:
                 raise DataError(
-                    f"{member.path} has the tables {tables}, which are neither TensorFlow Federated's schema nor FedJAX's"
+                    f"{member.path} has the tables {tables}, "
+                    "which are neither TensorFlow Federated's schema nor FedJAX's"
                 )
             for split, client, columns in (_tff if known[0] == "examples" else _fedjax)(
                 database, member
             ):
                 if writer.columns and columns.keys() != writer.columns.keys():
                     raise DataError(
-                        f"{member.path}: client {client!r} has the features {list(columns)}, unlike the first"
+                        f"{member.path}: client {client!r} has the features {list(columns)}, "
+                        "unlike the first"
                     )
                 sizes, before = (
                     splits.setdefault(split, {"start": writer.rows, "sizes": {}})["sizes"],
@@ -182,7 +186,8 @@ def converted(member: Member) -> Entry:
                     sizes = splits.get(str(split), {"sizes": {}})["sizes"]
                     if (found := sizes.setdefault(str(text_id(client)), 0)) != count:
                         raise DataError(
-                            f"{member.path}: client {client!r} of {split!r} has {found} rows, but should have {count}"
+                            f"{member.path}: client {client!r} of {split!r} has {found} rows, "
+                            f"but should have {count}"
                         )
         return {"splits": splits}
 

@@ -145,7 +145,9 @@ class Listing:
         labelled = paired = False
         with progress("Indexing archives", len(self.archives)) as advance:
             for number, archive in enumerate(self.archives):
-                found, table, images = [], [], []
+                found: list[str] = []
+                images: list[bool] = []
+                table = []
                 for name, offset, *rest, head in contents(archive):
                     is_image = naming.looks_like_image(name) or codecs.sniff(head) is not None
                     if is_image and rest[1] > min(

@@ -28,7 +28,7 @@ def _table(member: Member) -> Entry:
     """Rows sorted by file name, and the names of the values."""
 
     def build(writer: ShardWriter, _: object) -> Json:
-        names, rows, header = [], [], []
+        names, rows, header = list[str](), [], []
         for number, line in tables.lines(member):
             name, *cells = line.split()
             if not names and "." not in name:  # the count line or the names line

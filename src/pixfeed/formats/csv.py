@@ -83,7 +83,8 @@ def _numbers(rows: dict[Member, list[Row]]) -> tuple[dict[str, int], list[str]]:
     if len(words) < len(whole) / 2:
         table, row = first[words[0]]
         raise DataError(
-            f"{table.path}, line {row.line}: the label {row.label!r} is not an integer like the rest"
+            f"{table.path}, line {row.line}: "
+            f"the label {row.label!r} is not an integer like the rest"
         )
     classes = sorted(text for text in first if text)
     return {text: k for k, text in enumerate(classes)}, classes

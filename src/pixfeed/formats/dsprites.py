@@ -22,7 +22,9 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Splits:
     def dataset() -> Dataset:
-        stored = next(iter((hdf5 if hdf5.detect(source) else numpy).read(source).values()))()
+        stored: Dataset = next(
+            iter((hdf5 if hdf5.detect(source) else numpy).read(source).values())
+        )()
         factors = {}
         for key, prefix, colour in (
             ("latents_classes", "label", 0),

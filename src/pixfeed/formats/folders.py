@@ -92,7 +92,7 @@ def _loose_index(source: Source) -> tuple[str, Entry]:
         found = (
             _walk(root, watched) if source.folder else (os.path.relpath(p, root) for p in chosen)
         )
-        images, folders, others = [], [], []
+        images, folders, others = list[str](), list[str](), list[str]()
         with progress("Listing files", None) as advance:
             for count, name in enumerate(found, 1):
                 is_folder = name.endswith("/")

@@ -13,7 +13,7 @@ from pixfeed.base.errors import DataError, PixfeedError
 from pixfeed.base.progress import progress
 from pixfeed.dataset.columns import MappedColumn
 from pixfeed.formats.members import Member
-from pixfeed.formats.named_arrays import Choice, Stored, splits_of
+from pixfeed.formats.named_arrays import Choice, Stored, holds_images, splits_of
 from pixfeed.formats.registry import Splits
 from pixfeed.formats.source import Source
 from pixfeed.store.cache import cached
@@ -88,7 +88,7 @@ def arrays_in(member: Member) -> dict[str, Stored]:
 
 
 def detect(source: Source) -> bool:
-    return bool(source.having(is_hdf5))
+    return any(holds_images(source, arrays_in(member)) for member in source.having(is_hdf5))
 
 
 def read(

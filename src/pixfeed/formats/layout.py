@@ -56,7 +56,10 @@ def arrange(
     more_classes: Iterable[str] = (),
     wrapper: str = "",
 ) -> Layout:
-    """`paths` are relative, with "/". `empty` folders and `more_classes` count for the numbering."""
+    """`paths` are relative, with "/".
+
+    `empty` folders and `more_classes` count for the numbering.
+    """
     rows: dict[str, list[int]] = collections.defaultdict(list)
     for row, path in enumerate(paths):
         rows[path.rpartition("/")[0]].append(row)

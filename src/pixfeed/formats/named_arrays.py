@@ -17,6 +17,7 @@ from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn, RunColumn
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats import naming
 from pixfeed.formats.members import Member, stamps_of
+from pixfeed.formats.source import Source
 
 _CLASS_LISTS = ("classes", "class_names", "label_names", "fine_label_names", "list_classes")
 
@@ -52,6 +53,13 @@ def image_name(found: Mapping[str, Stored], choice: Choice) -> str | None:
     ranks = (3, 4) if choice.shape is None else (2, 3, 4)
     shaped = {k: v for k, v in found.items() if len(v.shape) in ranks and v.dtype.kind in "iufb"}
     return next(iter(_by_name(shaped, arrays.IMAGE_NAMES) or shaped), None)
+
+
+def holds_images(source: Source, found: Mapping[str, Stored]) -> bool:
+    """Beside images or subfolders, a file may be a model or statistics: it must name its images."""
+    if not source.subfolders and not source.has_images:
+        return True
+    return bool(_by_name({k: v for k, v in found.items() if len(v.shape) >= 3}, arrays.IMAGE_NAMES))
 
 
 def shaped(column: MappedColumn, choice: Choice, path: str) -> MappedColumn:
@@ -102,12 +110,13 @@ def _dataset(found: Mapping[str, Stored], choice: Choice) -> Dataset:
         columns["label"] = whole_labels(rest[label].open())
     for key, stored in rest.items():
         if key != label and stored.shape[0] == rows:
-            columns.setdefault(key.replace("/", "_"), stored.open())
+            column = arrays.as_label(stored.open()) if key.endswith("_label") else stored.open()
+            columns.setdefault(key.replace("/", "_"), column)
     classes = {}
     for key in sorted(lists):
         if found[key].dtype.kind in "SU" and len(found[key].shape) == 1:
-            column = "label" if key in _CLASS_LISTS else key.removesuffix("_names")
-            classes[column] = found[key].open().values().tolist()
+            name = "label" if key in _CLASS_LISTS else key.removesuffix("_names")
+            classes[name] = found[key].open().values().tolist()
     members = [stored.member for stored in found.values()]
     return from_columns(
         columns, classes=classes, paths=RunColumn([path], [rows]), watched=stamps_of(members)

@@ -105,5 +105,6 @@ def check_shards(members: Sequence[Member]) -> None:
             name = f"{prefix}{absent:0{len(_SHARD.findall(some.name)[0][1])}}"
             raise DataError(
                 f"{total - len(present)} of {total} shards are missing beside {some.path}, first "
-                f"{name}-of-{_SHARD.findall(some.name)[0][2]}. To read only some, pass a list of files."
+                f"{name}-of-{_SHARD.findall(some.name)[0][2]}. To read only some, "
+                "pass a list of files."
             )

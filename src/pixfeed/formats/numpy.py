@@ -10,7 +10,7 @@ from pixfeed.base.files import PathLike
 from pixfeed.dataset.columns import MappedColumn
 from pixfeed.formats import archives, naming
 from pixfeed.formats.members import Member
-from pixfeed.formats.named_arrays import Choice, Stored, splits_of
+from pixfeed.formats.named_arrays import Choice, Stored, holds_images, splits_of
 from pixfeed.formats.registry import Splits
 from pixfeed.formats.source import Source
 
@@ -56,11 +56,9 @@ def _labels_beside(source: Source, images: Member) -> Member | None:
 
 
 def detect(source: Source) -> bool:
-    """In a folder, a stray array that holds no images does not count."""
-    arrays = source.having(is_npy)
-    if source.folder is not None:
-        arrays = [member for member in arrays if len(stored(member).shape) >= 3]
-    return bool(arrays or source.having(_is_npz))
+    loose = {member.name: stored(member) for member in source.having(is_npy)}
+    containers = [*map(_in_npz, source.having(_is_npz)), *([loose] if loose else [])]
+    return any(holds_images(source, found) for found in containers)
 
 
 def read(

@@ -67,7 +67,7 @@ def _image(value: Any, shard: Member, row: int) -> bytes:
     return (
         data
         if data is not None
-        else Member.of(os.path.join(os.path.dirname(shard.path), path)).read()
+        else Member.of(os.path.join(os.path.dirname(shard.path), str(path))).read()
     )
 
 

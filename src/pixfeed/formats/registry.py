@@ -18,8 +18,8 @@ Splits = Mapping[str, Callable[[], Dataset]]
 
 # In the order in which they are tried: each module has `detect(source)` and `read(source, ...)`.
 _BUILT_IN = (
-    "store", "tfds", "celeba", "imagenet", "cifar", "cifar_c", "idx", "svhn", "hdf5", "numpy",
-    "parquet", "tfrecord", "csv", "webdataset", "folders", "dsprites", "raw",
+    "store", "tfds", "celeba", "imagenet", "cifar", "cifar_c", "idx", "svhn", "parquet",
+    "tfrecord", "webdataset", "hdf5", "numpy", "csv", "folders", "dsprites", "raw",
 )  # fmt: skip
 _MOST_SUBFOLDERS, _DEEPEST = 8, 3
 

@@ -29,7 +29,7 @@ class _Labels(_Figures):
     spec = Spec((), np.dtype(np.int64))
 
     def take(self, rows: np.ndarray) -> Images:
-        return rows % 10
+        return np.asarray(rows % 10)
 
 
 def dataset() -> Dataset:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
-from pixfeed.formats import archives, naming
+from pixfeed.formats import naming
+from pixfeed.formats.archives import Listing, is_archive
 from pixfeed.formats.members import Member
 
 # A folder with this many images is a folder of images; listing a million more would take seconds.
@@ -44,6 +45,7 @@ class Source:
     folder: Path | None = None
     subfolders: tuple[Path, ...] = ()
     whole: bool = True
+    has_images: bool = False  # whether files named as images lie loose in the folder
 
     @classmethod
     def at(cls, where: PathLike | Sequence[PathLike]) -> "Source":
@@ -93,7 +95,7 @@ class Source:
         except OSError as error:
             raise DataError(f"cannot list {folder}: {error.strerror}") from error
         files = tuple(Member.of(folder / name) for name in sorted(found, key=naming.natural))
-        return cls(str(folder), files, folder, tuple(sorted(subfolders)))
+        return cls(str(folder), files, folder, tuple(sorted(subfolders)), has_images=images > 0)
 
     def having(self, test: Callable[[bytes], bool]) -> list[Member]:
         """The files whose first uncompressed bytes pass the test."""
@@ -112,11 +114,11 @@ class Source:
     @functools.cached_property
     def archives(self) -> list[Member]:
         """Its tar and zip files. An .npz is a zip too, but not one of these."""
-        return [f for f in self.files if archives.is_archive(f) and b".npy" not in f.head[30:160]]
+        return [f for f in self.files if is_archive(f) and b".npy" not in f.head[30:160]]
 
     @functools.cached_property
-    def listing(self) -> "archives.Listing":
-        return archives.Listing(self.archives)
+    def listing(self) -> Listing:
+        return Listing(self.archives)
 
     def inside(self) -> Iterator["Source"]:
         """Its subfolders, and the folders in its archive if it has just one."""

@@ -63,7 +63,7 @@ def interleave(shares: Array) -> tuple[Array, Array]:
     This is Tijdeman's rule for the chairman assignment problem: at every point each source is
     less than one turn from its share, so it has exactly its share whenever that is whole.
     """
-    period, slack = shares.sum(), max(2, 2 * np.count_nonzero(shares) - 2)
+    period, slack = shares.sum(), max(2, 2 * int(np.count_nonzero(shares)) - 2)
     sources, earlier = np.empty(period, u8), np.empty(period, np.int32)
     served = np.zeros(len(shares), i64)
     for turn in range(period):

@@ -13,7 +13,9 @@ Batch = dict[str, Any]
 
 
 class Output:
-    """NumPy. `send` runs on a worker, so transfers overlap compute; `receive` runs on the caller."""
+    """NumPy. `send` runs on a worker, so transfers overlap compute; `receive` runs on
+    the caller.
+    """
 
     name = "numpy"
 
@@ -51,7 +53,7 @@ class _Torch(_Converting):
         self.stream = torch.cuda.Stream(self.device) if cuda else None
 
     def convert(self, array: np.ndarray) -> Any:
-        array = np.require(array, requirements="CW")
+        array = np.require(array, requirements=["C", "W"])
         if array.dtype.name == "bfloat16":
             tensor = self.torch.from_numpy(array.view(np.int16)).view(self.torch.bfloat16)
         else:

@@ -53,7 +53,8 @@ def restore(state: Mapping[str, Any], setting: Setting, always_full: bool) -> Pl
             )
     if state["fingerprint"] != setting.fingerprint:
         raise ConfigError(
-            "state was saved from other data: its fingerprint (of length, columns and views) differs"
+            "state was saved from other data: its fingerprint (of length, "
+            "columns and views) differs"
         )
     length = checks.integer("state's length", state["length"], 0)
     epoch = checks.integer("state's epoch", state["epoch"], 0)

@@ -29,7 +29,9 @@ class _OnColor(Transform):
 
 @dataclass(frozen=True)
 class ColorJitter(Random, _OnColor):
-    """Draw each change from plus or minus the value (or from a range); apply them in random order."""
+    """Draw each change from plus or minus the value (or from a range); apply them in
+    random order.
+    """
 
     brightness: Range = 0
     contrast: Range = 0
@@ -110,7 +112,9 @@ class GaussianBlur(Random, _OnBytes):
 
 @dataclass(frozen=True)
 class Cutout(Random, Transform):
-    """Fill a rectangle whose centre is uniform over the image, so that it may hang over the edge."""
+    """Fill a rectangle whose centre is uniform over the image, so that it may hang over
+    the edge.
+    """
 
     size: Size
     fill: float | Sequence[float] = 0

@@ -66,7 +66,10 @@ class Window:
 
 @dataclasses.dataclass(frozen=True)
 class Resample:
-    """A resize with the crops before it and the window after it. Width 0: height is the short side."""
+    """A resize with the crops before it and the window after it.
+
+    Width 0: height is the short side.
+    """
 
     filter: int
     size: tuple[int, int]

@@ -1,4 +1,7 @@
-"""MixUp and CutMix. As in torchvision, a batch draws once and each row mixes with the one before."""
+"""MixUp and CutMix.
+
+As in torchvision, a batch draws once and each row mixes with the one before.
+"""
 
 import dataclasses
 import math

@@ -101,7 +101,9 @@ class Chain:
         return Chain, (self.steps,)
 
     def output(self, spec: Spec | None) -> Spec | None:
-        """Check the chain. None stands for what a user's function returns, unknown until it runs."""
+        """Check the chain. None stands for what a user's function returns, unknown
+        until it runs.
+        """
         for compiled, run in self._runs:
             spec = compiled_output(run, spec) if compiled and spec else None
         return spec

@@ -38,7 +38,10 @@ _OTHER_SETS = ("svhn_cropped", "svhn", "celeb_a", "fashion_mnist", "not_mnist")
 
 @dataclass(frozen=True)
 class DataConfig:
-    """A split and its shift. A `corruption_type` needs exactly one of a level (1 to 5) and a value."""
+    """A split and its shift.
+
+    A `corruption_type` needs exactly one of a level (1 to 5) and a value.
+    """
 
     split: str
     roll_pixels: int = 0
@@ -62,7 +65,8 @@ class DataConfig:
         if self.corruption_type is None:
             if level or valued or self.corruption_static:
                 raise ConfigError(
-                    "corruption_level, corruption_value and corruption_static need a corruption_type"
+                    "corruption_level, corruption_value and "
+                    "corruption_static need a corruption_type"
                 )
             return
         checks.choice("corruption_type", self.corruption_type, CORRUPTIONS)
@@ -78,7 +82,7 @@ class DataConfig:
 
     @classmethod
     def from_name(cls, name: str) -> "DataConfig":
-        """A split; or on test: roll-K, rotate-T, corrupt-{static,array,value}-TYPE-X, or another set."""
+        """A split, roll-K, rotate-T, corrupt-{static,array,value}-TYPE-X, or another set."""
         if name in _SPLITS:
             return cls(name)
         if name in _OTHER_SETS:
@@ -158,7 +162,9 @@ def build_cifar(
         )
     else:
         ds = _split("svhn" if config.alt_dataset_name else "cifar10", config.split, 5, data_dir)
-    augment = [T.RandomFlip(), T.RandomCrop(32, padding=4)] if is_training else []
+    augment: list[T.Transform] = (
+        [T.RandomFlip(), T.RandomCrop(32, padding=4)] if is_training else []
+    )
     return _shifted(ds, config, "cifar").map(augment, T.ToFloat())
 
 
@@ -169,7 +175,9 @@ def build_mnist(
     *,
     data_dir: PathLike | None = None,
 ) -> Dataset:
-    """MNIST (50,000 / 10,000 / 10,000), Fashion-MNIST, or the folder notMNIST_small in `data_dir`."""
+    """MNIST (50,000 / 10,000 / 10,000), Fashion-MNIST, or the folder notMNIST_small in
+    `data_dir`.
+    """
     _begin("MNIST", config, "fashion_mnist", "not_mnist")
     if fake_data:
         return _fake(28, 28, 1)
@@ -200,7 +208,8 @@ def _imagenet(split: str, data_dir: PathLike | None) -> Dataset:
     shards = sorted(Path(ds[:1].column("path")[0]).parent.glob("train-*-of-*"))
     if len(shards) < 2:
         raise ConfigError(
-            f"split {split!r} is defined by the TFRecord shards train-NNNNN-of-01024, which {data_dir} lacks"
+            f"split {split!r} is defined by the TFRecord shards train-NNNNN-of-01024, "
+            f"which {data_dir} lacks"
         )
     cut = max(1, len(shards) * 100 // 1024)
     return loading.load(shards[:cut] if split == "valid" else shards[cut:], format="tfrecord")
@@ -227,7 +236,9 @@ def build_imagenet(
     seed: int = 0,
     **loader_options: Any,
 ) -> Loader:
-    """A loader of (image, label): endless and full in training, else one pass that keeps the tail."""
+    """A loader of (image, label): endless and full in training, else one pass that
+    keeps the tail.
+    """
     _begin("ImageNet", config, "celeb_a")
     if fake_data:
         ds = _fake(224, 224, 3)
@@ -275,7 +286,7 @@ class ImageNetInput:
             fake_data,
             use_bfloat16,
         )
-        self._options = options | {"data_dir": data_dir}
+        self._options: dict[str, Any] = options | {"data_dir": data_dir}
 
     def input_fn(self) -> Loader:
         """A new loader of (image, label)."""

@@ -76,9 +76,10 @@ def evaluate(
             if not tally.rows:
                 raise ConfigError(f"suite[{name!r}] gave no rows")
             confidences[name] = np.concatenate(kept) if kept else np.empty(0)
+            scores: dict[str, Any] = tally.scores() | {"auroc": None, "bins": tally.bins.tolist()}
             results[name] = Result(
-                name, *shift, tally.rows, **tally.scores(), auroc=None, bins=tally.bins.tolist()
-            )  # type: ignore[arg-type]
+                name, shift.kind, shift.type, shift.level, shift.origin, tally.rows, **scores
+            )
             advance(1)
     for name, result in results.items():
         if result.kind == "ood" and "clean" in results:

@@ -77,7 +77,10 @@ class Report(Mapping[str, Result]):
 
     @property
     def mce(self) -> float | None:
-        """Mean corruption error, as a fraction of AlexNet's. Defined for ImageNet's classes only."""
+        """Mean corruption error, as a fraction of AlexNet's.
+
+        Defined for ImageNet's classes only.
+        """
         return self._against_alexnet(0, 0)
 
     @property
@@ -124,7 +127,10 @@ class Report(Mapping[str, Result]):
     def plot(
         self, path: PathLike | None = None, metrics: Sequence[str] = ("accuracy", "ece")
     ) -> Any:
-        """Quartiles over the corruption types at each severity, as in Ovadia et al. Gives the figure."""
+        """Quartiles over the corruption types at each severity, as in Ovadia et al.
+
+        Gives the figure.
+        """
         shown = [
             r for r in self.values() if r.kind in ("clean", "corruption") and r.accuracy is not None
         ]

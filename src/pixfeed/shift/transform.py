@@ -44,7 +44,10 @@ def _frost(family: str, channels: int) -> tuple[np.ndarray, list[np.ndarray]]:
 
 
 def _kernel_row(name: str, row: Row, level: int, family: str, channels: int) -> Row:
-    """A table row as its kernel takes it. The arrays whose addresses it holds are cached for good."""
+    """A table row as its kernel takes it.
+
+    The arrays whose addresses it holds are cached for good.
+    """
     if name == "shot_noise":  # so that fractions interpolate the variance
         row = (1 / row[0],)
     elif name == "snow":
@@ -90,7 +93,8 @@ class Corrupt(Random, Transform):
         values += [0] * (names == ("spatter",) and len(values) == 5)  # water, unless mud is said
         if len(names) > 1 or len(values) != len(limits):
             raise ConfigError(
-                f"value is for one corruption; {names[0]} takes ({', '.join(limits)}), not {self.value!r}"
+                f"value is for one corruption; {names[0]} takes ({', '.join(limits)}), "
+                f"not {self.value!r}"
             )
         pairs = zip(limits.items(), values, strict=True)
         self._set(value=tuple(checks.number(f"value's {k}", v, *limit) for (k, limit), v in pairs))

@@ -1,4 +1,6 @@
-"""What saving as a 4:2:0 JPEG and loading again does, exactly as libjpeg would, without the file."""
+"""What saving as a 4:2:0 JPEG and loading again does, exactly as libjpeg would, without
+the file.
+"""
 
 import numpy as np
 

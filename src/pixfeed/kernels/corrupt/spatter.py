@@ -118,7 +118,9 @@ def _shading(drops: Array, height: int, width: int) -> Array:
 
 @kernel
 def spatter(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: mean, deviation, sigma, threshold, water's strength or mud's sigma, 1 for mud, normals."""
+    """params: mean, deviation, sigma, threshold, water's strength or mud's sigma, 1 for
+    mud, normals.
+    """
     height, width, depth = image.shape
     count, plane, is_mud = height * width, (height, width, 1), params[5] >= 0.5
     layer = blurred(normals(count, params[0], params[1], key, params[6]), plane, params[2])

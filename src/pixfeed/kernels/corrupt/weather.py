@@ -13,7 +13,9 @@ from pixfeed.kernels.window import fold
 
 @kernel
 def snow(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: mean, deviation, zoom, threshold, radius, sigma, blend, strength, the normal table."""
+    """params: mean, deviation, zoom, threshold, radius, sigma, blend, strength, the
+    normal table.
+    """
     height, width, depth = image.shape
     count, plane = height * width, (height, width, 1)
     flakes, zoomed = (

@@ -4,7 +4,7 @@ import numpy as np
 
 from pixfeed.base.limits import MAX_PIXELS
 from pixfeed.base.opcodes import TILE_MARKER, TILE_TAG
-from pixfeed.kernels.compiler import Array, inline, loop
+from pixfeed.kernels.compiler import Array, i64, inline, loop
 
 # The cells of `info`. Tables are given by where they lie in the file: from QUANT, DC and AC on,
 # one for each component; the rest is scratch for the tables as the file numbers them.
@@ -20,7 +20,7 @@ _ADOBE = np.frombuffer(b"Adobe", np.uint8)
 
 @inline
 def word(file: Array, at: int) -> int:
-    return int(np.int64(file[at]) << 8 | np.int64(file[at + 1]))
+    return int(i64(file[at]) << 8 | i64(file[at + 1]))
 
 
 @loop
@@ -35,7 +35,7 @@ def _starts(file: Array, at: int, end: int, text: Array) -> bool:
 def _number(file: Array, at: int, size: int, little: bool) -> int:
     value = 0
     for k in range(size):
-        value = value << 8 | np.int64(file[at + size - 1 - k if little else at + k])
+        value = value << 8 | i64(file[at + size - 1 - k if little else at + k])
     return value
 
 
@@ -61,12 +61,12 @@ def _is_upright(file: Array, tiff: int, end: int) -> bool:
 def _frame(file: Array, at: int, end: int, info: Array) -> bool:
     if at + 6 > end or file[at] != 8 or info[COMPONENTS]:
         return False
-    count = np.int64(file[at + 5])
+    count = i64(file[at + 5])
     if (count != 1 and count != 3) or at + 6 + 3 * count != end:
         return False
     info[HEIGHT], info[WIDTH], info[COMPONENTS] = word(file, at + 1), word(file, at + 3), count
     for c in range(count):
-        sampling = np.int64(file[at + 7 + 3 * c])
+        sampling = i64(file[at + 7 + 3 * c])
         info[_IDS + c], info[QUANT + c] = file[at + 6 + 3 * c], file[at + 8 + 3 * c]
         if info[QUANT + c] > 3 or (c > 0 and sampling != 0x11):
             return False
@@ -81,7 +81,7 @@ def _frame(file: Array, at: int, end: int, info: Array) -> bool:
 @loop
 def _tables(file: Array, at: int, end: int, info: Array, huffman: bool) -> bool:
     while at < end:
-        kind, number = np.int64(file[at]) >> 4, np.int64(file[at]) & 15
+        kind, number = i64(file[at]) >> 4, i64(file[at]) & 15
         if number > 3 or kind > huffman or at + 17 > end:  # 16-bit steps overflow libjpeg's SIMD
             return False
         info[(_CODES + 4 * kind if huffman else _QUANTS) + number] = at + 1
@@ -100,7 +100,7 @@ def _scan(file: Array, at: int, end: int, info: Array) -> bool:
     if count == 0 or at + 4 + 2 * count != end or file[at] != count:
         return False
     for c in range(count):
-        tables = np.int64(file[at + 2 + 2 * c])
+        tables = i64(file[at + 2 + 2 * c])
         if file[at + 1 + 2 * c] != info[_IDS + c] or tables & 0xCC:
             return False
         info[DC + c], info[AC + c] = info[_CODES + (tables >> 4)], info[_CODES + 4 + (tables & 3)]
@@ -118,7 +118,7 @@ def parse(file: Array, info: Array) -> bool:
         return False
     at, jfif, adobe = 2, False, -1
     while at + 4 <= len(file) and file[at] == 0xFF:
-        marker, end = np.int64(file[at + 1]), at + 2 + word(file, at + 2)
+        marker, end = i64(file[at + 1]), at + 2 + word(file, at + 2)
         at += 4
         fine = at <= end <= len(file)
         if not fine:
@@ -137,7 +137,7 @@ def parse(file: Array, info: Array) -> bool:
         elif marker == 0xE1 and _starts(file, at, end, _EXIF):
             info[TURNED] |= not _is_upright(file, at + 6, end)
         elif marker == 0xEE and end - at >= 12 and _starts(file, at, end, _ADOBE):
-            adobe = np.int64(file[at + 11])
+            adobe = i64(file[at + 11])
         elif marker == TILE_MARKER and _starts(file, at, end, _TAG):
             info[INDEX], info[INDEX_SIZE] = at + len(_TAG), end - at - len(_TAG)
         else:
