@@ -62,7 +62,8 @@ class Writer:
 
     def _header(self) -> bytes:
         sides = "".join(f" {n}," for n in self.shape)
-        text = f"{{'descr': '{self.dtype.str}', 'fortran_order': False, 'shape': ({self.rows:20},{sides})}}"
+        shape = f"({self.rows:20},{sides})"
+        text = f"{{'descr': '{self.dtype.str}', 'fortran_order': False, 'shape': {shape}}}"
         text += " " * (-(len(text) + 11) % 64) + "\n"
         return MAGIC + b"\x01\x00" + len(text).to_bytes(2, "little") + text.encode()
 

@@ -141,7 +141,9 @@ def mix(datasets: Iterable[Dataset], weights: Sequence[float], *, steps: int | N
     for number, part in enumerate(parts):
         if shares[number] and not len(part):
             raise ConfigError(f"datasets[{number}] is empty, but its weight is not 0")
-        if missing := [key for key in parts[0]._layer.keys if key and key not in part.columns]:
+        if missing := [
+            key for key in parts[0]._layer.keys if key in parts[0].columns.keys() - part.columns
+        ]:
             raise ConfigError(f"datasets[{number}] has no column {missing[0]!r}, as the first has")
     for name in names:
         shapes = {spec.array_shape for p in parts if (spec := p.columns[name]) and spec.is_fixed}

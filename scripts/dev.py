@@ -1,0 +1,77 @@
+#!/usr/bin/env python3
+"""Runs pixfeed, its tests or its linters from a checkout, setting up .venv as needed.
+
+python3 scripts/dev.py run [ARGUMENTS]     any pixfeed command, here `pixfeed run`
+python3 scripts/dev.py test [ARGUMENTS]    pytest
+python3 scripts/dev.py lint                ruff, mypy and the layer check
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BIN = ROOT / ".venv" / "bin"
+EXTRAS = "[parquet,plot,remote,s3,ray]"
+
+
+def call(tool: str, *arguments: str, cwd: Path | None = ROOT, **environment: str) -> None:
+    # Bytecode is kept, or every child process of the tests would compile its imports again.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
+    if status := subprocess.call([BIN / tool, *arguments], cwd=cwd, env=env):
+        sys.exit(status)
+
+
+def install(extras: str = "", group: str = "") -> None:
+    """Once for each state of pyproject.toml."""
+    text = (ROOT / "pyproject.toml").read_bytes()
+    done = BIN.parent / f"installed-{group}-{hashlib.sha256(text).hexdigest()[:12]}"
+    if done.exists():
+        return
+    print("Installing into .venv ...", file=sys.stderr, flush=True)
+    if not (BIN / "pip").exists():
+        venv.create(BIN.parent, with_pip=True, symlinks=True)
+    import tomllib
+
+    packages = tomllib.loads(text.decode())["dependency-groups"].get(group, [])
+    call("python", "-m", "pip", "install", "-q", "--no-compile", "-e", f".{extras}", *packages)
+    done.touch()
+
+
+def main(command: str = "--help", *arguments: str) -> None:
+    if command in ("-h", "--help"):
+        print(__doc__)
+    elif command == "test":
+        install(EXTRAS, "test")
+        workers = str(min(os.cpu_count() or 1, 4))
+        call("pytest", "-q", "-n", workers, "--dist", "worksteal", *arguments)
+        if not arguments:
+            call(
+                "pytest",
+                "-q",
+                "-n",
+                workers,
+                "--dist",
+                "worksteal",
+                "-m",
+                "kernels",
+                NUMBA_BOUNDSCHECK="1",
+            )
+    elif command == "lint":
+        install(group="lint")
+        call("ruff", "check")
+        call("ruff", "format", "--check")
+        call("mypy")
+        call("lint-imports")
+    else:
+        install()
+        call("pixfeed", command, *arguments, cwd=None)
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("pixfeed needs Python 3.11 or later")
+    main(*sys.argv[1:])

@@ -1,0 +1,150 @@
+"""Makes test images and files, with each format's own library wherever it has one."""
+
+import gzip
+import io
+import os
+import struct
+import subprocess
+import sys
+import tarfile
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import pixfeed as pf
+
+ROOT = Path(__file__).parents[1]
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def photo(height, width, seed=0):
+    """Smooth shapes with some grain, which compress as photographs do."""
+    smooth = Image.fromarray(noise(5, 6, 3, seed=seed)).resize((width, height), Image.BICUBIC)
+    grain = np.random.default_rng(seed).normal(0, 9, (height, width, 3))
+    return (np.asarray(smooth) + grain).clip(0, 255).astype(np.uint8)
+
+
+def picture(pixels):
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def encoded(pixels, kind="PNG", **options):
+    file = io.BytesIO()
+    picture(pixels).save(file, kind, **options)
+    return file.getvalue()
+
+
+def pillow(file):
+    file = io.BytesIO(file) if isinstance(file, bytes) else file
+    with Image.open(file) as image:
+        return np.asarray(image.convert("RGB"))
+
+
+def put(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data.encode() if isinstance(data, str) else data)
+    return path
+
+
+def save(path, pixels, kind=None, **options):
+    return put(
+        path, encoded(pixels, kind or ("PNG" if path.suffix == ".png" else "JPEG"), **options)
+    )
+
+
+def tar(members, mode="w"):
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode=mode) as archive:
+        for name, data in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return file.getvalue()
+
+
+def idx(array):
+    return struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape) + array.tobytes()
+
+
+def write_mnist(folder, train=60, test=12):
+    data = {}
+    for split, prefix, rows in (("train", "train", train), ("test", "t10k", test)):
+        data[split] = noise(rows, 28, 28, seed=rows), (np.arange(rows) % 10).astype(np.uint8)
+        put(folder / f"{prefix}-images-idx3-ubyte.gz", gzip.compress(idx(data[split][0])))
+        put(folder / f"{prefix}-labels-idx1-ubyte.gz", gzip.compress(idx(data[split][1])))
+    return data
+
+
+def write_cifar(folder, rows=10):
+    """Five training batches and a test batch, as the rows of one array."""
+    images, labels = noise(6 * rows, 32, 32, 3), np.arange(6 * rows) * 7 % 10
+    records = np.c_[labels.astype(np.uint8), images.transpose(0, 3, 1, 2).reshape(-1, 3072)]
+    for k, name in enumerate([*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]):
+        put(folder / "cifar-10-batches-bin" / f"{name}.bin", records[k * rows :][:rows].tobytes())
+    return images, labels
+
+
+def write_records(path, examples, compression=""):
+    import tensorflow as tf
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tf.io.TFRecordWriter(str(path), compression) as writer:
+        for values in examples:
+            example = tf.train.Example()
+            for key, value in values.items():
+                kind = {bytes: "bytes_list", float: "float_list"}.get(type(value), "int64_list")
+                getattr(example.features.feature[key], kind).value.extend(
+                    np.ravel([value]).tolist() if kind != "bytes_list" else [value]
+                )
+            writer.write(example.SerializeToString())
+    return path
+
+
+def apply(images, *transforms, seed=0):
+    return pf.from_arrays(image=images).map(*transforms, seed=seed).column("image")
+
+
+def distance(first, second):
+    assert np.shape(first) == np.shape(second)
+    return np.abs(np.asarray(first, np.float64) - np.asarray(second, np.float64)).max()
+
+
+def same_batches(first, second):
+    first, second = list(first), list(second)
+    assert len(first) == len(second)
+    for a, b in zip(first, second, strict=True):
+        assert a.keys() == b.keys()
+        for name in a:
+            np.testing.assert_array_equal(a[name], b[name])
+
+
+def column(batches, name):
+    return np.concatenate([np.asarray(batch[name]) for batch in batches])
+
+
+def start(code, *arguments, **environment):
+    """A child Python, with pixfeed, its transforms and NumPy imported."""
+    head = "import os, sys, numpy as np, pixfeed as pf\nfrom pixfeed import transforms as T\n"
+    command = [sys.executable, "-c", head + textwrap.dedent(code), *map(str, arguments)]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        command, env=os.environ | environment, stdout=pipe, stderr=pipe, text=True
+    )
+
+
+def finish(process):
+    try:
+        out, errors = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors[-3000:]
+    return out.strip()
+
+
+def python(code, *arguments, **environment):
+    return finish(start(code, *arguments, **environment))

@@ -1,0 +1,90 @@
+"""The public surface. After adding to it, run `python tests/test_api.py > tests/api.txt`."""
+
+import contextlib
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import pixfeed as pf
+
+ROOT = Path(__file__).parents[1]
+MODULES = [pf, pf.transforms, pf.shift, pf.federated, pf.catalog, pf.formats]
+MODULES += [getattr(pf.recipes, name) for name in pf.recipes.__all__]
+
+
+def public():
+    for module in MODULES:
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            yield path, value
+            if inspect.isclass(value) and not issubclass(value, pf.transforms.Transform):
+                for base in value.__mro__:
+                    for member, found in (
+                        vars(base).items() if base.__module__.startswith("pixfeed") else ()
+                    ):
+                        if not member.startswith("_") and (
+                            inspect.isfunction(found) or isinstance(found, property | classmethod)
+                        ):
+                            yield f"{path}.{member}", getattr(value, member)
+
+
+def surface():
+    for path, value in public():
+        text = ""
+        if inspect.isroutine(value) or inspect.isclass(value):
+            with contextlib.suppress(ValueError):
+                found = inspect.signature(value)
+                bare = [p.replace(annotation=p.empty) for p in found.parameters.values()]
+                text = str(found.replace(parameters=bare, return_annotation=found.empty))
+        yield path + text
+    import typer
+
+    from pixfeed.cli import app
+
+    for name, command in typer.main.get_command(app).commands.items():
+        yield f"pixfeed {name} " + " ".join(option for p in command.params for option in p.opts)
+
+
+def test_names_and_signatures_are_pinned():
+    assert sorted(surface()) == (ROOT / "tests/api.txt").read_text().splitlines()
+
+
+def test_every_public_name_has_a_docstring():
+    described = (inspect.isroutine, inspect.isclass, inspect.ismodule, inspect.isdatadescriptor)
+    assert [
+        path
+        for path, value in public()
+        if any(test(value) for test in described) and not value.__doc__
+    ] == []
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md")))]
+)
+def test_the_docs_run_and_their_links_hold(page, tmp_path, monkeypatch, frost, home):
+    from helpers import photo, save, write_cifar, write_mnist
+
+    text = (ROOT / page).read_text()
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (ROOT / page).parent.joinpath(link).exists(), link
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("pixfeed.formats.registry._registered", {})
+    monkeypatch.setattr(
+        "pixfeed.catalog.entry._table", lambda table=dict(pf.catalog.entry._table()): table
+    )  # noqa: B008
+    write_cifar(home / "datasets/cifar10", rows=60)
+    write_mnist(home / "datasets/mnist/raw")
+    for k in range(8):
+        save(
+            tmp_path / f"photos/{('train', 'val')[k % 2]}/{('cat', 'dog')[k // 4]}/{k}.jpg",
+            photo(100 + k, 140),
+        )
+    scope = {}
+    for code in re.findall(r"^```python\n(.*?)^```", text, re.S | re.M):
+        exec(compile(code, page, "exec"), scope)
+
+
+if __name__ == "__main__":
+    print("\n".join(sorted(surface())))
