@@ -7,6 +7,8 @@ from fashion import datasets
 
 import pixfeed as pf
 
+jax.tree_map = jax.tree.map  # FedJAX 0.0.17 uses this name, which JAX has since removed
+
 train, test, epochs = datasets()
 data = pf.federated.FederatedData(pf.federated.partition(train, "dirichlet", clients=100, alpha=1))
 algorithm = fedjax.algorithms.fed_avg.federated_averaging(

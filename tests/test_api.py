@@ -71,9 +71,8 @@ def test_the_docs_run_and_their_links_hold(page, tmp_path, monkeypatch, frost, h
         assert (ROOT / page).parent.joinpath(link).exists(), link
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("pixfeed.formats.registry._registered", {})
-    monkeypatch.setattr(
-        "pixfeed.catalog.entry._table", lambda table=dict(pf.catalog.entry._table()): table
-    )  # noqa: B008
+    table = dict(pf.catalog.entry._table())
+    monkeypatch.setattr("pixfeed.catalog.entry._table", lambda: table)
     write_cifar(home / "datasets/cifar10", rows=60)
     write_mnist(home / "datasets/mnist/raw")
     for k in range(8):

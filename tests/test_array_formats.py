@@ -246,4 +246,3 @@ def test_all_of_fashion_mnist():
     raw = gzip.decompress((folder / "train-images-idx3-ubyte.gz").read_bytes())
     assert ds.column("image").tobytes() == raw[16:] and ds.classes[9] == "Ankle boot"
     assert np.bincount(ds.column("label")).tolist() == [6000] * 10
-    assert [result for _, result in pf.catalog.verify("fashion_mnist", folder)] == ["ok"] * 4

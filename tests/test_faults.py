@@ -20,7 +20,8 @@ PACK = """
             os.kill(os.getpid(), 9)
         return image
     images = np.arange(40, dtype="u1").repeat(1024).reshape(40, 32, 32)
-    pf.pack(pf.from_arrays(image=images).map(T.Apply(fragile)), sys.argv[1], shard_rows=int(sys.argv[2]))
+    ds = pf.from_arrays(image=images).map(T.Apply(fragile))
+    pf.pack(ds, sys.argv[1], shard_rows=int(sys.argv[2]))
 """
 
 
@@ -53,7 +54,7 @@ def test_preparing_finishes_after_a_kill(tmp_path, home):
     code = """
         from pixfeed.base import npy
         append = npy.Writer.append
-        npy.Writer.append = lambda self, rows: os.kill(os.getpid(), 9) if self.rows else append(self, rows)
+        npy.Writer.append = lambda w, rows: os.kill(os.getpid(), 9) if w.rows else append(w, rows)
         pf.load(sys.argv[1])
     """
     assert start(code, tmp_path / "a.npz").wait() == -9 and not list(home.glob("cache/[!.]*"))

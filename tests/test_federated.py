@@ -14,9 +14,14 @@ from pixfeed.recipes import federated_cifar100 as recipe
 
 SIZES = {"0": 7, "1": 20, "10": 1, "2": 13}
 SCHEMES = {
-    "iid": {}, "dirichlet": {"alpha": 0.001, "min_size": 3}, "dirichlet_balanced": {"alpha": 0.001},
-    "shards": {}, "classes": {"k": 3}, "pachinko": {}, "quantity": {"alpha": 0.1},
-}  # fmt: skip
+    "iid": {},
+    "dirichlet": {"alpha": 0.001, "min_size": 3},
+    "dirichlet_balanced": {"alpha": 0.001},
+    "shards": {},
+    "classes": {"k": 3},
+    "pachinko": {},
+    "quantity": {"alpha": 0.1},
+}
 
 
 @pytest.fixture
@@ -250,12 +255,19 @@ def test_natural_ids_and_like(table):
 @pytest.mark.parametrize(
     ("scheme", "options", "message"),
     [
-        ("dirichlet", {"clients": 400, "min_size": 10}, "400 clients x 10 .* = 4000 rows are needed, but there are 3000"),
-        ("iid", {"clients": 3001}, "3001"), ("classes", {"clients": 2, "k": 2}, "cannot cover 10 classes"),
-        ("quantity", {"sizes": [3000, 1]}, "3001"), ("dirichlet", {"clients": 2, "alpha": 0}, "alpha"),
-        ("iid", {"clients": 2, "alpha": 1}, "no option 'alpha'"), ("random", {}, "scheme"),
+        (
+            "dirichlet",
+            {"clients": 400, "min_size": 10},
+            "400 clients x 10 .* = 4000 rows are needed, but there are 3000",
+        ),
+        ("iid", {"clients": 3001}, "3001"),
+        ("classes", {"clients": 2, "k": 2}, "cannot cover 10 classes"),
+        ("quantity", {"sizes": [3000, 1]}, "3001"),
+        ("dirichlet", {"clients": 2, "alpha": 0}, "alpha"),
+        ("iid", {"clients": 2, "alpha": 1}, "no option 'alpha'"),
+        ("random", {}, "scheme"),
     ],
-)  # fmt: skip
+)
 def test_impossible_partitions(table, scheme, options, message):
     with pytest.raises(pf.ConfigError, match=message):
         federated.partition(table, scheme, **options)
@@ -277,11 +289,14 @@ def test_the_adapter_behaves_as_fedjax(database):
         c for c, _ in itertools.islice(real.shuffled_clients(3, 1), 12)
     ]
     for call in (
-        lambda d: d.batch(batch_size=6), lambda d: d[2:].batch(batch_size=6, drop_remainder=True),
+        lambda d: d.batch(batch_size=6),
+        lambda d: d[2:].batch(batch_size=6, drop_remainder=True),
         lambda d: d.padded_batch(batch_size=12, num_batch_size_buckets=4),
-        lambda d: d.shuffle_repeat_batch(fedjax.ShuffleRepeatBatchHParams(batch_size=5, num_epochs=2, seed=3)),
+        lambda d: d.shuffle_repeat_batch(
+            fedjax.ShuffleRepeatBatchHParams(batch_size=5, num_epochs=2, seed=3)
+        ),
         lambda d: d.shuffle_repeat_batch(batch_size=30, num_epochs=None, num_steps=3, seed=1),
-    ):  # fmt: skip
+    ):
         same_batches(call(ours.get_client("2")), call(real.get_client("2")))
     same_batches(
         *(fedjax.padded_batch_federated_data(data, batch_size=16) for data in (ours, real))
@@ -324,8 +339,10 @@ def test_legacy_pixels_are_fedjaxs_and_the_default_is_tensorflows(database):
 
 def test_the_recipes_bad_arguments():
     for call, message in [
-        (lambda: recipe.load_split("valid"), "split"), (lambda: recipe.load_split("test", "tff"), "mode"),
-        (lambda: recipe.load_data("tff", "here"), "cache_dir"), (lambda: recipe.transforms_tff(33), "crop_height"),
-    ]:  # fmt: skip
+        (lambda: recipe.load_split("valid"), "split"),
+        (lambda: recipe.load_split("test", "tff"), "mode"),
+        (lambda: recipe.load_data("tff", "here"), "cache_dir"),
+        (lambda: recipe.transforms_tff(33), "crop_height"),
+    ]:
         with pytest.raises(pf.ConfigError, match=message):
             call()

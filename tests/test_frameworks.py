@@ -84,7 +84,8 @@ def test_keras_sees_whole_epochs_in_order_and_the_state_follows(backend):
         assert seen == expected[:12] and loader.epoch == 2, (seen, expected)
         loader, seen, states = make(), [], []
         adapted = loader.to_keras()
-        model.fit(adapted, initial_epoch=2, epochs=4, callbacks=[adapted.callback, Note()], verbose=0)
+        callbacks = [adapted.callback, Note()]
+        model.fit(adapted, initial_epoch=2, epochs=4, callbacks=callbacks, verbose=0)
         assert seen == expected[12:], (seen, expected)
         assert len(model.predict(pf.Loader(data, 4).to_keras(), verbose=0)) == 22
         print(json.dumps([(state["epoch"], state["position"]) for state in states[3:7]]))

@@ -85,7 +85,8 @@ def samples():
         )
         store = {path.name: path.read_bytes() for path in Path(folder, "s").iterdir()}
     info = b'{"name": "a", "splits": [{"name": "train", "shardLengths": ["1"]}]}'
-    features = b'{"featuresDict": {"features": {"image": {"image": {"dtype": "uint8"}}, "label": {"classLabel": {}}}}}'
+    features = b'{"image": {"image": {"dtype": "uint8"}}, "label": {"classLabel": {}}}'
+    features = b'{"featuresDict": {"features": %s}}' % features
     tfds = {
         "dataset_info.json": info,
         "features.json": features,

@@ -177,13 +177,25 @@ CLEAN = "filename,label\nimg/0.png,dog\nimg/1.png,café\nimg/2.png,dog\n"
 @pytest.mark.parametrize(
     "text",
     [
-        CLEAN, "\ufeff" + CLEAN, CLEAN.replace(",", ";"), CLEAN.replace(",", "\t"), CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("/", "\\"), "My pets, 2026\n\n" + CLEAN, "Pets,\n,\n" + CLEAN.replace("\n", "\n\n,\n"),
-        CLEAN.replace("filename,label", " File Name , LABEL"), CLEAN.partition("\n")[2], "sep=;\n" + CLEAN.replace(",", ";"),
-        CLEAN.encode("utf-16"), CLEAN.encode("cp1252"), CLEAN.replace(".png", ""), CLEAN.replace("img/", ""),
-        CLEAN.replace(",", " "), ',Class,"Path"\n0,"dog",img/0.png\n1,café,img/1.png\n2,dog,img/2.png',
+        CLEAN,
+        "\ufeff" + CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("/", "\\"),
+        "My pets, 2026\n\n" + CLEAN,
+        "Pets,\n,\n" + CLEAN.replace("\n", "\n\n,\n"),
+        CLEAN.replace("filename,label", " File Name , LABEL"),
+        CLEAN.partition("\n")[2],
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace(".png", ""),
+        CLEAN.replace("img/", ""),
+        CLEAN.replace(",", " "),
+        ',Class,"Path"\n0,"dog",img/0.png\n1,café,img/1.png\n2,dog,img/2.png',
     ],
-)  # fmt: skip
+)
 def test_csv_as_people_save_it(tmp_path, text):
     for k in range(3):
         put(tmp_path / f"img/{k}.png", FILES[k])
@@ -262,11 +274,16 @@ def test_many_shards_need_few_open_files(tmp_path):
 def test_a_folder_that_tfds_wrote(tmp_path):
     import tensorflow_datasets as tfds
 
-    features = tfds.features.FeaturesDict({
-        "pic": tfds.features.Image(shape=(None, None, 3)),
-        "kind": tfds.features.ClassLabel(names=["b", "a"]),
-        "more": {"box": tfds.features.Tensor(shape=(2,), dtype=np.float32), "id": tfds.features.Text()},
-    })  # fmt: skip
+    features = tfds.features.FeaturesDict(
+        {
+            "pic": tfds.features.Image(shape=(None, None, 3)),
+            "kind": tfds.features.ClassLabel(names=["b", "a"]),
+            "more": {
+                "box": tfds.features.Tensor(shape=(2,), dtype=np.float32),
+                "id": tfds.features.Text(),
+            },
+        }
+    )
     identity = tfds.core.DatasetIdentity(
         "pets", tfds.core.Version("1.0.0"), str(tmp_path / "pets/1.0.0"), "pets"
     )
@@ -351,7 +368,8 @@ def test_webdataset(tmp_path):
 def test_a_missing_extra_names_the_install_command(tmp_path):
     code = """
         sys.modules["pyarrow"] = sys.modules["torch"] = None
-        for call in (lambda: pf.load(sys.argv[1]), lambda: pf.Loader(pf.load("shapes"), 1, framework="torch")):
+        ds = pf.load("shapes")
+        for call in (lambda: pf.load(sys.argv[1]), lambda: pf.Loader(ds, 1, framework="torch")):
             try:
                 call()
             except pf.ConfigError as error:

@@ -303,11 +303,18 @@ def test_default_threads(tmp_path, monkeypatch, ds):
 @pytest.mark.parametrize(
     "options",
     [
-        {"batch_size": 0}, {"batch_size": 2.0}, {"seed": -1}, {"shuffle": "yes"}, {"threads": -1},
-        {"remainder": "fill"}, {"rank": 2, "world_size": 2}, {"rank": 0}, {"framework": "mlx"},
+        {"batch_size": 0},
+        {"batch_size": 2.0},
+        {"seed": -1},
+        {"shuffle": "yes"},
+        {"threads": -1},
+        {"remainder": "fill"},
+        {"rank": 2, "world_size": 2},
+        {"rank": 0},
+        {"framework": "mlx"},
         {"device": "cuda"},
     ],
-)  # fmt: skip
+)
 def test_bad_arguments_are_named(ds, options):
     with pytest.raises(pf.ConfigError, match=next(iter(options))):
         pf.Loader(ds, **{"batch_size": 2} | options)

@@ -71,12 +71,21 @@ def test_a_tiled_crop_reads_only_its_tiles(tmp_path):
 @pytest.mark.parametrize(
     ("mode", "kind", "options"),
     [
-        ("L", "JPEG", {}), ("CMYK", "JPEG", {}), ("RGB", "JPEG", {"progressive": True}),
-        ("RGB", "JPEG", {"keep_rgb": True}), ("P", "PNG", {"transparency": 3}), ("RGBA", "PNG", {}),
-        ("LA", "PNG", {}), ("1", "PNG", {}), ("RGBA", "WEBP", {}), ("P", "GIF", {}),
-        ("RGB", "BMP", {}), ("RGB", "TIFF", {}), ("RGB", "PPM", {}),
+        ("L", "JPEG", {}),
+        ("CMYK", "JPEG", {}),
+        ("RGB", "JPEG", {"progressive": True}),
+        ("RGB", "JPEG", {"keep_rgb": True}),
+        ("P", "PNG", {"transparency": 3}),
+        ("RGBA", "PNG", {}),
+        ("LA", "PNG", {}),
+        ("1", "PNG", {}),
+        ("RGBA", "WEBP", {}),
+        ("P", "GIF", {}),
+        ("RGB", "BMP", {}),
+        ("RGB", "TIFF", {}),
+        ("RGB", "PPM", {}),
     ],
-)  # fmt: skip
+)
 def test_ordinary_images_give_pillows_rgb_whatever_their_name(tmp_path, mode, kind, options):
     Image.fromarray(photo(100, 120)).convert(mode).save(tmp_path / "a.JPEG", kind, **options)
     save(tmp_path / "b.JPEG", photo(100, 120))

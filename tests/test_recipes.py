@@ -180,10 +180,15 @@ def test_uncertainty_cifar(tmp_path, caplog):
     savemat(tmp_path / "test_32x32.mat", {"X": images[:4].transpose(1, 2, 3, 0), "y": labels[:4]})
     test = images[50:]
     for name, expected in {
-        "train": images[:40], "valid": images[40:50], "test": test, "roll-3": np.roll(test, 3, 2), "svhn": images[:4],
-        "corrupt-static-snow-2": images[10:20], "corrupt-array-fog-2": pf.shift.corrupt(test, "fog", 2),
+        "train": images[:40],
+        "valid": images[40:50],
+        "test": test,
+        "roll-3": np.roll(test, 3, 2),
+        "svhn": images[:4],
+        "corrupt-static-snow-2": images[10:20],
+        "corrupt-array-fog-2": pf.shift.corrupt(test, "fog", 2),
         "corrupt-value-brightness-0.25": pf.shift.corrupt(test, "brightness", value=0.25),
-    }.items():  # fmt: skip
+    }.items():
         with caplog.at_level(logging.INFO):
             found = uncertainty.build_cifar(DataConfig.from_name(name), data_dir=tmp_path).read()
         np.testing.assert_array_equal(found["image"], expected * np.float32(1 / 255), strict=True)
@@ -293,13 +298,14 @@ def test_imagenet_eval_matches_tensorflow(written):
         (lambda: DataConfig.from_name("corrupt-array-static_compression-1"), "gaussian_noise"),
         (lambda: DataConfig.from_name("tilt"), "roll-K"),
         (lambda: uncertainty.build_cifar(DataConfig.from_name("celeb_a")), "alt_dataset_name"),
-        (lambda: dsprites.vtab("shape"), "task"), (lambda: dsprites.vtab(num_classes=33), "num_classes"),
+        (lambda: dsprites.vtab("shape"), "task"),
+        (lambda: dsprites.vtab(num_classes=33), "num_classes"),
         (lambda: glow.get_data("lsun", 1, 0, 1, 1, 1, 1, 32), "problem"),
         (lambda: glow.get_data("mnist", 1, 0, 3, 1, 1, 1, 32), "level"),
         (lambda: glow.get_data("mnist", 1, 0, 1, 1, 1, 1, 12), "resolution"),
         (lambda: glow.get_data("mnist", 2, 2, 1, 1, 1, 1, 32), "rank"),
     ],
-)  # fmt: skip
+)
 def test_bad_arguments(call, message):
     with pytest.raises(pf.ConfigError, match=message):
         call()
@@ -325,7 +331,7 @@ def test_all_five_run_with_no_extra_and_no_framework(tmp_path):
         print(*(len(images) for images in (
             pf.Loader(ddpm.mixed(ddpm.load(here), ddpm.load(here)), 2).peek()["image"],
             uncertainty.ImageNetInput(False, here, 2, "test").input_fn().peek()[0],
-            federated_cifar100.load_split("test", cache_dir=here).get_client("0").all_examples()["image"],
+            federated_cifar100.load_split("test", cache_dir=here).get_client("0"),
             dsprites.vtab(data_dir=here)[2].column("image"),
             glow.get_data("cifar10", 1, 0, 2, 2, 2, 2, 32, data_dir=here)[0]()[0],
         )))

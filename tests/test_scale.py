@@ -41,7 +41,7 @@ def test_a_gloo_job_is_killed_and_resumes_on_more_ranks_from_a_copy(ds, tmp_path
             for rank in range(world)
         ]
         lines = next(rank.communicate(timeout=400)[0] for rank in ranks).splitlines()
-        assert all((rank.returncode != 0) == bool(die) for rank in ranks)
+        assert [rank.returncode != 0 for rank in ranks] == [bool(die)] * world
         return lines
 
     pf.pack(ds[:47], tmp_path / "data")
@@ -75,7 +75,7 @@ def test_ray_writes_the_same_bytes_and_survives_a_killed_worker(tmp_path):
         ds = pf.load("shapes")[:90].map(T.RandomCrop(20), T.Apply(fragile), seed=3)
         for engine in ("local", "ray"):
             pf.pack(ds, f"{out}/{engine}/pack", codec="jpeg", shard_rows=25, engine=engine)
-            pf.shift.write(ds, f"{out}/{engine}/c", types=["contrast"], severities=[1, 2], engine=engine)
+            pf.shift.write(ds, f"{out}/{engine}/c", types="fog", severities=[1, 2], engine=engine)
         rows = ds.to_ray().take_all()
         assert (np.stack([row["image"] for row in rows]) == ds.column("image")).all()
         ray.shutdown()
@@ -100,10 +100,14 @@ def bucket(monkeypatch):
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     for name, value in {
-        "ENDPOINT_URL": endpoint, "ACCESS_KEY_ID": "dummy-key", "SECRET_ACCESS_KEY": "dummy-secret",
-        "DEFAULT_REGION": "us-east-1", "EC2_METADATA_DISABLED": "true",
-        "CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull,
-    }.items():  # fmt: skip
+        "ENDPOINT_URL": endpoint,
+        "ACCESS_KEY_ID": "dummy-key",
+        "SECRET_ACCESS_KEY": "dummy-secret",
+        "DEFAULT_REGION": "us-east-1",
+        "EC2_METADATA_DISABLED": "true",
+        "CONFIG_FILE": os.devnull,
+        "SHARED_CREDENTIALS_FILE": os.devnull,
+    }.items():
         monkeypatch.setenv(f"AWS_{name}", value)
     system, name = (
         s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False),
@@ -220,6 +224,6 @@ def test_too_little_disk_is_said_first(server, monkeypatch, home):
     monkeypatch.setattr(
         shutil, "disk_usage", lambda _: collections.namedtuple("Usage", "free")(1000)
     )
-    with pytest.raises(pf.DataError, match="needs .* of disk space"):
+    with pytest.raises(pf.DataError, match=r"needs .* of disk space"):
         pf.load(f"{server.url}/a.npy")
     assert not list(home.glob("remote/*/*/*"))

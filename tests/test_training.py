@@ -39,9 +39,12 @@ def test_each_policy_operation_matches_torchvision_on_pillow(x, name):
     )
     for amount in [-7.6, 4.2] if "translate" in name else amounts:
         theirs = v2.RandAugment()._apply_image_or_video_transform(
-            picture(x), NAMES[name], amount / 255 if name == "solarize" else amount,
-            interpolation=v2.InterpolationMode.NEAREST, fill={"others": [9] * x.shape[2]},
-        )  # fmt: skip
+            picture(x),
+            NAMES[name],
+            amount / 255 if name == "solarize" else amount,
+            interpolation=v2.InterpolationMode.NEAREST,
+            fill={"others": [9] * x.shape[2]},
+        )
         ours = operate(x, POLICY_OPS.index(name), float(amount), 9, np.empty(0, "u1"))
         np.testing.assert_array_equal(ours, pixels(theirs))
 
@@ -161,13 +164,18 @@ def test_smoothing_and_classes_from_the_dataset(ds):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: T.MixUp(), "num_classes"), (lambda: T.CutMix(0), "alpha"), (lambda: T.ColorJitter(hue=0.6), "hue"),
-        (lambda: T.GaussianBlur(4), "kernel_size"), (lambda: T.RandAugment(magnitude=31), "magnitude"),
-        (lambda: T.OneOf(T.ToFloat(), T.RandomFlip()), "some images"), (lambda: T.Maybe(2), "p must"),
-        (lambda: T.Maybe(0.5, T.MixUp()), "cannot hold"), (lambda: T.Views(label=[]), "'label'"),
+        (lambda: T.MixUp(), "num_classes"),
+        (lambda: T.CutMix(0), "alpha"),
+        (lambda: T.ColorJitter(hue=0.6), "hue"),
+        (lambda: T.GaussianBlur(4), "kernel_size"),
+        (lambda: T.RandAugment(magnitude=31), "magnitude"),
+        (lambda: T.OneOf(T.ToFloat(), T.RandomFlip()), "some images"),
+        (lambda: T.Maybe(2), "p must"),
+        (lambda: T.Maybe(0.5, T.MixUp()), "cannot hold"),
+        (lambda: T.Views(label=[]), "'label'"),
         (lambda: [T.ToFloat(), T.RandAugment()], "needs uint8"),
     ],
-)  # fmt: skip
+)
 def test_bad_arguments(ds, call, message):
     with pytest.raises(pf.ConfigError, match=message):
         ds.map(call())

@@ -196,16 +196,28 @@ def test_apply_batch(ds):
 
 
 GEOMETRY = [
-    T.RandomCrop((9, 11), 3), T.Pad(2, "reflect"), T.Pad(1, fill=5), T.RandomFlip(), T.Roll((2, 3)),
-    T.RandomFlip(axis="vertical"), T.CenterCrop((8, 9)), T.Crop(1, 0, 7, 9), T.Resize((14, 17)),
-    T.Resize(12, "bicubic"), T.RandomResizedCrop((10, 13)), T.RandomAffine(10), T.ToRGB(),
-]  # fmt: skip
+    T.RandomCrop((9, 11), 3),
+    T.Pad(2, "reflect"),
+    T.Pad(1, fill=5),
+    T.RandomFlip(),
+    T.Roll((2, 3)),
+    T.RandomFlip(axis="vertical"),
+    T.CenterCrop((8, 9)),
+    T.Crop(1, 0, 7, 9),
+    T.Resize((14, 17)),
+    T.Resize(12, "bicubic"),
+    T.RandomResizedCrop((10, 13)),
+    T.RandomAffine(10),
+    T.ToRGB(),
+]
 ENDINGS = [
-    [], [T.ToFloat(), T.Normalize(0.4, 0.02)], [T.Normalize(0.4, 0.2), T.Cast("bfloat16")],
+    [],
+    [T.ToFloat(), T.Normalize(0.4, 0.02)],
+    [T.Normalize(0.4, 0.2), T.Cast("bfloat16")],
     [T.Cast("float32"), T.Normalize(0.4, 0.2), T.Normalize(0.1, 3), T.RandomFlip()],
     [T.ToFloat(), T.Normalize(0.5, 0.3), T.Cast("float16"), T.ChannelsFirst()],
     [T.ChannelsFirst(), T.ToFloat(), T.Normalize(0.5, 0.3)],
-]  # fmt: skip
+]
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
@@ -250,20 +262,31 @@ def test_a_mask_left_behind_warns(ds):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: T.Pad(-1), "padding"), (lambda: T.Pad(1, "mirror"), "mode"),
-        (lambda: T.RandomCrop((1, 2, 3)), "size"), (lambda: T.RandomFlip(2), "p must"),
-        (lambda: T.RandomFlip(axis=0), "axis"), (lambda: T.RandomAffine(translate=4), "translate"),
-        (lambda: T.RandomAffine(fill="wrap"), "fill"), (lambda: T.Rotate(float("nan")), "degrees"),
-        (lambda: T.Normalize(125, 60), "divide mean and std by 255"), (lambda: T.Normalize(0, 0), "std"),
-        (lambda: T.Dequantize(9), "bits"), (lambda: T.Cast("int8"), "dtype"), (lambda: T.Apply(3), "fn"),
-        (lambda: T.Resize(0), "size"), (lambda: T.Resize(8, "lanczos"), "filter"),
+        (lambda: T.Pad(-1), "padding"),
+        (lambda: T.Pad(1, "mirror"), "mode"),
+        (lambda: T.RandomCrop((1, 2, 3)), "size"),
+        (lambda: T.RandomFlip(2), "p must"),
+        (lambda: T.RandomFlip(axis=0), "axis"),
+        (lambda: T.RandomAffine(translate=4), "translate"),
+        (lambda: T.RandomAffine(fill="wrap"), "fill"),
+        (lambda: T.Rotate(float("nan")), "degrees"),
+        (lambda: T.Normalize(125, 60), "divide mean and std by 255"),
+        (lambda: T.Normalize(0, 0), "std"),
+        (lambda: T.Dequantize(9), "bits"),
+        (lambda: T.Cast("int8"), "dtype"),
+        (lambda: T.Apply(3), "fn"),
+        (lambda: T.Resize(0), "size"),
+        (lambda: T.Resize(8, "lanczos"), "filter"),
         (lambda: T.RandomResizedCrop(8, scale=(0.9, 0.1)), "scale"),
-        (lambda: [T.RandomCrop(12)], "smaller than the crop"), (lambda: [T.Downsample(2)], "divide"),
-        (lambda: [T.ToFloat(), T.Dequantize()], "needs uint8"), (lambda: [T.Pad(1, fill=300)], "fill"),
-        (lambda: [T.Normalize((0, 0), 1)], "2 values"), (lambda: [T.Resize((60000, 60000))], "pixels"),
+        (lambda: [T.RandomCrop(12)], "smaller than the crop"),
+        (lambda: [T.Downsample(2)], "divide"),
+        (lambda: [T.ToFloat(), T.Dequantize()], "needs uint8"),
+        (lambda: [T.Pad(1, fill=300)], "fill"),
+        (lambda: [T.Normalize((0, 0), 1)], "2 values"),
+        (lambda: [T.Resize((60000, 60000))], "pixels"),
         (lambda: [T.ChannelsFirst(), T.Apply(abs), T.RandomFlip()], "channels-first"),
     ],
-)  # fmt: skip
+)
 def test_bad_arguments(ds, call, message):
     with pytest.raises(pf.ConfigError, match=message):
         ds.map(call()).read()

@@ -88,9 +88,12 @@ def _opener(source: str) -> Opener:
         except (FileNotFoundError, DownloadError) as error:
             raise Refused(f"{type(error).__name__}: {error}") from None
 
+    if not os.path.isfile(local := os.path.expanduser(source.removeprefix("file://"))):
+        raise Refused("there is no such file")
+
     def blocks() -> Iterator[bytes]:
         try:
-            with open(os.path.expanduser(source.removeprefix("file://")), "rb") as file:
+            with open(local, "rb") as file:
                 yield from iter(lambda: file.read(1 << 20), b"")
         except OSError as error:
             raise Refused(error.strerror) from None
@@ -190,9 +193,10 @@ def download(relative: str, file: File, sources: Sequence[str], advice: str = ""
             try:
                 if urls.offline() and urls.is_url(source) and not source.startswith("file://"):
                     raise Refused("not tried, because PIXFEED_OFFLINE is set")
+                opener = _opener(source)
                 files.require_space(path.parent, file.size or 0, f"Downloading {path.name}")
                 with progress(path.name, file.size, in_bytes=True) as advance:
-                    transfer(_opener(source), path, file, advance)
+                    transfer(opener, path, file, advance)
             except (Refused, Dropped) as error:
                 reasons.append(urls.redact(f"{source}: {error}"))
                 continue

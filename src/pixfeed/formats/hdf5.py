@@ -31,15 +31,16 @@ def is_hdf5(head: bytes) -> bool:
 def _opened(member: Member) -> Iterator[Any]:
     import h5py
 
-    try:
-        with member.open() as file, h5py.File(file, "r") as opened:
-            yield opened
-    except PixfeedError:
-        raise
-    except (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError) as error:
-        if getattr(error, "errno", None):
-            raise
-        raise DataError(f"{member.path} is truncated or damaged ({error})") from error
+    with member.open() as file:
+        # By name where possible: reads then skip Python, and links to other files resolve.
+        whole = member.offset == 0
+        try:
+            with h5py.File(member.stamp.path if whole else file, "r", locking=False) as opened:
+                yield opened
+        except (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError) as error:
+            if isinstance(error, PixfeedError) or getattr(error, "errno", None):
+                raise
+            raise DataError(f"{member.path} is truncated or damaged ({error})") from error
 
 
 def _slabs(array: Any) -> Iterator[np.ndarray]:

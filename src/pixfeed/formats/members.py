@@ -113,22 +113,27 @@ class Member:
 
     @classmethod
     def of(cls, path: PathLike) -> "Member":
+        """A whole file."""
         stamp = Stamp.of(path)
         return cls(stamp.path, stamp, 0, stamp.size)
 
     @property
     def name(self) -> str:
+        """Without any folder."""
         return os.path.basename(self.path.rpartition("::")[2])
 
     @property
     def stamps(self) -> list[Stamp]:
+        """The files on disk whose change would change it."""
         return [*self.origins, self.stamp]
 
     @property
     def length(self) -> int:
+        """The number of bytes that `read` gives."""
         return self.size if self.inflated < 0 else self.inflated
 
     def extent(self, skip: int, rows: int) -> Extent:
+        """Where rows lie that start `skip` bytes in."""
         return Extent(self.stamp, self.offset + skip, rows)
 
     @contextlib.contextmanager
@@ -149,6 +154,7 @@ class Member:
             raise DataError(f"cannot read {self.path}: {error.strerror or error}") from error
 
     def read(self) -> bytes:
+        """All of the content, if that is within the limits."""
         if self.length > limits.MAX_RECORD_BYTES:
             limit = f"the limit of {limits.MAX_RECORD_BYTES:,} for a file that is read whole"
             raise DataError(f"{self.path} has {self.length:,} bytes, past {limit}")

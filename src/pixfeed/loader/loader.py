@@ -128,6 +128,8 @@ class Loader:
         self._maker.schedule.count(place.position)
         self._move(place)
 
+    batch_sampler = None  # Lightning reads this wherever there is a `sampler`
+
     @property
     def sampler(self) -> "Loader":
         """Itself: Lightning and other trainers set the epoch with `loader.sampler.set_epoch(n)`."""

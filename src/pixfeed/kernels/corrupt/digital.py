@@ -86,49 +86,42 @@ def saturate(image: Array, params: Array, key: int, out: Array) -> Array:
 
 
 @helper
-def _blocks(size: int, share: float) -> tuple[Array, Array]:
-    """Where each block starts, and which block each pixel shows, rounded as Pillow's box filter."""
-    count = min(max(int(size * share), 1), size)
-    starts, picks, scale = (
-        empty_offsets(count + 1),
-        recast(empty_bytes(4 * size), i32),
-        size / count,
-    )
-    for k in range(count):
+def _boxes(size: int, target: int) -> tuple[Array, Array]:
+    """Where each pixel of a resized line starts and stops, with the ties of Pillow's box filter."""
+    starts, stops = recast(empty_bytes(4 * target), i32), recast(empty_bytes(4 * target), i32)
+    scale = size / target
+    span = max(scale, 1.0)
+    for k in range(target):
         centre = (k + 0.5) * scale
-        first = max(int(centre - scale / 2 + 0.5), 0)
-        starts[k] = first + ((first - centre + 0.5) * (1 / scale) <= -0.5)
-    starts[count], place = size, 0.5 * (count / size)
-    for k in range(size):
-        picks[k], place = min(int(place), count - 1), place + count / size
-    return starts, picks
+        first, stop = max(int(centre - span / 2 + 0.5), 0), min(int(centre + span / 2 + 0.5), size)
+        starts[k] = min(first + ((first - centre + 0.5) * (1 / span) <= -0.5), size - 1)
+        stops[k] = max(stop - ((stop - 1 - centre + 0.5) * (1 / span) > 0.5), starts[k] + 1)
+    return starts, stops
 
 
 @kernel
 def pixelate(image: Array, params: Array, key: int, out: Array) -> Array:
     """Means are rounded across, then down."""
     height, width, depth = image.shape
-    (tops, rows), (lefts, columns) = _blocks(height, params[0]), _blocks(width, params[0])
-    tall, wide, flat = len(tops) - 1, len(lefts) - 1, recast(image, u8)
-    small, sums = (
-        recast(empty_bytes(tall * wide * depth), u8, tall, wide, depth),
-        empty_offsets(wide * depth),
-    )
+    tall, wide = max(int(height * params[0]), 1), max(int(width * params[0]), 1)
+    (tops, bottoms), (lefts, rights) = _boxes(height, tall), _boxes(width, wide)
+    small = recast(empty_bytes(tall * wide * depth), u8, tall, wide, depth)
+    sums, flat = empty_offsets(wide * depth), recast(image, u8)
     for y in range(tall):
         sums[:] = 0
-        for row in range(tops[y], tops[y + 1]):
+        for row in range(tops[y], bottoms[y]):
             for x in range(wide):
-                share = f32(1) / f32(max(lefts[x + 1] - lefts[x], 1))
+                share = f32(1) / f32(rights[x] - lefts[x])
                 for c in range(depth):
                     total = 0
-                    for column in range(lefts[x], lefts[x + 1]):
+                    for column in range(lefts[x], rights[x]):
                         total += flat[u64((row * width + column) * depth + c)]
                     sums[u64(x * depth + c)] += i32(f32(total) * share + f32(0.5001))
-        target, share = recast(small[y], u8), f32(1) / f32(max(tops[y + 1] - tops[y], 1))
+        target, share = recast(small[y], u8), f32(1) / f32(bottoms[y] - tops[y])
         for k in range(wide * depth):
             target[k] = i32(f32(sums[k]) * share + f32(0.5001))
     result = like(image, out)
-    remap(small, rows, columns, result)
+    remap(small, _boxes(tall, height)[0], _boxes(wide, width)[0], result)
     return result
 
 

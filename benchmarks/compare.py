@@ -1,0 +1,80 @@
+"""Runs pixfeed and its peers in turn, and prints medians: compare.py PEER_ENVIRONMENTS
+[WORKLOAD...].
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+
+# For each workload, our sides and the peers' (environment, side).
+WORKLOADS = {
+    "cifar": (["cifar"], [("tf", "tf:cifar"), ("torch", "ffcv:cifar")]),
+    "affine": (["affine"], [("tf", "tf:affine")]),
+    "tiled": (["tiled"], [("torch", "ffcv:photos")]),
+    "originals": (["files", "records"], [("tf", "tf:photos"), ("dali", "dali:photos")]),
+    "glow": (["glow"], [("tf", "others:keras")]),
+    "randaugment": (["randaugment"], [("torch", "torchvision:randaugment")]),
+    "simclr": (["simclr"], [("torch", "torchvision:simclr")]),
+    "sprites": (["sprites"], [("tf", "others:h5py")]),
+    "federated": (["federated"], [("tf", "others:fedjax")]),
+    "corruptions": (["corruptions"], [("corrupt", "others:imaug")]),
+}
+
+
+def measure(python: object, side: str):
+    done = subprocess.run(
+        [str(python), Path(__file__).with_name("measure.py"), side], capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def report_corruptions(ours: list[dict], theirs: list[dict]) -> None:
+    for size in ours[0]:
+        pairs = [(a[size], b[size]) for a, b in zip(ours, theirs, strict=True)]
+        sums = [(sum(a.values()), sum(b.values())) for a, b in pairs]
+        least = min((median(b[name] / a[name] for a, b in pairs), name) for name in pairs[0][0])
+        mine, peer = (median(side) for side in zip(*sums, strict=True))
+        ratio = median(b / a for a, b in sums)
+        print(
+            f"{size} px: {mine:.2f} ms, imaug {peer:.1f} ms: {ratio:.1f}x; "
+            f"least {least[0]:.1f}x ({least[1]})"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("environments", type=Path, help="the folder given to peers/install")
+    parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS))
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    for workload in args.workloads or WORKLOADS:
+        own, peers = WORKLOADS[workload]
+        sides = {f"peers.{side}": args.environments / name / "bin/python" for name, side in peers}
+        sides |= {f"ours:{name}": sys.executable for name in own}
+        rounds = [
+            {side: measure(python, side) for side, python in sides.items()}
+            for _ in range(args.rounds)
+        ]
+        for name in own:
+            for _, peer in peers:
+                ours, theirs = (
+                    [one[side] for one in rounds] for side in (f"ours:{name}", f"peers.{peer}")
+                )
+                if workload == "corruptions":
+                    report_corruptions(ours, theirs)
+                    continue
+                ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
+                spread = f"{median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+                print(
+                    f"{name}: {median(ours):,.0f}/s, {peer} {median(theirs):,.0f}/s: {spread}",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+"""The data that both sides of every benchmark use. Files are made once, outside any timing."""
+
+import functools
+import itertools
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+ROWS, BATCH, PHOTO_BATCH, SIDE, CORES = 50_000, 256, 64, 224, 2
+MEAN, STD = np.float32([125.3, 123.0, 113.9]), np.float32([63.0, 62.1, 66.7])
+SPRITES, SLAB = 737_280, 23_040
+WORK = Path(os.environ.get("BENCH_WORK", Path.home() / ".cache" / "pixfeed-benchmarks"))
+
+
+def small() -> tuple[np.ndarray, np.ndarray]:
+    return np.random.default_rng(0).integers(0, 256, (ROWS, 32, 32, 3), np.uint8), np.arange(
+        ROWS
+    ) % 10
+
+
+def photo_folder() -> Path:
+    if "BENCH_PHOTOS" not in os.environ:
+        raise SystemExit("set BENCH_PHOTOS to a folder of <class>/<image> JPEGs")
+    return Path(os.environ["BENCH_PHOTOS"])
+
+
+def photos() -> list[tuple[str, int]]:
+    folders = sorted(path for path in photo_folder().iterdir() if path.is_dir())
+    return [(str(file), k) for k, folder in enumerate(folders) for file in sorted(folder.iterdir())]
+
+
+def shuffled_rows(rows: int, size: int) -> Iterator[np.ndarray]:
+    for seed in itertools.count():
+        yield from (
+            np.random.default_rng(seed).permutation(rows)[: rows // size * size].reshape(-1, size)
+        )
+
+
+def made_once(write: Callable[[Path], object]) -> Callable[[], Path]:
+    @functools.wraps(write)
+    def path() -> Path:
+        final, partial = WORK / write.__name__, WORK / f"{write.__name__}.partial"
+        if not final.exists():
+            WORK.mkdir(parents=True, exist_ok=True)
+            write(partial)
+            partial.rename(final)
+        return final
+
+    return path
+
+
+def _slab() -> np.ndarray:
+    """Turned squares on a 32 x 32 grid of positions, which compress about as dSprites does."""
+    k, (y, x) = np.arange(SLAB)[:, None, None], np.float32(np.mgrid[:64, :64])
+    dx, dy, turn = (
+        x - np.float32(16 + k // 32 % 32),
+        y - np.float32(16 + k % 32),
+        np.float32(k // 1024 * np.pi / 20),
+    )
+    return np.uint8(
+        np.maximum(
+            abs(np.cos(turn) * dx + np.sin(turn) * dy), abs(np.cos(turn) * dy - np.sin(turn) * dx)
+        )
+        < 9
+    )
+
+
+@made_once
+def sprites_chunked(path: Path) -> None:
+    import h5py
+
+    slab = _slab()
+    with h5py.File(path, "w") as file:
+        array = file.create_dataset(
+            "imgs", (SPRITES, 64, 64), "u1", chunks=(SLAB, 2, 4), compression="gzip"
+        )
+        for y, x in itertools.product(range(0, 64, 2), range(0, 64, 4)):
+            chunk = zlib.compress(slab[:, y : y + 2, x : x + 4].tobytes(), 4)
+            for start in range(0, SPRITES, SLAB):
+                array.id.write_direct_chunk((start, y, x), chunk)
+
+
+@made_once
+def sprites_plain(path: Path) -> None:
+    import h5py
+
+    slab = _slab()
+    with h5py.File(path, "w") as file:
+        array = file.create_dataset("imgs", (SPRITES, 64, 64), "u1")
+        for start in range(0, SPRITES, SLAB):
+            array[start : start + SLAB] = slab
+
+
+@made_once
+def clients(path: Path) -> None:
+    """500 clients of 100 images, with a spread that compresses as CIFAR-100 does."""
+    from fedjax.core.sqlite_federated_data import SQLiteFederatedDataBuilder
+
+    rng = np.random.default_rng(0)
+    with SQLiteFederatedDataBuilder(str(path)) as builder:
+        for k in range(500):
+            image, label = (
+                np.uint8(rng.normal(125, 38, (100, 32, 32, 3)).clip(0, 255)),
+                rng.integers(100, size=100),
+            )
+            builder.add_many(
+                [(b"%d" % k, {"image": image, "label": label, "coarse_label": label // 5})]
+            )
+
+
+@made_once
+def photo_records(path: Path) -> None:
+    import tensorflow as tf
+
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for name, label in photos():
+            example, data = tf.train.Example(), Path(name).read_bytes()
+            fields = example.features.feature
+            fields["jpeg"].bytes_list.value.append(data)
+            fields["label"].int64_list.value.append(label)
+            fields["hw"].float_list.value.extend(tf.io.extract_jpeg_shape(data).numpy()[:2])
+            writer.write(example.SerializeToString())
+
+
+def corruption_input(side: int) -> np.ndarray:
+    from PIL import Image
+
+    coarse = np.random.default_rng(0).integers(0, 256, (side // 4, side // 4, 3), np.uint8)
+    return np.array(Image.fromarray(coarse).resize((side, side), Image.BILINEAR))

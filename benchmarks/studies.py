@@ -1,0 +1,222 @@
+"""studies.py pack | gil | model | wait | partition [PEER_ENVIRONMENTS] | assembly."""
+
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+
+import inputs
+import numpy as np
+import ours
+from PIL import Image
+
+import pixfeed as pf
+from pixfeed import transforms as T
+
+
+def pack() -> None:
+    """The tiled pack against plain quality-90 4:2:0 JPEGs of the same pixels."""
+    size, errors = 0, []
+    for (name, _), example in zip(inputs.photos(), pf.load(ours.tiled_pack()), strict=True):
+        shrunk = (
+            Image.open(name).convert("RGB").resize(example["image"].shape[1::-1], Image.BICUBIC)
+        )
+        shrunk.save(file := io.BytesIO(), "JPEG", quality=90, subsampling="4:2:0")
+        size += file.tell()
+        errors.append(
+            [
+                np.square(np.float64(x) - shrunk).mean()
+                for x in (example["image"], np.asarray(Image.open(file)))
+            ]
+        )
+    packed = sum(path.stat().st_size for path in ours.tiled_pack().iterdir())
+    print(f"{packed / size:.3f}x the bytes; {packed / len(errors):,.0f} an image")
+    print(
+        "PSNR: tiled {:.2f} dB, plain {:.2f} dB".format(
+            *10 * np.log10(255**2 / np.mean(errors, axis=0))
+        )
+    )
+
+
+def gil() -> None:
+    """All time outside the kernels that release the GIL counts as holding it."""
+    from pixfeed.kernels import machine, reading
+
+    free = 0.0
+
+    def timed(kernel):
+        def call(*arguments):
+            nonlocal free
+            start = time.perf_counter()
+            result = kernel(*arguments)
+            free += time.perf_counter() - start
+            return result
+
+        return call
+
+    machine.execute = timed(machine.execute)
+    reading.read_ranges, reading.file_sizes = timed(reading.read_ranges), timed(reading.file_sizes)
+    sources = {
+        "files": inputs.photo_folder(),
+        "records": inputs.photo_records(),
+        "tiled": ours.tiled_pack(),
+    }
+    for name, path in sources.items():
+        loader = pf.Loader(
+            ours.long_epoch(pf.load(path)), inputs.PHOTO_BATCH, shuffle=True, threads=0
+        )
+        loader.peek()
+        free, start = 0.0, time.perf_counter()
+        count = sum(len(batch["index"]) for batch in loader.steps(50))
+        seconds = time.perf_counter() - start
+        print(
+            f"{name}: {1 - free / seconds:.2%} of the time holds the GIL; "
+            f"{count / seconds:,.0f} images/s on one core"
+        )
+
+
+def model() -> None:
+    """Whether ResNet-50 predicts through pixfeed what it predicts through Pillow."""
+    import torch
+    from torchvision import transforms
+    from transformers import AutoModelForImageClassification
+
+    network = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50").eval()
+    moments = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    pillow = transforms.Compose(
+        [
+            transforms.Resize(256),
+            transforms.CenterCrop(224),
+            transforms.ToTensor(),
+            transforms.Normalize(*moments),
+        ]
+    )
+
+    def predictions(batches) -> np.ndarray:
+        with torch.inference_mode():
+            return np.concatenate([network(images).logits.argmax(1) for images in batches])
+
+    expected = predictions(
+        pillow(Image.open(name).convert("RGB"))[None] for name, _ in inputs.photos()
+    )
+    for name, path in {"files": inputs.photo_folder(), "tiled": ours.tiled_pack()}.items():
+        ds = pf.load(path, classes="imagenet").map(
+            T.Resize(256), T.CenterCrop(224), T.Normalize(*moments), T.ChannelsFirst()
+        )
+        found, labels = (
+            predictions(b["image"] for b in pf.Loader(ds, 8, framework="torch")),
+            ds.column("label"),
+        )
+        print(
+            f"{name}: agrees on {(found == expected).mean():.1%}; "
+            f"right on {(found == labels).mean():.1%} (Pillow {(expected == labels).mean():.1%})"
+        )
+
+
+def wait() -> None:
+    """The time that a training step of a small network waits for its cifar batch."""
+    import torch
+    from peers import torchvision
+
+    torch.set_num_threads(1)
+    layers = (
+        torch.nn.Conv2d(3, 16, 4, 4),
+        torch.nn.ReLU(),
+        torch.nn.Flatten(),
+        torch.nn.Linear(1024, 10),
+    )
+    network = torch.nn.Sequential(*layers)
+    optimizer = torch.optim.SGD(network.parameters(), 1e-4)
+
+    def train(batches) -> tuple[float, float]:
+        marks = []
+        for _ in range(120):
+            marks.append([time.perf_counter()])
+            images = next(batches)
+            marks[-1].append(time.perf_counter())
+            optimizer.zero_grad()
+            network(images.permute(0, 3, 1, 2)).square().mean().backward()
+            optimizer.step()
+            marks[-1].append(time.perf_counter())
+        return tuple(1000 * np.diff(marks[20:]).mean(axis=0))
+
+    loader = pf.Loader(ours.small().map(ours.CIFAR), inputs.BATCH, shuffle=True, framework="torch")
+    sides = {
+        "pixfeed": lambda: (b["image"] for b in loader.steps()),
+        "DataLoader": torchvision.cifar,
+    }
+    rounds = np.median([[train(side()) for side in sides.values()] for _ in range(3)], axis=0)
+    for name, (waiting, working) in zip(sides, rounds, strict=True):
+        print(f"{name}: a step waits {waiting:.2f} ms and computes {working:.2f} ms")
+
+
+FLOWER = """
+import datasets, json, numpy as np
+from flwr_datasets.partitioner import DirichletPartitioner
+data, found = datasets.Dataset.from_dict({"label": np.arange(20_000) % 10}), {}
+for alpha in (0.1, 1, 10):
+    for seed in range(8):
+        partitioner = DirichletPartitioner(20, "label", alpha, min_partition_size=1, seed=seed)
+        partitioner.dataset = data
+        counts = [np.bincount(partitioner.load_partition(k)["label"][:], minlength=10).tolist() for k in range(20)]
+        found.setdefault(alpha, []).append(counts)
+print(json.dumps(found))
+"""
+
+
+def partition(environments: str = "") -> None:
+    labels = np.random.default_rng(0).integers(100, size=1_000_000)
+    ds = pf.from_arrays(label=labels, coarse_label=labels // 5)
+    for scheme in pf.federated.SCHEMES[:-1]:
+        times, skewed = [], scheme not in ("iid", "shards", "classes")
+        for alpha in (0.001, 0.1, 1, 100) if skewed else [None]:
+            start = time.perf_counter()
+            pf.federated.partition(ds, scheme, clients=10_000, **{"alpha": alpha} if skewed else {})
+            times.append(time.perf_counter() - start)
+        print(f"{scheme}: at most {max(times):.2f} s")
+    if environments:
+        small = pf.from_arrays(label=np.arange(20_000) % 10)
+        for alpha, theirs in json.loads(
+            subprocess.check_output([f"{environments}/flwr/bin/python", "-c", FLOWER])
+        ).items():
+            mine = [
+                pf.federated.partition(
+                    small, "dirichlet", clients=20, alpha=float(alpha), seed=k
+                ).label_counts()
+                for k in range(8)
+            ]
+            skews = [(np.max(counts, 2) / np.sum(counts, 2)).mean(1) for counts in (mine, theirs)]
+            shown = [f"{skew.mean():.3f} +- {skew.std(ddof=1) / 8**0.5:.3f}" for skew in skews]
+            print(f"alpha {alpha}: a client's largest class is {shown[0]} of it; Flower {shown[1]}")
+
+
+def assembly() -> None:
+    """How many instructions of each hot kernel use 256- or 512-bit registers."""
+    from pixfeed.kernels import compiler, resample, values, warp, window
+    from pixfeed.kernels.jpeg.decode import decode
+
+    with tempfile.TemporaryDirectory() as home:  # cached code cannot be inspected
+        os.environ["PIXFEED_HOME"] = home
+        for kernel in (
+            window.window,
+            values.convert,
+            warp.warp_bytes,
+            resample.resample_bytes,
+            decode,
+        ):
+            signature = compiler.DECODER if kernel is decode else compiler.OP
+            kernel.compile(signature)
+            wide = re.findall(r"^\t(v\w+)\t.*%[yz]mm", kernel.inspect_asm(signature.args), re.M)
+            commonest = sorted(set(wide), key=wide.count, reverse=True)[:6]
+            print(
+                f"{kernel.__name__}: {len(wide)} wide instructions, "
+                f"most often {' '.join(commonest)}"
+            )
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
