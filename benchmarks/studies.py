@@ -162,7 +162,8 @@ for alpha in (0.1, 1, 10):
     for seed in range(8):
         partitioner = DirichletPartitioner(20, "label", alpha, min_partition_size=1, seed=seed)
         partitioner.dataset = data
-        counts = [np.bincount(partitioner.load_partition(k)["label"][:], minlength=10).tolist() for k in range(20)]
+        labels = (partitioner.load_partition(k)["label"][:] for k in range(20))
+        counts = [np.bincount(some, minlength=10).tolist() for some in labels]
         found.setdefault(alpha, []).append(counts)
 print(json.dumps(found))
 """

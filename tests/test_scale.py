@@ -40,9 +40,9 @@ def test_a_gloo_job_is_killed_and_resumes_on_more_ranks_from_a_copy(ds, tmp_path
             )
             for rank in range(world)
         ]
-        lines = next(rank.communicate(timeout=400)[0] for rank in ranks).splitlines()
+        outputs = [rank.communicate(timeout=400)[0] for rank in ranks]
         assert [rank.returncode != 0 for rank in ranks] == [bool(die)] * world
-        return lines
+        return outputs[0].splitlines()
 
     pf.pack(ds[:47], tmp_path / "data")
     alone, before = job(1, "alone", tmp_path / "data"), job(2, "job", tmp_path / "data", "6")
@@ -117,18 +117,16 @@ def bucket(monkeypatch):
     return system, f"s3://{name}"
 
 
-def test_s3_pack_and_load(bucket, ds, home, monkeypatch):
+def test_s3_pack_and_load(bucket, ds, home):
     system, url = bucket
-    written = []
-    for method in ("_put_file", "_pipe_file"):
-        real = getattr(type(system), method)
-        monkeypatch.setattr(
-            type(system),
-            method,
-            lambda self, *a, real=real, **k: written.append(str(a)) or real(self, *a, **k),
-        )
-    pf.pack(ds, f"{url}/d", shard_rows=20)
-    assert "manifest.json" in written[-1] and len(system.find(f"{url}/d")) == 7
+    visible = []
+
+    def watch(image):
+        visible.append(system.exists(f"{url}/d/manifest.json"))
+        return image
+
+    pf.pack(ds.map(pf.transforms.Apply(watch)), f"{url}/d", shard_rows=20)
+    assert visible and not any(visible) and len(system.find(f"{url}/d")) == 7
     assert b"dummy" not in system.cat(f"{url}/d/manifest.json")
     children = [
         start("print(pf.load(sys.argv[1]).column('image').sum())", f"{url}/d") for _ in range(2)

@@ -69,7 +69,7 @@ def system_opener(system: Any, path: str, size: int) -> Opener:
     def blocks(offset: int) -> Iterator[bytes]:
         for at in range(offset, size, step := 1 << 23):
             try:
-                yield system.cat_file(path, at, min(at + step, size))
+                yield system.cat_file(path, start=at, end=min(at + step, size))
             except (FileNotFoundError, PermissionError) as error:
                 raise Refused(f"{type(error).__name__}: {error}") from None
             except Exception as error:  # each file system has its own
