@@ -87,7 +87,8 @@ def run(
         names, shown = dict(enumerate(made.classes or ())), first[image][:48]
         labels = first[label] if label and first[label].ndim == 1 else first["index"]
         captions = [names.get(value, str(value)) for value in labels[: len(shown)].tolist()]
-        sheets.save_sheet(sheet, list(sheets.viewable(shown, spec.planar)), captions, 8)
+        images = list(sheets.viewable(shown, spec.planar))
+        sheets.save_sheet(sheet, sheets.sheet_of(images, captions, 8))
     count, start = 0, time.perf_counter()
     with progress("Streaming", epochs * len(loader)) as advance:
         for batch in loader.steps(epochs * len(loader)):

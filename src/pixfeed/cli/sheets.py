@@ -22,9 +22,7 @@ def viewable(images: np.ndarray, planar: bool) -> np.ndarray:
     return np.asarray(np.rint((values - low) / np.maximum(high - low, 1e-12) * 255), np.uint8)
 
 
-def save_sheet(
-    path: PathLike, images: Sequence[np.ndarray], captions: Sequence[str], columns: int
-) -> None:
+def sheet_of(images: Sequence[np.ndarray], captions: Sequence[str], columns: int) -> Image.Image:
     columns = min(columns, len(images))
     across, down = _CELL + _GAP, _CELL + _CAPTION + _GAP
     sheet = Image.new(
@@ -47,5 +45,9 @@ def save_sheet(
         draw.text(
             (x, y + _CELL + 2), caption[:22].encode("utf-8", "replace").decode(), fill="black"
         )
+    return sheet
+
+
+def save_sheet(path: PathLike, sheet: Image.Image) -> None:
     with atomic_write(path) as file:
         sheet.save(file, "PNG")

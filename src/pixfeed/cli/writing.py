@@ -86,7 +86,7 @@ def corrupt(
     as_json: AsJson = False,
 ) -> None:
     """Write a corrupted ("-C") version of a dataset. Run it again to resume."""
-    from pixfeed.cli.sheets import save_sheet
+    from pixfeed.cli.sheets import save_sheet, sheet_of
 
     if out is None and sheet is None:
         raise ConfigError("give OUT, or --sheet, or both")
@@ -102,9 +102,8 @@ def corrupt(
     sets = pf.shift.suite(ds, **chosen)
     names, lines = [name for name in sets if name != "clean"], []
     if sheet is not None:
-        save_sheet(
-            sheet, [sets[name][0][ds.info.supervised_keys[0]] for name in names], names, len(levels)
-        )
+        images = [sets[name][0][ds.info.supervised_keys[0]] for name in names]
+        save_sheet(sheet, sheet_of(images, names, len(levels)))
         lines.append(f"Saved {sheet}")
     if out is not None:
         pf.shift.write(ds, out, layout=layout, engine=engine, **chosen)
