@@ -164,11 +164,10 @@ def test_glows_warp_matches_keras(written):
         theta, tx, ty, zx, zy, shear = (
             float(saved[name][k]) for name in ("theta", "tx", "ty", "zx", "zy", "shear")
         )
-        drawn, *rest = glow.augmentation("cifar10", 2, legacy=True)
+        drawn, _, *rest = glow.augmentation("cifar10", 2, legacy=True)
         warp = T.Affine(theta, (tx, ty), (zx, zy), shear, drawn.fill, drawn.center, drawn.dtype)
-        made = apply(
-            saved["input"][k : k + 1], warp, rest[0], T.RandomFlip(int(saved["flip_horizontal"][k]))
-        )
+        flip = T.RandomFlip(int(saved["flip_horizontal"][k]))
+        made = apply(saved["input"][k : k + 1], warp, flip, rest)
         assert distance(made[0], np.floor(saved["output"][k])) <= 1
 
 

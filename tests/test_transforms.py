@@ -237,6 +237,14 @@ def test_fused_equals_step_by_step(geometry, ending, channels):
     np.testing.assert_array_equal(fused, apart, strict=True)
 
 
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("dtype", [None, "float32"])
+def test_a_flip_fuses_into_a_warp_exactly(channels, dtype):
+    x, warp = noise(16, 15, 19, channels), T.RandomAffine(30, 0.2, 0.2, fill=7, dtype=dtype)
+    apart = apply(x, warp, T.Apply(np.copy), T.RandomFlip())
+    np.testing.assert_array_equal(apply(x, warp, T.RandomFlip()), apart, strict=True)
+
+
 def test_the_planner_fuses(ds):
     def kernels(*chain):
         calls = planner.instructions(with_salts(chain, 0), ds.columns["image"])
@@ -244,12 +252,13 @@ def test_the_planner_fuses(ds):
 
     ending = T.ToFloat(), T.Normalize(0.5, 0.2), T.Cast("bfloat16")
     assert kernels(T.RandomCrop(8, 4), T.RandomFlip(), *ending) == [
-        "window.window",
+        "window.block",
         "values.convert",
     ]
     assert kernels(T.CenterCrop(9), T.Resize(20), T.CenterCrop(8), T.RandomFlip()) == [
         "resample.resample_bytes"
     ]
+    assert kernels(T.RandomAffine(10), T.RandomFlip()) == ["warp.warp_bytes"]
     assert len(kernels(T.Resize(20), T.Resize(8))) == 2
 
 

@@ -9,11 +9,13 @@ whatever their dtype. An op never writes to its input and gets its result from `
 
 from pixfeed.base import opcodes as codes
 from pixfeed.kernels.compiler import DECODER, OP, Array, f64, kernel, u8
-from pixfeed.kernels.memory import address, array_at, caller, copy_bytes, prefetch
+from pixfeed.kernels.memory import address, array_at, caller, copy_bytes, empty_bytes, prefetch
 from pixfeed.kernels.random import bits, salted, uniform
+from pixfeed.kernels.simd import fence
 
 call_op = caller(OP)
 _call_decoder = caller(DECODER)
+_SCRATCH = 1 << 16
 
 
 @kernel
@@ -26,7 +28,10 @@ def execute(
     length for height and width. code[j] is (op, address of params, number of params, salt), with
     a row of zeros at the end. Op 0 is a branch, whose params are (chance so far, target) pairs.
     """
-    nothing = array_at(0, u8, 0)
+    # Small images pass between two buffers, since an allocation costs as much as a crop does. An
+    # empty slot means that the caller wants the last image, which must then outlive this call.
+    spare, room = empty_bytes(2 * _SCRATCH), _SCRATCH - 1 if out.size else 0
+    front, back = array_at(address(spare), u8, room), array_at(address(spare) + _SCRATCH, u8, room)
     image = array_at(0, u8, 0, 0, 0)
     count, end, depth = len(sources), len(code) - 1, setup[codes.DEPTH]
     for i in range(count):
@@ -50,7 +55,7 @@ def execute(
                 coming, lines = sources[i + 1, 0], min(height * width * depth, 4096) // 64 + 1
             image = array_at(where, u8, height, width, depth)
             if kind == codes.PLANAR:
-                target = slot if end == 0 else nothing
+                target = slot if end == 0 else front
                 image = call_op(setup[codes.INTERLEAVE], image, array_at(0, f64, 0), 0, target)
         at = 0
         while at < end:
@@ -67,7 +72,7 @@ def execute(
                     prefetch(coming)
                     coming, lines = coming + 64, lines - 1
                 at += 1
-                target = slot if at == end else nothing
+                target = slot if at == end else back if address(image) == address(front) else front
                 image = call_op(code[at - 1, 0], image, params, op_key, target)
         same_size = image.shape[0] == setup[codes.HEIGHT] and image.shape[1] == setup[codes.WIDTH]
         if not same_size or image.size != slot.size:
@@ -76,4 +81,6 @@ def execute(
         if address(image) != address(slot):
             copy_bytes(image, 0, slot, 0, image.size)
         status[i] = codes.DONE
+    fence()
+    spare[0] = 0  # keeps it alive until here
     return image

@@ -156,9 +156,9 @@ def empty_floats(count: int) -> Array:
 
 @helper
 def canvas(out: Array, height: int, width: int, depth: int) -> Array:
-    """Where an op writes its result: the batch's own slot if that was offered and fits."""
+    """Where an op writes its result: in `out` if it fits, which may be the batch's own slot."""
     count = height * width * depth
-    return recast(out if out.size == count else empty_bytes(count), u8, height, width, depth)
+    return recast(out if out.size >= count else empty_bytes(count), u8, height, width, depth)
 
 
 @helper

@@ -22,6 +22,7 @@ from pixfeed.kernels.compiler import (
     u64,
 )
 from pixfeed.kernels.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast
+from pixfeed.kernels.random import salted
 from pixfeed.kernels.simd import Vec, bitcast, join, load, pack, pair_dot, shuffler, splat, store
 from pixfeed.kernels.window import place, steps_in, trace
 
@@ -143,6 +144,18 @@ def _cover(spans: Array) -> tuple[int, int, int]:
     return low, high, longest
 
 
+@loop
+def _crop(steps: Array, at: int, height: int, width: int, key: int) -> crops.Box:
+    """`place`, and the crops that only a resize can follow, whose size is drawn."""
+    own = salted(key, int(steps[at + 1]))
+    a, b, c, d = steps[at + 2], steps[at + 3], steps[at + 4], steps[at + 5]
+    if steps[at] == codes.AREA:
+        return crops.by_area(height, width, own, a, b, c, d)
+    if steps[at] == codes.AREA_TENSORFLOW:
+        return crops.by_height(height, width, own, a, b, c, d)
+    return place(steps, at, height, width, key)
+
+
 @helper
 def _layout(
     height: int, width: int, params: Array, key: int
@@ -150,7 +163,7 @@ def _layout(
     """The crop, its size once resized, and the rows and columns of that which are wanted."""
     top, left, split = 0, 0, int(params[SPLIT])
     for at in range(STEPS, split, codes.STEP_SIZE):
-        down, right, height, width = place(params, at, height, width, key)
+        down, right, height, width = _crop(params, at, height, width, key)
         top, left = top + down, left + right
     tall, wide = int(params[HEIGHT]), int(params[WIDTH])
     if wide == 0:

@@ -122,6 +122,24 @@ def store(array: Any, index: Any, vector: Any) -> Any:
     return (types.none, emit) if array.layout == "C" else None
 
 
+@builtin
+def stream(array: Any, index: Any, vector: Any) -> Any:
+    """`store` at a multiple of 32 bytes, past the caches. Other threads need a `fence` first."""
+
+    def emit(context: Any, builder: Any, data: Any, at: Any, value: Any) -> None:
+        at = context.cast(builder, at, index, types.intp)
+        pointer = _pointer(context, builder, array, data, at, value.type)
+        written = builder.store(value, pointer, align=32)
+        written.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
+
+    return (types.none, emit) if array.layout == "C" else None
+
+
+@builtin
+def fence() -> Any:
+    return types.none, lambda _, builder: builder.fence("seq_cst")
+
+
 def gatherer(dtype: Any, order: Iterable[int]) -> Any:
     """Make `gather(array, start, places, at)`: a `dtype` from start + places[at + k], k
     in order.

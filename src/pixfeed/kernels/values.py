@@ -5,9 +5,11 @@ import math
 from pixfeed.base import opcodes as codes
 from pixfeed.kernels import simd
 from pixfeed.kernels.compiler import Array, f32, f64, i32, inline, kernel, u8, u16, u32, u64
-from pixfeed.kernels.memory import array_at, canvas, copy_bytes, empty_bytes, recast
+from pixfeed.kernels.memory import address, array_at, canvas, copy_bytes, empty_bytes, recast
 from pixfeed.kernels.random import bits
 from pixfeed.kernels.simd import Vec, cast, join, load, shuffler, store
+
+Terms = tuple[Vec, Vec]  # eight means and their gains
 
 _red, _green, _blue = (shuffler(range(c, 48, 3)) for c in range(3))
 _weave0, _weave1, _weave2 = (
@@ -43,6 +45,26 @@ def _write(result: Array, at: int, values: Vec, target: int) -> None:
         store(result, at, clip_to_bytes(values))
 
 
+@inline
+def _terms(table: Array, means: int, gains: int) -> tuple[Terms, Terms, Terms]:
+    return (
+        (load(table, means, 8), load(table, gains, 8)),
+        (load(table, means + 8, 8), load(table, gains + 8, 8)),
+        (load(table, means + 16, 8), load(table, gains + 16, 8)),
+    )
+
+
+@inline
+def _scale_bytes(
+    image: Array, at: int, scale: float, terms: Terms, result: Array, streaming: bool
+) -> None:
+    values = (cast(load(image, at, 8), f32) * scale - terms[0]) * terms[1]
+    if streaming:
+        simd.stream(result, 4 * at, values)
+    else:
+        store(result, 4 * at, values)
+
+
 @kernel
 def convert(image: Array, params: Array, key: int, out: Array) -> Array:
     """(x * scale - mean) * gain, cast.
@@ -65,21 +87,13 @@ def convert(image: Array, params: Array, key: int, out: Array) -> Array:
         gains = means + period + 8
         at = 0
         if source == codes.UINT8 and target == codes.FLOAT32 and period == 24:
-            m0, m1, m2 = (
-                load(table, means, 8),
-                load(table, means + 8, 8),
-                load(table, means + 16, 8),
-            )
-            g0, g1, g2 = (
-                load(table, gains, 8),
-                load(table, gains + 8, 8),
-                load(table, gains + 16, 8),
-            )
+            # Batches in flight exceed the caches, and a plain store would first read its line.
+            in_batch = result.size == out.size and (address(out) + 4 * start) % 32 == 0
+            first, second, third = _terms(table, means, gains)
             while at + 24 <= count:
-                k = start + at
-                store(result, 4 * k, (cast(load(image, k, 8), f32) * scale - m0) * g0)
-                store(result, 4 * k + 32, (cast(load(image, k + 8, 8), f32) * scale - m1) * g1)
-                store(result, 4 * k + 64, (cast(load(image, k + 16, 8), f32) * scale - m2) * g2)
+                _scale_bytes(image, start + at, scale, first, result, in_batch)
+                _scale_bytes(image, start + at + 8, scale, second, result, in_batch)
+                _scale_bytes(image, start + at + 16, scale, third, result, in_batch)
                 at += 24
         phase = 0
         while at < whole:

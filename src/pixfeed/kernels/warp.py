@@ -18,15 +18,16 @@ from pixfeed.kernels.compiler import (
     u64,
 )
 from pixfeed.kernels.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast
-from pixfeed.kernels.random import between
-from pixfeed.kernels.simd import Vec, bitcast, cast, join, multiply_add, shuffler, store
+from pixfeed.kernels.random import between, salted, uniform
+from pixfeed.kernels.simd import Vec, bitcast, cast, join, load, multiply_add, shuffler, store
 from pixfeed.kernels.window import fold
 
 Matrix = tuple[float, float, float, float, float, float]
 
 # The cells of the params. Six (low, high) ranges start at RANGES: degrees, row and column shift,
-# shear, row and column zoom.
+# shear, row and column zoom. The chance and salt of a horizontal flip of the result may follow.
 SOURCE, TARGET, BORDER, FILL, CENTRED, CENTRE_Y, CENTRE_X, RELATIVE, RANGES = range(9)
+FLIP = RANGES + 12
 
 ramp = simd.constant(f32, range(8))
 _drop_fourth = shuffler([k // 3 * 4 + k % 3 for k in range(24)] + [0] * 8)
@@ -34,9 +35,9 @@ _head, _tail = shuffler(range(16)), shuffler(range(16, 24))
 _weave0, _weave1, _weave2 = (
     shuffler(k % 3 * 8 + k // 3 for k in range(first, first + 8)) for first in (0, 8, 16)
 )
-# Fetched in this order, one cheap shuffle puts eight pixels in theirs.
-_gather_a, _gather_b = simd.gatherer(u64, [0, 1, 4, 5]), simd.gatherer(u64, [2, 3, 6, 7])
-_low_words = shuffler([0, 2, 8, 10, 4, 6, 12, 14])
+_alternate = shuffler(k // 2 + 32 * (k % 2) for k in range(64))
+_low, _high = shuffler([0, 8, 1, 9, 4, 12, 5, 13]), shuffler([2, 10, 3, 11, 6, 14, 7, 15])
+_low2, _high2 = shuffler([0, 1, 8, 9, 4, 5, 12, 13]), shuffler([2, 3, 10, 11, 6, 7, 14, 15])
 _gather_grey = simd.gatherer(i32, range(8))
 
 
@@ -72,40 +73,63 @@ def _matrix(height: int, width: int, params: Array, key: int) -> Matrix:
     return a, b, c, d, e, f
 
 
+@inline
+def _mirrored(params: Array, key: int) -> bool:
+    if len(params) == FLIP:
+        return False
+    return bool(uniform(salted(key, int(params[FLIP + 1])), 0) < params[FLIP])
+
+
 @helper
 def _framed(image: Array, fill: int) -> Array:
-    """A flat copy inside a frame one pixel wide, with room to read past its last pixel."""
+    """A flat copy inside a frame one pixel wide, each byte followed by the one below it.
+
+    All four neighbours of a point then lie side by side, and one load fetches them.
+    """
     height, width, depth = image.shape
-    pitch = (width + 2) * depth
-    frame = empty_bytes((height + 3) * pitch + 16)
-    for k in range(len(frame)):
-        frame[k] = fill
+    pitch, flat = (width + 2) * depth, recast(image, u8)
+    plain = empty_bytes((height + 3) * pitch + 64)
+    for k in range(len(plain)):
+        plain[k] = fill
     for y in range(height):
-        copy_bytes(image, y * width * depth, frame, (y + 1) * pitch + depth, width * depth)
+        copy_bytes(flat, y * width * depth, plain, (y + 1) * pitch + depth, width * depth)
+    frame = empty_bytes(2 * (height + 2) * pitch + 128)
+    for k in range(0, (height + 2) * pitch + 16, 32):
+        store(frame, 2 * k, _alternate(load(plain, k, 32), load(plain, k + pitch, 32)))
     return frame
 
 
 @inline
-def _blend(a: Vec, b: Vec, c: Vec, d: Vec, fy: Vec, fx: Vec) -> Vec:
-    """From the upper left, upper right, lower left and lower right neighbours, as int32."""
-    top = multiply_add(cast(b - a, f32), fx, cast(a, f32))
-    bottom = multiply_add(cast(d - c, f32), fx, cast(c, f32))
-    return multiply_add(bottom - top, fy, top)
+def _byte(words: Vec, which: int) -> Vec:
+    return cast((words >> 8 * which) & 255, f32)
 
 
 @inline
-def _channel(upper: tuple[Vec, Vec], lower: tuple[Vec, Vec], shift: int, fy: Vec, fx: Vec) -> Vec:
-    a, b = (upper[0] >> shift) & 255, (upper[1] >> shift) & 255
-    return _blend(a, b, (lower[0] >> shift) & 255, (lower[1] >> shift) & 255, fy, fx)
+def _lerp(first: Vec, second: Vec, share: Vec) -> Vec:
+    """Exact where the two are equal, so that flooring never darkens a flat area."""
+    return multiply_add(second - first, share, first)
 
 
 @inline
-def _neighbours(frame: Array, start: int, places: Array, at: int) -> tuple[Vec, Vec]:
-    """Eight RGB pixels and the eight to their right. One 64-bit load fetches a pair."""
-    first = _gather_a(frame, start, places, at)
-    second = _gather_b(frame, start, places, at)
-    left = _low_words(bitcast(first, i32), bitcast(second, i32))
-    return left, _low_words(bitcast(first >> 24, i32), bitcast(second >> 24, i32))
+def _blend(left: Vec, i: int, right: Vec, j: int, fy: Vec, fx: Vec) -> Vec:
+    """From bytes i and i + 1 of `left`, upper and lower, and likewise of `right`."""
+    first = _lerp(_byte(left, i), _byte(left, i + 1), fy)
+    return _lerp(first, _lerp(_byte(right, j), _byte(right, j + 1), fy), fx)
+
+
+@inline
+def _two(frame: Array, places: Array, at: int) -> Vec:
+    first, second = load(frame, places[u64(at)], 16), load(frame, places[u64(at + 4)], 16)
+    return bitcast(join(first, second), i32)
+
+
+@inline
+def _neighbours(frame: Array, places: Array, at: int) -> tuple[Vec, Vec, Vec]:
+    """The twelve bytes around each of eight points, as three vectors of four."""
+    a, b = _two(frame, places, at), _two(frame, places, at + 1)
+    c, d = _two(frame, places, at + 2), _two(frame, places, at + 3)
+    near, far = _low(a, b), _low(c, d)
+    return _low2(near, far), _high2(near, far), _low2(_high(a, b), _high(c, d))
 
 
 @inline
@@ -134,43 +158,36 @@ def warp_bytes(image: Array, params: Array, key: int, out: Array) -> Array:
     a, b, c, d, e, f = _matrix(height, width, params, key)
     to_bytes = params[TARGET] == codes.UINT8
     result = canvas(out, height, width, depth if to_bytes else 4 * depth)
-    frame, pitch = _framed(image, int(params[FILL])), (width + 2) * depth
+    frame = _framed(image, int(params[FILL]))
     inset = 1.0 if params[BORDER] == codes.EDGE else 0.0
     # A first pass over each row finds where to read, so the second has addresses ready to hand.
-    places = recast(empty_bytes(4 * width), u32)
-    parts = empty_floats(2 * width)
+    places = recast(empty_bytes(4 * width + 32), u32)
+    downs, acrosses = empty_floats(width + 8), empty_floats(width + 8)
+    first, way = (width - 1, -1) if _mirrored(params, key) else (0, 1)
     for y in range(height):
-        first_y, first_x = ramp() * b + (a * y + c + 1), ramp() * e + (d * y + f + 1)
-        for k in range(0, width, 8):
-            x = min(k, width - 8)
-            qy = multiply_add(simd.splat(x, f32, 8), b, first_y)
-            qx = multiply_add(simd.splat(x, f32, 8), e, first_x)
+        xs = ramp() * way + first
+        for x in range(0, width, 8):
+            qy, qx = multiply_add(xs, b, a * y + c + 1), multiply_add(xs, e, d * y + f + 1)
             qy = simd.minimum(simd.maximum(qy, inset), height + 1 - inset)
             qx = simd.minimum(simd.maximum(qx, inset), width + 1 - inset)
-            store(places, x, cast(qy, i32) * pitch + cast(qx, i32) * depth)
-            store(parts, x, qy - simd.floor(qy))
-            store(parts, width + x, qx - simd.floor(qx))
+            store(places, x, (cast(qy, i32) * (width + 2) + cast(qx, i32)) * (2 * depth))
+            store(downs, x, qy - simd.floor(qy))
+            store(acrosses, x, qx - simd.floor(qx))
+            xs += 8 * way
         for k in range(0, width, 8):
             x = min(k, width - 8)
-            to = (y * width + x) * depth
-            fy, fx = simd.load(parts, x, 8), simd.load(parts, width + x, 8)
+            to, fy, fx = (y * width + x) * depth, load(downs, x, 8), load(acrosses, x, 8)
             if depth == 3:
-                upper, lower = (
-                    _neighbours(frame, 0, places, x),
-                    _neighbours(frame, pitch, places, x),
-                )
-                red, green = _channel(upper, lower, 0, fy, fx), _channel(upper, lower, 8, fy, fx)
-                blue = _channel(upper, lower, 16, fy, fx)
+                p, q, r = _neighbours(frame, places, x)
+                red, green = _blend(p, 0, q, 2, fy, fx), _blend(p, 2, r, 0, fy, fx)
+                blue = _blend(q, 0, r, 2, fy, fx)
                 if to_bytes:
                     store_rgb(result, to, red + 0.5, green + 0.5, blue + 0.5)
                 else:
                     store_rgb_floats(result, 4 * to, red, green, blue)
             else:
-                top, bottom = (
-                    _gather_grey(frame, 0, places, x),
-                    _gather_grey(frame, pitch, places, x),
-                )
-                grey = _channel((top, top >> 8), (bottom, bottom >> 8), 0, fy, fx)
+                p = _gather_grey(frame, 0, places, x)
+                grey = _blend(p, 0, p, 2, fy, fx)
                 if to_bytes:
                     store(result, to, cast(grey + 0.5, u8))
                 else:
@@ -203,7 +220,7 @@ def warp(image: Array, params: Array, key: int, out: Array) -> Array:
     values, target = _doubles(image, int(params[SOURCE])), int(params[TARGET])
     height, width, channels = values.shape
     a, b, c, d, e, f = _matrix(height, width, params, key)
-    border, fill = int(params[BORDER]), params[FILL]
+    border, fill, mirrored = int(params[BORDER]), params[FILL], _mirrored(params, key)
     result = canvas(out, height, width, channels if target == codes.UINT8 else 4 * channels)
     for y in range(height):
         for x in range(width):
@@ -212,15 +229,14 @@ def warp(image: Array, params: Array, key: int, out: Array) -> Array:
             iy, ix = int(qy + 1) - 1, int(qx + 1) - 1
             y0, y1 = fold(iy, height, border), fold(iy + 1, height, border)
             x0, x1 = fold(ix, width, border), fold(ix + 1, width, border)
+            to = (y * width + (width - 1 - x if mirrored else x)) * channels
             for k in range(channels):
                 p = values[y0, x0, k] if y0 >= 0 and x0 >= 0 else fill
                 q = values[y0, x1, k] if y0 >= 0 and x1 >= 0 else fill
                 r = values[y1, x0, k] if y1 >= 0 and x0 >= 0 else fill
                 s = values[y1, x1, k] if y1 >= 0 and x1 >= 0 else fill
                 top, bottom = p + (q - p) * (qx - ix), r + (s - r) * (qx - ix)
-                _put(
-                    result, (y * width + x) * channels + k, top + (bottom - top) * (qy - iy), target
-                )
+                _put(result, to + k, top + (bottom - top) * (qy - iy), target)
     return result
 
 

@@ -1,7 +1,8 @@
 """Any run of pads, crops, flips and rolls as one copy.
 
-The steps are traced back to the source row of each output row and the source column of each
-output column. Pixels are moved as bytes, so every dtype works.
+Most runs move one rectangle, which `block` finds by arithmetic. Where borders repeat or wrap,
+`window` traces the steps back to the source of each output row and column. Pixels are moved as
+bytes, so every dtype works.
 """
 
 from pixfeed.base import opcodes as codes
@@ -10,6 +11,9 @@ from pixfeed.kernels.compiler import Array, f64, helper, i32, inline, kernel, lo
 from pixfeed.kernels.memory import address, array_at, canvas, copy_bytes, empty_bytes, recast
 from pixfeed.kernels.random import below, salted, uniform
 from pixfeed.kernels.simd import join, load, shuffler, store
+
+# Output pixel k of an axis is source pixel first + way * k if low <= k < high, and else fill.
+Axis = tuple[int, int, int, int]
 
 _reverse_grey = shuffler(range(7, -1, -1))
 _reverse_rgb_head = shuffler(
@@ -48,10 +52,6 @@ def place(steps: Array, at: int, height: int, width: int, key: int) -> crops.Box
         return -int(a), -int(b), height, width
     if kind == codes.SQUARE:
         return crops.central_square(height, width, a)
-    if kind == codes.AREA:
-        return crops.by_area(height, width, key, a, b, c, d)
-    if kind == codes.AREA_TENSORFLOW:
-        return crops.by_height(height, width, key, a, b, c, d)
     h, w, top, left = int(a), int(b), int(c), int(d)
     if top + h > height or left + w > width:
         raise ValueError("the image is smaller than the crop")
@@ -60,6 +60,13 @@ def place(steps: Array, at: int, height: int, width: int, key: int) -> crops.Box
     if kind == codes.RANDOM:
         return below(key, 0, height - h + 1), below(key, 1, width - w + 1), h, w
     return top, left, h, w
+
+
+@inline
+def _flips(steps: Array, at: int, key: int) -> bool:
+    if steps[at] != codes.FLIP:
+        return False
+    return bool(uniform(salted(key, int(steps[at + 1])), 0) < steps[at + 2])
 
 
 @loop
@@ -84,7 +91,7 @@ def trace(steps: Array, height: int, width: int, key: int) -> tuple[Array, Array
         top, left, h, w = place(steps, at, height, width, key)
         moves[s, 0, 0], moves[s, 0, 1], moves[s, 0, 2] = top, 1, height
         moves[s, 1, 0], moves[s, 1, 1], moves[s, 1, 2] = left, 1, width
-        if steps[at] == codes.FLIP and uniform(salted(key, int(steps[at + 1])), 0) < steps[at + 2]:
+        if _flips(steps, at, key):
             axis = int(steps[at + 3])
             moves[s, axis, 0], moves[s, axis, 1] = moves[s, axis, 2] - 1, -1
         height, width = h, w
@@ -101,11 +108,13 @@ def trace(steps: Array, height: int, width: int, key: int) -> tuple[Array, Array
 
 
 @inline
-def _copy_reversed(
-    image: Array, start: int, result: Array, at: int, count: int, depth: int
+def _copy_pixels(
+    image: Array, start: int, way: int, result: Array, at: int, count: int, depth: int
 ) -> None:
-    """Copy `count` pixels going left from the one at byte `start`."""
-    if count >= 8 and depth in (1, 3):
+    """Copy `count` pixels from the one at byte `start` on, going right (`way` 1) or left."""
+    if way > 0:
+        copy_bytes(image, start, result, at, count * depth)
+    elif count >= 8 and (depth == 1 or depth == 3):
         k = 0
         while k < count:
             k = min(k, count - 8)
@@ -137,10 +146,7 @@ def remap(image: Array, rows: Array, columns: Array, result: Array) -> None:
             for y in range(len(rows)):
                 if rows[y] >= 0:
                     start, at = rows[y] * pitch + first * depth, (y * width + x) * depth
-                    if way > 0:
-                        copy_bytes(image, start, result, at, count * depth)
-                    else:
-                        _copy_reversed(image, start, result, at, count, depth)
+                    _copy_pixels(image, start, way, result, at, count, depth)
         x += count
 
 
@@ -160,18 +166,51 @@ def steps_in(params: Array, start: int, stop: int) -> Array:
     return array_at(address(params) + 8 * start, f64, stop - start)
 
 
+@inline
+def _fill(flat: Array, fill: float, depth: int) -> None:
+    if fill < 0:
+        for k in range(len(flat)):
+            flat[k] = 0
+    elif fill > 0:
+        paint(flat, array_at(fill, u8, depth))
+
+
+@inline
+def _moved(axis: Axis, offset: int, size: int, flipped: bool) -> Axis:
+    first, way, low, high = axis
+    if flipped:
+        return first + way * (size - 1), -way, size - high, size - low
+    return first + way * offset, way, max(low - offset, 0), min(high - offset, size)
+
+
+@kernel
+def block(image: Array, params: Array, key: int, out: Array) -> Array:
+    """`window` for steps whose only border is the fill."""
+    height, width, depth = image.shape
+    pitch = width * depth
+    rows, columns = (0, 1, 0, height), (0, 1, 0, width)
+    for at in range(1, len(params), codes.STEP_SIZE):
+        top, left, height, width = place(params, at, height, width, key)
+        flips, horizontal = _flips(params, at, key), params[at + 3] == 1
+        rows = _moved(rows, top, height, flips and not horizontal)
+        columns = _moved(columns, left, width, flips and horizontal)
+    result = canvas(out, height, width, depth)
+    source, target = recast(image, u8), recast(result, u8)
+    _fill(target, params[0], depth)
+    first, way, low, high = columns
+    for y in range(rows[2], rows[3] if low < high else 0):
+        start = (rows[0] + rows[1] * y) * pitch + (first + way * low) * depth
+        _copy_pixels(source, start, way, target, (y * width + low) * depth, high - low, depth)
+    return result
+
+
 @kernel
 def window(image: Array, params: Array, key: int, out: Array) -> Array:
     """params: the address of the fill pixel (-1 for zeros, 0 if none is needed), the steps."""
     height, width, depth = image.shape
     rows, columns = trace(steps_in(params, 1, len(params)), height, width, key)
     result = canvas(out, len(rows), len(columns), depth)
-    if params[0] < 0:
-        flat = recast(result, u8)
-        for k in range(len(flat)):
-            flat[k] = 0
-    elif params[0] > 0:
-        paint(recast(result, u8), array_at(params[0], u8, depth))
+    _fill(recast(result, u8), params[0], depth)
     remap(image, rows, columns, result)
     return result
 

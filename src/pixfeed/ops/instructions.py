@@ -61,7 +61,9 @@ class Window:
         fill: Any = 0
         if self.fill is not None:
             fill = np.frombuffer(self.fill, np.uint8) if any(self.fill) else -1
-        return Call("window.window", (fill, *_flat(self.steps)), 0, "window.window_footprint")
+        plain = all(step.border == codes.CONSTANT for step in self.steps)
+        kernel = "window.block" if plain else "window.window"
+        return Call(kernel, (fill, *_flat(self.steps)), 0, "window.window_footprint")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +87,18 @@ class Resample:
         like_pillow = self.source == self.target == "uint8" and self.filter < codes.TF_BILINEAR
         kernel = "resample.resample_bytes" if like_pillow else "resample.resample_floats"
         return Call(kernel, params, 0, "resample.resample_footprint")
+
+
+@dataclasses.dataclass(frozen=True)
+class Warp:
+    """A bilinear warp, with the horizontal flip that follows it."""
+
+    plain: Call
+    flip: Step | None = None
+
+    def call(self) -> Call:
+        more = () if self.flip is None else (self.flip.a, self.flip.salt - self.plain.salt)
+        return dataclasses.replace(self.plain, params=(*self.plain.params, *more))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,7 +148,7 @@ class Branch:
     salt: int
 
 
-Instruction = Call | Window | Resample | Convert | Planes | Branch
+Instruction = Call | Window | Resample | Warp | Convert | Planes | Branch
 _with = dataclasses.replace
 
 
@@ -147,6 +161,8 @@ def _joined(first: Instruction, second: Instruction) -> list[Instruction] | None
             return [_with(resample, before=steps + resample.before)]
         case Resample() as resample, Window(steps, None):
             return [_with(resample, after=resample.after + steps)]
+        case Warp(plain, None), Window([Step(kind=codes.FLIP, b=1) as flip]):
+            return [Warp(plain, flip)]
         case Convert(target="float32") as a, Convert() as b:
             if b.scale == 1 and not b.normalizes:
                 return [_with(a, target=b.target)]

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from pixfeed.base import checks, limits
 from pixfeed.base import opcodes as codes
 from pixfeed.ops.base import DTYPE_CODES, Geometric, Random, Transform
-from pixfeed.ops.instructions import Call, Instruction, Resample, Step
+from pixfeed.ops.instructions import Call, Instruction, Resample, Step, Warp
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.values import as_float32
 from pixfeed.ops.windows import Size, within_limit
@@ -168,8 +168,10 @@ class _Warp(_Interpolating):
         self, spec: Spec, params: tuple[float, ...], salt: int = 0, spline: bool = False
     ) -> list[Instruction]:
         calls, source = as_float32(spec)
-        kernel = "warp_spline" if spline else "warp_bytes" if source == "uint8" else "warp"
-        return [*calls, Call(f"warp.{kernel}", params, salt)]
+        if spline:
+            return [*calls, Call("warp.warp_spline", params, salt)]
+        kernel = "warp.warp_bytes" if source == "uint8" else "warp.warp"
+        return [*calls, Warp(Call(kernel, params, salt))]
 
 
 @dataclass(frozen=True)

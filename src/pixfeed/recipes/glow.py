@@ -34,13 +34,12 @@ def augmentation(
     steps: list[T.Transform] = [T.Pad(2, mode="minimum")] if problem == "mnist" else []
     if level == 2 and problem == "cifar10":
         steps += [T.RandomAffine(15, 0.1, 0.1, 0.02, center=center, dtype="float32")]
+        steps += [T.RandomFlip()]
     elif level:
         steps += [T.RandomAffine(translate=0.1, center=center, dtype="float32")]
     if factor > 1:
         steps += [T.Cast("float32"), T.Downsample(factor)]
-    # Flipping commutes with the block mean and the floor, and bytes are cheaper to flip.
-    flip = [T.RandomFlip()] if level == 2 and problem == "cifar10" else []
-    return [*steps, T.Cast("uint8"), *flip, T.ToRGB()]
+    return [*steps, T.Cast("uint8"), T.ToRGB()]
 
 
 def get_data(
