@@ -82,9 +82,9 @@ def sprites():
 
 
 def federated():
-    clients = pf.federated.load(inputs.clients()).map(
-        pf.recipes.federated_cifar100.transforms(True)
-    )
+    clients = pf.federated.load(inputs.clients())
+    clients.pooled().read()  # into the page cache, as the peer's file is
+    clients = clients.map(pf.recipes.federated_cifar100.transforms(True))
     for number in itertools.count():
         for ds in clients.sample(50, round=number).values():
             yield [list(pf.federated.shuffle_repeat_batches(ds, 20))]

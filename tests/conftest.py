@@ -73,12 +73,16 @@ def frost(home, monkeypatch):
     from helpers import photo, save
 
     from pixfeed.catalog import entry
+    from pixfeed.ops import planner
     from pixfeed.shift import transform
 
     names = [f"frost{k}.png" for k in range(5)]
     for k, name in enumerate(names):
         save(home / "datasets" / "frost" / name, photo(300 + k, 280, seed=k))
     monkeypatch.setitem(entry._table(), "frost", entry.Entry("frost", {"train": names}))
-    transform._frost.cache_clear()
+    caches = transform._frost, transform._planned, planner.program_for
+    for cache in caches:
+        cache.cache_clear()
     yield
-    transform._frost.cache_clear()
+    for cache in caches:
+        cache.cache_clear()

@@ -98,7 +98,7 @@ def test_random_affine_applies_what_it_draws():
         coordinates(3000, 41, 61),
     )
     (call,) = transform.instructions(pf.from_arrays(image=images).columns["image"], 0)
-    draws = np.array([draw_affine(np.array(call.params, float), key) for key in range(3000)])
+    draws = np.array([draw_affine(np.array(call.call().params, float), key) for key in range(3000)])
     ranges = [(-15, 30), (-0.1, 0.2), (-0.2, 0.4), (-3, 6), (0.9, 0.2), (0.9, 0.2)]
     for values, bounds in zip(draws.T, ranges, strict=True):
         assert stats.kstest(values, "uniform", bounds).pvalue > 1e-3

@@ -21,6 +21,13 @@ def _ahead(pool, work, jobs):
             yield waiting.popleft().result()
 
 
+def _in_memory(path):
+    with open(path, "rb") as file:
+        while file.read(1 << 24):  # into the page cache
+            pass
+    return str(path)
+
+
 def _keras_batch(number):
     return _flow[number][0]
 
@@ -49,10 +56,7 @@ def keras():
 def h5py():
     import h5py
 
-    with open(inputs.sprites_plain(), "rb") as file:
-        while file.read(1 << 24):  # into the page cache
-            pass
-    array = h5py.File(inputs.sprites_plain())["imgs"]
+    array = h5py.File(_in_memory(inputs.sprites_plain()))["imgs"]
     return (
         np.stack([array[k] for k in rows.tolist()])
         for rows in inputs.shuffled_rows(inputs.SPRITES, inputs.BATCH)
@@ -63,7 +67,7 @@ def fedjax():
     from fedjax.core.sqlite_federated_data import SQLiteFederatedData
     from fedjax.datasets import cifar100
 
-    own, path = threading.local(), str(inputs.clients())
+    own, path = threading.local(), _in_memory(inputs.clients())
 
     def client(rows):
         if not hasattr(own, "data"):

@@ -26,7 +26,10 @@ def _within(value: Any, low: float | None, high: float | None) -> bool:
 
 
 def integer(name: str, value: Any, low: int | None = None, high: int | None = None) -> int:
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    # The abstract class is slow to ask, and a federated client's loader asks it often.
+    whole = type(value) is int or (
+        isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    )
     if not whole or not _within(value, low, high):
         raise ConfigError(f"{name} must be an integer{_bounds(low, high)}, not {value!r}")
     return int(value)
@@ -52,6 +55,8 @@ def flag(name: str, value: Any) -> bool:
 
 
 def choice(name: str, value: T, known: Collection[Any]) -> T:
+    if type(value) is str and value in known:
+        return value
     if not any(isinstance(value, str) == isinstance(k, str) and value == k for k in known):
         listed = ", ".join(repr(k) for k in known)
         raise ConfigError(f"{name} must be one of {listed}, not {value!r}.{suggest(value, known)}")

@@ -128,6 +128,14 @@ def checksum(path: PathLike, algorithm: str = "sha256") -> str:
         return str(hashlib.file_digest(file, fresh).hexdigest())
 
 
+def _size_and_time(path: PathLike) -> tuple[int, int]:
+    try:
+        found = os.stat(path)
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}") from error
+    return found.st_size, found.st_mtime_ns
+
+
 class Stamp(NamedTuple):
     """A file's size and time when it was opened."""
 
@@ -137,14 +145,10 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, path: PathLike) -> "Stamp":
-        try:
-            found = os.stat(path)
-        except OSError as error:
-            raise DataError(f"cannot read {path}: {error.strerror}") from error
-        return cls(os.path.abspath(path), found.st_size, found.st_mtime_ns)
+        return cls(os.path.abspath(path), *_size_and_time(path))
 
     def check(self) -> None:
-        now = Stamp.of(self.path)
-        if now != self:
-            how = f" (from {self.size} to {now.size} bytes)" if now.size != self.size else ""
+        size, modified = _size_and_time(self.path)
+        if size != self.size or modified != self.modified:
+            how = f" (from {self.size} to {size} bytes)" if size != self.size else ""
             raise DataError(f"{self.path} has changed since it was opened{how}; load it again")

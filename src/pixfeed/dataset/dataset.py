@@ -282,13 +282,7 @@ class Dataset:
 
     def _row_bytes(self, names: Sequence[str]) -> int:
         """Roughly what a row costs to make: the most that its columns weigh at any stage."""
-
-        def weight(node: Node, names: Sequence[str]) -> int:
-            specs = [node.specs[name] for name in names if name in node.specs]
-            own = sum(spec.nbytes if spec else 1 << 14 for spec in specs)
-            return max([own, *(weight(parent, names) for parent in node.parents[:4])])
-
-        return weight(self._node, names) + 8
+        return self._node.weight(tuple(names)) + 8
 
     def _chunks(self, names: Sequence[str], rows: range | None = None) -> Iterator[np.ndarray]:
         rows = range(len(self)) if rows is None else rows
@@ -316,7 +310,7 @@ class Dataset:
         return whole | self._batch(np.arange(len(self)), texts)
 
     def _check_files(self) -> None:
-        for stamp in dict.fromkeys(self._node.stamps()):
+        for stamp in self._node.files():
             stamp.check()
 
     def _fingerprint(self) -> str:

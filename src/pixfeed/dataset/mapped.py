@@ -1,5 +1,6 @@
 """Nodes that transform values, and how `Dataset.map` stacks them."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -17,9 +18,15 @@ from pixfeed.ops.user import BatchTransform
 Keys = tuple[str, str | None]
 
 
+@functools.lru_cache
+def map_key(seed: int) -> int:
+    """The key of the draws that a seed fixes."""
+    return key_of("map", seed)
+
+
 class _Drawing(Node):
     def _keyed_by(self, seed: int | None, is_random: bool, salts: int) -> None:
-        self.seed, self.key, self.salts = seed, key_of("map", seed or 0), salts
+        self.seed, self.key, self.salts = seed, map_key(seed or 0), salts
         self.is_random = is_random
         self.redraws |= is_random and seed is None
 

@@ -1,7 +1,9 @@
 """The tree behind a dataset: a table at each leaf, and above it nodes that remap rows or names."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+import functools
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from pixfeed.ops.planner import materialize
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import gathered
 
+T = TypeVar("T")
 Values = dict[str, Images]
 Specs = dict[str, Spec | None]  # None after a user's function
 
@@ -25,6 +28,22 @@ class Request(NamedTuple):
     draws: Draws | None = None
     allocate: Allocate = np.empty
     original: bool = False  # the files' own bytes, even where decoded pixels are cached
+
+
+def _remembered(method: Callable[..., T]) -> Callable[..., T]:
+    """Results are kept outside the node, so that its copies and pickles do not carry them."""
+    known: weakref.WeakKeyDictionary[Node, dict[Any, T]] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(method)
+    def call(node: "Node", *arguments: Any) -> T:
+        while isinstance(node, Take):  # it has what its parent has, and is often short-lived
+            node = node.parents[0]
+        found = known.setdefault(node, {})
+        if arguments not in found:
+            found[arguments] = method(node, *arguments)
+        return found[arguments]
+
+    return call
 
 
 class Node:
@@ -61,6 +80,18 @@ class Node:
     def stamps(self) -> Iterator[Stamp]:
         for parent in self.parents:
             yield from parent.stamps()
+
+    @_remembered
+    def files(self) -> tuple[Stamp, ...]:
+        """`stamps`, each once."""
+        return tuple(dict.fromkeys(self.stamps()))
+
+    @_remembered
+    def weight(self, names: tuple[str, ...]) -> int:
+        """The most bytes that a row of these columns has, here or below."""
+        specs = [self.specs[name] for name in names if name in self.specs]
+        own = sum(spec.nbytes if spec else 1 << 14 for spec in specs)
+        return max([own, *(parent.weight(names) for parent in self.parents[:4])])
 
     def fingerprint(self) -> str:
         """Stands for which rows come in which order, and for nothing about this machine."""

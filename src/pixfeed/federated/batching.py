@@ -1,7 +1,7 @@
 """A client's batches, as FedJAX cuts them. All run inline."""
 
-from collections.abc import Iterator
-from typing import Any
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,14 +10,25 @@ from pixfeed.base.hashing import key_of
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Shuffle
 from pixfeed.dataset.sampling import Epoch, Stream
-from pixfeed.loader.loader import Loader
+from pixfeed.loader.batches import Maker, refuse_clash
+from pixfeed.loader.frameworks import Output
+from pixfeed.loader.schedule import Schedule
+from pixfeed.loader.state import Place
 
 Batch = dict[str, np.ndarray]
 _ENDLESS = 1 << 62
 
 
-def inline(data: Dataset | Stream, batch_size: int, **options: Any) -> Loader:
-    return Loader(data, batch_size, threads=0, distributed=False, **options)
+def served(
+    stream: Stream, batch_size: int, seed: int, round: int = 0, remainder: str = "keep"
+) -> Iterator[Batch]:
+    """One epoch of a Loader, less the state and threads, which a small client cannot repay."""
+    size = checks.integer("batch_size", batch_size, 1)
+    schedule = Schedule(stream._length(size), size, 0, 1, remainder)
+    maker = Maker(stream, schedule, checks.seed(seed), False, Output(None), np.empty)
+    stream.dataset._check_files()
+    jobs = maker.jobs(Place(checks.integer("round", round, 0)), False, None)
+    return itertools.chain.from_iterable(map(maker.make, jobs))
 
 
 class Repeated(Stream):
@@ -37,9 +48,8 @@ class Repeated(Stream):
         rows = positions % count
         for number in range(first // count, int(positions[-1]) // count + 1):
             part = slice(max(number * count - first, 0), (number + 1) * count - first)
-            rows[part] = Shuffle(count, key_of("pass", epoch.seed, epoch.number, number)).at(
-                rows[part]
-            )
+            order = Shuffle(count, key_of("pass", epoch.seed, epoch.number, number))
+            rows[part] = order.at(rows[part])
         return rows, {"index": rows.copy()}
 
 
@@ -47,7 +57,7 @@ def batches(
     ds: Dataset, batch_size: int, *, drop_remainder: bool = False, seed: int = 0
 ) -> Iterator[Batch]:
     """In order; the last may be short."""
-    return iter(inline(ds, batch_size, seed=seed, remainder="drop" if drop_remainder else "keep"))
+    return served(Stream(ds), batch_size, seed, remainder="drop" if drop_remainder else "keep")
 
 
 def bucket_size(rows: int, batch_size: int, buckets: int) -> int:
@@ -73,7 +83,7 @@ def padded_batches(
     With several `buckets` it is padded only to the smallest of batch_size / 2**k that holds it.
     """
     checks.integer("buckets", buckets, 1)
-    inline(ds, batch_size, remainder="pad")  # refuses a column that is already named "mask"
+    refuse_clash(ds, "mask")
     return (
         zero_padded(batch, bucket_size(len(batch["index"]), batch_size, buckets), "mask")
         for batch in batches(ds, batch_size, seed=seed)
@@ -106,6 +116,36 @@ def shuffle_repeat_batches(
     With neither, it has no end. An empty client gives nothing. Each `round` draws anew.
     """
     count = step_count(len(ds), batch_size, epochs, steps, drop_remainder)
-    loader = inline(Repeated(ds, count * batch_size), batch_size, seed=seed)
-    loader.set_epoch(checks.integer("round", round, 0))
-    return iter(loader)
+    return served(Repeated(ds, count * batch_size), batch_size, seed, round)
+
+
+def cohort(
+    datasets: Sequence[Dataset],
+    whole: Dataset,
+    batch_size: int,
+    round: int,
+    steps: int | None,
+    epochs: int | None,
+    seed: int,
+) -> Batch:
+    """See `Clients.cohort`. `whole` gives the columns' shapes if no client has a row."""
+    batch_size = checks.integer("batch_size", batch_size, 1)
+    if epochs is None:
+        epochs = checks.integer("steps (which epochs=None needs)", steps, 1) * batch_size
+    counts = [len(ds) * checks.integer("epochs", epochs, 1) for ds in datasets]
+    enough = -(-max(counts, default=0) // batch_size)
+    steps = enough if steps is None else checks.integer("steps", steps, 1)
+    room, sample = steps * batch_size, next((ds for ds in datasets if len(ds)), whole)
+    stacked = {
+        name: np.zeros((len(datasets), room, *values.shape[1:]), values.dtype)
+        for name, values in next(served(Stream(sample[:1]), 1, seed, round, "pad")).items()
+        if values.dtype.kind != "U"  # text cannot go into vmap
+    }
+    for k, (ds, count) in enumerate(zip(datasets, counts, strict=True)):
+        count, size = min(count, room), batch_size if ds._node.per_batch else room or 1
+        for step, batch in enumerate(served(Repeated(ds, count), size, seed, round)):
+            for name in batch.keys() & stacked.keys():
+                stacked[name][k, step * size :][: len(batch[name])] = batch[name]
+        stacked["mask"][k, :count] = True
+    shape = len(datasets), steps, batch_size
+    return {name: values.reshape(*shape, *values.shape[2:]) for name, values in stacked.items()}

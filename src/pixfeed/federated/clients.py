@@ -16,7 +16,7 @@ from pixfeed.dataset import selection
 from pixfeed.dataset.build import concat
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Shuffle, Take
-from pixfeed.federated.batching import Batch, Repeated, inline
+from pixfeed.federated.batching import Batch, cohort
 from pixfeed.ops.base import Transform
 from pixfeed.shift.transform import Corrupt
 
@@ -203,41 +203,9 @@ class Clients(Mapping[str, Dataset]):
         """All clients' shuffled batches as [clients, steps, batch, ...] arrays, for `vmap`.
 
         "mask" is true for real rows; the rest are zeros. A client gives `epochs` passes, cut at
-        `steps` batches (with `epochs=None`, repeated to fill them). Given `steps`, the
-        shape is fixed.
+        `steps` batches, or with `epochs=None` enough to fill them. `steps` fixes the shape.
         """
-        batch_size, round = (
-            checks.integer("batch_size", batch_size, 1),
-            checks.integer("round", round, 0),
-        )
-        datasets = list(self.values())
-        if epochs is None:
-            epochs = checks.integer("steps (which epochs=None needs)", steps, 1) * batch_size
-        counts = [len(ds) * checks.integer("epochs", epochs, 1) for ds in datasets]
-        steps = (
-            -(-max(counts, default=0) // batch_size)
-            if steps is None
-            else checks.integer("steps", steps, 1)
-        )
-        room = steps * batch_size
-        stacked: Batch = {}
-        sample = next((ds for ds in datasets if len(ds)), self._dataset)
-        for name, values in inline(sample[:1], 1, remainder="pad").peek().items():
-            if values.dtype.kind != "U":  # text cannot go into vmap
-                stacked[name] = np.zeros((len(self), room, *values.shape[1:]), values.dtype)
-        for k, (ds, count) in enumerate(zip(datasets, counts, strict=True)):
-            count = min(count, room)
-            loader = inline(
-                Repeated(ds, count), batch_size if ds._node.per_batch else room or 1, seed=seed
-            )
-            loader.set_epoch(round)
-            for step, batch in enumerate(loader):
-                for name in batch.keys() & stacked.keys():
-                    stacked[name][k, step * batch_size :][: len(batch[name])] = batch[name]
-            stacked["mask"][k, :count] = True
-        return {
-            k: v.reshape(len(self), steps, batch_size, *v.shape[2:]) for k, v in stacked.items()
-        }
+        return cohort(list(self.values()), self._dataset, batch_size, round, steps, epochs, seed)
 
     def save(self, path: PathLike) -> None:
         """Write which rows each client has, as an .npz for `load_partition`.

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixfeed.base.errors import SlotError
+from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.hashing import key_of
 from pixfeed.base.threads import ordered_map
+from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.mapped import stacked
 from pixfeed.dataset.nodes import Request
 from pixfeed.dataset.sampling import Epoch, Stream
-from pixfeed.loader.buffers import Pool
 from pixfeed.loader.frameworks import Batch, Output
 from pixfeed.loader.schedule import Schedule, Step
 from pixfeed.loader.state import Place
-from pixfeed.ops.base import Draws
+from pixfeed.ops.base import Allocate, Draws
 
 # A thread takes steps until it has this much work, so that Python's share of it stays small.
 JOB_BYTES = 13 << 20
@@ -29,8 +29,16 @@ class Job(NamedTuple):
     steps: list[Step]
 
 
+def refuse_clash(dataset: Dataset, name: str) -> None:
+    if name in dataset._layer.names:
+        raise ConfigError(
+            f"data has a column {name!r}, which the loader adds itself; "
+            f"use .rename({name}='...') first"
+        )
+
+
 class Maker:
-    """A pure function from a place in the data to batches. It has no state but its buffers."""
+    """A pure function from a place in the data to batches."""
 
     def __init__(
         self,
@@ -39,11 +47,13 @@ class Maker:
         seed: int,
         shuffle: bool,
         output: Output,
-        pool: Pool,
+        allocate: Allocate,
     ) -> None:
         self.stream, self.schedule, self.seed, self.shuffle = stream, schedule, seed, shuffle
-        self.output, self.pool = output, pool
+        self.output, self.allocate = output, allocate
         dataset = stream.dataset
+        for name in (*stream.extra_columns, *["mask"] * (schedule.remainder == "pad")):
+            refuse_clash(dataset, name)
         self.key = key_of(seed, dataset._node.client) if dataset._node.client else seed
         self.row_bytes = dataset._row_bytes(dataset._layer.names)
         known = all(spec and spec.is_fixed for spec in dataset.columns.values())
@@ -62,7 +72,7 @@ class Maker:
         rows, extra = self.stream._locate(epoch, positions % length if padded else positions)
         if padded:
             extra["mask"] = positions < length
-        request = Request(Draws(key_of("draws", self.key, number), positions), self.pool.allocate)
+        request = Request(Draws(key_of("draws", self.key, number), positions), self.allocate)
         try:
             whole = stacked(dataset._node.fetch(rows, dataset._layer.names, request), request)
         except SlotError as error:

@@ -52,12 +52,6 @@ class Loader:
         self.rank, self.world_size, _ = ranks.choose(distributed, rank, world_size)
         checks.choice("remainder", remainder, ("keep", "pad", "drop"))
         layer, mask = stream.dataset._layer, ("mask",) if remainder == "pad" else ()
-        for name in (*stream.extra_columns, *mask):
-            if name in layer.names:
-                raise ConfigError(
-                    f"data has a column {name!r}, which the loader adds itself; "
-                    f"use .rename({name}='...') first"
-                )
         self._tuple: tuple[Any, ...] | None = None
         if checks.flag("as_tuple", as_tuple):
             if not set(layer.keys) <= set(layer.names):
@@ -66,19 +60,20 @@ class Loader:
         length = stream._length(self.batch_size * self.world_size)
         schedule = Schedule(length, self.batch_size, self.rank, self.world_size, remainder)
         self._length = schedule.count()
+        self._pool = Pool(0)
         self._maker = Maker(
             stream,
             schedule,
             checks.seed(seed),
             checks.flag("shuffle", shuffle),
             output_for(framework, device),
-            Pool(0),
+            self._pool.allocate,
         )
         if threads is None:
             small = length * self._maker.row_bytes <= JOB_BYTES and device is None
             threads = 0 if small or stream.dataset._node.client else ranks.default_threads()
         self.threads = checks.integer("threads", threads, 0, 1024)
-        self._maker.pool.most = self.threads + 4
+        self._pool.most = self.threads + 4
         self._endless = checks.flag("endless", endless)
         self._place = Place()
         self._spent = False  # a `for` loop has taken from the epoch of `_place`
@@ -192,7 +187,7 @@ class Loader:
             if self._reader is reader and not endless and start.position and not self._spent:
                 self._place = start.next_epoch()  # a restored position left no whole batch
         except BaseException:
-            maker.pool.clear()
+            self._pool.clear()
             raise
         finally:
             if self._reader is reader:

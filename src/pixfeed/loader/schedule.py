@@ -37,11 +37,12 @@ class Schedule(NamedTuple):
 
     def steps(self, position: int) -> Iterator[Step]:
         """The last step is followed by `length`, even if a tail was dropped."""
+        length, batch_size, rank, world_size, remainder = self
         for left in reversed(range(self.count(position))):
-            size = self.batch_size * self.world_size
-            if self.remainder == "keep":  # leave a row for each rank in the last step
-                size = min(size, self.length - position - (self.world_size if left else 0))
-            each, more = divmod(size, self.world_size)
-            start = position + self.rank * each + min(self.rank, more)
+            size = batch_size * world_size
+            if remainder == "keep":  # leave a row for each rank in the last step
+                size = min(size, length - position - (world_size if left else 0))
+            each, more = divmod(size, world_size)
+            start = position + rank * each + min(rank, more)
             position += size
-            yield Step(start, start + each + (self.rank < more), position if left else self.length)
+            yield Step(start, start + each + (rank < more), position if left else length)

@@ -71,7 +71,7 @@ def observed(images: Made, before: Spec | None) -> Spec:
 
 
 @functools.lru_cache(maxsize=1024)
-def _program(steps: Salted, spec: Spec) -> Program:
+def program_for(steps: Salted, spec: Spec) -> Program:
     check = functools.partial(compiled_output, steps)
     check(spec)
     return Program(instructions(steps, spec), spec, check)
@@ -82,7 +82,7 @@ def materialize(images: Images, allocate: Allocate = np.empty) -> Made:
     if not isinstance(images, Pixels):
         return images
     draws = Draws(0, np.zeros(len(images), np.int64))
-    return _program((), images.spec).run(images, draws, allocate)
+    return program_for((), images.spec).run(images, draws, allocate)
 
 
 class Chain:
@@ -118,7 +118,7 @@ class Chain:
                 spec = observed(images, None)
             if compiled:
                 if (program := self._programs.get((number, spec))) is None:
-                    program = self._programs[number, spec] = _program(run, spec)
+                    program = self._programs[number, spec] = program_for(run, spec)
                 images, spec = program.run(refer(images, spec), draws, allocate), program.result
                 continue
             for transform, salt in run:

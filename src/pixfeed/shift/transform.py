@@ -11,10 +11,14 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.corruptions import CORRUPTIONS
 from pixfeed.base.errors import ConfigError
-from pixfeed.ops.base import Random, Transform
+from pixfeed.dataset.build import from_arrays
+from pixfeed.dataset.mapped import map_key
+from pixfeed.ops.base import Draws, Random, Transform, with_salts
 from pixfeed.ops.choices import inner_salt
 from pixfeed.ops.instructions import Branch, Call, Instruction, Kernel
-from pixfeed.ops.pixels import address_of
+from pixfeed.ops.pixels import refer
+from pixfeed.ops.planner import program_for
+from pixfeed.ops.program import Program
 from pixfeed.ops.spec import Spec
 from pixfeed.shift.tables import KINDS, Row
 
@@ -31,30 +35,28 @@ def _normal_quantiles() -> np.ndarray:
 
 
 @functools.cache
-def _frost(family: str, channels: int) -> tuple[np.ndarray, list[np.ndarray]]:
-    """A table of (address, height, width), and the pictures that it points at."""
+def _frost(family: str, channels: int) -> np.ndarray:
+    """The five pictures as bytes, after an int64 table of each one's offset, height and width."""
     from pixfeed import catalog, codecs
 
-    pictures = [
-        codecs.decode(path.read_bytes(), channels, exif=False) for path in catalog.fetch("frost")
-    ]
+    files = catalog.fetch("frost")
+    pictures = [codecs.decode(path.read_bytes(), channels, exif=False) for path in files]
     if family == "cifar":
-        pictures = [np.ascontiguousarray(picture[2::5, 2::5]) for picture in pictures]
-    return np.array([(address_of(p), *p.shape[:2]) for p in pictures], np.int64), pictures
+        pictures = [picture[2::5, 2::5] for picture in pictures]
+    table = np.array([(picture.size, *picture.shape[:2]) for picture in pictures], np.int64)
+    table[:, 0] = table.nbytes + np.cumsum(table[:, 0]) - table[:, 0]
+    return np.concatenate([table.view(np.uint8), *pictures], axis=None)
 
 
-def _kernel_row(name: str, row: Row, level: int, family: str, channels: int) -> Row:
-    """A table row as its kernel takes it.
-
-    The arrays whose addresses it holds are cached for good.
-    """
+def _kernel_row(name: str, row: Row, level: int, family: str, channels: int) -> tuple[Any, ...]:
+    """A table row as its kernel takes it."""
     if name == "shot_noise":  # so that fractions interpolate the variance
         row = (1 / row[0],)
     elif name == "snow":
         row = (*row, min(level, 1))
     elif name == "frost":
-        row = (*row, address_of(_frost(family, channels)[0]))
-    return (*row, address_of(_normal_quantiles())) if name in _USE_NORMALS else row
+        return (*row, _frost(family, channels))
+    return (*row, _normal_quantiles()) if name in _USE_NORMALS else row
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,15 @@ class Corrupt(Random, Transform):
         return [*(arms[0] if len(arms) == 1 else [choice]), *final]
 
 
+@functools.lru_cache(maxsize=256, typed=True)
+def _planned(shape: tuple[int, ...], dtype: np.dtype, *arguments: Any, **options: Any) -> Program:
+    """Checking and planning take ten times as long as corrupting one small image does."""
+    transform = Corrupt(*arguments, **options)
+    spec = from_arrays(image=np.empty((0, *shape), dtype)).columns["image"]
+    assert spec is not None
+    return program_for(with_salts([transform], 0), spec)
+
+
 def corrupt(
     images: Any,
     name: str | Sequence[str],
@@ -149,10 +160,13 @@ def corrupt(
 
     The options are those of `Corrupt`. Image i draws as row i of `ds.map(Corrupt(...), seed=seed)`.
     """
-    from pixfeed.dataset.build import from_arrays
-
     images = np.asarray(images)
     single = images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3))
-    transform = Corrupt(name, severity, **options)
-    batch = from_arrays(image=images[None] if single else images).map(transform, seed=seed)
-    return batch.column("image").reshape(images.shape)
+    batch = images[None] if single else images
+    try:
+        program = _planned(batch.shape[1:], batch.dtype, name, severity, **options)
+    except TypeError:  # a list cannot be a key
+        program = _planned.__wrapped__(batch.shape[1:], batch.dtype, name, severity, **options)
+    draws = Draws(map_key(checks.seed(seed)), np.arange(len(batch)))
+    pixels = refer(batch if batch.ndim == 4 else batch[..., None], program.source)
+    return np.asarray(program.run(pixels, draws, np.empty)).reshape(images.shape)

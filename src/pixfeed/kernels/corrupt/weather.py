@@ -47,13 +47,14 @@ def snow(image: Array, params: Array, key: int, out: Array) -> Array:
 
 @kernel
 def frost(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: two weights, and a table of five pictures: address, height and width of each.
+    """params: two weights, and the address of a table of five pictures: offset, height, width.
 
     A picture smaller than the image is mirrored to cover it.
     """
     height, width, depth = image.shape
     about = array_at(params[2], i64, 5, 3)[below(key, 0, 5)]
-    picture, pitch = array_at(about[0], u8, about[1] * about[2] * depth), about[2] * depth
+    pitch = about[2] * depth
+    picture = array_at(params[2] + about[0], u8, about[1] * pitch)
     top, left = below(key, 1, max(about[1] - height, 1)), below(key, 2, max(about[2] - width, 1))
     result, own, other = like(image, out), f32(params[0]), f32(params[1])
     source, target, inside = recast(image, u8), recast(result, u8), min(width, about[2])
