@@ -1,5 +1,6 @@
 """pixfeed's side of each comparison, through the public API."""
 
+import functools
 import itertools
 
 import inputs
@@ -92,4 +93,4 @@ def federated():
 
 def corruptions():
     """One image a call, as the peer is called."""
-    return lambda image, name: lambda: pf.shift.corrupt(image, name, 3)
+    return lambda image, name: functools.partial(pf.shift.corrupt, image, name, 3)

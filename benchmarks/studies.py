@@ -203,7 +203,7 @@ def assembly() -> None:
     with tempfile.TemporaryDirectory() as home:  # cached code cannot be inspected
         os.environ["PIXFEED_HOME"] = home
         for kernel in (
-            window.window,
+            window.block,
             values.convert,
             warp.warp_bytes,
             resample.resample_bytes,

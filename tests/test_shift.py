@@ -120,6 +120,7 @@ def test_families_fractions_values_and_draws():
         ({"name": "fog", "value": 1}, r"\(amount, decay\)"),
         ({"name": "gaussian_blur", "value": 1e9}, "value's sigma"),
         ({"name": "fog", "severity": 1, "images": np.zeros((4, 4, 3))}, "needs uint8"),
+        ({"name": "fog", "severity": 1, "images": noise(9, 9, 4)}, "1 or 3 channels"),
     ],
 )
 def test_bad_arguments(options, message):

@@ -36,6 +36,20 @@ def to_image(values: Array, scale: float, offset: float, like: Array, out: Array
     return result
 
 
+@loop
+def add_plane(plane: Array, gains: tuple[float, float, float], values: Array) -> None:
+    """Add to each grey or RGB pixel its value in a plane, times a gain for each channel."""
+    red, green, blue = f32(gains[0]), f32(gains[1]), f32(gains[2])
+    if len(values) == len(plane):
+        for k in range(len(plane)):
+            values[k] += plane[k] * red
+        return
+    for k in range(len(plane)):
+        values[u64(3 * k)] += plane[k] * red
+        values[u64(3 * k + 1)] += plane[k] * green
+        values[u64(3 * k + 2)] += plane[k] * blue
+
+
 @helper
 def padded(
     values: Array, shape: tuple[int, int, int], down: int, across: int, border: int
@@ -64,11 +78,9 @@ def _sum_rows(
 ) -> None:
     for y in range(rows):
         for x in range(0, length, 32):  # what spills past a row is overwritten by the next
-            total = splat(0, f32, 32)
+            total, start = splat(0, f32, 32), y * pitch + x
             for k in range(len(weights)):
-                total = multiply_add(
-                    load(source, y * pitch + x + offsets[k], 32), weights[k], total
-                )
+                total = multiply_add(load(source, start + offsets[k], 32), weights[k], total)
             store(result, y * length + x, total)
 
 
@@ -79,6 +91,26 @@ def weighted_sum(
     """result[y, x] = the sum over k of weights[k] * source[y * pitch + x + offsets[k]]."""
     result = empty_floats(rows * length + SPARE)
     _sum_rows(source, pitch, offsets, weights, rows, length, result)
+    return result
+
+
+@helper
+def folded_sum(
+    source: Array, pitch: int, offsets: Array, weights: Array, reach: int, rows: int, length: int
+) -> Array:
+    """`weighted_sum` for a filter that is the same above and below its middle row, `reach` down.
+
+    The offsets are those of its lower half, from that row. Opposite rows are added first.
+    """
+    result, lines = empty_floats(rows * length + SPARE), empty_floats((reach + 1) * pitch + SPARE)
+    lines[len(lines) - SPARE :] = 0
+    for y in range(rows):
+        for k in range(reach + 1):
+            above, below = source[(y + reach - k) * pitch :], source[(y + reach + k) * pitch :]
+            line, share = lines[k * pitch :], f32(1 if k else 0.5)
+            for x in range(pitch):
+                line[x] = (above[x] + below[x]) * share
+        _sum_rows(lines, 0, offsets, weights, 1, length, result[y * length :])
     return result
 
 

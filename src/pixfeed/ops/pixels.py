@@ -65,8 +65,10 @@ def refer(images: Images, spec: Spec) -> Pixels:
     if isinstance(images, np.ndarray):
         images = np.ascontiguousarray(images)
         size = images.shape[1:][sides]
-        step = size[0] * size[1] * spec.depth
         sized = spec if spec.shape[:2] == size else spec.sized(*size)
+        if len(images) == 1:  # the general way takes as long as transforming a small image
+            return Pixels(np.array([(address_of(images), *size, codes.DENSE)]), sized, images)
+        step = size[0] * size[1] * spec.depth
         return Pixels.at(address_of(images) + step * np.arange(len(images)), sized, images)
     images = [np.ascontiguousarray(image) for image in images]
     rows = [(address_of(image), *image.shape[sides], codes.DENSE) for image in images]

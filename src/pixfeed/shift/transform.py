@@ -158,10 +158,11 @@ def corrupt(
 ) -> np.ndarray:
     """Corrupt a batch of uint8 images, or one (height x width, with or without channels).
 
+    Three axes are one image if the last is at most 4 long, and otherwise a batch of grey ones.
     The options are those of `Corrupt`. Image i draws as row i of `ds.map(Corrupt(...), seed=seed)`.
     """
     images = np.asarray(images)
-    single = images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3))
+    single = images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
     batch = images[None] if single else images
     try:
         program = _planned(batch.shape[1:], batch.dtype, name, severity, **options)

@@ -43,14 +43,14 @@ def defocus_blur(image: Array, params: Array, key: int, out: Array) -> Array:
     )
     pitch, count = (width + 2 * used) * depth, 0
     offsets, weights = empty_offsets(side * side), empty_floats(side * side)
-    for y in range(-used, used + 1):
+    for y in range(used + 1):
         for x in range(-used, used + 1):
             if disc[(y + half) * side + x + half] > 1e-9:
-                offsets[count] = (y + used) * pitch + (x + used) * depth
+                offsets[count] = y * pitch + (x + used) * depth
                 weights[count], count = disc[(y + half) * side + x + half] / area, count + 1
     source = filters.padded(to_floats(image, 1.0), image.shape, used, used, codes.MIRROR)
-    values = filters.weighted_sum(
-        source, pitch, offsets[:count], weights[:count], height, width * depth
+    values = filters.folded_sum(
+        source, pitch, offsets[:count], weights[:count], used, height, width * depth
     )
     return to_image(values, 1.0, NUDGE / 10, image, out)
 
@@ -160,7 +160,8 @@ def zoom_blur(image: Array, params: Array, key: int, out: Array) -> Array:
     step = (1 + params[1]) - 1  # as NumPy's arange has it, which decides some roundings
     for k in range(1, count):
         add_zoomed(values, image.shape, 1 + k * step, total)
-    for k in range(pixels):
-        for c in range(depth):  # the image itself counts, and so does its zoom by 1
-            values[u64(k * depth + c)] = f32(2) * values[u64(k * depth + c)] + total[u64(4 * k + c)]
+    for k in range(pixels):  # in place: a pixel's spare floats are overwritten by the next
+        store(total, k * depth, load(total, 4 * k, 4))
+    for k in range(image.size):  # the image itself counts, and so does its zoom by 1
+        values[k] = f32(2) * values[k] + total[k]
     return to_image(values, 1 / (max(count, 1) + 1), NUDGE / 10, image, out)

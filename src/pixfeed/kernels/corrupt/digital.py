@@ -5,15 +5,15 @@ import math
 import numpy as np
 
 from pixfeed.base import opcodes as codes
-from pixfeed.kernels import filters
+from pixfeed.kernels import filters, resample
 from pixfeed.kernels.color import like
 from pixfeed.kernels.compiler import Array, f32, f64, helper, i32, inline, kernel, u8, u64
 from pixfeed.kernels.corrupt.noise import random_shorts
-from pixfeed.kernels.filters import SPARE, empty_offsets, to_floats, to_image
-from pixfeed.kernels.memory import empty_bytes, empty_floats, recast
+from pixfeed.kernels.filters import SPARE, to_floats, to_image
+from pixfeed.kernels.memory import empty_bytes, empty_floats, recast, zero_bytes
 from pixfeed.kernels.random import between, part
 from pixfeed.kernels.simd import load, multiply_add, store
-from pixfeed.kernels.window import fold, remap
+from pixfeed.kernels.window import fold
 
 Shape = tuple[int, int, int]
 
@@ -86,43 +86,18 @@ def saturate(image: Array, params: Array, key: int, out: Array) -> Array:
 
 
 @helper
-def _boxes(size: int, target: int) -> tuple[Array, Array]:
-    """Where each pixel of a resized line starts and stops, with the ties of Pillow's box filter."""
-    starts, stops = recast(empty_bytes(4 * target), i32), recast(empty_bytes(4 * target), i32)
-    scale = size / target
-    span = max(scale, 1.0)
-    for k in range(target):
-        centre = (k + 0.5) * scale
-        first, stop = max(int(centre - span / 2 + 0.5), 0), min(int(centre + span / 2 + 0.5), size)
-        starts[k] = min(first + ((first - centre + 0.5) * (1 / span) <= -0.5), size - 1)
-        stops[k] = max(stop - ((stop - 1 - centre + 0.5) * (1 / span) > 0.5), starts[k] + 1)
-    return starts, stops
+def _boxed(image: Array, height: int, width: int, out: Array) -> Array:
+    params = recast(zero_bytes(8 * resample.STEPS), f64)
+    params[resample.FILTER], params[resample.SPLIT] = codes.BOX, resample.STEPS
+    params[resample.HEIGHT], params[resample.WIDTH] = height, width
+    return resample.resample_bytes(image, params, 0, out)
 
 
 @kernel
 def pixelate(image: Array, params: Array, key: int, out: Array) -> Array:
-    """Means are rounded across, then down."""
-    height, width, depth = image.shape
+    height, width, _ = image.shape
     tall, wide = max(int(height * params[0]), 1), max(int(width * params[0]), 1)
-    (tops, bottoms), (lefts, rights) = _boxes(height, tall), _boxes(width, wide)
-    small = recast(empty_bytes(tall * wide * depth), u8, tall, wide, depth)
-    sums, flat = empty_offsets(wide * depth), recast(image, u8)
-    for y in range(tall):
-        sums[:] = 0
-        for row in range(tops[y], bottoms[y]):
-            for x in range(wide):
-                share = f32(1) / f32(rights[x] - lefts[x])
-                for c in range(depth):
-                    total = 0
-                    for column in range(lefts[x], rights[x]):
-                        total += flat[u64((row * width + column) * depth + c)]
-                    sums[u64(x * depth + c)] += i32(f32(total) * share + f32(0.5001))
-        target, share = recast(small[y], u8), f32(1) / f32(bottoms[y] - tops[y])
-        for k in range(wide * depth):
-            target[k] = i32(f32(sums[k]) * share + f32(0.5001))
-    result = like(image, out)
-    remap(small, _boxes(tall, height)[0], _boxes(wide, width)[0], result)
-    return result
+    return _boxed(_boxed(image, tall, wide, out[:0]), height, width, out)
 
 
 @inline

@@ -49,9 +49,10 @@ def speckle_noise(image: Array, params: Array, key: int, out: Array) -> Array:
 @kernel
 def impulse_noise(image: Array, params: Array, key: int, out: Array) -> Array:
     result, picks = like(image, out), random_shorts(image.size, key)
-    source, target, limit = recast(image, u8), recast(result, u8), i32(params[0] * 32768 + 0.5)
+    source, target, limit = recast(image, u8), recast(result, u8), u16(params[0] * 32768 + 0.5)
     for k in range(len(source)):
-        target[k] = u8(255 * (picks[k] & 1)) if i32(picks[k] >> 1) < limit else source[k]
+        hit = u8(255 * (u16(picks[k] >> 1) < limit))  # a mask, since a branch is not vectorised
+        target[k] = source[k] & ~hit | u8(255 * (picks[k] & 1)) & hit
     return result
 
 

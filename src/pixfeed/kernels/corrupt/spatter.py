@@ -118,9 +118,7 @@ def _shading(drops: Array, height: int, width: int) -> Array:
 
 @kernel
 def spatter(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: mean, deviation, sigma, threshold, water's strength or mud's sigma, 1 for
-    mud, normals.
-    """
+    """params: mean, deviation, sigma, threshold, strength or mud's sigma, is mud, normals."""
     height, width, depth = image.shape
     count, plane, is_mud = height * width, (height, width, 1), params[5] >= 0.5
     layer = blurred(normals(count, params[0], params[1], key, params[6]), plane, params[2])
@@ -142,8 +140,6 @@ def spatter(image: Array, params: Array, key: int, out: Array) -> Array:
     for k in range(count):
         wet = i32(layer[k]) * i32(shade[k] * f32(1 / 9) + f32(0.5))
         layer[k], most = wet, max(most, wet)
-    gain, tint = f32(params[4] / most), (175.0, 238.0, 238.0) if depth == 3 else (219.2, 0.0, 0.0)
-    for k in range(count):
-        for c in range(depth if layer[k] else 0):
-            values[u64(k * depth + c)] += layer[k] * gain * f32(tint[c])
+    gain, red = params[4] / most, 175.0 if depth == 3 else 219.2
+    filters.add_plane(layer[:count], (red * gain, 238 * gain, 238 * gain), values[: image.size])
     return to_image(values, 1.0, 0.0, image, out)

@@ -2,26 +2,29 @@
 
 from pixfeed.base.opcodes import SYMMETRIC
 from pixfeed.kernels.color import like
-from pixfeed.kernels.compiler import Array, f32, helper, i32, i64, kernel, u8, u64
+from pixfeed.kernels.compiler import Array, f32, helper, i32, i64, inline, kernel, u8, u64
 from pixfeed.kernels.corrupt.blur import add_zoomed, streaked
 from pixfeed.kernels.corrupt.noise import normals, random_shorts
-from pixfeed.kernels.filters import to_floats, to_image
+from pixfeed.kernels.filters import add_plane, to_floats, to_image
 from pixfeed.kernels.memory import array_at, empty_floats, recast, zero_bytes
 from pixfeed.kernels.random import below, between, part
+from pixfeed.kernels.simd import lane, load, maximum, minimum, splat
 from pixfeed.kernels.window import fold
+
+
+@inline
+def _whitened(value: float, grey: float, share: float) -> float:
+    white: float = grey * f32(1.5) + f32(127.5)
+    return value + share * (max(value, white) - value)
 
 
 @kernel
 def snow(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: mean, deviation, zoom, threshold, radius, sigma, blend, strength, the
-    normal table.
-    """
+    """params: mean, deviation, zoom, threshold, radius, sigma, blend, strength, normals."""
     height, width, depth = image.shape
     count, plane = height * width, (height, width, 1)
-    flakes, zoomed = (
-        normals(count, params[0], params[1], part(key, 1), params[8]),
-        recast(zero_bytes(16 * count), f32),
-    )
+    flakes = normals(count, params[0], params[1], part(key, 1), params[8])
+    zoomed = recast(zero_bytes(16 * count), f32)
     add_zoomed(flakes, plane, params[2], zoomed)
     for k in range(count):
         value = zoomed[4 * k]
@@ -29,19 +32,19 @@ def snow(image: Array, params: Array, key: int, out: Array) -> Array:
     flakes = streaked(flakes, plane, params[4], params[5], between(key, 0, -135, -45))
     for k in range(count):
         flakes[k] = f32(i32(flakes[k] + f32(0.5 / 257))) * f32(params[7])
-    values, keep = to_floats(image, 1.0), f32(params[6])
-    for k in range(count):
-        at, grey = k * depth, values[u64(k * depth)]
-        if depth == 3:
-            grey = (
-                f32(0.299) * grey
-                + f32(0.587) * values[u64(at + 1)]
-                + f32(0.114) * values[u64(at + 2)]
-            )
-        white, fallen = grey * f32(1.5) + f32(127.5), flakes[k] + flakes[u64(count - 1 - k)]
-        for c in range(at, at + depth):
-            value = values[u64(c)]
-            values[u64(c)] = value + (f32(1) - keep) * (max(value, white) - value) + fallen
+    values, share = to_floats(image, 1.0), f32(1) - f32(params[6])
+    if depth == 1:
+        for k in range(count):
+            fallen = flakes[k] + flakes[u64(count - 1 - k)]
+            values[k] = _whitened(values[k], values[k], share) + fallen
+    else:
+        for k in range(count):
+            r, g, b = values[u64(3 * k)], values[u64(3 * k + 1)], values[u64(3 * k + 2)]
+            grey = f32(0.299) * r + f32(0.587) * g + f32(0.114) * b
+            fallen = flakes[k] + flakes[u64(count - 1 - k)]
+            values[u64(3 * k)] = _whitened(r, grey, share) + fallen
+            values[u64(3 * k + 1)] = _whitened(g, grey, share) + fallen
+            values[u64(3 * k + 2)] = _whitened(b, grey, share) + fallen
     return to_image(values, 1.0, 0.0, image, out)
 
 
@@ -113,15 +116,17 @@ def fog(image: Array, params: Array, key: int, out: Array) -> Array:
     while side < max(height, width):
         side *= 2
     cloud = _plasma(side, params[1], key)
+    lows = highs = splat(0, f32, 4)
+    for k in range(0, len(cloud), 4):
+        lows, highs = minimum(load(cloud, k, 4), lows), maximum(load(cloud, k, 4), highs)
     low, high, brightest = f32(0), f32(0), u8(0)
-    for value in cloud:
-        low, high = value if value < low else low, value if value > high else high
-    for level in flat:
-        brightest = max(brightest, level)
+    for k in range(4):
+        low, high = min(low, lane(lows, k)), max(high, lane(highs, k))
+    for k in range(len(flat)):
+        brightest = max(brightest, flat[k])
     values, gain = to_floats(image, 1.0), f32(255 * params[0] / max(high - low, 1e-12))
     for y in range(height):
-        for x in range(width):
-            haze = (cloud[u64(y * side + x)] - low) * gain
-            for c in range(depth):
-                values[u64((y * width + x) * depth + c)] += haze
-    return to_image(values, brightest / max(brightest + 255 * params[0], 1e-12), 0.0, image, out)
+        line = values[y * width * depth : (y + 1) * width * depth]
+        add_plane(cloud[y * side : y * side + width], (gain, gain, gain), line)
+    scale = brightest / max(brightest + 255 * params[0], 1e-12)
+    return to_image(values, scale, -low * gain * scale, image, out)
