@@ -1,6 +1,7 @@
 """Start-up, memory and scale: footprint.py start | memory | raw | hdf5 | index | disk | soak."""
 
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -8,7 +9,6 @@ import tempfile
 import textwrap
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -150,35 +150,27 @@ def disk() -> None:
         array = np.memmap(path, "u1", "r", shape=(rows, 32, 32, 3))
         return (array[some] for some in inputs.shuffled_rows(rows, 256))
 
-    def limit():
-        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
-        with ThreadPoolExecutor(32) as pool:
-            for some in inputs.shuffled_rows(rows, 2048):
-                list(
-                    pool.map(
-                        lambda part: [os.pread(file, 3072, 3072 * k) for k in part],
-                        some.reshape(32, -1).tolist(),
-                    )
-                )
-                yield some
+    def limit() -> float:
+        """The disk's own, by fio: direct reads of one page, 256 in flight."""
+        job = "name=r readonly rw=randread bs=4k direct=1 ioengine=libaio iodepth=128 numjobs=2"
+        job += " group_reporting runtime=2 time_based output-format=json"
+        report = subprocess.check_output(
+            ["fio", *(f"--{w}" for w in job.split()), f"--filename={path}"]
+        )
+        return json.loads(report)["jobs"][0]["read"]["iops"]
 
     def cold(side) -> float:
         os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
         return rate(side(), 2)
 
-    rounds = np.array([[cold(side) for side in (ours, memmap, limit)] for _ in range(3)])
-    print(
-        "rows/s: pixfeed {:,.0f}, np.memmap {:,.0f}, 32 threads of pread {:,.0f}".format(
-            *np.median(rounds, axis=0)
-        )
-    )
+    rounds = np.array([[cold(ours), cold(memmap), limit()] for _ in range(3)])
+    for name, value in zip(("pixfeed", "np.memmap", "fio"), np.median(rounds, axis=0), strict=True):
+        print(f"{name}: {value:,.0f} reads/s")
     print(f"{np.median(rounds[:, 0] / rounds[:, 1]):.1f}x np.memmap")
 
 
 def soak(minutes: str = "10") -> None:
-    """Loaders are made, run, broken out of and abandoned; once a minute, what is held
-    is counted.
-    """
+    """Makes, runs and abandons loaders, and counts what is held once a minute."""
     import ours
 
     sources = [ours.small().map(ours.CIFAR), ours.long_epoch(pf.load(ours.tiled_pack()))[:256]]

@@ -16,6 +16,8 @@ from pixfeed.dataset.columns import Column, Extent
 from pixfeed.ops.pixels import Pixels, address_of
 from pixfeed.ops.spec import Spec
 
+_HEAD_BYTES = 1 << 20
+
 
 def encoded_spec(channels: int) -> Spec:
     return Spec((None, None, channels), np.dtype(np.uint8))
@@ -27,6 +29,10 @@ class EncodedColumn(Column):
 
     def take(self, rows: np.ndarray) -> Pixels:
         raise NotImplementedError
+
+    def head(self, row: int) -> bytes:
+        """Enough of an image's file for its size. Opening asks, so it avoids importing Numba."""
+        return self.take(np.array([row])).file(0) or b""
 
     def _files(self, addresses: np.ndarray, lengths: np.ndarray, owner: object) -> Pixels:
         return Pixels.files(addresses, lengths, self.spec, self.exif, owner)
@@ -42,6 +48,11 @@ class EncodedColumn(Column):
         if (slot := read_ranges(names, starts, lengths, addresses)) >= 0:
             raise _unreadable(names, slot)
         return self._files(addresses, lengths, buffer)
+
+
+def _head(path: str, start: int, length: int) -> bytes:
+    with open(path, "rb") as file:
+        return os.pread(file.fileno(), min(length, _HEAD_BYTES), start)
 
 
 def _terminated(names: np.ndarray) -> np.ndarray:
@@ -69,6 +80,9 @@ class LooseFiles(EncodedColumn):
 
     def stamps(self) -> Sequence[Stamp]:
         return self.paths.stamps()
+
+    def head(self, row: int) -> bytes:
+        return _head(self.paths.values(np.array([row])).item(), 0, _HEAD_BYTES)
 
     def take(self, rows: np.ndarray) -> Pixels:
         from pixfeed.kernels.reading import file_sizes
@@ -100,6 +114,10 @@ class FileRanges(EncodedColumn):
     @functools.cached_property
     def _names(self) -> np.ndarray:
         return _terminated(np.array([os.fsencode(file.path) for file in self.files], "S"))
+
+    def head(self, row: int) -> bytes:
+        file, start, length, inflated, _ = self.index.values(np.array([row]))[0].tolist()
+        return super().head(row) if inflated >= 0 else _head(self.files[file].path, start, length)
 
     def take(self, rows: np.ndarray) -> Pixels:
         files, starts, lengths, inflated, crcs = np.ascontiguousarray(self.index.values(rows).T)

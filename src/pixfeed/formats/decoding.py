@@ -77,10 +77,10 @@ def _small_size(column: EncodedColumn) -> tuple[int, int] | None:
     sizes = set()
     try:
         for row in np.linspace(0, len(column) - 1, min(len(column), _PROBES)).astype(np.int64):
-            sizes.add(size := codecs.stored_size(column.take(row[None]).file(0) or b""))
+            sizes.add(size := codecs.stored_size(column.head(row)))
             if size[0] * size[1] > SMALL_PIXELS or len(sizes) > 1:
                 return None
-    except (SlotError, DataError):
+    except (SlotError, DataError, OSError):
         return None
     return sizes.pop() if sizes else None
 
