@@ -1,5 +1,6 @@
 """Start-up, memory and scale: footprint.py start | memory | raw | hdf5 | index | disk | soak."""
 
+import gc
 import itertools
 import json
 import os
@@ -160,7 +161,10 @@ def disk() -> None:
         return json.loads(report)["jobs"][0]["read"]["iops"]
 
     def cold(side) -> float:
+        gc.collect()  # pages that are still mapped cannot be evicted
         os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+        if int(subprocess.check_output(["fincore", "-bno", "RES", path])) > 1 << 20:
+            raise SystemExit(f"{path} stays in the page cache")
         return rate(side(), 2)
 
     rounds = np.array([[cold(ours), cold(memmap), limit()] for _ in range(3)])

@@ -8,6 +8,7 @@ import threading
 import weakref
 
 import numpy as np
+import psutil
 import pytest
 from helpers import column, finish, noise, python, same_batches, start
 from hypothesis import given, settings
@@ -241,6 +242,25 @@ def test_break_and_abandoning_leave_no_thread_or_memory(monkeypatch):
     del iterator
     gc.collect()
     assert not workers()
+
+
+def test_dropping_a_dataset_unmaps_its_file_without_the_collector(tmp_path):
+    np.save(path := tmp_path / "images.npy", noise(90, 8, 8, 3))
+    pf.Loader(pf.load(path), 8).peek()  # compiling leaves cycles that hold their arguments
+    gc.collect()
+
+    def is_mapped():
+        return any(one.path == str(path) for one in psutil.Process().memory_maps())
+
+    gc.disable()
+    try:
+        iterator = iter(pf.Loader(pf.load(path), 8, threads=2))
+        next(iterator)
+        assert is_mapped()
+        del iterator
+        assert not is_mapped()
+    finally:
+        gc.enable()
 
 
 def test_ctrl_c_stops_the_threads_and_exit_does_not_hang():

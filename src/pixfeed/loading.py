@@ -183,10 +183,8 @@ def load(
             "channels": channels,
         }
         return [load(source, str(one), **same, **options) for one in split]
-    exif, skip_bad = (
-        options.pop("exif", None),
-        checks.flag("skip_bad", options.pop("skip_bad", False)),
-    )
+    skip_bad = checks.flag("skip_bad", options.pop("skip_bad", False))
+    exif = options.pop("exif", None)
     exif = None if exif is None else checks.flag("exif", exif)
     channels = None if channels is None else checks.choice("channels", channels, (1, 3, 4))
     names = None if classes is None else class_list(classes)
@@ -199,9 +197,7 @@ def load(
         name, found = type(source).__name__, {naming.DEFAULT_SPLIT: lambda: given}
 
     @functools.cache
-    def whole(split: str | None) -> Dataset:
-        if split == "all" and split not in found:
-            return concat([whole(one) for one in found])
+    def opened(split: str | None) -> Dataset:
         ds = found[pick_split(split, list(found), name)]()
         if not isinstance(ds, Dataset):
             raise DataError(f"the format of {name} gave {type(ds).__name__}, not a Dataset")
@@ -214,7 +210,11 @@ def load(
         ds = ds if ds.info.name else ds.with_info(name=os.path.basename(name.rstrip("/")))
         return _with_channels(ds, channels, name)
 
+    def whole(split: str) -> Dataset:
+        is_union = split == "all" and split not in found
+        return concat([opened(one) for one in found]) if is_union else opened(split)
+
     if terms is None:
-        return whole(None)
+        return opened(None)
     parts = [_sliced(whole(term[0]), term, name) for term in terms]
     return parts[0] if len(parts) == 1 else concat(parts)
