@@ -1,6 +1,4 @@
-"""Runs pixfeed and its peers in turn, and prints medians: compare.py PEER_ENVIRONMENTS
-[WORKLOAD...].
-"""
+"""Runs pixfeed and its peers in turn, and prints the medians."""
 
 import argparse
 import json

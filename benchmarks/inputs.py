@@ -55,11 +55,9 @@ def made_once(write: Callable[[Path], object]) -> Callable[[], Path]:
 def _slab() -> np.ndarray:
     """Turned squares on a 32 x 32 grid of positions, which compress about as dSprites does."""
     k, (y, x) = np.arange(SLAB)[:, None, None], np.float32(np.mgrid[:64, :64])
-    dx, dy, turn = (
-        x - np.float32(16 + k // 32 % 32),
-        y - np.float32(16 + k % 32),
-        np.float32(k // 1024 * np.pi / 20),
-    )
+    dx = x - np.float32(16 + k // 32 % 32)
+    dy = y - np.float32(16 + k % 32)
+    turn = np.float32(k // 1024 * np.pi / 20)
     return np.uint8(
         np.maximum(
             abs(np.cos(turn) * dx + np.sin(turn) * dy), abs(np.cos(turn) * dy - np.sin(turn) * dx)
@@ -102,10 +100,8 @@ def clients(path: Path) -> None:
     rng = np.random.default_rng(0)
     with SQLiteFederatedDataBuilder(str(path)) as builder:
         for k in range(500):
-            image, label = (
-                np.uint8(rng.normal(125, 38, (100, 32, 32, 3)).clip(0, 255)),
-                rng.integers(100, size=100),
-            )
+            image = np.uint8(rng.normal(125, 38, (100, 32, 32, 3)).clip(0, 255))
+            label = rng.integers(100, size=100)
             builder.add_many(
                 [(b"%d" % k, {"image": image, "label": label, "coarse_label": label // 5})]
             )

@@ -107,10 +107,8 @@ def model() -> None:
         ds = pf.load(path, classes="imagenet").map(
             T.Resize(256), T.CenterCrop(224), T.Normalize(*moments), T.ChannelsFirst()
         )
-        found, labels = (
-            predictions(b["image"] for b in pf.Loader(ds, 8, framework="torch")),
-            ds.column("label"),
-        )
+        found = predictions(b["image"] for b in pf.Loader(ds, 8, framework="torch"))
+        labels = ds.column("label")
         print(
             f"{name}: agrees on {(found == expected).mean():.1%}; "
             f"right on {(found == labels).mean():.1%} (Pillow {(expected == labels).mean():.1%})"

@@ -1,6 +1,4 @@
-"""One rank of a gloo job: python distributed_job.py RANK WORLD_SIZE FOLDER DATA
-[STEP_TO_DIE_AT].
-"""
+"""One rank of a gloo job. Arguments: RANK WORLD_SIZE FOLDER DATA [STEP_TO_DIE_AT]."""
 
 import json
 import os

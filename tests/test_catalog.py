@@ -109,10 +109,8 @@ def test_processes_that_start_together_share_one_transfer(served, server):
 def test_a_killed_download_frees_the_lock_and_resumes(served, server, home):
 
     server.faults = ["stall"]
-    child, part = (
-        start(child_code(served()), PIXFEED_TIMEOUT="60"),
-        home / "datasets/pets/.train.npy.part",
-    )
+    child = start(child_code(served()), PIXFEED_TIMEOUT="60")
+    part = home / "datasets/pets/.train.npy.part"
     while child.poll() is None and not (part.exists() and part.stat().st_size):
         time.sleep(0.01)
     child.kill()
@@ -128,10 +126,8 @@ def test_a_full_disk_stops_a_download_cleanly(served, home):
 
 
 def test_data_dir_finds_what_other_libraries_downloaded(tmp_path):
-    mnist, fashion = (
-        write_mnist(tmp_path / "tv/MNIST/raw"),
-        write_mnist(tmp_path / "tv/FashionMNIST/raw", test=5),
-    )
+    mnist = write_mnist(tmp_path / "tv/MNIST/raw")
+    fashion = write_mnist(tmp_path / "tv/FashionMNIST/raw", test=5)
     assert [
         len(pf.load(name, "test", data_dir=tmp_path / "tv")) for name in ("mnist", "fashion_mnist")
     ] == [12, 5]

@@ -277,10 +277,8 @@ def test_the_adapter_behaves_as_fedjax(database):
     import fedjax
     from fedjax.datasets import cifar100
 
-    ours, real = (
-        recipe.load_data(cache_dir=database.parent)[0],
-        theirs(database).preprocess_client(cifar100.preprocess_client),
-    )
+    ours = recipe.load_data(cache_dir=database.parent)[0]
+    real = theirs(database).preprocess_client(cifar100.preprocess_client)
     assert (
         list(ours.client_sizes()) == list(real.client_sizes())
         and ours.slice("1", "2").num_clients() == 2

@@ -382,10 +382,8 @@ def test_a_missing_extra_names_the_install_command(tmp_path):
 
 
 def test_real_containers(shared, written):
-    digits, sample = (
-        pf.load(shared / "mnist")[10:100],
-        pf.load(shared / "webdataset/sample.tgz", channels=1),
-    )
+    digits = pf.load(shared / "mnist")[10:100]
+    sample = pf.load(shared / "webdataset/sample.tgz", channels=1)
     for name in ("image", "label"):
         np.testing.assert_array_equal(sample.column(name), digits.column(name))
     records = pf.load(written / "imagenet-tfrecord")

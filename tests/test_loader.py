@@ -214,10 +214,8 @@ def test_an_error_names_its_row_and_file_after_the_good_batches(tmp_path, count)
     def check(image):
         return image // (1 // (int(image[0, 0, 0]) != 25))
 
-    loader, seen = (
-        pf.Loader(pf.load(tmp_path / "x.npy")[10:].map(T.Apply(check)), 4, threads=count),
-        [],
-    )
+    loader = pf.Loader(pf.load(tmp_path / "x.npy")[10:].map(T.Apply(check)), 4, threads=count)
+    seen = []
     with pytest.raises(
         pf.DataError, match=r"row 15 \(.*x\.npy, row 25.*ZeroDivisionError"
     ) as caught:

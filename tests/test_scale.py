@@ -27,10 +27,8 @@ import pixfeed as pf
 def test_a_gloo_job_is_killed_and_resumes_on_more_ranks_from_a_copy(ds, tmp_path):
     def job(world, name, data, *die):
         (tmp_path / name).mkdir(exist_ok=True)
-        script, env = (
-            ROOT / "tests/distributed_job.py",
-            os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
-        )
+        script = ROOT / "tests/distributed_job.py"
+        env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
         ranks = [
             subprocess.Popen(
                 [sys.executable, script, str(rank), str(world), tmp_path / name, data, *die],
@@ -109,10 +107,8 @@ def bucket(monkeypatch):
         "SHARED_CREDENTIALS_FILE": os.devnull,
     }.items():
         monkeypatch.setenv(f"AWS_{name}", value)
-    system, name = (
-        s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False),
-        f"b{uuid.uuid4().hex}",
-    )
+    system = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+    name = f"b{uuid.uuid4().hex}"
     system.mkdir(name)
     return system, f"s3://{name}"
 

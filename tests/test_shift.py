@@ -150,15 +150,11 @@ def test_suite(ds, tmp_path):
 
 @pytest.mark.parametrize("layout", ["store", "npy", "folders"])
 def test_written_sets_read_back_as_stored(ds, tmp_path, layout):
-    ds, types = (
-        ds[ds.column("label").argsort(kind="stable")].with_classes(list("abcde")),
-        ["fog", "contrast"],
-    )
+    ds = ds[ds.column("label").argsort(kind="stable")].with_classes(list("abcde"))
+    types = ["fog", "contrast"]
     pf.shift.write(ds, tmp_path / "c", layout=layout, types=types)
-    computed, stored = (
-        pf.shift.suite(ds, types=types),
-        pf.shift.suite(ds, types=types, stored=tmp_path / "c"),
-    )
+    computed = pf.shift.suite(ds, types=types)
+    stored = pf.shift.suite(ds, types=types, stored=tmp_path / "c")
     assert (computed.shifts["fog_2"].origin, stored.shifts["fog_2"].origin) == (
         "computed",
         "stored",

@@ -113,10 +113,8 @@ def test_a_damaged_or_newer_store_is_named(tmp_path, ds):
 
 def test_what_version_1_wrote_still_opens():
     """These files are never regenerated. Add new ones beside them for a new format version."""
-    folder, images = (
-        ROOT / "tests/fixtures/version1",
-        (np.arange(4 * 6 * 8 * 3) % 251).reshape(4, 6, 8, 3),
-    )
+    folder = ROOT / "tests/fixtures/version1"
+    images = (np.arange(4 * 6 * 8 * 3) % 251).reshape(4, 6, 8, 3)
     for name in ("raw", "png", "tfrecord"):
         ds = pf.load(folder / name)
         np.testing.assert_array_equal(ds.column("image"), images)

@@ -93,10 +93,8 @@ def test_affine_matches_scipy(x, fill, center):
 
 
 def test_random_affine_applies_what_it_draws():
-    transform, images = (
-        T.RandomAffine(15, (0.1, 0.2), 0.1, 3, dtype="float32"),
-        coordinates(3000, 41, 61),
-    )
+    transform = T.RandomAffine(15, (0.1, 0.2), 0.1, 3, dtype="float32")
+    images = coordinates(3000, 41, 61)
     (call,) = transform.instructions(pf.from_arrays(image=images).columns["image"], 0)
     draws = np.array([draw_affine(np.array(call.call().params, float), key) for key in range(3000)])
     ranges = [(-15, 30), (-0.1, 0.2), (-0.2, 0.4), (-3, 6), (0.9, 0.2), (0.9, 0.2)]

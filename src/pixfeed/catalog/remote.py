@@ -166,9 +166,7 @@ class Remote:
         return local
 
     def fetch_all(self, wanted: Callable[[str], bool]) -> Path:
-        """A store by its manifest; any other folder by its listing, less the shards not
-        `wanted`.
-        """
+        """A store by its manifest, or a folder by its listing less the shards not `wanted`."""
         objects, manifest = {}, self.find(MANIFEST)
         if manifest is not None:
             data = (self.fetch({MANIFEST: manifest}) / MANIFEST).read_bytes()

@@ -122,9 +122,9 @@ def verify(
     option: LoadOptions = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the checksums of a store or a catalogue dataset, or decode every image of any
-    other source.
+    """Check a source's checksums and images.
 
+    A store or a catalogue dataset has checksums; of any other source, every image is decoded.
     Lists all that is wrong, and exits with 1 if anything is.
     """
     from pixfeed.base.urls import is_url

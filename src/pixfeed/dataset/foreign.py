@@ -77,10 +77,8 @@ class Foreign(Node):
             try:
                 item = _fields(self.source[row])
                 for name in names:
-                    array, spec = (
-                        _array(item[name], name == self.keys[0], self.channels),
-                        self.specs[name],
-                    )
+                    array = _array(item[name], name == self.keys[0], self.channels)
+                    spec = self.specs[name]
                     if (
                         spec
                         and spec.is_image

@@ -184,10 +184,8 @@ class Clients(Mapping[str, Dataset]):
         """Clients x classes: how many rows each has of each label, before any `preprocess`."""
         labels = self._dataset._labels("label_counts")
         width = max(len(self._dataset.classes or ()), int(labels.max(initial=-1)) + 1)
-        labels, owners = (
-            labels[self._all_rows()],
-            np.repeat(np.arange(len(self)), [*self.sizes.values()]),
-        )
+        labels = labels[self._all_rows()]
+        owners = np.repeat(np.arange(len(self)), [*self.sizes.values()])
         cells = (owners * width + labels)[labels >= 0]
         return np.bincount(cells, minlength=len(self) * width).reshape(len(self), width)
 

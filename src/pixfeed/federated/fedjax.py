@@ -75,10 +75,8 @@ class ClientDataset:
     def padded_batch(self, hparams: Any = None, **kwargs: Any) -> Iterable[Batch]:
         """In order, with "__mask__". Takes `batch_size` and `num_batch_size_buckets`."""
         chosen = _settings(hparams, kwargs, num_batch_size_buckets=1)
-        size, buckets = (
-            chosen["batch_size"],
-            checks.integer("num_batch_size_buckets", chosen["num_batch_size_buckets"], 1),
-        )
+        size = chosen["batch_size"]
+        buckets = checks.integer("num_batch_size_buckets", chosen["num_batch_size_buckets"], 1)
         sizes = [
             bucket_size(min(size, len(self) - at), size, buckets)
             for at in range(0, len(self), size)
@@ -88,9 +86,7 @@ class ClientDataset:
         )
 
     def shuffle_repeat_batch(self, hparams: Any = None, **kwargs: Any) -> Iterable[Batch]:
-        """Takes `batch_size`, `num_epochs`, `num_steps`, `drop_remainder`, `seed` and
-        `skip_shuffle`.
-        """
+        """Takes batch_size, num_epochs, num_steps, drop_remainder, seed and skip_shuffle."""
         chosen = _settings(
             hparams,
             kwargs,

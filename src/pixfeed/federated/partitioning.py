@@ -48,9 +48,7 @@ def _natural(ds: Dataset, clients: int | None, *, column: Any = None) -> Clients
 
 
 def _like(rng: schemes.Rng, labels: np.ndarray, values: np.ndarray, like: Clients) -> np.ndarray:
-    """Each class is shared out as `like` shares it; one that it lacks goes by the
-    clients' sizes.
-    """
+    """Each class is shared out as `like` shares it, or by size if `like` lacks it."""
     table, sizes = like.label_counts(), np.array([*like.sizes.values()])
     if not sizes.any():
         raise ConfigError("like has no rows")

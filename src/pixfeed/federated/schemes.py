@@ -202,10 +202,8 @@ def classes(rng: Rng, labels: np.ndarray, clients: int, *, k: int = 2) -> np.nda
     holders = np.repeat(np.arange(len(sizes)), np.minimum(sizes, clients))[
         np.argsort(turns, kind="stable")[:places]
     ]
-    wanted, table = (
-        np.bincount(holders, minlength=len(sizes)),
-        np.zeros((clients, len(sizes)), bool),
-    )
+    wanted = np.bincount(holders, minlength=len(sizes))
+    table = np.zeros((clients, len(sizes)), bool)
     for client in range(clients):
         chosen = np.argsort(-wanted - rng.random_sample(len(sizes)) / 2, kind="stable")[:k]
         table[client, chosen] = True

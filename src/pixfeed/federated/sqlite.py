@@ -167,10 +167,8 @@ def converted(member: Member) -> Entry:
                         f"{member.path}: client {client!r} has the features {list(columns)}, "
                         "unlike the first"
                     )
-                sizes, before = (
-                    splits.setdefault(split, {"start": writer.rows, "sizes": {}})["sizes"],
-                    writer.rows,
-                )
+                sizes = splits.setdefault(split, {"start": writer.rows, "sizes": {}})["sizes"]
+                before = writer.rows
                 try:
                     writer.append(columns)
                 except DataError as error:

@@ -39,16 +39,12 @@ def _moved(image: Array, matrix: Matrix, fill: int, out: Array) -> Array:
     source, target = recast(image, u8), recast(result, u8)
     a, b, c, d, e, f = matrix
     c, f = c + (a + b) / 2, f + (d + e) / 2
-    xx, xy, x0 = (
-        math.floor(a * 65536 + 0.5),
-        math.floor(b * 65536 + 0.5),
-        math.floor(c * 65536 + 0.5),
-    )
-    yx, yy, y0 = (
-        math.floor(d * 65536 + 0.5),
-        math.floor(e * 65536 + 0.5),
-        math.floor(f * 65536 + 0.5),
-    )
+    xx = math.floor(a * 65536 + 0.5)
+    xy = math.floor(b * 65536 + 0.5)
+    x0 = math.floor(c * 65536 + 0.5)
+    yx = math.floor(d * 65536 + 0.5)
+    yy = math.floor(e * 65536 + 0.5)
+    y0 = math.floor(f * 65536 + 0.5)
     for y in range(height):
         for x in range(width):
             column, row = (x0 + xy * y + xx * x) >> 16, (y0 + yy * y + yx * x) >> 16

@@ -35,9 +35,7 @@ register_model(Vector)(_VectorModel)
 
 
 def builtin(typer: Callable[..., Any]) -> Any:
-    """An intrinsic. `typer` maps argument types to (result type, emit(context, builder,
-    *values)).
-    """
+    """An intrinsic. `typer` maps argument types to (result, emit(context, builder, *values))."""
 
     def define(typing_context: Any, arguments: Any) -> Any:
         found = typer(*arguments)
@@ -141,9 +139,7 @@ def fence() -> Any:
 
 
 def gatherer(dtype: Any, order: Iterable[int]) -> Any:
-    """Make `gather(array, start, places, at)`: a `dtype` from start + places[at + k], k
-    in order.
-    """
+    """Make `gather(array, start, places, at)`: lane i from start + places[at + order[i]]."""
     lanes = list(order)
     vector = Vector(getattr(types, dtype.__name__), len(lanes))
 

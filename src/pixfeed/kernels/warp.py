@@ -290,10 +290,8 @@ def warp_spline(image: Array, params: Array, key: int, out: Array) -> Array:
                 else:
                     for row in range(int(qy) - 1, int(qy) + 3):
                         for column in range(int(qx) - 1, int(qx) + 3):
-                            i, j = (
-                                fold(row, height, codes.MIRROR),
-                                fold(column, width, codes.MIRROR),
-                            )
+                            i = fold(row, height, codes.MIRROR)
+                            j = fold(column, width, codes.MIRROR)
                             total += _spline(qy - row) * _spline(qx - column) * values[i, j, k]
                 _put(result, (y * width + x) * channels + k, total, target)
     return result

@@ -238,10 +238,8 @@ def pad_with_minimum(image: Array, params: Array, key: int, out: Array) -> Array
     top, left = int(params[0]), int(params[1])
     tall, wide = top + height + int(params[2]), left + width + int(params[3])
     result, least = canvas(out, tall, wide, depth), empty_bytes(width * depth)
-    source, target = (
-        recast(image, u8, height, width * depth),
-        recast(result, u8, tall, wide * depth),
-    )
+    source = recast(image, u8, height, width * depth)
+    target = recast(result, u8, tall, wide * depth)
     copy_bytes(source, 0, least, 0, len(least))
     for y in range(height):
         for k in range(len(least)):

@@ -13,9 +13,7 @@ Batch = dict[str, Any]
 
 
 class Output:
-    """NumPy. `send` runs on a worker, so transfers overlap compute; `receive` runs on
-    the caller.
-    """
+    """NumPy. `send` runs on a worker, so transfers overlap compute; `receive` on the caller."""
 
     name = "numpy"
 

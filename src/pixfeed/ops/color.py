@@ -29,9 +29,7 @@ class _OnColor(Transform):
 
 @dataclass(frozen=True)
 class ColorJitter(Random, _OnColor):
-    """Draw each change from plus or minus the value (or from a range); apply them in
-    random order.
-    """
+    """Changes drawn from plus or minus each value, or from a range, in a random order."""
 
     brightness: Range = 0
     contrast: Range = 0
@@ -112,9 +110,7 @@ class GaussianBlur(Random, _OnBytes):
 
 @dataclass(frozen=True)
 class Cutout(Random, Transform):
-    """Fill a rectangle whose centre is uniform over the image, so that it may hang over
-    the edge.
-    """
+    """Fill a rectangle whose centre is uniform over the image, so it may overhang the edge."""
 
     size: Size
     fill: float | Sequence[float] = 0

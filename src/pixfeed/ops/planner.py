@@ -101,9 +101,7 @@ class Chain:
         return Chain, (self.steps,)
 
     def output(self, spec: Spec | None) -> Spec | None:
-        """Check the chain. None stands for what a user's function returns, unknown
-        until it runs.
-        """
+        """Check the chain. None stands for the result of a user's function, as yet unknown."""
         for compiled, run in self._runs:
             spec = compiled_output(run, spec) if compiled and spec else None
         return spec

@@ -28,10 +28,10 @@ def load(
     transform: Any = (),
     target_transform: Callable[[np.ndarray], Any] | None = None,
 ) -> Dataset:
-    """64 x 64 x 3 images of 0 and 255. "label" is the six factor classes, through
-    `target_transform`.
+    """64 x 64 x 3 images of 0 and 255.
 
-    "latents_classes" and "latents_values" hold all six, and there is a column for each factor.
+    "label" is the six factor classes, through `target_transform`. "latents_classes" and
+    "latents_values" hold all six, and there is a column for each factor.
     """
     ds = loading.load("dsprites", split, data_dir=data_dir, channels=3)
     ds = ds.with_columns(label=ds.column("latents_classes")).map(_transforms(transform))

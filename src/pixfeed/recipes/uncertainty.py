@@ -58,10 +58,8 @@ class DataConfig:
         checks.integer("roll_pixels", self.roll_pixels)
         checks.number("rotate_degs", self.rotate_degs)
         checks.choice("alt_dataset_name", self.alt_dataset_name, (None, *_OTHER_SETS))
-        level, valued = (
-            checks.integer("corruption_level", self.corruption_level, 0, 5),
-            self.corruption_value is not None,
-        )
+        level = checks.integer("corruption_level", self.corruption_level, 0, 5)
+        valued = self.corruption_value is not None
         if self.corruption_type is None:
             if level or valued or self.corruption_static:
                 raise ConfigError(
@@ -175,9 +173,7 @@ def build_mnist(
     *,
     data_dir: PathLike | None = None,
 ) -> Dataset:
-    """MNIST (50,000 / 10,000 / 10,000), Fashion-MNIST, or the folder notMNIST_small in
-    `data_dir`.
-    """
+    """MNIST (50,000 / 10,000 / 10,000), Fashion-MNIST, or notMNIST_small in `data_dir`."""
     _begin("MNIST", config, "fashion_mnist", "not_mnist")
     if fake_data:
         return _fake(28, 28, 1)
@@ -236,9 +232,7 @@ def build_imagenet(
     seed: int = 0,
     **loader_options: Any,
 ) -> Loader:
-    """A loader of (image, label): endless and full in training, else one pass that
-    keeps the tail.
-    """
+    """A loader of (image, label): endless and full in training, else one pass with its tail."""
     _begin("ImageNet", config, "celeb_a")
     if fake_data:
         ds = _fake(224, 224, 3)

@@ -69,10 +69,8 @@ def glass_blur(image: Array, params: Array, key: int, out: Array) -> Array:
         for y in range(height - reach, reach, -1):
             for x in range(width - reach, reach, -1):
                 pair, to = i64(pairs[u64(k)]), (y * width + x) * depth
-                dy, dx = (
-                    ((pair >> 16) * reach >> 15) - reach,
-                    ((pair & 0xFFFF) * reach >> 15) - reach,
-                )
+                dy = ((pair >> 16) * reach >> 15) - reach
+                dx = ((pair & 0xFFFF) * reach >> 15) - reach
                 start, k = to + (dy * width + dx) * depth, k + 1
                 flat[u64(to)] = flat[u64(start)]
                 if depth == 3:
@@ -93,11 +91,9 @@ def streaked(values: Array, shape: Shape, radius: float, sigma: float, degrees: 
     count = min(count, int(6 * sigma) + 1)  # further taps weigh less than float32 can show
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     down, across = math.ceil(count * abs(sin)), math.ceil(count * abs(cos))
-    pitch, offsets, weights = (
-        (width + 2 * across) * depth,
-        empty_offsets(count),
-        empty_floats(count),
-    )
+    pitch = (width + 2 * across) * depth
+    offsets = empty_offsets(count)
+    weights = empty_floats(count)
     for k in range(count):
         weights[k] = math.exp(-0.5 * (k / sigma) ** 2) if k else 1.0
         offsets[k] = (down + math.ceil(k * sin - 0.5)) * pitch + (
@@ -131,11 +127,9 @@ def _zoom_axis(size: int, factor: float) -> tuple[float, float]:
 def add_zoomed(values: Array, shape: Shape, factor: float, total: Array) -> None:
     """`total` holds four floats for each pixel, so that one vector serves all its channels."""
     height, width, depth = shape
-    (y0, dy), (x0, dx), length = (
-        _zoom_axis(height, factor),
-        _zoom_axis(width, factor),
-        width * depth,
-    )
+    (y0, dy) = _zoom_axis(height, factor)
+    (x0, dx) = _zoom_axis(width, factor)
+    length = width * depth
     starts, parts = empty_offsets(width), empty_floats(width)
     for x in range(width):
         place = max(x0 + x * dx, 0.0)

@@ -1,6 +1,4 @@
-"""What saving as a 4:2:0 JPEG and loading again does, exactly as libjpeg would, without
-the file.
-"""
+"""What saving as a 4:2:0 JPEG and loading again does, as libjpeg would, without the file."""
 
 import numpy as np
 
@@ -74,10 +72,8 @@ def _to_planes(image: Array, rows: int, pitch: int) -> Array:
 def jpeg_compression(image: Array, params: Array, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     quality = min(max(nearest(params[0]), 1), 100)
-    percent, steps = (
-        5000 // quality if quality < 50 else 200 - 2 * quality,
-        recast(empty_bytes(256), i16),
-    )
+    percent = 5000 // quality if quality < 50 else 200 - 2 * quality
+    steps = recast(empty_bytes(256), i16)
     for k in range(128):
         steps[k] = min(max((_STEPS[k] * percent + 50) // 100, 1), 255)
     rows, pitch = (height + 15) // 16 * 16, (width + 15) // 16 * 16

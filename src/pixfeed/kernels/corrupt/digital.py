@@ -45,11 +45,9 @@ def _through_hsv(image: Array, gain: float, tint: float, lift: float, out: Array
     planes = recast(empty_bytes(24 * count), f64, 3, count)
     reds, greens, blues = planes[0], planes[1], planes[2]
     for k in range(count):
-        reds[k], greens[k], blues[k] = (
-            source[u64(3 * k)],
-            source[u64(3 * k + 1)],
-            source[u64(3 * k + 2)],
-        )
+        reds[k] = source[u64(3 * k)]
+        greens[k] = source[u64(3 * k + 1)]
+        blues[k] = source[u64(3 * k + 2)]
     for k in range(count):
         r, g, b = reds[k] / 255, greens[k] / 255, blues[k] / 255
         top = max(r, max(g, b))
@@ -137,14 +135,10 @@ def elastic_transform(image: Array, params: Array, key: int, out: Array) -> Arra
     jolts = recast(empty_bytes(48), f64, 3, 2)  # of (+, +), (+, -) and (-, -), as (column, row)
     for k in range(6):
         jolts[k // 2, k % 2] = between(key, k, -params[2], params[2])
-    xx, yx = (
-        1 + (jolts[1, 0] - jolts[2, 0]) / (2 * reach),
-        (jolts[1, 1] - jolts[2, 1]) / (2 * reach),
-    )
-    xy, yy = (
-        (jolts[0, 0] - jolts[1, 0]) / (2 * reach),
-        1 + (jolts[0, 1] - jolts[1, 1]) / (2 * reach),
-    )
+    xx = 1 + (jolts[1, 0] - jolts[2, 0]) / (2 * reach)
+    yx = (jolts[1, 1] - jolts[2, 1]) / (2 * reach)
+    xy = (jolts[0, 0] - jolts[1, 0]) / (2 * reach)
+    yy = 1 + (jolts[0, 1] - jolts[1, 1]) / (2 * reach)
     area = xx * yy - xy * yx
     scale = 1 / area if abs(area) > 1e-6 else 0.0
     x0, y0 = width // 2 + reach, height // 2 - reach

@@ -28,10 +28,8 @@ def _edges(plane: Array, height: int, width: int) -> Array:
     across = _three_by_three(plane, height, width, (-1, 0, 1, -2, 0, 2, -1, 0, 1), codes.EDGE)
     down = _three_by_three(plane, height, width, (-1, -2, -1, 0, 0, 0, 1, 2, 1), codes.EDGE)
     pitch = width + 4
-    size, marks = (
-        recast(zero_bytes(4 * pitch * (height + 4)), f32),
-        zero_bytes(pitch * (height + 4)),
-    )
+    size = recast(zero_bytes(4 * pitch * (height + 4)), f32)
+    marks = zero_bytes(pitch * (height + 4))
     for y in range(height):
         for x in range(width):
             size[u64((y + 2) * pitch + x + 2)] = abs(across[u64(y * width + x)]) + abs(
@@ -126,10 +124,8 @@ def spatter(image: Array, params: Array, key: int, out: Array) -> Array:
     if is_mud:
         for k in range(count):
             layer[k] = layer[k] > threshold
-        layer, tint = (
-            blurred(layer, plane, params[4]),
-            (63.0, 42.0, 20.0) if depth == 3 else (45.8, 0.0, 0.0),
-        )
+        layer = blurred(layer, plane, params[4])
+        tint = (63.0, 42.0, 20.0) if depth == 3 else (45.8, 0.0, 0.0)
         for k in range(count):
             for c in range(depth if layer[k] >= f32(0.8) else 0):
                 values[u64(k * depth + c)] += layer[k] * (f32(tint[c]) - values[u64(k * depth + c)])

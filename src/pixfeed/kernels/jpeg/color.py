@@ -39,11 +39,9 @@ def _convert_row(
     x = 0
     while x < count:
         x = max(min(x, count - 16), 0)
-        y, blue, red = (
-            load(planes, luma + x, 16),
-            load(chroma, cb + x, 16),
-            load(chroma, cr + x, 16),
-        )
+        y = load(planes, luma + x, 16)
+        blue = load(chroma, cb + x, 16)
+        red = load(chroma, cr + x, 16)
         _store_rgb(target, at + 3 * x, y, blue, red)
         x += 16
 

@@ -71,10 +71,8 @@ def _block_layout(info: Array, held: Box) -> Array:
         luma_start = 8 * (b // wide * pitch + b % wide)
         layout[b, _START] = area + (c - 1) * area // lumas if c else luma_start
         layout[b, _COMPONENT], layout[b, _PITCH] = c, pitch
-        layout[b, _DOWN], layout[b, _ACROSS] = (
-            8 * pitch * (1 if c else tall),
-            8 * (1 if c else wide),
-        )
+        layout[b, _DOWN] = 8 * pitch * (1 if c else tall)
+        layout[b, _ACROSS] = 8 * (1 if c else wide)
     return layout
 
 
