@@ -204,6 +204,15 @@ def test_csv_as_people_save_it(tmp_path, text):
     assert ds.classes == ["café", "dog"]
 
 
+@pytest.mark.parametrize("twin", ["CAFÉ", "café.", "\uff43afé"])
+def test_csv_labels_that_look_alike(tmp_path, twin):
+    put(tmp_path / "0.png", FILES[0])
+    text = f"file,label\n0.png,café\n0.png,cafe\u0301\n0.png,{twin}\n"
+    with pytest.warns(pf.PixfeedWarning, match="kept apart"):
+        labels = pf.load(put(tmp_path / "pets.csv", text)).column("label")
+    assert labels[0] == labels[1] != labels[2]
+
+
 def test_csv_splits_numbers_and_mistakes(tmp_path):
     for k in range(3):
         put(tmp_path / f"{k}.png", FILES[k])
@@ -218,6 +227,7 @@ def test_csv_splits_numbers_and_mistakes(tmp_path):
         ("file,label\n0.png,1\n9.png,2", r"line 3: there is no file '9\.png'"),
         ("file,label\n0.png,1\n1.png,2\n2.png,x", "line 4: the label 'x'"),
         ("file,a,b\n0.png,1,2", "label_column"),
+        ("file,label\n", "has no rows"),
         ("file,label\n0.png,a,b", "line 2: more than 2 cells"),
         ("a,b\n1,2", "no column of image files"),
     ]:

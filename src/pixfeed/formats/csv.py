@@ -90,10 +90,19 @@ def _numbers(rows: dict[Member, list[Row]]) -> tuple[dict[str, int], list[str]]:
     return {text: k for k, text in enumerate(classes)}, classes
 
 
+def _warn_of_twins(path: str, classes: list[str]) -> None:
+    """Names that differ only in case, width or a stray mark were probably meant as one."""
+    seen: dict[str, str] = {}
+    for name in classes:
+        bare = unicodedata.normalize("NFKC", name).casefold().strip(" .,;*\0")
+        if (twin := seen.setdefault(bare, name)) != name:
+            return warn(f"{path} has the classes {twin!r} and {name!r}, which are kept apart")
+    return None
+
+
 def _dataset(entry: Entry, split: str) -> Dataset:
     classes = entry.notes["classes"]
-    if len({name.casefold() for name in classes}) < len(classes):
-        warn(f"{entry.watched[0].path} has classes that differ only in case: {classes[:20]}")
+    _warn_of_twins(entry.watched[0].path, classes)
     paths, labels = (
         entry.mapped(k).between(*entry.notes["splits"][split]) for k in ("path", "label")
     )

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from typing import NamedTuple
 
 from pixfeed.base.errors import DataError
@@ -74,6 +75,8 @@ def read_rows(member: Member, file_column: str | None, label_column: str | None)
         if (start := _start(rows, file_column)) and start[0] < len(rows):
             width = sum(map(bool, rows[start[0]][1]))
             scores[delimiter] = width > 1, bool(start[2]) and len(start[2]) > 1, delimiter != " "
+    if not scores and "\n" not in text.strip():
+        raise DataError(f"{path} has no rows")
     if not scores:
         raise DataError(
             f"{path} has no column of image files. Head one 'filename', or pass file_column=."
@@ -108,5 +111,6 @@ def read_rows(member: Member, file_column: str | None, label_column: str | None)
         ]
         if not values[0]:
             raise DataError(f"{path}, line {line}: there is no file name")
-        result.append(Row(line, values[0].replace("\\", "/"), *values[1:]))
+        texts = (unicodedata.normalize("NFC", value) for value in values[1:])
+        result.append(Row(line, values[0].replace("\\", "/"), *texts))
     return result
