@@ -156,8 +156,7 @@ def verify(
         rows += len(ds)
     checked = f"{files} files" if files else f"{rows:,} rows"
     data = {"ok": not problems, "files": files, "rows": rows, "problems": problems, "notes": notes}
-    common.report(
-        as_json, data, [*problems, *notes, f"{len(problems)} problems; checked {checked}"]
-    )
+    total = f"{len(problems)} problem{'s' * (len(problems) != 1)}; checked {checked}"
+    common.report(as_json, data, [*problems, *notes, total])
     if problems:
         raise typer.Exit(1)

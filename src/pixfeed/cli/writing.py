@@ -120,6 +120,7 @@ def _plot(counts: "np.ndarray", classes: list[str] | None, path: str) -> None:
         axes.imshow(shown.T, aspect="auto", interpolation="nearest", cmap="Blues"), label="Rows"
     )
     axes.set(xlabel="Client" + " (the first 200)" * (len(counts) > 200), ylabel="Class")
+    axes.locator_params(integer=True)
     if classes and len(classes) <= 20:
         axes.set_yticks(range(len(classes)), [name.replace("$", r"\$") for name in classes])
     saved(figure, path)
@@ -152,7 +153,10 @@ def partition(
     option: LoadOptions = None,
     as_json: AsJson = False,
 ) -> None:
-    """Cut a dataset into federated clients, for pf.federated.load_partition."""
+    """Cut a dataset into federated clients.
+
+    pf.federated.load_partition opens the result.
+    """
     import numpy as np
 
     ds = common.load(source, split, data_dir, option)
