@@ -49,6 +49,15 @@ def test_a_full_disk_stops_packing_and_preparing_cleanly(tmp_path):
         assert len(pf.load(path)) == 40
 
 
+@pytest.mark.parametrize("folder", ["/proc", "a-file", "a-file/below"])
+def test_a_place_that_takes_no_files_is_named(ds, tmp_path, folder):
+    (tmp_path / "a-file").touch()
+    with pytest.raises(pf.DataError, match=r"cannot write .*pack"):
+        pf.pack(ds, tmp_path / folder / "pack")
+    with pytest.raises(pf.DataError, match=r"cannot write .*clients\.npz"):
+        pf.federated.partition(ds, "iid", clients=2).save(tmp_path / folder / "clients.npz")
+
+
 def test_preparing_finishes_after_a_kill(tmp_path, home):
     np.savez_compressed(tmp_path / "a.npz", image=noise(900, 32, 32, 3))
     code = """

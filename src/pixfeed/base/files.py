@@ -80,6 +80,15 @@ def require_space(folder: Path, needed: int, purpose: str) -> None:
         )
 
 
+def _create(file: Path, purpose: Path) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    except (FileNotFoundError, FileExistsError, NotADirectoryError) as error:
+        reason = f"{file.parent} is not a folder that takes files"
+        raise DataError(f"cannot write {purpose}: {reason}") from error
+
+
 @contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """A file that appears at `path` whole, or not at all."""
@@ -87,7 +96,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            _create(temporary, path)
             with open(temporary, "wb") as file:
                 yield file
                 file.flush()
@@ -116,9 +125,10 @@ def locked(path: Path) -> Iterator[None]:
     """Exclude other threads and processes from making `path`. A dead holder's lock is freed."""
     from filelock import FileLock
 
+    lock = path.with_name(f".{path.name}.lock")
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name(f".{path.name}.lock")):
+        _create(lock, path)  # FileLock would wait for ever in a folder that takes no files
+        with FileLock(lock):
             yield
 
 

@@ -38,7 +38,8 @@ def column_of(name: str, values: Any) -> ArrayColumn | MappedColumn:
         if array.dtype == object and all(isinstance(v, str) for v in array.flat):
             array = array.astype(str)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise ConfigError(f"{name} cannot be made one array: {error}") from error
+        hint = " For images of mixed sizes, use from_indexable." * ("inhomogeneous" in str(error))
+        raise ConfigError(f"{name} cannot be made one array: {error}{hint}") from error
     if array.ndim == 0 or array.dtype == object:
         raise ConfigError(
             f"{name} must be an array of numbers or text with a row per example, "

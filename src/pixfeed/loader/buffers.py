@@ -1,6 +1,8 @@
 """Reuses batch memory, because page faults on fresh arrays cost more than filling them."""
 
+import contextlib
 import math
+import mmap
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,17 @@ from pixfeed.ops.pixels import address_of
 _ALIGNMENT = 64  # what JAX and TensorFlow need to take an array without a copy
 _SMALLEST = 1 << 16
 _SIZES = 8
+_OWN_PAGES = 1 << 22
+
+
+def _fresh(size: int) -> np.ndarray:
+    """Large blocks bypass malloc, which would keep them in each thread's heap once freed."""
+    if size < _OWN_PAGES:
+        return np.empty(size, np.uint8)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):  # only some systems have huge pages
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 class _Lease:
@@ -58,6 +71,6 @@ class Pool:
         try:
             block = free.pop()
         except IndexError:
-            memory = np.empty(size + _ALIGNMENT, np.uint8)
+            memory = _fresh(size + _ALIGNMENT)
             block = memory, -(-address_of(memory) // _ALIGNMENT) * _ALIGNMENT
         return np.asarray(_Lease(block, size, free, self.most)).view(dtype).reshape(shape)

@@ -71,6 +71,8 @@ class Transform:
     def _needs(self, spec: Spec, *dtypes: str) -> None:
         if spec.dtype.name not in dtypes:
             remedy = "Put it before ToFloat, Normalize and Cast, or give it uint8 images"
+            if spec.dtype.kind in "iub":
+                remedy = "Convert the array to that first"
             self._refuse(f"needs {' or '.join(dtypes)} images, but these are {spec}. {remedy}.")
 
     def _needs_color_bytes(self, spec: Spec) -> None:
