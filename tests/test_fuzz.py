@@ -167,6 +167,14 @@ def test_formats(tmp_path, kind, changes):
         assert str(tmp_path) in str(error)
 
 
+def test_a_zip_member_with_no_name_is_passed_over(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name in ("a.png", "NONE"):
+            archive.writestr(name, PNG)
+    path = put(tmp_path / "a.zip", (tmp_path / "a.zip").read_bytes().replace(b"NONE", bytes(4)))
+    assert len(pf.load(path)) == 1
+
+
 @functools.cache
 def jpeg(kind):
     exif = Image.Exif()

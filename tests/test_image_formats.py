@@ -223,6 +223,9 @@ def test_csv_splits_numbers_and_mistakes(tmp_path):
         tmp_path / "all.csv", "file,split,label\n0.png,test,10\n1.png,train,2.0\n2.png,test,\n"
     )
     holds(pf.load(path, "test"), [0, 2], [10, -1])
+    odd = put(tmp_path / "odd.csv", "file,split,label\n0.png,train+val,1\n1.png,test [old],2\n")
+    holds(pf.load(odd, "train+val"), [0], [1])
+    holds(pf.load(odd, "test [old]"), [1], [2])
     for text, message in [
         ("file,label\n0.png,1\n9.png,2", r"line 3: there is no file '9\.png'"),
         ("file,label\n0.png,1\n1.png,2\n2.png,x", "line 4: the label 'x'"),

@@ -188,10 +188,8 @@ def load(
     exif = None if exif is None else checks.flag("exif", exif)
     channels = None if channels is None else checks.choice("channels", channels, (1, 3, 4))
     names = None if classes is None else class_list(classes)
-    terms = None if split is None else selection.parse_split(split)
     if _is_path(source) or (isinstance(source, list | tuple) and all(map(_is_path, source))):
-        wanted = None if terms is None or terms[0][0] == "all" else [term[0] for term in terms]
-        name, found = _open(source, wanted, format, data_dir, options)
+        name, found = _open(source, selection.splits_in(split), format, data_dir, options)
     else:
         given = source if isinstance(source, Dataset) else from_indexable(source, channels=channels)
         name, found = type(source).__name__, {naming.DEFAULT_SPLIT: lambda: given}
@@ -214,7 +212,7 @@ def load(
         is_union = split == "all" and split not in found
         return concat([opened(one) for one in found]) if is_union else opened(split)
 
-    if terms is None:
-        return opened(None)
-    parts = [_sliced(whole(term[0]), term, name) for term in terms]
+    if split is None or (isinstance(split, str) and split in found):  # it may hold "+" or "["
+        return opened(split)
+    parts = [_sliced(whole(term[0]), term, name) for term in selection.parse_split(split)]
     return parts[0] if len(parts) == 1 else concat(parts)

@@ -99,6 +99,12 @@ def parse_split(split: Any) -> list[Term]:
     return [(term[1], term[2], term[3]) for term in terms if term]
 
 
+def splits_in(split: Any) -> list[str] | None:
+    """The names that a split string may need, or None for all of them."""
+    names = [term.partition("[")[0].strip() for term in str(split).split("+")]
+    return None if split is None or "all" in names else names
+
+
 def term_slice(term: Term, length: int) -> slice:
     """Percentages round to the nearest row, as in TFDS."""
 

@@ -79,7 +79,7 @@ def _in_tar(
 
 def _in_zip(file: IO[bytes], size: int, path: str) -> Iterator[Found]:
     for item in zipfile.ZipFile(file).infolist():
-        if item.is_dir():
+        if item.filename.endswith("/"):  # is_dir fails on an empty name
             continue
         where, deflated = f"{path}::{item.filename}", item.compress_type == zipfile.ZIP_DEFLATED
         if item.flag_bits & 1 or not (deflated or item.compress_type == zipfile.ZIP_STORED):
