@@ -18,7 +18,7 @@ WORKLOADS = {
     "simclr": (["simclr"], [("torch", "torchvision:simclr")]),
     "sprites": (["sprites"], [("tf", "others:h5py")]),
     "federated": (["federated"], [("tf", "others:fedjax")]),
-    "corruptions": (["corruptions"], [("corrupt", "others:imaug")]),
+    "corruptions": (["corruptions", "corruptions_batched"], [("corrupt", "others:imaug")]),
 }
 
 
@@ -31,7 +31,7 @@ def measure(python: object, side: str):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def report_corruptions(ours: list[dict], theirs: list[dict]) -> None:
+def report_corruptions(side: str, ours: list[dict], theirs: list[dict]) -> None:
     for size in ours[0]:
         pairs = [(a[size], b[size]) for a, b in zip(ours, theirs, strict=True)]
         sums = [(sum(a.values()), sum(b.values())) for a, b in pairs]
@@ -39,7 +39,7 @@ def report_corruptions(ours: list[dict], theirs: list[dict]) -> None:
         mine, peer = (median(side) for side in zip(*sums, strict=True))
         ratio = median(b / a for a, b in sums)
         print(
-            f"{size} px: {mine:.2f} ms, imaug {peer:.1f} ms: {ratio:.1f}x; "
+            f"{side}, {size} px: {mine:.2f} ms, imaug {peer:.1f} ms: {ratio:.1f}x; "
             f"least {least[0]:.1f}x ({least[1]})"
         )
 
@@ -64,7 +64,7 @@ def main() -> None:
                     [one[side] for one in rounds] for side in (f"ours:{name}", f"peers.{peer}")
                 )
                 if workload == "corruptions":
-                    report_corruptions(ours, theirs)
+                    report_corruptions(name, ours, theirs)
                     continue
                 ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
                 spread = f"{median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"

@@ -25,28 +25,28 @@ def rate(batches, seconds: float) -> float:
     return count / elapsed
 
 
-def milliseconds(call) -> float:
+def milliseconds(call, images: int) -> float:
     call()
     times = []
     while len(times) < 5 or sum(times) < 0.08:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+    return 1000 * statistics.median(times) / images
 
 
 def main(side: str) -> None:
     import inputs
 
     module, _, name = side.partition(":")
-    if name in ("imaug", "corruptions"):
+    if name.startswith(("imaug", "corruptions")):
         os.environ.update(NUMBA_NUM_THREADS="1", OMP_NUM_THREADS="1")
         warnings.simplefilter("ignore")
     made = getattr(importlib.import_module(module), name)()
     if callable(made):
         images = {size: inputs.corruption_input(size) for size in (32, 224)}
         result = {
-            s: {n: milliseconds(made(image, n)) for n in CORRUPTIONS.split()}
+            s: {n: milliseconds(*made(image, n)) for n in CORRUPTIONS.split()}
             for s, image in images.items()
         }
     else:

@@ -93,4 +93,12 @@ def federated():
 
 def corruptions():
     """One image a call, as the peer is called."""
-    return lambda image, name: functools.partial(pf.shift.corrupt, image, name, 3)
+    return lambda image, name: (functools.partial(pf.shift.corrupt, image, name, 3), 1)
+
+
+def corruptions_batched():
+    """Sixteen a call. A Loader works on batches too."""
+    return lambda image, name: (
+        functools.partial(pf.shift.corrupt, np.stack([image] * 16), name, 3),
+        16,
+    )

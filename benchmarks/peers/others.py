@@ -87,4 +87,4 @@ def imaug():
     from imagecorruptions import corrupt
 
     cv2.setNumThreads(1)
-    return lambda image, name: functools.partial(corrupt, image, 3, name)
+    return lambda image, name: (functools.partial(corrupt, image, 3, name), 1)

@@ -87,6 +87,11 @@ class Node:
         return tuple(dict.fromkeys(self.stamps()))
 
     @_remembered
+    def is_fixed(self, names: tuple[str, ...]) -> bool:
+        """Whether the shapes of these columns are known, and the same in every row."""
+        return all(spec and spec.is_fixed for spec in map(self.specs.get, names))
+
+    @_remembered
     def weight(self, names: tuple[str, ...]) -> int:
         """The most bytes that a row of these columns has, here or below."""
         specs = [self.specs[name] for name in names if name in self.specs]

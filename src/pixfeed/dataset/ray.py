@@ -30,7 +30,7 @@ def ray_tasks(count: int, task: Callable[[Any, int], Iterator[dict[str, Any]]], 
 def _block(shared: tuple["Dataset", list[range]], number: int) -> Iterator[dict[str, Any]]:
     dataset, parts = shared
     part = dataset[parts[number].start : parts[number].stop]
-    if all(spec and spec.is_fixed for spec in dataset.columns.values()):
+    if dataset._node.is_fixed(dataset._layer.names):
         yield part.read()
     else:
         examples = list(part)

@@ -44,12 +44,12 @@ class Repeated(Stream):
     def _locate(
         self, epoch: Epoch, positions: np.ndarray
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        count, first = len(self.dataset), int(positions[0])
-        rows = positions % count
-        for number in range(first // count, int(positions[-1]) // count + 1):
-            part = slice(max(number * count - first, 0), (number + 1) * count - first)
-            order = Shuffle(count, key_of("pass", epoch.seed, epoch.number, number))
-            rows[part] = order.at(rows[part])
+        count, first, passes = len(self.dataset), positions.item(0), []
+        stop = first + len(positions)
+        for start in range(first - first % count, stop, count):
+            order = Shuffle(count, key_of("pass", epoch.seed, epoch.number, start // count))
+            passes.append(order.at(np.arange(max(first - start, 0), min(stop - start, count))))
+        rows = passes[0] if len(passes) == 1 else np.concatenate(passes)
         return rows, {"index": rows.copy()}
 
 

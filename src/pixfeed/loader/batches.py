@@ -56,7 +56,7 @@ class Maker:
             refuse_clash(dataset, name)
         self.key = key_of(seed, dataset._node.client) if dataset._node.client else seed
         self.row_bytes = dataset._row_bytes(dataset._layer.names)
-        known = all(spec and spec.is_fixed for spec in dataset.columns.values())
+        known = dataset._node.is_fixed(dataset._layer.names)
         rows = min(_JOB_ROWS, JOB_BYTES // self.row_bytes)
         together = known and not dataset._node.per_batch
         self.steps_per_job = max(1, rows // schedule.batch_size) if together else 1
@@ -79,12 +79,12 @@ class Maker:
             name = f"row {extra['index'][error.slot]}"
             name += f" of source {extra['source'][error.slot]}" if "source" in extra else ""
             raise dataset._failure(error, rows, name) from error.__cause__
-        whole = {name: whole[name] for name in dataset._layer.names} | whole | extra
-        ends = itertools.accumulate((step.stop - step.start for step in job.steps), initial=0)
-        return [
-            self.output.send({name: values[a:b] for name, values in whole.items()})
-            for a, b in itertools.pairwise(ends)
-        ]
+        columns = ({name: whole[name] for name in dataset._layer.names} | whole | extra).items()
+        batches, at = [], 0
+        for start, stop, _ in job.steps:
+            part = slice(at, at := at + stop - start)
+            batches.append(self.output.send({name: values[part] for name, values in columns}))
+        return batches
 
     def _attempt(self, job: Job) -> tuple[Job, list[Batch], Exception | None]:
         try:
