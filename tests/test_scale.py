@@ -74,6 +74,11 @@ def test_ray_writes_the_same_bytes_and_survives_a_killed_worker(tmp_path):
         for engine in ("local", "ray"):
             pf.pack(ds, f"{out}/{engine}/pack", codec="jpeg", shard_rows=25, engine=engine)
             pf.shift.write(ds, f"{out}/{engine}/c", types="fog", severities=[1, 2], engine=engine)
+        from pixfeed.cli import app
+
+        for engine in ("local", "ray"):
+            words = ["pack", "shapes", f"{out}/cli-{engine}", "--split", "train[:9]"]
+            app([*words, "--engine", engine], standalone_mode=False)
         rows = ds.to_ray().take_all()
         assert (np.stack([row["image"] for row in rows]) == ds.column("image")).all()
         ray.shutdown()
@@ -85,6 +90,26 @@ def test_ray_writes_the_same_bytes_and_survives_a_killed_worker(tmp_path):
         for root in (tmp_path / "local", tmp_path / "ray")
     )
     assert (tmp_path / "killed").exists() and len(local) == 19 and local == remote
+    manifests = [(tmp_path / f"cli-{e}/manifest.json").read_text() for e in ("local", "ray")]
+    assert "sha256" in manifests[0] and manifests[0] == manifests[1]
+
+
+def test_ranks_are_found_in_a_real_jax_job():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    code = """
+        import jax
+
+        jax.config.update("jax_cpu_collectives_implementation", None)
+        jax.distributed.initialize(
+            sys.argv[1], 2, int(sys.argv[2]), cluster_detection_method="deactivate",
+            coordinator_bind_address=sys.argv[1], initialization_timeout=120,
+        )
+        loader = pf.Loader(pf.from_arrays(label=np.arange(8)), 2, distributed=True)
+        print(loader.peek()["index"].tolist())
+    """
+    ranks = [start(code, address, rank, JAX_PLATFORMS="cpu") for rank in (0, 1)]
+    assert [*map(finish, ranks)] == ["[0, 1]", "[2, 3]"]
 
 
 @pytest.fixture
