@@ -121,15 +121,18 @@ def read_json(path: PathLike) -> Any:
 
 
 @contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Exclude other threads and processes from making `path`. A dead holder's lock is freed."""
+def locked(path: Path) -> Iterator[Path]:
+    """Exclude other threads and processes from making `path`. A dead holder's lock is freed.
+
+    Gives the lock's file.
+    """
     from filelock import FileLock
 
     lock = path.with_name(f".{path.name}.lock")
     with writing(path):
         _create(lock, path)  # FileLock would wait for ever in a folder that takes no files
         with FileLock(lock):
-            yield
+            yield lock
 
 
 def checksum(path: PathLike, algorithm: str = "sha256") -> str:

@@ -138,27 +138,22 @@ def fence() -> Any:
     return types.none, lambda _, builder: builder.fence("seq_cst")
 
 
-def gatherer(dtype: Any, order: Iterable[int]) -> Any:
-    """Make `gather(array, start, places, at)`: lane i from start + places[at + order[i]]."""
-    lanes = list(order)
-    vector = Vector(getattr(types, dtype.__name__), len(lanes))
+@builtin
+def gather(array: Any, places: Any, _: Any) -> Any:
+    """`gather(array, places, at)`: eight int32, lane k from flat position places[at + k]."""
+    vector = Vector(types.int32, 8)
 
-    def gather(array: Any, _: Any, places: Any, __: Any) -> Any:
-        def emit(context: Any, builder: Any, data: Any, start: Any, table: Any, at: Any) -> Any:
-            result = ir.Constant(context.get_value_type(vector), ir.Undefined)
-            word = context.get_value_type(places.dtype)
-            for k, step in enumerate(lanes):
-                cell = _pointer(
-                    context, builder, places, table, builder.add(at, at.type(step)), word
-                )
-                where = builder.add(start, builder.zext(builder.load(cell), start.type))
-                pointer = _pointer(context, builder, array, data, where, result.type.element)
-                result = builder.insert_element(result, builder.load(pointer, align=1), _INT(k))
-            return result
+    def emit(context: Any, builder: Any, data: Any, table: Any, at: Any) -> Any:
+        result = ir.Constant(context.get_value_type(vector), ir.Undefined)
+        word = context.get_value_type(places.dtype)
+        for k in range(vector.count):
+            cell = _pointer(context, builder, places, table, builder.add(at, at.type(k)), word)
+            where = builder.zext(builder.load(cell), at.type)
+            pointer = _pointer(context, builder, array, data, where, _INT)
+            result = builder.insert_element(result, builder.load(pointer, align=1), _INT(k))
+        return result
 
-        return vector, emit
-
-    return builtin(gather)
+    return vector, emit
 
 
 @builtin

@@ -18,14 +18,14 @@ from pixfeed.kernels.compiler import (
     u64,
 )
 from pixfeed.kernels.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast
-from pixfeed.kernels.random import between, salted, uniform
+from pixfeed.kernels.random import between
 from pixfeed.kernels.simd import Vec, bitcast, cast, join, load, multiply_add, shuffler, store
-from pixfeed.kernels.window import fold
+from pixfeed.kernels.window import flips, fold
 
 Matrix = tuple[float, float, float, float, float, float]
 
 # The cells of the params. Six (low, high) ranges start at RANGES: degrees, row and column shift,
-# shear, row and column zoom. The chance and salt of a horizontal flip of the result may follow.
+# shear, row and column zoom. The step of a horizontal flip of the result may follow.
 SOURCE, TARGET, BORDER, FILL, CENTRED, CENTRE_Y, CENTRE_X, RELATIVE, RANGES = range(9)
 FLIP = RANGES + 12
 
@@ -38,7 +38,6 @@ _weave0, _weave1, _weave2 = (
 _alternate = shuffler(k // 2 + 32 * (k % 2) for k in range(64))
 _low, _high = shuffler([0, 8, 1, 9, 4, 12, 5, 13]), shuffler([2, 10, 3, 11, 6, 14, 7, 15])
 _low2, _high2 = shuffler([0, 1, 8, 9, 4, 5, 12, 13]), shuffler([2, 3, 10, 11, 6, 7, 14, 15])
-_gather_grey = simd.gatherer(i32, range(8))
 
 
 @kernel
@@ -75,9 +74,7 @@ def _matrix(height: int, width: int, params: Array, key: int) -> Matrix:
 
 @inline
 def _mirrored(params: Array, key: int) -> bool:
-    if len(params) == FLIP:
-        return False
-    return bool(uniform(salted(key, int(params[FLIP + 1])), 0) < params[FLIP])
+    return len(params) > FLIP and flips(params, FLIP, key)
 
 
 @helper
@@ -186,7 +183,7 @@ def warp_bytes(image: Array, params: Array, key: int, out: Array) -> Array:
                 else:
                     store_rgb_floats(result, 4 * to, red, green, blue)
             else:
-                p = _gather_grey(frame, 0, places, x)
+                p = simd.gather(frame, places, x)
                 grey = _blend(p, 0, p, 2, fy, fx)
                 if to_bytes:
                     store(result, to, cast(grey + 0.5, u8))

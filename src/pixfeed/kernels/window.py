@@ -63,7 +63,7 @@ def place(steps: Array, at: int, height: int, width: int, key: int) -> crops.Box
 
 
 @inline
-def _flips(steps: Array, at: int, key: int) -> bool:
+def flips(steps: Array, at: int, key: int) -> bool:
     if steps[at] != codes.FLIP:
         return False
     return bool(uniform(salted(key, int(steps[at + 1])), 0) < steps[at + 2])
@@ -91,7 +91,7 @@ def trace(steps: Array, height: int, width: int, key: int) -> tuple[Array, Array
         top, left, h, w = place(steps, at, height, width, key)
         moves[s, 0, 0], moves[s, 0, 1], moves[s, 0, 2] = top, 1, height
         moves[s, 1, 0], moves[s, 1, 1], moves[s, 1, 2] = left, 1, width
-        if _flips(steps, at, key):
+        if flips(steps, at, key):
             axis = int(steps[at + 3])
             moves[s, axis, 0], moves[s, axis, 1] = moves[s, axis, 2] - 1, -1
         height, width = h, w
@@ -191,9 +191,9 @@ def block(image: Array, params: Array, key: int, out: Array) -> Array:
     rows, columns = (0, 1, 0, height), (0, 1, 0, width)
     for at in range(1, len(params), codes.STEP_SIZE):
         top, left, height, width = place(params, at, height, width, key)
-        flips, horizontal = _flips(params, at, key), params[at + 3] == 1
-        rows = _moved(rows, top, height, flips and not horizontal)
-        columns = _moved(columns, left, width, flips and horizontal)
+        flipped, horizontal = flips(params, at, key), params[at + 3] == 1
+        rows = _moved(rows, top, height, flipped and not horizontal)
+        columns = _moved(columns, left, width, flipped and horizontal)
     result = canvas(out, height, width, depth)
     source, target = recast(image, u8), recast(result, u8)
     _fill(target, params[0], depth)

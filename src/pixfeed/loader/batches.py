@@ -82,8 +82,9 @@ class Maker:
         columns = ({name: whole[name] for name in dataset._layer.names} | whole | extra).items()
         batches, at = [], 0
         for start, stop, _ in job.steps:
-            part = slice(at, at := at + stop - start)
-            batches.append(self.output.send({name: values[part] for name, values in columns}))
+            end = at + stop - start
+            batches.append(self.output.send({name: values[at:end] for name, values in columns}))
+            at = end
         return batches
 
     def _attempt(self, job: Job) -> tuple[Job, list[Batch], Exception | None]:

@@ -97,7 +97,9 @@ class Warp:
     flip: Step | None = None
 
     def call(self) -> Call:
-        more = () if self.flip is None else (self.flip.a, self.flip.salt - self.plain.salt)
+        more = (
+            () if self.flip is None else self.flip._replace(salt=self.flip.salt - self.plain.salt)
+        )
         return dataclasses.replace(self.plain, params=(*self.plain.params, *more))
 
 

@@ -46,7 +46,6 @@ class Program:
         self, instructions: list[Instruction], source: Spec, check: Callable[[Spec], Spec]
     ) -> None:
         self.source, self.check, self.result = source, check, check(source)
-        self._depth = source.depth
         self._held: list[np.ndarray] = []
         rows: list[tuple[int, list[float], int]] = []
         self._link(instructions, rows)
@@ -85,7 +84,7 @@ class Program:
             leave += 1, len(rows)
 
     def _setup(self, pixels: Pixels, size: tuple[int, ...]) -> np.ndarray:
-        setup = [self._depth, size[0], size[1], 0, 0, 0]
+        setup = [self.source.depth, size[0], size[1], 0, 0, 0]
         kinds = pixels.table[:, 3].tobytes()  # searching bytes keeps the GIL; NumPy would not
         if codes.PLANAR in kinds:
             setup[codes.INTERLEAVE] = _entry("values.interleave")

@@ -31,8 +31,7 @@ class Folder:
 
     @contextlib.contextmanager
     def opened(self, overwrite: bool) -> Iterator[None]:
-        lock = self.path.with_name(f".{self.path.name}.lock")
-        with files.locked(self.path):
+        with files.locked(self.path) as lock:
             try:
                 if self.path.exists() and not (self.path.is_dir() and not any(self.path.iterdir())):
                     found = files.read_json(self.path / MANIFEST)

@@ -127,8 +127,8 @@ def _zoom_axis(size: int, factor: float) -> tuple[float, float]:
 def add_zoomed(values: Array, shape: Shape, factor: float, total: Array) -> None:
     """`total` holds four floats for each pixel, so that one vector serves all its channels."""
     height, width, depth = shape
-    (y0, dy) = _zoom_axis(height, factor)
-    (x0, dx) = _zoom_axis(width, factor)
+    y0, dy = _zoom_axis(height, factor)
+    x0, dx = _zoom_axis(width, factor)
     length = width * depth
     starts, parts = empty_offsets(width), empty_floats(width)
     for x in range(width):

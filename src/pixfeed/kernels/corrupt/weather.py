@@ -90,7 +90,7 @@ def _plasma(side: int, decay: float, key: int) -> Array:
                 total = cloud[u64(above + left)] + cloud[u64(above + right)]
                 total += cloud[u64(under + left)] + cloud[u64(under + right)]
                 cloud[u64(y * side + x)] = total * f32(0.25) + f32(picks[u64(k)]) * gain - shift
-                k = k + 1
+                k += 1
         for y in range(0, side, half):
             above, under = ((y - half) & wrap) * side, ((y + half) & wrap) * side
             for x in range((y + half) % step, side, step):
@@ -100,7 +100,7 @@ def _plasma(side: int, decay: float, key: int) -> Array:
                 )
                 total += cloud[u64(above + x)] + cloud[u64(under + x)]
                 cloud[u64(y * side + x)] = total * f32(0.25) + f32(picks[u64(k)]) * gain - shift
-                k = k + 1
+                k += 1
         step, scale = half, scale / (decay * decay)
     return cloud
 
