@@ -70,7 +70,7 @@ def ds():
 @pytest.fixture
 def frost(home, monkeypatch):
     """Made-up frost pictures behind a mirror, in place of the catalogue's."""
-    from helpers import photo, save
+    from helpers import pattern, save
 
     from pixfeed.catalog import entry
     from pixfeed.ops import planner
@@ -78,7 +78,7 @@ def frost(home, monkeypatch):
 
     names = [f"frost{k}.png" for k in range(5)]
     for k, name in enumerate(names):
-        save(home / "datasets" / "frost" / name, photo(300 + k, 280, seed=k))
+        save(home / "datasets" / "frost" / name, pattern(300 + k, 280, 3, seed=k))
     monkeypatch.setitem(entry._table(), "frost", entry.Entry("frost", {"train": names}))
     caches = transform._frost, transform._planned, planner.program_for
     for cache in caches:
@@ -86,3 +86,18 @@ def frost(home, monkeypatch):
     yield
     for cache in caches:
         cache.cache_clear()
+
+
+# With PIXFEED_TEST_STRICT set, as in CI, these are the only reasons for which a test may skip.
+EXPECTED_SKIPS = ("there is no CUDA device",)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("PIXFEED_TEST_STRICT"):
+        reason = str(report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr)
+        allowed = EXPECTED_SKIPS if SHARED.is_dir() else (*EXPECTED_SKIPS, "real data is not at")
+        if not any(text in reason for text in allowed):
+            report.outcome, report.longrepr = "failed", f"an unexpected skip: {reason}"
+    return report

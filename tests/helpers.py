@@ -1,15 +1,20 @@
 """Makes test images and files, with each format's own library wherever it has one."""
 
+import contextlib
 import gzip
 import io
 import os
+import sqlite3
 import struct
 import subprocess
 import sys
 import tarfile
 import textwrap
+import zlib
 from pathlib import Path
 
+import google_crc32c
+import msgpack
 import numpy as np
 from PIL import Image
 
@@ -20,6 +25,14 @@ ROOT = Path(__file__).parents[1]
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def pattern(*shape, seed=0):
+    """Grainy ramps from integer arithmetic alone, so no library's version can change them."""
+    places = np.indices(shape)
+    ramps = sum(axis * (3 + 4 * k + seed) for k, axis in enumerate(places))
+    grain = (np.arange(ramps.size).reshape(shape) + seed) * 2654435761 >> 13
+    return ((ramps + grain % 48) % 256).astype(np.uint8)
 
 
 def photo(height, width, seed=0):
@@ -71,37 +84,73 @@ def idx(array):
     return struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape) + array.tobytes()
 
 
-def write_mnist(folder, train=60, test=12):
+def write_mnist(folder, train=60, test=12, make=noise):
     data = {}
     for split, prefix, rows in (("train", "train", train), ("test", "t10k", test)):
-        data[split] = noise(rows, 28, 28, seed=rows), (np.arange(rows) % 10).astype(np.uint8)
+        data[split] = make(rows, 28, 28, seed=rows), (np.arange(rows) % 10).astype(np.uint8)
         put(folder / f"{prefix}-images-idx3-ubyte.gz", gzip.compress(idx(data[split][0])))
         put(folder / f"{prefix}-labels-idx1-ubyte.gz", gzip.compress(idx(data[split][1])))
     return data
 
 
-def write_cifar(folder, rows=10):
+def write_cifar(folder, rows=10, make=noise):
     """Five training batches and a test batch, as the rows of one array."""
-    images, labels = noise(6 * rows, 32, 32, 3), np.arange(6 * rows) * 7 % 10
+    images, labels = make(6 * rows, 32, 32, 3), np.arange(6 * rows) * 7 % 10
     records = np.c_[labels.astype(np.uint8), images.transpose(0, 3, 1, 2).reshape(-1, 3072)]
     for k, name in enumerate([*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]):
         put(folder / "cifar-10-batches-bin" / f"{name}.bin", records[k * rows :][:rows].tobytes())
     return images, labels
 
 
-def write_records(path, examples, compression=""):
-    import tensorflow as tf
+def _varint(number):
+    number %= 1 << 64
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tf.io.TFRecordWriter(str(path), compression) as writer:
-        for values in examples:
-            example = tf.train.Example()
-            for key, value in values.items():
-                kind = {bytes: "bytes_list", float: "float_list"}.get(type(value), "int64_list")
-                getattr(example.features.feature[key], kind).value.extend(
-                    np.ravel([value]).tolist() if kind != "bytes_list" else [value]
-                )
-            writer.write(example.SerializeToString())
+
+def _field(number, payload):
+    return bytes([number << 3 | 2]) + _varint(len(payload)) + payload
+
+
+def tf_example(values):
+    """A serialised tf.Example, from protobuf's wire format. The interop tests check it."""
+    entries = b""
+    for key, value in values.items():
+        items = [value] if isinstance(value, bytes) else np.ravel(np.array(value, object)).tolist()
+        if items and isinstance(items[0], bytes):
+            feature = _field(1, b"".join(_field(1, item) for item in items))
+        elif items and isinstance(items[0], float):
+            feature = _field(2, _field(1, np.array(items, "<f4").tobytes()))
+        else:
+            feature = _field(3, _field(1, b"".join(_varint(int(item)) for item in items)))
+        entries += _field(1, _field(1, key.encode()) + _field(2, feature))
+    return _field(1, entries)
+
+
+def write_records(path, examples, compression=""):
+    def crc(data):
+        value = google_crc32c.value(data)
+        return struct.pack("<I", ((value >> 15 | value << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+    data = b""
+    for payload in map(tf_example, examples):
+        length = struct.pack("<Q", len(payload))
+        data += length + crc(length) + payload + crc(payload)
+    return put(path, {"": bytes, "GZIP": gzip.compress, "ZLIB": zlib.compress}[compression](data))
+
+
+def write_clients(path, clients):
+    """An SQLite file in FedJAX's schema, from {id: {feature: array}}."""
+
+    def packed(array):
+        fields = [array.shape, array.dtype.name, array.tobytes()]
+        return msgpack.ExtType(1, msgpack.packb(fields))
+
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute("CREATE TABLE federated_data (client_id, data, num_examples)")
+        for client, features in clients.items():
+            blob = zlib.compress(msgpack.packb({k: packed(v) for k, v in features.items()}))
+            rows = len(next(iter(features.values())))
+            database.execute("INSERT INTO federated_data VALUES (?, ?, ?)", (client, blob, rows))
     return path
 
 
