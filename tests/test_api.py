@@ -51,12 +51,19 @@ def test_names_and_signatures_are_pinned():
     assert sorted(surface()) == (ROOT / "tests/api.txt").read_text().splitlines()
 
 
+def is_documented(value):
+    """A dataclass with no docstring is given its signature as one."""
+    return bool(value.__doc__) and not value.__doc__.startswith(
+        f"{getattr(value, '__name__', '')}("
+    )
+
+
 def test_every_public_name_has_a_docstring():
     described = (inspect.isroutine, inspect.isclass, inspect.ismodule, inspect.isdatadescriptor)
     assert [
         path
         for path, value in public()
-        if any(test(value) for test in described) and not value.__doc__
+        if any(test(value) for test in described) and not is_documented(value)
     ] == []
 
 

@@ -263,7 +263,8 @@ def test_dropping_a_dataset_unmaps_its_file_without_the_collector(tmp_path):
 
 def test_ctrl_c_stops_the_threads_and_exit_does_not_hang():
     child = start("""
-        import threading
+        import signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in background jobs
         loader = pf.Loader(pf.load("shapes"), 64, threads=2)
         try:
             for step, batch in enumerate(loader.steps()):

@@ -15,6 +15,10 @@ from pixfeed.shift import CORRUPTIONS, corrupt
 from pixfeed.shift.tables import ALEXNET
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+DETERMINISTIC = (
+    "defocus_blur", "zoom_blur", "brightness", "contrast", "pixelate", "jpeg_compression",
+    "gaussian_blur", "saturate",
+)  # fmt: skip
 
 
 @pytest.mark.parametrize("size", [32, 224])
@@ -66,7 +70,10 @@ def test_any_image_is_taken_and_seeds_hold(frost, name):
     changes = [
         np.abs(corrupt(x, name, severity) - x.astype(int)).mean() for severity in (0, 0.1, 1)
     ]
-    assert changes[0] == 0 and changes[1] <= changes[2] > 0
+    mild = np.abs(corrupt(x, name, 0.9, family="imagenet") - x.astype(int)).mean()
+    assert changes[0] == 0 and changes[1] < changes[2] and mild > 0
+    differs = (corrupt(x, name, 3, seed=1) != corrupt(x, name, 3, seed=2)).any()
+    assert differs == (name not in DETERMINISTIC)
 
 
 @pytest.mark.kernels
