@@ -1,9 +1,10 @@
 """Fast, repeatable image datasets for any framework."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from pixfeed.base.version import __version__ as __version__
 
 # Names are imported on first use, so that `import pixfeed` and `pixfeed --help` are instant.
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'pixfeed' has no attribute {name!r}")
+        if os.name != "posix":
+            raise ImportError("pixfeed needs a POSIX system; on Windows, use WSL")
         for home, names in _HOMES.items():
             if name in names.split():
                 globals()[name] = getattr(importlib.import_module(f"pixfeed.{home}"), name)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from collections.abc import Collection
 from typing import Any, TypeVar
 
@@ -46,6 +47,16 @@ def positive(name: str, value: Any, high: float | None = None) -> float:
     if number(name, value, None, high) <= 0:
         raise ConfigError(f"{name} must be above 0, not {value!r}")
     return float(value)
+
+
+def byte_count(name: str, value: Any) -> int:
+    """A number of bytes, or text such as "500MB" or "2GiB"."""
+    found = re.fullmatch(r"(\d+\.?\d*) ?([KMGT]?)(I?)B", str(value).upper())
+    if not isinstance(value, str) or found is None:
+        return integer(f"{name} (if not text such as '2GB')", value, 1)
+    amount, prefix, binary = found.groups()
+    unit: int = (1024 if binary else 1000) ** ("", "K", "M", "G", "T").index(prefix)
+    return integer(name, int(float(amount) * unit), 1)
 
 
 def flag(name: str, value: Any) -> bool:

@@ -25,6 +25,10 @@ class DownloadError(PixfeedError):
     """A file that could not be fetched."""
 
 
+class AccessDenied(DownloadError):
+    """A server's refusal. Many give it for a file that does not exist, too."""
+
+
 class PixfeedWarning(UserWarning):
     """Something that works but is probably not what was meant."""
 

@@ -1,4 +1,4 @@
-"""The cache folder, atomic writes, locks, and stamps that tell when a file has changed."""
+"""Atomic writes, locks, checksums, and errors for a disk that takes no more."""
 
 import contextlib
 import errno
@@ -7,55 +7,14 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
-from pixfeed.base.errors import DataError, warn
+from pixfeed.base.errors import DataError
 
 PathLike = str | os.PathLike[str]
-
-
-def home() -> Path:
-    """Where downloads, indexes and compiled kernels are kept. It may not exist or be writable."""
-    if chosen := os.environ.get("PIXFEED_HOME"):
-        return Path(chosen).expanduser().absolute()
-    import platformdirs
-
-    return platformdirs.user_cache_path("pixfeed")
-
-
-def can_write(folder: Path) -> bool:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return False
-    return os.access(folder, os.W_OK)
-
-
-def writable_home() -> Path:
-    """The home, or a private temporary folder in its place where that is read-only."""
-    return home() if can_write(home()) else _spare_home(home())
-
-
-@functools.cache
-def _spare_home(wanted: Path) -> Path:
-    spare = Path(tempfile.gettempdir()) / f"pixfeed-{os.getuid()}"
-    with contextlib.suppress(FileExistsError):
-        spare.mkdir(mode=0o700)
-    found = spare.lstat()
-    if found.st_uid != os.getuid() or found.st_mode & 0o022:  # machine code is loaded from here
-        spare = Path(tempfile.mkdtemp(prefix="pixfeed-"))
-    warn(f"{wanted} is not writable, so the cache goes to {spare}. Set PIXFEED_HOME to choose.")
-    return spare
-
-
-def in_home(relative: PathLike) -> Path:
-    """A path in the home if it is already there, else the path at which it can be made."""
-    path = home() / relative
-    return path if path.exists() else writable_home() / relative
 
 
 @contextlib.contextmanager
@@ -80,23 +39,28 @@ def require_space(folder: Path, needed: int, purpose: str) -> None:
         )
 
 
-def _create(file: Path, purpose: Path) -> None:
+def is_plain_name(name: str) -> bool:
+    """Whether a name from a server, archive or manifest stays below the folder it is joined to."""
+    return "\0" not in name and not {"", ".", ".."} & set(name.replace("\\", "/").split("/"))
+
+
+def _create(file: Path, purpose: Path, mode: int = 0o666) -> None:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.touch()
+        file.touch(mode)
     except (FileNotFoundError, FileExistsError, NotADirectoryError) as error:
         reason = f"{file.parent} is not a folder that takes files"
         raise DataError(f"cannot write {purpose}: {reason}") from error
 
 
 @contextlib.contextmanager
-def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
+def atomic_write(path: PathLike, mode: int = 0o666) -> Iterator[BinaryIO]:
     """A file that appears at `path` whole, or not at all."""
     path = Path(path)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         with writing(path):
-            _create(temporary, path)
+            _create(temporary, path, mode)
             with open(temporary, "wb") as file:
                 yield file
                 file.flush()
@@ -139,29 +103,3 @@ def checksum(path: PathLike, algorithm: str = "sha256") -> str:
     with open(path, "rb") as file:
         fresh: Any = functools.partial(hashlib.new, algorithm, usedforsecurity=False)
         return str(hashlib.file_digest(file, fresh).hexdigest())
-
-
-def _size_and_time(path: PathLike) -> tuple[int, int]:
-    try:
-        found = os.stat(path)
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}") from error
-    return found.st_size, found.st_mtime_ns
-
-
-class Stamp(NamedTuple):
-    """A file's size and time when it was opened."""
-
-    path: str
-    size: int
-    modified: int
-
-    @classmethod
-    def of(cls, path: PathLike) -> "Stamp":
-        return cls(os.path.abspath(path), *_size_and_time(path))
-
-    def check(self) -> None:
-        size, modified = _size_and_time(self.path)
-        if size != self.size or modified != self.modified:
-            how = f" (from {self.size} to {size} bytes)" if size != self.size else ""
-            raise DataError(f"{self.path} has changed since it was opened{how}; load it again")

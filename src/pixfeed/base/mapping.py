@@ -1,18 +1,23 @@
-"""Read-only memory maps that hold no file descriptor, so any number of shards can be open."""
+"""Read-only memory maps that hold no file descriptor, so thousands of shards can be open."""
 
 import ctypes
 import mmap
 import os
 import weakref
+from typing import ClassVar
 
 import numpy as np
 
 from pixfeed.base.errors import DataError
-from pixfeed.base.files import Stamp
+from pixfeed.base.stamps import Stamp
 
 # From this size on a file may well not be in memory, and the system's read-ahead around each
 # shuffled row would be wasted: rows are asked for one by one instead.
 LARGE_FILE = 1 << 28
+
+# Linux allows a process 65,530 maps, and threads and libraries need their share. Files past these
+# numbers are read instead.
+_MOST_MAPS, _MOST_MAPS_AT_ONCE = 20_000, 4096
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
@@ -24,7 +29,10 @@ _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 class _Map:
     """Owns the pages; NumPy keeps it alive for as long as any view of them."""
 
+    alive: ClassVar["weakref.WeakSet[_Map]"] = weakref.WeakSet()
+
     def __init__(self, address: int, size: int) -> None:
+        self.alive.add(self)
         self.__array_interface__ = {
             "version": 3,
             "shape": (size,),
@@ -32,6 +40,25 @@ class _Map:
             "data": (address, True),
         }
         weakref.finalize(self, _libc.munmap, address, size).atexit = False
+
+
+def may_map(count: int) -> bool:
+    return count <= _MOST_MAPS_AT_ONCE and len(_Map.alive) + count <= _MOST_MAPS
+
+
+def still_maps(address: int, path: str) -> bool:
+    """False if the system says that the map at an address is of a file no longer at `path`."""
+    try:
+        with open("/proc/self/maps", "rb") as table:
+            lines = table.read().splitlines()
+    except OSError:
+        return True
+    for line in lines:
+        span, *_, name = line.split(maxsplit=5)
+        start, end = (int(number, 16) for number in span.split(b"-"))
+        if start <= address < end:
+            return name == os.fsencode(os.path.realpath(path))
+    return False
 
 
 def map_file(stamp: Stamp, scattered: bool = False) -> np.ndarray:

@@ -35,8 +35,8 @@ POLICY_OPS = (
 # For `machine.execute`: how a source image lies in memory, what became of it, and the cells of
 # its `setup`.
 DENSE, PLANAR, ENCODED = range(3)
-DONE, UNDECODED, MISFIT, RUNNING = range(4)
-DEPTH, HEIGHT, WIDTH, INTERLEAVE, DECODE, FOOTPRINT = range(6)
+DONE, UNDECODED, MISFIT, RUNNING, REFUSED = range(5)
+DEPTH, HEIGHT, WIDTH, INTERLEAVE, DECODE, FOOTPRINT, LARGEST = range(7)
 
 # A tiled JPEG's index is an APP9 segment: this tag, then a big-endian uint16 for each restart
 # segment, its length with the marker that ends it. The tag's last byte is the format version.

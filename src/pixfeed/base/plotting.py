@@ -10,6 +10,11 @@ def new_figure(width: float, height: float) -> Any:
     return require("matplotlib.figure", "Plotting").Figure((width, height), layout="constrained")
 
 
+def literal(text: str) -> str:
+    """A user's text, which Matplotlib would take for mathematics between dollar signs."""
+    return text.replace("$", r"\$")
+
+
 def saved(figure: Any, path: PathLike | None) -> Any:
     """The figure, also written to `path` in the format that its suffix names."""
     if path is not None:

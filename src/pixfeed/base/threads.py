@@ -1,10 +1,10 @@
-"""An ordered parallel map whose threads end with it, and the default number of threads."""
+"""An ordered parallel map whose threads end with it."""
 
-import math
+import collections
 import os
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
@@ -12,31 +12,8 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-def cpu_count() -> int:
-    """Cores that this process may use, by its affinity and its cgroup's quota."""
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    else:
-        cores = os.cpu_count() or 1
-    return max(1, math.ceil(min(cores, cgroup_quota())))
-
-
-def cgroup_quota(
-    root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
-) -> float:
-    """The tightest CPU quota, in cores, of this process's cgroup and those above it."""
-
-    def words(path: Path) -> list[str]:
-        try:
-            return path.read_text().split()
-        except OSError:
-            return []
-
-    own = Path(next((line[4:] for line in words(membership) if line.startswith("0::/")), ""))
-    quotas = [words(root / folder / "cpu.max") for folder in (own, *own.parents)]
-    quotas.append(words(root / "cpu/cpu.cfs_quota_us") + words(root / "cpu/cpu.cfs_period_us"))
-    limits = [int(q[0]) / int(q[1]) for q in quotas if len(q) == 2 and q[0].isdigit()]
-    return min(limits, default=math.inf)
+# How long a map that is closed early waits for the jobs in hand. Slower ones finish unwatched.
+_GRACE_SECONDS = 1.0
 
 
 class _Task(Generic[Job, Result]):
@@ -51,15 +28,64 @@ class _Task(Generic[Job, Result]):
 
     def take(self) -> Result:
         self.done.acquire()
-        if self.error is not None:
+        if self.error is None:
+            return self.result
+        try:
             raise self.error
-        return self.result
+        finally:
+            self.error = None  # or the traceback and this task would keep each other alive
+
+
+class _Workers(Generic[Job, Result]):
+    """Threads that serve one queue. They exist only in the process that made them."""
+
+    def __init__(self, work: Callable[[Job], Result], most: int) -> None:
+        self._work, self._most, self.process = work, most, os.getpid()
+        self._queue: SimpleQueue[_Task[Job, Result] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._stopped = False
+
+    def _serve(self) -> None:
+        while (task := self._queue.get()) is not None and not self._stopped:
+            try:
+                task.result = self._work(task.job)
+            except BaseException as error:
+                task.error = error
+            task.done.release()
+            del task
+
+    def submit(self, job: Job, in_hand: int) -> _Task[Job, Result]:
+        """Queue a job. A thread is added only while there are fewer than jobs in hand."""
+        task: _Task[Job, Result] = _Task(job)
+        self._queue.put(task)
+        if len(self._threads) < min(self._most, in_hand + 1):
+            thread = threading.Thread(target=self._serve, name="pixfeed", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        return task
+
+    def stop(self) -> None:
+        self._stopped = True
+        for _ in self._threads:
+            self._queue.put(None)
+        if not threading.main_thread().is_alive():  # at exit, daemon threads no longer run
+            return
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for thread in self._threads:
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(max(0.0, deadline - time.monotonic()))
 
 
 def ordered_map(
-    work: Callable[[Job], Result], jobs: Iterable[Job], threads: int, ahead: int = 2
+    work: Callable[[Job], Result],
+    jobs: Iterable[Job],
+    threads: int,
+    most_in_hand: Callable[[], int] | None = None,
 ) -> Generator[Result, None, None]:
-    """`map(work, jobs)` on threads, with at most `threads + ahead` results in hand.
+    """`map(work, jobs)` on threads. A forked child may carry on with it.
+
+    At most `threads + 2` jobs are running or waiting to be taken, and no more than
+    `most_in_hand()`, which is asked before each.
 
     An executor would not do: its threads are joined at exit, which hangs a program that ends
     with an iterator still open, and its futures cost more than a small batch does.
@@ -67,37 +93,34 @@ def ordered_map(
     if threads == 0:
         yield from map(work, jobs)
         return
-    queue: SimpleQueue[_Task[Job, Result] | None] = SimpleQueue()
-    stopped = False
+    workers = _Workers(work, threads)
+    waiting: collections.deque[_Task[Job, Result]] = collections.deque()
 
-    def serve() -> None:
-        while (task := queue.get()) is not None and not stopped:
-            try:
-                task.result = work(task.job)
-            except BaseException as error:
-                task.error = error
-            task.done.release()
-            del task
+    def oldest() -> Result:
+        nonlocal workers
+        if workers.process != os.getpid():  # a fork copies no threads
+            workers = _Workers(work, threads)
+            for place, task in enumerate(list(waiting)):
+                waiting[place] = workers.submit(task.job, place)
+        return waiting.popleft().take()
 
-    workers: list[threading.Thread] = []
-    waiting: list[_Task[Job, Result]] = []
+    def is_full() -> bool:
+        too_many = most_in_hand is not None and len(waiting) >= most_in_hand()
+        return too_many or len(waiting) >= threads + 2
+
     try:
         for job in jobs:
-            waiting.append(_Task(job))
-            queue.put(waiting[-1])
-            if len(workers) < threads:
-                workers.append(threading.Thread(target=serve, name="pixfeed", daemon=True))
-                workers[-1].start()
-            if len(waiting) >= threads + ahead:
-                yield waiting.pop(0).take()
+            waiting.append(workers.submit(job, len(waiting)))
+            while waiting and is_full():
+                yield oldest()
         while waiting:
-            yield waiting.pop(0).take()
+            yield oldest()
     finally:
-        stopped = True
         waiting.clear()
-        for _ in workers:
-            queue.put(None)
-        if threading.main_thread().is_alive():  # at exit, daemon threads no longer run
-            for worker in workers:
-                if worker.is_alive() and worker is not threading.current_thread():
-                    worker.join()
+        workers.stop()
+
+
+def in_background(work: Callable[[Job], Result], job: Job) -> Result:
+    """`work(job)` on another thread, so that Ctrl-C reaches this one whatever the work does."""
+    (result,) = ordered_map(work, [job], 1)
+    return result

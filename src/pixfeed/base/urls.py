@@ -1,18 +1,27 @@
 """URLs: telling them from paths, keeping their secrets out of messages, and their file systems."""
 
+import contextlib
 import os
+import posixpath
 import re
-import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import parse_qsl
 
-from pixfeed.base.errors import ConfigError, DownloadError, PixfeedError, require
+from pixfeed.base.errors import AccessDenied, ConfigError, DownloadError, PixfeedError, require
+from pixfeed.base.hashing import digest
 
-T = TypeVar("T")
-ATTEMPTS = 3
-
+# With botocore's back-off, these take about a minute.
+_S3_ATTEMPTS = 10
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "FSSPEC_S3_ENDPOINT_URL", "AWS_ENDPOINT_URL")
+# What S3, CloudFront, Google and Azure add to a URL to sign it, which says nothing of the file.
+_SIGNATURE = re.compile(r"sig|(x-amz-|x-goog-)?signature")
+_SIGNING = re.compile(
+    r"sig|s[etprv]|spr|sk[a-z]+|signature|expires|policy|key-pair-id|awsaccesskeyid"
+    r"|googleaccessid|x-(amz|goog)-.*"
+)
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "http": "aiohttp", "https": "aiohttp"}
+_PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
 
 
 def is_url(source: Any) -> bool:
@@ -44,45 +53,59 @@ def offline() -> bool:
     return os.environ.get("PIXFEED_OFFLINE", "").lower() not in ("", "0", "false", "no")
 
 
-def pause(attempt: int) -> None:
-    time.sleep(min(timeout(), 0.25 * 2**attempt))
+def identity(url: str, options: dict[str, Any] | None) -> str:
+    """A digest of all that says which data a URL names: not its password or its signature."""
+    address, _, query = url.partition("?") if is_web(url) else (url, "", "")
+    fields = parse_qsl(query, keep_blank_values=True)
+    if any(_SIGNATURE.fullmatch(name.lower()) for name, _ in fields):
+        fields = [field for field in fields if not _SIGNING.fullmatch(field[0].lower())]
+    address = re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1@", address.rstrip("/"))
+    # Buckets of one name on different servers, or in different accounts, are different.
+    settings = (options or {}) | (options or {}).get("client_kwargs", {})
+    server = [settings.get(name) for name in ("endpoint_url", "endpoint", "account_name", "host")]
+    server += [os.environ.get(name) for name in _ENDPOINT_VARIABLES if url.startswith("s3")]
+    return digest(address, fields, server)
+
+
+def mirror_name(url: str, options: dict[str, Any] | None) -> str:
+    """Where in the home a remote folder is copied to.
+
+    Its own name is kept, since "val" or "ILSVRC2012_img_val" says what a folder holds.
+    """
+    name = posixpath.basename(redact(url.partition("?")[0]).rstrip("/")).strip(".")
+    return f"remote/{identity(url, options)}/{name or 'root'}"
 
 
 def file_system(url: str, options: dict[str, Any] | None = None) -> tuple[Any, str]:
-    """fsspec's file system for a URL, with time-outs and no stale listings, and the path in it."""
-    scheme = url.partition(":")[0]
+    """fsspec's file system for a URL, and the path in it. It retries as its own library does."""
+    scheme, options = url.partition(":")[0], dict(options or {})
     package = _PACKAGES.get(scheme, "fsspec")
     fsspec = require("fsspec", f"A {scheme}:// URL", " ".join(dict.fromkeys(["fsspec", package])))
-    module = require(package, f"A {scheme}:// URL")
+    require(package, f"A {scheme}:// URL")
     settings: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
-    if scheme == "s3":
-        waits = {"connect_timeout": timeout(), "read_timeout": timeout()}
-        settings["config_kwargs"] = waits | {"retries": {"total_max_attempts": 1}}
-    elif is_web(url):
-        wait = module.ClientTimeout(sock_connect=timeout(), sock_read=timeout())
-        settings["client_kwargs"] = {"timeout": wait}
-    elif package == "gcsfs":
-        settings["requests_timeout"] = timeout()
+    if package == "s3fs":
+        config = {"connect_timeout": timeout(), "read_timeout": timeout()}
+        retries = {"retries": {"mode": "standard", "total_max_attempts": _S3_ATTEMPTS}}
+        settings["config_kwargs"] = config | retries | options.pop("config_kwargs", {})
+    elif package == "gcsfs":  # a plain number would limit the whole transfer, not its silences
+        silence = {"sock_connect": timeout(), "sock_read": timeout()}
+        settings["requests_timeout"] = require("aiohttp", "gcsfs").ClientTimeout(**silence)
     try:
-        system, path = fsspec.core.url_to_fs(url, **settings | (options or {}))
+        system, path = fsspec.core.url_to_fs(url, **settings | options)
     except (ValueError, ImportError) as error:
         raise ConfigError(redact(f"cannot open {url}: {error}")) from None
-    if scheme == "s3":
-        system.retries = 1  # `retrying` does that, for every kind of server alike
+    if package == "s3fs":
+        system.retries = 1  # botocore backs off already, and s3fs would multiply its attempts
     return system, path
 
 
-def retrying(url: str, action: Callable[[], T]) -> T:
-    """Try again after a stall or a drop. A missing object raises FileNotFoundError at once."""
-    for attempt in range(ATTEMPTS):
-        try:
-            return action()
-        except (FileNotFoundError, PixfeedError):
-            raise
-        except Exception as error:  # each file system has its own
-            reason = f"{type(error).__name__}: {error}"
-            if isinstance(error, PermissionError) or attempt + 1 == ATTEMPTS:
-                break
-            pause(attempt)
-    # Raised out here so that the original, which may quote a signed URL, is not chained to it.
-    raise DownloadError(redact(f"cannot reach {url} after {attempt + 1} attempts ({reason})"))
+@contextlib.contextmanager
+def reaching(url: str) -> Iterator[None]:
+    """Name the URL in whatever a library gives up with. FileNotFoundError passes as it is."""
+    try:
+        yield
+    except (FileNotFoundError, PixfeedError):
+        raise
+    except Exception as error:  # each library has its own, which may quote a signed URL
+        failure = AccessDenied if isinstance(error, PermissionError) else DownloadError
+        raise failure(redact(f"cannot reach {url} ({type(error).__name__}: {error})")) from None

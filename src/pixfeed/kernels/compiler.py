@@ -9,6 +9,7 @@ import functools
 import hashlib
 import pickle
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,11 +20,13 @@ import numpy as np
 from numba import types
 from numba.core import compiler, serialize
 from numba.core.caching import NullCache
+from numba.core.compiler_lock import global_compiler_lock as compiler_lock
 from numba.core.runtime import rtsys
 
 from pixfeed.base.errors import PixfeedError
-from pixfeed.base.files import atomic_write, home, writable_home
 from pixfeed.base.hashing import digest
+from pixfeed.base.home import home, read_code, writable_home, write_code
+from pixfeed.base.threads import in_background
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Array = Any  # compiled code indexes and mixes scalars in ways that NumPy's stubs cannot follow
@@ -58,6 +61,10 @@ def _sources() -> str:
     return digest(versions, *(hashlib.sha256(file.read_bytes()).digest() for file in files))
 
 
+def _checksum(name: str, data: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + data).digest()
+
+
 class _Cache(NullCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         self.name = f"{function.__module__.removeprefix(__package__ + '.')}.{function.__name__}"
@@ -70,10 +77,11 @@ class _Cache(NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Loading needs the allocator only. Numba's full start-up would add 0.2 s and 60 MB.
         rtsys.initialize(context)
+        name = self._file(signature, context)
         for root in (home, writable_home):
-            with contextlib.suppress(Exception):
-                data = (root() / self._file(signature, context)).read_bytes()
-                if hashlib.sha256(data[32:]).digest() == data[:32]:
+            data = read_code(root() / name)
+            if data and _checksum(name, data[32:]) == data[:32]:
+                with contextlib.suppress(Exception):
                     return compiler.CompileResult._rebuild(context, *pickle.loads(data[32:]))
         return None
 
@@ -81,16 +89,22 @@ class _Cache(NullCache):  # type: ignore[misc]
         if result.library.has_dynamic_globals:
             raise AssertionError(f"{self.name} holds an address of this process")
         data = serialize.dumps(result._reduce())
+        name = self._file(signature, result.target_context)
         with contextlib.suppress(OSError, PixfeedError):  # only the next start is slower
-            path = writable_home() / self._file(signature, result.target_context)
-            with atomic_write(path) as file:
-                file.write(hashlib.sha256(data).digest() + data)
+            write_code(name, _checksum(name, data) + data)
 
 
 def _plain(kind: Any) -> Any:
     if isinstance(kind, types.BaseAnonymousTuple):
         return types.BaseTuple.from_types([*map(_plain, kind)])
     return types.unliteral(kind)
+
+
+def _interruptible(compile: Callable[[Any], Any], signature: Any) -> Any:
+    """LLVM takes seconds at a stretch and swallows Ctrl-C, so the main thread only waits for it."""
+    if threading.current_thread() is threading.main_thread() and not compiler_lock.is_locked():
+        return in_background(compile, signature)
+    return compile(signature)
 
 
 def _jit(function: Function, cached: bool, **options: Any) -> Function:
@@ -100,6 +114,7 @@ def _jit(function: Function, cached: bool, **options: Any) -> Function:
     dispatcher.get_call_template = lambda kinds, named: template([*map(_plain, kinds)], named)
     if cached:
         dispatcher._cache = _Cache(function)
+        dispatcher.compile = functools.partial(_interruptible, dispatcher.compile)
     return dispatcher  # type: ignore[no-any-return]
 
 

@@ -1,0 +1,68 @@
+"""Stamps, which tell whether a file is still the one that was opened."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixfeed.base.errors import DataError
+from pixfeed.base.files import PathLike
+
+
+def _status(path: PathLike) -> tuple[int, int, int, int]:
+    found = os.stat(path)
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino % 2**63
+
+
+class Stamp(NamedTuple):
+    """A file's state when it was opened. The cache is reused only for equal stamps."""
+
+    path: str
+    size: int
+    modified: int
+    changed: int = 0  # the system's own time of the last change, which no copying tool can set
+    inode: int = 0  # 0 if it is not known
+
+    @classmethod
+    def of(cls, path: PathLike) -> "Stamp":
+        try:
+            return cls(os.path.abspath(path), *_status(path))
+        except OSError as error:
+            raise DataError(f"cannot read {path}: {error.strerror}") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another host may hold its own copy at the same path, so the inode is left behind."""
+        return Stamp, (self.path, self.size, self.modified)
+
+    def check(self) -> None:
+        """Raise DataError if the file was written to, replaced, or reached by a link that moved."""
+        try:
+            size, modified, changed, inode = _status(self.path)
+        except OSError as error:
+            raise DataError(f"cannot read {self.path}: {error.strerror}") from error
+        # Neither a new owner nor a network mount that renumbers its inodes is a change.
+        replaced = self.inode not in (0, inode) and (
+            changed != self.changed or os.path.realpath(self.path) != self.path
+        )
+        if replaced or size != self.size or modified != self.modified:
+            how = f" (from {self.size} to {size} bytes)" if size != self.size else ""
+            raise DataError(f"{self.path} has changed since it was opened{how}; load it again")
+
+
+def states_of(paths: Iterable[str]) -> np.ndarray:
+    """A row of a stamp's four numbers for each file, or of -1 if it cannot be reached."""
+
+    def state(path: str) -> tuple[int, ...]:
+        try:
+            return _status(path)
+        except OSError:
+            return (-1,) * 4
+
+    return np.fromiter(map(state, paths), np.dtype((np.int64, 4))).reshape(-1, 4)
+
+
+def check_states(paths: Sequence[str], states: np.ndarray) -> None:
+    """Raise DataError for the first file that is no longer as `states_of` found it."""
+    for row in np.flatnonzero((states_of(paths) != states).any(axis=1)).tolist():
+        Stamp(paths[row], *states[row].tolist()).check()
