@@ -1,5 +1,6 @@
 """Damaged files give only pixfeed's own errors. PIXFEED_FUZZ=5000 runs longer, and unseeded."""
 
+import contextlib
 import functools
 import gzip
 import io
@@ -17,7 +18,7 @@ from pathlib import Path
 import msgpack
 import numpy as np
 import pytest
-from helpers import encoded, idx, noise, photo, put, python, tar
+from helpers import apply, encoded, idx, noise, photo, put, python, tar
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -195,16 +196,19 @@ def test_jpeg(tmp_path, kind, changes):
 
     path = put(tmp_path / "a.jpg", damaged(jpeg(kind), changes))
     ds = from_columns({"image": LooseFiles(ArrayColumn(np.array([str(path)] * 3)))})
+    crop = T.RandomResizedCrop(20, scale=(0.01, 1))
     try:
-        assert ds.map(T.RandomResizedCrop(20, scale=(0.01, 1))).column("image").shape == (
-            3,
-            20,
-            20,
-            3,
-        )
-        assert ds[0]["image"].shape[2] == 3
-    except pf.DataError as error:
-        assert "row" in str(error)
+        whole = ds[0]["image"]
+    except pf.DataError:
+        with pytest.raises(pf.DataError):  # then Pillow, by itself, cannot read it either
+            codecs.decode(path.read_bytes())
+        with contextlib.suppress(pf.DataError):  # a crop may lie above the damage
+            assert ds.map(crop).column("image").shape == (3, 20, 20, 3)
+        return
+    np.testing.assert_array_equal(whole, codecs.decode(path.read_bytes()))
+    crops = ds.map(crop).column("image")
+    if kind != "tiled":  # a tile's own index may lead past damage that stops a whole decoding
+        np.testing.assert_array_equal(crops, apply(np.stack([whole] * 3), crop))
 
 
 @fuzz(60)

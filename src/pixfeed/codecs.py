@@ -62,6 +62,8 @@ def _opened(data: bytes) -> Iterator["Image"]:
             yield image
     except DataError:
         raise
+    except MemoryError:
+        raise DataError("there is not enough memory to decode it") from None
     except Image.DecompressionBombError as error:
         raise DataError(f"the image is past {too_large}") from error
     except UnidentifiedImageError as error:

@@ -5,6 +5,7 @@ batch. Ops are compiled one by one and reached by address, so a new chain compil
 
 An op is `op(image, params, key, out) -> image`. Images are height x width x bytes per pixel,
 whatever their dtype. An op never writes to its input and gets its result from `canvas(out, ...)`.
+It never raises: for an image that it cannot take, it returns `refusal()`.
 """
 
 from pixfeed.base import opcodes as codes
@@ -50,6 +51,7 @@ def execute(
             if image.size == 0:
                 status[i] = codes.UNDECODED
                 continue
+            setup[codes.LARGEST] = max(setup[codes.LARGEST], image.size)
         else:
             if i + 1 < count:
                 coming, lines = sources[i + 1, 0], min(height * width * depth, 4096) // 64 + 1
@@ -58,7 +60,7 @@ def execute(
                 target = slot if end == 0 else front
                 image = call_op(setup[codes.INTERLEAVE], image, array_at(0, f64, 0), 0, target)
         at = 0
-        while at < end:
+        while at < end and image.size:
             params = array_at(code[at, 1], f64, code[at, 2])
             op_key = salted(row_key, code[at, 3])
             if code[at, 0] == 0:
@@ -74,6 +76,9 @@ def execute(
                 at += 1
                 target = slot if at == end else back if address(image) == address(front) else front
                 image = call_op(code[at - 1, 0], image, params, op_key, target)
+        if image.size == 0:
+            status[i] = codes.REFUSED
+            break
         same_size = image.shape[0] == setup[codes.HEIGHT] and image.shape[1] == setup[codes.WIDTH]
         if not same_size or image.size != slot.size:
             status[i] = codes.MISFIT

@@ -162,6 +162,12 @@ def canvas(out: Array, height: int, width: int, depth: int) -> Array:
 
 
 @helper
+def refusal() -> Array:
+    """What an op returns for an image that it cannot take. Raising would leak its arrays."""
+    return array_at(0, u8, 0, 0, 0)
+
+
+@helper
 def zero_bytes(count: int) -> Array:
     result = empty_bytes(count)
     for k in range(count):

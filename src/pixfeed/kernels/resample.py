@@ -21,7 +21,7 @@ from pixfeed.kernels.compiler import (
     u8,
     u64,
 )
-from pixfeed.kernels.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast
+from pixfeed.kernels.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast, refusal
 from pixfeed.kernels.random import salted
 from pixfeed.kernels.simd import Vec, bitcast, join, load, pack, pair_dot, shuffler, splat, store
 from pixfeed.kernels.window import place, steps_in, trace
@@ -160,17 +160,23 @@ def _crop(steps: Array, at: int, height: int, width: int, key: int) -> crops.Box
 def _layout(
     height: int, width: int, params: Array, key: int
 ) -> tuple[crops.Box, tuple[int, int], Array, Array]:
-    """The crop, its size once resized, and the rows and columns of that which are wanted."""
+    """The crop, its size once resized, and the rows and columns of that which are wanted.
+
+    No rows are wanted if a crop does not fit, or if the result would be too large.
+    """
+    nothing = recast(empty_bytes(0), i32)
     top, left, split = 0, 0, int(params[SPLIT])
     for at in range(STEPS, split, codes.STEP_SIZE):
         down, right, height, width = _crop(params, at, height, width, key)
         top, left = top + down, left + right
+        if height == 0:
+            return (0, 0, 0, 0), (0, 0), nothing, nothing
     tall, wide = int(params[HEIGHT]), int(params[WIDTH])
     if wide == 0:
         short = min(height, width)
         tall, wide = tall * height // short, tall * width // short
     if tall * wide > MAX_PIXELS:
-        raise ValueError("the resized image would be too large")
+        return (0, 0, 0, 0), (0, 0), nothing, nothing
     rows, columns = trace(steps_in(params, split, len(params)), tall, wide, key)
     return (top, left, height, width), (tall, wide), rows, columns
 
@@ -178,6 +184,8 @@ def _layout(
 @kernel
 def resample_footprint(height: int, width: int, params: Array, key: int) -> crops.Box:
     (top, left, h, w), (tall, wide), rows, columns = _layout(height, width, params, key)
+    if len(rows) == 0:
+        return 0, 0, 1, 1
     kind = int(params[FILTER])
     margin_y, margin_x = _reach(h, tall, kind) + 1, _reach(w, wide, kind) + 1
     return (
@@ -288,6 +296,8 @@ def _filter_rows(between: Array, top: int, spans: Array, weights: Array, result:
 @kernel
 def resample_bytes(image: Array, params: Array, key: int, out: Array) -> Array:
     box, (tall, wide), rows, columns = _layout(image.shape[0], image.shape[1], params, key)
+    if len(rows) == 0:
+        return refusal()
     row_spans, row_weights = filter_table(rows, box[2], tall, int(params[FILTER]))
     spans, weights = filter_table(columns, box[3], wide, int(params[FILTER]))
     top, bottom, _ = _cover(row_spans)
@@ -303,6 +313,8 @@ def resample_bytes(image: Array, params: Array, key: int, out: Array) -> Array:
 def resample_floats(image: Array, params: Array, key: int, out: Array) -> Array:
     """With no rounding between the passes. A result made from bytes is clipped to 0..255."""
     box, (tall, wide), rows, columns = _layout(image.shape[0], image.shape[1], params, key)
+    if len(rows) == 0:
+        return refusal()
     row_spans, row_weights = filter_table(rows, box[2], tall, int(params[FILTER]))
     spans, weights = filter_table(columns, box[3], wide, int(params[FILTER]))
     from_bytes, to_bytes = params[SOURCE] == codes.UINT8, params[TARGET] == codes.UINT8

@@ -230,18 +230,6 @@ def cast(vector: Any, dtype: Any) -> Any:
 
 
 @builtin
-def half_bits(vector: Any) -> Any:
-    """Float32 lanes as the bits of the nearest float16."""
-    result = Vector(types.uint16, vector.count)
-
-    def emit(context: Any, builder: Any, value: Any) -> Any:
-        half = builder.fptrunc(value, ir.VectorType(ir.HalfType(), vector.count))
-        return builder.bitcast(half, context.get_value_type(result))
-
-    return result, emit
-
-
-@builtin
 def pair_dot(first: Any, second: Any) -> Any:
     """Multiply int16 lanes and add neighbouring products, into half as many int32 lanes."""
     count = first.count

@@ -5,7 +5,15 @@ import math
 from pixfeed.base import opcodes as codes
 from pixfeed.kernels import simd
 from pixfeed.kernels.compiler import Array, f32, f64, i32, inline, kernel, u8, u16, u32, u64
-from pixfeed.kernels.memory import address, array_at, canvas, copy_bytes, empty_bytes, recast
+from pixfeed.kernels.memory import (
+    address,
+    array_at,
+    canvas,
+    copy_bytes,
+    empty_bytes,
+    recast,
+    refusal,
+)
 from pixfeed.kernels.random import bits
 from pixfeed.kernels.simd import Vec, cast, join, load, shuffler, store
 
@@ -110,15 +118,32 @@ def convert(image: Array, params: Array, key: int, out: Array) -> Array:
     return result
 
 
+@inline
+def _half_bits(values: Vec) -> Vec:
+    """Float32 lanes as the bits of the nearest float16, ties to even.
+
+    In integers, since LLVM's own conversion needs F16C and aborts the process without it.
+    """
+    word = simd.bitcast(values, u32)
+    size = word & 0x7FFFFFFF
+    normal = (size - ((127 - 15) << 23) + 0xFFF + ((size >> 13) & 1)) >> 13
+    # Adding a half lines a subnormal's bits up with the end of the mantissa, and rounds them.
+    subnormal = simd.bitcast(simd.bitcast(size, f32) + 0.5, u32) - 0x3F000000
+    half = simd.if_less(size, 0x38800000, subnormal, normal)  # below 2**-14
+    half = simd.if_less(size, 0x47800000, half, 0x7C00)  # from 2**16 on, infinity
+    half = simd.if_less(0x7F800000, size, 0x7E00 | ((size >> 13) & 0x3FF), half)  # NaN
+    return cast(half | ((word >> 16) & 0x8000), u16)
+
+
 @kernel
 def to_half(image: Array, params: Array, key: int, out: Array) -> Array:
     result = canvas(out, image.shape[0], image.shape[1], image.shape[2] // 2)
     floats = recast(image, f32)
     whole = len(floats) - len(floats) % 8
     for k in range(0, whole, 8):
-        store(result, 2 * k, simd.half_bits(load(floats, k, 8)))
+        store(result, 2 * k, _half_bits(load(floats, k, 8)))
     for k in range(whole, len(floats)):
-        store(result, 2 * k, simd.half_bits(load(floats, k, 1)))
+        store(result, 2 * k, _half_bits(load(floats, k, 1)))
     return result
 
 
@@ -251,7 +276,7 @@ def downsample(image: Array, params: Array, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     from_bytes, side = params[0] == codes.UINT8, int(params[1])
     if height % side or width % side:
-        raise ValueError("the factor does not divide the image's size")
+        return refusal()
     channels = depth if from_bytes else depth // 4
     result = canvas(out, height // side, width // side, depth)
     floats = recast(image, f32, height, width, depth // 4)

@@ -8,7 +8,15 @@ bytes, so every dtype works.
 from pixfeed.base import opcodes as codes
 from pixfeed.kernels import crops
 from pixfeed.kernels.compiler import Array, f64, helper, i32, inline, kernel, loop, u8, u64
-from pixfeed.kernels.memory import address, array_at, canvas, copy_bytes, empty_bytes, recast
+from pixfeed.kernels.memory import (
+    address,
+    array_at,
+    canvas,
+    copy_bytes,
+    empty_bytes,
+    recast,
+    refusal,
+)
 from pixfeed.kernels.random import below, salted, uniform
 from pixfeed.kernels.simd import join, load, shuffler, store
 
@@ -41,7 +49,7 @@ def fold(index: int, size: int, border: int) -> int:
 
 @loop
 def place(steps: Array, at: int, height: int, width: int, key: int) -> crops.Box:
-    """Draw the rectangle of its input that the step at steps[at] gives."""
+    """Draw the rectangle of its input that the step at steps[at] gives; empty if none fits."""
     kind, key = steps[at], salted(key, int(steps[at + 1]))
     a, b, c, d = steps[at + 2], steps[at + 3], steps[at + 4], steps[at + 5]
     if kind == codes.PAD:
@@ -54,7 +62,7 @@ def place(steps: Array, at: int, height: int, width: int, key: int) -> crops.Box
         return crops.central_square(height, width, a)
     h, w, top, left = int(a), int(b), int(c), int(d)
     if top + h > height or left + w > width:
-        raise ValueError("the image is smaller than the crop")
+        return 0, 0, 0, 0
     if kind == codes.CENTER:
         return crops.nearest((height - h) / 2), crops.nearest((width - w) / 2), h, w
     if kind == codes.RANDOM:
@@ -83,7 +91,10 @@ def _pull(index: Array, first: int, direction: int, size: int, border: int) -> N
 
 @helper
 def trace(steps: Array, height: int, width: int, key: int) -> tuple[Array, Array]:
-    """The source row of each output row and the source column of each column; -1 is fill."""
+    """The source row of each output row and the source column of each column; -1 is fill.
+
+    Both are empty if a crop does not fit.
+    """
     count = len(steps) // codes.STEP_SIZE
     moves = recast(empty_bytes(24 * count), i32, count, 2, 3)  # first, direction, size before
     for s in range(count):
@@ -95,6 +106,9 @@ def trace(steps: Array, height: int, width: int, key: int) -> tuple[Array, Array
             axis = int(steps[at + 3])
             moves[s, axis, 0], moves[s, axis, 1] = moves[s, axis, 2] - 1, -1
         height, width = h, w
+        if height == 0:
+            count = 0
+            break
     rows, columns = recast(empty_bytes(4 * height), i32), recast(empty_bytes(4 * width), i32)
     for k in range(height):
         rows[k] = k
@@ -191,6 +205,8 @@ def block(image: Array, params: Array, key: int, out: Array) -> Array:
     rows, columns = (0, 1, 0, height), (0, 1, 0, width)
     for at in range(1, len(params), codes.STEP_SIZE):
         top, left, height, width = place(params, at, height, width, key)
+        if height == 0:
+            return refusal()
         flipped, horizontal = flips(params, at, key), params[at + 3] == 1
         rows = _moved(rows, top, height, flipped and not horizontal)
         columns = _moved(columns, left, width, flipped and horizontal)
@@ -209,6 +225,8 @@ def window(image: Array, params: Array, key: int, out: Array) -> Array:
     """params: the address of the fill pixel (-1 for zeros, 0 if none is needed), the steps."""
     height, width, depth = image.shape
     rows, columns = trace(steps_in(params, 1, len(params)), height, width, key)
+    if len(rows) == 0:
+        return refusal()
     result = canvas(out, len(rows), len(columns), depth)
     _fill(recast(result, u8), params[0], depth)
     remap(image, rows, columns, result)
@@ -221,7 +239,7 @@ def _extent(index: Array) -> tuple[int, int]:
     for value in index:
         if value >= 0:
             low, high = min(low, value), max(high, value)
-    return min(low, high), high + 1
+    return min(low, high), high + 1  # at least one pixel, even if all is fill
 
 
 @kernel

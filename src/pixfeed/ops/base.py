@@ -1,7 +1,7 @@
 """What all transforms have in common, and the draws that they are given."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -13,7 +13,6 @@ from pixfeed.ops.spec import Spec
 if TYPE_CHECKING:
     from pixfeed.ops.instructions import Instruction
 
-Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
 DTYPE_CODES = {"uint8": codes.UINT8, "float32": codes.FLOAT32, "bfloat16": codes.BFLOAT16}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.hashing import key_of
+from pixfeed.base.memory import Workspace
 from pixfeed.ops import planner
 from pixfeed.ops.base import Draws, Random, Salted, Transform, chain_of, with_salts
 from pixfeed.ops.instructions import Branch, Instruction
@@ -86,7 +87,7 @@ class OneOf(Random, planner.Interpreted):
             slots = np.flatnonzero(picks == k)
             some = images[slots] if isinstance(images, np.ndarray) else [images[s] for s in slots]
             try:
-                made = planner.Chain(arm).run(some, spec, draws.take(slots), np.empty)
+                made = planner.Chain(arm).run(some, spec, draws.take(slots), Workspace())
             except SlotError as error:
                 raise SlotError(slots[error.slot], error.reason) from error.__cause__
             for slot, image in zip(slots, made, strict=True):

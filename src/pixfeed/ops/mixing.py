@@ -48,6 +48,7 @@ class _Mixing(Random, BatchTransform):
     _: KW_ONLY
     p: float = 1.0
     label_smoothing: float = 0.0
+    target = "target"
 
     def __post_init__(self) -> None:
         checks.positive("alpha", self.alpha)

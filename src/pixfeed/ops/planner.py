@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.errors import ConfigError
-from pixfeed.ops.base import Allocate, Draws, Salted, Transform
+from pixfeed.base.memory import Workspace
+from pixfeed.ops.base import Draws, Salted, Transform
 from pixfeed.ops.instructions import Instruction, fuse
 from pixfeed.ops.pixels import Images, Pixels, refer
 from pixfeed.ops.program import Program
@@ -77,12 +78,12 @@ def program_for(steps: Salted, spec: Spec) -> Program:
     return Program(instructions(steps, spec), spec, check)
 
 
-def materialize(images: Images, allocate: Allocate = np.empty) -> Made:
+def materialize(images: Images, space: Workspace | None = None) -> Made:
     """Arrays of our own for images that are held by reference."""
     if not isinstance(images, Pixels):
         return images
     draws = Draws(0, np.zeros(len(images), np.int64))
-    return program_for((), images.spec).run(images, draws, allocate)
+    return program_for((), images.spec).run(images, draws, space or Workspace())
 
 
 class Chain:
@@ -106,7 +107,7 @@ class Chain:
             spec = compiled_output(run, spec) if compiled and spec else None
         return spec
 
-    def run(self, images: Images, spec: Spec | None, draws: Draws, allocate: Allocate) -> Made:
+    def run(self, images: Images, spec: Spec | None, draws: Draws, space: Workspace) -> Made:
         for number, (compiled, run) in enumerate(self._runs):
             if not len(images) and not (compiled and spec):
                 break
@@ -117,10 +118,11 @@ class Chain:
             if compiled:
                 if (program := self._programs.get((number, spec))) is None:
                     program = self._programs[number, spec] = program_for(run, spec)
-                images, spec = program.run(refer(images, spec), draws, allocate), program.result
+                images, spec = program.run(refer(images, spec), draws, space), program.result
                 continue
             for transform, salt in run:
                 assert isinstance(transform, Interpreted)
-                images = transform.apply(materialize(images), spec, draws, salt)
+                images = transform.apply(materialize(images, space), spec, draws, salt)
+                space.charge(sum(image.nbytes for image in images))
                 spec = observed(images, spec)
-        return materialize(images)
+        return materialize(images, space)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +11,15 @@ import numpy as np
 from pixfeed import codecs
 from pixfeed.base import opcodes as codes
 from pixfeed.base.errors import ConfigError, DataError, SlotError
-from pixfeed.ops.base import Allocate, Draws
+from pixfeed.base.memory import Workspace
+from pixfeed.base.threads import ordered_map
+from pixfeed.ops.base import Draws
 from pixfeed.ops.instructions import Branch, Instruction, Kernel
 from pixfeed.ops.pixels import Pixels, address_of, refer
 from pixfeed.ops.spec import Spec
+
+# A compiled call cannot be interrupted or shared, so where that matters it is kept to this size.
+_PIECE_BYTES = 1 << 22
 
 
 @functools.cache
@@ -84,7 +90,7 @@ class Program:
             leave += 1, len(rows)
 
     def _setup(self, pixels: Pixels, size: tuple[int, ...]) -> np.ndarray:
-        setup = [self.source.depth, size[0], size[1], 0, 0, 0]
+        setup = [self.source.depth, size[0], size[1], 0, 0, 0, 0]
         kinds = pixels.table[:, 3].tobytes()  # searching bytes keeps the GIL; NumPy would not
         if codes.PLANAR in kinds:
             setup[codes.INTERLEAVE] = _entry("values.interleave")
@@ -94,63 +100,103 @@ class Program:
         return np.array(setup, np.int64)
 
     def _execute(
-        self, pixels: Pixels, draws: Draws, size: tuple[int, ...], out: np.ndarray
+        self, pixels: Pixels, draws: Draws, size: tuple[int, ...], out: np.ndarray, space: Workspace
     ) -> tuple[bytes, np.ndarray]:
         status, setup = np.zeros(len(pixels), np.uint8), self._setup(pixels, size)
+        machine = _machine()
         try:
-            last = _machine()(pixels.table, self._code, setup, *draws, out, status)
-        except ValueError as error:
+            last = machine(pixels.table, self._code, setup, *draws, out, status)
+        except MemoryError:
             slot = status.tobytes().index(codes.RUNNING)
-            raise SlotError(slot, self._explain(pixels, slot) or str(error)) from None
-        return status.tobytes(), last
+            raise SlotError(slot, "there is not enough memory to transform it") from None
+        outcomes = status.tobytes()
+        if (slot := outcomes.find(codes.REFUSED)) >= 0:
+            raise SlotError(slot, self._explain(pixels, slot))
+        # The decoder holds the planes beside the image.
+        space.scratch = max(space.scratch, 2 * setup.item(codes.LARGEST))
+        return outcomes, last
 
-    def _explain(self, pixels: Pixels, slot: int) -> str | None:
+    def _explain(self, pixels: Pixels, slot: int) -> str:
         file = pixels.file(slot)
         size = pixels.table[slot, 1:3].tolist() if file is None else codecs.stored_size(file)
         try:
             self.check(self.source.sized(*size))
         except ConfigError as error:
             return str(error)
-        return None
+        return "as the transforms before left it, the image is smaller than the crop or too large"
 
-    def _one(self, pixels: Pixels, draws: Draws, slot: int, declined: bool = False) -> np.ndarray:
+    def _one(
+        self, pixels: Pixels, draws: Draws, slot: int, space: Workspace, declined: bool = False
+    ) -> np.ndarray:
         """One image, of whatever size comes out."""
         one, its = pixels.take(slice(slot, slot + 1)), draws.take(slice(slot, slot + 1))
         try:
             if declined:
                 exif = bool(one.table[0, 1] & codes.APPLY_EXIF)
                 image = codecs.decode(one.file(0) or b"", self.source.channels, exif)
+                space.scratch = max(space.scratch, 3 * image.nbytes)  # Pillow's copies and ours
                 one = refer([image], self.source)
-            status, made = self._execute(one, its, (0, 0), np.empty((1, 0), np.uint8))
+            status, made = self._execute(one, its, (0, 0), np.empty((1, 0), np.uint8), space)
         except SlotError as error:
             raise SlotError(slot, error.reason) from None
         except DataError as error:
             raise SlotError(slot, str(error)) from error.__cause__
         if status[0] == codes.UNDECODED:
-            return self._one(pixels, draws, slot, declined=True)
+            return self._one(pixels, draws, slot, space, declined=True)
         shape = self.result.sized(*made.shape[:2]).array_shape
         return made.reshape(-1).view(self.result.dtype).reshape(shape).copy()
 
-    def run(
-        self, pixels: Pixels, draws: Draws, allocate: Allocate
-    ) -> np.ndarray | list[np.ndarray]:
+    def _fill(
+        self, pixels: Pixels, draws: Draws, size: tuple[int, ...], out: np.ndarray, space: Workspace
+    ) -> bool:
+        """Write the images into `out`. False if one has another size."""
+        slots = out.reshape(len(out), -1).view(np.uint8)
+        status, _ = self._execute(pixels, draws, size, slots, space)
+        if codes.MISFIT in status:
+            return False
+        slot = -1
+        while (slot := status.find(codes.UNDECODED, slot + 1)) >= 0:
+            image = self._one(pixels, draws, slot, space, declined=True)
+            if image.shape != out.shape[1:]:
+                return False
+            out[slot] = image
+        return True
+
+    def _fill_in_pieces(
+        self, pixels: Pixels, draws: Draws, size: tuple[int, ...], out: np.ndarray, space: Workspace
+    ) -> bool:
+        weight = max(out.nbytes, space.held, len(out) * self.source.nbytes)
+        interruptible = threading.current_thread() is threading.main_thread()
+        if weight <= _PIECE_BYTES or not (interruptible or space.threads > 1):
+            return self._fill(pixels, draws, size, out, space)
+        step = max(1, len(out) * _PIECE_BYTES // weight)
+
+        def fill(start: int) -> bool:
+            piece = slice(start, start + step)
+            try:
+                return self._fill(pixels.take(piece), draws.take(piece), size, out[piece], space)
+            except SlotError as error:
+                raise SlotError(start + error.slot, error.reason) from error.__cause__
+
+        threads = space.threads if space.threads > 1 else 0
+        return all(ordered_map(fill, range(0, len(out), step), threads))
+
+    def run(self, pixels: Pixels, draws: Draws, space: Workspace) -> np.ndarray | list[np.ndarray]:
         """The transformed images: an array, or a list if their sizes differ."""
         count, spec = len(pixels), self.result
         if count == 0:
             return np.empty((0, *(n or 0 for n in spec.array_shape)), spec.dtype)
-        if not spec.is_fixed:
-            first = self._one(pixels, draws, 0)
-            if count == 1:
-                return first[None]
-            spec = spec.sized(*(first.shape[1:] if spec.planar else first.shape[:2]))
-        out = allocate((count, *spec.array_shape), spec.dtype)
-        status, _ = self._execute(pixels, draws, spec.shape, out.reshape(count, -1).view(np.uint8))
-        slot = -1
-        while codes.MISFIT not in status:
-            if (slot := status.find(codes.UNDECODED, slot + 1)) < 0:
+        if spec.is_fixed:
+            out = space.allocate((count, *spec.array_shape), spec.dtype)
+            if self._fill_in_pieces(pixels, draws, spec.shape, out, space):
                 return out
-            image = self._one(pixels, draws, slot, declined=True)
-            if image.shape != out.shape[1:]:
-                break
-            out[slot] = image
-        return [self._one(pixels, draws, slot) for slot in range(count)]
+        images = []
+        for slot in range(count):
+            images.append(self._one(pixels, draws, slot, space))
+            space.charge(images[-1].nbytes)
+            if slot == 1 and images[0].shape == images[1].shape:  # then the rest may well agree
+                out = space.allocate((count, *images[0].shape), spec.dtype)
+                size = out.shape[2:] if spec.planar else out.shape[1:3]
+                if self._fill_in_pieces(pixels, draws, size, out, space):
+                    return out
+        return images[0][None] if count == 1 else images

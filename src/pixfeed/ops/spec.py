@@ -6,6 +6,10 @@ from typing import Any
 
 import numpy as np
 
+# For sizing jobs before any is measured: a side that varies, and what a user's function returns.
+_USUAL_SIDE = 448
+UNKNOWN_BYTES = 1 << 14
+
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
@@ -44,7 +48,7 @@ class Spec:
     @property
     def nbytes(self) -> int:
         """Per example, taking an unknown side as that of a usual photograph."""
-        return int(math.prod(n or 448 for n in self.shape)) * self.dtype.itemsize
+        return int(math.prod(n or _USUAL_SIDE for n in self.shape)) * self.dtype.itemsize
 
     def but(self, **changes: Any) -> "Spec":
         if "dtype" in changes:

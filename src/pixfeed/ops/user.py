@@ -2,14 +2,15 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError, SlotError
+from pixfeed.base.errors import ConfigError, SlotError, warn
 from pixfeed.base.hashing import key_of
 from pixfeed.ops.base import Draws, Transform
 from pixfeed.ops.planner import Interpreted, Made
@@ -32,6 +33,18 @@ def gathered(items: list[np.ndarray], planar: bool = False) -> Made:
                 f"{first.dtype}{list(first.shape)}",
             )
     return np.stack(items) if all(item.shape == first.shape for item in items) else items
+
+
+def _uses_torchvision(fn: Any) -> bool:
+    """Whether `fn` is one of torchvision's v2 transforms, or a function that names one."""
+    v2 = sys.modules.get("torchvision.transforms.v2")
+    if v2 is None:
+        return False
+    named = [fn, getattr(fn, "__self__", None)]
+    if inspect.isfunction(fn):
+        reached = inspect.getclosurevars(fn)
+        named += [*reached.nonlocals.values(), *reached.globals.values(), *(fn.__defaults__ or ())]
+    return any(value is v2 or isinstance(value, v2.Transform) for value in named)
 
 
 class _Calling(Transform):
@@ -70,12 +83,20 @@ class _Calling(Transform):
     def _call(self, value: Any, draws: Draws, slot: int, salt: int) -> Any:
         try:
             if self._rng_place is None:
-                return self.fn(value)
-            rng = np.random.default_rng(key_of(draws.key, draws.counters[slot], salt) % 2**64)
-            return self.fn(value, rng=rng) if self._rng_place == "keyword" else self.fn(value, rng)
+                result = self.fn(value)
+            else:
+                rng = np.random.default_rng(key_of(draws.key, draws.counters[slot], salt) % 2**64)
+                by_name = self._rng_place == "keyword"
+                result = self.fn(value, rng=rng) if by_name else self.fn(value, rng)
         except Exception as error:
             reason = f"{self._name} raised {type(error).__name__}: {error}"
             raise SlotError(slot, reason) from error
+        if slot == 0 and result is value and _uses_torchvision(self.fn):
+            warn(
+                f"{self._name} gave its array back untouched: torchvision's v2 transforms pass "
+                "over NumPy arrays. Use pixfeed's own transforms, or convert to a tensor first."
+            )
+        return result
 
     @property
     def _name(self) -> str:
@@ -110,6 +131,8 @@ class Apply(_Calling, Interpreted):
 
 class BatchTransform(Transform):
     """Depends on the whole batch, so it works only in a Loader."""
+
+    target: ClassVar[str | None] = None  # the column that it makes to stand for the label
 
     @property
     def is_compiled(self) -> bool:

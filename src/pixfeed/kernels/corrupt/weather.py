@@ -11,6 +11,8 @@ from pixfeed.kernels.random import below, between, part
 from pixfeed.kernels.simd import lane, load, maximum, minimum, splat
 from pixfeed.kernels.window import fold
 
+_LARGEST_SPARSE_CLOUD, _SMALLEST_REPEATED_CLOUD = 8192, 1024
+
 
 @inline
 def _whitened(value: float, grey: float, share: float) -> float:
@@ -105,12 +107,23 @@ def _plasma(side: int, decay: float, key: int) -> Array:
     return cloud
 
 
+@inline
+def _cloud_side(height: int, width: int) -> int:
+    """The power of two that covers the image, unless that square would dwarf a long thin one."""
+    side = 2
+    while side < max(height, width):
+        side *= 2
+    if side > _LARGEST_SPARSE_CLOUD and side * side > 16 * height * width:
+        side = _SMALLEST_REPEATED_CLOUD
+        while side * side < height * width:
+            side *= 2
+    return side
+
+
 @kernel
 def fog(image: Array, params: Array, key: int, out: Array) -> Array:
     height, width, depth = image.shape
-    side, flat = 2, recast(image, u8)
-    while side < max(height, width):
-        side *= 2
+    side, flat = _cloud_side(height, width), recast(image, u8)
     cloud = _plasma(side, params[1], key)
     lows = highs = splat(0, f32, 4)
     for k in range(0, len(cloud), 4):
@@ -122,7 +135,9 @@ def fog(image: Array, params: Array, key: int, out: Array) -> Array:
         brightest = max(brightest, flat[k])
     values, gain = to_floats(image, 1.0), f32(255 * params[0] / max(high - low, 1e-12))
     for y in range(height):
-        line = values[y * width * depth : (y + 1) * width * depth]
-        add_plane(cloud[y * side : y * side + width], (gain, gain, gain), line)
+        for x in range(0, width, side):  # the cloud is a torus, so it repeats with no seam
+            count, start, to = min(side, width - x), y % side * side, (y * width + x) * depth
+            line = values[to : to + count * depth]
+            add_plane(cloud[start : start + count], (gain, gain, gain), line)
     scale = brightest / max(brightest + 255 * params[0], 1e-12)
     return to_image(values, scale, -low * gain * scale, image, out)

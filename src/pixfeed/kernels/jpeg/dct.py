@@ -1,7 +1,19 @@
 """The accurate integer DCT of libjpeg (Loeffler's, with 13-bit constants), on 8 lanes at once."""
 
 from pixfeed.kernels.compiler import Array, i32, i64, inline, loop, u8
-from pixfeed.kernels.simd import Vec, bitcast, cast, load, pack, shuffler, splat, store
+from pixfeed.kernels.simd import (
+    Vec,
+    bitcast,
+    cast,
+    less_bits,
+    load,
+    maximum,
+    minimum,
+    pack,
+    shuffler,
+    splat,
+    store,
+)
 
 Rows = tuple[Vec, Vec, Vec, Vec, Vec, Vec, Vec, Vec]
 
@@ -56,9 +68,20 @@ def _dequantized(block: Array, steps: Array, table: int, row: int) -> Vec:
     return cast(load(block, 8 * row, 8) * load(steps, table + 8 * row, 8), i32)
 
 
+@inline
+def _fits_15_bits(r: Rows) -> bool:
+    highest = maximum(maximum(maximum(r[0], r[1]), maximum(r[2], r[3])), maximum(r[4], r[5]))
+    lowest = minimum(minimum(minimum(r[0], r[1]), minimum(r[2], r[3])), minimum(r[4], r[5]))
+    highest, lowest = maximum(highest, maximum(r[6], r[7])), minimum(lowest, minimum(r[6], r[7]))
+    return bool(less_bits(maximum(highest, 0 - lowest), 1 << 14) == 0xFF)
+
+
 @loop
-def inverse(block: Array, steps: Array, table: int, plane: Array, at: int, pitch: int) -> None:
-    """Turn 64 int16 coefficients into 8 x 8 bytes at plane[at], and clear them."""
+def inverse(block: Array, steps: Array, table: int, plane: Array, at: int, pitch: int) -> bool:
+    """Turn 64 int16 coefficients into 8 x 8 bytes at plane[at], and clear them.
+
+    False if they are so large, as only in a damaged file, that libjpeg's 16 bits might overflow.
+    """
     r = (
         _dequantized(block, steps, table, 0), _dequantized(block, steps, table, 1),
         _dequantized(block, steps, table, 2), _dequantized(block, steps, table, 3),
@@ -66,7 +89,9 @@ def inverse(block: Array, steps: Array, table: int, plane: Array, at: int, pitch
         _dequantized(block, steps, table, 6), _dequantized(block, steps, table, 7),
     )  # fmt: skip
     store(block, 0, splat(0, u8, 128))
-    r = _inverse_pass(transpose(_inverse_pass(r, 1 << 10, 11)), (1 << 17) + (128 << 18), 18)
+    r = _inverse_pass(r, 1 << 10, 11)
+    fits = _fits_15_bits(r)
+    r = _inverse_pass(transpose(r), (1 << 17) + (128 << 18), 18)
     # Each vector is now a column. It is cheaper to turn them back once they are bytes.
     left = bitcast(_turn_bytes(pack(pack(r[0], r[1]), pack(r[2], r[3]))), i32)
     right = bitcast(_turn_bytes(pack(pack(r[4], r[5]), pack(r[6], r[7]))), i32)
@@ -79,6 +104,7 @@ def inverse(block: Array, steps: Array, table: int, plane: Array, at: int, pitch
     store(plane, at + 5 * pitch, _quad3(first))
     store(plane, at + 6 * pitch, _quad2(second))
     store(plane, at + 7 * pitch, _quad3(second))
+    return fits
 
 
 @inline

@@ -45,7 +45,9 @@ def _read_units(
                     block[0] = dc[component]
                     at = layout[b, _START] + (row - units[0]) * layout[b, _DOWN]
                     at += (unit - first) * layout[b, _ACROSS]
-                    dct.inverse(block, steps, 64 * i64(component), planes, at, layout[b, _PITCH])
+                    table, pitch = 64 * i64(component), layout[b, _PITCH]
+                    if not dct.inverse(block, steps, table, planes, at, pitch):
+                        return False
             unit += 1
     return True
 
@@ -129,7 +131,7 @@ def decode(file: Array, flags: int, footprint: int, params: Array, key: int) -> 
         longest = max(longest, starts[k + 1] - starts[k])
     planes = empty_bytes(held[2] * held[3] * len(layout) // (tall * wide) + color.SPARE)
     data = empty_bytes(longest + huffman.SLACK)
-    block, dc = recast(zero_bytes(2 * 65), i16), recast(zero_bytes(24), i64)
+    block, dc = recast(zero_bytes(2 * 64), i16), recast(zero_bytes(24), i64)
     if not _read_units(
         file, info, starts, tables, steps, layout, units, across, data, block, dc, planes
     ):

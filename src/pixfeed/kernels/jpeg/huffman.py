@@ -22,8 +22,9 @@ _END, DAMAGED = 64, 128
 SLACK = 320
 
 _zigzag = sorted(range(64), key=lambda k: (k // 8 + k % 8, k // 8 * (-1) ** (k // 8 + k % 8 + 1)))
-# Past the end of a block, values go to a spare cell.
-ZIGZAG = np.array(_zigzag + [64] * 192, np.uint8)
+# As in libjpeg, a run that passes the end of a block puts its value in the last cell. So does the
+# code that ends a block, harmlessly: its value is 0, and that cell is not yet written.
+ZIGZAG = np.array(_zigzag + [63] * 192, np.uint8)
 _swap = shuffler(range(7, -1, -1))
 
 Reader = tuple[int, int, int]  # the bits in hand, their number, and the next byte
