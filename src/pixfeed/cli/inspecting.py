@@ -20,17 +20,19 @@ def _moments(ds: "Dataset") -> dict[str, list[float]]:
     """Over all pixels, on the scale that Normalize takes."""
     import numpy as np
 
+    from pixfeed.base.cores import cpu_count
+    from pixfeed.base.memory import Workspace
     from pixfeed.base.progress import progress
-    from pixfeed.base.threads import cpu_count, ordered_map
     from pixfeed.dataset.nodes import Request
+    from pixfeed.dataset.sweeping import sweep
     from pixfeed.ops.planner import materialize
 
     key = ds.info.supervised_keys[0]
     floats = ds.map(pf.transforms.ToFloat())
     planar = getattr(floats.columns[key], "planar", False)
 
-    def sums(rows: np.ndarray) -> np.ndarray:
-        images = materialize(floats._values(rows, [key], Request())[key])
+    def sums(rows: np.ndarray, space: Workspace) -> np.ndarray:
+        images = materialize(floats._values(rows, [key], Request(space))[key], space)
         flat = np.concatenate(
             [
                 np.moveaxis(i, 0 if planar else -1, 0).reshape(i.shape[0 if planar else -1], -1)
@@ -38,15 +40,16 @@ def _moments(ds: "Dataset") -> dict[str, list[float]]:
             ],
             axis=1,
         )
-        advance(len(rows))
         return np.array(
             [np.full(len(flat), flat.shape[1]), flat.sum(1, float), np.square(flat).sum(1, float)]
         )
 
     with progress("Measuring", len(ds)) as advance:
-        count, total, squares = np.sum(
-            list(ordered_map(sums, floats._chunks([key]), cpu_count())), axis=0
-        )
+        found = []
+        for rows, some in sweep(floats._node, [key], sums, cpu_count()):
+            found.append(some)
+            advance(len(rows))
+    count, total, squares = np.sum(found, axis=0)
     mean = total / count
     return {
         "mean": mean.tolist(),

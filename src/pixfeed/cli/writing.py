@@ -112,7 +112,7 @@ def corrupt(
 
 
 def _plot(counts: "np.ndarray", classes: list[str] | None, path: str) -> None:
-    from pixfeed.base.plotting import new_figure, saved
+    from pixfeed.base.plotting import literal, new_figure, saved
 
     figure, shown = new_figure(9, 3.6), counts[:200]
     axes = figure.subplots()
@@ -122,7 +122,7 @@ def _plot(counts: "np.ndarray", classes: list[str] | None, path: str) -> None:
     axes.set(xlabel="Client" + " (the first 200)" * (len(counts) > 200), ylabel="Class")
     axes.locator_params(integer=True)
     if classes and len(classes) <= 20:
-        axes.set_yticks(range(len(classes)), [name.replace("$", r"\$") for name in classes])
+        axes.set_yticks(range(len(classes)), [literal(name) for name in classes])
     saved(figure, path)
 
 

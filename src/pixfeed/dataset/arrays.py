@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError
-from pixfeed.base.files import Stamp
+from pixfeed.base.mapping import still_maps
+from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import ArrayColumn, Column, Extent, MappedColumn
 from pixfeed.ops.pixels import address_of
 from pixfeed.ops.spec import Spec
@@ -28,6 +29,8 @@ def _in_file(array: np.ndarray) -> MappedColumn | None:
         stamp = Stamp.of(root.filename)
     except DataError:  # unlinked since it was mapped
         return None
+    if root.base.size() != stamp.size or not still_maps(address_of(root), stamp.path):
+        return None  # the name now stands for another file, so only the array has these pixels
     extent = Extent(stamp, root.offset + address_of(array) - address_of(root), len(array))
     return MappedColumn([extent], array.shape[1:], array.dtype, array.strides)
 

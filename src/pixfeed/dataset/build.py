@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.errors import ConfigError, warn
-from pixfeed.base.files import Stamp
+from pixfeed.base.stamps import Stamp
 from pixfeed.dataset import arrays
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset
@@ -98,9 +98,8 @@ def joined(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
             classes[name] = lists.pop()
     image, label = first._layer.keys
     node = Concat([part._node for part in parts], specs)
-    layer = Layer(
-        node, tuple(names), (image, label if label in names else None), first._layer.views
-    )
+    keys = image, label if label in names else None
+    layer = first._layer._replace(node=node, names=tuple(names), keys=keys)
     return Dataset(layer, first._info, classes)
 
 

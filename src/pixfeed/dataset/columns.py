@@ -1,5 +1,6 @@
 """Columns of fixed-size values, in memory or mapped from files."""
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -9,8 +10,10 @@ import numpy as np
 
 from pixfeed.base import opcodes as codes
 from pixfeed.base.errors import DataError
-from pixfeed.base.files import Stamp
-from pixfeed.base.mapping import LARGE_FILE, map_file
+from pixfeed.base.mapping import LARGE_FILE, map_file, may_map
+from pixfeed.base.memory import Workspace
+from pixfeed.base.stamps import Stamp
+from pixfeed.dataset.reading import check_mapped, read_stamped
 from pixfeed.ops.pixels import Images, Pixels, address_of, refer
 from pixfeed.ops.spec import Spec
 
@@ -22,23 +25,31 @@ class Column:
     """Values by row. Whatever a subclass caches under a leading underscore is not pickled."""
 
     spec: Spec
+    has_file_per_row = False  # then `stamps` does not cover it, and `row_states` does
 
     def __len__(self) -> int:
         raise NotImplementedError
 
-    def take(self, rows: np.ndarray) -> Images:
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
         """The values at valid rows: a fresh array, or references if they are images."""
         raise NotImplementedError
 
     def values(self, rows: np.ndarray | None = None) -> np.ndarray:
         """`take` for a column that is not one of images; by default all of it."""
-        values = self.take(np.arange(len(self)) if rows is None else rows)
+        values = self.take(np.arange(len(self)) if rows is None else rows, Workspace())
         assert isinstance(values, np.ndarray)
         return values
 
     def stamps(self) -> Sequence[Stamp]:
         """The files that must stay as they are."""
         return ()
+
+    def row_states(self, rows: np.ndarray) -> np.ndarray:
+        """For a column with a file per row: `states_of` those files, as they are now."""
+        raise NotImplementedError
+
+    def check_rows(self, rows: np.ndarray) -> None:
+        """Raise DataError if these rows were copied from files that have changed since."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -86,7 +97,7 @@ class ArrayColumn(Column):
     def _place(self) -> tuple[int | None, int]:
         return _layout(self.source, self.spec), address_of(self.source)
 
-    def take(self, rows: np.ndarray) -> Images:
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
         kind, address = self._place
         if kind is None:
             return _finished(np.asarray(self.source[rows]), self.spec)
@@ -132,6 +143,10 @@ class MappedColumn(Column):
         return int(self.starts[-1])
 
     def stamps(self) -> Sequence[Stamp]:
+        return self._stamps
+
+    @functools.cached_property
+    def _stamps(self) -> list[Stamp]:
         return [extent.stamp for extent in self.extents]
 
     def with_spec(self, spec: Spec) -> "MappedColumn":
@@ -150,30 +165,51 @@ class MappedColumn(Column):
     def _large(self) -> bool:
         return self.spec.is_image and len(self) * self.strides[0] >= LARGE_FILE
 
+    def _mapped(self, extent: Extent) -> np.ndarray:
+        stamp, offset, rows = extent
+        if not rows:
+            return np.empty((0, *self.shape), self.dtype)
+        data = map_file(stamp, self._large)
+        return np.ndarray((rows, *self.shape), self.dtype, data, offset, self.strides)
+
     @functools.cached_property
-    def _arrays(self) -> list[np.ndarray]:
-        arrays = [
-            np.ndarray(
-                (rows, *self.shape), self.dtype, map_file(stamp, self._large), offset, self.strides
-            )
-            if rows
-            else np.empty((0, *self.shape), self.dtype)
-            for stamp, offset, rows in self.extents
-        ] or [np.empty((0, *self.shape), self.dtype)]
+    def _copy(self) -> np.ndarray | None:
+        """All of a small column that lies in several files, or in one too many to map."""
         small = not self.spec.is_image and len(self) * self.row_bytes <= _KEPT_IN_MEMORY
-        return [np.concatenate(arrays)] if small and len(arrays) > 1 else arrays
+        if len(self) and not (small and (len(self.extents) > 1 or not may_map(1))):
+            return None
+        values = np.empty((len(self), *self.shape), self.dtype)
+        for extent, start in zip(self.extents, self.starts.tolist(), strict=False):
+            values[start : start + extent.rows] = self._mapped(extent)
+        return values
 
     @functools.cached_property
-    def _place(self) -> tuple[int | None, np.ndarray, list[np.ndarray]]:
-        """The layout, and for each extent the address that row 0 of the column would have."""
-        arrays = self._arrays
-        kind = _layout(max(arrays, key=len), self.spec)
+    def _maps(self) -> tuple[int | None, np.ndarray, list[np.ndarray]] | None:
+        """The layout; for each extent the address that row 0 of the column would have; the maps."""
+        if not may_map(len(self.extents)):
+            return None
+        arrays = [self._mapped(extent) for extent in self.extents]
         addresses = np.array([address_of(array) for array in arrays])
-        return kind, addresses - self.starts[: len(arrays)] * self.strides[0], arrays
+        origins = addresses - self.starts[:-1] * self.strides[0]
+        return _layout(max(arrays, key=len), self.spec), origins, arrays
 
-    def take(self, rows: np.ndarray) -> Images:
-        kind, origins, arrays = self._place
-        parts = np.searchsorted(self.starts, rows, "right") - 1 if len(arrays) > 1 else 0
+    def _read(self, rows: np.ndarray, space: Workspace) -> np.ndarray:
+        parts = np.searchsorted(self.starts, rows, "right") - 1
+        offsets = np.array([self.extents[part].offset for part in parts.tolist()], np.int64)
+        starts = offsets + (rows - self.starts[parts]) * self.strides[0]
+        lengths = np.full(len(rows), self.row_bytes)
+        buffer, _ = read_stamped(self._stamps, parts, starts, lengths, space)
+        strides = self.row_bytes, *self.strides[1:]
+        return np.ndarray((len(rows), *self.shape), self.dtype, buffer, 0, strides).copy()
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        if self._copy is not None:
+            return _finished(self._copy[rows], self.spec)
+        if self._maps is None:
+            return _finished(self._read(rows, space), self.spec)
+        kind, origins, arrays = self._maps
+        parts: Any = np.searchsorted(self.starts, rows, "right") - 1 if len(arrays) > 1 else 0
+        check_mapped(self._stamps, parts)
         if kind is not None:
             addresses = rows * self.strides[0] + origins[parts]
             if self._large:
@@ -204,9 +240,10 @@ class JoinedColumn(Column):
 
     @functools.cached_property
     def _values(self) -> np.ndarray:
-        return np.concatenate([part.values() for part in self.parts])
+        # A copy leaves its map behind, so that only one file is mapped at a time.
+        return np.concatenate([copy.copy(part).values() for part in self.parts])
 
-    def take(self, rows: np.ndarray) -> Images:
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
         return np.asarray(self._values[rows])
 
 
@@ -220,7 +257,7 @@ class RunColumn(Column):
     def __len__(self) -> int:
         return int(self.ends[-1])
 
-    def take(self, rows: np.ndarray) -> Images:
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
         return np.asarray(self.runs[np.searchsorted(self.ends, rows, "right") - 1])
 
 
@@ -235,7 +272,7 @@ class LookupTextColumn(Column):
     def __len__(self) -> int:
         return len(self.index)
 
-    def take(self, rows: np.ndarray) -> Images:
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
         return np.asarray(self.texts[self.index.values(rows)[:, 0]])
 
 
@@ -253,5 +290,5 @@ class PathColumn(Column):
     def stamps(self) -> Sequence[Stamp]:
         return self.names.stamps()
 
-    def take(self, rows: np.ndarray) -> Images:
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
         return np.asarray(np.char.add(self.prefixes.values(rows), self.names.values(rows)))

@@ -10,10 +10,11 @@ from typing import Any, overload
 import numpy as np
 
 from pixfeed.base import checks
+from pixfeed.base.cores import cpu_count
 from pixfeed.base.errors import ConfigError, DataError, SlotError, UnknownKeyError, suggest, warn
 from pixfeed.base.hashing import digest, key_of
-from pixfeed.base.threads import cpu_count, ordered_map
-from pixfeed.dataset import arrays, selection
+from pixfeed.base.memory import Workspace
+from pixfeed.dataset import arrays, selection, sweeping
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.info import Info
 from pixfeed.dataset.mapped import Layer, stacked
@@ -24,7 +25,6 @@ from pixfeed.ops.spec import Spec
 Example = dict[str, Any]
 Classes = Mapping[str, tuple[str, ...]]
 
-_CHUNK_BYTES = 1 << 24
 _TABLED_SHUFFLE = 1 << 20
 
 
@@ -33,6 +33,10 @@ class Dataset:
 
     def __init__(self, layer: Layer, info: Info, classes: Classes) -> None:
         self._layer, self._node, self._info, self._classes = layer, layer.node, info, classes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # With the nodes listed from the leaves up, pickle never has to descend a deep tree.
+        return _unpickled, (self._node.tree(), self._layer, self._info, self._classes)
 
     def __len__(self) -> int:
         return self._node.length
@@ -220,7 +224,8 @@ class Dataset:
         node = Columns(self._node, {new(name): name for name in order})
         keys = new(layer.keys[0]), new(layer.keys[1])
         classes = {new(name): self._classes[name] for name in order if name in self._classes}
-        return Dataset(Layer(node, names, keys, tuple(map(new, layer.views))), self._info, classes)
+        renamed = Layer(node, names, keys, tuple(map(new, layer.views)), new(layer.target))
+        return Dataset(renamed, self._info, classes)
 
     def in_tfds_order(self, split: str = "train", keys: Sequence[Any] | None = None) -> "Dataset":
         """The order in which TFDS stores a split: by the MD5 of its name and each row's key.
@@ -267,9 +272,12 @@ class Dataset:
         except SlotError as error:
             raise self._failure(error, rows) from error.__cause__
 
-    def _batch(self, rows: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
+    def _batch(
+        self, rows: np.ndarray, names: Sequence[str], request: Request | None = None
+    ) -> dict[str, np.ndarray]:
+        request = request or Request(Workspace())
         try:
-            return stacked(self._node.fetch(rows, names, Request()), Request())
+            return stacked(self._node.fetch(rows, names, request), request)
         except SlotError as error:
             raise self._failure(error, rows) from error.__cause__
 
@@ -280,38 +288,31 @@ class Dataset:
             for k, v in batch.items()
         }
 
-    def _row_bytes(self, names: Sequence[str]) -> int:
-        """Roughly what a row costs to make: the most that its columns weigh at any stage."""
-        return self._node.weight(tuple(names)) + 8
-
-    def _chunks(self, names: Sequence[str], rows: range | None = None) -> Iterator[np.ndarray]:
-        rows = range(len(self)) if rows is None else rows
-        step = max(1, _CHUNK_BYTES // self._row_bytes(names))
-        return (np.arange(at, min(at + step, rows.stop)) for at in rows[::step])
-
     def _read(self, names: Sequence[str]) -> dict[str, np.ndarray]:
-        self._check_files()
-        if len(self) * self._row_bytes(names) <= _CHUNK_BYTES or not any(
-            spec is None or spec.is_image for spec in map(self._node.specs.get, names)
-        ):
+        has_images = any(spec is None or spec.is_image for spec in map(self._node.specs.get, names))
+        self._check_files(has_images)
+        size = len(self) * sweeping.row_bytes(self._node, names)
+        if size <= sweeping.CHUNK_BYTES or not has_images:
             return self._batch(np.arange(len(self)), names)
         first = self._batch(np.arange(1), names)
         whole = {k: np.empty((len(self), *v.shape[1:]), v.dtype) for k, v in first.items()}
         texts = [name for name in names if first[name].dtype.kind == "U"]
         others = [name for name in names if name not in texts]
 
-        def fill(rows: np.ndarray) -> None:
+        def fill(rows: np.ndarray, space: Workspace) -> None:
             # With row 0 in front, a chunk of another size fails like any other mixed batch.
-            for name, values in self._batch(np.append(0, rows), others).items():
+            for name, values in self._batch(np.append(0, rows), others, Request(space)).items():
                 whole[name][rows[0] : rows[-1] + 1] = values[1:]
 
-        for _ in ordered_map(fill, self._chunks(names), cpu_count()):
+        for _ in sweeping.sweep(self._node, names, fill, cpu_count()):
             pass
         return whole | self._batch(np.arange(len(self)), texts)
 
-    def _check_files(self) -> None:
+    def _check_files(self, images_too: bool = True) -> None:
         for stamp in self._node.files():
             stamp.check()
+        for column, rows in self._node.loose_columns() if images_too else ():
+            column.check_rows(rows)
 
     def _fingerprint(self) -> str:
         return digest(len(self), sorted(self._layer.names), self._node.fingerprint())
@@ -323,3 +324,7 @@ class Dataset:
                 "so each epoch of this DataLoader repeats them. Use pf.Loader(framework='torch'), "
                 "or pass seed= to map() if that is what you want."
             )
+
+
+def _unpickled(_: list[Node], layer: Layer, info: Info, classes: Classes) -> Dataset:
+    return Dataset(layer, info, classes)

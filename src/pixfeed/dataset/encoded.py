@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from pixfeed.base.errors import DataError, SlotError
-from pixfeed.base.files import Stamp
-from pixfeed.base.limits import MAX_RECORD_BYTES
-from pixfeed.base.mapping import LARGE_FILE, map_file
+from pixfeed.base.mapping import LARGE_FILE, map_file, may_map
+from pixfeed.base.memory import Workspace
 from pixfeed.base.opcodes import DENSE
+from pixfeed.base.stamps import Stamp, check_states, states_of
+from pixfeed.dataset import reading
 from pixfeed.dataset.columns import Column, Extent
-from pixfeed.ops.pixels import Pixels, address_of
+from pixfeed.ops.pixels import Images, Pixels, address_of
 from pixfeed.ops.spec import Spec
 
 _HEAD_BYTES = 1 << 20
@@ -27,27 +28,15 @@ class EncodedColumn(Column):
     spec = encoded_spec(3)
     exif = True
 
-    def take(self, rows: np.ndarray) -> Pixels:
+    def take(self, rows: np.ndarray, space: Workspace) -> Pixels:
         raise NotImplementedError
 
     def head(self, row: int) -> bytes:
         """Enough of an image's file for its size. Opening asks, so it avoids importing Numba."""
-        return self.take(np.array([row])).file(0) or b""
+        return self.take(np.array([row]), Workspace()).file(0) or b""
 
     def _files(self, addresses: np.ndarray, lengths: np.ndarray, owner: object) -> Pixels:
         return Pixels.files(addresses, lengths, self.spec, self.exif, owner)
-
-    def _read(self, names: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Pixels:
-        from pixfeed.kernels.reading import read_ranges
-
-        if len(lengths) and lengths.max() > MAX_RECORD_BYTES:
-            reason = f"the file has {lengths.max():,} bytes, past the limit of {MAX_RECORD_BYTES:,}"
-            raise SlotError(int(lengths.argmax()), reason)
-        buffer = np.empty(lengths.sum(), np.uint8)
-        addresses = np.cumsum(lengths) - lengths + address_of(buffer)
-        if (slot := read_ranges(names, starts, lengths, addresses)) >= 0:
-            raise _unreadable(names, slot)
-        return self._files(addresses, lengths, buffer)
 
 
 def _head(path: str, start: int, length: int) -> bytes:
@@ -55,22 +44,10 @@ def _head(path: str, start: int, length: int) -> bytes:
         return os.pread(file.fileno(), min(length, _HEAD_BYTES), start)
 
 
-def _terminated(names: np.ndarray) -> np.ndarray:
-    """Names as bytes, in rows that end in a zero."""
-    width = names.dtype.itemsize + 1
-    return names.astype(f"S{width}").view(np.uint8).reshape(len(names), width)
-
-
-def _unreadable(names: np.ndarray, slot: int) -> SlotError:
-    try:
-        with open(names[slot].tobytes().rstrip(b"\0"), "rb"):
-            return SlotError(slot, "the file is shorter than it was; load the dataset again")
-    except OSError as error:
-        return SlotError(slot, f"the file cannot be read: {error.strerror}")
-
-
 class LooseFiles(EncodedColumn):
     """A file per row, read afresh each time."""
+
+    has_file_per_row = True
 
     def __init__(self, paths: Column) -> None:
         self.paths = paths
@@ -84,16 +61,43 @@ class LooseFiles(EncodedColumn):
     def head(self, row: int) -> bytes:
         return _head(self.paths.values(np.array([row])).item(), 0, _HEAD_BYTES)
 
-    def take(self, rows: np.ndarray) -> Pixels:
+    def take(self, rows: np.ndarray, space: Workspace) -> Pixels:
         from pixfeed.kernels.reading import file_sizes
 
-        paths = self.paths.values(rows).tolist()
-        names = _terminated(np.array([os.fsencode(path) for path in paths], "S"))
+        names = reading.terminated(self.paths.values(rows).tolist())
         lengths = np.empty(len(rows), np.int64)
         file_sizes(names, lengths)
         if len(rows) and lengths.min() < 0:
-            raise _unreadable(names, int(lengths.argmin()))
-        return self._read(names, np.zeros_like(lengths), lengths)
+            raise reading.unreadable(names, int(lengths.argmin()))
+        buffer, addresses = reading.read_ranges(names, np.zeros_like(lengths), lengths, space)
+        return self._files(addresses, lengths, buffer)
+
+    def row_states(self, rows: np.ndarray) -> np.ndarray:
+        return states_of(self.paths.values(rows).tolist())
+
+
+class DecodedFiles(Column):
+    """The cached pixels of loose files, with the `states` that those had when they were decoded."""
+
+    has_file_per_row = True
+
+    def __init__(self, files: LooseFiles, pixels: Column, states: Column) -> None:
+        self.files, self.pixels, self.states, self.spec = files, pixels, states, pixels.spec
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def stamps(self) -> Sequence[Stamp]:
+        return [*self.files.stamps(), *self.pixels.stamps()]
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        return self.pixels.take(rows, space)
+
+    def row_states(self, rows: np.ndarray) -> np.ndarray:
+        return self.states.values(rows)
+
+    def check_rows(self, rows: np.ndarray) -> None:
+        check_states(self.files.paths.values(rows).tolist(), self.states.values(rows))
 
 
 class FileRanges(EncodedColumn):
@@ -111,21 +115,18 @@ class FileRanges(EncodedColumn):
     def stamps(self) -> Sequence[Stamp]:
         return [*self.files, *self.index.stamps()]
 
-    @functools.cached_property
-    def _names(self) -> np.ndarray:
-        return _terminated(np.array([os.fsencode(file.path) for file in self.files], "S"))
-
     def head(self, row: int) -> bytes:
         file, start, length, inflated, _ = self.index.values(np.array([row]))[0].tolist()
         return super().head(row) if inflated >= 0 else _head(self.files[file].path, start, length)
 
-    def take(self, rows: np.ndarray) -> Pixels:
+    def take(self, rows: np.ndarray, space: Workspace) -> Pixels:
         files, starts, lengths, inflated, crcs = np.ascontiguousarray(self.index.values(rows).T)
-        pixels = self._read(self._names[files], starts, lengths)
-        pixels.owner = [pixels.owner]
+        buffer, addresses = reading.read_stamped(self.files, files, starts, lengths, space)
+        pixels = self._files(addresses, lengths, [buffer])
         for slot in np.flatnonzero(crcs >= 0).tolist():
             data = pixels.file(slot) or b""
             if inflated[slot] >= 0:
+                space.charge(int(inflated[slot]))
                 try:
                     data = zlib.decompressobj(-15).decompress(data, inflated[slot] + 1)
                 except zlib.error as error:
@@ -153,24 +154,39 @@ class MappedFiles(EncodedColumn):
         return [*(blob.stamp for blob in self.blobs), *self.ends.stamps()]
 
     @functools.cached_property
-    def _place(self) -> tuple[np.ndarray, np.ndarray, list[np.ndarray], bool]:
+    def _ranges(self) -> tuple[list[Stamp], np.ndarray, np.ndarray, np.ndarray]:
+        """The shards' stamps and first rows, and each image's start in its file and length."""
+        starts, first = self.ends.values().astype(np.int64), 0
+        lengths = np.empty_like(starts)
+        for blob, count in zip(self.blobs, self.counts, strict=True):
+            ends, sizes = starts[first : first + count], lengths[first : first + count]
+            sizes[:] = np.diff(ends, prepend=0)
+            room = min(blob.rows, blob.stamp.size - blob.offset)
+            if (ends < 0).any() or (ends > room).any() or (sizes < 0).any():
+                raise DataError(f"the offsets of {blob.stamp.path} are damaged; pack it again")
+            ends += blob.offset - sizes
+            first += count
+        return [blob.stamp for blob in self.blobs], np.cumsum([0, *self.counts]), starts, lengths
+
+    @functools.cached_property
+    def _maps(self) -> tuple[list[np.ndarray], np.ndarray, bool] | None:
+        """The maps, their addresses, and whether they are too large to expect in memory."""
+        if not may_map(len(self.blobs)):
+            return None
         large = sum(blob.rows for blob in self.blobs) >= LARGE_FILE
         maps = [map_file(blob.stamp, large) for blob in self.blobs]
-        addresses, at = self.ends.values().astype(np.int64), 0
-        lengths = np.empty_like(addresses)
-        for blob, data, count in zip(self.blobs, maps, self.counts, strict=True):
-            ends, sizes = addresses[at : at + count], lengths[at : at + count]
-            sizes[:] = np.diff(ends, prepend=0)
-            inside = (ends >= 0).all() and (ends <= min(blob.rows, len(data) - blob.offset)).all()
-            if not inside or (sizes < 0).any():
-                raise DataError(f"the offsets of {blob.stamp.path} are damaged; pack it again")
-            ends += address_of(data) + blob.offset - sizes
-            at += count
-        return addresses, lengths, maps, large
+        return maps, np.array([address_of(data) for data in maps], np.int64), large
 
-    def take(self, rows: np.ndarray) -> Pixels:
-        addresses, lengths, maps, large = self._place
-        addresses, lengths = addresses[rows], lengths[rows]
+    def take(self, rows: np.ndarray, space: Workspace) -> Pixels:
+        stamps, first_rows, starts, lengths = self._ranges
+        shards = np.searchsorted(first_rows, rows, "right") - 1
+        starts, lengths = starts[rows], lengths[rows]
+        if self._maps is None:
+            buffer, addresses = reading.read_stamped(stamps, shards, starts, lengths, space)
+            return self._files(addresses, lengths, buffer)
+        maps, origins, large = self._maps
+        reading.check_mapped(stamps, shards)
+        addresses = origins[shards] + starts
         if large:
             from pixfeed.kernels.reading import request_pages
 
@@ -190,8 +206,8 @@ class RaggedImages(Column):
     def stamps(self) -> Sequence[Stamp]:
         return [*self.blobs.stamps(), *self.sizes.stamps()]
 
-    def take(self, rows: np.ndarray) -> Pixels:
-        pixels, sizes = self.blobs.take(rows), self.sizes.values(rows)
+    def take(self, rows: np.ndarray, space: Workspace) -> Pixels:
+        pixels, sizes = self.blobs.take(rows, space), self.sizes.values(rows)
         sound = ((sizes > 0) & (sizes < 1 << 24)).all(axis=1)
         sound &= sizes.prod(axis=1) * self.spec.depth == pixels.table[:, 2]
         if not sound.all():

@@ -12,7 +12,7 @@ from pixfeed.dataset.columns import TEXT
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.info import Info
 from pixfeed.dataset.mapped import Layer
-from pixfeed.dataset.nodes import Node, Request, Values
+from pixfeed.dataset.nodes import Leaf, Request, Values
 from pixfeed.ops.pixels import refer
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import gathered
@@ -46,8 +46,10 @@ def _array(value: Any, is_image: bool, channels: int) -> np.ndarray:
     return np.atleast_3d(array) if is_image else array
 
 
-class Foreign(Node):
+class Foreign(Leaf):
     """Reads one item at a time, holding the GIL as its library does."""
+
+    is_foreign = True
 
     def __init__(self, source: Any, channels: int | None) -> None:
         self.source, self.length = source, len(source)
@@ -71,7 +73,7 @@ class Foreign(Node):
                 specs[name] = Spec((None, None, first.shape[2]), first.dtype)
         self.specs = dict(specs)
 
-    def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
+    def read(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
         found: dict[str, list[np.ndarray]] = {name: [] for name in names}
         for slot, row in enumerate(rows.tolist() if names else ()):
             try:
@@ -88,6 +90,7 @@ class Foreign(Node):
                     found[name].append(array)
             except Exception as error:
                 raise SlotError(slot, f"{type(error).__name__}: {error}") from error
+            request.space.charge(sum(some[-1].nbytes for some in found.values()))
         values: Values = {}
         for name, items in found.items():
             spec = self.specs[name]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,13 +10,15 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, SlotError, warn
 from pixfeed.base.hashing import key_of
-from pixfeed.dataset.nodes import Columns, Node, Request, Values
+from pixfeed.dataset.nodes import Columns, Gathering, Node, Request, Values
 from pixfeed.ops.base import Draws, Salted, Transform, with_salts
 from pixfeed.ops.choices import Views, inner_salt
 from pixfeed.ops.planner import Chain, materialize, observed
+from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import BatchTransform
 
 Keys = tuple[str, str | None]
+_PLACE_WORDS = re.compile(r"box|landmark|point|joint|polygon|corner|coord|segment", re.IGNORECASE)
 
 
 @functools.lru_cache
@@ -55,12 +58,13 @@ class Mapped(_Drawing):
         made = {name: chain.output(parent.specs[name]) for name, chain in self.chains.items()}
         self.specs = parent.specs | made
 
-    def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         parent = self.parents[0]
-        values, draws = parent.fetch(rows, names, request), self._draws(rows, request)
+        values = yield parent, rows, names, request
+        draws = self._draws(rows, request)
         for name, chain in self.chains.items():
             if name in values:
-                values[name] = chain.run(values[name], parent.specs[name], draws, request.allocate)
+                values[name] = chain.run(values[name], parent.specs[name], draws, request.space)
         return values
 
 
@@ -75,15 +79,15 @@ class Batched(_Drawing):
         self.made = transform.outputs({name: self.specs[name] for name in layer.names}, layer.keys)
         self.specs = self.specs | self.made
 
-    def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         parent = self.parents[0]
         if self.made.keys().isdisjoint(names):
-            return parent.fetch(rows, names, request)
+            return (yield parent, rows, names, request)
         if request.draws is None:
             name = type(self.transform).__name__
             raise ConfigError(f"{name} depends on the batch, so it works only in a Loader")
         wanted = list(dict.fromkeys([*self.names, *(n for n in names if n in parent.specs)]))
-        batch = stacked(parent.fetch(rows, wanted, request), request)
+        batch = stacked((yield parent, rows, wanted, request), request)
         spec = parent.specs[self.keys[0]] or observed(batch[self.keys[0]], None)
         batch = self.transform.apply_batch(
             batch, spec, self.keys, self._draws(rows, request), self.salt
@@ -95,7 +99,7 @@ def stacked(values: Values, request: Request) -> dict[str, np.ndarray]:
     """Every column as one array."""
     arrays = {}
     for name, value in values.items():
-        made = materialize(value, request.allocate)
+        made = materialize(value, request.space)
         if isinstance(made, list):
             first = made[0].shape
             if odd := next((slot for slot, image in enumerate(made) if image.shape != first), 0):
@@ -117,6 +121,12 @@ class Layer(NamedTuple):
     names: tuple[str, ...]
     keys: Keys
     views: tuple[str, ...] = ()
+    target: str | None = None  # the column of class weights that mixing has made from the label
+
+    @property
+    def training_keys(self) -> Keys:
+        """The image, and what a model should predict for it."""
+        return (self.keys[0], self.target) if self.target in self.names else self.keys
 
     def mapped(self, transforms: Sequence[Transform], seed: int | None) -> "Layer":
         layer = self
@@ -131,7 +141,9 @@ class Layer(NamedTuple):
                     layer._image()
                     node = Batched(layer, transform, seed)
                     layer = layer._replace(
-                        node=node, names=(*dict.fromkeys([*layer.names, *node.made]),)
+                        node=node,
+                        names=(*dict.fromkeys([*layer.names, *node.made]),),
+                        target=transform.target or layer.target,
                     )
                 else:
                     layer = layer._chained((transform,), seed, getattr(transform, "column", None))
@@ -152,7 +164,7 @@ class Layer(NamedTuple):
             others = [name for name in self.views if name in self.names and name not in steps]
             for name in others:
                 steps[name] = tuple((t, inner_salt(s, name)) for t, s in steps[self.keys[0]])
-            self._warn_of_masks(transforms)
+            self._warn_of_stragglers(transforms)
         salts = first + sum(transform.is_random for transform in transforms)
         return self._replace(node=Mapped(self.node, steps, seed, salts))
 
@@ -163,27 +175,37 @@ class Layer(NamedTuple):
             raise ConfigError(
                 f"Views would replace the column {taken.pop()!r}; choose another name"
             )
-        self._warn_of_masks([step for _, chain in views.chains for step in chain])
+        self._warn_of_stragglers([step for _, chain in views.chains for step in chain])
         kept = {name: name for name in self.node.specs if name != image}
         copies = Columns(self.node, kept | dict.fromkeys(names, image))
         steps = {name: with_salts(chain, inner_salt(salt, name)) for name, chain in views.chains}
         shown = tuple(n for name in self.names for n in (names if name == image else (name,)))
         keys = (image if image in names else names[0], self.keys[1])
-        return Layer(Mapped(copies, steps, seed, salt + 1), shown, keys, names)
+        return Layer(Mapped(copies, steps, seed, salt + 1), shown, keys, names, self.target)
 
-    def _warn_of_masks(self, transforms: Sequence[Transform]) -> None:
+    def _warn_of_stragglers(self, transforms: Sequence[Transform]) -> None:
         moving = next((t for t in transforms if t.is_geometric), None)
         image = self.node.specs[self.keys[0]]
         for name in self.names if moving else ():
             spec = self.node.specs[name]
-            if name in (self.keys[0], *self.views) or spec is None or len(spec.shape) not in (2, 3):
-                continue
-            if not spec.is_fixed or (image is not None and spec.shape[:2] == image.shape[:2]):
+            if name not in (self.keys[0], *self.views) and _lies_on_image(name, spec, image):
                 warn(
                     f"{type(moving).__name__} moves the pixels of {self.keys[0]!r} but leaves "
-                    f"{name!r} untouched, so the two will no longer line up. Drop it with "
-                    "select(), or stack it onto the image as further channels."
+                    f"{name!r} untouched, so the two will no longer line up. If you do not need "
+                    "it, drop it with select()."
                 )
+
+
+def _lies_on_image(name: str, spec: Spec | None, image: Spec | None) -> bool:
+    """Whether a column looks like a mask, a second picture, boxes or points."""
+    if spec is not None and (not spec.shape or spec.dtype.kind == "U"):
+        return False
+    if _PLACE_WORDS.search(name):
+        return True
+    if spec is None or len(spec.shape) not in (2, 3):
+        return False
+    like_the_image = not spec.is_fixed or (image is not None and spec.shape[:2] == image.shape[:2])
+    return like_the_image or spec.shape[-1] in (2, 3, 4) or min(spec.shape[:2]) >= 16
 
 
 def _is_plain(transform: Transform) -> bool:

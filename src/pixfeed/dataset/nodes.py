@@ -1,20 +1,24 @@
-"""The tree behind a dataset: a table at each leaf, and above it nodes that remap rows or names."""
+"""The tree behind a dataset: a table at each leaf, and above it nodes that remap rows or names.
+
+A program may stack thousands of views, so nothing here recurses.
+"""
 
 import functools
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from pixfeed.base.errors import SlotError
-from pixfeed.base.files import Stamp
 from pixfeed.base.hashing import digest
+from pixfeed.base.memory import Workspace
+from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import Column
-from pixfeed.ops.base import Allocate, Draws
+from pixfeed.ops.base import Draws
 from pixfeed.ops.pixels import Images, Pixels, merge, refer
 from pixfeed.ops.planner import materialize
-from pixfeed.ops.spec import Spec
+from pixfeed.ops.spec import UNKNOWN_BYTES, Spec
 from pixfeed.ops.user import gathered
 
 T = TypeVar("T")
@@ -23,11 +27,16 @@ Specs = dict[str, Spec | None]  # None after a user's function
 
 
 class Request(NamedTuple):
-    """What a loader adds to a read: this epoch's draws, and where results should go."""
+    """What goes with a read: where results should go, and in a loader this epoch's draws."""
 
+    space: Workspace
     draws: Draws | None = None
-    allocate: Allocate = np.empty
     original: bool = False  # the files' own bytes, even where decoded pixels are cached
+
+
+# A node yields (parent, rows, names, request) for what it needs, is sent those values, and
+# returns its own.
+Gathering = Generator[tuple["Node", np.ndarray, Sequence[str], Request], Values, Values]
 
 
 def _remembered(method: Callable[..., T]) -> Callable[..., T]:
@@ -55,6 +64,7 @@ class Node:
     salts = 0  # how many random transforms lie at or below it
     redraws = False  # whether any of them has no seed
     per_batch = False  # whether any transform depends on the batch
+    is_foreign = False  # whether any rows come from another library's dataset
     client = ""  # set for a federated client, whose loaders draw apart from others' and run inline
 
     def _inherit(self, *parents: "Node") -> None:
@@ -65,26 +75,94 @@ class Node:
             self.salts = max(self.salts, parent.salts)
             self.redraws |= parent.redraws
             self.per_batch |= parent.per_batch
+            self.is_foreign |= parent.is_foreign
+
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
+        """This node's share of `fetch`."""
+        raise NotImplementedError
+
+    def route(self, rows: np.ndarray) -> list[tuple["Node", np.ndarray]]:
+        """The parents that hold these rows, each with its own numbers for them."""
+        return [(parent, rows) for parent in self.parents]
+
+    def own_columns(self) -> Sequence[Column]:
+        return ()
+
+    def own_stamps(self) -> Sequence[Stamp]:
+        return [stamp for column in self.own_columns() for stamp in column.stamps()]
+
+    def own_fingerprint(self, parents: Sequence[str]) -> str:
+        return parents[0] if parents else digest(self.length)
+
+    def own_origin(self, row: int) -> str:
+        return ""
 
     def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
         """Valid rows of some columns. A failure at one row is a SlotError."""
-        raise NotImplementedError
+        stack = [self.gather(rows, names, request)]
+        reply: Any = None
+        while True:
+            try:
+                top = stack[-1]
+                need = top.throw(reply) if isinstance(reply, SlotError) else top.send(reply)
+                stack.append(need[0].gather(*need[1:]))
+                reply = None
+            except StopIteration as finished:
+                stack.pop()
+                if not stack:
+                    return finished.value  # type: ignore[no-any-return]
+                reply = finished.value
+            except SlotError as error:
+                stack.pop()
+                reply = error if stack else None  # raised, it must not refer back to this frame
+                if not stack:
+                    raise
+
+    def tree(self) -> list["Node"]:
+        """Every node at or below this one, once, with parents before their children."""
+        ordered: dict[Node, None] = {}
+        stack: list[tuple[Node, bool]] = [(self, False)]
+        while stack:
+            node, parents_done = stack.pop()
+            if parents_done:
+                ordered[node] = None
+            elif node not in ordered:
+                stack += [(node, True), *((parent, False) for parent in reversed(node.parents))]
+        return list(ordered)
+
+    def descend(self, rows: np.ndarray) -> Iterator[tuple["Node", np.ndarray]]:
+        """Each node that these rows pass through, from this one down, with its numbers for them."""
+        stack: list[tuple[Node, np.ndarray]] = [(self, rows)]
+        while stack:
+            yield (step := stack.pop())
+            stack += reversed(step[0].route(step[1]))
 
     def base_rows(self, rows: np.ndarray) -> np.ndarray:
-        return self.parents[0].base_rows(rows) if self.parents else rows
+        """These rows in the source or concatenation that they were taken from."""
+        steps = self.descend(rows)
+        return next(own for node, own in steps if isinstance(node, Concat) or not node.parents)
 
     def origin(self, row: int) -> str:
         """Where a row comes from, for messages."""
-        return self.parents[0].origin(row) if self.parents else ""
+        *_, (leaf, rows) = self.descend(np.array([row]))
+        return leaf.own_origin(int(rows[0]))
 
-    def stamps(self) -> Iterator[Stamp]:
-        for parent in self.parents:
-            yield from parent.stamps()
+    def loose_columns(self) -> Iterator[tuple[Column, np.ndarray]]:
+        """Each column with a file per row, and those of its rows that this node reaches."""
+        if self._has_file_per_row():
+            for node, rows in self.descend(np.arange(self.length)):
+                for column in node.own_columns():
+                    if column.has_file_per_row:
+                        yield column, rows
+
+    @_remembered
+    def _has_file_per_row(self) -> bool:
+        return any(column.has_file_per_row for n in self.tree() for column in n.own_columns())
 
     @_remembered
     def files(self) -> tuple[Stamp, ...]:
-        """`stamps`, each once."""
-        return tuple(dict.fromkeys(self.stamps()))
+        """The files that must stay as they are, each once."""
+        return tuple(dict.fromkeys(stamp for node in self.tree() for stamp in node.own_stamps()))
 
     @_remembered
     def is_fixed(self, names: tuple[str, ...]) -> bool:
@@ -92,18 +170,32 @@ class Node:
         return all(spec and spec.is_fixed for spec in map(self.specs.get, names))
 
     @_remembered
-    def weight(self, names: tuple[str, ...]) -> int:
-        """The most bytes that a row of these columns has, here or below."""
-        specs = [self.specs[name] for name in names if name in self.specs]
-        own = sum(spec.nbytes if spec else 1 << 14 for spec in specs)
-        return max([own, *(parent.weight(names) for parent in self.parents[:4])])
+    def weight(self, names: tuple[str, ...]) -> tuple[int, bool]:
+        """The most bytes that a row of these columns has at any stage, and if that is a guess."""
+        stages = [[node.specs[n] for n in names if n in node.specs] for node in self.tree()]
+        most = max(sum(s.nbytes if s else UNKNOWN_BYTES for s in specs) for specs in stages)
+        return most, not all(spec and spec.is_fixed for specs in stages for spec in specs)
 
     def fingerprint(self) -> str:
         """Stands for which rows come in which order, and for nothing about this machine."""
-        return self.parents[0].fingerprint() if self.parents else digest(self.length)
+        found: dict[Node, str] = {}
+        for node in self.tree():
+            found[node] = node.own_fingerprint([found[parent] for parent in node.parents])
+        return found[self]
 
 
-class Table(Node):
+class Leaf(Node):
+    """A node with no parent, which reads its values itself."""
+
+    def read(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
+        raise NotImplementedError
+
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
+        return self.read(rows, names, request)
+        yield  # makes this a generator that needs nothing
+
+
+class Table(Leaf):
     """Columns of equal length. `watched` are further files whose change makes it stale."""
 
     def __init__(self, columns: Mapping[str, Column], watched: Sequence[Stamp] = ()) -> None:
@@ -112,20 +204,21 @@ class Table(Node):
         self.length = len(next(iter(columns.values())))
         self.specs = {name: column.spec for name, column in columns.items()}
 
-    def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
+    def read(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
         columns = self.columns | self.originals if request.original else self.columns
-        return {name: columns[name].take(rows) for name in names}
+        return {name: columns[name].take(rows, request.space) for name in names}
 
-    def origin(self, row: int) -> str:
+    def own_columns(self) -> Sequence[Column]:
+        return list(self.columns.values())
+
+    def own_stamps(self) -> Sequence[Stamp]:
+        return [*self.watched, *super().own_stamps()]
+
+    def own_origin(self, row: int) -> str:
         paths = self.columns.get("path")
         if paths is None or paths.spec.is_image:
             return ""
         return f"{paths.values(np.array([row]))[0]}, row {row} of the source"
-
-    def stamps(self) -> Iterator[Stamp]:
-        yield from self.watched
-        for column in self.columns.values():
-            yield from column.stamps()
 
 
 class Shuffle(NamedTuple):
@@ -166,21 +259,18 @@ class Take(Node):
             return np.asarray(steps + self.rows.start)
         return self.rows.at(rows) if isinstance(self.rows, Shuffle) else self.rows[rows]
 
-    def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
-        return self.parents[0].fetch(self.lookup(rows), names, request)
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
+        return (yield self.parents[0], self.lookup(rows), names, request)
 
-    def base_rows(self, rows: np.ndarray) -> np.ndarray:
-        return self.parents[0].base_rows(self.lookup(rows))
+    def route(self, rows: np.ndarray) -> list[tuple[Node, np.ndarray]]:
+        return [(self.parents[0], self.lookup(rows))]
 
-    def origin(self, row: int) -> str:
-        return self.parents[0].origin(int(self.lookup(np.array([row]))[0]))
-
-    def fingerprint(self) -> str:
+    def own_fingerprint(self, parents: Sequence[str]) -> str:
         rows: Any = self.rows
         if isinstance(rows, range):
             rows = rows.start, len(rows), rows.step
         rows = rows.astype("<i8") if isinstance(rows, np.ndarray) else tuple(rows)
-        return digest(self.parents[0].fingerprint(), rows)
+        return digest(parents[0], rows)
 
 
 class Concat(Node):
@@ -191,14 +281,23 @@ class Concat(Node):
         self.starts = np.cumsum([0, *(parent.length for parent in parents)])
         self.length, self.specs = int(self.starts[-1]), specs
 
-    def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
+    def _shares(self, rows: np.ndarray) -> Iterator[tuple[Node, np.ndarray, np.ndarray]]:
+        """Each parent that has some of the rows, their slots, and its own numbers for them."""
         owners = np.searchsorted(self.starts, rows, "right") - 1
+        order = np.argsort(owners, kind="stable")
+        for slots in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+            owner = owners[slots[0]] if len(slots) else 0
+            yield self.parents[owner], slots, rows[slots] - self.starts[owner]
+
+    def route(self, rows: np.ndarray) -> list[tuple[Node, np.ndarray]]:
+        return [(parent, own) for parent, _, own in self._shares(rows)]
+
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         parts: list[tuple[np.ndarray, Values]] = []
-        for owner in np.flatnonzero(np.bincount(owners, minlength=1)).tolist() or [0]:
-            slots = np.flatnonzero(owners == owner)
+        for parent, slots, own in self._shares(rows):
             its = request._replace(draws=request.draws and request.draws.take(slots))
             try:
-                values = self.parents[owner].fetch(rows[slots] - self.starts[owner], names, its)
+                values = yield parent, own, names, its
             except SlotError as error:
                 raise SlotError(int(slots[error.slot]), error.reason) from error.__cause__
             parts.append((slots, values))
@@ -217,15 +316,8 @@ class Concat(Node):
         items = [item for part in made for item in part]
         return gathered([items[k] for k in order])
 
-    def base_rows(self, rows: np.ndarray) -> np.ndarray:
-        return rows
-
-    def origin(self, row: int) -> str:
-        owner = int(np.searchsorted(self.starts, row, "right")) - 1
-        return self.parents[owner].origin(row - int(self.starts[owner]))
-
-    def fingerprint(self) -> str:
-        return digest(*(parent.fingerprint() for parent in self.parents))
+    def own_fingerprint(self, parents: Sequence[str]) -> str:
+        return digest(*parents)
 
 
 class Columns(Node):
@@ -243,18 +335,16 @@ class Columns(Node):
             for name, source in sources.items()
         }
 
-    def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         sources = [self.sources[name] for name in names]
         wanted = list(dict.fromkeys(s for s in sources if isinstance(s, str)))
-        found = self.parents[0].fetch(rows, wanted, request)
+        found = yield self.parents[0], rows, wanted, request
         values = {name: value for name, value in found.items() if name not in wanted}
         for k, (name, source) in enumerate(zip(names, sources, strict=True)):
-            value = found[source] if isinstance(source, str) else source.take(rows)
+            value = found[source] if isinstance(source, str) else source.take(rows, request.space)
             shared = source in sources[:k] and not isinstance(value, Pixels)
             values[name] = value.copy() if shared else value  # type: ignore[union-attr]
         return values
 
-    def stamps(self) -> Iterator[Stamp]:
-        yield from super().stamps()
-        for source in self.sources.values():
-            yield from () if isinstance(source, str) else source.stamps()
+    def own_columns(self) -> Sequence[Column]:
+        return [source for source in self.sources.values() if not isinstance(source, str)]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pixfeed.base.errors import require
+from pixfeed.dataset.sweeping import chunks
 
 if TYPE_CHECKING:
     from pixfeed.dataset.dataset import Dataset
@@ -38,5 +39,5 @@ def _block(shared: tuple["Dataset", list[range]], number: int) -> Iterator[dict[
 
 
 def to_ray(dataset: "Dataset") -> Any:
-    parts = [range(rows[0], rows[-1] + 1) for rows in dataset._chunks(dataset._layer.names)]
+    parts = [range(rows[0], rows[-1] + 1) for rows in chunks(dataset._node, dataset._layer.names)]
     return ray_tasks(len(parts), _block, (dataset, parts))

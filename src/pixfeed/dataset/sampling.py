@@ -124,6 +124,23 @@ class Mix(Stream):
         return digest("mix", super()._fingerprint(), self._shares.tolist(), self._steps)
 
 
+def _refuse_stray_labels(parts: Sequence[Dataset]) -> None:
+    """A part with no class names takes the others', so its labels must be among theirs."""
+    label = parts[0]._layer.keys[1] or ""
+    counts = {len(names) for part in parts if (names := part.classes_of(label))}
+    for number, part in enumerate(parts if counts else ()):
+        spec = part.columns.get(label)
+        if part.classes_of(label) or spec is None or spec.shape or spec.dtype.kind not in "iu":
+            continue
+        # Another library's dataset decodes an image for each label, so it is only sampled.
+        some = part[:: max(1, len(part) // 16)] if part._node.is_foreign else part
+        if (top := some.column(label).max(initial=-1)) >= max(counts):
+            raise ConfigError(
+                f"datasets[{number}] has the label {top}, but the others have {max(counts)} "
+                "classes. If that is meant, give them all one list with with_classes()."
+            )
+
+
 def mix(datasets: Iterable[Dataset], weights: Sequence[float], *, steps: int | None = None) -> Mix:
     """Interleave datasets for a Loader, so that every batch holds its share of each.
 
@@ -150,6 +167,7 @@ def mix(datasets: Iterable[Dataset], weights: Sequence[float], *, steps: int | N
         if len(shapes) > 1:
             listed = " and ".join(map(str, sorted(shapes)))
             raise ConfigError(f"datasets must agree in the shape of {name!r}, but have {listed}")
+    _refuse_stray_labels(parts)
     return Mix(joined(parts, names), [len(part) for part in parts], shares, steps)
 
 

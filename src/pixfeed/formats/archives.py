@@ -14,8 +14,8 @@ import numpy as np
 from pixfeed import codecs
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError
-from pixfeed.base.files import Stamp
 from pixfeed.base.progress import progress
+from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import Column, LookupTextColumn, PathColumn
 from pixfeed.dataset.encoded import FileRanges
 from pixfeed.formats import naming

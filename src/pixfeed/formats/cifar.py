@@ -10,7 +10,7 @@ from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn, RunColumn
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats import pickles, tables
-from pixfeed.formats.members import Member, stamps_of
+from pixfeed.formats.members import Member, require_room, stamps_of
 from pixfeed.formats.registry import Splits
 from pixfeed.formats.source import Source
 from pixfeed.store.cache import cached
@@ -78,6 +78,7 @@ def _pickled(batches: list[Member]) -> tuple[dict[str, Column], list[int]]:
     def build(writer: ShardWriter, _: object) -> Json:
         counts = []
         for batch in batches:
+            require_room(batch, writer.folder)
             found = pickles.load_dict(batch.read(), batch.path)
             data, keys = found.get("data"), [key for key in _PICKLED if key in found]
             if (

@@ -1,14 +1,24 @@
-"""Numbers a dataset's labels by a given list of class names."""
+"""Numbers a dataset's labels by a given list of class names, or by the note in an export."""
 
 import functools
+import json
+import re
 from collections.abc import Sequence
 from importlib import resources
+from pathlib import Path
 
 import numpy as np
 
-from pixfeed.base import checks
+from pixfeed.base import checks, files
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.formats import naming
+from pixfeed.formats.layout import NOT_CLASSES
+from pixfeed.store.reading import trusting
+
+# Beside exported class folders: the label and the true name that each stands for.
+_NOTE = ".classes.json"
+_UNLABELLED, _LONGEST_NAME = "unlabelled", 50
 
 
 @functools.cache
@@ -52,3 +62,38 @@ def renumbered(ds: Dataset, classes: Sequence[str], where: str) -> Dataset:
         table = np.array([*(numbers.get(name, -1) for name in old), -1])
         ds = ds.with_columns(**{key: table[labels]})
     return ds.with_classes(classes)
+
+
+def _is_fit_for_a_folder(name: str) -> bool:
+    special = naming.is_hidden(name) or name.lower() in (*naming.SPLIT_NAMES, *NOT_CLASSES)
+    plain = re.fullmatch(r"[\w(][\w ,'()+.-]*", name) and len(name) <= _LONGEST_NAME
+    return bool(plain) and not special and name != _UNLABELLED
+
+
+def write_class_folders(
+    folder: Path, classes: Sequence[str] | None, labels: np.ndarray
+) -> list[str]:
+    """Choose each label's folder, with that of -1 last, and note the choice in `folder`.
+
+    Other tools number folders in sorted order, so names that would sort otherwise get a number.
+    """
+    count = len(classes) if classes else int(labels.max()) + 1
+    numbers = [f"{label:0{len(str(count - 1))}}" for label in range(count)]
+    names = list(classes or numbers)
+    distinct = len({name.casefold() for name in names}) == count
+    if names != sorted(names) or not distinct or not all(map(_is_fit_for_a_folder, names)):
+        tidy = (re.sub(r"[^\w-]", "_", name)[:_LONGEST_NAME] for name in names)
+        names = [f"{number}_{name}" for number, name in zip(numbers, tidy, strict=True)]
+    files.write_json(folder / _NOTE, {"folders": names, "classes": list(classes or numbers)})
+    return names + ([] if labels.min() >= 0 else [_UNLABELLED] if names else [""])
+
+
+def as_exported(ds: Dataset, folder: Path | None) -> Dataset:
+    """Class folders with the labels and names that `write_class_folders` noted, if it did."""
+    if folder is None or ds.classes is None or not (folder / _NOTE).is_file():
+        return ds
+    with trusting(folder / _NOTE):
+        note = json.loads((folder / _NOTE).read_bytes())
+        numbers = {_UNLABELLED: -1} | {name: k for k, name in enumerate(note["folders"])}
+        table = np.array([*(numbers[name] for name in ds.classes), -1])
+        return ds.with_columns(label=table[ds.column("label")]).with_classes(note["classes"])

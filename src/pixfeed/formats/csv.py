@@ -11,14 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from pixfeed.base.errors import DataError, warn
-from pixfeed.base.files import PathLike, Stamp
+from pixfeed.base.files import PathLike
+from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.encoded import LooseFiles
 from pixfeed.formats import naming, tables
 from pixfeed.formats.archives import encode_names
 from pixfeed.formats.csv_rows import Row, read_rows
-from pixfeed.formats.members import Member, stamps_of
+from pixfeed.formats.members import Member, path_named_in, stamps_of
 from pixfeed.formats.registry import Splits
 from pixfeed.formats.source import Source
 from pixfeed.store.cache import Entry, cached
@@ -69,7 +70,7 @@ def _paths(table: Member, rows: list[Row], root: PathLike | None) -> list[str]:
                 f"{folders[0]}. If the images are elsewhere, pass root=."
             )
         ways.insert(0, ways.pop(ways.index(found[0])))
-        paths.append(os.path.normpath(found[1]))
+        paths.append(os.path.normpath(found[1]) if root else path_named_in(table, found[1]))
     return paths
 
 

@@ -1,7 +1,7 @@
 """What `load` does to any source of encoded images: channels, EXIF, bad files, decoding once."""
 
 import copy
-import os
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,16 +9,19 @@ import numpy as np
 
 from pixfeed import codecs
 from pixfeed.base import files
+from pixfeed.base.cores import cpu_count
 from pixfeed.base.errors import DataError, SlotError
 from pixfeed.base.hashing import digest
+from pixfeed.base.memory import TooLarge, Workspace
 from pixfeed.base.progress import progress
-from pixfeed.base.threads import cpu_count, ordered_map
+from pixfeed.base.threads import ordered_map
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.encoded import EncodedColumn, LooseFiles, encoded_spec
-from pixfeed.dataset.nodes import Node, Request, Table
+from pixfeed.dataset.encoded import DecodedFiles, EncodedColumn, LooseFiles, encoded_spec
+from pixfeed.dataset.nodes import Request, Table
+from pixfeed.dataset.sweeping import sweep
 from pixfeed.ops.planner import materialize
-from pixfeed.store.cache import cached
+from pixfeed.store.cache import Entry, cached
 from pixfeed.store.writing import Json, ShardWriter
 
 # Images up to this size, if all alike, are decoded once: their headers cost more than their pixels.
@@ -26,25 +29,28 @@ SMALL_PIXELS = 96 * 96
 # Decoded pixels go stale with any one file, so each must be looked at whenever they are opened.
 MOST_LOOSE_FILES = 250_000
 _PROBES = 16
+_DECODED_CHUNK_ROWS, _DECODED_CHUNK_BYTES = 256, 1 << 26
 
 
 def _with_table(ds: Dataset, change: Callable[[Table, str, EncodedColumn], None]) -> Dataset:
     """A copy of a source as a format returned it, with `change` made to its column of images."""
     name = ds.info.supervised_keys[0]
 
-    def rebuilt(node: Node) -> Node:
-        node = copy.copy(node)
-        if isinstance(node, Table) and isinstance(column := node.columns.get(name), EncodedColumn):
-            node.columns, node.originals = dict(node.columns), {}
-            change(node, name, column)
-            node.specs = node.specs | {name: node.columns[name].spec}
-        elif len(node.parents) == 1 and node.specs.get(name) == node.parents[0].specs.get(name):
-            node.parents = (rebuilt(node.parents[0]),)
-            node.specs = node.specs | {name: node.parents[0].specs[name]}
-        return node
-
     spec = ds.columns.get(name)
-    return ds if spec is None or spec.is_fixed else ds._over(rebuilt(ds._node))
+    if spec is None or spec.is_fixed:
+        return ds
+    path = [copy.copy(ds._node)]  # down through the views that leave the images as they are
+    while len(path[-1].parents) == 1 and path[-1].parents[0].specs.get(name) == spec:
+        path.append(copy.copy(path[-1].parents[0]))
+        path[-2].parents = (path[-1],)
+    table = path[-1]
+    if not isinstance(table, Table) or not isinstance(table.columns[name], EncodedColumn):
+        return ds
+    table.columns, table.originals = dict(table.columns), {}
+    change(table, name, table.columns[name])  # type: ignore[arg-type]
+    for node in path:
+        node.specs = node.specs | {name: table.columns[name].spec}
+    return ds._over(path[0])
 
 
 def configured(ds: Dataset, channels: int | None = None, exif: bool | None = None) -> Dataset:
@@ -56,21 +62,13 @@ def configured(ds: Dataset, channels: int | None = None, exif: bool | None = Non
     return _with_table(ds, change)
 
 
-def _identity(column: EncodedColumn) -> tuple[Any, str]:
-    """What tells this column from others over the same files, and the state of loose files."""
+def _identity(column: EncodedColumn) -> tuple[Any, np.ndarray]:
+    """What tells this column from others over the same files, and the states of loose files."""
     index = getattr(column, "index", None) or getattr(column, "paths", None)
     places = [extent.offset for extent in getattr(getattr(index, "names", index), "extents", ())]
-    state = ""
-    if isinstance(column, LooseFiles):
-        found = []
-        for path in column.paths.values().tolist():
-            try:
-                status = os.stat(path)
-                found.append((status.st_size, status.st_mtime_ns))
-            except OSError:
-                found.append((-1, -1))
-        state = digest(np.array(found))
-    return (len(column), places, column.spec.channels, column.exif), state
+    rows = np.arange(len(column))
+    states = column.row_states(rows) if column.has_file_per_row else rows[:0]
+    return (len(column), places, column.spec.channels, column.exif), states
 
 
 def _small_size(column: EncodedColumn) -> tuple[int, int] | None:
@@ -89,40 +87,44 @@ def _chunks(count: int, step: int) -> Iterator[np.ndarray]:
     return (np.arange(at, min(at + step, count)) for at in range(0, count, step))
 
 
-class _NotAlike(Exception):
-    """Some image has another size, or is bad and will be reported when it is read."""
-
-
 def _decoded(column: EncodedColumn) -> Column | None:
     if isinstance(column, LooseFiles) and len(column) > MOST_LOOSE_FILES:
         return None
     if (size := _small_size(column)) is None:
         return None
 
-    def decode(rows: np.ndarray) -> np.ndarray:
+    def decode(rows: np.ndarray) -> np.ndarray | None:
+        """None if an image has another size, or is bad and will be reported when it is read."""
+        space = Workspace(limit=_DECODED_CHUNK_BYTES)
         try:
-            images = materialize(column.take(rows))
-        except SlotError:
-            raise _NotAlike from None
-        if not isinstance(images, np.ndarray) or images.shape[1:3] != size:
-            raise _NotAlike
-        return images
+            images = materialize(column.take(rows, space), space)
+        except (SlotError, TooLarge):
+            return None
+        return images if isinstance(images, np.ndarray) and images.shape[1:3] == size else None
 
     def build(writer: ShardWriter, _: object) -> Json:
         files.require_space(
             writer.folder, len(column) * size[0] * size[1] * column.spec.channels, "Decoding"
         )
-        try:
-            with progress("Decoding", len(column)) as advance:
-                for images in ordered_map(decode, _chunks(len(column), 256), cpu_count()):
-                    writer.append({"image": images})
-                    advance(len(images))
-        except _NotAlike:
-            writer.restart()
+        chunks = list(_chunks(len(column), _DECODED_CHUNK_ROWS))
+        with progress("Decoding", len(column)) as advance:
+            for rows, images in zip(chunks, ordered_map(decode, chunks, cpu_count()), strict=True):
+                if images is None:
+                    writer.restart()
+                    return {"unlike": rows.tolist()}
+                writer.append({"image": images} | ({"states": states[rows]} if len(states) else {}))
+                advance(len(images))
         return {}
 
-    identity, state = _identity(column)
-    return cached("decoded", identity, column.stamps(), build, state).columns.get("image")
+    def holds(entry: Entry) -> bool:
+        """What stopped the decoding may have been a passing failure."""
+        return "unlike" not in entry.notes or decode(np.array(entry.notes["unlike"])) is None
+
+    identity, states = _identity(column)
+    found = cached("decoded", identity, column.stamps(), build, digest(states), holds).columns
+    if found and isinstance(column, LooseFiles):
+        return DecodedFiles(column, found["image"], found["states"])
+    return found.get("image")
 
 
 def decoded_once(ds: Dataset) -> Dataset:
@@ -133,24 +135,23 @@ def decoded_once(ds: Dataset) -> Dataset:
     return _with_table(ds, change)
 
 
+def _problems(ds: Dataset, rows: np.ndarray, space: Workspace) -> list[tuple[int, str]]:
+    try:
+        for images in ds._node.fetch(rows, ds._layer.names, Request(space)).values():
+            materialize(images, space)
+    except SlotError as error:
+        if len(rows) == 1:
+            return [(int(rows[0]), str(ds._failure(error, rows)))]
+        parts = np.array_split(rows, min(len(rows), 8))
+        return [found for part in parts for found in _problems(ds, part, space)]
+    return []
+
+
 def bad_rows(ds: Dataset) -> Iterator[tuple[int, str]]:
     """Reads every row, and gives each that fails with its message."""
-
-    def check(rows: np.ndarray) -> list[tuple[int, str]]:
-        try:
-            for images in ds._node.fetch(rows, ds._layer.names, Request()).values():
-                materialize(images)
-        except SlotError as error:
-            if len(rows) == 1:
-                return [(int(rows[0]), str(ds._failure(error, rows)))]
-            return [
-                found for part in np.array_split(rows, min(len(rows), 8)) for found in check(part)
-            ]
-        return []
-
-    chunks = list(ds._chunks(ds._layer.names))
+    check = functools.partial(_problems, ds)
     with progress("Checking", len(ds)) as advance:
-        for rows, found in zip(chunks, ordered_map(check, chunks, cpu_count()), strict=True):
+        for rows, found in sweep(ds._node, ds._layer.names, check, cpu_count()):
             advance(len(rows))
             yield from found
 
@@ -163,12 +164,13 @@ def without_bad(ds: Dataset) -> tuple[Dataset, list[str]]:
         return ds, []
 
     def build(writer: ShardWriter, _: object) -> Json:
-        return {"bad": list(bad_rows(ds))}
+        return {"suspects": [row for row, _ in bad_rows(ds)]}
 
-    identity, state = _identity(columns[0])
-    bad = cached("bad", (identity, ds._fingerprint()), columns[0].stamps(), build, state).notes[
-        "bad"
-    ]
+    identity, states = _identity(columns[0])
+    entry = cached("bad", (identity, ds._fingerprint()), columns[0].stamps(), build, digest(states))
+    # A failure may have been a passing one, so each suspect is tried again at every opening.
+    suspects = np.array(entry.notes["suspects"], np.int64)
+    bad = [found for row in suspects[:, None] for found in _problems(ds, row, Workspace())]
     good = np.ones(len(ds), bool)
     good[[row for row, _ in bad]] = False
     return ds[good] if bad else ds, [message for _, message in bad]

@@ -1,6 +1,7 @@
 """Image files in folders, loose or in tar and zip files. `layout` finds the splits and classes."""
 
 import collections
+import errno
 import functools
 import os
 import re
@@ -11,14 +12,15 @@ import numpy as np
 
 from pixfeed import codecs
 from pixfeed.base.errors import DataError, warn
-from pixfeed.base.files import Stamp
 from pixfeed.base.progress import progress
+from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import Column, PathColumn, RunColumn
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.encoded import EncodedColumn, LooseFiles
 from pixfeed.formats import naming
 from pixfeed.formats.archives import Listing, encode_names
+from pixfeed.formats.classes import as_exported
 from pixfeed.formats.layout import Layout, arrange
 from pixfeed.formats.registry import Splits
 from pixfeed.formats.source import Source
@@ -26,15 +28,23 @@ from pixfeed.store.cache import Entry, cached
 from pixfeed.store.writing import Json, ShardWriter
 
 
-def _is_image(path: str) -> bool:
+def _is_image(path: str, watched: list[Stamp] | None = None) -> bool:
     """A file named as an image counts even if it is damaged, so that it is reported, not lost."""
     if naming.looks_like_image(path):
         return True
     try:
         with open(path, "rb") as file:
             return codecs.sniff(file.read(codecs.SNIFF_BYTES)) is not None
-    except OSError:
+    except (FileNotFoundError, IsADirectoryError):  # a broken link
         return False
+    except PermissionError:  # the listing is made again once that changes
+        if watched is not None:
+            watched.append(Stamp.of(path))
+        return False
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            return False
+        raise DataError(f"cannot read {path}: {error.strerror}") from error
 
 
 def _walk(
@@ -97,7 +107,11 @@ def _loose_index(source: Source) -> tuple[str, Entry]:
             for count, name in enumerate(found, 1):
                 is_folder = name.endswith("/")
                 (
-                    folders if is_folder else images if _is_image(f"{root}/{name}") else others
+                    folders
+                    if is_folder
+                    else images
+                    if _is_image(f"{root}/{name}", watched)
+                    else others
                 ).append(name)
                 if count % 1000 == 0:
                     advance(1000)
@@ -161,7 +175,8 @@ def _dataset(source: Source, root: str | Listing, index: Entry, split: str) -> D
     classes = index.notes["classes"]
     images.exif = not naming.are_wnids(classes)
     columns = {"image": images, "label": part["label"]}
-    return from_columns(columns, classes={"label": classes}, paths=paths, watched=index.watched)
+    ds = from_columns(columns, classes={"label": classes}, paths=paths, watched=index.watched)
+    return as_exported(ds, source.folder)
 
 
 def _has_loose_images(source: Source) -> bool:

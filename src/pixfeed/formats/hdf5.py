@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -27,15 +27,22 @@ def is_hdf5(head: bytes) -> bool:
     return _MAGIC in (head[:8], head[512:520])
 
 
-@contextlib.contextmanager
-def _opened(member: Member) -> Iterator[Any]:
+def _open_file(member: Member, file: IO[bytes]) -> Any:
+    """By name where possible: reads then skip Python, and links to other files resolve."""
     import h5py
 
+    # HDF5 opens a name twice in one process only with the same locking, and not while writing.
+    for locking in (False, None) if member.offset == 0 else ():
+        with contextlib.suppress(OSError):
+            return h5py.File(member.stamp.path, "r", locking=locking)
+    return h5py.File(file, "r")
+
+
+@contextlib.contextmanager
+def _opened(member: Member) -> Iterator[Any]:
     with member.open() as file:
-        # By name where possible: reads then skip Python, and links to other files resolve.
-        whole = member.offset == 0
         try:
-            with h5py.File(member.stamp.path if whole else file, "r", locking=False) as opened:
+            with _open_file(member, file) as opened:
                 yield opened
         except (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError) as error:
             if isinstance(error, PixfeedError) or getattr(error, "errno", None):

@@ -13,7 +13,7 @@ import numpy as np
 from pixfeed.base.corruptions import CORRUPTIONS, LEVELS
 from pixfeed.formats.naming import DEFAULT_SPLIT, SPLIT_NAMES
 
-_NOT_CLASSES = ("images", "image", "imgs", "img", "img_align_celeba")
+NOT_CLASSES = ("images", "image", "imgs", "img", "img_align_celeba")
 _CORRUPTED = {(name, str(level)) for name in CORRUPTIONS for level in LEVELS}
 Parts = tuple[str, ...]
 
@@ -78,7 +78,7 @@ def arrange(
         found[split].setdefault(name, []).extend(some)
     strays = found.pop("", {}).get(None, [])
     for split, groups in found.items():
-        if len(groups) == 1 and str(next(iter(groups))).lower() in _NOT_CLASSES:
+        if len(groups) == 1 and str(next(iter(groups))).lower() in NOT_CLASSES:
             found[split] = {None: groups.popitem()[1]}
         elif len(groups) > 1:
             strays += groups.pop(None, [])

@@ -10,14 +10,17 @@ import lzma
 import os
 import zlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError
-from pixfeed.base.files import PathLike, Stamp
+from pixfeed.base.files import PathLike, require_space
+from pixfeed.base.home import mirror_of
 from pixfeed.base.progress import progress
+from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import Extent
 from pixfeed.store.cache import cached
 from pixfeed.store.writing import ShardWriter
@@ -182,6 +185,7 @@ class Member:
             return self
 
         def build(writer: ShardWriter, _: list[Stamp]) -> None:
+            require_room(self, writer.folder)
             writer.append({"bytes": np.empty(0, np.uint8)})
             with (
                 self.open(unwrap=True) as file,
@@ -197,6 +201,26 @@ class Member:
             cached("plain", self.offset, self.stamps, build).mapped("bytes").extents
         )
         return Member(self.path, stamp, offset, size, origins=tuple(self.stamps))
+
+
+def require_room(member: Member, folder: Path) -> None:
+    """Refuse to start unpacking into a folder that cannot take what is known to be coming."""
+    needed = member.length
+    with member.open() as file:
+        if member.inflated < 0 and member.size > 8 and _wrapper(file.read(16)) is gzip.open:
+            file.seek(-4, os.SEEK_END)  # gzip ends in its true size, modulo 4 GiB
+            needed = int.from_bytes(file.read(4), "little")
+            needed += max(0, member.size - needed) // 2**32 * 2**32
+    needed = max(member.length, min(needed, limits.expansion_limit(member.size)))
+    require_space(folder, needed, f"Unpacking {member.path}")
+
+
+def path_named_in(table: Member, name: str) -> str:
+    """The file that a table names. One from a server may name only what was fetched with it."""
+    path = os.path.normpath(os.path.join(os.path.dirname(table.path), name))
+    if (mirror := mirror_of(table.path)) and not Path(path).is_relative_to(mirror):
+        raise DataError(f"{table.path} came from a server, but names {name!r}, outside its folder")
+    return path
 
 
 def stamps_of(members: "list[Member] | tuple[Member, ...]") -> list[Stamp]:

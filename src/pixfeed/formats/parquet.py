@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,13 +10,14 @@ import numpy as np
 
 from pixfeed.base import limits
 from pixfeed.base.errors import ConfigError, DataError, require
+from pixfeed.base.files import require_space
 from pixfeed.base.progress import progress
 from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import RunColumn
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats import naming
-from pixfeed.formats.members import Member, stamps_of
+from pixfeed.formats.members import Member, path_named_in, stamps_of
 from pixfeed.formats.registry import Splits
 from pixfeed.formats.source import Source
 from pixfeed.store.cache import cached
@@ -64,11 +64,7 @@ def _image(value: Any, shard: Member, row: int) -> bytes:
     data, path = (value["bytes"], value.get("path")) if isinstance(value, dict) else (value, None)
     if data is None and path is None:
         raise DataError(f"{shard.path}: row {row} has no image")
-    return (
-        data
-        if data is not None
-        else Member.of(os.path.join(os.path.dirname(shard.path), str(path))).read()
-    )
+    return data if data is not None else Member.of(path_named_in(shard, str(path))).read()
 
 
 def _dataset(
@@ -103,6 +99,7 @@ def _dataset(
     everything = source.having(_is_parquet) if label and kinds[label] == "text" else shards
 
     def build(writer: ShardWriter, _: object) -> Json:
+        require_space(writer.folder, sum(shard.size for shard in shards), "Reading Parquet")
         texts: set[str] = set()
         for shard in everything if label and kinds[label] == "text" else ():
             with _opened(shard) as file:
@@ -135,7 +132,7 @@ def _dataset(
             return np.array([numbers.get(text, -1) for text in values.to_pylist()], np.int64)
         if kinds[name] == "text":
             return np.array(values.fill_null("").to_pylist(), str)
-        dtype = np.dtype(values.type.to_pandas_dtype())
+        dtype = values[:0].to_numpy(zero_copy_only=False).dtype  # to_pandas_dtype needs pandas
         filler = {"f": np.nan, "b": False, "u": 0, "i": -1}[dtype.kind]
         return np.asarray(values.fill_null(filler).to_numpy(zero_copy_only=False), dtype)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pixfeed.base.memory import Workspace
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset
@@ -17,7 +18,7 @@ class _Figures(Column):
     def __len__(self) -> int:
         return ROWS
 
-    def take(self, rows: np.ndarray) -> Images:
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
         from pixfeed.kernels.shapes import render
 
         images = np.empty((len(rows), *self.spec.shape), np.uint8)
@@ -28,7 +29,7 @@ class _Figures(Column):
 class _Labels(_Figures):
     spec = Spec((), np.dtype(np.int64))
 
-    def take(self, rows: np.ndarray) -> Images:
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
         return np.asarray(rows % 10)
 
 

@@ -101,11 +101,14 @@ class Source:
         """The files whose first uncompressed bytes pass the test."""
         return [file for file in self.files if test(file.head)]
 
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Member]:
+        return {file.name: file for file in reversed(self.files)}
+
     def named(self, name: str) -> Member | None:
         """A file of this name, here or beside the first file."""
-        for file in self.files:
-            if file.name == name:
-                return file
+        if name in self._by_name:
+            return self._by_name[name]
         if self.folder is None and self.files and "::" not in self.files[0].path:
             beside = Path(self.files[0].path).with_name(name)
             return Member.of(beside) if beside.is_file() else None

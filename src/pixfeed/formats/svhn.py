@@ -15,7 +15,7 @@ from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import RunColumn
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats import naming
-from pixfeed.formats.members import Inflater, Member
+from pixfeed.formats.members import Inflater, Member, require_room
 from pixfeed.formats.registry import Splits
 from pixfeed.formats.source import Source
 from pixfeed.store.cache import cached
@@ -103,6 +103,7 @@ def _rows(member: Member, wanted: bytes) -> Iterator[np.ndarray]:
 def _dataset(member: Member) -> Dataset:
     def build(writer: ShardWriter, _: object) -> None:
         plain = member.plain()
+        require_room(plain, writer.folder)
         with np.errstate(invalid="ignore"):
             labels = np.concatenate([slab.ravel() for slab in _rows(plain, b"y")]).astype(np.int64)
         labels[labels == 10] = 0
