@@ -96,7 +96,8 @@ def test_refusals(tmp_path, ds):
     ]:
         with pytest.raises(pf.ConfigError, match=message):
             pf.pack(data, tmp_path / path, **options)
-    pf.pack(pf.load(tmp_path / "s")[:3], tmp_path / "s", overwrite=True)
+    with pytest.warns(pf.PixfeedWarning, match="its own replacement"):
+        pf.pack(pf.load(tmp_path / "s")[:3], tmp_path / "s", overwrite=True)
     assert len(pf.load(tmp_path / "s")) == 3
 
 

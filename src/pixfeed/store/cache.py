@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 
 from pixfeed.base import files
 from pixfeed.base.errors import DataError
-from pixfeed.base.files import Stamp
 from pixfeed.base.hashing import digest
+from pixfeed.base.home import home, writable_home
+from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import Column, MappedColumn
 from pixfeed.store.reading import Store
 from pixfeed.store.writing import MANIFEST, Json, ShardWriter, files_of, manifest_of
 
 # Raise this when a format would now index or decode the same file differently.
-_GENERATION = 1
+_GENERATION = 2
 _SEAL = "seal.json"
 
 # Appends rows, and may return notes to keep. It may add to the list of files to watch.
@@ -53,8 +54,8 @@ def _open(folder: Path, stamps: Sequence[Stamp], state: str) -> Entry | None:
         watched = [Stamp(*stamp) for stamp in store.manifest["watched"]]
         if store.manifest["state"] != state or watched[: len(stamps)] != list(stamps):
             return None
-        for stamp in watched[len(stamps) :]:
-            stamp.check()
+        if any(Stamp.of(stamp.path) != stamp for stamp in watched[len(stamps) :]):
+            return None
         if sealed != now:  # written to, or only copied
             if store.verify():
                 return None
@@ -66,15 +67,23 @@ def _open(folder: Path, stamps: Sequence[Stamp], state: str) -> Entry | None:
 
 
 def cached(
-    kind: str, identity: Any, stamps: Sequence[Stamp], build: Build, state: str = ""
+    kind: str,
+    identity: Any,
+    stamps: Sequence[Stamp],
+    build: Build,
+    state: str = "",
+    holds: Callable[[Entry], bool] = lambda entry: True,
 ) -> Entry:
-    """The entry for these files and `identity`. A change of `state` makes it stale, like theirs."""
+    """The entry for these files and `identity`.
+
+    It is stale if they or `state` have changed, or if it no longer `holds`.
+    """
     name = f"cache/{kind}-{digest(_GENERATION, identity, [stamp.path for stamp in stamps])}"
-    if entry := _open(files.home() / name, stamps, state):
+    if (entry := _open(home() / name, stamps, state)) and holds(entry):
         return entry
-    folder = files.writable_home() / name
+    folder = writable_home() / name
     with files.locked(folder):
-        if entry := _open(folder, stamps, state):
+        if (entry := _open(folder, stamps, state)) and holds(entry):
             return entry
         scratch = folder.with_name(f".{folder.name}.partial")
         shutil.rmtree(scratch, ignore_errors=True)  # what a killed builder left

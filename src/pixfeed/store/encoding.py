@@ -2,24 +2,61 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from pixfeed import codecs
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, SlotError
+from pixfeed.base.memory import Workspace
 from pixfeed.base.opcodes import APPLY_EXIF, ENCODED
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.mapped import stacked
 from pixfeed.dataset.nodes import Request
 from pixfeed.ops.pixels import Images, Pixels
 from pixfeed.ops.planner import materialize, observed
+from pixfeed.ops.spec import UNKNOWN_BYTES, Spec
+from pixfeed.store.plans import probe_rows
 from pixfeed.store.records import frame, make_example
 from pixfeed.store.writing import Encoded, Part
 
 
-def _are_files(images: Images) -> bool:
-    return isinstance(images, Pixels) and bool((images.table[:, 3] == ENCODED).all())
+class _Probe(NamedTuple):
+    """What some rows of a column turned out to be."""
+
+    spec: Spec | None
+    are_files: bool
+    sizes_differ: bool
+    exif: bool
+
+
+def _probe_one(images: Images, spec: Spec | None) -> _Probe:
+    if not isinstance(images, Pixels):
+        return _Probe(
+            spec or (observed(images, None) if len(images) else None), False, False, False
+        )
+    encoded = images.table[:, 3] == ENCODED
+    exif = bool((images.table[encoded, 1] & APPLY_EXIF).any())
+    return _Probe(images.spec, bool(encoded.all()), False, exif)
+
+
+def _probe(dataset: Dataset, original: bool) -> dict[str, _Probe]:
+    """Row by row, since a concatenation may be files in one part and pixels in another."""
+    found: dict[str, list[_Probe]] = {name: [] for name in dataset.columns}
+    for rows in probe_rows(dataset)[:, None] if len(dataset) else [np.arange(0)]:
+        values = dataset._values(rows, list(found), Request(Workspace(), original=original))
+        for name, spec in dataset.columns.items():
+            found[name].append(_probe_one(values[name], spec))
+    return {
+        name: _Probe(
+            probes[0].spec,
+            all(probe.are_files for probe in probes),
+            len({probe.spec for probe in probes}) > 1,
+            any(probe.exif for probe in probes),
+        )
+        for name, probes in found.items()
+    }
 
 
 def _shrunk(image: np.ndarray, max_side: int | None) -> np.ndarray:
@@ -52,26 +89,21 @@ class Encoder:
         image, names = dataset._layer.keys[0], dataset._layer.names
         if codec == "original" and max_side:
             raise ConfigError("codec='original' keeps the bytes, so it cannot take max_side")
-        # A concatenation may be files in one part and pixels in another.
-        rows = np.unique(np.linspace(0, len(dataset) - 1, min(len(dataset), 16)).astype(np.int64))
-        probe = dataset._values(rows, names, Request(original=codec == "original"))
+        probes = _probe(dataset, codec == "original")
         chosen, exif = {}, {}
         for name in names:
             spec, wanted = dataset.columns[name], codec if name == image else "auto"
-            images = probe[name]
-            first = images.spec if isinstance(images, Pixels) else spec
-            if first is None and len(rows):
-                first = observed(materialize(images), None)
+            first, are_files, sizes_differ, exif[name] = probes[name]
             if first is None or not first.is_image:
                 continue
             shrinks = name == image and max_side is not None
             plain = first.dtype == np.uint8 and first.channels in (1, 3, 4) and not first.planar
-            if wanted == "auto" and _are_files(images) and not shrinks and len(rows):
+            if wanted == "auto" and are_files and not shrinks and len(dataset):
                 wanted = "keep"
             elif wanted == "auto":
-                varies = isinstance(images, list) if spec is None else not spec.is_fixed
+                varies = sizes_differ if spec is None else not spec.is_fixed
                 wanted = "png" if plain and (varies or records) else "raw"
-            if wanted == "original" and not _are_files(images):
+            if wanted == "original" and not are_files:
                 raise ConfigError(
                     "codec='original' needs image files with no transforms; use 'auto' instead"
                 )
@@ -83,27 +115,29 @@ class Encoder:
             if wanted == "raw" and not (spec is None or spec.is_fixed or spec.planar or records):
                 wanted = "ragged"
             chosen[name] = wanted
-            if isinstance(images, Pixels):
-                exif[name] = bool((images.table[:, 1] & APPLY_EXIF).any())
         return cls(dataset, chosen, exif, max_side, checks.integer("quality", quality, 1, 100))
 
     def stored_row_bytes(self) -> int:
         """A guess, for sizing shards: compressed images take a fifth of their pixels."""
         sizes = {
-            name: spec.nbytes if spec else 1 << 14 for name, spec in self.dataset.columns.items()
+            name: spec.nbytes if spec else UNKNOWN_BYTES
+            for name, spec in self.dataset.columns.items()
         }
         raw = ("raw", "ragged", "png", None)
         return 1 + sum(n if self.codecs.get(name) in raw else n // 5 for name, n in sizes.items())
 
-    def _part(self, name: str, images: Images) -> Part:
+    def _part(self, name: str, images: Images, space: Workspace) -> Part:
         codec = self.codecs.get(name)
         if codec in ("original", "keep") and isinstance(images, Pixels):
+            space.charge(int(images.table[images.table[:, 3] == ENCODED, 2].sum()))
             return self._files(images, self.exif[name], codec == "keep")
         if codec is not None and name == self.dataset._layer.keys[0] and self.max_side:
-            images = [_shrunk(image, self.max_side) for image in materialize(images)] or images
+            images = [
+                _shrunk(image, self.max_side) for image in materialize(images, space)
+            ] or images
         if codec in (None, "raw") or not len(images):
-            return stacked({name: images}, Request())[name]
-        made = list(materialize(images))
+            return stacked({name: images}, Request(space))[name]
+        made = list(materialize(images, space))
         if codec == "ragged":
             return made
         if codec == "jpeg":
@@ -127,11 +161,11 @@ class Encoder:
             files.append(file)
         return Encoded(files, images.spec.channels, exif)
 
-    def chunk(self, rows: np.ndarray) -> dict[str, Part]:
-        request = Request(original="original" in self.codecs.values())
+    def chunk(self, rows: np.ndarray, space: Workspace) -> dict[str, Part]:
+        request = Request(space, original="original" in self.codecs.values())
         values = self.dataset._values(rows, self.dataset._layer.names, request)
         try:
-            return {name: self._part(name, images) for name, images in values.items()}
+            return {name: self._part(name, images, space) for name, images in values.items()}
         except SlotError as error:
             raise self.dataset._failure(error, rows) from error.__cause__
 

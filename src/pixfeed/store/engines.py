@@ -1,52 +1,19 @@
-"""Runs numbered pieces of work here or on Ray, and tells whether two runs are the same work."""
+"""Runs numbered pieces of work here or on Ray."""
 
-import hashlib
 import pickle
-import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
+from pixfeed.base.cores import cpu_count
 from pixfeed.base.errors import PixfeedError
 from pixfeed.base.files import writing
 from pixfeed.base.progress import Advance
-from pixfeed.base.threads import cpu_count
 from pixfeed.dataset.ray import ray_tasks
 
 ENGINES = ("local", "ray")
 T = TypeVar("T")
 # work(number, threads, advance). It may be run twice, so it must publish its result atomically.
 Work = Callable[[int, int, Advance], T]
-
-
-class _Fingerprinter(pickle.Pickler):
-    """Hashes what a pickle would hold, and also the code of functions and what they close over."""
-
-    def __init__(self) -> None:
-        self.state = hashlib.sha256()
-        super().__init__(types.SimpleNamespace(write=self.state.update), protocol=5)
-        self.fast = True  # no memo, which would depend on which objects happen to be shared
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, types.CodeType):
-            return tuple, ((value.co_code, value.co_consts, value.co_names),)
-        if isinstance(value, types.FunctionType) and not value.__module__.startswith(
-            ("pixfeed", "numpy", "copyreg")
-        ):
-            cells = [cell.cell_contents for cell in value.__closure__ or ()]
-            return tuple, ((value.__code__, value.__defaults__, cells),)
-        return NotImplemented
-
-
-def plan_name(*parts: Any) -> str:
-    """Equal only for a run that would write the same. If that cannot be told, equal to none."""
-    hasher = _Fingerprinter()
-    try:
-        hasher.dump(parts)
-    except Exception:
-        return np.random.default_rng().bytes(10).hex()
-    return hasher.state.hexdigest()[:20]
 
 
 def _on_ray(work: Work[Any], number: int) -> Iterator[dict[str, Any]]:

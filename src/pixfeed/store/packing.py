@@ -11,12 +11,14 @@ import numpy as np
 from pixfeed.base import checks, urls
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.files import PathLike, writing
+from pixfeed.base.memory import Workspace
 from pixfeed.base.progress import Advance, progress
-from pixfeed.base.threads import ordered_map
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.sweeping import sweep
 from pixfeed.store.encoding import Encoder, as_records
-from pixfeed.store.engines import ENGINES, plan_name, run_all
+from pixfeed.store.engines import ENGINES, run_all
+from pixfeed.store.plans import plan_name
 from pixfeed.store.targets import Bucket, Folder
 from pixfeed.store.writing import MANIFEST, Json, ShardWriter, describe, file_entry, manifest_of
 
@@ -36,8 +38,11 @@ class _Packer:
             advance(shard["rows"])
             return shard
         dataset, encoder = self.encoder.dataset, self.encoder
-        chunks = list(dataset._chunks(dataset._layer.names, self.shards[number])) or [np.arange(0)]
-        made = ordered_map(lambda rows: (rows, encoder.chunk(rows)), chunks, threads)
+        made = sweep(
+            dataset._node, dataset._layer.names, encoder.chunk, threads, self.shards[number]
+        )
+        if not len(dataset):  # an empty chunk still gives the columns their shapes
+            made = ((rows, encoder.chunk(rows, Workspace())) for rows in [np.arange(0)])
         with self.target.scratch() as scratch, contextlib.closing(made):
             if self.records:
                 path = Path(scratch, f"data-{number:05}-of-{len(self.shards):05}.tfrecord")
@@ -108,12 +113,12 @@ def pack(
         shard_rows = max(1, _SHARD_BYTES // encoder.stored_row_bytes())
     step = checks.integer("shard_rows", shard_rows, 1)
     shards = [range(at, min(at + step, len(ds))) for at in range(0, max(len(ds), 1), step)]
-    plan = plan_name(encoder, step, records)
+    plan = plan_name(ds, encoder.codecs, encoder.exif, max_side, quality, step, records)
     remote = urls.is_url(path)
     target = Bucket(str(path), plan, storage_options) if remote else Folder(path, plan)
     with contextlib.ExitStack() as stack:
         stack.enter_context(writing(urls.redact(path)))
-        stack.enter_context(target.opened(overwrite))
+        stack.enter_context(target.opened(overwrite, ds._node.files()))
         advance = stack.enter_context(progress("Packing", len(ds)))
         written = run_all(
             engine, _Packer(encoder, target, shards, records).write, list(map(len, shards)), advance

@@ -10,7 +10,8 @@ import numpy as np
 
 from pixfeed.base import npy
 from pixfeed.base.errors import DataError
-from pixfeed.base.files import Stamp, checksum
+from pixfeed.base.files import checksum
+from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import Column, Extent, JoinedColumn, MappedColumn, RunColumn
 from pixfeed.dataset.dataset import Dataset

@@ -1,25 +1,45 @@
 """Where `pack` writes: a folder or a URL. Finished shards leave notes, so a rerun skips them."""
 
 import contextlib
-import functools
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from pixfeed.base import files, urls
-from pixfeed.base.errors import ConfigError
-from pixfeed.store.writing import FORMAT, MANIFEST, Json, files_of
+from pixfeed.base.errors import ConfigError, DataError, warn
+from pixfeed.base.stamps import Stamp
+from pixfeed.store.reading import parse_manifest
+from pixfeed.store.writing import MANIFEST, Json, files_of
 
 
-def _refuse_to_replace(name: object, is_ours: bool, overwrite: bool) -> None:
-    if not is_ours:
+def _files_listed(manifest: bytes) -> set[str]:
+    """A pack's own files, with its manifest. Nothing, if this is not a sound manifest."""
+    try:
+        shards = parse_manifest(manifest, MANIFEST)["shards"]
+    except DataError:
+        return set()
+    return {MANIFEST, *(file["name"] for file in files_of(shards))}
+
+
+def _refuse_to_replace(name: object, old: set[str], overwrite: bool) -> None:
+    if not old:
         raise ConfigError(f"path {name} exists and is not empty; choose another")
     if not overwrite:
         raise ConfigError(f"path {name} already holds a pack; pass overwrite=True to replace it")
+
+
+def _refuse_clash(name: object, clashing: Iterable[str]) -> None:
+    for file in sorted(clashing):
+        raise ConfigError(f"path {name} holds {file}, which is not the old pack's; move it away")
+
+
+def _old_files(folder: Path) -> set[str]:
+    manifest = folder / MANIFEST
+    return _files_listed(manifest.read_bytes()) if manifest.is_file() else set()
 
 
 class Folder:
@@ -28,15 +48,20 @@ class Folder:
     def __init__(self, path: files.PathLike, plan: str) -> None:
         self.path = Path(path).expanduser().resolve()
         self.work, self.plan = self.path.with_name(f".{self.path.name}.partial"), plan
+        self._replaced = self.path.with_name(f".{self.path.name}.replaced")
+        self._is_source = False  # whether the new pack is read from the one that it replaces
 
     @contextlib.contextmanager
-    def opened(self, overwrite: bool) -> Iterator[None]:
+    def opened(self, overwrite: bool, sources: Sequence[Stamp]) -> Iterator[None]:
+        """`sources` are the files that the new pack is made from."""
         with files.locked(self.path) as lock:
             try:
+                self._clear_replaced()
                 if self.path.exists() and not (self.path.is_dir() and not any(self.path.iterdir())):
-                    found = files.read_json(self.path / MANIFEST)
-                    is_ours = isinstance(found, dict) and found.get("format") == FORMAT
-                    _refuse_to_replace(self.path, is_ours, overwrite)
+                    old = _old_files(self.path)
+                    read = {os.path.realpath(stamp.path) for stamp in sources}
+                    self._is_source = any(str(self.path / name) in read for name in old)
+                    _refuse_to_replace(self.path, old, overwrite)
                 if not (self.work / f".{self.plan}").exists():
                     shutil.rmtree(self.work, ignore_errors=True)
                     (self.work / f".{self.plan}").mkdir(parents=True)
@@ -44,6 +69,28 @@ class Folder:
             finally:
                 if self.path.exists():  # whoever waits for the lock will find the path taken
                     lock.unlink(missing_ok=True)
+
+    def _clear_replaced(self) -> None:
+        """Delete the old pack's own files, and move all else back. A killed run may leave this."""
+        if not self._replaced.exists():
+            return
+        if not self.path.exists():
+            self._replaced.rename(self.path)
+            return
+        old, kept = _old_files(self._replaced), None
+        if self._is_source:
+            kept = Path(tempfile.mkdtemp(prefix=f".{self.path.name}.source-", dir=self.path.parent))
+        # The manifest goes last, since it is what tells the two kinds apart.
+        for name in sorted(os.listdir(self._replaced), key=lambda name: name == MANIFEST):
+            if name not in old:
+                (self._replaced / name).rename(self.path / name)
+            elif kept is not None:
+                (self._replaced / name).rename(kept / name)
+            else:
+                (self._replaced / name).unlink()
+        self._replaced.rmdir()
+        if kept is not None:
+            warn(f"{self.path} was the source of its own replacement; the old pack is now {kept}")
 
     def finished(self, number: int) -> Json | None:
         shard: Json | None = files.read_json(self.work / f".{self.plan}" / f"{number}.json")
@@ -65,14 +112,14 @@ class Folder:
         for name, data in last.items():
             with files.atomic_write(self.work / name) as file:
                 file.write(data)
-        for hidden in self.work.glob(".*"):
-            shutil.rmtree(hidden) if hidden.is_dir() else hidden.unlink()
-        old = self.path.with_name(f".{self.path.name}.replaced")
-        shutil.rmtree(old, ignore_errors=True)
         if self.path.exists():
-            self.path.rename(old)
+            others = set(os.listdir(self.path)) - _old_files(self.path)
+            _refuse_clash(self.path, others.intersection(os.listdir(self.work)))
+        shutil.rmtree(self.work / f".{self.plan}")
+        if self.path.exists():
+            self.path.rename(self._replaced)
         self.work.rename(self.path)
-        shutil.rmtree(old, ignore_errors=True)
+        self._clear_replaced()
 
 
 class Bucket:
@@ -83,27 +130,45 @@ class Bucket:
             raise ConfigError(f"path {urls.redact(url)} cannot be written to; use s3:// or gs://")
         self.url, self.plan = url.rstrip("/"), plan
         self.system, self.root = urls.file_system(self.url, options)
+        self._mirror = urls.mirror_name(self.url, options)
+        self._others: set[str] = set()  # what lies there and is no pack's
 
     def _do(self, method: str, name: str, *arguments: Any, **options: Any) -> Any:
         action, path = getattr(self.system, method), f"{self.root}/{name}".rstrip("/")
-        return urls.retrying(f"{self.url}/{name}", lambda: action(path, *arguments, **options))
+        with urls.reaching(f"{self.url}/{name}"):
+            return action(path, *arguments, **options)
+
+    def _written_before(self, names: set[str]) -> set[str]:
+        """The files of unfinished runs: each says what it will write or delete before it does."""
+        notes = [name for name in names if name.startswith(".partial/") and name.endswith(".json")]
+        listed = [files_of([json.loads(self._do("cat_file", note))]) for note in notes]
+        return {file["name"] for some in listed for file in some}
+
+    def _note(self, name: str, shard: Json) -> None:
+        self._do("pipe_file", f".partial/{self.plan}-{name}.json", json.dumps(shard).encode())
 
     @contextlib.contextmanager
-    def opened(self, overwrite: bool) -> Iterator[None]:
+    def opened(self, overwrite: bool, sources: Sequence[Stamp]) -> Iterator[None]:
         try:
-            names = [path[len(self.root) + 1 :] for path in self._do("find", "")]
-            if names and f".partial/{self.plan}" not in names:
-                unfinished = any(name.startswith(".partial/") for name in names)
-                is_ours = unfinished or (
-                    MANIFEST in names and FORMAT.encode() in self._do("cat_file", MANIFEST)
-                )
-                _refuse_to_replace(
-                    urls.redact(self.url), is_ours, overwrite or MANIFEST not in names
-                )
-            self._do("pipe_file", f".partial/{self.plan}", b"")
-            if f".partial/{self.plan}" not in names:
-                for name in sorted(names, key=lambda name: name != MANIFEST):
+            names = {path[len(self.root) + 1 :] for path in self._do("find", "")}
+            notes = {name for name in names if name.startswith(".partial/")}
+            old = _files_listed(self._do("cat_file", MANIFEST)) if MANIFEST in names else set()
+            resuming = f".partial/{self.plan}" in names
+            if names and not resuming and (MANIFEST in names or not notes):
+                _refuse_to_replace(urls.redact(self.url), old, overwrite)
+                if any(f"/{self._mirror}/" in stamp.path for stamp in sources):
+                    raise ConfigError(
+                        f"path {urls.redact(self.url)} is the pack that ds is read from, and "
+                        "would be deleted before the new one exists; choose another"
+                    )
+            old |= self._written_before(names)
+            self._others = names - old - notes
+            if not resuming:
+                self._note("old", {"files": {name: {"old": {"name": name}} for name in old}})
+                notes.discard(f".partial/{self.plan}-old.json")
+                for name in sorted(old & names, key=lambda name: name != MANIFEST) + sorted(notes):
                     self._do("rm_file", name)
+                self._do("pipe_file", f".partial/{self.plan}", b"")
             yield
         except FileNotFoundError as error:
             raise ConfigError(urls.redact(f"cannot write to {self.url}: {error}")) from None
@@ -119,12 +184,12 @@ class Bucket:
         return tempfile.TemporaryDirectory(prefix="pixfeed-")
 
     def keep(self, number: int, folder: Path, shard: Json) -> None:
-        for name in (file["name"] for file in files_of([shard])):
-            upload = functools.partial(
-                self.system.put_file, str(folder / name), f"{self.root}/{name}"
-            )
-            urls.retrying(f"{self.url}/{name}", upload)
-        self._do("pipe_file", f".partial/{self.plan}-{number}.json", json.dumps(shard).encode())
+        names = [file["name"] for file in files_of([shard])]
+        _refuse_clash(urls.redact(self.url), self._others.intersection(names))
+        self._note(str(number), shard)  # first, so that a later run knows these files as ours
+        for name in names:
+            with urls.reaching(f"{self.url}/{name}"):
+                self.system.put_file(str(folder / name), f"{self.root}/{name}")
 
     def publish(self, last: dict[str, bytes]) -> None:
         for name, data in last.items():
