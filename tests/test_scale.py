@@ -192,6 +192,25 @@ def test_s3_folders_globs_and_data_dir(bucket, tmp_path, home, monkeypatch, ds):
     assert "wrong-secret" not in str(caught.value) and "dummy-key" not in str(caught.value)
 
 
+def test_s3_overwrite_keeps_other_files_and_refuses_the_source(bucket, ds):
+    system, url = bucket
+    pf.pack(ds, f"{url}/d", shard_rows=20)
+    system.pipe({f"{url}/d/NOTES.txt": b"mine", f"{url}/d/val/manifest.json": b"{}"})
+    with pytest.raises(pf.ConfigError, match="that ds is read from"):
+        pf.pack(pf.load(f"{url}/d")[:5], f"{url}/d", overwrite=True)
+    pf.pack(ds[:5], f"{url}/d", overwrite=True)
+    assert sorted(name.split("/d/")[1] for name in system.find(f"{url}/d")) == [
+        "NOTES.txt", "image-00000.npy", "label-00000.npy", "manifest.json", "val/manifest.json",
+    ]  # fmt: skip
+
+
+def test_s3_reads_a_large_file_by_ranges(bucket, tmp_path):
+    system, url = bucket
+    np.save(tmp_path / "a.npy", images := noise(6000, 32, 32, 3))
+    system.put(str(tmp_path / "a.npy"), f"{url}/a.npy")
+    np.testing.assert_array_equal(pf.load(f"{url}/a.npy").column("image"), images)
+
+
 def test_an_s3_server_that_stalls_is_retried_then_named(monkeypatch):
 
     monkeypatch.setenv("PIXFEED_TIMEOUT", "0.2")
@@ -200,8 +219,9 @@ def test_an_s3_server_that_stalls_is_retried_then_named(monkeypatch):
             "endpoint_url": f"http://127.0.0.1:{silent.getsockname()[1]}",
             "key": "dummy-key",
             "secret": "dummy-secret",
+            "config_kwargs": {"retries": {"total_max_attempts": 2}},
         }
-        with pytest.raises(pf.DownloadError, match=r"s3://b/a\.npy after 3 attempts"):
+        with pytest.raises(pf.DownloadError, match=r"s3://b/a\.npy.*ReadTimeout"):
             pf.load("s3://b/a.npy", storage_options=options)
 
 
@@ -228,11 +248,11 @@ def test_a_bad_server_is_retried_then_named_without_secrets(server, home, monkey
     monkeypatch.setenv("PIXFEED_TIMEOUT", "0.2")
     np.save(server.root / "a.npy", noise(300, 32, 32))
     url = server.url.replace("//", "//me:hunter2@") + "/a.npy?signature=hunter3"
-    server.faults = [None, None] + [fault] * 9
+    server.faults = [None] + [fault] * 9
     with pytest.raises(pf.DownloadError, match=r"127\.0\.0\.1:\d+/a\.npy.*3 attempts") as caught:
         pf.load(url)
     assert "hunter" not in str(caught.value) and not list(home.glob("remote/*/*/a.npy"))
-    server.faults = [None, None, fault]
+    server.faults = [None, fault]
     assert (
         "hunter" not in repr(found := pf.load(url)) + found.column("path")[0] and len(found) == 300
     )

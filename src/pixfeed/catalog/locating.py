@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pixfeed.base import checks, files, urls
-from pixfeed.base.errors import DataError
+from pixfeed.base.errors import DataError, DownloadError
+from pixfeed.base.home import home, in_home
 from pixfeed.catalog import download
 from pixfeed.catalog.entry import Entry, File, Layout, get
-from pixfeed.catalog.remote import Object, Remote
+from pixfeed.catalog.remote import Objects, Remote, whole_copy
 from pixfeed.formats import naming
 
 
@@ -35,9 +36,11 @@ def _places(entry: Entry) -> list[str]:
     return [*own, *(f"datasets/{sub}" for sub in own), "", "datasets"]
 
 
-def _on_disk(entry: Entry, split: str, root: Path, layouts: list[Layout]) -> Found | None:
+def _on_disk(
+    entry: Entry, split: str, root: Path, layouts: list[Layout], places: list[str] | None = None
+) -> Found | None:
     for layout in layouts:
-        for place in _places(entry):
+        for place in places or _places(entry):
             base = glob.escape(str(root / place))
             matches = [
                 sorted(glob.glob(f"{base}/{p}"), key=naming.natural) for p in layout.splits[split]
@@ -52,10 +55,10 @@ def _on_disk(entry: Entry, split: str, root: Path, layouts: list[Layout]) -> Fou
 def _on_server(entry: Entry, split: str, url: str, options: dict[str, Any] | None) -> Found | None:
     remote, layouts = Remote(url, options), _layouts(entry, split)
     if urls.offline():
-        return _on_disk(entry, split, files.in_home(remote.relative), layouts)
+        return _on_disk(entry, split, whole_copy(url, in_home(remote.relative)), layouts)
     for layout in layouts:
         for place in _places(entry):
-            objects: dict[str, Object] = {}
+            objects: Objects = {}
             for pattern in layout.splits[split]:
                 if not (found := remote.matching(f"{place}/{pattern}".lstrip("/"))):
                     break
@@ -69,7 +72,12 @@ def _on_server(entry: Entry, split: str, url: str, options: dict[str, Any] | Non
                     }
                 for name in (f"{place}/{name}".lstrip("/") for name in entry.optional):
                     objects |= {name: extra} if (extra := remote.find(name)) else {}
-                return _on_disk(entry, split, remote.fetch(objects), [layout])
+                local = remote.fetch(objects)
+                for pattern in layout.splits[split]:
+                    remote.forget(f"{place}/{pattern}".lstrip("/"), objects)
+                return _on_disk(entry, split, local, [layout], [place])
+    if remote.denied is not None:
+        raise remote.absent(entry.splits[split][0])
     return None
 
 
@@ -78,6 +86,19 @@ def _download(entry: Entry, name: str) -> Path:
     mirrors = [base.strip().rstrip("/") for base in os.environ.get("PIXFEED_MIRROR", "").split(",")]
     sources = [f"{base}/{entry.folder}/{name}" for base in mirrors if base] or file.urls
     return download.download(f"datasets/{entry.folder}/{name}", file, sources, entry.manual)
+
+
+def _downloaded(entry: Entry, split: str) -> Found:
+    """The entry's own files or, failing those, another layout's that has checksums."""
+    failures: list[DownloadError] = []
+    for layout in (Layout(entry.format, entry.splits), *entry.layouts):
+        names = layout.splits.get(split, ())
+        if not failures or (names and all(entry.files.get(name, File()).sha256 for name in names)):
+            try:
+                return Found(layout.format, [str(_download(entry, name)) for name in names])
+            except DownloadError as error:
+                failures.append(error)
+    raise failures[0]
 
 
 def locate(
@@ -89,10 +110,8 @@ def locate(
             if entry.manual
             else [it for it in entry.layouts if split in it.splits]
         )
-        found = _on_disk(entry, split, files.home() / "datasets" / entry.folder, by_hand)
-        return found or Found(
-            entry.format, [str(_download(entry, name)) for name in entry.splits[split]]
-        )
+        found = _on_disk(entry, split, home() / "datasets" / entry.folder, by_hand)
+        return found or _downloaded(entry, split)
     if urls.is_url(data_dir):
         found = _on_server(entry, split, str(data_dir), options)
     else:
@@ -129,7 +148,7 @@ def fetch(name: str, split: str | None = None) -> list[Path]:
 def verify(name: str, data_dir: files.PathLike | None = None) -> Iterator[tuple[Path, str]]:
     """Each of an entry's files that is present, with "ok", "no checksum is known", or its fault."""
     entry = get(name)
-    root = Path(data_dir).expanduser() if data_dir else files.in_home(f"datasets/{entry.folder}")
+    root = Path(data_dir).expanduser() if data_dir else in_home(f"datasets/{entry.folder}")
     for file, known in entry.files.items():
         if path := next(
             (p for place in _places(entry) if (p := root / place / file).is_file()), None
