@@ -27,7 +27,8 @@ def test_batches_arrive_without_a_copy(framework, dtype):
             value = theirs[name].float() if framework == "torch" else theirs[name]
             np.testing.assert_array_equal(np.asarray(value).astype("f4"), ours[name].astype("f4"))
     array = plain[0]["image"]
-    tensor = output_for(framework, None).send({"image": array})["image"]
+    output = output_for(framework, None)
+    tensor = output.receive(output.send(output.prepare({"image": array})))["image"]
     array[0, 0, 0, 0] = 3
     assert float(tensor[0, 0, 0, 0]) == 3
 

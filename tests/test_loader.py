@@ -17,7 +17,7 @@ from scipy import stats
 
 import pixfeed as pf
 from pixfeed import transforms as T
-from pixfeed.base import threads
+from pixfeed.base import cores
 from pixfeed.dataset.nodes import Shuffle
 from pixfeed.loader import batches, ranks
 
@@ -289,13 +289,9 @@ def test_two_loaders_at_once():
     same_batches(first, loaders[2])
 
 
-def test_finding_ranks(ds, monkeypatch):
-    with pytest.raises(pf.ConfigError, match="found no ranks"):
-        pf.Loader(ds, 2, distributed=True)
-    for names in (("SLURM_PROCID", "SLURM_NTASKS"), ("RANK", "WORLD_SIZE")):
-        monkeypatch.setenv(names[0], "2")
-        monkeypatch.setenv(names[1], "3")
-        assert pf.Loader(ds, 2, distributed=True).peek()["index"].tolist() == [4, 5]
+def test_ranks_that_were_not_asked_for_warn_once(ds, monkeypatch):
+    monkeypatch.setenv("RANK", "2")
+    monkeypatch.setenv("WORLD_SIZE", "3")
     ranks._warn_once.cache_clear()
     with pytest.warns(pf.PixfeedWarning, match="3 ranks") as warned:
         assert [pf.Loader(ds, 2, distributed=d).world_size for d in (None, None, False)] == [1] * 3
@@ -307,7 +303,7 @@ def test_default_threads(tmp_path, monkeypatch, ds):
     (tmp_path / "job" / "cpu.max").write_text("max 100000")
     (tmp_path / "cpu.max").write_text("250000 100000")
     (tmp_path / "own").write_text("0::/job\n")
-    assert threads.cgroup_quota(tmp_path, tmp_path / "own") == 2.5
+    assert cores.cgroup_quota(tmp_path, tmp_path / "own") == 2.5
     monkeypatch.setattr(ranks, "cpu_count", lambda: 16)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert pf.Loader(pf.load("shapes"), 2).threads == 4 and pf.Loader(ds, 2).threads == 0

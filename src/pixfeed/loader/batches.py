@@ -1,6 +1,8 @@
 """Makes the batches of a run of steps, on threads or inline."""
 
+import collections
 import contextlib
+import functools
 import itertools
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -9,24 +11,48 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.hashing import key_of
+from pixfeed.base.memory import Allocate, Budget, Workspace
 from pixfeed.base.threads import ordered_map
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.mapped import stacked
 from pixfeed.dataset.nodes import Request
 from pixfeed.dataset.sampling import Epoch, Stream
+from pixfeed.dataset.sweeping import row_bytes
 from pixfeed.loader.frameworks import Batch, Output
 from pixfeed.loader.schedule import Schedule, Step
 from pixfeed.loader.state import Place
-from pixfeed.ops.base import Allocate, Draws
+from pixfeed.ops.base import Draws
 
 # A thread takes steps until it has this much work, so that Python's share of it stays small.
 JOB_BYTES = 13 << 20
 _JOB_ROWS = 2048
+PREFETCH_BYTES = 1 << 30
 
 
 class Job(NamedTuple):
     place: Place
     steps: list[Step]
+
+
+class _Outcome(NamedTuple):
+    job: Job
+    batches: list[Batch]
+    failures: list[Exception]  # at most one, popped to be raised so that no cycle keeps it alive
+    space: Workspace
+
+
+def _one_early(items: Iterator[Any]) -> Iterator[Any]:
+    """The same items and error, with each item taken before the last is handed over."""
+    held: collections.deque[Any] = collections.deque()
+    try:
+        for item in items:
+            held.append(item)
+            if len(held) == 2:
+                yield held.popleft()
+    except Exception:
+        yield from held
+        raise
+    yield from held
 
 
 def refuse_clash(dataset: Dataset, name: str) -> None:
@@ -48,6 +74,7 @@ class Maker:
         shuffle: bool,
         output: Output,
         allocate: Allocate,
+        prefetch_bytes: int = PREFETCH_BYTES,
     ) -> None:
         self.stream, self.schedule, self.seed, self.shuffle = stream, schedule, seed, shuffle
         self.output, self.allocate = output, allocate
@@ -55,13 +82,21 @@ class Maker:
         for name in (*stream.extra_columns, *["mask"] * (schedule.remainder == "pad")):
             refuse_clash(dataset, name)
         self.key = key_of(seed, dataset._node.client) if dataset._node.client else seed
-        self.row_bytes = dataset._row_bytes(dataset._layer.names)
+        self.row_bytes = row_bytes(dataset._node, dataset._layer.names)
         known = dataset._node.is_fixed(dataset._layer.names)
-        rows = min(_JOB_ROWS, JOB_BYTES // self.row_bytes)
+        rows = min(_JOB_ROWS, min(JOB_BYTES, prefetch_bytes // 2) // self.row_bytes)
         together = known and not dataset._node.per_batch
         self.steps_per_job = max(1, rows // schedule.batch_size) if together else 1
+        self.prefetch_bytes = prefetch_bytes
 
-    def make(self, job: Job) -> list[Batch]:
+    @functools.cached_property
+    def _budget(self) -> Budget:
+        dataset = self.stream.dataset
+        is_guess = dataset._node.weight(dataset._layer.names)[1]
+        job_bytes = self.steps_per_job * self.schedule.batch_size * self.row_bytes
+        return Budget(self.prefetch_bytes, None if is_guess else job_bytes)
+
+    def make(self, job: Job, space: Workspace | None = None) -> list[Batch]:
         dataset, length = self.stream.dataset, self.schedule.length
         if self.schedule.world_size == 1:
             positions = np.arange(job.steps[0].start, job.steps[-1].stop)
@@ -72,7 +107,8 @@ class Maker:
         rows, extra = self.stream._locate(epoch, positions % length if padded else positions)
         if padded:
             extra["mask"] = positions < length
-        request = Request(Draws(key_of("draws", self.key, number), positions), self.allocate)
+        draws = Draws(key_of("draws", self.key, number), positions)
+        request = Request(space or Workspace(self.allocate), draws)
         try:
             whole = stacked(dataset._node.fetch(rows, dataset._layer.names, request), request)
         except SlotError as error:
@@ -83,21 +119,21 @@ class Maker:
         batches, at = [], 0
         for start, stop, _ in job.steps:
             end = at + stop - start
-            batches.append(self.output.send({name: values[at:end] for name, values in columns}))
+            batches.append(self.output.prepare({name: values[at:end] for name, values in columns}))
             at = end
         return batches
 
-    def _attempt(self, job: Job) -> tuple[Job, list[Batch], Exception | None]:
+    def _attempt(self, threads: int, job: Job) -> "_Outcome":
+        space = Workspace(self.allocate, self._budget.threads_per_job(threads))
         try:
-            return job, self.make(job), None
+            return _Outcome(job, self.make(job, space), [], space)
         except Exception as error:
-            failure = error
-        # Which batches come before an error must not depend on how steps were grouped.
-        good: list[Batch] = []
-        with contextlib.suppress(Exception):
-            for step in job.steps[:-1]:
-                good += self.make(Job(job.place, [step]))
-        return job, good, failure
+            # Which batches come before an error must not depend on how steps were grouped.
+            good: list[Batch] = []
+            with contextlib.suppress(Exception):
+                for step in job.steps[:-1]:
+                    good += self.make(Job(job.place, [step]))
+            return _Outcome(job, good, [error], space)
 
     def jobs(self, place: Place, endless: bool, limit: int | None) -> Iterator[Job]:
         while limit != 0:
@@ -109,20 +145,28 @@ class Maker:
                 return
             place = place.next_epoch()
 
-    def run(self, jobs: Iterable[Job], threads: int) -> Generator[tuple[Any, Place], None, None]:
-        """Each batch, with the place that follows it."""
-        checked = self._checking(jobs)
-        with contextlib.closing(ordered_map(self._attempt, checked, threads)) as results:
-            for job, batches, failure in results:
+    def _sent(self, jobs: Iterable[Job], threads: int) -> Generator[tuple[Any, Place], None, None]:
+        attempt = functools.partial(self._attempt, threads)
+        outcomes = ordered_map(attempt, self._checking(jobs), threads, self._budget.most_jobs)
+        with contextlib.closing(outcomes):
+            for job, batches, failures, space in outcomes:
+                self._budget.record(space)
                 batches.reverse()
                 for step in job.steps[: len(batches)]:
                     place = Place(job.place.epoch, step.following, job.place.shift)
-                    yield self.output.receive(batches.pop()), place
-                if failure is not None:
-                    raise failure
+                    yield self.output.send(batches.pop()), place
+                if failures:
+                    raise failures.pop()
+
+    def run(self, jobs: Iterable[Job], threads: int) -> Generator[tuple[Any, Place], None, None]:
+        """Each batch, with the place that follows it."""
+        with contextlib.closing(self._sent(jobs, threads)) as sending:
+            early = threads > 0 and self.output.sends_early
+            for sent, place in _one_early(sending) if early else sending:
+                yield self.output.receive(sent), place
 
     def _checking(self, jobs: Iterable[Job]) -> Iterator[Job]:
-        """Reading a mapped file that has shrunk would kill the process, so look every epoch."""
+        """Reads check the files that they touch. Each epoch starts with a look at all of them."""
         epoch = None
         for job in jobs:
             if job.place.epoch != epoch:

@@ -47,14 +47,17 @@ class _Lease:
 
 
 class Pool:
-    """Keeps at most `most` free blocks of each size. The last freed, still in cache, goes first."""
+    """Keeps free blocks of each size: two, or as many as `most` and `most_bytes` allow.
 
-    def __init__(self, most: int) -> None:
-        self.most = most
+    The last freed, which is still in the CPU's cache, goes first.
+    """
+
+    def __init__(self, most: int, most_bytes: int) -> None:
+        self.most, self.most_bytes = most, most_bytes
         self._free: dict[int, list[tuple[np.ndarray, int]]] = {}
 
-    def __reduce__(self) -> tuple[type, tuple[int]]:
-        return Pool, (self.most,)
+    def __reduce__(self) -> tuple[type, tuple[int, int]]:
+        return Pool, (self.most, self.most_bytes)
 
     def clear(self) -> None:
         lists, self._free = list(self._free.values()), {}
@@ -65,12 +68,15 @@ class Pool:
         size = math.prod(shape) * dtype.itemsize
         if size < _SMALLEST:
             return np.empty(shape, dtype)
-        if size not in self._free and len(self._free) >= _SIZES:  # sizes vary: reuse is unlikely
-            self.clear()
+        if size not in self._free:
+            idle = sum(other * len(free) for other, free in list(self._free.items()))
+            if len(self._free) >= _SIZES or idle + size > self.most_bytes:  # reuse is unlikely
+                self.clear()
         free = self._free.setdefault(size, [])
         try:
             block = free.pop()
         except IndexError:
             memory = _fresh(size + _ALIGNMENT)
             block = memory, -(-address_of(memory) // _ALIGNMENT) * _ALIGNMENT
-        return np.asarray(_Lease(block, size, free, self.most)).view(dtype).reshape(shape)
+        most = min(self.most, max(2, self.most_bytes // size))
+        return np.asarray(_Lease(block, size, free, most)).view(dtype).reshape(shape)

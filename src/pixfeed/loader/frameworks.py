@@ -7,15 +7,22 @@ import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, require
+from pixfeed.loader.ranks import Ranks
 from pixfeed.ops.pixels import address_of
 
 Batch = dict[str, Any]
 
 
 class Output:
-    """NumPy. `send` runs on a worker, so transfers overlap compute; `receive` on the caller."""
+    """NumPy. A batch passes through three stages, of which the others use what they need.
+
+    `prepare` runs on a worker and keeps to host memory. `send` starts the transfer, on the
+    caller's thread and at most one batch early, so that few batches are ever on a device.
+    `receive` is the last thing before the caller has it.
+    """
 
     name = "numpy"
+    sends_early = False
 
     def __init__(self, device: Any) -> None:
         self.device = device
@@ -23,22 +30,28 @@ class Output:
     def __reduce__(self) -> tuple[Callable[..., "Output"], tuple[Any, ...]]:
         return output_for, (self.name, self.device)
 
-    def send(self, batch: Batch) -> Batch:
+    def sharding_ranks(self) -> tuple[Ranks, bool] | None:
+        """If the device spans hosts: this host's rank, and whether hosts must hold equal rows."""
+        return None
+
+    def prepare(self, batch: Batch) -> Batch:
         return batch
 
-    def receive(self, batch: Batch) -> Batch:
+    def send(self, batch: Batch) -> Any:
         return batch
 
-
-class _Converting(Output):
-    def convert(self, array: np.ndarray) -> Any:
-        raise NotImplementedError
-
-    def send(self, batch: Batch) -> Batch:
-        return {k: v if v.dtype.kind in "SU" else self.convert(v) for k, v in batch.items()}
+    def receive(self, sent: Any) -> Batch:
+        return sent  # type: ignore[no-any-return]
 
 
-class _Torch(_Converting):
+def _converted(batch: Batch, convert: Callable[[Any], Any]) -> Batch:
+    def is_text(value: Any) -> bool:
+        return isinstance(value, np.ndarray) and value.dtype.kind in "SU"
+
+    return {name: value if is_text(value) else convert(value) for name, value in batch.items()}
+
+
+class _Torch(Output):
     name = "torch"
 
     def __init__(self, device: Any) -> None:
@@ -49,33 +62,40 @@ class _Torch(_Converting):
             raise ConfigError(f"device={device!r} cannot be used: {error}") from error
         cuda = self.device is not None and self.device.type == "cuda"
         self.stream = torch.cuda.Stream(self.device) if cuda else None
+        self.sends_early = cuda
 
-    def convert(self, array: np.ndarray) -> Any:
-        array = np.require(array, requirements=["C", "W"])
-        if array.dtype.name == "bfloat16":
-            tensor = self.torch.from_numpy(array.view(np.int16)).view(self.torch.bfloat16)
-        else:
-            tensor = self.torch.from_numpy(array)
+    def _on_host(self, array: np.ndarray) -> Any:
+        is_bfloat16 = array.dtype.name == "bfloat16"
+        array = np.require(array.view(np.int16) if is_bfloat16 else array, requirements=["C", "W"])
+        tensor = self.torch.from_numpy(array)
         if self.stream is not None:
-            return tensor.pin_memory().to(self.device, non_blocking=True)
-        return tensor if self.device is None else tensor.to(self.device)
+            # NumPy copies on this thread alone, where pin_memory() would start an OpenMP team.
+            with self.torch.cuda.device(self.device):
+                tensor = self.torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+            np.copyto(tensor.numpy(), array)
+        return tensor.view(self.torch.bfloat16) if is_bfloat16 else tensor
 
-    def send(self, batch: Batch) -> Batch:
+    def prepare(self, batch: Batch) -> Batch:
+        return _converted(batch, self._on_host)
+
+    def send(self, batch: Batch) -> Any:
         if self.stream is None:
-            return super().send(batch)
-        with self.torch.cuda.device(self.device), self.torch.cuda.stream(self.stream):
-            batch = super().send(batch)
-            self.stream.synchronize()  # only this worker waits
-        return batch
+            moved = _converted(batch, lambda t: t.to(self.device)) if self.device else batch
+            return moved, None
+        with self.torch.cuda.stream(self.stream):
+            moved = _converted(batch, lambda tensor: tensor.to(self.device, non_blocking=True))
+            return moved, self.stream.record_event()
 
-    def receive(self, batch: Batch) -> Batch:
-        for value in batch.values() if self.stream is not None else ():
-            if isinstance(value, self.torch.Tensor):  # or its memory could be reused too early
-                value.record_stream(self.torch.cuda.current_stream(self.device))
-        return batch
+    def receive(self, sent: Any) -> Batch:
+        batch, arrival = sent
+        if arrival is not None:
+            stream = self.torch.cuda.current_stream(self.device)
+            stream.wait_event(arrival)  # the GPU waits for this copy alone, and the host not at all
+            _converted(batch, lambda tensor: tensor.record_stream(stream))  # or it may be reused
+        return batch  # type: ignore[no-any-return]
 
 
-class _Jax(_Converting):
+class _Jax(Output):
     name = "jax"
 
     def __init__(self, device: Any) -> None:
@@ -88,12 +108,44 @@ class _Jax(_Converting):
         if not isinstance(device, jax.Device | jax.sharding.Sharding | None):
             raise ConfigError(f"device must be a JAX device or sharding, not {device!r}")
         self.device = device
+        self.sends_early = jax.default_backend() != "cpu"
+        spans_hosts = not getattr(device, "is_fully_addressable", True)
+        self._ranks = self._ranks_across_hosts() if spans_hosts else None
 
-    def convert(self, array: np.ndarray) -> Any:
+    def _placement(self, axes: int) -> Any:
+        """A sharding for images also serves the columns that have fewer axes."""
+        if not isinstance(self.device, self.jax.sharding.NamedSharding):
+            return self.device
+        spec = self.jax.sharding.PartitionSpec(*tuple(self.device.spec)[:axes])
+        return self.jax.sharding.NamedSharding(
+            self.device.mesh, spec, memory_kind=self.device.memory_kind
+        )
+
+    def _ranks_across_hosts(self) -> tuple[Ranks, bool]:
+        """Hosts whose devices hold the same rows are replicas, and must load the same."""
+        count = len(self.device.device_set)
+        held: dict[int, set[int]] = {}
+        for device, (rows,) in self._placement(1).devices_indices_map((count,)).items():
+            held.setdefault(device.process_index, set()).update(range(count)[rows])
+        shares = sorted({tuple(sorted(rows)) for rows in held.values()})
+        if any(len(share) * len(shares) != count for share in shares):
+            raise ConfigError(f"device={self.device} gives hosts unequal or overlapping rows")
+        rank = shares.index(tuple(sorted(held[self.jax.process_index()])))
+        return Ranks(rank, len(shares), "the sharding"), len(shares) < len(held)
+
+    def sharding_ranks(self) -> tuple[Ranks, bool] | None:
+        return self._ranks
+
+    def send(self, batch: Batch) -> Any:
+        return _converted(batch, self._put)
+
+    def _put(self, array: np.ndarray) -> Any:
+        placement = self._placement(array.ndim)
         try:
-            if not getattr(self.device, "is_fully_addressable", True):
-                return self.jax.make_array_from_process_local_data(self.device, array)
-            return self.jax.device_put(array, self.device, may_alias=True)
+            if self._ranks is None:
+                return self.jax.device_put(array, placement, may_alias=True)
+            shape = len(array) * self._ranks[0].world_size, *array.shape[1:]
+            return self.jax.make_array_from_process_local_data(placement, array, shape)
         except ValueError as error:
             raise ConfigError(
                 f"a batch of {len(array)} rows does not fit device={self.device}: {error}. "
@@ -101,17 +153,17 @@ class _Jax(_Converting):
             ) from error
 
 
-class _TensorFlow(_Converting):
+class _TensorFlow(Output):
     name = "tensorflow"
 
     def __init__(self, device: Any) -> None:
         self.tf, self.device = require("tensorflow", "framework='tensorflow'"), device
         try:
-            self.convert(np.zeros(1))
+            self.send(self.prepare({"probe": np.zeros(1)}))
         except (ValueError, RuntimeError) as error:
             raise ConfigError(f"device={device!r} cannot be used: {error}") from error
 
-    def convert(self, array: np.ndarray) -> Any:
+    def _on_host(self, array: np.ndarray) -> Any:
         tf = self.tf
         with tf.device("CPU"):
             shareable = array.flags.carray and address_of(array) % 64 == 0 and array.dtype != bool
@@ -122,10 +174,16 @@ class _TensorFlow(_Converting):
                 tensor = tf.bitcast(bits, tf.bfloat16)
             else:
                 tensor = tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+        return tensor
+
+    def prepare(self, batch: Batch) -> Batch:
+        return _converted(batch, self._on_host)
+
+    def send(self, batch: Batch) -> Any:
         if self.device is None:
-            return tensor
-        with tf.device(self.device):
-            return tf.identity(tensor)
+            return batch
+        with self.tf.device(self.device):
+            return _converted(batch, self.tf.identity)
 
 
 _OUTPUTS = {kind.name: kind for kind in (Output, _Torch, _Jax, _TensorFlow)}

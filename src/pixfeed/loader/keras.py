@@ -1,79 +1,186 @@
-"""A Loader as a Keras 3 PyDataset. Importing this imports Keras."""
+"""A Loader as a Keras 3 PyDataset. Importing this imports Keras.
+
+Keras reads a dataset in passes, each asking for every batch number once. A pass is usually an
+epoch, but with `steps_per_epoch` it spans several, and Keras also drops one after a peek.
+"""
 
 import itertools
-from collections.abc import Generator
+import threading
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import keras
 
 from pixfeed.base.errors import ConfigError, RowIndexError
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.selection import permutation
+from pixfeed.loader.batches import Job
 from pixfeed.loader.state import Place
 
 if TYPE_CHECKING:
     from pixfeed.loader.loader import Loader
 
-# Keras opens an epoch, takes up to this many batches to build the model, and closes it again.
-_PEEKS = 2
+
+def _keras_shard() -> tuple[int, int]:
+    """Keras gives host `number` of `count` every `count`-th batch, unless it is told not to."""
+    distribution = keras.distribution.distribution()
+    if not getattr(distribution, "auto_shard_dataset", False):
+        return 0, 1
+    return getattr(distribution, "data_shard_id", 0), getattr(distribution, "num_data_shards", 1)
+
+
+class _Pass:
+    """The loader's next len(loader) batches, or this host's share of them."""
+
+    def __init__(self, loader: "Loader", first: int, stride: int) -> None:
+        self._loader, self.start = loader, loader._start()
+        jobs = loader._maker.jobs(self.start, True, len(loader))
+        self._steps = [(job.place, step) for job in jobs for step in job.steps]
+        self._stride, self._numbers = stride, list(range(first, len(loader), stride))
+        self._run: Generator[tuple[Any, Place], None, None] | None = None
+        self.served = self.trained = 0
+        self.is_shuffled = False
+
+    @property
+    def is_over(self) -> bool:
+        return self.served >= len(self._numbers)
+
+    def place_after(self, batches: int) -> Place:
+        """Where the loader stands once every host has had this many."""
+        count = len(self._steps) if batches >= len(self._numbers) else batches * self._stride
+        place, step = self._steps[count - 1]
+        return place._replace(position=step.following)
+
+    @property
+    def end(self) -> Place:
+        return self.place_after(len(self._numbers))
+
+    def shuffle_rest(self) -> None:
+        self.close()
+        rest = self._numbers[self.served :]
+        order = permutation(len(rest), "keras", self._loader._maker.seed, *self.start)
+        self._numbers[self.served :], self.is_shuffled = [rest[k] for k in order], True
+
+    def _jobs(self) -> Iterator[Job]:
+        adjacent = self._stride == 1 and not self.is_shuffled
+        most = self._loader._maker.steps_per_job if adjacent else 1
+        chosen = (self._steps[number] for number in self._numbers[self.served :])
+        for place, group in itertools.groupby(chosen, lambda pair: pair[0]):
+            while steps := [step for _, step in itertools.islice(group, most)]:
+                yield Job(place, steps)
+
+    def take(self) -> Any:
+        self._run = self._run or self._loader._maker.run(self._jobs(), self._loader.threads)
+        batch, _ = next(self._run)
+        self.served += 1
+        if self.is_over:
+            self.close()
+        return batch
+
+    def close(self) -> None:
+        if self._run is not None:
+            self._run.close()
+        self._run = None
 
 
 class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
     """Gives (image, label), with the mask as sample weights when padding.
 
-    A Keras epoch is the loader's next len(loader) batches, and moves the loader when it ends.
-    A loader that shuffles keeps its own order, whatever batch numbers Keras asks for.
+    A loader that shuffles keeps its own order, whatever batch numbers Keras asks for. For one that
+    does not, `fit(shuffle=True)` shuffles whole batches.
     """
 
     def __init__(self, loader: "Loader") -> None:
         super().__init__()
         layer, maker = loader._maker.stream.dataset._layer, loader._maker
-        label = "target" if "target" in layer.names else layer.keys[1]
-        if maker.output.name != "numpy" or layer.keys[0] not in layer.names:
+        image, label = layer.training_keys
+        label = "target" if layer.target is None and "target" in layer.names else label
+        if maker.output.name != "numpy" or image not in layer.names:
             raise ConfigError("to_keras needs an image column, and framework='numpy'")
         mask = "mask" if maker.schedule.remainder == "pad" and label else None
-        self.loader, self._names = loader, [name for name in (layer.keys[0], label, mask) if name]
+        self.loader, self._names = loader, [name for name in (image, label, mask) if name]
         self._own_order = maker.shuffle or not isinstance(loader.data, Dataset)
-        self._run: Generator[tuple[Any, Place], None, None] | None = None
-        self._places: list[Place] | None = None  # after each batch taken in the open epoch
-        self._start, self._next, self._watched = Place(), 0, False
+        self._pass: _Pass | None = None
+        self._left_at = Place()  # where this last put the loader
+        self._in_epoch = self._watched = False
+        self._lock = threading.RLock()  # tf.data reads ahead on a thread of its own
         self.callback = _Position(self)
 
     def __len__(self) -> int:
-        return len(self.loader)
+        """A loader with ranks has its share already, so Keras's sharding must leave it whole."""
+        steps, (number, count) = len(self.loader), _keras_shard()
+        if count == 1 or self.loader.world_size == 1:
+            return steps
+        if (self.loader.rank, self.loader.world_size) != (number, count):
+            raise ConfigError(
+                f"Keras's distribution makes this host data shard {number} of {count}, but the "
+                f"loader is rank {self.loader.rank} of {self.loader.world_size}"
+            )
+        return steps * count
 
-    def _stop(self) -> None:
-        if self._run is not None:
-            self._run.close()
-        self._run = None
+    @property
+    def num_batches(self) -> int:
+        """Keras asks as it starts a pass and as it drops one, which is how both are known."""
+        with self._lock:
+            if self._pass is not None and self._pass.is_over:
+                self._commit()
+            self._drop_pass()
+        return len(self)
+
+    def _drop_pass(self) -> None:
+        with self._lock:
+            if self._pass is not None:
+                self._pass.close()
+            self._pass = None
+
+    def _move(self, place: Place) -> None:
+        self.loader._move(place)
+        self._left_at = self.loader._start()
+
+    def _next_batch(self, number: int) -> Any:
+        self.loader._look_for_ranks(starting=True)
+        first, stride = _keras_shard()
+        if self._pass is None or self._pass.is_over or self.loader._start() != self._left_at:
+            self._drop_pass()
+            share = (first, stride) if self.loader.world_size == 1 else (0, 1)
+            self._pass, self._left_at = _Pass(self.loader, *share), self.loader._start()
+        in_order = number == first + stride * self._pass.served
+        if not (in_order or self._own_order or self._pass.is_shuffled):
+            self._pass.shuffle_rest()  # any order will do, and threads must know it in advance
+        return self._pass.take()
+
+    def _numbered_batch(self, number: int) -> Any:
+        maker = self.loader._maker
+        jobs = maker.jobs(self.loader._start(), True, None)
+        steps = (job._replace(steps=[step]) for job in jobs for step in job.steps)
+        ((batch, _),) = maker.run(itertools.islice(steps, number, number + 1), 0)
+        return batch
 
     def __getitem__(self, number: int) -> tuple[Any, ...]:
         if not 0 <= number < len(self):
             raise RowIndexError(f"batch {number} is out of range: there are {len(self)}")
-        maker, places = self.loader._maker, self._places
-        start = self.loader._start() if places is None else self._start
-        number = len(places) if places is not None and self._own_order else number
-        if places is not None and number == 0:
-            self._stop()
-            self._run, self._next = maker.run(maker.jobs(start, True, None), self.loader.threads), 0
-        if self._run is not None and places is not None and number == self._next:
-            (batch, place), self._next = next(self._run), number + 1
-        else:
-            steps = ((job, step) for job in maker.jobs(start, True, None) for step in job.steps)
-            job, step = next(itertools.islice(steps, number, None))
-            ((batch, place),) = maker.run([job._replace(steps=[step])], 0)
-        if places is not None:
-            places.append(place)
+        with self._lock:
+            reading = self._in_epoch or (self._pass is not None and not self._pass.is_over)
+            batch = self._next_batch(number) if reading else self._numbered_batch(number)
         return tuple(batch[k].astype("float32") if k == "mask" else batch[k] for k in self._names)
 
     def on_epoch_begin(self) -> None:
-        self._start, self._places = self.loader._start(), []
+        self._in_epoch = True
 
     def on_epoch_end(self) -> None:
-        places, self._places = self._places or [], None
-        self._stop()
-        whole = len(places) >= len(self) > 0
-        if not self._watched and (whole or (self._own_order and len(places) > _PEEKS)):
-            self.loader._move(max(places))
+        with self._lock:
+            self._in_epoch = False
+            self._commit()
+
+    def _commit(self) -> None:
+        """Move the loader past what was served, unless the callback keeps it exact."""
+        current = self._pass
+        if current is None or self._watched or not current.served:
+            return
+        if self._own_order:
+            self._move(current.place_after(current.served))
+        elif current.is_over or current.is_shuffled:  # never into the middle of fixed rows
+            self._move(current.end)
 
 
 class _Position(keras.callbacks.Callback):  # type: ignore[misc]
@@ -81,21 +188,29 @@ class _Position(keras.callbacks.Callback):  # type: ignore[misc]
 
     def __init__(self, data: KerasData) -> None:
         super().__init__()
-        self._data, self._first = data, True
+        self._data, self._first, self._steps_in_epoch = data, True, 0
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._data._watched = self._first = True
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         loader = self._data.loader
-        if self._first and loader._start()[:2] == (0, 0):
-            loader.set_epoch(epoch)
-        self._first = False
+        if self._first and loader._start()[:2] == (0, 0) and len(loader):
+            steps = min(self.params.get("steps") or len(loader), len(loader))
+            whole = _keras_shard()[1] > 1 and loader.world_size == 1
+            # Keras cuts an epoch short where a pass ends.
+            passes, epochs = divmod(epoch, 1 if whole else -(-len(loader) // steps))
+            size = loader.batch_size * loader.world_size
+            loader._move(Place(passes, epochs * steps * size, loader._start().shift))
+        self._first, self._steps_in_epoch = False, 0
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if places := self._data._places:
-            self._data.loader._move(places[min(batch, len(places) - 1)])
+        with self._data._lock:
+            if (current := self._data._pass) is not None:
+                current.trained += batch + 1 - self._steps_in_epoch
+                self._data._move(current.place_after(min(current.trained, current.served)))
+            self._steps_in_epoch = batch + 1
 
     def on_train_end(self, logs: Any = None) -> None:
         self._data._watched = False
-        self._data._stop()
+        self._data._drop_pass()

@@ -11,7 +11,7 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.foreign import from_indexable
 from pixfeed.dataset.sampling import Stream
 from pixfeed.loader import ranks, state
-from pixfeed.loader.batches import JOB_BYTES, Maker
+from pixfeed.loader.batches import JOB_BYTES, PREFETCH_BYTES, Maker
 from pixfeed.loader.buffers import Pool
 from pixfeed.loader.frameworks import Batch, output_for
 from pixfeed.loader.schedule import Schedule
@@ -23,7 +23,9 @@ class Loader:
 
     A batch is a dict of the columns plus "index", or (image, label) with `as_tuple`, and is a
     pure function of the arguments and its position. `batch_size` is per rank. `remainder` is
-    "keep", "pad" (which adds "mask") or "drop". `distributed=True` finds the ranks.
+    "keep", "pad" (which adds "mask") or "drop". `distributed` finds the ranks: True insists on
+    them now, and "auto" also looks at each loop and is content with one. `prefetch_bytes` bounds
+    the batches that are made ahead, though two always may be.
     `threads=0` runs inline. `framework` is "numpy", "torch", "jax" or "tensorflow".
     With `endless`, a `for` loop runs on across epochs as `steps()` does.
     """
@@ -36,7 +38,7 @@ class Loader:
         shuffle: bool = False,
         seed: int = 0,
         remainder: str = "keep",
-        distributed: bool | None = None,
+        distributed: ranks.Distributed = None,
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
@@ -44,40 +46,75 @@ class Loader:
         device: Any = None,
         as_tuple: bool = False,
         endless: bool = False,
+        prefetch_bytes: int | str = PREFETCH_BYTES,
     ) -> None:
         if not isinstance(data, Dataset | Stream):
             data = from_indexable(data)
         stream = data if isinstance(data, Stream) else Stream(data)
         self.data, self.batch_size = data, checks.integer("batch_size", batch_size, 1)
-        self.rank, self.world_size, _ = ranks.choose(distributed, rank, world_size)
+        self._choice = ranks.Choice(distributed, rank, world_size)
         checks.choice("remainder", remainder, ("keep", "pad", "drop"))
         layer, mask = stream.dataset._layer, ("mask",) if remainder == "pad" else ()
         self._tuple: tuple[Any, ...] | None = None
         if checks.flag("as_tuple", as_tuple):
-            if not set(layer.keys) <= set(layer.names):
+            if not set(layer.training_keys) <= set(layer.names):
                 raise ConfigError(f"as_tuple needs an image and a label, not {list(layer.names)}")
-            self._tuple = (*layer.keys, *mask)
-        length = stream._length(self.batch_size * self.world_size)
-        schedule = Schedule(length, self.batch_size, self.rank, self.world_size, remainder)
-        self._length = schedule.count()
-        self._pool = Pool(0)
-        self._maker = Maker(
+            self._tuple = (*layer.training_keys, *mask)
+        output = output_for(framework, device)
+        if spanning := output.sharding_ranks():
+            self._choice.follow(*spanning)
+        limit = checks.byte_count("prefetch_bytes", prefetch_bytes)
+        self._pool = Pool(0, limit)
+        self._stream, self._remainder = stream, remainder
+        self._maker_for = functools.partial(
+            Maker,
             stream,
-            schedule,
-            checks.seed(seed),
-            checks.flag("shuffle", shuffle),
-            output_for(framework, device),
-            self._pool.allocate,
+            seed=checks.seed(seed),
+            shuffle=checks.flag("shuffle", shuffle),
+            output=output,
+            allocate=self._pool.allocate,
+            prefetch_bytes=limit,
         )
-        if threads is None:
-            small = length * self._maker.row_bytes <= JOB_BYTES and device is None
-            threads = 0 if small or stream.dataset._node.client else ranks.default_threads()
-        self.threads = checks.integer("threads", threads, 0, 1024)
-        self._pool.most = self.threads + 4
+        self._plan(self._choice.look(starting=False))
+        uneven = self._maker.schedule.length % (self.batch_size * self.world_size)
+        if spanning and self.world_size > 1 and remainder == "keep" and uneven:
+            raise ConfigError(
+                "device is a sharding over several hosts, which must agree on the shape of the "
+                "last batch. Use remainder='pad' or 'drop'."
+            )
+        small = self._maker.schedule.length * self._maker.row_bytes <= JOB_BYTES and device is None
+        if threads is None and (small or stream.dataset._node.client):
+            threads = 0
+        self._threads = None if threads is None else checks.integer("threads", threads, 0, 1024)
+        self._restored: Mapping[str, Any] | None = None  # a state that waits for the ranks
         self._endless = checks.flag("endless", endless)
         self._place = Place()
         self._spent = False  # a `for` loop has taken from the epoch of `_place`
         self._reader: object | None = None  # the one iterator that may move `_place`
+
+    def _plan(self, chosen: ranks.Ranks) -> None:
+        self.rank, self.world_size, _ = chosen
+        length = self._stream._length(self.batch_size * self.world_size)
+        schedule = Schedule(length, self.batch_size, self.rank, self.world_size, self._remainder)
+        self._length, self._maker = schedule.count(), self._maker_for(schedule)
+
+    def _look_for_ranks(self, starting: bool = False) -> None:
+        """Trainers start their ranks after the loader is made."""
+        if not self._choice.is_settled:
+            chosen = self._choice.look(starting)
+            if chosen[:2] != (self.rank, self.world_size):
+                self._plan(chosen)
+        if self._restored is not None and (starting or self._choice.is_settled):
+            self._restore(self._restored)
+
+    @property
+    def threads(self) -> int:
+        """As it was given, or else this rank's share of the host's cores."""
+        return ranks.default_threads() if self._threads is None else self._threads
+
+    @threads.setter
+    def threads(self, count: int) -> None:
+        self._threads = checks.integer("threads", count, 0, 1024)
 
     def __repr__(self) -> str:
         where = f", rank {self.rank} of {self.world_size}" if self.world_size > 1 else ""
@@ -85,6 +122,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps in an epoch, the same on every rank."""
+        self._look_for_ranks()
         return self._length
 
     def __iter__(self) -> Iterator[Any]:
@@ -98,6 +136,7 @@ class Loader:
 
     def peek(self) -> Any:
         """The next batch, without using it up."""
+        self._look_for_ranks()
         place = self._saved_place() if self._reader else self._start()
         for batch, _ in self._maker.run(self._maker.jobs(place, bool(len(self)), 1), 0):
             return self._shaped(batch)
@@ -115,11 +154,22 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values that say which row comes next. They are the same on every rank."""
+        self._look_for_ranks()
         return state.save(self._setting, self._saved_place())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next loop start where the state was saved, on any threads and ranks."""
-        place = state.restore(state_dict, self._setting, self._maker.stream.always_full)
+        self._restored = None
+        self._look_for_ranks()
+        if not self._choice.may_grow:
+            self._restore(state_dict)
+            return
+        # The global batch size is not known yet, so the state is read in full at the first loop.
+        self._move(state.saved_place(state_dict, self._setting))
+        self._restored = dict(state_dict)
+
+    def _restore(self, state_dict: Mapping[str, Any]) -> None:
+        place = state.restore(state_dict, self._setting, self._stream.always_full)
         self._maker.schedule.count(place.position)
         self._move(place)
 
@@ -153,16 +203,23 @@ class Loader:
         return data.apply(tf.data.experimental.assert_cardinality(len(self))) if whole else data
 
     @functools.cached_property
+    def _fingerprint(self) -> str:
+        return self._stream._fingerprint()
+
+    @property
     def _setting(self) -> state.Setting:
         maker, size = self._maker, self.batch_size * self.world_size
-        fingerprint = maker.stream._fingerprint()
-        return state.Setting(maker.seed, maker.shuffle, fingerprint, size, maker.schedule.length)
+        return state.Setting(
+            maker.seed, maker.shuffle, self._fingerprint, size, maker.schedule.length
+        )
 
     def _move(self, place: Place) -> None:
         self._place, self._spent, self._reader = place, False, None
+        self._restored = None
 
     def _at_end(self) -> bool:
-        return 0 < self._maker.schedule.length <= self._place.position
+        waiting = self._restored is not None  # its position is in an epoch of another length
+        return not waiting and 0 < self._maker.schedule.length <= self._place.position
 
     def _saved_place(self) -> Place:
         return self._place.next_epoch() if self._at_end() else self._place
@@ -174,12 +231,12 @@ class Loader:
         return batch if self._tuple is None else tuple(batch[name] for name in self._tuple)
 
     def _serve(self, endless: bool, limit: int | None) -> Generator[Any, None, None]:
-        maker, start = self._maker, self._start()
+        self._look_for_ranks(starting=True)
+        maker, start, threads = self._maker, self._start(), self.threads
+        self._pool.most = threads + 4
         reader = self._reader = object()
         try:
-            with contextlib.closing(
-                maker.run(maker.jobs(start, endless, limit), self.threads)
-            ) as run:
+            with contextlib.closing(maker.run(maker.jobs(start, endless, limit), threads)) as run:
                 for batch, place in run:
                     if self._reader is reader:
                         self._place, self._spent = place, not endless

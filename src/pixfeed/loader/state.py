@@ -38,7 +38,8 @@ def save(setting: Setting, place: Place) -> dict[str, Any]:
     return {"version": VERSION, **setting._asdict(), **place._asdict()}
 
 
-def restore(state: Mapping[str, Any], setting: Setting, always_full: bool) -> Place:
+def saved_place(state: Mapping[str, Any], setting: Setting) -> Place:
+    """The place as it was saved, if the state is of this data and order."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError(f"state must come from Loader.state_dict(), not be {state!r:.100}")
     if state["version"] != VERSION:
@@ -59,7 +60,12 @@ def restore(state: Mapping[str, Any], setting: Setting, always_full: bool) -> Pl
     length = checks.integer("state's length", state["length"], 0)
     epoch = checks.integer("state's epoch", state["epoch"], 0)
     position = checks.integer("state's position", state["position"], 0, length)
-    shift = checks.integer("state's shift", state["shift"])
+    return Place(epoch, position, checks.integer("state's shift", state["shift"]))
+
+
+def restore(state: Mapping[str, Any], setting: Setting, always_full: bool) -> Place:
+    """The saved place, in terms of this setting's global batch size."""
+    epoch, position, shift = saved_place(state, setting)
     size = setting.global_batch_size
     if state["global_batch_size"] != size:
         warn(
@@ -67,7 +73,7 @@ def restore(state: Mapping[str, Any], setting: Setting, always_full: bool) -> Pl
             f"{size}. Rows come in the same order, but batches are cut differently."
         )
         if always_full:
-            served = epoch * length + shift + position
+            served = epoch * state["length"] + shift + position
             position = min(position // size * size, setting.length - size)
             shift = served - epoch * setting.length - position
     return Place(epoch, position, shift)
