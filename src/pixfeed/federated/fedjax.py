@@ -3,6 +3,7 @@
 Their shuffles are FedJAX's own, from NumPy's RandomState, so a seed gives the same batches.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -11,8 +12,12 @@ import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
+from pixfeed.base.memory import Workspace
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.nodes import Request
 from pixfeed.federated.batching import Batch, bucket_size, step_count, zero_padded
 from pixfeed.federated.clients import Clients
+from pixfeed.ops.base import Draws
 
 MASK = "__mask__"
 
@@ -115,6 +120,41 @@ class ClientDataset:
         return _Again(make)
 
 
+class _DrawingClient(ClientDataset):
+    """A client with random transforms, which are drawn again for every batch.
+
+    As with FedJAX's own augmentation, the draws follow NumPy's global state.
+    """
+
+    def __init__(
+        self,
+        draw: Callable[[np.ndarray], Batch],
+        rows: np.ndarray,
+        preprocessor: Callable[[Batch], Batch],
+    ) -> None:
+        self._draw, self._rows, self.preprocessor = draw, rows, preprocessor
+
+    @property
+    def raw_examples(self) -> Batch:  # type: ignore[override]
+        return self._draw(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: slice) -> ClientDataset:
+        if not isinstance(index, slice):
+            raise ConfigError(f"index must be a slice, not {index!r}")
+        return _DrawingClient(self._draw, self._rows[index], self.preprocessor)
+
+    def _take(self, rows: Any) -> Batch:
+        return self.preprocessor(self._draw(self._rows[rows]))
+
+
+def _drawn(ds: Dataset, rows: np.ndarray) -> Batch:
+    draws = Draws(int(np.random.randint(2**63)), np.arange(len(rows)))
+    return ds._batch(rows, tuple(ds.columns), Request(Workspace(), draws))
+
+
 class FederatedData:
     """`Clients` as FedJAX's algorithms and samplers expect them. `source` gives them back."""
 
@@ -163,10 +203,25 @@ class FederatedData:
 
     def get_client(self, client_id: str) -> ClientDataset:
         """Raises KeyError if there is none."""
-        columns = self.source[client_id].read()
+        ds = self.source[client_id]
+        if not ds._node.redraws:
+            return ClientDataset(self._prepared(client_id, ds.read()), self._per_batch)
+        everything = np.arange(len(ds))
+        if not self._per_client:
+            return _DrawingClient(functools.partial(_drawn, ds), everything, self._per_batch)
+
+        def whole() -> Batch:
+            return self._prepared(client_id, _drawn(ds, everything))
+
+        def draw(rows: np.ndarray) -> Batch:
+            return {name: values[rows] for name, values in whole().items()}
+
+        return _DrawingClient(draw, np.arange(len(ClientDataset(whole()))), self._per_batch)
+
+    def _prepared(self, client_id: str, columns: Batch) -> Batch:
         for fn in self._per_client:
             columns = fn(client_id, columns)
-        return ClientDataset(columns, self._per_batch)
+        return columns
 
     def get_clients(self, client_ids: Iterable[str]) -> Iterator[tuple[str, ClientDataset]]:
         """Lazy (id, dataset) pairs, in the order asked."""

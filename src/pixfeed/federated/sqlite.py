@@ -16,7 +16,7 @@ from pixfeed.base.errors import DataError
 from pixfeed.base.progress import progress
 from pixfeed.federated.clients import text_id
 from pixfeed.formats import naming
-from pixfeed.formats.members import Member
+from pixfeed.formats.members import Member, require_room
 from pixfeed.store.cache import Entry, cached
 from pixfeed.store.records import parse_example
 from pixfeed.store.writing import Json, ShardWriter
@@ -118,6 +118,7 @@ def _opened(member: Member, scratch: Path) -> Iterator[sqlite3.Connection]:
         with member.open() as file:
             packed = not is_sqlite(file.read(16))
         if packed:
+            require_room(member, scratch)
             with member.open(unwrap=True) as file, open(path := spare, "wb") as out:
                 while block := file.read(1 << 20):
                     limits.check_expansion(member.path, member.size, out.tell() + len(block))

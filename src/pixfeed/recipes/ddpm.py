@@ -45,6 +45,11 @@ def load(data_dir: PathLike | None = None) -> Dataset:
     return loading.load("cifar_ddpm", data_dir=data_dir)
 
 
+def _size(ds: Dataset) -> tuple[int, ...]:
+    image = ds.info.supervised_keys[0]
+    return tuple(ds.select(image)[0][image].shape[:2]) if len(ds) else (32, 32)
+
+
 def mixed(
     real: Dataset,
     synthetic: Dataset,
@@ -57,8 +62,13 @@ def mixed(
     An epoch is `steps` batches, by default one pass over `real`.
     """
     share = checks.number("synthetic_fraction", synthetic_fraction, 0, 1)
-    sources = [
-        real.map(AUGMENTATION),
-        synthetic.map(AUGMENTATION) if augment_synthetic else synthetic,
-    ]
+    if real.classes and synthetic.classes and len(real.classes) != len(synthetic.classes):
+        raise ConfigError(
+            f"real has {len(real.classes)} classes, but synthetic has {len(synthetic.classes)}"
+        )
+    size = _size(real)
+    if len(synthetic) and _size(synthetic) != size:
+        raise ConfigError(f"real has images of {size}, but synthetic of {_size(synthetic)}")
+    augment = T.RandomCrop(size, padding=4), T.RandomFlip()
+    sources = [real.map(augment), synthetic.map(augment) if augment_synthetic else synthetic]
     return mix(sources, [1 - share, share], steps=steps).map(T.ToFloat())

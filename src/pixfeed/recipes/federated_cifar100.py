@@ -1,7 +1,8 @@
 """FedJAX's federated CIFAR-100 (Reddi et al. 2021; Ro et al. 2021).
 
-The four pixel functions draw per image from `rng`, or afresh without one. `legacy=True` gives
-FedJAX's own behaviour: one draw per batch, offsets of 0 to 7, and its inverted deviation floor.
+The four pixel functions draw per image from `rng`, or from NumPy's global state.
+`legacy=True` gives FedJAX's own behaviour:
+one draw per batch, offsets of 0 to 7, and its inverted deviation floor.
 """
 
 import math
@@ -81,9 +82,9 @@ def transforms_tff(
     return [T.Crop((32 - size[0]) // 2, (32 - size[1]) // 2, *size), T.Standardize()]
 
 
-def _generator(rng: Any, legacy: bool) -> Any:
-    """With no `rng`, the legacy path draws from NumPy's global state as FedJAX does."""
-    if rng is None and legacy:
+def _generator(rng: Any) -> Any:
+    """With no `rng`, draws come from NumPy's global state, as FedJAX's do."""
+    if rng is None:
         return np.random
     if isinstance(rng, np.random.RandomState):
         return rng
@@ -104,7 +105,7 @@ def preprocess_image(
     image: np.ndarray, is_train: bool, rng: Any = None, legacy: bool = False
 ) -> np.ndarray:
     """Pad, crop and flip if `is_train`; then normalise."""
-    draw = _generator(rng, legacy) if is_train else None
+    draw = _generator(rng) if is_train else None
     if draw is None or not legacy:
         return _apply(image, transforms(is_train), draw)
     top, left = draw.randint(8, size=2).tolist()
@@ -129,7 +130,7 @@ def preprocess_image_tff(
 ) -> np.ndarray:
     """Crop at the centre, or with `distort` at random and flip; then standardise each image."""
     steps = transforms_tff(crop_height, crop_width, distort)
-    draw = _generator(rng, legacy) if distort else None
+    draw = _generator(rng) if distort else None
     if not legacy:
         return _apply(image, steps, draw)
     if draw is not None:

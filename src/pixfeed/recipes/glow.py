@@ -77,7 +77,7 @@ def get_data(
             sizes[split],
             shuffle=split == "train",
             seed=own_seed,
-            distributed=False,
+            distributed=False if shards > 1 else None,  # one shard among ranks is warned of
             as_tuple=True,
         )
         return functools.partial(next, loader.steps())

@@ -252,8 +252,6 @@ def build_imagenet(
         ds = _shifted(ds, config, "imagenet").map(T.ToFloat())
     ds = ds.map(T.Cast("bfloat16")) if use_bfloat16 else ds
     options: dict[str, Any] = {"shuffle": is_training, "endless": is_training, "as_tuple": True}
-    if not {"rank", "world_size"} & loader_options.keys():
-        options["distributed"] = False
     return Loader(
         mix([ds], [1]) if is_training else ds, batch_size, seed=seed, **options | loader_options
     )

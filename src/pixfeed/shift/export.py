@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,9 +15,12 @@ from pixfeed.base.files import PathLike, writing
 from pixfeed.base.progress import Advance, progress
 from pixfeed.base.threads import ordered_map
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.sweeping import chunks
+from pixfeed.formats.classes import write_class_folders
 from pixfeed.shift.suites import Suite, chosen_types, suite
-from pixfeed.store.engines import ENGINES, plan_name, run_all
+from pixfeed.store.engines import ENGINES, run_all
 from pixfeed.store.packing import pack
+from pixfeed.store.plans import plan_name
 from pixfeed.store.targets import Folder
 
 LAYOUTS = ("store", "npy", "folders")
@@ -58,12 +60,11 @@ class _Export:
         advance(rows)
 
     def _files(self, folder: Path, ds: Dataset, threads: int) -> None:
-        (image, label), digits = ds.info.supervised_keys, len(str(len(ds)))
-        labels = ds.column(label) if label else np.full(len(ds), -1)
-        classes = ds.classes or [f"{k:0{len(str(labels.max()))}}" for k in range(labels.max() + 1)]
-        folders = [re.sub(r"[/\0]|^\.", "_", name) for name in classes] + [
-            "" if labels.max() < 0 else "unlabelled"
-        ]
+        image, digits = ds.info.supervised_keys[0], len(str(len(ds)))
+        labels = _labels(ds)
+        folders = write_class_folders(folder, ds.classes, labels)
+        for name in folders:  # also those with no row, which count for the numbering
+            (folder / name).mkdir(exist_ok=True)
 
         def save(rows: np.ndarray) -> None:
             for row, pixels in zip(rows.tolist(), ds[rows].column(image), strict=True):
@@ -72,15 +73,26 @@ class _Export:
                     / folders[labels[row]]
                     / f"{row:0{digits}}.{'JPEG' if self.jpeg else 'png'}"
                 )
-                path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(
                     codecs.encode(pixels, "JPEG", quality=85)
                     if self.jpeg
                     else codecs.encode(pixels, "PNG")
                 )
 
-        for _ in ordered_map(save, ds._chunks([image]), threads):
+        for _ in ordered_map(save, chunks(ds._node, [image]), threads):
             pass
+
+
+def _labels(ds: Dataset) -> np.ndarray:
+    label = ds.info.supervised_keys[1]
+    labels = ds.column(label) if label else np.full(len(ds), -1)
+    whole = labels.ndim == 1 and labels.dtype.kind in "iu"
+    if not whole or labels.min() < -1 or (ds.classes and labels.max() >= len(ds.classes)):
+        raise ConfigError(
+            f"layout='folders' needs one class for each row, which {label!r} does not give; "
+            "use layout='store'"
+        )
+    return labels
 
 
 def _save(path: Path, sets: Sequence[Dataset], role: int, threads: int) -> None:
@@ -89,7 +101,7 @@ def _save(path: Path, sets: Sequence[Dataset], role: int, threads: int) -> None:
     first = sets[0][:1].column(key)
     writer = npy.Writer(path, first.shape[1:], first.dtype)
     with writer.file:
-        jobs = (ds[rows] for ds in sets for rows in ds._chunks([key]))
+        jobs = (ds[rows] for ds in sets for rows in chunks(ds._node, [key]))
         for values in ordered_map(lambda part: part.column(key), jobs, threads):
             if values.shape[1:] != first.shape[1:]:
                 raise ConfigError("ds has images of mixed sizes; resize them first")
@@ -138,8 +150,10 @@ def write(
             )
             return
         target = Folder(path, plan_name(ds, same, jpeg, layout))
-        with target.opened(overwrite=False):
+        with target.opened(overwrite=False, sources=()):
             run_all(engine, _Export(sets, parts, layout, jpeg, target).write, sizes, advance)
             if layout == "npy":
                 _save(target.work / "labels.npy", [ds] * len(LEVELS), 1, 0)
+            elif layout == "folders":
+                write_class_folders(target.work, ds.classes, _labels(ds))
             target.publish({})

@@ -11,7 +11,7 @@ from pixfeed.base import checks
 from pixfeed.base.corruptions import CORRUPTIONS, LEVELS
 from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest
 from pixfeed.base.files import PathLike, atomic_write, write_json
-from pixfeed.base.plotting import new_figure, saved
+from pixfeed.base.plotting import literal, new_figure, saved
 from pixfeed.shift.tables import ALEXNET, ALEXNET_CLEAN
 
 _METRICS = ("accuracy", "nll", "brier", "ece", "entropy", "confidence", "auroc")
@@ -163,11 +163,10 @@ class Report(Mapping[str, Result]):
         figure = new_figure(4.4, 4.2)
         axes = figure.subplots()
         axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
-        for title, (count, confidence, correct) in curves.items():
+        lines = []
+        for count, confidence, correct in curves.values():
             used = count > 0
-            axes.plot(
-                confidence[used] / count[used], correct[used] / count[used], marker=".", label=title
-            )
+            lines += axes.plot(confidence[used] / count[used], correct[used] / count[used], ".-")
         axes.set(xlabel="Confidence", ylabel="Accuracy", aspect="equal")
-        axes.legend(frameon=False)
+        axes.legend(lines, [literal(title) for title in curves], frameon=False)
         return saved(figure, path)

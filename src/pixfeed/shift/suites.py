@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixfeed import loading
-from pixfeed.base import checks
+from pixfeed.base import checks, urls
 from pixfeed.base.corruptions import CORRUPTIONS, LEVELS
 from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest
 from pixfeed.base.files import PathLike
 from pixfeed.base.hashing import key_of
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.formats.classes import renumbered
 from pixfeed.ops.resampling import Rotate
 from pixfeed.ops.windows import Roll
 from pixfeed.shift.transform import FAMILIES, SMALL_SIDE, Corrupt
@@ -98,9 +99,30 @@ def image_size(ds: Dataset) -> tuple[int, int]:
 
 def _stored(source: Any, name: str, data_dir: PathLike | None, ds: Dataset) -> Dataset:
     found = loading.load(source, name, data_dir=data_dir)
-    if ds.classes and (found.classes is None or set(found.classes) <= set(ds.classes)):
-        return loading.load(found, classes=ds.classes)
+    if ds.classes and found.classes is None:
+        found = found.with_classes(ds.classes) if found.info.supervised_keys[1] else found
+    elif ds.classes and found.classes and set(found.classes) <= set(ds.classes):
+        found = renumbered(found, ds.classes, name)
+    if difference := _difference(found, ds):
+        raise ConfigError(
+            f"stored={urls.redact(source)!r} is not a version of ds: its {name} {difference}"
+        )
     return found
+
+
+def _difference(stored: Dataset, ds: Dataset) -> str | None:
+    """How a stored set differs from the clean one. Class folders may hold rows in another order."""
+    if len(stored) != len(ds):
+        return f"has {len(stored)} rows, and ds has {len(ds)}"
+    if stored.classes and ds.classes and stored.classes != ds.classes:
+        return "has other classes"
+    if (size := image_size(stored)) != image_size(ds):
+        return f"has images of {size}, and ds has {image_size(ds)}"
+    keys = stored.info.supervised_keys[1], ds.info.supervised_keys[1]
+    if keys[0] and keys[1]:
+        labels = np.sort(stored.column(keys[0]), axis=0), np.sort(ds.column(keys[1]), axis=0)
+        return None if np.array_equal(*labels) else "has other labels"
+    return None
 
 
 def suite(

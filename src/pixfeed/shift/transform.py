@@ -11,6 +11,7 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.corruptions import CORRUPTIONS
 from pixfeed.base.errors import ConfigError
+from pixfeed.base.memory import Workspace
 from pixfeed.dataset.build import from_arrays
 from pixfeed.dataset.mapped import map_key
 from pixfeed.ops.base import Draws, Random, Transform, with_salts
@@ -170,4 +171,4 @@ def corrupt(
         program = _planned.__wrapped__(batch.shape[1:], batch.dtype, name, severity, **options)
     draws = Draws(map_key(checks.seed(seed)), np.arange(len(batch)))
     pixels = refer(batch if batch.ndim == 4 else batch[..., None], program.source)
-    return np.asarray(program.run(pixels, draws, np.empty)).reshape(images.shape)
+    return np.asarray(program.run(pixels, draws, Workspace())).reshape(images.shape)
