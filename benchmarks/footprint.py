@@ -103,10 +103,9 @@ def hdf5() -> None:
 
 
 def index() -> None:
-    from pixfeed import codecs
-    from pixfeed.store import records
+    from pixfeed.codecs import image_files, records
 
-    image = codecs.encode(np.zeros((100, 100, 3), "u1"), "PNG")
+    image = image_files.encode(np.zeros((100, 100, 3), "u1"), "PNG")
     record = records.frame(records.make_example({"image": image, "label": np.array(1)}))
     for kind, thousands in itertools.product(("files", "records"), (128, 1280)):
         with tempfile.TemporaryDirectory(dir=inputs.WORK) as folder:

@@ -44,7 +44,8 @@ def pack() -> None:
 
 def gil() -> None:
     """All time outside the kernels that release the GIL counts as holding it."""
-    from pixfeed.kernels import machine, reading
+    from pixfeed.kernels import reading
+    from pixfeed.kernels.core import machine
 
     free = 0.0
 
@@ -195,7 +196,8 @@ def partition(environments: str = "") -> None:
 
 def assembly() -> None:
     """How many instructions of each hot kernel use 256- or 512-bit registers."""
-    from pixfeed.kernels import compiler, resample, values, warp, window
+    from pixfeed.kernels.core import compiler
+    from pixfeed.kernels.images import resample, values, warp, window
     from pixfeed.kernels.jpeg.decode import decode
 
     with tempfile.TemporaryDirectory() as home:  # cached code cannot be inspected

@@ -61,7 +61,7 @@ def test_a_place_that_takes_no_files_is_named(ds, tmp_path, folder):
 def test_preparing_finishes_after_a_kill(tmp_path, home):
     np.savez_compressed(tmp_path / "a.npz", image=noise(900, 32, 32, 3))
     code = """
-        from pixfeed.base import npy
+        from pixfeed.codecs import npy
         append = npy.Writer.append
         npy.Writer.append = lambda w, rows: os.kill(os.getpid(), 9) if w.rows else append(w, rows)
         pf.load(sys.argv[1])

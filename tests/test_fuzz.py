@@ -25,9 +25,8 @@ from PIL import Image
 from scipy.io import savemat
 
 import pixfeed as pf
-from pixfeed import codecs
 from pixfeed import transforms as T
-from pixfeed.store import records
+from pixfeed.codecs import image_files, records
 
 pytestmark = [pytest.mark.kernels, pytest.mark.filterwarnings("ignore")]
 ROUNDS = int(os.environ.get("PIXFEED_FUZZ", 0))
@@ -181,7 +180,7 @@ def jpeg(kind):
     exif = Image.Exif()
     exif[0x0112] = 1
     if kind == "tiled":
-        return codecs.encode_tiled(photo(100, 130), 30)
+        return image_files.encode_tiled(photo(100, 130), 30)
     options = {"restart_marker_blocks": 2} if kind == "4:2:2" else {"optimize": True, "exif": exif}
     return encoded(photo(100, 130), "JPEG", quality=30, subsampling=kind, **options)
 
@@ -201,11 +200,11 @@ def test_jpeg(tmp_path, kind, changes):
         whole = ds[0]["image"]
     except pf.DataError:
         with pytest.raises(pf.DataError):  # then Pillow, by itself, cannot read it either
-            codecs.decode(path.read_bytes())
+            image_files.decode(path.read_bytes())
         with contextlib.suppress(pf.DataError):  # a crop may lie above the damage
             assert ds.map(crop).column("image").shape == (3, 20, 20, 3)
         return
-    np.testing.assert_array_equal(whole, codecs.decode(path.read_bytes()))
+    np.testing.assert_array_equal(whole, image_files.decode(path.read_bytes()))
     crops = ds.map(crop).column("image")
     if kind != "tiled":  # a tile's own index may lead past damage that stops a whole decoding
         np.testing.assert_array_equal(crops, apply(np.stack([whole] * 3), crop))

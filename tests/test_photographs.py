@@ -8,8 +8,8 @@ from helpers import apply, distance, encoded, noise, photo, pillow, put, save
 from PIL import Image, ImageOps
 
 import pixfeed as pf
-from pixfeed import codecs
 from pixfeed import transforms as T
+from pixfeed.codecs import image_files
 from pixfeed.kernels.jpeg.decode import decode
 
 pytestmark = pytest.mark.kernels
@@ -48,7 +48,7 @@ def test_the_compiled_decoder_equals_pillow(size, sampling):
 def test_a_decoded_crop_equals_the_crop_of_the_whole(tmp_path, chain, kind):
     pixels = photo(131, 173)[..., : 1 if "grey" in kind else 3]
     data = (
-        codecs.encode_tiled(pixels, 90)
+        image_files.encode_tiled(pixels, 90)
         if "tiled" in kind
         else encoded(pixels, "JPEG", quality=97, subsampling=kind)
     )
@@ -60,7 +60,7 @@ def test_a_decoded_crop_equals_the_crop_of_the_whole(tmp_path, chain, kind):
 
 
 def test_a_tiled_crop_reads_only_its_tiles(tmp_path):
-    data = bytearray(codecs.encode_tiled(photo(256, 256), 90))
+    data = bytearray(image_files.encode_tiled(photo(256, 256), 90))
     expected = pillow(bytes(data))[200:240, 10:50]
     start = data.index(b"\xff\xda") + 100
     data[start : start + 3000] = b"\xff" * 3000

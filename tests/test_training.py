@@ -9,7 +9,7 @@ from torchvision.transforms.v2 import functional as F
 import pixfeed as pf
 from pixfeed import transforms as T
 from pixfeed.base.opcodes import POLICY_OPS
-from pixfeed.kernels.augment import draw_operation, operate
+from pixfeed.kernels.images.augment import draw_operation, operate
 
 pytestmark = pytest.mark.kernels
 NAMES = dict(zip(POLICY_OPS, v2.RandAugment._AUGMENTATION_SPACE, strict=True))

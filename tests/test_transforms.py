@@ -10,7 +10,7 @@ from scipy import ndimage, stats
 
 import pixfeed as pf
 from pixfeed import transforms as T
-from pixfeed.kernels.warp import draw_affine
+from pixfeed.kernels.images.warp import draw_affine
 from pixfeed.ops import planner
 from pixfeed.ops.base import with_salts
 

@@ -11,18 +11,20 @@ from pixfeed.base import checks, urls
 from pixfeed.base.errors import ConfigError, DataError, suggest, warn
 from pixfeed.base.files import PathLike
 from pixfeed.catalog import entry as catalog
+from pixfeed.catalog import shapes
 from pixfeed.catalog.locating import locate
-from pixfeed.catalog.remote import fetch_url
 from pixfeed.dataset import selection
 from pixfeed.dataset.build import concat
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.foreign import from_indexable
-from pixfeed.formats import decoding, naming, registry, shapes
+from pixfeed.formats import decoding, registry
 from pixfeed.formats.classes import class_list, renumbered
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.layouts import naming
 from pixfeed.formats.registry import Splits
-from pixfeed.formats.source import Source
 from pixfeed.ops.color import Grayscale
 from pixfeed.ops.values import ToRGB
+from pixfeed.transfer.remote import fetch_url
 
 Options = dict[str, Any]
 
@@ -92,7 +94,7 @@ def _open(
                 "test": functools.partial(_from_entry, whole, config, data_dir, options)
             }
     if data_dir is not None:
-        hint = catalog.nearest(source) if isinstance(source, str) else ""
+        hint = catalog.suggest_name(source) if isinstance(source, str) else ""
         raise ConfigError(
             f"data_dir is for catalogue names, and {urls.redact(source)} is not one.{hint}"
         )
@@ -109,7 +111,7 @@ def _open(
         and not os.path.exists(source)
     ):
         raise ConfigError(
-            f"{source!r} is neither a file nor in the catalogue.{catalog.nearest(source)} "
+            f"{source!r} is neither a file nor in the catalogue.{catalog.suggest_name(source)} "
             "`pixfeed list` shows the catalogue."
         )
     if source == "" or (isinstance(source, list | tuple) and not source):

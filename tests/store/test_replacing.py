@@ -10,7 +10,7 @@ from helpers import noise, put, save
 
 import pixfeed as pf
 from pixfeed import transforms as T
-from pixfeed.store.plans import plan_name
+from pixfeed.packing.plans import plan_name
 
 
 def listing(folder):

@@ -19,6 +19,9 @@ LARGE_FILE = 1 << 28
 # numbers are read instead.
 _MOST_MAPS, _MOST_MAPS_AT_ONCE = 20_000, 4096
 
+if os.name != "posix":
+    raise ImportError("pixfeed needs a POSIX system; on Windows, use WSL")
+
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]

@@ -1,6 +1,7 @@
 """Datasets known by name, and their downloads. `register` adds one of your own."""
 
-from pixfeed.catalog.entry import Entry, File, Layout, entries, get, register
+from pixfeed.catalog.entry import Entry, Layout, entries, get, register
 from pixfeed.catalog.locating import fetch, holds, verify
+from pixfeed.transfer.download import File
 
 __all__ = ["Entry", "File", "Layout", "entries", "fetch", "get", "holds", "register", "verify"]

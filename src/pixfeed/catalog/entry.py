@@ -8,20 +8,11 @@ from dataclasses import KW_ONLY, dataclass, field
 from importlib import resources
 from typing import Any
 
-from pixfeed.base.corruptions import GROUPS, LEVELS
 from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest
+from pixfeed.ops.corruption_names import GROUPS, LEVELS
+from pixfeed.transfer.download import File
 
 SplitFiles = Mapping[str, Sequence[str]]
-
-
-@dataclass(frozen=True)
-class File:
-    """Where a file can be downloaded, tried in order, and whatever is known to check it by."""
-
-    urls: Sequence[str] = ()
-    size: int | None = None
-    sha256: str | None = None
-    md5: str | None = None
 
 
 @dataclass(frozen=True)
@@ -122,14 +113,16 @@ def find(name: str) -> Entry | None:
     return next((e for e in entries() if plain(name) in map(plain, (e.name, *e.aliases))), None)
 
 
-def nearest(name: str) -> str:
+def suggest_name(name: str) -> str:
     return suggest(name, [known for e in entries() for known in (e.name, *e.aliases)])
 
 
 def get(name: str) -> Entry:
     """The entry with this name or alias."""
     if (entry := find(str(name))) is None:
-        raise UnknownKeyError(f"the catalogue has no {name!r}.{nearest(name)} See `pixfeed list`.")
+        raise UnknownKeyError(
+            f"the catalogue has no {name!r}.{suggest_name(name)} See `pixfeed list`."
+        )
     return entry
 
 

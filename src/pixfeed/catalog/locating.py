@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 from pixfeed.base import checks, files, urls
 from pixfeed.base.errors import DataError, DownloadError
 from pixfeed.base.home import home, in_home
-from pixfeed.catalog import download
-from pixfeed.catalog.entry import Entry, File, Layout, get
-from pixfeed.catalog.remote import Objects, Remote, whole_copy
-from pixfeed.formats import naming
+from pixfeed.catalog.entry import Entry, Layout, get
+from pixfeed.formats.layouts import naming
+from pixfeed.transfer import download
+from pixfeed.transfer.download import File
+from pixfeed.transfer.remote import Objects, Remote, whole_copy
 
 
-class Found(NamedTuple):
+class Located(NamedTuple):
     format: str | None
     paths: list[str]
 
@@ -38,7 +39,7 @@ def _places(entry: Entry) -> list[str]:
 
 def _on_disk(
     entry: Entry, split: str, root: Path, layouts: list[Layout], places: list[str] | None = None
-) -> Found | None:
+) -> Located | None:
     for layout in layouts:
         for place in places or _places(entry):
             base = glob.escape(str(root / place))
@@ -47,12 +48,14 @@ def _on_disk(
             ]
             if all(matches):
                 if layout.format == "tfds":
-                    return Found("tfds", [os.path.dirname(matches[0][-1])])
-                return Found(layout.format, [path for some in matches for path in some])
+                    return Located("tfds", [os.path.dirname(matches[0][-1])])
+                return Located(layout.format, [path for some in matches for path in some])
     return None
 
 
-def _on_server(entry: Entry, split: str, url: str, options: dict[str, Any] | None) -> Found | None:
+def _on_server(
+    entry: Entry, split: str, url: str, options: dict[str, Any] | None
+) -> Located | None:
     remote, layouts = Remote(url, options), _layouts(entry, split)
     if urls.offline():
         return _on_disk(entry, split, whole_copy(url, in_home(remote.relative)), layouts)
@@ -88,14 +91,14 @@ def _download(entry: Entry, name: str) -> Path:
     return download.download(f"datasets/{entry.folder}/{name}", file, sources, entry.manual)
 
 
-def _downloaded(entry: Entry, split: str) -> Found:
+def _downloaded(entry: Entry, split: str) -> Located:
     """The entry's own files or, failing those, another layout's that has checksums."""
     failures: list[DownloadError] = []
     for layout in (Layout(entry.format, entry.splits), *entry.layouts):
         names = layout.splits.get(split, ())
         if not failures or (names and all(entry.files.get(name, File()).sha256 for name in names)):
             try:
-                return Found(layout.format, [str(_download(entry, name)) for name in names])
+                return Located(layout.format, [str(_download(entry, name)) for name in names])
             except DownloadError as error:
                 failures.append(error)
     raise failures[0]
@@ -103,7 +106,7 @@ def _downloaded(entry: Entry, split: str) -> Found:
 
 def locate(
     entry: Entry, split: str, data_dir: files.PathLike | None, options: dict[str, Any] | None = None
-) -> Found:
+) -> Located:
     if data_dir is None:
         by_hand = (
             _layouts(entry, split)

@@ -132,8 +132,8 @@ def verify(
     """
     from pixfeed.base.urls import is_url
     from pixfeed.catalog.entry import find
-    from pixfeed.formats import store
     from pixfeed.formats.decoding import bad_rows
+    from pixfeed.formats.readers import store
     from pixfeed.store.reading import Store
 
     files, problems, notes, rows = 0, list[str](), list[str](), 0

@@ -10,7 +10,7 @@ from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.mapping import still_maps
 from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import ArrayColumn, Column, Extent, MappedColumn
-from pixfeed.ops.pixels import address_of
+from pixfeed.ops.image_refs import address_of
 from pixfeed.ops.spec import Spec
 
 IMAGE_NAMES = ("image", "images", "img", "imgs", "x", "X", "data", "pixels")
@@ -62,7 +62,7 @@ def as_image(name: str, column: Column) -> Column:
     """Give grey images their channel axis, and refuse what is plainly not channels-last."""
     shape = column.spec.shape
     if len(shape) == 2:
-        column = _retyped(column, column.spec.but(shape=(*shape, 1)))
+        column = _retyped(column, column.spec.replace(shape=(*shape, 1)))
     if not column.spec.is_image or 0 in shape:
         raise ConfigError(
             f"{name} must be rows x height x width x channels (or without channels, for grey), "

@@ -73,7 +73,7 @@ def _common_spec(specs: Sequence[Spec | None]) -> Spec | None:
         if len({spec.sized(None, None) for spec in known}) == 1:
             return first.sized(None, None)
     elif len({(spec.shape, spec.dtype.kind == "U") for spec in known}) == 1:
-        return first.but(dtype=np.result_type(*(spec.dtype for spec in known)))
+        return first.replace(dtype=np.result_type(*(spec.dtype for spec in known)))
     raise ValueError
 
 

@@ -14,7 +14,7 @@ from pixfeed.base.mapping import LARGE_FILE, map_file, may_map
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.reading import check_mapped, read_stamped
-from pixfeed.ops.pixels import Images, Pixels, address_of, refer
+from pixfeed.ops.image_refs import ImageRefs, Images, address_of, as_image_refs
 from pixfeed.ops.spec import Spec
 
 TEXT = Spec((), np.dtype(str))
@@ -69,7 +69,10 @@ def _layout(array: np.ndarray, spec: Spec) -> int | None:
         return None
     if array[0].flags.c_contiguous:
         return codes.DENSE
-    planes = spec.depth == spec.channels == 3 and array[0].transpose(2, 0, 1).flags.c_contiguous
+    planes = (
+        spec.bytes_per_pixel == spec.channels == 3
+        and array[0].transpose(2, 0, 1).flags.c_contiguous
+    )
     return codes.PLANAR if planes and not spec.planar else None
 
 
@@ -81,7 +84,7 @@ def _finished(values: np.ndarray, spec: Spec) -> Images:
     if values.dtype.kind in "SU":
         return text(values) if values.dtype.kind == "S" else values
     values = values.astype(spec.dtype, copy=False)
-    return refer(values, spec) if spec.is_image else values
+    return as_image_refs(values, spec) if spec.is_image else values
 
 
 class ArrayColumn(Column):
@@ -101,7 +104,7 @@ class ArrayColumn(Column):
         kind, address = self._place
         if kind is None:
             return _finished(np.asarray(self.source[rows]), self.spec)
-        return Pixels.at(rows * self.source.strides[0] + address, self.spec, self.source, kind)
+        return ImageRefs.at(rows * self.source.strides[0] + address, self.spec, self.source, kind)
 
 
 class Extent(NamedTuple):
@@ -216,7 +219,7 @@ class MappedColumn(Column):
                 from pixfeed.kernels.reading import request_pages
 
                 request_pages(addresses, np.full(len(rows), self.row_bytes))
-            return Pixels.at(addresses, self.spec, arrays, kind)
+            return ImageRefs.at(addresses, self.spec, arrays, kind)
         if len(arrays) == 1:
             return _finished(arrays[0][rows], self.spec)
         values = np.empty((len(rows), *self.shape), self.dtype)

@@ -18,7 +18,7 @@ from pixfeed.dataset import arrays, selection, sweeping
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.info import Info
 from pixfeed.dataset.mapped import Layer, stacked
-from pixfeed.dataset.nodes import Columns, Node, Request, Shuffle, Take, Values
+from pixfeed.dataset.nodes import Node, Renaming, Request, Shuffle, Take, Values
 from pixfeed.ops.base import Transform, chain_of
 from pixfeed.ops.spec import Spec
 
@@ -172,7 +172,7 @@ class Dataset:
                     if name == image
                     else arrays.as_label(made[name])
                 )
-        node = Columns(self._node, {name: name for name in self._node.specs} | made)
+        node = Renaming(self._node, {name: name for name in self._node.specs} | made)
         names = tuple(dict.fromkeys([*self._layer.names, *made]))
         layer = self._layer._replace(node=node, names=names, keys=(image, label))
         return Dataset(layer, self._info, self._classes)
@@ -221,7 +221,7 @@ class Dataset:
             raise ConfigError(f"rename must leave distinct names, but gives {list(names)}")
         hidden = [name for name in self._node.specs if name not in layer.names]
         order = [*hidden, *layer.names]
-        node = Columns(self._node, {new(name): name for name in order})
+        node = Renaming(self._node, {new(name): name for name in order})
         keys = new(layer.keys[0]), new(layer.keys[1])
         classes = {new(name): self._classes[name] for name in order if name in self._classes}
         renamed = Layer(node, names, keys, tuple(map(new, layer.views)), new(layer.target))

@@ -14,7 +14,7 @@ from pixfeed.base.opcodes import DENSE
 from pixfeed.base.stamps import Stamp, check_states, states_of
 from pixfeed.dataset import reading
 from pixfeed.dataset.columns import Column, Extent
-from pixfeed.ops.pixels import Images, Pixels, address_of
+from pixfeed.ops.image_refs import ImageRefs, Images, address_of
 from pixfeed.ops.spec import Spec
 
 _HEAD_BYTES = 1 << 20
@@ -28,15 +28,15 @@ class EncodedColumn(Column):
     spec = encoded_spec(3)
     exif = True
 
-    def take(self, rows: np.ndarray, space: Workspace) -> Pixels:
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         raise NotImplementedError
 
     def head(self, row: int) -> bytes:
         """Enough of an image's file for its size. Opening asks, so it avoids importing Numba."""
         return self.take(np.array([row]), Workspace()).file(0) or b""
 
-    def _files(self, addresses: np.ndarray, lengths: np.ndarray, owner: object) -> Pixels:
-        return Pixels.files(addresses, lengths, self.spec, self.exif, owner)
+    def _files(self, addresses: np.ndarray, lengths: np.ndarray, owner: object) -> ImageRefs:
+        return ImageRefs.files(addresses, lengths, self.spec, self.exif, owner)
 
 
 def _head(path: str, start: int, length: int) -> bytes:
@@ -61,7 +61,7 @@ class LooseFiles(EncodedColumn):
     def head(self, row: int) -> bytes:
         return _head(self.paths.values(np.array([row])).item(), 0, _HEAD_BYTES)
 
-    def take(self, rows: np.ndarray, space: Workspace) -> Pixels:
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         from pixfeed.kernels.reading import file_sizes
 
         names = reading.terminated(self.paths.values(rows).tolist())
@@ -119,7 +119,7 @@ class FileRanges(EncodedColumn):
         file, start, length, inflated, _ = self.index.values(np.array([row]))[0].tolist()
         return super().head(row) if inflated >= 0 else _head(self.files[file].path, start, length)
 
-    def take(self, rows: np.ndarray, space: Workspace) -> Pixels:
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         files, starts, lengths, inflated, crcs = np.ascontiguousarray(self.index.values(rows).T)
         buffer, addresses = reading.read_stamped(self.files, files, starts, lengths, space)
         pixels = self._files(addresses, lengths, [buffer])
@@ -177,7 +177,7 @@ class MappedFiles(EncodedColumn):
         maps = [map_file(blob.stamp, large) for blob in self.blobs]
         return maps, np.array([address_of(data) for data in maps], np.int64), large
 
-    def take(self, rows: np.ndarray, space: Workspace) -> Pixels:
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         stamps, first_rows, starts, lengths = self._ranges
         shards = np.searchsorted(first_rows, rows, "right") - 1
         starts, lengths = starts[rows], lengths[rows]
@@ -206,11 +206,11 @@ class RaggedImages(Column):
     def stamps(self) -> Sequence[Stamp]:
         return [*self.blobs.stamps(), *self.sizes.stamps()]
 
-    def take(self, rows: np.ndarray, space: Workspace) -> Pixels:
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         pixels, sizes = self.blobs.take(rows, space), self.sizes.values(rows)
         sound = ((sizes > 0) & (sizes < 1 << 24)).all(axis=1)
-        sound &= sizes.prod(axis=1) * self.spec.depth == pixels.table[:, 2]
+        sound &= sizes.prod(axis=1) * self.spec.bytes_per_pixel == pixels.table[:, 2]
         if not sound.all():
             raise SlotError(int(sound.argmin()), "its stored size is damaged; pack it again")
         pixels.table[:, 1:3], pixels.table[:, 3] = sizes, DENSE
-        return Pixels(pixels.table, self.spec, pixels.owner)
+        return ImageRefs(pixels.table, self.spec, pixels.owner)

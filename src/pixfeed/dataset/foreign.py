@@ -13,9 +13,9 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.info import Info
 from pixfeed.dataset.mapped import Layer
 from pixfeed.dataset.nodes import Leaf, Request, Values
-from pixfeed.ops.pixels import refer
+from pixfeed.ops.image_refs import as_image_refs
 from pixfeed.ops.spec import Spec
-from pixfeed.ops.user import gathered
+from pixfeed.ops.user import stack_if_alike
 
 _PROBES = 16
 
@@ -96,9 +96,11 @@ class Foreign(Leaf):
             spec = self.specs[name]
             assert spec is not None
             if spec.is_image:
-                values[name] = refer(items, spec)
+                values[name] = as_image_refs(items, spec)
             else:
-                values[name] = gathered(items) if items else np.empty((0, *spec.shape), spec.dtype)
+                values[name] = (
+                    stack_if_alike(items) if items else np.empty((0, *spec.shape), spec.dtype)
+                )
         return values
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, SlotError, warn
 from pixfeed.base.hashing import key_of
-from pixfeed.dataset.nodes import Columns, Gathering, Node, Request, Values
+from pixfeed.dataset.nodes import Gathering, Node, Renaming, Request, Values
 from pixfeed.ops.base import Draws, Salted, Transform, with_salts
 from pixfeed.ops.choices import Views, inner_salt
-from pixfeed.ops.planner import Chain, materialize, observed
+from pixfeed.ops.planner import Chain, infer_spec, materialize
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import BatchTransform
 
@@ -88,7 +88,7 @@ class Batched(_Drawing):
             raise ConfigError(f"{name} depends on the batch, so it works only in a Loader")
         wanted = list(dict.fromkeys([*self.names, *(n for n in names if n in parent.specs)]))
         batch = stacked((yield parent, rows, wanted, request), request)
-        spec = parent.specs[self.keys[0]] or observed(batch[self.keys[0]], None)
+        spec = parent.specs[self.keys[0]] or infer_spec(batch[self.keys[0]], None)
         batch = self.transform.apply_batch(
             batch, spec, self.keys, self._draws(rows, request), self.salt
         )
@@ -177,7 +177,7 @@ class Layer(NamedTuple):
             )
         self._warn_of_stragglers([step for _, chain in views.chains for step in chain])
         kept = {name: name for name in self.node.specs if name != image}
-        copies = Columns(self.node, kept | dict.fromkeys(names, image))
+        copies = Renaming(self.node, kept | dict.fromkeys(names, image))
         steps = {name: with_salts(chain, inner_salt(salt, name)) for name, chain in views.chains}
         shown = tuple(n for name in self.names for n in (names if name == image else (name,)))
         keys = (image if image in names else names[0], self.keys[1])

@@ -16,10 +16,10 @@ from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import Column
 from pixfeed.ops.base import Draws
-from pixfeed.ops.pixels import Images, Pixels, merge, refer
+from pixfeed.ops.image_refs import ImageRefs, Images, as_image_refs, merge
 from pixfeed.ops.planner import materialize
 from pixfeed.ops.spec import UNKNOWN_BYTES, Spec
-from pixfeed.ops.user import gathered
+from pixfeed.ops.user import stack_if_alike
 
 T = TypeVar("T")
 Values = dict[str, Images]
@@ -308,23 +308,25 @@ class Concat(Node):
     def _joined(self, name: str, parts: list[tuple[np.ndarray, Values]], count: int) -> Images:
         spec = self.specs[name]
         if spec is not None and spec.is_image:
-            return merge([(slots, refer(values[name], spec)) for slots, values in parts], count)
+            return merge(
+                [(slots, as_image_refs(values[name], spec)) for slots, values in parts], count
+            )
         order = np.argsort(np.concatenate([slots for slots, _ in parts]))
         made = [materialize(values[name]) for _, values in parts]
         if spec is not None:
             return np.asarray(np.concatenate(made)[order])
         items = [item for part in made for item in part]
-        return gathered([items[k] for k in order])
+        return stack_if_alike([items[k] for k in order])
 
     def own_fingerprint(self, parents: Sequence[str]) -> str:
         return digest(*parents)
 
 
-class Columns(Node):
+class Renaming(Node):
     """The parent's rows under other names. A source is a column of the parent, or a new one."""
 
     def __init__(self, parent: Node, sources: Mapping[str, str | Column]) -> None:
-        if isinstance(parent, Columns):
+        if isinstance(parent, Renaming):
             older = parent.sources
             sources = {n: older[s] if isinstance(s, str) else s for n, s in sources.items()}
             parent = parent.parents[0]
@@ -342,7 +344,7 @@ class Columns(Node):
         values = {name: value for name, value in found.items() if name not in wanted}
         for k, (name, source) in enumerate(zip(names, sources, strict=True)):
             value = found[source] if isinstance(source, str) else source.take(rows, request.space)
-            shared = source in sources[:k] and not isinstance(value, Pixels)
+            shared = source in sources[:k] and not isinstance(value, ImageRefs)
             values[name] = value.copy() if shared else value  # type: ignore[union-attr]
         return values
 

@@ -9,7 +9,7 @@ from pixfeed.base.errors import DataError, SlotError
 from pixfeed.base.limits import MAX_RECORD_BYTES
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
-from pixfeed.ops.pixels import address_of
+from pixfeed.ops.image_refs import address_of
 
 # A map keeps its own file alive, so for maps a sample of the files is enough to notice a rewrite.
 _MOST_MAPS_CHECKED = 16

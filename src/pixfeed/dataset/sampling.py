@@ -94,9 +94,9 @@ class Mix(Stream):
 
     @functools.cached_property
     def _turns(self) -> tuple[np.ndarray, np.ndarray]:
-        from pixfeed.kernels.order import interleave
+        from pixfeed.kernels.order import deal_turns
 
-        return interleave(self._shares)
+        return deal_turns(self._shares)
 
     def _length(self, global_batch: int) -> int:
         if self._steps is not None:

@@ -10,25 +10,25 @@ from pixfeed.base.hashing import key_of
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Shuffle
 from pixfeed.dataset.sampling import Epoch, Stream
-from pixfeed.loader.batches import Maker, refuse_clash
+from pixfeed.loader.batches import BatchBuilder, refuse_clash
 from pixfeed.loader.frameworks import Output
 from pixfeed.loader.schedule import Schedule
-from pixfeed.loader.state import Place
+from pixfeed.loader.state import Cursor
 
 Batch = dict[str, np.ndarray]
 _ENDLESS = 1 << 62
 
 
-def served(
+def inline_batches(
     stream: Stream, batch_size: int, seed: int, round: int = 0, remainder: str = "keep"
 ) -> Iterator[Batch]:
     """One epoch of a Loader, less the state and threads, which a small client cannot repay."""
     size = checks.integer("batch_size", batch_size, 1)
     schedule = Schedule(stream._length(size), size, 0, 1, remainder)
-    maker = Maker(stream, schedule, checks.seed(seed), False, Output(None), np.empty)
+    builder = BatchBuilder(stream, schedule, checks.seed(seed), False, Output(None), np.empty)
     stream.dataset._check_files()
-    jobs = maker.jobs(Place(checks.integer("round", round, 0)), False, None)
-    return itertools.chain.from_iterable(map(maker.make, jobs))
+    jobs = builder.jobs(Cursor(checks.integer("round", round, 0)), False, None)
+    return itertools.chain.from_iterable(map(builder.make, jobs))
 
 
 class Repeated(Stream):
@@ -57,7 +57,9 @@ def batches(
     ds: Dataset, batch_size: int, *, drop_remainder: bool = False, seed: int = 0
 ) -> Iterator[Batch]:
     """In order; the last may be short."""
-    return served(Stream(ds), batch_size, seed, remainder="drop" if drop_remainder else "keep")
+    return inline_batches(
+        Stream(ds), batch_size, seed, remainder="drop" if drop_remainder else "keep"
+    )
 
 
 def bucket_size(rows: int, batch_size: int, buckets: int) -> int:
@@ -116,7 +118,7 @@ def shuffle_repeat_batches(
     With neither, it has no end. An empty client gives nothing. Each `round` draws anew.
     """
     count = step_count(len(ds), batch_size, epochs, steps, drop_remainder)
-    return served(Repeated(ds, count * batch_size), batch_size, seed, round)
+    return inline_batches(Repeated(ds, count * batch_size), batch_size, seed, round)
 
 
 def cohort(
@@ -138,12 +140,12 @@ def cohort(
     room, sample = steps * batch_size, next((ds for ds in datasets if len(ds)), whole)
     stacked = {
         name: np.zeros((len(datasets), room, *values.shape[1:]), values.dtype)
-        for name, values in next(served(Stream(sample[:1]), 1, seed, round, "pad")).items()
+        for name, values in next(inline_batches(Stream(sample[:1]), 1, seed, round, "pad")).items()
         if values.dtype.kind != "U"  # text cannot go into vmap
     }
     for k, (ds, count) in enumerate(zip(datasets, counts, strict=True)):
         count, size = min(count, room), batch_size if ds._node.per_batch else room or 1
-        for step, batch in enumerate(served(Repeated(ds, count), size, seed, round)):
+        for step, batch in enumerate(inline_batches(Repeated(ds, count), size, seed, round)):
             for name in batch.keys() & stacked.keys():
                 stacked[name][k, step * size :][: len(batch[name])] = batch[name]
         stacked["mask"][k, :count] = True

@@ -21,7 +21,7 @@ from pixfeed.ops.base import Transform
 from pixfeed.shift.transform import Corrupt
 
 Rows = range | np.ndarray
-Step = Callable[[str, Dataset], Dataset]
+Preprocess = Callable[[str, Dataset], Dataset]
 PARTITION_VERSION = 1
 
 
@@ -45,7 +45,7 @@ class Clients(Mapping[str, Dataset]):
 
     def __init__(self, dataset: Dataset, rows: Mapping[str, Rows]) -> None:
         self._dataset, self._rows = dataset, dict(rows)
-        self._steps: tuple[Step, ...] = ()
+        self._steps: tuple[Preprocess, ...] = ()
         self._round = ""
 
     def _but(self, **changes: Any) -> "Clients":
@@ -130,7 +130,7 @@ class Clients(Mapping[str, Dataset]):
             return self.preprocess(functools.partial(_mapped, transforms, seed))
         return self._but(dataset=self._dataset.map(*transforms, seed=seed))
 
-    def preprocess(self, fn: Step) -> "Clients":
+    def preprocess(self, fn: Preprocess) -> "Clients":
         """Pass each client through `fn(id, dataset) -> dataset` whenever it is taken."""
         if not callable(fn):
             raise ConfigError(f"fn must be callable, not {fn!r}")

@@ -29,7 +29,7 @@ class _Preprocessor(tuple[Callable[[Batch], Batch], ...]):
         return batch
 
 
-class _Again:
+class _Reiterable:
     """Batches that can be iterated again."""
 
     def __init__(self, make: Callable[[], Iterator[Batch]]) -> None:
@@ -75,7 +75,7 @@ class ClientDataset:
         chosen = _settings(hparams, kwargs, drop_remainder=False)
         size = chosen["batch_size"]
         starts = range(0, len(self) - (size - 1) * chosen["drop_remainder"], size)
-        return _Again(lambda: (self._take(slice(at, at + size)) for at in starts))
+        return _Reiterable(lambda: (self._take(slice(at, at + size)) for at in starts))
 
     def padded_batch(self, hparams: Any = None, **kwargs: Any) -> Iterable[Batch]:
         """In order, with "__mask__". Takes `batch_size` and `num_batch_size_buckets`."""
@@ -86,7 +86,7 @@ class ClientDataset:
             bucket_size(min(size, len(self) - at), size, buckets)
             for at in range(0, len(self), size)
         ]
-        return _Again(
+        return _Reiterable(
             lambda: (zero_padded(*pair, MASK) for pair in zip(self.batch(size), sizes, strict=True))
         )
 
@@ -117,7 +117,7 @@ class ClientDataset:
             stream = rows()
             return (self._take(np.fromiter(stream, np.int64, size)) for _ in range(count))
 
-        return _Again(make)
+        return _Reiterable(make)
 
 
 class _DrawingClient(ClientDataset):

@@ -8,16 +8,16 @@ from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.files import PathLike
 from pixfeed.catalog import entry as catalog
 from pixfeed.catalog.locating import locate
-from pixfeed.catalog.remote import fetch_url
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import RunColumn
 from pixfeed.federated import sqlite
 from pixfeed.federated.clients import Clients, grouped
-from pixfeed.formats import naming
 from pixfeed.formats.classes import class_list
-from pixfeed.formats.members import Member
-from pixfeed.formats.source import Source
+from pixfeed.formats.containers.members import Member
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.layouts import naming
 from pixfeed.loading import pick_split
+from pixfeed.transfer.remote import fetch_url
 
 
 def _from_file(member: Member, split: str | None, any_name: bool = False) -> Clients:
@@ -70,7 +70,7 @@ def load(
     if data_dir is not None or not (urls.is_url(source) or os.path.exists(source)):
         raise ConfigError(
             f"{urls.redact(source)} is not a file, "
-            f"or a catalogue name for data_dir.{catalog.nearest(str(source))}"
+            f"or a catalogue name for data_dir.{catalog.suggest_name(str(source))}"
         )
     found = Source.at(
         fetch_url(str(source), None, storage_options) if urls.is_url(source) else source

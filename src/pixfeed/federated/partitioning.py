@@ -57,7 +57,7 @@ def _like(rng: schemes.Rng, labels: np.ndarray, values: np.ndarray, like: Client
         seen = 0 <= values[code] < table.shape[1] and table[:, values[code]].any()
         return schemes.apportion(rng, rows, table[:, values[code]] if seen else sizes)
 
-    return schemes.dealt(labels, counts)
+    return schemes.assign_by_class(labels, counts)
 
 
 def partition(

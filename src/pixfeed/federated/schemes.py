@@ -41,7 +41,7 @@ def _runs(sizes: np.ndarray, rows: int) -> np.ndarray:
     return np.append(owners, np.full(rows - len(owners), -1))
 
 
-def dealt(labels: np.ndarray, counts: Callable[[int, int], np.ndarray]) -> np.ndarray:
+def assign_by_class(labels: np.ndarray, counts: Callable[[int, int], np.ndarray]) -> np.ndarray:
     """`counts(label, rows)` says how many of that class's rows each client gets."""
     owners = np.empty(len(labels), np.int64)
     runs = [
@@ -96,7 +96,7 @@ def dirichlet(
     rng: Rng, labels: np.ndarray, clients: int, *, alpha: float = 0.5, min_size: int = 1
 ) -> np.ndarray:
     alpha, least = checks.positive("alpha", alpha), _need(len(labels), clients, min_size)
-    owners = dealt(
+    owners = assign_by_class(
         labels, lambda _, rows: apportion(rng, rows, _softmax(_log_gammas(rng, alpha, clients)))
     )
     sizes = np.bincount(owners, minlength=clients)
@@ -114,20 +114,20 @@ def _filled(
     rng: Rng,
     labels: np.ndarray,
     sizes: np.ndarray,
-    taste: Callable[[], Callable[[np.ndarray], np.ndarray]],
+    preferences: Callable[[], Callable[[np.ndarray], np.ndarray]],
 ) -> np.ndarray:
-    """Clients draw in turn by their taste, a function of which classes have rows left."""
+    """Clients draw in turn by their preferences, a function of which classes have rows left."""
     left = np.bincount(labels)
     table = np.zeros((len(sizes), len(left)), np.int32)
     for client in rng.permutation(len(sizes)).tolist():  # those who come last get what is left
-        wanted, chances = int(sizes[client]), taste()
+        wanted, chances = int(sizes[client]), preferences()
         while wanted:  # each round fills the client or uses up a class
             alive = np.flatnonzero(left)
             got = np.minimum(rng.multinomial(wanted, chances(alive)), left[alive])
             table[client, alive] += got
             left[alive] -= got
             wanted -= int(got.sum())
-    return dealt(labels, lambda label, _: table[:, label])
+    return assign_by_class(labels, lambda label, _: table[:, label])
 
 
 def dirichlet_balanced(
@@ -135,11 +135,11 @@ def dirichlet_balanced(
 ) -> np.ndarray:
     alpha, count = checks.positive("alpha", alpha), int(labels.max(initial=0)) + 1
 
-    def taste() -> Callable[[np.ndarray], np.ndarray]:
+    def preferences() -> Callable[[np.ndarray], np.ndarray]:
         logs = _log_gammas(rng, alpha, count)
         return lambda alive: _softmax(logs[alive])
 
-    return _filled(rng, labels, _equal_sizes(len(labels), clients, size), taste)
+    return _filled(rng, labels, _equal_sizes(len(labels), clients, size), preferences)
 
 
 def pachinko(
@@ -158,7 +158,7 @@ def pachinko(
     if (parents[labels] != coarse).any():
         raise ConfigError("coarse must give each label one coarse label, but some have several")
 
-    def taste() -> Callable[[np.ndarray], np.ndarray]:
+    def preferences() -> Callable[[np.ndarray], np.ndarray]:
         outer, inner = _log_gammas(rng, alpha, groups), _log_gammas(rng, beta, len(parents))
 
         def chances(alive: np.ndarray) -> np.ndarray:
@@ -169,7 +169,7 @@ def pachinko(
 
         return chances
 
-    return _filled(rng, labels, _equal_sizes(len(labels), clients, size), taste)
+    return _filled(rng, labels, _equal_sizes(len(labels), clients, size), preferences)
 
 
 def shards(rng: Rng, labels: np.ndarray, clients: int, *, shards_per_client: int = 2) -> np.ndarray:
@@ -214,4 +214,4 @@ def classes(rng: Rng, labels: np.ndarray, clients: int, *, k: int = 2) -> np.nda
         result[table[:, label]] = _even(rows, int(table[:, label].sum()))
         return result
 
-    return dealt(labels, counts)
+    return assign_by_class(labels, counts)

@@ -14,15 +14,15 @@ import numpy as np
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError
 from pixfeed.base.progress import progress
+from pixfeed.codecs.records import parse_example
 from pixfeed.federated.clients import text_id
-from pixfeed.formats import naming
-from pixfeed.formats.members import Member, require_room
-from pixfeed.store.cache import Entry, cached
-from pixfeed.store.records import parse_example
+from pixfeed.formats.containers.members import Member, require_room
+from pixfeed.formats.layouts import naming
+from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.writing import Json, ShardWriter
 
-Columns = dict[str, np.ndarray]
-Pieces = Iterator[tuple[str, str, Columns]]  # split, client, and some of its rows
+Features = dict[str, np.ndarray]
+Pieces = Iterator[tuple[str, str, Features]]  # split, client, and some of its rows
 _CHUNK = 256
 _SCHEMAS = {
     "federated_data": {"client_id", "data", "num_examples"},
@@ -133,7 +133,7 @@ def _opened(member: Member, scratch: Path) -> Iterator[sqlite3.Connection]:
         spare.unlink(missing_ok=True)
 
 
-def converted(member: Member) -> Entry:
+def converted(member: Member) -> CacheEntry:
     """All rows, split by split.
 
     notes["splits"] gives each split's first row and its clients' sizes.

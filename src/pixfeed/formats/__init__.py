@@ -1,7 +1,7 @@
 """File formats, a module each. `register` adds one of your own."""
 
-from pixfeed.formats.members import Member
+from pixfeed.formats.containers.members import Member
+from pixfeed.formats.containers.source import Source
 from pixfeed.formats.registry import Splits, names, register
-from pixfeed.formats.source import Source
 
 __all__ = ["Member", "Source", "Splits", "names", "register"]

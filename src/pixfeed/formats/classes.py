@@ -12,9 +12,9 @@ import numpy as np
 from pixfeed.base import checks, files
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.formats import naming
-from pixfeed.formats.layout import NOT_CLASSES
-from pixfeed.store.reading import trusting
+from pixfeed.formats.layouts import naming
+from pixfeed.formats.layouts.class_folders import NOT_CLASSES
+from pixfeed.store.reading import blaming
 
 # Beside exported class folders: the label and the true name that each stands for.
 _NOTE = ".classes.json"
@@ -92,7 +92,7 @@ def as_exported(ds: Dataset, folder: Path | None) -> Dataset:
     """Class folders with the labels and names that `write_class_folders` noted, if it did."""
     if folder is None or ds.classes is None or not (folder / _NOTE).is_file():
         return ds
-    with trusting(folder / _NOTE):
+    with blaming(folder / _NOTE):
         note = json.loads((folder / _NOTE).read_bytes())
         numbers = {_UNLABELLED: -1} | {name: k for k, name in enumerate(note["folders"])}
         table = np.array([*(numbers[name] for name in ds.classes), -1])

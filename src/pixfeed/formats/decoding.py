@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from pixfeed import codecs
 from pixfeed.base import files
 from pixfeed.base.cores import cpu_count
 from pixfeed.base.errors import DataError, SlotError
@@ -15,13 +14,14 @@ from pixfeed.base.hashing import digest
 from pixfeed.base.memory import TooLarge, Workspace
 from pixfeed.base.progress import progress
 from pixfeed.base.threads import ordered_map
+from pixfeed.codecs import image_files
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.encoded import DecodedFiles, EncodedColumn, LooseFiles, encoded_spec
 from pixfeed.dataset.nodes import Request, Table
 from pixfeed.dataset.sweeping import sweep
 from pixfeed.ops.planner import materialize
-from pixfeed.store.cache import Entry, cached
+from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.writing import Json, ShardWriter
 
 # Images up to this size, if all alike, are decoded once: their headers cost more than their pixels.
@@ -75,7 +75,7 @@ def _small_size(column: EncodedColumn) -> tuple[int, int] | None:
     sizes = set()
     try:
         for row in np.linspace(0, len(column) - 1, min(len(column), _PROBES)).astype(np.int64):
-            sizes.add(size := codecs.stored_size(column.head(row)))
+            sizes.add(size := image_files.stored_size(column.head(row)))
             if size[0] * size[1] > SMALL_PIXELS or len(sizes) > 1:
                 return None
     except (SlotError, DataError, OSError):
@@ -116,7 +116,7 @@ def _decoded(column: EncodedColumn) -> Column | None:
                 advance(len(images))
         return {}
 
-    def holds(entry: Entry) -> bool:
+    def holds(entry: CacheEntry) -> bool:
         """What stopped the decoding may have been a passing failure."""
         return "unlike" not in entry.notes or decode(np.array(entry.notes["unlike"])) is None
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError, suggest
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.formats import naming
-from pixfeed.formats.source import Source
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.layouts import naming
 
 # Each split's name, and a function that opens it. Only the splits asked for are opened.
 Splits = Mapping[str, Callable[[], Dataset]]
@@ -55,7 +55,7 @@ def names() -> list[str]:
 def _format(name: str) -> Format:
     if checks.choice("format", name, names()) in _registered:
         return _registered[name]
-    module = importlib.import_module(f"pixfeed.formats.{name}")
+    module = importlib.import_module(f"pixfeed.formats.readers.{name}")
     return Format(module.detect, module.read)
 
 

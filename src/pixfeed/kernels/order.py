@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from pixfeed.kernels.compiler import Array, brief, f64, i64, kernel, u8, u64
-from pixfeed.kernels.memory import empty_bytes, high_product, recast
-from pixfeed.kernels.random import below, bits, salted, scramble, uniform
+from pixfeed.kernels.core.compiler import Array, brief, f64, i64, kernel, u8, u64
+from pixfeed.kernels.core.memory import empty_bytes, high_product, recast
+from pixfeed.kernels.core.random import below, bits, salted, scramble, uniform
 
 # A Feistel network over so few values is measurably unfair, so these are shuffled outright.
 _SMALL = 1024
@@ -57,7 +57,7 @@ def uniforms(positions: Array, key: int) -> Array:
 
 
 @kernel
-def interleave(shares: Array) -> tuple[Array, Array]:
+def deal_turns(shares: Array) -> tuple[Array, Array]:
     """For each turn of one period, its source and how many turns that source has had before.
 
     This is Tijdeman's rule for the chairman assignment problem: at every point each source is

@@ -4,8 +4,8 @@ import mmap
 
 from numba import types
 
-from pixfeed.kernels.compiler import Array, i32, kernel
-from pixfeed.kernels.memory import address, empty_bytes
+from pixfeed.kernels.core.compiler import Array, i32, kernel
+from pixfeed.kernels.core.memory import address, empty_bytes
 
 _word = types.intp
 _open = types.ExternalFunction("open", types.int32(_word, types.int32))

@@ -20,7 +20,7 @@ from pixfeed.dataset.sampling import Epoch, Stream
 from pixfeed.dataset.sweeping import row_bytes
 from pixfeed.loader.frameworks import Batch, Output
 from pixfeed.loader.schedule import Schedule, Step
-from pixfeed.loader.state import Place
+from pixfeed.loader.state import Cursor
 from pixfeed.ops.base import Draws
 
 # A thread takes steps until it has this much work, so that Python's share of it stays small.
@@ -30,7 +30,7 @@ PREFETCH_BYTES = 1 << 30
 
 
 class Job(NamedTuple):
-    place: Place
+    place: Cursor
     steps: list[Step]
 
 
@@ -63,7 +63,7 @@ def refuse_clash(dataset: Dataset, name: str) -> None:
         )
 
 
-class Maker:
+class BatchBuilder:
     """A pure function from a place in the data to batches."""
 
     def __init__(
@@ -135,7 +135,7 @@ class Maker:
                     good += self.make(Job(job.place, [step]))
             return _Outcome(job, good, [error], space)
 
-    def jobs(self, place: Place, endless: bool, limit: int | None) -> Iterator[Job]:
+    def jobs(self, place: Cursor, endless: bool, limit: int | None) -> Iterator[Job]:
         while limit != 0:
             steps = itertools.islice(self.schedule.steps(place.position), limit)
             while some := list(itertools.islice(steps, self.steps_per_job)):
@@ -145,7 +145,7 @@ class Maker:
                 return
             place = place.next_epoch()
 
-    def _sent(self, jobs: Iterable[Job], threads: int) -> Generator[tuple[Any, Place], None, None]:
+    def _sent(self, jobs: Iterable[Job], threads: int) -> Generator[tuple[Any, Cursor], None, None]:
         attempt = functools.partial(self._attempt, threads)
         outcomes = ordered_map(attempt, self._checking(jobs), threads, self._budget.most_jobs)
         with contextlib.closing(outcomes):
@@ -153,12 +153,12 @@ class Maker:
                 self._budget.record(space)
                 batches.reverse()
                 for step in job.steps[: len(batches)]:
-                    place = Place(job.place.epoch, step.following, job.place.shift)
+                    place = Cursor(job.place.epoch, step.following, job.place.shift)
                     yield self.output.send(batches.pop()), place
                 if failures:
                     raise failures.pop()
 
-    def run(self, jobs: Iterable[Job], threads: int) -> Generator[tuple[Any, Place], None, None]:
+    def run(self, jobs: Iterable[Job], threads: int) -> Generator[tuple[Any, Cursor], None, None]:
         """Each batch, with the place that follows it."""
         with contextlib.closing(self._sent(jobs, threads)) as sending:
             early = threads > 0 and self.output.sends_early

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pixfeed.ops.pixels import address_of
+from pixfeed.ops.image_refs import address_of
 
 _ALIGNMENT = 64  # what JAX and TensorFlow need to take an array without a copy
 _SMALLEST = 1 << 16

@@ -8,7 +8,7 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, require
 from pixfeed.loader.ranks import Ranks
-from pixfeed.ops.pixels import address_of
+from pixfeed.ops.image_refs import address_of
 
 Batch = dict[str, Any]
 

@@ -15,7 +15,7 @@ from pixfeed.base.errors import ConfigError, RowIndexError
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.selection import permutation
 from pixfeed.loader.batches import Job
-from pixfeed.loader.state import Place
+from pixfeed.loader.state import Cursor
 
 if TYPE_CHECKING:
     from pixfeed.loader.loader import Loader
@@ -34,10 +34,10 @@ class _Pass:
 
     def __init__(self, loader: "Loader", first: int, stride: int) -> None:
         self._loader, self.start = loader, loader._start()
-        jobs = loader._maker.jobs(self.start, True, len(loader))
+        jobs = loader._builder.jobs(self.start, True, len(loader))
         self._steps = [(job.place, step) for job in jobs for step in job.steps]
         self._stride, self._numbers = stride, list(range(first, len(loader), stride))
-        self._run: Generator[tuple[Any, Place], None, None] | None = None
+        self._run: Generator[tuple[Any, Cursor], None, None] | None = None
         self.served = self.trained = 0
         self.is_shuffled = False
 
@@ -45,32 +45,32 @@ class _Pass:
     def is_over(self) -> bool:
         return self.served >= len(self._numbers)
 
-    def place_after(self, batches: int) -> Place:
+    def place_after(self, batches: int) -> Cursor:
         """Where the loader stands once every host has had this many."""
         count = len(self._steps) if batches >= len(self._numbers) else batches * self._stride
         place, step = self._steps[count - 1]
         return place._replace(position=step.following)
 
     @property
-    def end(self) -> Place:
+    def end(self) -> Cursor:
         return self.place_after(len(self._numbers))
 
     def shuffle_rest(self) -> None:
         self.close()
         rest = self._numbers[self.served :]
-        order = permutation(len(rest), "keras", self._loader._maker.seed, *self.start)
+        order = permutation(len(rest), "keras", self._loader._builder.seed, *self.start)
         self._numbers[self.served :], self.is_shuffled = [rest[k] for k in order], True
 
     def _jobs(self) -> Iterator[Job]:
         adjacent = self._stride == 1 and not self.is_shuffled
-        most = self._loader._maker.steps_per_job if adjacent else 1
+        most = self._loader._builder.steps_per_job if adjacent else 1
         chosen = (self._steps[number] for number in self._numbers[self.served :])
         for place, group in itertools.groupby(chosen, lambda pair: pair[0]):
             while steps := [step for _, step in itertools.islice(group, most)]:
                 yield Job(place, steps)
 
     def take(self) -> Any:
-        self._run = self._run or self._loader._maker.run(self._jobs(), self._loader.threads)
+        self._run = self._run or self._loader._builder.run(self._jobs(), self._loader.threads)
         batch, _ = next(self._run)
         self.served += 1
         if self.is_over:
@@ -92,16 +92,16 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
 
     def __init__(self, loader: "Loader") -> None:
         super().__init__()
-        layer, maker = loader._maker.stream.dataset._layer, loader._maker
+        layer, builder = loader._builder.stream.dataset._layer, loader._builder
         image, label = layer.training_keys
         label = "target" if layer.target is None and "target" in layer.names else label
-        if maker.output.name != "numpy" or image not in layer.names:
+        if builder.output.name != "numpy" or image not in layer.names:
             raise ConfigError("to_keras needs an image column, and framework='numpy'")
-        mask = "mask" if maker.schedule.remainder == "pad" and label else None
+        mask = "mask" if builder.schedule.remainder == "pad" and label else None
         self.loader, self._names = loader, [name for name in (image, label, mask) if name]
-        self._own_order = maker.shuffle or not isinstance(loader.data, Dataset)
+        self._own_order = builder.shuffle or not isinstance(loader.data, Dataset)
         self._pass: _Pass | None = None
-        self._left_at = Place()  # where this last put the loader
+        self._left_at = Cursor()  # where this last put the loader
         self._in_epoch = self._watched = False
         self._lock = threading.RLock()  # tf.data reads ahead on a thread of its own
         self.callback = _Position(self)
@@ -133,7 +133,7 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
                 self._pass.close()
             self._pass = None
 
-    def _move(self, place: Place) -> None:
+    def _move(self, place: Cursor) -> None:
         self.loader._move(place)
         self._left_at = self.loader._start()
 
@@ -150,10 +150,10 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         return self._pass.take()
 
     def _numbered_batch(self, number: int) -> Any:
-        maker = self.loader._maker
-        jobs = maker.jobs(self.loader._start(), True, None)
+        builder = self.loader._builder
+        jobs = builder.jobs(self.loader._start(), True, None)
         steps = (job._replace(steps=[step]) for job in jobs for step in job.steps)
-        ((batch, _),) = maker.run(itertools.islice(steps, number, number + 1), 0)
+        ((batch, _),) = builder.run(itertools.islice(steps, number, number + 1), 0)
         return batch
 
     def __getitem__(self, number: int) -> tuple[Any, ...]:
@@ -201,7 +201,7 @@ class _Position(keras.callbacks.Callback):  # type: ignore[misc]
             # Keras cuts an epoch short where a pass ends.
             passes, epochs = divmod(epoch, 1 if whole else -(-len(loader) // steps))
             size = loader.batch_size * loader.world_size
-            loader._move(Place(passes, epochs * steps * size, loader._start().shift))
+            loader._move(Cursor(passes, epochs * steps * size, loader._start().shift))
         self._first, self._steps_in_epoch = False, 0
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:

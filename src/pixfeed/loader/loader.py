@@ -11,11 +11,11 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.foreign import from_indexable
 from pixfeed.dataset.sampling import Stream
 from pixfeed.loader import ranks, state
-from pixfeed.loader.batches import JOB_BYTES, PREFETCH_BYTES, Maker
+from pixfeed.loader.batches import JOB_BYTES, PREFETCH_BYTES, BatchBuilder
 from pixfeed.loader.buffers import Pool
 from pixfeed.loader.frameworks import Batch, output_for
 from pixfeed.loader.schedule import Schedule
-from pixfeed.loader.state import Place
+from pixfeed.loader.state import Cursor
 
 
 class Loader:
@@ -66,8 +66,8 @@ class Loader:
         limit = checks.byte_count("prefetch_bytes", prefetch_bytes)
         self._pool = Pool(0, limit)
         self._stream, self._remainder = stream, remainder
-        self._maker_for = functools.partial(
-            Maker,
+        self._builder_for = functools.partial(
+            BatchBuilder,
             stream,
             seed=checks.seed(seed),
             shuffle=checks.flag("shuffle", shuffle),
@@ -76,19 +76,21 @@ class Loader:
             prefetch_bytes=limit,
         )
         self._plan(self._choice.look(starting=False))
-        uneven = self._maker.schedule.length % (self.batch_size * self.world_size)
+        uneven = self._builder.schedule.length % (self.batch_size * self.world_size)
         if spanning and self.world_size > 1 and remainder == "keep" and uneven:
             raise ConfigError(
                 "device is a sharding over several hosts, which must agree on the shape of the "
                 "last batch. Use remainder='pad' or 'drop'."
             )
-        small = self._maker.schedule.length * self._maker.row_bytes <= JOB_BYTES and device is None
+        small = (
+            self._builder.schedule.length * self._builder.row_bytes <= JOB_BYTES and device is None
+        )
         if threads is None and (small or stream.dataset._node.client):
             threads = 0
         self._threads = None if threads is None else checks.integer("threads", threads, 0, 1024)
         self._restored: Mapping[str, Any] | None = None  # a state that waits for the ranks
         self._endless = checks.flag("endless", endless)
-        self._place = Place()
+        self._place = Cursor()
         self._spent = False  # a `for` loop has taken from the epoch of `_place`
         self._reader: object | None = None  # the one iterator that may move `_place`
 
@@ -96,7 +98,7 @@ class Loader:
         self.rank, self.world_size, _ = chosen
         length = self._stream._length(self.batch_size * self.world_size)
         schedule = Schedule(length, self.batch_size, self.rank, self.world_size, self._remainder)
-        self._length, self._maker = schedule.count(), self._maker_for(schedule)
+        self._length, self._builder = schedule.count(), self._builder_for(schedule)
 
     def _look_for_ranks(self, starting: bool = False) -> None:
         """Trainers start their ranks after the loader is made."""
@@ -138,7 +140,7 @@ class Loader:
         """The next batch, without using it up."""
         self._look_for_ranks()
         place = self._saved_place() if self._reader else self._start()
-        for batch, _ in self._maker.run(self._maker.jobs(place, bool(len(self)), 1), 0):
+        for batch, _ in self._builder.run(self._builder.jobs(place, bool(len(self)), 1), 0):
             return self._shaped(batch)
         raise ConfigError(f"{self} has no batches: there are too few rows")
 
@@ -150,7 +152,7 @@ class Loader:
     def set_epoch(self, n: int) -> None:
         """Make `n` the next epoch. A position restored within that epoch is kept."""
         if checks.integer("n", n, 0) != self._place.epoch or self._spent or self._at_end():
-            self._move(Place(int(n), 0, self._place.shift))
+            self._move(Cursor(int(n), 0, self._place.shift))
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values that say which row comes next. They are the same on every rank."""
@@ -170,7 +172,7 @@ class Loader:
 
     def _restore(self, state_dict: Mapping[str, Any]) -> None:
         place = state.restore(state_dict, self._setting, self._stream.always_full)
-        self._maker.schedule.count(place.position)
+        self._builder.schedule.count(place.position)
         self._move(place)
 
     batch_sampler = None  # Lightning reads this wherever there is a `sampler`
@@ -207,24 +209,24 @@ class Loader:
         return self._stream._fingerprint()
 
     @property
-    def _setting(self) -> state.Setting:
-        maker, size = self._maker, self.batch_size * self.world_size
-        return state.Setting(
-            maker.seed, maker.shuffle, self._fingerprint, size, maker.schedule.length
+    def _setting(self) -> state.RunIdentity:
+        builder, size = self._builder, self.batch_size * self.world_size
+        return state.RunIdentity(
+            builder.seed, builder.shuffle, self._fingerprint, size, builder.schedule.length
         )
 
-    def _move(self, place: Place) -> None:
+    def _move(self, place: Cursor) -> None:
         self._place, self._spent, self._reader = place, False, None
         self._restored = None
 
     def _at_end(self) -> bool:
         waiting = self._restored is not None  # its position is in an epoch of another length
-        return not waiting and 0 < self._maker.schedule.length <= self._place.position
+        return not waiting and 0 < self._builder.schedule.length <= self._place.position
 
-    def _saved_place(self) -> Place:
+    def _saved_place(self) -> Cursor:
         return self._place.next_epoch() if self._at_end() else self._place
 
-    def _start(self) -> Place:
+    def _start(self) -> Cursor:
         return self._place.next_epoch() if self._spent or self._at_end() else self._place
 
     def _shaped(self, batch: Batch) -> Any:
@@ -232,11 +234,13 @@ class Loader:
 
     def _serve(self, endless: bool, limit: int | None) -> Generator[Any, None, None]:
         self._look_for_ranks(starting=True)
-        maker, start, threads = self._maker, self._start(), self.threads
+        builder, start, threads = self._builder, self._start(), self.threads
         self._pool.most = threads + 4
         reader = self._reader = object()
         try:
-            with contextlib.closing(maker.run(maker.jobs(start, endless, limit), threads)) as run:
+            with contextlib.closing(
+                builder.run(builder.jobs(start, endless, limit), threads)
+            ) as run:
                 for batch, place in run:
                     if self._reader is reader:
                         self._place, self._spent = place, not endless

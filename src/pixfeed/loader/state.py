@@ -9,7 +9,7 @@ from pixfeed.base.errors import ConfigError, warn
 VERSION = 1
 
 
-class Place(NamedTuple):
+class Cursor(NamedTuple):
     """The next row to hand over.
 
     A mix's sources carry on across epochs, at epoch * length + shift + position. The shift is 0
@@ -20,11 +20,11 @@ class Place(NamedTuple):
     position: int = 0
     shift: int = 0
 
-    def next_epoch(self) -> "Place":
-        return Place(self.epoch + 1, 0, self.shift)
+    def next_epoch(self) -> "Cursor":
+        return Cursor(self.epoch + 1, 0, self.shift)
 
 
-class Setting(NamedTuple):
+class RunIdentity(NamedTuple):
     """What a saved place is a place in."""
 
     seed: int
@@ -34,17 +34,17 @@ class Setting(NamedTuple):
     length: int
 
 
-def save(setting: Setting, place: Place) -> dict[str, Any]:
+def save(setting: RunIdentity, place: Cursor) -> dict[str, Any]:
     return {"version": VERSION, **setting._asdict(), **place._asdict()}
 
 
-def saved_place(state: Mapping[str, Any], setting: Setting) -> Place:
+def saved_place(state: Mapping[str, Any], setting: RunIdentity) -> Cursor:
     """The place as it was saved, if the state is of this data and order."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError(f"state must come from Loader.state_dict(), not be {state!r:.100}")
     if state["version"] != VERSION:
         raise ConfigError(f"state has version {state['version']!r}; upgrade pixfeed to load it")
-    if missing := [name for name in (*Setting._fields, *Place._fields) if name not in state]:
+    if missing := [name for name in (*RunIdentity._fields, *Cursor._fields) if name not in state]:
         raise ConfigError(f"state lacks {missing[0]!r}")
     for name in ("seed", "shuffle"):
         if state[name] != getattr(setting, name):
@@ -60,10 +60,10 @@ def saved_place(state: Mapping[str, Any], setting: Setting) -> Place:
     length = checks.integer("state's length", state["length"], 0)
     epoch = checks.integer("state's epoch", state["epoch"], 0)
     position = checks.integer("state's position", state["position"], 0, length)
-    return Place(epoch, position, checks.integer("state's shift", state["shift"]))
+    return Cursor(epoch, position, checks.integer("state's shift", state["shift"]))
 
 
-def restore(state: Mapping[str, Any], setting: Setting, always_full: bool) -> Place:
+def restore(state: Mapping[str, Any], setting: RunIdentity, always_full: bool) -> Cursor:
     """The saved place, in terms of this setting's global batch size."""
     epoch, position, shift = saved_place(state, setting)
     size = setting.global_batch_size
@@ -76,4 +76,4 @@ def restore(state: Mapping[str, Any], setting: Setting, always_full: bool) -> Pl
             served = epoch * state["length"] + shift + position
             position = min(position // size * size, setting.length - size)
             shift = served - epoch * setting.length - position
-    return Place(epoch, position, shift)
+    return Cursor(epoch, position, shift)

@@ -14,7 +14,7 @@ from pixfeed.ops import planner
 from pixfeed.ops.base import Draws, Random, Salted, Transform, chain_of, with_salts
 from pixfeed.ops.instructions import Branch, Instruction
 from pixfeed.ops.spec import Spec
-from pixfeed.ops.user import BatchTransform, gathered
+from pixfeed.ops.user import BatchTransform, stack_if_alike
 
 
 def inner_salt(salt: int, place: int | str) -> int:
@@ -76,8 +76,8 @@ class OneOf(Random, planner.Interpreted):
         return [Branch(self.weights, arms, salt)]
 
     def apply(
-        self, images: planner.Made, spec: Spec | None, draws: Draws, salt: int
-    ) -> planner.Made:
+        self, images: planner.ImageArrays, spec: Spec | None, draws: Draws, salt: int
+    ) -> planner.ImageArrays:
         from pixfeed.kernels.order import branch_draws
 
         chances = branch_draws(draws.counters, draws.key, salt)
@@ -92,7 +92,7 @@ class OneOf(Random, planner.Interpreted):
                 raise SlotError(slots[error.slot], error.reason) from error.__cause__
             for slot, image in zip(slots, made, strict=True):
                 results[slot] = image
-        return gathered(results, bool(spec and spec.planar))
+        return stack_if_alike(results, bool(spec and spec.planar))
 
 
 class Maybe(OneOf):

@@ -59,7 +59,7 @@ class Grayscale(_OnColor):
         checks.choice("channels", self.channels, (None, 1, 3))
 
     def output(self, spec: Spec) -> Spec:
-        return super().output(spec).but(shape=(*spec.shape[:2], self.channels or spec.channels))
+        return super().output(spec).replace(shape=(*spec.shape[:2], self.channels or spec.channels))
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         if spec.channels == 3:

@@ -18,7 +18,7 @@ from pixfeed.ops.user import Batch, BatchTransform
 
 
 def _blended(images: np.ndarray, share: float) -> np.ndarray:
-    from pixfeed.kernels.augment import mix_rows
+    from pixfeed.kernels.images.augment import mix_rows
 
     is_bytes = images.dtype == np.uint8
     rows = np.ascontiguousarray(images, None if is_bytes else np.float32).reshape(len(images), -1)

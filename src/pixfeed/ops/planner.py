@@ -10,27 +10,27 @@ import numpy as np
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.memory import Workspace
 from pixfeed.ops.base import Draws, Salted, Transform
+from pixfeed.ops.image_refs import ImageRefs, Images, as_image_refs
 from pixfeed.ops.instructions import Instruction, fuse
-from pixfeed.ops.pixels import Images, Pixels, refer
 from pixfeed.ops.program import Program
 from pixfeed.ops.spec import Spec
 
-Made = np.ndarray | list[np.ndarray]
+ImageArrays = np.ndarray | list[np.ndarray]
 
 
-class Layout(Transform):
+class LayoutChange(Transform):
     """Marks ChannelsFirst, which the planner moves to the end of its compiled run."""
 
 
 class Interpreted(Transform):
     """A transform that may have to run in Python."""
 
-    def apply(self, images: Made, spec: Spec | None, draws: Draws, salt: int) -> Made:
+    def apply(self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int) -> ImageArrays:
         raise NotImplementedError
 
 
 def _layout_last(steps: Salted) -> Salted:
-    return tuple(sorted(steps, key=lambda step: isinstance(step[0], Layout)))
+    return tuple(sorted(steps, key=lambda step: isinstance(step[0], LayoutChange)))
 
 
 def compiled_output(steps: Salted, spec: Spec) -> Spec:
@@ -56,7 +56,7 @@ def instructions(steps: Salted, spec: Spec) -> list[Instruction]:
     return fuse(calls)
 
 
-def observed(images: Made, before: Spec | None) -> Spec:
+def infer_spec(images: ImageArrays, before: Spec | None) -> Spec:
     """The spec of what a user's function returned."""
     shape, dtype = images[0].shape, images[0].dtype
     if len(shape) != 3:
@@ -64,7 +64,7 @@ def observed(images: Made, before: Spec | None) -> Spec:
     if before is not None and before.is_image:
         channels = before.channels
         planar = shape[0] == channels and (before.planar or shape[2] not in (1, 3, 4, channels))
-        levels = before.levels and dtype == before.dtype
+        levels = before.is_0_to_255 and dtype == before.dtype
     else:
         planar, levels = shape[0] in (1, 3, 4) and shape[2] > 4, False
     spec = Spec((*shape[1:], shape[0]) if planar else shape, dtype, planar, levels)
@@ -78,9 +78,9 @@ def program_for(steps: Salted, spec: Spec) -> Program:
     return Program(instructions(steps, spec), spec, check)
 
 
-def materialize(images: Images, space: Workspace | None = None) -> Made:
+def materialize(images: Images, space: Workspace | None = None) -> ImageArrays:
     """Arrays of our own for images that are held by reference."""
-    if not isinstance(images, Pixels):
+    if not isinstance(images, ImageRefs):
         return images
     draws = Draws(0, np.zeros(len(images), np.int64))
     return program_for((), images.spec).run(images, draws, space or Workspace())
@@ -107,22 +107,25 @@ class Chain:
             spec = compiled_output(run, spec) if compiled and spec else None
         return spec
 
-    def run(self, images: Images, spec: Spec | None, draws: Draws, space: Workspace) -> Made:
+    def run(self, images: Images, spec: Spec | None, draws: Draws, space: Workspace) -> ImageArrays:
         for number, (compiled, run) in enumerate(self._runs):
             if not len(images) and not (compiled and spec):
                 break
-            if isinstance(images, Pixels):
+            if isinstance(images, ImageRefs):
                 spec = images.spec
             elif spec is None:
-                spec = observed(images, None)
+                spec = infer_spec(images, None)
             if compiled:
                 if (program := self._programs.get((number, spec))) is None:
                     program = self._programs[number, spec] = program_for(run, spec)
-                images, spec = program.run(refer(images, spec), draws, space), program.result
+                images, spec = (
+                    program.run(as_image_refs(images, spec), draws, space),
+                    program.result,
+                )
                 continue
             for transform, salt in run:
                 assert isinstance(transform, Interpreted)
                 images = transform.apply(materialize(images, space), spec, draws, salt)
                 space.charge(sum(image.nbytes for image in images))
-                spec = observed(images, spec)
+                spec = infer_spec(images, spec)
         return materialize(images, space)

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from pixfeed import codecs
 from pixfeed.base import opcodes as codes
 from pixfeed.base.errors import ConfigError, DataError, SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.base.threads import ordered_map
+from pixfeed.codecs import image_files
 from pixfeed.ops.base import Draws
+from pixfeed.ops.image_refs import ImageRefs, address_of, as_image_refs
 from pixfeed.ops.instructions import Branch, Instruction, Kernel
-from pixfeed.ops.pixels import Pixels, address_of, refer
 from pixfeed.ops.spec import Spec
 
 # A compiled call cannot be interrupted or shared, so where that matters it is kept to this size.
@@ -24,7 +24,7 @@ _PIECE_BYTES = 1 << 22
 
 @functools.cache
 def _entry(name: str, role: str = "OP") -> int:
-    from pixfeed.kernels import compiler
+    from pixfeed.kernels.core import compiler
 
     module, _, function = name.rpartition(".")
     kernel = getattr(importlib.import_module(f"pixfeed.kernels.{module}"), function)
@@ -33,7 +33,7 @@ def _entry(name: str, role: str = "OP") -> int:
 
 @functools.cache
 def _machine() -> Callable[..., Any]:
-    from pixfeed.kernels.machine import execute
+    from pixfeed.kernels.core.machine import execute
 
     # glibc hands freed blocks over 128 KB back to the system, to be faulted in again for the next
     # image, until it has seen a larger one freed. This is that block; it is never touched.
@@ -89,8 +89,8 @@ class Program:
                 rows.append((0, leave, 0))
             leave += 1, len(rows)
 
-    def _setup(self, pixels: Pixels, size: tuple[int, ...]) -> np.ndarray:
-        setup = [self.source.depth, size[0], size[1], 0, 0, 0, 0]
+    def _setup(self, pixels: ImageRefs, size: tuple[int, ...]) -> np.ndarray:
+        setup = [self.source.bytes_per_pixel, size[0], size[1], 0, 0, 0, 0]
         kinds = pixels.table[:, 3].tobytes()  # searching bytes keeps the GIL; NumPy would not
         if codes.PLANAR in kinds:
             setup[codes.INTERLEAVE] = _entry("values.interleave")
@@ -100,7 +100,12 @@ class Program:
         return np.array(setup, np.int64)
 
     def _execute(
-        self, pixels: Pixels, draws: Draws, size: tuple[int, ...], out: np.ndarray, space: Workspace
+        self,
+        pixels: ImageRefs,
+        draws: Draws,
+        size: tuple[int, ...],
+        out: np.ndarray,
+        space: Workspace,
     ) -> tuple[bytes, np.ndarray]:
         status, setup = np.zeros(len(pixels), np.uint8), self._setup(pixels, size)
         machine = _machine()
@@ -116,9 +121,9 @@ class Program:
         space.scratch = max(space.scratch, 2 * setup.item(codes.LARGEST))
         return outcomes, last
 
-    def _explain(self, pixels: Pixels, slot: int) -> str:
+    def _explain(self, pixels: ImageRefs, slot: int) -> str:
         file = pixels.file(slot)
-        size = pixels.table[slot, 1:3].tolist() if file is None else codecs.stored_size(file)
+        size = pixels.table[slot, 1:3].tolist() if file is None else image_files.stored_size(file)
         try:
             self.check(self.source.sized(*size))
         except ConfigError as error:
@@ -126,16 +131,16 @@ class Program:
         return "as the transforms before left it, the image is smaller than the crop or too large"
 
     def _one(
-        self, pixels: Pixels, draws: Draws, slot: int, space: Workspace, declined: bool = False
+        self, pixels: ImageRefs, draws: Draws, slot: int, space: Workspace, declined: bool = False
     ) -> np.ndarray:
         """One image, of whatever size comes out."""
         one, its = pixels.take(slice(slot, slot + 1)), draws.take(slice(slot, slot + 1))
         try:
             if declined:
                 exif = bool(one.table[0, 1] & codes.APPLY_EXIF)
-                image = codecs.decode(one.file(0) or b"", self.source.channels, exif)
+                image = image_files.decode(one.file(0) or b"", self.source.channels, exif)
                 space.scratch = max(space.scratch, 3 * image.nbytes)  # Pillow's copies and ours
-                one = refer([image], self.source)
+                one = as_image_refs([image], self.source)
             status, made = self._execute(one, its, (0, 0), np.empty((1, 0), np.uint8), space)
         except SlotError as error:
             raise SlotError(slot, error.reason) from None
@@ -147,7 +152,12 @@ class Program:
         return made.reshape(-1).view(self.result.dtype).reshape(shape).copy()
 
     def _fill(
-        self, pixels: Pixels, draws: Draws, size: tuple[int, ...], out: np.ndarray, space: Workspace
+        self,
+        pixels: ImageRefs,
+        draws: Draws,
+        size: tuple[int, ...],
+        out: np.ndarray,
+        space: Workspace,
     ) -> bool:
         """Write the images into `out`. False if one has another size."""
         slots = out.reshape(len(out), -1).view(np.uint8)
@@ -163,7 +173,12 @@ class Program:
         return True
 
     def _fill_in_pieces(
-        self, pixels: Pixels, draws: Draws, size: tuple[int, ...], out: np.ndarray, space: Workspace
+        self,
+        pixels: ImageRefs,
+        draws: Draws,
+        size: tuple[int, ...],
+        out: np.ndarray,
+        space: Workspace,
     ) -> bool:
         weight = max(out.nbytes, space.held, len(out) * self.source.nbytes)
         interruptible = threading.current_thread() is threading.main_thread()
@@ -181,7 +196,9 @@ class Program:
         threads = space.threads if space.threads > 1 else 0
         return all(ordered_map(fill, range(0, len(out), step), threads))
 
-    def run(self, pixels: Pixels, draws: Draws, space: Workspace) -> np.ndarray | list[np.ndarray]:
+    def run(
+        self, pixels: ImageRefs, draws: Draws, space: Workspace
+    ) -> np.ndarray | list[np.ndarray]:
         """The transformed images: an array, or a list if their sizes differ."""
         count, spec = len(pixels), self.result
         if count == 0:

@@ -37,8 +37,10 @@ class _Interpolating(Geometric, Transform):
     def _typed(self, spec: Spec) -> Spec:
         self._needs(spec, "uint8", *(() if self.dtype == "uint8" else ("float32", "float64")))
         if spec.dtype.name == "uint8":
-            return spec.but(dtype="float32", levels=True) if self.dtype == "float32" else spec
-        return spec.but(dtype="float32")
+            return (
+                spec.replace(dtype="float32", is_0_to_255=True) if self.dtype == "float32" else spec
+            )
+        return spec.replace(dtype="float32")
 
     def _resample(
         self, spec: Spec, filter: str, size: tuple[int, int], *before: Step
@@ -126,7 +128,7 @@ class Downsample(Geometric, Transform):
 
     def output(self, spec: Spec) -> Spec:
         self._needs(spec, "uint8", "float32", "float64")
-        spec = spec.but(dtype=as_float32(spec)[1])
+        spec = spec.replace(dtype=as_float32(spec)[1])
         if not spec.is_fixed:
             return spec
         if spec.shape[0] % self.factor or spec.shape[1] % self.factor:

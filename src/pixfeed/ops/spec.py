@@ -16,13 +16,13 @@ class Spec:
     """The shape and dtype of one example. An image's height and width are None if they vary.
 
     `shape` stays height x width x channel even when `planar` says that it is stored channels
-    first. `levels` says that floats are still on the scale of 0 to 255.
+    first. `is_0_to_255` says that floats are still on the scale of 0 to 255.
     """
 
     shape: tuple[Any, ...]
     dtype: np.dtype
     planar: bool = False
-    levels: bool = False
+    is_0_to_255: bool = False
 
     @property
     def is_image(self) -> bool:
@@ -37,8 +37,7 @@ class Spec:
         return int(self.shape[2])
 
     @property
-    def depth(self) -> int:
-        """Bytes per pixel."""
+    def bytes_per_pixel(self) -> int:
         return self.channels * self.dtype.itemsize
 
     @property
@@ -50,13 +49,13 @@ class Spec:
         """Per example, taking an unknown side as that of a usual photograph."""
         return int(math.prod(n or _USUAL_SIDE for n in self.shape)) * self.dtype.itemsize
 
-    def but(self, **changes: Any) -> "Spec":
+    def replace(self, **changes: Any) -> "Spec":
         if "dtype" in changes:
             changes["dtype"] = dtype_named(changes["dtype"])
         return dataclasses.replace(self, **changes)
 
     def sized(self, height: int | None, width: int | None) -> "Spec":
-        return self.but(shape=(height, width, self.channels))
+        return self.replace(shape=(height, width, self.channels))
 
     def __str__(self) -> str:
         name = "str" if self.dtype.kind == "U" else self.dtype.name

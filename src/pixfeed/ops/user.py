@@ -13,13 +13,13 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, SlotError, warn
 from pixfeed.base.hashing import key_of
 from pixfeed.ops.base import Draws, Transform
-from pixfeed.ops.planner import Interpreted, Made
+from pixfeed.ops.planner import ImageArrays, Interpreted
 from pixfeed.ops.spec import Spec
 
 Batch = dict[str, np.ndarray]
 
 
-def gathered(items: list[np.ndarray], planar: bool = False) -> Made:
+def stack_if_alike(items: list[np.ndarray], planar: bool = False) -> ImageArrays:
     """One array if the shapes agree. Images may differ in height and width, and nothing else."""
     first = items[0]
     for slot, item in enumerate(items):
@@ -121,12 +121,12 @@ class Apply(_Calling, Interpreted):
     _: KW_ONLY
     column: str | None = None
 
-    def apply(self, images: Made, spec: Spec | None, draws: Draws, salt: int) -> Made:
+    def apply(self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int) -> ImageArrays:
         results = []
         for slot, image in enumerate(images):
             result = self._array(self._call(image, draws, slot, salt), slot)
             results.append(result[..., None] if result.ndim == 2 and image.ndim == 3 else result)
-        return gathered(results, bool(spec and spec.planar))
+        return stack_if_alike(results, bool(spec and spec.planar))
 
 
 class BatchTransform(Transform):

@@ -10,7 +10,7 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.ops.base import DTYPE_CODES, Random, Transform
 from pixfeed.ops.instructions import Call, Convert, Instruction, Planes
-from pixfeed.ops.planner import Layout
+from pixfeed.ops.planner import LayoutChange
 from pixfeed.ops.spec import Spec
 
 
@@ -22,7 +22,7 @@ def as_float32(spec: Spec) -> tuple[list[Instruction], str]:
 
 
 def _to_unit(spec: Spec) -> float:
-    return 1 / 255 if spec.dtype.name == "uint8" or spec.levels else 1.0
+    return 1 / 255 if spec.dtype.name == "uint8" or spec.is_0_to_255 else 1.0
 
 
 class _Numeric(Transform):
@@ -34,7 +34,7 @@ class _Numeric(Transform):
 
     def output(self, spec: Spec) -> Spec:
         self._needs(spec, "uint8", "float32", "float64")
-        return spec.but(dtype="float32", levels=False)
+        return spec.replace(dtype="float32", is_0_to_255=False)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class ToBytes(_Numeric):
     """Undo `ToFloat`: floor(255.5 x), clipped, as TensorFlow converts images."""
 
     def output(self, spec: Spec) -> Spec:
-        return super().output(spec).but(dtype="uint8")
+        return super().output(spec).replace(dtype="uint8")
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         calls, source = as_float32(spec)
@@ -119,7 +119,7 @@ class Dequantize(Random, Transform):
 
     def output(self, spec: Spec) -> Spec:
         self._needs(spec, "uint8")
-        return spec.but(dtype="float32")
+        return spec.replace(dtype="float32")
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         return [Call("values.dequantize", (self.bits,), salt)]
@@ -142,7 +142,7 @@ class Cast(_Numeric):
         if spec.dtype.name == self.dtype:
             return spec
         levels = self.dtype != "uint8" and _to_unit(spec) != 1
-        return super().output(spec).but(dtype=self.dtype, levels=levels)
+        return super().output(spec).replace(dtype=self.dtype, is_0_to_255=levels)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         calls, source = as_float32(spec)
@@ -159,18 +159,18 @@ class ToRGB(Transform):
     def output(self, spec: Spec) -> Spec:
         if spec.channels > 4:
             self._refuse(f"needs at most 4 channels, but the images are {spec}")
-        return spec.but(shape=(*spec.shape[:2], 3))
+        return spec.replace(shape=(*spec.shape[:2], 3))
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         return [] if spec.channels == 3 else [Call("values.to_rgb", (spec.channels,))]
 
 
 @dataclass(frozen=True)
-class ChannelsFirst(Layout):
+class ChannelsFirst(LayoutChange):
     """Channel x height x width, as PyTorch's layers expect."""
 
     def output(self, spec: Spec) -> Spec:
-        return spec.but(planar=True)
+        return spec.replace(planar=True)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         return [Planes(spec.channels)] if spec.channels > 1 else []

@@ -14,13 +14,13 @@ import numpy as np
 from pixfeed import loading
 from pixfeed import transforms as T
 from pixfeed.base import checks
-from pixfeed.base.corruptions import CORRUPTIONS
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.files import PathLike
 from pixfeed.dataset.build import from_arrays
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.sampling import mix
 from pixfeed.loader.loader import Loader
+from pixfeed.ops.corruption_names import CORRUPTIONS
 
 __all__ = [
     "DataConfig",

@@ -7,21 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from pixfeed import codecs
-from pixfeed.base import checks, npy, urls
-from pixfeed.base.corruptions import LEVELS
+from pixfeed.base import checks, urls
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.files import PathLike, writing
 from pixfeed.base.progress import Advance, progress
 from pixfeed.base.threads import ordered_map
+from pixfeed.codecs import image_files, npy
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.sweeping import chunks
 from pixfeed.formats.classes import write_class_folders
+from pixfeed.ops.corruption_names import LEVELS
+from pixfeed.packing.engines import ENGINES, run_all
+from pixfeed.packing.pack import pack
+from pixfeed.packing.plans import plan_name
+from pixfeed.packing.targets import Folder
 from pixfeed.shift.suites import Suite, chosen_types, suite
-from pixfeed.store.engines import ENGINES, run_all
-from pixfeed.store.packing import pack
-from pixfeed.store.plans import plan_name
-from pixfeed.store.targets import Folder
 
 LAYOUTS = ("store", "npy", "folders")
 
@@ -74,9 +74,9 @@ class _Export:
                     / f"{row:0{digits}}.{'JPEG' if self.jpeg else 'png'}"
                 )
                 path.write_bytes(
-                    codecs.encode(pixels, "JPEG", quality=85)
+                    image_files.encode(pixels, "JPEG", quality=85)
                     if self.jpeg
-                    else codecs.encode(pixels, "PNG")
+                    else image_files.encode(pixels, "PNG")
                 )
 
         for _ in ordered_map(save, chunks(ds._node, [image]), threads):

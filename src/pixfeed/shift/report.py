@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.corruptions import CORRUPTIONS, LEVELS
 from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest
 from pixfeed.base.files import PathLike, atomic_write, write_json
-from pixfeed.base.plotting import literal, new_figure, saved
+from pixfeed.ops.corruption_names import CORRUPTIONS, LEVELS
+from pixfeed.shift.plotting import literal, new_figure, saved
 from pixfeed.shift.tables import ALEXNET, ALEXNET_CLEAN
 
 _METRICS = ("accuracy", "nll", "brier", "ece", "entropy", "confidence", "auroc")

@@ -8,13 +8,13 @@ import numpy as np
 
 from pixfeed import loading
 from pixfeed.base import checks, urls
-from pixfeed.base.corruptions import CORRUPTIONS, LEVELS
 from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest
 from pixfeed.base.files import PathLike
 from pixfeed.base.hashing import key_of
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats.classes import renumbered
+from pixfeed.ops.corruption_names import CORRUPTIONS, LEVELS
 from pixfeed.ops.resampling import Rotate
 from pixfeed.ops.windows import Roll
 from pixfeed.shift.transform import FAMILIES, SMALL_SIDE, Corrupt

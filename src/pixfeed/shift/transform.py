@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.corruptions import CORRUPTIONS
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.memory import Workspace
 from pixfeed.dataset.build import from_arrays
 from pixfeed.dataset.mapped import map_key
 from pixfeed.ops.base import Draws, Random, Transform, with_salts
 from pixfeed.ops.choices import inner_salt
+from pixfeed.ops.corruption_names import CORRUPTIONS as CORRUPTIONS
+from pixfeed.ops.image_refs import as_image_refs
 from pixfeed.ops.instructions import Branch, Call, Instruction, Kernel
-from pixfeed.ops.pixels import refer
 from pixfeed.ops.planner import program_for
 from pixfeed.ops.program import Program
 from pixfeed.ops.spec import Spec
@@ -38,10 +38,11 @@ def _normal_quantiles() -> np.ndarray:
 @functools.cache
 def _frost(family: str, channels: int) -> np.ndarray:
     """The five pictures as bytes, after an int64 table of each one's offset, height and width."""
-    from pixfeed import catalog, codecs
+    from pixfeed import catalog
+    from pixfeed.codecs import image_files
 
     files = catalog.fetch("frost")
-    pictures = [codecs.decode(path.read_bytes(), channels, exif=False) for path in files]
+    pictures = [image_files.decode(path.read_bytes(), channels, exif=False) for path in files]
     if family == "cifar":
         pictures = [picture[2::5, 2::5] for picture in pictures]
     table = np.array([(picture.size, *picture.shape[:2]) for picture in pictures], np.int64)
@@ -170,5 +171,5 @@ def corrupt(
     except TypeError:  # a list cannot be a key
         program = _planned.__wrapped__(batch.shape[1:], batch.dtype, name, severity, **options)
     draws = Draws(map_key(checks.seed(seed)), np.arange(len(batch)))
-    pixels = refer(batch if batch.ndim == 4 else batch[..., None], program.source)
+    pixels = as_image_refs(batch if batch.ndim == 4 else batch[..., None], program.source)
     return np.asarray(program.run(pixels, draws, Workspace())).reshape(images.shape)

@@ -28,7 +28,7 @@ _SEAL = "seal.json"
 Build = Callable[[ShardWriter, list[Stamp]], Json | None]
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     columns: dict[str, Column]
     notes: Json
     watched: list[Stamp]
@@ -45,7 +45,7 @@ def _seal(folder: Path, manifest: Json) -> Json:
     return {"manifest": files.checksum(folder / MANIFEST), "times": times}
 
 
-def _open(folder: Path, stamps: Sequence[Stamp], state: str) -> Entry | None:
+def _open(folder: Path, stamps: Sequence[Stamp], state: str) -> CacheEntry | None:
     try:
         store = Store(folder)
         sealed, now = files.read_json(folder / _SEAL), _seal(folder, store.manifest)
@@ -61,7 +61,7 @@ def _open(folder: Path, stamps: Sequence[Stamp], state: str) -> Entry | None:
                 return None
             with contextlib.suppress(DataError):
                 files.write_json(folder / _SEAL, now)
-        return Entry(store.columns(), store.manifest["notes"], watched)
+        return CacheEntry(store.columns(), store.manifest["notes"], watched)
     except (DataError, OSError):
         return None
 
@@ -72,8 +72,8 @@ def cached(
     stamps: Sequence[Stamp],
     build: Build,
     state: str = "",
-    holds: Callable[[Entry], bool] = lambda entry: True,
-) -> Entry:
+    holds: Callable[[CacheEntry], bool] = lambda entry: True,
+) -> CacheEntry:
     """The entry for these files and `identity`.
 
     It is stale if they or `state` have changed, or if it no longer `holds`.
@@ -103,4 +103,6 @@ def cached(
             fresh.rename(folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-        return Entry(Store(folder).columns(), files.read_json(folder / MANIFEST)["notes"], watched)
+        return CacheEntry(
+            Store(folder).columns(), files.read_json(folder / MANIFEST)["notes"], watched
+        )

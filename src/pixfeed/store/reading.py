@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pixfeed.base import npy
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import checksum
 from pixfeed.base.stamps import Stamp
+from pixfeed.codecs import npy
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import Column, Extent, JoinedColumn, MappedColumn, RunColumn
 from pixfeed.dataset.dataset import Dataset
@@ -22,7 +22,7 @@ from pixfeed.store.writing import FORMAT, MANIFEST, VERSION, Json, files_of
 
 
 @contextlib.contextmanager
-def trusting(path: object) -> Iterator[None]:
+def blaming(path: object) -> Iterator[None]:
     """Blame a JSON file for whatever goes wrong in following it."""
     try:
         yield
@@ -33,7 +33,7 @@ def trusting(path: object) -> Iterator[None]:
 
 
 def parse_manifest(data: bytes, name: object) -> Json:
-    with trusting(name):
+    with blaming(name):
         manifest: Json = json.loads(data)
         if manifest["format"] != FORMAT:
             raise DataError(f"{name} is not the manifest of a pixfeed store")
@@ -50,7 +50,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        with trusting(folder / MANIFEST):
+        with blaming(folder / MANIFEST):
             self.manifest = parse_manifest((folder / MANIFEST).read_bytes(), folder / MANIFEST)
 
     def _array(self, file: Json, rows: int | None) -> tuple[Extent, npy.Header]:
@@ -96,20 +96,20 @@ class Store:
         if about["kind"] == "encoded" and channels in (1, 3, 4):
             files.spec, files.exif = encoded_spec(int(channels)), bool(about["exif"])
             return files
-        spec = Spec((None, None, int(channels)), dtype_named(about["dtype"]), levels=levels)
+        spec = Spec((None, None, int(channels)), dtype_named(about["dtype"]), is_0_to_255=levels)
         if about["kind"] != "ragged" or channels < 1 or not spec.is_image:
             raise ValueError(f"column {name!r} is {about}")
         return RaggedImages(files, self._mapped(name, "sizes", Spec((2,), whole)), spec)
 
     def columns(self) -> dict[str, Column]:
-        with trusting(self.folder / MANIFEST):
+        with blaming(self.folder / MANIFEST):
             if sum(shard["rows"] for shard in self.manifest["shards"]) != self.manifest["rows"]:
                 raise ValueError("the shards' rows do not add up")
             return {k: self._column(k, about) for k, about in self.manifest["columns"].items()}
 
     def dataset(self) -> Dataset:
         columns, manifest = self.columns(), self.manifest
-        with trusting(self.folder / MANIFEST):
+        with blaming(self.folder / MANIFEST):
             known = {field.name for field in dataclasses.fields(Info)}
             info = Info(**{k: v for k, v in manifest.get("info", {}).items() if k in known})
             image, label = info.supervised_keys
@@ -126,7 +126,7 @@ class Store:
     def verify(self) -> list[str]:
         """What is wrong with each file that does not match its checksum."""
         problems = []
-        with trusting(self.folder / MANIFEST):
+        with blaming(self.folder / MANIFEST):
             for file in files_of(self.manifest["shards"]):
                 path = self.folder / file["name"]
                 if not path.is_file():

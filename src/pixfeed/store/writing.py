@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from pixfeed.base import npy
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import checksum
+from pixfeed.codecs import npy
 
 FORMAT, VERSION, MANIFEST = "pixfeed-store", 1, "manifest.json"
 Json = dict[str, Any]

@@ -3,15 +3,15 @@
 import math
 
 from pixfeed.base import opcodes as codes
-from pixfeed.kernels import filters
-from pixfeed.kernels.compiler import Array, f32, helper, i64, inline, kernel, u8, u32, u64
+from pixfeed.kernels.core.compiler import Array, f32, helper, i64, inline, kernel, u8, u32, u64
+from pixfeed.kernels.core.memory import empty_floats, recast, zero_bytes
+from pixfeed.kernels.core.random import between
+from pixfeed.kernels.core.simd import load, multiply_add, store
 from pixfeed.kernels.corrupt.noise import random_shorts
-from pixfeed.kernels.crops import nearest
-from pixfeed.kernels.filters import SPARE, blurred, empty_offsets, to_floats, to_image
-from pixfeed.kernels.memory import empty_floats, recast, zero_bytes
-from pixfeed.kernels.random import between
-from pixfeed.kernels.simd import load, multiply_add, store
-from pixfeed.kernels.window import fold
+from pixfeed.kernels.images import filters
+from pixfeed.kernels.images.crops import round_even
+from pixfeed.kernels.images.filters import SPARE, blurred, empty_offsets, to_floats, to_image
+from pixfeed.kernels.images.window import fold
 
 Shape = tuple[int, int, int]
 # Float32 sums fall just short of a whole level where the original's float64 ones reach it.
@@ -59,7 +59,7 @@ def defocus_blur(image: Array, params: Array, key: int, out: Array) -> Array:
 def glass_blur(image: Array, params: Array, key: int, out: Array) -> Array:
     """The original means to swap pixels, but only copies one way."""
     height, width, depth = image.shape
-    reach, passes = nearest(params[1]), nearest(params[2])
+    reach, passes = round_even(params[1]), round_even(params[2])
     smooth = to_image(
         blurred(to_floats(image, 1.0), image.shape, params[0]), 1.0, 0.0, image, out[:0]
     )
@@ -118,7 +118,7 @@ def motion_blur(image: Array, params: Array, key: int, out: Array) -> Array:
 def _zoom_axis(size: int, factor: float) -> tuple[float, float]:
     """Where output 0 reads, and the step: the centre is cut out, enlarged and trimmed."""
     kept = math.ceil(size / factor)
-    grown = nearest(kept * factor)
+    grown = round_even(kept * factor)
     step = (kept - 1) / max(grown - 1, 1)
     return (size - kept) // 2 + (grown - size) // 2 * step, step
 
@@ -149,7 +149,7 @@ def add_zoomed(values: Array, shape: Shape, factor: float, total: Array) -> None
 
 @kernel
 def zoom_blur(image: Array, params: Array, key: int, out: Array) -> Array:
-    count, pixels, depth = nearest(params[0]), image.shape[0] * image.shape[1], image.shape[2]
+    count, pixels, depth = round_even(params[0]), image.shape[0] * image.shape[1], image.shape[2]
     values, total = to_floats(image, 1.0), recast(zero_bytes(16 * pixels), f32)
     step = (1 + params[1]) - 1  # as NumPy's arange has it, which decides some roundings
     for k in range(1, count):

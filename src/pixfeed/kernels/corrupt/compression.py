@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pixfeed.kernels.color import like
-from pixfeed.kernels.compiler import Array, f32, helper, i16, i32, kernel, loop, u8, u64
-from pixfeed.kernels.crops import nearest
+from pixfeed.kernels.core.compiler import Array, f32, helper, i16, i32, kernel, loop, u8, u64
+from pixfeed.kernels.core.memory import empty_bytes, recast, zero_bytes
+from pixfeed.kernels.core.simd import cast, if_less, load, store
+from pixfeed.kernels.images.color import like
+from pixfeed.kernels.images.crops import round_even
 from pixfeed.kernels.jpeg import color, dct
-from pixfeed.kernels.memory import empty_bytes, recast, zero_bytes
-from pixfeed.kernels.simd import cast, if_less, load, store
 
 # The tables of the JPEG standard's annex K, for luma and then chroma.
 _STEPS = np.array(
@@ -71,7 +71,7 @@ def _to_planes(image: Array, rows: int, pitch: int) -> Array:
 @kernel
 def jpeg_compression(image: Array, params: Array, key: int, out: Array) -> Array:
     height, width, depth = image.shape
-    quality = min(max(nearest(params[0]), 1), 100)
+    quality = min(max(round_even(params[0]), 1), 100)
     percent = 5000 // quality if quality < 50 else 200 - 2 * quality
     steps = recast(empty_bytes(256), i16)
     for k in range(128):

@@ -5,15 +5,15 @@ import math
 import numpy as np
 
 from pixfeed.base import opcodes as codes
-from pixfeed.kernels import filters, resample
-from pixfeed.kernels.color import like
-from pixfeed.kernels.compiler import Array, f32, f64, helper, i32, inline, kernel, u8, u64
+from pixfeed.kernels.core.compiler import Array, f32, f64, helper, i32, inline, kernel, u8, u64
+from pixfeed.kernels.core.memory import empty_bytes, empty_floats, recast, zero_bytes
+from pixfeed.kernels.core.random import between, part
+from pixfeed.kernels.core.simd import load, multiply_add, store
 from pixfeed.kernels.corrupt.noise import random_shorts
-from pixfeed.kernels.filters import SPARE, to_floats, to_image
-from pixfeed.kernels.memory import empty_bytes, empty_floats, recast, zero_bytes
-from pixfeed.kernels.random import between, part
-from pixfeed.kernels.simd import load, multiply_add, store
-from pixfeed.kernels.window import fold
+from pixfeed.kernels.images import filters, resample
+from pixfeed.kernels.images.color import like
+from pixfeed.kernels.images.filters import SPARE, to_floats, to_image
+from pixfeed.kernels.images.window import fold
 
 Shape = tuple[int, int, int]
 

@@ -2,12 +2,12 @@
 
 import math
 
-from pixfeed.kernels.color import like
-from pixfeed.kernels.compiler import Array, f32, helper, i32, i64, kernel, u8, u16, u64
-from pixfeed.kernels.filters import SPARE, to_floats, to_image
-from pixfeed.kernels.memory import array_at, count_bits, empty_bytes, empty_floats, recast
-from pixfeed.kernels.simd import less_bits, load
-from pixfeed.kernels.values import fill_random
+from pixfeed.kernels.core.compiler import Array, f32, helper, i32, i64, kernel, u8, u16, u64
+from pixfeed.kernels.core.memory import array_at, count_bits, empty_bytes, empty_floats, recast
+from pixfeed.kernels.core.simd import less_bits, load
+from pixfeed.kernels.images.color import like
+from pixfeed.kernels.images.filters import SPARE, to_floats, to_image
+from pixfeed.kernels.images.values import fill_random
 
 # Up to this mean a Poisson draw is exact, by its distribution function at 32 points.
 _EXACT_MEAN = 13.0

@@ -1,9 +1,9 @@
 """Draws a severity for each image and runs a corruption with the table row that goes with it."""
 
-from pixfeed.kernels.compiler import Array, f64, kernel
-from pixfeed.kernels.machine import call_op
-from pixfeed.kernels.memory import empty_bytes, recast
-from pixfeed.kernels.random import between, part
+from pixfeed.kernels.core.compiler import Array, f64, kernel
+from pixfeed.kernels.core.machine import call_op
+from pixfeed.kernels.core.memory import empty_bytes, recast
+from pixfeed.kernels.core.random import between, part
 
 # The cells of the params. From TABLES on: rows for severities 0 to 5, for small images and then
 # for large ones. Images whose short side is over SMALL_SIDE are large.

@@ -1,12 +1,12 @@
 """Spatter: drops of water, shaded by their distance to an edge, or blots of mud."""
 
 from pixfeed.base import opcodes as codes
-from pixfeed.kernels import filters
-from pixfeed.kernels.compiler import Array, f32, helper, i32, i64, kernel, u64
+from pixfeed.kernels.core.compiler import Array, f32, helper, i32, i64, kernel, u64
+from pixfeed.kernels.core.memory import empty_floats, recast, zero_bytes
 from pixfeed.kernels.corrupt.noise import normals
-from pixfeed.kernels.crops import nearest
-from pixfeed.kernels.filters import SPARE, blurred, empty_offsets, to_floats, to_image
-from pixfeed.kernels.memory import empty_floats, recast, zero_bytes
+from pixfeed.kernels.images import filters
+from pixfeed.kernels.images.crops import round_even
+from pixfeed.kernels.images.filters import SPARE, blurred, empty_offsets, to_floats, to_image
 
 _WEAK, _EDGE = 1, 2
 
@@ -104,7 +104,7 @@ def _shading(drops: Array, height: int, width: int) -> Array:
     for level in range(21):
         lowest, total = lowest or counts[level], total + counts[level]
         table[level] = (
-            nearest(255 * (total - lowest) / (count - lowest)) if count > lowest else level
+            round_even(255 * (total - lowest) / (count - lowest)) if count > lowest else level
         )
     for k in range(count):
         far[k] = table[u64(i32(far[k]))]

@@ -1,15 +1,15 @@
 """Snow, frost and fog."""
 
 from pixfeed.base.opcodes import SYMMETRIC
-from pixfeed.kernels.color import like
-from pixfeed.kernels.compiler import Array, f32, helper, i32, i64, inline, kernel, u8, u64
+from pixfeed.kernels.core.compiler import Array, f32, helper, i32, i64, inline, kernel, u8, u64
+from pixfeed.kernels.core.memory import array_at, empty_floats, recast, zero_bytes
+from pixfeed.kernels.core.random import below, between, part
+from pixfeed.kernels.core.simd import lane, load, maximum, minimum, splat
 from pixfeed.kernels.corrupt.blur import add_zoomed, streaked
 from pixfeed.kernels.corrupt.noise import normals, random_shorts
-from pixfeed.kernels.filters import add_plane, to_floats, to_image
-from pixfeed.kernels.memory import array_at, empty_floats, recast, zero_bytes
-from pixfeed.kernels.random import below, between, part
-from pixfeed.kernels.simd import lane, load, maximum, minimum, splat
-from pixfeed.kernels.window import fold
+from pixfeed.kernels.images.color import like
+from pixfeed.kernels.images.filters import add_plane, to_floats, to_image
+from pixfeed.kernels.images.window import fold
 
 _LARGEST_SPARSE_CLOUD, _SMALLEST_REPEATED_CLOUD = 8192, 1024
 

@@ -1,10 +1,10 @@
 """From decoded planes to RGB: chroma upsampling and the YCbCr matrix, rounded as libjpeg does."""
 
-from pixfeed.kernels.compiler import Array, helper, i16, i32, inline, loop, u8, u64
-from pixfeed.kernels.crops import Box
-from pixfeed.kernels.memory import copy_bytes, empty_bytes, recast
-from pixfeed.kernels.simd import Vec, cast, load, maximum, minimum, shuffler, store
-from pixfeed.kernels.values import store_woven
+from pixfeed.kernels.core.compiler import Array, helper, i16, i32, inline, loop, u8, u64
+from pixfeed.kernels.core.memory import copy_bytes, empty_bytes, recast
+from pixfeed.kernels.core.simd import Vec, cast, load, maximum, minimum, shuffler, store
+from pixfeed.kernels.images.crops import Box
+from pixfeed.kernels.images.values import store_woven
 
 # Planes need this many spare bytes at their end: whole vectors are read.
 SPARE = 64

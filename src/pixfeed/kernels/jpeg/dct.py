@@ -1,7 +1,7 @@
 """The accurate integer DCT of libjpeg (Loeffler's, with 13-bit constants), on 8 lanes at once."""
 
-from pixfeed.kernels.compiler import Array, i32, i64, inline, loop, u8
-from pixfeed.kernels.simd import (
+from pixfeed.kernels.core.compiler import Array, i32, i64, inline, loop, u8
+from pixfeed.kernels.core.simd import (
     Vec,
     bitcast,
     cast,

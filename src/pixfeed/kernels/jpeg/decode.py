@@ -1,10 +1,21 @@
 """Decodes the part of a JPEG that the first op of a chain will read."""
 
 from pixfeed.base.opcodes import APPLY_EXIF
-from pixfeed.kernels.compiler import FOOTPRINT, Array, helper, i16, i64, kernel, loop, u8, u32, u64
-from pixfeed.kernels.crops import Box
+from pixfeed.kernels.core.compiler import (
+    FOOTPRINT,
+    Array,
+    helper,
+    i16,
+    i64,
+    kernel,
+    loop,
+    u8,
+    u32,
+    u64,
+)
+from pixfeed.kernels.core.memory import array_at, caller, empty_bytes, recast, zero_bytes
+from pixfeed.kernels.images.crops import Box
 from pixfeed.kernels.jpeg import color, dct, header, huffman
-from pixfeed.kernels.memory import array_at, caller, empty_bytes, recast, zero_bytes
 
 _call_footprint = caller(FOOTPRINT)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from pixfeed.base.limits import MAX_PIXELS
 from pixfeed.base.opcodes import TILE_MARKER, TILE_TAG
-from pixfeed.kernels.compiler import Array, i64, inline, loop
+from pixfeed.kernels.core.compiler import Array, i64, inline, loop
 
 # The cells of `info`. Tables are given by where they lie in the file: from QUANT, DC and AC on,
 # one for each component; the rest is scratch for the tables as the file numbers them.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from pixfeed.kernels.compiler import Array, i64, inline, loop, u64
+from pixfeed.kernels.core.compiler import Array, i64, inline, loop, u64
+from pixfeed.kernels.core.memory import count_bits, lowest_bit
+from pixfeed.kernels.core.simd import bitcast, equal_bits, lane, load, shuffler, store
 from pixfeed.kernels.jpeg import header
-from pixfeed.kernels.memory import count_bits, lowest_bit
-from pixfeed.kernels.simd import bitcast, equal_bits, lane, load, shuffler, store
 
 # A table is indexed by the next _PEEK bits. An entry holds, from the lowest byte up, the bits that
 # code and value take, how far it moves along the block, and the value's mask. Longer codes have

@@ -1,0 +1,1 @@
+"""Files, archives and text as bytes, whatever they hold."""

@@ -1,0 +1,204 @@
+"""Lists what lies where in tar and zip files, once. Nothing is ever extracted by its own name."""
+
+import os
+import posixpath
+import struct
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+import numpy as np
+
+from pixfeed.base import limits
+from pixfeed.base.errors import DataError
+from pixfeed.base.progress import progress
+from pixfeed.base.stamps import Stamp
+from pixfeed.codecs import image_files
+from pixfeed.dataset.columns import Column, LookupTextColumn, PathColumn
+from pixfeed.dataset.encoded import FileRanges
+from pixfeed.formats.containers.members import Member, stamps_of
+from pixfeed.formats.layouts import naming
+from pixfeed.store.cache import cached
+from pixfeed.store.writing import Json, ShardWriter
+
+# Name, offset, length, inflated length and CRC (or -1), and the first bytes.
+Listed = tuple[str, int, int, int, int, bytes]
+
+_MOST_OTHERS = 2000
+
+
+def is_tar(head: bytes) -> bool:
+    if head[257:262] == b"ustar":
+        return True
+    digits = head[148:156].strip(b"\0 ")  # the oldest kind has only its checksum to show
+    return len(head) >= 512 and digits == b"%06o" % (sum(head[:148] + head[156:512]) + 256)
+
+
+def is_zip(head: bytes) -> bool:
+    return head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+
+
+def is_archive(member: Member) -> bool:
+    return is_tar(member.head) or is_zip(member.head)
+
+
+def _in_tar(
+    file: IO[bytes], start: int, end: int, path: str, nested: bool = False
+) -> Iterator[Listed]:
+    file.seek(start)
+    with tarfile.TarFile(fileobj=file, encoding="utf-8") as tar:
+        earlier: dict[str, Listed] = {}
+        while (item := tar.next()) is not None:
+            tar.members.clear()  # type: ignore[attr-defined]
+            if item.isreg() and not 0 <= item.size <= end - item.offset_data:
+                raise DataError(f"{path} is truncated, in {item.name}")
+            if item.islnk() and item.linkname in earlier:  # tar stores equal files once
+                yield (item.name, *earlier[item.linkname][1:])
+            if not item.isreg() or item.issparse():
+                continue
+            file.seek(item.offset_data)
+            head = file.read(min(item.size, 512))
+            if is_tar(head) and not nested:
+                inner = _in_tar(
+                    file,
+                    item.offset_data,
+                    item.offset_data + item.size,
+                    f"{path}::{item.name}",
+                    True,
+                )
+                yield from ((f"{naming.stem(item.name)}/{found[0]}", *found[1:]) for found in inner)
+            else:
+                earlier[item.name] = item.name, item.offset_data, item.size, -1, -1, head[:16]
+                yield earlier[item.name]
+        file.seek(tar.offset)
+        if tar.offset + 512 > end or any(file.read(512)):  # tarfile takes both for the end
+            raise DataError(f"{path} is truncated or damaged at byte {tar.offset - start}")
+
+
+def _in_zip(file: IO[bytes], size: int, path: str) -> Iterator[Listed]:
+    for item in zipfile.ZipFile(file).infolist():
+        if item.filename.endswith("/"):  # is_dir fails on an empty name
+            continue
+        where, deflated = f"{path}::{item.filename}", item.compress_type == zipfile.ZIP_DEFLATED
+        if item.flag_bits & 1 or not (deflated or item.compress_type == zipfile.ZIP_STORED):
+            raise DataError(f"{where} is encrypted or not deflated; extract the archive first")
+        file.seek(item.header_offset)
+        magic, name_length, extra_length = struct.unpack("<4s22xHH", file.read(30))
+        start = item.header_offset + 30 + name_length + extra_length
+        if magic != b"PK\x03\x04" or start + item.compress_size > size or item.file_size >= 1 << 62:
+            raise DataError(f"{where} is truncated or damaged")
+        file.seek(start)
+        head = file.read(min(item.compress_size, 512))
+        head = zlib.decompressobj(-15).decompress(head, 16) if deflated else head
+        yield (
+            item.filename,
+            start,
+            item.compress_size,
+            item.file_size if deflated else -1,
+            item.CRC,
+            head,
+        )
+
+
+def contents(archive: Member) -> Iterator[Listed]:
+    """The regular, visible files of an uncompressed archive, with offsets from its start."""
+    with archive.open() as file:
+        zipped = is_zip(archive.head)
+        try:
+            found = (
+                _in_zip(file, archive.size, archive.path)
+                if zipped
+                else _in_tar(file, 0, archive.size, archive.path)
+            )
+            for name, *rest in found:
+                parts = [p for p in name.replace("\\", "/").split("/") if p not in ("", ".", "..")]
+                if parts and not any(map(naming.is_hidden, parts)):
+                    yield ("/".join(parts), *rest)  # type: ignore[misc]
+        except (
+            tarfile.TarError, zipfile.BadZipFile, struct.error, zlib.error, ValueError,
+            NotImplementedError, OverflowError, MemoryError,
+        ) as error:  # fmt: skip
+            raise DataError(f"{archive.path} is truncated or damaged ({error})") from error
+
+
+def member_of(
+    archive: Member, name: str, offset: int, size: int, inflated: int, crc: int
+) -> Member:
+    path = f"{archive.path}::{name}"
+    return Member(
+        path, archive.stamp, archive.offset + offset, size, inflated, crc, archive.origins
+    )
+
+
+class Listing:
+    """The members of some archives, in order, as arrays in the cache."""
+
+    def __init__(self, archives: Sequence[Member]) -> None:
+        self.archives = [archive.plain() for archive in archives]
+        self.stamps = stamps_of(self.archives)
+        self.entry = cached("listing", [a.offset for a in self.archives], self.stamps, self._build)
+
+    def _build(self, writer: ShardWriter, _: list[Stamp]) -> Json:
+        others: list[int] = []
+        labelled = paired = False
+        with progress("Indexing archives", len(self.archives)) as advance:
+            for number, archive in enumerate(self.archives):
+                found: list[str] = []
+                images: list[bool] = []
+                table = []
+                for name, offset, *rest, head in contents(archive):
+                    is_image = naming.looks_like_image(name) or image_files.sniff(head) is not None
+                    if is_image and rest[1] > min(
+                        limits.MAX_RECORD_BYTES, limits.expansion_limit(rest[0])
+                    ):
+                        raise DataError(
+                            f"{archive.path}::{name} claims {rest[1]:,} bytes, past the limit"
+                        )
+                    if not is_image and len(others) < _MOST_OTHERS:
+                        others.append(writer.rows + len(found))
+                    if (
+                        found
+                        and images[-1] != is_image
+                        and sample_key(found[-1]) == sample_key(name)
+                    ):
+                        paired = True
+                    labelled = labelled or name.lower().endswith(".cls")
+                    found.append(name)
+                    table.append((number, archive.offset + offset, *rest))
+                    images.append(is_image)
+                writer.append({
+                    "name": encode_names(found),
+                    "place": np.array(table, np.int64).reshape(-1, 5),
+                    "is_image": np.array(images, bool),
+                })  # fmt: skip
+                advance(1)
+        return {"others": others, "paired": paired, "labelled": labelled}
+
+    def members(self, rows: Sequence[int]) -> list[Member]:
+        at = np.array(rows, np.int64)
+        found = zip(
+            *(self.entry.columns[k].values(at).tolist() for k in ("name", "place")), strict=True
+        )
+        return [
+            member_of(self.archives[k], name, offset - self.archives[k].offset, *rest)
+            for name, (k, offset, *rest) in found
+        ]
+
+    def images(self, places: Column) -> FileRanges:
+        return FileRanges([archive.stamp for archive in self.archives], places)
+
+    def paths(self, places: Column, member_names: Column) -> Column:
+        prefixes = [f"{archive.path}::" for archive in self.archives]
+        return PathColumn(LookupTextColumn(places, prefixes), member_names)
+
+
+def sample_key(name: str) -> str:
+    """WebDataset's key: the path up to the first dot of the base name."""
+    folder, base = posixpath.split(name)
+    return posixpath.join(folder, base.partition(".")[0])
+
+
+def encode_names(found: Sequence[str]) -> np.ndarray:
+    return np.array([os.fsencode(name) for name in found], "S")

@@ -1,0 +1,134 @@
+"""What `load` was pointed at, as a format sees it."""
+
+import dataclasses
+import functools
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from pixfeed.base.errors import DataError
+from pixfeed.base.files import PathLike
+from pixfeed.formats.containers.archives import Listing, is_archive
+from pixfeed.formats.containers.members import Member
+from pixfeed.formats.layouts import naming
+
+# A folder with this many images is a folder of images; listing a million more would take seconds.
+_ENOUGH_IMAGES = 5000
+_USUAL_TABLES = ("labels.csv", "metadata.csv")
+
+
+def expand_braces(pattern: str) -> list[str]:
+    """'a-{00..02}' and 'a-{x,y}', as in a shell."""
+    found = re.search(r"\{(?:(\d{1,7})\.\.(\d{1,7})|([^{}]*,[^{}]*))\}", pattern)
+    if not found:
+        return [pattern]
+    if found[3]:
+        parts = found[3].split(",")
+    else:
+        parts = [f"{k:0{len(found[1])}}" for k in range(int(found[1]), int(found[2]) + 1)]
+    tails = expand_braces(pattern[found.end() :])
+    return [pattern[: found.start()] + part + tail for part in parts for tail in tails]
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """One folder, or some files.
+
+    `files` are its visible files, leaving out images that lie loose in a folder. `folder` is set
+    for a folder on disk. `whole` is False for a list that the user may have cut short on purpose.
+    """
+
+    name: str
+    files: tuple[Member, ...]
+    folder: Path | None = None
+    subfolders: tuple[Path, ...] = ()
+    whole: bool = True
+    has_images: bool = False  # whether files named as images lie loose in the folder
+
+    @classmethod
+    def at(cls, where: PathLike | Sequence[PathLike]) -> "Source":
+        """From a path, a glob, or a list of files."""
+        if not isinstance(where, str | os.PathLike):
+            paths = [os.path.expanduser(path) for path in where]
+            if len(paths) == 1:
+                return cls.at(paths[0])
+            return cls(
+                f"{paths[0]} and {len(paths) - 1} more", tuple(map(Member.of, paths)), whole=False
+            )
+        path = os.path.abspath(os.path.expanduser(where))
+        if os.path.isdir(path):
+            return cls._folder(Path(path))
+        if os.path.exists(path):
+            return cls(path, (Member.of(path),), whole=False)
+        paths = []
+        for pattern in expand_braces(path):
+            matches = sorted(glob.glob(pattern, recursive=True), key=naming.natural)
+            if not matches:
+                raise DataError(
+                    f"{pattern} does not exist" + " or match any file" * glob.has_magic(pattern)
+                )
+            paths += [match for match in matches if not naming.is_hidden(os.path.basename(match))]
+        if len(paths) == 1 and os.path.isdir(paths[0]):
+            return cls._folder(Path(paths[0]))
+        return cls(
+            path, tuple(Member.of(p) for p in paths if os.path.isfile(p)), whole="{" not in path
+        )
+
+    @classmethod
+    def _folder(cls, folder: Path) -> "Source":
+        found = {name for name in _USUAL_TABLES if (folder / name).is_file()}
+        subfolders, images = [], 0
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if naming.is_hidden(entry.name):
+                        continue
+                    if entry.is_dir():
+                        subfolders.append(folder / entry.name)
+                    elif naming.looks_like_image(entry.name):
+                        if (images := images + 1) >= _ENOUGH_IMAGES:
+                            break
+                    elif entry.is_file():
+                        found.add(entry.name)
+        except OSError as error:
+            raise DataError(f"cannot list {folder}: {error.strerror}") from error
+        files = tuple(Member.of(folder / name) for name in sorted(found, key=naming.natural))
+        return cls(str(folder), files, folder, tuple(sorted(subfolders)), has_images=images > 0)
+
+    def having(self, test: Callable[[bytes], bool]) -> list[Member]:
+        """The files whose first uncompressed bytes pass the test."""
+        return [file for file in self.files if test(file.head)]
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Member]:
+        return {file.name: file for file in reversed(self.files)}
+
+    def named(self, name: str) -> Member | None:
+        """A file of this name, here or beside the first file."""
+        if name in self._by_name:
+            return self._by_name[name]
+        if self.folder is None and self.files and "::" not in self.files[0].path:
+            beside = Path(self.files[0].path).with_name(name)
+            return Member.of(beside) if beside.is_file() else None
+        return None
+
+    @functools.cached_property
+    def archives(self) -> list[Member]:
+        """Its tar and zip files. An .npz is a zip too, but not one of these."""
+        return [f for f in self.files if is_archive(f) and b".npy" not in f.head[30:160]]
+
+    @functools.cached_property
+    def listing(self) -> Listing:
+        return Listing(self.archives)
+
+    def inside(self) -> Iterator["Source"]:
+        """Its subfolders, and the folders in its archive if it has just one."""
+        yield from map(Source._folder, self.subfolders)
+        if len(self.archives) == 1 and not self.subfolders and "::" not in self.name:
+            folders: dict[str, list[Member]] = {}
+            for member in self.listing.members(self.listing.entry.notes["others"]):
+                folders.setdefault(member.path.removesuffix(member.name), []).append(member)
+            for name, files in sorted(folders.items()):
+                yield Source(name, tuple(sorted(files, key=lambda file: naming.natural(file.name))))

@@ -1,0 +1,155 @@
+"""Makes datasets of the named arrays in .npy, .npz, HDF5 and IDX files."""
+
+import collections
+import functools
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, DataError
+from pixfeed.dataset import arrays
+from pixfeed.dataset.build import concat, from_columns
+from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn, RunColumn
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.formats.containers.members import Member, stamps_of
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.layouts import naming
+
+_CLASS_LISTS = ("classes", "class_names", "label_names", "fine_label_names", "list_classes")
+
+
+class Stored(NamedTuple):
+    """An array that is opened only if it is needed."""
+
+    member: Member
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    open: Callable[[], MappedColumn]
+
+
+class Choice(NamedTuple):
+    """The user's say in which arrays are the image and the label, and how images lie."""
+
+    image_key: str | None = None
+    label_key: str | None = None
+    shape: Sequence[int] | None = None
+    channels_first: bool = False
+
+
+def _by_name(found: Mapping[str, Stored], usual: Sequence[str]) -> list[str]:
+    """Arrays with a usual name, then those with one as a word of theirs."""
+    exact = [key for name in usual for key in found if key.lower() == name.lower()]
+    words = {key: set(re.split(r"[^a-z]+", key.lower())) for key in found}
+    return exact or [key for key in found if words[key] & {name.lower() for name in usual}]
+
+
+def image_name(found: Mapping[str, Stored], choice: Choice) -> str | None:
+    if choice.image_key is not None:
+        return choice.image_key if choice.image_key in found else None
+    ranks = (3, 4) if choice.shape is None else (2, 3, 4)
+    shaped = {k: v for k, v in found.items() if len(v.shape) in ranks and v.dtype.kind in "iufb"}
+    return next(iter(_by_name(shaped, arrays.IMAGE_NAMES) or shaped), None)
+
+
+def holds_images(source: Source, found: Mapping[str, Stored]) -> bool:
+    """Beside images or subfolders, a file may be a model or statistics: it must name its images."""
+    if not source.subfolders and not source.has_images:
+        return True
+    return bool(_by_name({k: v for k, v in found.items() if len(v.shape) >= 3}, arrays.IMAGE_NAMES))
+
+
+def shaped(column: MappedColumn, choice: Choice, path: str) -> MappedColumn:
+    """Read flat rows as images of `shape`, and channels-first rows in place."""
+    shape, strides = column.shape, column.strides
+    if choice.shape is not None:
+        shape = tuple(checks.integer("shape", side, 1) for side in np.ravel(choice.shape).tolist())
+        if len(shape) not in (2, 3) or math.prod(shape) != math.prod(column.shape):
+            raise ConfigError(f"shape={shape} does not fit the rows of {path}, {column.spec}")
+        if choice.channels_first and len(shape) == 3:
+            shape = (shape[2], *shape[:2])
+        strides = (
+            strides[0],
+            *(strides[-1] * math.prod(shape[k + 1 :]) for k in range(len(shape))),
+        )
+    if choice.channels_first and len(shape) == 3:
+        shape, strides = (*shape[1:], shape[0]), (strides[0], *strides[2:], strides[1])
+    if len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4:
+        raise ConfigError(f"{path} looks channels-first, {column.spec}: pass channels_first=True")
+    if 0 in shape or len(shape) not in (2, 3):
+        raise DataError(f"{path} holds {column.spec} in each row, which is not an image")
+    return MappedColumn(column.extents, shape, column.dtype, strides)
+
+
+def whole_labels(column: Column) -> Column:
+    """MATLAB and some scripts save whole-number labels as floats."""
+    if column.spec.dtype.kind == "f" and column.spec.shape in ((), (1,)):
+        values = column.values()
+        if (np.abs(values) < 2**31).all() and (values == np.floor(values)).all():
+            return ArrayColumn(values.astype(np.int64))
+    return column
+
+
+def _dataset(found: Mapping[str, Stored], choice: Choice) -> Dataset:
+    image = image_name(found, choice)
+    assert image is not None
+    rows, path = found[image].shape[0], found[image].member.path
+    lists = {k for k, v in found.items() if k.endswith("_names") or k in _CLASS_LISTS}
+    rest = {k: v for k, v in found.items() if k != image and v.shape and k not in lists}
+    label = choice.label_key or next(iter(_by_name(rest, arrays.LABEL_NAMES)), None)
+    if label is not None and label not in rest:
+        raise ConfigError(f"label_key={label!r} is not in {path}, which has {list(rest)}")
+    columns: dict[str, Column] = {"image": shaped(found[image].open(), choice, path)}
+    if label is not None:
+        if rest[label].shape[0] != rows:
+            labels = f"{rest[label].member.path} has {rest[label].shape[0]} labels"
+            raise DataError(f"{path} has {rows} images, but {labels}")
+        columns["label"] = whole_labels(rest[label].open())
+    for key, stored in rest.items():
+        if key != label and stored.shape[0] == rows:
+            column = arrays.as_label(stored.open()) if key.endswith("_label") else stored.open()
+            columns.setdefault(key.replace("/", "_"), column)
+    classes = {}
+    for key in sorted(lists):
+        if found[key].dtype.kind in "SU" and len(found[key].shape) == 1:
+            name = "label" if key in _CLASS_LISTS else key.removesuffix("_names")
+            classes[name] = found[key].open().values().tolist()
+    members = [stored.member for stored in found.values()]
+    return from_columns(
+        columns, classes=classes, paths=RunColumn([path], [rows]), watched=stamps_of(members)
+    )
+
+
+def _joined(parts: Sequence[Mapping[str, Stored]], choice: Choice) -> Dataset:
+    datasets = [_dataset(part, choice) for part in parts]
+    return datasets[0] if len(datasets) == 1 else concat(datasets)
+
+
+def splits_of(
+    containers: Sequence[tuple[str, Mapping[str, Stored]]], choice: Choice, where: str
+) -> dict[str, Callable[[], Dataset]]:
+    """Arrays go to the split in their own name, or else their file's. Files join in order."""
+    parts = collections.defaultdict(list)
+    for file, found in containers:
+        groups: dict[str | None, dict[str, Stored]] = collections.defaultdict(dict)
+        for key, stored in found.items():
+            split, rest = naming.split_in(key)
+            chosen = key in (choice.image_key, choice.label_key)
+            if not stored.dtype.hasobject and stored.dtype.kind != "V" and stored.dtype.itemsize:
+                groups[split][key if chosen else rest] = stored
+        shared = {k: v for k, v in groups[None].items() if v.dtype.kind in "SU"}
+        for split, group in groups.items():
+            if image_name(group, choice) is not None:
+                parts[split or naming.split_in(file)[0] or naming.DEFAULT_SPLIT].append(
+                    shared | group
+                )
+    if not parts:
+        seen = {
+            key: f"{v.dtype}{list(v.shape)}" for _, found in containers for key, v in found.items()
+        }
+        wanted = f"array {choice.image_key!r}" if choice.image_key else "array of images"
+        raise DataError(f"{where} has no {wanted}, only {seen}. Flat rows need shape=.")
+    return {split: functools.partial(_joined, found, choice) for split, found in parts.items()}

@@ -1,0 +1,1 @@
+"""A module for each format, with `detect(source)` and `read(source, **options)`."""

@@ -1,0 +1,111 @@
+"""HDF5. Contiguous arrays are mapped in place; chunked ones are copied once into the cache."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from pixfeed.base import files, limits
+from pixfeed.base.errors import DataError, PixfeedError
+from pixfeed.base.progress import progress
+from pixfeed.dataset.columns import MappedColumn
+from pixfeed.formats.containers.members import Member
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.layouts.named_arrays import Choice, Stored, holds_images, splits_of
+from pixfeed.formats.registry import Splits
+from pixfeed.store.cache import cached
+from pixfeed.store.writing import ShardWriter
+
+_MAGIC = b"\x89HDF\r\n\x1a\n"
+_SLAB_BYTES, _LARGEST_SLAB = 1 << 24, 1 << 28
+
+
+def is_hdf5(head: bytes) -> bool:
+    return _MAGIC in (head[:8], head[512:520])
+
+
+def _open_file(member: Member, file: IO[bytes]) -> Any:
+    """By name where possible: reads then skip Python, and links to other files resolve."""
+    import h5py
+
+    # HDF5 opens a name twice in one process only with the same locking, and not while writing.
+    for locking in (False, None) if member.offset == 0 else ():
+        with contextlib.suppress(OSError):
+            return h5py.File(member.stamp.path, "r", locking=locking)
+    return h5py.File(file, "r")
+
+
+@contextlib.contextmanager
+def _opened(member: Member) -> Iterator[Any]:
+    with member.open() as file:
+        try:
+            with _open_file(member, file) as opened:
+                yield opened
+        except (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError) as error:
+            if isinstance(error, PixfeedError) or getattr(error, "errno", None):
+                raise
+            raise DataError(f"{member.path} is truncated or damaged ({error})") from error
+
+
+def _slabs(array: Any) -> Iterator[np.ndarray]:
+    """Whole chunks' worth of rows where those fit in memory, so that each is inflated once."""
+    row = max(1, math.prod(array.shape[1:]) * array.dtype.itemsize)
+    tall = array.chunks[0] if array.chunks else 1
+    rows = max(tall, _SLAB_BYTES // row // tall * tall)
+    rows = max(1, min(rows, _LARGEST_SLAB // row))
+    reader = array.asstr() if array.dtype.hasobject else array
+    for start in range(0, max(len(array), 1), rows):
+        slab = reader[start : start + rows]
+        yield slab.astype(str) if slab.dtype.hasobject else slab
+
+
+def _column(member: Member, key: str) -> MappedColumn:
+    def build(writer: ShardWriter, _: object) -> None:
+        size = math.prod(array.shape) * array.dtype.itemsize
+        limits.check_expansion(f"{member.path}::{key}", member.size, size)
+        files.require_space(writer.folder, size, f"Preparing {member.path}")
+        with progress(f"Preparing {key}", len(array)) as advance:
+            for slab in _slabs(array):
+                writer.append({"values": slab})
+                advance(len(slab))
+
+    with _opened(member) as file:
+        array = file[key]
+        offset = None if array.dtype.hasobject or array.external else array.id.get_offset()
+        if offset is not None:
+            return MappedColumn([member.extent(offset, len(array))], array.shape[1:], array.dtype)
+        return cached("hdf5", (member.offset, key), member.stamps, build).mapped("values")
+
+
+def arrays_in(member: Member) -> dict[str, Stored]:
+    import h5py
+
+    found, member = {}, member.plain()
+
+    def visit(key: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape and isinstance(key, str):
+            dtype = np.dtype("U1") if h5py.check_string_dtype(item.dtype) else item.dtype
+            found[key] = Stored(member, item.shape, dtype, functools.partial(_column, member, key))
+
+    with _opened(member) as file:
+        file.visititems(visit)
+    return found
+
+
+def detect(source: Source) -> bool:
+    return any(holds_images(source, arrays_in(member)) for member in source.having(is_hdf5))
+
+
+def read(
+    source: Source,
+    *,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    shape: Sequence[int] | None = None,
+    channels_first: bool = False,
+) -> Splits:
+    containers = [(member.name, arrays_in(member)) for member in source.having(is_hdf5)]
+    return splits_of(containers, Choice(image_key, label_key, shape, channels_first), source.name)

@@ -1,0 +1,102 @@
+"""ImageNet 2012 as it is handed out: a tar of class tars, and a flat tar labelled by the devkit."""
+
+import functools
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+
+from pixfeed.base.errors import DataError, warn
+from pixfeed.base.files import PathLike
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.formats.classes import renumbered, wnids
+from pixfeed.formats.containers import text_files
+from pixfeed.formats.containers.archives import Listing
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.decoding import configured
+from pixfeed.formats.readers import folders
+from pixfeed.formats.registry import Splits
+
+_PARTS = re.compile(r"ILSVRC2012_img_(train|val|test)\w*(\.tar)?")
+_LABEL_FILES = (
+    "ILSVRC2012_devkit_t12.tar.gz",
+    "ILSVRC2012_devkit_t12",
+    "ilsvrc2012_validation_labels.txt",
+    "imagenet_2012_validation_synset_labels.txt",
+)
+_TRUTH, _META = "ILSVRC2012_validation_ground_truth.txt", "meta.mat"
+
+
+def _from_devkit(devkit: Source) -> list[str]:
+    from scipy.io import loadmat
+
+    if devkit.folder is not None:
+        members = list(Source.at(devkit.folder / "data").files)
+    else:
+        listing = Listing(devkit.files)
+        members = listing.members(listing.entry.notes["others"])
+    found = {member.name: member for member in members}
+    try:
+        synsets = loadmat(io.BytesIO(found[_META].read()), squeeze_me=True)["synsets"]
+        by_id = {int(synset["ILSVRC2012_ID"]): str(synset["WNID"]) for synset in synsets}
+        return [by_id[int(line)] for _, line in text_files.lines(found[_TRUTH])]
+    except Exception as error:  # SciPy's reader fails in many ways
+        raise DataError(f"{devkit.name} lacks a sound {_META} or {_TRUTH} ({error!r})") from error
+
+
+def _validation_labels(path: PathLike) -> np.ndarray:
+    source = Source.at(path)
+    if source.folder is not None or source.archives:
+        found = _from_devkit(source)
+    else:
+        found = [line for _, line in text_files.lines(source.files[0])]
+    numbers = {wnid: k for k, wnid in enumerate(wnids())}
+    if unknown := [name for name in found if name not in numbers]:
+        raise DataError(
+            f"{path} has {unknown[0][:40]!r}, where a WordNet id such as n01440764 belongs"
+        )
+    return np.array([numbers[name] for name in found], np.int64)
+
+
+def _dataset(path: Path, split: str, labels: PathLike | None) -> Dataset:
+    ds = configured(next(iter(folders.read(Source.at(path)).values()))(), exif=False)
+    if ds.classes is not None or split != "validation":
+        return renumbered(ds, wnids(), str(path))
+    beside = (path.with_name(name) for name in _LABEL_FILES)
+    if (labels := labels or next((file for file in beside if file.exists()), None)) is None:
+        warn(
+            f"{path} has no labels of its own, so they are all -1. Put {_LABEL_FILES[0]} beside "
+            "it, or pass labels= with that file or a list of WordNet ids."
+        )
+        return ds
+    truth, rows = _validation_labels(labels), []
+    for name in ds.column("path").tolist():
+        number = re.search(r"_(\d+)\.\w+$", name)
+        if number is None or not 1 <= int(number[1]) <= len(truth):
+            raise DataError(f"{labels} has {len(truth)} labels, and none for {name}")
+        rows.append(int(number[1]) - 1)
+    return ds.with_columns(label=truth[rows]).with_classes(wnids())
+
+
+def _parts(source: Source) -> dict[str, Path]:
+    found = {}
+    for path in (*(Path(file.path) for file in source.files), *source.subfolders):
+        if part := _PARTS.fullmatch(path.name):
+            found["validation" if part[1] == "val" else part[1]] = path
+    return found
+
+
+def detect(source: Source) -> bool:
+    return "::" not in source.name and bool(_parts(source))
+
+
+def read(source: Source, *, labels: PathLike | None = None) -> Splits:
+    """With `format="imagenet"`, any folder or tar; one named for validation is labelled."""
+    parts = _parts(source)
+    if not parts:
+        path = source.folder or Path(source.name)
+        parts = {"validation" if labels or "val" in path.name else "train": path}
+    return {
+        split: functools.partial(_dataset, path, split, labels) for split, path in parts.items()
+    }

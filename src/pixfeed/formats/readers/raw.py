@@ -1,0 +1,91 @@
+"""Records of one size with no header, and a label file: .npy, IDX, or one integer a line."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, DataError
+from pixfeed.base.files import PathLike
+from pixfeed.dataset.build import from_columns
+from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn, RunColumn
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.formats.containers import text_files
+from pixfeed.formats.containers.members import Member, stamps_of
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.layouts.named_arrays import Choice, shaped, whole_labels
+from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
+from pixfeed.formats.readers import idx, numpy
+from pixfeed.formats.registry import Splits
+
+
+def _labels(member: Member) -> Column:
+    if numpy.is_npy(member.head) or idx.is_idx(member.head):
+        array = (numpy if numpy.is_npy(member.head) else idx).stored(member)
+        if not array.shape or array.dtype.kind not in "iuf":
+            raise DataError(f"{member.path} holds {array.dtype}{list(array.shape)}, not labels")
+        return whole_labels(array.open())
+    labels = []
+    for number, line in text_files.lines(member):
+        if (label := text_files.whole_number(line)) is None:
+            raise DataError(f"{member.path}, line {number}: {line[:40]!r} is not an integer label")
+        labels.append(label)
+    return ArrayColumn(np.array(labels, np.int64))
+
+
+def detect(source: Source) -> bool:
+    return False
+
+
+def read(
+    source: Source,
+    *,
+    shape: Sequence[int] | None = None,
+    labels: PathLike | None = None,
+    dtype: Any = "uint8",
+    channels_first: bool = False,
+) -> Splits:
+    """Without `labels`, a .npy file among the source's files is taken for them."""
+    if shape is None or not checks.is_sequence(shape):
+        raise ConfigError("format='raw' needs shape=(height, width, channels)")
+    try:
+        item = np.dtype(dtype)
+    except TypeError:
+        raise ConfigError(f"dtype must be a NumPy dtype, not {dtype!r}") from None
+    count = math.prod(checks.integer("shape", side, 1) for side in shape)
+    label_file = (
+        Member.of(labels) if labels is not None else next(iter(source.having(numpy.is_npy)), None)
+    )
+    parts = [file for file in source.files if label_file is None or file.path != label_file.path]
+    if not parts or item.kind not in "iuf":
+        raise DataError(f"{source.name} has no file of raw {item} records")
+
+    def dataset() -> Dataset:
+        extents = []
+        for part in parts:
+            rows, spare = divmod(part.size, count * item.itemsize)
+            if spare:
+                raise DataError(
+                    f"{part.path} is truncated or not of shape {tuple(shape)}: "
+                    f"it has {rows} whole records and {spare} bytes more"
+                )
+            extents.append(part.extent(0, rows))
+        choice = Choice(shape=shape, channels_first=channels_first)
+        columns: dict[str, Column] = {
+            "image": shaped(MappedColumn(extents, (count,), item), choice, source.name)
+        }
+        if label_file is not None:
+            columns["label"] = _labels(label_file)
+            if len(columns["label"]) != len(columns["image"]):
+                raise DataError(
+                    f"{parts[0].path} has {len(columns['image'])} images, "
+                    f"but {label_file.path} has {len(columns['label'])} labels"
+                )
+        paths = RunColumn([part.path for part in parts], [extent.rows for extent in extents])
+        return from_columns(
+            columns, paths=paths, watched=stamps_of([*parts, *filter(None, [label_file])])
+        )
+
+    return {DEFAULT_SPLIT: dataset}

@@ -1,0 +1,68 @@
+"""A store written by `pack`."""
+
+import functools
+from pathlib import Path
+
+from pixfeed.base.errors import ConfigError
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.formats.containers.members import Member
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
+from pixfeed.formats.readers import tfrecord
+from pixfeed.formats.registry import Splits
+from pixfeed.store.reading import Store, blaming
+from pixfeed.store.writing import FORMAT, MANIFEST, files_of
+
+
+def parts(source: Source) -> list[Path]:
+    """Its subfolders, if each is a store: they are then its splits."""
+    stores = all(
+        (folder / MANIFEST).is_file() and is_store(Source.at(folder))
+        for folder in source.subfolders
+    )
+    return list(source.subfolders) if stores and not is_store(source) else []
+
+
+def detect(source: Source) -> bool:
+    return is_store(source) or bool(parts(source))
+
+
+def is_store(source: Source) -> bool:
+    """Shards beside a manifest count even if that is damaged, so that it is reported."""
+    names = {file.name for file in source.files}
+    marked = any(f.name == MANIFEST and FORMAT.encode() in f.head for f in source.files)
+    return "::" not in source.name and (
+        marked or (any(n.endswith("-00000.npy") for n in names) and MANIFEST in names)
+    )
+
+
+def folder_of(source: Source) -> Path:
+    if not source.files and source.folder is None:
+        raise ConfigError(f"{source.name} is not a store")
+    return source.folder or Path(source.files[0].path).parent
+
+
+def _exported(store: Store) -> Dataset:
+    with blaming(store.folder / MANIFEST):
+        manifest, info = store.manifest, dict(store.manifest["info"])
+        fields = {
+            name: tfrecord.Field(name, **about | {"shape": tuple(about.get("shape", ()))})
+            for name, about in manifest["columns"].items()
+        }
+        shards = [Member.of(store.folder / file["name"]) for file in files_of(manifest["shards"])]
+        image, label = info.pop("supervised_keys")
+        counts = [shard["rows"] for shard in manifest["shards"]]
+        ds = tfrecord.dataset(shards, fields, (image, label), manifest["classes"], counts)
+        return ds.with_info(**info)
+
+
+def _dataset(folder: Path) -> Dataset:
+    store = Store(folder)
+    return _exported(store) if store.manifest.get("container") == "tfrecord" else store.dataset()
+
+
+def read(source: Source) -> Splits:
+    folders = {folder.name: folder for folder in parts(source)} or {
+        DEFAULT_SPLIT: folder_of(source)
+    }
+    return {name: functools.partial(_dataset, folder) for name, folder in folders.items()}

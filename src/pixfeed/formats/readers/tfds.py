@@ -1,0 +1,132 @@
+"""A folder prepared by TensorFlow Datasets, in TFRecord form."""
+
+import functools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pixfeed.base.errors import DataError
+from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.formats.containers import text_files
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.readers import tfrecord
+from pixfeed.formats.readers.tfrecord import Field
+from pixfeed.formats.registry import Splits
+from pixfeed.store.reading import blaming
+
+_INFO, _FEATURES = "dataset_info.json", "features.json"
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+Json = dict[str, Any]
+
+
+def _json(source: Source, name: str) -> Any:
+    if (member := source.named(name)) is None:
+        raise DataError(f"{source.name} has no {name}")
+    with blaming(member.path):
+        return json.loads(member.read())
+
+
+def _unwrapped(feature: Json) -> tuple[str, Json]:
+    """A feature's kind in lower case, and its settings, from the new form or the old."""
+    if "content" in feature:
+        return feature["type"].rpartition(".")[2].lower(), feature["content"]
+    kind = next(
+        key for key in [*feature, ""] if key not in ("pythonClassName", "description", "tags")
+    )
+    return kind.lower(), feature.get(kind, {})
+
+
+def _fields(feature: Json, key: str, exif: bool) -> Iterator[Field]:
+    """Those of fixed shape. Sequences and the like are left out."""
+    kind, about = _unwrapped(feature)
+    if kind == "featuresdict":
+        inner = (
+            about["features"] if "content" not in feature or set(about) == {"features"} else about
+        )
+        for name in sorted(inner):
+            yield from _fields(inner[name], f"{key}/{name}" if key else name, exif)
+        return
+    shape = about.get("shape") or []
+    shape = tuple(
+        int(n or -1) for n in (shape.get("dimensions", []) if isinstance(shape, dict) else shape)
+    )
+    dtype = about.get("dtype", "int64")
+    if kind == "image" and dtype in ("uint8", "int64"):
+        yield Field(
+            key, "encoded", channels=shape[-1] if shape[-1:] in ((1,), (4,)) else 3, exif=exif
+        )
+    elif kind == "classlabel":
+        yield Field(key, "array", missing=-1)
+    elif kind == "text" or (kind in ("tensor", "scalar") and dtype == "string" and not shape):
+        yield Field(key, "text")
+    elif (
+        kind in ("tensor", "scalar")
+        and -1 not in shape
+        and dtype != "string"
+        and about.get("encoding") != "zlib"
+    ):
+        yield Field(key, "array", shape, dtype)
+
+
+def _keys(info: Json, fields: dict[str, Field]) -> tuple[str, str | None]:
+    given = info.get("supervisedKeys", {})
+    keys = [item.get("featureKey") for item in given.get("tuple", {}).get("items", [])]
+    keys = keys or [given.get("input"), given.get("output")]
+    images = [name for name, field in fields.items() if field.kind == "encoded"]
+    image = next((k for k in (keys[0], *IMAGE_NAMES, *images) if k in images), "image")
+    return image, next((k for k in (*keys[1:2], *LABEL_NAMES) if k in fields and k != image), None)
+
+
+def _dataset(source: Source, info: Json, split: Json) -> Dataset:
+    features = _json(source, _FEATURES)
+    with blaming(f"{source.name}: {_INFO} or {_FEATURES}"):
+        name, kind = info["name"], info.get("fileFormat", "tfrecord")
+        if kind != "tfrecord":
+            raise DataError(
+                f"{source.name} is stored as {kind}; prepare it with file_format='tfrecord'"
+            )
+        counts = [int(count) for count in split["shardLengths"]]
+        shards = []
+        for number in range(len(counts)):
+            file = split.get("filepathTemplate", _TEMPLATE)
+            for word, value in {
+                "DATASET": name,
+                "SPLIT": split["name"],
+                "FILEFORMAT": kind,
+                "SHARD_X_OF_Y": f"{number:05}-of-{len(counts):05}",
+                "SHARD_INDEX": f"{number:05}",
+                "NUM_SHARDS": f"{len(counts):05}",
+            }.items():
+                file = file.replace(f"{{{word}}}", value)
+            if (shard := source.named(file)) is None:
+                raise DataError(f"{source.name} lacks the shard {file}, which {_INFO} lists")
+            shards.append(shard)
+        fields = {f.key: f for f in _fields(features, "", not name.startswith("imagenet"))}
+        keys = _keys(info, fields)
+        if not shards or keys[0] not in fields:
+            raise DataError(f"{source.name} has no shards with images, only {list(fields)}")
+        fields = {key: fields[key] for key in keys if key} | fields
+        classes = {
+            key: [line for _, line in text_files.lines(names)]
+            for key in fields
+            if (names := source.named(f"{key.replace('/', '-')}.labels.txt"))
+        }
+        about = {
+            key: str(info.get(key, "")) for key in ("name", "version", "description", "citation")
+        }
+        about["homepage"] = next(iter(info.get("location", {}).get("urls", [])), "")
+        about["license"] = info.get("redistributionInfo", {}).get("license", "")
+        return tfrecord.dataset(shards, fields, keys, classes, counts).with_info(**about)
+
+
+def detect(source: Source) -> bool:
+    return {_INFO, _FEATURES} <= {file.name for file in source.files}
+
+
+def read(source: Source) -> Splits:
+    info = _json(source, _INFO)
+    with blaming(f"{source.name}: {_INFO}"):
+        return {
+            str(s["name"]): functools.partial(_dataset, source, info, s) for s in info["splits"]
+        }

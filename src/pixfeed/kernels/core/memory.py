@@ -1,0 +1,175 @@
+"""Arrays over raw addresses, calls through function pointers, and small bit tricks."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.np.arrayobj import populate_array
+
+from pixfeed.kernels.core.compiler import Array, f32, helper, inline, u8
+from pixfeed.kernels.core.simd import builtin, load, store
+
+
+def _array(
+    context: Any, builder: Any, kind: Any, pointer: Any, shape: list[Any], owner: Any
+) -> Any:
+    result = context.make_array(kind)(context, builder)
+    item = cgutils.intp_t(kind.dtype.bitwidth // 8)
+    strides = [item]
+    for extent in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], extent))
+    data = builder.bitcast(pointer, result.data.type)
+    populate_array(result, data=data, shape=shape, strides=strides, itemsize=item, meminfo=owner)
+    return result._getvalue()
+
+
+@builtin
+def array_at(address: Any, dtype: Any, *shape: Any) -> Any:
+    """A view of memory that someone else keeps alive. The address may be held in a float."""
+    kind = types.Array(dtype.dtype, len(shape), "C")
+
+    def emit(context: Any, builder: Any, where: Any, _: Any, *extents: Any) -> Any:
+        pairs = zip((where, *extents), (address, *shape), strict=True)
+        where, *sizes = (context.cast(builder, *pair, types.intp) for pair in pairs)
+        pointer = builder.inttoptr(where, cgutils.voidptr_t)
+        return _array(context, builder, kind, pointer, sizes, None)
+
+    return kind, emit
+
+
+@builtin
+def recast(array: Any, dtype: Any, *shape: Any) -> Any:
+    """A contiguous array's memory with another type and shape; flat if no shape is given."""
+    kind = types.Array(dtype.dtype, max(len(shape), 1), "C")
+
+    def emit(context: Any, builder: Any, value: Any, _: Any, *extents: Any) -> Any:
+        old = context.make_array(array)(context, builder, value)
+        pairs = zip(extents, shape, strict=True)
+        sizes = [context.cast(builder, *pair, types.intp) for pair in pairs]
+        if not sizes:
+            bits = builder.mul(old.nitems, cgutils.intp_t(array.dtype.bitwidth))
+            sizes = [builder.udiv(bits, cgutils.intp_t(kind.dtype.bitwidth))]
+        result = _array(context, builder, kind, old.data, sizes, old.meminfo)
+        if context.enable_nrt:
+            context.nrt.incref(builder, kind, result)
+        return result
+
+    return (kind, emit) if array.layout == "C" else None
+
+
+@builtin
+def address(array: Any) -> Any:
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        data = context.make_array(array)(context, builder, value).data
+        return builder.ptrtoint(data, cgutils.intp_t)
+
+    return types.intp, emit
+
+
+def caller(signature: Any) -> Any:
+    """Make `call(address, *arguments)` for kernels of this signature. Exceptions pass through."""
+
+    def call(where: Any, *kinds: Any) -> Any:
+        def emit(context: Any, builder: Any, target: Any, *values: Any) -> Any:
+            result, wanted = signature.return_type, signature.args
+            triples = zip(values, kinds, wanted, strict=True)
+            arguments = [context.cast(builder, *triple) for triple in triples]
+            kind = context.call_conv.get_function_type(result, wanted).as_pointer()
+            function = builder.inttoptr(context.cast(builder, target, where, types.intp), kind)
+            status, value = context.call_conv.call_function(
+                builder, function, result, wanted, arguments
+            )
+            with cgutils.if_unlikely(builder, status.is_error):
+                context.call_conv.return_status_propagate(builder, status)
+            return value
+
+        return signature.return_type, emit
+
+    return builtin(call)
+
+
+@builtin
+def prefetch(where: Any) -> Any:
+    """Start loading the cache line at an address, valid or not."""
+
+    def emit(context: Any, builder: Any, value: Any) -> None:
+        word = ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        pointer = builder.inttoptr(value, cgutils.voidptr_t)
+        builder.call(function, [pointer, word(0), word(3), word(1)])
+
+    return types.none, emit
+
+
+@builtin
+def count_bits(value: Any) -> Any:
+    return types.int64, lambda _, builder, bits: builder.ctpop(bits)
+
+
+@builtin
+def lowest_bit(value: Any) -> Any:
+    """The position of the lowest set bit of a 64-bit integer."""
+    return types.int64, lambda _, builder, bits: builder.cttz(bits, cgutils.false_bit)
+
+
+@builtin
+def high_product(first: Any, second: Any) -> Any:
+    """The upper half of the unsigned product of two 64-bit integers."""
+
+    def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(builder.zext(a, wide), builder.zext(b, wide))
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
+
+    return types.int64, emit
+
+
+@inline
+def copy_bytes(source: Array, start: int, target: Array, at: int, count: int) -> None:
+    """Copy between byte arrays, taken as flat. The last vector overlaps instead of a tail loop."""
+    if count >= 32:
+        k = 0
+        while k < count - 32:
+            store(target, at + k, load(source, start + k, 32))
+            k += 32
+        store(target, at + count - 32, load(source, start + count - 32, 32))
+    elif count >= 8:
+        for k in (0, min(8, count - 8), min(16, count - 8), count - 8):
+            store(target, at + k, load(source, start + k, 8))
+    else:
+        for k in range(count):
+            store(target, at + k, load(source, start + k, 1))
+
+
+@helper
+def empty_bytes(count: int) -> Array:
+    return np.empty(count, u8)
+
+
+@helper
+def empty_floats(count: int) -> Array:
+    return recast(empty_bytes(4 * count), f32)
+
+
+@helper
+def canvas(out: Array, height: int, width: int, depth: int) -> Array:
+    """Where an op writes its result: in `out` if it fits, which may be the batch's own slot."""
+    count = height * width * depth
+    return recast(out if out.size >= count else empty_bytes(count), u8, height, width, depth)
+
+
+@helper
+def refusal() -> Array:
+    """What an op returns for an image that it cannot take. Raising would leak its arrays."""
+    return array_at(0, u8, 0, 0, 0)
+
+
+@helper
+def zero_bytes(count: int) -> Array:
+    result = empty_bytes(count)
+    for k in range(count):
+        result[k] = 0
+    return result

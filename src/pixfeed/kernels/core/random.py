@@ -1,0 +1,50 @@
+"""Stateless random draws: the n-th draw of a key is a hash. These streams can never change."""
+
+from pixfeed.kernels.core.compiler import i64, inline, u64
+from pixfeed.kernels.core.memory import high_product
+
+
+@inline
+def scramble(value: int) -> int:
+    """SplitMix64's finaliser."""
+    x = u64(value)
+    x = (x ^ (x >> u64(30))) * u64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> u64(27))) * u64(0x94D049BB133111EB)
+    result: int = i64(x ^ (x >> u64(31)))
+    return result
+
+
+@inline
+def salted(key: int, salt: int) -> int:
+    """The key of one transform. Salts add, so fusing transforms leaves their keys as they were."""
+    result: int = i64(u64(key) + u64(i64(salt)) * u64(0xD1B54A32D192ED03))
+    return result
+
+
+@inline
+def part(key: int, n: int) -> int:
+    """The key of another stream within one transform."""
+    return bits(key, -1 - n)
+
+
+@inline
+def bits(key: int, n: int) -> int:
+    return scramble(i64(u64(scramble(key)) + u64(n + 1) * u64(0x9E3779B97F4A7C15)))
+
+
+@inline
+def uniform(key: int, n: int) -> float:
+    """In [0, 1)."""
+    return ((bits(key, n) >> 11) & 0x1FFFFFFFFFFFFF) * 2.0**-53
+
+
+@inline
+def between(key: int, n: int, low: float, high: float) -> float:
+    return low + (high - low) * uniform(key, n)
+
+
+@inline
+def below(key: int, n: int, count: int) -> int:
+    """An integer from 0 to count - 1."""
+    result: int = high_product(bits(key, n), i64(count))
+    return result

@@ -1,0 +1,213 @@
+"""Colour operations on grey or RGB bytes, rounded as Pillow rounds them."""
+
+import math
+
+from pixfeed.kernels.core.compiler import Array, f32, helper, i32, i64, inline, kernel, u8, u64
+from pixfeed.kernels.core.memory import canvas, copy_bytes, empty_bytes, recast, zero_bytes
+from pixfeed.kernels.core.random import below, between
+
+
+@inline
+def luma(flat: Array, at: int) -> int:
+    red, green, blue = i32(flat[u64(at)]), i32(flat[u64(at + 1)]), i32(flat[u64(at + 2)])
+    return int((red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16)
+
+
+@inline
+def _blend(base: int, value: int, factor: float) -> int:
+    mixed = f32(base) + f32(factor) * (f32(value) - f32(base))
+    return int(i32(min(max(mixed, f32(0)), f32(255))))
+
+
+@helper
+def like(image: Array, out: Array) -> Array:
+    return canvas(out, image.shape[0], image.shape[1], image.shape[2])
+
+
+@helper
+def _looked_up(image: Array, table: Array, out: Array) -> Array:
+    """`table` has 256 entries for each channel."""
+    result, depth = like(image, out), image.shape[2]
+    source, target = recast(image, u8), recast(result, u8)
+    for c in range(depth):
+        for k in range(c, len(source), depth):
+            target[u64(k)] = table[u64(256 * c + source[u64(k)])]
+    return result
+
+
+@helper
+def _toward(image: Array, base: int, factor: float, out: Array) -> Array:
+    result = like(image, out)
+    source, target = recast(image, u8), recast(result, u8)
+    for k in range(len(source)):
+        target[k] = _blend(base, source[k], factor)
+    return result
+
+
+@helper
+def brightness(image: Array, factor: float, out: Array) -> Array:
+    return _toward(image, 0, factor, out)
+
+
+@helper
+def contrast(image: Array, factor: float, out: Array) -> Array:
+    flat, count, total = recast(image, u8), image.shape[0] * image.shape[1], 0
+    for k in range(count):
+        total += luma(flat, 3 * k) if image.shape[2] == 3 else i64(flat[k])
+    return _toward(image, int(total / count + 0.5), factor, out)
+
+
+@helper
+def saturation(image: Array, factor: float, out: Array) -> Array:
+    if image.shape[2] == 1:
+        return image
+    result = like(image, out)
+    source, target = recast(image, u8), recast(result, u8)
+    for k in range(len(source) // 3):
+        grey = luma(source, 3 * k)
+        for c in range(3):
+            target[u64(3 * k + c)] = _blend(grey, source[u64(3 * k + c)], factor)
+    return result
+
+
+@helper
+def hue(image: Array, turn: float, out: Array) -> Array:
+    """Turn by a fraction of the colour circle, in floats as torchvision does for tensors."""
+    if image.shape[2] == 1:
+        return image
+    result = like(image, out)
+    source, target = recast(image, u8), recast(result, u8)
+    shift, six = f32(6 * (turn % 1.0)), f32(6)
+    for k in range(len(source) // 3):
+        r, g, b = f32(source[u64(3 * k)]), f32(source[u64(3 * k + 1)]), f32(source[u64(3 * k + 2)])
+        top = max(r, max(g, b))
+        span = top - min(r, min(g, b))
+        rise = (
+            g - b + six * span
+            if r == top
+            else b - r + f32(2) * span
+            if g == top
+            else r - g + f32(4) * span
+        )
+        sector = rise / max(span, f32(1)) + shift
+        for c in range(3):
+            place = sector + f32(5 - 2 * c)
+            place -= six * f32(i32(place / six))
+            dip = min(max(min(place, f32(4) - place), f32(0)), f32(1))
+            target[u64(3 * k + c)] = i32(top - span * dip + f32(0.5))
+    return result
+
+
+@helper
+def sharpness(image: Array, factor: float, out: Array) -> Array:
+    """Blend with a 3 x 3 smoothing that leaves the border alone."""
+    height, width, depth = image.shape
+    result, pitch = like(image, out), width * depth
+    source, target = recast(image, u8), recast(result, u8)
+    copy_bytes(source, 0, target, 0, len(source))
+    for y in range(1, height - 1):
+        for k in range(y * pitch + depth, (y + 1) * pitch - depth):
+            total = 4 * i32(source[u64(k)])
+            for at in (k - pitch, k, k + pitch):
+                total += (
+                    i32(source[u64(at - depth)])
+                    + i32(source[u64(at)])
+                    + i32(source[u64(at + depth)])
+                )
+            target[u64(k)] = _blend(i32(f32(total) / f32(13) + f32(0.5)), source[u64(k)], factor)
+    return result
+
+
+@helper
+def posterize(image: Array, bits: int, out: Array) -> Array:
+    result = like(image, out)
+    source, target = recast(image, u8), recast(result, u8)
+    for k in range(len(source)):
+        target[k] = source[k] & (0xFF00 >> bits)
+    return result
+
+
+@helper
+def solarized(image: Array, threshold: float, out: Array) -> Array:
+    result, least = like(image, out), math.ceil(threshold)
+    source, target = recast(image, u8), recast(result, u8)
+    for k in range(len(source)):
+        target[k] = 255 - source[k] if source[k] >= least else i64(source[k])
+    return result
+
+
+@helper
+def stretched(image: Array, equalize: bool, out: Array) -> Array:
+    """Each channel's range, or with `equalize` its histogram, spread over 0..255."""
+    depth, flat = image.shape[2], recast(image, u8)
+    table = empty_bytes(256 * depth)
+    for c in range(depth):
+        counts, low, high = recast(zero_bytes(8 * 256), i64), 0, 255
+        for k in range(c, len(flat), depth):
+            counts[flat[u64(k)]] += 1
+        while counts[low] == 0:
+            low += 1
+        while counts[high] == 0:
+            high -= 1
+        step = (len(flat) // depth - counts[high]) // 255
+        scale, total = 255.0 / max(high - low, 1), step // 2
+        for level in range(256):
+            if low == high or (equalize and step == 0):
+                table[256 * c + level] = level
+            elif equalize:
+                table[256 * c + level] = min(total // step, 255)
+            else:
+                table[256 * c + level] = min(max(int(level * scale + -low * scale), 0), 255)
+            total += counts[level]
+    return _looked_up(image, table, out)
+
+
+@kernel
+def jitter(image: Array, params: Array, key: int, out: Array) -> Array:
+    """params: the ranges of brightness, contrast, saturation and hue, applied in a drawn order."""
+    order, nothing = empty_bytes(4), out[:0]
+    for k in range(4):
+        order[k] = k
+        j = below(key, 4 + k, k + 1)
+        order[k], order[j] = order[j], order[k]
+    for k in range(4):
+        which, target = i64(order[k]), out if k == 3 else nothing
+        amount = between(key, which, params[2 * which], params[2 * which + 1])
+        if which == 3:
+            image = hue(image, amount, target) if amount else image
+        elif amount != 1:
+            if which == 0:
+                image = brightness(image, amount, target)
+            else:
+                image = (
+                    contrast(image, amount, target)
+                    if which == 1
+                    else saturation(image, amount, target)
+                )
+    return image
+
+
+@kernel
+def grayscale(image: Array, params: Array, key: int, out: Array) -> Array:
+    """From RGB. params: the number of channels to give."""
+    channels = int(params[0])
+    result = canvas(out, image.shape[0], image.shape[1], channels)
+    source, target = recast(image, u8), recast(result, u8)
+    for k in range(len(source) // 3):
+        for c in range(channels):
+            target[u64(channels * k + c)] = luma(source, 3 * k)
+    return result
+
+
+@kernel
+def solarize(image: Array, params: Array, key: int, out: Array) -> Array:
+    return solarized(image, params[0], out)
+
+
+@kernel
+def binarize(image: Array, params: Array, key: int, out: Array) -> Array:
+    result = like(image, out)
+    source, target = recast(image, u8), recast(result, u8)
+    for k in range(len(source)):
+        target[k] = 255 if source[k] else 0
+    return result

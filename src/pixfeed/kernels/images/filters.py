@@ -1,0 +1,163 @@
+"""Linear filters on float32 images, built on one weighted sum of shifted rows."""
+
+import math
+
+from pixfeed.base import opcodes as codes
+from pixfeed.kernels.core.compiler import Array, f32, helper, i64, kernel, loop, u8, u64
+from pixfeed.kernels.core.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast
+from pixfeed.kernels.core.random import between
+from pixfeed.kernels.core.simd import load, multiply_add, splat, store
+from pixfeed.kernels.images.values import clip_to_bytes
+from pixfeed.kernels.images.window import fold
+
+# Float images here are flat, and have this many spare values at their end for whole vectors.
+SPARE = 32
+
+
+@helper
+def to_floats(image: Array, scale: float) -> Array:
+    flat = recast(image, u8)
+    values = empty_floats(len(flat) + SPARE)
+    for k in range(len(flat)):
+        values[k] = f32(flat[k]) * f32(scale)
+    values[len(flat) :] = 0
+    return values
+
+
+@helper
+def to_image(values: Array, scale: float, offset: float, like: Array, out: Array) -> Array:
+    """values * scale + offset, clipped and truncated, in the shape of `like`."""
+    result = canvas(out, like.shape[0], like.shape[1], like.shape[2])
+    whole = result.size - result.size % 32
+    for k in range(0, whole, 32):
+        store(result, k, clip_to_bytes(load(values, k, 32) * scale + offset))
+    for k in range(whole, result.size):
+        store(result, k, clip_to_bytes(load(values, k, 1) * scale + offset))
+    return result
+
+
+@loop
+def add_plane(plane: Array, gains: tuple[float, float, float], values: Array) -> None:
+    """Add to each grey or RGB pixel its value in a plane, times a gain for each channel."""
+    red, green, blue = f32(gains[0]), f32(gains[1]), f32(gains[2])
+    if len(values) == len(plane):
+        for k in range(len(plane)):
+            values[k] += plane[k] * red
+        return
+    for k in range(len(plane)):
+        values[u64(3 * k)] += plane[k] * red
+        values[u64(3 * k + 1)] += plane[k] * green
+        values[u64(3 * k + 2)] += plane[k] * blue
+
+
+@helper
+def padded(
+    values: Array, shape: tuple[int, int, int], down: int, across: int, border: int
+) -> Array:
+    """With `down` more rows above and below, and `across` more pixels on each side."""
+    height, width, depth = shape
+    pitch = (width + 2 * across) * depth
+    result = empty_floats((height + 2 * down) * pitch + SPARE)
+    result[len(result) - SPARE :] = 0
+    source, target = recast(values, u8), recast(result, u8)
+    for y in range(height + 2 * down):
+        start = fold(y - down, height, border) * width * depth
+        copy_bytes(source, 4 * start, target, 4 * (y * pitch + across * depth), 4 * width * depth)
+    for k in range(2 * across):
+        x = k if k < across else width + k
+        offset = (fold(x - across, width, border) + across - x) * depth
+        for y in range(height + 2 * down):
+            for at in range(y * pitch + x * depth, y * pitch + (x + 1) * depth):
+                result[u64(at)] = result[u64(at + offset)]
+    return result
+
+
+@loop
+def _sum_rows(
+    source: Array, pitch: int, offsets: Array, weights: Array, rows: int, length: int, result: Array
+) -> None:
+    for y in range(rows):
+        for x in range(0, length, 32):  # what spills past a row is overwritten by the next
+            total, start = splat(0, f32, 32), y * pitch + x
+            for k in range(len(weights)):
+                total = multiply_add(load(source, start + offsets[k], 32), weights[k], total)
+            store(result, y * length + x, total)
+
+
+@helper
+def weighted_sum(
+    source: Array, pitch: int, offsets: Array, weights: Array, rows: int, length: int
+) -> Array:
+    """result[y, x] = the sum over k of weights[k] * source[y * pitch + x + offsets[k]]."""
+    result = empty_floats(rows * length + SPARE)
+    _sum_rows(source, pitch, offsets, weights, rows, length, result)
+    return result
+
+
+@helper
+def folded_sum(
+    source: Array, pitch: int, offsets: Array, weights: Array, reach: int, rows: int, length: int
+) -> Array:
+    """`weighted_sum` for a filter that is the same above and below its middle row, `reach` down.
+
+    The offsets are those of its lower half, from that row. Opposite rows are added first.
+    """
+    result, lines = empty_floats(rows * length + SPARE), empty_floats((reach + 1) * pitch + SPARE)
+    lines[len(lines) - SPARE :] = 0
+    for y in range(rows):
+        for k in range(reach + 1):
+            above, below = source[(y + reach - k) * pitch :], source[(y + reach + k) * pitch :]
+            line, share = lines[k * pitch :], f32(1 if k else 0.5)
+            for x in range(pitch):
+                line[x] = (above[x] + below[x]) * share
+        _sum_rows(lines, 0, offsets, weights, 1, length, result[y * length :])
+    return result
+
+
+@helper
+def empty_offsets(count: int) -> Array:
+    return recast(empty_bytes(8 * count), i64)
+
+
+@helper
+def gaussian_weights(sigma: float, radius: int) -> Array:
+    weights, total = empty_floats(2 * radius + 1), 0.0
+    for k in range(-radius, radius + 1):
+        total += math.exp(-0.5 * (k / sigma) ** 2) if k else 1.0
+    for k in range(-radius, radius + 1):
+        weight = (math.exp(-0.5 * (k / sigma) ** 2) if k else 1.0) / total
+        weights[k + radius] = weight if weight > 1e-20 else 0.0  # denormals are very slow
+    return weights
+
+
+@helper
+def separable(values: Array, shape: tuple[int, int, int], weights: Array, border: int) -> Array:
+    height, width, depth = shape
+    radius, offsets = len(weights) // 2, empty_offsets(len(weights))
+    pitch = (width + 2 * radius) * depth
+    for k in range(len(weights)):
+        offsets[k] = k * depth
+    wide = padded(values, shape, 0, radius, border)
+    across = weighted_sum(wide, pitch, offsets, weights, height, width * depth)
+    result = empty_floats(height * width * depth + SPARE)
+    for y in range(height):
+        for k in range(len(weights)):
+            offsets[k] = fold(y + k - radius, height, border) * width * depth
+        _sum_rows(across, 0, offsets, weights, 1, width * depth, result[y * width * depth :])
+    return result
+
+
+@helper
+def blurred(values: Array, shape: tuple[int, int, int], sigma: float) -> Array:
+    """scikit-image's default Gaussian: four deviations wide, with the edge repeated."""
+    return separable(values, shape, gaussian_weights(sigma, int(4 * sigma + 0.5)), codes.EDGE)
+
+
+@kernel
+def gaussian_blur(image: Array, params: Array, key: int, out: Array) -> Array:
+    """torchvision's. params: the range of sigma, and the radius or -1 for three deviations."""
+    sigma = between(key, 0, params[0], params[1])
+    radius = int(params[2]) if params[2] >= 0 else math.ceil(3 * sigma)
+    weights = gaussian_weights(sigma, radius)
+    values = separable(to_floats(image, 1.0), image.shape, weights, codes.MIRROR)
+    return to_image(values, 1.0, 0.5, image, out)

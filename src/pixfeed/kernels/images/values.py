@@ -1,0 +1,298 @@
+"""Ops that change values, dtype or channel layout, but not positions."""
+
+import math
+
+from pixfeed.base import opcodes as codes
+from pixfeed.kernels.core import simd
+from pixfeed.kernels.core.compiler import Array, f32, f64, i32, inline, kernel, u8, u16, u32, u64
+from pixfeed.kernels.core.memory import (
+    address,
+    array_at,
+    canvas,
+    copy_bytes,
+    empty_bytes,
+    recast,
+    refusal,
+)
+from pixfeed.kernels.core.random import bits
+from pixfeed.kernels.core.simd import Vec, cast, join, load, shuffler, store
+
+Terms = tuple[Vec, Vec]  # eight means and their gains
+
+_red, _green, _blue = (shuffler(range(c, 48, 3)) for c in range(3))
+_weave0, _weave1, _weave2 = (
+    shuffler(k % 3 * 16 + k // 3 for k in range(first, first + 16)) for first in (0, 16, 32)
+)
+
+
+@inline
+def store_woven(target: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
+    """Sixteen RGB pixels. LLVM would take one 48-byte vector apart byte by byte."""
+    first, second = join(red, green), join(blue, blue)
+    store(target, at, _weave0(first, second))
+    store(target, at + 16, _weave1(first, second))
+    store(target, at + 32, _weave2(first, second))
+
+
+@inline
+def clip_to_bytes(values: Vec) -> Vec:
+    """Floats clipped to 0..255 and truncated. NaN gives 0."""
+    return cast(simd.minimum(simd.maximum(values, 0.0), 255.0), u8)
+
+
+@inline
+def _write(result: Array, at: int, values: Vec, target: int) -> None:
+    if target == codes.FLOAT32:
+        store(result, 4 * at, values)
+    elif target == codes.BFLOAT16:
+        word = simd.bitcast(values, u32)
+        rounded = word + 0x7FFF + ((word >> 16) & 1)
+        rounded = simd.if_less(0x7F800000, word & 0x7FFFFFFF, word | 0x400000, rounded)  # NaN
+        store(result, 2 * at, cast(rounded >> 16, u16))
+    else:
+        store(result, at, clip_to_bytes(values))
+
+
+@inline
+def _terms(table: Array, means: int, gains: int) -> tuple[Terms, Terms, Terms]:
+    return (
+        (load(table, means, 8), load(table, gains, 8)),
+        (load(table, means + 8, 8), load(table, gains + 8, 8)),
+        (load(table, means + 16, 8), load(table, gains + 16, 8)),
+    )
+
+
+@inline
+def _scale_bytes(
+    image: Array, at: int, scale: float, terms: Terms, result: Array, streaming: bool
+) -> None:
+    values = (cast(load(image, at, 8), f32) * scale - terms[0]) * terms[1]
+    if streaming:
+        simd.stream(result, 4 * at, values)
+    else:
+        store(result, 4 * at, values)
+
+
+@kernel
+def convert(image: Array, params: Array, key: int, out: Array) -> Array:
+    """(x * scale - mean) * gain, cast.
+
+    params: source and target dtype, scale, number of planes, period, and the address of a float32
+    table [plane][mean, gain][period + 8], tiled so that it lines up with a flat run of pixels.
+    """
+    source, target, scale = int(params[0]), int(params[1]), f32(params[2])
+    planes, period = int(params[3]), int(params[4])
+    table = array_at(params[5], f32, planes, 2, period + 8)
+    height, width, depth = image.shape
+    channels = depth if source == codes.UINT8 else depth // 4
+    size = 4 if target == codes.FLOAT32 else 2 if target == codes.BFLOAT16 else 1
+    result = canvas(out, height, width, channels * size)
+    floats = recast(image, f32)
+    count = height * width * channels // planes
+    whole = count - count % 8
+    for plane in range(planes):
+        start, means = plane * count, plane * 2 * (period + 8)
+        gains = means + period + 8
+        at = 0
+        if source == codes.UINT8 and target == codes.FLOAT32 and period == 24:
+            # Batches in flight exceed the caches, and a plain store would first read its line.
+            in_batch = result.size == out.size and (address(out) + 4 * start) % 32 == 0
+            first, second, third = _terms(table, means, gains)
+            while at + 24 <= count:
+                _scale_bytes(image, start + at, scale, first, result, in_batch)
+                _scale_bytes(image, start + at + 8, scale, second, result, in_batch)
+                _scale_bytes(image, start + at + 16, scale, third, result, in_batch)
+                at += 24
+        phase = 0
+        while at < whole:
+            k = start + at
+            x = cast(load(image, k, 8), f32) if source == codes.UINT8 else load(floats, k, 8)
+            x = (x * scale - load(table, means + phase, 8)) * load(table, gains + phase, 8)
+            _write(result, k, x, target)
+            at, phase = at + 8, phase + 8 if phase + 8 < period else 0
+        for k in range(start + whole, start + count):
+            y = cast(load(image, k, 1), f32) if source == codes.UINT8 else load(floats, k, 1)
+            y = (y * scale - load(table, means + phase, 1)) * load(table, gains + phase, 1)
+            _write(result, k, y, target)
+            phase += 1
+    return result
+
+
+@inline
+def _half_bits(values: Vec) -> Vec:
+    """Float32 lanes as the bits of the nearest float16, ties to even.
+
+    In integers, since LLVM's own conversion needs F16C and aborts the process without it.
+    """
+    word = simd.bitcast(values, u32)
+    size = word & 0x7FFFFFFF
+    normal = (size - ((127 - 15) << 23) + 0xFFF + ((size >> 13) & 1)) >> 13
+    # Adding a half lines a subnormal's bits up with the end of the mantissa, and rounds them.
+    subnormal = simd.bitcast(simd.bitcast(size, f32) + 0.5, u32) - 0x3F000000
+    half = simd.if_less(size, 0x38800000, subnormal, normal)  # below 2**-14
+    half = simd.if_less(size, 0x47800000, half, 0x7C00)  # from 2**16 on, infinity
+    half = simd.if_less(0x7F800000, size, 0x7E00 | ((size >> 13) & 0x3FF), half)  # NaN
+    return cast(half | ((word >> 16) & 0x8000), u16)
+
+
+@kernel
+def to_half(image: Array, params: Array, key: int, out: Array) -> Array:
+    result = canvas(out, image.shape[0], image.shape[1], image.shape[2] // 2)
+    floats = recast(image, f32)
+    whole = len(floats) - len(floats) % 8
+    for k in range(0, whole, 8):
+        store(result, 2 * k, _half_bits(load(floats, k, 8)))
+    for k in range(whole, len(floats)):
+        store(result, 2 * k, _half_bits(load(floats, k, 1)))
+    return result
+
+
+@kernel
+def from_double(image: Array, params: Array, key: int, out: Array) -> Array:
+    result = canvas(out, image.shape[0], image.shape[1], image.shape[2] // 2)
+    doubles, floats = recast(image, f64), recast(result, f32)
+    for k in range(len(floats)):
+        floats[k] = doubles[k]
+    return result
+
+
+@kernel
+def to_planes(image: Array, params: Array, key: int, out: Array) -> Array:
+    """Channels first. params: the number of channels."""
+    height, width, depth = image.shape
+    channels, count = int(params[0]), height * width
+    size, done = depth // channels, 0
+    result = canvas(out, height, width, depth)
+    if depth == 3 and channels == 3:
+        done = count - count % 16
+        for k in range(0, done, 16):
+            pixels = load(image, 3 * k, 48)
+            store(result, k, _red(pixels))
+            store(result, count + k, _green(pixels))
+            store(result, 2 * count + k, _blue(pixels))
+    for c in range(channels):
+        if size == 4:
+            for k in range(count):
+                store(result, 4 * (c * count + k), load(image, k * depth + 4 * c, 4))
+        else:
+            for k in range(done, count):
+                copy_bytes(image, k * depth + c * size, result, (c * count + k) * size, size)
+    return result
+
+
+@kernel
+def interleave(image: Array, params: Array, key: int, out: Array) -> Array:
+    """Three planes of bytes, as CIFAR stores them, to channels last."""
+    count = image.shape[0] * image.shape[1]
+    result = canvas(out, image.shape[0], image.shape[1], 3)
+    whole = count - count % 16
+    for k in range(0, whole, 16):
+        red, green = load(image, k, 16), load(image, count + k, 16)
+        store_woven(result, 3 * k, red, green, load(image, 2 * count + k, 16))
+    for k in range(whole, count):
+        for c in range(3):
+            store(result, 3 * k + c, load(image, c * count + k, 1))
+    return result
+
+
+@kernel
+def to_rgb(image: Array, params: Array, key: int, out: Array) -> Array:
+    """Repeat a grey channel, and drop alpha. params: the number of channels."""
+    height, width, depth = image.shape
+    channels, count = int(params[0]), height * width
+    size, done = depth // channels, 0
+    result = canvas(out, height, width, 3 * size)
+    if depth == 1:
+        done = count - count % 16
+        for k in range(0, done, 16):
+            grey = load(image, k, 16)
+            store_woven(result, 3 * k, grey, grey, grey)
+    for k in range(done, count):
+        for c in range(3):
+            start = k * depth + (c * size if channels >= 3 else 0)
+            copy_bytes(image, start, result, (3 * k + c) * size, size)
+    return result
+
+
+@kernel
+def standardize(image: Array, params: Array, key: int, out: Array) -> Array:
+    """params: the source dtype, and the least deviation to divide by (-1 for 1 / sqrt(values))."""
+    height, width, depth = image.shape
+    from_bytes = params[0] == codes.UINT8
+    result = canvas(out, height, width, 4 * depth if from_bytes else depth)
+    raw, floats, values = recast(image, u8), recast(image, f32), recast(result, f32)
+    count = len(values)
+    if from_bytes:
+        total, squares = 0, 0
+        for k in range(count):
+            total += raw[k]
+            squares += i32(i32(raw[k]) * i32(raw[k]))
+        mean = total / count
+        variance = max(squares / count - mean * mean, 0.0)
+    else:
+        mean, variance = 0.0, 0.0
+        for k in range(count):
+            mean += floats[k]
+        mean /= count
+        for k in range(count):
+            variance += (floats[k] - mean) ** 2
+        variance /= count
+    least = params[1] if params[1] >= 0 else 1 / math.sqrt(count)
+    centre, gain = f32(mean), f32(1 / max(math.sqrt(variance), least))
+    if from_bytes:
+        for k in range(count):
+            values[k] = (f32(raw[k]) - centre) * gain
+    else:
+        for k in range(count):
+            values[k] = (floats[k] - centre) * gain
+    return result
+
+
+@inline
+def fill_random(words: Array, key: int) -> None:
+    """Fill a uint64 array with random bits."""
+    for k in range(len(words)):
+        words[k] = bits(key, k)
+
+
+@kernel
+def dequantize(image: Array, params: Array, key: int, out: Array) -> Array:
+    """params: the bits to keep."""
+    result = canvas(out, image.shape[0], image.shape[1], 4 * image.shape[2])
+    raw, values = recast(image, u8), recast(result, f32)
+    words = recast(empty_bytes(2 * len(raw) + 8), u64)
+    fill_random(words, key)
+    noise = recast(words, u16)
+    dropped = 8 - int(params[0])
+    step = f32(1 / (65536 << int(params[0])))
+    for k in range(len(raw)):  # at most 24 bits, so the sum never rounds up into the next level
+        values[k] = f32(i32(((raw[k] >> dropped) << 16) + noise[k])) * step - f32(0.5)
+    return result
+
+
+@kernel
+def downsample(image: Array, params: Array, key: int, out: Array) -> Array:
+    """Block means, rounded half up for bytes. params: the dtype, and the side of a block."""
+    height, width, depth = image.shape
+    from_bytes, side = params[0] == codes.UINT8, int(params[1])
+    if height % side or width % side:
+        return refusal()
+    channels = depth if from_bytes else depth // 4
+    result = canvas(out, height // side, width // side, depth)
+    floats = recast(image, f32, height, width, depth // 4)
+    means = recast(result, f32, height // side, width // side, depth // 4)
+    for y in range(height // side):
+        for x in range(width // side):
+            for c in range(channels):
+                total = 0.0
+                for row in range(y * side, (y + 1) * side):
+                    for column in range(x * side, (x + 1) * side):
+                        if from_bytes:
+                            total += image[u64(row), u64(column), c]
+                        else:
+                            total += floats[u64(row), u64(column), c]
+                if from_bytes:
+                    result[y, x, c] = int(total / (side * side) + 0.5)
+                else:
+                    means[y, x, c] = total / (side * side)
+    return result

@@ -1,0 +1,294 @@
+"""Affine warps. A matrix (a, b, c, d, e, f) reads row a*y + b*x + c and column d*y + e*x + f."""
+
+import math
+
+from pixfeed.base import opcodes as codes
+from pixfeed.kernels.core import simd
+from pixfeed.kernels.core.compiler import (
+    Array,
+    f32,
+    f64,
+    helper,
+    i32,
+    inline,
+    kernel,
+    loop,
+    u8,
+    u32,
+    u64,
+)
+from pixfeed.kernels.core.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast
+from pixfeed.kernels.core.random import between
+from pixfeed.kernels.core.simd import Vec, bitcast, cast, join, load, multiply_add, shuffler, store
+from pixfeed.kernels.images.window import flips, fold
+
+Matrix = tuple[float, float, float, float, float, float]
+
+# The cells of the params. Six (low, high) ranges start at RANGES: degrees, row and column shift,
+# shear, row and column zoom. The step of a horizontal flip of the result may follow.
+SOURCE, TARGET, BORDER, FILL, CENTRED, CENTRE_Y, CENTRE_X, RELATIVE, RANGES = range(9)
+FLIP = RANGES + 12
+
+ramp = simd.constant(f32, range(8))
+_drop_fourth = shuffler([k // 3 * 4 + k % 3 for k in range(24)] + [0] * 8)
+_head, _tail = shuffler(range(16)), shuffler(range(16, 24))
+_weave0, _weave1, _weave2 = (
+    shuffler(k % 3 * 8 + k // 3 for k in range(first, first + 8)) for first in (0, 8, 16)
+)
+_alternate = shuffler(k // 2 + 32 * (k % 2) for k in range(64))
+_low, _high = shuffler([0, 8, 1, 9, 4, 12, 5, 13]), shuffler([2, 10, 3, 11, 6, 14, 7, 15])
+_low2, _high2 = shuffler([0, 1, 8, 9, 4, 5, 12, 13]), shuffler([2, 3, 10, 11, 6, 7, 14, 15])
+
+
+@kernel
+def draw_affine(params: Array, key: int) -> Matrix:
+    """Degrees, row and column shift, shear, row and column zoom."""
+    p, k = params, RANGES
+    return (
+        between(key, 0, p[k], p[k + 1]),
+        between(key, 1, p[k + 2], p[k + 3]),
+        between(key, 2, p[k + 4], p[k + 5]),
+        between(key, 3, p[k + 6], p[k + 7]),
+        between(key, 4, p[k + 8], p[k + 9]),
+        between(key, 5, p[k + 10], p[k + 11]),
+    )
+
+
+@helper
+def _matrix(height: int, width: int, params: Array, key: int) -> Matrix:
+    """q = centre + rotation (shift + shear zoom (p - centre))."""
+    degrees, down, right, shear, tall, wide = draw_affine(params, key)
+    if params[RELATIVE]:
+        down, right = down * height, right * width
+    cy, cx = params[CENTRE_Y], params[CENTRE_X]
+    if params[CENTRED]:
+        cy, cx = (height - 1) / 2, (width - 1) / 2
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    lean, upright = -math.sin(math.radians(shear)) * wide, math.cos(math.radians(shear)) * wide
+    a, b = cos * tall, cos * lean - sin * upright
+    d, e = sin * tall, sin * lean + cos * upright
+    c = cy + cos * down - sin * right - a * cy - b * cx
+    f = cx + sin * down + cos * right - d * cy - e * cx
+    return a, b, c, d, e, f
+
+
+@inline
+def _mirrored(params: Array, key: int) -> bool:
+    return len(params) > FLIP and flips(params, FLIP, key)
+
+
+@helper
+def _framed(image: Array, fill: int) -> Array:
+    """A flat copy inside a frame one pixel wide, each byte followed by the one below it.
+
+    All four neighbours of a point then lie side by side, and one load fetches them.
+    """
+    height, width, depth = image.shape
+    pitch, flat = (width + 2) * depth, recast(image, u8)
+    plain = empty_bytes((height + 3) * pitch + 64)
+    for k in range(len(plain)):
+        plain[k] = fill
+    for y in range(height):
+        copy_bytes(flat, y * width * depth, plain, (y + 1) * pitch + depth, width * depth)
+    frame = empty_bytes(2 * (height + 2) * pitch + 128)
+    for k in range(0, (height + 2) * pitch + 16, 32):
+        store(frame, 2 * k, _alternate(load(plain, k, 32), load(plain, k + pitch, 32)))
+    return frame
+
+
+@inline
+def _byte(words: Vec, which: int) -> Vec:
+    return cast((words >> 8 * which) & 255, f32)
+
+
+@inline
+def _lerp(first: Vec, second: Vec, share: Vec) -> Vec:
+    """Exact where the two are equal, so that flooring never darkens a flat area."""
+    return multiply_add(second - first, share, first)
+
+
+@inline
+def _blend(left: Vec, i: int, right: Vec, j: int, fy: Vec, fx: Vec) -> Vec:
+    """From bytes i and i + 1 of `left`, upper and lower, and likewise of `right`."""
+    first = _lerp(_byte(left, i), _byte(left, i + 1), fy)
+    return _lerp(first, _lerp(_byte(right, j), _byte(right, j + 1), fy), fx)
+
+
+@inline
+def _two(frame: Array, places: Array, at: int) -> Vec:
+    first, second = load(frame, places[u64(at)], 16), load(frame, places[u64(at + 4)], 16)
+    return bitcast(join(first, second), i32)
+
+
+@inline
+def _neighbours(frame: Array, places: Array, at: int) -> tuple[Vec, Vec, Vec]:
+    """The twelve bytes around each of eight points, as three vectors of four."""
+    a, b = _two(frame, places, at), _two(frame, places, at + 1)
+    c, d = _two(frame, places, at + 2), _two(frame, places, at + 3)
+    near, far = _low(a, b), _low(c, d)
+    return _low2(near, far), _high2(near, far), _low2(_high(a, b), _high(c, d))
+
+
+@inline
+def store_rgb(result: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
+    """Eight pixels from floats in 0..255, truncated."""
+    words = cast(red, i32) | (cast(green, i32) << 8) | (cast(blue, i32) << 16)
+    pixels = _drop_fourth(bitcast(words, u8))
+    store(result, at, _head(pixels))
+    store(result, at + 16, _tail(pixels))
+
+
+@inline
+def store_rgb_floats(result: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
+    first, second = join(red, green), join(blue, blue)
+    store(result, at, _weave0(first, second))
+    store(result, at + 32, _weave1(first, second))
+    store(result, at + 64, _weave2(first, second))
+
+
+@kernel
+def warp_bytes(image: Array, params: Array, key: int, out: Array) -> Array:
+    """Bilinear, eight pixels at a time: for grey or RGB bytes at least eight pixels wide."""
+    height, width, depth = image.shape
+    if width < 8 or depth not in (1, 3):
+        return warp(image, params, key, out)
+    a, b, c, d, e, f = _matrix(height, width, params, key)
+    to_bytes = params[TARGET] == codes.UINT8
+    result = canvas(out, height, width, depth if to_bytes else 4 * depth)
+    frame = _framed(image, int(params[FILL]))
+    inset = 1.0 if params[BORDER] == codes.EDGE else 0.0
+    # A first pass over each row finds where to read, so the second has addresses ready to hand.
+    places = recast(empty_bytes(4 * width + 32), u32)
+    downs, acrosses = empty_floats(width + 8), empty_floats(width + 8)
+    first, way = (width - 1, -1) if _mirrored(params, key) else (0, 1)
+    for y in range(height):
+        xs = ramp() * way + first
+        for x in range(0, width, 8):
+            qy, qx = multiply_add(xs, b, a * y + c + 1), multiply_add(xs, e, d * y + f + 1)
+            qy = simd.minimum(simd.maximum(qy, inset), height + 1 - inset)
+            qx = simd.minimum(simd.maximum(qx, inset), width + 1 - inset)
+            store(places, x, (cast(qy, i32) * (width + 2) + cast(qx, i32)) * (2 * depth))
+            store(downs, x, qy - simd.floor(qy))
+            store(acrosses, x, qx - simd.floor(qx))
+            xs += 8 * way
+        for k in range(0, width, 8):
+            x = min(k, width - 8)
+            to, fy, fx = (y * width + x) * depth, load(downs, x, 8), load(acrosses, x, 8)
+            if depth == 3:
+                p, q, r = _neighbours(frame, places, x)
+                red, green = _blend(p, 0, q, 2, fy, fx), _blend(p, 2, r, 0, fy, fx)
+                blue = _blend(q, 0, r, 2, fy, fx)
+                if to_bytes:
+                    store_rgb(result, to, red + 0.5, green + 0.5, blue + 0.5)
+                else:
+                    store_rgb_floats(result, 4 * to, red, green, blue)
+            else:
+                p = simd.gather(frame, places, x)
+                grey = _blend(p, 0, p, 2, fy, fx)
+                if to_bytes:
+                    store(result, to, cast(grey + 0.5, u8))
+                else:
+                    store(result, 4 * to, grey)
+    return result
+
+
+@helper
+def _doubles(image: Array, source: int) -> Array:
+    height, width, depth = image.shape
+    channels = depth if source == codes.UINT8 else depth // 4
+    values = recast(empty_bytes(8 * height * width * channels), f64)
+    raw, floats = recast(image, u8), recast(image, f32)
+    for k in range(len(values)):
+        values[k] = raw[k] if source == codes.UINT8 else floats[k]
+    return recast(values, f64, height, width, channels)
+
+
+@inline
+def _put(result: Array, at: int, value: float, target: int) -> None:
+    if target == codes.UINT8:
+        recast(result, u8)[at] = int(min(max(value + 0.5, 0.0), 255.0))
+    else:
+        recast(result, f32)[at] = value
+
+
+@kernel
+def warp(image: Array, params: Array, key: int, out: Array) -> Array:
+    """Bilinear, for any size and number of channels, bytes or float32."""
+    values, target = _doubles(image, int(params[SOURCE])), int(params[TARGET])
+    height, width, channels = values.shape
+    a, b, c, d, e, f = _matrix(height, width, params, key)
+    border, fill, mirrored = int(params[BORDER]), params[FILL], _mirrored(params, key)
+    result = canvas(out, height, width, channels if target == codes.UINT8 else 4 * channels)
+    for y in range(height):
+        for x in range(width):
+            qy = min(max(a * y + b * x + c, -1.0), height)
+            qx = min(max(d * y + e * x + f, -1.0), width)
+            iy, ix = int(qy + 1) - 1, int(qx + 1) - 1
+            y0, y1 = fold(iy, height, border), fold(iy + 1, height, border)
+            x0, x1 = fold(ix, width, border), fold(ix + 1, width, border)
+            to = (y * width + (width - 1 - x if mirrored else x)) * channels
+            for k in range(channels):
+                p = values[y0, x0, k] if y0 >= 0 and x0 >= 0 else fill
+                q = values[y0, x1, k] if y0 >= 0 and x1 >= 0 else fill
+                r = values[y1, x0, k] if y1 >= 0 and x0 >= 0 else fill
+                s = values[y1, x1, k] if y1 >= 0 and x1 >= 0 else fill
+                top, bottom = p + (q - p) * (qx - ix), r + (s - r) * (qx - ix)
+                _put(result, to + k, top + (bottom - top) * (qy - iy), target)
+    return result
+
+
+@loop
+def _spline_coefficients(flat: Array, start: int, stride: int, count: int) -> None:
+    """Prefilter one line in place so that its cubic B-spline passes through the samples."""
+    if count == 1:
+        return
+    pole = math.sqrt(3.0) - 2
+    total, power = 0.0, 1.0
+    for k in range(30):  # the pole's 30th power is below float64's precision
+        total += power * flat[start + stride * fold(k, count, codes.MIRROR)]
+        power *= pole
+    flat[start] = 6 * total
+    last = start + stride * (count - 1)
+    for at in range(start + stride, last + 1, stride):
+        flat[at] = 6 * flat[at] + pole * flat[at - stride]
+    flat[last] = (pole * flat[last - stride] + flat[last]) * pole / (pole * pole - 1)
+    for at in range(last - stride, start - 1, -stride):
+        flat[at] = pole * (flat[at + stride] - flat[at])
+
+
+@inline
+def _spline(distance: float) -> float:
+    t = abs(distance)
+    return 2 / 3 - t * t * (1 - t / 2) if t < 1 else (2 - t) * (2 - t) * (2 - t) / 6
+
+
+@kernel
+def warp_spline(image: Array, params: Array, key: int, out: Array) -> Array:
+    """Cubic B-spline interpolation, as SciPy's of order 3."""
+    values, target = _doubles(image, int(params[SOURCE])), int(params[TARGET])
+    height, width, channels = values.shape
+    flat, pitch = recast(values, f64), width * channels
+    for start in range(pitch):
+        _spline_coefficients(flat, start, pitch, height)
+    for y in range(height):
+        for k in range(channels):
+            _spline_coefficients(flat, y * pitch + k, channels, width)
+    a, b, c, d, e, f = _matrix(height, width, params, key)
+    result = canvas(out, height, width, channels if target == codes.UINT8 else 4 * channels)
+    for y in range(height):
+        for x in range(width):
+            wanted_y, wanted_x = a * y + b * x + c, d * y + e * x + f
+            qy, qx = min(max(wanted_y, 0.0), height - 1), min(max(wanted_x, 0.0), width - 1)
+            outside = max(abs(qy - wanted_y), abs(qx - wanted_x)) > 1e-9
+            for k in range(channels):
+                total = 0.0
+                if outside and params[BORDER] == codes.CONSTANT:
+                    total = params[FILL]
+                else:
+                    for row in range(int(qy) - 1, int(qy) + 3):
+                        for column in range(int(qx) - 1, int(qx) + 3):
+                            i = fold(row, height, codes.MIRROR)
+                            j = fold(column, width, codes.MIRROR)
+                            total += _spline(qy - row) * _spline(qx - column) * values[i, j, k]
+                _put(result, (y * width + x) * channels + k, total, target)
+    return result

@@ -1,0 +1,182 @@
+"""Turns rows of a dataset into what `pack` writes for them."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, SlotError
+from pixfeed.base.memory import Workspace
+from pixfeed.base.opcodes import APPLY_EXIF, ENCODED
+from pixfeed.codecs import image_files
+from pixfeed.codecs.records import frame, make_example
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.mapped import stacked
+from pixfeed.dataset.nodes import Request
+from pixfeed.ops.image_refs import ImageRefs, Images
+from pixfeed.ops.planner import infer_spec, materialize
+from pixfeed.ops.spec import UNKNOWN_BYTES, Spec
+from pixfeed.packing.plans import probe_rows
+from pixfeed.store.writing import Encoded, Part
+
+
+class _Probe(NamedTuple):
+    """What some rows of a column turned out to be."""
+
+    spec: Spec | None
+    are_files: bool
+    sizes_differ: bool
+    exif: bool
+
+
+def _probe_one(images: Images, spec: Spec | None) -> _Probe:
+    if not isinstance(images, ImageRefs):
+        return _Probe(
+            spec or (infer_spec(images, None) if len(images) else None), False, False, False
+        )
+    encoded = images.table[:, 3] == ENCODED
+    exif = bool((images.table[encoded, 1] & APPLY_EXIF).any())
+    return _Probe(images.spec, bool(encoded.all()), False, exif)
+
+
+def _probe(dataset: Dataset, original: bool) -> dict[str, _Probe]:
+    """Row by row, since a concatenation may be files in one part and pixels in another."""
+    found: dict[str, list[_Probe]] = {name: [] for name in dataset.columns}
+    for rows in probe_rows(dataset)[:, None] if len(dataset) else [np.arange(0)]:
+        values = dataset._values(rows, list(found), Request(Workspace(), original=original))
+        for name, spec in dataset.columns.items():
+            found[name].append(_probe_one(values[name], spec))
+    return {
+        name: _Probe(
+            probes[0].spec,
+            all(probe.are_files for probe in probes),
+            len({probe.spec for probe in probes}) > 1,
+            any(probe.exif for probe in probes),
+        )
+        for name, probes in found.items()
+    }
+
+
+def _shrunk(image: np.ndarray, max_side: int | None) -> np.ndarray:
+    from PIL import Image
+
+    scale = (max_side or np.inf) / max(image.shape[:2])
+    if scale >= 1:
+        return image
+    height, width = (max(1, round(side * scale)) for side in image.shape[:2])
+    picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
+    return np.atleast_3d(np.asarray(picture.resize((width, height), Image.Resampling.BICUBIC)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    """`codec` applies to the image column. Other images of varying size are kept losslessly."""
+
+    dataset: Dataset
+    codecs: dict[str, str]
+    exif: dict[str, bool]  # for the columns that keep their files
+    max_side: int | None
+    quality: int
+
+    @classmethod
+    def choose(
+        cls, dataset: Dataset, codec: str, max_side: int | None, quality: int, records: bool
+    ) -> "Encoder":
+        checks.choice("codec", codec, ("auto", "raw", "original", "jpeg", "png"))
+        max_side = None if max_side is None else checks.integer("max_side", max_side, 1, 65_500)
+        image, names = dataset._layer.keys[0], dataset._layer.names
+        if codec == "original" and max_side:
+            raise ConfigError("codec='original' keeps the bytes, so it cannot take max_side")
+        probes = _probe(dataset, codec == "original")
+        chosen, exif = {}, {}
+        for name in names:
+            spec, wanted = dataset.columns[name], codec if name == image else "auto"
+            first, are_files, sizes_differ, exif[name] = probes[name]
+            if first is None or not first.is_image:
+                continue
+            shrinks = name == image and max_side is not None
+            plain = first.dtype == np.uint8 and first.channels in (1, 3, 4) and not first.planar
+            if wanted == "auto" and are_files and not shrinks and len(dataset):
+                wanted = "keep"
+            elif wanted == "auto":
+                varies = sizes_differ if spec is None else not spec.is_fixed
+                wanted = "png" if plain and (varies or records) else "raw"
+            if wanted == "original" and not are_files:
+                raise ConfigError(
+                    "codec='original' needs image files with no transforms; use 'auto' instead"
+                )
+            if (wanted in ("jpeg", "png") or shrinks) and not plain:
+                what = "max_side" if shrinks else f"codec={wanted!r}"
+                raise ConfigError(f"{what} needs channels-last uint8 images, but these are {first}")
+            if wanted == "jpeg" and first.channels == 4:
+                raise ConfigError("codec='jpeg' would lose the fourth channel; add ToRGB() first")
+            if wanted == "raw" and not (spec is None or spec.is_fixed or spec.planar or records):
+                wanted = "ragged"
+            chosen[name] = wanted
+        return cls(dataset, chosen, exif, max_side, checks.integer("quality", quality, 1, 100))
+
+    def stored_row_bytes(self) -> int:
+        """A guess, for sizing shards: compressed images take a fifth of their pixels."""
+        sizes = {
+            name: spec.nbytes if spec else UNKNOWN_BYTES
+            for name, spec in self.dataset.columns.items()
+        }
+        raw = ("raw", "ragged", "png", None)
+        return 1 + sum(n if self.codecs.get(name) in raw else n // 5 for name, n in sizes.items())
+
+    def _part(self, name: str, images: Images, space: Workspace) -> Part:
+        codec = self.codecs.get(name)
+        if codec in ("original", "keep") and isinstance(images, ImageRefs):
+            space.charge(int(images.table[images.table[:, 3] == ENCODED, 2].sum()))
+            return self._files(images, self.exif[name], codec == "keep")
+        if codec is not None and name == self.dataset._layer.keys[0] and self.max_side:
+            images = [
+                _shrunk(image, self.max_side) for image in materialize(images, space)
+            ] or images
+        if codec in (None, "raw") or not len(images):
+            return stacked({name: images}, Request(space))[name]
+        made = list(materialize(images, space))
+        if codec == "ragged":
+            return made
+        if codec == "jpeg":
+            files = [image_files.encode_tiled(image, self.quality) for image in made]
+        else:
+            files = [image_files.encode(image, "PNG", compress_level=3) for image in made]
+        return Encoded(files, made[0].shape[2], exif=False)
+
+    def _files(self, images: ImageRefs, exif: bool, may_convert: bool) -> Encoded:
+        """The files' own bytes. Rows that are not files, or differ in `exif`, can become PNG."""
+        files = []
+        for slot in range(len(images)):
+            file = images.file(slot)
+            if file is not None and bool(images.table[slot, 1] & APPLY_EXIF) == exif:
+                if image_files.sniff(file[: image_files.SNIFF_BYTES]) is None:
+                    raise SlotError(slot, "the file is not an image that pixfeed reads")
+            elif may_convert:
+                file = image_files.encode(
+                    materialize(images.take([slot]))[0], "PNG", compress_level=3
+                )
+            else:
+                raise SlotError(slot, "it is not a file like the first row; use codec='auto'")
+            files.append(file)
+        return Encoded(files, images.spec.channels, exif)
+
+    def chunk(self, rows: np.ndarray, space: Workspace) -> dict[str, Part]:
+        request = Request(space, original="original" in self.codecs.values())
+        values = self.dataset._values(rows, self.dataset._layer.names, request)
+        try:
+            return {name: self._part(name, images, space) for name, images in values.items()}
+        except SlotError as error:
+            raise self.dataset._failure(error, rows) from error.__cause__
+
+
+def as_records(chunk: dict[str, Part], count: int) -> Iterator[bytes]:
+    """Framed tf.Examples. Arrays are flattened; their shapes are in the manifest."""
+    for k in range(count):
+        values = {
+            name: part.files[k] if isinstance(part, Encoded) else np.asarray(part[k])
+            for name, part in chunk.items()
+        }
+        yield frame(make_example(values))

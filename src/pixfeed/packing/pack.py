@@ -1,0 +1,126 @@
+"""`pack`: writes a dataset shard by shard, here or on a Ray cluster."""
+
+import contextlib
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base import checks, urls
+from pixfeed.base.errors import ConfigError
+from pixfeed.base.files import PathLike, writing
+from pixfeed.base.memory import Workspace
+from pixfeed.base.progress import Advance, progress
+from pixfeed.dataset.build import dataset_list
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.sweeping import sweep
+from pixfeed.packing.encoding import Encoder, as_records
+from pixfeed.packing.engines import ENGINES, run_all
+from pixfeed.packing.plans import plan_name
+from pixfeed.packing.targets import Bucket, Folder
+from pixfeed.store.writing import MANIFEST, Json, ShardWriter, describe, file_entry, manifest_of
+
+_SHARD_BYTES = 1 << 28
+
+
+@dataclasses.dataclass(frozen=True)
+class _Packer:
+    encoder: Encoder
+    target: Folder | Bucket
+    shards: list[range]
+    records: bool
+
+    def write(self, number: int, threads: int, advance: Advance) -> Json:
+        """The one way in which a shard is written, whatever the engine."""
+        if (shard := self.target.finished(number)) is not None:
+            advance(shard["rows"])
+            return shard
+        dataset, encoder = self.encoder.dataset, self.encoder
+        made = sweep(
+            dataset._node, dataset._layer.names, encoder.chunk, threads, self.shards[number]
+        )
+        if not len(dataset):  # an empty chunk still gives the columns their shapes
+            made = ((rows, encoder.chunk(rows, Workspace())) for rows in [np.arange(0)])
+        with self.target.scratch() as scratch, contextlib.closing(made):
+            if self.records:
+                path = Path(scratch, f"data-{number:05}-of-{len(self.shards):05}.tfrecord")
+                with open(path, "wb") as file:
+                    for rows, chunk in made:
+                        file.writelines(as_records(chunk, len(rows)))
+                        advance(len(rows))
+                files = {"records": {"data": file_entry(path)}}
+                shard = {
+                    "rows": len(self.shards[number]),
+                    "files": files,
+                    "columns": {k: describe(v) for k, v in chunk.items()},
+                }
+            else:
+                with ShardWriter(Path(scratch), number) as writer:
+                    for rows, chunk in made:
+                        writer.append(chunk)
+                        advance(len(rows))
+                    shard = writer.finish()
+            self.target.keep(number, Path(scratch), shard)
+        return shard
+
+
+def _last_files(ds: Dataset, shards: list[Json], records: bool) -> dict[str, bytes]:
+    specs = {name: spec for name, spec in ds.columns.items() if spec}
+    classes = {name: names for name in ds.columns if (names := ds.classes_of(name))}
+    manifest = manifest_of(
+        shards,
+        container="tfrecord" if records else "npy",
+        info=dataclasses.asdict(ds.info),
+        classes=classes,
+        channels_first=[name for name, spec in specs.items() if spec.planar],
+        levels=[name for name, spec in specs.items() if spec.is_0_to_255],
+    )
+    return {MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n"}
+
+
+def pack(
+    ds: Dataset,
+    path: PathLike,
+    *,
+    codec: str = "auto",
+    max_side: int | None = None,
+    quality: int = 90,
+    engine: str = "local",
+    format: str = "store",
+    shard_rows: int | None = None,
+    overwrite: bool = False,
+    storage_options: dict[str, Any] | None = None,
+) -> None:
+    """Write a dataset, transforms applied, to a folder or URL that `load` opens.
+
+    `codec` is "raw", "original" (the files' own bytes), "png", "jpeg" (tiled, at `quality`) or
+    "auto", which loses nothing. `max_side` shrinks larger images. `engine` is "local" or "ray";
+    `format` is "store" or "tfrecord". An interrupted run resumes when it is called again.
+    """
+    (ds,) = dataset_list("ds", [ds])
+    checks.choice("engine", engine, ENGINES)
+    records = checks.choice("format", format, ("store", "tfrecord")) == "tfrecord"
+    if ds._node.redraws:
+        raise ConfigError(
+            "ds has random transforms with no seed, and a pack would freeze one epoch's draws. "
+            "Pass seed= to map(), or pack first and map afterwards."
+        )
+    ds._check_files()
+    encoder = Encoder.choose(ds, codec, max_side, quality, records)
+    if shard_rows is None:
+        shard_rows = max(1, _SHARD_BYTES // encoder.stored_row_bytes())
+    step = checks.integer("shard_rows", shard_rows, 1)
+    shards = [range(at, min(at + step, len(ds))) for at in range(0, max(len(ds), 1), step)]
+    plan = plan_name(ds, encoder.codecs, encoder.exif, max_side, quality, step, records)
+    remote = urls.is_url(path)
+    target = Bucket(str(path), plan, storage_options) if remote else Folder(path, plan)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(writing(urls.redact(path)))
+        stack.enter_context(target.opened(overwrite, ds._node.files()))
+        advance = stack.enter_context(progress("Packing", len(ds)))
+        written = run_all(
+            engine, _Packer(encoder, target, shards, records).write, list(map(len, shards)), advance
+        )
+        target.publish(_last_files(ds, written, records))

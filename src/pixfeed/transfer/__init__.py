@@ -1,0 +1,1 @@
+"""Brings files from servers into the cache."""

@@ -1,0 +1,233 @@
+"""What the web and fsspec's file systems have in common: asking about files, and reading them."""
+
+import email.utils
+import html.parser
+import re
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urldefrag, urljoin
+
+import requests
+import urllib3
+
+from pixfeed.base import urls
+from pixfeed.base.errors import AccessDenied, DownloadError, warn
+from pixfeed.base.version import __version__
+from pixfeed.formats.layouts import naming
+
+_BLOCK, _RANGE = 1 << 16, 1 << 23
+_DEEPEST_INDEX = 32
+_VERSION_KEYS = (
+    "ETag", "etag", "generation", "md5Hash", "blob_id", "LastModified", "last_modified", "mtime",
+    "created",
+)  # fmt: skip
+
+# A busy server gets waits of 0, 1, 2, 4, 8, 16 and 32 seconds, or what its Retry-After asks for.
+# One that refuses connections gets the first five, and one that falls silent the first two.
+RETRY = urllib3.Retry(
+    total=7, connect=5, read=2, other=0, backoff_factor=0.5, backoff_jitter=0.25,
+    status_forcelist=(408, 429, 500, 502, 503, 504), raise_on_status=False,
+)  # fmt: skip
+
+
+class Dropped(DownloadError):
+    """A transfer that broke off, and may go on if it is tried again."""
+
+
+class Object(NamedTuple):
+    """A file on a server. With no `version`, nothing tells whether a copy of it is current."""
+
+    size: int | None
+    version: str | None
+    sha256: str | None = None
+
+
+class Body(NamedTuple):
+    """A file's bytes from `offset` on. The offset is the one asked for, or 0."""
+
+    offset: int
+    blocks: Iterator[bytes]
+    about: Object
+
+
+def _validator(reply: requests.Response) -> str | None:
+    """What If-Range may carry: a strong ETag, or a time at least a second before the reply's."""
+    tag = reply.headers.get("ETag", "W/")
+    if not tag.startswith("W/"):
+        return tag
+    modified, now = (email.utils.parsedate(reply.headers.get(k)) for k in ("Last-Modified", "Date"))
+    return reply.headers["Last-Modified"] if modified and now and modified < now else None
+
+
+def _must_decode(reply: requests.Response, url: str) -> bool:
+    """Some servers compress unasked, and some only label a .gz file as compressed."""
+    encoded = reply.headers.get("Content-Encoding", "identity") != "identity"
+    return encoded and not url.partition("?")[0].endswith((".gz", ".tgz"))
+
+
+def _about(reply: requests.Response, url: str) -> Object:
+    size = reply.headers.get("Content-Range", "").partition("/")[2]
+    size = size or reply.headers.get("Content-Length", "")
+    # With no length and no chunks, a transfer that is cut short looks whole: it is never reused.
+    version = _validator(reply) if size.isdigit() or reply.raw.chunked else None
+    return Object(int(size) if size.isdigit() and not _must_decode(reply, url) else None, version)
+
+
+class _Links(html.parser.HTMLParser):
+    def __init__(self, page: str) -> None:
+        super().__init__()
+        self.found: list[str] = []
+        self.feed(page)
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.found += [link for name, link in attrs if (tag, name) == ("a", "href") and link]
+
+
+class Web:
+    """HTTP servers, through requests."""
+
+    def __init__(self, options: dict[str, Any] | None = None) -> None:
+        self._options = dict(options or {})
+        self._options |= self._options.pop("client_kwargs", {})
+        if unused := sorted(self._options.keys() - {"headers", "cookies", "auth"}):
+            warn(f"for http(s), storage_options takes headers, cookies and auth, not {unused}")
+        self._local = threading.local()  # a session is not safe to share
+
+    def _get(self, url: str, **headers: str) -> requests.Response:
+        """A GET, since signed URLs often refuse HEAD. The body is not read yet."""
+        if not hasattr(self._local, "session"):
+            session = self._local.session = requests.Session()
+            for scheme in ("http://", "https://"):
+                session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=RETRY))
+        own = {"User-Agent": f"pixfeed/{__version__}", "Accept-Encoding": "identity"}
+        auth = self._options.get("auth")
+        reply: requests.Response = self._local.session.get(
+            url,
+            headers=own | dict(self._options.get("headers", {})) | headers,
+            cookies=self._options.get("cookies"),
+            auth=auth[:2] if isinstance(auth, tuple) else auth,  # aiohttp's has a third field
+            stream=True,
+            timeout=urls.timeout(),
+        )
+        if not reply.ok and reply.status_code != requests.codes.range_not_satisfiable:
+            reply.close()
+            kinds = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
+            raise kinds.get(reply.status_code, OSError)(f"HTTP {reply.status_code} {reply.reason}")
+        return reply
+
+    def info(self, url: str) -> Object | None:
+        """None for a web page, which may be a folder's index."""
+        with urls.reaching(url), self._get(url) as reply:
+            return (
+                None if "text/html" in reply.headers.get("Content-Type", "") else _about(reply, url)
+            )
+
+    def _links(self, url: str) -> list[str]:
+        with urls.reaching(url), self._get(url) as reply:
+            if "text/html" not in reply.headers.get("Content-Type", "text/html"):
+                return []
+            return _Links(reply.content.decode("utf-8", "surrogateescape")).found
+
+    def walk(self, url: str) -> dict[str, Object | None]:
+        """The files below a folder, by the links of its index pages. Nothing is known of each."""
+        root, mark, query = url.partition("?")
+        root = root.rstrip("/") + "/"
+        found: dict[str, Object | None] = {}
+        folders = [root]
+        for folder in folders:  # it grows as subfolders are found
+            try:
+                links = self._links(folder + mark + query)
+            except (FileNotFoundError, AccessDenied) as error:
+                if folder == root:
+                    raise
+                raise DownloadError(urls.redact(f"cannot list {folder}: {error}")) from None
+            for link in sorted({urldefrag(urljoin(folder, link)).url for link in links}):
+                name = unquote(link.removeprefix(root), errors="surrogateescape")
+                below = link.startswith(folder) and link != folder and "?" not in link
+                if not below or any(map(naming.is_hidden, name.split("/"))):
+                    continue
+                if not link.endswith("/"):
+                    found[name] = None
+                elif name.count("/") > _DEEPEST_INDEX:
+                    raise DownloadError(urls.redact(f"the index pages of {url} lead in a circle"))
+                elif link not in folders:
+                    folders.append(link)
+        return found
+
+    def read(self, url: str, offset: int, version: str | None) -> Body:
+        headers = {"Range": f"bytes={offset}-"} | ({"If-Range": version} if version else {})
+        with urls.reaching(url):
+            reply = self._get(url, **headers if offset else {})
+        about, decode = _about(reply, url), _must_decode(reply, url)
+        resumed = re.match(rf"bytes {offset}-", reply.headers.get("Content-Range", "")) is not None
+        same = version in (None, about.version)  # a server may ignore If-Range
+        if offset and reply.status_code != requests.codes.ok and (decode or not (resumed and same)):
+            reply.close()
+            return self.read(url, 0, None)
+
+        def blocks() -> Iterator[bytes]:
+            try:
+                with reply:
+                    yield from reply.raw.stream(_BLOCK, decode_content=decode)
+            except (urllib3.exceptions.HTTPError, OSError) as error:
+                raise Dropped(f"the transfer broke off ({error})") from None
+
+        return Body(offset if resumed else 0, blocks(), about)
+
+
+def _object(info: dict[str, Any]) -> Object:
+    version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
+    return Object(info.get("size"), version)
+
+
+class FileSystem:
+    """Whatever fsspec reaches below `url`."""
+
+    def __init__(self, url: str, options: dict[str, Any] | None = None) -> None:
+        self._url = url
+        self._system, self._root = urls.file_system(url, options)
+
+    def _path(self, url: str) -> str:
+        return f"{self._root}{url.removeprefix(self._url)}".rstrip("/")
+
+    def info(self, url: str) -> Object | None:
+        """None for a folder."""
+        with urls.reaching(url):
+            info = self._system.info(self._path(url))
+        return _object(info) if info["type"] == "file" else None
+
+    def walk(self, url: str) -> dict[str, Object | None]:
+        with urls.reaching(url):
+            found = self._system.find(self._path(url), detail=True)
+        named = {path.removeprefix(f"{self._path(url)}/"): info for path, info in found.items()}
+        return {
+            name: _object(info)
+            for name, info in named.items()
+            if not name.endswith("/") and not any(map(naming.is_hidden, name.split("/")))
+        }
+
+    def read(self, url: str, offset: int, version: str | None) -> Body:
+        """By ranges, so that a stall or a drop costs one range."""
+        about = self.info(url) or Object(None, None)
+        offset = offset if version in (None, about.version) else 0
+
+        def blocks() -> Iterator[bytes]:
+            try:
+                with urls.reaching(url):
+                    if not offset and (about.size or 0) <= _RANGE:
+                        yield self._system.cat_file(self._path(url))
+                        return
+                    with self._system.open(self._path(url), "rb", cache_type="none") as file:
+                        file.seek(offset)
+                        yield from iter(lambda: file.read(_RANGE), b"")
+                if self.info(url) != about:
+                    raise DownloadError("it changed while it was fetched")
+            except DownloadError as error:
+                raise Dropped(str(error)) from None
+
+        return Body(offset, blocks(), about)
+
+
+def server_for(url: str, options: dict[str, Any] | None = None) -> Web | FileSystem:
+    return Web(options) if urls.is_web(url) else FileSystem(url, options)
