@@ -18,7 +18,7 @@ import numpy as np
 from measure import rate
 
 import pixfeed as pf
-from pixfeed.base.files import writable_home
+from pixfeed.base.home import writable_home
 
 HEAD = "import sys, numpy as np, pixfeed as pf\nfrom pixfeed import transforms as T\n"
 PEAK = (

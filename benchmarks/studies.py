@@ -196,20 +196,14 @@ def partition(environments: str = "") -> None:
 
 def assembly() -> None:
     """How many instructions of each hot kernel use 256- or 512-bit registers."""
-    from pixfeed.kernels.core import compiler
     from pixfeed.kernels.images import resample, values, warp, window
-    from pixfeed.kernels.jpeg.decode import decode
+    from pixfeed.kernels.jpeg.decode import decoder
 
     with tempfile.TemporaryDirectory() as home:  # cached code cannot be inspected
         os.environ["PIXFEED_HOME"] = home
-        for kernel in (
-            window.block,
-            values.convert,
-            warp.warp_bytes,
-            resample.resample_bytes,
-            decode,
-        ):
-            signature = compiler.DECODER if kernel is decode else compiler.OP
+        ops = window.block, values.convert, warp.warp_bytes, resample.resample_bytes
+        for declared in (*(op.kernel for op in ops), decoder):
+            kernel, signature = declared.function, declared.signature
             kernel.compile(signature)
             wide = re.findall(r"^\t(v\w+)\t.*%[yz]mm", kernel.inspect_asm(signature.args), re.M)
             commonest = sorted(set(wide), key=wide.count, reverse=True)[:6]

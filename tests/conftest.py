@@ -74,13 +74,13 @@ def frost(home, monkeypatch):
 
     from pixfeed.catalog import entry
     from pixfeed.ops import planner
-    from pixfeed.shift import transform
+    from pixfeed.shift import calls, transform
 
     names = [f"frost{k}.png" for k in range(5)]
     for k, name in enumerate(names):
         save(home / "datasets" / "frost" / name, pattern(300 + k, 280, 3, seed=k))
     monkeypatch.setitem(entry._table(), "frost", entry.Entry("frost", {"train": names}))
-    caches = transform._frost, transform._planned, planner.program_for
+    caches = calls.frost_picture, transform._planned, planner.program_for
     for cache in caches:
         cache.cache_clear()
     yield

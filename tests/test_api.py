@@ -10,7 +10,7 @@ import pytest
 import pixfeed as pf
 
 ROOT = Path(__file__).parents[1]
-MODULES = [pf, pf.transforms, pf.shift, pf.federated, pf.catalog, pf.formats]
+MODULES = [pf, pf.transforms, pf.shift, pf.federated, pf.catalog, pf.formats, pf.draws]
 MODULES += [getattr(pf.recipes, name) for name in pf.recipes.__all__]
 
 

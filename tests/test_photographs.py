@@ -24,7 +24,7 @@ CROPS = [
 
 
 def compiled(data):
-    return decode(np.frombuffer(bytearray(data), np.uint8), 3, 0, np.zeros(1), 0)
+    return decode(np.frombuffer(bytearray(data), np.uint8), 3, False, 0, 0, 0)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 3), (7, 4), (5, 5), (16, 16), (17, 33), (63, 50)])

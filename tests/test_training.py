@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pytest
 import torch
@@ -8,16 +9,24 @@ from torchvision.transforms.v2 import functional as F
 
 import pixfeed as pf
 from pixfeed import transforms as T
-from pixfeed.base.opcodes import POLICY_OPS
-from pixfeed.kernels.images.augment import draw_operation, operate
+from pixfeed.kernels.core.records import Packed, reader_of
+from pixfeed.kernels.images.augment import Operation, Policy, draw_operation, operate
 
 pytestmark = pytest.mark.kernels
+POLICY_OPS = [operation.name.lower() for operation in Operation]
 NAMES = dict(zip(POLICY_OPS, v2.RandAugment._AUGMENTATION_SPACE, strict=True))
 
 
 @pytest.fixture(params=[3, 1])
 def x(request):
     return np.ascontiguousarray(photo(27, 38)[..., : request.param] // 2 + 30)
+
+
+policy_at = reader_of(Policy)
+operated = numba.njit(
+    lambda image, which, amount, fill, out: operate(image, which, amount, fill, out)
+)
+drawn = numba.njit(lambda params, key: draw_operation(27, 38, policy_at(params), key, 0))
 
 
 def tensor(image):
@@ -45,7 +54,7 @@ def test_each_policy_operation_matches_torchvision_on_pillow(x, name):
             interpolation=v2.InterpolationMode.NEAREST,
             fill={"others": [9] * x.shape[2]},
         )
-        ours = operate(x, POLICY_OPS.index(name), float(amount), 9, np.empty(0, "u1"))
+        ours = operated(x, POLICY_OPS.index(name), float(amount), 9, np.empty(0, "u1"))
         np.testing.assert_array_equal(ours, pixels(theirs))
 
 
@@ -54,8 +63,8 @@ def test_each_policy_operation_matches_torchvision_on_pillow(x, name):
     [(T.RandAugment(2, 9), v2.RandAugment), (T.TrivialAugment(), v2.TrivialAugmentWide)],
 )
 def test_policy_draws_are_torchvisions(ds, ours, theirs):
-    params = np.array(ours.instructions(ds.columns["image"], 0)[0].params, float)
-    draws = np.array([draw_operation(27, 38, params, key, 0) for key in range(20_000)])
+    params = Packed([ours.params(ds.columns["image"])])
+    draws = np.array([drawn(params.address, key) for key in range(20_000)])
     assert stats.chisquare(np.bincount(draws[:, 0].astype(int))).pvalue > 1e-3
     for which, (name, (space, signed)) in enumerate(theirs._AUGMENTATION_SPACE.items()):
         if (magnitudes := space(31, 27, 38)) is not None:

@@ -1,6 +1,7 @@
 import pickle
 
 import ml_dtypes
+import numba
 import numpy as np
 import pytest
 from helpers import apply, column, distance, noise
@@ -10,7 +11,8 @@ from scipy import ndimage, stats
 
 import pixfeed as pf
 from pixfeed import transforms as T
-from pixfeed.kernels.images.warp import draw_affine
+from pixfeed.kernels.core.records import Packed, reader_of
+from pixfeed.kernels.images.warp import Warp, draw_affine
 from pixfeed.ops import planner
 from pixfeed.ops.base import with_salts
 
@@ -96,7 +98,9 @@ def test_random_affine_applies_what_it_draws():
     transform = T.RandomAffine(15, (0.1, 0.2), 0.1, 3, dtype="float32")
     images = coordinates(3000, 41, 61)
     (call,) = transform.instructions(pf.from_arrays(image=images).columns["image"], 0)
-    draws = np.array([draw_affine(np.array(call.call().params, float), key) for key in range(3000)])
+    params, warp_at = Packed([call.call().params]), reader_of(Warp)
+    drawn = numba.njit(lambda address, key: draw_affine(warp_at(address), key))
+    draws = np.array([drawn(params.address, key) for key in range(3000)])
     ranges = [(-15, 30), (-0.1, 0.2), (-0.2, 0.4), (-3, 6), (0.9, 0.2), (0.9, 0.2)]
     for values, bounds in zip(draws.T, ranges, strict=True):
         assert stats.kstest(values, "uniform", bounds).pvalue > 1e-3
@@ -246,17 +250,17 @@ def test_a_flip_fuses_into_a_warp_exactly(channels, dtype):
 def test_the_planner_fuses(ds):
     def kernels(*chain):
         calls = planner.instructions(with_salts(chain, 0), ds.columns["image"])
-        return [call.call().kernel for call in calls]
+        return [call.call().op.kernel.function.__name__ for call in calls]
 
     ending = T.ToFloat(), T.Normalize(0.5, 0.2), T.Cast("bfloat16")
     assert kernels(T.RandomCrop(8, 4), T.RandomFlip(), *ending) == [
-        "window.block",
-        "values.convert",
+        "block",
+        "convert",
     ]
     assert kernels(T.CenterCrop(9), T.Resize(20), T.CenterCrop(8), T.RandomFlip()) == [
-        "resample.resample_bytes"
+        "resample_bytes"
     ]
-    assert kernels(T.RandomAffine(10), T.RandomFlip()) == ["warp.warp_bytes"]
+    assert kernels(T.RandomAffine(10), T.RandomFlip()) == ["warp_bytes"]
     assert len(kernels(T.Resize(20), T.Resize(8))) == 2
 
 

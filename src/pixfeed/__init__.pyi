@@ -1,4 +1,5 @@
 from . import catalog as catalog
+from . import draws as draws
 from . import federated as federated
 from . import formats as formats
 from . import recipes as recipes

@@ -12,6 +12,7 @@ from pixfeed.ops.color import (
     Solarize,
     TrivialAugment,
 )
+from pixfeed.ops.compiled import Compiled
 from pixfeed.ops.mixing import CutMix, MixUp
 from pixfeed.ops.resampling import (
     Affine,
@@ -37,7 +38,8 @@ from pixfeed.shift.transform import Corrupt
 
 __all__ = [
     "Affine", "Apply", "ApplyBatch", "Binarize", "Cast", "CenterCrop", "CenterSquare",
-    "ChannelsFirst", "ColorJitter", "Corrupt", "Crop", "CutMix", "Cutout", "Dequantize",
+    "ChannelsFirst", "ColorJitter", "Compiled", "Corrupt", "Crop", "CutMix", "Cutout",
+    "Dequantize",
     "Downsample", "GaussianBlur", "Grayscale", "Maybe", "MixUp", "Normalize", "OneOf", "Pad",
     "RandAugment", "RandomAffine", "RandomCrop", "RandomFlip", "RandomResizedCrop", "Resize",
     "Roll", "Rotate", "Solarize", "Standardize", "ToBytes", "ToFloat", "ToRGB", "Transform",

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from every_transform import EVERY_TRANSFORM, speckle
 from helpers import encoded, pattern, put, write_cifar, write_clients, write_mnist, write_records
 
 import pixfeed as pf
@@ -90,6 +91,7 @@ TRANSFORMS = {
     "mixup_or_cutmix": T.MixUp(0.8, 5, cutmix_alpha=1.0, p=0.8),
     "cutmix": [T.ChannelsFirst(), T.CutMix(1.0, 5)],
     "apply": T.Apply(raw_bits),
+    "compiled": T.Compiled(speckle),
     "apply_batch": T.ApplyBatch(raw_bits),
     "corrupt_drawn": T.Corrupt(["fog", "snow", "pixelate"], (0.5, 4.5), jpeg=True),
     "corrupt_value": T.Corrupt("gaussian_noise", value=0.2),
@@ -113,10 +115,8 @@ def test_transform(pinned, name):
 
 
 def test_every_random_transform_is_pinned():
-    classes = [getattr(T, name) for name in T.__all__]
     pinned = {type(step) for chain in TRANSFORMS.values() for step in np.ravel(chain)}
-    drawing = {kind for kind in classes if any(b.__name__ == "Random" for b in kind.__mro__)}
-    assert len(drawing) > 10 and drawing <= pinned
+    assert {type(case) for case in EVERY_TRANSFORM if case.is_random} <= pinned
 
 
 @pytest.mark.kernels

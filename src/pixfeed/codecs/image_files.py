@@ -12,7 +12,7 @@ import numpy as np
 
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError
-from pixfeed.base.opcodes import TILE_MARKER, TILE_TAG
+from pixfeed.base.tiles import TILE_MARKER, TILE_TAG
 
 if TYPE_CHECKING:
     from PIL.Image import Image

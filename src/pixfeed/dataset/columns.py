@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixfeed.base import opcodes as codes
 from pixfeed.base.errors import DataError
 from pixfeed.base.mapping import LARGE_FILE, map_file, may_map
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.reading import check_mapped, read_stamped
+from pixfeed.kernels.codes import Storage
 from pixfeed.ops.image_refs import ImageRefs, Images, address_of, as_image_refs
 from pixfeed.ops.spec import Spec
 
@@ -63,17 +63,17 @@ def text(values: np.ndarray) -> np.ndarray:
         return np.char.decode(values, "utf-8", "surrogateescape")
 
 
-def _layout(array: np.ndarray, spec: Spec) -> int | None:
+def _layout(array: np.ndarray, spec: Spec) -> Storage | None:
     """How the kernels can read an image of `array` in place, if they can."""
     if not spec.is_image or array.dtype != spec.dtype or len(array) == 0:
         return None
     if array[0].flags.c_contiguous:
-        return codes.DENSE
+        return Storage.DENSE
     planes = (
         spec.bytes_per_pixel == spec.channels == 3
         and array[0].transpose(2, 0, 1).flags.c_contiguous
     )
-    return codes.PLANAR if planes and not spec.planar else None
+    return Storage.PLANAR if planes and not spec.planar else None
 
 
 def _spec_of(shape: tuple[int, ...], dtype: np.dtype) -> Spec:
@@ -97,14 +97,16 @@ class ArrayColumn(Column):
         return len(self.source)
 
     @functools.cached_property
-    def _place(self) -> tuple[int | None, int]:
+    def _place(self) -> tuple[Storage | None, int]:
         return _layout(self.source, self.spec), address_of(self.source)
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         kind, address = self._place
         if kind is None:
             return _finished(np.asarray(self.source[rows]), self.spec)
-        return ImageRefs.at(rows * self.source.strides[0] + address, self.spec, self.source, kind)
+        return ImageRefs.of_pixels(
+            rows * self.source.strides[0] + address, self.spec, self.source, kind
+        )
 
 
 class Extent(NamedTuple):
@@ -187,7 +189,7 @@ class MappedColumn(Column):
         return values
 
     @functools.cached_property
-    def _maps(self) -> tuple[int | None, np.ndarray, list[np.ndarray]] | None:
+    def _maps(self) -> tuple[Storage | None, np.ndarray, list[np.ndarray]] | None:
         """The layout; for each extent the address that row 0 of the column would have; the maps."""
         if not may_map(len(self.extents)):
             return None
@@ -219,7 +221,7 @@ class MappedColumn(Column):
                 from pixfeed.kernels.reading import request_pages
 
                 request_pages(addresses, np.full(len(rows), self.row_bytes))
-            return ImageRefs.at(addresses, self.spec, arrays, kind)
+            return ImageRefs.of_pixels(addresses, self.spec, arrays, kind)
         if len(arrays) == 1:
             return _finished(arrays[0][rows], self.spec)
         values = np.empty((len(rows), *self.shape), self.dtype)

@@ -19,8 +19,9 @@ from pixfeed.dataset.columns import Column
 from pixfeed.dataset.info import Info
 from pixfeed.dataset.mapped import Layer, stacked
 from pixfeed.dataset.nodes import Node, Renaming, Request, Shuffle, Take, Values
-from pixfeed.ops.base import Transform, chain_of
+from pixfeed.ops.base import Transform
 from pixfeed.ops.spec import Spec
+from pixfeed.ops.user import chain_of
 
 Example = dict[str, Any]
 Classes = Mapping[str, tuple[str, ...]]

@@ -10,7 +10,6 @@ import numpy as np
 from pixfeed.base.errors import DataError, SlotError
 from pixfeed.base.mapping import LARGE_FILE, map_file, may_map
 from pixfeed.base.memory import Workspace
-from pixfeed.base.opcodes import DENSE
 from pixfeed.base.stamps import Stamp, check_states, states_of
 from pixfeed.dataset import reading
 from pixfeed.dataset.columns import Column, Extent
@@ -36,7 +35,7 @@ class EncodedColumn(Column):
         return self.take(np.array([row]), Workspace()).file(0) or b""
 
     def _files(self, addresses: np.ndarray, lengths: np.ndarray, owner: object) -> ImageRefs:
-        return ImageRefs.files(addresses, lengths, self.spec, self.exif, owner)
+        return ImageRefs.of_files(addresses, lengths, self.spec, self.exif, owner)
 
 
 def _head(path: str, start: int, length: int) -> bytes:
@@ -132,7 +131,10 @@ class FileRanges(EncodedColumn):
                 except zlib.error as error:
                     raise SlotError(slot, f"the zip member is damaged ({error})") from None
                 pixels.owner.append(np.frombuffer(data, np.uint8))
-                pixels.table[slot, [0, 2]] = address_of(pixels.owner[-1]), len(data)
+                pixels.addresses[slot], pixels.lengths[slot] = (
+                    address_of(pixels.owner[-1]),
+                    len(data),
+                )
             if zlib.crc32(data) != crcs[slot]:
                 raise SlotError(slot, "the zip member is damaged (its CRC is wrong)")
         return pixels
@@ -209,8 +211,7 @@ class RaggedImages(Column):
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         pixels, sizes = self.blobs.take(rows, space), self.sizes.values(rows)
         sound = ((sizes > 0) & (sizes < 1 << 24)).all(axis=1)
-        sound &= sizes.prod(axis=1) * self.spec.bytes_per_pixel == pixels.table[:, 2]
+        sound &= sizes.prod(axis=1) * self.spec.bytes_per_pixel == pixels.lengths
         if not sound.all():
             raise SlotError(int(sound.argmin()), "its stored size is damaged; pack it again")
-        pixels.table[:, 1:3], pixels.table[:, 3] = sizes, DENSE
-        return ImageRefs(pixels.table, self.spec, pixels.owner)
+        return ImageRefs.of_sizes(pixels.addresses, sizes, self.spec, pixels.owner)

@@ -153,7 +153,7 @@ class Clients(Mapping[str, Dataset]):
             template, choices = Corrupt(types, severity), {}
             for client in self:
                 rng = frozen_rng("corrupt", checks.seed(seed), client)
-                name = template._names[rng.randint(len(template._names))]
+                name = template.names[rng.randint(len(template.names))]
                 choices[client] = Corrupt(name, rng.uniform(*checks.pair("severity", severity)))
         return self.preprocess(functools.partial(_corrupted, choices, seed))
 

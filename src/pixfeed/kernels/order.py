@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pixfeed.kernels.core.compiler import Array, brief, f64, i64, kernel, u8, u64
+from pixfeed.kernels.core.compiler import Array, entry, f64, i64, u8, u64
 from pixfeed.kernels.core.memory import empty_bytes, high_product, recast
 from pixfeed.kernels.core.random import below, bits, salted, scramble, uniform
 
@@ -13,7 +13,7 @@ _SMALL = 1024
 _ROUNDS = 4  # each changes both halves
 
 
-@brief
+@entry(nogil=False)
 def permute(positions: Array, count: int, key: int, rows: Array) -> None:
     """rows[i] = what the shuffle of range(count) by `key` has at positions[i]."""
     if count <= _SMALL:
@@ -47,7 +47,7 @@ def permute(positions: Array, count: int, key: int, rows: Array) -> None:
         rows[i] = value
 
 
-@brief
+@entry(nogil=False)
 def uniforms(positions: Array, key: int) -> Array:
     """One draw in [0, 1) for each position."""
     result = np.empty(len(positions), f64)
@@ -56,7 +56,7 @@ def uniforms(positions: Array, key: int) -> Array:
     return result
 
 
-@kernel
+@entry()
 def deal_turns(shares: Array) -> tuple[Array, Array]:
     """For each turn of one period, its source and how many turns that source has had before.
 
@@ -78,10 +78,19 @@ def deal_turns(shares: Array) -> tuple[Array, Array]:
     return sources, earlier
 
 
-@brief
+@entry(nogil=False)
+def step_keys(counters: Array, key: int, salt: int) -> Array:
+    """The key that `machine.execute` gives each image at a step with this salt."""
+    result = np.empty(len(counters), i64)
+    for i in range(len(counters)):
+        result[i] = salted(bits(key, counters[i]), salt)
+    return result
+
+
+@entry(nogil=False)
 def branch_draws(counters: Array, key: int, salt: int) -> Array:
     """The draws by which `machine.execute` would choose at a branch with this salt."""
-    result = np.empty(len(counters), f64)
+    keys, result = step_keys(counters, key, salt), np.empty(len(counters), f64)
     for i in range(len(counters)):
-        result[i] = uniform(salted(bits(key, counters[i]), salt), 0)
+        result[i] = uniform(keys[i], 0)
     return result

@@ -4,7 +4,7 @@ import mmap
 
 from numba import types
 
-from pixfeed.kernels.core.compiler import Array, i32, kernel
+from pixfeed.kernels.core.compiler import Array, entry, i32
 from pixfeed.kernels.core.memory import address, empty_bytes
 
 _word = types.intp
@@ -19,7 +19,7 @@ _PAGE, _WILL_NEED, _FROM_END = mmap.PAGESIZE, mmap.MADV_WILLNEED, 2
 _HINT = 1 << 17  # the system may cut a longer hint short
 
 
-@kernel
+@entry()
 def file_sizes(paths: Array, sizes: Array) -> None:
     """Each row of `paths` is a zero-terminated name. A file that cannot be opened gets -1."""
     for i in range(len(paths)):
@@ -30,7 +30,7 @@ def file_sizes(paths: Array, sizes: Array) -> None:
             _close(file)
 
 
-@kernel
+@entry()
 def read_ranges(paths: Array, starts: Array, lengths: Array, targets: Array) -> int:
     """Read a range of each file to an address. Gives the first that fell short, or -1.
 
@@ -51,7 +51,7 @@ def read_ranges(paths: Array, starts: Array, lengths: Array, targets: Array) -> 
     return -1
 
 
-@kernel
+@entry()
 def request_pages(addresses: Array, lengths: Array) -> None:
     """Have the disk fetch these mapped ranges side by side, unless a sample is in memory."""
     flag, missing = empty_bytes(8), False

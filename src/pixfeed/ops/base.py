@@ -1,19 +1,16 @@
 """What all transforms have in common, and the draws that they are given."""
 
-import dataclasses
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from pixfeed.base import opcodes as codes
 from pixfeed.base.errors import ConfigError
+from pixfeed.ops.instructions import Call, Instruction
 from pixfeed.ops.spec import Spec
 
 if TYPE_CHECKING:
-    from pixfeed.ops.instructions import Instruction
-
-DTYPE_CODES = {"uint8": codes.UINT8, "float32": codes.FLOAT32, "bfloat16": codes.BFLOAT16}
+    from pixfeed.kernels.core.op import Op
 
 
 class Draws(NamedTuple):
@@ -26,9 +23,24 @@ class Draws(NamedTuple):
         return Draws(self.key, self.counters[slots])
 
 
-@dataclasses.dataclass(frozen=True)
 class Transform:
-    """A frozen, picklable description of one step, checked when it is built."""
+    """One step of `Dataset.map`.
+
+    To write your own, subclass it and define one of two methods:
+
+    - `expand(self)` gives the transforms that it stands for, which may include a `Compiled`. They
+      fuse with their neighbours, and run without the GIL.
+    - `apply(self, image)` gives the new image, in Python, as the function of an `Apply` does. Add
+      an argument `rng` to draw. Set `is_geometric = True` if it moves pixels.
+
+    >>> class Darken(T.Transform):
+    ...     def apply(self, image):
+    ...         return image // 2
+    >>> int(ds.map(Darken())[0]["image"].max()) < 128
+    True
+    """
+
+    # What follows is the protocol of the built-in transforms, which are frozen dataclasses.
 
     @property
     def is_random(self) -> bool:
@@ -52,7 +64,7 @@ class Transform:
         """What this makes of such images. Raises ConfigError if it cannot take them."""
         return spec
 
-    def instructions(self, spec: Spec, salt: int) -> list["Instruction"]:
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         """The kernel calls for images that `output` has accepted."""
         raise NotImplementedError
 
@@ -74,10 +86,40 @@ class Transform:
                 remedy = "Convert the array to that first"
             self._refuse(f"needs {' or '.join(dtypes)} images, but these are {spec}. {remedy}.")
 
-    def _needs_color_bytes(self, spec: Spec) -> None:
-        self._needs(spec, "uint8")
-        if spec.channels not in (1, 3):
-            self._refuse(f"needs 1 or 3 channels, but the images are {spec}. Add ToRGB() first.")
+    def check_input(self, op: "Op", spec: Spec) -> None:
+        """Refuse images that an op does not declare."""
+        if op.dtypes is not None:
+            self._needs(spec, *op.dtypes)
+        if op.channels is not None and spec.channels not in op.channels:
+            wanted = " or ".join(map(str, op.channels))
+            self._refuse(f"needs {wanted} channels, but the images are {spec}. Add ToRGB() first.")
+
+
+class OpTransform(Transform):
+    """A transform that is one op, whose declaration says what it takes and whether it draws."""
+
+    @property
+    def op(self) -> "Op":
+        raise NotImplementedError
+
+    def params(self, spec: Spec) -> tuple[Any, ...]:
+        """The op's record, for such images."""
+        return self.op.params()  # type: ignore[no-any-return]
+
+    @property
+    def is_random(self) -> bool:
+        return self.op.draws
+
+    @property
+    def is_geometric(self) -> bool:
+        return self.op.geometry is not None
+
+    def output(self, spec: Spec) -> Spec:
+        self.check_input(self.op, spec)
+        return spec
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        return [Call(self.op, self.params(spec), salt)]
 
 
 class Random:
@@ -94,20 +136,6 @@ class Geometric:
     @property
     def is_geometric(self) -> bool:
         return True
-
-
-def chain_of(name: str, transforms: Any) -> tuple[Transform, ...]:
-    """One transform, or lists of them, as a flat tuple."""
-    if isinstance(transforms, Transform):
-        return (transforms,)
-    if isinstance(transforms, list | tuple):
-        return tuple(step for item in transforms for step in chain_of(name, item))
-    hint = ""
-    if isinstance(transforms, type) and issubclass(transforms, Transform):
-        hint = f" Call it: {transforms.__name__}()."
-    elif callable(transforms):
-        hint = " Wrap a function of your own in Apply."
-    raise ConfigError(f"{name} takes pixfeed transforms, not {transforms!r}.{hint}")
 
 
 Salted = tuple[tuple[Transform, int], ...]

@@ -11,14 +11,15 @@ from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.hashing import key_of
 from pixfeed.base.memory import Workspace
 from pixfeed.ops import planner
-from pixfeed.ops.base import Draws, Random, Salted, Transform, chain_of, with_salts
+from pixfeed.ops.base import Draws, Random, Salted, Transform, with_salts
+from pixfeed.ops.image_refs import ImageArrays
 from pixfeed.ops.instructions import Branch, Instruction
 from pixfeed.ops.spec import Spec
-from pixfeed.ops.user import BatchTransform, stack_if_alike
+from pixfeed.ops.user import BatchTransform, chain_of, stack_if_alike
 
 
 def inner_salt(salt: int, place: int | str) -> int:
-    """The first salt of a nested chain. It is small enough to pass through a float64."""
+    """The first salt of a nested chain."""
     return key_of("nested", salt, place) % 2**48
 
 
@@ -75,9 +76,9 @@ class OneOf(Random, planner.Interpreted):
         arms = tuple(planner.instructions(arm, spec) for arm in self._arms(salt))
         return [Branch(self.weights, arms, salt)]
 
-    def apply(
-        self, images: planner.ImageArrays, spec: Spec | None, draws: Draws, salt: int
-    ) -> planner.ImageArrays:
+    def run_in_python(
+        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int
+    ) -> ImageArrays:
         from pixfeed.kernels.order import branch_draws
 
         chances = branch_draws(draws.counters, draws.key, salt)

@@ -2,39 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
-from pixfeed.ops.base import Geometric, Random, Transform
-from pixfeed.ops.instructions import Call, Instruction
+from pixfeed.ops.base import OpTransform
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.windows import Size, fill_pixel, fill_values
 
-Range = float | Sequence[float]
+if TYPE_CHECKING:
+    from pixfeed.kernels.core.op import Op
 
-
-class _OnBytes(Transform):
-    def output(self, spec: Spec) -> Spec:
-        self._needs(spec, "uint8")
-        return spec
-
-
-class _OnColor(Transform):
-    def output(self, spec: Spec) -> Spec:
-        self._needs_color_bytes(spec)
-        return spec
+Amount = float | Sequence[float]
 
 
 @dataclass(frozen=True)
-class ColorJitter(Random, _OnColor):
+class ColorJitter(OpTransform):
     """Changes drawn from plus or minus each value, or from a range, in a random order."""
 
-    brightness: Range = 0
-    contrast: Range = 0
-    saturation: Range = 0
-    hue: Range = 0
+    brightness: Amount = 0
+    contrast: Amount = 0
+    saturation: Amount = 0
+    hue: Amount = 0
 
     def __post_init__(self) -> None:
         for name in ("brightness", "contrast", "saturation", "hue"):
@@ -44,13 +35,22 @@ class ColorJitter(Random, _OnColor):
                 value = max(low, centre - reach), min(high, centre + reach)
             self._set(**{name: checks.interval(name, value, low, high)})
 
-    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        ranges = np.ravel([self.brightness, self.contrast, self.saturation, self.hue])
-        return [Call("color.jitter", tuple(ranges), salt)]
+    @property
+    def op(self) -> "Op":
+        from pixfeed.kernels.images import color
+
+        return color.jitter
+
+    def params(self, spec: Spec) -> tuple[Any, ...]:
+        from pixfeed.kernels.images import color
+
+        return color.Jitter(
+            *(checks.pair(name, getattr(self, name)) for name in color.Jitter._fields)
+        )
 
 
 @dataclass(frozen=True)
-class Grayscale(_OnColor):
+class Grayscale(OpTransform):
     """Luma (ITU-R 601), in `channels` equal channels: by default as many as the image had."""
 
     channels: int | None = None
@@ -61,14 +61,20 @@ class Grayscale(_OnColor):
     def output(self, spec: Spec) -> Spec:
         return super().output(spec).replace(shape=(*spec.shape[:2], self.channels or spec.channels))
 
-    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        if spec.channels == 3:
-            return [Call("color.grayscale", (self.channels or 3,))]
-        return [Call("values.to_rgb", (1,))] if self.channels == 3 else []
+    @property
+    def op(self) -> "Op":
+        from pixfeed.kernels.images import color
+
+        return color.grayscale
+
+    def params(self, spec: Spec) -> tuple[Any, ...]:
+        from pixfeed.kernels.images import color
+
+        return color.Grayscale(self.channels or spec.channels)
 
 
 @dataclass(frozen=True)
-class Solarize(_OnBytes):
+class Solarize(OpTransform):
     """Invert the values at or above `threshold`, which is from 0 to 256."""
 
     threshold: float = 128
@@ -76,24 +82,35 @@ class Solarize(_OnBytes):
     def __post_init__(self) -> None:
         self._set(threshold=checks.number("threshold", self.threshold, 0, 256))
 
-    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        return [Call("color.solarize", (self.threshold,))]
+    @property
+    def op(self) -> "Op":
+        from pixfeed.kernels.images import color
+
+        return color.solarize
+
+    def params(self, spec: Spec) -> tuple[Any, ...]:
+        from pixfeed.kernels.images import color
+
+        return color.Solarize(self.threshold)
 
 
 @dataclass(frozen=True)
-class Binarize(_OnBytes):
+class Binarize(OpTransform):
     """255 for every value but 0."""
 
-    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        return [Call("color.binarize")]
+    @property
+    def op(self) -> "Op":
+        from pixfeed.kernels.images import color
+
+        return color.binarize
 
 
 @dataclass(frozen=True)
-class GaussianBlur(Random, _OnBytes):
+class GaussianBlur(OpTransform):
     """Blur with a deviation drawn from `sigma`. `kernel_size` is odd, by default six deviations."""
 
     kernel_size: int | None = None
-    sigma: Range = (0.1, 2.0)
+    sigma: Amount = (0.1, 2.0)
 
     def __post_init__(self) -> None:
         if (
@@ -103,13 +120,21 @@ class GaussianBlur(Random, _OnBytes):
             raise ConfigError(f"kernel_size must be odd, not {self.kernel_size}")
         self._set(sigma=checks.interval("sigma", self.sigma, 1e-6, 200))
 
-    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+    @property
+    def op(self) -> "Op":
+        from pixfeed.kernels.images import filters
+
+        return filters.gaussian_blur
+
+    def params(self, spec: Spec) -> tuple[Any, ...]:
+        from pixfeed.kernels.images import filters
+
         radius = -1 if self.kernel_size is None else self.kernel_size // 2
-        return [Call("filters.gaussian_blur", (*checks.pair("sigma", self.sigma), radius), salt)]
+        return filters.Blur(checks.pair("sigma", self.sigma), radius)
 
 
 @dataclass(frozen=True)
-class Cutout(Random, Transform):
+class Cutout(OpTransform):
     """Fill a rectangle whose centre is uniform over the image, so it may overhang the edge."""
 
     size: Size
@@ -122,13 +147,21 @@ class Cutout(Random, Transform):
         fill_pixel(self, self.fill, spec)
         return spec
 
-    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+    @property
+    def op(self) -> "Op":
+        from pixfeed.kernels.images import augment
+
+        return augment.cutout
+
+    def params(self, spec: Spec) -> tuple[Any, ...]:
+        from pixfeed.kernels.images import augment
+
         pixel = np.frombuffer(fill_pixel(self, self.fill, spec), np.uint8)
-        return [Call("augment.cutout", (*checks.size("size", self.size), pixel), salt)]
+        return augment.Cutout(*checks.size("size", self.size), pixel)
 
 
 @dataclass(frozen=True)
-class RandAugment(Random, Geometric, _OnColor):
+class RandAugment(OpTransform):
     """`num_ops` of torchvision's 14 operations, drawn per image, at one `magnitude`."""
 
     num_ops: int = 2
@@ -143,13 +176,22 @@ class RandAugment(Random, Geometric, _OnColor):
         checks.integer("magnitude", self.magnitude, 0, bins - 1)
         checks.integer("fill", self.fill, 0, 255)
 
-    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        params = self.num_ops, self.num_magnitude_bins, self.magnitude, 0, self.fill
-        return [Call("augment.policy", params, salt)]
+    @property
+    def op(self) -> "Op":
+        from pixfeed.kernels.images import augment
+
+        return augment.policy
+
+    def params(self, spec: Spec) -> tuple[Any, ...]:
+        from pixfeed.kernels.images import augment
+
+        return augment.Policy(
+            self.num_ops, self.num_magnitude_bins, self.magnitude, wide=False, fill=self.fill
+        )
 
 
 @dataclass(frozen=True)
-class TrivialAugment(Random, Geometric, _OnColor):
+class TrivialAugment(OpTransform):
     """One operation at a drawn magnitude, over the ranges of torchvision's TrivialAugmentWide."""
 
     num_magnitude_bins: int = 31
@@ -160,5 +202,15 @@ class TrivialAugment(Random, Geometric, _OnColor):
         checks.integer("num_magnitude_bins", self.num_magnitude_bins, 2, 10_000)
         checks.integer("fill", self.fill, 0, 255)
 
-    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        return [Call("augment.policy", (1, self.num_magnitude_bins, -1, 1, self.fill), salt)]
+    @property
+    def op(self) -> "Op":
+        from pixfeed.kernels.images import augment
+
+        return augment.policy
+
+    def params(self, spec: Spec) -> tuple[Any, ...]:
+        from pixfeed.kernels.images import augment
+
+        return augment.Policy(
+            operations=1, bins=self.num_magnitude_bins, magnitude=-1, wide=True, fill=self.fill
+        )

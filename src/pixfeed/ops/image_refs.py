@@ -6,19 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from pixfeed.base import opcodes as codes
+from pixfeed.kernels.codes import ImageRef, Storage
 from pixfeed.ops.spec import Spec
+
+_ADDRESS, _HEIGHT, _WIDTH, _STORAGE, _LENGTH, _EXIF = range(len(ImageRef._fields))
 
 
 def address_of(array: np.ndarray) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-class ImageRefs:
-    """Rows of (address, height, width, kind), as `machine.execute` reads them.
+def _table(addresses: np.ndarray, shared: ImageRef) -> np.ndarray:
+    table = np.empty((len(addresses), len(shared)), np.int64)
+    table[:] = shared
+    table[:, _ADDRESS] = addresses
+    return table
 
-    `owner` keeps the memory alive.
-    """
+
+class ImageRefs:
+    """A row of `table` is an ImageRef. `owner` keeps the memory that they point to alive."""
 
     __slots__ = ("owner", "spec", "table")
 
@@ -28,35 +34,61 @@ class ImageRefs:
     def __len__(self) -> int:
         return len(self.table)
 
+    def __getitem__(self, slot: int) -> ImageRef:
+        return ImageRef(*self.table[slot].tolist())
+
     @classmethod
-    def at(
-        cls, addresses: np.ndarray, spec: Spec, owner: Any, kind: int = codes.DENSE
+    def of_pixels(
+        cls, addresses: np.ndarray, spec: Spec, owner: Any, storage: Storage = Storage.DENSE
     ) -> "ImageRefs":
-        table = np.empty((len(addresses), 4), np.int64)
-        table[:] = 0, spec.shape[0], spec.shape[1], kind
-        table[:, 0] = addresses
+        """Images of the one size that `spec` has."""
+        shared = ImageRef(0, spec.shape[0], spec.shape[1], storage, 0, False)
+        return cls(_table(addresses, shared), spec, owner)
+
+    @classmethod
+    def of_sizes(
+        cls, addresses: np.ndarray, sizes: np.ndarray, spec: Spec, owner: Any
+    ) -> "ImageRefs":
+        """Images with a height and a width each."""
+        table = _table(addresses, ImageRef(0, 0, 0, Storage.DENSE, 0, False))
+        table[:, [_HEIGHT, _WIDTH]] = sizes
         return cls(table, spec, owner)
 
     @classmethod
-    def files(
+    def of_files(
         cls, addresses: np.ndarray, lengths: np.ndarray, spec: Spec, exif: bool, owner: Any
     ) -> "ImageRefs":
-        table = np.empty((len(addresses), 4), np.int64)
-        table[:] = 0, spec.channels + codes.APPLY_EXIF * exif, 0, codes.ENCODED
-        table[:, 0], table[:, 2] = addresses, lengths
+        table = _table(addresses, ImageRef(0, 0, 0, Storage.ENCODED, 0, exif))
+        table[:, _LENGTH] = lengths
         return cls(table, spec, owner)
+
+    @property
+    def addresses(self) -> np.ndarray:
+        return self.table[:, _ADDRESS]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The bytes of each file, and 0 for pixels."""
+        return self.table[:, _LENGTH]
+
+    def storages(self) -> tuple[bool, bool]:
+        """Whether any image is planar, and whether any is a file."""
+        # Through bytes, since a NumPy comparison would give the GIL away and wait to get it back.
+        found = self.table[:, _STORAGE].tobytes()
+        return Storage.PLANAR in found, Storage.ENCODED in found
 
     def file(self, slot: int) -> bytes | None:
         """The encoded image at a slot, or None if it is held as pixels."""
-        address, _, length, kind = self.table[slot].tolist()
-        return ctypes.string_at(address, length) if kind == codes.ENCODED else None
+        ref = self[slot]
+        return ctypes.string_at(ref.address, ref.length) if ref.storage == Storage.ENCODED else None
 
     def take(self, slots: Any) -> "ImageRefs":
         return ImageRefs(np.ascontiguousarray(self.table[slots]), self.spec, self.owner)
 
 
-# Images of one size as an array, of mixed sizes as a list, or by reference.
-Images = np.ndarray | list[np.ndarray] | ImageRefs
+# Images of one size as an array, or of mixed sizes as a list.
+ImageArrays = np.ndarray | list[np.ndarray]
+Images = ImageArrays | ImageRefs
 
 
 def as_image_refs(images: Images, spec: Spec) -> ImageRefs:
@@ -66,20 +98,22 @@ def as_image_refs(images: Images, spec: Spec) -> ImageRefs:
     sides = slice(1, 3) if spec.planar else slice(0, 2)
     if isinstance(images, np.ndarray):
         images = np.ascontiguousarray(images)
-        size = images.shape[1:][sides]
+        height, width = size = images.shape[1:][sides]
         sized = spec if spec.shape[:2] == size else spec.sized(*size)
         if len(images) == 1:  # the general way takes as long as transforming a small image
-            return ImageRefs(np.array([(address_of(images), *size, codes.DENSE)]), sized, images)
-        step = size[0] * size[1] * spec.bytes_per_pixel
-        return ImageRefs.at(address_of(images) + step * np.arange(len(images)), sized, images)
+            only = address_of(images), height, width, int(Storage.DENSE), 0, 0
+            return ImageRefs(np.array([only]), sized, images)
+        offsets = height * width * spec.bytes_per_pixel * np.arange(len(images))
+        return ImageRefs.of_pixels(address_of(images) + offsets, sized, images)
     images = [np.ascontiguousarray(image) for image in images]
-    rows = [(address_of(image), *image.shape[sides], codes.DENSE) for image in images]
-    return ImageRefs(np.array(rows, np.int64).reshape(-1, 4), spec.sized(None, None), images)
+    addresses = np.array([address_of(image) for image in images], np.int64)
+    sizes = np.array([image.shape[sides] for image in images], np.int64).reshape(-1, 2)
+    return ImageRefs.of_sizes(addresses, sizes, spec.sized(None, None), images)
 
 
 def merge(parts: Sequence[tuple[np.ndarray, ImageRefs]], count: int) -> ImageRefs:
     """One batch from (slots, images) parts that agree in dtype, layout and channels."""
-    table = np.empty((count, 4), np.int64)
+    table = np.empty((count, len(ImageRef._fields)), np.int64)
     for slots, part in parts:
         table[slots] = part.table
     spec = parts[0][1].spec

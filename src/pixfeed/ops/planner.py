@@ -10,12 +10,10 @@ import numpy as np
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.memory import Workspace
 from pixfeed.ops.base import Draws, Salted, Transform
-from pixfeed.ops.image_refs import ImageRefs, Images, as_image_refs
-from pixfeed.ops.instructions import Instruction, fuse
+from pixfeed.ops.image_refs import ImageArrays, ImageRefs, Images, as_image_refs
+from pixfeed.ops.instructions import Branch, Instruction, fuse
 from pixfeed.ops.program import Program
 from pixfeed.ops.spec import Spec
-
-ImageArrays = np.ndarray | list[np.ndarray]
 
 
 class LayoutChange(Transform):
@@ -25,7 +23,9 @@ class LayoutChange(Transform):
 class Interpreted(Transform):
     """A transform that may have to run in Python."""
 
-    def apply(self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int) -> ImageArrays:
+    def run_in_python(
+        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int
+    ) -> ImageArrays:
         raise NotImplementedError
 
 
@@ -47,11 +47,21 @@ def compiled_output(steps: Salted, spec: Spec) -> Spec:
     return spec
 
 
+def _check_declarations(transform: Transform, own: list[Instruction], spec: Spec) -> None:
+    """Catch a transform that disagrees with its ops, which would give wrong pixels in silence."""
+    if any(instruction.draws for instruction in own) and not transform.is_random:
+        raise TypeError(f"{transform} draws but is not random, so it would share another's draws")
+    if own and not isinstance(own[0], Branch):
+        transform.check_input(own[0].call().op, spec)
+
+
 def instructions(steps: Salted, spec: Spec) -> list[Instruction]:
     """The fused kernel calls of compiled transforms that `compiled_output` has accepted."""
     calls = []
     for transform, salt in _layout_last(steps):
-        calls += transform.instructions(spec, salt)
+        own = transform.instructions(spec, salt)
+        _check_declarations(transform, own, spec)
+        calls += own
         spec = transform.output(spec)
     return fuse(calls)
 
@@ -125,7 +135,7 @@ class Chain:
                 continue
             for transform, salt in run:
                 assert isinstance(transform, Interpreted)
-                images = transform.apply(materialize(images, space), spec, draws, salt)
+                images = transform.run_in_python(materialize(images, space), spec, draws, salt)
                 space.charge(sum(image.nbytes for image in images))
                 spec = infer_spec(images, spec)
         return materialize(images, space)

@@ -2,32 +2,36 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal, NamedTuple
 
 from pixfeed.base import checks, limits
-from pixfeed.base import opcodes as codes
-from pixfeed.ops.base import DTYPE_CODES, Geometric, Random, Transform
-from pixfeed.ops.instructions import Call, Instruction, Resample, Step, Warp
+from pixfeed.kernels.codes import Border, Dtype, Filter, Move, MoveKind, Range
+from pixfeed.ops.base import Geometric, Random, Transform
+from pixfeed.ops.instructions import Call, Instruction, Resample, Warp
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.values import as_float32
 from pixfeed.ops.windows import Size, within_limit
 
 Pair = float | Sequence[float]
+FilterName = Literal["nearest", "box", "bilinear", "bicubic", "tf_bilinear", "tf_legacy_bicubic"]
+ResultDtype = Literal["uint8", "float32"] | None
+Fill = Literal["edge"] | float
 
 _FILTERS = {
-    "nearest": codes.NEAREST,
-    "box": codes.BOX,
-    "bilinear": codes.BILINEAR,
-    "bicubic": codes.BICUBIC,
-    "tf_bilinear": codes.TF_BILINEAR,
-    "tf_legacy_bicubic": codes.TF_BICUBIC,
+    "nearest": Filter.NEAREST,
+    "box": Filter.BOX,
+    "bilinear": Filter.BILINEAR,
+    "bicubic": Filter.BICUBIC,
+    "tf_bilinear": Filter.TF_BILINEAR,
+    "tf_legacy_bicubic": Filter.TF_BICUBIC,
 }
-_SAMPLERS = {"torchvision": codes.AREA, "tensorflow": codes.AREA_TENSORFLOW}
+_SAMPLERS = {"torchvision": MoveKind.AREA_CROP, "tensorflow": MoveKind.TENSORFLOW_AREA_CROP}
 
 
 class _Interpolating(Geometric, Transform):
     """Bytes give rounded bytes, unless `dtype` asks for float32 on the same scale of 0 to 255."""
 
-    dtype: str | None
+    dtype: ResultDtype
 
     def _check_dtype(self) -> None:
         if self.dtype is not None:
@@ -43,10 +47,10 @@ class _Interpolating(Geometric, Transform):
         return spec.replace(dtype="float32")
 
     def _resample(
-        self, spec: Spec, filter: str, size: tuple[int, int], *before: Step
+        self, spec: Spec, filter: FilterName, size: tuple[int, int], *before: Move
     ) -> list[Instruction]:
         calls, source = as_float32(spec)
-        target = self._typed(spec).dtype.name
+        target = Dtype.named(self._typed(spec).dtype.name)
         return [*calls, Resample(_FILTERS[filter], size, source, target, before)]
 
 
@@ -59,9 +63,9 @@ class Resize(_Interpolating):
     """
 
     size: Size
-    filter: str = "bilinear"
+    filter: FilterName = "bilinear"
     _: KW_ONLY
-    dtype: str | None = None
+    dtype: ResultDtype = None
 
     def __post_init__(self) -> None:
         size = checks.size("size", self.size)
@@ -93,10 +97,10 @@ class RandomResizedCrop(Random, _Interpolating):
     size: Size
     scale: Pair = (0.08, 1.0)
     ratio: Pair = (3 / 4, 4 / 3)
-    filter: str = "bilinear"
+    filter: FilterName = "bilinear"
     _: KW_ONLY
-    sampler: str = "torchvision"
-    dtype: str | None = None
+    sampler: Literal["torchvision", "tensorflow"] = "torchvision"
+    dtype: ResultDtype = None
 
     def __post_init__(self) -> None:
         self._set(
@@ -113,7 +117,7 @@ class RandomResizedCrop(Random, _Interpolating):
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         scale, ratio = checks.pair("scale", self.scale), checks.pair("ratio", self.ratio)
-        crop = Step(_SAMPLERS[self.sampler], salt, *scale, *ratio)
+        crop = Move(_SAMPLERS[self.sampler], salt, scale=scale, ratio=ratio)
         return self._resample(spec, self.filter, checks.size("size", self.size), crop)
 
 
@@ -128,7 +132,7 @@ class Downsample(Geometric, Transform):
 
     def output(self, spec: Spec) -> Spec:
         self._needs(spec, "uint8", "float32", "float64")
-        spec = spec.replace(dtype=as_float32(spec)[1])
+        spec = spec.replace(dtype="uint8" if spec.dtype.name == "uint8" else "float32")
         if not spec.is_fixed:
             return spec
         if spec.shape[0] % self.factor or spec.shape[1] % self.factor:
@@ -136,14 +140,31 @@ class Downsample(Geometric, Transform):
         return spec.sized(spec.shape[0] // self.factor, spec.shape[1] // self.factor)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        from pixfeed.kernels.images import values
+
         calls, source = as_float32(spec)
         if self.factor > 1:
-            calls.append(Call("values.downsample", (DTYPE_CODES[source], self.factor)))
+            calls.append(Call(values.downsample, values.Downsample(source, self.factor)))
         return calls
 
 
+class _Parts(NamedTuple):
+    """The range that each part of a warp is drawn from."""
+
+    degrees: Range = (0, 0)
+    down: Range = (0, 0)
+    right: Range = (0, 0)
+    shear: Range = (0, 0)
+    row_zoom: Range = (1, 1)
+    column_zoom: Range = (1, 1)
+
+
+def _around(middle: float, reach: float = 0) -> Range:
+    return middle - reach, middle + reach
+
+
 class _Warp(_Interpolating):
-    fill: str | float
+    fill: Fill
     center: Sequence[float] | None
 
     def _check_warp(self) -> None:
@@ -160,20 +181,26 @@ class _Warp(_Interpolating):
             self._refuse(f"has fill={self.fill}, which uint8 cannot hold")
         return self._typed(spec)
 
-    def _params(self, spec: Spec, relative: bool, ranges: Sequence[float]) -> tuple[float, ...]:
-        """In the order that `kernels.warp` names."""
-        dtypes = DTYPE_CODES[as_float32(spec)[1]], DTYPE_CODES[self._typed(spec).dtype.name]
-        border = (codes.EDGE, 0) if isinstance(self.fill, str) else (codes.CONSTANT, self.fill)
-        return *dtypes, *border, self.center is None, *(self.center or (0, 0)), relative, *ranges
-
     def _warp(
-        self, spec: Spec, params: tuple[float, ...], salt: int = 0, spline: bool = False
+        self, spec: Spec, salt: int, parts: _Parts, relative: bool = False, spline: bool = False
     ) -> list[Instruction]:
+        from pixfeed.kernels.images import warp
+
         calls, source = as_float32(spec)
-        if spline:
-            return [*calls, Call("warp.warp_spline", params, salt)]
-        kernel = "warp.warp_bytes" if source == "uint8" else "warp.warp"
-        return [*calls, Warp(Call(kernel, params, salt))]
+        params = warp.Warp(
+            source=source,
+            target=Dtype.named(self._typed(spec).dtype.name),
+            border=Border.EDGE if isinstance(self.fill, str) else Border.CONSTANT,
+            fill=0 if isinstance(self.fill, str) else self.fill,
+            has_center=self.center is not None,
+            center=checks.pair("center", self.center or 0),
+            relative=relative,
+            **parts._asdict(),
+        )
+        bilinear = warp.warp_bytes if source == Dtype.UINT8 else warp.warp
+        plain = Call(warp.warp_spline if spline else bilinear, params, salt)
+        draws = any(low != high for low, high in parts)
+        return [*calls, Warp(plain, draws, takes_flip=not spline)]
 
 
 @dataclass(frozen=True)
@@ -188,9 +215,9 @@ class Affine(_Warp):
     translate: Pair = 0
     zoom: Pair = 1
     shear: float = 0
-    fill: str | float = "edge"
+    fill: Fill = "edge"
     center: Sequence[float] | None = None
-    dtype: str | None = None
+    dtype: ResultDtype = None
 
     def __post_init__(self) -> None:
         self._set(
@@ -203,8 +230,15 @@ class Affine(_Warp):
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         shift, zoom = checks.pair("translate", self.translate), checks.pair("zoom", self.zoom)
-        values = self.degrees, *shift, self.shear, *zoom
-        return self._warp(spec, self._params(spec, False, [v for v in values for _ in (0, 1)]))
+        parts = _Parts(
+            degrees=_around(self.degrees),
+            down=_around(shift[0]),
+            right=_around(shift[1]),
+            shear=_around(self.shear),
+            row_zoom=_around(zoom[0]),
+            column_zoom=_around(zoom[1]),
+        )
+        return self._warp(spec, salt, parts)
 
 
 @dataclass(frozen=True)
@@ -219,9 +253,9 @@ class RandomAffine(Random, _Warp):
     translate: Pair = 0
     zoom: Pair = 0
     shear: float = 0
-    fill: str | float = "edge"
+    fill: Fill = "edge"
     center: Sequence[float] | None = None
-    dtype: str | None = None
+    dtype: ResultDtype = None
 
     def __post_init__(self) -> None:
         self._set(
@@ -234,9 +268,15 @@ class RandomAffine(Random, _Warp):
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         shift, zoom = checks.pair("translate", self.translate), checks.pair("zoom", self.zoom)
-        ranges = [s * v for v in (self.degrees, *shift, self.shear) for s in (-1, 1)]
-        ranges += [1 + s * v for v in zoom for s in (-1, 1)]
-        return self._warp(spec, self._params(spec, True, ranges), salt)
+        parts = _Parts(
+            degrees=_around(0, self.degrees),
+            down=_around(0, shift[0]),
+            right=_around(0, shift[1]),
+            shear=_around(0, self.shear),
+            row_zoom=_around(1, zoom[0]),
+            column_zoom=_around(1, zoom[1]),
+        )
+        return self._warp(spec, salt, parts, relative=True)
 
 
 @dataclass(frozen=True)
@@ -244,10 +284,10 @@ class Rotate(_Warp):
     """Turn anticlockwise. `filter` is "bilinear", or "spline" for SciPy's cubic B-spline."""
 
     degrees: float
-    filter: str = "bilinear"
-    fill: str | float = 0
+    filter: Literal["bilinear", "spline"] = "bilinear"
+    fill: Fill = 0
     center: Sequence[float] | None = None
-    dtype: str | None = None
+    dtype: ResultDtype = None
 
     def __post_init__(self) -> None:
         self._set(degrees=checks.number("degrees", self.degrees))
@@ -255,5 +295,5 @@ class Rotate(_Warp):
         self._check_warp()
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        ranges = [-self.degrees] * 2 + [0] * 6 + [1] * 4
-        return self._warp(spec, self._params(spec, False, ranges), spline=self.filter == "spline")
+        parts = _Parts(degrees=_around(-self.degrees))
+        return self._warp(spec, salt, parts, spline=self.filter == "spline")

@@ -1,5 +1,6 @@
 """Transforms that call a function of the user's, and the base of those that see a whole batch."""
 
+import dataclasses
 import functools
 import inspect
 import sys
@@ -13,7 +14,8 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, SlotError, warn
 from pixfeed.base.hashing import key_of
 from pixfeed.ops.base import Draws, Transform
-from pixfeed.ops.planner import ImageArrays, Interpreted
+from pixfeed.ops.image_refs import ImageArrays
+from pixfeed.ops.planner import Interpreted
 from pixfeed.ops.spec import Spec
 
 Batch = dict[str, np.ndarray]
@@ -121,12 +123,60 @@ class Apply(_Calling, Interpreted):
     _: KW_ONLY
     column: str | None = None
 
-    def apply(self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int) -> ImageArrays:
+    def run_in_python(
+        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int
+    ) -> ImageArrays:
         results = []
         for slot, image in enumerate(images):
             result = self._array(self._call(image, draws, slot, salt), slot)
             results.append(result[..., None] if result.ndim == 2 and image.ndim == 3 else result)
         return stack_if_alike(results, bool(spec and spec.planar))
+
+
+@dataclass(frozen=True)
+class _Subclassed(Apply):
+    """Runs the `apply` method of a user's Transform."""
+
+    @property
+    def _owner(self) -> Transform:
+        return self.fn.__self__  # type: ignore[attr-defined, no-any-return]
+
+    @property
+    def is_geometric(self) -> bool:
+        return self._owner.is_geometric
+
+    @property
+    def _name(self) -> str:
+        return type(self._owner).__name__
+
+
+def _built_in(transform: Transform) -> tuple[Transform, ...]:
+    """A user's subclass never reaches the planner, whose cache relies on our own equality."""
+    name = type(transform).__name__
+    if hasattr(transform, "expand"):
+        return chain_of(f"{name}.expand", transform.expand())
+    if hasattr(transform, "apply"):
+        return (_Subclassed(transform.apply),)
+    if not any(
+        dataclasses.is_dataclass(kind) and kind.__module__.startswith("pixfeed.")
+        for kind in type(transform).__mro__
+    ):
+        raise ConfigError(f"{name} must define apply(self, image) or expand(self)")
+    return (transform,)
+
+
+def chain_of(name: str, transforms: Any) -> tuple[Transform, ...]:
+    """One transform, or lists of them, as a flat tuple of built-in ones."""
+    if isinstance(transforms, Transform):
+        return _built_in(transforms)
+    if isinstance(transforms, list | tuple):
+        return tuple(step for item in transforms for step in chain_of(name, item))
+    hint = ""
+    if isinstance(transforms, type) and issubclass(transforms, Transform):
+        hint = f" Call it: {transforms.__name__}()."
+    elif callable(transforms):
+        hint = " Wrap a function of your own in Apply."
+    raise ConfigError(f"{name} takes pixfeed transforms, not {transforms!r}.{hint}")
 
 
 class BatchTransform(Transform):

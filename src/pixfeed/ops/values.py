@@ -2,23 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
-from pixfeed.ops.base import DTYPE_CODES, Random, Transform
+from pixfeed.kernels.codes import Dtype
+from pixfeed.ops.base import OpTransform, Transform
 from pixfeed.ops.instructions import Call, Convert, Instruction, Planes
 from pixfeed.ops.planner import LayoutChange
 from pixfeed.ops.spec import Spec
 
+if TYPE_CHECKING:
+    from pixfeed.kernels.core.op import Op
 
-def as_float32(spec: Spec) -> tuple[list[Instruction], str]:
+
+def as_float32(spec: Spec) -> tuple[list[Instruction], Dtype]:
     """The calls that narrow float64 images, and the dtype that kernels will then see."""
     if spec.dtype.name == "float64":
-        return [Call("values.from_double")], "float32"
-    return [], spec.dtype.name
+        from pixfeed.kernels.images import values
+
+        return [Call(values.from_double, values.from_double.params())], Dtype.FLOAT32
+    return [], Dtype.named(spec.dtype.name)
 
 
 def _to_unit(spec: Spec) -> float:
@@ -43,7 +49,7 @@ class ToFloat(_Numeric):
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         calls, source = as_float32(spec)
-        return [*calls, Convert(source, "float32", _to_unit(spec))]
+        return [*calls, Convert(source, Dtype.FLOAT32, _to_unit(spec))]
 
 
 @dataclass(frozen=True)
@@ -55,8 +61,8 @@ class ToBytes(_Numeric):
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         calls, source = as_float32(spec)
-        convert = Convert(source, "uint8", _to_unit(spec), std=(1 / 255.5,))
-        return [] if source == "uint8" else [*calls, convert]
+        convert = Convert(source, Dtype.UINT8, _to_unit(spec), std=(1 / 255.5,))
+        return [] if source == Dtype.UINT8 else [*calls, convert]
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,7 @@ class Normalize(_Numeric):
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         calls, source = as_float32(spec)
         mean, std = (tuple(np.resize(v, spec.channels).tolist()) for v in (self.mean, self.std))
-        return [*calls, Convert(source, "float32", _to_unit(spec), mean, std, spec.planar)]
+        return [*calls, Convert(source, Dtype.FLOAT32, _to_unit(spec), mean, std, spec.planar)]
 
 
 @dataclass(frozen=True)
@@ -104,12 +110,14 @@ class Standardize(_Numeric):
             self._set(min_std=checks.positive("min_std", self.min_std))
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        from pixfeed.kernels.images import values
+
         calls, source = as_float32(spec)
-        return [*calls, Call("values.standardize", (DTYPE_CODES[source], self.min_std or -1))]
+        return [*calls, Call(values.standardize, values.Standardize(source, self.min_std or 0))]
 
 
 @dataclass(frozen=True)
-class Dequantize(Random, Transform):
+class Dequantize(OpTransform):
     """Keep the top `bits` of each byte and add uniform noise: float32 in [-0.5, 0.5), as Glow."""
 
     bits: int = 8
@@ -117,12 +125,19 @@ class Dequantize(Random, Transform):
     def __post_init__(self) -> None:
         self._set(bits=checks.integer("bits", self.bits, 1, 8))
 
-    def output(self, spec: Spec) -> Spec:
-        self._needs(spec, "uint8")
-        return spec.replace(dtype="float32")
+    @property
+    def op(self) -> "Op":
+        from pixfeed.kernels.images import values
 
-    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        return [Call("values.dequantize", (self.bits,), salt)]
+        return values.dequantize
+
+    def params(self, spec: Spec) -> tuple[Any, ...]:
+        from pixfeed.kernels.images import values
+
+        return values.Dequantize(self.bits)
+
+    def output(self, spec: Spec) -> Spec:
+        return super().output(spec).replace(dtype="float32")
 
 
 @dataclass(frozen=True)
@@ -145,11 +160,17 @@ class Cast(_Numeric):
         return super().output(spec).replace(dtype=self.dtype, is_0_to_255=levels)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        from pixfeed.kernels.images import values
+
+        if spec.dtype.name == self.dtype:
+            return []
         calls, source = as_float32(spec)
-        target = "float32" if self.dtype == "float16" != source else self.dtype
+        target = Dtype.FLOAT32 if self.dtype == "float16" else Dtype.named(self.dtype)
         if source != target:
             calls.append(Convert(source, target))
-        return calls if target == self.dtype else [*calls, Call("values.to_half")]
+        if self.dtype == "float16":
+            calls.append(Call(values.to_half, values.to_half.params()))
+        return calls
 
 
 @dataclass(frozen=True)
@@ -162,7 +183,9 @@ class ToRGB(Transform):
         return spec.replace(shape=(*spec.shape[:2], 3))
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        return [] if spec.channels == 3 else [Call("values.to_rgb", (spec.channels,))]
+        from pixfeed.kernels.images import values
+
+        return [] if spec.channels == 3 else [Call(values.to_rgb, values.Channels(spec.channels))]
 
 
 @dataclass(frozen=True)

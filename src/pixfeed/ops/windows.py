@@ -2,24 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 import numpy as np
 
 from pixfeed.base import checks, limits
-from pixfeed.base import opcodes as codes
 from pixfeed.base.errors import ConfigError
+from pixfeed.kernels.codes import Border, Move, MoveKind
 from pixfeed.ops.base import Geometric, Random, Transform
-from pixfeed.ops.instructions import Call, Instruction, Step, Window
+from pixfeed.ops.instructions import Call, Instruction, Window
 from pixfeed.ops.spec import Spec
 
 Size = int | Sequence[int]
+PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap", "minimum"]
 
 _BORDERS = {
-    "constant": codes.CONSTANT,
-    "edge": codes.EDGE,
-    "reflect": codes.MIRROR,
-    "symmetric": codes.SYMMETRIC,
-    "wrap": codes.WRAP,
+    "constant": Border.CONSTANT,
+    "edge": Border.EDGE,
+    "reflect": Border.MIRROR,
+    "symmetric": Border.SYMMETRIC,
+    "wrap": Border.WRAP,
 }
 
 
@@ -71,7 +73,7 @@ class Pad(Geometric, Transform):
     """
 
     padding: Size
-    mode: str = "constant"
+    mode: PadMode = "constant"
     fill: float | Sequence[float] = 0
 
     def __post_init__(self) -> None:
@@ -91,10 +93,13 @@ class Pad(Geometric, Transform):
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         left, top, right, bottom = margins = _margins(self.padding)
         if self.mode == "minimum":
-            return [Call("window.pad_with_minimum", (top, left, bottom, right))]
-        step = Step(codes.PAD, 0, top, left, bottom, right, _BORDERS[self.mode])
+            from pixfeed.kernels.images import window
+
+            return [Call(window.pad_with_minimum, window.Margins(top, left, bottom, right))]
+        border = _BORDERS[self.mode]
+        move = Move(MoveKind.PAD, top=top, left=left, bottom=bottom, right=right, border=border)
         fill = fill_pixel(self, self.fill, spec) if self.mode == "constant" else None
-        return [Window((step,), fill)] if any(margins) else []
+        return [Window((move,), fill)] if any(margins) else []
 
 
 @dataclass(frozen=True)
@@ -114,7 +119,10 @@ class Crop(Geometric, Transform):
         return _cropped(self, spec, (self.height, self.width), (self.top, self.left))
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        return [Window((Step(codes.CROP, 0, self.height, self.width, self.top, self.left),))]
+        move = Move(
+            MoveKind.CROP, top=self.top, left=self.left, height=self.height, width=self.width
+        )
+        return [Window((move,))]
 
 
 @dataclass(frozen=True)
@@ -130,7 +138,8 @@ class CenterCrop(Geometric, Transform):
         return _cropped(self, spec, self.size)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        return [Window((Step(codes.CENTER, 0, *checks.size("size", self.size)),))]
+        height, width = checks.size("size", self.size)
+        return [Window((Move(MoveKind.CENTER_CROP, height=height, width=width),))]
 
 
 @dataclass(frozen=True)
@@ -149,7 +158,7 @@ class CenterSquare(Geometric, Transform):
         return spec.sized(side, side)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        return [Window((Step(codes.SQUARE, 0, self.fraction),))]
+        return [Window((Move(MoveKind.CENTER_SQUARE, fraction=self.fraction),))]
 
 
 @dataclass(frozen=True)
@@ -159,7 +168,7 @@ class RandomCrop(Random, Geometric, Transform):
     size: Size
     padding: Size = 0
     _: KW_ONLY
-    mode: str = "constant"
+    mode: PadMode = "constant"
     fill: float | Sequence[float] = 0
 
     def __post_init__(self) -> None:
@@ -173,7 +182,8 @@ class RandomCrop(Random, Geometric, Transform):
         return _cropped(self, self._pad().output(spec), self.size)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        crop = Step(codes.RANDOM, salt, *checks.size("size", self.size))
+        height, width = checks.size("size", self.size)
+        crop = Move(MoveKind.RANDOM_CROP, salt, height=height, width=width)
         return [*self._pad().instructions(spec, salt), Window((crop,))]
 
 
@@ -182,14 +192,15 @@ class RandomFlip(Random, Geometric, Transform):
     """Mirror with probability `p`, along the "horizontal" or "vertical" axis."""
 
     p: float = 0.5
-    axis: str = "horizontal"
+    axis: Literal["horizontal", "vertical"] = "horizontal"
 
     def __post_init__(self) -> None:
         self._set(p=checks.number("p", self.p, 0, 1))
         checks.choice("axis", self.axis, ("horizontal", "vertical"))
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        return [Window((Step(codes.FLIP, salt, self.p, self.axis == "horizontal"),))]
+        flip = Move(MoveKind.FLIP, salt, chance=self.p, horizontal=self.axis == "horizontal")
+        return [Window((flip,))]
 
 
 @dataclass(frozen=True)
@@ -206,4 +217,4 @@ class Roll(Geometric, Transform):
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         down, right = checks.pair("shift", self.shift)
-        return [Window((Step(codes.ROLL, 0, down, right, border=codes.WRAP),))]
+        return [Window((Move(MoveKind.ROLL, top=down, left=right, border=Border.WRAP),))]

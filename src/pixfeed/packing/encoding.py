@@ -9,7 +9,6 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.memory import Workspace
-from pixfeed.base.opcodes import APPLY_EXIF, ENCODED
 from pixfeed.codecs import image_files
 from pixfeed.codecs.records import frame, make_example
 from pixfeed.dataset.dataset import Dataset
@@ -36,9 +35,8 @@ def _probe_one(images: Images, spec: Spec | None) -> _Probe:
         return _Probe(
             spec or (infer_spec(images, None) if len(images) else None), False, False, False
         )
-    encoded = images.table[:, 3] == ENCODED
-    exif = bool((images.table[encoded, 1] & APPLY_EXIF).any())
-    return _Probe(images.spec, bool(encoded.all()), False, exif)
+    files = [images[slot] for slot in range(len(images)) if images.file(slot) is not None]
+    return _Probe(images.spec, len(files) == len(images), False, any(ref.exif for ref in files))
 
 
 def _probe(dataset: Dataset, original: bool) -> dict[str, _Probe]:
@@ -129,7 +127,7 @@ class Encoder:
     def _part(self, name: str, images: Images, space: Workspace) -> Part:
         codec = self.codecs.get(name)
         if codec in ("original", "keep") and isinstance(images, ImageRefs):
-            space.charge(int(images.table[images.table[:, 3] == ENCODED, 2].sum()))
+            space.charge(int(images.lengths.sum()))
             return self._files(images, self.exif[name], codec == "keep")
         if codec is not None and name == self.dataset._layer.keys[0] and self.max_side:
             images = [
@@ -151,7 +149,7 @@ class Encoder:
         files = []
         for slot in range(len(images)):
             file = images.file(slot)
-            if file is not None and bool(images.table[slot, 1] & APPLY_EXIF) == exif:
+            if file is not None and images[slot].exif == exif:
                 if image_files.sniff(file[: image_files.SNIFF_BYTES]) is None:
                     raise SlotError(slot, "the file is not an image that pixfeed reads")
             elif may_convert:

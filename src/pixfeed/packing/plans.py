@@ -95,6 +95,8 @@ class _Hasher(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Stamp):
             return tuple, (list(value),)
+        if hasattr(type(value), "get_call_template"):  # Numba's pickles have a random id
+            return tuple, ([value.py_func],)
         if isinstance(value, types.CodeType):
             return tuple, ((value.co_code, value.co_consts, value.co_names),)
         if isinstance(value, types.ModuleType) and not _is_users(value.__name__):

@@ -21,6 +21,7 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.sampling import mix
 from pixfeed.loader.loader import Loader
 from pixfeed.ops.corruption_names import CORRUPTIONS
+from pixfeed.shift.transform import Family
 
 __all__ = [
     "DataConfig",
@@ -102,7 +103,7 @@ class DataConfig:
             )
         raise ConfigError(f"name {name!r} is not a config. It must be: {cls.from_name.__doc__}")
 
-    def _corruption(self, family: str) -> list[T.Transform]:
+    def _corruption(self, family: Family) -> list[T.Transform]:
         if self.corruption_type is None or self.corruption_static:
             return []
         level = self.corruption_level or None
@@ -133,7 +134,7 @@ def _split(name: str, split: str, parts: int, data_dir: PathLike | None) -> Data
     return ds if split == "test" else ds[:cut] if split == "train" else ds[cut:]
 
 
-def _shifted(ds: Dataset, config: DataConfig, family: str) -> Dataset:
+def _shifted(ds: Dataset, config: DataConfig, family: Family) -> Dataset:
     """Corrupt once and for all, then rotate, then roll."""
     ds = ds.select(*filter(None, ds.info.supervised_keys))
     ds = ds.map(config._corruption(family), seed=0) if config._corruption(family) else ds

@@ -22,6 +22,7 @@ from pixfeed.packing.pack import pack
 from pixfeed.packing.plans import plan_name
 from pixfeed.packing.targets import Folder
 from pixfeed.shift.suites import Suite, chosen_types, suite
+from pixfeed.shift.transform import Family
 
 LAYOUTS = ("store", "npy", "folders")
 
@@ -116,7 +117,7 @@ def write(
     layout: str = "store",
     types: int | str | Sequence[str] = 19,
     severities: Sequence[float] = LEVELS,
-    family: str | None = None,
+    family: Family | None = None,
     jpeg: bool | None = None,
     seed: int = 0,
     engine: str = "local",

@@ -17,7 +17,7 @@ from pixfeed.formats.classes import renumbered
 from pixfeed.ops.corruption_names import CORRUPTIONS, LEVELS
 from pixfeed.ops.resampling import Rotate
 from pixfeed.ops.windows import Roll
-from pixfeed.shift.transform import FAMILIES, SMALL_SIDE, Corrupt
+from pixfeed.shift.transform import FAMILIES, SMALL_SIDE, Corrupt, Family
 
 # The benchmark's 15; the 16 of Ovadia et al.; and all.
 TYPES = {
@@ -135,7 +135,7 @@ def suite(
     ood: Mapping[str, Dataset] | None = None,
     stored: PathLike | None = None,
     data_dir: PathLike | None = None,
-    family: str | None = None,
+    family: Family | None = None,
     jpeg: bool | None = None,
     seed: int = 0,
 ) -> Suite:
@@ -147,7 +147,7 @@ def suite(
     """
     (ds,) = dataset_list("ds", [ds])
     seed, small = checks.seed(seed), min(image_size(ds)) <= SMALL_SIDE
-    family = checks.choice("family", family or FAMILIES[not small], FAMILIES)
+    family = checks.choice("family", family or ("cifar" if small else "imagenet"), FAMILIES)
     jpeg = family == "imagenet" if jpeg is None else jpeg
     sets: dict[str, tuple[Shift, Callable[[], Dataset]]] = {"clean": (Shift("clean"), ds.map)}
     for kind in chosen_types(types):

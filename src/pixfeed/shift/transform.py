@@ -1,10 +1,9 @@
 """The Corrupt transform, and `corrupt` for plain arrays."""
 
 import functools
-import statistics
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,48 +16,15 @@ from pixfeed.ops.base import Draws, Random, Transform, with_salts
 from pixfeed.ops.choices import inner_salt
 from pixfeed.ops.corruption_names import CORRUPTIONS as CORRUPTIONS
 from pixfeed.ops.image_refs import as_image_refs
-from pixfeed.ops.instructions import Branch, Call, Instruction, Kernel
+from pixfeed.ops.instructions import Branch, Instruction
 from pixfeed.ops.planner import program_for
 from pixfeed.ops.program import Program
 from pixfeed.ops.spec import Spec
-from pixfeed.shift.tables import KINDS, Row
+from pixfeed.shift.tables import KINDS
 
-FAMILIES = ("cifar", "imagenet")
 SMALL_SIDE = 64  # images with no longer a short side take CIFAR's table
-_FINAL_QUALITY = 85
-_USE_NORMALS = ("gaussian_noise", "shot_noise", "speckle_noise", "snow", "spatter")
-
-
-@functools.cache
-def _normal_quantiles() -> np.ndarray:
-    lower = [statistics.NormalDist().inv_cdf((k + 0.5) / 65536) for k in range(32768)]
-    return np.array([*lower, *(-z for z in reversed(lower))], np.float32)
-
-
-@functools.cache
-def _frost(family: str, channels: int) -> np.ndarray:
-    """The five pictures as bytes, after an int64 table of each one's offset, height and width."""
-    from pixfeed import catalog
-    from pixfeed.codecs import image_files
-
-    files = catalog.fetch("frost")
-    pictures = [image_files.decode(path.read_bytes(), channels, exif=False) for path in files]
-    if family == "cifar":
-        pictures = [picture[2::5, 2::5] for picture in pictures]
-    table = np.array([(picture.size, *picture.shape[:2]) for picture in pictures], np.int64)
-    table[:, 0] = table.nbytes + np.cumsum(table[:, 0]) - table[:, 0]
-    return np.concatenate([table.view(np.uint8), *pictures], axis=None)
-
-
-def _kernel_row(name: str, row: Row, level: int, family: str, channels: int) -> tuple[Any, ...]:
-    """A table row as its kernel takes it."""
-    if name == "shot_noise":  # so that fractions interpolate the variance
-        row = (1 / row[0],)
-    elif name == "snow":
-        row = (*row, min(level, 1))
-    elif name == "frost":
-        return (*row, _frost(family, channels))
-    return (*row, _normal_quantiles()) if name in _USE_NORMALS else row
+Family = Literal["cifar", "imagenet"]
+FAMILIES: tuple[Family, Family] = "cifar", "imagenet"
 
 
 @dataclass(frozen=True)
@@ -75,7 +41,7 @@ class Corrupt(Random, Transform):
     severity: float | Sequence[float] | None = None
     _: KW_ONLY
     value: float | Sequence[float] | None = None
-    family: str | None = None
+    family: Family | None = None
     jpeg: bool = False
 
     def __post_init__(self) -> None:
@@ -94,7 +60,8 @@ class Corrupt(Random, Transform):
             self._set(severity=low if low == high else (low, high))
             return
         limits, values = KINDS[str(names[0])].limits, np.ravel(self.value).tolist()
-        values += [0] * (names == ("spatter",) and len(values) == 5)  # water, unless mud is said
+        if names == ("spatter",) and len(values) == len(limits) - 1:
+            values.append(0)  # water, unless mud is said
         if len(names) > 1 or len(values) != len(limits):
             raise ConfigError(
                 f"value is for one corruption; {names[0]} takes ({', '.join(limits)}), "
@@ -104,42 +71,35 @@ class Corrupt(Random, Transform):
         self._set(value=tuple(checks.number(f"value's {k}", v, *limit) for (k, limit), v in pairs))
 
     @property
-    def _names(self) -> Sequence[str]:
+    def names(self) -> Sequence[str]:
         return [self.name] if isinstance(self.name, str) else self.name
 
     @property
     def is_geometric(self) -> bool:
-        return "elastic_transform" in self._names
+        return "elastic_transform" in self.names
 
     def output(self, spec: Spec) -> Spec:
-        self._needs_color_bytes(spec)
+        from pixfeed.shift.calls import ANY_CORRUPTION
+
+        self.check_input(ANY_CORRUPTION, spec)
         return spec
 
-    def _call(self, name: str, spec: Spec, salt: int) -> Call:
-        kind = KINDS[name]
-        rows = [
-            _kernel_row(
-                name,
-                row if self.value is None else tuple(np.ravel(self.value)),
-                level,
-                family,
-                spec.channels,
-            )
-            for family in ([self.family] * 2 if self.family else FAMILIES)
-            for level, row in enumerate(kind.rows(family))
-        ]
-        severity = checks.pair("severity", 1 if self.severity is None else self.severity)
-        head = Kernel(f"corrupt.{kind.module}.{name}"), *severity, SMALL_SIDE, len(rows[0])
-        return Call("corrupt.severity.corrupt", (*head, *(v for row in rows for v in row)), salt)
-
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        from pixfeed.shift.calls import FINAL_SAVE, call_for
+
         if self.severity == 0:
             return []
-        arms: list[list[Instruction]] = [[self._call(name, spec, salt)] for name in self._names]
+        severities = checks.pair("severity", 1 if self.severity is None else self.severity)
+        value = None if self.value is None else tuple(np.ravel(self.value).tolist())
+        families = (self.family, self.family) if self.family else FAMILIES
+        arms: list[list[Instruction]] = [
+            [call_for(name, severities, value, families, SMALL_SIDE, spec.channels, salt)]
+            for name in self.names
+        ]
         # The choice must not share its draws with the corruption chosen.
         choice = Branch((1 / len(arms),) * len(arms), tuple(arms), inner_salt(salt, "type"))
-        final = [Call("corrupt.compression.jpeg_compression", (_FINAL_QUALITY,))] * self.jpeg
-        return [*(arms[0] if len(arms) == 1 else [choice]), *final]
+        chosen: list[Instruction] = arms[0] if len(arms) == 1 else [choice]
+        return [*chosen, FINAL_SAVE] if self.jpeg else chosen
 
 
 @functools.lru_cache(maxsize=256, typed=True)

@@ -41,21 +41,14 @@ i64: Any = np.int64
 f32: Any = np.float32
 f64: Any = np.float64
 
-BYTES = types.uint8[::1]
-IMAGE = types.uint8[:, :, ::1]
-PARAMS = types.float64[::1]
-# (image, params, key, out) -> image. See `machine` for the contract.
-OP = IMAGE(IMAGE, PARAMS, types.int64, BYTES)
-# (height, width, params, key) -> the (top, left, bottom, right) that an op will read.
-FOOTPRINT = types.UniTuple(types.int64, 4)(types.int64, types.int64, PARAMS, types.int64)
-# (file, flags, footprint, params, key) -> image, empty if the file is not one for it.
-DECODER = IMAGE(BYTES, types.int64, types.int64, PARAMS, types.int64)
+# The modules outside this package whose constants are compiled into kernels.
+SHARED_CONSTANTS = ("limits", "tiles")
 
 
 @functools.cache
 def _sources() -> str:
-    folder = Path(__file__).parent
-    constants = [folder.parent / "base" / name for name in ("limits.py", "opcodes.py")]
+    folder = Path(__file__).parents[1]
+    constants = [folder.parent / "base" / f"{name}.py" for name in SHARED_CONSTANTS]
     files = [*sorted(folder.rglob("*.py")), *constants]
     versions = numba.__version__, llvmlite.__version__, np.__version__, sys.version_info[:2]
     return digest(versions, *(hashlib.sha256(file.read_bytes()).digest() for file in files))
@@ -67,7 +60,7 @@ def _checksum(name: str, data: bytes) -> bytes:
 
 class _Cache(NullCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.name = f"{function.__module__.removeprefix(__package__ + '.')}.{function.__name__}"
+        self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
 
     def _file(self, signature: Any, context: Any) -> str:
         arguments = getattr(signature, "args", signature)
@@ -118,34 +111,29 @@ def _jit(function: Function, cached: bool, **options: Any) -> Function:
     return dispatcher  # type: ignore[no-any-return]
 
 
-def kernel(function: Function) -> Function:
-    """Called from Python, or by address. Releases the GIL and is cached on disk."""
-    return _jit(function, True, nogil=True, _nrt=True, forceinline=False)
+def entry(*, nogil: bool = True) -> Callable[[Function], Function]:
+    """For a function that Python calls, or that is called by address. It is cached on disk.
+
+    Args:
+        nogil: False for one so short that handing the GIL over would cost more than it frees.
+    """
+    return lambda function: _jit(function, True, nogil=nogil, _nrt=True, forceinline=False)
 
 
-def brief(function: Function) -> Function:
-    """A kernel so short that handing the GIL over would cost more than it frees."""
-    return _jit(function, True, _nrt=True, forceinline=False)
+def internal(*, allocates: bool = False, inline: bool = False) -> Callable[[Function], Function]:
+    """For a function that only compiled code calls.
 
-
-def helper(function: Function) -> Function:
-    """Called from compiled code only. May allocate."""
-    return _jit(function, False, no_cpython_wrapper=True, _nrt=True, forceinline=False)
-
-
-def loop(function: Function) -> Function:
-    """A helper that makes no arrays, so it is compiled without reference counting."""
-    return _jit(function, False, no_cpython_wrapper=True, _nrt=False, forceinline=False)
-
-
-def inline(function: Function) -> Function:
-    """A small `loop` that is always merged into its caller."""
-    return _jit(function, False, no_cpython_wrapper=True, _nrt=False, forceinline=True)
+    Args:
+        allocates: Whether it makes or returns arrays. If not, it counts no references.
+        inline: Whether it is always merged into its caller.
+    """
+    options = {"no_cpython_wrapper": True, "_nrt": allocates, "forceinline": inline}
+    return lambda function: _jit(function, False, **options)
 
 
 @functools.cache
-def address_of(function: Any, signature: Any) -> int:
-    """The machine code of a kernel, for `memory.caller(signature)`."""
+def code_address(function: Any, signature: Any) -> int:
+    """The machine code of an entry, for `memory.caller(signature)`."""
     function.compile(signature)
     result = function.overloads[signature.args]
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))

@@ -2,90 +2,147 @@
 
 An image passes through the whole chain while it is in the cache, and the last op writes into the
 batch. Ops are compiled one by one and reached by address, so a new chain compiles nothing new.
-
-An op is `op(image, params, key, out) -> image`. Images are height x width x bytes per pixel,
-whatever their dtype. An op never writes to its input and gets its result from `canvas(out, ...)`.
-It never raises: for an image that it cannot take, it returns `refusal()`.
 """
 
-from pixfeed.base import opcodes as codes
-from pixfeed.kernels.core.compiler import DECODER, OP, Array, f64, kernel, u8
+from typing import NamedTuple
+
+from numba import types
+
+from pixfeed.kernels.codes import ImageRef, Outcome, Storage
+from pixfeed.kernels.core.compiler import Array, entry, internal, u8
 from pixfeed.kernels.core.memory import address, array_at, caller, copy_bytes, empty_bytes, prefetch
+from pixfeed.kernels.core.op import BYTES, IMAGE, call_op
 from pixfeed.kernels.core.random import bits, salted, uniform
+from pixfeed.kernels.core.records import Cells, Code, reader_of
 from pixfeed.kernels.core.simd import fence
 
-call_op = caller(OP)
+
+class Arm(NamedTuple):
+    """A draw below `chance`, and not below that of the arm before, goes on at step `target`."""
+
+    chance: float
+    target: int
+
+
+class Step(NamedTuple):
+    """One op or, with no kernel, a branch."""
+
+    kernel: Code
+    params: Cells = ()
+    draws: bool = True
+    salt: int = 0
+    arms: tuple[Arm, ...] = ()
+
+
+class Linked(NamedTuple):
+    """A whole chain. The last three are given only if some image of the batch needs them."""
+
+    steps: tuple[Step, ...]
+    bytes_per_pixel: int
+    from_planes: Code
+    decoder: Code
+    footprint: Code  # of the first step
+
+
+# (file, channels, whether to apply EXIF, footprint, its params, key) -> image, or empty to decline.
+DECODER = IMAGE(BYTES, types.int64, types.boolean, types.intp, types.intp, types.int64)
 _call_decoder = caller(DECODER)
-_SCRATCH = 1 << 16
+_linked_at, _image_ref_at = reader_of(Linked), reader_of(ImageRef)
+
+_SCRATCH_BYTES = 1 << 16
+_CACHE_LINE = 64
+# The start of the next image is fetched a little before each op: all at once would stall.
+_PREFETCH_BYTES, _LINES_PER_OP = 4096, 26
 
 
-@kernel
+@internal(inline=True)
+def _key_for(step: Step, row_key: int) -> int:
+    return salted(row_key, step.salt) if step.draws else 0
+
+
+@internal(inline=True)
+def _branch(arms: tuple[Arm, ...], key: int) -> int:
+    chance, arm = uniform(key, 0), 0
+    while arm + 1 < len(arms) and chance >= arms[arm].chance:
+        arm += 1
+    return arms[arm].target
+
+
+@entry()
 def execute(
-    sources: Array, code: Array, setup: Array, key: int, counters: Array, out: Array, status: Array
-) -> Array:
-    """Fill out[i] from sources[i], and return the last image made.
+    program: int, sources: Array, height: int, width: int, key: int, counters: Array, out: Array,
+    outcomes: Array,
+) -> tuple[Array, int, int, int]:  # fmt: skip
+    """Fill out[i], of `height` x `width` pixels, from the ImageRef sources[i].
 
-    sources[i] is (address, height, width, kind); an encoded file has its decoder flags and its
-    length for height and width. code[j] is (op, address of params, number of params, salt), with
-    a row of zeros at the end. Op 0 is a branch, whose params are (chance so far, target) pairs.
+    `program` is the address of a Linked. It stops at the first misfit or refusal.
+
+    Returns:
+        The last image made, which is valid only if `out` has no room; the bytes of the largest
+        image decoded; and the number and key of the last step, for explaining a refusal.
     """
-    # Small images pass between two buffers, since an allocation costs as much as a crop does. An
-    # empty slot means that the caller wants the last image, which must then outlive this call.
-    spare, room = empty_bytes(2 * _SCRATCH), _SCRATCH - 1 if out.size else 0
-    front, back = array_at(address(spare), u8, room), array_at(address(spare) + _SCRATCH, u8, room)
-    image = array_at(0, u8, 0, 0, 0)
-    count, end, depth = len(sources), len(code) - 1, setup[codes.DEPTH]
-    for i in range(count):
-        status[i] = codes.RUNNING
-        row_key = bits(key, counters[i])
+    linked = _linked_at(program)
+    steps, pixel_bytes = linked.steps, linked.bytes_per_pixel
+    # Small images pass between two buffers, since an allocation costs as much as a crop does. They
+    # are a byte short, so that no op takes one that fits exactly for the batch's own slot.
+    scratch = empty_bytes(2 * _SCRATCH_BYTES)
+    room = _SCRATCH_BYTES - 1 if out.size else 0
+    front = array_at(address(scratch), u8, room)
+    back = array_at(address(scratch) + _SCRATCH_BYTES, u8, room)
+    image, largest, at, step_key = array_at(0, u8, 0, 0, 0), 0, 0, 0
+    for i in range(len(sources)):
+        outcomes[i] = Outcome.RUNNING.value
+        source = _image_ref_at(address(sources) + i * sources.strides[0])
         slot = array_at(address(out) + i * out.shape[1], u8, out.shape[1])
-        where, height, width, kind = sources[i, 0], sources[i, 1], sources[i, 2], sources[i, 3]
-        coming = lines = 0
-        if kind == codes.ENCODED:
-            params = array_at(code[0, 1], f64, code[0, 2])
-            file = array_at(where, u8, width)
-            first_key = salted(row_key, code[0, 3])
+        row_key, next_address, lines_left = bits(key, counters[i]), 0, 0
+        if source.storage == Storage.ENCODED:
+            params, first_key = 0, 0
+            if linked.footprint:
+                params, first_key = address(steps[0].params), _key_for(steps[0], row_key)
+            file = array_at(source.address, u8, source.length)
             image = _call_decoder(
-                setup[codes.DECODE], file, height, setup[codes.FOOTPRINT], params, first_key
+                linked.decoder, file, pixel_bytes, source.exif, linked.footprint, params, first_key
             )
             if image.size == 0:
-                status[i] = codes.UNDECODED
+                outcomes[i] = Outcome.UNDECODED.value
                 continue
-            setup[codes.LARGEST] = max(setup[codes.LARGEST], image.size)
+            largest = max(largest, image.size)
         else:
-            if i + 1 < count:
-                coming, lines = sources[i + 1, 0], min(height * width * depth, 4096) // 64 + 1
-            image = array_at(where, u8, height, width, depth)
-            if kind == codes.PLANAR:
-                target = slot if end == 0 else front
-                image = call_op(setup[codes.INTERLEAVE], image, array_at(0, f64, 0), 0, target)
+            image = array_at(source.address, u8, source.height, source.width, pixel_bytes)
+            if i + 1 < len(sources):
+                next_address = _image_ref_at(
+                    address(sources) + (i + 1) * sources.strides[0]
+                ).address
+                lines_left = min(image.size, _PREFETCH_BYTES) // _CACHE_LINE + 1
+            if source.storage == Storage.PLANAR:
+                image = call_op(linked.from_planes, image, 0, 0, front if len(steps) else slot)
         at = 0
-        while at < end and image.size:
-            params = array_at(code[at, 1], f64, code[at, 2])
-            op_key = salted(row_key, code[at, 3])
-            if code[at, 0] == 0:
-                chance, k = uniform(op_key, 0), 0
-                while k + 2 < len(params) and chance >= params[k]:
-                    k += 2
-                at = int(params[k + 1])
-            else:
-                # The next image is fetched a little before each op: all at once would stall.
-                for _ in range(min(lines, 26)):
-                    prefetch(coming)
-                    coming, lines = coming + 64, lines - 1
-                at += 1
-                target = slot if at == end else back if address(image) == address(front) else front
-                image = call_op(code[at - 1, 0], image, params, op_key, target)
-        if image.size == 0:
-            status[i] = codes.REFUSED
+        while at < len(steps):
+            step = steps[at]
+            step_key = _key_for(step, row_key)
+            if not step.kernel:
+                at = _branch(step.arms, step_key)
+                continue
+            for _ in range(min(lines_left, _LINES_PER_OP)):
+                prefetch(next_address)
+                next_address += _CACHE_LINE
+                lines_left -= 1
+            target = back if address(image) == address(front) else front
+            target = slot if at == len(steps) - 1 else target
+            result = call_op(step.kernel, image, address(step.params), step_key, target)
+            if result.size == 0:
+                break
+            image = result
+            at += 1
+        if at < len(steps):
+            outcomes[i] = Outcome.REFUSED.value
             break
-        same_size = image.shape[0] == setup[codes.HEIGHT] and image.shape[1] == setup[codes.WIDTH]
-        if not same_size or image.size != slot.size:
-            status[i] = codes.MISFIT
+        if image.shape[0] != height or image.shape[1] != width or image.size != slot.size:
+            outcomes[i] = Outcome.MISFIT.value
             break
         if address(image) != address(slot):
             copy_bytes(image, 0, slot, 0, image.size)
-        status[i] = codes.DONE
+        outcomes[i] = Outcome.DONE.value
     fence()
-    spare[0] = 0  # keeps it alive until here
-    return image
+    scratch[0] = 0  # keeps it alive until here
+    return image, largest, at, step_key

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
-from pixfeed.kernels.core.compiler import Array, f32, helper, inline, u8
+from pixfeed.kernels.core.compiler import Array, f32, internal, u8
 from pixfeed.kernels.core.simd import builtin, load, store
 
 
@@ -27,7 +27,7 @@ def _array(
 
 @builtin
 def array_at(address: Any, dtype: Any, *shape: Any) -> Any:
-    """A view of memory that someone else keeps alive. The address may be held in a float."""
+    """A view of memory that someone else keeps alive."""
     kind = types.Array(dtype.dtype, len(shape), "C")
 
     def emit(context: Any, builder: Any, where: Any, _: Any, *extents: Any) -> Any:
@@ -127,7 +127,7 @@ def high_product(first: Any, second: Any) -> Any:
     return types.int64, emit
 
 
-@inline
+@internal(inline=True)
 def copy_bytes(source: Array, start: int, target: Array, at: int, count: int) -> None:
     """Copy between byte arrays, taken as flat. The last vector overlaps instead of a tail loop."""
     if count >= 32:
@@ -144,30 +144,30 @@ def copy_bytes(source: Array, start: int, target: Array, at: int, count: int) ->
             store(target, at + k, load(source, start + k, 1))
 
 
-@helper
+@internal(allocates=True)
 def empty_bytes(count: int) -> Array:
     return np.empty(count, u8)
 
 
-@helper
+@internal(allocates=True)
 def empty_floats(count: int) -> Array:
     return recast(empty_bytes(4 * count), f32)
 
 
-@helper
+@internal(allocates=True)
 def canvas(out: Array, height: int, width: int, depth: int) -> Array:
     """Where an op writes its result: in `out` if it fits, which may be the batch's own slot."""
     count = height * width * depth
     return recast(out if out.size >= count else empty_bytes(count), u8, height, width, depth)
 
 
-@helper
+@internal(allocates=True)
 def refusal() -> Array:
     """What an op returns for an image that it cannot take. Raising would leak its arrays."""
     return array_at(0, u8, 0, 0, 0)
 
 
-@helper
+@internal(allocates=True)
 def zero_bytes(count: int) -> Array:
     result = empty_bytes(count)
     for k in range(count):

@@ -1,10 +1,10 @@
 """Stateless random draws: the n-th draw of a key is a hash. These streams can never change."""
 
-from pixfeed.kernels.core.compiler import i64, inline, u64
+from pixfeed.kernels.core.compiler import i64, internal, u64
 from pixfeed.kernels.core.memory import high_product
 
 
-@inline
+@internal(inline=True)
 def scramble(value: int) -> int:
     """SplitMix64's finaliser."""
     x = u64(value)
@@ -14,36 +14,41 @@ def scramble(value: int) -> int:
     return result
 
 
-@inline
+@internal(inline=True)
 def salted(key: int, salt: int) -> int:
     """The key of one transform. Salts add, so fusing transforms leaves their keys as they were."""
     result: int = i64(u64(key) + u64(i64(salt)) * u64(0xD1B54A32D192ED03))
     return result
 
 
-@inline
+@internal(inline=True)
 def part(key: int, n: int) -> int:
     """The key of another stream within one transform."""
     return bits(key, -1 - n)
 
 
-@inline
+@internal(inline=True)
 def bits(key: int, n: int) -> int:
     return scramble(i64(u64(scramble(key)) + u64(n + 1) * u64(0x9E3779B97F4A7C15)))
 
 
-@inline
+@internal(inline=True)
 def uniform(key: int, n: int) -> float:
     """In [0, 1)."""
     return ((bits(key, n) >> 11) & 0x1FFFFFFFFFFFFF) * 2.0**-53
 
 
-@inline
+@internal(inline=True)
 def between(key: int, n: int, low: float, high: float) -> float:
     return low + (high - low) * uniform(key, n)
 
 
-@inline
+@internal(inline=True)
+def within(key: int, n: int, bounds: tuple[float, float]) -> float:
+    return between(key, n, bounds[0], bounds[1])
+
+
+@internal(inline=True)
 def below(key: int, n: int, count: int) -> int:
     """An integer from 0 to count - 1."""
     result: int = high_product(bits(key, n), i64(count))

@@ -1,10 +1,16 @@
 """The blurs, and the zoom and motion filters that snow shares."""
 
 import math
+from typing import NamedTuple
 
-from pixfeed.base import opcodes as codes
-from pixfeed.kernels.core.compiler import Array, f32, helper, i64, inline, kernel, u8, u32, u64
+from pixfeed.kernels.codes import Border
+from pixfeed.kernels.core.compiler import Array, f32, i64, internal, u8, u32, u64
 from pixfeed.kernels.core.memory import empty_floats, recast, zero_bytes
+from pixfeed.kernels.core.op import (
+    BYTES_ONLY,
+    GREY_OR_RGB,
+    op,
+)
 from pixfeed.kernels.core.random import between
 from pixfeed.kernels.core.simd import load, multiply_add, store
 from pixfeed.kernels.corrupt.noise import random_shorts
@@ -18,18 +24,27 @@ Shape = tuple[int, int, int]
 NUDGE = 1e-4
 
 
-@kernel
-def gaussian_blur(image: Array, params: Array, key: int, out: Array) -> Array:
+class Gaussian(NamedTuple):
+    sigma: float
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)
+def gaussian_blur(image: Array, params: Gaussian, key: int, out: Array) -> Array:
     return to_image(
-        blurred(to_floats(image, 1.0), image.shape, params[0]), 1.0, NUDGE / 10, image, out
+        blurred(to_floats(image, 1.0), image.shape, params.sigma), 1.0, NUDGE / 10, image, out
     )
 
 
-@kernel
-def defocus_blur(image: Array, params: Array, key: int, out: Array) -> Array:
+class Defocus(NamedTuple):
+    radius: float
+    sigma: float
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)
+def defocus_blur(image: Array, params: Defocus, key: int, out: Array) -> Array:
     """A smoothed disc. Smoothing mirrors at the grid's edge, so large discs sum to over 1."""
     height, width, depth = image.shape
-    radius, half = params[0], max(8, int(params[0]))
+    radius, half = params.radius, max(8, int(params.radius))
     side, reach = 2 * half + 1, 2 if radius > 8 else 1
     used = min(half, int(radius) + reach)
     disc, area = empty_floats(side * side + SPARE), 0
@@ -39,7 +54,7 @@ def defocus_blur(image: Array, params: Array, key: int, out: Array) -> Array:
             inside = y * y + x * x <= radius * radius
             disc[(y + half) * side + x + half], area = inside, area + inside
     disc = filters.separable(
-        disc, (side, side, 1), filters.gaussian_weights(params[1], reach), codes.MIRROR
+        disc, (side, side, 1), filters.gaussian_weights(params.sigma, reach), Border.MIRROR
     )
     pitch, count = (width + 2 * used) * depth, 0
     offsets, weights = empty_offsets(side * side), empty_floats(side * side)
@@ -48,20 +63,26 @@ def defocus_blur(image: Array, params: Array, key: int, out: Array) -> Array:
             if disc[(y + half) * side + x + half] > 1e-9:
                 offsets[count] = y * pitch + (x + used) * depth
                 weights[count], count = disc[(y + half) * side + x + half] / area, count + 1
-    source = filters.padded(to_floats(image, 1.0), image.shape, used, used, codes.MIRROR)
+    source = filters.padded(to_floats(image, 1.0), image.shape, used, used, Border.MIRROR)
     values = filters.folded_sum(
         source, pitch, offsets[:count], weights[:count], used, height, width * depth
     )
     return to_image(values, 1.0, NUDGE / 10, image, out)
 
 
-@kernel
-def glass_blur(image: Array, params: Array, key: int, out: Array) -> Array:
+class Glass(NamedTuple):
+    sigma: float
+    reach: float
+    passes: float
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def glass_blur(image: Array, params: Glass, key: int, out: Array) -> Array:
     """The original means to swap pixels, but only copies one way."""
     height, width, depth = image.shape
-    reach, passes = round_even(params[1]), round_even(params[2])
+    reach, passes = round_even(params.reach), round_even(params.passes)
     smooth = to_image(
-        blurred(to_floats(image, 1.0), image.shape, params[0]), 1.0, 0.0, image, out[:0]
+        blurred(to_floats(image, 1.0), image.shape, params.sigma), 1.0, 0.0, image, out[:0]
     )
     flat, picks = recast(smooth, u8), random_shorts(2 * passes * height * width, key)
     pairs, k = recast(picks, u32), 0
@@ -79,11 +100,11 @@ def glass_blur(image: Array, params: Array, key: int, out: Array) -> Array:
                         flat[u64(start + 2)],
                     )
     return to_image(
-        blurred(to_floats(smooth, 1.0), image.shape, params[0]), 1.0, NUDGE / 10, image, out
+        blurred(to_floats(smooth, 1.0), image.shape, params.sigma), 1.0, NUDGE / 10, image, out
     )
 
 
-@helper
+@internal(allocates=True)
 def streaked(values: Array, shape: Shape, radius: float, sigma: float, degrees: float) -> Array:
     """ImageMagick's one-sided motion blur."""
     height, width, depth = shape
@@ -102,19 +123,24 @@ def streaked(values: Array, shape: Shape, radius: float, sigma: float, degrees: 
         total += weights[k]
     for k in range(count):
         weights[k] /= total
-    source = filters.padded(values, shape, down, across, codes.EDGE)
+    source = filters.padded(values, shape, down, across, Border.EDGE)
     return filters.weighted_sum(source, pitch, offsets, weights, height, width * depth)
 
 
-@kernel
-def motion_blur(image: Array, params: Array, key: int, out: Array) -> Array:
+class Motion(NamedTuple):
+    radius: float
+    sigma: float
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def motion_blur(image: Array, params: Motion, key: int, out: Array) -> Array:
     values = streaked(
-        to_floats(image, 1.0), image.shape, params[0], params[1], between(key, 0, -45, 45)
+        to_floats(image, 1.0), image.shape, params.radius, params.sigma, between(key, 0, -45, 45)
     )
     return to_image(values, 1.0, 0.5 / 257, image, out)  # it passes through 16 bits
 
 
-@inline
+@internal(inline=True)
 def _zoom_axis(size: int, factor: float) -> tuple[float, float]:
     """Where output 0 reads, and the step: the centre is cut out, enlarged and trimmed."""
     kept = math.ceil(size / factor)
@@ -123,7 +149,7 @@ def _zoom_axis(size: int, factor: float) -> tuple[float, float]:
     return (size - kept) // 2 + (grown - size) // 2 * step, step
 
 
-@helper
+@internal(allocates=True)
 def add_zoomed(values: Array, shape: Shape, factor: float, total: Array) -> None:
     """`total` holds four floats for each pixel, so that one vector serves all its channels."""
     height, width, depth = shape
@@ -137,7 +163,7 @@ def add_zoomed(values: Array, shape: Shape, factor: float, total: Array) -> None
     line = recast(zero_bytes(4 * (length + SPARE)), f32)
     for y in range(height):
         place = max(y0 + y * dy, 0.0)
-        upper, lower = int(place) * length, fold(int(place) + 1, height, codes.EDGE) * length
+        upper, lower = int(place) * length, fold(int(place) + 1, height, Border.EDGE) * length
         for k in range(0, length, 8):
             top = load(values, upper + k, 8)
             store(line, k, multiply_add(load(values, lower + k, 8) - top, place - int(place), top))
@@ -147,11 +173,16 @@ def add_zoomed(values: Array, shape: Shape, factor: float, total: Array) -> None
             store(total, at, load(total, at, 4) + mixed)
 
 
-@kernel
-def zoom_blur(image: Array, params: Array, key: int, out: Array) -> Array:
-    count, pixels, depth = round_even(params[0]), image.shape[0] * image.shape[1], image.shape[2]
+class Zoom(NamedTuple):
+    zooms: float
+    step: float
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)
+def zoom_blur(image: Array, params: Zoom, key: int, out: Array) -> Array:
+    count, pixels, depth = round_even(params.zooms), image.shape[0] * image.shape[1], image.shape[2]
     values, total = to_floats(image, 1.0), recast(zero_bytes(16 * pixels), f32)
-    step = (1 + params[1]) - 1  # as NumPy's arange has it, which decides some roundings
+    step = (1 + params.step) - 1  # as NumPy's arange has it, which decides some roundings
     for k in range(1, count):
         add_zoomed(values, image.shape, 1 + k * step, total)
     for k in range(pixels):  # in place: a pixel's spare floats are overwritten by the next

@@ -1,9 +1,16 @@
 """What saving as a 4:2:0 JPEG and loading again does, as libjpeg would, without the file."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from pixfeed.kernels.core.compiler import Array, f32, helper, i16, i32, kernel, loop, u8, u64
+from pixfeed.kernels.core.compiler import Array, f32, i16, i32, internal, u8, u64
 from pixfeed.kernels.core.memory import empty_bytes, recast, zero_bytes
+from pixfeed.kernels.core.op import (
+    BYTES_ONLY,
+    GREY_OR_RGB,
+    op,
+)
 from pixfeed.kernels.core.simd import cast, if_less, load, store
 from pixfeed.kernels.images.color import like
 from pixfeed.kernels.images.crops import round_even
@@ -22,7 +29,7 @@ _STEPS = np.array(
 )  # fmt: skip
 
 
-@loop
+@internal()
 def _quantize(
     planes: Array, start: int, rows: int, pitch: int, steps: Array, table: int, block: Array
 ) -> None:
@@ -35,7 +42,7 @@ def _quantize(
             dct.inverse(block, steps, table, planes, at, pitch)
 
 
-@helper
+@internal(allocates=True)
 def _to_planes(image: Array, rows: int, pitch: int) -> Array:
     """Luma and halved chroma, with the last row and column repeated to fill whole blocks."""
     height, width, depth = image.shape
@@ -68,10 +75,14 @@ def _to_planes(image: Array, rows: int, pitch: int) -> Array:
     return planes
 
 
-@kernel
-def jpeg_compression(image: Array, params: Array, key: int, out: Array) -> Array:
+class Compression(NamedTuple):
+    quality: float
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)
+def jpeg_compression(image: Array, params: Compression, key: int, out: Array) -> Array:
     height, width, depth = image.shape
-    quality = min(max(round_even(params[0]), 1), 100)
+    quality = min(max(round_even(params.quality), 1), 100)
     percent = 5000 // quality if quality < 50 else 200 - 2 * quality
     steps = recast(empty_bytes(256), i16)
     for k in range(128):

@@ -1,12 +1,18 @@
 """Changes of tone, pixelation and the elastic warp."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from pixfeed.base import opcodes as codes
-from pixfeed.kernels.core.compiler import Array, f32, f64, helper, i32, inline, kernel, u8, u64
-from pixfeed.kernels.core.memory import empty_bytes, empty_floats, recast, zero_bytes
+from pixfeed.kernels.codes import Border, Filter
+from pixfeed.kernels.core.compiler import Array, f32, f64, i32, internal, u8, u64
+from pixfeed.kernels.core.memory import empty_bytes, empty_floats, recast
+from pixfeed.kernels.core.op import (
+    BYTES_ONLY,
+    GREY_OR_RGB,
+    op,
+)
 from pixfeed.kernels.core.random import between, part
 from pixfeed.kernels.core.simd import load, multiply_add, store
 from pixfeed.kernels.corrupt.noise import random_shorts
@@ -18,8 +24,12 @@ from pixfeed.kernels.images.window import fold
 Shape = tuple[int, int, int]
 
 
-@kernel
-def contrast(image: Array, params: Array, key: int, out: Array) -> Array:
+class Contrast(NamedTuple):
+    factor: float
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)
+def contrast(image: Array, params: Contrast, key: int, out: Array) -> Array:
     result, depth = like(image, out), image.shape[2]
     source, target, table = recast(image, u8), recast(result, u8), empty_bytes(256)
     for c in range(depth):
@@ -28,13 +38,13 @@ def contrast(image: Array, params: Array, key: int, out: Array) -> Array:
             total += source[u64(k)]
         mean = total / (len(source) // depth)
         for level in range(256):
-            table[level] = int(min(max(mean + params[0] * (level - mean) + 1e-9, 0.0), 255.0))
+            table[level] = int(min(max(mean + params.factor * (level - mean) + 1e-9, 0.0), 255.0))
         for k in range(c, len(source), depth):
             target[u64(k)] = table[source[u64(k)]]
     return result
 
 
-@helper
+@internal(allocates=True)
 def _through_hsv(image: Array, gain: float, tint: float, lift: float, out: Array) -> Array:
     """Saturation * gain + tint, and value + lift. Greys have the hue of red, so they redden.
 
@@ -71,36 +81,42 @@ def _through_hsv(image: Array, gain: float, tint: float, lift: float, out: Array
     return result
 
 
-@kernel
-def brightness(image: Array, params: Array, key: int, out: Array) -> Array:
+class Brightness(NamedTuple):
+    lift: float
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)
+def brightness(image: Array, params: Brightness, key: int, out: Array) -> Array:
     if image.shape[2] == 1:
-        return to_image(to_floats(image, 1.0), 1.0, 255 * params[0], image, out)
-    return _through_hsv(image, 1.0, 0.0, params[0], out)
+        return to_image(to_floats(image, 1.0), 1.0, 255 * params.lift, image, out)
+    return _through_hsv(image, 1.0, 0.0, params.lift, out)
 
 
-@kernel
-def saturate(image: Array, params: Array, key: int, out: Array) -> Array:
-    return image if image.shape[2] == 1 else _through_hsv(image, params[0], params[1], 0.0, out)
+class Saturation(NamedTuple):
+    gain: float
+    lift: float
 
 
-@helper
-def _boxed(image: Array, height: int, width: int, out: Array) -> Array:
-    params = recast(zero_bytes(8 * resample.STEPS), f64)
-    params[resample.FILTER], params[resample.SPLIT] = codes.BOX, resample.STEPS
-    params[resample.HEIGHT], params[resample.WIDTH] = height, width
-    return resample.resample_bytes(image, params, 0, out)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)
+def saturate(image: Array, params: Saturation, key: int, out: Array) -> Array:
+    return image if image.shape[2] == 1 else _through_hsv(image, params.gain, params.lift, 0.0, out)
 
 
-@kernel
-def pixelate(image: Array, params: Array, key: int, out: Array) -> Array:
+class Pixelation(NamedTuple):
+    share: float
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)
+def pixelate(image: Array, params: Pixelation, key: int, out: Array) -> Array:
     height, width, _ = image.shape
-    tall, wide = max(int(height * params[0]), 1), max(int(width * params[0]), 1)
-    return _boxed(_boxed(image, tall, wide, out[:0]), height, width, out)
+    tall, wide = max(int(height * params.share), 1), max(int(width * params.share), 1)
+    small = resample.resized(image, tall, wide, Filter.BOX, out[:0])
+    return resample.resized(small, height, width, Filter.BOX, out)
 
 
-@inline
+@internal(inline=True)
 def _sample(
-    values: Array, shape: Shape, y: float, x: float, border: int, result: Array, at: int
+    values: Array, shape: Shape, y: float, x: float, border: Border, result: Array, at: int
 ) -> None:
     """Bilinear. It writes four floats, so the next pixel must be written after this one."""
     height, width, depth = shape
@@ -115,7 +131,7 @@ def _sample(
     store(result, at, multiply_add(lower - upper, y - top, upper))
 
 
-@helper
+@internal(allocates=True)
 def _displacements(height: int, width: int, sigma: float, key: int) -> Array:
     """Two smoothed planes of uniform noise in (-1, 1), interleaved."""
     count = 2 * height * width
@@ -124,17 +140,23 @@ def _displacements(height: int, width: int, sigma: float, key: int) -> Array:
         noise[k] = (f32(picks[k]) - f32(32767.5)) * f32(1 / 32768)
     noise[count:] = 0
     weights = filters.gaussian_weights(sigma, int(3 * sigma + 0.5))
-    return filters.separable(noise, (height, width, 2), weights, codes.SYMMETRIC)
+    return filters.separable(noise, (height, width, 2), weights, Border.SYMMETRIC)
 
 
-@kernel
-def elastic_transform(image: Array, params: Array, key: int, out: Array) -> Array:
+class Elastic(NamedTuple):
+    amount: float
+    sigma: float
+    jolt: float
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def elastic_transform(image: Array, params: Elastic, key: int, out: Array) -> Array:
     """An affine map that jolts three points, then a smooth random displacement."""
     height, width, depth = image.shape
     reach, values = max(min(height, width) // 3, 1), to_floats(image, 1.0)
     jolts = recast(empty_bytes(48), f64, 3, 2)  # of (+, +), (+, -) and (-, -), as (column, row)
     for k in range(6):
-        jolts[k // 2, k % 2] = between(key, k, -params[2], params[2])
+        jolts[k // 2, k % 2] = between(key, k, -params.jolt, params.jolt)
     xx = 1 + (jolts[1, 0] - jolts[2, 0]) / (2 * reach)
     yx = (jolts[1, 1] - jolts[2, 1]) / (2 * reach)
     xy = (jolts[0, 0] - jolts[1, 0]) / (2 * reach)
@@ -148,13 +170,18 @@ def elastic_transform(image: Array, params: Array, key: int, out: Array) -> Arra
         for x in range(width):
             u, v = (x - x0 - jolts[1, 0]) * scale, (y - y0 - jolts[1, 1]) * scale
             row, column = y0 + xx * v - yx * u, x0 + yy * u - xy * v
-            _sample(values, image.shape, row, column, codes.MIRROR, warped, (y * width + x) * depth)
-    if params[0] == 0:
+            _sample(
+                values, image.shape, row, column, Border.MIRROR, warped, (y * width + x) * depth
+            )
+    if params.amount == 0:
         return to_image(warped, 1.0, 2e-5, image, out)
-    moves = _displacements(height, width, params[1], part(key, 1))
+    moves = _displacements(height, width, params.sigma, part(key, 1))
     for y in range(height):
         for x in range(width):
             k = y * width + x
-            row, column = y + params[0] * moves[u64(2 * k)], x + params[0] * moves[u64(2 * k + 1)]
-            _sample(warped, image.shape, row, column, codes.SYMMETRIC, values, k * depth)
+            row, column = (
+                y + params.amount * moves[u64(2 * k)],
+                x + params.amount * moves[u64(2 * k + 1)],
+            )
+            _sample(warped, image.shape, row, column, Border.SYMMETRIC, values, k * depth)
     return to_image(values, 1.0, 2e-5, image, out)

@@ -1,9 +1,16 @@
-"""Noise on each value. Normal draws come from a table of 65,536 quantiles, given by address."""
+"""Noise on each value. Normal draws come from a table of 65,536 quantiles."""
 
 import math
+from typing import NamedTuple
 
-from pixfeed.kernels.core.compiler import Array, f32, helper, i32, i64, kernel, u8, u16, u64
-from pixfeed.kernels.core.memory import array_at, count_bits, empty_bytes, empty_floats, recast
+from pixfeed.kernels.core.compiler import Array, f32, i32, i64, internal, u8, u16, u64
+from pixfeed.kernels.core.memory import count_bits, empty_bytes, empty_floats, recast
+from pixfeed.kernels.core.op import (
+    BYTES_ONLY,
+    GREY_OR_RGB,
+    op,
+)
+from pixfeed.kernels.core.records import Floats
 from pixfeed.kernels.core.simd import less_bits, load
 from pixfeed.kernels.images.color import like
 from pixfeed.kernels.images.filters import SPARE, to_floats, to_image
@@ -13,16 +20,16 @@ from pixfeed.kernels.images.values import fill_random
 _EXACT_MEAN = 13.0
 
 
-@helper
+@internal(allocates=True)
 def random_shorts(count: int, key: int) -> Array:
     words = recast(empty_bytes(2 * count + 8), u64)
     fill_random(words, key)
     return recast(words, u16)
 
 
-@helper
-def normals(count: int, mean: float, deviation: float, key: int, table: float) -> Array:
-    quantiles, picks = array_at(table, f32, 65536), random_shorts(count, key)
+@internal(allocates=True)
+def normals(count: int, mean: float, deviation: float, key: int, quantiles: Array) -> Array:
+    picks = random_shorts(count, key)
     values = empty_floats(count + SPARE)
     for k in range(count):
         values[k] = quantiles[picks[k]] * f32(deviation) + f32(mean)
@@ -30,36 +37,56 @@ def normals(count: int, mean: float, deviation: float, key: int, table: float) -
     return values
 
 
-@kernel
-def gaussian_noise(image: Array, params: Array, key: int, out: Array) -> Array:
-    flat, values = recast(image, u8), normals(image.size, 0.0, 255 * params[0], key, params[1])
+class Noise(NamedTuple):
+    deviation: float
+    normals: Floats
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def gaussian_noise(image: Array, params: Noise, key: int, out: Array) -> Array:
+    flat, values = (
+        recast(image, u8),
+        normals(image.size, 0.0, 255 * params.deviation, key, params.normals),
+    )
     for k in range(len(flat)):
         values[k] += f32(flat[k])
     return to_image(values, 1.0, 0.0, image, out)
 
 
-@kernel
-def speckle_noise(image: Array, params: Array, key: int, out: Array) -> Array:
-    flat, values = recast(image, u8), normals(image.size, 1.0, params[0], key, params[1])
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def speckle_noise(image: Array, params: Noise, key: int, out: Array) -> Array:
+    flat, values = (
+        recast(image, u8),
+        normals(image.size, 1.0, params.deviation, key, params.normals),
+    )
     for k in range(len(flat)):
         values[k] *= f32(flat[k])
     return to_image(values, 1.0, 0.0, image, out)
 
 
-@kernel
-def impulse_noise(image: Array, params: Array, key: int, out: Array) -> Array:
+class Impulses(NamedTuple):
+    share: float
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def impulse_noise(image: Array, params: Impulses, key: int, out: Array) -> Array:
     result, picks = like(image, out), random_shorts(image.size, key)
-    source, target, limit = recast(image, u8), recast(result, u8), u16(params[0] * 32768 + 0.5)
+    source, target, limit = recast(image, u8), recast(result, u8), u16(params.share * 32768 + 0.5)
     for k in range(len(source)):
         hit = u8(255 * (u16(picks[k] >> 1) < limit))  # a mask, since a branch is not vectorised
         target[k] = source[k] & ~hit | u8(255 * (picks[k] & 1)) & hit
     return result
 
 
-@kernel
-def shot_noise(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: 1 / photons at white. Larger means use the Cornish-Fisher quantile, off by 1e-3."""
-    photons = round(1e6 / max(params[0], 1e-6)) / 1e6
+class Shot(NamedTuple):
+    variance: float  # 1 / photons at white
+    normals: Floats
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def shot_noise(image: Array, params: Shot, key: int, out: Array) -> Array:
+    """Large means use the Cornish-Fisher quantile, off by 1e-3."""
+    photons = round(1e6 / max(params.variance, 1e-6)) / 1e6
     exact = min(int(_EXACT_MEAN * 255 / photons) + 1, 256)
     steps, levels = recast(empty_bytes(2 * 32 * exact), u16), empty_bytes(33)
     for count in range(33):
@@ -73,7 +100,10 @@ def shot_noise(image: Array, params: Array, key: int, out: Array) -> Array:
             total += chance
     source, picks = recast(image, u8), random_shorts(image.size, key)
     if exact < 256:
-        values, z = to_floats(image, photons / 255), normals(image.size, 0.0, 1.0, key, params[1])
+        values, z = (
+            to_floats(image, photons / 255),
+            normals(image.size, 0.0, 1.0, key, params.normals),
+        )
         for k in range(len(source)):
             skew = (z[k] * z[k] + f32(2)) * f32(1 / 6)
             values[k] = f32(i32(values[k] + math.sqrt(values[k]) * z[k] + skew))

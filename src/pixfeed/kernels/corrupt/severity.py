@@ -1,25 +1,38 @@
 """Draws a severity for each image and runs a corruption with the table row that goes with it."""
 
-from pixfeed.kernels.core.compiler import Array, f64, kernel
-from pixfeed.kernels.core.machine import call_op
-from pixfeed.kernels.core.memory import empty_bytes, recast
-from pixfeed.kernels.core.random import between, part
+from typing import NamedTuple
 
-# The cells of the params. From TABLES on: rows for severities 0 to 5, for small images and then
-# for large ones. Images whose short side is over SMALL_SIDE are large.
-OP, LOW, HIGH, SMALL_SIDE, COLUMNS, TABLES = range(6)
+from pixfeed.kernels.codes import Range
+from pixfeed.kernels.core.compiler import Array, f64, u8
+from pixfeed.kernels.core.memory import address, copy_bytes, empty_bytes, recast
+from pixfeed.kernels.core.op import BYTES_ONLY, GREY_OR_RGB, call_op, op
+from pixfeed.kernels.core.random import part, within
+from pixfeed.kernels.core.records import CELL, Cells, Code
+
+_LEVELS = 6  # severities 0 to 5
 
 
-@kernel
-def corrupt(image: Array, params: Array, key: int, out: Array) -> Array:
-    severity, columns = between(part(key, 0), 0, params[LOW], params[HIGH]), int(params[COLUMNS])
+class Severity(NamedTuple):
+    corruption: Code
+    severity: Range
+    small_side: int  # images with a longer short side take the second table
+    rows: Cells  # the corruption's records: a table for small images, then one for large ones
+    floats: int  # how many leading fields of a record are floats, which fractions interpolate
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def corrupt(image: Array, params: Severity, key: int, out: Array) -> Array:
+    severity = within(part(key, 0), 0, params.severity)
     if severity == 0:
         return image
-    level = min(int(severity), 4)
-    at = TABLES + columns * (level + 6 * (min(image.shape[0], image.shape[1]) > params[SMALL_SIDE]))
-    row, share = recast(empty_bytes(8 * columns), f64), severity - level
-    for k in range(columns):
-        low, high = params[at + k], params[at + columns + k]
+    level, cells = min(int(severity), _LEVELS - 2), len(params.rows) // (2 * _LEVELS)
+    is_large = min(image.shape[0], image.shape[1]) > params.small_side
+    lower = cells * (level + _LEVELS * is_large)
+    row, share = recast(empty_bytes(CELL * cells), f64), severity - level
+    copy_bytes(recast(params.rows, u8), CELL * lower, recast(row, u8), 0, CELL * cells)
+    for k in range(params.floats):
+        low, high = params.rows[lower + k], params.rows[lower + cells + k]
         row[k] = high if share == 1 else low + (high - low) * share
-    result: Array = call_op(params[OP], image, row, key, out)
+    result: Array = call_op(params.corruption, image, address(row), key, out)
+    row[0] = 0  # keeps it alive until here
     return result

@@ -1,8 +1,12 @@
 """Spatter: drops of water, shaded by their distance to an edge, or blots of mud."""
 
-from pixfeed.base import opcodes as codes
-from pixfeed.kernels.core.compiler import Array, f32, helper, i32, i64, kernel, u64
+from typing import NamedTuple
+
+from pixfeed.kernels.codes import Border
+from pixfeed.kernels.core.compiler import Array, f32, i32, i64, internal, u64
 from pixfeed.kernels.core.memory import empty_floats, recast, zero_bytes
+from pixfeed.kernels.core.op import BYTES_ONLY, GREY_OR_RGB, op
+from pixfeed.kernels.core.records import Floats
 from pixfeed.kernels.corrupt.noise import normals
 from pixfeed.kernels.images import filters
 from pixfeed.kernels.images.crops import round_even
@@ -11,9 +15,9 @@ from pixfeed.kernels.images.filters import SPARE, blurred, empty_offsets, to_flo
 _WEAK, _EDGE = 1, 2
 
 
-@helper
+@internal(allocates=True)
 def _three_by_three(
-    plane: Array, height: int, width: int, taps: tuple[int, ...], border: int
+    plane: Array, height: int, width: int, taps: tuple[int, ...], border: Border
 ) -> Array:
     offsets, weights = empty_offsets(9), empty_floats(9)
     for k in range(9):
@@ -22,11 +26,11 @@ def _three_by_three(
     return filters.weighted_sum(source, width + 2, offsets, weights, height, width)
 
 
-@helper
+@internal(allocates=True)
 def _edges(plane: Array, height: int, width: int) -> Array:
     """OpenCV's Canny with thresholds 50 and 150, in a grid with a margin of two."""
-    across = _three_by_three(plane, height, width, (-1, 0, 1, -2, 0, 2, -1, 0, 1), codes.EDGE)
-    down = _three_by_three(plane, height, width, (-1, -2, -1, 0, 0, 0, 1, 2, 1), codes.EDGE)
+    across = _three_by_three(plane, height, width, (-1, 0, 1, -2, 0, 2, -1, 0, 1), Border.EDGE)
+    down = _three_by_three(plane, height, width, (-1, -2, -1, 0, 0, 0, 1, 2, 1), Border.EDGE)
     pitch = width + 4
     size = recast(zero_bytes(4 * pitch * (height + 4)), f32)
     marks = zero_bytes(pitch * (height + 4))
@@ -64,7 +68,7 @@ def _edges(plane: Array, height: int, width: int) -> Array:
     return marks
 
 
-@helper
+@internal(allocates=True)
 def _distances(marks: Array, height: int, width: int) -> Array:
     """The 5 x 5 chamfer distance to the nearest edge, capped at 20."""
     pitch, far = width + 4, empty_floats(len(marks))
@@ -91,11 +95,11 @@ def _distances(marks: Array, height: int, width: int) -> Array:
     return result
 
 
-@helper
+@internal(allocates=True)
 def _shading(drops: Array, height: int, width: int) -> Array:
     count, box = height * width, (1, 1, 1, 1, 1, 1, 1, 1, 1)
     far = _distances(_edges(drops, height, width), height, width)
-    far = _three_by_three(far, height, width, box, codes.MIRROR)
+    far = _three_by_three(far, height, width, box, Border.MIRROR)
     counts, table = recast(zero_bytes(8 * 21), i64), empty_floats(21)
     for k in range(count):
         far[k] = i32(far[k] * f32(1 / 9) + f32(1e-5))
@@ -108,23 +112,34 @@ def _shading(drops: Array, height: int, width: int) -> Array:
         )
     for k in range(count):
         far[k] = table[u64(i32(far[k]))]
-    relief = _three_by_three(far, height, width, (-2, -1, 0, -1, 1, 1, 0, 1, 2), codes.MIRROR)
+    relief = _three_by_three(far, height, width, (-2, -1, 0, -1, 1, 1, 0, 1, 2), Border.MIRROR)
     for k in range(count):
         relief[k] = min(max(relief[k], f32(0)), f32(255))
-    return _three_by_three(relief, height, width, box, codes.MIRROR)
+    return _three_by_three(relief, height, width, box, Border.MIRROR)
 
 
-@kernel
-def spatter(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: mean, deviation, sigma, threshold, strength or mud's sigma, is mud, normals."""
+class Spatter(NamedTuple):
+    mean: float
+    deviation: float
+    sigma: float
+    threshold: float
+    strength: float  # of water, and for mud, a second sigma
+    mud: float  # from a half on
+    normals: Floats
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def spatter(image: Array, params: Spatter, key: int, out: Array) -> Array:
     height, width, depth = image.shape
-    count, plane, is_mud = height * width, (height, width, 1), params[5] >= 0.5
-    layer = blurred(normals(count, params[0], params[1], key, params[6]), plane, params[2])
-    values, threshold = to_floats(image, 1.0), f32(params[3])
+    count, plane, is_mud = height * width, (height, width, 1), params.mud >= 0.5
+    layer = blurred(
+        normals(count, params.mean, params.deviation, key, params.normals), plane, params.sigma
+    )
+    values, threshold = to_floats(image, 1.0), f32(params.threshold)
     if is_mud:
         for k in range(count):
             layer[k] = layer[k] > threshold
-        layer = blurred(layer, plane, params[4])
+        layer = blurred(layer, plane, params.strength)
         tint = (63.0, 42.0, 20.0) if depth == 3 else (45.8, 0.0, 0.0)
         for k in range(count):
             for c in range(depth if layer[k] >= f32(0.8) else 0):
@@ -136,6 +151,6 @@ def spatter(image: Array, params: Array, key: int, out: Array) -> Array:
     for k in range(count):
         wet = i32(layer[k]) * i32(shade[k] * f32(1 / 9) + f32(0.5))
         layer[k], most = wet, max(most, wet)
-    gain, red = params[4] / most, 175.0 if depth == 3 else 219.2
+    gain, red = params.strength / most, 175.0 if depth == 3 else 219.2
     filters.add_plane(layer[:count], (red * gain, 238 * gain, 238 * gain), values[: image.size])
     return to_image(values, 1.0, 0.0, image, out)

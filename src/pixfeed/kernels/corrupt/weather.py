@@ -1,9 +1,17 @@
 """Snow, frost and fog."""
 
-from pixfeed.base.opcodes import SYMMETRIC
-from pixfeed.kernels.core.compiler import Array, f32, helper, i32, i64, inline, kernel, u8, u64
-from pixfeed.kernels.core.memory import array_at, empty_floats, recast, zero_bytes
+from typing import NamedTuple
+
+from pixfeed.kernels.codes import Border
+from pixfeed.kernels.core.compiler import Array, f32, i32, internal, u8, u64
+from pixfeed.kernels.core.memory import empty_floats, recast, zero_bytes
+from pixfeed.kernels.core.op import (
+    BYTES_ONLY,
+    GREY_OR_RGB,
+    op,
+)
 from pixfeed.kernels.core.random import below, between, part
+from pixfeed.kernels.core.records import Floats, Image
 from pixfeed.kernels.core.simd import lane, load, maximum, minimum, splat
 from pixfeed.kernels.corrupt.blur import add_zoomed, streaked
 from pixfeed.kernels.corrupt.noise import normals, random_shorts
@@ -14,27 +22,40 @@ from pixfeed.kernels.images.window import fold
 _LARGEST_SPARSE_CLOUD, _SMALLEST_REPEATED_CLOUD = 8192, 1024
 
 
-@inline
+@internal(inline=True)
 def _whitened(value: float, grey: float, share: float) -> float:
     white: float = grey * f32(1.5) + f32(127.5)
     return value + share * (max(value, white) - value)
 
 
-@kernel
-def snow(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: mean, deviation, zoom, threshold, radius, sigma, blend, strength, normals."""
+class Snow(NamedTuple):
+    mean: float
+    deviation: float
+    zoom: float
+    threshold: float
+    radius: float
+    sigma: float
+    blend: float
+    strength: float
+    normals: Floats
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def snow(image: Array, params: Snow, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     count, plane = height * width, (height, width, 1)
-    flakes = normals(count, params[0], params[1], part(key, 1), params[8])
+    flakes = normals(count, params.mean, params.deviation, part(key, 1), params.normals)
     zoomed = recast(zero_bytes(16 * count), f32)
-    add_zoomed(flakes, plane, params[2], zoomed)
+    add_zoomed(flakes, plane, params.zoom, zoomed)
     for k in range(count):
         value = zoomed[4 * k]
-        flakes[k] = i32(min(max(value, f32(0)), f32(1)) * f32(255)) if value >= params[3] else 0
-    flakes = streaked(flakes, plane, params[4], params[5], between(key, 0, -135, -45))
+        flakes[k] = (
+            i32(min(max(value, f32(0)), f32(1)) * f32(255)) if value >= params.threshold else 0
+        )
+    flakes = streaked(flakes, plane, params.radius, params.sigma, between(key, 0, -135, -45))
     for k in range(count):
-        flakes[k] = f32(i32(flakes[k] + f32(0.5 / 257))) * f32(params[7])
-    values, share = to_floats(image, 1.0), f32(1) - f32(params[6])
+        flakes[k] = f32(i32(flakes[k] + f32(0.5 / 257))) * f32(params.strength)
+    values, share = to_floats(image, 1.0), f32(1) - f32(params.blend)
     if depth == 1:
         for k in range(count):
             fallen = flakes[k] + flakes[u64(count - 1 - k)]
@@ -50,35 +71,42 @@ def snow(image: Array, params: Array, key: int, out: Array) -> Array:
     return to_image(values, 1.0, 0.0, image, out)
 
 
-@kernel
-def frost(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: two weights, and the address of a table of five pictures: offset, height, width.
+class Picture(NamedTuple):
+    pixels: Image
 
-    A picture smaller than the image is mirrored to cover it.
-    """
+
+class Frost(NamedTuple):
+    image: float
+    frost: float
+    pictures: tuple[Picture, ...]
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def frost(image: Array, params: Frost, key: int, out: Array) -> Array:
+    """A picture smaller than the image is mirrored to cover it."""
     height, width, depth = image.shape
-    about = array_at(params[2], i64, 5, 3)[below(key, 0, 5)]
-    pitch = about[2] * depth
-    picture = array_at(params[2] + about[0], u8, about[1] * pitch)
-    top, left = below(key, 1, max(about[1] - height, 1)), below(key, 2, max(about[2] - width, 1))
-    result, own, other = like(image, out), f32(params[0]), f32(params[1])
-    source, target, inside = recast(image, u8), recast(result, u8), min(width, about[2])
+    chosen = params.pictures[below(key, 0, len(params.pictures))].pixels
+    (tall, wide, _), picture = chosen.shape, recast(chosen, u8)
+    pitch = wide * depth
+    top, left = below(key, 1, max(tall - height, 1)), below(key, 2, max(wide - width, 1))
+    result, own, other = like(image, out), f32(params.image), f32(params.frost)
+    source, target, inside = recast(image, u8), recast(result, u8), min(width, wide)
     for y in range(height):
-        start, to = fold(top + y, about[1], SYMMETRIC) * pitch, y * width * depth
+        start, to = fold(top + y, tall, Border.SYMMETRIC) * pitch, y * width * depth
         for k in range(inside * depth):
             value = own * f32(source[u64(to + k)]) + other * f32(
                 picture[u64(start + left * depth + k)]
             )
             target[u64(to + k)] = i32(min(value + f32(1e-5), f32(255)))
         for k in range(inside * depth, width * depth):
-            at = start + fold(k // depth, about[2], SYMMETRIC) * depth + k % depth
+            at = start + fold(k // depth, wide, Border.SYMMETRIC) * depth + k % depth
             target[to + k] = i32(
                 min(own * f32(source[to + k]) + other * f32(picture[at]), f32(255))
             )
     return result
 
 
-@helper
+@internal(allocates=True)
 def _plasma(side: int, decay: float, key: int) -> Array:
     """Diamond-square on a torus. The original's noise is its scale times itself, hence decay^2."""
     cloud, picks, k = empty_floats(side * side), random_shorts(side * side, key), 0
@@ -107,7 +135,7 @@ def _plasma(side: int, decay: float, key: int) -> Array:
     return cloud
 
 
-@inline
+@internal(inline=True)
 def _cloud_side(height: int, width: int) -> int:
     """The power of two that covers the image, unless that square would dwarf a long thin one."""
     side = 2
@@ -120,11 +148,16 @@ def _cloud_side(height: int, width: int) -> int:
     return side
 
 
-@kernel
-def fog(image: Array, params: Array, key: int, out: Array) -> Array:
+class Fog(NamedTuple):
+    amount: float
+    decay: float
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def fog(image: Array, params: Fog, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     side, flat = _cloud_side(height, width), recast(image, u8)
-    cloud = _plasma(side, params[1], key)
+    cloud = _plasma(side, params.decay, key)
     lows = highs = splat(0, f32, 4)
     for k in range(0, len(cloud), 4):
         lows, highs = minimum(load(cloud, k, 4), lows), maximum(load(cloud, k, 4), highs)
@@ -133,11 +166,11 @@ def fog(image: Array, params: Array, key: int, out: Array) -> Array:
         low, high = min(low, lane(lows, k)), max(high, lane(highs, k))
     for k in range(len(flat)):
         brightest = max(brightest, flat[k])
-    values, gain = to_floats(image, 1.0), f32(255 * params[0] / max(high - low, 1e-12))
+    values, gain = to_floats(image, 1.0), f32(255 * params.amount / max(high - low, 1e-12))
     for y in range(height):
         for x in range(0, width, side):  # the cloud is a torus, so it repeats with no seam
             count, start, to = min(side, width - x), y % side * side, (y * width + x) * depth
             line = values[to : to + count * depth]
             add_plane(cloud[start : start + count], (gain, gain, gain), line)
-    scale = brightest / max(brightest + 255 * params[0], 1e-12)
+    scale = brightest / max(brightest + 255 * params.amount, 1e-12)
     return to_image(values, scale, -low * gain * scale, image, out)

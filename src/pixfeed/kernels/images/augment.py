@@ -1,37 +1,77 @@
 """Cutout, the operations and draws of RandAugment and TrivialAugment, and mixing within a batch."""
 
 import math
+from enum import IntEnum
+from typing import NamedTuple
 
-from pixfeed.base.opcodes import POLICY_OPS
-from pixfeed.kernels.core.compiler import Array, f32, helper, i32, kernel, u8, u64
-from pixfeed.kernels.core.memory import array_at, copy_bytes, recast
+from pixfeed.kernels.core.compiler import Array, entry, f32, i32, internal, u8, u64
+from pixfeed.kernels.core.memory import copy_bytes, recast
+from pixfeed.kernels.core.op import (
+    BYTES_ONLY,
+    GREY_OR_RGB,
+    Geometry,
+    Matrix,
+    op,
+)
 from pixfeed.kernels.core.random import below
+from pixfeed.kernels.core.records import Bytes
 from pixfeed.kernels.images import color
 from pixfeed.kernels.images.crops import round_even
-from pixfeed.kernels.images.warp import Matrix
+from pixfeed.kernels.images.warp import inverted
 from pixfeed.kernels.images.window import paint
 
-(
-    _IDENTITY, _SHEAR_X, _SHEAR_Y, _TRANSLATE_X, _TRANSLATE_Y, _ROTATE, _BRIGHTNESS, _COLOR,
-    _CONTRAST, _SHARPNESS, _POSTERIZE, _SOLARIZE, _AUTOCONTRAST, _EQUALIZE,
-) = range(len(POLICY_OPS))  # fmt: skip
+
+class Operation(IntEnum):
+    """In torchvision's order, in which those that move pixels come first."""
+
+    IDENTITY = 0
+    SHEAR_X = 1
+    SHEAR_Y = 2
+    TRANSLATE_X = 3
+    TRANSLATE_Y = 4
+    ROTATE = 5
+    BRIGHTNESS = 6
+    COLOR = 7
+    CONTRAST = 8
+    SHARPNESS = 9
+    POSTERIZE = 10
+    SOLARIZE = 11
+    AUTOCONTRAST = 12
+    EQUALIZE = 13
 
 
-@kernel
-def cutout(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: the hole's height and width, and the address of its pixel. Its centre is uniform."""
+_OPERATIONS = len(Operation)
+
+
+class Policy(NamedTuple):
+    operations: int  # for each image
+    bins: int
+    magnitude: int  # a bin, or -1 to draw one
+    wide: bool  # whether the ranges are TrivialAugmentWide's, or RandAugment's
+    fill: int
+
+
+class Cutout(NamedTuple):
+    height: int
+    width: int
+    pixel: Bytes
+
+
+@op(draws=True)
+def cutout(image: Array, params: Cutout, key: int, out: Array) -> Array:
+    """The hole's centre is uniform."""
     height, width, depth = image.shape
     result = color.like(image, out)
-    flat, tall, wide = recast(result, u8), int(params[0]), int(params[1])
+    flat, tall, wide = recast(result, u8), params.height, params.width
     copy_bytes(image, 0, flat, 0, len(flat))
     top, left = below(key, 0, height) - tall // 2, below(key, 1, width) - wide // 2
     for y in range(max(top, 0), min(top + tall, height)):
         start, stop = y * width + max(left, 0), y * width + min(left + wide, width)
-        paint(flat[start * depth : stop * depth], array_at(params[2], u8, depth))
+        paint(flat[start * depth : stop * depth], params.pixel)
     return result
 
 
-@helper
+@internal(allocates=True)
 def _moved(image: Array, matrix: Matrix, fill: int, out: Array) -> Array:
     """Pillow's nearest-neighbour affine map, in its 16.16 fixed point. The matrix is (x, y)."""
     height, width, depth = image.shape
@@ -55,73 +95,92 @@ def _moved(image: Array, matrix: Matrix, fill: int, out: Array) -> Array:
     return result
 
 
-@kernel
+@internal()
+def _reading(which: int, amount: float, height: int, width: int) -> Matrix:
+    """Where an operation that moves pixels reads, as Pillow takes it: x comes before y."""
+    a, b, c, d, e, f = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
+    if which == Operation.SHEAR_X:
+        b = amount
+    elif which == Operation.SHEAR_Y:
+        d = amount
+    elif which == Operation.TRANSLATE_X:
+        c = -float(int(amount))
+    elif which == Operation.TRANSLATE_Y:
+        f = -float(int(amount))
+    elif which == Operation.ROTATE:
+        cx, cy = width / 2, height / 2
+        a, d = math.cos(math.radians(amount)), math.sin(math.radians(amount))
+        b, e = -d, a
+        c, f = cx - a * cx - b * cy, cy - d * cx - e * cy
+    return a, b, c, d, e, f
+
+
+@internal(allocates=True)
 def operate(image: Array, which: int, amount: float, fill: int, out: Array) -> Array:
-    """One of POLICY_OPS, with its magnitude as torchvision gives it."""
-    if which == _IDENTITY:
+    """One Operation, with its magnitude as torchvision gives it."""
+    if which == Operation.IDENTITY:
         return image
-    if which <= _ROTATE:
-        a, b, c, d, e, f = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
-        if which == _SHEAR_X:
-            b = amount
-        elif which == _SHEAR_Y:
-            d = amount
-        elif which == _TRANSLATE_X:
-            c = -float(int(amount))
-        elif which == _TRANSLATE_Y:
-            f = -float(int(amount))
-        else:
-            cx, cy = image.shape[1] / 2, image.shape[0] / 2
-            a, d = math.cos(math.radians(amount)), math.sin(math.radians(amount))
-            b, e = -d, a
-            c, f = cx - a * cx - b * cy, cy - d * cx - e * cy
-        return _moved(image, (a, b, c, d, e, f), fill, out)
-    if which == _BRIGHTNESS:
+    if which <= Operation.ROTATE:
+        return _moved(image, _reading(which, amount, image.shape[0], image.shape[1]), fill, out)
+    if which == Operation.BRIGHTNESS:
         return color.brightness(image, 1 + amount, out)
-    if which == _COLOR:
+    if which == Operation.COLOR:
         return color.saturation(image, 1 + amount, out)
-    if which == _CONTRAST:
+    if which == Operation.CONTRAST:
         return color.contrast(image, 1 + amount, out)
-    if which == _SHARPNESS:
+    if which == Operation.SHARPNESS:
         return color.sharpness(image, 1 + amount, out)
-    if which == _POSTERIZE:
+    if which == Operation.POSTERIZE:
         return color.posterize(image, int(amount), out)
-    if which == _SOLARIZE:
+    if which == Operation.SOLARIZE:
         return color.solarized(image, amount, out)
-    return color.stretched(image, which == _EQUALIZE, out)
+    return color.stretched(image, which == Operation.EQUALIZE, out)
 
 
-@kernel
+@internal()
 def draw_operation(
-    height: int, width: int, params: Array, key: int, turn: int
+    height: int, width: int, params: Policy, key: int, turn: int
 ) -> tuple[int, float]:
-    """params: operations per image, bins, the bin or -1 to draw it, 1 for wide ranges, fill."""
-    which, bins, wide = below(key, 3 * turn, _EQUALIZE + 1), int(params[1]), params[3] > 0
-    strength = (below(key, 3 * turn + 1, bins) if params[2] < 0 else params[2]) / (bins - 1)
+    """An Operation and its magnitude, over torchvision's ranges."""
+    which, bins, wide = below(key, 3 * turn, _OPERATIONS), params.bins, params.wide
+    magnitude = below(key, 3 * turn + 1, bins) if params.magnitude < 0 else params.magnitude
+    strength = magnitude / (bins - 1)
     signed = strength * (2 * below(key, 3 * turn + 2, 2) - 1)
-    if which == _POSTERIZE:
+    if which == Operation.POSTERIZE:
         return which, float(8 - round_even(strength * (6 if wide else 4)))
-    if which == _SOLARIZE:
+    if which == Operation.SOLARIZE:
         return which, 255 * (1 - strength)
-    if which in (_TRANSLATE_X, _TRANSLATE_Y):
+    if Operation.TRANSLATE_X <= which <= Operation.TRANSLATE_Y:
         return which, signed * (
-            32.0 if wide else 150 / 331 * (width if which == _TRANSLATE_X else height)
+            32.0 if wide else 150 / 331 * (width if which == Operation.TRANSLATE_X else height)
         )
-    if which == _ROTATE:
+    if which == Operation.ROTATE:
         return which, signed * (135 if wide else 30)
-    return which, signed * (0.99 if wide else 0.3 if which <= _SHEAR_Y else 0.9)
+    return which, signed * (0.99 if wide else 0.3 if which <= Operation.SHEAR_Y else 0.9)
 
 
-@kernel
-def policy(image: Array, params: Array, key: int, out: Array) -> Array:
-    count = int(params[0])
+@entry()
+def _geometry(height: int, width: int, params: Policy, key: int) -> Geometry:
+    a, b, c, d, e, f = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
+    for turn in range(params.operations):
+        which, amount = draw_operation(height, width, params, key, turn)
+        xx, xy, x0, yx, yy, y0 = inverted(_reading(which, amount, height, width))
+        rows = yy * a + yx * d, yy * b + yx * e, yy * c + yx * f + y0
+        d, e, f = xy * a + xx * d, xy * b + xx * e, xy * c + xx * f + x0
+        a, b, c = rows
+    return (a, b, c, d, e, f), height, width
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True, geometry=_geometry)
+def policy(image: Array, params: Policy, key: int, out: Array) -> Array:
+    count = params.operations
     for turn in range(count):
         which, amount = draw_operation(image.shape[0], image.shape[1], params, key, turn)
-        image = operate(image, which, amount, int(params[4]), out if turn == count - 1 else out[:0])
+        image = operate(image, which, amount, params.fill, out if turn == count - 1 else out[:0])
     return image
 
 
-@kernel
+@entry()
 def mix_rows(rows: Array, share: float, rounding: float, result: Array) -> None:
     """`share` of each row plus the rest of the row before it."""
     own, other = f32(share), f32(1 - share)

@@ -1,30 +1,38 @@
 """Colour operations on grey or RGB bytes, rounded as Pillow rounds them."""
 
 import math
+from typing import NamedTuple
 
-from pixfeed.kernels.core.compiler import Array, f32, helper, i32, i64, inline, kernel, u8, u64
+from pixfeed.kernels.codes import Range
+from pixfeed.kernels.core.compiler import Array, f32, i32, i64, internal, u8, u64
 from pixfeed.kernels.core.memory import canvas, copy_bytes, empty_bytes, recast, zero_bytes
-from pixfeed.kernels.core.random import below, between
+from pixfeed.kernels.core.op import (
+    BYTES_ONLY,
+    GREY_OR_RGB,
+    NoParams,
+    op,
+)
+from pixfeed.kernels.core.random import below, within
 
 
-@inline
+@internal(inline=True)
 def luma(flat: Array, at: int) -> int:
     red, green, blue = i32(flat[u64(at)]), i32(flat[u64(at + 1)]), i32(flat[u64(at + 2)])
     return int((red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16)
 
 
-@inline
+@internal(inline=True)
 def _blend(base: int, value: int, factor: float) -> int:
     mixed = f32(base) + f32(factor) * (f32(value) - f32(base))
     return int(i32(min(max(mixed, f32(0)), f32(255))))
 
 
-@helper
+@internal(allocates=True)
 def like(image: Array, out: Array) -> Array:
     return canvas(out, image.shape[0], image.shape[1], image.shape[2])
 
 
-@helper
+@internal(allocates=True)
 def _looked_up(image: Array, table: Array, out: Array) -> Array:
     """`table` has 256 entries for each channel."""
     result, depth = like(image, out), image.shape[2]
@@ -35,7 +43,7 @@ def _looked_up(image: Array, table: Array, out: Array) -> Array:
     return result
 
 
-@helper
+@internal(allocates=True)
 def _toward(image: Array, base: int, factor: float, out: Array) -> Array:
     result = like(image, out)
     source, target = recast(image, u8), recast(result, u8)
@@ -44,12 +52,12 @@ def _toward(image: Array, base: int, factor: float, out: Array) -> Array:
     return result
 
 
-@helper
+@internal(allocates=True)
 def brightness(image: Array, factor: float, out: Array) -> Array:
     return _toward(image, 0, factor, out)
 
 
-@helper
+@internal(allocates=True)
 def contrast(image: Array, factor: float, out: Array) -> Array:
     flat, count, total = recast(image, u8), image.shape[0] * image.shape[1], 0
     for k in range(count):
@@ -57,7 +65,7 @@ def contrast(image: Array, factor: float, out: Array) -> Array:
     return _toward(image, int(total / count + 0.5), factor, out)
 
 
-@helper
+@internal(allocates=True)
 def saturation(image: Array, factor: float, out: Array) -> Array:
     if image.shape[2] == 1:
         return image
@@ -70,7 +78,7 @@ def saturation(image: Array, factor: float, out: Array) -> Array:
     return result
 
 
-@helper
+@internal(allocates=True)
 def hue(image: Array, turn: float, out: Array) -> Array:
     """Turn by a fraction of the colour circle, in floats as torchvision does for tensors."""
     if image.shape[2] == 1:
@@ -98,7 +106,7 @@ def hue(image: Array, turn: float, out: Array) -> Array:
     return result
 
 
-@helper
+@internal(allocates=True)
 def sharpness(image: Array, factor: float, out: Array) -> Array:
     """Blend with a 3 x 3 smoothing that leaves the border alone."""
     height, width, depth = image.shape
@@ -118,7 +126,7 @@ def sharpness(image: Array, factor: float, out: Array) -> Array:
     return result
 
 
-@helper
+@internal(allocates=True)
 def posterize(image: Array, bits: int, out: Array) -> Array:
     result = like(image, out)
     source, target = recast(image, u8), recast(result, u8)
@@ -127,7 +135,7 @@ def posterize(image: Array, bits: int, out: Array) -> Array:
     return result
 
 
-@helper
+@internal(allocates=True)
 def solarized(image: Array, threshold: float, out: Array) -> Array:
     result, least = like(image, out), math.ceil(threshold)
     source, target = recast(image, u8), recast(result, u8)
@@ -136,7 +144,7 @@ def solarized(image: Array, threshold: float, out: Array) -> Array:
     return result
 
 
-@helper
+@internal(allocates=True)
 def stretched(image: Array, equalize: bool, out: Array) -> Array:
     """Each channel's range, or with `equalize` its histogram, spread over 0..255."""
     depth, flat = image.shape[2], recast(image, u8)
@@ -162,9 +170,17 @@ def stretched(image: Array, equalize: bool, out: Array) -> Array:
     return _looked_up(image, table, out)
 
 
-@kernel
-def jitter(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: the ranges of brightness, contrast, saturation and hue, applied in a drawn order."""
+class Jitter(NamedTuple):
+    brightness: Range
+    contrast: Range
+    saturation: Range
+    hue: Range
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def jitter(image: Array, params: Jitter, key: int, out: Array) -> Array:
+    """The four changes, in a drawn order."""
+    ranges = params.brightness, params.contrast, params.saturation, params.hue
     order, nothing = empty_bytes(4), out[:0]
     for k in range(4):
         order[k] = k
@@ -172,40 +188,53 @@ def jitter(image: Array, params: Array, key: int, out: Array) -> Array:
         order[k], order[j] = order[j], order[k]
     for k in range(4):
         which, target = i64(order[k]), out if k == 3 else nothing
-        amount = between(key, which, params[2 * which], params[2 * which + 1])
-        if which == 3:
-            image = hue(image, amount, target) if amount else image
-        elif amount != 1:
-            if which == 0:
-                image = brightness(image, amount, target)
-            else:
-                image = (
-                    contrast(image, amount, target)
-                    if which == 1
-                    else saturation(image, amount, target)
-                )
+        amount = within(key, which, ranges[which])
+        if which == 0 and amount != 1:
+            image = brightness(image, amount, target)
+        elif which == 1 and amount != 1:
+            image = contrast(image, amount, target)
+        elif which == 2 and amount != 1:
+            image = saturation(image, amount, target)
+        elif which == 3 and amount != 0:
+            image = hue(image, amount, target)
     return image
 
 
-@kernel
-def grayscale(image: Array, params: Array, key: int, out: Array) -> Array:
-    """From RGB. params: the number of channels to give."""
-    channels = int(params[0])
+class Grayscale(NamedTuple):
+    channels: int  # to give
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)
+def grayscale(image: Array, params: Grayscale, key: int, out: Array) -> Array:
+    channels = params.channels
     result = canvas(out, image.shape[0], image.shape[1], channels)
     source, target = recast(image, u8), recast(result, u8)
-    for k in range(len(source) // 3):
-        for c in range(channels):
-            target[u64(channels * k + c)] = luma(source, 3 * k)
+    # A loop for each case, since only those with constant strides are vectorised.
+    if image.shape[2] == 1:
+        for k in range(len(target)):
+            target[k] = source[u64(k // channels)]
+    elif channels == 1:
+        for k in range(len(target)):
+            target[k] = luma(source, 3 * k)
+    else:
+        for k in range(len(source) // 3):
+            target[u64(3 * k)] = target[u64(3 * k + 1)] = target[u64(3 * k + 2)] = luma(
+                source, 3 * k
+            )
     return result
 
 
-@kernel
-def solarize(image: Array, params: Array, key: int, out: Array) -> Array:
-    return solarized(image, params[0], out)
+class Solarize(NamedTuple):
+    threshold: float
 
 
-@kernel
-def binarize(image: Array, params: Array, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_ONLY)
+def solarize(image: Array, params: Solarize, key: int, out: Array) -> Array:
+    return solarized(image, params.threshold, out)
+
+
+@op(dtypes=BYTES_ONLY)
+def binarize(image: Array, params: NoParams, key: int, out: Array) -> Array:
     result = like(image, out)
     source, target = recast(image, u8), recast(result, u8)
     for k in range(len(source)):

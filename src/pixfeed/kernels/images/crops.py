@@ -4,25 +4,26 @@ import math
 
 import numpy as np
 
-from pixfeed.kernels.core.compiler import inline, loop
+from pixfeed.kernels.core.compiler import internal
+from pixfeed.kernels.core.op import (
+    Box,
+)
 from pixfeed.kernels.core.random import below, between
 
-Box = tuple[int, int, int, int]
 
-
-@inline
+@internal(inline=True)
 def round_even(value: float) -> int:
     """Ties go to even, as with Python's round."""
     return int(np.rint(value))
 
 
-@inline
+@internal(inline=True)
 def central_square(height: int, width: int, fraction: float) -> Box:
     side = max(1, int(fraction * min(height, width)))
     return (height - side + 1) // 2, (width - side + 1) // 2, side, side
 
 
-@loop
+@internal()
 def by_area(
     height: int, width: int, key: int, least: float, most: float, narrow: float, wide: float
 ) -> Box:
@@ -41,7 +42,7 @@ def by_area(
     return (height - h) // 2, (width - w) // 2, h, w
 
 
-@loop
+@internal()
 def by_height(
     height: int, width: int, key: int, least: float, most: float, narrow: float, wide: float
 ) -> Box:

@@ -1,11 +1,16 @@
 """Linear filters on float32 images, built on one weighted sum of shifted rows."""
 
 import math
+from typing import NamedTuple
 
-from pixfeed.base import opcodes as codes
-from pixfeed.kernels.core.compiler import Array, f32, helper, i64, kernel, loop, u8, u64
+from pixfeed.kernels.codes import Border, Range
+from pixfeed.kernels.core.compiler import Array, f32, i64, internal, u8, u64
 from pixfeed.kernels.core.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast
-from pixfeed.kernels.core.random import between
+from pixfeed.kernels.core.op import (
+    BYTES_ONLY,
+    op,
+)
+from pixfeed.kernels.core.random import within
 from pixfeed.kernels.core.simd import load, multiply_add, splat, store
 from pixfeed.kernels.images.values import clip_to_bytes
 from pixfeed.kernels.images.window import fold
@@ -14,7 +19,7 @@ from pixfeed.kernels.images.window import fold
 SPARE = 32
 
 
-@helper
+@internal(allocates=True)
 def to_floats(image: Array, scale: float) -> Array:
     flat = recast(image, u8)
     values = empty_floats(len(flat) + SPARE)
@@ -24,7 +29,7 @@ def to_floats(image: Array, scale: float) -> Array:
     return values
 
 
-@helper
+@internal(allocates=True)
 def to_image(values: Array, scale: float, offset: float, like: Array, out: Array) -> Array:
     """values * scale + offset, clipped and truncated, in the shape of `like`."""
     result = canvas(out, like.shape[0], like.shape[1], like.shape[2])
@@ -36,7 +41,7 @@ def to_image(values: Array, scale: float, offset: float, like: Array, out: Array
     return result
 
 
-@loop
+@internal()
 def add_plane(plane: Array, gains: tuple[float, float, float], values: Array) -> None:
     """Add to each grey or RGB pixel its value in a plane, times a gain for each channel."""
     red, green, blue = f32(gains[0]), f32(gains[1]), f32(gains[2])
@@ -50,9 +55,9 @@ def add_plane(plane: Array, gains: tuple[float, float, float], values: Array) ->
         values[u64(3 * k + 2)] += plane[k] * blue
 
 
-@helper
+@internal(allocates=True)
 def padded(
-    values: Array, shape: tuple[int, int, int], down: int, across: int, border: int
+    values: Array, shape: tuple[int, int, int], down: int, across: int, border: Border
 ) -> Array:
     """With `down` more rows above and below, and `across` more pixels on each side."""
     height, width, depth = shape
@@ -72,7 +77,7 @@ def padded(
     return result
 
 
-@loop
+@internal()
 def _sum_rows(
     source: Array, pitch: int, offsets: Array, weights: Array, rows: int, length: int, result: Array
 ) -> None:
@@ -84,7 +89,7 @@ def _sum_rows(
             store(result, y * length + x, total)
 
 
-@helper
+@internal(allocates=True)
 def weighted_sum(
     source: Array, pitch: int, offsets: Array, weights: Array, rows: int, length: int
 ) -> Array:
@@ -94,7 +99,7 @@ def weighted_sum(
     return result
 
 
-@helper
+@internal(allocates=True)
 def folded_sum(
     source: Array, pitch: int, offsets: Array, weights: Array, reach: int, rows: int, length: int
 ) -> Array:
@@ -114,12 +119,12 @@ def folded_sum(
     return result
 
 
-@helper
+@internal(allocates=True)
 def empty_offsets(count: int) -> Array:
     return recast(empty_bytes(8 * count), i64)
 
 
-@helper
+@internal(allocates=True)
 def gaussian_weights(sigma: float, radius: int) -> Array:
     weights, total = empty_floats(2 * radius + 1), 0.0
     for k in range(-radius, radius + 1):
@@ -130,8 +135,8 @@ def gaussian_weights(sigma: float, radius: int) -> Array:
     return weights
 
 
-@helper
-def separable(values: Array, shape: tuple[int, int, int], weights: Array, border: int) -> Array:
+@internal(allocates=True)
+def separable(values: Array, shape: tuple[int, int, int], weights: Array, border: Border) -> Array:
     height, width, depth = shape
     radius, offsets = len(weights) // 2, empty_offsets(len(weights))
     pitch = (width + 2 * radius) * depth
@@ -147,17 +152,22 @@ def separable(values: Array, shape: tuple[int, int, int], weights: Array, border
     return result
 
 
-@helper
+@internal(allocates=True)
 def blurred(values: Array, shape: tuple[int, int, int], sigma: float) -> Array:
     """scikit-image's default Gaussian: four deviations wide, with the edge repeated."""
-    return separable(values, shape, gaussian_weights(sigma, int(4 * sigma + 0.5)), codes.EDGE)
+    return separable(values, shape, gaussian_weights(sigma, int(4 * sigma + 0.5)), Border.EDGE)
 
 
-@kernel
-def gaussian_blur(image: Array, params: Array, key: int, out: Array) -> Array:
-    """torchvision's. params: the range of sigma, and the radius or -1 for three deviations."""
-    sigma = between(key, 0, params[0], params[1])
-    radius = int(params[2]) if params[2] >= 0 else math.ceil(3 * sigma)
+class Blur(NamedTuple):
+    sigma: Range
+    radius: int  # or -1 for three deviations
+
+
+@op(dtypes=BYTES_ONLY, draws=True)
+def gaussian_blur(image: Array, params: Blur, key: int, out: Array) -> Array:
+    """torchvision's."""
+    sigma = within(key, 0, params.sigma)
+    radius = params.radius if params.radius >= 0 else math.ceil(3 * sigma)
     weights = gaussian_weights(sigma, radius)
-    values = separable(to_floats(image, 1.0), image.shape, weights, codes.MIRROR)
+    values = separable(to_floats(image, 1.0), image.shape, weights, Border.MIRROR)
     return to_image(values, 1.0, 0.5, image, out)

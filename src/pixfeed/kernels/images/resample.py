@@ -4,23 +4,12 @@ Bytes follow Pillow: columns are filtered first and rounded, then rows. Weights 
 """
 
 import math
+from typing import NamedTuple
 
-from pixfeed.base import opcodes as codes
 from pixfeed.base.limits import MAX_PIXELS
+from pixfeed.kernels.codes import Dtype, Filter, Move, MoveKind
 from pixfeed.kernels.core import simd
-from pixfeed.kernels.core.compiler import (
-    Array,
-    f32,
-    f64,
-    helper,
-    i16,
-    i32,
-    inline,
-    kernel,
-    loop,
-    u8,
-    u64,
-)
+from pixfeed.kernels.core.compiler import Array, entry, f32, f64, i16, i32, internal, u8, u64
 from pixfeed.kernels.core.memory import (
     canvas,
     copy_bytes,
@@ -28,6 +17,13 @@ from pixfeed.kernels.core.memory import (
     empty_floats,
     recast,
     refusal,
+)
+from pixfeed.kernels.core.op import (
+    BYTES_ONLY,
+    BYTES_OR_FLOATS,
+    Box,
+    Geometry,
+    op,
 )
 from pixfeed.kernels.core.random import salted
 from pixfeed.kernels.core.simd import (
@@ -42,51 +38,74 @@ from pixfeed.kernels.core.simd import (
     store,
 )
 from pixfeed.kernels.images import crops
-from pixfeed.kernels.images.window import place, steps_in, trace
+from pixfeed.kernels.images.window import counting, moved_geometry, place, trace
 
-# The cells of the params. WIDTH 0 makes HEIGHT the short side. From STEPS on lie the steps before
-# the resize, which are plain crops, and from params[SPLIT] on those after it, which need no fill.
-FILTER, HEIGHT, WIDTH, SOURCE, TARGET, SPLIT, STEPS = range(7)
 
-_ONE = 1 << 14
-# From four RGB pixels in each half of a vector, two neighbours' channels side by side as int16.
-_near_pair, _far_pair = (
-    shuffler(
-        32 if k % 2 or k % 16 >= 12 else k // 16 * 16 + first + k % 16 // 4 + k % 4 // 2 * 3
-        for k in range(32)
-    )
-    for first in (0, 6)
-)
+class Resample(NamedTuple):
+    filter: Filter
+    height: int  # or, if `width` is 0, the short side
+    width: int
+    source: Dtype
+    target: Dtype
+    before: tuple[Move, ...]  # crops only
+    after: tuple[Move, ...]  # none of which needs a fill
+
+
+_ONE = 1 << 14  # a weight of 1, in fixed point
+_ZERO_LANE = 32  # the first lane of the second vector, which holds zeros
+
+
+def _neighbour_lanes(first_pixel: int) -> list[int]:
+    """Each half of a vector holds the pixels 0 to 3 of one row. For pixels 0 and 1 this gives
+
+        r0 _ r1 _ g0 _ g1 _ b0 _ b1 _ _ _ _ _ | the same for the other row
+
+    where _ is a zero byte. As int16, `pair_dot` then weighs both neighbours in one step.
+    """
+    half: list[int | None] = []
+    for channel in range(3):
+        half += [3 * first_pixel + channel, None, 3 * (first_pixel + 1) + channel, None]
+    half += [None] * 4
+    return [_ZERO_LANE if byte is None else start + byte for start in (0, 16) for byte in half]
+
+
+_near_pair, _far_pair = shuffler(_neighbour_lanes(0)), shuffler(_neighbour_lanes(2))
+# The bytes of two vectors in turn, within each half as on x86:
+#   low    a0 b0 ... a7 b7    | a16 b16 ... a23 b23
+#   high   a8 b8 ... a15 b15  | a24 b24 ... a31 b31
 _low_bytes, _high_bytes = (
-    shuffler(k // 16 * 16 + first + k % 16 // 2 + 32 * (k % 2) for k in range(32))
+    shuffler(half + first + k + other for half in (0, 16) for k in range(8) for other in (0, 32))
     for first in (0, 8)
 )
+# Once packed, the pixel of each of four rows lies in one of these int32 lanes.
 _word0, _word1, _word4, _word5 = (shuffler([k]) for k in (0, 1, 4, 5))
 
 
-@inline
+@internal(inline=True)
 def _cubic(x: float, a: float) -> float:
     if x < 1:
         return ((a + 2) * x - (a + 3)) * x * x + 1
     return (((x - 5) * x + 8) * x - 4) * a if x < 2 else 0.0
 
 
-@inline
-def _reach(size: int, target: int, kind: int) -> float:
+@internal(inline=True)
+def _reach(size: int, target: int, kind: Filter) -> float:
     """How far from its centre an output pixel reads."""
-    support = 2.0 if kind in (codes.BICUBIC, codes.TF_BICUBIC) else 0.5
-    if kind in (codes.BILINEAR, codes.TF_BILINEAR):
+    support = 2.0 if kind in (Filter.BICUBIC, Filter.TF_BICUBIC) else 0.5
+    if kind in (Filter.BILINEAR, Filter.TF_BILINEAR):
         support = 1.0
-    antialiased = kind in (codes.BOX, codes.BILINEAR, codes.BICUBIC)
+    antialiased = kind in (Filter.BOX, Filter.BILINEAR, Filter.BICUBIC)
     return support * max(size / target, 1.0) if antialiased else support
 
 
-@loop
-def _weigh(i: int, size: int, target: int, kind: int, weights: Array, at: int) -> tuple[int, int]:
+@internal()
+def _weigh(
+    i: int, size: int, target: int, kind: Filter, weights: Array, at: int
+) -> tuple[int, int]:
     """Write the weights of output pixel `i` from weights[at] on; give its first pixel and count."""
     scale = size / target
-    if kind in (codes.TF_BILINEAR, codes.TF_BICUBIC):
-        if kind == codes.TF_BILINEAR:
+    if kind in (Filter.TF_BILINEAR, Filter.TF_BICUBIC):
+        if kind == Filter.TF_BILINEAR:
             source, side = (f32(i) + f32(0.5)) * f32(scale) - f32(0.5), 1
         else:
             source, side = f32(i) * f32(scale), 2
@@ -104,10 +123,10 @@ def _weigh(i: int, size: int, target: int, kind: int, weights: Array, at: int) -
     count, total = min(int(centre + reach + 0.5), size) - first, 0.0
     for k in range(count):
         x = (first + k - centre + 0.5) * squeeze
-        if kind == codes.BOX:
+        if kind == Filter.BOX:
             weight = 1.0 if -0.5 < x <= 0.5 else 0.0
         else:
-            weight = max(1 - abs(x), 0.0) if kind == codes.BILINEAR else _cubic(abs(x), -0.5)
+            weight = max(1 - abs(x), 0.0) if kind == Filter.BILINEAR else _cubic(abs(x), -0.5)
         weights[at + k] = weight
         total += weight
     share = 1 / total if total else 0.0
@@ -116,15 +135,15 @@ def _weigh(i: int, size: int, target: int, kind: int, weights: Array, at: int) -
     return first, count
 
 
-@helper
-def filter_table(wanted: Array, size: int, target: int, kind: int) -> tuple[Array, Array]:
+@internal(allocates=True)
+def filter_table(wanted: Array, size: int, target: int, kind: Filter) -> tuple[Array, Array]:
     """(first pixel, count) and zero-padded weights of the `wanted` pixels of a resized line."""
     taps = (int(2 * _reach(size, target, kind)) + 4) // 4 * 4
     spans = recast(empty_bytes(8 * len(wanted)), i32, len(wanted), 2)
     weights = recast(empty_bytes(8 * len(wanted) * taps), f64)
     for k in range(len(weights)):
         weights[k] = 0
-    if kind == codes.NEAREST:
+    if kind == Filter.NEAREST:
         # Pillow adds the step up instead of multiplying, and that decides the ties.
         picks, position = recast(empty_bytes(4 * target), i32), 0.5 * (size / target)
         for i in range(target):
@@ -138,7 +157,7 @@ def filter_table(wanted: Array, size: int, target: int, kind: int) -> tuple[Arra
     return spans, recast(weights, f64, len(wanted), taps)
 
 
-@helper
+@internal(allocates=True)
 def _fixed_point(weights: Array) -> Array:
     """Rounding the running sum keeps each total exact, so flat areas stay flat."""
     count, taps = weights.shape
@@ -152,7 +171,7 @@ def _fixed_point(weights: Array) -> Array:
     return result
 
 
-@loop
+@internal()
 def _cover(spans: Array) -> tuple[int, int, int]:
     """The first pixel that any span reads, one past the last, and the longest span."""
     low, high, longest = spans[0, 0] + 0, 0, 0
@@ -162,50 +181,51 @@ def _cover(spans: Array) -> tuple[int, int, int]:
     return low, high, longest
 
 
-@loop
-def _crop(steps: Array, at: int, height: int, width: int, key: int) -> crops.Box:
+@internal()
+def _crop(move: Move, height: int, width: int, key: int) -> Box:
     """`place`, and the crops that only a resize can follow, whose size is drawn."""
-    own = salted(key, int(steps[at + 1]))
-    a, b, c, d = steps[at + 2], steps[at + 3], steps[at + 4], steps[at + 5]
-    if steps[at] == codes.AREA:
-        return crops.by_area(height, width, own, a, b, c, d)
-    if steps[at] == codes.AREA_TENSORFLOW:
-        return crops.by_height(height, width, own, a, b, c, d)
-    return place(steps, at, height, width, key)
+    (least, most), (narrow, wide), own = move.scale, move.ratio, salted(key, move.salt)
+    if move.kind == MoveKind.AREA_CROP:
+        return crops.by_area(height, width, own, least, most, narrow, wide)
+    if move.kind == MoveKind.TENSORFLOW_AREA_CROP:
+        return crops.by_height(height, width, own, least, most, narrow, wide)
+    return place(move, height, width, key)
 
 
-@helper
-def _layout(
-    height: int, width: int, params: Array, key: int
-) -> tuple[crops.Box, tuple[int, int], Array, Array]:
-    """The crop, its size once resized, and the rows and columns of that which are wanted.
-
-    No rows are wanted if a crop does not fit, or if the result would be too large.
-    """
-    nothing = recast(empty_bytes(0), i32)
-    top, left, split = 0, 0, int(params[SPLIT])
-    for at in range(STEPS, split, codes.STEP_SIZE):
-        down, right, height, width = _crop(params, at, height, width, key)
+@internal()
+def _crop_and_size(height: int, width: int, params: Resample, key: int) -> tuple[Box, int, int]:
+    """The crop, and its size once resized: 0 if the crop does not fit or that is too large."""
+    top, left = 0, 0
+    for move in params.before:
+        down, right, height, width = _crop(move, height, width, key)
         top, left = top + down, left + right
         if height == 0:
-            return (0, 0, 0, 0), (0, 0), nothing, nothing
-    tall, wide = int(params[HEIGHT]), int(params[WIDTH])
+            return (0, 0, 0, 0), 0, 0
+    tall, wide = params.height, params.width
     if wide == 0:
         short = min(height, width)
         tall, wide = tall * height // short, tall * width // short
     if tall * wide > MAX_PIXELS:
-        return (0, 0, 0, 0), (0, 0), nothing, nothing
-    rows, columns = trace(steps_in(params, split, len(params)), tall, wide, key)
-    return (top, left, height, width), (tall, wide), rows, columns
+        return (0, 0, 0, 0), 0, 0
+    return (top, left, height, width), tall, wide
 
 
-@kernel
-def resample_footprint(height: int, width: int, params: Array, key: int) -> crops.Box:
+@internal(allocates=True)
+def _layout(
+    height: int, width: int, params: Resample, key: int
+) -> tuple[Box, tuple[int, int], Array, Array]:
+    """`_crop_and_size`, and the resized rows and columns that are wanted: none, to refuse."""
+    box, tall, wide = _crop_and_size(height, width, params, key)
+    rows, columns = trace(params.after, tall, wide, key)
+    return box, (tall, wide), rows, columns
+
+
+@entry()
+def _footprint(height: int, width: int, params: Resample, key: int) -> Box:
     (top, left, h, w), (tall, wide), rows, columns = _layout(height, width, params, key)
     if len(rows) == 0:
         return 0, 0, 1, 1
-    kind = int(params[FILTER])
-    margin_y, margin_x = _reach(h, tall, kind) + 1, _reach(w, wide, kind) + 1
+    margin_y, margin_x = _reach(h, tall, params.filter) + 1, _reach(w, wide, params.filter) + 1
     return (
         top + max(int(rows.min() * h / tall - margin_y), 0),
         left + max(int(columns.min() * w / wide - margin_x), 0),
@@ -214,12 +234,19 @@ def resample_footprint(height: int, width: int, params: Array, key: int) -> crop
     )
 
 
-@inline
+@entry()
+def _geometry(height: int, width: int, params: Resample, key: int) -> Geometry:
+    (top, left, h, w), tall, wide = _crop_and_size(height, width, params, key)
+    resized = tall / h, 0.0, -top * tall / h, 0.0, wide / w, -left * wide / w
+    return moved_geometry((resized, tall, wide), params.after, key)
+
+
+@internal(inline=True)
 def _pair(words: Array, at: int) -> Vec:
     return bitcast(splat(words[u64(at)], i32, 8), i16)
 
 
-@inline
+@internal(inline=True)
 def _four_taps(lines: Array, at: int, pitch: int, near: Vec, far: Vec) -> Vec:
     pixels, zero = join(load(lines, at, 16), load(lines, at + pitch, 16)), splat(0, u8, 32)
     return pair_dot(bitcast(_near_pair(pixels, zero), i16), near) + pair_dot(
@@ -227,7 +254,7 @@ def _four_taps(lines: Array, at: int, pitch: int, near: Vec, far: Vec) -> Vec:
     )
 
 
-@loop
+@internal()
 def _filter_rgb_rows(
     lines: Array, start: int, pitch: int, spans: Array, weights: Array, longest: int,
     between: Array, at: int, stride: int,
@@ -253,7 +280,7 @@ def _filter_rgb_rows(
         store(between, to + 3 * stride, _word5(pixels))
 
 
-@helper
+@internal(allocates=True)
 def _filter_columns(
     image: Array, top: int, bottom: int, left: int, spans: Array, weights: Array
 ) -> Array:
@@ -284,7 +311,7 @@ def _filter_columns(
     return between
 
 
-@loop
+@internal()
 def _filter_rows(between: Array, top: int, spans: Array, weights: Array, result: Array) -> None:
     words, half = recast(weights, i32), weights.shape[1] // 2
     stride, length = between.shape[1], result.shape[1] * result.shape[2]
@@ -311,13 +338,14 @@ def _filter_rows(between: Array, top: int, spans: Array, weights: Array, result:
             x += 32
 
 
-@kernel
-def resample_bytes(image: Array, params: Array, key: int, out: Array) -> Array:
-    box, (tall, wide), rows, columns = _layout(image.shape[0], image.shape[1], params, key)
-    if len(rows) == 0:
-        return refusal()
-    row_spans, row_weights = filter_table(rows, box[2], tall, int(params[FILTER]))
-    spans, weights = filter_table(columns, box[3], wide, int(params[FILTER]))
+@internal(allocates=True)
+def _resized_bytes(
+    image: Array, box: Box, size: tuple[int, int], rows: Array, columns: Array, kind: Filter,
+    out: Array,
+) -> Array:  # fmt: skip
+    tall, wide = size
+    row_spans, row_weights = filter_table(rows, box[2], tall, kind)
+    spans, weights = filter_table(columns, box[3], wide, kind)
     top, bottom, _ = _cover(row_spans)
     between = _filter_columns(
         image, box[0] + top, box[0] + bottom, box[1], spans, _fixed_point(weights)
@@ -327,15 +355,30 @@ def resample_bytes(image: Array, params: Array, key: int, out: Array) -> Array:
     return result
 
 
-@kernel
-def resample_floats(image: Array, params: Array, key: int, out: Array) -> Array:
+@internal(allocates=True)
+def resized(image: Array, height: int, width: int, kind: Filter, out: Array) -> Array:
+    """A whole image of bytes, for other kernels."""
+    box = 0, 0, image.shape[0], image.shape[1]
+    return _resized_bytes(image, box, (height, width), counting(height), counting(width), kind, out)
+
+
+@op(dtypes=BYTES_ONLY, draws=True, footprint=_footprint, geometry=_geometry)
+def resample_bytes(image: Array, params: Resample, key: int, out: Array) -> Array:
+    box, size, rows, columns = _layout(image.shape[0], image.shape[1], params, key)
+    if len(rows) == 0:
+        return refusal()
+    return _resized_bytes(image, box, size, rows, columns, params.filter, out)
+
+
+@op(dtypes=BYTES_OR_FLOATS, draws=True, footprint=_footprint, geometry=_geometry)
+def resample_floats(image: Array, params: Resample, key: int, out: Array) -> Array:
     """With no rounding between the passes. A result made from bytes is clipped to 0..255."""
     box, (tall, wide), rows, columns = _layout(image.shape[0], image.shape[1], params, key)
     if len(rows) == 0:
         return refusal()
-    row_spans, row_weights = filter_table(rows, box[2], tall, int(params[FILTER]))
-    spans, weights = filter_table(columns, box[3], wide, int(params[FILTER]))
-    from_bytes, to_bytes = params[SOURCE] == codes.UINT8, params[TARGET] == codes.UINT8
+    row_spans, row_weights = filter_table(rows, box[2], tall, params.filter)
+    spans, weights = filter_table(columns, box[3], wide, params.filter)
+    from_bytes, to_bytes = params.source == Dtype.UINT8, params.target == Dtype.UINT8
     channels = image.shape[2] if from_bytes else image.shape[2] // 4
     result = canvas(out, len(rows), len(columns), channels if to_bytes else 4 * channels)
     raw, floats = recast(image, u8), recast(image, f32)

@@ -2,7 +2,7 @@
 
 import math
 
-from pixfeed.kernels.core.compiler import Array, f32, i32, inline, kernel, u8
+from pixfeed.kernels.core.compiler import Array, entry, f32, i32, internal, u8
 from pixfeed.kernels.core.memory import recast
 from pixfeed.kernels.core.random import between, bits
 from pixfeed.kernels.core.simd import Vec, maximum, minimum
@@ -12,12 +12,12 @@ _KEY = 0x5AA9E5
 _ROOT_HALF = math.sqrt(0.5)
 
 
-@inline
+@internal(inline=True)
 def _size(v: Vec) -> Vec:
     return maximum(v, 0.0 - v)
 
 
-@inline
+@internal(inline=True)
 def _distance(figure: int, x: Vec, y: Vec) -> Vec:
     """Roughly how far outside the figure a point is, in units of the figure's radius."""
     ax, ay, square = _size(x), _size(y), x * x + y * y
@@ -42,13 +42,13 @@ def _distance(figure: int, x: Vec, y: Vec) -> Vec:
     return maximum((ax - ay) * _ROOT_HALF - 0.05, ay - 0.8)  # hourglass
 
 
-@inline
+@internal(inline=True)
 def _colour(key: int, first: int, low: float, high: float) -> tuple[float, float, float]:
     red, green = between(key, first, low, high), between(key, first + 1, low, high)
     return red, green, between(key, first + 2, low, high)
 
 
-@kernel
+@entry()
 def render(rows: Array, images: Array) -> None:
     """Fill images[i], of 32 x 32 x 3 bytes, with the figure of rows[i]."""
     flat = recast(images, u8)

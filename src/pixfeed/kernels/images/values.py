@@ -1,50 +1,86 @@
 """Ops that change values, dtype or channel layout, but not positions."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from pixfeed.base import opcodes as codes
+import numpy as np
+
+from pixfeed.kernels.codes import Dtype
 from pixfeed.kernels.core import simd
-from pixfeed.kernels.core.compiler import Array, f32, f64, i32, inline, kernel, u8, u16, u32, u64
+from pixfeed.kernels.core.compiler import Array, entry, f32, f64, i32, internal, u8, u16, u32, u64
+from pixfeed.kernels.core.lanes import store_rgb_bytes
 from pixfeed.kernels.core.memory import (
     address,
-    array_at,
     canvas,
     copy_bytes,
     empty_bytes,
     recast,
     refusal,
 )
+from pixfeed.kernels.core.op import (
+    BYTES_ONLY,
+    BYTES_OR_FLOATS,
+    Geometry,
+    NoParams,
+    op,
+)
 from pixfeed.kernels.core.random import bits
-from pixfeed.kernels.core.simd import Vec, cast, join, load, shuffler, store
+from pixfeed.kernels.core.records import Floats
+from pixfeed.kernels.core.simd import Vec, cast, load, shuffler, store
 
 Terms = tuple[Vec, Vec]  # eight means and their gains
 
-_red, _green, _blue = (shuffler(range(c, 48, 3)) for c in range(3))
-_weave0, _weave1, _weave2 = (
-    shuffler(k % 3 * 16 + k // 3 for k in range(first, first + 16)) for first in (0, 16, 32)
-)
+# Every third byte of 16 RGB pixels.
+_red, _green, _blue = (shuffler(range(channel, 48, 3)) for channel in range(3))
+# Three vectors of eight values hold a whole number of grey or RGB pixels.
+_LANES = 8
+_SHORTEST_PERIOD = 3 * _LANES
 
 
-@inline
-def store_woven(target: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
-    """Sixteen RGB pixels. LLVM would take one 48-byte vector apart byte by byte."""
-    first, second = join(red, green), join(blue, blue)
-    store(target, at, _weave0(first, second))
-    store(target, at + 16, _weave1(first, second))
-    store(target, at + 32, _weave2(first, second))
+class Convert(NamedTuple):
+    """(x * scale - mean) * gain, cast. Made by `conversion`."""
+
+    source: Dtype
+    target: Dtype
+    scale: float
+    planes: int
+    period: int  # after this many values, vectors and pixels line up again
+    table: Floats  # [plane][means, gains][period + _LANES], tiled to follow a flat run of pixels
 
 
-@inline
+def conversion(
+    source: Dtype,
+    target: Dtype,
+    scale: float,
+    mean: Sequence[float],
+    std: Sequence[float],
+    planar: bool,
+) -> Convert:
+    terms = np.array([mean, np.reciprocal(std)], np.float32)
+    period = math.lcm(_SHORTEST_PERIOD, len(mean))
+    if planar:
+        table = np.repeat(terms.T[:, :, None], period + _LANES, axis=2)
+    else:
+        table = terms[None, :, np.arange(period + _LANES) % len(mean)]
+    return Convert(source, target, scale, len(table), period, table.ravel())
+
+
+class Channels(NamedTuple):
+    channels: int
+
+
+@internal(inline=True)
 def clip_to_bytes(values: Vec) -> Vec:
     """Floats clipped to 0..255 and truncated. NaN gives 0."""
     return cast(simd.minimum(simd.maximum(values, 0.0), 255.0), u8)
 
 
-@inline
-def _write(result: Array, at: int, values: Vec, target: int) -> None:
-    if target == codes.FLOAT32:
+@internal(inline=True)
+def _write(result: Array, at: int, values: Vec, target: Dtype) -> None:
+    if target == Dtype.FLOAT32:
         store(result, 4 * at, values)
-    elif target == codes.BFLOAT16:
+    elif target == Dtype.BFLOAT16:
         word = simd.bitcast(values, u32)
         rounded = word + 0x7FFF + ((word >> 16) & 1)
         rounded = simd.if_less(0x7F800000, word & 0x7FFFFFFF, word | 0x400000, rounded)  # NaN
@@ -53,7 +89,7 @@ def _write(result: Array, at: int, values: Vec, target: int) -> None:
         store(result, at, clip_to_bytes(values))
 
 
-@inline
+@internal(inline=True)
 def _terms(table: Array, means: int, gains: int) -> tuple[Terms, Terms, Terms]:
     return (
         (load(table, means, 8), load(table, gains, 8)),
@@ -62,7 +98,7 @@ def _terms(table: Array, means: int, gains: int) -> tuple[Terms, Terms, Terms]:
     )
 
 
-@inline
+@internal(inline=True)
 def _scale_bytes(
     image: Array, at: int, scale: float, terms: Terms, result: Array, streaming: bool
 ) -> None:
@@ -73,52 +109,46 @@ def _scale_bytes(
         store(result, 4 * at, values)
 
 
-@kernel
-def convert(image: Array, params: Array, key: int, out: Array) -> Array:
-    """(x * scale - mean) * gain, cast.
-
-    params: source and target dtype, scale, number of planes, period, and the address of a float32
-    table [plane][mean, gain][period + 8], tiled so that it lines up with a flat run of pixels.
-    """
-    source, target, scale = int(params[0]), int(params[1]), f32(params[2])
-    planes, period = int(params[3]), int(params[4])
-    table = array_at(params[5], f32, planes, 2, period + 8)
+@op(dtypes=BYTES_OR_FLOATS)
+def convert(image: Array, params: Convert, key: int, out: Array) -> Array:
+    source, target, scale = params.source, params.target, f32(params.scale)
+    planes, period, table = params.planes, params.period, params.table
     height, width, depth = image.shape
-    channels = depth if source == codes.UINT8 else depth // 4
-    size = 4 if target == codes.FLOAT32 else 2 if target == codes.BFLOAT16 else 1
+    channels = depth if source == Dtype.UINT8 else depth // 4
+    size = 4 if target == Dtype.FLOAT32 else 2 if target == Dtype.BFLOAT16 else 1
     result = canvas(out, height, width, channels * size)
     floats = recast(image, f32)
     count = height * width * channels // planes
     whole = count - count % 8
     for plane in range(planes):
-        start, means = plane * count, plane * 2 * (period + 8)
-        gains = means + period + 8
+        start, means = plane * count, plane * 2 * (period + _LANES)
+        gains = means + period + _LANES
         at = 0
-        if source == codes.UINT8 and target == codes.FLOAT32 and period == 24:
+        if source == Dtype.UINT8 and target == Dtype.FLOAT32 and period == _SHORTEST_PERIOD:
             # Batches in flight exceed the caches, and a plain store would first read its line.
             in_batch = result.size == out.size and (address(out) + 4 * start) % 32 == 0
             first, second, third = _terms(table, means, gains)
-            while at + 24 <= count:
+            while at + _SHORTEST_PERIOD <= count:
                 _scale_bytes(image, start + at, scale, first, result, in_batch)
                 _scale_bytes(image, start + at + 8, scale, second, result, in_batch)
                 _scale_bytes(image, start + at + 16, scale, third, result, in_batch)
-                at += 24
+                at += _SHORTEST_PERIOD
         phase = 0
         while at < whole:
             k = start + at
-            x = cast(load(image, k, 8), f32) if source == codes.UINT8 else load(floats, k, 8)
+            x = cast(load(image, k, 8), f32) if source == Dtype.UINT8 else load(floats, k, 8)
             x = (x * scale - load(table, means + phase, 8)) * load(table, gains + phase, 8)
             _write(result, k, x, target)
             at, phase = at + 8, phase + 8 if phase + 8 < period else 0
         for k in range(start + whole, start + count):
-            y = cast(load(image, k, 1), f32) if source == codes.UINT8 else load(floats, k, 1)
+            y = cast(load(image, k, 1), f32) if source == Dtype.UINT8 else load(floats, k, 1)
             y = (y * scale - load(table, means + phase, 1)) * load(table, gains + phase, 1)
             _write(result, k, y, target)
             phase += 1
     return result
 
 
-@inline
+@internal(inline=True)
 def _half_bits(values: Vec) -> Vec:
     """Float32 lanes as the bits of the nearest float16, ties to even.
 
@@ -135,8 +165,8 @@ def _half_bits(values: Vec) -> Vec:
     return cast(half | ((word >> 16) & 0x8000), u16)
 
 
-@kernel
-def to_half(image: Array, params: Array, key: int, out: Array) -> Array:
+@op(dtypes=("float32",))
+def to_half(image: Array, params: NoParams, key: int, out: Array) -> Array:
     result = canvas(out, image.shape[0], image.shape[1], image.shape[2] // 2)
     floats = recast(image, f32)
     whole = len(floats) - len(floats) % 8
@@ -147,8 +177,8 @@ def to_half(image: Array, params: Array, key: int, out: Array) -> Array:
     return result
 
 
-@kernel
-def from_double(image: Array, params: Array, key: int, out: Array) -> Array:
+@op(dtypes=("float64",))
+def from_double(image: Array, params: NoParams, key: int, out: Array) -> Array:
     result = canvas(out, image.shape[0], image.shape[1], image.shape[2] // 2)
     doubles, floats = recast(image, f64), recast(result, f32)
     for k in range(len(floats)):
@@ -156,11 +186,11 @@ def from_double(image: Array, params: Array, key: int, out: Array) -> Array:
     return result
 
 
-@kernel
-def to_planes(image: Array, params: Array, key: int, out: Array) -> Array:
-    """Channels first. params: the number of channels."""
+@op()
+def to_planes(image: Array, params: Channels, key: int, out: Array) -> Array:
+    """Channels first."""
     height, width, depth = image.shape
-    channels, count = int(params[0]), height * width
+    channels, count = params.channels, height * width
     size, done = depth // channels, 0
     result = canvas(out, height, width, depth)
     if depth == 3 and channels == 3:
@@ -180,33 +210,33 @@ def to_planes(image: Array, params: Array, key: int, out: Array) -> Array:
     return result
 
 
-@kernel
-def interleave(image: Array, params: Array, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_ONLY, channels=(3,))
+def from_planes(image: Array, params: NoParams, key: int, out: Array) -> Array:
     """Three planes of bytes, as CIFAR stores them, to channels last."""
     count = image.shape[0] * image.shape[1]
     result = canvas(out, image.shape[0], image.shape[1], 3)
     whole = count - count % 16
     for k in range(0, whole, 16):
         red, green = load(image, k, 16), load(image, count + k, 16)
-        store_woven(result, 3 * k, red, green, load(image, 2 * count + k, 16))
+        store_rgb_bytes(result, 3 * k, red, green, load(image, 2 * count + k, 16))
     for k in range(whole, count):
         for c in range(3):
             store(result, 3 * k + c, load(image, c * count + k, 1))
     return result
 
 
-@kernel
-def to_rgb(image: Array, params: Array, key: int, out: Array) -> Array:
-    """Repeat a grey channel, and drop alpha. params: the number of channels."""
+@op()
+def to_rgb(image: Array, params: Channels, key: int, out: Array) -> Array:
+    """Repeat a grey channel, and drop alpha."""
     height, width, depth = image.shape
-    channels, count = int(params[0]), height * width
+    channels, count = params.channels, height * width
     size, done = depth // channels, 0
     result = canvas(out, height, width, 3 * size)
     if depth == 1:
         done = count - count % 16
         for k in range(0, done, 16):
             grey = load(image, k, 16)
-            store_woven(result, 3 * k, grey, grey, grey)
+            store_rgb_bytes(result, 3 * k, grey, grey, grey)
     for k in range(done, count):
         for c in range(3):
             start = k * depth + (c * size if channels >= 3 else 0)
@@ -214,11 +244,15 @@ def to_rgb(image: Array, params: Array, key: int, out: Array) -> Array:
     return result
 
 
-@kernel
-def standardize(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: the source dtype, and the least deviation to divide by (-1 for 1 / sqrt(values))."""
+class Standardize(NamedTuple):
+    source: Dtype
+    least_deviation: float  # to divide by, or 0 for 1 / sqrt(number of values)
+
+
+@op(dtypes=BYTES_OR_FLOATS)
+def standardize(image: Array, params: Standardize, key: int, out: Array) -> Array:
     height, width, depth = image.shape
-    from_bytes = params[0] == codes.UINT8
+    from_bytes = params.source == Dtype.UINT8
     result = canvas(out, height, width, 4 * depth if from_bytes else depth)
     raw, floats, values = recast(image, u8), recast(image, f32), recast(result, f32)
     count = len(values)
@@ -237,7 +271,7 @@ def standardize(image: Array, params: Array, key: int, out: Array) -> Array:
         for k in range(count):
             variance += (floats[k] - mean) ** 2
         variance /= count
-    least = params[1] if params[1] >= 0 else 1 / math.sqrt(count)
+    least = params.least_deviation or 1 / math.sqrt(count)
     centre, gain = f32(mean), f32(1 / max(math.sqrt(variance), least))
     if from_bytes:
         for k in range(count):
@@ -248,33 +282,47 @@ def standardize(image: Array, params: Array, key: int, out: Array) -> Array:
     return result
 
 
-@inline
+@internal(inline=True)
 def fill_random(words: Array, key: int) -> None:
     """Fill a uint64 array with random bits."""
     for k in range(len(words)):
         words[k] = bits(key, k)
 
 
-@kernel
-def dequantize(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: the bits to keep."""
+class Dequantize(NamedTuple):
+    bits: int  # how many of each byte to keep
+
+
+@op(dtypes=BYTES_ONLY, draws=True)
+def dequantize(image: Array, params: Dequantize, key: int, out: Array) -> Array:
     result = canvas(out, image.shape[0], image.shape[1], 4 * image.shape[2])
     raw, values = recast(image, u8), recast(result, f32)
     words = recast(empty_bytes(2 * len(raw) + 8), u64)
     fill_random(words, key)
     noise = recast(words, u16)
-    dropped = 8 - int(params[0])
-    step = f32(1 / (65536 << int(params[0])))
+    dropped = 8 - params.bits
+    step = f32(1 / (65536 << params.bits))
     for k in range(len(raw)):  # at most 24 bits, so the sum never rounds up into the next level
         values[k] = f32(i32(((raw[k] >> dropped) << 16) + noise[k])) * step - f32(0.5)
     return result
 
 
-@kernel
-def downsample(image: Array, params: Array, key: int, out: Array) -> Array:
-    """Block means, rounded half up for bytes. params: the dtype, and the side of a block."""
+class Downsample(NamedTuple):
+    dtype: Dtype
+    factor: int
+
+
+@entry()
+def _downsampled_geometry(height: int, width: int, params: Downsample, key: int) -> Geometry:
+    scale = 1 / params.factor
+    return (scale, 0.0, 0.0, 0.0, scale, 0.0), height // params.factor, width // params.factor
+
+
+@op(dtypes=BYTES_OR_FLOATS, geometry=_downsampled_geometry)
+def downsample(image: Array, params: Downsample, key: int, out: Array) -> Array:
+    """Block means, rounded half up for bytes."""
     height, width, depth = image.shape
-    from_bytes, side = params[0] == codes.UINT8, int(params[1])
+    from_bytes, side = params.dtype == Dtype.UINT8, params.factor
     if height % side or width % side:
         return refusal()
     channels = depth if from_bytes else depth // 4

@@ -1,68 +1,77 @@
 """Affine warps. A matrix (a, b, c, d, e, f) reads row a*y + b*x + c and column d*y + e*x + f."""
 
 import math
+from typing import NamedTuple
 
-from pixfeed.base import opcodes as codes
+from pixfeed.kernels.codes import Border, Dtype, Move, Range
 from pixfeed.kernels.core import simd
-from pixfeed.kernels.core.compiler import (
-    Array,
-    f32,
-    f64,
-    helper,
-    i32,
-    inline,
-    kernel,
-    loop,
-    u8,
-    u32,
-    u64,
+from pixfeed.kernels.core.compiler import Array, entry, f32, f64, i32, internal, u8, u32, u64
+from pixfeed.kernels.core.lanes import (
+    alternator,
+    high_pairs,
+    high_singles,
+    low_pairs,
+    low_singles,
+    store_rgb_floats,
 )
 from pixfeed.kernels.core.memory import canvas, copy_bytes, empty_bytes, empty_floats, recast
-from pixfeed.kernels.core.random import between
+from pixfeed.kernels.core.op import (
+    BYTES_ONLY,
+    BYTES_OR_FLOATS,
+    Geometry,
+    Matrix,
+    op,
+)
+from pixfeed.kernels.core.random import within
 from pixfeed.kernels.core.simd import Vec, bitcast, cast, join, load, multiply_add, shuffler, store
 from pixfeed.kernels.images.window import flips, fold
 
-Matrix = tuple[float, float, float, float, float, float]
 
-# The cells of the params. Six (low, high) ranges start at RANGES: degrees, row and column shift,
-# shear, row and column zoom. The step of a horizontal flip of the result may follow.
-SOURCE, TARGET, BORDER, FILL, CENTRED, CENTRE_Y, CENTRE_X, RELATIVE, RANGES = range(9)
-FLIP = RANGES + 12
+class Warp(NamedTuple):
+    """Each range is drawn from; a fixed warp has equal ends."""
+
+    source: Dtype
+    target: Dtype
+    border: Border
+    fill: float
+    has_center: bool  # if not, it turns about the image's own
+    center: Range  # row and column
+    relative: bool  # whether the shifts are shares of the image's sides, or pixels
+    degrees: Range
+    down: Range
+    right: Range
+    shear: Range
+    row_zoom: Range
+    column_zoom: Range
+    flips: tuple[Move, ...] = ()  # at most one, horizontal, of the result
+
 
 ramp = simd.constant(f32, range(8))
+# From eight int32 lanes r g b _ to 24 bytes r g b r g b ..., stored as 16 and 8.
 _drop_fourth = shuffler([k // 3 * 4 + k % 3 for k in range(24)] + [0] * 8)
 _head, _tail = shuffler(range(16)), shuffler(range(16, 24))
-_weave0, _weave1, _weave2 = (
-    shuffler(k % 3 * 8 + k // 3 for k in range(first, first + 8)) for first in (0, 8, 16)
-)
-_alternate = shuffler(k // 2 + 32 * (k % 2) for k in range(64))
-_low, _high = shuffler([0, 8, 1, 9, 4, 12, 5, 13]), shuffler([2, 10, 3, 11, 6, 14, 7, 15])
-_low2, _high2 = shuffler([0, 1, 8, 9, 4, 5, 12, 13]), shuffler([2, 3, 10, 11, 6, 7, 14, 15])
+_alternate = alternator(32)
 
 
-@kernel
-def draw_affine(params: Array, key: int) -> Matrix:
-    """Degrees, row and column shift, shear, row and column zoom."""
-    p, k = params, RANGES
+@internal()
+def draw_affine(params: Warp, key: int) -> tuple[float, float, float, float, float, float]:
     return (
-        between(key, 0, p[k], p[k + 1]),
-        between(key, 1, p[k + 2], p[k + 3]),
-        between(key, 2, p[k + 4], p[k + 5]),
-        between(key, 3, p[k + 6], p[k + 7]),
-        between(key, 4, p[k + 8], p[k + 9]),
-        between(key, 5, p[k + 10], p[k + 11]),
+        within(key, 0, params.degrees),
+        within(key, 1, params.down),
+        within(key, 2, params.right),
+        within(key, 3, params.shear),
+        within(key, 4, params.row_zoom),
+        within(key, 5, params.column_zoom),
     )
 
 
-@helper
-def _matrix(height: int, width: int, params: Array, key: int) -> Matrix:
-    """q = centre + rotation (shift + shear zoom (p - centre))."""
+@internal()
+def _matrix(height: int, width: int, params: Warp, key: int) -> Matrix:
+    """Output pixel p reads centre + rotation (shift + shear zoom (p - centre))."""
     degrees, down, right, shear, tall, wide = draw_affine(params, key)
-    if params[RELATIVE]:
+    if params.relative:
         down, right = down * height, right * width
-    cy, cx = params[CENTRE_Y], params[CENTRE_X]
-    if params[CENTRED]:
-        cy, cx = (height - 1) / 2, (width - 1) / 2
+    cy, cx = params.center if params.has_center else ((height - 1) / 2, (width - 1) / 2)
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     lean, upright = -math.sin(math.radians(shear)) * wide, math.cos(math.radians(shear)) * wide
     a, b = cos * tall, cos * lean - sin * upright
@@ -72,12 +81,29 @@ def _matrix(height: int, width: int, params: Array, key: int) -> Matrix:
     return a, b, c, d, e, f
 
 
-@inline
-def _mirrored(params: Array, key: int) -> bool:
-    return len(params) > FLIP and flips(params, FLIP, key)
+@internal()
+def inverted(matrix: Matrix) -> Matrix:
+    a, b, c, d, e, f = matrix
+    area = a * e - b * d
+    return e / area, -b / area, (b * f - e * c) / area, -d / area, a / area, (d * c - a * f) / area
 
 
-@helper
+@entry()
+def _geometry(height: int, width: int, params: Warp, key: int) -> Geometry:
+    a, b, c, d, e, f = _matrix(height, width, params, key)
+    # The matrix counts from pixels' centres, which lie at a half in continuous pixels.
+    a, b, c, d, e, f = inverted((a, b, c + (1 - a - b) / 2, d, e, f + (1 - d - e) / 2))
+    if _mirrored(params, key):
+        d, e, f = -d, -e, width - f
+    return (a, b, c, d, e, f), height, width
+
+
+@internal(inline=True)
+def _mirrored(params: Warp, key: int) -> bool:
+    return len(params.flips) > 0 and flips(params.flips[0], key)
+
+
+@internal(allocates=True)
 def _framed(image: Array, fill: int) -> Array:
     """A flat copy inside a frame one pixel wide, each byte followed by the one below it.
 
@@ -96,40 +122,49 @@ def _framed(image: Array, fill: int) -> Array:
     return frame
 
 
-@inline
+@internal(inline=True)
 def _byte(words: Vec, which: int) -> Vec:
     return cast((words >> 8 * which) & 255, f32)
 
 
-@inline
+@internal(inline=True)
 def _lerp(first: Vec, second: Vec, share: Vec) -> Vec:
     """Exact where the two are equal, so that flooring never darkens a flat area."""
     return multiply_add(second - first, share, first)
 
 
-@inline
+@internal(inline=True)
 def _blend(left: Vec, i: int, right: Vec, j: int, fy: Vec, fx: Vec) -> Vec:
     """From bytes i and i + 1 of `left`, upper and lower, and likewise of `right`."""
     first = _lerp(_byte(left, i), _byte(left, i + 1), fy)
     return _lerp(first, _lerp(_byte(right, j), _byte(right, j + 1), fy), fx)
 
 
-@inline
+@internal(inline=True)
 def _two(frame: Array, places: Array, at: int) -> Vec:
     first, second = load(frame, places[u64(at)], 16), load(frame, places[u64(at + 4)], 16)
     return bitcast(join(first, second), i32)
 
 
-@inline
+@internal(inline=True)
 def _neighbours(frame: Array, places: Array, at: int) -> tuple[Vec, Vec, Vec]:
-    """The twelve bytes around each of eight points, as three vectors of four."""
+    """The twelve bytes around each of eight points, as three vectors of four.
+
+    With u for the upper pixel and l for the lower, on the left and then (') on the right:
+
+        first  ru rl gu gl      second  bu bl ru' rl'      third  gu' gl' bu' bl'
+    """
     a, b = _two(frame, places, at), _two(frame, places, at + 1)
     c, d = _two(frame, places, at + 2), _two(frame, places, at + 3)
-    near, far = _low(a, b), _low(c, d)
-    return _low2(near, far), _high2(near, far), _low2(_high(a, b), _high(c, d))
+    near, far = low_singles(a, b), low_singles(c, d)
+    return (
+        low_pairs(near, far),
+        high_pairs(near, far),
+        low_pairs(high_singles(a, b), high_singles(c, d)),
+    )
 
 
-@inline
+@internal(inline=True)
 def store_rgb(result: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
     """Eight pixels from floats in 0..255, truncated."""
     words = cast(red, i32) | (cast(green, i32) << 8) | (cast(blue, i32) << 16)
@@ -138,25 +173,17 @@ def store_rgb(result: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
     store(result, at + 16, _tail(pixels))
 
 
-@inline
-def store_rgb_floats(result: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
-    first, second = join(red, green), join(blue, blue)
-    store(result, at, _weave0(first, second))
-    store(result, at + 32, _weave1(first, second))
-    store(result, at + 64, _weave2(first, second))
-
-
-@kernel
-def warp_bytes(image: Array, params: Array, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_ONLY, draws=True, geometry=_geometry)
+def warp_bytes(image: Array, params: Warp, key: int, out: Array) -> Array:
     """Bilinear, eight pixels at a time: for grey or RGB bytes at least eight pixels wide."""
     height, width, depth = image.shape
     if width < 8 or depth not in (1, 3):
-        return warp(image, params, key, out)
+        return _warp_any(image, params, key, out)
     a, b, c, d, e, f = _matrix(height, width, params, key)
-    to_bytes = params[TARGET] == codes.UINT8
+    to_bytes = params.target == Dtype.UINT8
     result = canvas(out, height, width, depth if to_bytes else 4 * depth)
-    frame = _framed(image, int(params[FILL]))
-    inset = 1.0 if params[BORDER] == codes.EDGE else 0.0
+    frame = _framed(image, int(params.fill))
+    inset = 1.0 if params.border == Border.EDGE else 0.0
     # A first pass over each row finds where to read, so the second has addresses ready to hand.
     places = recast(empty_bytes(4 * width + 32), u32)
     downs, acrosses = empty_floats(width + 8), empty_floats(width + 8)
@@ -192,33 +219,33 @@ def warp_bytes(image: Array, params: Array, key: int, out: Array) -> Array:
     return result
 
 
-@helper
-def _doubles(image: Array, source: int) -> Array:
+@internal(allocates=True)
+def _doubles(image: Array, source: Dtype) -> Array:
     height, width, depth = image.shape
-    channels = depth if source == codes.UINT8 else depth // 4
+    channels = depth if source == Dtype.UINT8 else depth // 4
     values = recast(empty_bytes(8 * height * width * channels), f64)
     raw, floats = recast(image, u8), recast(image, f32)
     for k in range(len(values)):
-        values[k] = raw[k] if source == codes.UINT8 else floats[k]
+        values[k] = raw[k] if source == Dtype.UINT8 else floats[k]
     return recast(values, f64, height, width, channels)
 
 
-@inline
-def _put(result: Array, at: int, value: float, target: int) -> None:
-    if target == codes.UINT8:
+@internal(inline=True)
+def _put(result: Array, at: int, value: float, target: Dtype) -> None:
+    if target == Dtype.UINT8:
         recast(result, u8)[at] = int(min(max(value + 0.5, 0.0), 255.0))
     else:
         recast(result, f32)[at] = value
 
 
-@kernel
-def warp(image: Array, params: Array, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_OR_FLOATS, draws=True, geometry=_geometry)
+def warp(image: Array, params: Warp, key: int, out: Array) -> Array:
     """Bilinear, for any size and number of channels, bytes or float32."""
-    values, target = _doubles(image, int(params[SOURCE])), int(params[TARGET])
+    values, target = _doubles(image, params.source), params.target
     height, width, channels = values.shape
     a, b, c, d, e, f = _matrix(height, width, params, key)
-    border, fill, mirrored = int(params[BORDER]), params[FILL], _mirrored(params, key)
-    result = canvas(out, height, width, channels if target == codes.UINT8 else 4 * channels)
+    border, fill, mirrored = params.border, params.fill, _mirrored(params, key)
+    result = canvas(out, height, width, channels if target == Dtype.UINT8 else 4 * channels)
     for y in range(height):
         for x in range(width):
             qy = min(max(a * y + b * x + c, -1.0), height)
@@ -237,7 +264,10 @@ def warp(image: Array, params: Array, key: int, out: Array) -> Array:
     return result
 
 
-@loop
+_warp_any = warp.kernel.function
+
+
+@internal()
 def _spline_coefficients(flat: Array, start: int, stride: int, count: int) -> None:
     """Prefilter one line in place so that its cubic B-spline passes through the samples."""
     if count == 1:
@@ -245,7 +275,7 @@ def _spline_coefficients(flat: Array, start: int, stride: int, count: int) -> No
     pole = math.sqrt(3.0) - 2
     total, power = 0.0, 1.0
     for k in range(30):  # the pole's 30th power is below float64's precision
-        total += power * flat[start + stride * fold(k, count, codes.MIRROR)]
+        total += power * flat[start + stride * fold(k, count, Border.MIRROR)]
         power *= pole
     flat[start] = 6 * total
     last = start + stride * (count - 1)
@@ -256,16 +286,16 @@ def _spline_coefficients(flat: Array, start: int, stride: int, count: int) -> No
         flat[at] = pole * (flat[at + stride] - flat[at])
 
 
-@inline
+@internal(inline=True)
 def _spline(distance: float) -> float:
     t = abs(distance)
     return 2 / 3 - t * t * (1 - t / 2) if t < 1 else (2 - t) * (2 - t) * (2 - t) / 6
 
 
-@kernel
-def warp_spline(image: Array, params: Array, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_OR_FLOATS, draws=True, geometry=_geometry)
+def warp_spline(image: Array, params: Warp, key: int, out: Array) -> Array:
     """Cubic B-spline interpolation, as SciPy's of order 3."""
-    values, target = _doubles(image, int(params[SOURCE])), int(params[TARGET])
+    values, target = _doubles(image, params.source), params.target
     height, width, channels = values.shape
     flat, pitch = recast(values, f64), width * channels
     for start in range(pitch):
@@ -274,7 +304,7 @@ def warp_spline(image: Array, params: Array, key: int, out: Array) -> Array:
         for k in range(channels):
             _spline_coefficients(flat, y * pitch + k, channels, width)
     a, b, c, d, e, f = _matrix(height, width, params, key)
-    result = canvas(out, height, width, channels if target == codes.UINT8 else 4 * channels)
+    result = canvas(out, height, width, channels if target == Dtype.UINT8 else 4 * channels)
     for y in range(height):
         for x in range(width):
             wanted_y, wanted_x = a * y + b * x + c, d * y + e * x + f
@@ -282,13 +312,13 @@ def warp_spline(image: Array, params: Array, key: int, out: Array) -> Array:
             outside = max(abs(qy - wanted_y), abs(qx - wanted_x)) > 1e-9
             for k in range(channels):
                 total = 0.0
-                if outside and params[BORDER] == codes.CONSTANT:
-                    total = params[FILL]
+                if outside and params.border == Border.CONSTANT:
+                    total = params.fill
                 else:
                     for row in range(int(qy) - 1, int(qy) + 3):
                         for column in range(int(qx) - 1, int(qx) + 3):
-                            i = fold(row, height, codes.MIRROR)
-                            j = fold(column, width, codes.MIRROR)
+                            i = fold(row, height, Border.MIRROR)
+                            j = fold(column, width, Border.MIRROR)
                             total += _spline(qy - row) * _spline(qx - column) * values[i, j, k]
                 _put(result, (y * width + x) * channels + k, total, target)
     return result

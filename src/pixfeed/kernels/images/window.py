@@ -1,85 +1,113 @@
 """Any run of pads, crops, flips and rolls as one copy.
 
 Most runs move one rectangle, which `block` finds by arithmetic. Where borders repeat or wrap,
-`window` traces the steps back to the source of each output row and column. Pixels are moved as
+`window` traces the moves back to the source of each output row and column. Pixels are moved as
 bytes, so every dtype works.
 """
 
-from pixfeed.base import opcodes as codes
-from pixfeed.kernels.core.compiler import Array, f64, helper, i32, inline, kernel, loop, u8, u64
+from typing import NamedTuple
+
+from pixfeed.kernels.codes import Border, Move, MoveKind
+from pixfeed.kernels.core.compiler import Array, entry, i32, internal, u8, u64
 from pixfeed.kernels.core.memory import (
-    address,
-    array_at,
     canvas,
     copy_bytes,
     empty_bytes,
     recast,
     refusal,
 )
+from pixfeed.kernels.core.op import BYTES_ONLY, Box, Geometry, op
 from pixfeed.kernels.core.random import below, salted, uniform
+from pixfeed.kernels.core.records import Bytes
 from pixfeed.kernels.core.simd import join, load, shuffler, store
 from pixfeed.kernels.images import crops
 
 # Output pixel k of an axis is source pixel first + way * k if low <= k < high, and else fill.
 Axis = tuple[int, int, int, int]
 
+
+class Window(NamedTuple):
+    moves: tuple[Move, ...]
+    fill: Bytes  # one pixel, or empty if no move pads with one
+    fill_is_zero: bool
+
+
+# Eight pixels in reverse. For RGB, the 24 bytes are read as two overlapping loads of 16:
+#   low   p0 p1 p2 p3 p4 p5.r        head, from low and high   p7 p6 p5 p4 p3 p2.r
+#   high  p2.b p3 p4 p5 p6 p7        tail, from low            p2.g p2.b p1 p0
+_reversed_rgb = [21 - k // 3 * 3 + k % 3 for k in range(24)]
 _reverse_grey = shuffler(range(7, -1, -1))
-_reverse_rgb_head = shuffler(
-    i + 8 * (i >= 16) for i in [21 - k // 3 * 3 + k % 3 for k in range(16)]
-)
-_reverse_rgb_tail = shuffler(21 - k // 3 * 3 + k % 3 for k in range(16, 24))
+_reverse_rgb_head = shuffler(byte if byte < 16 else byte + 8 for byte in _reversed_rgb[:16])
+_reverse_rgb_tail = shuffler(_reversed_rgb[16:])
 
 
-@inline
-def fold(index: int, size: int, border: int) -> int:
+@internal(inline=True)
+def fold(index: int, size: int, border: Border) -> int:
     """The position inside range(size) that stands for `index`, or -1 for the fill value."""
     if 0 <= index < size:
         return index
-    if border == codes.CONSTANT:
+    if border == Border.CONSTANT:
         return -1
-    if border == codes.EDGE or size == 1:
+    if border == Border.EDGE or size == 1:
         return 0 if index < 0 else size - 1
-    if border == codes.WRAP:
+    if border == Border.WRAP:
         return index % size
-    repeated = int(border == codes.SYMMETRIC)
+    repeated = int(border == Border.SYMMETRIC)
     period = 2 * (size - 1 + repeated)
     index %= period
     return index if index < size else period - repeated - index
 
 
-@loop
-def place(steps: Array, at: int, height: int, width: int, key: int) -> crops.Box:
-    """Draw the rectangle of its input that the step at steps[at] gives; empty if none fits."""
-    kind, key = steps[at], salted(key, int(steps[at + 1]))
-    a, b, c, d = steps[at + 2], steps[at + 3], steps[at + 4], steps[at + 5]
-    if kind == codes.PAD:
-        return -int(a), -int(b), height + int(a + c), width + int(b + d)
-    if kind == codes.FLIP:
+@internal()
+def place(move: Move, height: int, width: int, key: int) -> Box:
+    """The (top, left, height, width) of its input that a move gives; empty if a crop cannot fit."""
+    if move.kind == MoveKind.PAD:
+        return (
+            -move.top,
+            -move.left,
+            move.top + height + move.bottom,
+            move.left + width + move.right,
+        )
+    if move.kind == MoveKind.FLIP:
         return 0, 0, height, width
-    if kind == codes.ROLL:
-        return -int(a), -int(b), height, width
-    if kind == codes.SQUARE:
-        return crops.central_square(height, width, a)
-    h, w, top, left = int(a), int(b), int(c), int(d)
-    if top + h > height or left + w > width:
+    if move.kind == MoveKind.ROLL:
+        return -move.top, -move.left, height, width
+    if move.kind == MoveKind.CENTER_SQUARE:
+        return crops.central_square(height, width, move.fraction)
+    spare_rows, spare_columns = height - move.height, width - move.width
+    top, left = move.top, move.left
+    if top > spare_rows or left > spare_columns:
         return 0, 0, 0, 0
-    if kind == codes.CENTER:
-        return crops.round_even((height - h) / 2), crops.round_even((width - w) / 2), h, w
-    if kind == codes.RANDOM:
-        return below(key, 0, height - h + 1), below(key, 1, width - w + 1), h, w
-    return top, left, h, w
+    if move.kind == MoveKind.CENTER_CROP:
+        top, left = crops.round_even(spare_rows / 2), crops.round_even(spare_columns / 2)
+    elif move.kind == MoveKind.RANDOM_CROP:
+        own = salted(key, move.salt)
+        top, left = below(own, 0, spare_rows + 1), below(own, 1, spare_columns + 1)
+    return top, left, move.height, move.width
 
 
-@inline
-def flips(steps: Array, at: int, key: int) -> bool:
-    if steps[at] != codes.FLIP:
-        return False
-    return bool(uniform(salted(key, int(steps[at + 1])), 0) < steps[at + 2])
+@internal(inline=True)
+def flips(move: Move, key: int) -> bool:
+    return move.kind == MoveKind.FLIP and uniform(salted(key, move.salt), 0) < move.chance
 
 
-@loop
-def _pull(index: Array, first: int, direction: int, size: int, border: int) -> None:
-    if border == codes.CONSTANT:
+@internal()
+def moved_geometry(before: Geometry, moves: tuple[Move, ...], key: int) -> Geometry:
+    """A map with no turn, followed by these moves. A roll's points are not wrapped."""
+    (tall, _, down, _, wide, right), height, width = before
+    for move in moves:
+        top, left, height, width = place(move, height, width, key)
+        down, right = down - top, right - left
+        if flips(move, key) and move.horizontal:
+            wide, right = -wide, width - right
+        elif flips(move, key):
+            tall, down = -tall, height - down
+    return (tall, 0.0, down, 0.0, wide, right), height, width
+
+
+@internal()
+def _pull(index: Array, first: int, direction: int, size: int, border: Border) -> None:
+    if border == Border.CONSTANT:
         for k in range(len(index)):
             to = first + direction * index[k]
             index[k] = to if (index[k] >= 0) & (to >= 0) & (to < size) else -1
@@ -89,39 +117,40 @@ def _pull(index: Array, first: int, direction: int, size: int, border: int) -> N
                 index[k] = fold(first + direction * index[k], size, border)
 
 
-@helper
-def trace(steps: Array, height: int, width: int, key: int) -> tuple[Array, Array]:
+@internal(allocates=True)
+def counting(count: int) -> Array:
+    numbers = recast(empty_bytes(4 * count), i32)
+    for k in range(count):
+        numbers[k] = k
+    return numbers
+
+
+@internal(allocates=True)
+def trace(moves: tuple[Move, ...], height: int, width: int, key: int) -> tuple[Array, Array]:
     """The source row of each output row and the source column of each column; -1 is fill.
 
     Both are empty if a crop does not fit.
     """
-    count = len(steps) // codes.STEP_SIZE
-    moves = recast(empty_bytes(24 * count), i32, count, 2, 3)  # first, direction, size before
-    for s in range(count):
-        at = s * codes.STEP_SIZE
-        top, left, h, w = place(steps, at, height, width, key)
-        moves[s, 0, 0], moves[s, 0, 1], moves[s, 0, 2] = top, 1, height
-        moves[s, 1, 0], moves[s, 1, 1], moves[s, 1, 2] = left, 1, width
-        if flips(steps, at, key):
-            axis = int(steps[at + 3])
-            moves[s, axis, 0], moves[s, axis, 1] = moves[s, axis, 2] - 1, -1
-        height, width = h, w
-        if height == 0:
-            count = 0
-            break
-    rows, columns = recast(empty_bytes(4 * height), i32), recast(empty_bytes(4 * width), i32)
-    for k in range(height):
-        rows[k] = k
-    for k in range(width):
-        columns[k] = k
-    for s in range(count - 1, -1, -1):
-        border = int(steps[s * codes.STEP_SIZE + 6])
-        _pull(rows, moves[s, 0, 0], moves[s, 0, 1], moves[s, 0, 2], border)
-        _pull(columns, moves[s, 1, 0], moves[s, 1, 1], moves[s, 1, 2], border)
+    # For each move and axis: the first pixel that it reads, its direction, and the size before it.
+    reads = recast(empty_bytes(4 * 6 * len(moves)), i32, len(moves), 2, 3)
+    for m in range(len(moves)):
+        top, left, new_height, new_width = place(moves[m], height, width, key)
+        if new_height == 0:
+            return counting(0), counting(0)
+        reads[m, 0, 0], reads[m, 0, 1], reads[m, 0, 2] = top, 1, height
+        reads[m, 1, 0], reads[m, 1, 1], reads[m, 1, 2] = left, 1, width
+        if flips(moves[m], key):
+            axis = int(moves[m].horizontal)
+            reads[m, axis, 0], reads[m, axis, 1] = reads[m, axis, 2] - 1, -1
+        height, width = new_height, new_width
+    rows, columns = counting(height), counting(width)
+    for m in range(len(moves) - 1, -1, -1):
+        _pull(rows, reads[m, 0, 0], reads[m, 0, 1], reads[m, 0, 2], moves[m].border)
+        _pull(columns, reads[m, 1, 0], reads[m, 1, 1], reads[m, 1, 2], moves[m].border)
     return rows, columns
 
 
-@inline
+@internal(inline=True)
 def _copy_pixels(
     image: Array, start: int, way: int, result: Array, at: int, count: int, depth: int
 ) -> None:
@@ -145,7 +174,7 @@ def _copy_pixels(
             copy_bytes(image, start - k * depth, result, at + k * depth, depth)
 
 
-@loop
+@internal()
 def remap(image: Array, rows: Array, columns: Array, result: Array) -> None:
     """result[y, x] = image[rows[y], columns[x]] where neither is -1, by runs of columns."""
     width, depth = len(columns), image.shape[2]
@@ -164,7 +193,7 @@ def remap(image: Array, rows: Array, columns: Array, result: Array) -> None:
         x += count
 
 
-@loop
+@internal()
 def paint(flat: Array, pixel: Array) -> None:
     """Fill a flat byte array with one pixel, doubling the painted part each time."""
     done = len(pixel)
@@ -175,21 +204,16 @@ def paint(flat: Array, pixel: Array) -> None:
         done += count
 
 
-@helper
-def steps_in(params: Array, start: int, stop: int) -> Array:
-    return array_at(address(params) + 8 * start, f64, stop - start)
-
-
-@inline
-def _fill(flat: Array, fill: float, depth: int) -> None:
-    if fill < 0:
+@internal(inline=True)
+def _fill(flat: Array, params: Window) -> None:
+    if params.fill_is_zero:
         for k in range(len(flat)):
             flat[k] = 0
-    elif fill > 0:
-        paint(flat, array_at(fill, u8, depth))
+    elif len(params.fill):
+        paint(flat, params.fill)
 
 
-@inline
+@internal(inline=True)
 def _moved(axis: Axis, offset: int, size: int, flipped: bool) -> Axis:
     first, way, low, high = axis
     if flipped:
@@ -197,43 +221,7 @@ def _moved(axis: Axis, offset: int, size: int, flipped: bool) -> Axis:
     return first + way * offset, way, max(low - offset, 0), min(high - offset, size)
 
 
-@kernel
-def block(image: Array, params: Array, key: int, out: Array) -> Array:
-    """`window` for steps whose only border is the fill."""
-    height, width, depth = image.shape
-    pitch = width * depth
-    rows, columns = (0, 1, 0, height), (0, 1, 0, width)
-    for at in range(1, len(params), codes.STEP_SIZE):
-        top, left, height, width = place(params, at, height, width, key)
-        if height == 0:
-            return refusal()
-        flipped, horizontal = flips(params, at, key), params[at + 3] == 1
-        rows = _moved(rows, top, height, flipped and not horizontal)
-        columns = _moved(columns, left, width, flipped and horizontal)
-    result = canvas(out, height, width, depth)
-    source, target = recast(image, u8), recast(result, u8)
-    _fill(target, params[0], depth)
-    first, way, low, high = columns
-    for y in range(rows[2], rows[3] if low < high else 0):
-        start = (rows[0] + rows[1] * y) * pitch + (first + way * low) * depth
-        _copy_pixels(source, start, way, target, (y * width + low) * depth, high - low, depth)
-    return result
-
-
-@kernel
-def window(image: Array, params: Array, key: int, out: Array) -> Array:
-    """params: the address of the fill pixel (-1 for zeros, 0 if none is needed), the steps."""
-    height, width, depth = image.shape
-    rows, columns = trace(steps_in(params, 1, len(params)), height, width, key)
-    if len(rows) == 0:
-        return refusal()
-    result = canvas(out, len(rows), len(columns), depth)
-    _fill(recast(result, u8), params[0], depth)
-    remap(image, rows, columns, result)
-    return result
-
-
-@loop
+@internal()
 def _extent(index: Array) -> tuple[int, int]:
     low, high = 1 << 30, 0
     for value in index:
@@ -242,19 +230,72 @@ def _extent(index: Array) -> tuple[int, int]:
     return min(low, high), high + 1  # at least one pixel, even if all is fill
 
 
-@kernel
-def window_footprint(height: int, width: int, params: Array, key: int) -> crops.Box:
-    rows, columns = trace(steps_in(params, 1, len(params)), height, width, key)
+@entry()
+def _footprint(height: int, width: int, params: Window, key: int) -> Box:
+    rows, columns = trace(params.moves, height, width, key)
     (top, bottom), (left, right) = _extent(rows), _extent(columns)
     return top, left, bottom, right
 
 
-@kernel
-def pad_with_minimum(image: Array, params: Array, key: int, out: Array) -> Array:
-    """New rows take each column's least byte, then new columns each row's. params: the margins."""
+@entry()
+def _geometry(height: int, width: int, params: Window, key: int) -> Geometry:
+    return moved_geometry(((1.0, 0.0, 0.0, 0.0, 1.0, 0.0), height, width), params.moves, key)
+
+
+@op(draws=True, footprint=_footprint, geometry=_geometry)
+def block(image: Array, params: Window, key: int, out: Array) -> Array:
+    """`window` for moves whose only border is the fill."""
     height, width, depth = image.shape
-    top, left = int(params[0]), int(params[1])
-    tall, wide = top + height + int(params[2]), left + width + int(params[3])
+    pitch = width * depth
+    rows, columns = (0, 1, 0, height), (0, 1, 0, width)
+    for move in params.moves:
+        top, left, height, width = place(move, height, width, key)
+        if height == 0:
+            return refusal()
+        flipped = flips(move, key)
+        rows = _moved(rows, top, height, flipped and not move.horizontal)
+        columns = _moved(columns, left, width, flipped and move.horizontal)
+    result = canvas(out, height, width, depth)
+    source, target = recast(image, u8), recast(result, u8)
+    _fill(target, params)
+    first, way, low, high = columns
+    for y in range(rows[2], rows[3] if low < high else 0):
+        start = (rows[0] + rows[1] * y) * pitch + (first + way * low) * depth
+        _copy_pixels(source, start, way, target, (y * width + low) * depth, high - low, depth)
+    return result
+
+
+@op(draws=True, footprint=_footprint, geometry=_geometry)
+def window(image: Array, params: Window, key: int, out: Array) -> Array:
+    height, width, depth = image.shape
+    rows, columns = trace(params.moves, height, width, key)
+    if len(rows) == 0:
+        return refusal()
+    result = canvas(out, len(rows), len(columns), depth)
+    _fill(recast(result, u8), params)
+    remap(image, rows, columns, result)
+    return result
+
+
+class Margins(NamedTuple):
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+
+@entry()
+def _padded_geometry(height: int, width: int, params: Margins, key: int) -> Geometry:
+    tall, wide = params.top + height + params.bottom, params.left + width + params.right
+    return (1.0, 0.0, float(params.top), 0.0, 1.0, float(params.left)), tall, wide
+
+
+@op(dtypes=BYTES_ONLY, geometry=_padded_geometry)
+def pad_with_minimum(image: Array, params: Margins, key: int, out: Array) -> Array:
+    """New rows take each column's least byte, then new columns each row's."""
+    height, width, depth = image.shape
+    top, left = params.top, params.left
+    tall, wide = top + height + params.bottom, left + width + params.right
     result, least = canvas(out, tall, wide, depth), empty_bytes(width * depth)
     source = recast(image, u8, height, width * depth)
     target = recast(result, u8, tall, wide * depth)

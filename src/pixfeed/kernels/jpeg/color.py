@@ -1,37 +1,38 @@
 """From decoded planes to RGB: chroma upsampling and the YCbCr matrix, rounded as libjpeg does."""
 
-from pixfeed.kernels.core.compiler import Array, helper, i16, i32, inline, loop, u8, u64
+from pixfeed.kernels.core.compiler import Array, i16, i32, internal, u8, u64
+from pixfeed.kernels.core.lanes import alternator, store_rgb_bytes
 from pixfeed.kernels.core.memory import copy_bytes, empty_bytes, recast
-from pixfeed.kernels.core.simd import Vec, cast, load, maximum, minimum, shuffler, store
-from pixfeed.kernels.images.crops import Box
-from pixfeed.kernels.images.values import store_woven
+from pixfeed.kernels.core.op import Box
+from pixfeed.kernels.core.simd import Vec, cast, load, maximum, minimum, store
 
 # Planes need this many spare bytes at their end: whole vectors are read.
 SPARE = 64
 
-_alternate = shuffler(k // 2 + 16 * (k % 2) for k in range(32))
+_alternate = alternator(16)
 
 
-@inline
+@internal(inline=True)
 def _scaled(values: Vec, factor: int) -> Vec:
     """values * factor / 65536, rounded, in the form that fits 16-bit multiplies."""
     return (cast((cast(values + values, i32) * factor) >> 16, i16) + 1) >> 1
 
 
-@inline
+@internal(inline=True)
 def _clipped(values: Vec) -> Vec:
     return cast(minimum(maximum(values, 0), 255), u8)
 
 
-@inline
+@internal(inline=True)
 def _store_rgb(target: Array, at: int, luma: Vec, cb: Vec, cr: Vec) -> None:
+    """JFIF's factors, times 65536, less whole parts that are added apart: 1.402 is 1 + 26345."""
     y, cb, cr = cast(luma, i16), cast(cb, i16) - 128, cast(cr, i16) - 128
     shade = cast((cast(cb, i32) * -22554 + cast(cr, i32) * 18734 + 32768) >> 16, i16)
     red, green = _clipped(y + cr + _scaled(cr, 26345)), _clipped(y - cr + shade)
-    store_woven(target, at, red, green, _clipped(y + cb + cb + _scaled(cb, -14942)))
+    store_rgb_bytes(target, at, red, green, _clipped(y + cb + cb + _scaled(cb, -14942)))
 
 
-@loop
+@internal()
 def _convert_row(
     planes: Array, luma: int, chroma: Array, cb: int, cr: int, count: int, target: Array, at: int
 ) -> None:
@@ -46,7 +47,7 @@ def _convert_row(
         x += 16
 
 
-@loop
+@internal()
 def _upsample(
     planes: Array, near: int, far: int, count: int, wide: int, biases: tuple[int, int],
     sums: Array, line: Array, at: int,
@@ -68,7 +69,7 @@ def _upsample(
             store(line, at + 2 * k, cast(_alternate(even, odd), u8))
 
 
-@helper
+@internal(allocates=True)
 def to_pixels(
     planes: Array, components: int, sampling: tuple[int, int], held: Box, box: Box, image: Array
 ) -> None:

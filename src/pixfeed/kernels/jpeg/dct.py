@@ -1,6 +1,14 @@
 """The accurate integer DCT of libjpeg (Loeffler's, with 13-bit constants), on 8 lanes at once."""
 
-from pixfeed.kernels.core.compiler import Array, i32, i64, inline, loop, u8
+from pixfeed.kernels.core.compiler import Array, i32, i64, internal, u8
+from pixfeed.kernels.core.lanes import (
+    high_halves,
+    high_pairs,
+    high_singles,
+    low_halves,
+    low_pairs,
+    low_singles,
+)
 from pixfeed.kernels.core.simd import (
     Vec,
     bitcast,
@@ -17,26 +25,34 @@ from pixfeed.kernels.core.simd import (
 
 Rows = tuple[Vec, Vec, Vec, Vec, Vec, Vec, Vec, Vec]
 
-_low, _high = shuffler([0, 8, 1, 9, 4, 12, 5, 13]), shuffler([2, 10, 3, 11, 6, 14, 7, 15])
-_low2, _high2 = shuffler([0, 1, 8, 9, 4, 5, 12, 13]), shuffler([2, 3, 10, 11, 6, 7, 14, 15])
-_low4, _high4 = shuffler([0, 1, 2, 3, 8, 9, 10, 11]), shuffler([4, 5, 6, 7, 12, 13, 14, 15])
+# Transposes the 4 x 4 bytes in each half of a vector.
 _turn_bytes = shuffler(k // 16 * 16 + k % 4 * 4 + k % 16 // 4 for k in range(32))
 _quad0, _quad1, _quad2, _quad3 = (shuffler([k]) for k in range(4))
 
 
-@inline
+@internal(inline=True)
 def transpose(r: Rows) -> Rows:
-    a, b, c, d = _low(r[0], r[1]), _high(r[0], r[1]), _low(r[2], r[3]), _high(r[2], r[3])
-    e, f, g, h = _low(r[4], r[5]), _high(r[4], r[5]), _low(r[6], r[7]), _high(r[6], r[7])
-    a, b, c, d = _low2(a, c), _high2(a, c), _low2(b, d), _high2(b, d)
-    e, f, g, h = _low2(e, g), _high2(e, g), _low2(f, h), _high2(f, h)
+    a, b, c, d = (
+        low_singles(r[0], r[1]),
+        high_singles(r[0], r[1]),
+        low_singles(r[2], r[3]),
+        high_singles(r[2], r[3]),
+    )
+    e, f, g, h = (
+        low_singles(r[4], r[5]),
+        high_singles(r[4], r[5]),
+        low_singles(r[6], r[7]),
+        high_singles(r[6], r[7]),
+    )
+    a, b, c, d = low_pairs(a, c), high_pairs(a, c), low_pairs(b, d), high_pairs(b, d)
+    e, f, g, h = low_pairs(e, g), high_pairs(e, g), low_pairs(f, h), high_pairs(f, h)
     return (
-        _low4(a, e), _low4(b, f), _low4(c, g), _low4(d, h),
-        _high4(a, e), _high4(b, f), _high4(c, g), _high4(d, h),
+        low_halves(a, e), low_halves(b, f), low_halves(c, g), low_halves(d, h),
+        high_halves(a, e), high_halves(b, f), high_halves(c, g), high_halves(d, h),
     )  # fmt: skip
 
 
-@inline
+@internal(inline=True)
 def _odd_part(a: Vec, b: Vec, c: Vec, d: Vec) -> tuple[Vec, Vec, Vec, Vec]:
     """The rotations that the forward and the inverse transform share."""
     shared = (a + c + b + d) * 9633
@@ -50,7 +66,7 @@ def _odd_part(a: Vec, b: Vec, c: Vec, d: Vec) -> tuple[Vec, Vec, Vec, Vec]:
     )
 
 
-@inline
+@internal(inline=True)
 def _inverse_pass(r: Rows, bias: int, shift: int) -> Rows:
     shared = (r[2] + r[6]) * 4433
     small, large = shared - r[6] * 15137, shared + r[2] * 6270
@@ -63,12 +79,12 @@ def _inverse_pass(r: Rows, bias: int, shift: int) -> Rows:
     )  # fmt: skip
 
 
-@inline
+@internal(inline=True)
 def _dequantized(block: Array, steps: Array, table: int, row: int) -> Vec:
     return cast(load(block, 8 * row, 8) * load(steps, table + 8 * row, 8), i32)
 
 
-@inline
+@internal(inline=True)
 def _fits_15_bits(r: Rows) -> bool:
     highest = maximum(maximum(maximum(r[0], r[1]), maximum(r[2], r[3])), maximum(r[4], r[5]))
     lowest = minimum(minimum(minimum(r[0], r[1]), minimum(r[2], r[3])), minimum(r[4], r[5]))
@@ -76,7 +92,7 @@ def _fits_15_bits(r: Rows) -> bool:
     return bool(less_bits(maximum(highest, 0 - lowest), 1 << 14) == 0xFF)
 
 
-@loop
+@internal()
 def inverse(block: Array, steps: Array, table: int, plane: Array, at: int, pitch: int) -> bool:
     """Turn 64 int16 coefficients into 8 x 8 bytes at plane[at], and clear them.
 
@@ -95,7 +111,7 @@ def inverse(block: Array, steps: Array, table: int, plane: Array, at: int, pitch
     # Each vector is now a column. It is cheaper to turn them back once they are bytes.
     left = bitcast(_turn_bytes(pack(pack(r[0], r[1]), pack(r[2], r[3]))), i32)
     right = bitcast(_turn_bytes(pack(pack(r[4], r[5]), pack(r[6], r[7]))), i32)
-    first, second = bitcast(_low(left, right), i64), bitcast(_high(left, right), i64)
+    first, second = bitcast(low_singles(left, right), i64), bitcast(high_singles(left, right), i64)
     store(plane, at, _quad0(first))
     store(plane, at + pitch, _quad1(first))
     store(plane, at + 2 * pitch, _quad0(second))
@@ -107,7 +123,7 @@ def inverse(block: Array, steps: Array, table: int, plane: Array, at: int, pitch
     return fits
 
 
-@inline
+@internal(inline=True)
 def _forward_pass(r: Rows, shift: int) -> Rows:
     bias = 1 << shift - 1
     outer, inner = r[0] + r[7] + r[3] + r[4], r[1] + r[6] + r[2] + r[5]
@@ -122,12 +138,12 @@ def _forward_pass(r: Rows, shift: int) -> Rows:
     )  # fmt: skip
 
 
-@inline
+@internal(inline=True)
 def _centred(plane: Array, at: int) -> Vec:
     return cast(load(plane, at, 8), i32) - 128
 
 
-@inline
+@internal(inline=True)
 def forward(plane: Array, at: int, pitch: int) -> Rows:
     """The coefficients of the 8 x 8 bytes at plane[at], times 8."""
     r = (

@@ -1,29 +1,20 @@
 """Decodes the part of a JPEG that the first op of a chain will read."""
 
-from pixfeed.base.opcodes import APPLY_EXIF
-from pixfeed.kernels.core.compiler import (
-    FOOTPRINT,
-    Array,
-    helper,
-    i16,
-    i64,
-    kernel,
-    loop,
-    u8,
-    u32,
-    u64,
+from pixfeed.kernels.core.compiler import Array, entry, i16, i64, internal, u8, u32, u64
+from pixfeed.kernels.core.machine import DECODER
+from pixfeed.kernels.core.memory import array_at, empty_bytes, recast, zero_bytes
+from pixfeed.kernels.core.op import (
+    Box,
+    Kernel,
+    call_footprint,
 )
-from pixfeed.kernels.core.memory import array_at, caller, empty_bytes, recast, zero_bytes
-from pixfeed.kernels.images.crops import Box
 from pixfeed.kernels.jpeg import color, dct, header, huffman
-
-_call_footprint = caller(FOOTPRINT)
 
 # A row of `layout`, for each block of an MCU.
 _DC, _AC, _COMPONENT, _START, _PITCH, _DOWN, _ACROSS, _COLUMNS = range(8)
 
 
-@loop
+@internal()
 def _read_units(
     file: Array, info: Array, starts: Array, tables: Array, steps: Array, layout: Array,
     units: Box, across: int, data: Array, block: Array, dc: Array, planes: Array,
@@ -63,14 +54,14 @@ def _read_units(
     return True
 
 
-@loop
+@internal()
 def _shares_tables(info: Array) -> bool:
     """Whether both chroma components use the same codes, as they nearly always do."""
     same_dc = info[header.DC + 1] == info[header.DC + 2]
     return bool(same_dc and info[header.AC + 1] == info[header.AC + 2])
 
 
-@helper
+@internal(allocates=True)
 def _block_layout(info: Array, held: Box) -> Array:
     tall, wide = info[header.TALL], info[header.WIDE]
     lumas, area = tall * wide, held[2] * held[3]
@@ -89,12 +80,12 @@ def _block_layout(info: Array, held: Box) -> Array:
     return layout
 
 
-@kernel
-def decode(file: Array, flags: int, footprint: int, params: Array, key: int) -> Array:
+@entry()
+def decode(file: Array, channels: int, exif: bool, footprint: int, params: int, key: int) -> Array:
     """A full-size image of which only the footprint is filled in, or an empty one to decline."""
     declined = array_at(0, u8, 0, 0, 0)
-    info, channels = recast(zero_bytes(8 * header.INFO_SIZE), i64), flags & (APPLY_EXIF - 1)
-    if not header.parse(file, info) or (flags & APPLY_EXIF and info[header.TURNED]):
+    info = recast(zero_bytes(8 * header.INFO_SIZE), i64)
+    if not header.parse(file, info) or (exif and info[header.TURNED]):
         return declined
     height, width, components = info[header.HEIGHT], info[header.WIDTH], info[header.COMPONENTS]
     tall, wide = info[header.TALL], info[header.WIDE]
@@ -121,7 +112,7 @@ def decode(file: Array, flags: int, footprint: int, params: Array, key: int) -> 
         huffman.add_runs(tables, (2 * c + 1) * huffman.TABLE_SIZE, count == 1)
 
     box = (
-        _call_footprint(footprint, height, width, params, key)
+        call_footprint(footprint, height, width, params, key)
         if footprint
         else (0, 0, height, width)
     )
@@ -150,3 +141,6 @@ def decode(file: Array, flags: int, footprint: int, params: Array, key: int) -> 
     image = recast(empty_bytes(height * width * channels), u8, height, width, channels)
     color.to_pixels(planes, components, (tall, wide), held, box, image)
     return image
+
+
+decoder = Kernel(decode, DECODER)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from pixfeed.base.limits import MAX_PIXELS
-from pixfeed.base.opcodes import TILE_MARKER, TILE_TAG
-from pixfeed.kernels.core.compiler import Array, i64, inline, loop
+from pixfeed.base.tiles import TILE_MARKER, TILE_TAG
+from pixfeed.kernels.core.compiler import Array, i64, internal
 
 # The cells of `info`. Tables are given by where they lie in the file: from QUANT, DC and AC on,
 # one for each component; the rest is scratch for the tables as the file numbers them.
@@ -18,12 +18,12 @@ _JFIF = np.frombuffer(b"JFIF\0", np.uint8)
 _ADOBE = np.frombuffer(b"Adobe", np.uint8)
 
 
-@inline
+@internal(inline=True)
 def word(file: Array, at: int) -> int:
     return int(i64(file[at]) << 8 | i64(file[at + 1]))
 
 
-@loop
+@internal()
 def _starts(file: Array, at: int, end: int, text: Array) -> bool:
     same = at + len(text) <= end
     for k in range(len(text)):
@@ -31,7 +31,7 @@ def _starts(file: Array, at: int, end: int, text: Array) -> bool:
     return same
 
 
-@loop
+@internal()
 def _number(file: Array, at: int, size: int, little: bool) -> int:
     value = 0
     for k in range(size):
@@ -39,7 +39,7 @@ def _number(file: Array, at: int, size: int, little: bool) -> int:
     return value
 
 
-@loop
+@internal()
 def _is_upright(file: Array, tiff: int, end: int) -> bool:
     """Whether an EXIF block is readable and asks for no turn."""
     if tiff + 8 > end:
@@ -57,7 +57,7 @@ def _is_upright(file: Array, tiff: int, end: int) -> bool:
     return True
 
 
-@loop
+@internal()
 def _frame(file: Array, at: int, end: int, info: Array) -> bool:
     if at + 6 > end or file[at] != 8 or info[COMPONENTS]:
         return False
@@ -78,7 +78,7 @@ def _frame(file: Array, at: int, end: int, info: Array) -> bool:
     return bool(usual and 0 < info[HEIGHT] * info[WIDTH] <= MAX_PIXELS)
 
 
-@loop
+@internal()
 def _tables(file: Array, at: int, end: int, info: Array, huffman: bool) -> bool:
     while at < end:
         kind, number = i64(file[at]) >> 4, i64(file[at]) & 15
@@ -94,7 +94,7 @@ def _tables(file: Array, at: int, end: int, info: Array, huffman: bool) -> bool:
     return at == end
 
 
-@loop
+@internal()
 def _scan(file: Array, at: int, end: int, info: Array) -> bool:
     count = info[COMPONENTS]
     if count == 0 or at + 4 + 2 * count != end or file[at] != count:
@@ -111,7 +111,7 @@ def _scan(file: Array, at: int, end: int, info: Array) -> bool:
     return bool(word(file, end - 3) == 63 and file[end - 1] == 0)
 
 
-@loop
+@internal()
 def parse(file: Array, info: Array) -> bool:
     """Fill `info`, which starts as zeros. False unless this is one baseline grey or YCbCr scan."""
     if len(file) < 4 or word(file, 0) != 0xFFD8:

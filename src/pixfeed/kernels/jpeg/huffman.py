@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pixfeed.kernels.core.compiler import Array, i64, inline, loop, u64
+from pixfeed.kernels.core.compiler import Array, i64, internal, u64
 from pixfeed.kernels.core.memory import count_bits, lowest_bit
 from pixfeed.kernels.core.simd import bitcast, equal_bits, lane, load, shuffler, store
 from pixfeed.kernels.jpeg import header
@@ -30,7 +30,7 @@ _swap = shuffler(range(7, -1, -1))
 Reader = tuple[int, int, int]  # the bits in hand, their number, and the next byte
 
 
-@loop
+@internal()
 def build_table(file: Array, at: int, is_ac: bool, tables: Array, base: int) -> bool:
     """From the counts and symbols at file[at]. False if they are not a code."""
     for k in range(_LIMITS):
@@ -58,7 +58,7 @@ def build_table(file: Array, at: int, is_ac: bool, tables: Array, base: int) -> 
     return True
 
 
-@loop
+@internal()
 def add_runs(tables: Array, base: int, worthwhile: bool) -> None:
     for view in range(_LIMITS):
         entry = i64(tables[u64(base + view)]) & 0xFFFF
@@ -72,7 +72,7 @@ def add_runs(tables: Array, base: int, worthwhile: bool) -> None:
         tables[u64(base + _RUNS + view)] = entry
 
 
-@inline
+@internal(inline=True)
 def _long_code(tables: Array, base: int, bits: int) -> int:
     entry = 1 | DAMAGED << 8
     for length in range(_PEEK + 1, 17):
@@ -83,7 +83,7 @@ def _long_code(tables: Array, base: int, bits: int) -> int:
     return entry
 
 
-@inline
+@internal(inline=True)
 def refill(data: Array, reader: Reader) -> Reader:
     """Top up to at least 56 bits, with no branch."""
     bits, count, at = reader
@@ -91,13 +91,13 @@ def refill(data: Array, reader: Reader) -> Reader:
     return bits | i64(fresh >> u64(count & 63)), count | 56, at + ((63 - count) >> 3)
 
 
-@inline
+@internal(inline=True)
 def _peek(reader: Reader, tables: Array, base: int) -> int:
     entry: int = i64(tables[u64(base) + (u64(reader[0]) >> u64(64 - _PEEK))])
     return entry
 
 
-@inline
+@internal(inline=True)
 def _take(reader: Reader, entry: int, tables: Array, base: int) -> tuple[Reader, int, int]:
     """Use up the code that `entry` was found for. Gives its value and how far it moves."""
     bits, count, at = reader
@@ -109,7 +109,7 @@ def _take(reader: Reader, entry: int, tables: Array, base: int) -> tuple[Reader,
     return (i64(u64(bits) << u64(used)), count - used, at), value, (entry >> 8) & 255
 
 
-@inline
+@internal(inline=True)
 def read_block(
     data: Array, reader: Reader, tables: Array, dc: int, ac: int, block: Array, keep: bool
 ) -> tuple[Reader, int, int]:
@@ -143,7 +143,7 @@ def read_block(
     return reader, difference, k
 
 
-@loop
+@internal()
 def find_segments(file: Array, info: Array, starts: Array) -> bool:
     """starts[k] = where restart segment k begins; the last cell is past the end marker."""
     count, at, size = len(starts) - 1, info[header.SCAN], len(file)
@@ -172,7 +172,7 @@ def find_segments(file: Array, info: Array, starts: Array) -> bool:
     return False
 
 
-@loop
+@internal()
 def unstuff(file: Array, start: int, end: int, data: Array) -> int:
     """Copy a segment's entropy-coded bytes, less the zero after each 0xFF. Gives their number."""
     at, count = start, 0

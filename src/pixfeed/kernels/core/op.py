@@ -1,0 +1,129 @@
+"""The protocol of an op: one compiled step of a chain, declared once beside its kernel.
+
+    class Solarize(NamedTuple):
+        threshold: float
+
+    @op(dtypes=BYTES_ONLY)
+    def solarize(image: Array, params: Solarize, key: int, out: Array) -> Array: ...
+
+`image` is height x width x bytes per pixel, whatever its dtype, and is never written to. The result
+comes from `canvas(out, ...)`, or is the image itself. An op never raises: for an image that it
+cannot take it returns `refusal()`. `key` seeds its draws, and is 0 unless it declares `draws`.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numba import types
+
+from pixfeed.kernels.core.compiler import Array, code_address, entry
+from pixfeed.kernels.core.memory import caller
+from pixfeed.kernels.core.records import Packed, type_of
+
+Box = tuple[int, int, int, int]
+# (a, b, c, d, e, f) takes the point (y, x) to (a*y + b*x + c, d*y + e*x + f).
+Matrix = tuple[float, float, float, float, float, float]
+# The map from input to output, in continuous pixels, and the output's height and width.
+Geometry = tuple[Matrix, int, int]
+
+BYTES_ONLY = ("uint8",)
+BYTES_OR_FLOATS = ("uint8", "float32")
+GREY_OR_RGB = (1, 3)
+
+BYTES, IMAGE = types.uint8[::1], types.uint8[:, :, ::1]
+_BOX = types.UniTuple(types.int64, 4)
+_GEOMETRY = types.Tuple((types.UniTuple(types.float64, 6), types.int64, types.int64))
+
+
+def _op_signature(params: Any) -> Any:
+    return IMAGE(IMAGE, params, types.int64, BYTES)
+
+
+def _size_signature(result: Any, params: Any) -> Any:
+    return result(types.int64, types.int64, params, types.int64)
+
+
+# A record is passed by address, so one caller serves every kind of record.
+call_op = caller(_op_signature(types.intp))
+call_footprint = caller(_size_signature(_BOX, types.intp))
+_call_geometry = caller(_size_signature(_GEOMETRY, types.intp))
+
+
+class NoParams(NamedTuple):
+    pass
+
+
+class Kernel:
+    """A function that is called by address. It is compiled, or loaded, when that is first asked."""
+
+    def __init__(self, function: Any, signature: Any) -> None:
+        self.function, self.signature = function, signature
+
+    @functools.cached_property
+    def address(self) -> int:
+        return code_address(self.function, self.signature)
+
+
+class Op:
+    """A kernel with all that the planner must know of it. See `op` for the fields."""
+
+    # For an op that refuses for reasons of its own: explain(image, address of params, key).
+    explain: Callable[[Array, int, int], str] | None = None
+
+    def __init__(
+        self,
+        function: Any,
+        params: type,
+        dtypes: tuple[str, ...] | None = None,
+        channels: tuple[int, ...] | None = None,
+        draws: bool = False,
+        footprint: Any = None,
+        geometry: Any = None,
+    ) -> None:
+        self.params, self.dtypes, self.channels, self.draws = params, dtypes, channels, draws
+        kind = type_of(params)
+        self.kernel = Kernel(function, _op_signature(kind))
+        self.footprint = Kernel(footprint, _size_signature(_BOX, kind)) if footprint else None
+        self.geometry = Kernel(geometry, _size_signature(_GEOMETRY, kind)) if geometry else None
+
+    def __repr__(self) -> str:
+        return f"Op({self.kernel.function.__name__})"
+
+    def map_for(self, height: int, width: int, params: Any, key: int) -> Geometry:
+        """Where this op takes the points of one image."""
+        assert self.geometry is not None
+        packed = Packed([params])
+        return _geometry_at(self.geometry.address, height, width, packed.address, key)
+
+
+def op(
+    *,
+    dtypes: tuple[str, ...] | None = None,
+    channels: tuple[int, ...] | None = None,
+    draws: bool = False,
+    footprint: Any = None,
+    geometry: Any = None,
+) -> Callable[[Callable[..., Any]], Op]:
+    """Declare an op. Its record is the annotation of its `params`.
+
+    Args:
+        dtypes: The images that it takes. None is any, for an op that only moves bytes.
+        channels: Likewise.
+        draws: Whether it reads its key.
+        footprint: An entry `(height, width, params, key) -> (top, left, bottom, right)` that covers
+            all that it will read, so that a decoder can skip the rest. None is the whole image.
+        geometry: For an op that moves pixels, an entry `(height, width, params, key) -> Geometry`.
+    """
+
+    def declare(function: Callable[..., Any]) -> Op:
+        params = function.__annotations__["params"]
+        return Op(entry()(function), params, dtypes, channels, draws, footprint, geometry)
+
+    return declare
+
+
+@entry(nogil=False)
+def _geometry_at(where: int, height: int, width: int, params: int, key: int) -> Geometry:
+    found: Geometry = _call_geometry(where, height, width, params, key)
+    return found

@@ -1,0 +1,47 @@
+"""Turns fused instructions into the record that the machine runs. This imports Numba."""
+
+import itertools
+
+from pixfeed.kernels.core.machine import Arm, Linked, Step
+from pixfeed.kernels.core.records import Packed
+from pixfeed.ops.instructions import Branch, Call, Instruction
+
+
+def flattened(instructions: list[Instruction], first: int = 0) -> list[Call | Step]:
+    """Calls, with branches as jumps between them. `first` is the number of the first."""
+    steps: list[Call | Step] = []
+    for instruction in instructions:
+        if not isinstance(instruction, Branch):
+            steps.append(instruction.call())
+            continue
+        # The branch, then each arm followed by a jump to the end.
+        starts, arms = [first + len(steps) + 1], []
+        for arm in instruction.arms:
+            arms.append(flattened(arm, starts[-1]))
+            starts.append(starts[-1] + len(arms[-1]) + 1)
+        choices = map(Arm, itertools.accumulate(instruction.chances), starts)
+        steps.append(Step(None, salt=instruction.salt, arms=tuple(choices)))
+        for calls in arms:
+            steps += [*calls, Step(None, arms=(Arm(1.0, starts[-1]),))]
+    return steps
+
+
+def link(steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: bool) -> Packed:
+    """`planar` and `encoded` say whether any source image is stored so."""
+    from_planes = decoder = footprint = None
+    if planar:
+        from pixfeed.kernels.images import values
+
+        from_planes = values.from_planes.kernel
+    if encoded:
+        from pixfeed.kernels.jpeg import decode
+
+        decoder = decode.decoder
+        footprint = steps[0].op.footprint if steps and isinstance(steps[0], Call) else None
+    linked = tuple(
+        Step(step.op.kernel, [step.params], step.draws, step.salt)
+        if isinstance(step, Call)
+        else step
+        for step in steps
+    )
+    return Packed([Linked(linked, bytes_per_pixel, from_planes, decoder, footprint)])

@@ -1,0 +1,90 @@
+"""Each corruption's op, with a row of its table as that op's record. This imports Numba."""
+
+import functools
+import statistics
+from typing import Any
+
+import numpy as np
+
+from pixfeed.codecs import image_files
+from pixfeed.kernels.corrupt import blur, compression, digital, noise, severity, spatter, weather
+from pixfeed.ops.instructions import Call
+from pixfeed.shift.tables import KINDS
+
+_OPS = {
+    "gaussian_noise": noise.gaussian_noise,
+    "shot_noise": noise.shot_noise,
+    "impulse_noise": noise.impulse_noise,
+    "speckle_noise": noise.speckle_noise,
+    "defocus_blur": blur.defocus_blur,
+    "glass_blur": blur.glass_blur,
+    "motion_blur": blur.motion_blur,
+    "zoom_blur": blur.zoom_blur,
+    "gaussian_blur": blur.gaussian_blur,
+    "snow": weather.snow,
+    "frost": weather.frost,
+    "fog": weather.fog,
+    "brightness": digital.brightness,
+    "contrast": digital.contrast,
+    "elastic_transform": digital.elastic_transform,
+    "pixelate": digital.pixelate,
+    "saturate": digital.saturate,
+    "jpeg_compression": compression.jpeg_compression,
+    "spatter": spatter.spatter,
+}
+ANY_CORRUPTION = severity.corrupt
+FINAL_SAVE = Call(compression.jpeg_compression, compression.Compression(quality=85))
+
+_QUANTILES, _FROST_PICTURES = 1 << 16, 5
+
+
+@functools.cache
+def _normal_quantiles() -> np.ndarray:
+    normal = statistics.NormalDist()
+    lower = [normal.inv_cdf((k + 0.5) / _QUANTILES) for k in range(_QUANTILES // 2)]
+    return np.array([*lower, *(-z for z in reversed(lower))], np.float32)
+
+
+@functools.cache
+def frost_picture(number: int, family: str, channels: int) -> np.ndarray:
+    from pixfeed import catalog
+
+    picture = image_files.decode(catalog.fetch("frost")[number].read_bytes(), channels, exif=False)
+    return np.ascontiguousarray(picture[2::5, 2::5] if family == "cifar" else picture)
+
+
+def _record(name: str, row: tuple[float, ...], level: int, family: str, channels: int) -> Any:
+    """Arrays are given as functions, so that nothing is downloaded until an image is run."""
+    fields: dict[str, Any] = dict(zip(KINDS[name].limits, row, strict=True))
+    if name == "shot_noise":  # so that fractions interpolate the variance
+        fields = {"variance": 1 / fields["photons"]}
+    elif name == "snow":
+        fields["strength"] = min(level, 1)
+    elif name == "frost":
+        fields["pictures"] = tuple(
+            weather.Picture(functools.partial(frost_picture, number, family, channels))
+            for number in range(_FROST_PICTURES)
+        )
+    if "normals" in _OPS[name].params.__annotations__:
+        fields["normals"] = _normal_quantiles
+    return _OPS[name].params(**fields)
+
+
+def call_for(
+    name: str,
+    severities: tuple[float, float],
+    value: tuple[float, ...] | None,
+    families: tuple[str, str],
+    small_side: int,
+    channels: int,
+    salt: int,
+) -> Call:
+    """`families` are those of small images and of large ones. `value` replaces every row."""
+    rows = [
+        _record(name, value or row, level, family, channels)
+        for family in families
+        for level, row in enumerate(KINDS[name].rows(family))
+    ]
+    floats = list(_OPS[name].params.__annotations__.values()).count(float)
+    params = severity.Severity(_OPS[name].kernel, severities, small_side, rows, floats)
+    return Call(ANY_CORRUPTION, params, salt)
