@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Runs pixfeed, its tests or its linters from a checkout, setting up .venv as needed.
 
-python3 scripts/dev.py run [ARGUMENTS]     any pixfeed command, here `pixfeed run`
-python3 scripts/dev.py test [ARGUMENTS]    pytest
-python3 scripts/dev.py lint                ruff, mypy and the layer check
+python3 scripts/dev.py run [ARGUMENTS]        any pixfeed command, here `pixfeed run`
+python3 scripts/dev.py test [ARGUMENTS]       the tests that need no framework
+python3 scripts/dev.py test-more [ARGUMENTS]  those with real frameworks, servers and bounds checks
+python3 scripts/dev.py lint                   ruff, mypy and the layer check
 """
 
 import hashlib
@@ -15,7 +16,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = ROOT / ".venv" / "bin"
-EXTRAS = "[parquet,plot,remote,s3,ray]"
+LIGHT_EXTRAS = "parquet,plot,remote,tiff"
+HEAVY_EXTRAS = "s3,ray"
 
 
 def call(tool: str, *arguments: str, cwd: Path | None = ROOT, **environment: str) -> None:
@@ -41,25 +43,23 @@ def install(extras: str = "", group: str = "") -> None:
     done.touch()
 
 
+def pytest(*arguments: str, **environment: str) -> None:
+    workers = str(min(os.cpu_count() or 1, 4))
+    call("pytest", "-q", "-n", workers, "--dist", "worksteal", *arguments, **environment)
+
+
 def main(command: str = "--help", *arguments: str) -> None:
     if command in ("-h", "--help"):
         print(__doc__)
     elif command == "test":
-        install(EXTRAS, "test")
-        workers = str(min(os.cpu_count() or 1, 4))
-        call("pytest", "-q", "-n", workers, "--dist", "worksteal", *arguments)
+        install(f"[{LIGHT_EXTRAS}]", "test")
+        pytest("--ignore", "tests/interop", "-m", "not slow", *arguments)
+    elif command == "test-more":
+        install(f"[{LIGHT_EXTRAS}]", "test")
+        install(f"[{HEAVY_EXTRAS}]", "interop")
+        pytest("-m", "interop or slow", *arguments)
         if not arguments:
-            call(
-                "pytest",
-                "-q",
-                "-n",
-                workers,
-                "--dist",
-                "worksteal",
-                "-m",
-                "kernels",
-                NUMBA_BOUNDSCHECK="1",
-            )
+            pytest("-m", "kernels", NUMBA_BOUNDSCHECK="1")
     elif command == "lint":
         install(group="lint")
         call("ruff", "check")

@@ -13,6 +13,7 @@ from .base.errors import PixfeedWarning as PixfeedWarning
 from .dataset.build import concat as concat
 from .dataset.build import from_arrays as from_arrays
 from .dataset.dataset import Dataset as Dataset
+from .dataset.files import files as files
 from .dataset.foreign import from_indexable as from_indexable
 from .dataset.info import Info as Info
 from .dataset.sampling import Mix as Mix
@@ -22,6 +23,9 @@ from .dataset.sampling import weighted as weighted
 from .loader.loader import Loader as Loader
 from .loading import load as load
 from .loading import splits as splits
+from .ops.roles import Boxes as Boxes
+from .ops.roles import Keypoints as Keypoints
+from .ops.roles import Mask as Mask
 from .packing.pack import pack as pack
 
 __version__: str

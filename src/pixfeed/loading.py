@@ -8,7 +8,7 @@ from typing import Any, overload
 import numpy as np
 
 from pixfeed.base import checks, urls
-from pixfeed.base.errors import ConfigError, DataError, suggest, warn
+from pixfeed.base.errors import ConfigError, DataError, some_of, suggest, warn
 from pixfeed.base.files import PathLike
 from pixfeed.catalog import entry as catalog
 from pixfeed.catalog import shapes
@@ -31,7 +31,7 @@ Options = dict[str, Any]
 
 def pick_split(wanted: str | None, known: Sequence[str], name: str) -> str:
     """The known split that is meant. None means the only one."""
-    listed = ", ".join(known[:12]) + f" and {len(known) - 12} more" * (len(known) > 12)
+    listed = some_of(known, 12)
     if wanted is None and len(known) != 1:
         raise ConfigError(f"{name} has several splits; choose one with split=: {listed}")
     if (found := known[0] if wanted is None else naming.find_split(wanted, known)) is None:
@@ -121,7 +121,16 @@ def _open(
 
 
 def splits(source: Any, *, format: str | None = None, **options: Any) -> list[str]:
-    """The names of the splits of anything that `load` takes."""
+    """The names of the splits of anything that `load` takes.
+
+    Args:
+        source: What to open.
+        format: A format's name, which skips detection.
+        options: Those of `load`.
+
+    >>> pf.splits("photos")
+    ['train', 'val']
+    """
     for general in ("data_dir", "classes", "channels", "exif", "skip_bad"):
         options.pop(general, None)
     return list(_open(source, None, format, None, options)[1])
@@ -176,6 +185,18 @@ def load(
     `data_dir` holds a catalogue dataset's files. `classes` (names, or "imagenet") fixes the
     numbering. `exif=False` ignores orientation, `skip_bad=True` leaves out unreadable images, and
     `storage_options` go to fsspec. Any other option is the format's.
+
+    Args:
+        source: What to open.
+        split: The name of a split.
+        format: A format's name, which skips detection.
+        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+        classes: Names that fix the numbering.
+        channels: 1, 3 or 4.
+        options: `exif`, `skip_bad`, `storage_options`, and the format's own.
+
+    >>> pf.load("photos", "val")
+    Dataset('photos', 4 rows, image: uint8[?, ?, 3], label: int64, 2 classes)
     """
     if isinstance(split, list | tuple):
         same: Options = {

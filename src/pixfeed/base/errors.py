@@ -1,9 +1,11 @@
 """The exceptions and the warning that pixfeed raises."""
 
+import contextlib
 import importlib
 import os
 import sys
 import warnings
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from types import ModuleType
 from typing import Any
@@ -55,6 +57,15 @@ class SlotError(Exception):
         self.slot, self.reason = slot, reason
 
 
+@contextlib.contextmanager
+def at_slots(slots: Any) -> Iterator[None]:
+    """For work on some slots of a batch: a failure is given its slot in the whole batch."""
+    try:
+        yield
+    except SlotError as error:
+        raise SlotError(int(slots[error.slot]), error.reason) from error.__cause__
+
+
 def warn(message: str) -> None:
     """Warn, blaming the first caller outside pixfeed."""
     package = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -62,6 +73,12 @@ def warn(message: str) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, PixfeedWarning, stacklevel=level)
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    """'a, b and 7 more'."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def suggest(name: Any, known: Any) -> str:

@@ -118,7 +118,14 @@ def suggest_name(name: str) -> str:
 
 
 def get(name: str) -> Entry:
-    """The entry with this name or alias."""
+    """The entry with this name or alias.
+
+    Args:
+        name: Its name.
+
+    >>> list(pf.catalog.get("mnist").splits)
+    ['train', 'test']
+    """
     if (entry := find(str(name))) is None:
         raise UnknownKeyError(
             f"the catalogue has no {name!r}.{suggest_name(name)} See `pixfeed list`."
@@ -127,7 +134,14 @@ def get(name: str) -> Entry:
 
 
 def register(entry: Entry, *, replace: bool = False) -> None:
-    """Make `load(entry.name)` work in this process."""
+    """Make `load(entry.name)` work in this process.
+
+    Args:
+        entry: The entry.
+        replace: Whether it may replace one of the same name.
+
+    >>> pf.catalog.register(pf.catalog.Entry("birds", {"train": ["birds.zip"]}))
+    """
     if not isinstance(entry, Entry):
         raise ConfigError(f"entry must be a pixfeed.catalog.Entry, not {entry!r}")
     for name in (entry.name, *entry.aliases):

@@ -136,7 +136,12 @@ def locate(
 
 
 def fetch(name: str, split: str | None = None) -> list[Path]:
-    """Download what a split needs, or all splits, into the cache. Gives the files."""
+    """Download what a split needs, or all splits, into the cache. Gives the files.
+
+    Args:
+        name: Its name.
+        split: The name of a split.
+    """
     entry = get(name)
     if split is not None:
         split = naming.find_split(split, entry.splits) or checks.choice(
@@ -149,7 +154,12 @@ def fetch(name: str, split: str | None = None) -> list[Path]:
 
 
 def verify(name: str, data_dir: files.PathLike | None = None) -> Iterator[tuple[Path, str]]:
-    """Each of an entry's files that is present, with "ok", "no checksum is known", or its fault."""
+    """Each of an entry's files that is present, with "ok", "no checksum is known", or its fault.
+
+    Args:
+        name: Its name.
+        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+    """
     entry = get(name)
     root = Path(data_dir).expanduser() if data_dir else in_home(f"datasets/{entry.folder}")
     for file, known in entry.files.items():
@@ -161,7 +171,13 @@ def verify(name: str, data_dir: files.PathLike | None = None) -> Iterator[tuple[
 
 
 def holds(name: str, split: str, data_dir: files.PathLike | None) -> bool:
-    """Whether a local folder has what a split needs, in any layout."""
+    """Whether a local folder has what a split needs, in any layout.
+
+    Args:
+        name: Its name.
+        split: The name of a split.
+        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+    """
     entry = get(name)
     layouts = _layouts(entry, checks.choice("split", split, entry.splits))
     return data_dir is not None and bool(

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import pixfeed as pf
-from pixfeed.base.errors import DataError
+from pixfeed.base.errors import DataError, some_of
 from pixfeed.cli import common
 from pixfeed.cli.common import AsJson, DataDir, LoadOptions, Source, Split
+from pixfeed.dataset import access
 
 if TYPE_CHECKING:
     from pixfeed.dataset.dataset import Dataset
@@ -32,7 +33,7 @@ def _moments(ds: "Dataset") -> dict[str, list[float]]:
     planar = getattr(floats.columns[key], "planar", False)
 
     def sums(rows: np.ndarray, space: Workspace) -> np.ndarray:
-        images = materialize(floats._values(rows, [key], Request(space))[key], space)
+        images = materialize(access.fetch(floats.node, rows, [key], Request(space))[key], space)
         flat = np.concatenate(
             [
                 np.moveaxis(i, 0 if planar else -1, 0).reshape(i.shape[0 if planar else -1], -1)
@@ -46,7 +47,7 @@ def _moments(ds: "Dataset") -> dict[str, list[float]]:
 
     with progress("Measuring", len(ds)) as advance:
         found = []
-        for rows, some in sweep(floats._node, [key], sums, cpu_count()):
+        for rows, some in sweep(floats.node, [key], sums, cpu_count()):
             found.append(some)
             advance(len(rows))
     count, total, squares = np.sum(found, axis=0)
@@ -57,15 +58,22 @@ def _moments(ds: "Dataset") -> dict[str, list[float]]:
     }
 
 
+def _shapes(specs: dict[str, Any]) -> dict[str, Any]:
+    return {
+        k: s and {"shape": s.array_shape, "dtype": "str" if s.dtype.kind == "U" else s.dtype.name}
+        for k, s in specs.items()
+    }
+
+
 def _describe(ds: "Dataset", stats: bool) -> dict[str, Any]:
     import numpy as np
 
     specs, label = ds.columns, ds.info.supervised_keys[1]
-    columns = {
-        k: s and {"shape": s.array_shape, "dtype": "str" if s.dtype.kind == "U" else s.dtype.name}
-        for k, s in specs.items()
-    }
-    about: dict[str, Any] = {"rows": len(ds), "columns": columns}
+    about: dict[str, Any] = {"rows": len(ds), "columns": _shapes(specs)}
+    if ds.spare:
+        about["spare"] = _shapes(ds.spare)
+    if ds.roles:
+        about["roles"] = {name: str(role) for name, role in ds.roles.items()}
     if label and (spec := specs[label]) and spec.shape == () and spec.dtype.kind in "iuU":
         names = dict(enumerate(ds.classes or ())) | {-1: "(no label)"}
         found = dict(
@@ -101,10 +109,11 @@ def info(
             continue
         data = dataclasses.asdict(ds.info) | data
         about = data["splits"][name] = _describe(ds, stats)
-        rows = [("  " + column, str(spec)) for column, spec in ds.columns.items()]
+        roles = {column: f", as {role}" for column, role in ds.roles.items()}
+        rows = [(f"  {k}", f"{spec}{roles.get(k, '')}") for k, spec in ds.columns.items()]
+        rows += [(f"  {column}", f"{spec}, spare") for column, spec in ds.spare.items()]
         if counts := [f"{k}: {v}" for k, v in about.get("class_counts", {}).items()]:
-            more = [f"and {len(counts) - _SHOWN_CLASSES} more"] * (len(counts) > _SHOWN_CLASSES)
-            rows.append(("  classes", ", ".join(counts[:_SHOWN_CLASSES] + more)))
+            rows.append(("  classes", some_of(counts, _SHOWN_CLASSES)))
         rows += [
             (f"  {k}", " ".join(f"{v:.5f}" for v in about[k]))
             for k in ("mean", "std")

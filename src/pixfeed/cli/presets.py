@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pixfeed import transforms as T
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.sampling import Stream
+from pixfeed.dataset.sampling import Sampled
 from pixfeed.recipes import ddpm, federated_cifar100, glow, uncertainty
 
 _CIFAR = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)
@@ -42,7 +42,7 @@ def _uncertainty(ds: Dataset) -> Dataset:
 
 
 # Each takes the source, and the synthetic set that only "ddpm" uses.
-PRESETS: dict[str, Callable[[Dataset, Dataset], Dataset | Stream]] = {
+PRESETS: dict[str, Callable[[Dataset, Dataset], Dataset | Sampled]] = {
     "none": lambda ds, _: ds,
     "cifar": lambda ds, _: _cifar(ds),
     "affine": lambda ds, _: ds.map(T.RandomAffine(15, 0.1, 0.1, 0.02), T.RandomFlip()),

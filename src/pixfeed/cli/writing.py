@@ -42,11 +42,11 @@ def pack(
     pf.pack(
         ds,
         out,
-        codec=codec,
+        codec=codec,  # type: ignore[arg-type]
         max_side=max_side,
         quality=quality,
-        engine=engine,
-        format=format,
+        engine=engine,  # type: ignore[arg-type]
+        format=format,  # type: ignore[arg-type]
         shard_rows=shard_rows,
         overwrite=overwrite,
     )

@@ -4,7 +4,6 @@ import contextlib
 import io
 import re
 import struct
-import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -31,9 +30,8 @@ _SIGNATURES = {
 _SNIFFER = re.compile(
     b"|".join(b"(?P<%s>%s)" % (name.encode(), s) for name, s in _SIGNATURES.items()), re.DOTALL
 )
-# EXIF orientation: whether to swap the axes, then the step down the rows and along them.
-_TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1)}
-_TURNS |= {7: (1, -1, -1), 8: (1, -1, 1)}
+_ORIENTATION = 0x0112
+_SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap height and width
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Fewer MCUs to a tile waste less decoding left of a crop, but each tile costs about six bytes.
 _TILE_UNITS = 4
@@ -47,7 +45,7 @@ def sniff(head: bytes) -> str | None:
 
 
 @contextlib.contextmanager
-def _opened(data: bytes) -> Iterator["Image"]:
+def opened(data: bytes) -> Iterator["Image"]:
     from PIL import Image, UnidentifiedImageError
 
     kind = sniff(data[:SNIFF_BYTES])
@@ -72,22 +70,41 @@ def _opened(data: bytes) -> Iterator["Image"]:
         raise DataError(f"the {kind} file is truncated or damaged ({error})") from error
 
 
-def _orientation(image: "Image") -> int:
+def orientation_of(image: "Image") -> int:
     """From the EXIF block alone, as in the compiled decoder. A damaged block turns nothing."""
     from PIL import Image
 
     if image.format == "TIFF" or not image.info.get("exif"):  # Pillow turns TIFFs itself
         return 1
-    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+    with contextlib.suppress(Exception):
         exif = Image.Exif()
         exif.load(image.info["exif"])
-        return int(exif.get(0x0112, 1))
+        return int(exif.get(_ORIENTATION, 1))
     return 1
+
+
+def upright(image: "Image", orientation: int) -> "Image":
+    from PIL import ImageOps
+
+    if orientation == 1:
+        return image
+    image.info.clear()  # or Pillow would rewrite the EXIF block, which fails on many
+    image.getexif()[_ORIENTATION] = orientation
+    return ImageOps.exif_transpose(image)
+
+
+def size(data: bytes, exif: bool) -> tuple[int, int]:
+    """Height and width as `decode` gives them."""
+    with opened(data) as image:
+        if exif and image.format == "PNG" and "exif" not in image.info and b"eXIf" in data:
+            image.load()  # the block may follow the pixels
+        sideways = exif and orientation_of(image) in _SIDEWAYS
+        return (image.width, image.height) if sideways else (image.height, image.width)
 
 
 def stored_size(data: bytes) -> tuple[int, int]:
     """Height and width from the header, before any EXIF turn."""
-    with _opened(data) as image:
+    with opened(data) as image:
         return image.height, image.width
 
 
@@ -95,9 +112,9 @@ def decode(data: bytes, channels: int = 3, exif: bool = True) -> np.ndarray:
     """The first frame as height x width x channels bytes. Alpha is dropped, not blended."""
     from PIL import Image
 
-    with _opened(data) as image:
+    with opened(data) as image:
         image.load()
-        orientation = _orientation(image) if exif else 1
+        orientation = orientation_of(image) if exif else 1
         if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
             # Pillow would clip these to white; it keeps the high byte of 16-bit colour.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -105,11 +122,7 @@ def decode(data: bytes, channels: int = 3, exif: bool = True) -> np.ndarray:
             image.info.pop("transparency", None)  # or Pillow warns that it is being lost
         if image.mode != _MODES[channels]:
             image = image.convert(_MODES[channels])
-        pixels = np.asarray(image).reshape(image.height, image.width, channels)
-    if orientation in _TURNS:
-        swap, down, along = _TURNS[orientation]
-        pixels = (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::along]
-    return np.ascontiguousarray(pixels)
+        return np.atleast_3d(np.asarray(upright(image, orientation)))
 
 
 def encode(pixels: np.ndarray, kind: str, **options: object) -> bytes:

@@ -58,14 +58,12 @@ class Writer:
         self.path, self.shape, self.rows = path, shape, 0
         self.dtype = np.dtype("<u2") if dtype.name == "bfloat16" else dtype.newbyteorder("<")
         self.file = open(path, "wb")  # noqa: SIM115
-        self.file.write(self._header())
+        self._write_header()
 
-    def _header(self) -> bytes:
-        sides = "".join(f" {n}," for n in self.shape)
-        shape = f"({self.rows:20},{sides})"
-        text = f"{{'descr': '{self.dtype.str}', 'fortran_order': False, 'shape': {shape}}}"
-        text += " " * (-(len(text) + 11) % 64) + "\n"
-        return MAGIC + b"\x01\x00" + len(text).to_bytes(2, "little") + text.encode()
+    def _write_header(self) -> None:
+        """NumPy leaves room in it for the first axis to grow."""
+        about = {"descr": self.dtype.str, "fortran_order": False, "shape": (self.rows, *self.shape)}
+        np.lib.format.write_array_header_1_0(self.file, about)
 
     def append(self, rows: np.ndarray) -> None:
         rows = rows.view(np.uint16) if rows.dtype.name == "bfloat16" else rows
@@ -75,6 +73,6 @@ class Writer:
     def close(self) -> None:
         with self.file:
             self.file.seek(0)
-            self.file.write(self._header())
+            self._write_header()
             self.file.flush()
             os.fsync(self.file.fileno())

@@ -1,6 +1,7 @@
 """TFRecord framing and tf.Example, without TensorFlow."""
 
 import functools
+import importlib
 import struct
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
@@ -9,8 +10,6 @@ import numpy as np
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.limits import MAX_RECORD_BYTES
-
-_LISTS = {"bytes_list": 12, "float_list": 2, "int64_list": 3}  # protobuf's numbers for the types
 
 
 def masked_crc(data: bytes) -> int:
@@ -56,34 +55,7 @@ def read_records(file: IO[bytes], size: int, name: str) -> Iterator[tuple[int, b
 
 @functools.cache
 def _example_type() -> Any:
-    """Built in a pool of its own, so that it cannot clash with TensorFlow's."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    file: Any = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-    single, repeated, nested, text = 1, 3, 11, 9
-    feature = file.message_type.add(name="Feature")
-    feature.oneof_decl.add(name="kind")
-    for number, (name, kind) in enumerate(_LISTS.items(), 1):
-        values = file.message_type.add(name=name.title())
-        values.field.add(name="value", number=1, label=repeated, type=kind)
-        feature.field.add(
-            name=name,
-            number=number,
-            label=single,
-            type=nested,
-            type_name=values.name,
-            oneof_index=0,
-        )
-    features = file.message_type.add(name="Features")
-    entry = features.nested_type.add(name="FeatureEntry", options={"map_entry": True})
-    entry.field.add(name="key", number=1, label=single, type=text)
-    entry.field.add(name="value", number=2, label=single, type=nested, type_name="Feature")
-    features.field.add(name="feature", number=1, label=repeated, type=nested, type_name=entry.name)
-    example = file.message_type.add(name="Example")
-    example.field.add(name="features", number=1, label=single, type=nested, type_name="Features")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    return importlib.import_module("pixfeed.codecs.example_pb2").Example  # it is slow to import
 
 
 def parse_example(payload: bytes, where: str) -> dict[str, list[Any]]:
@@ -106,7 +78,7 @@ def make_example(values: Mapping[str, bytes | np.ndarray]) -> bytes:
         feature = example.features.feature[key]
         if isinstance(value, bytes):
             feature.bytes_list.value.append(value)
-        elif value.dtype.kind == "U":
+        elif value.dtype.kind in "UO":
             feature.bytes_list.value.extend(
                 v.encode("utf-8", "surrogateescape") for v in value.flat
             )

@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from pixfeed.base.errors import ConfigError, DataError
+from pixfeed.base.errors import ConfigError, DataError, SlotError
 from pixfeed.base.mapping import still_maps
+from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
+from pixfeed.dataset import ragged
 from pixfeed.dataset.columns import ArrayColumn, Column, Extent, MappedColumn
+from pixfeed.dataset.encoded import ImageList
 from pixfeed.ops.image_refs import address_of
-from pixfeed.ops.spec import Spec
+from pixfeed.ops.lists import as_lists
+from pixfeed.ops.planner import materialize
+from pixfeed.ops.spec import Spec, looks_channels_first
 
 IMAGE_NAMES = ("image", "images", "img", "imgs", "x", "X", "data", "pixels")
 LABEL_NAMES = ("label", "labels", "fine_label", "fine_labels", "y", "Y", "target", "targets", "cls")
@@ -35,20 +40,42 @@ def _in_file(array: np.ndarray) -> MappedColumn | None:
     return MappedColumn([extent], array.shape[1:], array.dtype, array.strides)
 
 
-def column_of(name: str, values: Any) -> ArrayColumn | MappedColumn:
+def _ragged_column(name: str, rows: Any) -> Column:
+    try:
+        lists = as_lists(list(rows))
+    except SlotError as error:
+        raise ConfigError(
+            f"{name} must hold numbers, text or lists, alike in every row, but in row "
+            f"{error.slot} {error.reason}"
+        ) from None
+    is_pictures = len(lists.spec.shape) == 3 and lists.spec.shape[1] is None
+    if is_pictures and lists.spec.shape[2] in (1, 3, 4) and all(row.size for row in lists):
+        return ImageList(lists)
+    return ragged.in_memory(lists)
+
+
+def column_of(name: str, values: Any) -> Column:
+    """From an array, `pf.files`, or a list of strings, of arrays or of lists."""
+    if isinstance(values, Column):
+        return values
+    if isinstance(values, list | tuple) and values and all(isinstance(v, str) for v in values):
+        return ragged.in_memory(np.array(values, object))
     try:
         array = np.asarray(values)
-        if array.dtype == object and all(isinstance(v, str) for v in array.flat):
-            array = array.astype(str)
     except (ValueError, TypeError, RuntimeError) as error:
-        hint = " For images of mixed sizes, use from_indexable." * ("inhomogeneous" in str(error))
-        raise ConfigError(f"{name} cannot be made one array: {error}{hint}") from error
-    if array.ndim == 0 or array.dtype == object:
+        if "inhomogeneous" in str(error):
+            return _ragged_column(name, values)
+        raise ConfigError(f"{name} cannot be made one array: {error}") from error
+    if array.ndim == 0:
         raise ConfigError(
             f"{name} must be an array of numbers or text with a row per example, "
             f"not {array.dtype}{list(array.shape)}"
         )
-    return _in_file(array) or ArrayColumn(array)
+    if array.dtype.kind not in "OT":
+        return _in_file(array) or ArrayColumn(array)
+    if all(isinstance(value, str) for value in array.flat):
+        return ragged.in_memory(array)
+    return _ragged_column(name, array)
 
 
 def _retyped(column: Column, spec: Spec) -> Column:
@@ -61,14 +88,18 @@ def _retyped(column: Column, spec: Spec) -> Column:
 def as_image(name: str, column: Column) -> Column:
     """Give grey images their channel axis, and refuse what is plainly not channels-last."""
     shape = column.spec.shape
-    if len(shape) == 2:
+    if column.spec.is_list and len(shape) in (2, 3):  # images of mixed sizes
+        images = column.take(np.arange(len(column)), Workspace())
+        if len(shape) == 2 or shape[2] is not None:
+            column = ImageList([np.atleast_3d(image) for image in materialize(images)])
+    elif len(shape) == 2:
         column = _retyped(column, column.spec.replace(shape=(*shape, 1)))
     if not column.spec.is_image or 0 in shape:
         raise ConfigError(
             f"{name} must be rows x height x width x channels (or without channels, for grey), "
             f"but each row is {column.spec}"
         )
-    if len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4 and not column.spec.planar:
+    if column.spec.is_fixed and looks_channels_first(shape) and not column.spec.planar:
         raise ConfigError(
             f"{name} looks channels-first: each row is {column.spec}. pixfeed takes height x "
             "width x channel: pass array.transpose(0, 2, 3, 1), which copies nothing."
@@ -81,15 +112,18 @@ def as_label(column: Column) -> Column:
     if column.spec.dtype.kind not in "iub" or column.spec.shape not in ((), (1,)):
         return column
     spec = Spec((), np.dtype(np.int64))
-    if column.spec.shape:
-        return ArrayColumn(column.values()[:, 0], spec)
-    return column if column.spec == spec else _retyped(column, spec)
+    if column.spec == spec:
+        return column
+    if column.spec.shape or not isinstance(column, ArrayColumn | MappedColumn):
+        return ArrayColumn(column.values().reshape(-1), spec)
+    return _retyped(column, spec)
 
 
 def supervised_keys(specs: Mapping[str, Spec]) -> tuple[str, str | None]:
     shaped = [name for name, spec in specs.items() if len(spec.shape) in (2, 3)]
     usual = [name for name in IMAGE_NAMES if name in shaped]
-    image = "image" if "image" in specs or not shaped else (usual or shaped)[0]
+    pictures = [name for name in shaped if not specs[name].is_list]
+    image = "image" if "image" in specs or not shaped else (usual or pictures or shaped)[0]
     return image, next((name for name in LABEL_NAMES if name in specs and name != image), None)
 
 

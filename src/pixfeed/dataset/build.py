@@ -1,6 +1,6 @@
 """Makes datasets from arrays, from columns, and from other datasets."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from pixfeed.base.stamps import Stamp
 from pixfeed.dataset import arrays
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.derived import SizeColumn
 from pixfeed.dataset.info import Info
-from pixfeed.dataset.mapped import Keys, Layer
 from pixfeed.dataset.nodes import Concat, Specs, Table
+from pixfeed.dataset.schema import Keys, LoaderHints, Schema
 from pixfeed.ops.spec import Spec
 
 
@@ -21,20 +22,31 @@ def from_columns(
     *,
     keys: Keys | None = None,
     classes: Mapping[str, Sequence[str] | None] | None = None,
+    spare: Collection[str] = (),
     paths: Column | None = None,
     watched: Sequence[Stamp] = (),
     info: Info | None = None,
 ) -> Dataset:
-    """A dataset over columns of equal length. `paths` becomes the hidden column "path"."""
-    columns = dict(columns)
-    image, label = keys or arrays.supervised_keys({k: v.spec for k, v in columns.items()})
+    """A dataset over columns of equal length, with the hidden ones "path" and "size"."""
+    columns, names = dict(columns), tuple(name for name in columns if name not in spare)
+    image, label = keys or arrays.supervised_keys({name: columns[name].spec for name in names})
     if image in columns and keys is None:
         columns[image] = arrays.as_image(image, columns[image])
     if label == "label" and keys is None:
         columns[label] = arrays.as_label(columns[label])
-    table = Table(columns if paths is None else {"path": paths} | columns, watched)
-    named = {name: tuple(names) for name, names in (classes or {}).items() if names}
-    return Dataset(Layer(table, tuple(columns), (image, label)), info or Info(), named)
+    if paths is None and image in columns:
+        paths = columns[image].file_names()
+    hidden = {} if paths is None else {"path": paths}
+    if image in columns and columns[image].spec.is_image:
+        hidden["size"] = SizeColumn(columns[image])
+    schema = Schema(
+        names,
+        image,
+        label,
+        spare=tuple(name for name in columns if name in spare),
+        classes={name: tuple(found) for name, found in (classes or {}).items() if found},
+    )
+    return Dataset(Table(hidden | columns, watched), schema, info or Info())
 
 
 def from_arrays(**columns: Any) -> Dataset:
@@ -42,6 +54,12 @@ def from_arrays(**columns: Any) -> Dataset:
 
     Images are rows x height x width x channels, or without the last axis if grey. The image and
     the label are the columns named so, or else those with another usual name such as `x` and `y`.
+
+    Args:
+        columns: For each name an array, `pf.files`, or a list of strings or of arrays.
+
+    >>> pf.from_arrays(image=np.zeros((5, 28, 28), "uint8"), label=[0, 1, 2, 1, 0])
+    Dataset(5 rows, image: uint8[28, 28, 1], label: int64)
     """
     if not columns:
         raise ConfigError("from_arrays needs at least one column, such as image=array")
@@ -72,45 +90,64 @@ def _common_spec(specs: Sequence[Spec | None]) -> Spec | None:
     if all(spec.is_image for spec in known):
         if len({spec.sized(None, None) for spec in known}) == 1:
             return first.sized(None, None)
-    elif len({(spec.shape, spec.dtype.kind == "U") for spec in known}) == 1:
-        return first.replace(dtype=np.result_type(*(spec.dtype for spec in known)))
+    elif len({(len(spec.shape), spec.dtype.kind == "U", spec.is_list) for spec in known}) == 1:
+        sides = zip(*(spec.shape for spec in known), strict=True)
+        shape = tuple(some[0] if len(set(some)) == 1 else None for some in sides)
+        if None not in shape or not any(spec.is_fixed for spec in known):
+            return first.replace(shape=shape, dtype=np.result_type(*(spec.dtype for spec in known)))
     raise ValueError
 
 
 def joined(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
     """The columns `names` of each part, end to end."""
     first, specs = parts[0], Specs()
-    for name in first._node.specs:
-        if all(name in part._node.specs for part in parts):
-            found = [part._node.specs[name] for part in parts]
+    for name in first.node.specs:
+        if all(name in part.node.specs for part in parts):
+            found = [part.node.specs[name] for part in parts]
             try:
                 specs[name] = _common_spec(found)
             except ValueError:
                 if name in names:
                     listed = " and ".join(dict.fromkeys(map(str, found)))
                     raise ConfigError(f"the datasets disagree on {name!r}: {listed}") from None
+    spare = tuple(name for name in first.schema.spare if name in specs)
     classes = {}
-    for name in names:
-        lists = {part._classes[name] for part in parts if name in part._classes}
-        if len(lists) > 1:
-            warn(f"the datasets have different classes for {name!r}, so the names are dropped")
-        elif lists:
+    for name in (*names, *spare):
+        lists = {part.schema.classes[name] for part in parts if name in part.schema.classes}
+        if len(lists) == 1:
             classes[name] = lists.pop()
-    image, label = first._layer.keys
-    node = Concat([part._node for part in parts], specs)
-    keys = image, label if label in names else None
-    layer = first._layer._replace(node=node, names=tuple(names), keys=keys)
-    return Dataset(layer, first._info, classes)
+        elif lists and name in names:
+            warn(f"the datasets have different classes for {name!r}, so the names are dropped")
+    for name in names:
+        if len(roles := {part.schema.roles.get(name) for part in parts}) > 1:
+            listed = " and ".join(sorted(map(str, roles)))
+            raise ConfigError(f"the datasets disagree on the role of {name!r}: {listed}")
+    schema = first.schema.replace(
+        names=tuple(names),
+        label_key=first.schema.label_key if first.schema.label_key in names else None,
+        spare=spare,
+        classes=classes,
+        roles={name: role for name, role in first.schema.roles.items() if name in specs},
+    )
+    hints = first.hints if len(parts) == 1 else LoaderHints()
+    return Dataset(Concat([part.node for part in parts], specs), schema, first.info, hints)
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """The datasets end to end. They must have the same columns; images may differ in size."""
+    """The datasets end to end. They must have the same columns; images may differ in size.
+
+    Args:
+        datasets: A list of datasets.
+
+    >>> len(pf.concat([ds, ds[:2]]))
+    10
+    """
     parts = dataset_list("datasets", datasets)
-    names = parts[0]._layer.names
+    names = parts[0].schema.names
     for number, part in enumerate(parts):
-        if set(part._layer.names) != set(names):
+        if set(part.schema.names) != set(names):
             raise ConfigError(
-                f"datasets[{number}] has the columns {list(part._layer.names)}, but datasets[0] "
+                f"datasets[{number}] has the columns {list(part.schema.names)}, but datasets[0] "
                 f"has {list(names)}. Use select() or rename() to make them agree."
             )
     return joined(parts, names)

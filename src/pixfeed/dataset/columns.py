@@ -1,6 +1,5 @@
 """Columns of fixed-size values, in memory or mapped from files."""
 
-import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -12,12 +11,12 @@ from pixfeed.base.errors import DataError
 from pixfeed.base.mapping import LARGE_FILE, map_file, may_map
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
+from pixfeed.base.text import decoded
 from pixfeed.dataset.reading import check_mapped, read_stamped
 from pixfeed.kernels.codes import Storage
 from pixfeed.ops.image_refs import ImageRefs, Images, address_of, as_image_refs
-from pixfeed.ops.spec import Spec
+from pixfeed.ops.spec import TEXT, Spec
 
-TEXT = Spec((), np.dtype(str))
 _KEPT_IN_MEMORY = 1 << 28
 
 
@@ -40,9 +39,32 @@ class Column:
         assert isinstance(values, np.ndarray)
         return values
 
+    def spans(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Runs of consecutive rows, end to end, for a column that is not one of images."""
+        skipped = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+        return self.values(skipped + np.arange(len(skipped)))
+
+    def between(self, start: int, stop: int) -> "Column":
+        """Some consecutive rows."""
+        return _Between(self, start, stop)
+
     def stamps(self) -> Sequence[Stamp]:
         """The files that must stay as they are."""
         return ()
+
+    def file_names(self) -> "Column | None":
+        """The path of each row's file, if it has one of its own."""
+        return None
+
+    def identity(self) -> Any:
+        """Tells this column from others that are read from the same files."""
+        return len(self)
+
+    def sizes(self, rows: np.ndarray, space: Workspace) -> np.ndarray:
+        """For a column of images: the height and width at each of these rows."""
+        if self.spec.is_fixed:
+            return np.tile(np.array(self.spec.shape[:2], np.int64), (len(rows), 1))
+        return as_image_refs(self.take(rows, space), self.spec).sizes.copy()
 
     def row_states(self, rows: np.ndarray) -> np.ndarray:
         """For a column with a file per row: `states_of` those files, as they are now."""
@@ -55,12 +77,21 @@ class Column:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
 
-def text(values: np.ndarray) -> np.ndarray:
-    """Stored bytes as str."""
-    try:
-        return values.astype(str)
-    except UnicodeDecodeError:
-        return np.char.decode(values, "utf-8", "surrogateescape")
+class _Between(Column):
+    def __init__(self, whole: Column, start: int, stop: int) -> None:
+        self.whole, self.start, self.stop, self.spec = whole, start, stop, whole.spec
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def stamps(self) -> Sequence[Stamp]:
+        return self.whole.stamps()
+
+    def identity(self) -> Any:
+        return self.whole.identity(), self.start, self.stop
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        return self.whole.take(rows + self.start, space)
 
 
 def _layout(array: np.ndarray, spec: Spec) -> Storage | None:
@@ -76,13 +107,13 @@ def _layout(array: np.ndarray, spec: Spec) -> Storage | None:
     return Storage.PLANAR if planes and not spec.planar else None
 
 
-def _spec_of(shape: tuple[int, ...], dtype: np.dtype) -> Spec:
+def spec_of(shape: tuple[int, ...], dtype: np.dtype) -> Spec:
     return Spec(shape, TEXT.dtype if dtype.kind in "SU" else dtype.newbyteorder("="))
 
 
 def _finished(values: np.ndarray, spec: Spec) -> Images:
     if values.dtype.kind in "SU":
-        return text(values) if values.dtype.kind == "S" else values
+        return decoded(values) if values.dtype.kind == "S" else values
     values = values.astype(spec.dtype, copy=False)
     return as_image_refs(values, spec) if spec.is_image else values
 
@@ -91,7 +122,7 @@ class ArrayColumn(Column):
     """The rows of an array, which is not copied."""
 
     def __init__(self, array: np.ndarray, spec: Spec | None = None) -> None:
-        self.source, self.spec = array, spec or _spec_of(array.shape[1:], array.dtype)
+        self.source, self.spec = array, spec or spec_of(array.shape[1:], array.dtype)
 
     def __len__(self) -> int:
         return len(self.source)
@@ -131,7 +162,7 @@ class MappedColumn(Column):
         self.extents, self.shape, self.dtype = list(extents), shape, np.dtype(dtype)
         item = self.dtype.itemsize
         self.strides = strides or tuple(item * math.prod(shape[k:]) for k in range(len(shape) + 1))
-        self.spec = spec or _spec_of(shape, self.dtype)
+        self.spec = spec or spec_of(shape, self.dtype)
         self.row_bytes = item + sum(
             (n - 1) * s for n, s in zip(shape, self.strides[1:], strict=True)
         )
@@ -153,6 +184,9 @@ class MappedColumn(Column):
     @functools.cached_property
     def _stamps(self) -> list[Stamp]:
         return [extent.stamp for extent in self.extents]
+
+    def identity(self) -> Any:
+        return len(self), [extent.offset for extent in self.extents]
 
     def with_spec(self, spec: Spec) -> "MappedColumn":
         """The same values in another dtype, or with one more axis of length 1 at the end."""
@@ -229,71 +263,3 @@ class MappedColumn(Column):
             slots = np.flatnonzero(parts == part)
             values[slots] = arrays[part][rows[slots] - self.starts[part]]
         return _finished(values, self.spec)
-
-
-class JoinedColumn(Column):
-    """Small columns end to end, such as text whose width differs from file to file."""
-
-    def __init__(self, parts: Sequence[Column]) -> None:
-        self.parts, self.spec = list(parts), parts[0].spec
-
-    def __len__(self) -> int:
-        return sum(map(len, self.parts))
-
-    def stamps(self) -> Sequence[Stamp]:
-        return [stamp for part in self.parts for stamp in part.stamps()]
-
-    @functools.cached_property
-    def _values(self) -> np.ndarray:
-        # A copy leaves its map behind, so that only one file is mapped at a time.
-        return np.concatenate([copy.copy(part).values() for part in self.parts])
-
-    def take(self, rows: np.ndarray, space: Workspace) -> Images:
-        return np.asarray(self._values[rows])
-
-
-class RunColumn(Column):
-    """One value for each run of rows, such as the name of the file that they came from."""
-
-    def __init__(self, values: Sequence[Any], counts: Sequence[int]) -> None:
-        self.runs, self.ends = np.array(values), np.cumsum([0, *counts])
-        self.spec = _spec_of((), self.runs.dtype)
-
-    def __len__(self) -> int:
-        return int(self.ends[-1])
-
-    def take(self, rows: np.ndarray, space: Workspace) -> Images:
-        return np.asarray(self.runs[np.searchsorted(self.ends, rows, "right") - 1])
-
-
-class LookupTextColumn(Column):
-    """The text that the first value in each row of an index stands for."""
-
-    spec = TEXT
-
-    def __init__(self, index: Column, texts: Sequence[str]) -> None:
-        self.index, self.texts = index, np.array(texts)
-
-    def __len__(self) -> int:
-        return len(self.index)
-
-    def take(self, rows: np.ndarray, space: Workspace) -> Images:
-        return np.asarray(self.texts[self.index.values(rows)[:, 0]])
-
-
-class PathColumn(Column):
-    """Stored names, each behind the prefix of its row: a folder, or an archive and "::"."""
-
-    spec = TEXT
-
-    def __init__(self, prefixes: Column, names: Column) -> None:
-        self.prefixes, self.names = prefixes, names
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def stamps(self) -> Sequence[Stamp]:
-        return self.names.stamps()
-
-    def take(self, rows: np.ndarray, space: Workspace) -> Images:
-        return np.asarray(np.char.add(self.prefixes.values(rows), self.names.values(rows)))

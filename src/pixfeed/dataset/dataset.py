@@ -1,76 +1,104 @@
 """The Dataset class: a lazy, immutable mapping from row number to example."""
 
 import dataclasses
-import itertools
 import numbers
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.cores import cpu_count
-from pixfeed.base.errors import ConfigError, DataError, SlotError, UnknownKeyError, suggest, warn
-from pixfeed.base.hashing import digest, key_of
-from pixfeed.base.memory import Workspace
-from pixfeed.dataset import arrays, selection, sweeping
+from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest, warn
+from pixfeed.base.hashing import digest
+from pixfeed.base.text import is_text
+from pixfeed.dataset import access, arrays, selection, sweeping
+from pixfeed.dataset.annotations import Annotated, per_object
 from pixfeed.dataset.columns import Column
+from pixfeed.dataset.derived import SizeColumn
 from pixfeed.dataset.info import Info
-from pixfeed.dataset.mapped import Layer, stacked
-from pixfeed.dataset.nodes import Node, Renaming, Request, Shuffle, Take, Values
+from pixfeed.dataset.mapped import transformed
+from pixfeed.dataset.nodes import Node, Renaming, Shuffle, Take
+from pixfeed.dataset.row_views import RowViews
+from pixfeed.dataset.schema import LoaderHints, Schema
 from pixfeed.ops.base import Transform
+from pixfeed.ops.roles import Boxes, Role, checked
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import chain_of
 
 Example = dict[str, Any]
-Classes = Mapping[str, tuple[str, ...]]
-
-_TABLED_SHUFFLE = 1 << 20
+_NO_HINTS = LoaderHints()
 
 
-class Dataset:
-    """Rows of named columns. Get one from `load` or `from_arrays`; every method gives a view."""
+class Dataset(RowViews):
+    """Rows of named columns. Get one from `load` or `from_arrays`; every method gives a view.
 
-    def __init__(self, layer: Layer, info: Info, classes: Classes) -> None:
-        self._layer, self._node, self._info, self._classes = layer, layer.node, info, classes
+    Its constructor, and the attributes `node`, `schema` and `hints`, are for pixfeed's own use.
+
+    >>> ds[0]["image"].shape, len(ds[2:5])
+    ((32, 32, 3), 3)
+    """
+
+    def __init__(
+        self, node: Node, schema: Schema, info: Info, hints: LoaderHints = _NO_HINTS
+    ) -> None:
+        self.node, self.schema, self._info, self.hints = node, schema, info, hints
 
     def __reduce__(self) -> tuple[Any, ...]:
         # With the nodes listed from the leaves up, pickle never has to descend a deep tree.
-        return _unpickled, (self._node.tree(), self._layer, self._info, self._classes)
-
-    def __len__(self) -> int:
-        return self._node.length
+        return _unpickled, (self.node.tree(), self.schema, self._info, self.hints)
 
     def __repr__(self) -> str:
-        name = f"{self._info.name!r}, " if self._info.name else ""
-        columns = ", ".join(f"{name}: {spec or '?'}" for name, spec in self.columns.items())
-        classes = f", {len(self.classes)} classes" if self.classes else ""
-        return f"Dataset({name}{len(self)} rows, {columns}{classes})"
+        roles = {name: f" as {role}" for name, role in self.roles.items()}
+        parts = [repr(self._info.name)] if self._info.name else []
+        parts.append(f"{len(self)} rows")
+        parts += [f"{k}: {spec or '?'}{roles.get(k, '')}" for k, spec in self.columns.items()]
+        if self.classes:
+            parts.append(f"{len(self.classes)} classes")
+        if self.schema.spare:
+            parts.append(f"spare: {list(self.schema.spare)}")
+        return f"Dataset({', '.join(parts)})"
 
     @property
     def columns(self) -> dict[str, Spec | None]:
-        """Each column's `shape` and `dtype`; None where a user's function decides them."""
-        return {name: self._node.specs[name] for name in self._layer.names}
+        """Each column's `kind`, `shape` and `dtype`; None where a user's function decides them."""
+        return {name: self.node.specs[name] for name in self.schema.names}
+
+    @property
+    def spare(self) -> dict[str, Spec | None]:
+        """The source's other columns, which `column` reads and `select` puts in the batches."""
+        return {name: self.node.specs[name] for name in self.schema.spare}
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        """The role of each column that has one: its name, or an object if it has options."""
+        return self.schema.shown_roles
 
     @property
     def info(self) -> Info:
         """Description, version, homepage, licence, citation and `supervised_keys`."""
-        return dataclasses.replace(self._info, supervised_keys=self._layer.keys)
+        return dataclasses.replace(self._info, supervised_keys=self.schema.keys)
 
     @property
     def classes(self) -> list[str] | None:
         """The name of each label, or None if the source gives none."""
-        return self.classes_of(self._layer.keys[1] or "")
+        return self.classes_of(self.schema.label_key or "")
 
     def classes_of(self, name: str) -> list[str] | None:
-        """The class names of any label column, such as CIFAR-100's "coarse_label"."""
-        return list(self._classes[name]) if name in self._classes else None
+        """The class names of any label column, such as CIFAR-100's "coarse_label".
+
+        Args:
+            name: The column.
+
+        >>> ds.classes_of("label")
+        ['cat', 'dog']
+        """
+        return list(self.schema.classes[name]) if name in self.schema.classes else None
 
     @property
     def indices(self) -> np.ndarray:
         """This view's rows in the source or concatenation that it was taken from."""
-        return self._node.base_rows(np.arange(len(self)))
+        return self.node.base_rows(np.arange(len(self)))
 
     @overload
     def __getitem__(self, key: int | np.integer[Any]) -> Example: ...
@@ -79,10 +107,10 @@ class Dataset:
     def __getitem__(self, key: Any) -> "Example | Dataset":
         """One example for an integer; a view for a slice, row numbers or a mask."""
         if isinstance(key, slice):
-            return self._over(Take(self._node, range(len(self))[key]))
+            return self._take(range(len(self))[key])
         whole = isinstance(key, numbers.Integral) or getattr(key, "ndim", None) == 0
         if not whole or np.asarray(key).dtype.kind not in "iuO":
-            return self._over(Take(self._node, selection.rows_of(key, len(self))))
+            return self._take(selection.rows_of(key, len(self)))
         if getattr(sys.modules.get("torch.utils.data"), "get_worker_info", lambda: None)():
             self._warn_of_repeats()
         return self._example(int(key))
@@ -95,147 +123,159 @@ class Dataset:
     def __iter__(self) -> Iterator[Example]:
         return map(self._example, range(len(self)))
 
-    def read(self) -> dict[str, np.ndarray]:
-        """Every column as one array."""
-        return self._read(self._layer.names)
+    def read(self) -> dict[str, Any]:
+        """Every column as one array, or for a list column a list.
 
-    def column(self, name: str) -> np.ndarray:
-        """One column as an array, without reading the others. File sources also have "path"."""
-        return self._read(self._known(name))[name]
+        >>> ds.read()["image"].shape
+        (8, 32, 32, 3)
+        """
+        return access.read_all(self.node, self.schema.names)
+
+    def column(self, name: str) -> Any:
+        """One column as `read` gives it, without reading the others.
+
+        Args:
+            name: A column of the batches, a spare one, "size" (each source image's height and
+                width) or, for files, "path".
+
+        >>> ds.column("size")[0].tolist()
+        [32, 32]
+        """
+        return access.read_all(self.node, self._known(name))[name]
 
     def map(
         self, *transforms: Transform | Sequence[Transform], seed: int | None = None
     ) -> "Dataset":
-        """Transform the images. A Loader draws afresh each epoch, unless `seed` fixes the draws."""
+        """Transform the images. A Loader draws afresh each epoch, unless `seed` fixes the draws.
+
+        Args:
+            transforms: Transforms, or lists of them, in order.
+            seed: Fixes the draws.
+
+        >>> ds.map(T.CenterCrop(24))[0]["image"].shape
+        (24, 24, 3)
+        """
         seed = None if seed is None else checks.seed(seed)
         count = len(self.classes or ())
         chain = [step.for_classes(count) for step in chain_of("map", transforms)]
-        return Dataset(self._layer.mapped(chain, seed), self._info, self._classes)
-
-    def shuffled(self, seed: int = 0) -> "Dataset":
-        """The rows in one fixed random order."""
-        order = Shuffle(len(self), key_of("shuffled", checks.seed(seed)))
-        small = len(self) <= _TABLED_SHUFFLE
-        return self._over(Take(self._node, order.at(np.arange(len(self))) if small else order))
-
-    def split(
-        self, *fractions_or_counts: float, seed: int = 0, shuffle: bool = True, stratify: Any = None
-    ) -> list["Dataset"]:
-        """Disjoint parts; one number alone gives that part and the rest.
-
-        `stratify` (True for the label, a column's name, or an array) keeps groups in proportion.
-        """
-        ends = selection.cut_points(fractions_or_counts, len(self))
-        seed, shuffle = checks.seed(seed), checks.flag("shuffle", shuffle)
-        if stratify is None or stratify is False:
-            ordered = self.shuffled(seed) if shuffle else self
-            return [ordered[a:b] for a, b in itertools.pairwise([0, *ends])]
-        if stratify is True or isinstance(stratify, str):
-            stratify = self._labels("stratify") if stratify is True else self.column(stratify)
-        if np.shape(stratify) != (len(self),):
-            raise ConfigError(
-                f"stratify has shape {np.shape(stratify)}; there are {len(self)} rows"
-            )
-        order = (
-            selection.permutation(len(self), "shuffled", seed) if shuffle else np.arange(len(self))
-        )
-        return [self[rows] for rows in selection.stratified(order, np.asarray(stratify), ends)]
-
-    def shard(self, rank: int, count: int) -> "Dataset":
-        """The `rank`-th of `count` contiguous parts, whose sizes differ by at most one."""
-        count = checks.integer("count", count, 1)
-        rank = checks.integer("rank", rank, 0, count - 1)
-        return self[rank * len(self) // count : (rank + 1) * len(self) // count]
-
-    def per_class(self, k: int, seed: int = 0) -> "Dataset":
-        """`k` random rows of each class that occurs, in row order."""
-        k, labels = checks.integer("k", k, 0), self._labels("per_class")
-        order = selection.permutation(len(self), "per_class", checks.seed(seed))
-        order = order[labels[order] != -1]
-        ranks, sizes = selection.ranks_in_group(labels[order])
-        if len(order) and sizes.min() < k:
-            label = labels[order[sizes.argmin()]]
-            raise ConfigError(f"k is {k}, but class {label} has only {sizes.min()} rows")
-        return self[np.sort(order[ranks < k])]
+        return derived(self, *transformed(self.node, self.schema, chain, seed))
 
     def with_columns(self, **columns: Any) -> "Dataset":
-        """Add or replace columns, each an array with a row per example."""
-        image, label = self._layer.keys
-        label = label or ("label" if "label" in columns else None)
+        """Add or replace columns.
+
+        Args:
+            columns: For each name an array, `pf.files`, or a list of strings or of arrays.
+
+        >>> ds[:2].with_columns(note=["a cat", "a dog"])[1]["note"]
+        'a dog'
+        """
+        image, label = self.schema.keys
         made: dict[str, Column] = {}
         for name, values in columns.items():
-            made[name] = arrays.column_of(name, values)
-            if len(made[name]) != len(self):
-                raise ConfigError(f"{name} has {len(made[name])} rows; the dataset has {len(self)}")
-            if name in (image, "label"):
-                made[name] = (
-                    arrays.as_image(name, made[name])
-                    if name == image
-                    else arrays.as_label(made[name])
-                )
-        node = Renaming(self._node, {name: name for name in self._node.specs} | made)
-        names = tuple(dict.fromkeys([*self._layer.names, *made]))
-        layer = self._layer._replace(node=node, names=names, keys=(image, label))
-        return Dataset(layer, self._info, self._classes)
+            column = arrays.column_of(name, values)
+            if len(column) != len(self):
+                raise ConfigError(f"{name} has {len(column)} rows; the dataset has {len(self)}")
+            if name == image:
+                column = arrays.as_image(name, column)
+            made[name] = arrays.as_label(column) if name == "label" else column
+        schema = self.schema.showing([*made]).replace(
+            label_key=label or ("label" if "label" in made else None),
+            roles={name: role for name, role in self.schema.roles.items() if name not in made},
+        )
+        if image in made and "size" not in (*schema.names, *schema.spare):
+            made["size"] = SizeColumn(made[image])
+        node = Renaming(self.node, {name: name for name in self.node.specs} | made)
+        return derived(self, node, schema)
+
+    def with_roles(self, **roles: Role | None) -> "Dataset":
+        """Say what columns are to the image, so that transforms keep them in line with it.
+
+        Args:
+            roles: For each column a role, or None to drop its role.
+
+        >>> ds.with_columns(seg=np.zeros((8, 32, 32), "u1")).with_roles(seg="mask").roles
+        {'seg': 'mask'}
+        """
+        self._known(*roles)
+        if roles.get(self.schema.image_key) not in (None, "image"):
+            raise ConfigError(f"{self.schema.image_key!r} is the image, and can have no other role")
+        others = {name: role for name, role in roles.items() if name != self.schema.image_key}
+        ds = annotated(self, others)
+        lists = [name for name in per_object(ds.schema.roles) if ds.node.specs[name]]
+        if lists and not ds.node.is_foreign:  # they are light, so a bad row is found at once
+            for rows in sweeping.chunks(ds.node, lists):
+                access.read_rows(ds.node, rows, lists)
+        return ds
 
     def with_classes(self, names: Sequence[str] | None) -> "Dataset":
-        """Name the labels anew, or forget their names. Their numbers stay."""
-        label = self._layer.keys[1]
+        """Name the labels anew, or forget their names. Their numbers stay.
+
+        Args:
+            names: A name for each label, or None.
+
+        >>> ds.with_classes(["no", "yes"]).classes
+        ['no', 'yes']
+        """
+        label = self.schema.label_key
         if label is None or isinstance(names, str):
             raise ConfigError("with_classes needs a label column and a list of names")
-        classes = {key: value for key, value in self._classes.items() if key != label}
+        classes = {key: value for key, value in self.schema.classes.items() if key != label}
         if names is not None:
             classes[label] = tuple(map(str, names))
-        return Dataset(self._layer, self._info, classes)
+        return derived(self, self.node, self.schema.replace(classes=classes))
 
     def with_info(self, **fields: Any) -> "Dataset":
-        """Change fields of `info`; `supervised_keys=(image, label)` chooses other columns."""
+        """Change fields of `info`; `supervised_keys=(image, label)` chooses other columns.
+
+        Args:
+            fields: The fields to change.
+
+        >>> ds.with_info(name="pets").info.name
+        'pets'
+        """
         for field in fields:
             checks.choice("a field of info", field, [f.name for f in dataclasses.fields(Info)])
-        image, label = checks.pair(
-            "supervised_keys", fields.pop("supervised_keys", self._layer.keys)
-        )
-        if (image, label) != self._layer.keys:
+        keys = fields.pop("supervised_keys", self.schema.keys)
+        image, label = checks.pair("supervised_keys", keys)
+        if (image, label) != self.schema.keys:
             self._known(image, *([] if label is None else [label]))
-        layer = self._layer._replace(keys=(image, label))
-        return Dataset(layer, dataclasses.replace(self._info, **fields), self._classes)
+        node, schema = self.node, self.schema.replace(image_key=image, label_key=label)
+        if image != self.schema.image_key and "size" not in (*schema.names, *schema.spare):
+            node = Renaming(node, {name: name for name in node.specs if name != "size"})
+        return Dataset(node, schema, dataclasses.replace(self._info, **fields), self.hints)
 
     def select(self, *names: str) -> "Dataset":
-        """Only these columns, in this order."""
+        """Only these columns, in this order.
+
+        Args:
+            names: Columns, spare ones included.
+
+        >>> ds.select("label")
+        Dataset(8 rows, label: int64, 2 classes)
+        """
         if not names:
             raise ConfigError("select needs the name of at least one column")
-        image, label = self._layer.keys
-        keys = image, label if label in names else None
-        layer = self._layer._replace(names=self._known(*dict.fromkeys(names)), keys=keys)
-        return Dataset(layer, self._info, self._classes)
+        names = self._known(*dict.fromkeys(names))
+        label = self.schema.label_key if self.schema.label_key in names else None
+        return derived(self, self.node, self.schema.replace(names=names, label_key=label, spare=()))
 
     def rename(self, **old_to_new: str) -> "Dataset":
-        """Rename columns. Transforms and `as_tuple` keep following them."""
-        self._known(*old_to_new)
+        """Rename columns. Transforms and `as_tuple` keep following them.
 
-        def new(name: Any) -> Any:
-            return old_to_new.get(name, name)
+        Args:
+            old_to_new: The new name for each old one.
 
-        layer = self._layer
-        names = tuple(map(new, layer.names))
-        if len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):
-            raise ConfigError(f"rename must leave distinct names, but gives {list(names)}")
-        hidden = [name for name in self._node.specs if name not in layer.names]
-        order = [*hidden, *layer.names]
-        node = Renaming(self._node, {new(name): name for name in order})
-        keys = new(layer.keys[0]), new(layer.keys[1])
-        classes = {new(name): self._classes[name] for name in order if name in self._classes}
-        renamed = Layer(node, names, keys, tuple(map(new, layer.views)), new(layer.target))
-        return Dataset(renamed, self._info, classes)
-
-    def in_tfds_order(self, split: str = "train", keys: Sequence[Any] | None = None) -> "Dataset":
-        """The order in which TFDS stores a split: by the MD5 of its name and each row's key.
-
-        Keys are the row numbers unless given.
+        >>> ds.rename(image="x").info.supervised_keys
+        ('x', 'label')
         """
-        if keys is not None and len(keys) != len(self):
-            raise ConfigError(f"keys has {len(keys)} values, but there are {len(self)} rows")
-        return self[selection.tfds_order(split, range(len(self)) if keys is None else keys)]
+        self._known(*old_to_new)
+        names = [old_to_new.get(name, name) for name in self.schema.names]
+        if len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):
+            raise ConfigError(f"rename must leave distinct names, but gives {names}")
+        hidden = [name for name in self.node.specs if name not in self.schema.names]
+        sources = {old_to_new.get(name, name): name for name in (*hidden, *self.schema.names)}
+        schema = self.schema.renamed(old_to_new, [*sources.values()])
+        return derived(self, Renaming(self.node, sources), schema)
 
     def to_ray(self) -> Any:
         """A `ray.data.Dataset` whose tasks each read a slice of this one, in order."""
@@ -243,83 +283,22 @@ class Dataset:
 
         return to_ray(self)
 
-    # What follows is shared with the layers above, but is not public.
-
-    def _over(self, node: Node) -> "Dataset":
-        return Dataset(Layer(node, *self._layer[1:]), self._info, self._classes)
+    def _take(self, rows: range | np.ndarray | Shuffle) -> Self:
+        return type(self)(Take(self.node, rows), self.schema, self._info, self.hints)
 
     def _known(self, *names: str) -> tuple[str, ...]:
         for name in names:
-            if not isinstance(name, str) or name not in self._node.specs:
-                known = list(self._layer.names)
+            if not isinstance(name, str) or name not in self.node.specs:
+                known = [*self.schema.names, *self.schema.spare]
                 raise UnknownKeyError(f"no column {name!r}, only {known}.{suggest(name, known)}")
         return names
 
-    def _labels(self, purpose: str) -> np.ndarray:
-        name = self._layer.keys[1]
-        labels = None if name is None else self.column(name)
-        if labels is None or labels.ndim != 1:
-            raise ConfigError(f"{purpose} needs one label per row, but this is {self}")
-        return labels
-
-    def _failure(self, error: SlotError, rows: np.ndarray, name: str = "") -> DataError:
-        row = int(rows[error.slot])
-        origin = self._node.origin(row)
-        return DataError(f"{name or f'row {row}'}{origin and f' ({origin})'}: {error.reason}")
-
-    def _values(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
-        try:
-            return self._node.fetch(rows, names, request)
-        except SlotError as error:
-            raise self._failure(error, rows) from error.__cause__
-
-    def _batch(
-        self, rows: np.ndarray, names: Sequence[str], request: Request | None = None
-    ) -> dict[str, np.ndarray]:
-        request = request or Request(Workspace())
-        try:
-            return stacked(self._node.fetch(rows, names, request), request)
-        except SlotError as error:
-            raise self._failure(error, rows) from error.__cause__
-
     def _example(self, row: int) -> Example:
-        batch = self._batch(selection.rows_of([row], len(self)), self._layer.names)
-        return {
-            k: v[0].item() if v.dtype.kind == "U" and v.ndim == 1 else v[0]
-            for k, v in batch.items()
-        }
-
-    def _read(self, names: Sequence[str]) -> dict[str, np.ndarray]:
-        has_images = any(spec is None or spec.is_image for spec in map(self._node.specs.get, names))
-        self._check_files(has_images)
-        size = len(self) * sweeping.row_bytes(self._node, names)
-        if size <= sweeping.CHUNK_BYTES or not has_images:
-            return self._batch(np.arange(len(self)), names)
-        first = self._batch(np.arange(1), names)
-        whole = {k: np.empty((len(self), *v.shape[1:]), v.dtype) for k, v in first.items()}
-        texts = [name for name in names if first[name].dtype.kind == "U"]
-        others = [name for name in names if name not in texts]
-
-        def fill(rows: np.ndarray, space: Workspace) -> None:
-            # With row 0 in front, a chunk of another size fails like any other mixed batch.
-            for name, values in self._batch(np.append(0, rows), others, Request(space)).items():
-                whole[name][rows[0] : rows[-1] + 1] = values[1:]
-
-        for _ in sweeping.sweep(self._node, names, fill, cpu_count()):
-            pass
-        return whole | self._batch(np.arange(len(self)), texts)
-
-    def _check_files(self, images_too: bool = True) -> None:
-        for stamp in self._node.files():
-            stamp.check()
-        for column, rows in self._node.loose_columns() if images_too else ():
-            column.check_rows(rows)
-
-    def _fingerprint(self) -> str:
-        return digest(len(self), sorted(self._layer.names), self._node.fingerprint())
+        batch = access.read_rows(self.node, selection.rows_of([row], len(self)), self.schema.names)
+        return {k: v.item() if is_text(v) and v.ndim == 1 else v[0] for k, v in batch.items()}
 
     def _warn_of_repeats(self) -> None:
-        if self._node.redraws:
+        if self.node.redraws:
             warn(
                 "outside a pixfeed Loader, random transforms draw the same for a row every time, "
                 "so each epoch of this DataLoader repeats them. Use pf.Loader(framework='torch'), "
@@ -327,5 +306,25 @@ class Dataset:
             )
 
 
-def _unpickled(_: list[Node], layer: Layer, info: Info, classes: Classes) -> Dataset:
-    return Dataset(layer, info, classes)
+def _unpickled(nodes: list[Node], schema: Schema, info: Info, hints: LoaderHints) -> Dataset:
+    return Dataset(nodes[-1], schema, info, hints)
+
+
+def derived(ds: Dataset, node: Node, schema: Schema | None = None) -> Dataset:
+    """A dataset over another node, with the description and hints of `ds`."""
+    return Dataset(node, schema or ds.schema, ds._info, ds.hints)
+
+
+def annotated(ds: Dataset, roles: Mapping[str, Any]) -> Dataset:
+    """`with_roles` for a reader: each row is checked only when it is read."""
+    if not roles:
+        return ds
+    new = {name: checked(name, role) for name, role in roles.items() if role is not None}
+    stored = {name: role for name, role in ds.schema.roles.items() if name not in roles} | new
+    given = {name: "boxes" if isinstance(role, Boxes) else role for name, role in stored.items()}
+    return derived(ds, Annotated(ds.node, stored, [*new]), ds.schema.replace(roles=given))
+
+
+def fingerprint(ds: Dataset) -> str:
+    """Stands for its rows and columns in a loader's state."""
+    return digest(len(ds), sorted(ds.schema.names), ds.node.fingerprint())

@@ -1,22 +1,26 @@
 """Columns of images that vary in length. Encoded ones give their bytes; kernels decode them."""
 
+import contextlib
 import functools
 import os
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from pixfeed.base.errors import DataError, SlotError
+from pixfeed.base.errors import DataError, SlotError, at_slots
 from pixfeed.base.mapping import LARGE_FILE, map_file, may_map
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp, check_states, states_of
+from pixfeed.codecs import deep, image_files
 from pixfeed.dataset import reading
 from pixfeed.dataset.columns import Column, Extent
-from pixfeed.ops.image_refs import ImageRefs, Images, address_of
+from pixfeed.dataset.ragged import Offsets
+from pixfeed.ops.image_refs import ImageRefs, Images, address_of, as_image_refs
 from pixfeed.ops.spec import Spec
 
-_HEAD_BYTES = 1 << 20
+_HEAD_BYTES = 1 << 17  # room for the largest EXIF block, and a colour profile
 
 
 def encoded_spec(channels: int) -> Spec:
@@ -33,6 +37,24 @@ class EncodedColumn(Column):
     def head(self, row: int) -> bytes:
         """Enough of an image's file for its size. Opening asks, so it avoids importing Numba."""
         return self.take(np.array([row]), Workspace()).file(0) or b""
+
+    def sizes(self, rows: np.ndarray, space: Workspace) -> np.ndarray:
+        sizes = np.empty((len(rows), 2), np.int64)
+        for slot, row in enumerate(rows.tolist()):
+            with at_slots([slot]):
+                sizes[slot] = self._size(row)
+        return sizes
+
+    def _size(self, row: int) -> tuple[int, int]:
+        with contextlib.suppress(DataError, OSError):  # the whole file says why
+            if image_files.sniff(head := self.head(row)) == "JPEG":  # others may end in EXIF
+                return image_files.size(head, self.exif)
+        try:
+            return image_files.size(
+                self.take(np.array([row]), Workspace()).file(0) or b"", self.exif
+            )
+        except DataError as error:
+            raise SlotError(0, str(error)) from error.__cause__
 
     def _files(self, addresses: np.ndarray, lengths: np.ndarray, owner: object) -> ImageRefs:
         return ImageRefs.of_files(addresses, lengths, self.spec, self.exif, owner)
@@ -56,6 +78,12 @@ class LooseFiles(EncodedColumn):
 
     def stamps(self) -> Sequence[Stamp]:
         return self.paths.stamps()
+
+    def identity(self) -> Any:
+        return self.paths.identity()
+
+    def file_names(self) -> Column:
+        return self.paths
 
     def head(self, row: int) -> bytes:
         return _head(self.paths.values(np.array([row])).item(), 0, _HEAD_BYTES)
@@ -114,6 +142,9 @@ class FileRanges(EncodedColumn):
     def stamps(self) -> Sequence[Stamp]:
         return [*self.files, *self.index.stamps()]
 
+    def identity(self) -> Any:
+        return self.index.identity()
+
     def head(self, row: int) -> bytes:
         file, start, length, inflated, _ = self.index.values(np.array([row]))[0].tolist()
         return super().head(row) if inflated >= 0 else _head(self.files[file].path, start, length)
@@ -147,28 +178,22 @@ class MappedFiles(EncodedColumn):
     """
 
     def __init__(self, blobs: Sequence[Extent], ends: Column, counts: Sequence[int]) -> None:
-        self.blobs, self.ends, self.counts = list(blobs), ends, list(counts)
+        self.blobs = list(blobs)
+        self.offsets = Offsets(ends, counts, [blob.rows for blob in blobs])
 
     def __len__(self) -> int:
-        return len(self.ends)
+        return len(self.offsets.ends)
 
     def stamps(self) -> Sequence[Stamp]:
-        return [*(blob.stamp for blob in self.blobs), *self.ends.stamps()]
+        return [*self._shards[0], *self.offsets.ends.stamps()]
+
+    def identity(self) -> Any:
+        return len(self), [(blob.stamp.path, blob.offset) for blob in self.blobs[:1]]
 
     @functools.cached_property
-    def _ranges(self) -> tuple[list[Stamp], np.ndarray, np.ndarray, np.ndarray]:
-        """The shards' stamps and first rows, and each image's start in its file and length."""
-        starts, first = self.ends.values().astype(np.int64), 0
-        lengths = np.empty_like(starts)
-        for blob, count in zip(self.blobs, self.counts, strict=True):
-            ends, sizes = starts[first : first + count], lengths[first : first + count]
-            sizes[:] = np.diff(ends, prepend=0)
-            room = min(blob.rows, blob.stamp.size - blob.offset)
-            if (ends < 0).any() or (ends > room).any() or (sizes < 0).any():
-                raise DataError(f"the offsets of {blob.stamp.path} are damaged; pack it again")
-            ends += blob.offset - sizes
-            first += count
-        return [blob.stamp for blob in self.blobs], np.cumsum([0, *self.counts]), starts, lengths
+    def _shards(self) -> tuple[list[Stamp], np.ndarray]:
+        """Their stamps, and where the images start in each."""
+        return [blob.stamp for blob in self.blobs], np.array([blob.offset for blob in self.blobs])
 
     @functools.cached_property
     def _maps(self) -> tuple[list[np.ndarray], np.ndarray, bool] | None:
@@ -180,9 +205,9 @@ class MappedFiles(EncodedColumn):
         return maps, np.array([address_of(data) for data in maps], np.int64), large
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
-        stamps, first_rows, starts, lengths = self._ranges
-        shards = np.searchsorted(first_rows, rows, "right") - 1
-        starts, lengths = starts[rows], lengths[rows]
+        stamps, headers = self._shards
+        shards, starts, lengths = self.offsets.locate(rows)
+        starts += headers[shards]
         if self._maps is None:
             buffer, addresses = reading.read_stamped(stamps, shards, starts, lengths, space)
             return self._files(addresses, lengths, buffer)
@@ -197,21 +222,89 @@ class MappedFiles(EncodedColumn):
 
 
 class RaggedImages(Column):
-    """Raw pixels of varying size: `blobs` holds each image's bytes and `sizes` its two sides."""
+    """Raw pixels of varying size: `blobs` holds each image's bytes and `sides` its size."""
 
-    def __init__(self, blobs: MappedFiles, sizes: Column, spec: Spec) -> None:
-        self.blobs, self.sizes, self.spec = blobs, sizes, spec
+    def __init__(self, blobs: MappedFiles, sides: Column, spec: Spec) -> None:
+        self.blobs, self.sides, self.spec = blobs, sides, spec
 
     def __len__(self) -> int:
-        return len(self.sizes)
+        return len(self.sides)
 
     def stamps(self) -> Sequence[Stamp]:
-        return [*self.blobs.stamps(), *self.sizes.stamps()]
+        return [*self.blobs.stamps(), *self.sides.stamps()]
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
-        pixels, sizes = self.blobs.take(rows, space), self.sizes.values(rows)
+        pixels, sizes = self.blobs.take(rows, space), self.sides.values(rows)
         sound = ((sizes > 0) & (sizes < 1 << 24)).all(axis=1)
         sound &= sizes.prod(axis=1) * self.spec.bytes_per_pixel == pixels.lengths
         if not sound.all():
             raise SlotError(int(sound.argmin()), "its stored size is damaged; pack it again")
         return ImageRefs.of_sizes(pixels.addresses, sizes, self.spec, pixels.owner)
+
+
+class DeepFiles(Column):
+    """Image files whose values are kept as they are, in the dtype and bands that `spec` has."""
+
+    def __init__(self, files: EncodedColumn, dtype: np.dtype, channels: int | None) -> None:
+        self.files, self.has_file_per_row = files, files.has_file_per_row
+        self.converts = channels is not None  # or else all must have the bands of the first
+        if channels is None and len(files):
+            try:
+                channels = self._decoded(np.arange(1), Workspace(), dtype, None)[0].shape[2]
+            except SlotError as error:
+                names = files.file_names()
+                name = "the first image" if names is None else names.values(np.arange(1))[0]
+                raise DataError(f"row 0 ({name}): {error.reason}") from error.__cause__
+        self.spec = Spec((None, None, channels or 1), dtype)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def stamps(self) -> Sequence[Stamp]:
+        return self.files.stamps()
+
+    def row_states(self, rows: np.ndarray) -> np.ndarray:
+        return self.files.row_states(rows)
+
+    def file_names(self) -> Column | None:
+        return self.files.file_names()
+
+    def sizes(self, rows: np.ndarray, space: Workspace) -> np.ndarray:
+        with contextlib.suppress(SlotError):  # Pillow cannot open every TIFF
+            return self.files.sizes(rows, space)
+        return super().sizes(rows, space)
+
+    def _decoded(
+        self, rows: np.ndarray, space: Workspace, dtype: np.dtype, channels: int | None
+    ) -> list[np.ndarray]:
+        refs, images = self.files.take(rows, space), []
+        for slot in range(len(rows)):
+            try:
+                images.append(deep.decode(refs.file(slot) or b"", dtype, channels, self.files.exif))
+            except DataError as error:
+                raise SlotError(slot, str(error)) from error.__cause__
+            space.charge(images[-1].nbytes)
+        return images
+
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
+        bands = self.spec.channels
+        images = self._decoded(rows, space, self.spec.dtype, bands if self.converts else None)
+        for slot, image in enumerate(images):
+            if image.shape[2] != bands:
+                reason = f"it has {image.shape[2]} bands, but the first image has {bands}"
+                raise SlotError(slot, f"{reason}. For grey beside colour, pass channels=3.")
+        return as_image_refs(images, self.spec)
+
+
+class ImageList(Column):
+    """Arrays in memory that differ in height and width. They are not copied."""
+
+    def __init__(self, images: Sequence[np.ndarray]) -> None:
+        self.images = list(images)
+        self.spec = Spec((None, None, images[0].shape[2]), images[0].dtype)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
+        return as_image_refs([self.images[row] for row in rows.tolist()], self.spec)

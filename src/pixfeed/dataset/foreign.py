@@ -1,20 +1,25 @@
 """Wraps another library's dataset: anything with a length whose items are dicts or tuples."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError, SlotError
+from pixfeed.base.text import text_array
 from pixfeed.dataset import arrays
-from pixfeed.dataset.columns import TEXT
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.derived import SIZE
 from pixfeed.dataset.info import Info
-from pixfeed.dataset.mapped import Layer
 from pixfeed.dataset.nodes import Leaf, Request, Values
-from pixfeed.ops.image_refs import as_image_refs
-from pixfeed.ops.spec import Spec
+from pixfeed.dataset.records import flattened
+from pixfeed.dataset.schema import Schema
+from pixfeed.ops.image_refs import Images, as_image_refs
+from pixfeed.ops.lists import Lists, as_lists
+from pixfeed.ops.spec import TEXT, Spec, looks_channels_first
 from pixfeed.ops.user import stack_if_alike
 
 _PROBES = 16
@@ -28,8 +33,8 @@ def is_indexable(source: Any) -> bool:
 def _fields(item: Any) -> dict[str, Any]:
     if isinstance(item, Mapping):
         return dict(item)
-    parts = item if isinstance(item, tuple | list) else (item,)
-    return {("image", "label")[k] if k < 2 else f"column{k}": v for k, v in enumerate(parts)}
+    names = itertools.chain(("image", "label"), (f"column{k}" for k in itertools.count(2)))
+    return dict(zip(names, item if isinstance(item, tuple | list) else (item,), strict=False))
 
 
 def _is_picture(value: Any) -> bool:
@@ -41,9 +46,37 @@ def _array(value: Any, is_image: bool, channels: int) -> np.ndarray:
         value = value.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels]) if is_image else value
         return np.atleast_3d(np.asarray(value))
     array = np.asarray(value)
-    if is_image and array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] > 4:
-        return array.transpose(1, 2, 0)  # torchvision's tensors are channels-first
+    if is_image and looks_channels_first(array.shape):  # as torchvision's tensors are
+        return array.transpose(1, 2, 0)
     return np.atleast_3d(array) if is_image else array
+
+
+def _plain_spec(value: Any) -> Spec | None:
+    with contextlib.suppress(ValueError):
+        array = _array(value, False, 0)
+        if array.dtype.kind in "SU":
+            return TEXT.replace(shape=array.shape)
+        return None if array.dtype == object else Spec(array.shape, array.dtype)
+    return None
+
+
+def _probed_spec(values: Sequence[Any], is_nested: bool) -> Spec | None:
+    """What some rows of a field show it to be. None if it is nothing that a column can hold."""
+    specs = [_plain_spec(value) for value in values]
+    first = specs[0]
+    if first is not None and not first.shape:
+        return first
+    is_picture = _is_picture(values[0]) or (
+        first and first.is_image and first.shape[2] <= 4 and not is_nested
+    )
+    is_alike = len(set(specs)) == 1 and first and 0 not in first.shape
+    if is_picture or (
+        is_alike and not is_nested
+    ):  # a nested array is most often one for each object
+        return first
+    with contextlib.suppress(SlotError):
+        return as_lists(values).spec
+    return None
 
 
 class Foreign(Leaf):
@@ -57,57 +90,81 @@ class Foreign(Leaf):
             raise ConfigError(f"source is an empty {type(source).__name__}")
         rows = np.unique(np.linspace(0, self.length - 1, _PROBES).astype(int)).tolist()
         items = [_fields(source[row]) for row in rows]
-        specs = {}
-        for name, value in items[0].items():
-            array = _array(value, False, 0)
-            if array.dtype != object:  # nested records are left out
-                specs[name] = TEXT if array.dtype.kind in "SU" else Spec(array.shape, array.dtype)
-        self.keys = image, _ = arrays.supervised_keys(specs)
-        if image not in specs or len(specs[image].shape) not in (2, 3):
+        plain = {name: spec for name, value in items[0].items() if (spec := _plain_spec(value))}
+        self.keys = image, _ = arrays.supervised_keys(plain)
+        if image not in plain or len(plain[image].shape) not in (2, 3):
             raise ConfigError(f"source has no image: its first item is {items[0]!r:.200}")
         grey = all(getattr(item[image], "mode", None) in ("1", "L") for item in items)
         self.channels = channels or (1 if grey else 3)
-        for name, spec in specs.items():
-            if name == image or spec.is_image:
-                first = _array(items[0][name], name == image, self.channels)
-                specs[name] = Spec((None, None, first.shape[2]), first.dtype)
-        self.specs = dict(specs)
+        self.specs = dict(self._probed([flattened(item) for item in items], items[0]))
+        self.names = tuple(name for name in self.specs if name in plain)
+        self.spare = tuple(name for name in self.specs if name not in plain)
+        self.measures = "size" not in self.specs
+        self.specs.setdefault("size", SIZE)
+
+    def _probed(
+        self, items: list[dict[str, Any]], top: dict[str, Any]
+    ) -> Iterator[tuple[str, Spec]]:
+        for name in dict.fromkeys(name for item in items for name in item):
+            values = [item[name] for item in items if item.get(name) is not None]
+            if name == self.keys[0]:
+                first = _array(values[0], True, self.channels)
+                yield name, Spec((None, None, first.shape[2]), first.dtype)
+            elif values and (spec := _probed_spec(values, name not in top)):
+                is_stem = any(other.startswith(f"{name}.") for item in items for other in item)
+                if not is_stem:  # an empty list of records, whose fields are columns already
+                    yield name, spec.sized(None, None) if spec.is_image else spec
+
+    def _value(self, item: dict[str, Any], name: str, spec: Spec) -> Any:
+        if name == "size" and self.measures:
+            return np.array(_array(item[self.keys[0]], True, self.channels).shape[:2], np.int64)
+        if spec.is_list:
+            row = as_lists([item.get(name, [])])[0]
+            if spec.dtype.kind == "U":
+                return list(row)
+            empty = np.empty([side or 0 for side in spec.shape], spec.dtype)
+            return row.astype(spec.dtype, casting="same_kind") if len(row) else empty
+        array = _array(item[name], name == self.keys[0], self.channels)
+        if spec.is_image and Spec((None, None, *array.shape[2:]), array.dtype) != spec:
+            raise DataError(f"{name} is {array.dtype}{list(array.shape)}, not {spec}")
+        return array
 
     def read(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
-        found: dict[str, list[np.ndarray]] = {name: [] for name in names}
+        specs = {name: self.specs[name] or TEXT for name in names}
+        found: dict[str, list[Any]] = {name: [] for name in names}
         for slot, row in enumerate(rows.tolist() if names else ()):
             try:
-                item = _fields(self.source[row])
-                for name in names:
-                    array = _array(item[name], name == self.keys[0], self.channels)
-                    spec = self.specs[name]
-                    if (
-                        spec
-                        and spec.is_image
-                        and Spec((None, None, *array.shape[2:]), array.dtype) != spec
-                    ):
-                        raise DataError(f"{name} is {array.dtype}{list(array.shape)}, not {spec}")
-                    found[name].append(array)
+                item = flattened(_fields(self.source[row]))
+                for name, spec in specs.items():
+                    found[name].append(self._value(item, name, spec))
             except Exception as error:
                 raise SlotError(slot, f"{type(error).__name__}: {error}") from error
-            request.space.charge(sum(some[-1].nbytes for some in found.values()))
-        values: Values = {}
-        for name, items in found.items():
-            spec = self.specs[name]
-            assert spec is not None
-            if spec.is_image:
-                values[name] = as_image_refs(items, spec)
-            else:
-                values[name] = (
-                    stack_if_alike(items) if items else np.empty((0, *spec.shape), spec.dtype)
-                )
-        return values
+            request.space.charge(sum(getattr(some[-1], "nbytes", 0) for some in found.values()))
+        return {name: _column(found[name], spec) for name, spec in specs.items()}
+
+
+def _column(items: list[Any], spec: Spec) -> Images:
+    if spec.is_image:
+        return as_image_refs(items, spec)
+    if spec.is_list:
+        return Lists(items, spec)
+    if spec == TEXT and all(item.dtype.kind == "U" and not item.ndim for item in items):
+        return text_array([item.item() for item in items])
+    return stack_if_alike(items) if items else np.empty((0, *spec.shape), spec.dtype)
 
 
 def from_indexable(source: Any, *, channels: int | None = None) -> Dataset:
     """A dataset over a torchvision, Hugging Face or any other indexable dataset.
 
-    Items are dicts, (image, label) tuples, or images: Pillow's, arrays or tensors.
+    Items are dicts, (image, label) tuples, or images: Pillow's, arrays or tensors. The fields of
+    nested targets are spare columns, with dotted names.
+
+    Args:
+        source: Anything with a length whose items can be indexed.
+        channels: 1, 3 or 4.
+
+    >>> pf.from_indexable([(np.zeros((4, 6, 3), "uint8"), 1)])
+    Dataset('list', 1 rows, image: uint8[?, ?, 3], label: int64)
     """
     if not is_indexable(source):
         hint = " For arrays, use from_arrays." if isinstance(source, np.ndarray | Mapping) else ""
@@ -117,5 +174,7 @@ def from_indexable(source: Any, *, channels: int | None = None) -> Dataset:
     names = getattr(source, "classes", None)
     if isinstance(features, Mapping):
         names = getattr(features.get(label), "names", None)
+    label = label if label in node.names else None
     classes = {label: tuple(map(str, names))} if label and names is not None else {}
-    return Dataset(Layer(node, tuple(node.specs), node.keys), Info(type(source).__name__), classes)
+    schema = Schema(node.names, node.keys[0], label, node.spare, classes)
+    return Dataset(node, schema, Info(type(source).__name__))

@@ -4,20 +4,20 @@ import functools
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from pixfeed.base.errors import ConfigError, SlotError, warn
+from pixfeed.base.errors import ConfigError, warn
 from pixfeed.base.hashing import key_of
-from pixfeed.dataset.nodes import Gathering, Node, Renaming, Request, Values
+from pixfeed.dataset.access import stacked
+from pixfeed.dataset.nodes import Gathering, Node, Renaming, Request
+from pixfeed.dataset.schema import Schema
 from pixfeed.ops.base import Draws, Salted, Transform, with_salts
 from pixfeed.ops.choices import Views, inner_salt
-from pixfeed.ops.planner import Chain, infer_spec, materialize
+from pixfeed.ops.planner import Chain, infer_spec
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import BatchTransform
 
-Keys = tuple[str, str | None]
 _PLACE_WORDS = re.compile(r"box|landmark|point|joint|polygon|corner|coord|segment", re.IGNORECASE)
 
 
@@ -71,12 +71,14 @@ class Mapped(_Drawing):
 class Batched(_Drawing):
     """One transform that needs the whole batch. It may add columns that were not asked for."""
 
-    def __init__(self, layer: "Layer", transform: BatchTransform, seed: int | None) -> None:
-        self._inherit(layer.node)
-        self.transform, self.salt, self.per_batch = transform, layer.node.salts, True
+    def __init__(
+        self, parent: Node, schema: Schema, transform: BatchTransform, seed: int | None
+    ) -> None:
+        self._inherit(parent)
+        self.transform, self.salt, self.per_batch = transform, parent.salts, True
         self._keyed_by(seed, transform.is_random, self.salt + transform.is_random)
-        self.names, self.keys = layer.names, layer.keys
-        self.made = transform.outputs({name: self.specs[name] for name in layer.names}, layer.keys)
+        self.names, self.keys = schema.names, schema.keys
+        self.made = transform.outputs({name: self.specs[name] for name in self.names}, self.keys)
         self.specs = self.specs | self.made
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
@@ -95,105 +97,98 @@ class Batched(_Drawing):
         return {name: value for name, value in batch.items() if name in names or name not in wanted}
 
 
-def stacked(values: Values, request: Request) -> dict[str, np.ndarray]:
-    """Every column as one array."""
-    arrays = {}
-    for name, value in values.items():
-        made = materialize(value, request.space)
-        if isinstance(made, list):
-            first = made[0].shape
-            if odd := next((slot for slot, image in enumerate(made) if image.shape != first), 0):
-                raise SlotError(
-                    odd,
-                    f"its {name} has shape {made[odd].shape}, but the one before has {first}. "
-                    "Give images one size, with .map(T.Resize(256), T.CenterCrop(224)) or "
-                    ".map(T.RandomResizedCrop(224))",
-                )
-            made = np.stack(made)
-        arrays[name] = made
-    return arrays
+def transformed(
+    node: Node, schema: Schema, transforms: Sequence[Transform], seed: int | None
+) -> tuple[Node, Schema]:
+    """What `Dataset.map` makes. Each run of plain transforms becomes one chain."""
+    for plain, run in itertools.groupby(transforms, _is_plain):
+        if plain:
+            node = _chained(node, schema, tuple(run), seed)
+            continue
+        for transform in run:
+            if isinstance(transform, Views):
+                node, schema = _viewed(node, schema, transform, seed)
+            elif isinstance(transform, BatchTransform):
+                node, schema = _batched(node, schema, transform, seed)
+            else:
+                name = _shown(schema, getattr(transform, "column", None))
+                steps = {name: with_salts((transform,), node.salts)}
+                node = Mapped(node, steps, seed, node.salts + transform.is_random)
+    return node, schema
 
 
-class Layer(NamedTuple):
-    """A node with the columns that are shown, the supervised keys, and the views of the image."""
+def _shown(schema: Schema, column: str | None = None) -> str:
+    name = column or schema.image_key
+    if name not in schema.names:
+        raise ConfigError(f"there is no column {name!r} to transform, only {list(schema.names)}")
+    return name
 
-    node: Node
-    names: tuple[str, ...]
-    keys: Keys
-    views: tuple[str, ...] = ()
-    target: str | None = None  # the column of class weights that mixing has made from the label
 
-    @property
-    def training_keys(self) -> Keys:
-        """The image, and what a model should predict for it."""
-        return (self.keys[0], self.target) if self.target in self.names else self.keys
+def _chained(
+    node: Node, schema: Schema, transforms: tuple[Transform, ...], seed: int | None
+) -> Node:
+    own = with_salts(transforms, node.salts)
+    steps = {_shown(schema): own}
+    for name in schema.views:
+        if name in schema.names and name not in steps:
+            steps[name] = tuple((transform, inner_salt(salt, name)) for transform, salt in own)
+    for name, role in schema.shown_roles.items():
+        carried = [(transform.for_role(name, role), salt) for transform, salt in own]
+        if chain := tuple((step, salt) for step, salt in carried if step is not None):
+            steps[name] = chain
+    _warn_of_stragglers(node, schema, transforms)
+    return Mapped(node, steps, seed, node.salts + sum(step.is_random for step in transforms))
 
-    def mapped(self, transforms: Sequence[Transform], seed: int | None) -> "Layer":
-        layer = self
-        for plain, run in itertools.groupby(transforms, _is_plain):
-            if plain:
-                layer = layer._chained(tuple(run), seed)
-                continue
-            for transform in run:
-                if isinstance(transform, Views):
-                    layer = layer._viewed(transform, seed)
-                elif isinstance(transform, BatchTransform):
-                    layer._image()
-                    node = Batched(layer, transform, seed)
-                    layer = layer._replace(
-                        node=node,
-                        names=(*dict.fromkeys([*layer.names, *node.made]),),
-                        target=transform.target or layer.target,
-                    )
-                else:
-                    layer = layer._chained((transform,), seed, getattr(transform, "column", None))
-        return layer
 
-    def _image(self, column: str | None = None) -> str:
-        name = column or self.keys[0]
-        if name not in self.names:
-            raise ConfigError(f"there is no column {name!r} to transform, only {list(self.names)}")
-        return name
+def _viewed(node: Node, schema: Schema, views: Views, seed: int | None) -> tuple[Node, Schema]:
+    image, names = _shown(schema), tuple(name for name, _ in views.chains)
+    if taken := set(names) & set(schema.names) - {image}:
+        raise ConfigError(f"Views would replace the column {taken.pop()!r}; choose another name")
+    inner = [step for _, chain in views.chains for step in chain]
+    for name, role in schema.shown_roles.items():
+        if any(step.is_geometric for step in inner):
+            views.refuse_role(name, role)
+    _warn_of_stragglers(node, schema, inner)
+    kept = {name: name for name in node.specs if name != image}
+    copies = Renaming(node, kept | dict.fromkeys(names, image))
+    steps = {name: with_salts(chain, inner_salt(node.salts, name)) for name, chain in views.chains}
+    at = schema.names.index(image)
+    schema = schema.replace(
+        names=(*schema.names[:at], *names, *schema.names[at + 1 :]),
+        image_key=image if image in names else names[0],
+        views=names,
+    )
+    return Mapped(copies, steps, seed, node.salts + 1), schema
 
-    def _chained(
-        self, transforms: tuple[Transform, ...], seed: int | None, column: str | None = None
-    ) -> "Layer":
-        first = self.node.salts
-        steps = {self._image(column): with_salts(transforms, first)}
-        if column is None:
-            others = [name for name in self.views if name in self.names and name not in steps]
-            for name in others:
-                steps[name] = tuple((t, inner_salt(s, name)) for t, s in steps[self.keys[0]])
-            self._warn_of_stragglers(transforms)
-        salts = first + sum(transform.is_random for transform in transforms)
-        return self._replace(node=Mapped(self.node, steps, seed, salts))
 
-    def _viewed(self, views: Views, seed: int | None) -> "Layer":
-        image, salt = self._image(), self.node.salts
-        names = tuple(name for name, _ in views.chains)
-        if taken := set(names) & set(self.names) - {image}:
-            raise ConfigError(
-                f"Views would replace the column {taken.pop()!r}; choose another name"
+def _batched(
+    node: Node, schema: Schema, transform: BatchTransform, seed: int | None
+) -> tuple[Node, Schema]:
+    _shown(schema)
+    if transform.target is not None:  # it blends rows, which their annotations cannot follow
+        for name, role in schema.shown_roles.items():
+            transform.refuse_role(name, role)
+    batched = Batched(node, schema, transform, seed)
+    return batched, schema.showing([*batched.made]).replace(
+        target=transform.target or schema.target
+    )
+
+
+def _warn_of_stragglers(node: Node, schema: Schema, transforms: Sequence[Transform]) -> None:
+    moving = next((transform for transform in transforms if transform.is_geometric), None)
+    if moving is None:
+        return
+    image, followers = (
+        node.specs[schema.image_key],
+        (schema.image_key, *schema.views, *schema.roles),
+    )
+    for name in schema.names:
+        if name not in followers and _lies_on_image(name, node.specs[name], image):
+            warn(
+                f"{type(moving).__name__} moves the pixels of {schema.image_key!r} but leaves "
+                f"{name!r} untouched, so the two will no longer line up. If you do not need "
+                "it, drop it with select()."
             )
-        self._warn_of_stragglers([step for _, chain in views.chains for step in chain])
-        kept = {name: name for name in self.node.specs if name != image}
-        copies = Renaming(self.node, kept | dict.fromkeys(names, image))
-        steps = {name: with_salts(chain, inner_salt(salt, name)) for name, chain in views.chains}
-        shown = tuple(n for name in self.names for n in (names if name == image else (name,)))
-        keys = (image if image in names else names[0], self.keys[1])
-        return Layer(Mapped(copies, steps, seed, salt + 1), shown, keys, names, self.target)
-
-    def _warn_of_stragglers(self, transforms: Sequence[Transform]) -> None:
-        moving = next((t for t in transforms if t.is_geometric), None)
-        image = self.node.specs[self.keys[0]]
-        for name in self.names if moving else ():
-            spec = self.node.specs[name]
-            if name not in (self.keys[0], *self.views) and _lies_on_image(name, spec, image):
-                warn(
-                    f"{type(moving).__name__} moves the pixels of {self.keys[0]!r} but leaves "
-                    f"{name!r} untouched, so the two will no longer line up. If you do not need "
-                    "it, drop it with select()."
-                )
 
 
 def _lies_on_image(name: str, spec: Spec | None, image: Spec | None) -> bool:

@@ -10,13 +10,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pixfeed.base.errors import SlotError
+from pixfeed.base.errors import SlotError, at_slots
 from pixfeed.base.hashing import digest
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
+from pixfeed.base.text import is_text
 from pixfeed.dataset.columns import Column
+from pixfeed.dataset.ragged import joined_text
 from pixfeed.ops.base import Draws
 from pixfeed.ops.image_refs import ImageRefs, Images, as_image_refs, merge
+from pixfeed.ops.lists import Lists, as_lists
 from pixfeed.ops.planner import materialize
 from pixfeed.ops.spec import UNKNOWN_BYTES, Spec
 from pixfeed.ops.user import stack_if_alike
@@ -65,12 +68,10 @@ class Node:
     redraws = False  # whether any of them has no seed
     per_batch = False  # whether any transform depends on the batch
     is_foreign = False  # whether any rows come from another library's dataset
-    client = ""  # set for a federated client, whose loaders draw apart from others' and run inline
 
     def _inherit(self, *parents: "Node") -> None:
         self.parents = parents
         self.length, self.specs = parents[0].length, parents[0].specs
-        self.client = parents[0].client if len(parents) == 1 else ""
         for parent in parents:
             self.salts = max(self.salts, parent.salts)
             self.redraws |= parent.redraws
@@ -195,6 +196,17 @@ class Leaf(Node):
         yield  # makes this a generator that needs nothing
 
 
+def _taken(name: str, column: Column, rows: np.ndarray, request: Request) -> Images:
+    try:
+        return column.take(rows, request.space)
+    except SlotError as error:
+        paths = column.file_names()
+        if paths is None or name == "image":  # the row's origin names the image's file
+            raise
+        reason = f"in {name!r} ({paths.values(rows[[error.slot]])[0]}), {error.reason}"
+        raise SlotError(error.slot, reason) from error.__cause__
+
+
 class Table(Leaf):
     """Columns of equal length. `watched` are further files whose change makes it stale."""
 
@@ -206,7 +218,7 @@ class Table(Leaf):
 
     def read(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
         columns = self.columns | self.originals if request.original else self.columns
-        return {name: columns[name].take(rows, request.space) for name in names}
+        return {name: _taken(name, columns[name], rows, request) for name in names}
 
     def own_columns(self) -> Sequence[Column]:
         return list(self.columns.values())
@@ -239,7 +251,6 @@ class Take(Node):
     """Some of the parent's rows. A view of a view becomes one node wherever that is cheap."""
 
     def __init__(self, parent: Node, rows: range | np.ndarray | Shuffle) -> None:
-        client = parent.client
         if isinstance(parent, Take):
             inner = parent.rows
             if isinstance(rows, np.ndarray):
@@ -249,7 +260,6 @@ class Take(Node):
                 kept = slice(rows.start, stop, rows.step) if rows else slice(0)
                 parent, rows = parent.parents[0], inner[kept]
         self._inherit(parent)
-        self.client = client
         self.rows: range | np.ndarray | Shuffle = rows
         self.length = rows.size if isinstance(rows, Shuffle) else len(rows)
 
@@ -296,10 +306,8 @@ class Concat(Node):
         parts: list[tuple[np.ndarray, Values]] = []
         for parent, slots, own in self._shares(rows):
             its = request._replace(draws=request.draws and request.draws.take(slots))
-            try:
+            with at_slots(slots):
                 values = yield parent, own, names, its
-            except SlotError as error:
-                raise SlotError(int(slots[error.slot]), error.reason) from error.__cause__
             parts.append((slots, values))
         if len(parts) == 1:
             return parts[0][1]
@@ -313,10 +321,17 @@ class Concat(Node):
             )
         order = np.argsort(np.concatenate([slots for slots, _ in parts]))
         made = [materialize(values[name]) for _, values in parts]
-        if spec is not None:
+        if all(map(is_text, made)):
+            return np.asarray(joined_text([*map(np.asarray, made)])[order])
+        if spec is not None and spec.is_fixed:
             return np.asarray(np.concatenate(made)[order])
         items = [item for part in made for item in part]
-        return stack_if_alike([items[k] for k in order])
+        items = [items[k] for k in order]
+        if isinstance(made[0], Lists):
+            if spec is None or spec.dtype.kind == "U":
+                return as_lists(items) if spec is None else Lists(items, spec)
+            return Lists((item.astype(spec.dtype, copy=False) for item in items), spec)
+        return stack_if_alike(items) if spec is None else items
 
     def own_fingerprint(self, parents: Sequence[str]) -> str:
         return digest(*parents)
@@ -343,7 +358,9 @@ class Renaming(Node):
         found = yield self.parents[0], rows, wanted, request
         values = {name: value for name, value in found.items() if name not in wanted}
         for k, (name, source) in enumerate(zip(names, sources, strict=True)):
-            value = found[source] if isinstance(source, str) else source.take(rows, request.space)
+            value = (
+                found[source] if isinstance(source, str) else _taken(name, source, rows, request)
+            )
             shared = source in sources[:k] and not isinstance(value, ImageRefs)
             values[name] = value.copy() if shared else value  # type: ignore[union-attr]
         return values

@@ -31,7 +31,7 @@ def ray_tasks(count: int, task: Callable[[Any, int], Iterator[dict[str, Any]]], 
 def _block(shared: tuple["Dataset", list[range]], number: int) -> Iterator[dict[str, Any]]:
     dataset, parts = shared
     part = dataset[parts[number].start : parts[number].stop]
-    if dataset._node.is_fixed(dataset._layer.names):
+    if dataset.node.is_fixed(dataset.schema.names):
         yield part.read()
     else:
         examples = list(part)
@@ -39,5 +39,5 @@ def _block(shared: tuple["Dataset", list[range]], number: int) -> Iterator[dict[
 
 
 def to_ray(dataset: "Dataset") -> Any:
-    parts = [range(rows[0], rows[-1] + 1) for rows in chunks(dataset._node, dataset._layer.names)]
+    parts = [range(rows[0], rows[-1] + 1) for rows in chunks(dataset.node, dataset.schema.names)]
     return ray_tasks(len(parts), _block, (dataset, parts))

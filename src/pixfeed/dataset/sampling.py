@@ -1,46 +1,40 @@
-"""Streams for a Loader: which row stands at each position of an epoch."""
+"""`mix` and `weighted`: a dataset together with a sampler, for a Loader."""
 
 import copy
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
-from pixfeed.base.hashing import digest, key_of
 from pixfeed.dataset.build import dataset_list, joined
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.nodes import Shuffle
+from pixfeed.dataset.row_views import labels_of
+from pixfeed.dataset.samplers import Drawn, EveryRow, Interleaved, Sampler
 from pixfeed.ops.base import Transform
 
 # Weights with no shorter period are rounded to this many parts: 2^10 * 3^2 * 5^3.
 _LONGEST_PERIOD = 1_152_000
 
 
-class Epoch(NamedTuple):
-    """`start` counts the positions of all earlier epochs."""
+class Sampled:
+    """A dataset, and the order in which a loader takes its rows. By default, each once."""
 
-    seed: int
-    number: int
-    shuffle: bool
-    start: int
-
-
-class Stream:
-    """Every row once an epoch. Subclasses choose otherwise."""
-
-    extra_columns: tuple[str, ...] = ("index",)
-    always_full = False
-
-    def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
+    def __init__(self, dataset: Dataset, sampler: Sampler | None = None) -> None:
+        self.dataset, self.sampler = dataset, sampler or EveryRow(len(dataset))
 
     def map(self, *transforms: Transform | Sequence[Transform], seed: int | None = None) -> Self:
-        """The same stream with its rows transformed, as by `Dataset.map`."""
+        """The same order, with the rows transformed, as by `Dataset.map`.
+
+        Args:
+            transforms: Transforms, or lists of them, in order.
+            seed: Fixes the draws.
+
+        >>> flipped = pf.mix([ds, ds], [1, 3]).map(T.RandomFlip())
+        """
         mapped = copy.copy(self)
         mapped.dataset = self.dataset.map(*transforms, seed=seed)
         return mapped
@@ -49,21 +43,6 @@ class Stream:
     def classes(self) -> list[str] | None:
         """The name of each label."""
         return self.dataset.classes
-
-    def _length(self, global_batch: int) -> int:
-        return len(self.dataset)
-
-    def _locate(
-        self, epoch: Epoch, positions: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The rows of `dataset` at these positions, and the extra columns."""
-        if epoch.shuffle:
-            order = Shuffle(len(self.dataset), key_of("order", epoch.seed, epoch.number))
-            positions = order.at(positions)
-        return positions, {"index": positions.copy()}
-
-    def _fingerprint(self) -> str:
-        return self.dataset._fingerprint()
 
 
 def _shares(weights: np.ndarray) -> np.ndarray:
@@ -76,64 +55,32 @@ def _shares(weights: np.ndarray) -> np.ndarray:
     return np.asarray(np.diff(ends, prepend=0), np.int64)
 
 
-class Mix(Stream):
+class Mix(Sampled):
     """Several datasets interleaved by weight. Made by `mix`."""
 
-    extra_columns = ("index", "source")
-    always_full = True
+    sampler: Interleaved
 
     def __init__(
         self, dataset: Dataset, sizes: list[int], shares: np.ndarray, steps: int | None
     ) -> None:
-        super().__init__(dataset)
-        self._sizes, self._shares, self._steps = sizes, shares, steps
+        super().__init__(dataset, Interleaved(sizes, shares, steps))
 
     def __repr__(self) -> str:
-        weights = (self._shares / self._shares.sum()).round(4).tolist()
-        return f"Mix(rows={self._sizes}, weights={weights}, steps={self._steps})"
-
-    @functools.cached_property
-    def _turns(self) -> tuple[np.ndarray, np.ndarray]:
-        from pixfeed.kernels.order import deal_turns
-
-        return deal_turns(self._shares)
-
-    def _length(self, global_batch: int) -> int:
-        if self._steps is not None:
-            return self._steps * global_batch
-        one_pass = Fraction(self._sizes[0] * int(self._shares.sum()), int(self._shares[0]))
-        return math.ceil(one_pass / global_batch) * global_batch
-
-    def _locate(
-        self, epoch: Epoch, positions: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        periods, turns = np.divmod(positions + epoch.start, len(self._turns[0]))
-        sources = self._turns[0][turns].astype(np.int64)
-        served = periods * self._shares[sources] + self._turns[1][turns]
-        passes, index = np.divmod(served, np.array(self._sizes)[sources])
-        if epoch.shuffle:
-            groups = passes * len(self._sizes) + sources
-            for group in np.unique(groups).tolist():
-                number, source = divmod(group, len(self._sizes))
-                order = Shuffle(self._sizes[source], key_of("mix", epoch.seed, source, number))
-                slots = groups == group
-                index[slots] = order.at(index[slots])
-        return index + np.cumsum([0, *self._sizes])[sources], {"index": index, "source": sources}
-
-    def _fingerprint(self) -> str:
-        return digest("mix", super()._fingerprint(), self._shares.tolist(), self._steps)
+        sampler = self.sampler
+        weights = (sampler.shares / sampler.shares.sum()).round(4).tolist()
+        return f"Mix(rows={sampler.sizes}, weights={weights}, steps={sampler.steps})"
 
 
 def _refuse_stray_labels(parts: Sequence[Dataset]) -> None:
     """A part with no class names takes the others', so its labels must be among theirs."""
-    label = parts[0]._layer.keys[1] or ""
+    label = parts[0].schema.label_key or ""
     counts = {len(names) for part in parts if (names := part.classes_of(label))}
     for number, part in enumerate(parts if counts else ()):
         spec = part.columns.get(label)
         if part.classes_of(label) or spec is None or spec.shape or spec.dtype.kind not in "iu":
             continue
         # Another library's dataset decodes an image for each label, so it is only sampled.
-        some = part[:: max(1, len(part) // 16)] if part._node.is_foreign else part
+        some = part[:: max(1, len(part) // 16)] if part.node.is_foreign else part
         if (top := some.column(label).max(initial=-1)) >= max(counts):
             raise ConfigError(
                 f"datasets[{number}] has the label {top}, but the others have {max(counts)} "
@@ -147,6 +94,14 @@ def mix(datasets: Iterable[Dataset], weights: Sequence[float], *, steps: int | N
     Each keeps its own transforms and, with `shuffle=True`, its own shuffle without replacement,
     which carries on across epochs. An epoch is `steps` batches, by default one pass over the
     first dataset. Batches have the columns that all share, and "source".
+
+    Args:
+        datasets: A list of datasets.
+        weights: A weight for each.
+        steps: The number of batches.
+
+    >>> pf.Loader(pf.mix([ds, ds], [3, 1]), 4).peek()["source"].tolist()
+    [0, 0, 1, 0]
     """
     parts = dataset_list("datasets", datasets)
     checks.integer("the number of datasets", len(parts), 1, 256)
@@ -154,12 +109,12 @@ def mix(datasets: Iterable[Dataset], weights: Sequence[float], *, steps: int | N
     steps = None if steps is None else checks.integer("steps", steps, 1)
     if steps is None and shares[0] == 0:
         raise ConfigError("weights[0] is 0, so an epoch cannot be a pass over it; give steps=")
-    names = [n for n in parts[0]._layer.names if all(n in part._layer.names for part in parts)]
+    names = [n for n in parts[0].schema.names if all(n in part.schema.names for part in parts)]
     for number, part in enumerate(parts):
         if shares[number] and not len(part):
             raise ConfigError(f"datasets[{number}] is empty, but its weight is not 0")
         if missing := [
-            key for key in parts[0]._layer.keys if key in parts[0].columns.keys() - part.columns
+            key for key in parts[0].schema.keys if key in parts[0].columns.keys() - part.columns
         ]:
             raise ConfigError(f"datasets[{number}] has no column {missing[0]!r}, as the first has")
     for name in names:
@@ -171,45 +126,38 @@ def mix(datasets: Iterable[Dataset], weights: Sequence[float], *, steps: int | N
     return Mix(joined(parts, names), [len(part) for part in parts], shares, steps)
 
 
-class Weighted(Stream):
+class Weighted(Sampled):
     """Rows drawn with replacement. Made by `weighted`."""
 
+    sampler: Drawn
+
     def __init__(self, dataset: Dataset, weights: np.ndarray, size: int) -> None:
-        super().__init__(dataset)
-        totals = np.cumsum(weights)
-        self._totals, self._size = totals / totals[-1], size
+        super().__init__(dataset, Drawn(weights, size))
 
     def __repr__(self) -> str:
-        return f"Weighted({self.dataset}, size={self._size})"
+        return f"Weighted({self.dataset}, size={len(self)})"
 
     def __len__(self) -> int:
-        return self._size
-
-    def _length(self, global_batch: int) -> int:
-        return self._size
-
-    def _locate(
-        self, epoch: Epoch, positions: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        from pixfeed.kernels.order import uniforms
-
-        draws: np.ndarray = uniforms(positions, key_of("weighted", epoch.seed, epoch.number))
-        rows = np.searchsorted(self._totals, draws, "right")
-        return rows, {"index": rows.copy()}
-
-    def _fingerprint(self) -> str:
-        return digest("weighted", super()._fingerprint(), self._totals, self._size)
+        return self.sampler.size
 
 
 def weighted(ds: Dataset, weights: Any, *, size: int | None = None) -> Weighted:
     """For a Loader: draw `size` rows (by default len(ds)) with replacement, afresh each epoch.
 
     `weights` has a number per row, or is "balanced" to make every class equally likely.
+
+    Args:
+        ds: A dataset.
+        weights: A weight for each.
+        size: Rows in an epoch.
+
+    >>> len(pf.weighted(ds, "balanced", size=100))
+    100
     """
     (ds,) = dataset_list("ds", [ds])
     if isinstance(weights, str):
         checks.choice("weights (if not numbers)", weights, ("balanced",))
-        labels = ds._labels("weights='balanced'")
+        labels = labels_of(ds, "weights='balanced'")
         _, inverse, counts = np.unique(labels, return_inverse=True, return_counts=True)
         weights = (labels != -1) / counts[inverse]
     weights = checks.weights("weights", weights, len(ds), "rows")

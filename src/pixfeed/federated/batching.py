@@ -2,17 +2,19 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.hashing import key_of
+from pixfeed.base.text import is_text
+from pixfeed.dataset.access import check_files
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.nodes import Shuffle
-from pixfeed.dataset.sampling import Epoch, Stream
+from pixfeed.dataset.samplers import Passes
+from pixfeed.dataset.sampling import Sampled
 from pixfeed.loader.batches import BatchBuilder, refuse_clash
 from pixfeed.loader.frameworks import Output
-from pixfeed.loader.schedule import Schedule
+from pixfeed.loader.schedule import Remainder, Schedule
 from pixfeed.loader.state import Cursor
 
 Batch = dict[str, np.ndarray]
@@ -20,45 +22,37 @@ _ENDLESS = 1 << 62
 
 
 def inline_batches(
-    stream: Stream, batch_size: int, seed: int, round: int = 0, remainder: str = "keep"
+    data: Sampled, batch_size: int, seed: int, round: int = 0, remainder: Remainder = "keep"
 ) -> Iterator[Batch]:
     """One epoch of a Loader, less the state and threads, which a small client cannot repay."""
     size = checks.integer("batch_size", batch_size, 1)
-    schedule = Schedule(stream._length(size), size, 0, 1, remainder)
-    builder = BatchBuilder(stream, schedule, checks.seed(seed), False, Output(None), np.empty)
-    stream.dataset._check_files()
+    schedule = Schedule(data.sampler.length(size), size, 0, 1, remainder)
+    builder = BatchBuilder(data, schedule, checks.seed(seed), False, Output(None), np.empty)
+    check_files(data.dataset.node)
     jobs = builder.jobs(Cursor(checks.integer("round", round, 0)), False, None)
     return itertools.chain.from_iterable(map(builder.make, jobs))
 
 
-class Repeated(Stream):
-    """`rows` positions, in passes over the dataset that are each shuffled anew."""
-
-    def __init__(self, dataset: Dataset, rows: int) -> None:
-        super().__init__(dataset)
-        self._rows = rows
-
-    def _length(self, global_batch: int) -> int:
-        return self._rows
-
-    def _locate(
-        self, epoch: Epoch, positions: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        count, first, passes = len(self.dataset), positions.item(0), []
-        stop = first + len(positions)
-        for start in range(first - first % count, stop, count):
-            order = Shuffle(count, key_of("pass", epoch.seed, epoch.number, start // count))
-            passes.append(order.at(np.arange(max(first - start, 0), min(stop - start, count))))
-        rows = passes[0] if len(passes) == 1 else np.concatenate(passes)
-        return rows, {"index": rows.copy()}
+def _repeated(ds: Dataset, count: int) -> Sampled:
+    return Sampled(ds, Passes(len(ds), count))
 
 
 def batches(
     ds: Dataset, batch_size: int, *, drop_remainder: bool = False, seed: int = 0
 ) -> Iterator[Batch]:
-    """In order; the last may be short."""
+    """In order; the last may be short.
+
+    Args:
+        ds: A dataset.
+        batch_size: Rows in a batch.
+        drop_remainder: Whether a short last batch is left out.
+        seed: Fixes the draws.
+
+    >>> [len(batch["label"]) for batch in pf.federated.batches(ds, 5)]
+    [5, 3]
+    """
     return inline_batches(
-        Stream(ds), batch_size, seed, remainder="drop" if drop_remainder else "keep"
+        Sampled(ds), batch_size, seed, remainder="drop" if drop_remainder else "keep"
     )
 
 
@@ -67,13 +61,17 @@ def bucket_size(rows: int, batch_size: int, buckets: int) -> int:
     return min(size for k in range(min(buckets, 64)) if (size := batch_size >> k) >= rows)
 
 
+def _with_empty_rows(values: Any, count: int) -> Any:
+    if isinstance(values, list):
+        return values + [values[0][:0]] * count
+    dtype = str if is_text(values) else values.dtype
+    return np.concatenate([values, np.zeros((count, *values.shape[1:]), dtype)])
+
+
 def zero_padded(batch: Batch, size: int, mask: str) -> Batch:
     rows = len(next(iter(batch.values())))
     if rows < size:
-        batch = {
-            k: np.concatenate([v, np.zeros_like(v, shape=(size - rows, *v.shape[1:]))])
-            for k, v in batch.items()
-        }
+        batch = {name: _with_empty_rows(values, size - rows) for name, values in batch.items()}
     return batch | {mask: np.arange(size) < rows}
 
 
@@ -83,6 +81,15 @@ def padded_batches(
     """In order, each with a boolean "mask". The last is padded with zeros.
 
     With several `buckets` it is padded only to the smallest of batch_size / 2**k that holds it.
+
+    Args:
+        ds: A dataset.
+        batch_size: Rows in a batch.
+        buckets: How many sizes the last batch may have.
+        seed: Fixes the draws.
+
+    >>> [int(batch["mask"].sum()) for batch in pf.federated.padded_batches(ds, 5)]
+    [5, 3]
     """
     checks.integer("buckets", buckets, 1)
     refuse_clash(ds, "mask")
@@ -116,9 +123,21 @@ def shuffle_repeat_batches(
     """Full batches over shuffled passes, for `epochs` or `steps`, whichever ends first.
 
     With neither, it has no end. An empty client gives nothing. Each `round` draws anew.
+
+    Args:
+        ds: A dataset.
+        batch_size: Rows in a batch.
+        epochs: Passes over the rows.
+        steps: The number of batches.
+        drop_remainder: Whether a short last batch is left out.
+        seed: Fixes the draws.
+        round: The round, each of which draws anew.
+
+    >>> len(list(pf.federated.shuffle_repeat_batches(ds, 4, epochs=3)))
+    6
     """
     count = step_count(len(ds), batch_size, epochs, steps, drop_remainder)
-    return inline_batches(Repeated(ds, count * batch_size), batch_size, seed, round)
+    return inline_batches(_repeated(ds, count * batch_size), batch_size, seed, round)
 
 
 def cohort(
@@ -140,12 +159,12 @@ def cohort(
     room, sample = steps * batch_size, next((ds for ds in datasets if len(ds)), whole)
     stacked = {
         name: np.zeros((len(datasets), room, *values.shape[1:]), values.dtype)
-        for name, values in next(inline_batches(Stream(sample[:1]), 1, seed, round, "pad")).items()
-        if values.dtype.kind != "U"  # text cannot go into vmap
+        for name, values in next(inline_batches(Sampled(sample[:1]), 1, seed, round, "pad")).items()
+        if isinstance(values, np.ndarray) and not is_text(values)  # others cannot go into vmap
     }
     for k, (ds, count) in enumerate(zip(datasets, counts, strict=True)):
-        count, size = min(count, room), batch_size if ds._node.per_batch else room or 1
-        for step, batch in enumerate(inline_batches(Repeated(ds, count), size, seed, round)):
+        count, size = min(count, room), batch_size if ds.node.per_batch else room or 1
+        for step, batch in enumerate(inline_batches(_repeated(ds, count), size, seed, round)):
             for name in batch.keys() & stacked.keys():
                 stacked[name][k, step * size :][: len(batch[name])] = batch[name]
         stacked["mask"][k, :count] = True

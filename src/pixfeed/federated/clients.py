@@ -14,8 +14,10 @@ from pixfeed.base.files import PathLike, atomic_write
 from pixfeed.base.hashing import digest, frozen_rng, key_of
 from pixfeed.dataset import selection
 from pixfeed.dataset.build import concat
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.nodes import Shuffle, Take
+from pixfeed.dataset.row_views import labels_of
+from pixfeed.dataset.schema import LoaderHints
 from pixfeed.federated.batching import Batch, cohort
 from pixfeed.ops.base import Transform
 from pixfeed.shift.transform import Corrupt
@@ -68,15 +70,15 @@ class Clients(Mapping[str, Dataset]):
 
     def __getitem__(self, client: str) -> Dataset:
         client = self._known(client)
-        node = Take(self._dataset._node, self._rows[client])
-        node.client = f"{self._round}/{client}"
-        ds = self._dataset._over(node)
+        hints, whole = LoaderHints(f"{self._round}/{client}", inline=True), self._dataset
+        ds = derived(whole, Take(whole.node, self._rows[client]))
+        ds.hints = hints
         for step in self._steps:
             if not isinstance(ds := step(client, ds), Dataset):
                 raise ConfigError(f"preprocess's fn must return a Dataset, not {type(ds).__name__}")
-            if ds._node.client != node.client:  # it made a new dataset
+            if ds.hints != hints:  # it made a new dataset
                 ds = ds[:]
-                ds._node.client = node.client
+                ds.hints = hints
         return ds
 
     def __contains__(self, client: object) -> bool:
@@ -99,13 +101,28 @@ class Clients(Mapping[str, Dataset]):
         return {client: len(rows) for client, rows in self._rows.items()}
 
     def subset(self, ids: Iterable[str]) -> "Clients":
-        """Only these clients, in the order given."""
+        """Only these clients, in the order given.
+
+        Args:
+            ids: Clients' ids.
+
+        >>> list(clients.subset(["1"]))
+        ['1']
+        """
         if isinstance(ids, str | bytes):
             raise ConfigError(f"ids must be a list of ids, not the one id {ids!r}")
         return self._but(rows={client: self._rows[client] for client in map(self._known, ids)})
 
     def slice(self, start: str | None = None, stop: str | None = None) -> "Clients":
-        """The clients with start <= id < stop, compared as text."""
+        """The clients with start <= id < stop, compared as text.
+
+        Args:
+            start: The first id.
+            stop: The id to stop before.
+
+        >>> list(clients.slice(stop="1"))
+        ['0']
+        """
         start, stop = text_id(start), text_id(stop)
         if not isinstance(start, str | None) or not isinstance(stop, str | None):
             raise ConfigError(
@@ -116,7 +133,16 @@ class Clients(Mapping[str, Dataset]):
         )
 
     def sample(self, n: int, round: int = 0, seed: int = 0) -> "Clients":
-        """`n` distinct clients, and their draws, as a pure function of the arguments."""
+        """`n` distinct clients, and their draws, as a pure function of the arguments.
+
+        Args:
+            n: How many.
+            round: The round, each of which draws anew.
+            seed: Fixes the draws.
+
+        >>> len(clients.sample(1, round=7))
+        1
+        """
         n = checks.integer("n", n, 0, len(self))
         key = key_of("sample", checks.seed(seed), checks.integer("round", round, 0))
         picks = Shuffle(len(self), key).at(np.arange(n)).tolist()
@@ -125,13 +151,24 @@ class Clients(Mapping[str, Dataset]):
     def map(
         self, *transforms: Transform | Sequence[Transform], seed: int | None = None
     ) -> "Clients":
-        """Transform every client's images, as `Dataset.map` does."""
+        """Transform every client's images, as `Dataset.map` does.
+
+        Args:
+            transforms: Transforms, or lists of them, in order.
+            seed: Fixes the draws.
+
+        >>> flipped = clients.map(T.RandomFlip())
+        """
         if self._steps:
             return self.preprocess(functools.partial(_mapped, transforms, seed))
         return self._but(dataset=self._dataset.map(*transforms, seed=seed))
 
     def preprocess(self, fn: Preprocess) -> "Clients":
-        """Pass each client through `fn(id, dataset) -> dataset` whenever it is taken."""
+        """Pass each client through `fn(id, dataset) -> dataset` whenever it is taken.
+
+        >>> len(clients.preprocess(lambda client, own: own[:1])["0"])
+        1
+        """
         if not callable(fn):
             raise ConfigError(f"fn must be callable, not {fn!r}")
         return self._but(steps=(*self._steps, fn))
@@ -146,6 +183,13 @@ class Clients(Mapping[str, Dataset]):
         """Give each client one of `types` at a severity (or one from a range), fixed by its id.
 
         A dict from id to `Corrupt` chooses outright, and leaves the other clients clean.
+
+        Args:
+            types: Names of corruptions.
+            severity: From 1 to 5.
+            seed: Fixes the draws.
+
+        >>> shifted = clients.corrupt(["contrast", "pixelate"], severity=2)
         """
         if isinstance(types, Mapping):
             choices = {self._known(client): transform for client, transform in types.items()}
@@ -164,11 +208,24 @@ class Clients(Mapping[str, Dataset]):
         return np.concatenate([np.arange(0), *parts])
 
     def pooled(self) -> Dataset:
-        """All clients' rows as one dataset, client by client."""
+        """All clients' rows as one dataset, client by client.
+
+        >>> len(clients.pooled())
+        8
+        """
         return concat(self.values()) if self._steps and self else self._dataset[self._all_rows()]
 
     def split(self, *fractions: float, seed: int = 0, shuffle: bool = True) -> list["Clients"]:
-        """Split inside each client, as `Dataset.split` does: `train, test = clients.split(0.8)`."""
+        """Split inside each client, as `Dataset.split` does: `train, test = clients.split(0.8)`.
+
+        Args:
+            fractions: Each part's share.
+            seed: Fixes the draws.
+            shuffle: Whether rows are taken in a random order.
+
+        >>> [part.sizes for part in clients.split(0.75)]
+        [{'0': 3, '1': 3}, {'0': 1, '1': 1}]
+        """
         parts: list[dict[str, Rows]] = [{} for _ in range(max(len(fractions), 2))]
         for client, rows in self._rows.items():
             if shuffle:
@@ -181,8 +238,12 @@ class Clients(Mapping[str, Dataset]):
         return [self._but(rows=part) for part in parts]
 
     def label_counts(self) -> np.ndarray:
-        """Clients x classes: how many rows each has of each label, before any `preprocess`."""
-        labels = self._dataset._labels("label_counts")
+        """Clients x classes: how many rows each has of each label, before any `preprocess`.
+
+        >>> clients.label_counts().shape
+        (2, 2)
+        """
+        labels = labels_of(self._dataset, "label_counts")
         width = max(len(self._dataset.classes or ()), int(labels.max(initial=-1)) + 1)
         labels = labels[self._all_rows()]
         owners = np.repeat(np.arange(len(self)), [*self.sizes.values()])
@@ -202,6 +263,16 @@ class Clients(Mapping[str, Dataset]):
 
         "mask" is true for real rows; the rest are zeros. A client gives `epochs` passes, cut at
         `steps` batches, or with `epochs=None` enough to fill them. `steps` fixes the shape.
+
+        Args:
+            batch_size: Rows in a batch.
+            round: The round, each of which draws anew.
+            steps: The number of batches.
+            epochs: Passes over the rows.
+            seed: Fixes the draws.
+
+        >>> clients.cohort(2, round=0)["image"].shape
+        (2, 2, 2, 32, 32, 3)
         """
         return cohort(list(self.values()), self._dataset, batch_size, round, steps, epochs, seed)
 
@@ -209,6 +280,11 @@ class Clients(Mapping[str, Dataset]):
         """Write which rows each client has, as an .npz for `load_partition`.
 
         Transforms are not saved.
+
+        Args:
+            path: Where to write.
+
+        >>> clients.save("clients.npz")
         """
         with atomic_write(path) as file:
             np.savez_compressed(
@@ -235,7 +311,16 @@ def grouped(ds: Dataset, ids: Sequence[str], sizes: Any, rows: Rows) -> Clients:
 
 
 def load_partition(path: PathLike, ds: Dataset) -> Clients:
-    """The clients that `Clients.save` wrote, over the same dataset."""
+    """The clients that `Clients.save` wrote, over the same dataset.
+
+    Args:
+        path: The saved file.
+        ds: A dataset.
+
+    >>> clients.save("clients.npz")
+    >>> pf.federated.load_partition("clients.npz", ds).sizes
+    {'0': 4, '1': 4}
+    """
     try:
         with open(path, "rb") as file, np.load(file) as saved:
             if saved["version"] != PARTITION_VERSION:

@@ -13,6 +13,7 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.memory import Workspace
+from pixfeed.dataset import access
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Request
 from pixfeed.federated.batching import Batch, bucket_size, step_count, zero_padded
@@ -152,7 +153,7 @@ class _DrawingClient(ClientDataset):
 
 def _drawn(ds: Dataset, rows: np.ndarray) -> Batch:
     draws = Draws(int(np.random.randint(2**63)), np.arange(len(rows)))
-    return ds._batch(rows, tuple(ds.columns), Request(Workspace(), draws))
+    return access.read_rows(ds.node, rows, tuple(ds.columns), Request(Workspace(), draws))
 
 
 class FederatedData:
@@ -204,7 +205,7 @@ class FederatedData:
     def get_client(self, client_id: str) -> ClientDataset:
         """Raises KeyError if there is none."""
         ds = self.source[client_id]
-        if not ds._node.redraws:
+        if not ds.node.redraws:
             return ClientDataset(self._prepared(client_id, ds.read()), self._per_batch)
         everything = np.arange(len(ds))
         if not self._per_client:

@@ -9,7 +9,7 @@ from pixfeed.base.files import PathLike
 from pixfeed.catalog import entry as catalog
 from pixfeed.catalog.locating import locate
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import RunColumn
+from pixfeed.dataset.derived import RunColumn
 from pixfeed.federated import sqlite
 from pixfeed.federated.clients import Clients, grouped
 from pixfeed.formats.classes import class_list
@@ -30,7 +30,7 @@ def _from_file(member: Member, split: str | None, any_name: bool = False) -> Cli
     names = sorted(
         entry.columns, key=lambda name: (len(entry.columns[name].spec.shape) < 2, name != "label")
     )
-    columns = {name: entry.mapped(name).between(*rows) for name in names}
+    columns = {name: entry.columns[name].between(*rows) for name in names}
     ds = from_columns(
         columns, paths=RunColumn([member.path], [rows[1] - rows[0]]), watched=entry.watched
     )
@@ -47,6 +47,12 @@ def load(
     """The clients of "fed_cifar100", "fed_emnist", or an SQLite file, folder or URL.
 
     TensorFlow Federated's files (also .lzma) and FedJAX's are converted once, into the cache.
+
+    Args:
+        source: What to open.
+        split: The name of a split.
+        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+        storage_options: Passed to fsspec.
     """
     if isinstance(source, str) and (entry := catalog.find(source)):
         if entry.format != "federated":

@@ -10,6 +10,7 @@ from pixfeed.base.errors import ConfigError, suggest
 from pixfeed.base.hashing import frozen_rng
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.row_views import labels_of
 from pixfeed.federated import schemes
 from pixfeed.federated.clients import Clients, grouped
 
@@ -75,6 +76,17 @@ def partition(
     (alpha, size), "shards" (shards_per_client), "classes" (k), "pachinko" (coarse, alpha, beta,
     size), "quantity" (sizes, or alpha and min_size) and "column" (column). With `like`, the
     clients have those ids and that mix of labels instead: a test set for a training partition.
+
+    Args:
+        ds: A dataset.
+        scheme: How rows are dealt.
+        clients: How many clients.
+        seed: Fixes the draws.
+        like: Clients whose partition is followed.
+        options: The scheme's own.
+
+    >>> pf.federated.partition(ds, "iid", clients=2).sizes
+    {'0': 4, '1': 4}
     """
     (ds,) = dataset_list("ds", [ds])
     if like is not None:
@@ -106,7 +118,7 @@ def partition(
     labels = (
         np.zeros(len(ds), int)
         if scheme in ("iid", "quantity")
-        else ds._labels(f"scheme {scheme!r}")
+        else labels_of(ds, f"scheme {scheme!r}")
     )
     values, labels = np.unique(labels[order], return_inverse=True)
     if scheme == "pachinko":

@@ -11,6 +11,7 @@ import numpy as np
 
 from pixfeed.base import checks, files
 from pixfeed.base.errors import ConfigError, DataError
+from pixfeed.base.text import is_text
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.layouts.class_folders import NOT_CLASSES
@@ -43,7 +44,7 @@ def renumbered(ds: Dataset, classes: Sequence[str], where: str) -> Dataset:
     if key is None or old == list(classes):
         return ds
     labels = ds.column(key)
-    if labels.dtype.kind == "U":
+    if is_text(labels):
         texts, labels = np.unique(labels, return_inverse=True)
         old = texts.tolist()
     known = len(classes if old is None else old)

@@ -1,5 +1,6 @@
 """What `load` does to any source of encoded images: channels, EXIF, bad files, decoding once."""
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator
@@ -9,17 +10,20 @@ import numpy as np
 
 from pixfeed.base import files
 from pixfeed.base.cores import cpu_count
-from pixfeed.base.errors import DataError, SlotError
+from pixfeed.base.errors import DataError, SlotError, at_slots
 from pixfeed.base.hashing import digest
 from pixfeed.base.memory import TooLarge, Workspace
 from pixfeed.base.progress import progress
 from pixfeed.base.threads import ordered_map
 from pixfeed.codecs import image_files
+from pixfeed.dataset import access
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, derived, fingerprint
+from pixfeed.dataset.derived import SizeColumn
 from pixfeed.dataset.encoded import DecodedFiles, EncodedColumn, LooseFiles, encoded_spec
 from pixfeed.dataset.nodes import Request, Table
 from pixfeed.dataset.sweeping import sweep
+from pixfeed.ops.image_refs import Images
 from pixfeed.ops.planner import materialize
 from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.writing import Json, ShardWriter
@@ -29,7 +33,36 @@ SMALL_PIXELS = 96 * 96
 # Decoded pixels go stale with any one file, so each must be looked at whenever they are opened.
 MOST_LOOSE_FILES = 250_000
 _PROBES = 16
-_DECODED_CHUNK_ROWS, _DECODED_CHUNK_BYTES = 256, 1 << 26
+_CHUNK_ROWS, _DECODED_CHUNK_BYTES = 256, 1 << 26
+
+
+class _CachedSizes(SizeColumn):
+    """The first reading of all sizes goes into the cache, for later runs."""
+
+    @functools.cached_property
+    def _stored(self) -> Column:
+        images = self.images
+        assert isinstance(images, EncodedColumn)
+
+        def measure(rows: np.ndarray) -> np.ndarray:
+            with at_slots(rows):
+                return images.sizes(rows, Workspace())
+
+        def build(writer: ShardWriter, _: object) -> None:
+            with progress("Reading sizes", len(images)) as advance:
+                for sizes in ordered_map(measure, _chunks(len(images), _CHUNK_ROWS), cpu_count()):
+                    writer.append({"size": sizes})
+                    advance(len(sizes))
+
+        identity, states = _identity(images)
+        return cached("sizes", identity, images.stamps(), build, digest(states)).columns["size"]
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        is_most = 2 * len(rows) > len(self) and isinstance(self.images, EncodedColumn)
+        if is_most or "_stored" in vars(self):
+            with contextlib.suppress(SlotError):  # a bad file matters only if it is among the rows
+                return self._stored.take(rows, space)
+        return super().take(rows, space)
 
 
 def _with_table(ds: Dataset, change: Callable[[Table, str, EncodedColumn], None]) -> Dataset:
@@ -39,7 +72,7 @@ def _with_table(ds: Dataset, change: Callable[[Table, str, EncodedColumn], None]
     spec = ds.columns.get(name)
     if spec is None or spec.is_fixed:
         return ds
-    path = [copy.copy(ds._node)]  # down through the views that leave the images as they are
+    path = [copy.copy(ds.node)]  # down through the views that leave the images as they are
     while len(path[-1].parents) == 1 and path[-1].parents[0].specs.get(name) == spec:
         path.append(copy.copy(path[-1].parents[0]))
         path[-2].parents = (path[-1],)
@@ -48,9 +81,11 @@ def _with_table(ds: Dataset, change: Callable[[Table, str, EncodedColumn], None]
         return ds
     table.columns, table.originals = dict(table.columns), {}
     change(table, name, table.columns[name])  # type: ignore[arg-type]
+    if isinstance(table.columns.get("size"), SizeColumn):
+        table.columns["size"] = _CachedSizes(table.columns[name])
     for node in path:
         node.specs = node.specs | {name: table.columns[name].spec}
-    return ds._over(path[0])
+    return derived(ds, path[0])
 
 
 def configured(ds: Dataset, channels: int | None = None, exif: bool | None = None) -> Dataset:
@@ -64,11 +99,9 @@ def configured(ds: Dataset, channels: int | None = None, exif: bool | None = Non
 
 def _identity(column: EncodedColumn) -> tuple[Any, np.ndarray]:
     """What tells this column from others over the same files, and the states of loose files."""
-    index = getattr(column, "index", None) or getattr(column, "paths", None)
-    places = [extent.offset for extent in getattr(getattr(index, "names", index), "extents", ())]
     rows = np.arange(len(column))
     states = column.row_states(rows) if column.has_file_per_row else rows[:0]
-    return (len(column), places, column.spec.channels, column.exif), states
+    return (column.identity(), column.spec.channels, column.exif), states
 
 
 def _small_size(column: EncodedColumn) -> tuple[int, int] | None:
@@ -106,7 +139,7 @@ def _decoded(column: EncodedColumn) -> Column | None:
         files.require_space(
             writer.folder, len(column) * size[0] * size[1] * column.spec.channels, "Decoding"
         )
-        chunks = list(_chunks(len(column), _DECODED_CHUNK_ROWS))
+        chunks = list(_chunks(len(column), _CHUNK_ROWS))
         with progress("Decoding", len(column)) as advance:
             for rows, images in zip(chunks, ordered_map(decode, chunks, cpu_count()), strict=True):
                 if images is None:
@@ -137,11 +170,11 @@ def decoded_once(ds: Dataset) -> Dataset:
 
 def _problems(ds: Dataset, rows: np.ndarray, space: Workspace) -> list[tuple[int, str]]:
     try:
-        for images in ds._node.fetch(rows, ds._layer.names, Request(space)).values():
+        for images in ds.node.fetch(rows, ds.schema.names, Request(space)).values():
             materialize(images, space)
     except SlotError as error:
         if len(rows) == 1:
-            return [(int(rows[0]), str(ds._failure(error, rows)))]
+            return [(int(rows[0]), str(access.failure(ds.node, error, rows)))]
         parts = np.array_split(rows, min(len(rows), 8))
         return [found for part in parts for found in _problems(ds, part, space)]
     return []
@@ -151,7 +184,7 @@ def bad_rows(ds: Dataset) -> Iterator[tuple[int, str]]:
     """Reads every row, and gives each that fails with its message."""
     check = functools.partial(_problems, ds)
     with progress("Checking", len(ds)) as advance:
-        for rows, found in sweep(ds._node, ds._layer.names, check, cpu_count()):
+        for rows, found in sweep(ds.node, ds.schema.names, check, cpu_count()):
             advance(len(rows))
             yield from found
 
@@ -167,7 +200,7 @@ def without_bad(ds: Dataset) -> tuple[Dataset, list[str]]:
         return {"suspects": [row for row, _ in bad_rows(ds)]}
 
     identity, states = _identity(columns[0])
-    entry = cached("bad", (identity, ds._fingerprint()), columns[0].stamps(), build, digest(states))
+    entry = cached("bad", (identity, fingerprint(ds)), columns[0].stamps(), build, digest(states))
     # A failure may have been a passing one, so each suspect is tried again at every opening.
     suspects = np.array(entry.notes["suspects"], np.int64)
     bad = [found for row in suspects[:, None] for found in _problems(ds, row, Workspace())]

@@ -39,6 +39,11 @@ def register(
 
     `read(source, **options)` gives a dict from split name to a function that returns the dataset.
     `detect(source)` says whether a source is in this format; without it, pass `format=name`.
+
+    Args:
+        name: Its name.
+        read: Gives the splits.
+        detect: Says whether a source is in this format.
     """
     if not isinstance(name, str) or name in _BUILT_IN:
         raise ConfigError(f"name must be text other than a built-in format's, not {name!r}")

@@ -12,21 +12,26 @@ import numpy as np
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.hashing import key_of
 from pixfeed.base.memory import Allocate, Budget, Workspace
+from pixfeed.base.text import text_array
 from pixfeed.base.threads import ordered_map
+from pixfeed.dataset import access
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.mapped import stacked
 from pixfeed.dataset.nodes import Request
-from pixfeed.dataset.sampling import Epoch, Stream
+from pixfeed.dataset.samplers import Epoch
+from pixfeed.dataset.sampling import Sampled
 from pixfeed.dataset.sweeping import row_bytes
 from pixfeed.loader.frameworks import Batch, Output
 from pixfeed.loader.schedule import Schedule, Step
+from pixfeed.loader.shaping import Shaping
 from pixfeed.loader.state import Cursor
 from pixfeed.ops.base import Draws
 
 # A thread takes steps until it has this much work, so that Python's share of it stays small.
-JOB_BYTES = 13 << 20
+# It holds 1,024 CIFAR images as floats (12 MiB) with their labels.
+JOB_BYTES = 13 * 2**20
 _JOB_ROWS = 2048
 PREFETCH_BYTES = 1 << 30
+_AS_THEY_ARE = Shaping()
 
 
 class Job(NamedTuple):
@@ -55,11 +60,19 @@ def _one_early(items: Iterator[Any]) -> Iterator[Any]:
     yield from held
 
 
-def refuse_clash(dataset: Dataset, name: str) -> None:
-    if name in dataset._layer.names:
+def _part(values: Any, start: int, stop: int) -> Any:
+    """One step's share of a column. Its type must not depend on the other steps of its job."""
+    part = values[start:stop]
+    if isinstance(part, np.ndarray) and part.dtype == object:
+        return text_array(part.ravel().tolist()).reshape(part.shape)
+    return part
+
+
+def refuse_clash(dataset: Dataset, name: str, remedy: str = "") -> None:
+    if name in dataset.schema.names:
         raise ConfigError(
             f"data has a column {name!r}, which the loader adds itself; "
-            f"use .rename({name}='...') first"
+            f"use .rename({name}='...') first{remedy}"
         )
 
 
@@ -68,58 +81,65 @@ class BatchBuilder:
 
     def __init__(
         self,
-        stream: Stream,
+        data: Sampled,
         schedule: Schedule,
         seed: int,
         shuffle: bool,
         output: Output,
         allocate: Allocate,
         prefetch_bytes: int = PREFETCH_BYTES,
+        shaping: Shaping = _AS_THEY_ARE,
     ) -> None:
-        self.stream, self.schedule, self.seed, self.shuffle = stream, schedule, seed, shuffle
-        self.output, self.allocate = output, allocate
-        dataset = stream.dataset
-        for name in (*stream.extra_columns, *["mask"] * (schedule.remainder == "pad")):
+        dataset = self.dataset = data.dataset
+        self.sampler, self.schedule, self.seed, self.shuffle = data.sampler, schedule, seed, shuffle
+        self.output, self.allocate, self.shaping = output, allocate, shaping
+        for name in (*self.sampler.extra_columns, *shaping.added_columns(dataset)):
             refuse_clash(dataset, name)
-        self.key = key_of(seed, dataset._node.client) if dataset._node.client else seed
-        self.row_bytes = row_bytes(dataset._node, dataset._layer.names)
-        known = dataset._node.is_fixed(dataset._layer.names)
+        if schedule.remainder == "pad":
+            refuse_clash(dataset, shaping.mask_name, ", or pass mask_name=")
+        self.key = key_of(seed, dataset.hints.scope) if dataset.hints.scope else seed
+        self.row_bytes = row_bytes(dataset.node, dataset.schema.names)
+        known = dataset.node.is_fixed(dataset.schema.names)
         rows = min(_JOB_ROWS, min(JOB_BYTES, prefetch_bytes // 2) // self.row_bytes)
-        together = known and not dataset._node.per_batch
+        together = known and not dataset.node.per_batch
         self.steps_per_job = max(1, rows // schedule.batch_size) if together else 1
         self.prefetch_bytes = prefetch_bytes
 
     @functools.cached_property
     def _budget(self) -> Budget:
-        dataset = self.stream.dataset
-        is_guess = dataset._node.weight(dataset._layer.names)[1]
+        dataset = self.dataset
+        is_guess = dataset.node.weight(dataset.schema.names)[1]
         job_bytes = self.steps_per_job * self.schedule.batch_size * self.row_bytes
         return Budget(self.prefetch_bytes, None if is_guess else job_bytes)
 
     def make(self, job: Job, space: Workspace | None = None) -> list[Batch]:
-        dataset, length = self.stream.dataset, self.schedule.length
+        dataset, length = self.dataset, self.schedule.length
         if self.schedule.world_size == 1:
             positions = np.arange(job.steps[0].start, job.steps[-1].stop)
         else:
             positions = np.concatenate([np.arange(step.start, step.stop) for step in job.steps])
         number, padded = job.place.epoch, self.schedule.remainder == "pad"
         epoch = Epoch(self.key, number, self.shuffle, number * length + job.place.shift)
-        rows, extra = self.stream._locate(epoch, positions % length if padded else positions)
+        rows, extra = self.sampler.locate(epoch, positions % length if padded else positions)
         if padded:
-            extra["mask"] = positions < length
+            extra[self.shaping.mask_name] = positions < length
         draws = Draws(key_of("draws", self.key, number), positions)
         request = Request(space or Workspace(self.allocate), draws)
         try:
-            whole = stacked(dataset._node.fetch(rows, dataset._layer.names, request), request)
+            whole = self.shaping.batch(
+                dataset, dataset.node.fetch(rows, dataset.schema.names, request), request.space
+            )
         except SlotError as error:
             name = f"row {extra['index'][error.slot]}"
             name += f" of source {extra['source'][error.slot]}" if "source" in extra else ""
-            raise dataset._failure(error, rows, name) from error.__cause__
-        columns = ({name: whole[name] for name in dataset._layer.names} | whole | extra).items()
+            raise access.failure(dataset.node, error, rows, name) from error.__cause__
+        columns = ({name: whole[name] for name in dataset.schema.names} | whole | extra).items()
         batches, at = [], 0
         for start, stop, _ in job.steps:
             end = at + stop - start
-            batches.append(self.output.prepare({name: values[at:end] for name, values in columns}))
+            batches.append(
+                self.output.prepare({name: _part(values, at, end) for name, values in columns})
+            )
             at = end
         return batches
 
@@ -171,5 +191,5 @@ class BatchBuilder:
         for job in jobs:
             if job.place.epoch != epoch:
                 epoch = job.place.epoch
-                self.stream.dataset._check_files()
+                access.check_files(self.dataset.node)
             yield job

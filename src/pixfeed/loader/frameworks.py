@@ -1,16 +1,18 @@
 """Hands batches to a framework, without a copy where it allows. Text stays NumPy."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, require
+from pixfeed.base.text import is_text
 from pixfeed.loader.ranks import Ranks
 from pixfeed.ops.image_refs import address_of
 
 Batch = dict[str, Any]
+Framework = Literal["numpy", "torch", "jax", "tensorflow"]
 
 
 class Output:
@@ -45,10 +47,12 @@ class Output:
 
 
 def _converted(batch: Batch, convert: Callable[[Any], Any]) -> Batch:
-    def is_text(value: Any) -> bool:
-        return isinstance(value, np.ndarray) and value.dtype.kind in "SU"
+    def converted(value: Any) -> Any:
+        if isinstance(value, list):
+            return [converted(entry) for entry in value]
+        return value if isinstance(value, str) or is_text(value) else convert(value)
 
-    return {name: value if is_text(value) else convert(value) for name, value in batch.items()}
+    return {name: converted(value) for name, value in batch.items()}
 
 
 class _Torch(Output):

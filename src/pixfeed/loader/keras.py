@@ -92,12 +92,12 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
 
     def __init__(self, loader: "Loader") -> None:
         super().__init__()
-        layer, builder = loader._builder.stream.dataset._layer, loader._builder
-        image, label = layer.training_keys
-        label = "target" if layer.target is None and "target" in layer.names else label
-        if builder.output.name != "numpy" or image not in layer.names:
+        schema, builder = loader._builder.dataset.schema, loader._builder
+        image, label = schema.training_keys
+        label = "target" if schema.target is None and "target" in schema.names else label
+        if builder.output.name != "numpy" or image not in schema.names:
             raise ConfigError("to_keras needs an image column, and framework='numpy'")
-        mask = "mask" if builder.schedule.remainder == "pad" and label else None
+        mask = builder.shaping.mask_name if builder.schedule.remainder == "pad" and label else None
         self.loader, self._names = loader, [name for name in (image, label, mask) if name]
         self._own_order = builder.shuffle or not isinstance(loader.data, Dataset)
         self._pass: _Pass | None = None

@@ -3,77 +3,109 @@
 import contextlib
 import functools
 from collections.abc import Generator, Iterator, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, require
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.base.text import is_text
+from pixfeed.dataset.dataset import Dataset, fingerprint
 from pixfeed.dataset.foreign import from_indexable
-from pixfeed.dataset.sampling import Stream
+from pixfeed.dataset.sampling import Sampled
 from pixfeed.loader import ranks, state
 from pixfeed.loader.batches import JOB_BYTES, PREFETCH_BYTES, BatchBuilder
 from pixfeed.loader.buffers import Pool
-from pixfeed.loader.frameworks import Batch, output_for
-from pixfeed.loader.schedule import Schedule
+from pixfeed.loader.frameworks import Batch, Framework, output_for
+from pixfeed.loader.schedule import Remainder, Schedule
+from pixfeed.loader.shaping import MixedSizes, Shaping
 from pixfeed.loader.state import Cursor
 
 
 class Loader:
     """Batches of a dataset, a `mix` or a `weighted` stream. Each `for` loop is the next epoch.
 
-    A batch is a dict of the columns plus "index", or (image, label) with `as_tuple`, and is a
-    pure function of the arguments and its position. `batch_size` is per rank. `remainder` is
-    "keep", "pad" (which adds "mask") or "drop". `distributed` finds the ranks: True insists on
-    them now, and "auto" also looks at each loop and is content with one. `prefetch_bytes` bounds
-    the batches that are made ahead, though two always may be.
-    `threads=0` runs inline. `framework` is "numpy", "torch", "jax" or "tensorflow".
-    With `endless`, a `for` loop runs on across epochs as `steps()` does.
+    A batch is a dict of the columns plus "index", and is a pure function of the arguments and its
+    position.
+
+    Args:
+        data: A dataset, a `mix` or a `weighted`.
+        batch_size: Rows in a batch, on each rank.
+        shuffle: Whether each epoch has a new random order.
+        seed: Fixes the order and the draws.
+        remainder: For the last rows: "keep", "pad" (which adds "mask") or "drop".
+        distributed: Finds the ranks. True insists on them now; "auto" also looks at each
+            loop, and is content with one.
+        rank: This rank, if it is not to be found.
+        world_size: The number of ranks, with `rank`.
+        threads: By default this rank's share of the cores. 0 runs inline.
+        framework: Whose arrays the batches hold.
+        device: Where they go, in the framework's terms.
+        as_tuple: Gives (image, label) in place of a dict.
+        endless: A `for` loop runs on across epochs, as `steps()` does.
+        prefetch_bytes: Bounds the batches that are made ahead, though two always may be.
+        pad_lists: Makes list columns dense arrays of this length, with "<name>_length".
+        mixed_sizes: For images that differ in size: a "list", or "pad", which adds "size".
+        mask_name: Another name for the "mask" of `remainder="pad"`.
+
+    >>> loader = pf.Loader(ds, 4, shuffle=True)
+    >>> [batch["image"].shape for batch in loader]
+    [(4, 32, 32, 3), (4, 32, 32, 3)]
     """
 
     def __init__(
         self,
-        data: Dataset | Stream | Any,
+        data: Dataset | Sampled | Any,
         batch_size: int,
         *,
         shuffle: bool = False,
         seed: int = 0,
-        remainder: str = "keep",
+        remainder: Remainder = "keep",
         distributed: ranks.Distributed = None,
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
-        framework: str = "numpy",
+        framework: Framework = "numpy",
         device: Any = None,
         as_tuple: bool = False,
         endless: bool = False,
         prefetch_bytes: int | str = PREFETCH_BYTES,
+        pad_lists: int | None = None,
+        mixed_sizes: MixedSizes | None = None,
+        mask_name: str = "mask",
     ) -> None:
-        if not isinstance(data, Dataset | Stream):
+        if not isinstance(data, Dataset | Sampled):
             data = from_indexable(data)
-        stream = data if isinstance(data, Stream) else Stream(data)
+        sampled = data if isinstance(data, Sampled) else Sampled(data)
         self.data, self.batch_size = data, checks.integer("batch_size", batch_size, 1)
         self._choice = ranks.Choice(distributed, rank, world_size)
-        checks.choice("remainder", remainder, ("keep", "pad", "drop"))
-        layer, mask = stream.dataset._layer, ("mask",) if remainder == "pad" else ()
+        checks.choice("remainder", remainder, get_args(Remainder))
+        if not isinstance(mask_name, str) or mask_name in sampled.sampler.extra_columns:
+            raise ConfigError(f"mask_name must be a name that batches lack, not {mask_name!r}")
+        shaping = Shaping(
+            None if pad_lists is None else checks.integer("pad_lists", pad_lists, 1),
+            checks.choice("mixed_sizes", mixed_sizes, (None, *get_args(MixedSizes))),
+            mask_name,
+        )
+        schema, mask = sampled.dataset.schema, (mask_name,) if remainder == "pad" else ()
         self._tuple: tuple[Any, ...] | None = None
         if checks.flag("as_tuple", as_tuple):
-            if not set(layer.training_keys) <= set(layer.names):
-                raise ConfigError(f"as_tuple needs an image and a label, not {list(layer.names)}")
-            self._tuple = (*layer.training_keys, *mask)
+            if not set(schema.training_keys) <= set(schema.names):
+                raise ConfigError(f"as_tuple needs an image and a label, not {list(schema.names)}")
+            self._tuple = (*schema.training_keys, *mask)
         output = output_for(framework, device)
         if spanning := output.sharding_ranks():
             self._choice.follow(*spanning)
         limit = checks.byte_count("prefetch_bytes", prefetch_bytes)
         self._pool = Pool(0, limit)
-        self._stream, self._remainder = stream, remainder
+        self._sampled, self._remainder = sampled, remainder
         self._builder_for = functools.partial(
             BatchBuilder,
-            stream,
+            sampled,
             seed=checks.seed(seed),
             shuffle=checks.flag("shuffle", shuffle),
             output=output,
             allocate=self._pool.allocate,
             prefetch_bytes=limit,
+            shaping=shaping,
         )
         self._plan(self._choice.look(starting=False))
         uneven = self._builder.schedule.length % (self.batch_size * self.world_size)
@@ -85,7 +117,7 @@ class Loader:
         small = (
             self._builder.schedule.length * self._builder.row_bytes <= JOB_BYTES and device is None
         )
-        if threads is None and (small or stream.dataset._node.client):
+        if threads is None and (small or sampled.dataset.hints.inline):
             threads = 0
         self._threads = None if threads is None else checks.integer("threads", threads, 0, 1024)
         self._restored: Mapping[str, Any] | None = None  # a state that waits for the ranks
@@ -96,7 +128,7 @@ class Loader:
 
     def _plan(self, chosen: ranks.Ranks) -> None:
         self.rank, self.world_size, _ = chosen
-        length = self._stream._length(self.batch_size * self.world_size)
+        length = self._sampled.sampler.length(self.batch_size * self.world_size)
         schedule = Schedule(length, self.batch_size, self.rank, self.world_size, self._remainder)
         self._length, self._builder = schedule.count(), self._builder_for(schedule)
 
@@ -131,13 +163,21 @@ class Loader:
         return self.steps() if self._endless else self._serve(False, None)
 
     def steps(self, n: int | None = None) -> Iterator[Any]:
-        """The next `n` batches, or batches without end, across epochs."""
+        """The next `n` batches, or batches without end, across epochs.
+
+        >>> len(list(pf.Loader(ds, 4).steps(5)))
+        5
+        """
         if (n is None or checks.integer("n", n, 0)) and not len(self):
             raise ConfigError(f"{self} has no batches: there are too few rows")
         return self._serve(True, n)
 
     def peek(self) -> Any:
-        """The next batch, without using it up."""
+        """The next batch, without using it up.
+
+        >>> pf.Loader(ds, 4).peek()["index"].tolist()
+        [0, 1, 2, 3]
+        """
         self._look_for_ranks()
         place = self._saved_place() if self._reader else self._start()
         for batch, _ in self._builder.run(self._builder.jobs(place, bool(len(self)), 1), 0):
@@ -150,7 +190,10 @@ class Loader:
         return self._place.epoch if self._reader else self._start().epoch
 
     def set_epoch(self, n: int) -> None:
-        """Make `n` the next epoch. A position restored within that epoch is kept."""
+        """Make `n` the next epoch. A position restored within that epoch is kept.
+
+        >>> pf.Loader(ds, 4, shuffle=True).set_epoch(3)
+        """
         if checks.integer("n", n, 0) != self._place.epoch or self._spent or self._at_end():
             self._move(Cursor(int(n), 0, self._place.shift))
 
@@ -160,7 +203,14 @@ class Loader:
         return state.save(self._setting, self._saved_place())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Make the next loop start where the state was saved, on any threads and ranks."""
+        """Make the next loop start where the state was saved, on any threads and ranks.
+
+        Args:
+            state_dict: What `state_dict` gave.
+
+        >>> saved = pf.Loader(ds, 4).state_dict()
+        >>> pf.Loader(ds, 4).load_state_dict(saved)
+        """
         self._restored = None
         self._look_for_ranks()
         if not self._choice.may_grow:
@@ -171,7 +221,7 @@ class Loader:
         self._restored = dict(state_dict)
 
     def _restore(self, state_dict: Mapping[str, Any]) -> None:
-        place = state.restore(state_dict, self._setting, self._stream.always_full)
+        place = state.restore(state_dict, self._setting, self._sampled.sampler.always_full)
         self._builder.schedule.count(place.position)
         self._move(place)
 
@@ -194,19 +244,24 @@ class Loader:
         tf = require("tensorflow", "to_tf")
 
         def spec(array: Any) -> Any:
-            kind = (
-                tf.string if getattr(array.dtype, "kind", "") == "U" else tf.as_dtype(array.dtype)
+            if isinstance(array, list):
+                raise ConfigError("to_tf needs arrays; pass pad_lists= and mixed_sizes='pad'")
+            kind = tf.string if is_text(array) else tf.as_dtype(array.dtype)
+            varies = self._builder.shaping.mixed_sizes and len(array.shape) > 2
+            return tf.TensorSpec(
+                [None] * len(array.shape) if varies else (None, *array.shape[1:]), kind
             )
-            return tf.TensorSpec((None, *array.shape[1:]), kind)
 
-        signature = tf.nest.map_structure(spec, self.peek())
+        first = self.peek()
+        is_dict = isinstance(first, dict)
+        signature = {k: spec(v) for k, v in first.items()} if is_dict else tuple(map(spec, first))
         data = tf.data.Dataset.from_generator(self.__iter__, output_signature=signature)
         whole = not self._endless and not self._start().position
         return data.apply(tf.data.experimental.assert_cardinality(len(self))) if whole else data
 
     @functools.cached_property
     def _fingerprint(self) -> str:
-        return self._stream._fingerprint()
+        return self._sampled.sampler.fingerprint(fingerprint(self._sampled.dataset))
 
     @property
     def _setting(self) -> state.RunIdentity:

@@ -1,9 +1,11 @@
 """Deals the positions of an epoch to steps and ranks."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pixfeed.base.errors import ConfigError
+
+Remainder = Literal["keep", "pad", "drop"]
 
 
 class Step(NamedTuple):
@@ -21,7 +23,7 @@ class Schedule(NamedTuple):
     batch_size: int
     rank: int
     world_size: int
-    remainder: str
+    remainder: Remainder
 
     def count(self, position: int = 0) -> int:
         """The steps from `position` on, which all ranks share. Refuses if there is no such deal."""
@@ -33,7 +35,8 @@ class Schedule(NamedTuple):
                 f"remainder='keep' cannot deal {rows} rows to {self.world_size} ranks in batches "
                 f"of {self.batch_size} without an empty batch. Use remainder='pad' (or 'drop')."
             )
-        return full + (tail > 0 and self.remainder != "drop")
+        has_short_step = tail > 0 and self.remainder != "drop"
+        return full + 1 if has_short_step else full
 
     def steps(self, position: int) -> Iterator[Step]:
         """The last step is followed by `length`, even if a tail was dropped."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError
 from pixfeed.ops.instructions import Call, Instruction
+from pixfeed.ops.roles import Role, name_of
 from pixfeed.ops.spec import Spec
 
 if TYPE_CHECKING:
@@ -72,6 +73,18 @@ class Transform:
         """Itself, with what it left to the dataset filled in. `count` is 0 if it is not known."""
         return self
 
+    def for_role(self, column: str, role: Role) -> "Transform | None":
+        """What it does to a column with this role, or None if it leaves that alone."""
+        if self.is_geometric:
+            self.refuse_role(column, role)
+        return None
+
+    def refuse_role(self, column: str, role: Role) -> NoReturn:
+        self._refuse(
+            f"cannot carry {column!r}, whose role is {name_of(role)!r}, so it would no longer "
+            "line up with the image. If you do not need it, drop it with select()."
+        )
+
     def _set(self, **values: Any) -> None:
         for name, value in values.items():
             object.__setattr__(self, name, value)
@@ -130,7 +143,14 @@ class Random:
         return True
 
 
-class Geometric:
+class AlsoForSecondImages(Transform):
+    """For a transform that a column with the role "image" undergoes too, with the same draws."""
+
+    def for_role(self, column: str, role: Role) -> Transform | None:
+        return self if role == "image" else super().for_role(column, role)
+
+
+class Geometric(AlsoForSecondImages):
     """Marks a transform that moves pixels."""
 
     @property

@@ -36,6 +36,12 @@ class OneOf(Random, planner.Interpreted):
     """Apply one of the options, each a transform or a list of them, drawn per image.
 
     Options are equally likely unless `weights` are given, and must agree in what they output.
+
+    Args:
+        options: Transforms, or lists of them.
+        weights: A weight for each.
+
+    >>> augmented = ds.map(T.OneOf(T.Solarize(), T.Cutout(8)))
     """
 
     options: tuple[tuple[Transform, ...], ...]
@@ -97,7 +103,14 @@ class OneOf(Random, planner.Interpreted):
 
 
 class Maybe(OneOf):
-    """Apply the transforms, all or none, with probability `p` per image."""
+    """Apply the transforms, all or none, with probability `p` per image.
+
+    Args:
+        p: The probability that it acts.
+        transforms: Transforms, or lists of them, in order.
+
+    >>> augmented = ds.map(T.Maybe(0.2, T.Solarize()))
+    """
 
     def __init__(self, p: float, *transforms: Transform | Sequence[Transform]) -> None:
         p = checks.number("p", p, 0, 1)
@@ -112,6 +125,12 @@ class Views(Random, Transform):
     """Read each image once and give it a column per chain: `Views(image=[...], image2=[...])`.
 
     The chains draw independently, and transforms that follow apply to every view.
+
+    Args:
+        chains: For each new column, its transforms.
+
+    >>> list(ds.map(T.Views(small=T.RandomCrop(16), whole=T.RandomFlip())).columns)
+    ['small', 'whole', 'label']
     """
 
     chains: tuple[tuple[str, tuple[Transform, ...]], ...]

@@ -20,7 +20,16 @@ Amount = float | Sequence[float]
 
 @dataclass(frozen=True)
 class ColorJitter(OpTransform):
-    """Changes drawn from plus or minus each value, or from a range, in a random order."""
+    """Changes drawn from plus or minus each value, or from a range, in a random order.
+
+    Args:
+        brightness: How far it may change.
+        contrast: How far it may change.
+        saturation: How far it may change.
+        hue: How far it may turn, up to 0.5.
+
+    >>> augmented = ds.map(T.ColorJitter(0.4, 0.4, 0.4, 0.1))
+    """
 
     brightness: Amount = 0
     contrast: Amount = 0
@@ -51,7 +60,11 @@ class ColorJitter(OpTransform):
 
 @dataclass(frozen=True)
 class Grayscale(OpTransform):
-    """Luma (ITU-R 601), in `channels` equal channels: by default as many as the image had."""
+    """Luma (ITU-R 601), in `channels` equal channels: by default as many as the image had.
+
+    >>> print(ds.map(T.Grayscale()).columns["image"])
+    uint8[32, 32, 3]
+    """
 
     channels: int | None = None
 
@@ -75,7 +88,10 @@ class Grayscale(OpTransform):
 
 @dataclass(frozen=True)
 class Solarize(OpTransform):
-    """Invert the values at or above `threshold`, which is from 0 to 256."""
+    """Invert the values at or above `threshold`, which is from 0 to 256.
+
+    >>> augmented = ds.map(T.Solarize(128))
+    """
 
     threshold: float = 128
 
@@ -96,7 +112,10 @@ class Solarize(OpTransform):
 
 @dataclass(frozen=True)
 class Binarize(OpTransform):
-    """255 for every value but 0."""
+    """255 for every value but 0.
+
+    >>> augmented = ds.map(T.Binarize())
+    """
 
     @property
     def op(self) -> "Op":
@@ -107,7 +126,10 @@ class Binarize(OpTransform):
 
 @dataclass(frozen=True)
 class GaussianBlur(OpTransform):
-    """Blur with a deviation drawn from `sigma`. `kernel_size` is odd, by default six deviations."""
+    """Blur with a deviation drawn from `sigma`. `kernel_size` is odd, by default six deviations.
+
+    >>> augmented = ds.map(T.GaussianBlur(5))
+    """
 
     kernel_size: int | None = None
     sigma: Amount = (0.1, 2.0)
@@ -135,7 +157,14 @@ class GaussianBlur(OpTransform):
 
 @dataclass(frozen=True)
 class Cutout(OpTransform):
-    """Fill a rectangle whose centre is uniform over the image, so it may overhang the edge."""
+    """Fill a rectangle whose centre is uniform over the image, so it may overhang the edge.
+
+    Args:
+        size: One side, or height and width.
+        fill: The value of new pixels.
+
+    >>> augmented = ds.map(T.Cutout(8))
+    """
 
     size: Size
     fill: float | Sequence[float] = 0
@@ -162,7 +191,16 @@ class Cutout(OpTransform):
 
 @dataclass(frozen=True)
 class RandAugment(OpTransform):
-    """`num_ops` of torchvision's 14 operations, drawn per image, at one `magnitude`."""
+    """`num_ops` of torchvision's 14 operations, drawn per image, at one `magnitude`.
+
+    Args:
+        num_ops: How many operations each image gets.
+        magnitude: Their strength, as a bin.
+        num_magnitude_bins: How many strengths there are.
+        fill: The value of new pixels.
+
+    >>> augmented = ds.map(T.RandAugment())
+    """
 
     num_ops: int = 2
     magnitude: int = 9
@@ -192,7 +230,14 @@ class RandAugment(OpTransform):
 
 @dataclass(frozen=True)
 class TrivialAugment(OpTransform):
-    """One operation at a drawn magnitude, over the ranges of torchvision's TrivialAugmentWide."""
+    """One operation at a drawn magnitude, over the ranges of torchvision's TrivialAugmentWide.
+
+    Args:
+        num_magnitude_bins: How many strengths there are.
+        fill: The value of new pixels.
+
+    >>> augmented = ds.map(T.TrivialAugment())
+    """
 
     num_magnitude_bins: int = 31
     _: KW_ONLY

@@ -67,6 +67,11 @@ class ImageRefs:
         return self.table[:, _ADDRESS]
 
     @property
+    def sizes(self) -> np.ndarray:
+        """The height and width of each image, and zeros for files."""
+        return self.table[:, _HEIGHT : _WIDTH + 1]
+
+    @property
     def lengths(self) -> np.ndarray:
         """The bytes of each file, and 0 for pixels."""
         return self.table[:, _LENGTH]

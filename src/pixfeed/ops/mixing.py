@@ -102,6 +102,16 @@ class MixUp(_Mixing):
     """Blend images by a share drawn from Beta(alpha, alpha), and add "target", their class weights.
 
     A batch is mixed with probability `p`. With `cutmix_alpha`, half the batches get CutMix instead.
+
+    Args:
+        alpha: The parameter of the beta distribution that the share is drawn from.
+        num_classes: By default the dataset's.
+        p: The probability that it acts.
+        label_smoothing: The weight that is spread over all classes.
+        cutmix_alpha: Turns on CutMix for half of the batches.
+
+    >>> list(ds.map(T.MixUp(0.2)).columns)
+    ['image', 'label', 'target']
     """
 
     cutmix_alpha: float | None = None
@@ -122,7 +132,17 @@ class MixUp(_Mixing):
 
 @dataclass(frozen=True)
 class CutMix(_Mixing):
-    """Paste a box from another image, of an area drawn as for `MixUp`, and add "target"."""
+    """Paste a box from another image, of an area drawn as for `MixUp`, and add "target".
+
+    Args:
+        alpha: The parameter of the beta distribution that the share is drawn from.
+        num_classes: By default the dataset's.
+        p: The probability that it acts.
+        label_smoothing: The weight that is spread over all classes.
+
+    >>> list(ds.map(T.CutMix()).columns)
+    ['image', 'label', 'target']
+    """
 
     def _mix(
         self, images: np.ndarray, planar: bool, rng: np.random.RandomState

@@ -12,8 +12,9 @@ from pixfeed.base.memory import Workspace
 from pixfeed.ops.base import Draws, Salted, Transform
 from pixfeed.ops.image_refs import ImageArrays, ImageRefs, Images, as_image_refs
 from pixfeed.ops.instructions import Branch, Instruction, fuse
+from pixfeed.ops.lists import Lists
 from pixfeed.ops.program import Program
-from pixfeed.ops.spec import Spec
+from pixfeed.ops.spec import Spec, looks_channels_first
 
 
 class LayoutChange(Transform):
@@ -68,6 +69,8 @@ def instructions(steps: Salted, spec: Spec) -> list[Instruction]:
 
 def infer_spec(images: ImageArrays, before: Spec | None) -> Spec:
     """The spec of what a user's function returned."""
+    if isinstance(images, Lists):
+        return images.spec
     shape, dtype = images[0].shape, images[0].dtype
     if len(shape) != 3:
         return Spec(shape, dtype)
@@ -76,7 +79,7 @@ def infer_spec(images: ImageArrays, before: Spec | None) -> Spec:
         planar = shape[0] == channels and (before.planar or shape[2] not in (1, 3, 4, channels))
         levels = before.is_0_to_255 and dtype == before.dtype
     else:
-        planar, levels = shape[0] in (1, 3, 4) and shape[2] > 4, False
+        planar, levels = looks_channels_first(shape), False
     spec = Spec((*shape[1:], shape[0]) if planar else shape, dtype, planar, levels)
     return spec if isinstance(images, np.ndarray) else spec.sized(None, None)
 
@@ -136,6 +139,6 @@ class Chain:
             for transform, salt in run:
                 assert isinstance(transform, Interpreted)
                 images = transform.run_in_python(materialize(images, space), spec, draws, salt)
-                space.charge(sum(image.nbytes for image in images))
+                space.charge(sum(getattr(image, "nbytes", 0) for image in images))
                 spec = infer_spec(images, spec)
         return materialize(images, space)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from pixfeed.base import checks, limits
 from pixfeed.kernels.codes import Border, Dtype, Filter, Move, MoveKind, Range
-from pixfeed.ops.base import Geometric, Random, Transform
+from pixfeed.ops.base import Geometric, Random
 from pixfeed.ops.instructions import Call, Instruction, Resample, Warp
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.values import as_float32
@@ -28,7 +28,7 @@ _FILTERS = {
 _SAMPLERS = {"torchvision": MoveKind.AREA_CROP, "tensorflow": MoveKind.TENSORFLOW_AREA_CROP}
 
 
-class _Interpolating(Geometric, Transform):
+class _Interpolating(Geometric):
     """Bytes give rounded bytes, unless `dtype` asks for float32 on the same scale of 0 to 255."""
 
     dtype: ResultDtype
@@ -60,6 +60,14 @@ class Resize(_Interpolating):
 
     "bilinear", "bicubic", "box" and "nearest" match Pillow. "tf_bilinear" and
     "tf_legacy_bicubic" match TensorFlow, and like it do not antialias.
+
+    Args:
+        size: The short side, or height and width.
+        filter: How pixels are interpolated.
+        dtype: The type of the result.
+
+    >>> print(ds.map(T.Resize(64)).columns["image"])
+    uint8[64, 64, 3]
     """
 
     size: Size
@@ -92,6 +100,17 @@ class RandomResizedCrop(Random, _Interpolating):
     """Crop a drawn share (`scale`) of the area with a drawn width / height (`ratio`); resize it.
 
     `sampler` is "torchvision", or "tensorflow" for the crops of TensorFlow's ImageNet pipelines.
+
+    Args:
+        size: One side, or height and width.
+        scale: The range of the crop's share of the area.
+        ratio: The range of its width over its height.
+        filter: How pixels are interpolated.
+        sampler: Whose way of drawing the crop to follow.
+        dtype: The type of the result.
+
+    >>> print(ds.map(T.RandomResizedCrop(24)).columns["image"])
+    uint8[24, 24, 3]
     """
 
     size: Size
@@ -122,8 +141,12 @@ class RandomResizedCrop(Random, _Interpolating):
 
 
 @dataclass(frozen=True)
-class Downsample(Geometric, Transform):
-    """Average blocks of `factor` x `factor` pixels. Bytes are rounded half up."""
+class Downsample(Geometric):
+    """Average blocks of `factor` x `factor` pixels. Bytes are rounded half up.
+
+    >>> print(ds.map(T.Downsample(2)).columns["image"])
+    uint8[16, 16, 3]
+    """
 
     factor: int
 
@@ -209,6 +232,17 @@ class Affine(_Warp):
 
     In (row, column) terms, output pixel p reads c + R (translate + S Z (p - c)), where R turns by
     `degrees`, S shears by `shear` degrees and Z scales by `zoom`. `translate` is in pixels.
+
+    Args:
+        degrees: The angle.
+        translate: The shift, in pixels.
+        zoom: The scale.
+        shear: The shear, in degrees.
+        fill: The value of new pixels.
+        center: The point that stays in place.
+        dtype: The type of the result.
+
+    >>> augmented = ds.map(T.Affine(degrees=10, zoom=1.2))
     """
 
     degrees: float = 0
@@ -247,6 +281,17 @@ class RandomAffine(Random, _Warp):
 
     `degrees` and `shear` are in degrees; `translate` and `zoom` are fractions, drawn per axis.
     `fill` is "edge" or a value. `center` is (row, column), by default the true centre.
+
+    Args:
+        degrees: The most that it turns.
+        translate: The most that it shifts, as a share of each side.
+        zoom: The most that the scale differs from 1.
+        shear: The most that it shears, in degrees.
+        fill: The value of new pixels.
+        center: The point that stays in place.
+        dtype: The type of the result.
+
+    >>> augmented = ds.map(T.RandomAffine(degrees=15))
     """
 
     degrees: float = 0
@@ -281,7 +326,17 @@ class RandomAffine(Random, _Warp):
 
 @dataclass(frozen=True)
 class Rotate(_Warp):
-    """Turn anticlockwise. `filter` is "bilinear", or "spline" for SciPy's cubic B-spline."""
+    """Turn anticlockwise. `filter` is "bilinear", or "spline" for SciPy's cubic B-spline.
+
+    Args:
+        degrees: The angle.
+        filter: How pixels are interpolated.
+        fill: The value of new pixels.
+        center: The point that stays in place.
+        dtype: The type of the result.
+
+    >>> augmented = ds.map(T.Rotate(30))
+    """
 
     degrees: float
     filter: Literal["bilinear", "spline"] = "bilinear"

@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-# For sizing jobs before any is measured: a side that varies, and what a user's function returns.
-_USUAL_SIDE = 448
+# For sizing jobs before any is measured: a side that varies, a list's length, and what a user's
+# function returns.
+_USUAL_SIDE, _USUAL_ENTRIES = 448, 8
 UNKNOWN_BYTES = 1 << 14
 
 
@@ -16,17 +17,27 @@ class Spec:
     """The shape and dtype of one example. An image's height and width are None if they vary.
 
     `shape` stays height x width x channel even when `planar` says that it is stored channels
-    first. `is_0_to_255` says that floats are still on the scale of 0 to 255.
+    first. `is_0_to_255` says that floats are still on the scale of 0 to 255. In a list column
+    (`is_list`) the first axis counts a row's entries, and varies.
     """
 
     shape: tuple[Any, ...]
     dtype: np.dtype
     planar: bool = False
     is_0_to_255: bool = False
+    is_list: bool = False
+
+    @property
+    def kind(self) -> Literal["array", "image", "text", "list"]:
+        if self.is_list:
+            return "list"
+        if self.dtype.kind == "U":
+            return "text"
+        return "array" if self.is_fixed and not self.is_image else "image"
 
     @property
     def is_image(self) -> bool:
-        return len(self.shape) == 3 and self.dtype.kind not in "OSU"
+        return len(self.shape) == 3 and self.dtype.kind not in "OSU" and not self.is_list
 
     @property
     def is_fixed(self) -> bool:
@@ -47,7 +58,8 @@ class Spec:
     @property
     def nbytes(self) -> int:
         """Per example, taking an unknown side as that of a usual photograph."""
-        return int(math.prod(n or _USUAL_SIDE for n in self.shape)) * self.dtype.itemsize
+        shape = (_USUAL_ENTRIES, *self.shape[1:]) if self.is_list else self.shape
+        return int(math.prod(n or _USUAL_SIDE for n in shape)) * self.dtype.itemsize
 
     def replace(self, **changes: Any) -> "Spec":
         if "dtype" in changes:
@@ -69,3 +81,10 @@ def dtype_named(dtype: Any) -> np.dtype:
 
         dtype = ml_dtypes.bfloat16
     return np.dtype(dtype)  # type: ignore[no-any-return]
+
+
+TEXT = Spec((), np.dtype(str))
+
+
+def looks_channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4

@@ -13,12 +13,13 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, SlotError, warn
 from pixfeed.base.hashing import key_of
-from pixfeed.ops.base import Draws, Transform
+from pixfeed.ops.base import Draws, OpTransform, Transform
 from pixfeed.ops.image_refs import ImageArrays
+from pixfeed.ops.lists import Lists, as_lists
 from pixfeed.ops.planner import Interpreted
 from pixfeed.ops.spec import Spec
 
-Batch = dict[str, np.ndarray]
+Batch = dict[str, Any]
 
 
 def stack_if_alike(items: list[np.ndarray], planar: bool = False) -> ImageArrays:
@@ -106,7 +107,8 @@ class _Calling(Transform):
 
     def _array(self, result: Any, slot: int) -> np.ndarray:
         array = np.asarray(result)
-        if array.dtype == object or (array.ndim >= 2 and array.size == 0):
+        is_numbers_or_text = array.dtype != object or all(isinstance(v, str) for v in array.flat)
+        if not is_numbers_or_text or (array.ndim >= 2 and array.size == 0):
             what = f"an empty array {array.shape}" if array.size == 0 else type(result).__name__
             raise SlotError(slot, f"{self._name} must return an array, but returned {what}")
         return array
@@ -117,6 +119,8 @@ class Apply(_Calling, Interpreted):
     """Call `fn(image)` on each image, or on each value of another `column`. It holds the GIL.
 
     If `fn` takes a second argument, or one named `rng`, that is a seeded NumPy generator.
+
+    >>> augmented = ds.map(T.Apply(lambda image: 255 - image))
     """
 
     fn: Callable[..., Any]
@@ -126,6 +130,8 @@ class Apply(_Calling, Interpreted):
     def run_in_python(
         self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int
     ) -> ImageArrays:
+        if isinstance(images, Lists):
+            return as_lists([self._call(row, draws, k, salt) for k, row in enumerate(images)])
         results = []
         for slot, image in enumerate(images):
             result = self._array(self._call(image, draws, slot, salt), slot)
@@ -157,7 +163,7 @@ def _built_in(transform: Transform) -> tuple[Transform, ...]:
         return chain_of(f"{name}.expand", transform.expand())
     if hasattr(transform, "apply"):
         return (_Subclassed(transform.apply),)
-    if not any(
+    if not isinstance(transform, OpTransform) and not any(
         dataclasses.is_dataclass(kind) and kind.__module__.startswith("pixfeed.")
         for kind in type(transform).__mro__
     ):
@@ -205,6 +211,8 @@ class ApplyBatch(_Calling, BatchTransform):
     """Call `fn(images)` on each batch's image array, with a generator as for `Apply`.
 
     With `columns=True`, `fn` takes and returns the dict of all columns instead.
+
+    >>> augmented = ds.map(T.ApplyBatch(lambda images: images // 2))
     """
 
     fn: Callable[..., Any]
@@ -227,9 +235,11 @@ class ApplyBatch(_Calling, BatchTransform):
         if self.columns and not isinstance(result, dict):
             raise SlotError(0, f"{self._name} must return a dict, not {type(result).__name__}")
         made = result if self.columns else {keys[0]: result}
-        made = {name: self._array(value, 0) for name, value in made.items()}
+        lists = {k: as_lists(v) for k, v in made.items() if isinstance(batch.get(k), Lists)}
+        made = {name: lists.get(name) or self._array(value, 0) for name, value in made.items()}
         for name, value in made.items():
-            if value.shape[:1] != (len(draws.counters),):
+            shape = (len(value),) if name in lists else value.shape
+            if shape[:1] != (len(draws.counters),):
                 rows = f"{len(draws.counters)} rows"
-                raise SlotError(0, f"{self._name} got {rows} but gave {name!r} as {value.shape}")
+                raise SlotError(0, f"{self._name} got {rows} but gave {name!r} as {shape}")
         return batch | made

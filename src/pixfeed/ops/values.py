@@ -9,7 +9,7 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.kernels.codes import Dtype
-from pixfeed.ops.base import OpTransform, Transform
+from pixfeed.ops.base import AlsoForSecondImages, OpTransform, Transform
 from pixfeed.ops.instructions import Call, Convert, Instruction, Planes
 from pixfeed.ops.planner import LayoutChange
 from pixfeed.ops.spec import Spec
@@ -31,7 +31,7 @@ def _to_unit(spec: Spec) -> float:
     return 1 / 255 if spec.dtype.name == "uint8" or spec.is_0_to_255 else 1.0
 
 
-class _Numeric(Transform):
+class _Numeric(AlsoForSecondImages):
     """Gives float32 from bytes or floats, whatever their layout."""
 
     @property
@@ -45,7 +45,11 @@ class _Numeric(Transform):
 
 @dataclass(frozen=True)
 class ToFloat(_Numeric):
-    """Float32 from 0 to 1. Floats that are on that scale already keep their values."""
+    """Float32 from 0 to 1. Floats that are on that scale already keep their values.
+
+    >>> print(ds.map(T.ToFloat()).columns["image"])
+    float32[32, 32, 3]
+    """
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         calls, source = as_float32(spec)
@@ -54,7 +58,11 @@ class ToFloat(_Numeric):
 
 @dataclass(frozen=True)
 class ToBytes(_Numeric):
-    """Undo `ToFloat`: floor(255.5 x), clipped, as TensorFlow converts images."""
+    """Undo `ToFloat`: floor(255.5 x), clipped, as TensorFlow converts images.
+
+    >>> print(ds.map(T.ToFloat(), T.ToBytes()).columns["image"])
+    uint8[32, 32, 3]
+    """
 
     def output(self, spec: Spec) -> Spec:
         return super().output(spec).replace(dtype="uint8")
@@ -67,7 +75,15 @@ class ToBytes(_Numeric):
 
 @dataclass(frozen=True)
 class Normalize(_Numeric):
-    """(x - mean) / std per channel, with all three on the scale of 0 to 1. Takes bytes too."""
+    """(x - mean) / std per channel, with all three on the scale of 0 to 1. Takes bytes too.
+
+    Args:
+        mean: For each channel, or one for all.
+        std: For each channel, or one for all.
+
+    >>> print(ds.map(T.Normalize(0.5, 0.25)).columns["image"])
+    float32[32, 32, 3]
+    """
 
     mean: float | Sequence[float]
     std: float | Sequence[float]
@@ -101,6 +117,9 @@ class Standardize(_Numeric):
     """Give each image mean 0 and deviation 1, as TensorFlow's per_image_standardization.
 
     The divisor is at least `min_std`: by default 1 / sqrt(number of values).
+
+    >>> print(ds.map(T.Standardize()).columns["image"])
+    float32[32, 32, 3]
     """
 
     min_std: float | None = None
@@ -118,7 +137,11 @@ class Standardize(_Numeric):
 
 @dataclass(frozen=True)
 class Dequantize(OpTransform):
-    """Keep the top `bits` of each byte and add uniform noise: float32 in [-0.5, 0.5), as Glow."""
+    """Keep the top `bits` of each byte and add uniform noise: float32 in [-0.5, 0.5), as Glow.
+
+    >>> print(ds.map(T.Dequantize(5)).columns["image"])
+    float32[32, 32, 3]
+    """
 
     bits: int = 8
 
@@ -145,6 +168,12 @@ class Cast(_Numeric):
     """Change the dtype but not the scale: "float32", "bfloat16", "float16" or "uint8".
 
     Floats round to the nearest; "uint8" floors and clips.
+
+    Args:
+        dtype: The type of the result.
+
+    >>> print(ds.map(T.Cast("float32")).columns["image"])
+    float32[32, 32, 3]
     """
 
     dtype: Any
@@ -175,7 +204,11 @@ class Cast(_Numeric):
 
 @dataclass(frozen=True)
 class ToRGB(Transform):
-    """Three channels: grey is repeated and alpha is dropped."""
+    """Three channels: grey is repeated and alpha is dropped.
+
+    >>> print(ds.map(T.ToRGB()).columns["image"])
+    uint8[32, 32, 3]
+    """
 
     def output(self, spec: Spec) -> Spec:
         if spec.channels > 4:
@@ -189,8 +222,12 @@ class ToRGB(Transform):
 
 
 @dataclass(frozen=True)
-class ChannelsFirst(LayoutChange):
-    """Channel x height x width, as PyTorch's layers expect."""
+class ChannelsFirst(AlsoForSecondImages, LayoutChange):
+    """Channel x height x width, as PyTorch's layers expect.
+
+    >>> print(ds.map(T.ChannelsFirst()).columns["image"])
+    uint8[3, 32, 32]
+    """
 
     def output(self, spec: Spec) -> Spec:
         return spec.replace(planar=True)

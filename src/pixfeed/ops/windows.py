@@ -65,11 +65,19 @@ def _cropped(transform: Transform, spec: Spec, size: Size, corner: Size = 0) -> 
 
 
 @dataclass(frozen=True)
-class Pad(Geometric, Transform):
+class Pad(Geometric):
     """Add a border: all round, (left and right, top and bottom), or (left, top, right, bottom).
 
     `mode` is "constant" (with `fill`), "edge", "reflect", "symmetric", "wrap" or (for bytes)
     "minimum", as in NumPy.
+
+    Args:
+        padding: Pixels to add: one number, or more for each side.
+        mode: How the new pixels are made.
+        fill: The value of new pixels.
+
+    >>> print(ds.map(T.Pad(4)).columns["image"])
+    uint8[40, 40, 3]
     """
 
     padding: Size
@@ -103,8 +111,18 @@ class Pad(Geometric, Transform):
 
 
 @dataclass(frozen=True)
-class Crop(Geometric, Transform):
-    """Keep the rectangle of this height and width whose corner is at (top, left)."""
+class Crop(Geometric):
+    """Keep the rectangle of this height and width whose corner is at (top, left).
+
+    Args:
+        top: The first row.
+        left: The first column.
+        height: The number of rows.
+        width: The number of columns.
+
+    >>> print(ds.map(T.Crop(2, 4, 10, 20)).columns["image"])
+    uint8[10, 20, 3]
+    """
 
     top: int
     left: int
@@ -126,8 +144,15 @@ class Crop(Geometric, Transform):
 
 
 @dataclass(frozen=True)
-class CenterCrop(Geometric, Transform):
-    """Keep the middle. An odd margin is split as torchvision splits it."""
+class CenterCrop(Geometric):
+    """Keep the middle. An odd margin is split as torchvision splits it.
+
+    Args:
+        size: One side, or height and width.
+
+    >>> print(ds.map(T.CenterCrop(24)).columns["image"])
+    uint8[24, 24, 3]
+    """
 
     size: Size
 
@@ -143,8 +168,12 @@ class CenterCrop(Geometric, Transform):
 
 
 @dataclass(frozen=True)
-class CenterSquare(Geometric, Transform):
-    """Keep the central square of `fraction` times the short side: TensorFlow's evaluation crop."""
+class CenterSquare(Geometric):
+    """Keep the central square of `fraction` times the short side: TensorFlow's evaluation crop.
+
+    >>> print(ds.map(T.CenterSquare(0.5)).columns["image"])
+    uint8[16, 16, 3]
+    """
 
     fraction: float = 0.875
 
@@ -162,8 +191,18 @@ class CenterSquare(Geometric, Transform):
 
 
 @dataclass(frozen=True)
-class RandomCrop(Random, Geometric, Transform):
-    """Pad as `Pad` does, then keep a rectangle at a uniformly drawn position."""
+class RandomCrop(Random, Geometric):
+    """Pad as `Pad` does, then keep a rectangle at a uniformly drawn position.
+
+    Args:
+        size: One side, or height and width.
+        padding: Pixels to add: one number, or more for each side.
+        mode: How the new pixels are made.
+        fill: The value of new pixels.
+
+    >>> print(ds.map(T.RandomCrop(32, padding=4)).columns["image"])
+    uint8[32, 32, 3]
+    """
 
     size: Size
     padding: Size = 0
@@ -188,8 +227,15 @@ class RandomCrop(Random, Geometric, Transform):
 
 
 @dataclass(frozen=True)
-class RandomFlip(Random, Geometric, Transform):
-    """Mirror with probability `p`, along the "horizontal" or "vertical" axis."""
+class RandomFlip(Random, Geometric):
+    """Mirror with probability `p`, along the "horizontal" or "vertical" axis.
+
+    Args:
+        p: The probability that it acts.
+        axis: Which axis is reversed.
+
+    >>> augmented = ds.map(T.RandomFlip())
+    """
 
     p: float = 0.5
     axis: Literal["horizontal", "vertical"] = "horizontal"
@@ -204,8 +250,11 @@ class RandomFlip(Random, Geometric, Transform):
 
 
 @dataclass(frozen=True)
-class Roll(Geometric, Transform):
-    """Shift cyclically: `shift` pixels to the right, or by (down, right)."""
+class Roll(Geometric):
+    """Shift cyclically: `shift` pixels to the right, or by (down, right).
+
+    >>> augmented = ds.map(T.Roll(4))
+    """
 
     shift: Size
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -11,14 +11,18 @@ from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.codecs import image_files
 from pixfeed.codecs.records import frame, make_example
+from pixfeed.dataset import access
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.mapped import stacked
 from pixfeed.dataset.nodes import Request
 from pixfeed.ops.image_refs import ImageRefs, Images
+from pixfeed.ops.lists import Lists
 from pixfeed.ops.planner import infer_spec, materialize
+from pixfeed.ops.roles import name_of
 from pixfeed.ops.spec import UNKNOWN_BYTES, Spec
 from pixfeed.packing.plans import probe_rows
 from pixfeed.store.writing import Encoded, Part
+
+Codec = Literal["auto", "raw", "original", "jpeg", "png"]
 
 
 class _Probe(NamedTuple):
@@ -43,7 +47,9 @@ def _probe(dataset: Dataset, original: bool) -> dict[str, _Probe]:
     """Row by row, since a concatenation may be files in one part and pixels in another."""
     found: dict[str, list[_Probe]] = {name: [] for name in dataset.columns}
     for rows in probe_rows(dataset)[:, None] if len(dataset) else [np.arange(0)]:
-        values = dataset._values(rows, list(found), Request(Workspace(), original=original))
+        values = access.fetch(
+            dataset.node, rows, list(found), Request(Workspace(), original=original)
+        )
         for name, spec in dataset.columns.items():
             found[name].append(_probe_one(values[name], spec))
     return {
@@ -82,9 +88,9 @@ class Encoder:
     def choose(
         cls, dataset: Dataset, codec: str, max_side: int | None, quality: int, records: bool
     ) -> "Encoder":
-        checks.choice("codec", codec, ("auto", "raw", "original", "jpeg", "png"))
+        checks.choice("codec", codec, get_args(Codec))
         max_side = None if max_side is None else checks.integer("max_side", max_side, 1, 65_500)
-        image, names = dataset._layer.keys[0], dataset._layer.names
+        image, names = dataset.schema.image_key, dataset.schema.names
         if codec == "original" and max_side:
             raise ConfigError("codec='original' keeps the bytes, so it cannot take max_side")
         probes = _probe(dataset, codec == "original")
@@ -92,6 +98,9 @@ class Encoder:
         for name in names:
             spec, wanted = dataset.columns[name], codec if name == image else "auto"
             first, are_files, sizes_differ, exif[name] = probes[name]
+            is_mask = name_of(dataset.roles.get(name, "objects")) == "mask"
+            if first is not None and is_mask and not (spec and spec.is_fixed):
+                spec = first = Spec((None, None, 1), first.dtype)  # stored as a grey image
             if first is None or not first.is_image:
                 continue
             shrinks = name == image and max_side is not None
@@ -110,6 +119,8 @@ class Encoder:
                 raise ConfigError(f"{what} needs channels-last uint8 images, but these are {first}")
             if wanted == "jpeg" and first.channels == 4:
                 raise ConfigError("codec='jpeg' would lose the fourth channel; add ToRGB() first")
+            if wanted == "raw" and records and spec and not spec.is_fixed and name in dataset.roles:
+                raise ConfigError(f"format='tfrecord' cannot hold {name!r}, which is {first}")
             if wanted == "raw" and not (spec is None or spec.is_fixed or spec.planar or records):
                 wanted = "ragged"
             chosen[name] = wanted
@@ -129,13 +140,18 @@ class Encoder:
         if codec in ("original", "keep") and isinstance(images, ImageRefs):
             space.charge(int(images.lengths.sum()))
             return self._files(images, self.exif[name], codec == "keep")
-        if codec is not None and name == self.dataset._layer.keys[0] and self.max_side:
+        if codec is not None and name == self.dataset.schema.image_key and self.max_side:
             images = [
                 _shrunk(image, self.max_side) for image in materialize(images, space)
             ] or images
         if codec in (None, "raw") or not len(images):
-            return stacked({name: images}, Request(space))[name]
-        made = list(materialize(images, space))
+            whole: Part = access.one_array(name, images, space)
+            return (
+                whole
+                if len(whole) or isinstance(whole, np.ndarray | Lists)
+                else np.empty((0, 1, 1), "u1")
+            )
+        made = [np.atleast_3d(image) for image in materialize(images, space)]
         if codec == "ragged":
             return made
         if codec == "jpeg":
@@ -163,11 +179,9 @@ class Encoder:
 
     def chunk(self, rows: np.ndarray, space: Workspace) -> dict[str, Part]:
         request = Request(space, original="original" in self.codecs.values())
-        values = self.dataset._values(rows, self.dataset._layer.names, request)
-        try:
+        values = access.fetch(self.dataset.node, rows, self.dataset.schema.names, request)
+        with access.naming_rows(self.dataset.node, rows):
             return {name: self._part(name, images, space) for name, images in values.items()}
-        except SlotError as error:
-            raise self.dataset._failure(error, rows) from error.__cause__
 
 
 def as_records(chunk: dict[str, Part], count: int) -> Iterator[bytes]:
@@ -177,4 +191,9 @@ def as_records(chunk: dict[str, Part], count: int) -> Iterator[bytes]:
             name: part.files[k] if isinstance(part, Encoded) else np.asarray(part[k])
             for name, part in chunk.items()
         }
+        for name, part in chunk.items():
+            if isinstance(part, Lists):
+                values[name] = np.asarray(part[k], part.spec.dtype)
+                if None in part.spec.shape[1:]:
+                    values[f"{name}/shape"] = np.array(part[k].shape)
         yield frame(make_example(values))

@@ -22,7 +22,7 @@ def _on_ray(work: Work[Any], number: int) -> Iterator[dict[str, Any]]:
             result = work(number, 0, lambda rows: None)
     except PixfeedError as error:  # Ray would wrap it in a type of its own
         result = error
-    yield {"number": [number], "result": [pickle.dumps(result).hex()]}
+    yield {"number": [number], "result": [pickle.dumps(result)]}
 
 
 def run_all(engine: str, work: Work[T], sizes: Sequence[int], advance: Advance) -> list[T]:
@@ -31,7 +31,7 @@ def run_all(engine: str, work: Work[T], sizes: Sequence[int], advance: Advance) 
         return [work(number, cpu_count(), advance) for number in range(len(sizes))]
     results = {}
     for row in ray_tasks(len(sizes), _on_ray, work).iter_rows():
-        result = results[row["number"]] = pickle.loads(bytes.fromhex(row["result"]))
+        result = results[row["number"]] = pickle.loads(row["result"])
         if isinstance(result, PixfeedError):
             raise result
         advance(sizes[row["number"]])

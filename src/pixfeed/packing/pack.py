@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,10 +14,12 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.base.files import PathLike, writing
 from pixfeed.base.memory import Workspace
 from pixfeed.base.progress import Advance, progress
+from pixfeed.dataset import access
 from pixfeed.dataset.build import dataset_list
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.sweeping import sweep
-from pixfeed.packing.encoding import Encoder, as_records
+from pixfeed.ops import roles
+from pixfeed.packing.encoding import Codec, Encoder, as_records
 from pixfeed.packing.engines import ENGINES, run_all
 from pixfeed.packing.plans import plan_name
 from pixfeed.packing.targets import Bucket, Folder
@@ -39,7 +42,7 @@ class _Packer:
             return shard
         dataset, encoder = self.encoder.dataset, self.encoder
         made = sweep(
-            dataset._node, dataset._layer.names, encoder.chunk, threads, self.shards[number]
+            dataset.node, dataset.schema.names, encoder.chunk, threads, self.shards[number]
         )
         if not len(dataset):  # an empty chunk still gives the columns their shapes
             made = ((rows, encoder.chunk(rows, Workspace())) for rows in [np.arange(0)])
@@ -66,7 +69,9 @@ class _Packer:
         return shard
 
 
-def _last_files(ds: Dataset, shards: list[Json], records: bool) -> dict[str, bytes]:
+def _last_files(
+    ds: Dataset, spare: Sequence[str], shards: list[Json], records: bool
+) -> dict[str, bytes]:
     specs = {name: spec for name, spec in ds.columns.items() if spec}
     classes = {name: names for name in ds.columns if (names := ds.classes_of(name))}
     manifest = manifest_of(
@@ -74,6 +79,8 @@ def _last_files(ds: Dataset, shards: list[Json], records: bool) -> dict[str, byt
         container="tfrecord" if records else "npy",
         info=dataclasses.asdict(ds.info),
         classes=classes,
+        spare=spare,
+        roles={name: roles.to_json(role) for name, role in ds.roles.items()},
         channels_first=[name for name, spec in specs.items() if spec.planar],
         levels=[name for name, spec in specs.items() if spec.is_0_to_255],
     )
@@ -84,11 +91,11 @@ def pack(
     ds: Dataset,
     path: PathLike,
     *,
-    codec: str = "auto",
+    codec: Codec = "auto",
     max_side: int | None = None,
     quality: int = 90,
-    engine: str = "local",
-    format: str = "store",
+    engine: Literal["local", "ray"] = "local",
+    format: Literal["store", "tfrecord"] = "store",
     shard_rows: int | None = None,
     overwrite: bool = False,
     storage_options: dict[str, Any] | None = None,
@@ -98,16 +105,34 @@ def pack(
     `codec` is "raw", "original" (the files' own bytes), "png", "jpeg" (tiled, at `quality`) or
     "auto", which loses nothing. `max_side` shrinks larger images. `engine` is "local" or "ray";
     `format` is "store" or "tfrecord". An interrupted run resumes when it is called again.
+
+    Args:
+        ds: A dataset.
+        path: Where to write.
+        codec: How images are stored.
+        max_side: Larger images shrink to this.
+        quality: JPEG's.
+        engine: Where the work runs.
+        format: What kind of files to write.
+        shard_rows: Rows in a shard; by default about 256 MB of them.
+        overwrite: Whether an existing pack may be replaced.
+        storage_options: Passed to fsspec.
+
+    >>> pf.pack(ds, "pets.pack")
+    >>> len(pf.load("pets.pack"))
+    8
     """
     (ds,) = dataset_list("ds", [ds])
+    spare = ds.schema.spare
+    ds = derived(ds, ds.node, ds.schema.showing(spare))
     checks.choice("engine", engine, ENGINES)
     records = checks.choice("format", format, ("store", "tfrecord")) == "tfrecord"
-    if ds._node.redraws:
+    if ds.node.redraws:
         raise ConfigError(
             "ds has random transforms with no seed, and a pack would freeze one epoch's draws. "
             "Pass seed= to map(), or pack first and map afterwards."
         )
-    ds._check_files()
+    access.check_files(ds.node)
     encoder = Encoder.choose(ds, codec, max_side, quality, records)
     if shard_rows is None:
         shard_rows = max(1, _SHARD_BYTES // encoder.stored_row_bytes())
@@ -118,9 +143,9 @@ def pack(
     target = Bucket(str(path), plan, storage_options) if remote else Folder(path, plan)
     with contextlib.ExitStack() as stack:
         stack.enter_context(writing(urls.redact(path)))
-        stack.enter_context(target.opened(overwrite, ds._node.files()))
+        stack.enter_context(target.opened(overwrite, ds.node.files()))
         advance = stack.enter_context(progress("Packing", len(ds)))
         written = run_all(
             engine, _Packer(encoder, target, shards, records).write, list(map(len, shards)), advance
         )
-        target.publish(_last_files(ds, written, records))
+        target.publish(_last_files(ds, spare, written, records))

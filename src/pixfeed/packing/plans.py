@@ -108,21 +108,24 @@ class _Hasher(pickle.Pickler):
 
 def plan_name(ds: Dataset, *settings: Any) -> str:
     """Equal only for a run that would write the same."""
-    nodes = ds._node.tree()
+    nodes = ds.node.tree()
     hasher = _Hasher(nodes)
     try:
-        if ds._node.is_foreign:
+        if ds.node.is_foreign:
             raise ValueError("another library's files cannot be watched")
         hasher.dump((__version__, settings, ds, [(type(n), vars(n)) for n in nodes]))
     except Exception:  # pickling fails in many ways
         return uuid.uuid4().hex[:20]
-    for column, rows in ds._node.loose_columns():
+    for column, rows in ds.node.loose_columns():
         hasher.state.update(column.row_states(rows).tobytes())
     # A function may also depend on a file or a variable of the environment. A sample may show it.
     for row in probe_rows(ds)[:, None]:
         try:
-            for values in ds._node.fetch(row, ds._layer.names, Request(Workspace())).values():
-                hasher.state.update(materialize(values)[0].tobytes())
+            for values in ds.node.fetch(row, ds.schema.names, Request(Workspace())).values():
+                first = materialize(values)[0]
+                hasher.state.update(
+                    repr(first).encode() if isinstance(first, str | list) else first.tobytes()
+                )
         except (SlotError, PixfeedError):  # it is reported when its turn comes
             hasher.state.update(b"bad")
     return hasher.state.hexdigest()[:20]

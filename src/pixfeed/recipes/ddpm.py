@@ -60,6 +60,15 @@ def mixed(
     """For a shuffling Loader: exact shares in each batch, padded crops and flips, floats in 0..1.
 
     An epoch is `steps` batches, by default one pass over `real`.
+
+    Args:
+        real: The real images.
+        synthetic: The generated images.
+        synthetic_fraction: Their share of each batch.
+        augment_synthetic: Whether they are augmented too.
+        steps: The number of batches.
+
+    >>> batches = pf.Loader(pf.recipes.ddpm.mixed(ds, ds, 0.5), 4, shuffle=True)
     """
     share = checks.number("synthetic_fraction", synthetic_fraction, 0, 1)
     if real.classes and synthetic.classes and len(real.classes) != len(synthetic.classes):

@@ -32,6 +32,12 @@ def load(
 
     "label" is the six factor classes, through `target_transform`. "latents_classes" and
     "latents_values" hold all six, and there is a column for each factor.
+
+    Args:
+        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+        split: The name of a split.
+        transform: Applied to the images.
+        target_transform: Applied to the labels.
     """
     ds = loading.load("dsprites", split, data_dir=data_dir, channels=3)
     ds = ds.with_columns(label=ds.column("latents_classes")).map(_transforms(transform))
@@ -52,6 +58,16 @@ def vtab(
     """Train, validation and test: 80, 10 and 10 percent, or the first 800 and 200 of the first two.
 
     `order="cerebras"` shuffles by `seed`; "tfds" gives VTAB's official splits.
+
+    Args:
+        task: Which factor is the label.
+        num_classes: By default the dataset's.
+        use_1k_sample: Whether to take VTAB's 1,000 examples.
+        seed: Fixes the draws.
+        order: The order of the rows.
+        train_transform: Applied to the training set.
+        eval_transform: Applied to the others.
+        data_dir: Where the dataset's files already lie; nothing is then downloaded.
     """
     values = TASKS[checks.choice("task", task, TASKS)]
     count = values if num_classes is None else checks.integer("num_classes", num_classes, 2, values)

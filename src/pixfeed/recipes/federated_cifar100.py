@@ -40,7 +40,13 @@ def cite() -> str:
 def load_split(
     split: str, mode: str = "sqlite", cache_dir: PathLike | None = None
 ) -> federated.FederatedData:
-    """Clients with "image", "label" and "coarse_label". Files in `cache_dir` save the download."""
+    """Clients with "image", "label" and "coarse_label". Files in `cache_dir` save the download.
+
+    Args:
+        split: The name of a split.
+        mode: FedJAX's, which can only be "sqlite".
+        cache_dir: Where the database already lies.
+    """
     checks.choice("split", split, SPLITS)
     if cache_dir is not None and mode != "sqlite":
         raise ConfigError(f"cache_dir works only with mode='sqlite', not mode={mode!r}")
@@ -53,18 +59,34 @@ def load_split(
 def load_data(
     mode: str = "sqlite", cache_dir: PathLike | None = None
 ) -> tuple[federated.FederatedData, federated.FederatedData]:
-    """Train and test, with the features "x" (uint8 images) and "y" (int32 labels)."""
+    """Train and test, with the features "x" (uint8 images) and "y" (int32 labels).
+
+    Args:
+        mode: FedJAX's, which can only be "sqlite".
+        cache_dir: Where the database already lies.
+    """
     train, test = (load_split(split, mode, cache_dir) for split in SPLITS)
     return train.preprocess_client(preprocess_client), test.preprocess_client(preprocess_client)
 
 
 def preprocess_client(client_id: Any, examples: Examples) -> Examples:
-    """Keep the image as "x" and the label as "y"."""
+    """Keep the image as "x" and the label as "y".
+
+    Args:
+        client_id: A client's id.
+        examples: A dict of arrays.
+    """
     return {"x": examples["image"], "y": examples["label"].astype(np.int32)}
 
 
 def transforms(is_train: bool) -> list[T.Transform]:
-    """`preprocess_image` for `Clients.map`, which is much faster."""
+    """`preprocess_image` for `Clients.map`, which is much faster.
+
+    Args:
+        is_train: Whether to augment.
+
+    >>> augmented = ds.map(pf.recipes.federated_cifar100.transforms(True))
+    """
     augment: list[T.Transform] = [T.RandomCrop(32, padding=4), T.RandomFlip()] if is_train else []
     return [*augment, T.Normalize(_MEAN, _STD)]
 
@@ -72,7 +94,13 @@ def transforms(is_train: bool) -> list[T.Transform]:
 def transforms_tff(
     crop_height: int = 24, crop_width: int = 24, distort: bool = False
 ) -> list[T.Transform]:
-    """`preprocess_image_tff` for `Clients.map`."""
+    """`preprocess_image_tff` for `Clients.map`.
+
+    Args:
+        crop_height: The height of the result.
+        crop_width: The width of the result.
+        distort: Whether the crop and the flip are random.
+    """
     size = (
         checks.integer("crop_height", crop_height, 1, 32),
         checks.integer("crop_width", crop_width, 1, 32),
@@ -98,13 +126,20 @@ def _apply(image: np.ndarray, steps: list[T.Transform], rng: Any = None) -> np.n
     made = (
         from_arrays(image=np.reshape(image, (-1, 32, 32, 3))).map(steps, seed=seed).column("image")
     )
-    return made.reshape(*np.shape(image)[:-3], *made.shape[1:])
+    return np.reshape(made, (*np.shape(image)[:-3], *made.shape[1:]))
 
 
 def preprocess_image(
     image: np.ndarray, is_train: bool, rng: Any = None, legacy: bool = False
 ) -> np.ndarray:
-    """Pad, crop and flip if `is_train`; then normalise."""
+    """Pad, crop and flip if `is_train`; then normalise.
+
+    Args:
+        image: One image or a batch.
+        is_train: Whether to augment.
+        rng: The generator to draw from.
+        legacy: Whether to reproduce the original's quirks.
+    """
     draw = _generator(rng) if is_train else None
     if draw is None or not legacy:
         return _apply(image, transforms(is_train), draw)
@@ -128,7 +163,16 @@ def preprocess_image_tff(
     rng: Any = None,
     legacy: bool = False,
 ) -> np.ndarray:
-    """Crop at the centre, or with `distort` at random and flip; then standardise each image."""
+    """Crop at the centre, or with `distort` at random and flip; then standardise each image.
+
+    Args:
+        image: One image or a batch.
+        crop_height: The height of the result.
+        crop_width: The width of the result.
+        distort: Whether the crop and the flip are random.
+        rng: The generator to draw from.
+        legacy: Whether to reproduce the original's quirks.
+    """
     steps = transforms_tff(crop_height, crop_width, distort)
     draw = _generator(rng) if distort else None
     if not legacy:
@@ -147,7 +191,14 @@ def preprocess_image_tff(
 def preprocess_batch(
     examples: Examples, is_train: bool, rng: Any = None, legacy: bool = False
 ) -> Examples:
-    """`preprocess_image` on "x"."""
+    """`preprocess_image` on "x".
+
+    Args:
+        examples: A dict of arrays.
+        is_train: Whether to augment.
+        rng: The generator to draw from.
+        legacy: Whether to reproduce the original's quirks.
+    """
     return {"x": preprocess_image(examples["x"], is_train, rng, legacy), "y": examples["y"]}
 
 
@@ -159,7 +210,16 @@ def preprocess_batch_tff(
     rng: Any = None,
     legacy: bool = False,
 ) -> Examples:
-    """`preprocess_image_tff` on "x"."""
+    """`preprocess_image_tff` on "x".
+
+    Args:
+        examples: A dict of arrays.
+        crop_height: The height of the result.
+        crop_width: The width of the result.
+        distort: Whether the crop and the flip are random.
+        rng: The generator to draw from.
+        legacy: Whether to reproduce the original's quirks.
+    """
     return {
         "x": preprocess_image_tff(examples["x"], crop_height, crop_width, distort, rng, legacy),
         "y": examples["y"],

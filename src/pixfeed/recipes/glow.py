@@ -27,7 +27,16 @@ def _factor(resolution: int, side: int = 32) -> int:
 def augmentation(
     problem: str, level: int, resolution: int = 32, legacy: bool = False
 ) -> list[T.Transform]:
-    """Glow's steps for one of its problems, from the stored image to 3-channel bytes."""
+    """Glow's steps for one of its problems, from the stored image to 3-channel bytes.
+
+    Args:
+        problem: The dataset's name.
+        level: How much augmentation.
+        resolution: The side of the result.
+        legacy: Whether to reproduce the original's quirks.
+
+    >>> augmented = ds.map(pf.recipes.glow.augmentation("cifar10", 1, 32))
+    """
     checks.choice("problem", problem, ("mnist", "cifar10"))
     level, factor = checks.integer("data_augmentation_level", level, 0, 2), _factor(resolution)
     center = (16.5, 16.5) if legacy else None
@@ -59,6 +68,19 @@ def get_data(
     """Endless train and test callables that give (x, y), and the init batch {"x", "y"}.
 
     `legacy` turns about the original's centre, which is one pixel off.
+
+    Args:
+        problem: The dataset's name.
+        shards: The number of ranks.
+        rank: Which part, from 0.
+        data_augmentation_level: How much augmentation.
+        n_batch_train: Rows in a training batch.
+        n_batch_test: Rows in a test batch.
+        n_batch_init: Rows in the batch for initialising.
+        resolution: The side of the result.
+        seed: Fixes the draws.
+        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+        legacy: Whether to reproduce the original's quirks.
     """
     steps = {
         "train": augmentation(problem, data_augmentation_level, resolution, legacy),
@@ -87,20 +109,35 @@ def get_data(
 
 
 def downsample(x: np.ndarray, resolution: int) -> np.ndarray:
-    """Float32 block means of a batch of square images."""
+    """Float32 block means of a batch of square images.
+
+    Args:
+        x: A batch of images.
+        resolution: The side of the result.
+    """
     images = from_arrays(image=x).map(
         T.Cast("float32"), T.Downsample(_factor(resolution, x.shape[1]))
     )
-    return images.column("image")
+    return np.asarray(images.column("image"))
 
 
 def x_to_uint8(x: np.ndarray) -> np.ndarray:
-    """Floor, clip to 0..255 and cast."""
+    """Floor, clip to 0..255 and cast.
+
+    Args:
+        x: A batch of images.
+    """
     return np.asarray(np.clip(np.floor(x), 0, 255).astype(np.uint8))
 
 
 def shard(data: Pair, shards: int, rank: int) -> Pair:
-    """This rank's contiguous part of (x, y)."""
+    """This rank's contiguous part of (x, y).
+
+    Args:
+        data: The rows.
+        shards: The number of ranks.
+        rank: Which part, from 0.
+    """
     (x, y), shards = data, checks.integer("shards", shards, 1)
     if len(x) != len(y):
         raise ConfigError(f"data has {len(x)} images but {len(y)} labels")
@@ -112,7 +149,13 @@ def shard(data: Pair, shards: int, rank: int) -> Pair:
 def make_batch(
     iterator: Callable[[], Pair], iterator_batch_size: int, required_batch_size: int
 ) -> dict[str, np.ndarray]:
-    """Join batches until there are `required_batch_size` rows, also past a short one."""
+    """Join batches until there are `required_batch_size` rows, also past a short one.
+
+    Args:
+        iterator: Gives a batch at each call.
+        iterator_batch_size: The size of its batches.
+        required_batch_size: The size that is wanted.
+    """
     checks.integer("iterator_batch_size", iterator_batch_size, 1)
     wanted, batches = checks.integer("required_batch_size", required_batch_size, 1), [iterator()]
     while sum(len(x) for x, _ in batches) < wanted and len(batches[-1][0]):

@@ -81,7 +81,14 @@ class DataConfig:
 
     @classmethod
     def from_name(cls, name: str) -> "DataConfig":
-        """A split, roll-K, rotate-T, corrupt-{static,array,value}-TYPE-X, or another set."""
+        """A split, roll-K, rotate-T, corrupt-{static,array,value}-TYPE-X, or another set.
+
+        Args:
+            name: Its name.
+
+        >>> pf.recipes.uncertainty.DataConfig.from_name("roll-4").roll_pixels
+        4
+        """
         if name in _SPLITS:
             return cls(name)
         if name in _OTHER_SETS:
@@ -151,7 +158,14 @@ def build_cifar(
     *,
     data_dir: PathLike | None = None,
 ) -> Dataset:
-    """CIFAR-10 (40,000 / 10,000 / 10,000), CIFAR-10-C or SVHN. Training flips, pads and crops."""
+    """CIFAR-10 (40,000 / 10,000 / 10,000), CIFAR-10-C or SVHN. Training flips, pads and crops.
+
+    Args:
+        config: Which split, and which shift.
+        is_training: Whether to augment.
+        fake_data: Whether to make random data in place of reading any.
+        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+    """
     _begin("CIFAR-10", config, "svhn_cropped", "svhn")
     if fake_data:
         return _fake(32, 32, 3)
@@ -174,7 +188,14 @@ def build_mnist(
     *,
     data_dir: PathLike | None = None,
 ) -> Dataset:
-    """MNIST (50,000 / 10,000 / 10,000), Fashion-MNIST, or notMNIST_small in `data_dir`."""
+    """MNIST (50,000 / 10,000 / 10,000), Fashion-MNIST, or notMNIST_small in `data_dir`.
+
+    Args:
+        config: Which split, and which shift.
+        is_training: Whether to augment.
+        fake_data: Whether to make random data in place of reading any.
+        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+    """
     _begin("MNIST", config, "fashion_mnist", "not_mnist")
     if fake_data:
         return _fake(28, 28, 1)
@@ -188,7 +209,11 @@ def build_mnist(
 
 
 def imagenet_preprocessing(is_training: bool) -> list[T.Transform]:
-    """TensorFlow's crop and legacy bicubic resize to 224, as float32 on the scale of 0 to 255."""
+    """TensorFlow's crop and legacy bicubic resize to 224, as float32 on the scale of 0 to 255.
+
+    Args:
+        is_training: Whether to augment.
+    """
     if not is_training:
         return [T.CenterSquare(0.875), T.Resize((224, 224), "tf_legacy_bicubic", dtype="float32")]
     crop = T.RandomResizedCrop(
@@ -233,7 +258,18 @@ def build_imagenet(
     seed: int = 0,
     **loader_options: Any,
 ) -> Loader:
-    """A loader of (image, label): endless and full in training, else one pass with its tail."""
+    """A loader of (image, label): endless and full in training, else one pass with its tail.
+
+    Args:
+        config: Which split, and which shift.
+        batch_size: Rows in a batch.
+        is_training: Whether to augment.
+        fake_data: Whether to make random data in place of reading any.
+        use_bfloat16: Whether images are bfloat16.
+        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+        seed: Fixes the draws.
+        loader_options: Passed to the `Loader`.
+    """
     _begin("ImageNet", config, "celeb_a")
     if fake_data:
         ds = _fake(224, 224, 3)

@@ -40,6 +40,18 @@ def evaluate(
 
     `transforms`, such as normalisation, apply after the shift. ECE uses `bins` equal bins. Memory
     is a batch, and one number for each row of the clean and out-of-distribution sets.
+
+    Args:
+        predict: From a batch of images to probabilities.
+        suite: The sets to score.
+        transforms: Transforms, or lists of them, in order.
+        batch_size: Rows in a batch, on each rank.
+        logits: Whether `predict` gives logits.
+        bins: The bins of the calibration error.
+        loader_options: Passed to the `Loader`.
+
+    >>> suite = pf.shift.suite(ds, types=["contrast"], severities=[1])
+    >>> report = pf.shift.evaluate(lambda images: np.full((len(images), 2), 0.5), suite)
     """
     if not callable(predict):
         raise ConfigError(f"predict must be callable, not {predict!r}")

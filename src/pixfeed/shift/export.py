@@ -80,7 +80,7 @@ class _Export:
                     else image_files.encode(pixels, "PNG")
                 )
 
-        for _ in ordered_map(save, chunks(ds._node, [image]), threads):
+        for _ in ordered_map(save, chunks(ds.node, [image]), threads):
             pass
 
 
@@ -102,7 +102,7 @@ def _save(path: Path, sets: Sequence[Dataset], role: int, threads: int) -> None:
     first = sets[0][:1].column(key)
     writer = npy.Writer(path, first.shape[1:], first.dtype)
     with writer.file:
-        jobs = (ds[rows] for ds in sets for rows in chunks(ds._node, [key]))
+        jobs = (ds[rows] for ds in sets for rows in chunks(ds.node, [key]))
         for values in ordered_map(lambda part: part.column(key), jobs, threads):
             if values.shape[1:] != first.shape[1:]:
                 raise ConfigError("ds has images of mixed sizes; resize them first")
@@ -126,6 +126,19 @@ def write(
 
     `layout` is "store" (which may be a URL), CIFAR-C's "npy", or ImageNet-C's "folders". An
     interrupted run resumes when it is called again.
+
+    Args:
+        ds: A dataset.
+        path: Where to write.
+        layout: The form of the files.
+        types: Names of corruptions.
+        severities: Which severities.
+        family: Whose table of severities to use.
+        jpeg: Whether to pass the result through JPEG, as the stored sets were.
+        seed: Fixes the draws.
+        engine: Where the work runs.
+
+    >>> pf.shift.write(ds, "pets-c", types=["contrast"])
     """
     checks.choice("layout", layout, LAYOUTS)
     checks.choice("engine", engine, ENGINES)

@@ -113,7 +113,11 @@ class Report(Mapping[str, Result]):
         return "\n".join(lines)
 
     def to_csv(self, path: PathLike) -> None:
-        """A row for each set. A name that a spreadsheet would misread gets a leading apostrophe."""
+        """A row for each set. A name that a spreadsheet would misread gets a leading apostrophe.
+
+        Args:
+            path: Where to write.
+        """
         text = io.StringIO()
         rows = [[_as_text(cell) for cell in result[:-1]] for result in self.values()]
         csv.writer(text).writerows([Result._fields[:-1], *rows])
@@ -121,7 +125,11 @@ class Report(Mapping[str, Result]):
             file.write(text.getvalue().encode())
 
     def to_json(self, path: PathLike) -> None:
-        """Everything, with the summary errors and the calibration bins."""
+        """Everything, with the summary errors and the calibration bins.
+
+        Args:
+            path: Where to write.
+        """
         write_json(path, self._summary() | {"sets": [result._asdict() for result in self.values()]})
 
     def plot(
@@ -130,6 +138,10 @@ class Report(Mapping[str, Result]):
         """Quartiles over the corruption types at each severity, as in Ovadia et al.
 
         Gives the figure.
+
+        Args:
+            path: Where to write.
+            metrics: Which metrics.
         """
         shown = [
             r for r in self.values() if r.kind in ("clean", "corruption") and r.accuracy is not None
@@ -154,7 +166,12 @@ class Report(Mapping[str, Result]):
     def plot_reliability(
         self, path: PathLike | None = None, sets: Sequence[str] | None = None
     ) -> Any:
-        """Accuracy against confidence: for `sets`, or by default pooled by severity."""
+        """Accuracy against confidence: for `sets`, or by default pooled by severity.
+
+        Args:
+            path: Where to write.
+            sets: Which sets.
+        """
         curves: dict[str, Any] = {name: np.array(self[name].bins) for name in sets or ()}
         for result in self.values() if sets is None else ():
             if result.kind in ("clean", "corruption", "given"):

@@ -77,7 +77,7 @@ def chosen_types(types: int | str | Sequence[str]) -> Sequence[str]:
 def image_size(ds: Dataset) -> tuple[int, int]:
     """Refuses images that are plainly of mixed sizes, or that no corruption can take."""
     key = ds.info.supervised_keys[0]
-    if ds._node.redraws or not len(ds):
+    if ds.node.redraws or not len(ds):
         raise ConfigError(
             "ds must have rows and fixed draws: pass seed= to map() with random transforms"
         )
@@ -144,6 +144,22 @@ def suite(
     `types` is 15, 16, 19 or names. Corruptions are computed with fixed draws, by default with the
     final JPEG save for the ImageNet family, unless `stored` names published files to read: a
     catalogue entry such as "cifar10_c" (with `data_dir`), or a path.
+
+    Args:
+        ds: A dataset.
+        types: Names of corruptions.
+        severities: Which severities.
+        rolls: Shifts, in pixels.
+        rotations: Angles, in degrees.
+        ood: Datasets from another distribution, by name.
+        stored: Whether to use the published files.
+        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+        family: Whose table of severities to use.
+        jpeg: Whether to pass the result through JPEG, as the stored sets were.
+        seed: Fixes the order and the draws.
+
+    >>> list(pf.shift.suite(ds, types=["contrast"], severities=[1, 2]))
+    ['clean', 'contrast_1', 'contrast_2']
     """
     (ds,) = dataset_list("ds", [ds])
     seed, small = checks.seed(seed), min(image_size(ds)) <= SMALL_SIDE

@@ -35,6 +35,15 @@ class Corrupt(Random, Transform):
     range draws per image. `value` replaces the table's entry instead. `family` is the table,
     "cifar" or "imagenet": by default "cifar" up to 64 pixels on the short side. `jpeg` adds
     ImageNet-C's final save at quality 85.
+
+    Args:
+        name: A corruption, or a list to draw from.
+        severity: From 0 to 5, or a range to draw from.
+        value: A parameter to use in place of the severity's.
+        family: Whose table of severities to use.
+        jpeg: Whether to pass the result through JPEG, as the stored sets were.
+
+    >>> augmented = ds.map(T.Corrupt("fog", 3))
     """
 
     name: str | Sequence[str]
@@ -122,6 +131,16 @@ def corrupt(
 
     Three axes are one image if the last is at most 4 long, and otherwise a batch of grey ones.
     The options are those of `Corrupt`. Image i draws as row i of `ds.map(Corrupt(...), seed=seed)`.
+
+    Args:
+        images: One image or a batch, as uint8.
+        name: The corruption.
+        severity: From 0 to 5, or a range to draw from.
+        seed: Fixes the draws.
+        options: Those of `Corrupt`.
+
+    >>> pf.shift.corrupt(ds[0]["image"], "contrast", 2).shape
+    (32, 32, 3)
     """
     images = np.asarray(images)
     single = images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)

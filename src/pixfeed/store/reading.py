@@ -12,13 +12,19 @@ from pixfeed.base.errors import DataError
 from pixfeed.base.files import checksum
 from pixfeed.base.stamps import Stamp
 from pixfeed.codecs import npy
+from pixfeed.dataset import ragged
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import Column, Extent, JoinedColumn, MappedColumn, RunColumn
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.columns import Column, Extent, MappedColumn
+from pixfeed.dataset.dataset import Dataset, annotated
+from pixfeed.dataset.derived import SIZE, JoinedColumn, RunColumn
 from pixfeed.dataset.encoded import MappedFiles, RaggedImages, encoded_spec
 from pixfeed.dataset.info import Info
-from pixfeed.ops.spec import Spec, dtype_named
+from pixfeed.ops import roles
+from pixfeed.ops.lists import list_spec
+from pixfeed.ops.spec import TEXT, Spec, dtype_named
 from pixfeed.store.writing import FORMAT, MANIFEST, VERSION, Json, files_of
+
+_OFFSET = Spec((), np.dtype(np.int64))
 
 
 @contextlib.contextmanager
@@ -37,7 +43,7 @@ def parse_manifest(data: bytes, name: object) -> Json:
         manifest: Json = json.loads(data)
         if manifest["format"] != FORMAT:
             raise DataError(f"{name} is not the manifest of a pixfeed store")
-        if manifest["version"] != VERSION:
+        if manifest["version"] not in range(1, VERSION + 1):
             raise DataError(f"{name} has format version {manifest['version']}; upgrade pixfeed")
         for file in files_of(manifest["shards"]):
             if Path(file["name"]).name != file["name"] or file["name"] in ("", ".."):
@@ -63,11 +69,11 @@ class Store:
             raise DataError(f"{stamp.path} does not hold the {rows} rows that the manifest lists")
         return Extent(stamp, header.offset, header.shape[0]), header
 
-    def _mapped(self, name: str, role: str, spec: Spec, counted: bool = True) -> MappedColumn:
+    def _mapped(self, name: str, piece: str, spec: Spec, counted: bool = True) -> MappedColumn:
         extents = []
         for shard in self.manifest["shards"]:
             extent, header = self._array(
-                shard["files"][name][role], shard["rows"] if counted else None
+                shard["files"][name][piece], shard["rows"] if counted else None
             )
             stored = "uint16" if spec.dtype.name == "bfloat16" else spec.dtype.name
             if (header.shape[1:], header.dtype.name) != (spec.array_shape, stored):
@@ -75,9 +81,27 @@ class Store:
             extents.append(extent)
         return MappedColumn(extents, spec.array_shape, spec.dtype, spec=spec)
 
+    def _ragged(self, name: str, spec: Spec) -> Column:
+        pieces = {"data": self._mapped(name, "data", ragged.data_spec(spec), counted=False)}
+        if spec.dtype.kind == "U":
+            pieces["ends"] = self._mapped(name, "ends", _OFFSET, counted=spec == TEXT)
+        if spec.is_list:
+            pieces["list_ends"] = self._mapped(name, "list_ends", _OFFSET)
+        if ragged.entries_vary(spec):
+            pieces["sizes"] = self._mapped(name, "sizes", _OFFSET.replace(shape=(len(spec.shape),)))
+        counts = {key: [extent.rows for extent in piece.extents] for key, piece in pieces.items()}
+        column = ragged.column_over(pieces, counts, spec)
+        if len(column) != self.manifest["rows"]:
+            raise ValueError(f"column {name!r} has {len(column)} rows")
+        return column
+
     def _column(self, name: str, about: Json) -> Column:
-        shards, whole = self.manifest["shards"], np.dtype(np.int64)
-        if about["kind"] == "text":
+        shards = self.manifest["shards"]
+        if about["kind"] == "list":
+            return self._ragged(name, list_spec(tuple(about["shape"]), dtype_named(about["dtype"])))
+        if about["kind"] == "text" and self.manifest["version"] > 1:
+            return self._ragged(name, TEXT.replace(shape=tuple(about["shape"])))
+        if about["kind"] == "text":  # version 1 pads each string to the longest in its shard
             found = [self._array(shard["files"][name]["data"], shard["rows"]) for shard in shards]
             parts = [MappedColumn([extent], h.shape[1:], h.dtype) for extent, h in found]
             return parts[0] if len(parts) == 1 else JoinedColumn(parts)
@@ -89,9 +113,7 @@ class Store:
                 name, "data", Spec(shape, dtype_named(about["dtype"]), planar, levels)
             )
         blobs = self._mapped(name, "data", Spec((), np.dtype(np.uint8)), counted=False).extents
-        files = MappedFiles(
-            blobs, self._mapped(name, "ends", Spec((), whole)), [s["rows"] for s in shards]
-        )
+        files = MappedFiles(blobs, self._mapped(name, "ends", _OFFSET), [s["rows"] for s in shards])
         channels = about["channels"]
         if about["kind"] == "encoded" and channels in (1, 3, 4):
             files.spec, files.exif = encoded_spec(int(channels)), bool(about["exif"])
@@ -99,7 +121,7 @@ class Store:
         spec = Spec((None, None, int(channels)), dtype_named(about["dtype"]), is_0_to_255=levels)
         if about["kind"] != "ragged" or channels < 1 or not spec.is_image:
             raise ValueError(f"column {name!r} is {about}")
-        return RaggedImages(files, self._mapped(name, "sizes", Spec((2,), whole)), spec)
+        return RaggedImages(files, self._mapped(name, "sizes", SIZE), spec)
 
     def columns(self) -> dict[str, Column]:
         with blaming(self.folder / MANIFEST):
@@ -115,13 +137,19 @@ class Store:
             image, label = info.supervised_keys
             shards, first = manifest["shards"], image if image in columns else next(iter(columns))
             names = [str(self.folder / shard["files"][first]["data"]["name"]) for shard in shards]
-            return from_columns(
+            ds = from_columns(
                 columns,
                 keys=(image, label if label in columns else None),
                 classes=manifest.get("classes"),
+                spare=manifest.get("spare", ()),
                 paths=RunColumn(names, [shard["rows"] for shard in shards]),
                 info=info,
             )
+            return self.with_roles(ds)
+
+    def with_roles(self, ds: Dataset) -> Dataset:
+        stored = self.manifest.get("roles", {})
+        return annotated(ds, {name: roles.from_json(name, about) for name, about in stored.items()})
 
     def verify(self) -> list[str]:
         """What is wrong with each file that does not match its checksum."""

@@ -10,9 +10,13 @@ import numpy as np
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import checksum
+from pixfeed.base.text import is_text
 from pixfeed.codecs import npy
+from pixfeed.dataset import ragged
+from pixfeed.ops.lists import Lists
+from pixfeed.ops.spec import TEXT
 
-FORMAT, VERSION, MANIFEST = "pixfeed-store", 1, "manifest.json"
+FORMAT, VERSION, MANIFEST = "pixfeed-store", 2, "manifest.json"
 Json = dict[str, Any]
 
 
@@ -24,8 +28,8 @@ class Encoded(NamedTuple):
     exif: bool = True
 
 
-# Rows of one column: an array, encoded images, or images of differing sizes.
-Part = np.ndarray | Encoded | list[np.ndarray]
+# Rows of one column: an array, encoded images, a list column's, or images of differing sizes.
+Part = np.ndarray | Encoded | Lists | list[np.ndarray]
 
 
 def file_entry(path: Path) -> Json:
@@ -35,21 +39,23 @@ def file_entry(path: Path) -> Json:
 def describe(part: Part) -> Json:
     if isinstance(part, Encoded):
         return {"kind": "encoded", "channels": part.channels, "exif": part.exif}
+    if isinstance(part, Lists):
+        dtype = "str" if part.spec.dtype.kind == "U" else part.spec.dtype.name
+        return {"kind": "list", "shape": list(part.spec.shape[1:]), "dtype": dtype}
     if isinstance(part, list):
         return {"kind": "ragged", "channels": part[0].shape[2], "dtype": part[0].dtype.name}
-    if part.dtype.kind in "SU":
+    if is_text(part):
         return {"kind": "text", "shape": list(part.shape[1:])}
     return {"kind": "array", "shape": list(part.shape[1:]), "dtype": part.dtype.name}
 
 
 class ShardWriter:
-    """Takes a shard's rows a chunk at a time. Only text and offsets are held in memory."""
+    """Takes a shard's rows a chunk at a time. It holds none of them in memory."""
 
     def __init__(self, folder: Path, number: int = 0) -> None:
         self.folder, self.number, self.rows = folder, number, 0
         self.columns: dict[str, Json] = {}
         self._files: dict[tuple[str, str], npy.Writer] = {}
-        self._texts: dict[str, list[np.ndarray]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -64,31 +70,34 @@ class ShardWriter:
         self.__exit__()
         for writer in self._files.values():
             writer.path.unlink()
-        self.rows, self.columns, self._files, self._texts = 0, {}, {}, {}
+        self.rows, self.columns, self._files = 0, {}, {}
 
-    def _write(self, name: str, role: str, rows: np.ndarray) -> int:
-        if (name, role) not in self._files:
+    def _write(self, name: str, piece: str, rows: np.ndarray) -> int:
+        if (name, piece) not in self._files:
             plain = re.fullmatch(r"[a-z][a-z0-9_]{0,60}", name)
             stem = name if plain else f"_{list(self.columns).index(name)}"
             path = (
-                self.folder / f"{stem}{'' if role == 'data' else f'.{role}'}-{self.number:05}.npy"
+                self.folder / f"{stem}{'' if piece == 'data' else f'.{piece}'}-{self.number:05}.npy"
             )
-            self._files[name, role] = npy.Writer(path, rows.shape[1:], rows.dtype)
-        self._files[name, role].append(rows)
-        return self._files[name, role].rows
+            self._files[name, piece] = npy.Writer(path, rows.shape[1:], rows.dtype)
+        self._files[name, piece].append(rows)
+        return self._files[name, piece].rows
+
+    def _append_ragged(self, name: str, part: np.ndarray | Lists) -> None:
+        spec, pieces = part.spec if isinstance(part, Lists) else TEXT, ragged.pieces_of(part)
+        written = {piece: file.rows for (own, piece), file in self._files.items() if own == name}
+        for piece, rows in pieces.items():
+            if piece in ("ends", "list_ends"):
+                rows = rows + written.get(ragged.counted_by(piece, spec), 0)
+            self._write(name, piece, rows)
 
     def append(self, chunk: Mapping[str, Part]) -> None:
         for name, part in chunk.items():
             kind = describe(part)
             if self.columns.setdefault(name, kind) != kind:
                 raise DataError(f"{name!r} changes from {self.columns[name]} to {kind}")
-            if isinstance(part, np.ndarray) and part.dtype.kind in "SU":
-                text = (
-                    part
-                    if part.dtype.kind == "S"
-                    else np.char.encode(part, "utf-8", "surrogateescape")
-                )
-                self._texts.setdefault(name, []).append(text.astype("S"))
+            if isinstance(part, Lists) or is_text(part):
+                self._append_ragged(name, part)  # type: ignore[arg-type]
             elif isinstance(part, np.ndarray):
                 self._write(name, "data", part)
             else:
@@ -102,12 +111,10 @@ class ShardWriter:
 
     def finish(self) -> Json:
         """The shard's entry in the manifest, with "columns" added."""
-        for name, parts in self._texts.items():
-            self._write(name, "data", np.concatenate(parts))
         files: Json = {name: {} for name in self.columns}
-        for (name, role), writer in self._files.items():
+        for (name, piece), writer in self._files.items():
             writer.close()
-            files[name][role] = file_entry(writer.path)
+            files[name][piece] = file_entry(writer.path)
         return {"rows": self.rows, "files": files, "columns": self.columns}
 
 
@@ -127,4 +134,4 @@ def manifest_of(shards: Sequence[Json], **more: Any) -> Json:
 
 
 def files_of(shards: Sequence[Json]) -> list[Json]:
-    return [file for s in shards for roles in s["files"].values() for file in roles.values()]
+    return [file for s in shards for pieces in s["files"].values() for file in pieces.values()]

@@ -1,6 +1,5 @@
 """Lists what lies where in tar and zip files, once. Nothing is ever extracted by its own name."""
 
-import os
 import posixpath
 import struct
 import tarfile
@@ -16,7 +15,8 @@ from pixfeed.base.errors import DataError
 from pixfeed.base.progress import progress
 from pixfeed.base.stamps import Stamp
 from pixfeed.codecs import image_files
-from pixfeed.dataset.columns import Column, LookupTextColumn, PathColumn
+from pixfeed.dataset.columns import Column
+from pixfeed.dataset.derived import LookupTextColumn, PathColumn
 from pixfeed.dataset.encoded import FileRanges
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.layouts import naming
@@ -201,4 +201,4 @@ def sample_key(name: str) -> str:
 
 
 def encode_names(found: Sequence[str]) -> np.ndarray:
-    return np.array([os.fsencode(name) for name in found], "S")
+    return np.array(found, object)

@@ -116,7 +116,14 @@ class Member:
 
     @classmethod
     def of(cls, path: PathLike) -> "Member":
-        """A whole file."""
+        """A whole file.
+
+        Args:
+            path: The file.
+
+        >>> pf.formats.Member.of("photos/val/cat/1.jpg").name
+        '1.jpg'
+        """
         stamp = Stamp.of(path)
         return cls(stamp.path, stamp, 0, stamp.size)
 
@@ -136,7 +143,12 @@ class Member:
         return self.size if self.inflated < 0 else self.inflated
 
     def extent(self, skip: int, rows: int) -> Extent:
-        """Where rows lie that start `skip` bytes in."""
+        """Where rows lie that start `skip` bytes in.
+
+        Args:
+            skip: Bytes before the first row.
+            rows: How many rows.
+        """
         return Extent(self.stamp, self.offset + skip, rows)
 
     @contextlib.contextmanager

@@ -4,9 +4,10 @@ import dataclasses
 import functools
 import glob
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+
+import braceexpand
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
@@ -21,15 +22,19 @@ _USUAL_TABLES = ("labels.csv", "metadata.csv")
 
 def expand_braces(pattern: str) -> list[str]:
     """'a-{00..02}' and 'a-{x,y}', as in a shell."""
-    found = re.search(r"\{(?:(\d{1,7})\.\.(\d{1,7})|([^{}]*,[^{}]*))\}", pattern)
-    if not found:
+    try:
+        return list(braceexpand.braceexpand(pattern, escape=False))
+    except braceexpand.UnbalancedBracesError:  # a brace that is part of a name
         return [pattern]
-    if found[3]:
-        parts = found[3].split(",")
-    else:
-        parts = [f"{k:0{len(found[1])}}" for k in range(int(found[1]), int(found[2]) + 1)]
-    tails = expand_braces(pattern[found.end() :])
-    return [pattern[: found.start()] + part + tail for part in parts for tail in tails]
+
+
+def visible_entries(folder: PathLike) -> Iterator[os.DirEntry[str]]:
+    """What lies in a folder, but for hidden and system files."""
+    try:
+        with os.scandir(os.fspath(folder)) as entries:
+            yield from (entry for entry in entries if not naming.is_hidden(entry.name))
+    except OSError as error:
+        raise DataError(f"cannot list {folder}: {error.strerror}") from error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +54,14 @@ class Source:
 
     @classmethod
     def at(cls, where: PathLike | Sequence[PathLike]) -> "Source":
-        """From a path, a glob, or a list of files."""
+        """From a path, a glob, or a list of files.
+
+        Args:
+            where: A path, a glob or a list.
+
+        >>> [folder.name for folder in pf.formats.Source.at("photos").subfolders]
+        ['train', 'val']
+        """
         if not isinstance(where, str | os.PathLike):
             paths = [os.path.expanduser(path) for path in where]
             if len(paths) == 1:
@@ -66,9 +78,8 @@ class Source:
         for pattern in expand_braces(path):
             matches = sorted(glob.glob(pattern, recursive=True), key=naming.natural)
             if not matches:
-                raise DataError(
-                    f"{pattern} does not exist" + " or match any file" * glob.has_magic(pattern)
-                )
+                nor = " or match any file" if glob.has_magic(pattern) else ""
+                raise DataError(f"{pattern} does not exist{nor}")
             paths += [match for match in matches if not naming.is_hidden(os.path.basename(match))]
         if len(paths) == 1 and os.path.isdir(paths[0]):
             return cls._folder(Path(paths[0]))
@@ -80,25 +91,28 @@ class Source:
     def _folder(cls, folder: Path) -> "Source":
         found = {name for name in _USUAL_TABLES if (folder / name).is_file()}
         subfolders, images = [], 0
-        try:
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    if naming.is_hidden(entry.name):
-                        continue
-                    if entry.is_dir():
-                        subfolders.append(folder / entry.name)
-                    elif naming.looks_like_image(entry.name):
-                        if (images := images + 1) >= _ENOUGH_IMAGES:
-                            break
-                    elif entry.is_file():
-                        found.add(entry.name)
-        except OSError as error:
-            raise DataError(f"cannot list {folder}: {error.strerror}") from error
+        for entry in visible_entries(folder):
+            if entry.is_dir():
+                subfolders.append(folder / entry.name)
+            elif naming.looks_like_image(entry.name):
+                if (images := images + 1) >= _ENOUGH_IMAGES:
+                    break
+            elif entry.is_file():
+                found.add(entry.name)
         files = tuple(Member.of(folder / name) for name in sorted(found, key=naming.natural))
         return cls(str(folder), files, folder, tuple(sorted(subfolders)), has_images=images > 0)
 
+    @property
+    def is_in_archive(self) -> bool:
+        """Whether it is a folder inside a tar or zip file."""
+        return "::" in self.name
+
     def having(self, test: Callable[[bytes], bool]) -> list[Member]:
-        """The files whose first uncompressed bytes pass the test."""
+        """The files whose first uncompressed bytes pass the test.
+
+        Args:
+            test: Takes a file's first bytes.
+        """
         return [file for file in self.files if test(file.head)]
 
     @functools.cached_property
@@ -106,7 +120,11 @@ class Source:
         return {file.name: file for file in reversed(self.files)}
 
     def named(self, name: str) -> Member | None:
-        """A file of this name, here or beside the first file."""
+        """A file of this name, here or beside the first file.
+
+        Args:
+            name: Its name.
+        """
         if name in self._by_name:
             return self._by_name[name]
         if self.folder is None and self.files and "::" not in self.files[0].path:
@@ -126,7 +144,7 @@ class Source:
     def inside(self) -> Iterator["Source"]:
         """Its subfolders, and the folders in its archive if it has just one."""
         yield from map(Source._folder, self.subfolders)
-        if len(self.archives) == 1 and not self.subfolders and "::" not in self.name:
+        if len(self.archives) == 1 and not self.subfolders and not self.is_in_archive:
             folders: dict[str, list[Member]] = {}
             for member in self.listing.members(self.listing.entry.notes["others"]):
                 folders.setdefault(member.path.removesuffix(member.name), []).append(member)

@@ -1,27 +1,79 @@
 """Text files as people save them: any usual encoding and line ending."""
 
 import codecs
+import contextlib
+import io
 import re
 from collections.abc import Iterator
+from typing import IO
 
+from pixfeed.base.errors import ConfigError, DataError, warn
+from pixfeed.base.text import from_bytes
 from pixfeed.formats.containers.members import Member
 
+GUESSED = "cp1252"  # what Excel writes as plain "CSV"; nearly any bytes are valid in it
+_USUAL = ("utf_8", "utf_16", GUESSED, "utf_16_le", "utf_16_be")
+_SAMPLE_BYTES = 1 << 26
+_REMEDY = "Save it as UTF-8 or, for a table, pass encoding=."
 
-def decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    elif data[1:8:2] == bytes(4) or data[0:8:2] == bytes(4):
-        text = data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
-    else:
+
+def encoding_of(data: bytes, name: str, encoding: str | None = None) -> str:
+    """The codec for these bytes: `encoding` if they are valid in it, or else a usual one."""
+    import charset_normalizer
+
+    if encoding is not None:
         try:
-            text = data.decode("utf-8")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")  # what Excel writes as plain "CSV"
+            encoding = codecs.lookup(encoding).name.removesuffix("-sig")
+        except (LookupError, TypeError):
+            raise ConfigError(f"encoding={encoding!r} is not one that Python knows") from None
+    allowed = [*_USUAL] if encoding is None else [encoding]
+    # Its own ranking puts cp1252 above valid UTF-8 where a text has many symbols.
+    matches = sorted(
+        charset_normalizer.from_bytes(
+            data, cp_isolation=allowed, threshold=1.0, preemptive_behaviour=False
+        ),
+        key=lambda match: (
+            "\0" in str(match).rstrip("\0"),
+            "utf_8" not in match.could_be_from_charset,
+            GUESSED not in match.could_be_from_charset,
+        ),
+    )
+    if not matches:
+        raise DataError(f"{name} is not {encoding or 'UTF-8, UTF-16 or cp1252'} text. {_REMEDY}")
+    return encoding or ("utf_8" if data.isascii() and b"\0" not in data else matches[0].encoding)
+
+
+@contextlib.contextmanager
+def opened(member: Member, encoding: str | None = None) -> Iterator[IO[str]]:
+    """The file as text, with "\\n" for any line ending. Its `encoding` says how it was read."""
+    with member.plain().open() as file:
+        sample = file.read(_SAMPLE_BYTES)
+        if file.read(1):  # cut it after a whole line, whose end takes two bytes in UTF-16
+            sample = re.sub(rb"(\n\0?)[^\n]*\Z", rb"\1", sample)
+        codec = encoding_of(sample, member.path, encoding)
+        del sample
+        file.seek(0)
+        try:
+            yield io.TextIOWrapper(file, codec)
+        except UnicodeError as error:
+            raise DataError(f"{member.path} is not all {codec} ({error}). {_REMEDY}") from error
+
+
+def _tidy(text: str) -> str:
     return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a\0"))
 
 
 def text_of(member: Member) -> str:
-    return decode(member.plain().read())
+    data = member.plain().read()
+    codec = encoding_of(data, member.path)
+    if codec == GUESSED:
+        warn(f"{member.path} is not UTF-8, and was read as {GUESSED}. {_REMEDY}")
+    return _tidy(data.decode(codec))
+
+
+def caption_of(member: Member) -> str:
+    """One of many short texts, which are UTF-8 by their format's rule. No byte is lost."""
+    return _tidy(from_bytes(member.read()))
 
 
 def lines(member: Member) -> Iterator[tuple[int, str]]:

@@ -13,11 +13,13 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.dataset import arrays
 from pixfeed.dataset.build import concat, from_columns
-from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn, RunColumn
+from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
+from pixfeed.ops.spec import looks_channels_first
 
 _CLASS_LISTS = ("classes", "class_names", "label_names", "fine_label_names", "list_classes")
 
@@ -77,7 +79,7 @@ def shaped(column: MappedColumn, choice: Choice, path: str) -> MappedColumn:
         )
     if choice.channels_first and len(shape) == 3:
         shape, strides = (*shape[1:], shape[0]), (strides[0], *strides[2:], strides[1])
-    if len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4:
+    if looks_channels_first(shape):
         raise ConfigError(f"{path} looks channels-first, {column.spec}: pass channels_first=True")
     if 0 in shape or len(shape) not in (2, 3):
         raise DataError(f"{path} holds {column.spec} in each row, which is not an image")

@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 from pixfeed.base.errors import DataError
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
@@ -90,7 +90,7 @@ def _dataset(source: Source, partition: Member, number: int) -> Dataset:
             if column == "attributes":
                 classes[column] = tuple(table.notes["header"])
     ds = images[_find(wanted, found, path)].with_columns(**columns)
-    return Dataset(ds._layer, ds._info, classes)
+    return derived(ds, ds.node, ds.schema.replace(classes=classes))
 
 
 def detect(source: Source) -> bool:

@@ -7,8 +7,9 @@ import numpy as np
 
 from pixfeed.base.errors import DataError
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn, RunColumn
+from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers import pickles, text_files
 from pixfeed.formats.containers.members import Member, require_room, stamps_of
 from pixfeed.formats.containers.source import Source

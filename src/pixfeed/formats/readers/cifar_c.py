@@ -7,8 +7,8 @@ import functools
 
 from pixfeed.base.errors import DataError
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import RunColumn
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.readers import numpy

@@ -106,7 +106,7 @@ def _dataset(entry: CacheEntry, split: str) -> Dataset:
     classes = entry.notes["classes"]
     _warn_of_twins(entry.watched[0].path, classes)
     paths, labels = (
-        entry.mapped(k).between(*entry.notes["splits"][split]) for k in ("path", "label")
+        entry.columns[k].between(*entry.notes["splits"][split]) for k in ("path", "label")
     )
     columns = {"image": LooseFiles(paths), "label": labels}
     return from_columns(columns, classes={"label": classes}, paths=paths, watched=entry.watched)
@@ -119,11 +119,16 @@ def detect(source: Source) -> bool:
         file.name.lower().endswith((*_SUFFIXES, ".csv.gz")) or _lists_images(file)
         for file in source.files
     )
-    return "::" not in source.name and bool(source.files) and all(texts)
+    return not source.is_in_archive and bool(source.files) and all(texts)
 
 
 def _lists_images(file: Member) -> bool:
-    text = text_files.decode(file.head).lower()
+    text = file.head.decode("ascii", "ignore").lower()
+    text = (
+        text.replace("\0", "")
+        if text.count("\0") in range(len(text) // 3, len(text) * 2 // 3)
+        else text
+    )
     heads = text.partition("\n")[0]
     named = "label" in heads and any(word in heads for word in ("file", "image", "path", "id"))
     return "\0" not in text and (named or any(suffix in text for suffix in naming.IMAGE_SUFFIXES))

@@ -15,12 +15,13 @@ from pixfeed.base.progress import progress
 from pixfeed.base.stamps import Stamp
 from pixfeed.codecs import image_files
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import Column, PathColumn, RunColumn
+from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.derived import PathColumn, RunColumn
 from pixfeed.dataset.encoded import EncodedColumn, LooseFiles
 from pixfeed.formats.classes import as_exported
 from pixfeed.formats.containers.archives import Listing, encode_names
-from pixfeed.formats.containers.source import Source
+from pixfeed.formats.containers.source import Source, visible_entries
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.layouts.class_folders import Arrangement, arrange
 from pixfeed.formats.registry import Splits
@@ -56,17 +57,11 @@ def _walk(
         return
     watched.append(Stamp.of(folder))
     inner = []
-    try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if naming.is_hidden(entry.name):
-                    continue
-                if entry.is_dir():
-                    inner.append(f"{below}{entry.name}/")
-                elif entry.is_file() or entry.is_symlink():
-                    yield below + entry.name
-    except OSError as error:
-        raise DataError(f"cannot list {folder}: {error.strerror}") from error
+    for entry in visible_entries(folder):
+        if entry.is_dir():
+            inner.append(f"{below}{entry.name}/")
+        elif entry.is_file() or entry.is_symlink():
+            yield below + entry.name
     for name in sorted(inner):
         yield name
         yield from _walk(root, watched, name, (*above, real))
@@ -163,7 +158,7 @@ def _dataset(source: Source, root: str | Listing, index: CacheEntry, split: str)
     for what in index.notes["passed_over"]:
         warn(f"{source.name}: pixfeed passed over {what}")
     part = {
-        name: index.mapped(name).between(*index.notes["splits"][split]) for name in index.columns
+        name: index.columns[name].between(*index.notes["splits"][split]) for name in index.columns
     }
     images: EncodedColumn
     paths: Column
@@ -181,7 +176,7 @@ def _dataset(source: Source, root: str | Listing, index: CacheEntry, split: str)
 
 def _has_loose_images(source: Source) -> bool:
     if source.folder is None:
-        return "::" not in source.name and any(_is_image(file.path) for file in source.files)
+        return not source.is_in_archive and any(_is_image(file.path) for file in source.files)
     found = _walk(str(source.folder), [])
     return any(not name.endswith("/") and _is_image(f"{source.folder}/{name}") for name in found)
 

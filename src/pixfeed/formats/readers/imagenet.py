@@ -88,7 +88,7 @@ def _parts(source: Source) -> dict[str, Path]:
 
 
 def detect(source: Source) -> bool:
-    return "::" not in source.name and bool(_parts(source))
+    return not source.is_in_archive and bool(_parts(source))
 
 
 def read(source: Source, *, labels: PathLike | None = None) -> Splits:

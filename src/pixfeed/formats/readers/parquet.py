@@ -14,8 +14,8 @@ from pixfeed.base.files import require_space
 from pixfeed.base.progress import progress
 from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import RunColumn
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers.members import Member, path_named_in, stamps_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
@@ -131,7 +131,7 @@ def _dataset(
         if kinds[name] == "text" and name == label:
             return np.array([numbers.get(text, -1) for text in values.to_pylist()], np.int64)
         if kinds[name] == "text":
-            return np.array(values.fill_null("").to_pylist(), str)
+            return np.array(values.fill_null("").to_pylist(), object)
         dtype = values[:0].to_numpy(zero_copy_only=False).dtype  # to_pandas_dtype needs pandas
         filler = {"f": np.nan, "b": False, "u": 0, "i": -1}[dtype.kind]
         return np.asarray(values.fill_null(filler).to_numpy(zero_copy_only=False), dtype)

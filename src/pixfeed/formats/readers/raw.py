@@ -10,8 +10,9 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.files import PathLike
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn, RunColumn
+from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.source import Source

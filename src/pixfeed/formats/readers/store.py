@@ -31,7 +31,7 @@ def is_store(source: Source) -> bool:
     """Shards beside a manifest count even if that is damaged, so that it is reported."""
     names = {file.name for file in source.files}
     marked = any(f.name == MANIFEST and FORMAT.encode() in f.head for f in source.files)
-    return "::" not in source.name and (
+    return not source.is_in_archive and (
         marked or (any(n.endswith("-00000.npy") for n in names) and MANIFEST in names)
     )
 
@@ -52,8 +52,10 @@ def _exported(store: Store) -> Dataset:
         shards = [Member.of(store.folder / file["name"]) for file in files_of(manifest["shards"])]
         image, label = info.pop("supervised_keys")
         counts = [shard["rows"] for shard in manifest["shards"]]
-        ds = tfrecord.dataset(shards, fields, (image, label), manifest["classes"], counts)
-        return ds.with_info(**info)
+        ds = tfrecord.dataset(
+            shards, fields, (image, label), manifest["classes"], counts, manifest.get("spare", ())
+        )
+        return store.with_roles(ds.with_info(**info))
 
 
 def _dataset(folder: Path) -> Dataset:

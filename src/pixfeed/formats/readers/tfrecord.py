@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,20 +12,23 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.progress import progress
+from pixfeed.base.text import from_bytes
 from pixfeed.codecs import image_files, records
 from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import Column, RunColumn
+from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.derived import RunColumn
 from pixfeed.dataset.encoded import FileRanges, encoded_spec
 from pixfeed.formats.classes import wnids
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.registry import Splits
+from pixfeed.ops.lists import Lists, list_spec
 from pixfeed.ops.spec import dtype_named
 from pixfeed.store.cache import cached
-from pixfeed.store.writing import Json, ShardWriter
+from pixfeed.store.writing import Json, Part, ShardWriter
 
 Example = dict[str, list[Any]]
 _CLASSIC_KEYS = {"image/class/synset", "image/class/text", "image/object/class/label"}
@@ -34,11 +37,14 @@ _CHUNK_VALUES = 1 << 18
 
 
 class Field(NamedTuple):
-    """A feature to read: an "encoded" image, or an "array" or "text" of this shape."""
+    """A feature to read: an "encoded" image, an "array" or "text" of this shape, or a "list".
+
+    A list's `shape` is that of one entry. If a side of it is None, the feature KEY/shape has all.
+    """
 
     key: str
     kind: str
-    shape: tuple[int, ...] = ()
+    shape: tuple[Any, ...] = ()
     dtype: str = "int64"
     channels: int = 3
     exif: bool = True
@@ -64,17 +70,33 @@ def _value(field: Field, values: list[Any]) -> Any:
     return values
 
 
+def _entries(field: Field, example: Example) -> Any:
+    """A record's row of a list field. Raises ValueError if it does not fit."""
+    values = example.get(field.key, [])
+    if values and isinstance(values[0], bytes) != (field.dtype == "str"):
+        raise ValueError(f"does not have a list of {field.dtype} under {field.key!r}")
+    if field.dtype == "str":
+        return [from_bytes(value) for value in values]
+    shape = example.get(f"{field.key}/shape", ()) if None in field.shape else (-1, *field.shape)
+    return np.array(values).astype(dtype_named(field.dtype)).reshape(shape)
+
+
 def _index(shards: Sequence[Member], fields: Mapping[str, Field], writer: ShardWriter) -> Json:
     rows: dict[str, list[Any]] = {name: [] for name in fields}
-    step = max(1, _CHUNK_VALUES // sum(5 + math.prod(field.shape) for field in fields.values()))
+    step = max(
+        1,
+        _CHUNK_VALUES // sum(5 + math.prod(filter(None, field.shape)) for field in fields.values()),
+    )
 
     def flush() -> None:
-        chunk = {}
+        chunk: dict[str, Part] = {}
         for name, field in fields.items():
             if field.kind == "encoded":
                 chunk[name] = np.array(rows[name], np.int64).reshape(-1, 5)
+            elif field.kind == "list":
+                chunk[name] = Lists(rows[name], list_spec(field.shape, dtype_named(field.dtype)))
             else:
-                values = np.array(rows[name], "S" if field.kind == "text" else None)
+                values = np.array(rows[name], object if field.kind == "text" else None)
                 if field.kind == "array":
                     with np.errstate(invalid="ignore"):
                         values = (values - field.offset).astype(dtype_named(field.dtype))
@@ -90,7 +112,9 @@ def _index(shards: Sequence[Member], fields: Mapping[str, Field], writer: ShardW
                 try:
                     for name, field in fields.items():
                         values = example.get(field.key, [])
-                        if field.kind != "encoded":
+                        if field.kind == "list":
+                            rows[name].append(_entries(field, example))
+                        elif field.kind != "encoded":
                             rows[name].append(_value(field, values))
                         elif len(values) == 1 and isinstance(values[0], bytes):
                             start = shard.offset + at + _find(payload, values[0])
@@ -119,6 +143,7 @@ def dataset(
     keys: tuple[str, str | None],
     classes: Mapping[str, Sequence[str] | None] | None = None,
     expected: Sequence[int] | None = None,
+    spare: Collection[str] = (),
 ) -> Dataset:
     plain = [shard.plain() for shard in shards]
     identity = [shard.offset for shard in plain], dict(fields)
@@ -135,7 +160,9 @@ def dataset(
             images = columns[name] = FileRanges([shard.stamp for shard in plain], columns[name])
             images.spec, images.exif = encoded_spec(field.channels), field.exif
     paths = RunColumn([shard.path for shard in shards], counts)
-    return from_columns(columns, keys=keys, classes=classes, paths=paths, watched=entry.watched)
+    return from_columns(
+        columns, keys=keys, classes=classes, spare=spare, paths=paths, watched=entry.watched
+    )
 
 
 def _is_encoded(values: list[Any]) -> bool:

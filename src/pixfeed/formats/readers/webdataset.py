@@ -51,7 +51,7 @@ def _label(sample: Sample, key: str, where: str) -> int:
     """From a field that holds an integer, or a key of the sample's JSON."""
     value: Any = -1
     if key in sample:
-        value = text_files.text_of(sample[key][0]).strip()
+        value = text_files.caption_of(sample[key][0]).strip()
     elif "json" in sample:
         try:
             found = json.loads(sample["json"][0].read())
@@ -94,7 +94,7 @@ def _dataset(
                 rows["label"].append(_label(sample, label_key, where))
                 for field in extra:
                     member, place, is_image = sample[field]
-                    rows[field].append(place if is_image else text_files.text_of(member))
+                    rows[field].append(place if is_image else text_files.caption_of(member))
             writer.append({key: np.array(values) for key, values in rows.items()})
         if not writer.rows:
             raise DataError(f"{shards[0].path} holds no samples")

@@ -3,13 +3,12 @@
 Bytes follow Pillow: columns are filtered first and rounded, then rows. Weights have 14 bits.
 """
 
-import math
 from typing import NamedTuple
 
 from pixfeed.base.limits import MAX_PIXELS
 from pixfeed.kernels.codes import Dtype, Filter, Move, MoveKind
 from pixfeed.kernels.core import simd
-from pixfeed.kernels.core.compiler import Array, entry, f32, f64, i16, i32, internal, u8, u64
+from pixfeed.kernels.core.compiler import Array, entry, f32, i16, i32, internal, u8, u64
 from pixfeed.kernels.core.memory import (
     canvas,
     copy_bytes,
@@ -38,6 +37,7 @@ from pixfeed.kernels.core.simd import (
     store,
 )
 from pixfeed.kernels.images import crops
+from pixfeed.kernels.images.weights import ONE, cover, filter_table, fixed_point, reach_of
 from pixfeed.kernels.images.window import counting, moved_geometry, place, trace
 
 
@@ -51,7 +51,6 @@ class Resample(NamedTuple):
     after: tuple[Move, ...]  # none of which needs a fill
 
 
-_ONE = 1 << 14  # a weight of 1, in fixed point
 _ZERO_LANE = 32  # the first lane of the second vector, which holds zeros
 
 
@@ -79,106 +78,6 @@ _low_bytes, _high_bytes = (
 )
 # Once packed, the pixel of each of four rows lies in one of these int32 lanes.
 _word0, _word1, _word4, _word5 = (shuffler([k]) for k in (0, 1, 4, 5))
-
-
-@internal(inline=True)
-def _cubic(x: float, a: float) -> float:
-    if x < 1:
-        return ((a + 2) * x - (a + 3)) * x * x + 1
-    return (((x - 5) * x + 8) * x - 4) * a if x < 2 else 0.0
-
-
-@internal(inline=True)
-def _reach(size: int, target: int, kind: Filter) -> float:
-    """How far from its centre an output pixel reads."""
-    support = 2.0 if kind in (Filter.BICUBIC, Filter.TF_BICUBIC) else 0.5
-    if kind in (Filter.BILINEAR, Filter.TF_BILINEAR):
-        support = 1.0
-    antialiased = kind in (Filter.BOX, Filter.BILINEAR, Filter.BICUBIC)
-    return support * max(size / target, 1.0) if antialiased else support
-
-
-@internal()
-def _weigh(
-    i: int, size: int, target: int, kind: Filter, weights: Array, at: int
-) -> tuple[int, int]:
-    """Write the weights of output pixel `i` from weights[at] on; give its first pixel and count."""
-    scale = size / target
-    if kind in (Filter.TF_BILINEAR, Filter.TF_BICUBIC):
-        if kind == Filter.TF_BILINEAR:
-            source, side = (f32(i) + f32(0.5)) * f32(scale) - f32(0.5), 1
-        else:
-            source, side = f32(i) * f32(scale), 2
-        base = math.floor(source)
-        part = source - base if side == 1 else crops.round_even((source - base) * 1024) / 1024
-        first, last = max(base - side + 1, 0), min(base + side, size - 1)
-        for k in range(last - first + 1):
-            weights[at + k] = 0
-        for k in range(1 - side, side + 1):
-            weight = 1 - abs(k - part) if side == 1 else _cubic(abs(k - part), -0.75)
-            weights[at + min(max(base + k, first), last) - first] += weight
-        return first, last - first + 1
-    centre, reach, squeeze = (i + 0.5) * scale, _reach(size, target, kind), 1 / max(scale, 1.0)
-    first = max(int(centre - reach + 0.5), 0)
-    count, total = min(int(centre + reach + 0.5), size) - first, 0.0
-    for k in range(count):
-        x = (first + k - centre + 0.5) * squeeze
-        if kind == Filter.BOX:
-            weight = 1.0 if -0.5 < x <= 0.5 else 0.0
-        else:
-            weight = max(1 - abs(x), 0.0) if kind == Filter.BILINEAR else _cubic(abs(x), -0.5)
-        weights[at + k] = weight
-        total += weight
-    share = 1 / total if total else 0.0
-    for k in range(count):
-        weights[at + k] *= share
-    return first, count
-
-
-@internal(allocates=True)
-def filter_table(wanted: Array, size: int, target: int, kind: Filter) -> tuple[Array, Array]:
-    """(first pixel, count) and zero-padded weights of the `wanted` pixels of a resized line."""
-    taps = (int(2 * _reach(size, target, kind)) + 4) // 4 * 4
-    spans = recast(empty_bytes(8 * len(wanted)), i32, len(wanted), 2)
-    weights = recast(empty_bytes(8 * len(wanted) * taps), f64)
-    for k in range(len(weights)):
-        weights[k] = 0
-    if kind == Filter.NEAREST:
-        # Pillow adds the step up instead of multiplying, and that decides the ties.
-        picks, position = recast(empty_bytes(4 * target), i32), 0.5 * (size / target)
-        for i in range(target):
-            picks[i] = min(int(position), size - 1)
-            position += size / target
-        for i in range(len(wanted)):
-            spans[i, 0], spans[i, 1], weights[i * taps] = picks[wanted[i]], 1, 1
-    else:
-        for i in range(len(wanted)):
-            spans[i, 0], spans[i, 1] = _weigh(wanted[i], size, target, kind, weights, i * taps)
-    return spans, recast(weights, f64, len(wanted), taps)
-
-
-@internal(allocates=True)
-def _fixed_point(weights: Array) -> Array:
-    """Rounding the running sum keeps each total exact, so flat areas stay flat."""
-    count, taps = weights.shape
-    result = recast(empty_bytes(2 * count * taps), i16, count, taps)
-    for i in range(count):
-        total, before = 0.0, 0
-        for k in range(taps):
-            total += weights[i, k]
-            now = int(total * _ONE + (_ONE + 0.5)) - _ONE
-            result[i, k], before = now - before, now
-    return result
-
-
-@internal()
-def _cover(spans: Array) -> tuple[int, int, int]:
-    """The first pixel that any span reads, one past the last, and the longest span."""
-    low, high, longest = spans[0, 0] + 0, 0, 0
-    for i in range(len(spans)):
-        low, high = min(low, spans[i, 0]), max(high, spans[i, 0] + spans[i, 1])
-        longest = max(longest, spans[i, 1])
-    return low, high, longest
 
 
 @internal()
@@ -225,7 +124,7 @@ def _footprint(height: int, width: int, params: Resample, key: int) -> Box:
     (top, left, h, w), (tall, wide), rows, columns = _layout(height, width, params, key)
     if len(rows) == 0:
         return 0, 0, 1, 1
-    margin_y, margin_x = _reach(h, tall, params.filter) + 1, _reach(w, wide, params.filter) + 1
+    margin_y, margin_x = reach_of(h, tall, params.filter) + 1, reach_of(w, wide, params.filter) + 1
     return (
         top + max(int(rows.min() * h / tall - margin_y), 0),
         left + max(int(columns.min() * w / wide - margin_x), 0),
@@ -264,8 +163,8 @@ def _filter_rgb_rows(
     for x in range(len(spans)):
         first = start + 3 * spans[x, 0]
         near, far = _pair(words, x * half), _pair(words, x * half + 1)
-        upper = _four_taps(lines, first, pitch, near, far) + _ONE // 2
-        lower = _four_taps(lines, first + 2 * pitch, pitch, near, far) + _ONE // 2
+        upper = _four_taps(lines, first, pitch, near, far) + ONE // 2
+        lower = _four_taps(lines, first + 2 * pitch, pitch, near, far) + ONE // 2
         k = 2
         while 2 * k < longest:
             near, far = _pair(words, x * half + k), _pair(words, x * half + k + 1)
@@ -292,12 +191,12 @@ def _filter_columns(
         for y in range(top, bottom):
             for x in range(len(spans)):
                 for c in range(depth):
-                    total, first = _ONE // 2, y * pitch + (left + spans[x, 0]) * depth + c
+                    total, first = ONE // 2, y * pitch + (left + spans[x, 0]) * depth + c
                     for k in range(spans[x, 1]):
                         total += flat[u64(first + k * depth)] * weights[x, k]
                     between[u64(y - top), u64(x * depth + c)] = min(max(total >> 14, 0), 255)
         return between
-    _, right, longest = _cover(spans)
+    _, right, longest = cover(spans)
     spare = 3 * weights.shape[1] + 16
     for y in range(top, bottom, 4):
         start, at = y * pitch + 3 * left, (y - top) * stride
@@ -320,7 +219,7 @@ def _filter_rows(between: Array, top: int, spans: Array, weights: Array, result:
         first, pairs, x = (spans[y, 0] - top) * stride, (spans[y, 1] + 1) >> 1, 0
         while x < length:
             x = max(min(x, length - 32), 0)
-            s0 = s1 = s2 = s3 = splat(_ONE // 2, i32, 8)
+            s0 = s1 = s2 = s3 = splat(ONE // 2, i32, 8)
             for k in range(pairs):
                 at, weight = first + 2 * k * stride + x, _pair(words, y * half + k)
                 upper, lower = load(between, at, 32), load(between, at + stride, 32)
@@ -346,12 +245,12 @@ def _resized_bytes(
     tall, wide = size
     row_spans, row_weights = filter_table(rows, box[2], tall, kind)
     spans, weights = filter_table(columns, box[3], wide, kind)
-    top, bottom, _ = _cover(row_spans)
+    top, bottom, _ = cover(row_spans)
     between = _filter_columns(
-        image, box[0] + top, box[0] + bottom, box[1], spans, _fixed_point(weights)
+        image, box[0] + top, box[0] + bottom, box[1], spans, fixed_point(weights)
     )
     result = canvas(out, len(rows), len(columns), image.shape[2])
-    _filter_rows(between, top, row_spans, _fixed_point(row_weights), result)
+    _filter_rows(between, top, row_spans, fixed_point(row_weights), result)
     return result
 
 
@@ -382,7 +281,7 @@ def resample_floats(image: Array, params: Resample, key: int, out: Array) -> Arr
     channels = image.shape[2] if from_bytes else image.shape[2] // 4
     result = canvas(out, len(rows), len(columns), channels if to_bytes else 4 * channels)
     raw, floats = recast(image, u8), recast(image, f32)
-    left, right, _ = _cover(spans)
+    left, right, _ = cover(spans)
     length, made = (right - left) * channels, len(columns) * channels
     line, values = empty_floats(length + 4), empty_floats(made + 4)
     for y in range(len(rows)):

@@ -1,0 +1,47 @@
+"""Text in NumPy arrays, whose fixed-width type would make every row as wide as the longest."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+# Up to this many characters, padding is cheap and the fixed-width type is the handier one.
+_CHEAP_WIDTH = 512
+_BYTES_THAT_ARE_NOT_UTF8 = "surrogateescape"  # file names may hold any bytes, and must survive
+
+
+def is_text(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind in "SUO"
+
+
+def is_narrow(values: np.ndarray) -> bool:
+    return (
+        values.dtype.kind == "U" and values.dtype.itemsize <= np.dtype(f"U{_CHEAP_WIDTH}").itemsize
+    )
+
+
+def is_worth_padding(lengths: np.ndarray) -> bool:
+    longest = lengths.max(initial=0)
+    return bool(longest <= _CHEAP_WIDTH or longest * len(lengths) <= 2 * lengths.sum())
+
+
+def text_array(texts: Sequence[str]) -> np.ndarray:
+    """Fixed-width strings or, where a few are far longer than the rest, Python's own."""
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    return np.array(texts, str if is_worth_padding(lengths) else object)
+
+
+def to_bytes(text: str | bytes) -> bytes:
+    return text if isinstance(text, bytes) else text.encode("utf-8", _BYTES_THAT_ARE_NOT_UTF8)
+
+
+def from_bytes(data: bytes) -> str:
+    return data.decode("utf-8", _BYTES_THAT_ARE_NOT_UTF8)
+
+
+def decoded(values: np.ndarray) -> np.ndarray:
+    """An array of UTF-8 bytes as one of str."""
+    try:
+        return values.astype(str)  # much the faster, but for ASCII only
+    except UnicodeDecodeError:
+        return np.char.decode(values, "utf-8", _BYTES_THAT_ARE_NOT_UTF8)

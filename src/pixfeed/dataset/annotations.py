@@ -1,0 +1,163 @@
+"""The node that gives columns the shape and type that their roles promise, or refuses them."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base.errors import ConfigError, DataError, SlotError
+from pixfeed.base.memory import Workspace
+from pixfeed.codecs import deep
+from pixfeed.dataset.nodes import Gathering, Node, Request, Values
+from pixfeed.ops.image_refs import ImageRefs, Images, as_image_refs
+from pixfeed.ops.lists import Lists, as_lists, list_spec
+from pixfeed.ops.planner import materialize
+from pixfeed.ops.roles import PER_OBJECT, Boxes, Keypoints, Role, name_of
+from pixfeed.ops.spec import Spec
+
+# The shapes that one row may have, with None for any length, and the same in words.
+_SHAPES: dict[str, tuple[list[tuple[int | None, ...]], str]] = {
+    "image": ([(None, None), (None, None, None)], "(height, width, channels)"),
+    "mask": ([(None, None), (None, None, None)], "(height, width) whole numbers"),
+    "boxes": ([(None, 4)], "(n, 4)"),
+    "keypoints": ([(None, None, 3)], "(n, k, 3): x, y and visibility"),
+    "instance_masks": ([(None, None, None)], "(n, height, width)"),
+}
+
+
+def _fits(shape: tuple[Any, ...], dtype: np.dtype, role: str) -> bool:
+    if role == "objects":
+        return len(shape) > 0
+    if dtype.kind not in ("iub" if role == "mask" else "iubf"):
+        return False
+    return any(
+        len(shape) == len(wanted)
+        and all(
+            None in (side, fixed) or side == fixed
+            for side, fixed in zip(shape, wanted, strict=True)
+        )
+        for wanted in _SHAPES[role][0]
+    )
+
+
+def _misfit(name: str, found: object, role: str) -> str:
+    wanted = _SHAPES[role][1] if role in _SHAPES else "an entry for each box"
+    return f"{name!r} is {found}, but the role {role!r} needs {wanted}"
+
+
+def _spec_for(name: str, spec: Spec | None, role: str) -> Spec | None:
+    if spec is None:
+        return None
+    has_no_entries = spec.is_list and len(spec.shape) == 1  # perhaps: all rows may be []
+    if not has_no_entries and not _fits(spec.shape, spec.dtype, role):
+        raise ConfigError(f"in row 0 and all the others, {_misfit(name, spec, role)}")
+    if role in ("image", "mask"):
+        sides = (None, None) if spec.is_list else spec.shape[:2]
+        channels = (spec.shape[2:] or (1,)) if role == "image" else ()
+        dtype = np.dtype(np.uint8) if spec.dtype == bool else spec.dtype
+        return spec.replace(shape=(*sides, *channels), dtype=dtype, is_list=False)
+    if role == "boxes":
+        return list_spec((4,), np.float32)
+    if role == "keypoints":
+        return list_spec((None if has_no_entries else spec.shape[1], 3), np.float32)
+    if role == "instance_masks":
+        return list_spec(spec.shape[1:] or (None, None), np.uint8)
+    return list_spec(spec.shape[1:], spec.dtype)
+
+
+def _corners(boxes: np.ndarray, format: str) -> np.ndarray:
+    place, size = boxes[:, :2], boxes[:, 2:]
+    first = place - size / 2 if format == "cxcywh" else place
+    return np.hstack([first, first + size])
+
+
+@contextlib.contextmanager
+def _in_column(name: str, slot: int) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise SlotError(slot, f"in {name!r}, {error}") from error.__cause__
+
+
+def _mask(name: str, values: Images, slot: int, space: Workspace) -> np.ndarray:
+    with _in_column(name, slot):
+        if not isinstance(values, ImageRefs):
+            ids = np.asarray(values[slot])
+        elif (file := values.file(slot)) is not None:
+            ids = deep.class_ids(file, bool(values[slot].exif))
+        else:
+            ids = materialize(values.take([slot]), space)[0]
+        if ids.ndim == 3 and (ids[..., 1:3] != ids[..., :1]).any():
+            raise DataError("the mask is in colours. Save it as class ids, or with a palette.")
+    if not _fits(ids.shape, ids.dtype, "mask"):
+        raise SlotError(slot, _misfit(name, f"{ids.dtype}{list(ids.shape)}", "mask"))
+    return np.array(ids[..., 0] if ids.ndim == 3 else ids, np.uint8 if ids.dtype == bool else None)
+
+
+def _objects(name: str, rows: Sequence[Any], role: Role, spec: Spec | None) -> Lists:
+    kind, made = name_of(role), []
+    if kind == "objects":
+        return as_lists(rows) if spec is None else Lists(map(_plain_row, rows), spec)
+    for slot, row in enumerate(map(np.asarray, rows)):
+        if not row.size and not _fits(row.shape, row.dtype, kind):
+            row = np.empty([side or 0 for side in (spec.shape if spec else _SHAPES[kind][0][0])])
+        if not _fits(row.shape, row.dtype, kind):
+            raise SlotError(slot, _misfit(name, f"{row.dtype}{list(row.shape)}", kind))
+        if isinstance(role, Keypoints) and len(row) and np.max(role.flip) >= row.shape[1]:
+            raise SlotError(slot, f"{name!r} has {row.shape[1]} keypoints, too few for {role}")
+        row = (row != 0).astype(np.uint8) if kind == "instance_masks" else row.astype(np.float32)
+        made.append(_corners(row, role.format) if isinstance(role, Boxes) else row)
+    return Lists(made, spec) if spec else as_lists(made)
+
+
+def _plain_row(row: Any) -> Any:
+    return row.tolist() if isinstance(row, np.ndarray) and row.dtype.kind in "UO" else row
+
+
+def _conformed(
+    name: str, values: Images, role: Role, spec: Spec | None, space: Workspace
+) -> Images:
+    if name_of(role) == "mask":
+        masks = [_mask(name, values, slot, space) for slot in range(len(values))]
+        if spec is not None and spec.is_fixed:
+            return np.array(masks, spec.dtype).reshape(len(masks), *spec.shape)
+        return masks
+    if name_of(role) != "image":
+        return _objects(name, list(materialize(values, space)), role, spec)
+    if isinstance(values, ImageRefs) or spec is None:
+        return values
+    images = [np.atleast_3d(image).astype(spec.dtype, copy=False) for image in values]
+    refs = as_image_refs(images, spec)
+    return ImageRefs(refs.table, spec, refs.owner)
+
+
+def _check_counts(values: Values, names: Sequence[str]) -> None:
+    for name in names[1:]:
+        for slot, (first, other) in enumerate(zip(values[names[0]], values[name], strict=True)):  # type: ignore[arg-type]
+            if len(first) != len(other):
+                counts = f"{name!r} has {len(other)} entries, but {names[0]!r} has {len(first)}"
+                raise SlotError(slot, f"{counts}; each needs one for every object")
+
+
+class Annotated(Node):
+    """`roles` are those of all its columns, of which the parent lacks the `new` ones."""
+
+    def __init__(self, parent: Node, roles: Mapping[str, Role], new: Sequence[str]) -> None:
+        self._inherit(parent)
+        self.roles, self.new = dict(roles), list(new)
+        made = {name: _spec_for(name, parent.specs[name], name_of(roles[name])) for name in new}
+        self.specs = parent.specs | made
+
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
+        values = yield self.parents[0], rows, names, request
+        for name in self.new:
+            if name in values:
+                role, spec = self.roles[name], self.specs[name]
+                values[name] = _conformed(name, values[name], role, spec, request.space)
+        _check_counts(values, per_object({k: v for k, v in self.roles.items() if k in values}))
+        return values
+
+
+def per_object(roles: Mapping[str, Role]) -> list[str]:
+    return [name for name, role in roles.items() if name_of(role) in PER_OBJECT]

@@ -1,0 +1,114 @@
+"""Columns whose values are worked out from other columns, or from a short list."""
+
+import copy
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base.errors import at_slots
+from pixfeed.base.memory import Workspace
+from pixfeed.base.stamps import Stamp
+from pixfeed.dataset.columns import Column, spec_of
+from pixfeed.ops.image_refs import Images
+from pixfeed.ops.spec import TEXT, Spec
+
+SIZE = Spec((2,), np.dtype(np.int64))
+
+
+class JoinedColumn(Column):
+    """Small columns end to end, such as padded text whose width differs from file to file."""
+
+    def __init__(self, parts: Sequence[Column]) -> None:
+        self.parts, self.spec = list(parts), parts[0].spec
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def stamps(self) -> Sequence[Stamp]:
+        return [stamp for part in self.parts for stamp in part.stamps()]
+
+    @functools.cached_property
+    def _values(self) -> np.ndarray:
+        # A copy leaves its map behind, so that only one file is mapped at a time.
+        return np.concatenate([copy.copy(part).values() for part in self.parts])
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        return np.asarray(self._values[rows])
+
+
+class SizeColumn(Column):
+    """The height and width of each image of a column. A header is read only once."""
+
+    spec = SIZE
+
+    def __init__(self, images: Column) -> None:
+        self.images = images
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @functools.cached_property
+    def _known(self) -> np.ndarray:
+        return np.zeros((len(self), 2), np.int64)
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        if self.images.spec.is_fixed:
+            return self.images.sizes(rows, space)
+        known = self._known
+        slots = np.flatnonzero((known[rows] == 0).any(axis=1))
+        with at_slots(slots):
+            known[rows[slots]] = self.images.sizes(rows[slots], space)
+        return np.asarray(known[rows])
+
+
+class RunColumn(Column):
+    """One value for each run of rows, such as the name of the file that they came from."""
+
+    def __init__(self, values: Sequence[Any], counts: Sequence[int]) -> None:
+        self.runs, self.ends = np.array(values), np.cumsum([0, *counts])
+        self.spec = spec_of((), self.runs.dtype)
+
+    def __len__(self) -> int:
+        return int(self.ends[-1])
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        return np.asarray(self.runs[np.searchsorted(self.ends, rows, "right") - 1])
+
+
+class LookupTextColumn(Column):
+    """The text that the first value in each row of an index stands for."""
+
+    spec = TEXT
+
+    def __init__(self, index: Column, texts: Sequence[str]) -> None:
+        self.index, self.texts = index, np.array(texts)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        return np.asarray(self.texts[self.index.values(rows)[:, 0]])
+
+
+class PathColumn(Column):
+    """Stored names, each behind the prefix of its row: a folder, or an archive and "::"."""
+
+    spec = TEXT
+
+    def __init__(self, prefixes: Column, names: Column) -> None:
+        self.prefixes, self.names = prefixes, names
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def stamps(self) -> Sequence[Stamp]:
+        return self.names.stamps()
+
+    def identity(self) -> Any:
+        return self.names.identity()
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        names = self.names.values(rows).astype(str, copy=False)
+        return np.asarray(np.char.add(self.prefixes.values(rows), names))

@@ -1,0 +1,136 @@
+"""The methods of a Dataset that choose among its rows."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError
+from pixfeed.base.hashing import key_of
+from pixfeed.dataset import access, selection
+from pixfeed.dataset.nodes import Node, Shuffle
+from pixfeed.dataset.schema import Schema
+
+# A shuffle of up to this many rows is kept as a table, which is the faster to look up.
+_TABLED_SHUFFLE = 1 << 20
+
+
+class RowViews:
+    """The part of `Dataset` that leaves the columns as they are."""
+
+    node: Node
+    schema: Schema
+
+    def __len__(self) -> int:
+        return self.node.length
+
+    def _take(self, rows: range | np.ndarray | Shuffle) -> Self:
+        raise NotImplementedError
+
+    def _known(self, *names: str) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def _for_each_row(self, argument: str, value: Any) -> np.ndarray:
+        """From True for the label, a column's name, or an array."""
+        if value is True:
+            return labels_of(self, argument)
+        if isinstance(value, str):
+            value = access.read_all(self.node, self._known(value))[value]
+        if isinstance(value, list) and value and not np.isscalar(value[0]):
+            raise ConfigError(f"{argument} needs one value for each row, not a list")
+        if np.shape(value) != (len(self),):
+            raise ConfigError(f"{argument} has shape {np.shape(value)}; there are {len(self)} rows")
+        return np.asarray(value)
+
+    def shuffled(self, seed: int = 0) -> Self:
+        """The rows in one fixed random order.
+
+        Args:
+            seed: Fixes the draws.
+
+        >>> ds.shuffled(1).indices.tolist()
+        [1, 5, 0, 7, 2, 3, 6, 4]
+        """
+        order = Shuffle(len(self), key_of("shuffled", checks.seed(seed)))
+        return self._take(order.at(np.arange(len(self))) if len(self) <= _TABLED_SHUFFLE else order)
+
+    def split(
+        self, *fractions_or_counts: float, seed: int = 0, shuffle: bool = True, stratify: Any = None
+    ) -> list[Self]:
+        """Disjoint parts; one number alone gives that part and the rest.
+
+        `stratify` (True for the label, a column's name, or an array) keeps groups in proportion.
+
+        Args:
+            fractions_or_counts: Each part's share, or its number of rows.
+            seed: Fixes the draws.
+            shuffle: Whether rows are taken in a random order.
+            stratify: What to keep in proportion.
+
+        >>> [len(part) for part in ds.split(0.75, stratify=True)]
+        [6, 2]
+        """
+        ends = selection.cut_points(fractions_or_counts, len(self))
+        seed, shuffle = checks.seed(seed), checks.flag("shuffle", shuffle)
+        if stratify is None or stratify is False:
+            ordered = self.shuffled(seed) if shuffle else self
+            return [ordered._take(range(a, b)) for a, b in itertools.pairwise([0, *ends])]
+        strata = self._for_each_row("stratify", stratify)
+        order = (
+            selection.permutation(len(self), "shuffled", seed) if shuffle else np.arange(len(self))
+        )
+        return [self._take(rows) for rows in selection.stratified(order, strata, ends)]
+
+    def shard(self, rank: int, count: int) -> Self:
+        """The `rank`-th of `count` contiguous parts, whose sizes differ by at most one.
+
+        >>> ds.shard(1, 2).indices.tolist()
+        [4, 5, 6, 7]
+        """
+        count = checks.integer("count", count, 1)
+        rank = checks.integer("rank", rank, 0, count - 1)
+        return self._take(range(rank * len(self) // count, (rank + 1) * len(self) // count))
+
+    def per_class(self, k: int, seed: int = 0) -> Self:
+        """`k` random rows of each class that occurs, in row order.
+
+        Args:
+            k: How many.
+            seed: Fixes the draws.
+
+        >>> len(ds.per_class(3))
+        6
+        """
+        k, labels = checks.integer("k", k, 0), labels_of(self, "per_class")
+        order = selection.permutation(len(self), "per_class", checks.seed(seed))
+        order = order[labels[order] != -1]
+        ranks, sizes = selection.ranks_in_group(labels[order])
+        if len(order) and sizes.min() < k:
+            label = labels[order[sizes.argmin()]]
+            raise ConfigError(f"k is {k}, but class {label} has only {sizes.min()} rows")
+        return self._take(np.sort(order[ranks < k]))
+
+    def in_tfds_order(self, split: str = "train", keys: Sequence[Any] | None = None) -> Self:
+        """The order in which TFDS stores a split: by the MD5 of its name and each row's key.
+
+        Args:
+            split: The name of a split.
+            keys: Each row's key; by default its number.
+
+        >>> ds.in_tfds_order().indices.tolist()
+        [6, 5, 4, 0, 3, 1, 7, 2]
+        """
+        if keys is not None and len(keys) != len(self):
+            raise ConfigError(f"keys has {len(keys)} values, but there are {len(self)} rows")
+        order = selection.tfds_order(split, range(len(self)) if keys is None else keys)
+        return self._take(selection.rows_of(order, len(self)))
+
+
+def labels_of(ds: RowViews, purpose: str) -> np.ndarray:
+    name = ds.schema.label_key
+    labels = None if name is None else access.read_all(ds.node, [name])[name]
+    if not isinstance(labels, np.ndarray) or labels.ndim != 1:
+        raise ConfigError(f"{purpose} needs one label per row, but this is {ds}")
+    return labels

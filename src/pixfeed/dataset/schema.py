@@ -1,0 +1,70 @@
+"""What a dataset's columns are called and what they mean. Their shapes are with the node."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pixfeed.ops.roles import Role
+
+# The names of the image and of the label.
+Keys = tuple[str, str | None]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A node may hold more columns than are named here, such as "path", for `ds.column`."""
+
+    names: tuple[str, ...]  # the columns of a batch
+    image_key: str = "image"
+    label_key: str | None = None
+    spare: tuple[str, ...] = ()  # columns of the source that are in no batch until selected
+    classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    views: tuple[str, ...] = ()  # the columns that `Views` has made from the image
+    target: str | None = None  # the column of class weights that mixing has made from the label
+
+    @property
+    def keys(self) -> Keys:
+        return self.image_key, self.label_key
+
+    @property
+    def training_keys(self) -> Keys:
+        """The image, and what a model should predict for it."""
+        return (self.image_key, self.target) if self.target in self.names else self.keys
+
+    @property
+    def shown_roles(self) -> dict[str, Role]:
+        return {name: self.roles[name] for name in self.names if name in self.roles}
+
+    def replace(self, **changes: Any) -> "Schema":
+        return dataclasses.replace(self, **changes)
+
+    def showing(self, names: Sequence[str]) -> "Schema":
+        """With these columns in its batches too."""
+        spare = tuple(name for name in self.spare if name not in names)
+        return self.replace(names=tuple(dict.fromkeys([*self.names, *names])), spare=spare)
+
+    def renamed(self, old_to_new: Mapping[str, str], kept: Sequence[str]) -> "Schema":
+        """`kept` are the old names that are not lost under a new one."""
+
+        def new(name: Any) -> Any:
+            return old_to_new.get(name, name)
+
+        return self.replace(
+            names=tuple(map(new, self.names)),
+            image_key=new(self.image_key),
+            label_key=new(self.label_key),
+            spare=tuple(new(name) for name in self.spare if name in kept),
+            classes={new(name): names for name, names in self.classes.items() if name in kept},
+            roles={new(name): role for name, role in self.roles.items() if name in kept},
+            views=tuple(map(new, self.views)),
+            target=new(self.target),
+        )
+
+
+class LoaderHints(NamedTuple):
+    """What a dataset asks of any loader. Views of it keep them."""
+
+    scope: str = ""  # joins the seed, so that loaders of sibling datasets draw apart
+    inline: bool = False  # it is too small to repay starting threads

@@ -1,0 +1,113 @@
+"""The weights with which a resize filters each row or column."""
+
+import math
+
+from pixfeed.kernels.codes import Filter
+from pixfeed.kernels.core.compiler import Array, f32, f64, i16, i32, internal
+from pixfeed.kernels.core.memory import (
+    empty_bytes,
+    recast,
+)
+from pixfeed.kernels.images import crops
+
+ONE = 1 << 14  # a weight of 1, in fixed point
+
+
+@internal(inline=True)
+def _cubic(x: float, a: float) -> float:
+    if x < 1:
+        return ((a + 2) * x - (a + 3)) * x * x + 1
+    return (((x - 5) * x + 8) * x - 4) * a if x < 2 else 0.0
+
+
+@internal(inline=True)
+def reach_of(size: int, target: int, kind: Filter) -> float:
+    """How far from its centre an output pixel reads."""
+    support = 2.0 if kind in (Filter.BICUBIC, Filter.TF_BICUBIC) else 0.5
+    if kind in (Filter.BILINEAR, Filter.TF_BILINEAR):
+        support = 1.0
+    antialiased = kind in (Filter.BOX, Filter.BILINEAR, Filter.BICUBIC)
+    return support * max(size / target, 1.0) if antialiased else support
+
+
+@internal()
+def _weigh(
+    i: int, size: int, target: int, kind: Filter, weights: Array, at: int
+) -> tuple[int, int]:
+    """Write the weights of output pixel `i` from weights[at] on; give its first pixel and count."""
+    scale = size / target
+    if kind in (Filter.TF_BILINEAR, Filter.TF_BICUBIC):
+        if kind == Filter.TF_BILINEAR:
+            source, side = (f32(i) + f32(0.5)) * f32(scale) - f32(0.5), 1
+        else:
+            source, side = f32(i) * f32(scale), 2
+        base = math.floor(source)
+        part = source - base if side == 1 else crops.round_even((source - base) * 1024) / 1024
+        first, last = max(base - side + 1, 0), min(base + side, size - 1)
+        for k in range(last - first + 1):
+            weights[at + k] = 0
+        for k in range(1 - side, side + 1):
+            weight = 1 - abs(k - part) if side == 1 else _cubic(abs(k - part), -0.75)
+            weights[at + min(max(base + k, first), last) - first] += weight
+        return first, last - first + 1
+    centre, reach, squeeze = (i + 0.5) * scale, reach_of(size, target, kind), 1 / max(scale, 1.0)
+    first = max(int(centre - reach + 0.5), 0)
+    count, total = min(int(centre + reach + 0.5), size) - first, 0.0
+    for k in range(count):
+        x = (first + k - centre + 0.5) * squeeze
+        if kind == Filter.BOX:
+            weight = 1.0 if -0.5 < x <= 0.5 else 0.0
+        else:
+            weight = max(1 - abs(x), 0.0) if kind == Filter.BILINEAR else _cubic(abs(x), -0.5)
+        weights[at + k] = weight
+        total += weight
+    share = 1 / total if total else 0.0
+    for k in range(count):
+        weights[at + k] *= share
+    return first, count
+
+
+@internal(allocates=True)
+def filter_table(wanted: Array, size: int, target: int, kind: Filter) -> tuple[Array, Array]:
+    """(first pixel, count) and zero-padded weights of the `wanted` pixels of a resized line."""
+    taps = (int(2 * reach_of(size, target, kind)) + 4) // 4 * 4
+    spans = recast(empty_bytes(8 * len(wanted)), i32, len(wanted), 2)
+    weights = recast(empty_bytes(8 * len(wanted) * taps), f64)
+    for k in range(len(weights)):
+        weights[k] = 0
+    if kind == Filter.NEAREST:
+        # Pillow adds the step up instead of multiplying, and that decides the ties.
+        picks, position = recast(empty_bytes(4 * target), i32), 0.5 * (size / target)
+        for i in range(target):
+            picks[i] = min(int(position), size - 1)
+            position += size / target
+        for i in range(len(wanted)):
+            spans[i, 0], spans[i, 1], weights[i * taps] = picks[wanted[i]], 1, 1
+    else:
+        for i in range(len(wanted)):
+            spans[i, 0], spans[i, 1] = _weigh(wanted[i], size, target, kind, weights, i * taps)
+    return spans, recast(weights, f64, len(wanted), taps)
+
+
+@internal(allocates=True)
+def fixed_point(weights: Array) -> Array:
+    """Rounding the running sum keeps each total exact, so flat areas stay flat."""
+    count, taps = weights.shape
+    result = recast(empty_bytes(2 * count * taps), i16, count, taps)
+    for i in range(count):
+        total, before = 0.0, 0
+        for k in range(taps):
+            total += weights[i, k]
+            now = int(total * ONE + (ONE + 0.5)) - ONE
+            result[i, k], before = now - before, now
+    return result
+
+
+@internal()
+def cover(spans: Array) -> tuple[int, int, int]:
+    """The first pixel that any span reads, one past the last, and the longest span."""
+    low, high, longest = spans[0, 0] + 0, 0, 0
+    for i in range(len(spans)):
+        low, high = min(low, spans[i, 0]), max(high, spans[i, 0] + spans[i, 1])
+        longest = max(longest, spans[i, 1])
+    return low, high, longest

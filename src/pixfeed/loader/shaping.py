@@ -1,0 +1,96 @@
+"""Gives a batch's columns of varying shape the form that the user chose."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from pixfeed.base.errors import SlotError
+from pixfeed.base.memory import Workspace
+from pixfeed.base.text import text_array
+from pixfeed.dataset.access import Batch, one_array
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.nodes import Values
+from pixfeed.ops.lists import Lists
+from pixfeed.ops.planner import infer_spec, materialize
+from pixfeed.ops.roles import Mask, name_of
+
+MixedSizes = Literal["list", "pad"]
+
+
+def _padded(
+    rows: list[np.ndarray], shape: tuple[int, ...], dtype: Any, fill: int = 0
+) -> np.ndarray:
+    """Each row in the first corner of `shape`."""
+    padded = np.full((len(rows), *shape), np.array(fill).astype(dtype))
+    for slot, row in enumerate(rows):
+        padded[slot][tuple(slice(side) for side in row.shape)] = row
+    return padded
+
+
+def _largest(rows: list[np.ndarray]) -> tuple[int, ...]:
+    return tuple(map(max, zip(*(row.shape for row in rows), strict=True)))
+
+
+@dataclass(frozen=True)
+class Shaping:
+    """The Loader's arguments of these names."""
+
+    pad_lists: int | None = None
+    mixed_sizes: MixedSizes | None = None
+    mask_name: str = "mask"
+
+    def added_columns(self, ds: Dataset) -> list[str]:
+        names = ["size"] if self.mixed_sizes == "pad" else []
+        if self.pad_lists is not None:
+            names += [
+                f"{name}_length" for name, spec in ds.columns.items() if spec and spec.is_list
+            ]
+        return names
+
+    def batch(self, ds: Dataset, values: Values, space: Workspace) -> Batch:
+        batch: Batch = {}
+        for name, column in values.items():
+            if isinstance(column, Lists) and self.pad_lists is not None:
+                batch |= self._dense_lists(name, column, self.pad_lists)
+            elif self.mixed_sizes is None or isinstance(column, Lists):
+                batch[name] = one_array(name, column, space)
+            else:
+                batch |= self._mixed(ds, name, materialize(column, space))
+        return batch
+
+    def _dense_lists(self, name: str, rows: Lists, count: int) -> Batch:
+        lengths = np.array([len(row) for row in rows], np.int64)
+        if lengths.max() > count:
+            reason = f"{name!r} has {lengths.max()} entries, more than pad_lists={count}"
+            raise SlotError(int(lengths.argmax()), reason)
+        if rows.spec.dtype.kind == "U":
+            words = [word for row in rows for word in (*row, *[""] * (count - len(row)))]
+            dense = text_array(words).reshape(len(rows), count)
+        else:
+            entry = _largest(rows)[1:]
+            odd = [slot for slot, row in enumerate(rows) if len(row) and row.shape[1:] != entry]
+            if odd and self.mixed_sizes != "pad":
+                found = f"entries of {rows[odd[0]].shape[1:]} beside others of {entry}"
+                raise SlotError(odd[0], f"{name!r} has {found}; pass mixed_sizes='pad' too")
+            dense = _padded(rows, (count, *entry), rows.spec.dtype)
+        return {name: dense, f"{name}_length": lengths}
+
+    def _mixed(self, ds: Dataset, name: str, images: Any) -> Batch:
+        role = ds.schema.roles.get(name, "objects")
+        is_picture = name in (ds.schema.image_key, *ds.schema.views) or name_of(role) != "objects"
+        if self.mixed_sizes == "list":
+            return {name: list(images) if is_picture else images}
+        made = {name: images}
+        if isinstance(images, list):
+            mask = Mask() if role == "mask" else role
+            fill = mask.fill if isinstance(mask, Mask) else 0
+            made[name] = _padded(images, _largest(images), images[0].dtype, fill)
+        if name == ds.schema.image_key:
+            sides = (
+                slice(1, 3)
+                if (ds.node.specs[name] or infer_spec(images, None)).planar
+                else slice(2)
+            )
+            made["size"] = np.array([image.shape[sides] for image in images], np.int64)
+        return made

@@ -1,0 +1,96 @@
+"""What a column is to the image, which decides how transforms treat it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, get_args
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError
+
+RoleName = Literal["image", "mask", "boxes", "keypoints", "instance_masks", "objects"]
+BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
+# The roles that have an entry for each object in the image.
+PER_OBJECT = ("boxes", "keypoints", "instance_masks", "objects")
+
+
+@dataclass(frozen=True)
+class Mask:
+    """The role "mask", with options.
+
+    Args:
+        fill: The id that padding takes.
+
+    >>> ds.with_columns(seg=np.zeros((8, 32, 32), "u1")).with_roles(seg=pf.Mask(fill=0)).roles
+    {'seg': Mask(fill=0)}
+    """
+
+    name: ClassVar[RoleName] = "mask"
+    fill: int = 255
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fill", checks.integer("fill", self.fill))
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """The role "boxes", for a column stored in another form. Batches hold x1, y1, x2, y2.
+
+    Args:
+        format: "xyxy", "xywh" (a corner and the size) or "cxcywh" (the centre and the size).
+
+    >>> found = ds[:1].with_columns(boxes=[[[1, 2, 10, 20]]]).with_roles(boxes=pf.Boxes("xywh"))
+    >>> found[0]["boxes"].tolist()
+    [[1.0, 2.0, 11.0, 22.0]]
+    """
+
+    name: ClassVar[RoleName] = "boxes"
+    format: BoxFormat = "xyxy"
+
+    def __post_init__(self) -> None:
+        checks.choice("format", self.format, get_args(BoxFormat))
+
+
+@dataclass(frozen=True)
+class Keypoints:
+    """The role "keypoints", with options.
+
+    Args:
+        flip: The pairs of keypoints that change places in a mirror, such as the two eyes.
+
+    >>> pf.Keypoints(flip=[(1, 2)])
+    Keypoints(flip=((1, 2),))
+    """
+
+    name: ClassVar[RoleName] = "keypoints"
+    flip: Sequence[tuple[int, int]] = ()
+
+    def __post_init__(self) -> None:
+        if not all(checks.is_sequence(pair) and len(pair) == 2 for pair in self.flip):
+            raise ConfigError(f"flip must be pairs such as [(1, 2)], not {self.flip!r}")
+        pairs = tuple(tuple(checks.integer("flip", k, 0) for k in pair) for pair in self.flip)
+        object.__setattr__(self, "flip", pairs)
+
+
+Role = RoleName | Mask | Boxes | Keypoints
+_WITH_OPTIONS = {kind.name: kind for kind in (Mask, Boxes, Keypoints)}
+
+
+def name_of(role: Role) -> RoleName:
+    return role if isinstance(role, str) else role.name
+
+
+def checked(column: str, role: Any) -> Role:
+    """The role, as its bare name if it has no option but the default."""
+    if isinstance(role, Mask | Boxes | Keypoints):
+        return role.name if role == type(role)() else role
+    checks.choice(f"the role of {column!r}", role, get_args(RoleName))
+    return role  # type: ignore[no-any-return]
+
+
+def to_json(role: Role) -> dict[str, Any]:
+    return {"role": name_of(role)} | ({} if isinstance(role, str) else vars(role))
+
+
+def from_json(column: str, about: dict[str, Any]) -> Role:
+    options = {key: value for key, value in about.items() if key != "role"}
+    return checked(column, _WITH_OPTIONS[about["role"]](**options) if options else about["role"])
