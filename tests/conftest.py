@@ -88,6 +88,11 @@ def frost(home, monkeypatch):
         cache.cache_clear()
 
 
+def pytest_itemcollected(item):
+    if item.path.parent.name == "interop":
+        item.add_marker("interop")
+
+
 # With PIXFEED_TEST_STRICT set, as in CI, these are the only reasons for which a test may skip.
 EXPECTED_SKIPS = ("there is no CUDA device",)
 

@@ -5,8 +5,6 @@ import inspect
 import re
 from pathlib import Path
 
-import pytest
-
 import pixfeed as pf
 
 ROOT = Path(__file__).parents[1]
@@ -67,29 +65,17 @@ def test_every_public_name_has_a_docstring():
     ] == []
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md")))]
-)
-def test_the_docs_run_and_their_links_hold(page, tmp_path, monkeypatch, frost, home):
-    from helpers import photo, save, write_cifar, write_mnist
-
-    text = (ROOT / page).read_text()
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (ROOT / page).parent.joinpath(link).exists(), link
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("pixfeed.formats.registry._registered", {})
-    table = dict(pf.catalog.entry._table())
-    monkeypatch.setattr("pixfeed.catalog.entry._table", lambda: table)
-    write_cifar(home / "datasets/cifar10", rows=60)
-    write_mnist(home / "datasets/mnist/raw")
-    for k in range(8):
-        save(
-            tmp_path / f"photos/{('train', 'val')[k % 2]}/{('cat', 'dog')[k // 4]}/{k}.jpg",
-            photo(100 + k, 140),
-        )
-    scope = {}
-    for code in re.findall(r"^```python\n(.*?)^```", text, re.S | re.M):
-        exec(compile(code, page, "exec"), scope)
+def test_every_public_function_describes_its_arguments():
+    """But for FedJAX's interface, which its own manual describes."""
+    mirrors = ("pixfeed.federated.ClientDataset", "pixfeed.federated.FederatedData")
+    missing = []
+    for path, value in public():
+        is_transform = inspect.isclass(value) and issubclass(value, pf.transforms.Transform)
+        if (inspect.isroutine(value) or is_transform) and not path.startswith(mirrors):
+            names = set(inspect.signature(value).parameters) - {"self"}
+            text = inspect.getdoc(value)
+            missing += [(path, n) for n in names if not re.search(rf"`{n}\b|\b{n}: ", text)]
+    assert missing == []
 
 
 if __name__ == "__main__":

@@ -51,10 +51,10 @@ def test_a_chunk_of_large_images_is_done_row_by_row(tmp_path, monkeypatch):
     ds = pf.load(tmp_path).map(T.ToRGB())
 
     def widths(rows, space):
-        images = ds._node.fetch(rows, ["image"], Request(space))["image"]
+        images = ds.node.fetch(rows, ["image"], Request(space))["image"]
         return [image.shape[0] for image in images], space.held
 
-    results = [result for _, result in sweeping.sweep(ds._node, ["image"], widths, 2)]
+    results = [result for _, result in sweeping.sweep(ds.node, ["image"], widths, 2)]
     assert [side for some, _ in results for side in some] == sides
     assert [len(some) for some, _ in results] == [27] + [1] * 8
     assert max(held for _, held in results) <= 4 * sweeping.CHUNK_BYTES

@@ -135,4 +135,4 @@ def test_a_subclass_draws_apart_from_its_neighbours():
     _, counts = np.unique(made[:, 0, 0, 0], return_counts=True)
     assert len(counts) == 4 and counts.min() > 160
     with pytest.raises(pf.DataError, match="Coin raised"):
-        pf.from_arrays(image=noise(1, 2, 2)).map(T.Apply(lambda x: x.astype(str)), Coin())[0]
+        pf.from_arrays(image=noise(40, 2, 2)).map(T.Apply(lambda x: x.astype(str)), Coin()).read()

@@ -63,7 +63,7 @@ def test_views_of_views_equal_numpy_and_stay_one_node(steps):
         key = np.arange(len(rows))[slice(*cut)] if by_array else slice(*cut)
         view, rows = view[key], rows[key]
     assert view.indices.tolist() == view.column("label").tolist() == rows.tolist()
-    assert base._node in (view._node, *view._node.parents)
+    assert base.node in (view.node, *view.node.parents)
 
 
 def test_split_shard_and_per_class(ds):
@@ -168,7 +168,7 @@ def test_shapes():
     [
         (lambda ds: pf.from_arrays(image=noise(2, 3, 8, 8)), "channels-first"),
         (lambda ds: pf.from_arrays(image=noise(2, 4, 4), label=[1]), "label has 1"),
-        (lambda ds: pf.from_arrays(image=[noise(2, 2), noise(3, 3)]), "image"),
+        (lambda ds: pf.from_arrays(image=[noise(2, 2), noise(3, 3, 3)]), "image"),
         (lambda ds: ds[np.ones(3, bool)], "mask has 3"),
         (lambda ds: ds[[1.5]], "indexed by"),
         (lambda ds: ds["label"], "column"),

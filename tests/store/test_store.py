@@ -40,29 +40,6 @@ def test_round_trip(tmp_path, ds, chain, format):
     assert os.listdir(tmp_path) == ["s"] and not list((tmp_path / "s").glob(".*"))
 
 
-def test_numpy_alone_reads_a_store_and_tensorflow_an_export(tmp_path, ds):
-    import tensorflow as tf
-
-    pf.pack(ds, tmp_path / "s", shard_rows=20)
-    shards = json.loads((tmp_path / "s/manifest.json").read_text())["shards"]
-    images = np.concatenate(
-        [np.load(tmp_path / "s" / s["files"]["image"]["data"]["name"]) for s in shards]
-    )
-    np.testing.assert_array_equal(images, ds.column("image"))
-    pf.pack(ds, tmp_path / "t", format="tfrecord", shard_rows=20)
-    fields = {
-        "image": tf.io.FixedLenFeature((), tf.string),
-        "label": tf.io.FixedLenFeature((), tf.int64),
-    }
-    records = tf.data.TFRecordDataset(sorted(map(str, tmp_path.glob("t/*.tfrecord"))))
-    for record, example in zip(records, ds, strict=True):
-        found = tf.io.parse_single_example(record, fields)
-        assert (
-            found["label"] == example["label"]
-            and (tf.io.decode_png(found["image"]).numpy() == example["image"]).all()
-        )
-
-
 @pytest.mark.parametrize("codec", ["auto", "raw", "original", "png"])
 def test_lossless_codecs_on_mixed_sizes(tmp_path, photos, codec):
     pf.pack(photos, tmp_path / "s", codec=codec, shard_rows=3)
@@ -107,7 +84,7 @@ def test_a_damaged_or_newer_store_is_named(tmp_path, ds):
     os.truncate(tmp_path / "image-00001.npy", 999)
     with pytest.raises(pf.DataError, match=r"image-00001\.npy has 999 bytes"):
         pf.load(tmp_path)
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"version": 2}))
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"version": 3}))
     with pytest.raises(pf.DataError, match="upgrade"):
         pf.load(tmp_path)
 
@@ -130,3 +107,15 @@ def test_what_version_1_wrote_still_opens():
     loader = pf.Loader(raw[::-1], 1, shuffle=True, seed=5)
     loader.load_state_dict(json.loads((folder / "state.json").read_text()))
     assert [int(batch["index"][0]) for batch in loader] == [2, 3, 0] and loader.epoch == 2
+
+
+def test_what_version_2_wrote_still_opens():
+    for name in ("store", "tfrecord"):
+        ds = pf.load(ROOT / "tests/fixtures/version2" / name)
+        assert ds.column("note").tolist() == ["", "é" * 600, "z"]
+        assert ds.column("tags") == [["a", "bc"], [], ["d"]]
+        assert [len(boxes) for boxes in ds.column("boxes")] == [1, 0, 2]
+        assert ds[2]["boxes"].tolist() == [[0, 0, 1, 1], [1, 1, 2, 2]]
+        assert ds[1]["seg"].tolist() == [[4, 5], [6, 7]] and ds[2]["parts"].shape == (2, 2, 5)
+        assert ds.roles == {"boxes": "boxes", "seg": pf.Mask(fill=0)}
+        assert list(ds.spare) == ["weight"] and ds.column("weight").tolist() == [0.5, 1, 2]

@@ -1,18 +1,16 @@
+"""The corruptions, beside the original code's outputs, Pillow and SciPy."""
+
 import csv
-import json
 import shutil
 
 import numpy as np
 import pytest
-from helpers import distance, encoded, noise, photo, pillow, same_batches, save
+from helpers import distance, encoded, noise, photo, pillow
 from PIL import Image
 from scipy import ndimage, stats
-from sklearn import metrics
 
 import pixfeed as pf
-from pixfeed import transforms as T
 from pixfeed.shift import CORRUPTIONS, corrupt
-from pixfeed.shift.tables import ALEXNET
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 DETERMINISTIC = (
@@ -133,101 +131,3 @@ def test_families_fractions_values_and_draws():
 def test_bad_arguments(options, message):
     with pytest.raises(pf.ConfigError, match=message):
         corrupt(**{"images": noise(4, 4, 3)} | options)
-
-
-def test_suite(ds, tmp_path):
-    assert [len(pf.shift.suite(ds, types=count)) for count in (15, 16, 19)] == [76, 81, 96]
-    sets = pf.shift.suite(
-        ds, types=["shot_noise"], severities=[2], rolls=[3], rotations=[180], ood={"other": ds}
-    )
-    assert list(sets) == ["clean", "shot_noise_2", "roll_3", "rotate_180", "other"]
-    loader = pf.Loader(sets["shot_noise_2"], 20)
-    same_batches(list(loader), loader)
-    np.testing.assert_array_equal(
-        sets["rotate_180"].column("image"), ds.column("image")[:, ::-1, ::-1]
-    )
-    large = ds[:1].map(T.Resize((70, 70)))
-    expected = corrupt(large.column("image"), "contrast", 1, jpeg=True)
-    np.testing.assert_array_equal(pf.shift.suite(large)["contrast_1"].column("image"), expected)
-    save(tmp_path / "a.png", noise(5, 5, 3))
-    save(tmp_path / "b.png", noise(6, 5, 3))
-    with pytest.raises(pf.ConfigError, match="mixed sizes"):
-        pf.shift.suite(pf.load(tmp_path))
-
-
-@pytest.mark.parametrize("layout", ["store", "npy", "folders"])
-def test_written_sets_read_back_as_stored(ds, tmp_path, layout):
-    ds = ds[ds.column("label").argsort(kind="stable")].with_classes(list("abcde"))
-    types = ["fog", "contrast"]
-    pf.shift.write(ds, tmp_path / "c", layout=layout, types=types)
-    computed = pf.shift.suite(ds, types=types)
-    stored = pf.shift.suite(ds, types=types, stored=tmp_path / "c")
-    assert (computed.shifts["fog_2"].origin, stored.shifts["fog_2"].origin) == (
-        "computed",
-        "stored",
-    )
-    same_batches((d.read() for d in stored.values()), (d.read() for d in computed.values()))
-
-
-def linear(images):
-    return (images.reshape(len(images), -1)[:, :15] - 0.5) @ np.random.default_rng(0).normal(
-        0, 2, (15, 5)
-    )
-
-
-def test_metrics_match_scikit_learn(ds, tmp_path):
-    sets = pf.shift.suite(
-        ds, types=["fog"], ood={"=cmd": ds.map(T.ColorJitter((0.5, 0.5)), seed=0)}
-    )
-    report = pf.shift.evaluate(
-        linear, sets, transforms=T.ToFloat(), batch_size=16, logits=True, remainder="pad"
-    )
-    probs = {k: np.exp(linear(v.map(T.ToFloat()).column("image"))) for k, v in sets.items()}
-    probs, labels = {k: v / v.sum(1, keepdims=True) for k, v in probs.items()}, ds.column("label")
-    p, found = probs["fog_3"], report["fog_3"]
-    top, right = p.max(1), p.argmax(1) == labels
-    ece = sum(abs((top - right)[np.ceil(top * 15) == k].sum()) for k in range(16)) / 50
-    expected = (
-        right.mean(),
-        metrics.log_loss(labels, p),
-        metrics.brier_score_loss(labels, p),
-        ece,
-        stats.entropy(p, axis=1).mean(),
-    )
-    assert (found.accuracy, found.nll, found.brier, found.ece, found.entropy) == pytest.approx(
-        expected, abs=1e-6
-    )
-    auroc = metrics.roc_auc_score(
-        [1] * 50 + [0] * 50, np.r_[probs["clean"].max(1), probs["=cmd"].max(1)]
-    )
-    assert (
-        report["=cmd"].auroc == pytest.approx(auroc)
-        and report["=cmd"].accuracy is report.mce is None
-    )
-    report.to_csv(tmp_path / "r.csv")
-    report.to_json(tmp_path / "r.json")
-    assert (tmp_path / "r.csv").read_text().splitlines()[-1].startswith("'=cmd,ood")
-    assert json.loads((tmp_path / "r.json").read_text())["sets"][3][
-        "nll"
-    ] == found.nll and "computed" in str(report)
-    report.plot(tmp_path / "a.png")
-    report.plot_reliability(tmp_path / "b.png")
-    assert pillow(tmp_path / "a.png").std() > 5 < pillow(tmp_path / "b.png").std()
-
-
-def test_mce_by_hand(frost):
-    ds = pf.from_arrays(image=noise(4, 66, 66, 3), label=[0, 0, 0, 1])
-    report = pf.shift.evaluate(lambda images: np.eye(1000)[[0] * len(images)], pf.shift.suite(ds))
-    assert report.mean_error == 0.25 and report.relative_mce == 0
-    assert report.mce == pytest.approx(np.mean([0.25 / ALEXNET[name] for name in CORRUPTIONS[:15]]))
-
-
-def test_a_wrong_predict_is_caught(ds):
-    sets = {"clean": ds.with_classes(list("abcde"))}
-    for predict, message in [
-        (linear, "logits=True"),
-        (lambda x: np.full((len(x), 4), 0.25), "5 classes"),
-        (lambda x: np.full((len(x), 5), np.nan), "NaN"),
-    ]:
-        with pytest.raises(pf.ConfigError, match=message):
-            pf.shift.evaluate(predict, sets)

@@ -1,0 +1,133 @@
+"""A real S3 server."""
+
+import os
+import shutil
+import socket
+import uuid
+
+import numpy as np
+import pytest
+from helpers import (
+    encoded,
+    finish,
+    noise,
+    same_batches,
+    start,
+    write_cifar,
+    write_records,
+)
+
+import pixfeed as pf
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """The file system of a real S3 server, and the URL of a new bucket on it."""
+    if not (endpoint := os.environ.get("PIXFEED_TEST_S3")):
+        pytest.skip("PIXFEED_TEST_S3 names no S3 server; .ci/run starts one")
+    assert endpoint.startswith("http://127.0.0.1:")
+    import s3fs
+
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in {
+        "ENDPOINT_URL": endpoint,
+        "ACCESS_KEY_ID": "dummy-key",
+        "SECRET_ACCESS_KEY": "dummy-secret",
+        "DEFAULT_REGION": "us-east-1",
+        "EC2_METADATA_DISABLED": "true",
+        "CONFIG_FILE": os.devnull,
+        "SHARED_CREDENTIALS_FILE": os.devnull,
+    }.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    system = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+    name = f"b{uuid.uuid4().hex}"
+    system.mkdir(name)
+    return system, f"s3://{name}"
+
+
+def test_s3_pack_and_load(bucket, ds, home):
+    system, url = bucket
+    visible = []
+
+    def watch(image):
+        visible.append(system.exists(f"{url}/d/manifest.json"))
+        return image
+
+    pf.pack(ds.map(pf.transforms.Apply(watch)), f"{url}/d", shard_rows=20)
+    assert visible and not any(visible) and len(system.find(f"{url}/d")) == 7
+    assert b"dummy" not in system.cat(f"{url}/d/manifest.json")
+    children = [
+        start("print(pf.load(sys.argv[1]).column('image').sum())", f"{url}/d") for _ in range(2)
+    ]
+    assert [*map(finish, children)] == [str(ds.column("image").sum())] * 2
+    (shard,) = home.glob("remote/*/d/image-00001.npy")
+    shard.write_bytes(bytes(shard.stat().st_size))
+    same_batches(pf.Loader(pf.load(f"{url}/d"), 8, shuffle=True), pf.Loader(ds, 8, shuffle=True))
+    with pytest.raises(pf.ConfigError, match="overwrite"):
+        pf.pack(ds, f"{url}/d")
+    pf.pack(ds[:5], f"{url}/d", overwrite=True)
+    assert len(pf.load(f"{url}/d")) == 5
+    system.pipe(f"{url}/d/label-00000.npy", bytes(system.size(f"{url}/d/label-00000.npy")))
+    shutil.rmtree(home / "remote")
+    with pytest.raises(pf.DownloadError, match=r"label-00000\.npy.*checksum"):
+        pf.load(f"{url}/d")
+
+
+def test_s3_folders_globs_and_data_dir(bucket, tmp_path, home, monkeypatch, ds):
+    system, url = bucket
+    images, _ = write_cifar(tmp_path)
+    for split, k in [("train", 0), ("train", 1), ("test", 0)]:
+        write_records(
+            tmp_path / f"r/{split}-{k}-of-{1 + (split == 'train')}",
+            [{"image": encoded(images[k]), "label": k}],
+        )
+    system.put(f"{tmp_path}/", url, recursive=True)
+    assert pf.load(f"{url}/r", "train").column("label").tolist() == [0, 1] and not list(
+        home.glob("remote/*/r/test*")
+    )
+    assert len(pf.load(f"{url}/r/train-*")) == 2
+    np.testing.assert_array_equal(
+        pf.load("cifar10", "test", data_dir=url).column("image"), images[50:]
+    )
+    pf.shift.write(ds, f"{url}/c", types=["contrast"], severities=[1, 2])
+    assert len(pf.load(f"{url}/c", "contrast_2")) == 50
+    with pytest.raises(pf.DataError, match="nothing does not exist"):
+        pf.load(f"{url}/nothing")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
+    with pytest.raises(pf.DownloadError, match=f"{url}/r") as caught:
+        pf.load(f"{url}/r")
+    assert "wrong-secret" not in str(caught.value) and "dummy-key" not in str(caught.value)
+
+
+def test_s3_overwrite_keeps_other_files_and_refuses_the_source(bucket, ds):
+    system, url = bucket
+    pf.pack(ds, f"{url}/d", shard_rows=20)
+    system.pipe({f"{url}/d/NOTES.txt": b"mine", f"{url}/d/val/manifest.json": b"{}"})
+    with pytest.raises(pf.ConfigError, match="that ds is read from"):
+        pf.pack(pf.load(f"{url}/d")[:5], f"{url}/d", overwrite=True)
+    pf.pack(ds[:5], f"{url}/d", overwrite=True)
+    assert sorted(name.split("/d/")[1] for name in system.find(f"{url}/d")) == [
+        "NOTES.txt", "image-00000.npy", "label-00000.npy", "manifest.json", "val/manifest.json",
+    ]  # fmt: skip
+
+
+def test_s3_reads_a_large_file_by_ranges(bucket, tmp_path):
+    system, url = bucket
+    np.save(tmp_path / "a.npy", images := noise(6000, 32, 32, 3))
+    system.put(str(tmp_path / "a.npy"), f"{url}/a.npy")
+    np.testing.assert_array_equal(pf.load(f"{url}/a.npy").column("image"), images)
+
+
+def test_an_s3_server_that_stalls_is_retried_then_named(monkeypatch):
+
+    monkeypatch.setenv("PIXFEED_TIMEOUT", "0.2")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        options = {
+            "endpoint_url": f"http://127.0.0.1:{silent.getsockname()[1]}",
+            "key": "dummy-key",
+            "secret": "dummy-secret",
+            "config_kwargs": {"retries": {"total_max_attempts": 2}},
+        }
+        with pytest.raises(pf.DownloadError, match=r"s3://b/a\.npy.*ReadTimeout"):
+            pf.load("s3://b/a.npy", storage_options=options)

@@ -1,0 +1,55 @@
+"""Rules about the source that no linter holds."""
+
+import ast
+from pathlib import Path
+
+import pixfeed as pf
+from pixfeed.kernels.core import compiler
+
+SOURCE = Path(pf.__file__).parent
+TREES = {
+    path.relative_to(SOURCE): ast.parse(path.read_text())
+    for path in SOURCE.rglob("*.py")
+    if not path.name.endswith("_pb2.py")
+}
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def defined_names(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            yield getattr(node, "attr", None) or getattr(node, "id", "")
+
+
+def test_no_private_name_is_used_across_packages():
+    owners = {}
+    for path, tree in TREES.items():
+        for name in filter(is_private, defined_names(tree)):
+            owners.setdefault(name, set()).add(path.parts[0])
+    strays = []
+    for path, tree in TREES.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("pixfeed"):
+                names = [alias.name for alias in node.names]
+            elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") != "self":
+                names = [node.attr]
+            else:
+                continue
+            foreign = [n for n in names if n in owners and path.parts[0] not in owners[n]]
+            strays += [(str(path), name) for name in foreign if name not in ("_replace", "_fields")]
+    assert strays == []
+
+
+def test_kernels_take_constants_only_from_files_that_key_their_cache():
+    allowed = {f"pixfeed.base.{name}" for name in compiler.SHARED_CONSTANTS}
+    for path, tree in TREES.items():
+        is_compiled = path.parts[0] == "kernels" and path.name not in ("compiler.py", "user.py")
+        for node in ast.walk(tree) if is_compiled else ():
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("pixfeed"):
+                names = {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+                assert node.module.startswith("pixfeed.kernels") or names & allowed, path
