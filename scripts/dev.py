@@ -16,8 +16,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = ROOT / ".venv" / "bin"
-LIGHT_EXTRAS = "parquet,plot,remote,tiff"
-HEAVY_EXTRAS = "s3,ray"
+LIGHT_EXTRAS = "hub,parquet,plot,remote,tiff"
+HEAVY_EXTRAS = "array-record,ray,s3"
 
 
 def call(tool: str, *arguments: str, cwd: Path | None = ROOT, **environment: str) -> None:
@@ -53,11 +53,11 @@ def main(command: str = "--help", *arguments: str) -> None:
         print(__doc__)
     elif command == "test":
         install(f"[{LIGHT_EXTRAS}]", "test")
-        pytest("--ignore", "tests/interop", "-m", "not slow", *arguments)
+        pytest("--ignore", "tests/interop", "-m", "not interop", *arguments)
     elif command == "test-more":
         install(f"[{LIGHT_EXTRAS}]", "test")
         install(f"[{HEAVY_EXTRAS}]", "interop")
-        pytest("-m", "interop or slow", *arguments)
+        pytest("-m", "interop", *arguments)
         if not arguments:
             pytest("-m", "kernels", NUMBA_BOUNDSCHECK="1")
     elif command == "lint":

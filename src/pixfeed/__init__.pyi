@@ -27,5 +27,6 @@ from .ops.roles import Boxes as Boxes
 from .ops.roles import Keypoints as Keypoints
 from .ops.roles import Mask as Mask
 from .packing.pack import pack as pack
+from .showing import show as show
 
 __version__: str

@@ -8,22 +8,26 @@ from typing import Any, overload
 import numpy as np
 
 from pixfeed.base import checks, urls
-from pixfeed.base.errors import ConfigError, DataError, some_of, suggest, warn
+from pixfeed.base.errors import ConfigError, DataError, UnknownKeyError, some_of, suggest, warn
 from pixfeed.base.files import PathLike
 from pixfeed.catalog import entry as catalog
 from pixfeed.catalog import shapes
 from pixfeed.catalog.locating import locate
 from pixfeed.dataset import selection
 from pixfeed.dataset.build import concat
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.foreign import from_indexable
+from pixfeed.dataset.schema import Assumption
 from pixfeed.formats import decoding, registry
 from pixfeed.formats.classes import class_list, renumbered
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
+from pixfeed.formats.pixels import Pixels, configured
 from pixfeed.formats.registry import Splits
+from pixfeed.formats.tables.structured import is_frame
 from pixfeed.ops.color import Grayscale
 from pixfeed.ops.values import ToRGB
+from pixfeed.transfer import hub
 from pixfeed.transfer.remote import fetch_url
 
 Options = dict[str, Any]
@@ -34,7 +38,11 @@ def pick_split(wanted: str | None, known: Sequence[str], name: str) -> str:
     listed = some_of(known, 12)
     if wanted is None and len(known) != 1:
         raise ConfigError(f"{name} has several splits; choose one with split=: {listed}")
-    if (found := known[0] if wanted is None else naming.find_split(wanted, known)) is None:
+    found = known[0] if wanted is None else naming.find_split(wanted, known)
+    word = wanted and naming.split_in(wanted)[0]
+    if found is None and wanted and os.path.isdir(name) and word in known:  # "seg_train" is "train"
+        found = word if os.path.isdir(os.path.join(name, wanted)) else None
+    if found is None:
         raise ConfigError(f"{name} has no split {wanted!r}, only {listed}.{suggest(wanted, known)}")
     return found
 
@@ -47,8 +55,8 @@ def _from_entry(
             f"{entry.name} is a set of clients; use pf.federated.load({entry.name!r})"
         )
     if entry.name == "shapes":
-        if options:
-            raise ConfigError(f"shapes has no option {next(iter(options))!r}")
+        if unknown := options.keys() - {"columns", "dtype"}:
+            raise ConfigError(f"shapes has no option {min(unknown)!r}")
         ds = shapes.dataset()
     else:
         options = dict(options)
@@ -69,6 +77,16 @@ def _from_entry(
             ds if by_name or not ds.classes else ds.with_classes(None), classes, entry.name
         )
     return ds.with_info(**entry.about)
+
+
+def _from_frame(frame: Any, options: Options) -> Splits:
+    from pixfeed.formats.readers import csv
+    from pixfeed.formats.tables import listing
+
+    own = {name: value for name, value in options.items() if name not in ("columns", "dtype")}
+    for name in own:
+        checks.choice("an option for a DataFrame", name, listing.Options._fields)
+    return csv.read_frame(frame, **own)
 
 
 def _is_path(source: Any) -> bool:
@@ -98,6 +116,8 @@ def _open(
         raise ConfigError(
             f"data_dir is for catalogue names, and {urls.redact(source)} is not one.{hint}"
         )
+    if hub.is_repository(source):
+        return source, hub.read(source, format, options)
     if urls.is_url(source):
         options = dict(options)
         paths = fetch_url(source, wanted, options.pop("storage_options", None))
@@ -131,8 +151,10 @@ def splits(source: Any, *, format: str | None = None, **options: Any) -> list[st
     >>> pf.splits("photos")
     ['train', 'val']
     """
-    for general in ("data_dir", "classes", "channels", "exif", "skip_bad"):
+    for general in ("data_dir", "classes", "channels", "exif", "skip_bad", "background"):
         options.pop(general, None)
+    if is_frame(source):
+        return list(_from_frame(source, options))
     return list(_open(source, None, format, None, options)[1])
 
 
@@ -143,6 +165,29 @@ def _with_channels(ds: Dataset, channels: int | None, name: str) -> Dataset:
     if channels == 4:
         raise ConfigError(f"channels=4 needs image files, but {name} holds {spec}")
     return ds.map(ToRGB()) if channels == 3 else ds.map(ToRGB(), Grayscale(1))
+
+
+def _showing(ds: Dataset, columns: str | Sequence[str] | None) -> Dataset:
+    if columns is None:
+        return ds
+    wanted = [columns] if isinstance(columns, str) else list(columns)
+    known = [*ds.schema.names, *ds.schema.spare]
+    for name in wanted:
+        if name not in ds.node.specs:
+            raise UnknownKeyError(
+                f"columns has {name!r}, but there are only {known}.{suggest(name, known)}"
+            )
+    return derived(ds, ds.node, ds.schema.showing(wanted))
+
+
+def _reported(ds: Dataset, passed: set[str], name: str, told: set[Assumption]) -> Dataset:
+    """Warns of the assumptions that no argument has settled, and keeps only those."""
+    unsettled = tuple(doubt for doubt in ds.assumptions if passed.isdisjoint(doubt.arguments))
+    for doubt in unsettled:
+        if doubt not in told:
+            warn(f"{name}: {doubt}")
+    told.update(unsettled)
+    return derived(ds, ds.node, ds.schema.replace(assumptions=unsettled))
 
 
 def _sliced(whole: Dataset, term: selection.Term, name: str) -> Dataset:
@@ -206,30 +251,40 @@ def load(
             "channels": channels,
         }
         return [load(source, str(one), **same, **options) for one in split]
+    passed = {
+        name
+        for name, value in (options | {"format": format, "classes": classes}).items()
+        if value is not None
+    }
     skip_bad = checks.flag("skip_bad", options.pop("skip_bad", False))
     exif = options.pop("exif", None)
     exif = None if exif is None else checks.flag("exif", exif)
     channels = None if channels is None else checks.choice("channels", channels, (1, 3, 4))
     names = None if classes is None else class_list(classes)
+    pixels = Pixels(channels, exif, options.get("dtype"), options.pop("background", None))
     if _is_path(source) or (isinstance(source, list | tuple) and all(map(_is_path, source))):
         name, found = _open(source, selection.splits_in(split), format, data_dir, options)
+    elif is_frame(source):
+        name, found = "the DataFrame", _from_frame(source, options)
     else:
         given = source if isinstance(source, Dataset) else from_indexable(source, channels=channels)
         name, found = type(source).__name__, {naming.DEFAULT_SPLIT: lambda: given}
 
+    told: set[Assumption] = set()
+
     @functools.cache
     def opened(split: str | None) -> Dataset:
-        ds = found[pick_split(split, list(found), name)]()
+        ds = found[pick_split(split or getattr(found, "default", None), list(found), name)]()
         if not isinstance(ds, Dataset):
             raise DataError(f"the format of {name} gave {type(ds).__name__}, not a Dataset")
-        ds = decoding.decoded_once(decoding.configured(ds, channels, exif))
+        ds = decoding.decoded_once(configured(_showing(ds, options.get("columns")), pixels))
         if skip_bad:
             ds, problems = decoding.without_bad(ds)
             if problems:
                 warn(f"skipped {len(problems)} unreadable images in {name}, first {problems[0]}")
         ds = ds if names is None else renumbered(ds, names, name)
         ds = ds if ds.info.name else ds.with_info(name=os.path.basename(name.rstrip("/")))
-        return _with_channels(ds, channels, name)
+        return _reported(_with_channels(ds, channels, name), passed, name, told)
 
     def whole(split: str) -> Dataset:
         is_union = split == "all" and split not in found

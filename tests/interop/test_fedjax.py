@@ -172,7 +172,7 @@ def test_legacy_pixels_are_fedjaxs_and_the_default_is_tensorflows(database):
 def test_fedjax_reads_what_the_light_tests_write(tmp_path):
     from fedjax.core.sqlite_federated_data import SQLiteFederatedData
 
-    clients = {"a": {"image": noise(3, 4, 4, 3), "label": np.arange(3)}}
+    clients = {b"a": {"image": noise(3, 4, 4, 3), "label": np.arange(3)}}
     write_clients(tmp_path / "a.sqlite", clients)
     found = SQLiteFederatedData.new(str(tmp_path / "a.sqlite")).get_client(b"a").all_examples()
-    np.testing.assert_equal(found, clients["a"])
+    np.testing.assert_equal(found, clients[b"a"])

@@ -45,6 +45,10 @@ class UnknownKeyError(ConfigError, KeyError):
     __str__ = Exception.__str__  # KeyError would put the message in quotes
 
 
+class UnknownColumnError(ConfigError, DataError):
+    """A column that a file lacks, for which either the argument or the file may be to blame."""
+
+
 class MissingPackageError(ConfigError, ImportError):
     """An optional dependency that is not installed."""
 
@@ -83,8 +87,9 @@ def some_of(names: Sequence[str], most: int) -> str:
 
 def suggest(name: Any, known: Any) -> str:
     """' Did you mean ...?' for the nearest of `known`, or nothing."""
-    close = get_close_matches(str(name).lower(), [str(k) for k in known], n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    spellings = {str(other).lower(): str(other) for other in known}
+    close = get_close_matches(str(name).lower(), spellings, n=1)
+    return f" Did you mean {spellings[close[0]]!r}?" if close else ""
 
 
 def require(module: str, purpose: str, package: str | None = None) -> ModuleType:

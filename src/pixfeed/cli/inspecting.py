@@ -72,6 +72,8 @@ def _describe(ds: "Dataset", stats: bool) -> dict[str, Any]:
     about: dict[str, Any] = {"rows": len(ds), "columns": _shapes(specs)}
     if ds.spare:
         about["spare"] = _shapes(ds.spare)
+    if ds.assumptions:
+        about["assumed"] = [str(assumption) for assumption in ds.assumptions]
     if ds.roles:
         about["roles"] = {name: str(role) for name, role in ds.roles.items()}
     if label and (spec := specs[label]) and spec.shape == () and spec.dtype.kind in "iuU":
@@ -119,6 +121,7 @@ def info(
             for k in ("mean", "std")
             if k in about
         ]
+        rows += [("  assumed", str(assumption)) for assumption in ds.assumptions]
         lines += [f"{name}: {len(ds):,} rows", *common.table(rows)]
     if failures and len(failures) == len(data["splits"]):
         raise failures[0]

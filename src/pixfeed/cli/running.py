@@ -57,9 +57,10 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Stream an epoch through a preset, and report images per second."""
+    from pixfeed import sheets
     from pixfeed.base import checks
     from pixfeed.base.progress import progress
-    from pixfeed.cli import presets, sheets
+    from pixfeed.cli import presets
 
     if preset is not None:
         checks.choice("--preset", preset := preset.replace("_", "-"), presets.PRESETS)

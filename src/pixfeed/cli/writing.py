@@ -86,7 +86,7 @@ def corrupt(
     as_json: AsJson = False,
 ) -> None:
     """Write a corrupted ("-C") version of a dataset. Run it again to resume."""
-    from pixfeed.cli.sheets import save_sheet, sheet_of
+    from pixfeed.sheets import save_sheet, sheet_of
 
     if out is None and sheet is None:
         raise ConfigError("give OUT, or --sheet, or both")

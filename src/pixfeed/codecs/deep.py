@@ -7,14 +7,13 @@ import numpy as np
 
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError, require
-from pixfeed.codecs import image_files
+from pixfeed.codecs import image_files, npy
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _PNG_DEPTH, _PNG_COLOUR = 24, 25  # places in the header
 _PNG_GREY, _PNG_GREY_ALPHA = 0, 4
-_BITS_PER_SAMPLE, _SAMPLES_PER_PIXEL = 258, 277  # TIFF's tags
 _PLAIN_MODES = ("L", "RGB", "RGBA", "I", "F")
 
 
@@ -54,10 +53,9 @@ def needs_tifffile(data: bytes) -> bool:
     """Whether it is a TIFF that Pillow cannot open, or would open with bits or bands lost."""
     if image_files.sniff(data) != "TIFF":
         return False
+    bands, bits = image_files.tiff_samples(data) or (1, 8)
     try:
         with image_files.opened(data) as image:
-            tags = image.tag_v2  # type: ignore[attr-defined]
-            bands, bits = tags.get(_SAMPLES_PER_PIXEL, 1), max(tags.get(_BITS_PER_SAMPLE, (1,)))
             is_stack = getattr(image, "n_frames", 1) > 1 and bands == 1
             return bool(is_stack or bands > len(image.getbands()) or (bands > 1 and bits > 8))
     except DataError:
@@ -81,7 +79,20 @@ def tiff_pixels(data: bytes) -> np.ndarray:
     return np.asarray(pixels.reshape(*pixels.shape[:2], -1))
 
 
+def array_pixels(data: bytes, channels_first: bool = False) -> np.ndarray:
+    """A .npy file that holds one image."""
+    header = npy.read_header(io.BytesIO(data), "the file", len(data))
+    if len(header.shape) not in (2, 3) or header.dtype.kind not in "iufb" or 0 in header.shape:
+        raise DataError(f"it holds {header.dtype}{list(header.shape)}, which is not an image")
+    pixels = np.ndarray(header.shape, header.dtype, data, header.offset, header.strides)
+    return (
+        np.moveaxis(pixels, 0, -1) if channels_first and pixels.ndim == 3 else np.atleast_3d(pixels)
+    )
+
+
 def _as_stored(data: bytes, exif: bool, palette: bool = False) -> np.ndarray:
+    if data.startswith(npy.MAGIC):
+        return array_pixels(data)
     if is_deep_colour_png(data):
         return _deep_colour_png(data, exif)
     if needs_tifffile(data):
@@ -90,13 +101,13 @@ def _as_stored(data: bytes, exif: bool, palette: bool = False) -> np.ndarray:
         return _upright(image, exif, palette)
 
 
-def _cast(pixels: np.ndarray, dtype: np.dtype, remedy: str) -> np.ndarray:
+def cast(pixels: np.ndarray, dtype: np.dtype, remedy: str) -> np.ndarray:
     with np.errstate(invalid="ignore"):
-        cast = np.ascontiguousarray(pixels, dtype)
-    if dtype.kind != "f" and not np.can_cast(pixels.dtype, dtype) and (cast != pixels).any():
+        result = np.ascontiguousarray(pixels, dtype)
+    if dtype.kind != "f" and not np.can_cast(pixels.dtype, dtype) and (result != pixels).any():
         found = f"{pixels.dtype.name} from {pixels.min()} to {pixels.max()}"
         raise DataError(f"its values are {found}, which {dtype} cannot hold; {remedy}")
-    return cast
+    return result
 
 
 def decode(data: bytes, dtype: np.dtype, channels: int | None, exif: bool) -> np.ndarray:
@@ -109,10 +120,10 @@ def decode(data: bytes, dtype: np.dtype, channels: int | None, exif: bool) -> np
         pixels = pixels.repeat(3, axis=2)
     if channels not in (None, pixels.shape[2]):
         raise DataError(f"it has {bands} bands, which cannot become channels={channels} unchanged")
-    return _cast(pixels, dtype, "pass dtype='float32'")
+    return cast(pixels, dtype, "pass dtype='float32'")
 
 
 def class_ids(data: bytes, exif: bool) -> np.ndarray:
     """Bytes as height x width x bands, where a palette file gives its indices, not its colours."""
     pixels = _as_stored(data, exif, palette=True)
-    return _cast(pixels, np.dtype(np.uint8), "pass dtype='uint16' to pf.files")
+    return cast(pixels, np.dtype(np.uint8), "pass dtype='uint16' to pf.files")

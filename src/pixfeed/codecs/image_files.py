@@ -4,7 +4,7 @@ import contextlib
 import io
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError
 from pixfeed.base.tiles import TILE_MARKER, TILE_TAG
+from pixfeed.codecs import losses, other_kinds
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -30,7 +31,8 @@ _SIGNATURES = {
 _SNIFFER = re.compile(
     b"|".join(b"(?P<%s>%s)" % (name.encode(), s) for name, s in _SIGNATURES.items()), re.DOTALL
 )
-_ORIENTATION = 0x0112
+_SMALL_NOTE = 512  # bytes, which cannot inflate to a megabyte
+_BITS_PER_SAMPLE, _SAMPLES_PER_PIXEL, _ORIENTATION = 258, 277, 274  # TIFF's tags
 _SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap height and width
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Fewer MCUs to a tile waste less decoding left of a crop, but each tile costs about six bytes.
@@ -44,6 +46,39 @@ def sniff(head: bytes) -> str | None:
     return found.lastgroup if found else None
 
 
+def _without_bulky_notes(png: bytes) -> bytes:
+    """Pillow refuses a sound PNG whose colour profile or text inflates past a megabyte."""
+    at = 8
+    while at + 8 <= len(png):
+        length, name = struct.unpack_from(">I4s", png, at)
+        end = at + length + 12
+        if name in (b"iCCP", b"zTXt", b"iTXt") and length > _SMALL_NOTE and end <= len(png):
+            png = png[:at] + png[end:]
+        else:
+            at = end
+    return png
+
+
+def tiff_samples(data: bytes) -> tuple[int, int] | None:
+    """A TIFF's bands and bits, also where Pillow cannot open it. None if its tags are damaged."""
+    from PIL import Image
+
+    with contextlib.suppress(Exception):
+        tags = Image.Exif()
+        tags.load_from_fp(io.BytesIO(data))
+        return int(tags.get(_SAMPLES_PER_PIXEL, 1)), int(np.max(tags[_BITS_PER_SAMPLE]))
+    return None
+
+
+def _why_unopened(kind: str, data: bytes) -> str:
+    if kind == "JPEG" and re.search(rb"\xff[\xc1\xc2\xc3]\0[\x0b\x11][\x0c\x10]", data):
+        return "it is a JPEG of 12 or 16 bits, which Pillow cannot read; convert it to PNG or TIFF"
+    if kind == "TIFF" and (samples := tiff_samples(data)):
+        remedy = "pass dtype='float32' or 'uint16' to keep its values"
+        return f"it is a TIFF with {samples[0]} bands of {samples[1]} bits; {remedy}"
+    return f"the {kind} header is damaged, or of a kind Pillow cannot read"
+
+
 @contextlib.contextmanager
 def opened(data: bytes) -> Iterator["Image"]:
     from PIL import Image, UnidentifiedImageError
@@ -51,7 +86,13 @@ def opened(data: bytes) -> Iterator["Image"]:
     kind = sniff(data[:SNIFF_BYTES])
     if kind is None:
         what = f"is not an image that pixfeed reads (it starts with {data[:12]!r})"
+        if other := other_kinds.kind_of(data[: other_kinds.HEAD_BYTES]):
+            what = f"is {other}"
         raise DataError(f"the file {what if data else 'is empty'}")
+    if kind == "PNG":
+        data = _without_bulky_notes(data)
+    if kind == "TIFF" and (tiff_samples(data) or (1,))[0] > 6:  # Pillow would also log an error
+        raise DataError(_why_unopened(kind, data))
     too_large = f"the limit of {limits.MAX_PIXELS:,} pixels"
     try:
         with Image.open(io.BytesIO(data), formats=[kind]) as image:
@@ -65,7 +106,7 @@ def opened(data: bytes) -> Iterator["Image"]:
     except Image.DecompressionBombError as error:
         raise DataError(f"the image is past {too_large}") from error
     except UnidentifiedImageError as error:
-        raise DataError(f"the {kind} header is damaged, or of a kind Pillow cannot read") from error
+        raise DataError(_why_unopened(kind, data)) from error
     except Exception as error:  # Pillow's plugins fail in many ways on damaged files
         raise DataError(f"the {kind} file is truncated or damaged ({error})") from error
 
@@ -108,12 +149,19 @@ def stored_size(data: bytes) -> tuple[int, int]:
         return image.height, image.width
 
 
-def decode(data: bytes, channels: int = 3, exif: bool = True) -> np.ndarray:
+def decode(
+    data: bytes,
+    channels: int = 3,
+    exif: bool = True,
+    report: Callable[[losses.Loss], None] = losses.warn_once,
+) -> np.ndarray:
     """The first frame as height x width x channels bytes. Alpha is dropped, not blended."""
     from PIL import Image
 
     with opened(data) as image:
+        loss = losses.of_depth(image)
         image.load()
+        loss = loss or losses.of_colours(image, channels)
         orientation = orientation_of(image) if exif else 1
         if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
             # Pillow would clip these to white; it keeps the high byte of 16-bit colour.
@@ -122,7 +170,21 @@ def decode(data: bytes, channels: int = 3, exif: bool = True) -> np.ndarray:
             image.info.pop("transparency", None)  # or Pillow warns that it is being lost
         if image.mode != _MODES[channels]:
             image = image.convert(_MODES[channels])
-        return np.atleast_3d(np.asarray(upright(image, orientation)))
+        pixels = np.atleast_3d(np.asarray(upright(image, orientation)))
+    if loss is not None:
+        report(loss)
+    return pixels
+
+
+def decode_over(data: bytes, channels: int, exif: bool, background: tuple[int, ...]) -> np.ndarray:
+    """As `decode`, but with what is transparent laid over a colour."""
+    from PIL import Image
+
+    picture = Image.fromarray(decode(data, 4, exif))
+    ground = Image.new("RGBA", picture.size, (*background, 255))
+    return np.atleast_3d(
+        np.asarray(Image.alpha_composite(ground, picture).convert(_MODES[channels]))
+    )
 
 
 def encode(pixels: np.ndarray, kind: str, **options: object) -> bytes:

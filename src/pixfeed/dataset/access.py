@@ -94,9 +94,9 @@ def read_all(node: Node, names: Sequence[str]) -> Batch:
     return whole | read_rows(node, everything, ragged)
 
 
-def check_files(node: Node, images_too: bool = True) -> None:
+def check_files(node: Node, images_too: bool = True, mapped_too: bool = True) -> None:
     """Raise DataError if a file behind the node has changed since it was opened."""
-    for stamp in node.files():
+    for stamp in node.files() if mapped_too else node.unread_files():
         stamp.check()
     if images_too:
         for column, rows in node.loose_columns():

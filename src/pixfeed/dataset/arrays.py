@@ -107,15 +107,22 @@ def as_image(name: str, column: Column) -> Column:
     return column
 
 
+def single_values(column: Column) -> np.ndarray:
+    """All of a column that has one value in each row, with however many axes."""
+    if isinstance(column, MappedColumn):
+        return MappedColumn(column.extents, (), column.dtype, column.strides[:1]).values()
+    return (column.source if isinstance(column, ArrayColumn) else column.values()).reshape(-1)
+
+
 def as_label(column: Column) -> Column:
     """Whole-number labels as int64 scalars, also when saved as a column vector."""
-    if column.spec.dtype.kind not in "iub" or column.spec.shape not in ((), (1,)):
+    if column.spec.dtype.kind not in "iub" or set(column.spec.shape) - {1}:
         return column
     spec = Spec((), np.dtype(np.int64))
     if column.spec == spec:
         return column
     if column.spec.shape or not isinstance(column, ArrayColumn | MappedColumn):
-        return ArrayColumn(column.values().reshape(-1), spec)
+        return ArrayColumn(single_values(column), spec)
     return _retyped(column, spec)
 
 

@@ -126,6 +126,7 @@ def joined(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
         names=tuple(names),
         label_key=first.schema.label_key if first.schema.label_key in names else None,
         spare=spare,
+        assumptions=tuple(dict.fromkeys(a for part in parts for a in part.assumptions)),
         classes=classes,
         roles={name: role for name, role in first.schema.roles.items() if name in specs},
     )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixfeed.base.errors import DataError
+from pixfeed.base.hashing import digest
 from pixfeed.base.mapping import LARGE_FILE, map_file, may_map
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
@@ -126,6 +127,9 @@ class ArrayColumn(Column):
 
     def __len__(self) -> int:
         return len(self.source)
+
+    def identity(self) -> Any:
+        return digest(self.source)  # it has no file to tell it by
 
     @functools.cached_property
     def _place(self) -> tuple[Storage | None, int]:

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, overload
 
 import numpy as np
@@ -20,7 +20,7 @@ from pixfeed.dataset.info import Info
 from pixfeed.dataset.mapped import transformed
 from pixfeed.dataset.nodes import Node, Renaming, Shuffle, Take
 from pixfeed.dataset.row_views import RowViews
-from pixfeed.dataset.schema import LoaderHints, Schema
+from pixfeed.dataset.schema import Assumption, LoaderHints, Schema
 from pixfeed.ops.base import Transform
 from pixfeed.ops.roles import Boxes, Role, checked
 from pixfeed.ops.spec import Spec
@@ -57,6 +57,8 @@ class Dataset(RowViews):
             parts.append(f"{len(self.classes)} classes")
         if self.schema.spare:
             parts.append(f"spare: {list(self.schema.spare)}")
+        if self.assumptions:
+            parts.append(f"assumed: {[assumption.what for assumption in self.assumptions]}")
         return f"Dataset({', '.join(parts)})"
 
     @property
@@ -68,6 +70,11 @@ class Dataset(RowViews):
     def spare(self) -> dict[str, Spec | None]:
         """The source's other columns, which `column` reads and `select` puts in the batches."""
         return {name: self.node.specs[name] for name in self.schema.spare}
+
+    @property
+    def assumptions(self) -> list[Assumption]:
+        """What `load` had to assume or leave out: each has a `what`, and perhaps a `remedy`."""
+        return list(self.schema.assumptions)
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -156,7 +163,9 @@ class Dataset(RowViews):
         (24, 24, 3)
         """
         seed = None if seed is None else checks.seed(seed)
-        count = len(self.classes or ())
+        label = self.node.specs.get(self.schema.label_key or "")
+        is_vector = label is not None and len(label.shape) == 1 and label.is_fixed
+        count = label.shape[0] if label and is_vector else len(self.classes or ())
         chain = [step.for_classes(count) for step in chain_of("map", transforms)]
         return derived(self, *transformed(self.node, self.schema, chain, seed))
 
@@ -313,6 +322,13 @@ def _unpickled(nodes: list[Node], schema: Schema, info: Info, hints: LoaderHints
 def derived(ds: Dataset, node: Node, schema: Schema | None = None) -> Dataset:
     """A dataset over another node, with the description and hints of `ds`."""
     return Dataset(node, schema or ds.schema, ds._info, ds.hints)
+
+
+def assuming(ds: Dataset, assumptions: Iterable[Sequence[Any]]) -> Dataset:
+    """With more assumptions, which may be the plain lists that the cache's notes give back."""
+    more = [Assumption(what, remedy, tuple(names)) for what, remedy, names in assumptions]
+    everything = tuple(dict.fromkeys([*ds.schema.assumptions, *more]))
+    return derived(ds, ds.node, ds.schema.replace(assumptions=everything))
 
 
 def annotated(ds: Dataset, roles: Mapping[str, Any]) -> Dataset:

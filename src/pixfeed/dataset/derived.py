@@ -2,12 +2,13 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pixfeed.base.errors import at_slots
+from pixfeed.base.hashing import digest
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import Column, spec_of
@@ -61,6 +62,42 @@ class SizeColumn(Column):
         with at_slots(slots):
             known[rows[slots]] = self.images.sizes(rows[slots], space)
         return np.asarray(known[rows])
+
+
+class Computed(Column):
+    """`function(*values)` of the same rows of other columns. The function must pickle."""
+
+    def __init__(self, function: Callable[..., Any], sources: Sequence[Column], spec: Spec) -> None:
+        self.function, self.sources, self.spec = function, list(sources), spec
+
+    def __len__(self) -> int:
+        return len(self.sources[0])
+
+    def stamps(self) -> Sequence[Stamp]:
+        return [stamp for source in self.sources for stamp in source.stamps()]
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        made = self.function(*(source.take(rows, space) for source in self.sources))
+        return np.asarray(made, self.spec.dtype).reshape(len(rows), *self.spec.shape)
+
+
+class Picked(Column):
+    """Some rows of another column."""
+
+    def __init__(self, whole: Column, rows: np.ndarray) -> None:
+        self.whole, self.rows, self.spec = whole, rows, whole.spec
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def stamps(self) -> Sequence[Stamp]:
+        return self.whole.stamps()
+
+    def identity(self) -> Any:
+        return self.whole.identity(), digest(self.rows)
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        return self.whole.take(self.rows[rows], space)
 
 
 class RunColumn(Column):

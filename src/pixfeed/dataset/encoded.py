@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from pixfeed.dataset.ragged import Offsets
 from pixfeed.ops.image_refs import ImageRefs, Images, address_of, as_image_refs
 from pixfeed.ops.spec import Spec
 
+_FIRST_FILES = 16
 _HEAD_BYTES = 1 << 17  # room for the largest EXIF block, and a colour profile
 
 
@@ -34,7 +35,7 @@ class EncodedColumn(Column):
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         raise NotImplementedError
 
-    def head(self, row: int) -> bytes:
+    def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
         """Enough of an image's file for its size. Opening asks, so it avoids importing Numba."""
         return self.take(np.array([row]), Workspace()).file(0) or b""
 
@@ -62,7 +63,7 @@ class EncodedColumn(Column):
 
 def _head(path: str, start: int, length: int) -> bytes:
     with open(path, "rb") as file:
-        return os.pread(file.fileno(), min(length, _HEAD_BYTES), start)
+        return os.pread(file.fileno(), min(length, os.fstat(file.fileno()).st_size), start)
 
 
 class LooseFiles(EncodedColumn):
@@ -85,8 +86,8 @@ class LooseFiles(EncodedColumn):
     def file_names(self) -> Column:
         return self.paths
 
-    def head(self, row: int) -> bytes:
-        return _head(self.paths.values(np.array([row])).item(), 0, _HEAD_BYTES)
+    def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
+        return _head(self.paths.values(np.array([row])).item(), 0, most)
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         from pixfeed.kernels.reading import file_sizes
@@ -145,9 +146,13 @@ class FileRanges(EncodedColumn):
     def identity(self) -> Any:
         return self.index.identity()
 
-    def head(self, row: int) -> bytes:
+    def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
         file, start, length, inflated, _ = self.index.values(np.array([row]))[0].tolist()
-        return super().head(row) if inflated >= 0 else _head(self.files[file].path, start, length)
+        return (
+            super().head(row)
+            if inflated >= 0
+            else _head(self.files[file].path, start, min(length, most))
+        )
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         files, starts, lengths, inflated, crcs = np.ascontiguousarray(self.index.values(rows).T)
@@ -204,6 +209,11 @@ class MappedFiles(EncodedColumn):
         maps = [map_file(blob.stamp, large) for blob in self.blobs]
         return maps, np.array([address_of(data) for data in maps], np.int64), large
 
+    def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
+        shard, start, length = (int(found[0]) for found in self.offsets.locate(np.array([row])))
+        blob = self.blobs[shard]
+        return _head(blob.stamp.path, blob.offset + start, min(length, most))
+
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         stamps, headers = self._shards
         shards, starts, lengths = self.offsets.locate(rows)
@@ -242,20 +252,27 @@ class RaggedImages(Column):
         return ImageRefs.of_sizes(pixels.addresses, sizes, self.spec, pixels.owner)
 
 
-class DeepFiles(Column):
-    """Image files whose values are kept as they are, in the dtype and bands that `spec` has."""
+class DecodedInPython(Column):
+    """Image files that the fast decoders cannot give as they are wanted, such as with 16 bits.
 
-    def __init__(self, files: EncodedColumn, dtype: np.dtype, channels: int | None) -> None:
-        self.files, self.has_file_per_row = files, files.has_file_per_row
-        self.converts = channels is not None  # or else all must have the bands of the first
-        if channels is None and len(files):
+    `decode(data)` must pickle. The first file settles the dtype and the number of bands.
+    """
+
+    def __init__(self, files: EncodedColumn, decode: Callable[[bytes], np.ndarray]) -> None:
+        self.files, self.decode, self.has_file_per_row = files, decode, files.has_file_per_row
+        self.spec, failures = files.spec, []
+        for row in range(min(len(files), _FIRST_FILES)):  # a bad one is reported when it is read
             try:
-                channels = self._decoded(np.arange(1), Workspace(), dtype, None)[0].shape[2]
+                (first,) = self._decoded(np.array([row]), Workspace())
             except SlotError as error:
-                names = files.file_names()
-                name = "the first image" if names is None else names.values(np.arange(1))[0]
-                raise DataError(f"row 0 ({name}): {error.reason}") from error.__cause__
-        self.spec = Spec((None, None, channels or 1), dtype)
+                failures.append(error)
+            else:
+                self.spec = Spec((None, None, first.shape[2]), first.dtype)
+                return
+        if failures:
+            names = files.file_names()
+            name = "the first image" if names is None else names.values(np.arange(1))[0]
+            raise DataError(f"row 0 ({name}): {failures[0].reason}") from failures[0].__cause__
 
     def __len__(self) -> int:
         return len(self.files)
@@ -274,25 +291,24 @@ class DeepFiles(Column):
             return self.files.sizes(rows, space)
         return super().sizes(rows, space)
 
-    def _decoded(
-        self, rows: np.ndarray, space: Workspace, dtype: np.dtype, channels: int | None
-    ) -> list[np.ndarray]:
+    def _decoded(self, rows: np.ndarray, space: Workspace) -> list[np.ndarray]:
         refs, images = self.files.take(rows, space), []
         for slot in range(len(rows)):
             try:
-                images.append(deep.decode(refs.file(slot) or b"", dtype, channels, self.files.exif))
+                images.append(self.decode(refs.file(slot) or b""))
             except DataError as error:
                 raise SlotError(slot, str(error)) from error.__cause__
             space.charge(images[-1].nbytes)
         return images
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
-        bands = self.spec.channels
-        images = self._decoded(rows, space, self.spec.dtype, bands if self.converts else None)
+        images = self._decoded(rows, space)
         for slot, image in enumerate(images):
-            if image.shape[2] != bands:
-                reason = f"it has {image.shape[2]} bands, but the first image has {bands}"
-                raise SlotError(slot, f"{reason}. For grey beside colour, pass channels=3.")
+            if (image.shape[2], image.dtype) != (self.spec.channels, self.spec.dtype):
+                found = (
+                    f"it has {image.shape[2]} bands of {image.dtype}, but the first is {self.spec}"
+                )
+                raise SlotError(slot, f"{found}. Pass channels= and dtype= to make them alike.")
         return as_image_refs(images, self.spec)
 
 
@@ -308,3 +324,9 @@ class ImageList(Column):
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         return as_image_refs([self.images[row] for row in rows.tolist()], self.spec)
+
+
+def deep_files(files: EncodedColumn, dtype: np.dtype, channels: int | None) -> DecodedInPython:
+    """With the files' own values, and by default their own bands."""
+    decode = functools.partial(deep.decode, dtype=dtype, channels=channels, exif=files.exif)
+    return DecodedInPython(files, decode)

@@ -37,6 +37,15 @@ def _fields(item: Any) -> dict[str, Any]:
     return dict(zip(names, item if isinstance(item, tuple | list) else (item,), strict=False))
 
 
+def _flat_fields(item: Any) -> dict[str, Any]:
+    """The target in (image, target) has no name, so its fields keep their own."""
+    flat = flattened(_fields(item))
+    if isinstance(item, Mapping):
+        return flat
+    short = {name: name.removeprefix("label.") for name in flat}
+    return {name if short[name] in flat else short[name]: value for name, value in flat.items()}
+
+
 def _is_picture(value: Any) -> bool:
     return hasattr(value, "getbands")
 
@@ -89,14 +98,15 @@ class Foreign(Leaf):
         if not self.length:
             raise ConfigError(f"source is an empty {type(source).__name__}")
         rows = np.unique(np.linspace(0, self.length - 1, _PROBES).astype(int)).tolist()
-        items = [_fields(source[row]) for row in rows]
+        raw = [source[row] for row in rows]
+        items = [*map(_fields, raw)]
         plain = {name: spec for name, value in items[0].items() if (spec := _plain_spec(value))}
         self.keys = image, _ = arrays.supervised_keys(plain)
         if image not in plain or len(plain[image].shape) not in (2, 3):
             raise ConfigError(f"source has no image: its first item is {items[0]!r:.200}")
         grey = all(getattr(item[image], "mode", None) in ("1", "L") for item in items)
         self.channels = channels or (1 if grey else 3)
-        self.specs = dict(self._probed([flattened(item) for item in items], items[0]))
+        self.specs = dict(self._probed([*map(_flat_fields, raw)], items[0]))
         self.names = tuple(name for name in self.specs if name in plain)
         self.spare = tuple(name for name in self.specs if name not in plain)
         self.measures = "size" not in self.specs
@@ -112,6 +122,7 @@ class Foreign(Leaf):
                 yield name, Spec((None, None, first.shape[2]), first.dtype)
             elif values and (spec := _probed_spec(values, name not in top)):
                 is_stem = any(other.startswith(f"{name}.") for item in items for other in item)
+                is_stem |= spec.is_list and not any(map(len, values)) and len(values) < len(items)
                 if not is_stem:  # an empty list of records, whose fields are columns already
                     yield name, spec.sized(None, None) if spec.is_image else spec
 
@@ -134,7 +145,7 @@ class Foreign(Leaf):
         found: dict[str, list[Any]] = {name: [] for name in names}
         for slot, row in enumerate(rows.tolist() if names else ()):
             try:
-                item = flattened(_fields(self.source[row]))
+                item = _flat_fields(self.source[row])
                 for name, spec in specs.items():
                     found[name].append(self._value(item, name, spec))
             except Exception as error:

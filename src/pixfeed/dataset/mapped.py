@@ -1,5 +1,6 @@
 """Nodes that transform values, and how `Dataset.map` stacks them."""
 
+import contextlib
 import functools
 import itertools
 import re
@@ -7,9 +8,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pixfeed.base.errors import ConfigError, warn
+from pixfeed.base.errors import ConfigError, DataError, warn
 from pixfeed.base.hashing import key_of
-from pixfeed.dataset.access import stacked
+from pixfeed.dataset.access import read_rows, stacked
 from pixfeed.dataset.nodes import Gathering, Node, Renaming, Request
 from pixfeed.dataset.schema import Schema
 from pixfeed.ops.base import Draws, Salted, Transform, with_salts
@@ -18,6 +19,7 @@ from pixfeed.ops.planner import Chain, infer_spec
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import BatchTransform
 
+_PLAINLY_PAST_ONE = 8  # standardised images stay below this
 _PLACE_WORDS = re.compile(r"box|landmark|point|joint|polygon|corner|coord|segment", re.IGNORECASE)
 
 
@@ -137,6 +139,7 @@ def _chained(
         if chain := tuple((step, salt) for step, salt in carried if step is not None):
             steps[name] = chain
     _warn_of_stragglers(node, schema, transforms)
+    _warn_of_scale(node, schema.image_key, transforms)
     return Mapped(node, steps, seed, node.salts + sum(step.is_random for step in transforms))
 
 
@@ -188,6 +191,23 @@ def _warn_of_stragglers(node: Node, schema: Schema, transforms: Sequence[Transfo
                 f"{type(moving).__name__} moves the pixels of {schema.image_key!r} but leaves "
                 f"{name!r} untouched, so the two will no longer line up. If you do not need "
                 "it, drop it with select()."
+            )
+
+
+def _warn_of_scale(node: Node, name: str, transforms: Sequence[Transform]) -> None:
+    """Floats are taken to run from 0 to 1, but arrays are often saved from 0 to 255."""
+    spec = node.specs[name]
+    if spec is None or spec.dtype.kind != "f" or spec.is_0_to_255 or not node.length:
+        return
+    scaling = next((step for step in transforms if getattr(step, "scales", False)), None)
+    if scaling is None or any(isinstance(other, _Drawing) for other in node.tree()):
+        return
+    with contextlib.suppress(DataError):  # it is reported when the row is read
+        top = read_rows(node, np.arange(1), [name])[name].max()
+        if top > _PLAINLY_PAST_ONE:
+            warn(
+                f"{type(scaling).__name__} takes floats to run from 0 to 1, but row 0 of {name!r} "
+                f"reaches {top:g}. If they run to 255, put T.Cast('uint8') before it."
             )
 
 

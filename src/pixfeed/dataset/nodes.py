@@ -15,7 +15,7 @@ from pixfeed.base.hashing import digest
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
 from pixfeed.base.text import is_text
-from pixfeed.dataset.columns import Column
+from pixfeed.dataset.columns import Column, MappedColumn
 from pixfeed.dataset.ragged import joined_text
 from pixfeed.ops.base import Draws
 from pixfeed.ops.image_refs import ImageRefs, Images, as_image_refs, merge
@@ -164,6 +164,13 @@ class Node:
     def files(self) -> tuple[Stamp, ...]:
         """The files that must stay as they are, each once."""
         return tuple(dict.fromkeys(stamp for node in self.tree() for stamp in node.own_stamps()))
+
+    @_remembered
+    def unread_files(self) -> tuple[Stamp, ...]:
+        """Those of `files` that no read checks, such as what a cached copy was made from."""
+        columns = (column for node in self.tree() for column in node.own_columns())
+        read = {stamp for c in columns if isinstance(c, MappedColumn) for stamp in c.stamps()}
+        return tuple(stamp for stamp in self.files() if stamp not in read)
 
     @_remembered
     def is_fixed(self, names: tuple[str, ...]) -> bool:

@@ -68,7 +68,7 @@ class _Ragged(Column):
         return [*self.data.stamps(), *self.offsets.ends.stamps()]
 
     def identity(self) -> Any:
-        return self.offsets.ends.identity()
+        return self.offsets.ends.identity(), self.data.identity()
 
 
 class TextColumn(_Ragged):

@@ -57,31 +57,73 @@ class RowViews:
         return self._take(order.at(np.arange(len(self))) if len(self) <= _TABLED_SHUFFLE else order)
 
     def split(
-        self, *fractions_or_counts: float, seed: int = 0, shuffle: bool = True, stratify: Any = None
+        self,
+        *fractions_or_counts: float,
+        seed: int = 0,
+        shuffle: bool = True,
+        stratify: Any = None,
+        groups: Any = None,
     ) -> list[Self]:
         """Disjoint parts; one number alone gives that part and the rest.
-
-        `stratify` (True for the label, a column's name, or an array) keeps groups in proportion.
 
         Args:
             fractions_or_counts: Each part's share, or its number of rows.
             seed: Fixes the draws.
             shuffle: Whether rows are taken in a random order.
-            stratify: What to keep in proportion.
+            stratify: True for the label, a column's name, or an array, to keep in proportion.
+            groups: A column's name or an array. Rows of one group, such as a patient, stay in one
+                part, so the sizes are only near those asked for.
 
         >>> [len(part) for part in ds.split(0.75, stratify=True)]
         [6, 2]
         """
         ends = selection.cut_points(fractions_or_counts, len(self))
         seed, shuffle = checks.seed(seed), checks.flag("shuffle", shuffle)
-        if stratify is None or stratify is False:
+        if groups is None and (stratify is None or stratify is False):
             ordered = self.shuffled(seed) if shuffle else self
             return [ordered._take(range(a, b)) for a, b in itertools.pairwise([0, *ends])]
-        strata = self._for_each_row("stratify", stratify)
         order = (
             selection.permutation(len(self), "shuffled", seed) if shuffle else np.arange(len(self))
         )
-        return [self._take(rows) for rows in selection.stratified(order, strata, ends)]
+        return [self._take(rows) for rows in self._parts(order, ends, stratify, groups)]
+
+    def _parts(
+        self, order: np.ndarray, ends: Sequence[int], stratify: Any, groups: Any
+    ) -> list[np.ndarray]:
+        strata = (
+            None
+            if stratify is None or stratify is False
+            else self._for_each_row("stratify", stratify)
+        )
+        if groups is not None:
+            return selection.grouped(order, self._for_each_row("groups", groups), strata, ends)
+        return (
+            np.split(order, ends[:-1])
+            if strata is None
+            else selection.stratified(order, strata, ends)
+        )
+
+    def folds(
+        self, k: int, stratify: Any = None, groups: Any = None, seed: int = 0
+    ) -> list[tuple[Self, Self]]:
+        """`k` pairs of train and validation, in row order. Each row is in one validation part.
+
+        Args:
+            k: How many, at least 2.
+            stratify: As in `split`.
+            groups: As in `split`.
+            seed: Fixes the draws.
+
+        >>> [(len(train), len(validation)) for train, validation in ds.folds(2, stratify=True)]
+        [(4, 4), (4, 4)]
+        """
+        k = checks.integer("k", k, 2, max(len(self), 2))
+        order = selection.permutation(len(self), "folds", checks.seed(seed))
+        ends = [len(self) * (number + 1) // k for number in range(k)]
+        parts = map(np.sort, self._parts(order, ends, stratify, groups))
+        return [
+            (self._take(np.delete(np.arange(len(self)), rows)), self._take(rows)) for rows in parts
+        ]
 
     def shard(self, rank: int, count: int) -> Self:
         """The `rank`-th of `count` contiguous parts, whose sizes differ by at most one.

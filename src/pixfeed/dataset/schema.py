@@ -11,6 +11,17 @@ from pixfeed.ops.roles import Role
 Keys = tuple[str, str | None]
 
 
+class Assumption(NamedTuple):
+    """Something that a reader could not tell for certain, or left out."""
+
+    what: str
+    remedy: str = ""
+    arguments: Sequence[str] = ()  # those of `load` that settle it, so that it is not reported
+
+    def __str__(self) -> str:
+        return f"{self.what}. {self.remedy}." if self.remedy else f"{self.what}."
+
+
 @dataclass(frozen=True)
 class Schema:
     """A node may hold more columns than are named here, such as "path", for `ds.column`."""
@@ -23,6 +34,7 @@ class Schema:
     roles: Mapping[str, Role] = field(default_factory=dict)
     views: tuple[str, ...] = ()  # the columns that `Views` has made from the image
     target: str | None = None  # the column of class weights that mixing has made from the label
+    assumptions: tuple[Assumption, ...] = ()
 
     @property
     def keys(self) -> Keys:

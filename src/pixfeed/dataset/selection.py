@@ -74,6 +74,44 @@ def stratified(order: np.ndarray, groups: np.ndarray, ends: Sequence[int]) -> li
     return [order[np.sort(even[a:b])] for a, b in itertools.pairwise([0, *ends])]
 
 
+def grouped(
+    order: np.ndarray, groups: np.ndarray, strata: np.ndarray | None, ends: Sequence[int]
+) -> list[np.ndarray]:
+    """Cut `order` into parts of about these ends, with each group wholly in one of them.
+
+    From the largest group down, each goes to the part that lacks the most of its strata.
+    """
+    _, firsts, owners, sizes = np.unique(
+        groups[order], return_index=True, return_inverse=True, return_counts=True
+    )
+    kinds = (
+        np.zeros(len(order), int)
+        if strata is None
+        else np.unique(strata[order], return_inverse=True)[1]
+    )
+    counts = np.diff([0, *ends, len(order)])  # the last part is what no one asked for
+    if len(sizes) < np.count_nonzero(counts[:-1]):
+        raise ConfigError(
+            f"groups has only {len(sizes)} different values, too few for {len(ends)} parts"
+        )
+    totals = np.bincount(kinds)
+    wanted = np.outer(counts / max(len(order), 1), totals)
+    held, parts = np.zeros_like(wanted), np.empty(len(sizes), int)
+    members = np.split(kinds[np.argsort(owners, kind="stable")], np.cumsum(sizes)[:-1])
+    # Among groups of about one size, the shuffled order decides, so that seeds matter.
+    turns = np.lexsort((firsts, -np.log2(np.maximum(sizes, np.median(sizes))).astype(int)))
+    for left, group in zip(range(len(turns), 0, -1), turns.tolist(), strict=True):
+        own = members[group]
+        fullness = ((held[:, own] + 0.5) / np.maximum(wanted[:, own], 1e-12)).mean(axis=1)
+        is_empty = (counts > 0) & ~held.any(axis=1)
+        is_empty[-1] = False
+        if is_empty.sum() >= left:
+            fullness[~is_empty] = np.inf
+        parts[group] = fullness.argmin()
+        np.add.at(held[parts[group]], own, 1)
+    return [order[parts[owners] == part] for part in range(len(ends))]
+
+
 def tfds_order(split: str, keys: Iterable[Any]) -> np.ndarray:
     """TFDS hashes integer keys as decimal text, and text with its backslashes turned."""
     salt, digests = split.encode(), bytearray()

@@ -28,7 +28,7 @@ def inline_batches(
     size = checks.integer("batch_size", batch_size, 1)
     schedule = Schedule(data.sampler.length(size), size, 0, 1, remainder)
     builder = BatchBuilder(data, schedule, checks.seed(seed), False, Output(None), np.empty)
-    check_files(data.dataset.node)
+    check_files(data.dataset.node, mapped_too=False)  # reading checks those
     jobs = builder.jobs(Cursor(checks.integer("round", round, 0)), False, None)
     return itertools.chain.from_iterable(map(builder.make, jobs))
 

@@ -12,9 +12,8 @@ import numpy as np
 from pixfeed.base import checks, files
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.text import is_text
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.layouts.class_folders import NOT_CLASSES
 from pixfeed.store.reading import blaming
 
 # Beside exported class folders: the label and the true name that each stands for.
@@ -44,6 +43,14 @@ def renumbered(ds: Dataset, classes: Sequence[str], where: str) -> Dataset:
     if key is None or old == list(classes):
         return ds
     labels = ds.column(key)
+    if getattr(labels, "ndim", 1) == 2 and old is not None:  # a vector with a place for each class
+        if lacking := set(old) - set(classes):
+            raise ConfigError(f"classes lacks {min(lacking)!r}, which {where} has")
+        vectors = np.zeros((len(labels), len(classes)), labels.dtype)
+        vectors[:, [classes.index(name) for name in old]] = labels
+        return ds.with_columns(**{key: vectors}).with_classes(classes)
+    if isinstance(labels, list):
+        raise ConfigError(f"classes needs one label for each row, but {where} has lists")
     if is_text(labels):
         texts, labels = np.unique(labels, return_inverse=True)
         old = texts.tolist()
@@ -66,7 +73,9 @@ def renumbered(ds: Dataset, classes: Sequence[str], where: str) -> Dataset:
 
 
 def _is_fit_for_a_folder(name: str) -> bool:
-    special = naming.is_hidden(name) or name.lower() in (*naming.SPLIT_NAMES, *NOT_CLASSES)
+    special = (
+        naming.is_hidden(name) or name.lower() in naming.SPLIT_NAMES or naming.is_image_folder(name)
+    )
     plain = re.fullmatch(r"[\w(][\w ,'()+.-]*", name) and len(name) <= _LONGEST_NAME
     return bool(plain) and not special and name != _UNLABELLED
 
@@ -97,4 +106,8 @@ def as_exported(ds: Dataset, folder: Path | None) -> Dataset:
         note = json.loads((folder / _NOTE).read_bytes())
         numbers = {_UNLABELLED: -1} | {name: k for k, name in enumerate(note["folders"])}
         table = np.array([*(numbers[name] for name in ds.classes), -1])
-        return ds.with_columns(label=table[ds.column("label")]).with_classes(note["classes"])
+        ds = ds.with_columns(label=table[ds.column("label")]).with_classes(note["classes"])
+    doubts = tuple(
+        doubt for doubt in ds.assumptions if not doubt.arguments
+    )  # the note settles the rest
+    return derived(ds, ds.node, ds.schema.replace(assumptions=doubts))

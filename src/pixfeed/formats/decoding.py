@@ -1,16 +1,17 @@
-"""What `load` does to any source of encoded images: channels, EXIF, bad files, decoding once."""
+"""What `load` does to any source of encoded images: sizes, bad files, decoding once."""
 
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from pixfeed.base import files
 from pixfeed.base.cores import cpu_count
 from pixfeed.base.errors import DataError, SlotError, at_slots
+from pixfeed.base.files import require_space
 from pixfeed.base.hashing import digest
 from pixfeed.base.memory import TooLarge, Workspace
 from pixfeed.base.progress import progress
@@ -20,8 +21,13 @@ from pixfeed.dataset import access
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset, derived, fingerprint
 from pixfeed.dataset.derived import SizeColumn
-from pixfeed.dataset.encoded import DecodedFiles, EncodedColumn, LooseFiles, encoded_spec
-from pixfeed.dataset.nodes import Request, Table
+from pixfeed.dataset.encoded import (
+    DecodedFiles,
+    DecodedInPython,
+    EncodedColumn,
+    LooseFiles,
+)
+from pixfeed.dataset.nodes import Node, Request, Table
 from pixfeed.dataset.sweeping import sweep
 from pixfeed.ops.image_refs import Images
 from pixfeed.ops.planner import materialize
@@ -65,36 +71,36 @@ class _CachedSizes(SizeColumn):
         return super().take(rows, space)
 
 
-def _with_table(ds: Dataset, change: Callable[[Table, str, EncodedColumn], None]) -> Dataset:
-    """A copy of a source as a format returned it, with `change` made to its column of images."""
-    name = ds.info.supervised_keys[0]
-
+def _down_to_table(ds: Dataset) -> list[Node]:
+    """The nodes from the top to the table of images, if all leave the images as they are."""
+    name, path = ds.schema.image_key, [ds.node]
     spec = ds.columns.get(name)
-    if spec is None or spec.is_fixed:
-        return ds
-    path = [copy.copy(ds.node)]  # down through the views that leave the images as they are
     while len(path[-1].parents) == 1 and path[-1].parents[0].specs.get(name) == spec:
-        path.append(copy.copy(path[-1].parents[0]))
-        path[-2].parents = (path[-1],)
-    table = path[-1]
-    if not isinstance(table, Table) or not isinstance(table.columns[name], EncodedColumn):
-        return ds
-    table.columns, table.originals = dict(table.columns), {}
-    change(table, name, table.columns[name])  # type: ignore[arg-type]
-    if isinstance(table.columns.get("size"), SizeColumn):
-        table.columns["size"] = _CachedSizes(table.columns[name])
+        path.append(path[-1].parents[0])
+    return path if spec and not spec.is_fixed and isinstance(path[-1], Table) else []
+
+
+def encoded_images(ds: Dataset) -> EncodedColumn | None:
+    """The image files of a source as a format returned it, if that is what its images are."""
+    path = _down_to_table(ds)
+    column = path[-1].columns[ds.schema.image_key] if path else None  # type: ignore[attr-defined]
+    return column if isinstance(column, EncodedColumn) else None
+
+
+def with_images(ds: Dataset, column: Column, original: Column | None = None) -> Dataset:
+    """A copy of a source that has `encoded_images`, with another column in their place."""
+    name, path = ds.schema.image_key, [copy.copy(node) for node in _down_to_table(ds)]
+    for node, parent in itertools.pairwise(path):
+        node.parents = (parent,)
     for node in path:
-        node.specs = node.specs | {name: table.columns[name].spec}
+        node.specs = node.specs | {name: column.spec}
+    table = path[-1]
+    assert isinstance(table, Table)
+    table.columns = table.columns | {name: column}
+    table.originals = {} if original is None else {name: original}
+    if isinstance(table.columns.get("size"), SizeColumn):
+        table.columns["size"] = _CachedSizes(column)
     return derived(ds, path[0])
-
-
-def configured(ds: Dataset, channels: int | None = None, exif: bool | None = None) -> Dataset:
-    def change(table: Table, name: str, column: EncodedColumn) -> None:
-        column = table.columns[name] = copy.copy(column)
-        column.spec = encoded_spec(channels or column.spec.channels)
-        column.exif = column.exif if exif is None else exif
-
-    return _with_table(ds, change)
 
 
 def _identity(column: EncodedColumn) -> tuple[Any, np.ndarray]:
@@ -136,7 +142,7 @@ def _decoded(column: EncodedColumn) -> Column | None:
         return images if isinstance(images, np.ndarray) and images.shape[1:3] == size else None
 
     def build(writer: ShardWriter, _: object) -> Json:
-        files.require_space(
+        require_space(
             writer.folder, len(column) * size[0] * size[1] * column.spec.channels, "Decoding"
         )
         chunks = list(_chunks(len(column), _CHUNK_ROWS))
@@ -161,11 +167,9 @@ def _decoded(column: EncodedColumn) -> Column | None:
 
 
 def decoded_once(ds: Dataset) -> Dataset:
-    def change(table: Table, name: str, column: EncodedColumn) -> None:
-        if (pixels := _decoded(column)) is not None:
-            table.originals[name], table.columns[name] = column, pixels
-
-    return _with_table(ds, change)
+    column = encoded_images(ds)
+    pixels = None if column is None else _decoded(column)
+    return ds if pixels is None else with_images(ds, pixels, column)
 
 
 def _problems(ds: Dataset, rows: np.ndarray, space: Workspace) -> list[tuple[int, str]]:
@@ -191,16 +195,19 @@ def bad_rows(ds: Dataset) -> Iterator[tuple[int, str]]:
 
 def without_bad(ds: Dataset) -> tuple[Dataset, list[str]]:
     """The rows that can be read, and what is wrong with the others. The search is cached."""
-    columns: list[EncodedColumn] = []
-    _with_table(ds, lambda table, name, column: columns.append(column))
-    if not columns:
+    path = _down_to_table(ds)
+    column = path[-1].columns[ds.schema.image_key] if path else None  # type: ignore[attr-defined]
+    files = column.files if isinstance(column, DecodedInPython) else column
+    if not isinstance(files, EncodedColumn):
         return ds, []
 
     def build(writer: ShardWriter, _: object) -> Json:
         return {"suspects": [row for row, _ in bad_rows(ds)]}
 
-    identity, states = _identity(columns[0])
-    entry = cached("bad", (identity, fingerprint(ds)), columns[0].stamps(), build, digest(states))
+    identity, states = _identity(files)
+    entry = cached(
+        "bad", (identity, fingerprint(ds), str(ds.columns)), files.stamps(), build, digest(states)
+    )
     # A failure may have been a passing one, so each suspect is tried again at every opening.
     suspects = np.array(entry.notes["suspects"], np.int64)
     bad = [found for row in suspects[:, None] for found in _problems(ds, row, Workspace())]

@@ -60,12 +60,9 @@ def _one_early(items: Iterator[Any]) -> Iterator[Any]:
     yield from held
 
 
-def _part(values: Any, start: int, stop: int) -> Any:
-    """One step's share of a column. Its type must not depend on the other steps of its job."""
-    part = values[start:stop]
-    if isinstance(part, np.ndarray) and part.dtype == object:
-        return text_array(part.ravel().tolist()).reshape(part.shape)
-    return part
+def _refitted(texts: np.ndarray) -> np.ndarray:
+    """A step's text must have a type that does not depend on the other steps of its job."""
+    return text_array(texts.ravel().tolist()).reshape(texts.shape)
 
 
 def refuse_clash(dataset: Dataset, name: str, remedy: str = "") -> None:
@@ -134,12 +131,16 @@ class BatchBuilder:
             name += f" of source {extra['source'][error.slot]}" if "source" in extra else ""
             raise access.failure(dataset.node, error, rows, name) from error.__cause__
         columns = ({name: whole[name] for name in dataset.schema.names} | whole | extra).items()
+        long_texts = [
+            k for k, v in whole.items() if isinstance(v, np.ndarray) and v.dtype.hasobject
+        ]
         batches, at = [], 0
         for start, stop, _ in job.steps:
             end = at + stop - start
-            batches.append(
-                self.output.prepare({name: _part(values, at, end) for name, values in columns})
-            )
+            batch = {name: values[at:end] for name, values in columns}
+            for name in long_texts:
+                batch[name] = _refitted(batch[name])
+            batches.append(self.output.prepare(batch))
             at = end
         return batches
 

@@ -1,6 +1,7 @@
 """A batch of images by reference, so that they are first touched by the kernel that uses them."""
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,9 +17,13 @@ def address_of(array: np.ndarray) -> int:
     return int(array.__array_interface__["data"][0])
 
 
+@functools.lru_cache
+def _row(shared: ImageRef) -> np.ndarray:
+    return np.array([shared], np.int64)
+
+
 def _table(addresses: np.ndarray, shared: ImageRef) -> np.ndarray:
-    table = np.empty((len(addresses), len(shared)), np.int64)
-    table[:] = shared
+    table = _row(shared).repeat(len(addresses), axis=0)
     table[:, _ADDRESS] = addresses
     return table
 

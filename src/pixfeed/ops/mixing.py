@@ -66,8 +66,18 @@ class _Mixing(Random, BatchTransform):
         self, specs: dict[str, Spec | None], keys: tuple[str, str | None]
     ) -> dict[str, Spec | None]:
         label = specs.get(keys[1] or "", Spec((1,), np.dtype(float)))
-        if label is not None and (label.shape or label.dtype.kind not in "iu"):
-            self._refuse(f"needs an integer label for each row, but the columns are {list(specs)}")
+        is_class = label is None or (not label.shape and label.dtype.kind in "iu")
+        is_vector = (
+            keys[1] in specs
+            and label
+            and label.shape == (self.num_classes,)
+            and label.dtype.kind in "iubf"
+        )
+        if not is_class and not is_vector:
+            wanted = f"an integer label or a vector of {self.num_classes} for each row"
+            self._refuse(
+                f"needs {wanted}, but the label is {specs.get(keys[1] or '')}, among {list(specs)}"
+            )
         if "target" in specs:
             self._refuse(
                 "adds 'target', which is already a column. For a choice of both kinds of "
@@ -84,7 +94,7 @@ class _Mixing(Random, BatchTransform):
         self, batch: Batch, spec: Spec, keys: tuple[str, str | None], draws: Draws, salt: int
     ) -> Batch:
         images, labels, count = batch[keys[0]], batch[keys[1] or ""], self.num_classes or 0
-        if len(bad := np.flatnonzero((labels < 0) | (labels >= count))):
+        if labels.ndim == 1 and len(bad := np.flatnonzero((labels < 0) | (labels >= count))):
             raise SlotError(
                 int(bad[0]), f"its label {labels[bad[0]]} is outside num_classes={count}"
             )
@@ -92,8 +102,11 @@ class _Mixing(Random, BatchTransform):
         if rng.random_sample() < self.p:
             images, share = self._mix(images, spec.planar, rng)
         target = np.full((len(labels), count), self.label_smoothing / count, np.float32)
-        for some, weight in ((labels, share), (np.roll(labels, 1), 1 - share)):
-            target[np.arange(len(labels)), some] += weight * (1 - self.label_smoothing)
+        for some, weight in ((labels, share), (np.roll(labels, 1, axis=0), 1 - share)):
+            if labels.ndim == 2:
+                target += some * np.float32(weight * (1 - self.label_smoothing))
+            else:
+                target[np.arange(len(labels)), some] += weight * (1 - self.label_smoothing)
         return batch | {keys[0]: images, "target": target}
 
 

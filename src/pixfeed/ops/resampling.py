@@ -9,7 +9,7 @@ from pixfeed.kernels.codes import Border, Dtype, Filter, Move, MoveKind, Range
 from pixfeed.ops.base import Geometric, Random
 from pixfeed.ops.instructions import Call, Instruction, Resample, Warp
 from pixfeed.ops.spec import Spec
-from pixfeed.ops.values import as_float32
+from pixfeed.ops.values import NUMBERS, as_float32, back_from_float32
 from pixfeed.ops.windows import Size, within_limit
 
 Pair = float | Sequence[float]
@@ -39,19 +39,24 @@ class _Interpolating(Geometric):
             checks.choice("dtype", self.dtype, ("uint8", "float32"))
 
     def _typed(self, spec: Spec) -> Spec:
-        self._needs(spec, "uint8", *(() if self.dtype == "uint8" else ("float32", "float64")))
+        self._needs(spec, "uint8", *(() if self.dtype == "uint8" else NUMBERS[1:]))
+        if spec.dtype.name == "uint16" and self.dtype is None:
+            return spec
         if spec.dtype.name == "uint8":
             return (
                 spec.replace(dtype="float32", is_0_to_255=True) if self.dtype == "float32" else spec
             )
         return spec.replace(dtype="float32")
 
+    def _target(self, spec: Spec) -> Dtype:
+        return Dtype.UINT8 if self._typed(spec).dtype.name == "uint8" else Dtype.FLOAT32
+
     def _resample(
         self, spec: Spec, filter: FilterName, size: tuple[int, int], *before: Move
     ) -> list[Instruction]:
         calls, source = as_float32(spec)
-        target = Dtype.named(self._typed(spec).dtype.name)
-        return [*calls, Resample(_FILTERS[filter], size, source, target, before)]
+        resample = Resample(_FILTERS[filter], size, source, self._target(spec), before)
+        return [*calls, resample, *back_from_float32(self._typed(spec))]
 
 
 @dataclass(frozen=True)
@@ -154,8 +159,8 @@ class Downsample(Geometric):
         self._set(factor=checks.integer("factor", self.factor, 1, limits.MAX_SIDE))
 
     def output(self, spec: Spec) -> Spec:
-        self._needs(spec, "uint8", "float32", "float64")
-        spec = spec.replace(dtype="uint8" if spec.dtype.name == "uint8" else "float32")
+        self._needs(spec, *NUMBERS)
+        spec = spec if spec.dtype.name in ("uint8", "uint16") else spec.replace(dtype="float32")
         if not spec.is_fixed:
             return spec
         if spec.shape[0] % self.factor or spec.shape[1] % self.factor:
@@ -168,7 +173,7 @@ class Downsample(Geometric):
         calls, source = as_float32(spec)
         if self.factor > 1:
             calls.append(Call(values.downsample, values.Downsample(source, self.factor)))
-        return calls
+        return [*calls, *back_from_float32(spec)]
 
 
 class _Parts(NamedTuple):
@@ -212,7 +217,7 @@ class _Warp(_Interpolating):
         calls, source = as_float32(spec)
         params = warp.Warp(
             source=source,
-            target=Dtype.named(self._typed(spec).dtype.name),
+            target=self._target(spec),
             border=Border.EDGE if isinstance(self.fill, str) else Border.CONSTANT,
             fill=0 if isinstance(self.fill, str) else self.fill,
             has_center=self.center is not None,
@@ -223,7 +228,11 @@ class _Warp(_Interpolating):
         bilinear = warp.warp_bytes if source == Dtype.UINT8 else warp.warp
         plain = Call(warp.warp_spline if spline else bilinear, params, salt)
         draws = any(low != high for low, high in parts)
-        return [*calls, Warp(plain, draws, takes_flip=not spline)]
+        return [
+            *calls,
+            Warp(plain, draws, takes_flip=not spline),
+            *back_from_float32(self._typed(spec)),
+        ]
 
 
 @dataclass(frozen=True)

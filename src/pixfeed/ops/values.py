@@ -18,38 +18,60 @@ if TYPE_CHECKING:
     from pixfeed.kernels.core.op import Op
 
 
-def as_float32(spec: Spec) -> tuple[list[Instruction], Dtype]:
-    """The calls that narrow float64 images, and the dtype that kernels will then see."""
-    if spec.dtype.name == "float64":
-        from pixfeed.kernels.images import values
+_WIDE_INTEGERS = ("uint16", "int16", "int32")
+NUMBERS = ("uint8", "float32", "float64", *_WIDE_INTEGERS)
 
+
+def as_float32(spec: Spec) -> tuple[list[Instruction], Dtype]:
+    """The calls that make wider numbers float32, and the dtype that kernels will then see."""
+    from pixfeed.kernels.images import values
+
+    if spec.dtype.name == "float64":
         return [Call(values.from_double, values.from_double.params())], Dtype.FLOAT32
+    if spec.dtype.name in _WIDE_INTEGERS:
+        about = values.Integers(spec.dtype.itemsize, spec.dtype.kind == "i")
+        return [Call(values.from_integers, about)], Dtype.FLOAT32
     return [], Dtype.named(spec.dtype.name)
 
 
+def back_from_float32(spec: Spec) -> list[Instruction]:
+    """The calls that end a step which worked in floats and gives `spec`."""
+    from pixfeed.kernels.images import values
+
+    return [Call(values.to_uint16, values.to_uint16.params())] if spec.dtype == np.uint16 else []
+
+
 def _to_unit(spec: Spec) -> float:
+    if spec.dtype.name == "uint16":
+        return 1 / 65535
     return 1 / 255 if spec.dtype.name == "uint8" or spec.is_0_to_255 else 1.0
 
 
 class _Numeric(AlsoForSecondImages):
     """Gives float32 from bytes or floats, whatever their layout."""
 
+    scales = False  # whether it takes its input to the scale of 0 to 1
+
     @property
     def takes_planes(self) -> bool:
         return True
 
     def output(self, spec: Spec) -> Spec:
-        self._needs(spec, "uint8", "float32", "float64")
+        self._needs(spec, *NUMBERS)
+        if self.scales and spec.dtype.kind == "i":
+            self._refuse(f"cannot tell the scale of {spec}. Put Cast('float32') before it.")
         return spec.replace(dtype="float32", is_0_to_255=False)
 
 
 @dataclass(frozen=True)
 class ToFloat(_Numeric):
-    """Float32 from 0 to 1. Floats that are on that scale already keep their values.
+    """Float32 from 0 to 1: bytes over 255, uint16 over 65,535. Floats keep their values.
 
     >>> print(ds.map(T.ToFloat()).columns["image"])
     float32[32, 32, 3]
     """
+
+    scales = True
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         calls, source = as_float32(spec)
@@ -63,6 +85,8 @@ class ToBytes(_Numeric):
     >>> print(ds.map(T.ToFloat(), T.ToBytes()).columns["image"])
     uint8[32, 32, 3]
     """
+
+    scales = True
 
     def output(self, spec: Spec) -> Spec:
         return super().output(spec).replace(dtype="uint8")
@@ -85,6 +109,7 @@ class Normalize(_Numeric):
     float32[32, 32, 3]
     """
 
+    scales = True
     mean: float | Sequence[float]
     std: float | Sequence[float]
 
@@ -185,7 +210,7 @@ class Cast(_Numeric):
     def output(self, spec: Spec) -> Spec:
         if spec.dtype.name == self.dtype:
             return spec
-        levels = self.dtype != "uint8" and _to_unit(spec) != 1
+        levels = self.dtype != "uint8" and _to_unit(spec) == 1 / 255
         return super().output(spec).replace(dtype=self.dtype, is_0_to_255=levels)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:

@@ -39,6 +39,8 @@ def load(data_dir: PathLike | None = None) -> Dataset:
     set brings all its parts), or a folder with one such set.
     """
     path = Path(data_dir or ".").expanduser()
+    if path.suffix == ".bin":
+        data_dir = path = path.parent
     has_raw = any(path.glob("cifar_ddpm_*.bin")) or (path / "cifar10_ddpm_serialized").is_dir()
     if data_dir is not None and not has_raw and (parts := _parts(path)):
         return loading.load(parts).select("image", "label")

@@ -215,7 +215,8 @@ def _fetch(
     def wanted(name: str) -> bool:
         base = posixpath.basename(name)
         split = naming.split_in(base)[0] if "-of-" in base else None
-        return splits is None or split is None or naming.find_split(split, splits) is not None
+        words = [naming.split_in(one)[0] or one for one in splits or ()]
+        return splits is None or split is None or naming.find_split(split, words) is not None
 
     address, mark, query = url.partition("?") if urls.is_web(url) else (url, "", "")
     scheme, _, path = address.rstrip("/").partition("://")

@@ -1,5 +1,6 @@
 """Lists what lies where in tar and zip files, once. Nothing is ever extracted by its own name."""
 
+import contextlib
 import posixpath
 import struct
 import tarfile
@@ -27,6 +28,7 @@ from pixfeed.store.writing import Json, ShardWriter
 Listed = tuple[str, int, int, int, int, bytes]
 
 _MOST_OTHERS = 2000
+_UTF8_FLAG = 0x800
 
 
 def is_tar(head: bytes) -> bool:
@@ -50,12 +52,15 @@ def _in_tar(
     file.seek(start)
     with tarfile.TarFile(fileobj=file, encoding="utf-8") as tar:
         earlier: dict[str, Listed] = {}
+        links: dict[str, str] = {}
         while (item := tar.next()) is not None:
             tar.members.clear()  # type: ignore[attr-defined]
             if item.isreg() and not 0 <= item.size <= end - item.offset_data:
                 raise DataError(f"{path} is truncated, in {item.name}")
             if item.islnk() and item.linkname in earlier:  # tar stores equal files once
                 yield (item.name, *earlier[item.linkname][1:])
+            if item.issym():
+                links[item.name] = posixpath.join(posixpath.dirname(item.name), item.linkname)
             if not item.isreg() or item.issparse():
                 continue
             file.seek(item.offset_data)
@@ -75,12 +80,22 @@ def _in_tar(
         file.seek(tar.offset)
         if tar.offset + 512 > end or any(file.read(512)):  # tarfile takes both for the end
             raise DataError(f"{path} is truncated or damaged at byte {tar.offset - start}")
+    targets = {posixpath.normpath(name): found for name, found in earlier.items() if links}
+    for name, link in links.items():  # one that leads nowhere is an empty file, and so is reported
+        yield (name, *targets.get(posixpath.normpath(link), (name, start, 0, -1, -1, b""))[1:])
+    while (at := file.tell()) < end and not any(block := file.read(min(512, end - at))):
+        pass
+    if at < end and is_tar(block):  # `cat` joins archives, each with its closing zeros
+        yield from _in_tar(file, at, end, path, nested)
 
 
 def _in_zip(file: IO[bytes], size: int, path: str) -> Iterator[Listed]:
     for item in zipfile.ZipFile(file).infolist():
         if item.filename.endswith("/"):  # is_dir fails on an empty name
             continue
+        if not item.flag_bits & _UTF8_FLAG:  # macOS and Linux write UTF-8 without saying so
+            with contextlib.suppress(UnicodeError):
+                item.filename = item.filename.encode("cp437").decode()
         where, deflated = f"{path}::{item.filename}", item.compress_type == zipfile.ZIP_DEFLATED
         if item.flag_bits & 1 or not (deflated or item.compress_type == zipfile.ZIP_STORED):
             raise DataError(f"{where} is encrypted or not deflated; extract the archive first")

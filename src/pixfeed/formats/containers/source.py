@@ -17,7 +17,7 @@ from pixfeed.formats.layouts import naming
 
 # A folder with this many images is a folder of images; listing a million more would take seconds.
 _ENOUGH_IMAGES = 5000
-_USUAL_TABLES = ("labels.csv", "metadata.csv")
+_USUAL_TABLES = ("labels.csv", "metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv")
 
 
 def expand_braces(pattern: str) -> list[str]:

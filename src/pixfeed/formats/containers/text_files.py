@@ -4,16 +4,16 @@ import codecs
 import contextlib
 import io
 import re
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
 
 from pixfeed.base.errors import ConfigError, DataError, warn
-from pixfeed.base.text import from_bytes
+from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.containers.members import Member
 
 GUESSED = "cp1252"  # what Excel writes as plain "CSV"; nearly any bytes are valid in it
 _USUAL = ("utf_8", "utf_16", GUESSED, "utf_16_le", "utf_16_be")
-_SAMPLE_BYTES = 1 << 26
+_SAMPLE_BYTES = 1 << 24
 _REMEDY = "Save it as UTF-8 or, for a table, pass encoding=."
 
 
@@ -48,8 +48,8 @@ def opened(member: Member, encoding: str | None = None) -> Iterator[IO[str]]:
     """The file as text, with "\\n" for any line ending. Its `encoding` says how it was read."""
     with member.plain().open() as file:
         sample = file.read(_SAMPLE_BYTES)
-        if file.read(1):  # cut it after a whole line, whose end takes two bytes in UTF-16
-            sample = re.sub(rb"(\n\0?)[^\n]*\Z", rb"\1", sample)
+        if file.read(1):  # cut it after a line's end, which takes two bytes in UTF-16
+            sample = sample[: (end := sample.rfind(b"\n", 0, -1) + 1) + (sample[end] == 0)]
         codec = encoding_of(sample, member.path, encoding)
         del sample
         file.seek(0)
@@ -57,6 +57,15 @@ def opened(member: Member, encoding: str | None = None) -> Iterator[IO[str]]:
             yield io.TextIOWrapper(file, codec)
         except UnicodeError as error:
             raise DataError(f"{member.path} is not all {codec} ({error}). {_REMEDY}") from error
+
+
+def doubts(member: Member, codec: str, encoding: str | None) -> list[Sequence[Any]]:
+    """The assumption behind reading a table in this codec, if there is one."""
+    what = f"{member.name} is not UTF-8, and was read as {GUESSED}"
+    is_guess = encoding is None and codec == GUESSED
+    return (
+        [Assumption(what, "Pass encoding= to say which it is", ("encoding",))] if is_guess else []
+    )
 
 
 def _tidy(text: str) -> str:
@@ -72,8 +81,11 @@ def text_of(member: Member) -> str:
 
 
 def caption_of(member: Member) -> str:
-    """One of many short texts, which are UTF-8 by their format's rule. No byte is lost."""
-    return _tidy(from_bytes(member.read()))
+    """One of very many short texts, for nearly all of which `text_of` would be too slow."""
+    with contextlib.suppress(UnicodeError):
+        if "\0" not in (text := member.read().decode()):
+            return _tidy(text)
+    return text_of(member)
 
 
 def lines(member: Member) -> Iterator[tuple[int, str]]:

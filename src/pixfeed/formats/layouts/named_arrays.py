@@ -10,17 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError, DataError
+from pixfeed.base.errors import ConfigError, DataError, some_of, suggest
 from pixfeed.dataset import arrays
 from pixfeed.dataset.build import concat, from_columns
 from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, assuming
 from pixfeed.dataset.derived import RunColumn
+from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.ops.spec import looks_channels_first
 
+_LABEL_WORD = re.compile(r"(?<![a-z])(labels?|y|targets?)(?![a-z])", re.IGNORECASE)
+_CONTENT_WORD = re.compile(
+    rf"{_LABEL_WORD.pattern}|(?<![a-z])(images?|imgs?|data|x)(?![a-z])", re.I
+)
 _CLASS_LISTS = ("classes", "class_names", "label_names", "fine_label_names", "list_classes")
 
 
@@ -30,7 +35,10 @@ class Stored(NamedTuple):
     member: Member
     shape: tuple[int, ...]
     dtype: np.dtype
-    open: Callable[[], MappedColumn]
+    open: Callable[[], Column]
+
+
+Container = tuple[str, Mapping[str, Stored]]  # a file's name, and its arrays
 
 
 class Choice(NamedTuple):
@@ -40,6 +48,7 @@ class Choice(NamedTuple):
     label_key: str | None = None
     shape: Sequence[int] | None = None
     channels_first: bool = False
+    transposed: bool = False  # whether each plane is stored column by column
 
 
 def _by_name(found: Mapping[str, Stored], usual: Sequence[str]) -> list[str]:
@@ -49,11 +58,35 @@ def _by_name(found: Mapping[str, Stored], usual: Sequence[str]) -> list[str]:
     return exact or [key for key in found if words[key] & {name.lower() for name in usual}]
 
 
+def _is_label(key: str, stored: Stored) -> bool:
+    """Some files, such as PatchCamelyon's, keep each label as an array of 1 x 1 x 1."""
+    return key in arrays.LABEL_NAMES and set(stored.shape[1:]) == {1}
+
+
+def _paired(containers: Sequence[Container]) -> list[Container]:
+    """Files whose names differ only in the word for what they hold, as x and y do, become one."""
+    kinds = collections.defaultdict(list)
+    for file, found in containers:
+        kinds[_CONTENT_WORD.sub("", file)].append((file, found))
+    paired: list[Container] = []
+    for some in kinds.values():
+        labels = [found for file, found in some if _LABEL_WORD.search(file) and len(found) == 1]
+        if len(some) == 2 and len(labels) == 1:
+            file, images = next(pair for pair in some if pair[1] is not labels[0])
+            some = [(file, {**images, "label": next(iter(labels[0].values()))})]
+        paired += some
+    return paired
+
+
 def image_name(found: Mapping[str, Stored], choice: Choice) -> str | None:
     if choice.image_key is not None:
         return choice.image_key if choice.image_key in found else None
     ranks = (3, 4) if choice.shape is None else (2, 3, 4)
-    shaped = {k: v for k, v in found.items() if len(v.shape) in ranks and v.dtype.kind in "iufb"}
+    shaped = {
+        key: stored
+        for key, stored in found.items()
+        if len(stored.shape) in ranks and stored.dtype.kind in "iufb" and not _is_label(key, stored)
+    }
     return next(iter(_by_name(shaped, arrays.IMAGE_NAMES) or shaped), None)
 
 
@@ -64,8 +97,10 @@ def holds_images(source: Source, found: Mapping[str, Stored]) -> bool:
     return bool(_by_name({k: v for k, v in found.items() if len(v.shape) >= 3}, arrays.IMAGE_NAMES))
 
 
-def shaped(column: MappedColumn, choice: Choice, path: str) -> MappedColumn:
+def shaped(column: Column, choice: Choice, path: str) -> MappedColumn:
     """Read flat rows as images of `shape`, and channels-first rows in place."""
+    if not isinstance(column, MappedColumn):
+        raise DataError(f"{path} holds {column.spec} in each row, which is not an image")
     shape, strides = column.shape, column.strides
     if choice.shape is not None:
         shape = tuple(checks.integer("shape", side, 1) for side in np.ravel(choice.shape).tolist())
@@ -83,13 +118,16 @@ def shaped(column: MappedColumn, choice: Choice, path: str) -> MappedColumn:
         raise ConfigError(f"{path} looks channels-first, {column.spec}: pass channels_first=True")
     if 0 in shape or len(shape) not in (2, 3):
         raise DataError(f"{path} holds {column.spec} in each row, which is not an image")
+    if choice.transposed:
+        shape = (shape[1], shape[0], *shape[2:])
+        strides = (strides[0], strides[2], strides[1], *strides[3:])
     return MappedColumn(column.extents, shape, column.dtype, strides)
 
 
 def whole_labels(column: Column) -> Column:
     """MATLAB and some scripts save whole-number labels as floats."""
-    if column.spec.dtype.kind == "f" and column.spec.shape in ((), (1,)):
-        values = column.values()
+    if column.spec.dtype.kind == "f" and not set(column.spec.shape) - {1}:
+        values = arrays.single_values(column)
         if (np.abs(values) < 2**31).all() and (values == np.floor(values)).all():
             return ArrayColumn(values.astype(np.int64))
     return column
@@ -103,7 +141,8 @@ def _dataset(found: Mapping[str, Stored], choice: Choice) -> Dataset:
     rest = {k: v for k, v in found.items() if k != image and v.shape and k not in lists}
     label = choice.label_key or next(iter(_by_name(rest, arrays.LABEL_NAMES)), None)
     if label is not None and label not in rest:
-        raise ConfigError(f"label_key={label!r} is not in {path}, which has {list(rest)}")
+        hint = suggest(label, rest)
+        raise ConfigError(f"label_key={label!r} is not in {path}, which has {list(rest)}.{hint}")
     columns: dict[str, Column] = {"image": shaped(found[image].open(), choice, path)}
     if label is not None:
         if rest[label].shape[0] != rows:
@@ -125,17 +164,24 @@ def _dataset(found: Mapping[str, Stored], choice: Choice) -> Dataset:
     )
 
 
-def _joined(parts: Sequence[Mapping[str, Stored]], choice: Choice) -> Dataset:
+def _joined(
+    parts: Sequence[Mapping[str, Stored]], choice: Choice, doubts: Sequence[Assumption]
+) -> Dataset:
     datasets = [_dataset(part, choice) for part in parts]
-    return datasets[0] if len(datasets) == 1 else concat(datasets)
+    return assuming(datasets[0] if len(datasets) == 1 else concat(datasets), doubts)
 
 
 def splits_of(
-    containers: Sequence[tuple[str, Mapping[str, Stored]]], choice: Choice, where: str
+    containers: Sequence[Container], choice: Choice, where: str
 ) -> dict[str, Callable[[], Dataset]]:
     """Arrays go to the split in their own name, or else their file's. Files join in order."""
-    parts = collections.defaultdict(list)
+    parts, unused = collections.defaultdict(list), []
+    containers = _paired(containers)
+    nameless = {naming.split_in(file)[0] is None for file, _ in containers} == {True, False}
     for file, found in containers:
+        default = re.sub(r"[-_.]*\d*\.\w+$", "", file) if nameless else naming.DEFAULT_SPLIT
+        if all(image_name({key: stored}, choice) is None for key, stored in found.items()):
+            unused.append(file)
         groups: dict[str | None, dict[str, Stored]] = collections.defaultdict(dict)
         for key, stored in found.items():
             split, rest = naming.split_in(key)
@@ -145,13 +191,17 @@ def splits_of(
         shared = {k: v for k, v in groups[None].items() if v.dtype.kind in "SU"}
         for split, group in groups.items():
             if image_name(group, choice) is not None:
-                parts[split or naming.split_in(file)[0] or naming.DEFAULT_SPLIT].append(
-                    shared | group
-                )
+                parts[split or naming.split_in(file)[0] or default].append(shared | group)
     if not parts:
         seen = {
             key: f"{v.dtype}{list(v.shape)}" for _, found in containers for key, v in found.items()
         }
         wanted = f"array {choice.image_key!r}" if choice.image_key else "array of images"
-        raise DataError(f"{where} has no {wanted}, only {seen}. Flat rows need shape=.")
-    return {split: functools.partial(_joined, found, choice) for split, found in parts.items()}
+        hint = suggest(choice.image_key, seen) if choice.image_key else ""
+        raise DataError(f"{where} has no {wanted}, only {seen}. Flat rows need shape=.{hint}")
+    doubts = (
+        [Assumption(f"passed over {some_of(unused, 3)}, with no array of images")] if unused else []
+    )
+    return {
+        split: functools.partial(_joined, found, choice, doubts) for split, found in parts.items()
+    }

@@ -1,42 +1,46 @@
 """What file names say: splits, shards, and which files are not data."""
 
 import collections
+import os
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from pixfeed.base.errors import DataError
 from pixfeed.formats.containers.members import Member
 
 DEFAULT_SPLIT = "train"
 SPLIT_NAMES = (
-    "train",
-    "training",
-    "val",
-    "valid",
-    "validation",
-    "dev",
-    "eval",
-    "test",
-    "testing",
-    "extra",
-)
+    "train", "training", "val", "valid", "validation", "dev", "eval", "evaluation", "test",
+    "testing", "extra",
+)  # fmt: skip
 IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".ppm",
     ".pgm", ".pbm", ".avif",
 )  # fmt: skip
 
 _SYSTEM_NAMES = (
-    "thumbs.db",
-    "ehthumbs.db",
-    "desktop.ini",
-    "__macosx",
-    "@eadir",
-    "$recycle.bin",
-    "icon\r",
-    "__pycache__",
-    "lost+found",
+    "thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r",
+    "__pycache__", "lost+found",
+)  # fmt: skip
+# Files that come with datasets and say nothing of their rows, labels or splits.
+_NOTES = re.compile(
+    r"(read_?me|licen[cs]e|copying|citation|changelog|authors|notice|attribution)\b.*"
+    r"|.*\.(md|rst|pdf|html?|url|bib|py|sh|ipynb|log|md5|sha\d+)|(md5|sha\d+)sums?(\.txt)?"
+    r"|.*submission.*\.csv|\d+_stats\.json|dataset[-_](infos|metadata)\.json"
+    r"|noisy_image(nette|woof)\.csv|(wnids|words|n\d{8}_boxes)\.txt",
+    re.IGNORECASE,
 )
-_SYNONYMS = ({"train", "training"}, {"val", "valid", "validation"}, {"test", "testing"})
+# The nearer synonyms come first. The wider ones are the Hugging Face Hub's.
+_SYNONYMS = (
+    {"train", "training"},
+    {"val", "valid", "validation"},
+    {"test", "testing"},
+    {"val", "valid", "validation", "dev"},
+    {"test", "testing", "eval", "evaluation"},
+)
+_IMAGE_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|img_align_celeba", re.IGNORECASE)
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")  # as in trainLabels
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)}|t10k)(?![a-z])", re.IGNORECASE)
 _SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)(.*)")
 _WNID = re.compile(r"n\d{8}")
@@ -44,6 +48,19 @@ _WNID = re.compile(r"n\d{8}")
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+def is_note(name: str) -> bool:
+    return _NOTES.fullmatch(name) is not None
+
+
+def is_table(name: str) -> bool:
+    return re.search(r"\.(csv|tsv|jsonl|ndjson|parquet)(\.gz)?$", name, re.IGNORECASE) is not None
+
+
+def is_image_folder(name: str) -> bool:
+    """Whether a folder's name says only that it holds the images, and so is no class."""
+    return _IMAGE_FOLDER.fullmatch(name) is not None
 
 
 def looks_like_image(name: str) -> bool:
@@ -55,26 +72,54 @@ def are_wnids(classes: Sequence[str] | None) -> bool:
 
 
 def stem(name: str) -> str:
-    return re.sub(r"(\.(tar|tgz|zip|gz|bz2|xz|npy|npz|csv|tsv|txt|bin))+$", "", name, flags=re.I)
+    return re.sub(
+        r"(\.(tar|tgz|zip|gz|bz2|xz|npy|npz|csv|tsv|jsonl|parquet|txt|bin))+$", "", name, flags=re.I
+    )
 
 
 def split_in(name: str) -> tuple[str | None, str]:
     """The split that a name mentions, and the name without it."""
-    found = list(_SPLIT_WORD.finditer(name))
+    spaced = name if _SPLIT_WORD.search(name) else _WORD_START.sub("_", name)
+    found = list(_SPLIT_WORD.finditer(spaced))
     if not found:
         return None, name
+    name = spaced
     word = found[-1][1].lower()
     rest = name[: found[-1].start()].rstrip("_-./") + "_" + name[found[-1].end() :].lstrip("_-./")
     return "test" if word == "t10k" else word, rest.strip("_")
 
 
+def split_names(names: Iterable[str]) -> dict[str, str]:
+    """For each folder's or file's name its split: "seg_train" gives "train", if no other does."""
+    words = {name: split_in(name)[0] for name in names}
+    uses = collections.Counter(words.values())
+    return {
+        name: word if word and uses[word] == 1 and name.lower() != word else name
+        for name, word in words.items()
+    }
+
+
+def siblings(path: Path) -> list[Path]:
+    """What lies beside a file or folder, and is named as it is but for the split."""
+    word = split_in(path.name)[0]
+    if word is None:
+        return []
+    at = path.name.lower().rfind(word)
+    spellings = (spelling for name in SPLIT_NAMES for spelling in (name, name.title()))
+    before, after = path.name[:at], path.name[at + len(word) :]
+    beside = (path.with_name(before + spelling + after) for spelling in spellings)
+    return [other for other in beside if other.exists() and not other.samefile(path)]
+
+
 def find_split(wanted: str, known: Iterable[str]) -> str | None:
     """`wanted` or its synonym: "val", "valid" and "validation" find each other."""
     known = list(known)
-    alike = next((group for group in _SYNONYMS if wanted in group), {wanted})
-    return (
-        wanted if wanted in known else next((name for name in known if name.lower() in alike), None)
-    )
+    if wanted in known:
+        return wanted
+    for alike in ({wanted}, *(group for group in _SYNONYMS if wanted in group)):
+        if found := [name for name in known if name.lower() in alike]:
+            return found[0]
+    return None
 
 
 def natural(name: str) -> list[str | int]:
@@ -82,12 +127,56 @@ def natural(name: str) -> list[str | int]:
     return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def by_split(members: Iterable[Member]) -> dict[str, list[Member]]:
-    """Shards under the split in their names, in order."""
+def _base_name(path: str) -> str:
+    return os.path.basename(path.rpartition("::")[2])
+
+
+def _shard_name(path: str) -> str:
+    """What all shards of a split have in common."""
+    name = _base_name(path)
+    if numbered := _SHARD.fullmatch(name):
+        return re.sub(r"\.(tfrecords?|array_record)\W*$|[-_.]+$", "", numbered[1])
+    return re.sub(r"[-_.]*\d*(\.[A-Za-z]\w*)*(-\d+)?$", "", name)
+
+
+def _splits_by_name(paths: Sequence[str]) -> dict[str, str]:
+    words = {_shard_name(path): split_in(_base_name(path))[0] for path in paths}
+    # The Hub's NAME-00003-of-00008 takes any name for a split.
+    counted = {_shard_name(path) for path in paths if _SHARD.fullmatch(_base_name(path))}
+    uses = collections.Counter(words.values())
+    if len(words) == 1 or not (any(words.values()) or len(counted) > 1):
+        return {name: word or DEFAULT_SPLIT for name, word in words.items()}
+    splits = {}
+    for name, word in words.items():
+        has_namesake = uses[word] > 1 and (name in counted or word in words)
+        is_variant = name in counted and name.startswith(f"{word}_")  # such as test_hard
+        splits[name] = word if word and not (has_namesake or is_variant) else name or "unnamed"
+    return splits
+
+
+def paths_by_split(paths: Iterable[str]) -> dict[str, list[str]]:
+    """Shards in order, under the split in their names or else in their folders' names."""
+    folders = {path: Path(path).parent.name for path in sorted(paths, key=natural)}
+    by_folder, by_name = split_names(folders.values()), _splits_by_name(list(folders))
+    folders_say = len(by_folder) > 1 and any(split_in(name)[0] for name in by_folder)
     groups = collections.defaultdict(list)
-    for member in sorted(members, key=lambda member: natural(member.path)):
-        groups[split_in(member.name)[0] or DEFAULT_SPLIT].append(member)
+    for path, folder in folders.items():
+        if folders_say and not split_in(_base_name(path))[0]:
+            groups[by_folder[folder]].append(path)
+        else:
+            groups[by_name[_shard_name(path)]].append(path)
     return dict(groups)
+
+
+def by_split(members: Iterable[Member]) -> dict[str, list[Member]]:
+    found = collections.defaultdict(list)
+    for member in members:  # a list may name a file twice
+        found[member.path].append(member)
+    groups = paths_by_split(found)
+    return {
+        split: [member for path in paths for member in found[path]]
+        for split, paths in groups.items()
+    }
 
 
 def check_shards(members: Sequence[Member]) -> None:

@@ -1,32 +1,40 @@
-"""Image files in folders, loose or in tar and zip files. `layout` finds the splits and classes."""
+"""Image files in folders, loose or in tar and zip files."""
 
 import collections
+import contextlib
 import errno
 import functools
+import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pixfeed.base.errors import DataError, warn
+from pixfeed.base import checks
+from pixfeed.base.errors import DataError
 from pixfeed.base.progress import progress
 from pixfeed.base.stamps import Stamp
-from pixfeed.codecs import image_files
+from pixfeed.codecs import image_files, other_kinds
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, assuming
 from pixfeed.dataset.derived import PathColumn, RunColumn
 from pixfeed.dataset.encoded import EncodedColumn, LooseFiles
+from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.classes import as_exported
 from pixfeed.formats.containers.archives import Listing, encode_names
 from pixfeed.formats.containers.source import Source, visible_entries
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.layouts.class_folders import Arrangement, arrange
+from pixfeed.formats.layouts.class_folders import Arrangement, Surroundings, arrange
+from pixfeed.formats.layouts.folder_splits import is_annotation_folder
 from pixfeed.formats.registry import Splits
 from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.writing import Json, ShardWriter
+
+_FILES_LOOKED_AT = 50
+_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".jsonl", ".parquet"}
 
 
 def _is_image(path: str, watched: list[Stamp] | None = None) -> bool:
@@ -48,7 +56,7 @@ def _is_image(path: str, watched: list[Stamp] | None = None) -> bool:
         raise DataError(f"cannot read {path}: {error.strerror}") from error
 
 
-def _walk(
+def walk(
     root: str, watched: list[Stamp], below: str = "", above: tuple[str, ...] = ()
 ) -> Iterator[str]:
     """Visible files, and folders with a closing "/". Links are followed, but not in circles."""
@@ -64,60 +72,104 @@ def _walk(
             yield below + entry.name
     for name in sorted(inner):
         yield name
-        yield from _walk(root, watched, name, (*above, real))
+        yield from walk(root, watched, name, (*above, real))
 
 
-def _sibling_splits(folder: Path | None) -> list[Path]:
-    """Loading root/val alone must number its classes as root/train does."""
-    if folder is None or folder.name.lower() not in naming.SPLIT_NAMES:
-        return []
-    beside = (folder.with_name(n) for name in naming.SPLIT_NAMES for n in (name, name.title()))
-    return [path for path in beside if path != folder and path.is_dir()]
+def class_folders(folder: Path, depth: int) -> list[str]:
+    """Those of a split that is not being loaded. One with files but no image is no class."""
+    inner = [entry for entry in visible_entries(folder) if entry.is_dir()]
+    if [entry.name for entry in inner] == [folder.name]:
+        return class_folders(folder / folder.name, depth)
+    if depth > 1:
+        return [f"{e.name}/{name}" for e in inner for name in class_folders(Path(e), depth - 1)]
+
+    def is_class(path: str) -> bool:
+        files = (name for name in walk(path, []) if not name.endswith("/"))
+        some = list(itertools.islice(files, _FILES_LOOKED_AT))
+        return not some or any(
+            _is_image(f"{path}/{name}") or name.endswith(".npy") for name in some
+        )
+
+    names = [entry.name for entry in inner if is_class(entry.path)]
+    has_no_classes = any(map(naming.is_image_folder, names)) and all(
+        naming.is_image_folder(name) or is_annotation_folder(name) for name in names
+    )
+    return [] if has_no_classes else names
 
 
 def _notes(layout: Arrangement, others: Sequence[str]) -> Json:
-    kinds = collections.Counter(os.path.splitext(name)[1].lower() or "no suffix" for name in others)
-    warnings = []
+    others = [name for name in others if not naming.is_note(os.path.basename(name))]
+    assumptions = list(layout.assumptions)
     if others:
-        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(8))
-        warnings.append(f"{len(others)} files that are not images it can read ({counts})")
-    if layout.strays:
-        warnings.append(
-            f"{len(layout.strays)} images in no class folder, such as {layout.strays[0]}"
+        kinds = collections.Counter(
+            os.path.splitext(name)[1].lower() or "no suffix" for name in others
         )
-    return {"splits": layout.splits, "classes": layout.classes, "passed_over": warnings}
+        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(8))
+        what = f"passed over {len(others)} files that are not images it can read ({counts})"
+        remedy = f"If one such as {min(others)} lists labels or splits, load that file"
+        assumptions.append(Assumption(what, remedy if kinds.keys() & _TABLE_SUFFIXES else ""))
+    return {"splits": layout.splits, "classes": layout.classes, "assumptions": assumptions}
 
 
-def _loose_index(source: Source) -> tuple[str, CacheEntry]:
+def _listed(
+    root: str, names: Iterable[str], counts: Callable[[str], bool]
+) -> tuple[list[str], list[str], list[str]]:
+    """The images, the other files, and the folders with nothing in them."""
+    images: list[str] = []
+    others: list[str] = []
+    empty: dict[str, None] = {}
+    with progress("Listing files", None) as advance:
+        for count, name in enumerate(names, 1):
+            empty.pop(name[: name.rstrip("/").rfind("/") + 1], None)
+            if name.endswith("/"):
+                empty[name] = None
+            else:
+                (images if counts(f"{root}/{name}") else others).append(name)
+            if count % 1000 == 0:
+                advance(1000)
+    return images, others, list(empty)
+
+
+def loose_index(
+    source: Source, class_depth: int | None, suffix: str = ""
+) -> tuple[str, CacheEntry]:
+    """The root, and the files' names and labels. With `suffix`, those files are the images."""
     chosen = [] if source.folder else [file.path for file in source.files]
     root = str(source.folder or os.path.commonpath([os.path.dirname(path) for path in chosen]))
-    siblings = _sibling_splits(source.folder)
+    # Loading root/val alone must number its classes as root/train does.
+    own = source.folder
+    if own is not None and own.name == own.parent.name:
+        own = own.parent
+    siblings = [path for path in naming.siblings(own) if path.is_dir()] if own else []
 
     def build(writer: ShardWriter, watched: list[Stamp]) -> Json:
-        found = (
-            _walk(root, watched) if source.folder else (os.path.relpath(p, root) for p in chosen)
+        found = walk(root, watched) if source.folder else (os.path.relpath(p, root) for p in chosen)
+        images, others, empty = _listed(
+            root, found, lambda path: path.endswith(suffix) if suffix else _is_image(path, watched)
         )
-        images, folders, others = list[str](), list[str](), list[str]()
-        with progress("Listing files", None) as advance:
-            for count, name in enumerate(found, 1):
-                is_folder = name.endswith("/")
-                (
-                    folders
-                    if is_folder
-                    else images
-                    if _is_image(f"{root}/{name}", watched)
-                    else others
-                ).append(name)
-                if count % 1000 == 0:
-                    advance(1000)
         if not images:
-            raise DataError(f"{source.name} holds no images that pixfeed can read")
-        more = [path.name for sibling in siblings for path in Source.at(sibling).subfolders]
-        layout = arrange(images, folders, more)
+            raise DataError(
+                f"{source.name} holds no images that pixfeed can read{_hint(root, others)}"
+            )
+        beside = {path.name: class_folders(path, class_depth or 1) for path in siblings}
+        around = Surroundings(empty, own.name if own and siblings else naming.DEFAULT_SPLIT, beside)
+        layout = arrange(images, around, class_depth)
         writer.append({"name": encode_names(images)[layout.order], "label": layout.labels})
+        if not source.whole and len(layout.splits) == 1 and (np.diff(layout.order) < 0).any():
+            remedy = "To keep the order given, use pf.from_arrays(image=pf.files(paths))"
+            layout.assumptions.append(Assumption("the files are sorted by folder and name", remedy))
         return _notes(layout, others)
 
-    return root, cached("folder", (root, chosen), [*map(Stamp.of, siblings)], build)
+    identity = root, chosen, class_depth, suffix, source.whole
+    return root, cached("folder", identity, [*map(Stamp.of, siblings)], build)
+
+
+def _hint(root: str, others: Sequence[str]) -> str:
+    for name in others[:_FILES_LOOKED_AT]:
+        with contextlib.suppress(OSError), open(os.path.join(root, name), "rb") as file:
+            if kind := other_kinds.kind_of(file.read(other_kinds.HEAD_BYTES)):
+                return f": {name} is {kind}"
+    return ""
 
 
 def _archive_prefixes(listing: Listing, found: list[str], owners: np.ndarray) -> list[str]:
@@ -135,28 +187,38 @@ def _archive_prefixes(listing: Listing, found: list[str], owners: np.ndarray) ->
     return prefixes
 
 
-def _archive_index(listing: Listing) -> CacheEntry:
+def _archive_index(listing: Listing, class_depth: int | None) -> CacheEntry:
     def build(writer: ShardWriter, _: list[Stamp]) -> Json:
         columns = {name: column.values() for name, column in listing.entry.columns.items()}
+        # `tar -u` appends a file's new version, and extracting leaves that one.
+        latest = {
+            key: row
+            for row, key in enumerate(
+                zip(columns["place"][:, 0].tolist(), columns["name"].tolist(), strict=True)
+            )
+        }
+        columns = {name: values[sorted(latest.values())] for name, values in columns.items()}
         keep = columns["is_image"]
         found, places = columns["name"][keep].tolist(), columns["place"][keep]
         if not found:
             raise DataError(f"{listing.archives[0].path} holds no images that pixfeed can read")
         prefixes = _archive_prefixes(listing, found, places[:, 0])
         paths = [prefixes[k] + name for k, name in zip(places[:, 0].tolist(), found, strict=True)]
-        layout = arrange(paths, wrapper=naming.stem(listing.archives[0].name))
+        layout = arrange(
+            paths, Surroundings(archive=naming.stem(listing.archives[0].name)), class_depth
+        )
         order = layout.order
         writer.append(
             {"name": encode_names(found)[order], "label": layout.labels, "place": places[order]}
         )
         return _notes(layout, columns["name"][~keep].tolist())
 
-    return cached("archive", [a.path for a in listing.archives], listing.stamps, build)
+    return cached(
+        "archive", ([a.path for a in listing.archives], class_depth), listing.stamps, build
+    )
 
 
-def _dataset(source: Source, root: str | Listing, index: CacheEntry, split: str) -> Dataset:
-    for what in index.notes["passed_over"]:
-        warn(f"{source.name}: pixfeed passed over {what}")
+def dataset(source: Source, root: str | Listing, index: CacheEntry, split: str) -> Dataset:
     part = {
         name: index.columns[name].between(*index.notes["splits"][split]) for name in index.columns
     }
@@ -171,13 +233,13 @@ def _dataset(source: Source, root: str | Listing, index: CacheEntry, split: str)
     images.exif = not naming.are_wnids(classes)
     columns = {"image": images, "label": part["label"]}
     ds = from_columns(columns, classes={"label": classes}, paths=paths, watched=index.watched)
-    return as_exported(ds, source.folder)
+    return as_exported(assuming(ds, index.notes["assumptions"]), source.folder)
 
 
 def _has_loose_images(source: Source) -> bool:
     if source.folder is None:
         return not source.is_in_archive and any(_is_image(file.path) for file in source.files)
-    found = _walk(str(source.folder), [])
+    found = walk(str(source.folder), [])
     return any(not name.endswith("/") and _is_image(f"{source.folder}/{name}") for name in found)
 
 
@@ -187,12 +249,17 @@ def detect(source: Source) -> bool:
     return bool(source.archives) and bool(source.listing.entry.columns["is_image"].values().any())
 
 
-def read(source: Source) -> Splits:
+def checked_depth(class_depth: int | None) -> int | None:
+    return None if class_depth is None else checks.integer("class_depth", class_depth, 0)
+
+
+def read(source: Source, *, class_depth: int | None = None) -> Splits:
+    class_depth = checked_depth(class_depth)
     root: str | Listing
     if source.archives and not _has_loose_images(source):
         if source.whole:
             naming.check_shards(source.archives)
-        root, index = source.listing, _archive_index(source.listing)
+        root, index = source.listing, _archive_index(source.listing, class_depth)
     else:
-        root, index = _loose_index(source)
-    return {s: functools.partial(_dataset, source, root, index, s) for s in index.notes["splits"]}
+        root, index = loose_index(source, class_depth)
+    return {s: functools.partial(dataset, source, root, index, s) for s in index.notes["splits"]}

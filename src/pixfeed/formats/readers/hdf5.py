@@ -11,7 +11,7 @@ import numpy as np
 from pixfeed.base import files, limits
 from pixfeed.base.errors import DataError, PixfeedError
 from pixfeed.base.progress import progress
-from pixfeed.dataset.columns import MappedColumn
+from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts.named_arrays import Choice, Stored, holds_images, splits_of
@@ -58,11 +58,10 @@ def _slabs(array: Any) -> Iterator[np.ndarray]:
     rows = max(1, min(rows, _LARGEST_SLAB // row))
     reader = array.asstr() if array.dtype.hasobject else array
     for start in range(0, max(len(array), 1), rows):
-        slab = reader[start : start + rows]
-        yield slab.astype(str) if slab.dtype.hasobject else slab
+        yield reader[start : start + rows]
 
 
-def _column(member: Member, key: str) -> MappedColumn:
+def _column(member: Member, key: str) -> Column:
     def build(writer: ShardWriter, _: object) -> None:
         size = math.prod(array.shape) * array.dtype.itemsize
         limits.check_expansion(f"{member.path}::{key}", member.size, size)
@@ -77,7 +76,7 @@ def _column(member: Member, key: str) -> MappedColumn:
         offset = None if array.dtype.hasobject or array.external else array.id.get_offset()
         if offset is not None:
             return MappedColumn([member.extent(offset, len(array))], array.shape[1:], array.dtype)
-        return cached("hdf5", (member.offset, key), member.stamps, build).mapped("values")
+        return cached("hdf5", (member.offset, key), member.stamps, build).columns["values"]
 
 
 def arrays_in(member: Member) -> dict[str, Stored]:
@@ -89,6 +88,9 @@ def arrays_in(member: Member) -> dict[str, Stored]:
         if isinstance(item, h5py.Dataset) and item.shape and isinstance(key, str):
             dtype = np.dtype("U1") if h5py.check_string_dtype(item.dtype) else item.dtype
             found[key] = Stored(member, item.shape, dtype, functools.partial(_column, member, key))
+            if member.head.startswith(b"MATLAB") and item.shape[0] == 1 and item.ndim == 2:
+                values = item[0]  # a column vector, which MATLAB stores as a row
+                found[key] = Stored(member, values.shape, dtype, lambda: ArrayColumn(values))
 
     with _opened(member) as file:
         file.visititems(visit)
@@ -107,5 +109,8 @@ def read(
     shape: Sequence[int] | None = None,
     channels_first: bool = False,
 ) -> Splits:
-    containers = [(member.name, arrays_in(member)) for member in source.having(is_hdf5)]
-    return splits_of(containers, Choice(image_key, label_key, shape, channels_first), source.name)
+    members = source.having(is_hdf5)
+    choice = Choice(image_key, label_key, shape, channels_first)
+    if members and all(member.head.startswith(b"MATLAB") for member in members):
+        choice = choice._replace(channels_first=True, transposed=True)  # it reverses all axes
+    return splits_of([(member.name, arrays_in(member)) for member in members], choice, source.name)

@@ -71,4 +71,5 @@ def read(source: Source, *, labels: PathLike | None = None) -> Splits:
     if len(set(found)) < len(found):
         listed = ", ".join(name for name, _ in containers)
         raise DataError(f"{source.name} holds several datasets ({listed}); choose one with a glob")
-    return splits_of(containers, Choice(), source.name)
+    is_emnist = all(name.lower().startswith("emnist-") for name, _ in containers)
+    return splits_of(containers, Choice(transposed=is_emnist), source.name)

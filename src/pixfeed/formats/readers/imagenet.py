@@ -7,14 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from pixfeed.base.errors import DataError, warn
+from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, assuming
+from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.classes import renumbered, wnids
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.archives import Listing
 from pixfeed.formats.containers.source import Source
-from pixfeed.formats.decoding import configured
+from pixfeed.formats.pixels import Pixels, configured
 from pixfeed.formats.readers import folders
 from pixfeed.formats.registry import Splits
 
@@ -60,16 +61,14 @@ def _validation_labels(path: PathLike) -> np.ndarray:
 
 
 def _dataset(path: Path, split: str, labels: PathLike | None) -> Dataset:
-    ds = configured(next(iter(folders.read(Source.at(path)).values()))(), exif=False)
+    ds = configured(next(iter(folders.read(Source.at(path)).values()))(), Pixels(exif=False))
     if ds.classes is not None or split != "validation":
         return renumbered(ds, wnids(), str(path))
     beside = (path.with_name(name) for name in _LABEL_FILES)
     if (labels := labels or next((file for file in beside if file.exists()), None)) is None:
-        warn(
-            f"{path} has no labels of its own, so they are all -1. Put {_LABEL_FILES[0]} beside "
-            "it, or pass labels= with that file or a list of WordNet ids."
-        )
-        return ds
+        what = f"{path.name} has no labels of its own, so they are all -1"
+        remedy = f"Put {_LABEL_FILES[0]} beside it, or pass labels= with it or with WordNet ids"
+        return assuming(ds, [Assumption(what, remedy)])
     truth, rows = _validation_labels(labels), []
     for name in ds.column("path").tolist():
         number = re.search(r"_(\d+)\.\w+$", name)

@@ -1,13 +1,16 @@
 """NumPy's .npy and .npz. Pickled arrays are never loaded."""
 
 import collections
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
 from pixfeed.codecs import npy
 from pixfeed.dataset.columns import MappedColumn
+from pixfeed.dataset.dataset import Dataset, assuming
+from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.containers import archives
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
@@ -16,6 +19,7 @@ from pixfeed.formats.layouts.named_arrays import Choice, Stored, holds_images, s
 from pixfeed.formats.registry import Splits
 
 _IMAGE_WORD = re.compile(r"(?<![a-z])(images?|imgs?|data|x)(?![a-z])", re.IGNORECASE)
+_MOST_BANDS = 16
 _LABEL_WORDS = ("labels", "label", "y", "Y", "targets")
 _LABEL_WORD = re.compile(r"(?<![a-z])(labels?|y|targets?)(?![a-z])", re.IGNORECASE)
 
@@ -89,4 +93,18 @@ def read(
         used = {array.member.path for array in group.values()}
         group |= {naming.stem(m.name): stored(m) for m in loose if m.path not in used}
     choice = Choice(image_key, label_key, shape, channels_first)
-    return splits_of([*containers, *groups.items()], choice, source.name)
+    splits = splits_of([*containers, *groups.items()], choice, source.name)
+    stacks = [next(iter(group.values())).shape for group in groups.values() if len(group) == 1]
+    is_doubtful = len(stacks) > 1 and all(len(s) == 3 and s[0] <= _MOST_BANDS for s in stacks)
+    if not is_doubtful:
+        return splits
+    doubt = Assumption(
+        f"each .npy file of {list(stacks[0])} is taken for {stacks[0][0]} grey images",
+        "If it is one image, pass format='array_files', channels_first=True; if not, 'numpy'",
+        ("format", "shape"),
+    )
+    return {name: functools.partial(_doubting, opener, doubt) for name, opener in splits.items()}
+
+
+def _doubting(opener: Callable[[], Dataset], doubt: Assumption) -> Dataset:
+    return assuming(opener(), [doubt])

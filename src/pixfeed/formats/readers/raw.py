@@ -1,6 +1,8 @@
 """Records of one size with no header, and a label file: .npy, IDX, or one integer a line."""
 
+import dataclasses
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,8 +38,12 @@ def _labels(member: Member) -> Column:
     return ArrayColumn(np.array(labels, np.int64))
 
 
+def _is_ddpm(source: Source) -> bool:
+    return any(re.fullmatch(r"cifar_ddpm_\w+_images\.bin", file.name) for file in source.files)
+
+
 def detect(source: Source) -> bool:
-    return False
+    return _is_ddpm(source)
 
 
 def read(
@@ -49,6 +55,10 @@ def read(
     channels_first: bool = False,
 ) -> Splits:
     """Without `labels`, a .npy file among the source's files is taken for them."""
+    if shape is None and _is_ddpm(source):
+        shape, images = (32, 32, 3), next(f for f in source.files if f.name.endswith(".bin"))
+        beside = source.named(images.name.replace("images.bin", "labels.npy"))
+        source = dataclasses.replace(source, files=(images, beside) if beside else (images,))
     if shape is None or not checks.is_sequence(shape):
         raise ConfigError("format='raw' needs shape=(height, width, channels)")
     try:

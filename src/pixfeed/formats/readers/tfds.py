@@ -1,7 +1,8 @@
-"""A folder prepared by TensorFlow Datasets, in TFRecord form."""
+"""A folder prepared by TensorFlow Datasets, as TFRecords or ArrayRecords."""
 
 import functools
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from pixfeed.base.errors import DataError
 from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats.containers import text_files
+from pixfeed.formats.containers.array_records import as_tfrecord
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.readers import tfrecord
 from pixfeed.formats.readers.tfrecord import Field
@@ -37,15 +39,23 @@ def _unwrapped(feature: Json) -> tuple[str, Json]:
     return kind.lower(), feature.get(kind, {})
 
 
+def _entries(field: Field) -> Field:
+    return Field(field.key, "list", field.shape, "str" if field.kind == "text" else field.dtype)
+
+
 def _fields(feature: Json, key: str, exif: bool) -> Iterator[Field]:
-    """Those of fixed shape. Sequences and the like are left out."""
+    """Those whose form is known. Any other is still a spare column, as the records have it."""
     kind, about = _unwrapped(feature)
+    if kind == "sequence":
+        inner = _fields(about["feature"], key, exif)
+        yield from (_entries(field) for field in inner if field.kind in ("array", "text"))
+        return
     if kind == "featuresdict":
-        inner = (
+        named = (
             about["features"] if "content" not in feature or set(about) == {"features"} else about
         )
-        for name in sorted(inner):
-            yield from _fields(inner[name], f"{key}/{name}" if key else name, exif)
+        for name in sorted(named):
+            yield from _fields(named[name], f"{key}/{name}" if key else name, exif)
         return
     shape = about.get("shape") or []
     shape = tuple(
@@ -59,14 +69,17 @@ def _fields(feature: Json, key: str, exif: bool) -> Iterator[Field]:
     elif kind == "classlabel":
         yield Field(key, "array", missing=-1)
     elif kind == "text" or (kind in ("tensor", "scalar") and dtype == "string" and not shape):
-        yield Field(key, "text")
-    elif (
-        kind in ("tensor", "scalar")
-        and -1 not in shape
-        and dtype != "string"
-        and about.get("encoding") != "zlib"
-    ):
-        yield Field(key, "array", shape, dtype)
+        yield Field(key, "text", missing="" if about.get("optional") else None)
+    elif kind in ("boundingbox", "bboxfeature"):
+        yield Field(key, "array", (4,), "float32", is_spare=True)
+    elif kind in ("tensor", "scalar") and dtype != "string" and about.get("encoding") != "zlib":
+        absent = math.nan if "float" in dtype else 0 if dtype[0] in "ub" else -1
+        if -1 not in shape:
+            yield Field(
+                key, "array", shape, dtype, missing=absent if about.get("optional") else None
+            )
+        elif -1 not in shape[1:] and about.get("encoding") != "bytes":
+            yield Field(key, "list", shape[1:], dtype)
 
 
 def _keys(info: Json, fields: dict[str, Field]) -> tuple[str, str | None]:
@@ -82,9 +95,9 @@ def _dataset(source: Source, info: Json, split: Json) -> Dataset:
     features = _json(source, _FEATURES)
     with blaming(f"{source.name}: {_INFO} or {_FEATURES}"):
         name, kind = info["name"], info.get("fileFormat", "tfrecord")
-        if kind != "tfrecord":
+        if kind not in ("tfrecord", "array_record"):
             raise DataError(
-                f"{source.name} is stored as {kind}; prepare it with file_format='tfrecord'"
+                f"{source.name} is stored as {kind}; prepare it as 'tfrecord' or 'array_record'"
             )
         counts = [int(count) for count in split["shardLengths"]]
         shards = []
@@ -101,9 +114,10 @@ def _dataset(source: Source, info: Json, split: Json) -> Dataset:
                 file = file.replace(f"{{{word}}}", value)
             if (shard := source.named(file)) is None:
                 raise DataError(f"{source.name} lacks the shard {file}, which {_INFO} lists")
-            shards.append(shard)
+            shards.append(as_tfrecord(shard) if kind == "array_record" else shard)
         fields = {f.key: f for f in _fields(features, "", not name.startswith("imagenet"))}
-        keys = _keys(info, fields)
+        spare = [key for key, field in fields.items() if field.kind == "list" or field.is_spare]
+        keys = _keys(info, {key: field for key, field in fields.items() if key not in spare})
         if not shards or keys[0] not in fields:
             raise DataError(f"{source.name} has no shards with images, only {list(fields)}")
         fields = {key: fields[key] for key in keys if key} | fields
@@ -117,7 +131,7 @@ def _dataset(source: Source, info: Json, split: Json) -> Dataset:
         }
         about["homepage"] = next(iter(info.get("location", {}).get("urls", [])), "")
         about["license"] = info.get("redistributionInfo", {}).get("license", "")
-        return tfrecord.dataset(shards, fields, keys, classes, counts).with_info(**about)
+        return tfrecord.dataset(shards, fields, keys, classes, counts, spare).with_info(**about)
 
 
 def detect(source: Source) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,18 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError, DataError
+from pixfeed.base.errors import ConfigError, DataError, suggest
 from pixfeed.base.progress import progress
 from pixfeed.base.text import from_bytes
 from pixfeed.codecs import image_files, records
 from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, assuming
 from pixfeed.dataset.derived import RunColumn
 from pixfeed.dataset.encoded import FileRanges, encoded_spec
+from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.classes import wnids
 from pixfeed.formats.containers.members import Member, stamps_of
+from pixfeed.formats.containers.record_features import Census, feature
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.registry import Splits
@@ -34,6 +37,8 @@ Example = dict[str, list[Any]]
 _CLASSIC_KEYS = {"image/class/synset", "image/class/text", "image/object/class/label"}
 _CLASSIC_NAME = re.compile(r"(train|validation)-\d{5}-of-\d{5}")
 _CHUNK_VALUES = 1 << 18
+_WHOLE = "\0record"  # the column that says where each whole record lies
+_RECORDS_LOOKED_AT = 64
 
 
 class Field(NamedTuple):
@@ -48,8 +53,9 @@ class Field(NamedTuple):
     dtype: str = "int64"
     channels: int = 3
     exif: bool = True
-    missing: int | None = None  # what stands for an absent value, if it may be absent
+    missing: float | str | None = None  # what stands for an absent value, if it may be absent
     offset: int = 0
+    is_spare: bool = False
 
 
 def _examples(shard: Member) -> Iterator[tuple[int, bytes, Example]]:
@@ -62,7 +68,9 @@ def _value(field: Field, values: list[Any]) -> Any:
     """A record's value of an array or text field. Raises ValueError if it does not fit."""
     count = math.prod(field.shape)
     if not values and field.missing is not None:
-        return [field.missing + field.offset]
+        return [
+            field.missing if isinstance(field.missing, str) else field.missing + field.offset
+        ] * count
     if field.kind == "array" and len(values) == 1 and isinstance(values[0], bytes):
         values = np.frombuffer(values[0], dtype_named(field.dtype)).tolist()
     if len(values) != count or (count and isinstance(values[0], bytes) != (field.kind == "text")):
@@ -82,7 +90,9 @@ def _entries(field: Field, example: Example) -> Any:
 
 
 def _index(shards: Sequence[Member], fields: Mapping[str, Field], writer: ShardWriter) -> Json:
+    fields = {**fields, _WHOLE: Field("", "encoded")}
     rows: dict[str, list[Any]] = {name: [] for name in fields}
+    census = Census()
     step = max(
         1,
         _CHUNK_VALUES // sum(5 + math.prod(filter(None, field.shape)) for field in fields.values()),
@@ -109,9 +119,10 @@ def _index(shards: Sequence[Member], fields: Mapping[str, Field], writer: ShardW
         for number, shard in enumerate(shards):
             count = 0
             for at, payload, example in _examples(shard):
+                census.add(example)
                 try:
                     for name, field in fields.items():
-                        values = example.get(field.key, [])
+                        values = [payload] if name == _WHOLE else example.get(field.key, [])
                         if field.kind == "list":
                             rows[name].append(_entries(field, example))
                         elif field.kind != "encoded":
@@ -128,7 +139,7 @@ def _index(shards: Sequence[Member], fields: Mapping[str, Field], writer: ShardW
             flush()
             counts.append(count)
             advance(1)
-    return {"counts": counts}
+    return {"counts": counts, "features": census.found}
 
 
 def _find(payload: bytes, image: bytes) -> int:
@@ -159,6 +170,15 @@ def dataset(
         if field.kind == "encoded":
             images = columns[name] = FileRanges([shard.stamp for shard in plain], columns[name])
             images.spec, images.exif = encoded_spec(field.channels), field.exif
+    whole = FileRanges([shard.stamp for shard in plain], columns.pop(_WHOLE))
+    indexed = {*columns, *(field.key for field in fields.values())} | {
+        f"{name}/shape" for name in fields
+    }
+    others = {
+        key: about for key, about in sorted(entry.notes["features"].items()) if key not in indexed
+    }
+    columns |= {key: feature(whole, key, about) for key, about in others.items()}
+    spare = {*spare, *others}
     paths = RunColumn([shard.path for shard in shards], counts)
     return from_columns(
         columns, keys=keys, classes=classes, spare=spare, paths=paths, watched=entry.watched
@@ -191,11 +211,12 @@ def _guess(key: str, example: Example, shape: Sequence[int] | None = None) -> Fi
 def _guessed(source: Source, shards: list[Member], options: dict[str, Any]) -> Dataset:
     if source.whole:
         naming.check_shards(shards)
-    example: Example = {}
+    first_ones: list[Example] = []
     for shard in shards:
         with contextlib.closing(_examples(shard.plain())) as found:  # type: ignore[type-var]
-            if example := next(found, (0, b"", example))[2]:
+            if first_ones := [record[2] for record in itertools.islice(found, _RECORDS_LOOKED_AT)]:
                 break
+    example: Example = {key: values for one in reversed(first_ones) for key, values in one.items()}
     usual = [key for key in ("image/encoded", *IMAGE_NAMES, "image_raw") if key in example]
     encoded = sorted(key for key, values in example.items() if _is_encoded(values))
     image = options["image_key"] or next(
@@ -204,14 +225,11 @@ def _guessed(source: Source, shards: list[Member], options: dict[str, Any]) -> D
     label = options["label_key"] or next(
         (k for k in ("image/class/label", *LABEL_NAMES) if k in example), None
     )
-    for option, key in (
-        ("image_key", image),
-        ("label_key", label),
-        *(("columns", k) for k in options["columns"]),
-    ):
+    for option, key in (("image_key", image), ("label_key", label)):
         if key is not None and key not in example:
             raise ConfigError(
-                f"{shards[0].path} has the keys {sorted(example)}; pass {option}= one of them"
+                f"{shards[0].path} has the keys {sorted(example)}; pass {option}= one of them."
+                f"{suggest(key, example)}"
             )
     first = _guess(image, example, options["shape"])
     if (
@@ -230,13 +248,27 @@ def _guessed(source: Source, shards: list[Member], options: dict[str, Any]) -> D
     if label is not None:
         offset = int(classic) if options["label_offset"] is None else options["label_offset"]
         fields["label"] = _guess(label, example) if example[label] else Field(label, "array")
+        if len({len(one[label]) for one in first_ones if one.get(label)}) > 1:
+            dtype = "str" if fields["label"].kind == "text" else fields["label"].dtype
+            fields["label"] = Field(label, "list", dtype=dtype)
         if fields["label"][1:4] == ("array", (), "int64"):
             fields["label"] = fields["label"]._replace(
                 missing=-1, offset=checks.integer("label_offset", offset)
             )
-    fields |= {key: _guess(key, example) for key in options["columns"]}
+    # A key that is asked for keeps its name, though it is also the image or the label.
+    fields |= {
+        key: _guess(key, example)
+        for key in options["columns"]
+        if key in (image, label) and key not in fields
+    }
     classes = {"label": wnids()} if classic and fields["label"].offset == 1 else None
-    return dataset(shards, fields, ("image", label and "label"), classes)
+    ds = dataset(shards, fields, ("image", label and "label"), classes)
+    likely = [key for key in ds.spare if re.search("label|class|target", key)]
+    if label is not None or not likely or options["columns"]:
+        return ds
+    return assuming(
+        ds, [Assumption("there is no label", f"If it is {likely[0]!r}, pass label_key=")]
+    )
 
 
 def _shards(source: Source) -> list[Member]:

@@ -1,27 +1,38 @@
 """WebDataset: tar shards in which neighbouring members with one key are a sample."""
 
+import contextlib
 import functools
+import io
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from pixfeed.base.errors import DataError
+from pixfeed.base.errors import DataError, PixfeedError, UnknownColumnError, suggest
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, assuming
+from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers import archives, text_files
 from pixfeed.formats.containers.archives import Listing, sample_key
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.registry import Splits
-from pixfeed.store.cache import cached
+from pixfeed.formats.tables import labels
+from pixfeed.formats.tables.structured import Records
+from pixfeed.formats.tables.typed import Typed, typed
+from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.writing import ShardWriter
 
 _CHUNK = 4096
+_INTEGERS = ("cls", "cls2", "class", "count", "index", "inx", "id", "label")
+_TEXTS = ("txt", "text", "transcript", "caption", "xml", "csv")
+_PLACE, _NAME, _AS_TEXT = "\0place", "\0name", "\0text "  # names that no field has
+_NOWHERE = [0, 0, 0, -1, -1]  # the place of an empty file
 # A field's member, its row of the listing's places, and whether it is an image.
 Sample = dict[str, tuple[Member, list[int], bool]]
 
@@ -47,66 +58,139 @@ def _samples(listing: Listing) -> Iterator[tuple[str, Sample]]:
         yield f"{listing.archives[number].path}: sample {key!r}", sample
 
 
-def _label(sample: Sample, key: str, where: str) -> int:
-    """From a field that holds an integer, or a key of the sample's JSON."""
-    value: Any = -1
-    if key in sample:
-        value = text_files.caption_of(sample[key][0]).strip()
-    elif "json" in sample:
-        try:
-            found = json.loads(sample["json"][0].read())
-        except ValueError as error:
-            raise DataError(f"{where} has damaged JSON ({error})") from error
-        value = (
-            found.get(key, found.get("label", -1) if key == "cls" else -1)
-            if isinstance(found, dict)
-            else -1
+def _value(field: str, member: Member) -> Any:
+    """What a member that is no image holds, by the ending of its field's name."""
+    kind = field.rpartition(".")[2]
+    try:
+        if kind == "json":
+            return json.loads(member.read())
+        if kind in ("npy", "npz"):
+            loaded = np.load(io.BytesIO(member.read()))
+            arrays = {"": loaded} if kind == "npy" else loaded
+            plain = {key: array if array.ndim else array.item() for key, array in arrays.items()}
+            return plain[""] if kind == "npy" else plain
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
+        raise DataError(f"{member.path} has damaged {kind.upper()} ({error})") from error
+    if kind in _INTEGERS:
+        text = text_files.caption_of(member).strip()
+        return text if (number := text_files.whole_number(text)) is None else number
+    return text_files.caption_of(member) if kind in _TEXTS else _text_or_bytes(member.read())
+
+
+def _text_or_bytes(data: bytes) -> str | bytes:
+    with contextlib.suppress(UnicodeError):
+        if b"\0" not in data:
+            return data.decode().strip()
+    return data
+
+
+def _records(shards: list[Member], as_text: Collection[str]) -> Iterator[dict[str, Any]]:
+    """All that each sample holds beside its images."""
+    for _, sample in _samples(Listing(shards)):
+        record = {}
+        for field, (member, _, is_image) in sample.items():
+            if not is_image:
+                record[field] = _value(field, member)
+                if field in as_text:
+                    record[_AS_TEXT + field] = text_files.caption_of(member)
+        yield record
+
+
+def _fields(shards: list[Member], as_text: Collection[str] = ()) -> Typed:
+    table = Records(shards[0].path, shards, functools.partial(_records, shards, as_text))
+    table.identity = table.identity, sorted(as_text)
+    return typed(table)
+
+
+def _images(listing: Listing, image_key: str | None) -> CacheEntry:
+    """Where each sample's image lies, and its other images, which some samples may lack."""
+
+    def build(writer: ShardWriter, _: object) -> None:
+        others: dict[str, None] = {}
+        for where, sample in _samples(listing):
+            main = _image_field(sample, image_key, where)
+            others |= {field: None for field in sample if sample[field][2] and field != main}
+        samples = _samples(listing)
+        while some := list(itertools.islice(samples, _CHUNK)):
+            own = [sample[_image_field(sample, image_key, where)] for where, sample in some]
+            chunk = {
+                _PLACE: np.array([place for _, place, _ in own]),
+                _NAME: np.array([member.path.rpartition("::")[2] for member, _, _ in own], object),
+            }
+            for field in others:
+                chunk[field] = np.array([s[field][1] if field in s else _NOWHERE for _, s in some])
+            writer.append(chunk)
+        if not writer.rows:
+            raise DataError(f"{listing.archives[0].path} holds no samples")
+
+    return cached(
+        "webdataset", ([a.path for a in listing.archives], image_key), listing.stamps, build
+    )
+
+
+def _image_field(sample: Sample, image_key: str | None, where: str) -> str:
+    images = sorted((field for field in sample if sample[field][2]), key=lambda f: ("." in f, f))
+    image = image_key or next(iter(images), "an image")
+    if image not in sample:
+        hint = suggest(image_key, sample) if image_key else ""
+        raise DataError(f"{where} lacks {image}; it has {sorted(sample)}.{hint}")
+    return image
+
+
+def _label(table: Typed, key: str, split: str, groups: dict[str, list[Member]]) -> labels.Label:
+    """From a field, or a key of the sample's JSON."""
+    wanted = [key, f"json.{key}", *(["json.label"] if key == "cls" else [])]
+    name = next((name for name in wanted if name in table.columns), None)
+    if name is None and key != "cls":
+        known = [name.removeprefix("json.") for name in table.columns]
+        raise UnknownColumnError(
+            f"no sample of {table.name} has label_key={key!r}, only {known}.{suggest(key, known)}"
         )
-    if (label := text_files.whole_number(str(value))) is None:
-        raise DataError(f"{where} has the label {value!r:.40}, which is not an integer")
-    return label
+    if name is None:
+        return labels.Label(RunColumn([-1], [len(table.lines)]))
+    beside = {}
+    if labels.names_in(table, name, None):
+        for other in groups.keys() - {split}:
+            with contextlib.suppress(PixfeedError, KeyError):
+                beside[other] = labels.names_in(_fields(groups[other]), name, None)
+    return labels.label_of(table, name, None, beside, split)
 
 
 def _dataset(
     source: Source,
-    shards: list[Member],
+    groups: dict[str, list[Member]],
+    split: str,
     image_key: str | None,
     label_key: str,
-    extra: Sequence[str],
+    shown: Sequence[str],
 ) -> Dataset:
+    shards = groups[split]
     if source.whole:
         naming.check_shards(shards)
     listing = Listing(shards)
-
-    def build(writer: ShardWriter, _: object) -> None:
-        samples = _samples(listing)
-        while some := list(itertools.islice(samples, _CHUNK)):
-            rows: dict[str, list[Any]] = {key: [] for key in ("_place", "_name", "label", *extra)}
-            for where, sample in some:
-                images = sorted(
-                    (field for field in sample if sample[field][2]), key=lambda f: ("." in f, f)
-                )
-                image = image_key or next(iter(images), "an image")
-                if missing := [field for field in (image, *extra) if field not in sample]:
-                    raise DataError(f"{where} lacks {missing[0]}; it has {sorted(sample)}")
-                rows["_place"].append(sample[image][1])
-                rows["_name"].append(sample[image][0].path.rpartition("::")[2])
-                rows["label"].append(_label(sample, label_key, where))
-                for field in extra:
-                    member, place, is_image = sample[field]
-                    rows[field].append(place if is_image else text_files.caption_of(member))
-            writer.append({key: np.array(values) for key, values in rows.items()})
-        if not writer.rows:
-            raise DataError(f"{shards[0].path} holds no samples")
-
-    entry = cached(
-        "webdataset", ([s.path for s in shards], image_key, label_key, extra), listing.stamps, build
+    found = dict(_images(listing, image_key).columns)
+    places, member_names = found.pop(_PLACE), found.pop(_NAME)
+    # A whole field that is asked for by name is its text, unless it is an array.
+    table = _fields(shards, [name for name in shown if not name.endswith(("npy", "npz"))])
+    label = _label(table, label_key, split, groups)
+    spare: dict[str, Column] = {field: listing.images(column) for field, column in found.items()}
+    spare |= {
+        name: column for name, column in table.columns.items() if not name.startswith(_AS_TEXT)
+    }
+    spare |= {
+        k.removeprefix(_AS_TEXT): v for k, v in table.columns.items() if k.startswith(_AS_TEXT)
+    }
+    taken = {"image", "label"} | ({label_key} - set(shown))
+    spare = {name: column for name, column in spare.items() if name not in taken}
+    ds = from_columns(
+        {"image": listing.images(places), "label": label.column} | spare,
+        keys=("image", "label"),
+        classes={"label": label.classes},
+        spare=spare,
+        paths=listing.paths(places, member_names),
+        watched=listing.stamps,
     )
-    found = dict(entry.columns)
-    places, member_names = found.pop("_place"), found.pop("_name")
-    columns: dict[str, Column] = {"image": listing.images(places)}
-    columns |= {k: listing.images(v) if v.spec.shape else v for k, v in found.items()}
-    return from_columns(columns, paths=listing.paths(places, member_names), watched=listing.stamps)
+    return assuming(ds, label.assumptions)
 
 
 def _shards(source: Source) -> list[Member]:
@@ -138,6 +222,6 @@ def read(
     extra = [columns] if isinstance(columns, str) else list(columns)
     groups = naming.by_split(_shards(source))
     return {
-        k: functools.partial(_dataset, source, v, image_key, label_key, extra)
-        for k, v in groups.items()
+        k: functools.partial(_dataset, source, groups, k, image_key, label_key, extra)
+        for k in groups
     }

@@ -8,7 +8,19 @@ import numpy as np
 
 from pixfeed.kernels.codes import Dtype
 from pixfeed.kernels.core import simd
-from pixfeed.kernels.core.compiler import Array, entry, f32, f64, i32, internal, u8, u16, u32, u64
+from pixfeed.kernels.core.compiler import (
+    Array,
+    entry,
+    f32,
+    f64,
+    i16,
+    i32,
+    internal,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from pixfeed.kernels.core.lanes import store_rgb_bytes
 from pixfeed.kernels.core.memory import (
     address,
@@ -183,6 +195,35 @@ def from_double(image: Array, params: NoParams, key: int, out: Array) -> Array:
     doubles, floats = recast(image, f64), recast(result, f32)
     for k in range(len(floats)):
         floats[k] = doubles[k]
+    return result
+
+
+class Integers(NamedTuple):
+    size: int  # bytes in a value: 2 or 4
+    is_signed: bool
+
+
+@op(dtypes=("uint16", "int16", "int32"))
+def from_integers(image: Array, params: Integers, key: int, out: Array) -> Array:
+    result = canvas(out, image.shape[0], image.shape[1], image.shape[2] // params.size * 4)
+    floats, shorts, longs = recast(result, f32), recast(image, i16), recast(image, i32)
+    if params.size == 4:
+        for k in range(len(floats)):
+            floats[k] = longs[k]
+    else:
+        kept = -1 if params.is_signed else 0xFFFF
+        for k in range(len(floats)):
+            floats[k] = i32(shorts[k]) & kept
+    return result
+
+
+@op(dtypes=("float32",))
+def to_uint16(image: Array, params: NoParams, key: int, out: Array) -> Array:
+    """Rounded and clipped."""
+    result = canvas(out, image.shape[0], image.shape[1], image.shape[2] // 2)
+    floats, shorts = recast(image, f32), recast(result, i16)
+    for k in range(len(shorts)):
+        shorts[k] = i32(min(max(floats[k], f32(0)), f32(0xFFFF)) + f32(0.5))
     return result
 
 

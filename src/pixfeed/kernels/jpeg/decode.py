@@ -32,6 +32,9 @@ def _read_units(
         while unit < stop:
             if unit == boundary:
                 segment = unit // interval
+                marker = 0xFFD9 if segment == len(starts) - 2 else 0xFFD0 + segment % 8
+                if header.word(file, starts[segment + 1] - 2) != marker:
+                    return False  # the index of tiles leads past damage
                 size = huffman.unstuff(file, starts[segment], starts[segment + 1], data)
                 reader, boundary = huffman.refill(data, (0, 0, 0)), unit + interval
                 dc[0] = dc[1] = dc[2] = 0

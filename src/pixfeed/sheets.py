@@ -1,4 +1,4 @@
-"""Contact sheets: a labelled grid of images as a PNG."""
+"""Contact sheets: a labelled grid of images."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 from pixfeed.base.files import PathLike, atomic_write
 
-_CELL, _CAPTION, _GAP = 112, 16, 4
+_CELL, _CAPTION, _GAP, _LETTER = 112, 16, 4, 5  # pixels
 
 
 def viewable(images: np.ndarray, planar: bool) -> np.ndarray:
@@ -22,9 +22,16 @@ def viewable(images: np.ndarray, planar: bool) -> np.ndarray:
     return np.asarray(np.rint((values - low) / np.maximum(high - low, 1e-12) * 255), np.uint8)
 
 
-def sheet_of(images: Sequence[np.ndarray], captions: Sequence[str], columns: int) -> Image.Image:
-    columns = min(columns, len(images))
-    across, down = _CELL + _GAP, _CELL + _CAPTION + _GAP
+def _fitted(caption: str, cell: int) -> str:
+    lines = (line[: cell // _LETTER] for line in caption.split("\n"))
+    return "\n".join(lines).encode("utf-8", "replace").decode()
+
+
+def sheet_of(
+    images: Sequence[np.ndarray], captions: Sequence[str], columns: int, cell: int = _CELL
+) -> Image.Image:
+    columns, lines = min(columns, len(images)), 1 + max(text.count("\n") for text in captions)
+    across, down = cell + _GAP, cell + lines * _CAPTION + _GAP
     sheet = Image.new(
         "RGB", (columns * across + _GAP, -(-len(images) // columns) * down + _GAP), "white"
     )
@@ -33,7 +40,7 @@ def sheet_of(images: Sequence[np.ndarray], captions: Sequence[str], columns: int
         picture = Image.fromarray(
             np.ascontiguousarray(image[..., :3] if image.shape[2] >= 3 else image[..., 0])
         )
-        scale = _CELL / max(picture.size)
+        scale = cell / max(picture.size)
         size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
         x, y = _GAP + k % columns * across, _GAP + k // columns * down
         sheet.paste(
@@ -42,9 +49,7 @@ def sheet_of(images: Sequence[np.ndarray], captions: Sequence[str], columns: int
             ),
             (x, y),
         )
-        draw.text(
-            (x, y + _CELL + 2), caption[:22].encode("utf-8", "replace").decode(), fill="black"
-        )
+        draw.text((x, y + cell + 2), _fitted(caption, cell), fill="black")
     return sheet
 
 

@@ -1,0 +1,106 @@
+"""The features of TFRecords that no index holds. They are parsed from a record when it is read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base.memory import Workspace
+from pixfeed.base.stamps import Stamp
+from pixfeed.base.text import from_bytes, text_array
+from pixfeed.codecs import image_files, records
+from pixfeed.dataset.columns import Column
+from pixfeed.dataset.encoded import EncodedColumn, FileRanges
+from pixfeed.ops.image_refs import ImageRefs, Images, address_of
+from pixfeed.ops.lists import Lists, list_spec
+from pixfeed.ops.spec import Spec
+
+_DTYPES = {bytes: "str", float: "float32", int: "int64"}
+
+
+class Census:
+    """Each feature's type, and the fewest and most values that a record has of it."""
+
+    def __init__(self) -> None:
+        self.found: dict[str, list[Any]] = {}
+        self.records = 0
+
+    def add(self, example: Mapping[str, list[Any]]) -> None:
+        for key in example.keys() - self.found.keys():
+            self.found[key] = [None, 0 if self.records else len(example[key]), 0]
+        for key, about in self.found.items():
+            values = example.get(key, ())
+            about[1:] = min(about[1], len(values)), max(about[2], len(values))
+            if values and about[0] is None:
+                about[0] = _dtype(values[0])
+        self.records += 1
+
+
+def _dtype(value: Any) -> str:
+    if isinstance(value, bytes) and image_files.sniff(value):
+        return "image"
+    return "uint8" if isinstance(value, bytes) and b"\0" in value else _DTYPES[type(value)]
+
+
+def _values(whole: FileRanges, key: str, rows: np.ndarray, space: Workspace) -> list[list[Any]]:
+    payloads = whole.take(rows, space)
+    parsed = (
+        records.parse_example(payloads.file(k) or b"", "the record") for k in range(len(rows))
+    )
+    return [example.get(key, []) for example in parsed]
+
+
+class _Feature(Column):
+    def __init__(self, whole: FileRanges, key: str, spec: Spec) -> None:
+        self.whole, self.key, self.spec = whole, key, spec
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def stamps(self) -> Sequence[Stamp]:
+        return self.whole.stamps()
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        found, spec = _values(self.whole, self.key, rows, space), self.spec
+        if spec.dtype.kind == "U":
+            texts = [[from_bytes(value) for value in values] for values in found]
+            if spec.is_list:
+                return Lists(texts, spec)
+            return text_array([text for row in texts for text in row]).reshape(
+                len(rows), *spec.shape
+            )
+        if spec.dtype == np.uint8:
+            return Lists(
+                (np.frombuffer(b"".join(values), np.uint8).copy() for values in found), spec
+            )
+        if spec.is_list:
+            return Lists((np.array(values, spec.dtype) for values in found), spec)
+        return np.array(found, spec.dtype).reshape(len(rows), *spec.shape)
+
+
+class _ImageFeature(EncodedColumn):
+    def __init__(self, whole: FileRanges, key: str) -> None:
+        self.whole, self.key = whole, key
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def stamps(self) -> Sequence[Stamp]:
+        return self.whole.stamps()
+
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
+        found = _values(self.whole, self.key, rows, space)
+        files = [np.frombuffer(b"".join(values), np.uint8) for values in found]
+        addresses = np.array([address_of(file) for file in files], np.int64)
+        return self._files(addresses, np.array([len(file) for file in files], np.int64), files)
+
+
+def feature(whole: FileRanges, key: str, about: Sequence[Any]) -> Column:
+    """`whole` gives the records, and `about` is the feature's entry in a `Census`."""
+    dtype, fewest, most = about
+    if dtype == "image" and most == 1:
+        return _ImageFeature(whole, key)
+    dtype = "uint8" if dtype == "image" else dtype or "int64"
+    if fewest != most or not most or dtype == "uint8":
+        return _Feature(whole, key, list_spec((), dtype))
+    return _Feature(whole, key, Spec(() if most == 1 else (most,), np.dtype(dtype)))

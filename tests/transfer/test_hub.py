@@ -1,0 +1,123 @@
+"""hf:// addresses, through the real client and a loopback server that speaks the Hub's protocol."""
+
+import hashlib
+import http.server
+import io
+import json
+import threading
+from urllib.parse import unquote, urlsplit
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import encoded
+from huggingface_hub import constants
+from support.reading import labels, levels
+
+import pixfeed as pf
+
+FILES = [encoded(np.full((4, 4, 3), level, "u1")) for level in range(4)]
+ADDRESS = "hf://datasets/lab/pets"
+
+
+def parquet(rows, names):
+    pq.write_table(
+        pa.table({"image": [FILES[k] for k in rows], "label": names}), file := io.BytesIO()
+    )
+    return file.getvalue()
+
+
+def commit_of(revision):
+    return hashlib.sha1(revision.encode()).hexdigest()
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        hub, parts = self.server, urlsplit(self.path).path.split("/")
+        is_listing = parts[1] == "api"
+        revision, name = unquote(parts[5 + is_listing]), unquote("/".join(parts[6:]))
+        revision = {commit_of(known): known for known in hub.revisions}.get(revision, revision)
+        files = hub.revisions.get(revision, {})
+        listing = [
+            {"type": "file", "path": k, "size": len(v), "oid": "0"} for k, v in files.items()
+        ]
+        body = json.dumps(listing).encode() if is_listing else files.get(name, b"")
+        is_allowed = hub.token is None or self.headers["Authorization"] == f"Bearer {hub.token}"
+        self.send_response(401 if not is_allowed else 200 if files else 404)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("X-Repo-Commit", commit_of(revision))
+        self.send_header("ETag", hashlib.sha1(body).hexdigest())
+        self.end_headers()
+        if self.command == "GET":
+            hub.fetched += [] if is_listing else [name]
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.revisions, server.fetched, server.token = {}, [], None
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        yield server
+        server.shutdown()
+
+
+def test_only_the_split_is_fetched_and_only_once(hub, monkeypatch):
+    train, fog = "data/train-00000-of-00001.parquet", "data/fog-00000-of-00001.parquet"
+    hub.revisions["main"] = {train: parquet([0, 1], [5, 6]), fog: parquet([2], [7])}
+    hub.revisions["v1"] = {train: parquet([3], [1])}
+    assert sorted(pf.splits(ADDRESS)) == ["fog", "train"]
+    assert labels(pf.load(ADDRESS, "fog")) == labels(pf.load(ADDRESS, "fog")) == [7]
+    assert hub.fetched == [fog]
+    assert levels(pf.load(f"{ADDRESS}@v1")) == levels(pf.load(ADDRESS, revision="v1")) == [3]
+    hub.revisions.clear()
+    monkeypatch.setenv("PIXFEED_OFFLINE", "1")
+    assert labels(pf.load(ADDRESS, "fog")) == [7]
+
+
+def test_configs_and_tokens(hub):
+    readme = """---
+configs:
+- config_name: small
+  data_files:
+  - {split: train, path: small/a*}
+  - {split: holdout, path: [small/b.parquet]}
+- config_name: large
+  data_dir: large
+---
+"""
+    hub.token = "hf_secret"
+    hub.revisions["main"] = {
+        "README.md": readme.encode(),
+        "small/a.parquet": parquet([0, 1], ["cat", "dog"]),
+        "small/b.parquet": parquet([2], ["dog"]),
+        "large/test/0.parquet": parquet([3], [9]),
+        "large/train/0.parquet": parquet([0], [9]),
+    }
+    with pytest.raises(pf.DownloadError, match="HF_TOKEN"):
+        pf.load(ADDRESS)
+    assert labels(pf.load(ADDRESS, "holdout", config="small", token=hub.token)) == [1]
+    assert levels(pf.load(ADDRESS, "test", config="large", token=hub.token)) == [3]
+    for config, message in ((None, "choose with config="), ("smal", "Did you mean 'small'")):
+        with pytest.raises(pf.ConfigError, match=message):
+            pf.load(ADDRESS, config=config, token=hub.token)
+
+
+def test_a_repository_of_image_folders(hub):
+    names = ["train/cat/0.png", "train/dog/1.png", "test/dog/2.png"]
+    hub.revisions["main"] = dict(zip(names, FILES, strict=False)) | {"README.md": b"Pets"}
+    test = pf.load(ADDRESS, "test")
+    assert (levels(test), labels(test), test.classes) == ([2], [1], ["cat", "dog"])
