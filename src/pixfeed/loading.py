@@ -224,12 +224,14 @@ def load(
     channels: int | None = None,
     **options: Any,
 ) -> Dataset | list[Dataset]:
-    """Open a catalogue name, a path, a glob, a list of files, a URL, or another library's dataset.
+    """Open a catalogue name, a path, a glob, a list of files, a URL, a DataFrame or a dataset.
+
+    What a reader has to assume comes as a warning, and stays in the dataset's `assumptions`.
 
     `split` takes TFDS's forms, such as "train[:80%]" and "train[:800]+test"; a list gives a list.
     `data_dir` holds a catalogue dataset's files. `classes` (names, or "imagenet") fixes the
     numbering. `exif=False` ignores orientation, `skip_bad=True` leaves out unreadable images, and
-    `storage_options` go to fsspec. Any other option is the format's.
+    `storage_options` go to fsspec.
 
     Args:
         source: What to open.
@@ -238,7 +240,8 @@ def load(
         data_dir: Where the dataset's files already lie; nothing is then downloaded.
         classes: Names that fix the numbering.
         channels: 1, 3 or 4.
-        options: `exif`, `skip_bad`, `storage_options`, and the format's own.
+        options: `columns` puts spare columns in the batches; `dtype` keeps deep pixels;
+            `background` is the colour under transparency. Any other is the format's own.
 
     >>> pf.load("photos", "val")
     Dataset('photos', 4 rows, image: uint8[?, ?, 3], label: int64, 2 classes)

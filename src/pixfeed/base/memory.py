@@ -48,8 +48,10 @@ class Budget:
         self._recent: collections.deque[tuple[int, int]] = collections.deque(maxlen=64)
 
     def record(self, workspace: Workspace) -> None:
-        self._recent.append((workspace.held, workspace.scratch))
-        self._largest = max(self._recent, key=sum)
+        taken = workspace.held, workspace.scratch
+        self._recent.append(taken)
+        if taken != self._largest:  # jobs are nearly always alike
+            self._largest = max(self._recent, key=sum)
 
     def most_jobs(self) -> int:
         return max(2, self.limit // max(1, sum(self._largest)))

@@ -39,6 +39,8 @@ def naming_rows(node: Node, rows: np.ndarray) -> Iterator[None]:
 
 def one_array(name: str, values: Images, space: Workspace) -> Any:
     """A column's values as one array. A list column stays a list."""
+    if isinstance(values, np.ndarray):
+        return values
     made = materialize(values, space)
     if isinstance(made, np.ndarray | Lists) or not made:
         return made

@@ -27,8 +27,8 @@ from pixfeed.loader.state import Cursor
 from pixfeed.ops.base import Draws
 
 # A thread takes steps until it has this much work, so that Python's share of it stays small.
-# It holds 1,024 CIFAR images as floats (12 MiB) with their labels.
-JOB_BYTES = 13 * 2**20
+# It holds 2,048 CIFAR images as floats (24 MiB) with their labels.
+JOB_BYTES = 25 * 2**20
 _JOB_ROWS = 2048
 PREFETCH_BYTES = 1 << 30
 _AS_THEY_ARE = Shaping()

@@ -49,6 +49,8 @@ class Shaping:
         return names
 
     def batch(self, ds: Dataset, values: Values, space: Workspace) -> Batch:
+        if self.pad_lists is None and self.mixed_sizes is None:
+            return {name: one_array(name, column, space) for name, column in values.items()}
         batch: Batch = {}
         for name, column in values.items():
             if isinstance(column, Lists) and self.pad_lists is not None:
