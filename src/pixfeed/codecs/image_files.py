@@ -87,7 +87,7 @@ def opened(data: bytes) -> Iterator["Image"]:
     if kind is None:
         what = f"is not an image that pixfeed reads (it starts with {data[:12]!r})"
         if other := other_kinds.kind_of(data[: other_kinds.HEAD_BYTES]):
-            what = f"is {other}"
+            what = f"is not an image that pixfeed reads: it is {other}"
         raise DataError(f"the file {what if data else 'is empty'}")
     if kind == "PNG":
         data = _without_bulky_notes(data)
