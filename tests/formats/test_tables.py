@@ -102,6 +102,7 @@ def test_a_competitions_download(tmp_path):
                 [-1],
             )
     assert len(pf.load(root)) == 2
+    told("passed over the images in sample", flat_files(root, "sample/a.png"))
     put(root / "test.csv", 'id_code,target\n"')
     assert labels(pf.load(root / "train.csv")) == [0, 1]
 

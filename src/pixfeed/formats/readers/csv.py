@@ -206,6 +206,19 @@ def _splits(listings: Sequence[Listing], doubts: Sequence[Assumption] = ()) -> N
     return NamedSplits({s: functools.partial(_joined, groups[s], s, doubts) for s in order})
 
 
+def _stray_folders(source: Source, used: Collection[Path]) -> list[Assumption]:
+    """Where tables list the images of splits' folders: those that lie in any other folder."""
+    if not used or not all(naming.split_in(folder.name)[0] for folder in used):
+        return []
+    strays = [
+        folder.name
+        for folder in source.subfolders
+        if not naming.split_in(folder.name)[0] and Source.at(folder).has_images
+    ]
+    what = f"passed over the images in {some_of(strays, 3)}"
+    return [Assumption(what, "To read them, load that folder")] if strays else []
+
+
 def _from_folder(folder: Path) -> Dataset:
     return next(iter(folders.read(Source.at(folder)).values()))()
 
@@ -251,10 +264,10 @@ def read(
         others = {it.table.name: it for it in (*_beside(listing), *listings) if it is not listing}
         listing.beside = list(others.values())
         listing.folder_classes = functools.partial(_classes_in_folders, table)
-    splits = _splits(listings, doubts)
+    used = {first.parent for listing in listings[:_MOST_TRIED] if (first := _first_file(listing))}
+    splits = _splits(listings, [*doubts, *_stray_folders(source, used)])
     splits.default = next(iter(splits)) if len(splits) == 1 else None
     # A split that no table lists, such as a competition's test images, is read from its folder.
-    used = {first.parent for listing in listings[:_MOST_TRIED] if (first := _first_file(listing))}
     for split, folder in _split_folders(source).items():
         word = naming.split_in(folder.name)[0]
         is_listed = any(path.is_relative_to(folder) for path in used) or naming.find_split(
