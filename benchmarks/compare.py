@@ -12,12 +12,22 @@ WORKLOADS = {
     "cifar": (["cifar"], [("tf", "tf:cifar"), ("torch", "ffcv:cifar")]),
     "affine": (["affine"], [("tf", "tf:affine")]),
     "tiled": (["tiled"], [("torch", "ffcv:photos")]),
-    "originals": (["files", "records"], [("tf", "tf:photos"), ("dali", "dali:photos")]),
+    "originals": (
+        ["files", "first_epoch", "records"],
+        [("tf", "tf:photos"), ("opencv", "opencv:photos")],
+    ),
+    "dali": (["files"], [("dali", "dali:photos")]),
+    "turboloader": (["floats"], [("opencv", "opencv:turboloader")]),
+    **{
+        name: ([name], [("opencv", f"opencv:{name}")])
+        for name in ("evaluation", "png", "progressive", "webp", "large", "turned", "views")
+    },
+    "singles": (["singles"], [("opencv", "opencv:singles")]),
     "glow": (["glow"], [("tf", "others:keras")]),
     "randaugment": (["randaugment"], [("torch", "torchvision:randaugment")]),
     "simclr": (["simclr"], [("torch", "torchvision:simclr")]),
     "sprites": (["sprites"], [("tf", "others:h5py")]),
-    "federated": (["federated"], [("tf", "others:fedjax")]),
+    "federated": (["federated", "cohort"], [("tf", "others:fedjax")]),
     "corruptions": (["corruptions", "corruptions_batched"], [("corrupt", "others:imaug")]),
 }
 
@@ -44,6 +54,13 @@ def report_corruptions(side: str, ours: list[dict], theirs: list[dict]) -> None:
         )
 
 
+def report_singles(ours: list[dict], theirs: list[dict]) -> None:
+    for name in ours[0]:
+        mine, peer = (1000 * median(one[name] for one in side) for side in (ours, theirs))
+        ratio = median(b[name] / a[name] for a, b in zip(ours, theirs, strict=True))
+        print(f"{name}: {mine:.0f} us, peer {peer:.0f} us: {ratio:.2f}x")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("environments", type=Path, help="the folder given to peers/install")
@@ -65,6 +82,9 @@ def main() -> None:
                 )
                 if workload == "corruptions":
                     report_corruptions(name, ours, theirs)
+                    continue
+                if workload == "singles":
+                    report_singles(ours, theirs)
                     continue
                 ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
                 spread = f"{median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"

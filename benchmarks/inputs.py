@@ -11,6 +11,7 @@ import numpy as np
 
 ROWS, BATCH, PHOTO_BATCH, SIDE, CORES = 50_000, 256, 64, 224, 2
 MEAN, STD = np.float32([125.3, 123.0, 113.9]), np.float32([63.0, 62.1, 66.7])
+SLOW_BATCH, LARGE_BATCH = 16, 4  # so that a timing holds many batches
 SPRITES, SLAB = 737_280, 23_040
 WORK = Path(os.environ.get("BENCH_WORK", Path.home() / ".cache" / "pixfeed-benchmarks"))
 
@@ -119,6 +120,35 @@ def photo_records(path: Path) -> None:
             fields["label"].int64_list.value.append(label)
             fields["hw"].float_list.value.extend(tf.io.extract_jpeg_shape(data).numpy()[:2])
             writer.write(example.SerializeToString())
+
+
+@made_once
+def kinds(path: Path) -> None:
+    """The photographs as people also keep them, and as mosaics of 7 megapixels."""
+    from PIL import Image
+
+    def save(kind: str, number: int, image: Image.Image, suffix: str, **options) -> None:
+        (path / kind / "photo").mkdir(parents=True, exist_ok=True)
+        image.save(path / kind / "photo" / f"{number}.{suffix}", **options)
+
+    images = [Image.open(name).convert("RGB") for name, _ in photos()]
+    for number, image in enumerate(images):
+        save("png", number, image, "png")
+        save("webp", number, image, "webp", quality=90)
+        save("progressive", number, image, "jpg", quality=90, progressive=True)
+    sideways = Image.Exif()
+    sideways[0x0112] = 6
+    for number in range(32):
+        mosaic = Image.new("RGB", (6 * 512, 6 * 384))
+        for cell in range(36):
+            tile = images[(7 * number + cell) % len(images)].resize((512, 384))
+            mosaic.paste(tile, (cell % 6 * 512, cell // 6 * 384))
+        save("large", number, mosaic, "jpg", quality=90)
+        save("turned", number, mosaic, "jpg", quality=90, exif=sideways)
+
+
+def single_input() -> np.ndarray:
+    return np.stack([np.roll(corruption_input(SIDE), k, 0) for k in range(PHOTO_BATCH)])
 
 
 def corruption_input(side: int) -> np.ndarray:

@@ -43,7 +43,9 @@ def main(side: str) -> None:
         os.environ.update(NUMBA_NUM_THREADS="1", OMP_NUM_THREADS="1")
         warnings.simplefilter("ignore")
     made = getattr(importlib.import_module(module), name)()
-    if callable(made):
+    if isinstance(made, dict):
+        result = {name: milliseconds(call, inputs.PHOTO_BATCH) for name, call in made.items()}
+    elif callable(made):
         images = {size: inputs.corruption_input(size) for size in (32, 224)}
         result = {
             s: {n: milliseconds(*made(image, n)) for n in CORRUPTIONS.split()}

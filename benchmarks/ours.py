@@ -8,6 +8,7 @@ import numpy as np
 
 import pixfeed as pf
 from pixfeed import transforms as T
+from pixfeed.base.home import home
 
 CIFAR = (
     T.RandomCrop(32, padding=4),
@@ -15,6 +16,7 @@ CIFAR = (
     T.Normalize(inputs.MEAN / 255, inputs.STD / 255),
 )
 PHOTO = T.RandomResizedCrop(inputs.SIDE), T.RandomFlip()
+REDUCED = T.RandomResizedCrop(inputs.SIDE, reduce=True), T.RandomFlip()
 
 
 def small() -> pf.Dataset:
@@ -67,6 +69,77 @@ def files():
     return _images(long_epoch(pf.load(inputs.photo_folder())), inputs.PHOTO_BATCH)
 
 
+def first_epoch():
+    """Each row has a slot of its own in the index, which starts empty, and none comes twice."""
+    for index in home().glob("cache/checkpoints-*"):
+        index.unlink()
+    paths = [name for name, _ in inputs.photos()] * 250
+    return _images(pf.from_arrays(image=pf.files(paths)).map(PHOTO), inputs.PHOTO_BATCH)
+
+
+def _photos(folder, chain=PHOTO, size=inputs.SLOW_BATCH):
+    ds = pf.load(folder)
+    return _images(ds[np.arange(inputs.ROWS) % len(ds)].map(chain), size)
+
+
+def floats():
+    """What TurboLoader gives."""
+    chain = *PHOTO, T.Normalize(inputs.MEAN / 255, inputs.STD / 255), T.ChannelsFirst()
+    return _photos(inputs.photo_folder(), chain, inputs.PHOTO_BATCH)
+
+
+def evaluation():
+    return _photos(inputs.photo_folder(), (T.Resize(256), T.CenterCrop(224)), inputs.PHOTO_BATCH)
+
+
+def png():
+    return _photos(inputs.kinds() / "png")
+
+
+def webp():
+    return _photos(inputs.kinds() / "webp")
+
+
+def progressive():
+    return _photos(inputs.kinds() / "progressive")
+
+
+def large():
+    return _photos(inputs.kinds() / "large", REDUCED, inputs.LARGE_BATCH)
+
+
+def turned():
+    return _photos(inputs.kinds() / "turned", REDUCED, inputs.LARGE_BATCH)
+
+
+def views():
+    view = [*PHOTO, T.Maybe(0.8, T.ColorJitter(0.8, 0.8, 0.8, 0.2)), T.Maybe(0.2, T.Grayscale())]
+    view.append(T.Maybe(0.5, T.GaussianBlur(23)))
+    return _photos(inputs.photo_folder(), T.Views(image=view, image2=view))
+
+
+def singles():
+    transforms = {
+        "flip": T.RandomFlip(1),
+        "crop": T.CenterCrop(192),
+        "pad": T.Pad(8, "reflect"),
+        "resize": T.Resize(160),
+        "enlarge": T.Resize(256),
+        "grey": T.Grayscale(),
+        "solarize": T.Solarize(),
+        "normalize": T.Normalize(inputs.MEAN / 255, inputs.STD / 255),
+        "jitter": T.ColorJitter(0.4, 0.4, 0.4, 0.1),
+        "affine": T.RandomAffine(15, 0.1, 0.1),
+        "blur": T.GaussianBlur(23),
+        "cutout": T.Cutout(56),
+    }
+    ds = pf.from_arrays(image=inputs.single_input())
+    return {
+        name: pf.Loader(ds.map(transform), len(ds), threads=0).steps().__next__
+        for name, transform in transforms.items()
+    }
+
+
 def records():
     return _images(long_epoch(pf.load(inputs.photo_records())), inputs.PHOTO_BATCH)
 
@@ -82,10 +155,20 @@ def sprites():
     return _images(ds)
 
 
-def federated():
+def _clients():
     clients = pf.federated.load(inputs.clients())
     clients.pooled().read()  # into the page cache, as the peer's file is
-    clients = clients.map(pf.recipes.federated_cifar100.transforms(True))
+    return clients.map(pf.recipes.federated_cifar100.transforms(True))
+
+
+def cohort():
+    clients = _clients()
+    for number in itertools.count():
+        yield clients.sample(50, round=number).cohort(20, round=number)["image"]
+
+
+def federated():
+    clients = _clients()
     for number in itertools.count():
         for ds in clients.sample(50, round=number).values():
             yield [list(pf.federated.shuffle_repeat_batches(ds, 20))]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import inputs
 import numpy as np
@@ -80,6 +81,32 @@ def gil() -> None:
         )
 
 
+@inputs.made_once
+def enlarged_photos(path) -> None:
+    """With a short side of 600 to 2,400, so that each factor of `reduce` occurs."""
+    for number, (name, _) in enumerate(inputs.photos()):
+        image, folder = Image.open(name).convert("RGB"), path / Path(name).parent.name
+        folder.mkdir(parents=True, exist_ok=True)
+        scale = (600, 1200, 2400)[number % 3] / min(image.size)
+        size = round(image.width * scale), round(image.height * scale)
+        image.resize(size, Image.Resampling.LANCZOS).save(
+            folder / Path(name).name, "JPEG", quality=90
+        )
+
+
+def reduce() -> None:
+    """How far `reduce=True` moves the pixels of the 7-megapixel mosaics."""
+    ds = pf.load(inputs.kinds() / "large")[np.arange(256) % 32]
+    exact, quick = (
+        ds.map(T.RandomResizedCrop(224, reduce=flag)).column("image") for flag in (False, True)
+    )
+    errors = np.abs(exact.astype(int) - quick)
+    psnr = 10 * np.log10(255**2 / np.square(errors).mean())
+    print(
+        f"mean {errors.mean():.2f}, 99th percentile {np.percentile(errors, 99):.0f}, {psnr:.1f} dB"
+    )
+
+
 def model() -> None:
     """Whether ResNet-50 predicts through pixfeed what it predicts through Pillow."""
     import torch
@@ -104,9 +131,12 @@ def model() -> None:
     expected = predictions(
         pillow(Image.open(name).convert("RGB"))[None] for name, _ in inputs.photos()
     )
-    for name, path in {"files": inputs.photo_folder(), "tiled": ours.tiled_pack()}.items():
+    sources = {"files": inputs.photo_folder(), "tiled": ours.tiled_pack()}
+    sources |= dict.fromkeys(("enlarged", "enlarged and reduced"), enlarged_photos())
+    for name, path in sources.items():
+        resize = T.Resize(256, reduce=name.endswith("reduced"))
         ds = pf.load(path, classes="imagenet").map(
-            T.Resize(256), T.CenterCrop(224), T.Normalize(*moments), T.ChannelsFirst()
+            resize, T.CenterCrop(224), T.Normalize(*moments), T.ChannelsFirst()
         )
         found = predictions(b["image"] for b in pf.Loader(ds, 8, framework="torch"))
         labels = ds.column("label")

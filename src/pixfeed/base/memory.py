@@ -16,7 +16,7 @@ class TooLarge(Exception):
 class Workspace:
     """Where one job gets its arrays, how many threads it may use, and what it has taken."""
 
-    __slots__ = ("_allocate", "held", "limit", "scratch", "threads")
+    __slots__ = ("_allocate", "decoding", "held", "limit", "reading", "scratch", "threads")
 
     def __init__(
         self, allocate: Allocate = np.empty, threads: int = 1, limit: float = math.inf
@@ -24,6 +24,7 @@ class Workspace:
         self._allocate, self.threads, self.limit = allocate, threads, limit
         self.held = 0  # bytes that may live as long as the job
         self.scratch = 0  # the most that one thread needed for one image
+        self.reading = self.decoding = 0.0  # seconds
 
     def charge(self, size: int) -> None:
         self.held += size

@@ -56,11 +56,12 @@ def run(
     option: LoadOptions = None,
     as_json: AsJson = False,
 ) -> None:
-    """Stream an epoch through a preset, and report images per second."""
+    """Stream an epoch through a preset, and report its speed and what limits it."""
     from pixfeed import sheets
     from pixfeed.base import checks
     from pixfeed.base.progress import progress
     from pixfeed.cli import presets
+    from pixfeed.cli.advice import advice
 
     if preset is not None:
         checks.choice("--preset", preset := preset.replace("_", "-"), presets.PRESETS)
@@ -104,4 +105,8 @@ def run(
         f"{count:,} images in {seconds:.2f} s: {count / seconds:,.0f} images/s",
     ]
     speed = {"images": count, "seconds": seconds, "images_per_second": count / seconds}
-    common.report(as_json, about | speed, lines + [f"Saved {sheet}"] * bool(sheet))
+    slowest, remarks = advice(ds, loader.stats(), loader.threads)
+    if sheet is not None:
+        remarks.append(f"Saved {sheet}")
+    stages = {"stats": loader.stats(), "limited_by": slowest}
+    common.report(as_json, about | speed | stages, lines + remarks)

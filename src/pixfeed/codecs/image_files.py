@@ -176,6 +176,16 @@ def decode(
     return pixels
 
 
+def converted(pixels: np.ndarray, channels: int) -> np.ndarray:
+    """Decoded bytes with another number of channels, as `decode` would have made them."""
+    from PIL import Image
+
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    if (loss := losses.of_colours(image, channels)) is not None:
+        losses.warn_once(loss)
+    return np.atleast_3d(np.asarray(image.convert(_MODES[channels])))
+
+
 def decode_over(data: bytes, channels: int, exif: bool, background: tuple[int, ...]) -> np.ndarray:
     """As `decode`, but with what is transparent laid over a colour."""
     from PIL import Image

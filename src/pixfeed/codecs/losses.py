@@ -53,7 +53,8 @@ def of_depth(image: "Image") -> Loss | None:
 
 def _hides_a_drawing(image: "Image") -> bool:
     step = max(image.size) // _SIDE_LOOKED_AT + 1
-    pixels = np.asarray(image.convert("RGBA"))[::step, ::step].reshape(-1, 4).astype(np.int16)
+    sample = image.resize((-(-image.width // step), -(-image.height // step)), 0)  # 0 is nearest
+    pixels = np.asarray(sample.convert("RGBA")).reshape(-1, 4).astype(np.int16)
     clear = pixels[:, 3] <= pixels[:, 3].max() // 2
     if clear.all() or not clear.any():
         return False

@@ -286,6 +286,19 @@ class Dataset(RowViews):
         schema = self.schema.renamed(old_to_new, [*sources.values()])
         return derived(self, Renaming(self.node, sources), schema)
 
+    def cache(self) -> "Dataset":
+        """The same rows, with the transforms so far done once into the cache, as raw pixels.
+
+        Later runs reuse it while the files and the transforms stay the same. Random transforms
+        need a seed.
+
+        >>> ds.map(T.Resize(16)).cache()[0]["image"].shape
+        (16, 16, 3)
+        """
+        from pixfeed.packing.caching import cached_rows
+
+        return cached_rows(self)
+
     def to_ray(self) -> Any:
         """A `ray.data.Dataset` whose tasks each read a slice of this one, in order."""
         from pixfeed.dataset.ray import to_ray

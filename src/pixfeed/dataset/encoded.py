@@ -10,17 +10,20 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.errors import DataError, SlotError, at_slots
+from pixfeed.base.hashing import digest
 from pixfeed.base.mapping import LARGE_FILE, map_file, may_map
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp, check_states, states_of
+from pixfeed.base.tiles import TILE_TAG
 from pixfeed.codecs import deep, image_files
 from pixfeed.dataset import reading
 from pixfeed.dataset.columns import Column, Extent
+from pixfeed.dataset.jpeg_index import JpegIndex, LearntIndex, slot_bytes
 from pixfeed.dataset.ragged import Offsets
 from pixfeed.ops.image_refs import ImageRefs, Images, address_of, as_image_refs
 from pixfeed.ops.spec import Spec
 
-_FIRST_FILES = 16
+_FIRST_FILES, _LENGTHS_SAMPLED, _TILE_TAG_WITHIN = 16, 256, 64
 _HEAD_BYTES = 1 << 17  # room for the largest EXIF block, and a colour profile
 
 
@@ -31,6 +34,7 @@ def encoded_spec(channels: int) -> Spec:
 class EncodedColumn(Column):
     spec = encoded_spec(3)
     exif = True
+    jpeg_index: JpegIndex | None = None
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         raise NotImplementedError
@@ -57,8 +61,15 @@ class EncodedColumn(Column):
         except DataError as error:
             raise SlotError(0, str(error)) from error.__cause__
 
-    def _files(self, addresses: np.ndarray, lengths: np.ndarray, owner: object) -> ImageRefs:
-        return ImageRefs.of_files(addresses, lengths, self.spec, self.exif, owner)
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        """The bytes of these rows' files."""
+        return self.take(rows, Workspace()).lengths
+
+    def _files(
+        self, rows: np.ndarray, addresses: np.ndarray, lengths: np.ndarray, owner: object
+    ) -> ImageRefs:
+        refs = ImageRefs.of_files(addresses, lengths, self.spec, self.exif, owner)
+        return self.jpeg_index.attach(refs, rows) if self.jpeg_index and len(rows) else refs
 
 
 def _head(path: str, start: int, length: int) -> bytes:
@@ -98,7 +109,10 @@ class LooseFiles(EncodedColumn):
         if len(rows) and lengths.min() < 0:
             raise reading.unreadable(names, int(lengths.argmin()))
         buffer, addresses = reading.read_ranges(names, np.zeros_like(lengths), lengths, space)
-        return self._files(addresses, lengths, buffer)
+        return self._files(rows, addresses, lengths, buffer)
+
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.row_states(rows)[:, 0].clip(0))
 
     def row_states(self, rows: np.ndarray) -> np.ndarray:
         return states_of(self.paths.values(rows).tolist())
@@ -146,6 +160,9 @@ class FileRanges(EncodedColumn):
     def identity(self) -> Any:
         return self.index.identity()
 
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.index.values(rows)[:, 2:4].max(axis=1))
+
     def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
         file, start, length, inflated, _ = self.index.values(np.array([row]))[0].tolist()
         return (
@@ -157,7 +174,8 @@ class FileRanges(EncodedColumn):
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         files, starts, lengths, inflated, crcs = np.ascontiguousarray(self.index.values(rows).T)
         buffer, addresses = reading.read_stamped(self.files, files, starts, lengths, space)
-        pixels = self._files(addresses, lengths, [buffer])
+        inflations = [buffer]
+        pixels = self._files(rows, addresses, lengths, inflations)
         for slot in np.flatnonzero(crcs >= 0).tolist():
             data = pixels.file(slot) or b""
             if inflated[slot] >= 0:
@@ -166,11 +184,8 @@ class FileRanges(EncodedColumn):
                     data = zlib.decompressobj(-15).decompress(data, inflated[slot] + 1)
                 except zlib.error as error:
                     raise SlotError(slot, f"the zip member is damaged ({error})") from None
-                pixels.owner.append(np.frombuffer(data, np.uint8))
-                pixels.addresses[slot], pixels.lengths[slot] = (
-                    address_of(pixels.owner[-1]),
-                    len(data),
-                )
+                inflations.append(np.frombuffer(data, np.uint8))
+                pixels.addresses[slot], pixels.lengths[slot] = address_of(inflations[-1]), len(data)
             if zlib.crc32(data) != crcs[slot]:
                 raise SlotError(slot, "the zip member is damaged (its CRC is wrong)")
         return pixels
@@ -194,6 +209,9 @@ class MappedFiles(EncodedColumn):
 
     def identity(self) -> Any:
         return len(self), [(blob.stamp.path, blob.offset) for blob in self.blobs[:1]]
+
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        return self.offsets.locate(rows)[2]
 
     @functools.cached_property
     def _shards(self) -> tuple[list[Stamp], np.ndarray]:
@@ -220,7 +238,7 @@ class MappedFiles(EncodedColumn):
         starts += headers[shards]
         if self._maps is None:
             buffer, addresses = reading.read_stamped(stamps, shards, starts, lengths, space)
-            return self._files(addresses, lengths, buffer)
+            return self._files(rows, addresses, lengths, buffer)
         maps, origins, large = self._maps
         reading.check_mapped(stamps, shards)
         addresses = origins[shards] + starts
@@ -228,7 +246,7 @@ class MappedFiles(EncodedColumn):
             from pixfeed.kernels.reading import request_pages
 
             request_pages(addresses, lengths)
-        return self._files(addresses, lengths, maps)
+        return self._files(rows, addresses, lengths, maps)
 
 
 class RaggedImages(Column):
@@ -330,3 +348,17 @@ def deep_files(files: EncodedColumn, dtype: np.dtype, channels: int | None) -> D
     """With the files' own values, and by default their own bands."""
     decode = functools.partial(deep.decode, dtype=dtype, channels=channels, exif=files.exif)
     return DecodedInPython(files, decode)
+
+
+def with_learnt_index(files: EncodedColumn) -> EncodedColumn:
+    """Gives a column of JPEGs that has no index one in the cache. Nothing is written yet."""
+    rows = np.unique(np.linspace(0, len(files) - 1, min(len(files), _LENGTHS_SAMPLED)).astype(int))
+    with contextlib.suppress(SlotError, DataError, OSError):  # it is reported when it is read
+        heads = (files.head(row, _TILE_TAG_WITHIN) for row in rows[:: len(rows) // 4 + 1])
+        untiled = [
+            head for head in heads if image_files.sniff(head) == "JPEG" and TILE_TAG not in head
+        ]
+        if files.jpeg_index is None and untiled and (size := slot_bytes(files.lengths(rows))):
+            paths = [stamp.path for stamp in files.stamps()[:1]]
+            files.jpeg_index = LearntIndex(digest(paths, files.identity(), size), size)
+    return files

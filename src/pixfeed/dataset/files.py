@@ -11,7 +11,7 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.base.files import PathLike
 from pixfeed.dataset import ragged
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.encoded import LooseFiles, deep_files, encoded_spec
+from pixfeed.dataset.encoded import LooseFiles, deep_files, encoded_spec, with_learnt_index
 
 PixelType = Literal["uint8", "uint16", "float32"]
 
@@ -55,4 +55,4 @@ def files(
     column = LooseFiles(ragged.in_memory(np.array(names, object)))
     column.spec = encoded_spec(channels or 3)
     deep = deep_dtype(dtype)
-    return column if deep is None else deep_files(column, deep, channels)
+    return with_learnt_index(column) if deep is None else deep_files(column, deep, channels)

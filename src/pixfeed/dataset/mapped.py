@@ -10,12 +10,15 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError, warn
 from pixfeed.base.hashing import key_of
+from pixfeed.base.memory import Workspace
 from pixfeed.dataset.access import read_rows, stacked
-from pixfeed.dataset.nodes import Gathering, Node, Renaming, Request
+from pixfeed.dataset.nodes import Gathering, Node, Renaming, Request, Values
 from pixfeed.dataset.schema import Schema
 from pixfeed.ops.base import Draws, Salted, Transform, with_salts
 from pixfeed.ops.choices import Views, inner_salt
+from pixfeed.ops.image_refs import ImageRefs
 from pixfeed.ops.planner import Chain, infer_spec
+from pixfeed.ops.sharing import run_together
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import BatchTransform
 
@@ -64,10 +67,23 @@ class Mapped(_Drawing):
         parent = self.parents[0]
         values = yield parent, rows, names, request
         draws = self._draws(rows, request)
+        done = self._views(values, draws, request.space) if len(self.chains) > 1 else {}
         for name, chain in self.chains.items():
-            if name in values:
+            if name in values and name not in done:
                 values[name] = chain.run(values[name], parent.specs[name], draws, request.space)
-        return values
+        return values | done
+
+    def _views(self, values: Values, draws: Draws, space: Workspace) -> Values:
+        """Those columns that are made from the very same files."""
+        refs = next((values[name] for name in self.chains if name in values), None)
+        if not isinstance(refs, ImageRefs) or refs.spec.is_fixed:
+            return {}
+        chains = {name: chain for name, chain in self.chains.items() if values.get(name) is refs}
+        programs = {
+            k: found for k, chain in chains.items() if (found := chain.only_program(refs.spec))
+        }
+        made = run_together([*programs.values()], refs, draws, space) if len(programs) > 1 else None
+        return dict(zip(programs, made, strict=True)) if made else {}
 
 
 class Batched(_Drawing):

@@ -4,6 +4,7 @@ A program may stack thousands of views, so nothing here recurses.
 """
 
 import functools
+import time
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -199,7 +200,10 @@ class Leaf(Node):
         raise NotImplementedError
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
-        return self.read(rows, names, request)
+        start = time.perf_counter()
+        values = self.read(rows, names, request)
+        request.space.reading += time.perf_counter() - start
+        return values
         yield  # makes this a generator that needs nothing
 
 

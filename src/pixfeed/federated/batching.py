@@ -1,12 +1,13 @@
 """A client's batches, as FedJAX cuts them. All run inline."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from pixfeed.base import checks
+from pixfeed.base.memory import Allocate
 from pixfeed.base.text import is_text
 from pixfeed.dataset.access import check_files
 from pixfeed.dataset.dataset import Dataset
@@ -22,18 +23,23 @@ _ENDLESS = 1 << 62
 
 
 def inline_batches(
-    data: Sampled, batch_size: int, seed: int, round: int = 0, remainder: Remainder = "keep"
+    data: Sampled,
+    batch_size: int,
+    seed: int,
+    round: int = 0,
+    remainder: Remainder = "keep",
+    allocate: Allocate = np.empty,
 ) -> Iterator[Batch]:
     """One epoch of a Loader, less the state and threads, which a small client cannot repay."""
     size = checks.integer("batch_size", batch_size, 1)
     schedule = Schedule(data.sampler.length(size), size, 0, 1, remainder)
-    builder = BatchBuilder(data, schedule, checks.seed(seed), False, Output(None), np.empty)
+    builder = BatchBuilder(data, schedule, checks.seed(seed), False, Output(None), allocate)
     check_files(data.dataset.node, mapped_too=False)  # reading checks those
     jobs = builder.jobs(Cursor(checks.integer("round", round, 0)), False, None)
     return itertools.chain.from_iterable(map(builder.make, jobs))
 
 
-def _repeated(ds: Dataset, count: int) -> Sampled:
+def in_passes(ds: Dataset, count: int) -> Sampled:
     return Sampled(ds, Passes(len(ds), count))
 
 
@@ -137,36 +143,4 @@ def shuffle_repeat_batches(
     6
     """
     count = step_count(len(ds), batch_size, epochs, steps, drop_remainder)
-    return inline_batches(_repeated(ds, count * batch_size), batch_size, seed, round)
-
-
-def cohort(
-    datasets: Sequence[Dataset],
-    whole: Dataset,
-    batch_size: int,
-    round: int,
-    steps: int | None,
-    epochs: int | None,
-    seed: int,
-) -> Batch:
-    """See `Clients.cohort`. `whole` gives the columns' shapes if no client has a row."""
-    batch_size = checks.integer("batch_size", batch_size, 1)
-    if epochs is None:
-        epochs = checks.integer("steps (which epochs=None needs)", steps, 1) * batch_size
-    counts = [len(ds) * checks.integer("epochs", epochs, 1) for ds in datasets]
-    enough = -(-max(counts, default=0) // batch_size)
-    steps = enough if steps is None else checks.integer("steps", steps, 1)
-    room, sample = steps * batch_size, next((ds for ds in datasets if len(ds)), whole)
-    stacked = {
-        name: np.zeros((len(datasets), room, *values.shape[1:]), values.dtype)
-        for name, values in next(inline_batches(Sampled(sample[:1]), 1, seed, round, "pad")).items()
-        if isinstance(values, np.ndarray) and not is_text(values)  # others cannot go into vmap
-    }
-    for k, (ds, count) in enumerate(zip(datasets, counts, strict=True)):
-        count, size = min(count, room), batch_size if ds.node.per_batch else room or 1
-        for step, batch in enumerate(inline_batches(_repeated(ds, count), size, seed, round)):
-            for name in batch.keys() & stacked.keys():
-                stacked[name][k, step * size :][: len(batch[name])] = batch[name]
-        stacked["mask"][k, :count] = True
-    shape = len(datasets), steps, batch_size
-    return {name: values.reshape(*shape, *values.shape[2:]) for name, values in stacked.items()}
+    return inline_batches(in_passes(ds, count * batch_size), batch_size, seed, round)

@@ -18,7 +18,8 @@ from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.nodes import Shuffle, Take
 from pixfeed.dataset.row_views import labels_of
 from pixfeed.dataset.schema import LoaderHints
-from pixfeed.federated.batching import Batch, cohort
+from pixfeed.federated.batching import Batch
+from pixfeed.federated.cohorts import cohort
 from pixfeed.ops.base import Transform
 from pixfeed.shift.transform import Corrupt
 

@@ -12,7 +12,13 @@ from pixfeed.base.errors import ConfigError, DataError, SlotError
 from pixfeed.codecs import image_files, losses
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset, assuming
-from pixfeed.dataset.encoded import DecodedInPython, EncodedColumn, deep_files, encoded_spec
+from pixfeed.dataset.encoded import (
+    DecodedInPython,
+    EncodedColumn,
+    deep_files,
+    encoded_spec,
+    with_learnt_index,
+)
 from pixfeed.dataset.files import deep_dtype
 from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.decoding import encoded_images, with_images
@@ -47,7 +53,9 @@ def _column(files: EncodedColumn, wanted: Pixels) -> Column:
     files.exif = files.exif if wanted.exif is None else wanted.exif
     dtype = deep_dtype(wanted.dtype)
     if wanted.background is None:
-        return files if dtype is None else deep_files(files, dtype, wanted.channels)
+        return (
+            with_learnt_index(files) if dtype is None else deep_files(files, dtype, wanted.channels)
+        )
     if dtype is not None:
         raise ConfigError("background is for bytes; with dtype=, transparency stays a band")
     colour = _colour(wanted.background)

@@ -86,7 +86,7 @@ class Storage(IntEnum):
 
 
 class ImageRef(NamedTuple):
-    """Where an image is. A file has a `length` and `exif`; pixels have a height and a width."""
+    """Where an image is. Pixels have a height and a width, and a file has the last three."""
 
     address: int
     height: int
@@ -94,6 +94,15 @@ class ImageRef(NamedTuple):
     storage: Storage
     length: int
     exif: bool
+    slot: int = 0  # the address of an IndexSlot, if it has one
+
+
+class IndexSlot(NamedTuple):
+    """Where the index of one JPEG's entropy decoder is kept: `size` bytes of an open file."""
+
+    descriptor: int
+    offset: int
+    size: int
 
 
 class Outcome(IntEnum):

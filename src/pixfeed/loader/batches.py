@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import time
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from pixfeed.loader.frameworks import Batch, Output
 from pixfeed.loader.schedule import Schedule, Step
 from pixfeed.loader.shaping import Shaping
 from pixfeed.loader.state import Cursor
+from pixfeed.loader.stats import Stats
 from pixfeed.ops.base import Draws
 
 # A thread takes steps until it has this much work, so that Python's share of it stays small.
@@ -44,6 +46,7 @@ class _Outcome(NamedTuple):
     batches: list[Batch]
     failures: list[Exception]  # at most one, popped to be raised so that no cycle keeps it alive
     space: Workspace
+    seconds: float
 
 
 def _one_early(items: Iterator[Any]) -> Iterator[Any]:
@@ -146,15 +149,16 @@ class BatchBuilder:
 
     def _attempt(self, threads: int, job: Job) -> "_Outcome":
         space = Workspace(self.allocate, self._budget.threads_per_job(threads))
+        start = time.perf_counter()
         try:
-            return _Outcome(job, self.make(job, space), [], space)
+            return _Outcome(job, self.make(job, space), [], space, time.perf_counter() - start)
         except Exception as error:
             # Which batches come before an error must not depend on how steps were grouped.
             good: list[Batch] = []
             with contextlib.suppress(Exception):
                 for step in job.steps[:-1]:
                     good += self.make(Job(job.place, [step]))
-            return _Outcome(job, good, [error], space)
+            return _Outcome(job, good, [error], space, time.perf_counter() - start)
 
     def jobs(self, place: Cursor, endless: bool, limit: int | None) -> Iterator[Job]:
         while limit != 0:
@@ -166,25 +170,37 @@ class BatchBuilder:
                 return
             place = place.next_epoch()
 
-    def _sent(self, jobs: Iterable[Job], threads: int) -> Generator[tuple[Any, Cursor], None, None]:
+    def _sent(
+        self, jobs: Iterable[Job], threads: int, stats: Stats
+    ) -> Generator[tuple[Any, Cursor], None, None]:
         attempt = functools.partial(self._attempt, threads)
         outcomes = ordered_map(attempt, self._checking(jobs), threads, self._budget.most_jobs)
         with contextlib.closing(outcomes):
-            for job, batches, failures, space in outcomes:
+            for job, batches, failures, space, seconds in outcomes:
                 self._budget.record(space)
+                stats.reading += space.reading
+                stats.decoding += space.decoding
+                stats.transforming += max(0.0, seconds - space.reading - space.decoding)
                 batches.reverse()
                 for step in job.steps[: len(batches)]:
+                    stats.images += step.stop - step.start
                     place = Cursor(job.place.epoch, step.following, job.place.shift)
                     yield self.output.send(batches.pop()), place
                 if failures:
                     raise failures.pop()
 
-    def run(self, jobs: Iterable[Job], threads: int) -> Generator[tuple[Any, Cursor], None, None]:
+    def run(
+        self, jobs: Iterable[Job], threads: int, stats: Stats
+    ) -> Generator[tuple[Any, Cursor], None, None]:
         """Each batch, with the place that follows it."""
-        with contextlib.closing(self._sent(jobs, threads)) as sending:
+        with contextlib.closing(self._sent(jobs, threads, stats)) as sending:
             early = threads > 0 and self.output.sends_early
+            asked = time.perf_counter()
             for sent, place in _one_early(sending) if early else sending:
+                stats.batches += 1
+                stats.waited += time.perf_counter() - asked
                 yield self.output.receive(sent), place
+                asked = time.perf_counter()
 
     def _checking(self, jobs: Iterable[Job]) -> Iterator[Job]:
         """Reads check the files that they touch. Each epoch starts with a look at all of them."""

@@ -16,6 +16,7 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.selection import permutation
 from pixfeed.loader.batches import Job
 from pixfeed.loader.state import Cursor
+from pixfeed.loader.stats import Stats
 
 if TYPE_CHECKING:
     from pixfeed.loader.loader import Loader
@@ -70,7 +71,8 @@ class _Pass:
                 yield Job(place, steps)
 
     def take(self) -> Any:
-        self._run = self._run or self._loader._builder.run(self._jobs(), self._loader.threads)
+        loader = self._loader
+        self._run = self._run or loader._builder.run(self._jobs(), loader.threads, loader._stats)
         batch, _ = next(self._run)
         self.served += 1
         if self.is_over:
@@ -153,7 +155,7 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         builder = self.loader._builder
         jobs = builder.jobs(self.loader._start(), True, None)
         steps = (job._replace(steps=[step]) for job in jobs for step in job.steps)
-        ((batch, _),) = builder.run(itertools.islice(steps, number, number + 1), 0)
+        ((batch, _),) = builder.run(itertools.islice(steps, number, number + 1), 0, Stats())
         return batch
 
     def __getitem__(self, number: int) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """The Loader class: epochs and state over a stream of batches."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any, get_args
@@ -18,6 +19,7 @@ from pixfeed.loader.frameworks import Batch, Framework, output_for
 from pixfeed.loader.schedule import Remainder, Schedule
 from pixfeed.loader.shaping import MixedSizes, Shaping
 from pixfeed.loader.state import Cursor
+from pixfeed.loader.stats import Stats
 
 
 class Loader:
@@ -122,7 +124,7 @@ class Loader:
         self._threads = None if threads is None else checks.integer("threads", threads, 0, 1024)
         self._restored: Mapping[str, Any] | None = None  # a state that waits for the ranks
         self._endless = checks.flag("endless", endless)
-        self._place = Cursor()
+        self._place, self._stats = Cursor(), Stats()
         self._spent = False  # a `for` loop has taken from the epoch of `_place`
         self._reader: object | None = None  # the one iterator that may move `_place`
 
@@ -180,9 +182,24 @@ class Loader:
         """
         self._look_for_ranks()
         place = self._saved_place() if self._reader else self._start()
-        for batch, _ in self._builder.run(self._builder.jobs(place, bool(len(self)), 1), 0):
+        for batch, _ in self._builder.run(
+            self._builder.jobs(place, bool(len(self)), 1), 0, Stats()
+        ):
             return self._shaped(batch)
         raise ConfigError(f"{self} has no batches: there are too few rows")
+
+    def stats(self) -> dict[str, float]:
+        """Where the time has gone, over all loops so far.
+
+        "waited" is the seconds that the caller waited for its "batches", which held "images". If it
+        is small beside the training time, the loader is fast enough. "reading", "decoding" and
+        "transforming" are seconds of all threads together, and say what limits it if not.
+
+        >>> loader = pf.Loader(ds, 4)
+        >>> len(list(loader)), loader.stats()["images"]
+        (2, 8)
+        """
+        return dataclasses.asdict(self._stats)
 
     @property
     def epoch(self) -> int:
@@ -294,7 +311,7 @@ class Loader:
         reader = self._reader = object()
         try:
             with contextlib.closing(
-                builder.run(builder.jobs(start, endless, limit), threads)
+                builder.run(builder.jobs(start, endless, limit), threads, self._stats)
             ) as run:
                 for batch, place in run:
                     if self._reader is reader:

@@ -10,7 +10,10 @@ import numpy as np
 from pixfeed.kernels.codes import ImageRef, Storage
 from pixfeed.ops.spec import Spec
 
-_ADDRESS, _HEIGHT, _WIDTH, _STORAGE, _LENGTH, _EXIF = range(len(ImageRef._fields))
+_ADDRESS, _HEIGHT, _WIDTH, _STORAGE, _LENGTH, _EXIF, _SLOT = range(len(ImageRef._fields))
+
+
+_ANY_MEMORY = ctypes.c_uint8 * (1 << 40)  # ctypes would keep a new type for each length
 
 
 def address_of(array: np.ndarray) -> int:
@@ -81,6 +84,11 @@ class ImageRefs:
         """The bytes of each file, and 0 for pixels."""
         return self.table[:, _LENGTH]
 
+    def with_index(self, slots: np.ndarray, owner: Any) -> "ImageRefs":
+        """`slots` has an IndexSlot for each file, and `owner` keeps their descriptors open."""
+        self.table[:, _SLOT] = address_of(slots) + slots.strides[0] * np.arange(len(slots))
+        return ImageRefs(self.table, self.spec, (self.owner, slots, owner))
+
     def storages(self) -> tuple[bool, bool]:
         """Whether any image is planar, and whether any is a file."""
         # Through bytes, since a NumPy comparison would give the GIL away and wait to get it back.
@@ -91,6 +99,12 @@ class ImageRefs:
         """The encoded image at a slot, or None if it is held as pixels."""
         ref = self[slot]
         return ctypes.string_at(ref.address, ref.length) if ref.storage == Storage.ENCODED else None
+
+    def file_in_place(self, slot: int) -> np.ndarray:
+        """`file` without a copy. It is valid only while this is alive."""
+        ref = self[slot]
+        memory: Any = _ANY_MEMORY.from_address(ref.address)
+        return np.frombuffer(memory, np.uint8, ref.length)
 
     def take(self, slots: Any) -> "ImageRefs":
         return ImageRefs(np.ascontiguousarray(self.table[slots]), self.spec, self.owner)
@@ -111,7 +125,7 @@ def as_image_refs(images: Images, spec: Spec) -> ImageRefs:
         height, width = size = images.shape[1:][sides]
         sized = spec if spec.shape[:2] == size else spec.sized(*size)
         if len(images) == 1:  # the general way takes as long as transforming a small image
-            only = address_of(images), height, width, int(Storage.DENSE), 0, 0
+            only = address_of(images), height, width, int(Storage.DENSE), 0, 0, 0
             return ImageRefs(np.array([only]), sized, images)
         offsets = height * width * spec.bytes_per_pixel * np.arange(len(images))
         return ImageRefs.of_pixels(address_of(images) + offsets, sized, images)

@@ -68,19 +68,22 @@ class Resample:
     target: Dtype
     before: tuple[Move, ...] = ()
     after: tuple[Move, ...] = ()
+    reduce: bool = False
 
     @property
     def draws(self) -> bool:
         return any(move.draws for move in self.before + self.after)
 
     def call(self) -> Call:
-        from pixfeed.kernels.images import resample
+        from pixfeed.kernels.images import reducing, resample
 
         params = resample.Resample(
             self.filter, *self.size, self.source, self.target, self.before, self.after
         )
         is_tensorflows = self.filter in (Filter.TF_BILINEAR, Filter.TF_BICUBIC)
         like_pillow = self.source == self.target == Dtype.UINT8 and not is_tensorflows
+        if self.reduce and like_pillow:
+            return Call(reducing.resample_reducing, params)
         return Call(resample.resample_bytes if like_pillow else resample.resample_floats, params)
 
 

@@ -3,7 +3,6 @@
 import itertools
 
 from pixfeed.kernels.core.machine import Arm, Linked, Step
-from pixfeed.kernels.core.records import Packed
 from pixfeed.ops.instructions import Branch, Call, Instruction
 
 
@@ -26,9 +25,9 @@ def flattened(instructions: list[Instruction], first: int = 0) -> list[Call | St
     return steps
 
 
-def link(steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: bool) -> Packed:
+def link(steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: bool) -> Linked:
     """`planar` and `encoded` say whether any source image is stored so."""
-    from_planes = decoder = footprint = None
+    from_planes = decoder = footprint = reduction = reduced = None
     if planar:
         from pixfeed.kernels.images import values
 
@@ -37,11 +36,13 @@ def link(steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: 
         from pixfeed.kernels.jpeg import decode
 
         decoder = decode.decoder
-        footprint = steps[0].op.footprint if steps and isinstance(steps[0], Call) else None
+        if steps and isinstance(steps[0], Call):
+            first = steps[0].op
+            footprint, reduction, reduced = first.footprint, first.reduction, first.reduced
     linked = tuple(
         Step(step.op.kernel, [step.params], step.draws, step.salt)
         if isinstance(step, Call)
         else step
         for step in steps
     )
-    return Packed([Linked(linked, bytes_per_pixel, from_planes, decoder, footprint)])
+    return Linked(linked, bytes_per_pixel, from_planes, decoder, footprint, reduction, reduced)

@@ -120,6 +120,16 @@ class Chain:
             spec = compiled_output(run, spec) if compiled and spec else None
         return spec
 
+    def only_program(self, spec: Spec) -> Program | None:
+        """If all of it is compiled."""
+        is_compiled = len(self._runs) == 1 and self._runs[0][0]
+        return self._program(0, spec) if is_compiled else None
+
+    def _program(self, number: int, spec: Spec) -> Program:
+        if (program := self._programs.get((number, spec))) is None:
+            program = self._programs[number, spec] = program_for(self._runs[number][1], spec)
+        return program
+
     def run(self, images: Images, spec: Spec | None, draws: Draws, space: Workspace) -> ImageArrays:
         for number, (compiled, run) in enumerate(self._runs):
             if not len(images) and not (compiled and spec):
@@ -129,12 +139,9 @@ class Chain:
             elif spec is None:
                 spec = infer_spec(images, None)
             if compiled:
-                if (program := self._programs.get((number, spec))) is None:
-                    program = self._programs[number, spec] = program_for(run, spec)
-                images, spec = (
-                    program.run(as_image_refs(images, spec), draws, space),
-                    program.result,
-                )
+                program = self._program(number, spec)
+                images = program.run(as_image_refs(images, spec), draws, space)
+                spec = program.result
                 continue
             for transform, salt in run:
                 assert isinstance(transform, Interpreted)

@@ -1,8 +1,10 @@
-"""Runs a planned chain over a batch, with Pillow for the files that our decoder declines."""
+"""Runs a planned chain over a batch, with other decoders for the files that ours declines."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from pixfeed.base.memory import Workspace
 from pixfeed.base.threads import ordered_map
 from pixfeed.codecs import image_files
 from pixfeed.kernels.codes import Outcome
+from pixfeed.ops import decoding
 from pixfeed.ops.base import Draws
 from pixfeed.ops.image_refs import ImageRefs, as_image_refs
 from pixfeed.ops.instructions import Call, Instruction
@@ -31,6 +34,31 @@ def _machine() -> Callable[..., Any]:
     # image, until it has seen a larger one freed. This is that block; it is never touched.
     np.empty(_LARGEST_REUSED_BLOCK, np.uint8)
     return execute
+
+
+@contextlib.contextmanager
+def naming_slot(slot: int) -> Iterator[None]:
+    """For work on one image of a batch."""
+    try:
+        yield
+    except SlotError as error:
+        raise SlotError(slot, error.reason) from error.__cause__
+    except DataError as error:
+        raise SlotError(slot, str(error)) from error.__cause__
+
+
+def decoded(one: ImageRefs, draws: Draws, programs: int, count: int, space: Workspace) -> ImageRefs:
+    """A declined file's pixels, as far as the `count` Linked at `programs` need them."""
+    from pixfeed.kernels.core.machine import needs_of_row
+
+    def part_of(height: int, width: int) -> tuple[int, ...]:
+        return needs_of_row(programs, count, height, width, draws.key, int(draws.counters[0]))
+
+    start = time.perf_counter()
+    image = decoding.decode(one.file_in_place(0), one.spec.channels, bool(one[0].exif), part_of)
+    space.decoding += time.perf_counter() - start
+    space.scratch = max(space.scratch, 3 * image.nbytes)  # the decoder's copies and ours
+    return as_image_refs(image[None], one.spec)
 
 
 class Program:
@@ -57,13 +85,16 @@ class Program:
         """Ops are compiled, and what they need is fetched, only when the first image is run."""
         storages = refs.storages()
         if storages not in self._linked:
-            from pixfeed.ops.linking import link
+            from pixfeed.kernels.core.records import Packed
 
             # Of two threads that link at once, both must use the one result that is kept alive.
-            self._linked.setdefault(
-                storages, link(self._steps, self.source.bytes_per_pixel, *storages)
-            )
+            self._linked.setdefault(storages, Packed([self.linked(*storages)]))
         return int(self._linked[storages].address)
+
+    def linked(self, planar: bool, encoded: bool) -> Any:
+        from pixfeed.ops.linking import link
+
+        return link(self._steps, self.source.bytes_per_pixel, planar, encoded)
 
     def _execute(
         self,
@@ -76,13 +107,14 @@ class Program:
         """Each image's Outcome, and the last image if `out` has no room for it."""
         machine, program, status = _machine(), self._address(refs), np.zeros(len(refs), np.uint8)
         try:
-            last, largest, step, key = machine(
+            last, largest, spent, step, key = machine(
                 program, refs.table, size[0], size[1], *draws, out, status
             )
         except MemoryError:
             slot = status.tobytes().index(Outcome.RUNNING)
             raise SlotError(slot, "there is not enough memory to transform it") from None
         outcomes = status.tobytes()
+        space.decoding += spent / 1e9
         if (slot := outcomes.find(Outcome.REFUSED)) >= 0:
             if out.size:  # alone, it fails again and leaves the refused image to look at
                 self._one(refs, draws, slot, space)
@@ -110,23 +142,16 @@ class Program:
     ) -> np.ndarray:
         """One image, of whatever size comes out."""
         one, its = refs.take(slice(slot, slot + 1)), draws.take(slice(slot, slot + 1))
-        try:
+        with naming_slot(slot):
             if declined:
-                exif = bool(one[0].exif)
-                image = image_files.decode(one.file(0) or b"", self.source.channels, exif)
-                space.scratch = max(space.scratch, 3 * image.nbytes)  # Pillow's copies and ours
-                one = as_image_refs([image], self.source)
+                one = decoded(one, its, self._address(one), 1, space)
             status, made = self._execute(one, its, (0, 0), _NO_ROOM, space)
-        except SlotError as error:
-            raise SlotError(slot, error.reason) from None
-        except DataError as error:
-            raise SlotError(slot, str(error)) from error.__cause__
         if status[0] == Outcome.UNDECODED:
             return self._one(refs, draws, slot, space, declined=True)
         shape = self.result.sized(*made.shape[:2]).array_shape
         return made.reshape(-1).view(self.result.dtype).reshape(shape).copy()
 
-    def _fill(
+    def fill(
         self,
         refs: ImageRefs,
         draws: Draws,
@@ -141,10 +166,11 @@ class Program:
             return False
         slot = -1
         while (slot := status.find(Outcome.UNDECODED, slot + 1)) >= 0:
-            image = self._one(refs, draws, slot, space, declined=True)
-            if image.shape != out.shape[1:]:
-                return False
-            out[slot] = image
+            own = slice(slot, slot + 1)
+            with naming_slot(slot):
+                pixels = decoded(refs.take(own), draws.take(own), self._address(refs), 1, space)
+                if not self.fill(pixels, draws.take(own), size, out[own], space):
+                    return False
         return True
 
     def _fill_in_pieces(
@@ -158,18 +184,18 @@ class Program:
         weight = max(out.nbytes, space.held, len(out) * self.source.nbytes)
         interruptible = threading.current_thread() is threading.main_thread()
         if weight <= _PIECE_BYTES or not (interruptible or space.threads > 1):
-            return self._fill(refs, draws, size, out, space)
+            return self.fill(refs, draws, size, out, space)
         step = max(1, len(out) * _PIECE_BYTES // weight)
 
-        def fill(start: int) -> bool:
+        def fill_piece(start: int) -> bool:
             piece = slice(start, start + step)
             try:
-                return self._fill(refs.take(piece), draws.take(piece), size, out[piece], space)
+                return self.fill(refs.take(piece), draws.take(piece), size, out[piece], space)
             except SlotError as error:
                 raise SlotError(start + error.slot, error.reason) from error.__cause__
 
         threads = space.threads if space.threads > 1 else 0
-        return all(ordered_map(fill, range(0, len(out), step), threads))
+        return all(ordered_map(fill_piece, range(0, len(out), step), threads))
 
     def run(self, refs: ImageRefs, draws: Draws, space: Workspace) -> np.ndarray | list[np.ndarray]:
         """The transformed images: an array, or a list if their sizes differ."""

@@ -38,6 +38,11 @@ class _Interpolating(Geometric):
             self._set(dtype=getattr(self.dtype, "__name__", str(self.dtype)))
             checks.choice("dtype", self.dtype, ("uint8", "float32"))
 
+    def _check_reduce(self, filter: FilterName, reduce: bool) -> None:
+        is_smooth = filter in ("bilinear", "bicubic", "box") and self.dtype != "float32"
+        if checks.flag("reduce", reduce) and not is_smooth:
+            self._refuse("takes reduce=True only for bytes, and 'bilinear', 'bicubic' or 'box'")
+
     def _typed(self, spec: Spec) -> Spec:
         self._needs(spec, "uint8", *(() if self.dtype == "uint8" else NUMBERS[1:]))
         if spec.dtype.name == "uint16" and self.dtype is None:
@@ -55,7 +60,14 @@ class _Interpolating(Geometric):
         self, spec: Spec, filter: FilterName, size: tuple[int, int], *before: Move
     ) -> list[Instruction]:
         calls, source = as_float32(spec)
-        resample = Resample(_FILTERS[filter], size, source, self._target(spec), before)
+        resample = Resample(
+            _FILTERS[filter],
+            size,
+            source,
+            self._target(spec),
+            before,
+            reduce=getattr(self, "reduce", False),
+        )
         return [*calls, resample, *back_from_float32(self._typed(spec))]
 
 
@@ -70,6 +82,8 @@ class Resize(_Interpolating):
         size: The short side, or height and width.
         filter: How pixels are interpolated.
         dtype: The type of the result.
+        reduce: Lets a JPEG decode at 1/2, 1/4 or 1/8, never below the output's size. It is much
+            faster for large photographs, and changes their pixels a little.
 
     >>> print(ds.map(T.Resize(64)).columns["image"])
     uint8[64, 64, 3]
@@ -79,12 +93,14 @@ class Resize(_Interpolating):
     filter: FilterName = "bilinear"
     _: KW_ONLY
     dtype: ResultDtype = None
+    reduce: bool = False
 
     def __post_init__(self) -> None:
         size = checks.size("size", self.size)
         self._set(size=size if checks.is_sequence(self.size) else size[0])
         checks.choice("filter", self.filter, _FILTERS)
         self._check_dtype()
+        self._check_reduce(self.filter, self.reduce)
 
     def output(self, spec: Spec) -> Spec:
         spec = self._typed(spec)
@@ -113,6 +129,8 @@ class RandomResizedCrop(Random, _Interpolating):
         filter: How pixels are interpolated.
         sampler: Whose way of drawing the crop to follow.
         dtype: The type of the result.
+        reduce: Lets a JPEG decode at 1/2, 1/4 or 1/8, never below the output's size. It is much
+            faster for large photographs, and changes their pixels a little.
 
     >>> print(ds.map(T.RandomResizedCrop(24)).columns["image"])
     uint8[24, 24, 3]
@@ -125,6 +143,7 @@ class RandomResizedCrop(Random, _Interpolating):
     _: KW_ONLY
     sampler: Literal["torchvision", "tensorflow"] = "torchvision"
     dtype: ResultDtype = None
+    reduce: bool = False
 
     def __post_init__(self) -> None:
         self._set(
@@ -135,6 +154,7 @@ class RandomResizedCrop(Random, _Interpolating):
         checks.choice("filter", self.filter, _FILTERS)
         checks.choice("sampler", self.sampler, _SAMPLERS)
         self._check_dtype()
+        self._check_reduce(self.filter, self.reduce)
 
     def output(self, spec: Spec) -> Spec:
         return within_limit(self, self._typed(spec).sized(*checks.size("size", self.size)))

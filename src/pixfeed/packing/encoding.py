@@ -9,9 +9,10 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.memory import Workspace
+from pixfeed.base.tiles import TILE_TAG
 from pixfeed.codecs import image_files
 from pixfeed.codecs.records import frame, make_example
-from pixfeed.dataset import access
+from pixfeed.dataset import access, jpeg_index
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Request
 from pixfeed.ops.image_refs import ImageRefs, Images
@@ -23,6 +24,9 @@ from pixfeed.packing.plans import probe_rows
 from pixfeed.store.writing import Encoded, Part
 
 Codec = Literal["auto", "raw", "original", "jpeg", "png"]
+
+
+_LENGTHS_SAMPLED = 256
 
 
 class _Probe(NamedTuple):
@@ -63,6 +67,17 @@ def _probe(dataset: Dataset, original: bool) -> dict[str, _Probe]:
     }
 
 
+def _slot_bytes(dataset: Dataset, name: str) -> int:
+    """0 unless most of a sample are JPEGs that an index would help."""
+    lengths, helped = [], 0
+    for row in probe_rows(dataset, _LENGTHS_SAMPLED)[:, None]:
+        refs = access.fetch(dataset.node, row, [name], Request(Workspace(), original=True))[name]
+        file = (refs.file(0) if isinstance(refs, ImageRefs) else None) or b""
+        lengths.append(len(file))
+        helped += image_files.sniff(file) == "JPEG" and TILE_TAG not in file[:64]
+    return jpeg_index.slot_bytes(np.array(lengths)) if 2 * helped > len(lengths) else 0
+
+
 def _shrunk(image: np.ndarray, max_side: int | None) -> np.ndarray:
     from PIL import Image
 
@@ -83,6 +98,7 @@ class Encoder:
     exif: dict[str, bool]  # for the columns that keep their files
     max_side: int | None
     quality: int
+    slots: dict[str, int]  # for the columns of JPEGs that get an index, the bytes of each file's
 
     @classmethod
     def choose(
@@ -124,7 +140,11 @@ class Encoder:
             if wanted == "raw" and not (spec is None or spec.is_fixed or spec.planar or records):
                 wanted = "ragged"
             chosen[name] = wanted
-        return cls(dataset, chosen, exif, max_side, checks.integer("quality", quality, 1, 100))
+        kept = [name for name in chosen if chosen[name] in ("original", "keep") and not records]
+        slots = {name: _slot_bytes(dataset, name) for name in kept}
+        return cls(
+            dataset, chosen, exif, max_side, checks.integer("quality", quality, 1, 100), slots
+        )
 
     def stored_row_bytes(self) -> int:
         """A guess, for sizing shards: compressed images take a fifth of their pixels."""
@@ -139,7 +159,11 @@ class Encoder:
         codec = self.codecs.get(name)
         if codec in ("original", "keep") and isinstance(images, ImageRefs):
             space.charge(int(images.lengths.sum()))
-            return self._files(images, self.exif[name], codec == "keep")
+            kept, size = (
+                self._files(images, self.exif[name], codec == "keep"),
+                self.slots.get(name),
+            )
+            return kept._replace(slots=jpeg_index.learnt(images, size)) if size else kept
         if codec is not None and name == self.dataset.schema.image_key and self.max_side:
             images = [
                 _shrunk(image, self.max_side) for image in materialize(images, space)

@@ -26,9 +26,9 @@ _PROBES = 16
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
-def probe_rows(ds: Dataset) -> np.ndarray:
+def probe_rows(ds: Dataset, count: int = _PROBES) -> np.ndarray:
     """A few rows, spread evenly."""
-    return np.unique(np.linspace(0, len(ds) - 1, min(len(ds), _PROBES)).astype(np.int64))
+    return np.unique(np.linspace(0, len(ds) - 1, min(len(ds), count)).astype(np.int64))
 
 
 def _is_users(module_name: str | None) -> bool:

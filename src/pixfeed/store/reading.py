@@ -19,6 +19,7 @@ from pixfeed.dataset.dataset import Dataset, annotated
 from pixfeed.dataset.derived import SIZE, JoinedColumn, RunColumn
 from pixfeed.dataset.encoded import MappedFiles, RaggedImages, encoded_spec
 from pixfeed.dataset.info import Info
+from pixfeed.dataset.jpeg_index import PackedIndex
 from pixfeed.ops import roles
 from pixfeed.ops.lists import list_spec
 from pixfeed.ops.spec import TEXT, Spec, dtype_named
@@ -117,6 +118,13 @@ class Store:
         channels = about["channels"]
         if about["kind"] == "encoded" and channels in (1, 3, 4):
             files.spec, files.exif = encoded_spec(int(channels)), bool(about["exif"])
+            if all("index" in shard["files"][name] for shard in shards):
+                slots = [
+                    self._array(shard["files"][name]["index"], shard["rows"]) for shard in shards
+                ]
+                files.jpeg_index = PackedIndex(
+                    [extent for extent, _ in slots], slots[0][1].shape[1]
+                )
             return files
         spec = Spec((None, None, int(channels)), dtype_named(about["dtype"]), is_0_to_255=levels)
         if about["kind"] != "ragged" or channels < 1 or not spec.is_image:

@@ -26,6 +26,7 @@ class Encoded(NamedTuple):
     files: Sequence[bytes]
     channels: int = 3
     exif: bool = True
+    slots: np.ndarray | None = None  # each file's index, as `dataset.jpeg_index` has it
 
 
 # Rows of one column: an array, encoded images, a list column's, or images of differing sizes.
@@ -105,6 +106,8 @@ class ShardWriter:
                 sizes = np.array([len(blob) for blob in blobs], np.int64)
                 end = self._write(name, "data", np.frombuffer(b"".join(blobs), np.uint8))
                 self._write(name, "ends", end - sizes.sum() + np.cumsum(sizes))
+                if isinstance(part, Encoded) and part.slots is not None:
+                    self._write(name, "index", part.slots)
                 if isinstance(part, list):
                     self._write(name, "sizes", np.array([v.shape[:2] for v in part], np.int64))
         self.rows += len(part.files if isinstance(part, Encoded) else part)

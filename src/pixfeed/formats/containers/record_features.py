@@ -92,7 +92,9 @@ class _ImageFeature(EncodedColumn):
         found = _values(self.whole, self.key, rows, space)
         files = [np.frombuffer(b"".join(values), np.uint8) for values in found]
         addresses = np.array([address_of(file) for file in files], np.int64)
-        return self._files(addresses, np.array([len(file) for file in files], np.int64), files)
+        return self._files(
+            rows, addresses, np.array([len(file) for file in files], np.int64), files
+        )
 
 
 def feature(whole: FileRanges, key: str, about: Sequence[Any]) -> Column:

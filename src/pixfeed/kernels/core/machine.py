@@ -9,12 +9,21 @@ from typing import NamedTuple
 from numba import types
 
 from pixfeed.kernels.codes import ImageRef, Outcome, Storage
-from pixfeed.kernels.core.compiler import Array, entry, internal, u8
-from pixfeed.kernels.core.memory import address, array_at, caller, copy_bytes, empty_bytes, prefetch
-from pixfeed.kernels.core.op import BYTES, IMAGE, call_op
+from pixfeed.kernels.core.compiler import Array, entry, i64, internal, u8
+from pixfeed.kernels.core.memory import (
+    address,
+    array_at,
+    caller,
+    copy_bytes,
+    empty_bytes,
+    prefetch,
+    recast,
+)
+from pixfeed.kernels.core.op import IMAGE, Box, call_footprint, call_op, call_reduction
 from pixfeed.kernels.core.random import bits, salted, uniform
-from pixfeed.kernels.core.records import Cells, Code, reader_of
+from pixfeed.kernels.core.records import Cells, Code, reader_of, type_of
 from pixfeed.kernels.core.simd import fence
+from pixfeed.kernels.core.system import nanoseconds
 
 
 class Arm(NamedTuple):
@@ -35,19 +44,24 @@ class Step(NamedTuple):
 
 
 class Linked(NamedTuple):
-    """A whole chain. The last three are given only if some image of the batch needs them."""
+    """A whole chain. The codes are given only if some image of the batch needs them."""
 
     steps: tuple[Step, ...]
     bytes_per_pixel: int
     from_planes: Code
     decoder: Code
-    footprint: Code  # of the first step
+    # What the first step declares:
+    footprint: Code
+    reduction: Code
+    reduced: Code
 
 
-# (file, channels, whether to apply EXIF, footprint, its params, key) -> image, or empty to decline.
-DECODER = IMAGE(BYTES, types.int64, types.boolean, types.intp, types.intp, types.int64)
+# (address of an ImageRef, of `count` Linked that all read it, count, key of the row) -> the image,
+# of which only their footprints are filled in. It is empty if the decoder declines the file.
+DECODER = IMAGE(types.intp, types.intp, types.int64, types.int64)
 _call_decoder = caller(DECODER)
-_linked_at, _image_ref_at = reader_of(Linked), reader_of(ImageRef)
+_linked_at, image_ref_at = reader_of(Linked), reader_of(ImageRef)
+_LINKED_BYTES = type_of(Linked).size
 
 _SCRATCH_BYTES = 1 << 16
 _CACHE_LINE = 64
@@ -58,6 +72,33 @@ _PREFETCH_BYTES, _LINES_PER_OP = 4096, 26
 @internal(inline=True)
 def _key_for(step: Step, row_key: int) -> int:
     return salted(row_key, step.salt) if step.draws else 0
+
+
+@entry(nogil=False)
+def needs(programs: int, count: int, height: int, width: int, row_key: int) -> tuple[Box, int]:
+    """The part of an image that some programs read, and by how much it may be reduced."""
+    top, left, bottom, right, factor = height, width, 0, 0, 1
+    for number in range(count):
+        linked, box = _linked_at(programs + number * _LINKED_BYTES), (0, 0, height, width)
+        if linked.footprint:
+            params, key = address(linked.steps[0].params), _key_for(linked.steps[0], row_key)
+            box = call_footprint(linked.footprint, height, width, params, key)
+            if linked.reduction:
+                factor = call_reduction(linked.reduction, height, width, params, key)
+        top, left = min(top, box[0]), min(left, box[1])
+        bottom, right = max(bottom, box[2]), max(right, box[3])
+    return (top, left, bottom, right), factor
+
+
+@entry(nogil=False)
+def needs_of_row(programs: int, count: int, height: int, width: int, key: int, counter: int) -> Box:
+    box: Box = needs(programs, count, height, width, bits(key, counter))[0]
+    return box
+
+
+@internal(inline=True)
+def channels_of(program: int) -> int:
+    return int(_linked_at(program).bytes_per_pixel)
 
 
 @internal(inline=True)
@@ -72,14 +113,15 @@ def _branch(arms: tuple[Arm, ...], key: int) -> int:
 def execute(
     program: int, sources: Array, height: int, width: int, key: int, counters: Array, out: Array,
     outcomes: Array,
-) -> tuple[Array, int, int, int]:  # fmt: skip
+) -> tuple[Array, int, int, int, int]:  # fmt: skip
     """Fill out[i], of `height` x `width` pixels, from the ImageRef sources[i].
 
     `program` is the address of a Linked. It stops at the first misfit or refusal.
 
     Returns:
         The last image made, which is valid only if `out` has no room; the bytes of the largest
-        image decoded; and the number and key of the last step, for explaining a refusal.
+        image decoded, and the nanoseconds that decoding took; and the number and key of the last
+        step, for explaining a refusal.
     """
     linked = _linked_at(program)
     steps, pixel_bytes = linked.steps, linked.bytes_per_pixel
@@ -90,19 +132,17 @@ def execute(
     front = array_at(address(scratch), u8, room)
     back = array_at(address(scratch) + _SCRATCH_BYTES, u8, room)
     image, largest, at, step_key = array_at(0, u8, 0, 0, 0), 0, 0, 0
+    clock, decoding = recast(empty_bytes(16), i64), 0
     for i in range(len(sources)):
         outcomes[i] = Outcome.RUNNING.value
-        source = _image_ref_at(address(sources) + i * sources.strides[0])
+        source_address = address(sources) + i * sources.strides[0]
+        source = image_ref_at(source_address)
         slot = array_at(address(out) + i * out.shape[1], u8, out.shape[1])
         row_key, next_address, lines_left = bits(key, counters[i]), 0, 0
         if source.storage == Storage.ENCODED:
-            params, first_key = 0, 0
-            if linked.footprint:
-                params, first_key = address(steps[0].params), _key_for(steps[0], row_key)
-            file = array_at(source.address, u8, source.length)
-            image = _call_decoder(
-                linked.decoder, file, pixel_bytes, source.exif, linked.footprint, params, first_key
-            )
+            decoding -= nanoseconds(clock)
+            image = _call_decoder(linked.decoder, source_address, program, 1, row_key)
+            decoding += nanoseconds(clock)
             if image.size == 0:
                 outcomes[i] = Outcome.UNDECODED.value
                 continue
@@ -110,9 +150,7 @@ def execute(
         else:
             image = array_at(source.address, u8, source.height, source.width, pixel_bytes)
             if i + 1 < len(sources):
-                next_address = _image_ref_at(
-                    address(sources) + (i + 1) * sources.strides[0]
-                ).address
+                next_address = image_ref_at(source_address + sources.strides[0]).address
                 lines_left = min(image.size, _PREFETCH_BYTES) // _CACHE_LINE + 1
             if source.storage == Storage.PLANAR:
                 image = call_op(linked.from_planes, image, 0, 0, front if len(steps) else slot)
@@ -129,7 +167,9 @@ def execute(
                 lines_left -= 1
             target = back if address(image) == address(front) else front
             target = slot if at == len(steps) - 1 else target
-            result = call_op(step.kernel, image, address(step.params), step_key, target)
+            is_reduced = at == 0 and linked.reduced and source.storage == Storage.ENCODED
+            kernel = linked.reduced if is_reduced else step.kernel
+            result = call_op(kernel, image, address(step.params), step_key, target)
             if result.size == 0:
                 break
             image = result
@@ -145,4 +185,36 @@ def execute(
         outcomes[i] = Outcome.DONE.value
     fence()
     scratch[0] = 0  # keeps it alive until here
-    return image, largest, at, step_key
+    return image, largest, decoding, at, step_key
+
+
+@entry()
+def execute_together(
+    programs: int, sources: Array, key: int, counters: Array, targets: Array, outcomes: Array
+) -> int:
+    """`execute` for several programs on the same files, each of which is decoded only once.
+
+    A row of `targets` is a program's height, width, and the address and row length of its `out`.
+    `outcomes` has a row for each program. Gives the nanoseconds that decoding took.
+    """
+    count, decoder = len(targets), _linked_at(programs).decoder
+    clock, decoding = recast(empty_bytes(16), i64), 0
+    pixels = recast(empty_bytes(sources.strides[0]), i64, 1, sources.shape[1])
+    for i in range(len(sources)):
+        if image_ref_at(address(sources) + i * sources.strides[0]).storage != Storage.ENCODED:
+            continue
+        decoding -= nanoseconds(clock)
+        source = address(sources) + i * sources.strides[0]
+        image = _call_decoder(decoder, source, programs, count, bits(key, counters[i]))
+        decoding += nanoseconds(clock)
+        decoded = image_ref_at(address(pixels))
+        decoded.address, decoded.storage = address(image), Storage.DENSE
+        decoded.height, decoded.width = image.shape[0], image.shape[1]
+        for k in range(count if image.size else 0):
+            height, width, start, length = targets[k]
+            out = array_at(start + i * length, u8, 1, length)
+            program = programs + k * _LINKED_BYTES
+            execute(program, pixels, height, width, key, counters[i:], out, outcomes[k, i:])
+        if image.size:
+            image[0, 0, 0] = 0  # keeps it alive until here
+    return decoding

@@ -47,6 +47,7 @@ def _size_signature(result: Any, params: Any) -> Any:
 # A record is passed by address, so one caller serves every kind of record.
 call_op = caller(_op_signature(types.intp))
 call_footprint = caller(_size_signature(_BOX, types.intp))
+call_reduction = caller(_size_signature(types.int64, types.intp))
 _call_geometry = caller(_size_signature(_GEOMETRY, types.intp))
 
 
@@ -80,12 +81,15 @@ class Op:
         draws: bool = False,
         footprint: Any = None,
         geometry: Any = None,
+        reduced: Any = None,
     ) -> None:
         self.params, self.dtypes, self.channels, self.draws = params, dtypes, channels, draws
         kind = type_of(params)
         self.kernel = Kernel(function, _op_signature(kind))
         self.footprint = Kernel(footprint, _size_signature(_BOX, kind)) if footprint else None
         self.geometry = Kernel(geometry, _size_signature(_GEOMETRY, kind)) if geometry else None
+        self.reduction = Kernel(reduced[0], _size_signature(types.int64, kind)) if reduced else None
+        self.reduced = Kernel(reduced[1], _op_signature(kind)) if reduced else None
 
     def __repr__(self) -> str:
         return f"Op({self.kernel.function.__name__})"
@@ -104,6 +108,7 @@ def op(
     draws: bool = False,
     footprint: Any = None,
     geometry: Any = None,
+    reduced: tuple[Any, Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Declare an op. Its record is the annotation of its `params`.
 
@@ -114,11 +119,14 @@ def op(
         footprint: An entry `(height, width, params, key) -> (top, left, bottom, right)` that covers
             all that it will read, so that a decoder can skip the rest. None is the whole image.
         geometry: For an op that moves pixels, an entry `(height, width, params, key) -> Geometry`.
+        reduced: For an op that can work from a JPEG decoded at a smaller scale, two entries. One
+            gives the factor (1, 2, 4 or 8) as `footprint` gives its box. The other stands in for
+            the op: its image has the full shape, but starts with the smaller one's pixels.
     """
 
     def declare(function: Callable[..., Any]) -> Op:
         params = function.__annotations__["params"]
-        return Op(entry()(function), params, dtypes, channels, draws, footprint, geometry)
+        return Op(entry()(function), params, dtypes, channels, draws, footprint, geometry, reduced)
 
     return declare
 

@@ -348,6 +348,7 @@ for _name, *_instructions in (
     ("rshift", "ashr", "lshr", ""),
     ("and", "and_", "and_", ""),
     ("or", "or_", "or_", ""),
+    ("xor", "xor", "xor", ""),
 ):
     _overload(getattr(operator, f"__{_name}__"), *_instructions)
     _overload(getattr(operator, f"__i{_name}__"), *_instructions)

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from pixfeed.kernels.codes import Range
-from pixfeed.kernels.core.compiler import Array, f32, i32, i64, internal, u8, u64
+from pixfeed.kernels.core.compiler import Array, f32, i16, i32, i64, internal, u8, u64
+from pixfeed.kernels.core.lanes import store_rgb_bytes
 from pixfeed.kernels.core.memory import canvas, copy_bytes, empty_bytes, recast, zero_bytes
 from pixfeed.kernels.core.op import (
     BYTES_ONLY,
@@ -13,12 +14,51 @@ from pixfeed.kernels.core.op import (
     op,
 )
 from pixfeed.kernels.core.random import below, within
+from pixfeed.kernels.core.simd import (
+    Vec,
+    bitcast,
+    constant,
+    join,
+    load,
+    pack,
+    pair_dot,
+    shuffler,
+    splat,
+    store,
+)
 
 
 @internal(inline=True)
 def luma(flat: Array, at: int) -> int:
     red, green, blue = i32(flat[u64(at)]), i32(flat[u64(at + 1)]), i32(flat[u64(at + 2)])
     return int((red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16)
+
+
+# Each half of a vector holds four RGB pixels. These make pairs of int16 of them, r g and g b.
+_red_green, _green_blue = (
+    shuffler(
+        32 if byte % 2 else half + 3 * pixel + first + byte // 2  # lane 32 is a zero
+        for half in (0, 16)
+        for pixel in range(4)
+        for byte in range(4)
+    )
+    for first in (0, 1)
+)
+# Green's weight is shared between the pairs, since all of it would not fit 16 bits.
+_first_weights, _second_weights = (
+    constant(i16, [19595, 19235] * 8),
+    constant(i16, [19235, 7471] * 8),
+)
+_sixteen_bytes = shuffler([*range(8), *range(16, 24)])
+
+
+@internal(inline=True)
+def _eight_lumas(flat: Array, at: int, gap: int) -> Vec:
+    """`luma` of the four pixels at byte `at`, and of the four `gap` bytes further."""
+    pixels, zero = join(load(flat, at, 16), load(flat, at + gap, 16)), splat(0, u8, 32)
+    total = pair_dot(bitcast(_red_green(pixels, zero), i16), _first_weights())
+    total += pair_dot(bitcast(_green_blue(pixels, zero), i16), _second_weights())
+    return (total + 0x8000) >> 16
 
 
 @internal(inline=True)
@@ -209,18 +249,22 @@ def grayscale(image: Array, params: Grayscale, key: int, out: Array) -> Array:
     channels = params.channels
     result = canvas(out, image.shape[0], image.shape[1], channels)
     source, target = recast(image, u8), recast(result, u8)
-    # A loop for each case, since only those with constant strides are vectorised.
     if image.shape[2] == 1:
         for k in range(len(target)):
             target[k] = source[u64(k // channels)]
-    elif channels == 1:
-        for k in range(len(target)):
-            target[k] = luma(source, 3 * k)
-    else:
-        for k in range(len(source) // 3):
-            target[u64(3 * k)] = target[u64(3 * k + 1)] = target[u64(3 * k + 2)] = luma(
-                source, 3 * k
-            )
+        return result
+    count = len(source) // 3
+    whole = max(count - 2, 0) // 16 * 16  # the last load reads 4 bytes past its pixels
+    for k in range(0, whole, 16):
+        shorts = pack(_eight_lumas(source, 3 * k, 24), _eight_lumas(source, 3 * k + 12, 24))
+        greys = _sixteen_bytes(pack(shorts, shorts))
+        if channels == 1:
+            store(target, k, greys)
+        else:
+            store_rgb_bytes(target, 3 * k, greys, greys, greys)
+    for k in range(whole, count):
+        for c in range(channels):
+            target[channels * k + c] = luma(source, 3 * k)
     return result
 
 

@@ -37,7 +37,15 @@ from pixfeed.kernels.core.simd import (
     store,
 )
 from pixfeed.kernels.images import crops
-from pixfeed.kernels.images.weights import ONE, cover, filter_table, fixed_point, reach_of
+from pixfeed.kernels.images.weights import (
+    ONE,
+    Line,
+    cover,
+    filter_table,
+    fixed_point,
+    reach_of,
+    whole_line,
+)
 from pixfeed.kernels.images.window import counting, moved_geometry, place, trace
 
 
@@ -92,7 +100,7 @@ def _crop(move: Move, height: int, width: int, key: int) -> Box:
 
 
 @internal()
-def _crop_and_size(height: int, width: int, params: Resample, key: int) -> tuple[Box, int, int]:
+def crop_and_size(height: int, width: int, params: Resample, key: int) -> tuple[Box, int, int]:
     """The crop, and its size once resized: 0 if the crop does not fit or that is too large."""
     top, left = 0, 0
     for move in params.before:
@@ -110,18 +118,18 @@ def _crop_and_size(height: int, width: int, params: Resample, key: int) -> tuple
 
 
 @internal(allocates=True)
-def _layout(
+def layout(
     height: int, width: int, params: Resample, key: int
 ) -> tuple[Box, tuple[int, int], Array, Array]:
-    """`_crop_and_size`, and the resized rows and columns that are wanted: none, to refuse."""
-    box, tall, wide = _crop_and_size(height, width, params, key)
+    """`crop_and_size`, and the resized rows and columns that are wanted: none, to refuse."""
+    box, tall, wide = crop_and_size(height, width, params, key)
     rows, columns = trace(params.after, tall, wide, key)
     return box, (tall, wide), rows, columns
 
 
 @entry()
-def _footprint(height: int, width: int, params: Resample, key: int) -> Box:
-    (top, left, h, w), (tall, wide), rows, columns = _layout(height, width, params, key)
+def footprint(height: int, width: int, params: Resample, key: int) -> Box:
+    (top, left, h, w), (tall, wide), rows, columns = layout(height, width, params, key)
     if len(rows) == 0:
         return 0, 0, 1, 1
     margin_y, margin_x = reach_of(h, tall, params.filter) + 1, reach_of(w, wide, params.filter) + 1
@@ -134,8 +142,8 @@ def _footprint(height: int, width: int, params: Resample, key: int) -> Box:
 
 
 @entry()
-def _geometry(height: int, width: int, params: Resample, key: int) -> Geometry:
-    (top, left, h, w), tall, wide = _crop_and_size(height, width, params, key)
+def geometry(height: int, width: int, params: Resample, key: int) -> Geometry:
+    (top, left, h, w), tall, wide = crop_and_size(height, width, params, key)
     resized = tall / h, 0.0, -top * tall / h, 0.0, wide / w, -left * wide / w
     return moved_geometry((resized, tall, wide), params.after, key)
 
@@ -238,16 +246,16 @@ def _filter_rows(between: Array, top: int, spans: Array, weights: Array, result:
 
 
 @internal(allocates=True)
-def _resized_bytes(
-    image: Array, box: Box, size: tuple[int, int], rows: Array, columns: Array, kind: Filter,
-    out: Array,
+def resized_part(
+    image: Array, corner: tuple[int, int], lines: tuple[Line, Line], size: tuple[int, int],
+    rows: Array, columns: Array, kind: Filter, out: Array,
 ) -> Array:  # fmt: skip
     tall, wide = size
-    row_spans, row_weights = filter_table(rows, box[2], tall, kind)
-    spans, weights = filter_table(columns, box[3], wide, kind)
+    row_spans, row_weights = filter_table(rows, lines[0], tall, kind)
+    spans, weights = filter_table(columns, lines[1], wide, kind)
     top, bottom, _ = cover(row_spans)
     between = _filter_columns(
-        image, box[0] + top, box[0] + bottom, box[1], spans, fixed_point(weights)
+        image, corner[0] + top, corner[0] + bottom, corner[1], spans, fixed_point(weights)
     )
     result = canvas(out, len(rows), len(columns), image.shape[2])
     _filter_rows(between, top, row_spans, fixed_point(row_weights), result)
@@ -257,26 +265,38 @@ def _resized_bytes(
 @internal(allocates=True)
 def resized(image: Array, height: int, width: int, kind: Filter, out: Array) -> Array:
     """A whole image of bytes, for other kernels."""
-    box = 0, 0, image.shape[0], image.shape[1]
-    return _resized_bytes(image, box, (height, width), counting(height), counting(width), kind, out)
+    lines = whole_line(image.shape[0]), whole_line(image.shape[1])
+    rows, columns = counting(height), counting(width)
+    return resized_part(image, (0, 0), lines, (height, width), rows, columns, kind, out)
 
 
-@op(dtypes=BYTES_ONLY, draws=True, footprint=_footprint, geometry=_geometry)
-def resample_bytes(image: Array, params: Resample, key: int, out: Array) -> Array:
-    box, size, rows, columns = _layout(image.shape[0], image.shape[1], params, key)
+@internal(allocates=True)
+def reduced_resample(image: Array, factor: int, params: Resample, key: int, out: Array) -> Array:
+    """`image` has the full shape, but starts with its pixels reduced by `factor`."""
+    height, width, depth = image.shape
+    (top, left, h, w), size, rows, columns = layout(height, width, params, key)
     if len(rows) == 0:
         return refusal()
-    return _resized_bytes(image, box, size, rows, columns, params.filter, out)
+    small = recast(image, u8, (height - 1) // factor + 1, (width - 1) // factor + 1, depth)
+    down = (top % factor + h - 1) // factor + 1, top % factor / factor, h / factor
+    along = (left % factor + w - 1) // factor + 1, left % factor / factor, w / factor
+    corner = top // factor, left // factor
+    return resized_part(small, corner, (down, along), size, rows, columns, params.filter, out)
 
 
-@op(dtypes=BYTES_OR_FLOATS, draws=True, footprint=_footprint, geometry=_geometry)
+@op(dtypes=BYTES_ONLY, draws=True, footprint=footprint, geometry=geometry)
+def resample_bytes(image: Array, params: Resample, key: int, out: Array) -> Array:
+    return reduced_resample(image, 1, params, key, out)
+
+
+@op(dtypes=BYTES_OR_FLOATS, draws=True, footprint=footprint, geometry=geometry)
 def resample_floats(image: Array, params: Resample, key: int, out: Array) -> Array:
     """With no rounding between the passes. A result made from bytes is clipped to 0..255."""
-    box, (tall, wide), rows, columns = _layout(image.shape[0], image.shape[1], params, key)
+    box, (tall, wide), rows, columns = layout(image.shape[0], image.shape[1], params, key)
     if len(rows) == 0:
         return refusal()
-    row_spans, row_weights = filter_table(rows, box[2], tall, params.filter)
-    spans, weights = filter_table(columns, box[3], wide, params.filter)
+    row_spans, row_weights = filter_table(rows, whole_line(box[2]), tall, params.filter)
+    spans, weights = filter_table(columns, whole_line(box[3]), wide, params.filter)
     from_bytes, to_bytes = params.source == Dtype.UINT8, params.target == Dtype.UINT8
     channels = image.shape[2] if from_bytes else image.shape[2] // 4
     result = canvas(out, len(rows), len(columns), channels if to_bytes else 4 * channels)

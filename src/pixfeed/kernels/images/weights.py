@@ -12,6 +12,15 @@ from pixfeed.kernels.images import crops
 
 ONE = 1 << 14  # a weight of 1, in fixed point
 
+# The pixels that a line has, and the start and length of the part of them that is resized. Only
+# Pillow's smoothing filters take a part that is not the whole.
+Line = tuple[int, float, float]
+
+
+@internal(inline=True)
+def whole_line(size: int) -> Line:
+    return size, 0.0, float(size)
+
 
 @internal(inline=True)
 def _cubic(x: float, a: float) -> float:
@@ -21,7 +30,7 @@ def _cubic(x: float, a: float) -> float:
 
 
 @internal(inline=True)
-def reach_of(size: int, target: int, kind: Filter) -> float:
+def reach_of(size: float, target: int, kind: Filter) -> float:
     """How far from its centre an output pixel reads."""
     support = 2.0 if kind in (Filter.BICUBIC, Filter.TF_BICUBIC) else 0.5
     if kind in (Filter.BILINEAR, Filter.TF_BILINEAR):
@@ -32,10 +41,11 @@ def reach_of(size: int, target: int, kind: Filter) -> float:
 
 @internal()
 def _weigh(
-    i: int, size: int, target: int, kind: Filter, weights: Array, at: int
+    i: int, line: Line, target: int, kind: Filter, weights: Array, at: int
 ) -> tuple[int, int]:
     """Write the weights of output pixel `i` from weights[at] on; give its first pixel and count."""
-    scale = size / target
+    size, start, length = line
+    scale = length / target
     if kind in (Filter.TF_BILINEAR, Filter.TF_BICUBIC):
         if kind == Filter.TF_BILINEAR:
             source, side = (f32(i) + f32(0.5)) * f32(scale) - f32(0.5), 1
@@ -50,7 +60,11 @@ def _weigh(
             weight = 1 - abs(k - part) if side == 1 else _cubic(abs(k - part), -0.75)
             weights[at + min(max(base + k, first), last) - first] += weight
         return first, last - first + 1
-    centre, reach, squeeze = (i + 0.5) * scale, reach_of(size, target, kind), 1 / max(scale, 1.0)
+    centre, reach, squeeze = (
+        start + (i + 0.5) * scale,
+        reach_of(length, target, kind),
+        1 / max(scale, 1.0),
+    )
     first = max(int(centre - reach + 0.5), 0)
     count, total = min(int(centre + reach + 0.5), size) - first, 0.0
     for k in range(count):
@@ -68,9 +82,10 @@ def _weigh(
 
 
 @internal(allocates=True)
-def filter_table(wanted: Array, size: int, target: int, kind: Filter) -> tuple[Array, Array]:
+def filter_table(wanted: Array, line: Line, target: int, kind: Filter) -> tuple[Array, Array]:
     """(first pixel, count) and zero-padded weights of the `wanted` pixels of a resized line."""
-    taps = (int(2 * reach_of(size, target, kind)) + 4) // 4 * 4
+    size = line[0]
+    taps = (int(2 * reach_of(line[2], target, kind)) + 4) // 4 * 4
     spans = recast(empty_bytes(8 * len(wanted)), i32, len(wanted), 2)
     weights = recast(empty_bytes(8 * len(wanted) * taps), f64)
     for k in range(len(weights)):
@@ -85,7 +100,7 @@ def filter_table(wanted: Array, size: int, target: int, kind: Filter) -> tuple[A
             spans[i, 0], spans[i, 1], weights[i * taps] = picks[wanted[i]], 1, 1
     else:
         for i in range(len(wanted)):
-            spans[i, 0], spans[i, 1] = _weigh(wanted[i], size, target, kind, weights, i * taps)
+            spans[i, 0], spans[i, 1] = _weigh(wanted[i], line, target, kind, weights, i * taps)
     return spans, recast(weights, f64, len(wanted), taps)
 
 

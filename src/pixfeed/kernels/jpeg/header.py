@@ -8,10 +8,13 @@ from pixfeed.kernels.core.compiler import Array, i64, internal
 
 # The cells of `info`. Tables are given by where they lie in the file: from QUANT, DC and AC on,
 # one for each component; the rest is scratch for the tables as the file numbers them.
-HEIGHT, WIDTH, COMPONENTS, WIDE, TALL, INTERVAL, SCAN, INDEX, INDEX_SIZE, TURNED = range(10)
-QUANT, DC, AC, _IDS, _QUANTS, _CODES = 10, 13, 16, 19, 22, 26
-INFO_SIZE = 34
+HEIGHT, WIDTH, COMPONENTS, WIDE, TALL, INTERVAL, SCAN, TILES, TILES_SIZE = range(9)
+ORIENTATION, IS_PROGRESSIVE = 9, 10
+QUANT, DC, AC, IDS, _QUANTS, CODES = 11, 14, 17, 20, 23, 27
+INFO_SIZE = 35
+UNCLEAR = -1  # an orientation that is left to Pillow. With no EXIF block it is 0.
 
+_VALUE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8])  # of each of TIFF's types
 _TAG = np.frombuffer(TILE_TAG, np.uint8)
 _EXIF = np.frombuffer(b"Exif\0\0", np.uint8)
 _JFIF = np.frombuffer(b"JFIF\0", np.uint8)
@@ -40,21 +43,32 @@ def _number(file: Array, at: int, size: int, little: bool) -> int:
 
 
 @internal()
-def _is_upright(file: Array, tiff: int, end: int) -> bool:
-    """Whether an EXIF block is readable and asks for no turn."""
+def _orientation(file: Array, tiff: int, end: int) -> int:
+    """From 1 to 8, or UNCLEAR unless the EXIF block is sound in all that leads to it."""
     if tiff + 8 > end:
-        return False
+        return UNCLEAR
     little = file[tiff] == 0x49
     at = tiff + _number(file, tiff + 4, 4, little)
     if at + 2 > end:
-        return False
+        return UNCLEAR
+    found, is_sound = 0, word(file, tiff) == (0x4949 if little else 0x4D4D)
+    is_sound = is_sound and _number(file, tiff + 2, 2, little) == 42
     for entry in range(at + 2, at + 2 + 12 * _number(file, at, 2, little), 12):
         if entry + 12 > end:
-            return False
+            return UNCLEAR
+        kind, count = _number(file, entry + 2, 2, little), _number(file, entry + 4, 4, little)
         if _number(file, entry, 2, little) == 0x0112:
-            short = _number(file, entry + 2, 2, little) == 3
-            return short and _number(file, entry + 8, 2, little) <= 1
-    return True
+            value = _number(file, entry + 8, 2, little)
+            if found or kind != 3 or value > 8 or (value > 1 and not (is_sound and count == 1)):
+                return UNCLEAR
+            found = max(value, 1)
+        elif kind < len(_VALUE_BYTES) and count * _VALUE_BYTES[kind] > 4:
+            # Pillow stops at a value that lies outside the block.
+            reach = _number(file, entry + 8, 4, little) + count * _VALUE_BYTES[kind]
+            is_sound = is_sound and tiff + reach <= end
+        else:
+            is_sound = is_sound and kind < len(_VALUE_BYTES)
+    return max(found, 1)
 
 
 @internal()
@@ -67,7 +81,7 @@ def _frame(file: Array, at: int, end: int, info: Array) -> bool:
     info[HEIGHT], info[WIDTH], info[COMPONENTS] = word(file, at + 1), word(file, at + 3), count
     for c in range(count):
         sampling = i64(file[at + 7 + 3 * c])
-        info[_IDS + c], info[QUANT + c] = file[at + 6 + 3 * c], file[at + 8 + 3 * c]
+        info[IDS + c], info[QUANT + c] = file[at + 6 + 3 * c], file[at + 8 + 3 * c]
         if info[QUANT + c] > 3 or (c > 0 and sampling != 0x11):
             return False
         if c == 0:
@@ -79,12 +93,12 @@ def _frame(file: Array, at: int, end: int, info: Array) -> bool:
 
 
 @internal()
-def _tables(file: Array, at: int, end: int, info: Array, huffman: bool) -> bool:
+def read_tables(file: Array, at: int, end: int, info: Array, huffman: bool) -> bool:
     while at < end:
         kind, number = i64(file[at]) >> 4, i64(file[at]) & 15
         if number > 3 or kind > huffman or at + 17 > end:  # 16-bit steps overflow libjpeg's SIMD
             return False
-        info[(_CODES + 4 * kind if huffman else _QUANTS) + number] = at + 1
+        info[(CODES + 4 * kind if huffman else _QUANTS) + number] = at + 1
         size = 64
         if huffman:
             size = 16
@@ -95,17 +109,28 @@ def _tables(file: Array, at: int, end: int, info: Array, huffman: bool) -> bool:
 
 
 @internal()
+def _find_steps(info: Array) -> bool:
+    for c in range(info[COMPONENTS]):
+        info[QUANT + c] = info[_QUANTS + info[QUANT + c]]
+        if info[QUANT + c] == 0:
+            return False
+    return bool(info[COMPONENTS] > 0)
+
+
+@internal()
 def _scan(file: Array, at: int, end: int, info: Array) -> bool:
     count = info[COMPONENTS]
+    if info[IS_PROGRESSIVE]:  # its scans are parsed as they come, from this one's marker on
+        info[SCAN] = at - 4
+        return bool(info[INTERVAL] == 0)
     if count == 0 or at + 4 + 2 * count != end or file[at] != count:
         return False
     for c in range(count):
         tables = i64(file[at + 2 + 2 * c])
-        if file[at + 1 + 2 * c] != info[_IDS + c] or tables & 0xCC:
+        if file[at + 1 + 2 * c] != info[IDS + c] or tables & 0xCC:
             return False
-        info[DC + c], info[AC + c] = info[_CODES + (tables >> 4)], info[_CODES + 4 + (tables & 3)]
-        info[QUANT + c] = info[_QUANTS + info[QUANT + c]]
-        if info[DC + c] == 0 or info[AC + c] == 0 or info[QUANT + c] == 0:
+        info[DC + c], info[AC + c] = info[CODES + (tables >> 4)], info[CODES + 4 + (tables & 3)]
+        if info[DC + c] == 0 or info[AC + c] == 0:
             return False
     info[SCAN] = end
     return bool(word(file, end - 3) == 63 and file[end - 1] == 0)
@@ -113,7 +138,7 @@ def _scan(file: Array, at: int, end: int, info: Array) -> bool:
 
 @internal()
 def parse(file: Array, info: Array) -> bool:
-    """Fill `info`, which starts as zeros. False unless this is one baseline grey or YCbCr scan."""
+    """Fill `info`, which starts as zeros. False unless this is grey or YCbCr, and Huffman-coded."""
     if len(file) < 4 or word(file, 0) != 0xFFD8:
         return False
     at, jfif, adobe = 2, False, -1
@@ -123,23 +148,26 @@ def parse(file: Array, info: Array) -> bool:
         fine = at <= end <= len(file)
         if not fine:
             return False
-        if marker == 0xC0 or marker == 0xC1:
+        if 0xC0 <= marker <= 0xC2:
+            info[IS_PROGRESSIVE] = marker == 0xC2
             fine = _frame(file, at, end, info)
         elif marker == 0xC4 or marker == 0xDB:
-            fine = _tables(file, at, end, info, marker == 0xC4)
+            fine = read_tables(file, at, end, info, marker == 0xC4)
         elif marker == 0xDD and end == at + 2:
             info[INTERVAL] = word(file, at)
         elif marker == 0xDA:
-            rgb = not jfif and (adobe == 0 or (adobe < 0 and info[_IDS] == 0x52))
-            return _scan(file, at, end, info) and (info[COMPONENTS] == 1 or not rgb)
+            rgb = not jfif and (adobe == 0 or (adobe < 0 and info[IDS] == 0x52))
+            is_plain = _find_steps(info) and (info[COMPONENTS] == 1 or not rgb)
+            return is_plain and _scan(file, at, end, info)
         elif marker == 0xE0:
             jfif = jfif or (end - at >= 14 and _starts(file, at, end, _JFIF))
         elif marker == 0xE1 and _starts(file, at, end, _EXIF):
-            info[TURNED] |= not _is_upright(file, at + 6, end)
+            turn, before = _orientation(file, at + 6, end), info[ORIENTATION]
+            info[ORIENTATION] = turn if before == 0 or turn == before == 1 else UNCLEAR
         elif marker == 0xEE and end - at >= 12 and _starts(file, at, end, _ADOBE):
             adobe = i64(file[at + 11])
         elif marker == TILE_MARKER and _starts(file, at, end, _TAG):
-            info[INDEX], info[INDEX_SIZE] = at + len(_TAG), end - at - len(_TAG)
+            info[TILES], info[TILES_SIZE] = at + len(_TAG), end - at - len(_TAG)
         else:
             fine = 0xE0 <= marker <= 0xEF or marker == 0xFE
         if not fine:

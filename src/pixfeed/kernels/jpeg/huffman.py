@@ -17,7 +17,7 @@ _OFFSETS, _ENTRIES = _LIMITS + 17, _LIMITS + 34
 # last move no further than _RUN_MOVE: early enough in a block, they cannot pass its end.
 _RUNS, _RUN_MOVE = _ENTRIES + 256, 8
 TABLE_SIZE = _RUNS + _LIMITS
-_END, DAMAGED = 64, 128
+END, DAMAGED = 64, 128
 # One block reads at most 64 * 27 bits, so with this much room a check per block is enough.
 SLACK = 320
 
@@ -31,8 +31,13 @@ Reader = tuple[int, int, int]  # the bits in hand, their number, and the next by
 
 
 @internal()
-def build_table(file: Array, at: int, is_ac: bool, tables: Array, base: int) -> bool:
-    """From the counts and symbols at file[at]. False if they are not a code."""
+def build_table(
+    file: Array, at: int, is_ac: bool, ends_run: bool, tables: Array, base: int
+) -> bool:
+    """From the counts and symbols at file[at]. False if they are not a code.
+
+    With `ends_run`, as in progressive files, a block's end has a value: how many more are empty.
+    """
     for k in range(_LIMITS):
         tables[u64(base + k)] = 0
     code, index = 0, 0
@@ -46,7 +51,8 @@ def build_table(file: Array, at: int, is_ac: bool, tables: Array, base: int) -> 
             size, run = symbol & 15, symbol >> 4
             if size > 11 or (run and not is_ac):
                 return False
-            move = _END if is_ac and size == 0 and run != 15 else run + 1
+            move = END if is_ac and size == 0 and run != 15 else run + 1
+            size = run if ends_run and move == END else size
             entry = (length + size) | move << 8 | ((1 << size) - 1) << 16
             tables[base + _ENTRIES + index] = entry
             if length <= _PEEK:
@@ -73,7 +79,7 @@ def add_runs(tables: Array, base: int, worthwhile: bool) -> None:
 
 
 @internal(inline=True)
-def _long_code(tables: Array, base: int, bits: int) -> int:
+def long_code(tables: Array, base: int, bits: int) -> int:
     entry = 1 | DAMAGED << 8
     for length in range(_PEEK + 1, 17):
         code = i64(u64(bits) >> u64(64 - length))
@@ -92,7 +98,19 @@ def refill(data: Array, reader: Reader) -> Reader:
 
 
 @internal(inline=True)
-def _peek(reader: Reader, tables: Array, base: int) -> int:
+def position(reader: Reader) -> int:
+    """How many bits have been used up."""
+    return 8 * reader[2] - reader[1]
+
+
+@internal(inline=True)
+def reader_at(data: Array, bit: int) -> Reader:
+    bits, count, at = refill(data, (0, 0, bit >> 3))
+    return i64(u64(bits) << u64(bit & 7)), count - (bit & 7), at
+
+
+@internal(inline=True)
+def peek(reader: Reader, tables: Array, base: int) -> int:
     entry: int = i64(tables[u64(base) + (u64(reader[0]) >> u64(64 - _PEEK))])
     return entry
 
@@ -102,7 +120,7 @@ def _take(reader: Reader, entry: int, tables: Array, base: int) -> tuple[Reader,
     """Use up the code that `entry` was found for. Gives its value and how far it moves."""
     bits, count, at = reader
     if entry == 0:
-        entry = _long_code(tables, base, bits)
+        entry = long_code(tables, base, bits)
     used, mask = entry & 63, entry >> 16
     value = i64(u64(bits) >> u64(-entry & 63)) & mask
     value -= mask & ((2 * value - mask) >> 63)
@@ -117,30 +135,46 @@ def read_block(
 
     A refill serves two codes and the look at a third, which therefore need not wait for the next.
     """
-    entry = _peek(reader, tables, dc)
+    entry = peek(reader, tables, dc)
     reader, difference, k = _take(refill(data, reader), entry, tables, dc)
     if keep:
         while k < 64:
-            entry = _peek(reader, tables, ac)
+            entry = peek(reader, tables, ac)
             reader, value, move = _take(refill(data, reader), entry, tables, ac)
             k += move
             block[ZIGZAG[u64(k - 1)]] = value
             if k >= 64:
                 break
-            reader, value, move = _take(reader, _peek(reader, tables, ac), tables, ac)
+            reader, value, move = _take(reader, peek(reader, tables, ac), tables, ac)
             k += move
             block[ZIGZAG[u64(k - 1)]] = value
     else:
         while k < 64:
-            entry = _peek(reader, tables, ac + _RUNS * (k < 64 - _RUN_MOVE))
+            entry = peek(reader, tables, ac + _RUNS * (k < 64 - _RUN_MOVE))
             reader, _, move = _take(refill(data, reader), entry, tables, ac)
             k += move
             if k >= 64:
                 break
-            entry = _peek(reader, tables, ac + _RUNS * (k < 64 - _RUN_MOVE))
+            entry = peek(reader, tables, ac + _RUNS * (k < 64 - _RUN_MOVE))
             reader, _, move = _take(reader, entry, tables, ac)
             k += move
     return reader, difference, k
+
+
+@internal()
+def next_marker(file: Array, at: int) -> int:
+    """Where the next marker starts, or the file's length if it has none."""
+    while at + 1 < len(file):
+        if at + 33 <= len(file):
+            markers = equal_bits(load(file, at, 32), 255) & ~equal_bits(load(file, at + 1, 32), 0)
+            if markers == 0:
+                at += 32
+                continue
+            at += lowest_bit(markers)
+        if file[at] == 255 and 0 < file[at + 1] < 255:
+            return at
+        at += 1
+    return len(file)
 
 
 @internal()
@@ -148,28 +182,19 @@ def find_segments(file: Array, info: Array, starts: Array) -> bool:
     """starts[k] = where restart segment k begins; the last cell is past the end marker."""
     count, at, size = len(starts) - 1, info[header.SCAN], len(file)
     starts[0] = at
-    if info[header.INDEX_SIZE] == 2 * count:
+    if info[header.TILES_SIZE] == 2 * count:
         for k in range(count):
-            at += header.word(file, info[header.INDEX] + 2 * k)
+            at += header.word(file, info[header.TILES] + 2 * k)
             starts[k + 1] = at
         if at == size and header.word(file, size - 2) == 0xFFD9:
             return True
         at = starts[0]
-    found = 0
-    while at + 1 < size:
-        if at + 33 <= size:
-            markers = equal_bits(load(file, at, 32), 255) & ~equal_bits(load(file, at + 1, 32), 0)
-            if markers == 0:
-                at += 32
-                continue
-            at += lowest_bit(markers)
-        if file[at] == 255 and 0 < file[at + 1] < 255:
-            found += 1
-            starts[found] = at + 2
-            if found == count or file[at + 1] != 0xD0 + (found - 1) % 8:
-                return bool(found == count and file[at + 1] == 0xD9)
-        at += 1
-    return False
+    for k in range(count):
+        at = next_marker(file, at) + 2
+        if at > size or file[at - 1] != (0xD9 if k == count - 1 else 0xD0 + k % 8):
+            return False
+        starts[k + 1] = at
+    return True
 
 
 @internal()

@@ -1,0 +1,56 @@
+"""The usual kinds of PNG, as far as their filtered lines. Anything odd is left to Pillow."""
+
+import struct
+import zlib
+from typing import NamedTuple
+
+from pixfeed.base import limits
+
+_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_CHANNELS = {0: 1, 2: 3, 6: 4}  # by colour type
+_FIRST_CHUNK_END = 33
+_MOST_INFLATION = 1032  # that deflate can give
+# Chunks that change what Pillow gives: a colour key, an orientation, or frames.
+_FOR_PILLOW = (b"tRNS", b"eXIf", b"acTL")
+
+
+class Lines(NamedTuple):
+    """Each line starts with its filter's number."""
+
+    height: int
+    width: int
+    channels: int
+    data: bytearray
+
+
+def lines_of(file: bytes | memoryview) -> Lines | None:
+    import deflate
+
+    if len(file) < _FIRST_CHUNK_END or file[: len(_START)] != _START:
+        return None
+    width, height, bits, colour, *methods, crc = struct.unpack_from(">2I5BI", file, len(_START))
+    is_usual = bits == 8 and colour in _CHANNELS and not any(methods)
+    if (
+        not is_usual
+        or crc != zlib.crc32(file[12:29])
+        or not 0 < height * width <= limits.MAX_PIXELS
+    ):
+        return None
+    parts, at, name = [], _FIRST_CHUNK_END, b""
+    while name != b"IEND":
+        if at + 12 > len(file):
+            return None
+        length, name = struct.unpack_from(">I4s", file, at)
+        if name in _FOR_PILLOW or (name == b"tEXt" and file[at + 8 : at + 13] == b"exif\0"):
+            return None
+        if name == b"IDAT":
+            parts.append(file[at + 8 : at + 8 + length])
+        at += length + 12
+    size = height * (width * _CHANNELS[colour] + 1)
+    if size > _MOST_INFLATION * len(file):
+        return None
+    try:
+        data = deflate.zlib_decompress(b"".join(parts), size)
+    except (deflate.DeflateError, ValueError):
+        return None
+    return Lines(height, width, _CHANNELS[colour], data) if len(data) == size else None

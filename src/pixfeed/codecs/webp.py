@@ -1,0 +1,80 @@
+"""Calls the libwebp that Pillow brings, which can decode a part of an image, without the GIL.
+
+Pillow itself goes through the decoder for animations, which takes nearly twice as long.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from ctypes import c_int, c_size_t, c_void_p
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base import limits
+
+_ABI = 0x0209  # libwebp checks only the first byte, which has been 2 since 2012
+_OK = _MODE_RGB = 0
+_HAS_EXIF = 0x08  # among the flags of an extended file
+_MARGIN = 2  # pixels: chroma is filtered, and a part's own edges would count as the image's
+
+
+class _Config(ctypes.Structure):
+    """WebPDecoderConfig, flattened, with the fields that are not used here as padding."""
+
+    _fields_ = [
+        *[(name, c_int) for name in ("width", "height", "has_alpha", "has_animation")],
+        ("other_features", c_int * 6),
+        *[(name, c_int) for name in ("colourspace", "made_width", "made_height", "is_external")],
+        ("pixels", c_void_p),
+        ("stride", c_int),
+        ("size", c_size_t),
+        ("other_buffers", c_void_p * 7),
+        ("buffer_padding", c_int * 4),
+        ("private_memory", c_void_p),
+        ("filtering", c_int * 2),
+        *[(name, c_int) for name in ("crops", "left", "top", "crop_width", "crop_height")],
+        ("other_options", c_int * 16),
+    ]
+
+
+@functools.cache
+def _library() -> Any:
+    """None where Pillow has no libwebp, or has it linked in with its names hidden."""
+    try:
+        from PIL import _webp
+
+        library = ctypes.CDLL(_webp.__file__)
+        library.WebPGetFeaturesInternal.argtypes = c_void_p, c_size_t, c_void_p, c_int
+        library.WebPDecode.argtypes = c_void_p, c_size_t, c_void_p
+    except (ImportError, OSError, AttributeError):
+        return None
+    return library if ctypes.sizeof(c_void_p) == 8 else None
+
+
+def decode(file: np.ndarray, part_of: Callable[[int, int], tuple[int, ...]]) -> np.ndarray | None:
+    """RGB pixels, of which only `part_of(height, width)` is filled in. None leaves it to Pillow."""
+    config, library, where = _Config(), _library(), file.ctypes.data
+    is_turned = file[12:16].tobytes() == b"VP8X" and file[20:21].sum() & _HAS_EXIF
+    is_whole = int.from_bytes(file[4:8].tobytes(), "little") + 8 == len(file)
+    if library is None or is_turned or not is_whole:
+        return None
+    if library.WebPGetFeaturesInternal(where, len(file), ctypes.byref(config), _ABI) != _OK:
+        return None
+    height, width = config.height, config.width
+    if config.has_alpha or config.has_animation or height * width > limits.MAX_PIXELS:
+        return None
+    top, left, bottom, right = part_of(height, width)
+    top, left = (max(start - _MARGIN, 0) // 2 * 2 for start in (top, left))
+    pixels = np.empty((height, width, 3), np.uint8)
+    start = top * pixels.strides[0] + 3 * left
+    config.colourspace, config.is_external = _MODE_RGB, True
+    config.pixels, config.stride, config.size = (
+        pixels.ctypes.data + start,
+        3 * width,
+        pixels.size - start,
+    )
+    config.crops, config.top, config.left = True, top, left
+    config.crop_height = min(bottom + _MARGIN, height) - top
+    config.crop_width = min(right + _MARGIN, width) - left
+    return pixels if library.WebPDecode(where, len(file), ctypes.byref(config)) == _OK else None

@@ -1,0 +1,115 @@
+"""Reads some MCUs of a JPEG that has one scan."""
+
+from pixfeed.kernels.core.compiler import Array, i16, i64, internal, u32, u64
+from pixfeed.kernels.core.memory import empty_bytes, recast, zero_bytes
+from pixfeed.kernels.core.op import Box
+from pixfeed.kernels.jpeg import header, huffman, index
+from pixfeed.kernels.jpeg.planes import COMPONENT, needs_ac, put_block
+
+_NEVER = 1 << 40  # the restart interval of a file that has none
+
+
+@internal()
+def _read_units(
+    file: Array, info: Array, starts: Array, tables: Array, codes: Array, steps: Array,
+    layout: Array, units: Box, across: int, data: Array, block: Array, dc: Array, marks: Array,
+    planes: Array,
+) -> bool:  # fmt: skip
+    """Decode the MCUs in rows units[0]..units[2] and columns units[1]..units[3] into `planes`.
+
+    Each row starts from the nearest restart marker or checkpoint in `marks`. The MCUs between that
+    and its first are read only for their length and DC value.
+    """
+    interval, stride = info[header.INTERVAL] or _NEVER, marks[index.STRIDE]
+    reader, unit, boundary, size, unknown = (0, 0, 0), 0, 0, 0, index.next_unknown(marks)
+    if interval == _NEVER:
+        size, boundary = huffman.unstuff(file, starts[0], starts[1], data), _NEVER
+        reader = huffman.reader_at(data, 0)
+    for row in range(units[0], units[2]):
+        first, stop = row * across + units[1], row * across + units[3]
+        nearest = min(first // stride, marks[index.KNOWN] - 1)
+        if nearest * stride > unit:
+            unit, position = nearest * stride, index.recall(marks, nearest, dc)
+            if position > 8 * size:
+                return False
+            reader = huffman.reader_at(data, position)
+        if first >= boundary:
+            unit = boundary = first - first % interval
+        while unit < stop:
+            if unit == boundary:
+                segment = unit // interval
+                marker = 0xFFD9 if segment == len(starts) - 2 else 0xFFD0 + segment % 8
+                if header.word(file, starts[segment + 1] - 2) != marker:
+                    return False  # the list of tiles leads past damage
+                size = huffman.unstuff(file, starts[segment], starts[segment + 1], data)
+                reader, boundary = huffman.reader_at(data, 0), unit + interval
+                dc[0] = dc[1] = dc[2] = 0
+            if unit == unknown:
+                index.learn(marks, huffman.position(reader), dc)
+                unknown = index.next_unknown(marks)
+            for b in range(len(layout)):
+                component = u64(layout[b, COMPONENT])
+                dc_codes, keep = codes[component], unit >= first and needs_ac(layout, b)
+                reader, difference, end = huffman.read_block(
+                    data, reader, tables, dc_codes, dc_codes + huffman.TABLE_SIZE, block, keep
+                )
+                if end >= huffman.DAMAGED or huffman.position(reader) > 8 * size:
+                    return False
+                dc[component] += difference
+                if unit >= first:
+                    block[0] = dc[component]
+                    if not put_block(block, steps, layout, b, row - units[0], unit - first, planes):
+                        return False
+            unit += 1
+    return True
+
+
+@internal()
+def _build_tables(file: Array, info: Array, skips_much: bool, tables: Array, codes: Array) -> bool:
+    """codes[c] = where component c's DC table starts. Its AC table follows."""
+    for c in range(info[header.COMPONENTS]):
+        dc, ac = info[header.DC + c], info[header.AC + c]
+        if c == 2 and dc == info[header.DC + 1] and ac == info[header.AC + 1]:  # as is usual
+            codes[2] = codes[1]
+            break
+        codes[c] = 2 * c * huffman.TABLE_SIZE
+        if not huffman.build_table(file, dc, False, False, tables, codes[c]):
+            return False
+        if not huffman.build_table(file, ac, True, False, tables, codes[c] + huffman.TABLE_SIZE):
+            return False
+        huffman.add_runs(tables, codes[c] + huffman.TABLE_SIZE, skips_much)
+    return True
+
+
+@internal(allocates=True)
+def read(
+    file: Array, info: Array, slot: int, steps: Array, layout: Array, units: Box,
+    grid: tuple[int, int], planes: Array,
+) -> bool:  # fmt: skip
+    """`grid` counts the image's MCUs down and across. `slot` is as an ImageRef has it."""
+    total, interval = grid[0] * grid[1], info[header.INTERVAL]
+    count = (total - 1) // interval + 1 if interval else 1
+    starts = recast(empty_bytes(8 * (count + 1)), i64)
+    if not huffman.find_segments(file, info, starts):
+        return False
+    marks, file_hash = index.opened(0 if interval else slot, file, total)
+    known = marks[index.KNOWN]
+    tables, codes = (
+        recast(empty_bytes(4 * 6 * huffman.TABLE_SIZE), u32),
+        recast(zero_bytes(24), i64),
+    )
+    skips_much = (count == 1 and (known == 0 or marks[index.STRIDE] > 8)) or not needs_ac(layout, 0)
+    if not _build_tables(file, info, skips_much, tables, codes):
+        return False
+    longest = 0
+    for k in range(count):
+        longest = max(longest, starts[k + 1] - starts[k])
+    data = empty_bytes(longest + huffman.SLACK)
+    block, dc = recast(zero_bytes(2 * 64), i16), recast(zero_bytes(24), i64)
+    is_sound = _read_units(
+        file, info, starts, tables, codes, steps, layout, units, grid[1], data, block, dc, marks,
+        planes,
+    )  # fmt: skip
+    if marks[index.KNOWN] > known:
+        index.save(marks, file_hash, slot)
+    return is_sound

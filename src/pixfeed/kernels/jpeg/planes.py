@@ -1,0 +1,120 @@
+"""Where the blocks of some MCUs go, at full or reduced size, and turning coefficients into them."""
+
+import math
+
+import numpy as np
+
+from pixfeed.kernels.core.compiler import Array, f32, i32, i64, internal, u8
+from pixfeed.kernels.core.memory import empty_bytes, recast
+from pixfeed.kernels.core.op import Box
+from pixfeed.kernels.core.simd import Vec, cast, lane, load, maximum, minimum, splat, store
+from pixfeed.kernels.jpeg import dct, header
+
+# A row of `layout`, for each block of an MCU: its component; its place in the planes for the first
+# MCU; the bytes to the next line, MCU row and MCU; and its size in pixels.
+COMPONENT, _START, _PITCH, _DOWN, _ACROSS, _TALL, _WIDE, _COLUMNS = range(8)
+_SPILL = 8  # a reduced block's line is stored as a whole vector
+
+
+def _basis(size: int) -> np.ndarray:
+    """[pixel, frequency]: the inverse DCT, with the 8 pixels averaged into `size`."""
+    waves = np.cos((2 * np.arange(8)[:, None] + 1) * np.arange(8) * math.pi / 16) / 2
+    waves[:, 0] /= math.sqrt(2)
+    averaged = np.zeros((8, 8), np.float32)
+    averaged[:size] = waves.reshape(size, -1, 8).mean(axis=1).round(9)
+    return averaged
+
+
+# By size, of which 1, 2, 4 and 8 occur.
+_DOWNWARDS = np.array([_basis(size if size in (1, 2, 4) else 8) for size in range(9)])
+_SIDEWAYS = np.ascontiguousarray(_DOWNWARDS.transpose(0, 2, 1))
+
+
+@internal()
+def held_area(info: Array, units: Box, factor: int) -> Box:
+    """The (top, left, height, pitch) of these MCUs' luma."""
+    tall, wide = 8 * info[header.TALL] // factor, 8 * info[header.WIDE] // factor
+    spill = _SPILL if factor > 1 else 0
+    height, width = (units[2] - units[0]) * tall, (units[3] - units[1]) * wide
+    return units[0] * tall, units[1] * wide, height, width + spill
+
+
+@internal(allocates=True)
+def block_layout(info: Array, held: Box, factor: int) -> Array:
+    """Once reduced, chroma is made as large as luma, so that it needs no upsampling."""
+    tall, wide, side = info[header.TALL], info[header.WIDE], 8 // factor
+    lumas, area = tall * wide, held[2] * held[3]
+    count = lumas + info[header.COMPONENTS] - 1
+    layout = recast(empty_bytes(8 * count * _COLUMNS), i64, count, _COLUMNS)
+    for b in range(count):
+        c = max(b - lumas + 1, 0)
+        if c == 0:
+            pitch, down, across, size = held[3], side * tall, side * wide, (side, side)
+            start = side * (b // wide * pitch + b % wide)
+        elif factor == 1:
+            pitch, down, across, size = held[3] // wide, 8, 8, (8, 8)
+            start = area + (c - 1) * area // lumas
+        else:
+            pitch, down, across, start = held[3], side * tall, side * wide, c * area
+            size = down, across
+        layout[b, COMPONENT], layout[b, _START], layout[b, _PITCH] = c, start, pitch
+        layout[b, _DOWN], layout[b, _ACROSS] = down * pitch, across
+        layout[b, _TALL], layout[b, _WIDE] = size
+    return layout
+
+
+@internal(inline=True)
+def needs_ac(layout: Array, b: int) -> bool:
+    return bool(layout[b, _TALL] * layout[b, _WIDE] > 1)
+
+
+@internal(inline=True)
+def _row(block: Array, steps: Array, table: int, row: int) -> Vec:
+    return cast(cast(load(block, 8 * row, 8) * load(steps, table + 8 * row, 8), i32), f32)
+
+
+@internal()
+def _reduced_block(
+    block: Array, steps: Array, table: int, tall: int, wide: int, plane: Array, at: int, pitch: int
+) -> None:
+    r0, r1, r2 = (
+        _row(block, steps, table, 0),
+        _row(block, steps, table, 1),
+        _row(block, steps, table, 2),
+    )
+    r3, r4, r5 = (
+        _row(block, steps, table, 3),
+        _row(block, steps, table, 4),
+        _row(block, steps, table, 5),
+    )
+    r6, r7 = _row(block, steps, table, 6), _row(block, steps, table, 7)
+    store(block, 0, splat(0, u8, 128))
+    for y in range(tall):
+        w = _DOWNWARDS[tall, y]
+        line = (r0 * w[0] + r1 * w[1]) + (r2 * w[2] + r3 * w[3])
+        line += (r4 * w[4] + r5 * w[5]) + (r6 * w[6] + r7 * w[7])
+        pixels = splat(128.5, f32, 8)
+        for u in range(8):
+            pixels += load(_SIDEWAYS, 64 * wide + 8 * u, 8) * lane(line, u)
+        store(plane, at + y * pitch, cast(minimum(maximum(pixels, 0.0), 255.0), u8))
+
+
+@internal(inline=True)
+def put_block(
+    block: Array, steps: Array, layout: Array, b: int, row: int, column: int, planes: Array
+) -> bool:
+    """Block `b` of the MCU at this place among those held. It clears `block`. False on damage."""
+    at = layout[b, _START] + row * layout[b, _DOWN] + column * layout[b, _ACROSS]
+    table, pitch, tall, wide = (
+        64 * layout[b, COMPONENT],
+        layout[b, _PITCH],
+        layout[b, _TALL],
+        layout[b, _WIDE],
+    )
+    if tall * wide == 64:
+        return dct.inverse(block, steps, table, planes, at, pitch)
+    if tall * wide == 1:
+        planes[at] = min(max((i64(block[0]) * steps[table] + 4 >> 3) + 128, 0), 255)
+    else:
+        _reduced_block(block, steps, table, tall, wide, planes, at, pitch)
+    return True

@@ -1,0 +1,73 @@
+"""Undoes PNG's filters, which predict each byte from its neighbours to the left and above."""
+
+from pixfeed.kernels.core.compiler import Array, entry, i16, internal, u8
+from pixfeed.kernels.core.memory import copy_bytes, zero_bytes
+from pixfeed.kernels.core.simd import Vec, cast, if_less, load, maximum, minimum, splat, store
+
+_NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)
+# A pixel is loaded and stored as a vector of 8 bytes, so both buffers need this many more.
+SPARE = 32
+
+
+@internal(inline=True)
+def _pixel(line: Array, at: int) -> Vec:
+    return cast(load(line, at, 8), i16)
+
+
+@internal(inline=True)
+def _size(values: Vec) -> Vec:
+    return maximum(values, 0 - values)
+
+
+@internal(inline=True)
+def _paeth(left: Vec, above: Vec, corner: Vec) -> Vec:
+    """Whichever of the three is nearest to left + above - corner."""
+    from_left, from_above = _size(above - corner), _size(left - corner)
+    from_corner = _size(left + (above - corner - corner))
+    other = if_less(from_corner, from_above, corner, above)
+    return if_less(minimum(from_above, from_corner), from_left, other, left)
+
+
+@internal()
+def _unfilter_line(
+    kind: int, source: Array, start: int, upper: Array, over: int, target: Array, at: int,
+    length: int, depth: int,
+) -> None:  # fmt: skip
+    left = corner = splat(0, i16, 8)
+    if kind == _NONE:
+        copy_bytes(source, start, target, at, length)
+    elif kind == _UP:
+        for k in range(0, length, 32):
+            store(target, at + k, load(source, start + k, 32) + load(upper, over + k, 32))
+    elif kind == _SUB:
+        for k in range(0, length, depth):
+            left = (left + _pixel(source, start + k)) & 255
+            store(target, at + k, cast(left, u8))
+    elif kind == _AVERAGE:
+        for k in range(0, length, depth):
+            left = (_pixel(source, start + k) + ((left + _pixel(upper, over + k)) >> 1)) & 255
+            store(target, at + k, cast(left, u8))
+    else:
+        for k in range(0, length, depth):
+            above = _pixel(upper, over + k)
+            left, corner = (_pixel(source, start + k) + _paeth(left, above, corner)) & 255, above
+            store(target, at + k, cast(left, u8))
+
+
+@entry()
+def unfilter(
+    filtered: Array, pitch: int, depth: int, rows: int, length: int, pixels: Array
+) -> bool:
+    """The first `length` bytes of the first `rows` lines, of which each has `pitch`.
+
+    False if a line names no filter.
+    """
+    for start in range(0, len(filtered) - SPARE, pitch + 1):
+        if filtered[start] > _PAETH:
+            return False
+    nothing = zero_bytes(length + SPARE)
+    for y in range(rows):
+        start, at = y * (pitch + 1), y * pitch
+        upper, over = (pixels, at - pitch) if y else (nothing, 0)
+        _unfilter_line(filtered[start], filtered, start + 1, upper, over, pixels, at, length, depth)
+    return True

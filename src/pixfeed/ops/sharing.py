@@ -1,0 +1,64 @@
+"""Runs several programs on the same files, as `Views` needs, and decodes each file only once."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base.memory import Workspace
+from pixfeed.kernels.codes import Outcome, Storage
+from pixfeed.ops.base import Draws
+from pixfeed.ops.image_refs import ImageRefs, address_of
+from pixfeed.ops.program import Program, decoded, naming_slot
+
+_FILES_AT_ONCE = 16  # a compiled call cannot be interrupted
+
+
+@functools.lru_cache(maxsize=64)
+def _linked_together(programs: tuple[Program, ...]) -> Any:
+    """None if one has a reduced size to decode at, which the others could not use."""
+    from pixfeed.kernels.core.records import Packed
+
+    linked = [program.linked(planar=False, encoded=True) for program in programs]
+    return None if any(one.reduction for one in linked) else Packed(linked)
+
+
+def run_together(
+    programs: Sequence[Program], refs: ImageRefs, draws: Draws, space: Workspace
+) -> list[np.ndarray] | None:
+    """Each program's images, or None if they are better run one by one."""
+    are_files = len(refs) and all(
+        refs[slot].storage == Storage.ENCODED for slot in range(len(refs))
+    )
+    if not are_files or not all(program.result.is_fixed for program in programs):
+        return None
+    if (linked := _linked_together(tuple(programs))) is None:
+        return None
+    from pixfeed.kernels.core.machine import execute_together
+
+    specs = [program.result for program in programs]
+    outs = [space.allocate((len(refs), *spec.array_shape), spec.dtype) for spec in specs]
+    for start in range(0, len(refs), _FILES_AT_ONCE):
+        some = slice(start, start + _FILES_AT_ONCE)
+        files, own = refs.take(some), draws.take(some)
+        places = [(address_of(out[start]), out[0].nbytes) for out in outs]
+        targets = np.array(
+            [(*spec.shape[:2], *place) for spec, place in zip(specs, places, strict=True)]
+        )
+        outcomes = np.zeros((len(programs), len(files)), np.uint8)
+        space.decoding += (
+            execute_together(linked.address, files.table, *own, targets, outcomes) / 1e9
+        )
+        for slot in (start + np.flatnonzero((outcomes != Outcome.DONE).any(axis=0))).tolist():
+            one = slice(slot, slot + 1)
+            with naming_slot(slot):  # it was declined, or one of them must say why it refuses
+                pixels = decoded(
+                    refs.take(one), draws.take(one), linked.address, len(programs), space
+                )
+                for program, out in zip(programs, outs, strict=True):
+                    if not program.fill(
+                        pixels, draws.take(one), program.result.shape, out[one], space
+                    ):
+                        return None
+    return outs
