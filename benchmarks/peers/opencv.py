@@ -181,7 +181,14 @@ def singles():
         "cutout": through(A.CoarseDropout((1, 1), (56, 56), (56, 56), p=1)),
     }
     images = inputs.single_input()
-    return {
-        name: lambda function=function: np.stack([function(image) for image in images])
-        for name, function in functions.items()
-    }
+
+    def into_one_array(function):
+        batch = np.stack([function(image) for image in images])
+
+        def fill():
+            for slot, image in enumerate(images):
+                batch[slot] = function(image)
+
+        return fill
+
+    return {name: into_one_array(function) for name, function in functions.items()}

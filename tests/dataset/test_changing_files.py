@@ -8,7 +8,7 @@ import pytest
 from helpers import encoded, put, save, tar
 
 import pixfeed as pf
-from pixfeed.codecs import image_files
+from pixfeed.ops import decoding
 
 
 def flat(level, side=100):
@@ -91,7 +91,7 @@ def test_an_array_whose_file_was_replaced_keeps_its_own_pixels(tmp_path):
 def test_a_passing_failure_is_not_remembered(tmp_path, monkeypatch, side):
     for k in range(3):
         save(tmp_path / f"a/{k}.png", flat(k, side))
-    decode = image_files.decode
+    decode = decoding.decode
 
     def failing(data, *arguments):
         if (image := decode(data, *arguments)).max() == 1:
@@ -99,7 +99,7 @@ def test_a_passing_failure_is_not_remembered(tmp_path, monkeypatch, side):
         return image
 
     with monkeypatch.context() as patch, pytest.warns(pf.PixfeedWarning, match="skipped 1"):
-        patch.setattr(image_files, "decode", failing)
+        patch.setattr(decoding, "decode", failing)
         assert len(pf.load(tmp_path, skip_bad=True)) == 2
     ds = pf.load(tmp_path, skip_bad=True)
     assert ds.column("image")[:, 0, 0, 0].tolist() == [0, 1, 2]

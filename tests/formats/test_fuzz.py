@@ -179,22 +179,28 @@ def test_a_zip_member_with_no_name_is_passed_over(tmp_path):
 def jpeg(kind):
     exif = Image.Exif()
     exif[0x0112] = 1
+    if kind == "PNG":
+        return encoded(photo(100, 130), kind)
+    if kind in ("progressive", "turned", "indexed"):
+        exif[0x0112], quality = (6 if kind == "turned" else 1), (98 if kind == "indexed" else 60)
+        pixels = photo(100, 130) // 2 + noise(100, 130, 3) // (4 if kind == "indexed" else 32)
+        return encoded(
+            pixels, "JPEG", quality=quality, exif=exif, progressive=kind == "progressive"
+        )
     if kind == "tiled":
         return image_files.encode_tiled(photo(100, 130), 30)
     options = {"restart_marker_blocks": 2} if kind == "4:2:2" else {"optimize": True, "exif": exif}
     return encoded(photo(100, 130), "JPEG", quality=30, subsampling=kind, **options)
 
 
-@pytest.mark.parametrize("kind", ["tiled", "4:4:4", "4:2:2"])
+@pytest.mark.parametrize(
+    "kind", ["tiled", "4:4:4", "4:2:2", "progressive", "turned", "indexed", "PNG"]
+)
 @fuzz(400)
 @given(changes=edits)
-def test_jpeg(tmp_path, kind, changes):
-    from pixfeed.dataset.build import from_columns
-    from pixfeed.dataset.columns import ArrayColumn
-    from pixfeed.dataset.encoded import LooseFiles
-
+def test_image_files(tmp_path, kind, changes):
     path = put(tmp_path / "a.jpg", damaged(jpeg(kind), changes))
-    ds = from_columns({"image": LooseFiles(ArrayColumn(np.array([str(path)] * 3)))})
+    ds = pf.from_arrays(image=pf.files([path] * 3))
     crop = T.RandomResizedCrop(20, scale=(0.01, 1))
     try:
         whole = ds[0]["image"]

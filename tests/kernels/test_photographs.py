@@ -9,7 +9,10 @@ from PIL import Image, ImageOps
 import pixfeed as pf
 from pixfeed import transforms as T
 from pixfeed.codecs import image_files
+from pixfeed.kernels.core.records import Packed
 from pixfeed.kernels.jpeg.decode import decode
+from pixfeed.ops.image_refs import ImageRefs, address_of
+from pixfeed.ops.linking import link
 
 pytestmark = pytest.mark.kernels
 CROPS = [
@@ -23,7 +26,10 @@ CROPS = [
 
 
 def compiled(data):
-    return decode(np.frombuffer(bytearray(data), np.uint8), 3, False, 0, 0, 0)
+    """The compiled decoder alone, which gives an empty image where it declines."""
+    file, program = np.frombuffer(data, np.uint8), Packed([link([], 3, False, True)])
+    refs = ImageRefs.of_files([address_of(file)], len(file), None, False, file)
+    return decode(address_of(refs.table), program.address, 1, 0)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 3), (7, 4), (5, 5), (16, 16), (17, 33), (63, 50)])

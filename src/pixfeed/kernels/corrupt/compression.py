@@ -34,12 +34,16 @@ def _quantize(
     planes: Array, start: int, rows: int, pitch: int, steps: Array, table: int, block: Array
 ) -> None:
     for y in range(0, rows, 8):
-        for at in range(start + y * pitch, start + y * pitch + pitch, 8):
-            found = dct.forward(planes, at, pitch)
-            for k in range(8):
-                value, step = cast(found[k], f32), cast(load(steps, table + 8 * k, 8), f32) * 8
-                store(block, 8 * k, cast(value / step + if_less(value, 0, -0.5, 0.5), i16))
-            dct.inverse(block, steps, table, planes, at, pitch)
+        end = start + y * pitch + pitch
+        for first in range(start + y * pitch, end, 16):
+            places = first, min(first + 8, end - 8)
+            for side in range(2):
+                found = dct.forward(planes, places[side], pitch)
+                for k in range(8):
+                    value, step = cast(found[k], f32), cast(load(steps, table + 8 * k, 8), f32) * 8
+                    rounded = cast(value / step + if_less(value, 0, -0.5, 0.5), i16)
+                    store(block, 64 * side + 8 * k, rounded)
+            dct.inverse(block, (0, 64), steps, table, planes, places, pitch)
 
 
 @internal(allocates=True)
@@ -88,7 +92,7 @@ def jpeg_compression(image: Array, params: Compression, key: int, out: Array) ->
     for k in range(128):
         steps[k] = min(max((_STEPS[k] * percent + 50) // 100, 1), 255)
     rows, pitch = (height + 15) // 16 * 16, (width + 15) // 16 * 16
-    planes, block = _to_planes(image, rows, pitch), recast(zero_bytes(128), i16)
+    planes, block = _to_planes(image, rows, pitch), recast(zero_bytes(2 * 128), i16)
     _quantize(planes, 0, rows, pitch, steps, 0, block)
     if depth == 3:
         _quantize(planes, rows * pitch, rows, pitch // 2, steps, 64, block)

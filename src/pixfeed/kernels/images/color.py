@@ -18,6 +18,7 @@ from pixfeed.kernels.core.simd import (
     Vec,
     bitcast,
     constant,
+    if_less,
     join,
     load,
     pack,
@@ -140,7 +141,15 @@ def hue(image: Array, turn: float, out: Array) -> Array:
         sector = rise / max(span, f32(1)) + shift
         for c in range(3):
             place = sector + f32(5 - 2 * c)
-            place -= six * f32(i32(place / six))
+            place -= (
+                f32(18)
+                if place >= 18
+                else f32(12)
+                if place >= 12
+                else six
+                if place >= 6
+                else f32(0)
+            )
             dip = min(max(min(place, f32(4) - place), f32(0)), f32(1))
             target[u64(3 * k + c)] = i32(top - span * dip + f32(0.5))
     return result
@@ -179,7 +188,11 @@ def posterize(image: Array, bits: int, out: Array) -> Array:
 def solarized(image: Array, threshold: float, out: Array) -> Array:
     result, least = like(image, out), math.ceil(threshold)
     source, target = recast(image, u8), recast(result, u8)
-    for k in range(len(source)):
+    whole = len(source) // 32 * 32 if least < 256 else 0
+    for k in range(0, whole, 32):
+        values = load(source, k, 32)
+        store(target, k, if_less(values, least, values, 255 - values))
+    for k in range(whole, len(source)):
         target[k] = 255 - source[k] if source[k] >= least else i64(source[k])
     return result
 

@@ -16,7 +16,8 @@ from pixfeed.kernels.images.values import clip_to_bytes
 from pixfeed.kernels.images.window import fold
 
 # Float images here are flat, and have this many spare values at their end for whole vectors.
-SPARE = 32
+SPARE = 64
+_UNFELT = 1e-12  # a weight that float32 loses in a sum of bytes
 
 
 @internal(allocates=True)
@@ -82,10 +83,10 @@ def _sum_rows(
     source: Array, pitch: int, offsets: Array, weights: Array, rows: int, length: int, result: Array
 ) -> None:
     for y in range(rows):
-        for x in range(0, length, 32):  # what spills past a row is overwritten by the next
-            total, start = splat(0, f32, 32), y * pitch + x
+        for x in range(0, length, 64):  # what spills past a row is overwritten by the next
+            total, start = splat(0, f32, 64), y * pitch + x
             for k in range(len(weights)):
-                total = multiply_add(load(source, start + offsets[k], 32), weights[k], total)
+                total = multiply_add(load(source, start + offsets[k], 64), weights[k], total)
             store(result, y * length + x, total)
 
 
@@ -169,5 +170,7 @@ def gaussian_blur(image: Array, params: Blur, key: int, out: Array) -> Array:
     sigma = within(key, 0, params.sigma)
     radius = params.radius if params.radius >= 0 else math.ceil(3 * sigma)
     weights = gaussian_weights(sigma, radius)
+    while weights[0] < _UNFELT:  # most taps of a narrow blur
+        weights = weights[1:-1]
     values = separable(to_floats(image, 1.0), image.shape, weights, Border.MIRROR)
     return to_image(values, 1.0, 0.5, image, out)

@@ -36,6 +36,7 @@ class Window(NamedTuple):
 #   low   p0 p1 p2 p3 p4 p5.r        head, from low and high   p7 p6 p5 p4 p3 p2.r
 #   high  p2.b p3 p4 p5 p6 p7        tail, from low            p2.g p2.b p1 p0
 _reversed_rgb = [21 - k // 3 * 3 + k % 3 for k in range(24)]
+_reverse_five = shuffler([13 - k // 3 * 3 + k % 3 for k in range(15)] + [0])
 _reverse_grey = shuffler(range(7, -1, -1))
 _reverse_rgb_head = shuffler(byte if byte < 16 else byte + 8 for byte in _reversed_rgb[:16])
 _reverse_rgb_tail = shuffler(_reversed_rgb[16:])
@@ -159,6 +160,9 @@ def _copy_pixels(
         copy_bytes(image, start, result, at, count * depth)
     elif count >= 8 and (depth == 1 or depth == 3):
         k = 0
+        while depth == 3 and k + 6 <= count and count > 32:  # five pixels, and a byte of the next
+            store(result, at + 3 * k, _reverse_five(load(image, start - 3 * k - 13, 16)))
+            k += 5
         while k < count:
             k = min(k, count - 8)
             first, to = start - (k + 7) * depth, at + k * depth

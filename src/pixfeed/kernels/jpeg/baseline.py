@@ -1,10 +1,11 @@
 """Reads some MCUs of a JPEG that has one scan."""
 
-from pixfeed.kernels.core.compiler import Array, i16, i64, internal, u32, u64
-from pixfeed.kernels.core.memory import empty_bytes, recast, zero_bytes
+from pixfeed.kernels.core.compiler import Array, i16, i64, internal, u8, u32, u64
+from pixfeed.kernels.core.memory import address, array_at, empty_bytes, recast, zero_bytes
 from pixfeed.kernels.core.op import Box
+from pixfeed.kernels.core.simd import splat, store
 from pixfeed.kernels.jpeg import header, huffman, index
-from pixfeed.kernels.jpeg.planes import COMPONENT, needs_ac, put_block
+from pixfeed.kernels.jpeg.planes import COMPONENT, needs_ac, put_row
 
 _NEVER = 1 << 40  # the restart interval of a file that has none
 
@@ -12,7 +13,7 @@ _NEVER = 1 << 40  # the restart interval of a file that has none
 @internal()
 def _read_units(
     file: Array, info: Array, starts: Array, tables: Array, codes: Array, steps: Array,
-    layout: Array, units: Box, across: int, data: Array, block: Array, dc: Array, marks: Array,
+    layout: Array, units: Box, across: int, data: Array, blocks: Array, dc: Array, marks: Array,
     planes: Array,
 ) -> bool:  # fmt: skip
     """Decode the MCUs in rows units[0]..units[2] and columns units[1]..units[3] into `planes`.
@@ -48,6 +49,8 @@ def _read_units(
                 index.learn(marks, huffman.position(reader), dc)
                 unknown = index.next_unknown(marks)
             for b in range(len(layout)):
+                number = max(unit - first, 0) * len(layout) + b
+                block = array_at(address(blocks) + 128 * number, i16, 64)
                 component = u64(layout[b, COMPONENT])
                 dc_codes, keep = codes[component], unit >= first and needs_ac(layout, b)
                 reader, difference, end = huffman.read_block(
@@ -56,11 +59,13 @@ def _read_units(
                 if end >= huffman.DAMAGED or huffman.position(reader) > 8 * size:
                     return False
                 dc[component] += difference
-                if unit >= first:
-                    block[0] = dc[component]
-                    if not put_block(block, steps, layout, b, row - units[0], unit - first, planes):
-                        return False
+                block[0] = dc[component]
             unit += 1
+        # A whole row at once: each loop then keeps its own registers and predicts its branches.
+        if not put_row(blocks, stop - first, steps, layout, row - units[0], planes):
+            return False
+        for k in range(0, len(blocks), 64):
+            store(blocks, k, splat(0, u8, 128))
     return True
 
 
@@ -105,9 +110,10 @@ def read(
     for k in range(count):
         longest = max(longest, starts[k + 1] - starts[k])
     data = empty_bytes(longest + huffman.SLACK)
-    block, dc = recast(zero_bytes(2 * 64), i16), recast(zero_bytes(24), i64)
+    blocks = recast(zero_bytes(128 * len(layout) * (units[3] - units[1])), i16)
+    dc = recast(zero_bytes(24), i64)
     is_sound = _read_units(
-        file, info, starts, tables, codes, steps, layout, units, grid[1], data, block, dc, marks,
+        file, info, starts, tables, codes, steps, layout, units, grid[1], data, blocks, dc, marks,
         planes,
     )  # fmt: skip
     if marks[index.KNOWN] > known:

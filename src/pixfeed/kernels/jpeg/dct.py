@@ -1,6 +1,11 @@
-"""The accurate integer DCT of libjpeg (Loeffler's, with 13-bit constants), on 8 lanes at once."""
+"""The accurate integer DCT of libjpeg (Loeffler's, with 13-bit constants), in vectors.
 
-from pixfeed.kernels.core.compiler import Array, i32, i64, internal, u8
+The inverse takes two blocks at once, one in each half of its vectors.
+"""
+
+import numpy as np
+
+from pixfeed.kernels.core.compiler import Array, i16, i32, i64, internal
 from pixfeed.kernels.core.lanes import (
     high_halves,
     high_pairs,
@@ -13,11 +18,13 @@ from pixfeed.kernels.core.simd import (
     Vec,
     bitcast,
     cast,
+    join,
     less_bits,
     load,
     maximum,
     minimum,
     pack,
+    pair_dot,
     shuffler,
     splat,
     store,
@@ -25,8 +32,13 @@ from pixfeed.kernels.core.simd import (
 
 Rows = tuple[Vec, Vec, Vec, Vec, Vec, Vec, Vec, Vec]
 
-# Transposes the 4 x 4 bytes in each half of a vector.
-_turn_bytes = shuffler(k // 16 * 16 + k % 4 * 4 + k % 16 // 4 for k in range(32))
+# The int16 of two vectors in turn, within each half:
+#   low    a0 b0 a1 b1 a2 b2 a3 b3 | a8 b8 ... a11 b11
+#   high   a4 b4 a5 b5 a6 b6 a7 b7 | a12 b12 ... a15 b15
+_low_shorts, _high_shorts = (
+    shuffler(half + first + k + other for half in (0, 8) for k in range(4) for other in (0, 16))
+    for first in (0, 4)
+)
 _quad0, _quad1, _quad2, _quad3 = (shuffler([k]) for k in range(4))
 
 
@@ -66,13 +78,34 @@ def _odd_part(a: Vec, b: Vec, c: Vec, d: Vec) -> tuple[Vec, Vec, Vec, Vec]:
     )
 
 
+def _inverse_weights() -> np.ndarray:
+    """Pairs of int16, as one int32 each, that `pair_dot` takes with two rows.
+
+    The sums are exact, so multiplying Loeffler's steps out changes no result.
+    """
+    with_rows_0_and_4 = [(8192, 8192), (8192, -8192)]
+    with_rows_2_and_6 = [(4433 + 6270, 4433), (4433, 4433 - 15137)]
+    row_1, row_3, row_5, row_7 = np.eye(4, dtype=int)
+    odd = _odd_part.py_func(row_7, row_5, row_3, row_1)[::-1]  # type: ignore[attr-defined]
+    pairs = [*with_rows_0_and_4, *with_rows_2_and_6, *np.reshape(odd, (8, 2))]
+    return np.array(pairs, np.int16).view(np.int32).ravel()
+
+
+_WEIGHTS = _inverse_weights()
+
+
 @internal(inline=True)
-def _inverse_pass(r: Rows, bias: int, shift: int) -> Rows:
-    shared = (r[2] + r[6]) * 4433
-    small, large = shared - r[6] * 15137, shared + r[2] * 6270
-    total, gap = ((r[0] + r[4]) << 13) + bias, ((r[0] - r[4]) << 13) + bias
+def _weighed(pairs: Vec, number: int) -> Vec:
+    return pair_dot(pairs, bitcast(splat(_WEIGHTS[number], i32, 8), i16))
+
+
+@internal(inline=True)
+def _four_columns(r04: Vec, r26: Vec, r13: Vec, r57: Vec, bias: int, shift: int) -> Rows:
+    total, gap = _weighed(r04, 0) + bias, _weighed(r04, 1) + bias
+    large, small = _weighed(r26, 2), _weighed(r26, 3)
     e0, e1, e2, e3 = total + large, gap + small, gap - small, total - large
-    o3, o2, o1, o0 = _odd_part(r[7], r[5], r[3], r[1])
+    o0, o1 = _weighed(r13, 4) + _weighed(r57, 5), _weighed(r13, 6) + _weighed(r57, 7)
+    o2, o3 = _weighed(r13, 8) + _weighed(r57, 9), _weighed(r13, 10) + _weighed(r57, 11)
     return (
         (e0 + o0) >> shift, (e1 + o1) >> shift, (e2 + o2) >> shift, (e3 + o3) >> shift,
         (e3 - o3) >> shift, (e2 - o2) >> shift, (e1 - o1) >> shift, (e0 - o0) >> shift,
@@ -80,8 +113,43 @@ def _inverse_pass(r: Rows, bias: int, shift: int) -> Rows:
 
 
 @internal(inline=True)
-def _dequantized(block: Array, steps: Array, table: int, row: int) -> Vec:
-    return cast(load(block, 8 * row, 8) * load(steps, table + 8 * row, 8), i32)
+def _inverse_pass(r: Rows, bias: int, shift: int) -> Rows:
+    """Down the columns. The result is transposed, ready for the next pass or for storing."""
+    left = _four_columns(
+        _low_shorts(r[0], r[4]), _low_shorts(r[2], r[6]),
+        _low_shorts(r[1], r[3]), _low_shorts(r[5], r[7]), bias, shift,
+    )  # fmt: skip
+    right = _four_columns(
+        _high_shorts(r[0], r[4]), _high_shorts(r[2], r[6]),
+        _high_shorts(r[1], r[3]), _high_shorts(r[5], r[7]), bias, shift,
+    )  # fmt: skip
+    a, b = _zipped(pack(left[0], right[0]), pack(left[1], right[1]))
+    c, d = _zipped(pack(left[2], right[2]), pack(left[3], right[3]))
+    e, f = _zipped(pack(left[4], right[4]), pack(left[5], right[5]))
+    g, h = _zipped(pack(left[6], right[6]), pack(left[7], right[7]))
+    return _four_lines(a, c, e, g) + _four_lines(b, d, f, h)
+
+
+@internal(inline=True)
+def _zipped(first: Vec, second: Vec) -> tuple[Vec, Vec]:
+    return bitcast(_low_shorts(first, second), i32), bitcast(_high_shorts(first, second), i32)
+
+
+@internal(inline=True)
+def _four_lines(r01: Vec, r23: Vec, r45: Vec, r67: Vec) -> tuple[Vec, Vec, Vec, Vec]:
+    """Four columns, from their values in each pair of rows."""
+    a, b = low_singles(r01, r23), high_singles(r01, r23)
+    c, d = low_singles(r45, r67), high_singles(r45, r67)
+    first, second = bitcast(low_pairs(a, c), i16), bitcast(high_pairs(a, c), i16)
+    return first, second, bitcast(low_pairs(b, d), i16), bitcast(high_pairs(b, d), i16)
+
+
+@internal(inline=True)
+def _dequantized(blocks: Array, pair: tuple[int, int], steps: Array, table: int, row: int) -> Vec:
+    own = load(steps, table + 8 * row, 8)
+    return join(load(blocks, pair[0] + 8 * row, 8), load(blocks, pair[1] + 8 * row, 8)) * join(
+        own, own
+    )
 
 
 @internal(inline=True)
@@ -89,37 +157,43 @@ def _fits_15_bits(r: Rows) -> bool:
     highest = maximum(maximum(maximum(r[0], r[1]), maximum(r[2], r[3])), maximum(r[4], r[5]))
     lowest = minimum(minimum(minimum(r[0], r[1]), minimum(r[2], r[3])), minimum(r[4], r[5]))
     highest, lowest = maximum(highest, maximum(r[6], r[7])), minimum(lowest, minimum(r[6], r[7]))
-    return bool(less_bits(maximum(highest, 0 - lowest), 1 << 14) == 0xFF)
+    return bool(less_bits(maximum(highest, 0 - maximum(lowest, -(1 << 14))), 1 << 14) == 0xFFFF)
+
+
+@internal(inline=True)
+def _store_lines(
+    plane: Array, places: tuple[int, int], at: int, pitch: int, upper: Vec, lower: Vec
+) -> None:
+    lines = bitcast(pack(upper, lower), i64)
+    store(plane, places[0] + at, _quad0(lines))
+    store(plane, places[0] + at + pitch, _quad1(lines))
+    store(plane, places[1] + at, _quad2(lines))
+    store(plane, places[1] + at + pitch, _quad3(lines))
 
 
 @internal()
-def inverse(block: Array, steps: Array, table: int, plane: Array, at: int, pitch: int) -> bool:
-    """Turn 64 int16 coefficients into 8 x 8 bytes at plane[at], and clear them.
+def inverse(
+    blocks: Array, pair: tuple[int, int], steps: Array, table: int, plane: Array,
+    places: tuple[int, int], pitch: int,
+) -> bool:  # fmt: skip
+    """Turn the 64 int16 at each of a `pair` of starts into 8 x 8 bytes at each of two `places`.
 
-    False if they are so large, as only in a damaged file, that libjpeg's 16 bits might overflow.
+    The two may be the same. False if the coefficients are so large, as only in a damaged file,
+    that libjpeg's 16 bits might overflow.
     """
     r = (
-        _dequantized(block, steps, table, 0), _dequantized(block, steps, table, 1),
-        _dequantized(block, steps, table, 2), _dequantized(block, steps, table, 3),
-        _dequantized(block, steps, table, 4), _dequantized(block, steps, table, 5),
-        _dequantized(block, steps, table, 6), _dequantized(block, steps, table, 7),
+        _dequantized(blocks, pair, steps, table, 0), _dequantized(blocks, pair, steps, table, 1),
+        _dequantized(blocks, pair, steps, table, 2), _dequantized(blocks, pair, steps, table, 3),
+        _dequantized(blocks, pair, steps, table, 4), _dequantized(blocks, pair, steps, table, 5),
+        _dequantized(blocks, pair, steps, table, 6), _dequantized(blocks, pair, steps, table, 7),
     )  # fmt: skip
-    store(block, 0, splat(0, u8, 128))
     r = _inverse_pass(r, 1 << 10, 11)
     fits = _fits_15_bits(r)
-    r = _inverse_pass(transpose(r), (1 << 17) + (128 << 18), 18)
-    # Each vector is now a column. It is cheaper to turn them back once they are bytes.
-    left = bitcast(_turn_bytes(pack(pack(r[0], r[1]), pack(r[2], r[3]))), i32)
-    right = bitcast(_turn_bytes(pack(pack(r[4], r[5]), pack(r[6], r[7]))), i32)
-    first, second = bitcast(low_singles(left, right), i64), bitcast(high_singles(left, right), i64)
-    store(plane, at, _quad0(first))
-    store(plane, at + pitch, _quad1(first))
-    store(plane, at + 2 * pitch, _quad0(second))
-    store(plane, at + 3 * pitch, _quad1(second))
-    store(plane, at + 4 * pitch, _quad2(first))
-    store(plane, at + 5 * pitch, _quad3(first))
-    store(plane, at + 6 * pitch, _quad2(second))
-    store(plane, at + 7 * pitch, _quad3(second))
+    r = _inverse_pass(r, (1 << 17) + (128 << 18), 18)
+    _store_lines(plane, places, 0, pitch, r[0], r[1])
+    _store_lines(plane, places, 2 * pitch, pitch, r[2], r[3])
+    _store_lines(plane, places, 4 * pitch, pitch, r[4], r[5])
+    _store_lines(plane, places, 6 * pitch, pitch, r[6], r[7])
     return fits
 
 

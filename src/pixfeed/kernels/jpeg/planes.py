@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from pixfeed.kernels.core.compiler import Array, f32, i32, i64, internal, u8
-from pixfeed.kernels.core.memory import empty_bytes, recast
+from pixfeed.kernels.core.compiler import Array, f32, i16, i32, i64, internal, u8
+from pixfeed.kernels.core.memory import address, array_at, empty_bytes, recast
 from pixfeed.kernels.core.op import Box
 from pixfeed.kernels.core.simd import Vec, cast, lane, load, maximum, minimum, splat, store
 from pixfeed.kernels.jpeg import dct, header
@@ -88,7 +88,6 @@ def _reduced_block(
         _row(block, steps, table, 5),
     )
     r6, r7 = _row(block, steps, table, 6), _row(block, steps, table, 7)
-    store(block, 0, splat(0, u8, 128))
     for y in range(tall):
         w = _DOWNWARDS[tall, y]
         line = (r0 * w[0] + r1 * w[1]) + (r2 * w[2] + r3 * w[3])
@@ -99,22 +98,29 @@ def _reduced_block(
         store(plane, at + y * pitch, cast(minimum(maximum(pixels, 0.0), 255.0), u8))
 
 
-@internal(inline=True)
-def put_block(
-    block: Array, steps: Array, layout: Array, b: int, row: int, column: int, planes: Array
+@internal()
+def put_row(
+    blocks: Array, count: int, steps: Array, layout: Array, row: int, planes: Array
 ) -> bool:
-    """Block `b` of the MCU at this place among those held. It clears `block`. False on damage."""
-    at = layout[b, _START] + row * layout[b, _DOWN] + column * layout[b, _ACROSS]
-    table, pitch, tall, wide = (
-        64 * layout[b, COMPONENT],
-        layout[b, _PITCH],
-        layout[b, _TALL],
-        layout[b, _WIDE],
-    )
-    if tall * wide == 64:
-        return dct.inverse(block, steps, table, planes, at, pitch)
-    if tall * wide == 1:
-        planes[at] = min(max((i64(block[0]) * steps[table] + 4 >> 3) + 128, 0), 255)
-    else:
-        _reduced_block(block, steps, table, tall, wide, planes, at, pitch)
-    return True
+    """One row of the held MCUs, from the coefficients of its `count` MCUs. False on damage."""
+    is_sound, unit = True, 64 * len(layout)
+    for b in range(len(layout)):
+        start, across = layout[b, _START] + row * layout[b, _DOWN], layout[b, _ACROSS]
+        table, pitch = 64 * layout[b, COMPONENT], layout[b, _PITCH]
+        if layout[b, _TALL] * layout[b, _WIDE] == 64:
+            for x in range(0, count, 2):
+                other = min(x + 1, count - 1)
+                pair = x * unit + 64 * b, other * unit + 64 * b
+                places = start + x * across, start + other * across
+                is_sound &= dct.inverse(blocks, pair, steps, table, planes, places, pitch)
+    # A reduced block spills to its right, so those go strictly from left to right.
+    for x in range(count if layout[0, _TALL] < 8 else 0):
+        for b in range(len(layout)):
+            at = layout[b, _START] + row * layout[b, _DOWN] + x * layout[b, _ACROSS]
+            table, tall, wide = 64 * layout[b, COMPONENT], layout[b, _TALL], layout[b, _WIDE]
+            block = array_at(address(blocks) + 2 * (x * unit + 64 * b), i16, 64)
+            if tall * wide == 1:
+                planes[at] = min(max((i64(block[0]) * steps[table] + 4 >> 3) + 128, 0), 255)
+            elif tall * wide < 64:
+                _reduced_block(block, steps, table, tall, wide, planes, at, layout[b, _PITCH])
+    return is_sound

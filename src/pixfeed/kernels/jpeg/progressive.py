@@ -6,8 +6,6 @@ is enough to know which coefficients are not zero, since that tells how many bit
 
 from pixfeed.kernels.core.compiler import Array, i16, i64, internal, u32, u64
 from pixfeed.kernels.core.memory import (
-    address,
-    array_at,
     count_bits,
     empty_bytes,
     lowest_bit,
@@ -17,11 +15,14 @@ from pixfeed.kernels.core.memory import (
 from pixfeed.kernels.core.op import Box
 from pixfeed.kernels.jpeg import header, huffman
 from pixfeed.kernels.jpeg.huffman import END, ZIGZAG, Reader, refill
-from pixfeed.kernels.jpeg.planes import put_block
+from pixfeed.kernels.jpeg.planes import put_row
 
 # A row of `areas`, for each component, in blocks: those held; the rows and columns that a scan of
-# it alone has, down to the last held; and where its coefficients and its flags start.
-_TOP, _LEFT, _BOTTOM, _RIGHT, _ROWS, _ACROSS, _COEFFICIENTS, _FLAGS, _COLUMNS = range(9)
+# it alone has, down to the last held; where its flags start; and 1 for each side on which an MCU
+# has two. The last three place its coefficients, which lie MCU by MCU: its first block, and the
+# blocks in a row of MCUs and in one.
+_TOP, _LEFT, _BOTTOM, _RIGHT, _ROWS, _ACROSS, _FLAGS, _IS_TALL, _IS_WIDE = range(9)
+_FIRST, _IN_ROW, _IN_UNIT, _COLUMNS = range(9, 13)
 # A row of `bits_left`, for each component, has the low bits still missing from each coefficient.
 _UNSEEN = 255
 _DUMMY = 0  # the block that takes the coefficients of those not held
@@ -62,8 +63,14 @@ def _append_bits(data: Array, reader: Reader, count: int, gathered: int) -> tupl
 @internal(inline=True)
 def _block_at(areas: Array, c: int, y: int, x: int) -> int:
     if areas[c, _TOP] <= y < areas[c, _BOTTOM] and areas[c, _LEFT] <= x < areas[c, _RIGHT]:
-        held = (y - areas[c, _TOP]) * (areas[c, _RIGHT] - areas[c, _LEFT]) + x - areas[c, _LEFT]
-        return int(64 * (areas[c, _COEFFICIENTS] + held))
+        y, x, tall, wide = (
+            y - areas[c, _TOP],
+            x - areas[c, _LEFT],
+            areas[c, _IS_TALL],
+            areas[c, _IS_WIDE],
+        )
+        unit = (y >> tall) * areas[c, _IN_ROW] + (x >> wide) * areas[c, _IN_UNIT]
+        return int(64 * (areas[c, _FIRST] + unit + ((y & tall) << wide) + (x & wide)))
     return _DUMMY
 
 
@@ -214,7 +221,9 @@ def _begin_scan(
 def _areas(info: Array, units: Box) -> tuple[Array, int, int]:
     """Also how many blocks have coefficients, with the dummy, and how many have flags."""
     areas = recast(zero_bytes(8 * 3 * _COLUMNS), i64, 3, _COLUMNS)
-    blocks, flags = 1, 0
+    lumas, flags = info[header.TALL] * info[header.WIDE], 0
+    in_unit = lumas + info[header.COMPONENTS] - 1
+    in_row = in_unit * (units[3] - units[1])
     for c in range(info[header.COMPONENTS]):
         tall, wide = (1, 1) if c else (info[header.TALL], info[header.WIDE])
         areas[c, _TOP], areas[c, _BOTTOM] = units[0] * tall, units[2] * tall
@@ -222,10 +231,11 @@ def _areas(info: Array, units: Box) -> tuple[Array, int, int]:
         rows = (info[header.HEIGHT] - 1) // (8 * info[header.TALL] // tall) + 1
         areas[c, _ROWS] = min(rows, units[2] * tall)
         areas[c, _ACROSS] = (info[header.WIDTH] - 1) // (8 * info[header.WIDE] // wide) + 1
-        areas[c, _COEFFICIENTS], areas[c, _FLAGS] = blocks, flags
-        blocks += (units[2] - units[0]) * (units[3] - units[1]) * tall * wide
+        areas[c, _FLAGS], areas[c, _IS_TALL], areas[c, _IS_WIDE] = flags, tall - 1, wide - 1
+        areas[c, _FIRST] = lumas + c if c else 1  # after the dummy
+        areas[c, _IN_ROW], areas[c, _IN_UNIT] = in_row, in_unit
         flags += areas[c, _ROWS] * areas[c, _ACROSS]
-    return areas, blocks, flags
+    return areas, 1 + in_row * (units[2] - units[0]), flags
 
 
 @internal(allocates=True)
@@ -292,18 +302,8 @@ def read(
     )
     if not _read_scans(file, info, units, across, areas, flags, coefficients):
         return False
-    tall, wide = info[header.TALL], info[header.WIDE]
-    for row in range(units[0], units[2]):
-        for column in range(units[1], units[3]):
-            for b in range(len(layout)):
-                if b < tall * wide:
-                    at = _block_at(areas, 0, row * tall + b // wide, column * wide + b % wide)
-                else:
-                    at = _block_at(areas, b - tall * wide + 1, row, column)
-                block = array_at(address(coefficients) + 2 * at, i16, 64)
-                if not put_block(
-                    block, steps, layout, b, row - units[0], column - units[1], planes
-                ):
-                    return False
-    coefficients[0] = 0  # keeps it alive until here
+    for row in range(units[2] - units[0]):
+        own = coefficients[64 * (1 + row * areas[0, _IN_ROW]) :]
+        if not put_row(own, units[3] - units[1], steps, layout, row, planes):
+            return False
     return True
