@@ -39,8 +39,6 @@ def naming_rows(node: Node, rows: np.ndarray) -> Iterator[None]:
 
 def one_array(name: str, values: Images, space: Workspace) -> Any:
     """A column's values as one array. A list column stays a list."""
-    if isinstance(values, np.ndarray):
-        return values
     made = materialize(values, space)
     if isinstance(made, np.ndarray | Lists) or not made:
         return made
@@ -55,8 +53,11 @@ def one_array(name: str, values: Images, space: Workspace) -> Any:
     return np.stack(made)
 
 
-def stacked(values: Values, request: Request) -> Batch:
-    return {name: one_array(name, value, request.space) for name, value in values.items()}
+def stacked(values: Values, space: Workspace) -> Batch:
+    return {
+        name: value if type(value) is np.ndarray else one_array(name, value, space)
+        for name, value in values.items()
+    }
 
 
 def fetch(node: Node, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
@@ -69,7 +70,7 @@ def read_rows(
 ) -> Batch:
     request = request or Request(Workspace())
     with naming_rows(node, rows):
-        batch = stacked(node.fetch(rows, names, request), request)
+        batch = stacked(node.fetch(rows, names, request), request.space)
     return {name: list(v) if isinstance(v, Lists) else v for name, v in batch.items()}
 
 

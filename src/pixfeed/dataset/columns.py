@@ -116,7 +116,7 @@ def _finished(values: np.ndarray, spec: Spec) -> Images:
     if values.dtype.kind in "SU":
         return decoded(values) if values.dtype.kind == "S" else values
     values = values.astype(spec.dtype, copy=False)
-    return as_image_refs(values, spec) if spec.is_image else values
+    return as_image_refs(values, spec) if values.ndim == 4 and spec.is_image else values
 
 
 class ArrayColumn(Column):
@@ -154,6 +154,8 @@ class Extent(NamedTuple):
 
 class MappedColumn(Column):
     """Rows that lie in one or more files. `strides` covers the row axis too, and is positive."""
+
+    prefers_copy = False  # for a column that is read a few rows at a time, very often
 
     def __init__(
         self,
@@ -217,9 +219,11 @@ class MappedColumn(Column):
 
     @functools.cached_property
     def _copy(self) -> np.ndarray | None:
-        """All of a small column that lies in several files, or in one too many to map."""
+        """All of a small column that prefers it, lies in several files, or cannot be mapped."""
         small = not self.spec.is_image and len(self) * self.row_bytes <= _KEPT_IN_MEMORY
-        if len(self) and not (small and (len(self.extents) > 1 or not may_map(1))):
+        if len(self) and not (
+            small and (self.prefers_copy or len(self.extents) > 1 or not may_map(1))
+        ):
             return None
         values = np.empty((len(self), *self.shape), self.dtype)
         for extent, start in zip(self.extents, self.starts.tolist(), strict=False):

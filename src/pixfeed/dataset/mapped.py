@@ -107,7 +107,7 @@ class Batched(_Drawing):
             name = type(self.transform).__name__
             raise ConfigError(f"{name} depends on the batch, so it works only in a Loader")
         wanted = list(dict.fromkeys([*self.names, *(n for n in names if n in parent.specs)]))
-        batch = stacked((yield parent, rows, wanted, request), request)
+        batch = stacked((yield parent, rows, wanted, request), request.space)
         spec = parent.specs[self.keys[0]] or infer_spec(batch[self.keys[0]], None)
         batch = self.transform.apply_batch(
             batch, spec, self.keys, self._draws(rows, request), self.salt

@@ -51,7 +51,7 @@ def _remembered(method: Callable[..., T]) -> Callable[..., T]:
     def call(node: "Node", *arguments: Any) -> T:
         while isinstance(node, Take):  # it has what its parent has, and is often short-lived
             node = node.parents[0]
-        found = known.setdefault(node, {})
+        found = known.get(node) or known.setdefault(node, {})
         if arguments not in found:
             found[arguments] = method(node, *arguments)
         return found[arguments]
@@ -277,11 +277,15 @@ class Take(Node):
     def lookup(self, rows: np.ndarray) -> np.ndarray:
         if isinstance(self.rows, range):
             steps = rows if self.rows.step == 1 else rows * self.rows.step
-            return np.asarray(steps + self.rows.start)
+            return steps + self.rows.start
         return self.rows.at(rows) if isinstance(self.rows, Shuffle) else self.rows[rows]
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         return (yield self.parents[0], self.lookup(rows), names, request)
+
+    def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
+        """At the top of a tree it needs no generator, which a small client would notice."""
+        return Node.fetch(self.parents[0], self.lookup(rows), names, request)
 
     def route(self, rows: np.ndarray) -> list[tuple[Node, np.ndarray]]:
         return [(self.parents[0], self.lookup(rows))]

@@ -20,6 +20,7 @@ from pixfeed.loader.state import Cursor
 
 Batch = dict[str, np.ndarray]
 _ENDLESS = 1 << 62
+_NUMPY = Output(None)
 
 
 def inline_batches(
@@ -33,7 +34,7 @@ def inline_batches(
     """One epoch of a Loader, less the state and threads, which a small client cannot repay."""
     size = checks.integer("batch_size", batch_size, 1)
     schedule = Schedule(data.sampler.length(size), size, 0, 1, remainder)
-    builder = BatchBuilder(data, schedule, checks.seed(seed), False, Output(None), allocate)
+    builder = BatchBuilder(data, schedule, checks.seed(seed), False, _NUMPY, allocate)
     check_files(data.dataset.node, mapped_too=False)  # reading checks those
     jobs = builder.jobs(Cursor(checks.integer("round", round, 0)), False, None)
     return itertools.chain.from_iterable(map(builder.make, jobs))

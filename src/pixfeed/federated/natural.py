@@ -9,6 +9,7 @@ from pixfeed.base.files import PathLike
 from pixfeed.catalog import entry as catalog
 from pixfeed.catalog.locating import locate
 from pixfeed.dataset.build import from_columns
+from pixfeed.dataset.columns import MappedColumn
 from pixfeed.dataset.derived import RunColumn
 from pixfeed.federated import sqlite
 from pixfeed.federated.clients import Clients, grouped
@@ -34,6 +35,9 @@ def _from_file(member: Member, split: str | None, any_name: bool = False) -> Cli
     ds = from_columns(
         columns, paths=RunColumn([member.path], [rows[1] - rows[0]]), watched=entry.watched
     )
+    for column in ds.node.own_columns():
+        if isinstance(column, MappedColumn):
+            column.prefers_copy = True
     return grouped(ds, list(about["sizes"]), list(about["sizes"].values()), range(len(ds)))
 
 

@@ -134,13 +134,13 @@ class BatchBuilder:
             name += f" of source {extra['source'][error.slot]}" if "source" in extra else ""
             raise access.failure(dataset.node, error, rows, name) from error.__cause__
         columns = ({name: whole[name] for name in dataset.schema.names} | whole | extra).items()
-        long_texts = [
-            k for k, v in whole.items() if isinstance(v, np.ndarray) and v.dtype.hasobject
-        ]
+        long_texts = [k for k, v in whole.items() if type(v) is np.ndarray and v.dtype.hasobject]
         batches, at = [], 0
         for start, stop, _ in job.steps:
             end = at + stop - start
-            batch = {name: values[at:end] for name, values in columns}
+            batch, own = {}, slice(at, end)
+            for name, values in columns:
+                batch[name] = values[own]
             for name in long_texts:
                 batch[name] = _refitted(batch[name])
             batches.append(self.output.prepare(batch))

@@ -42,6 +42,9 @@ class Schedule(NamedTuple):
         """The last step is followed by `length`, even if a tail was dropped."""
         length, batch_size, rank, world_size, remainder = self
         for left in reversed(range(self.count(position))):
+            if world_size == 1 and left:  # the usual case, which needs no dealing
+                yield Step(position, position := position + batch_size, position)
+                continue
             size = batch_size * world_size
             if remainder == "keep":  # leave a row for each rank in the last step
                 size = min(size, length - position - (world_size if left else 0))

@@ -8,7 +8,7 @@ import numpy as np
 from pixfeed.base.errors import SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.base.text import text_array
-from pixfeed.dataset.access import Batch, one_array
+from pixfeed.dataset.access import Batch, one_array, stacked
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Values
 from pixfeed.ops.lists import Lists
@@ -50,7 +50,7 @@ class Shaping:
 
     def batch(self, ds: Dataset, values: Values, space: Workspace) -> Batch:
         if self.pad_lists is None and self.mixed_sizes is None:
-            return {name: one_array(name, column, space) for name, column in values.items()}
+            return stacked(values, space)
         batch: Batch = {}
         for name, column in values.items():
             if isinstance(column, Lists) and self.pad_lists is not None:

@@ -1,6 +1,7 @@
 """What is known about a column's values before any is read."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, Literal
 
@@ -35,11 +36,11 @@ class Spec:
             return "text"
         return "array" if self.is_fixed and not self.is_image else "image"
 
-    @property
+    @functools.cached_property
     def is_image(self) -> bool:
         return len(self.shape) == 3 and self.dtype.kind not in "OSU" and not self.is_list
 
-    @property
+    @functools.cached_property
     def is_fixed(self) -> bool:
         return None not in self.shape
 
@@ -51,15 +52,19 @@ class Spec:
     def bytes_per_pixel(self) -> int:
         return self.channels * self.dtype.itemsize
 
-    @property
+    @functools.cached_property
     def array_shape(self) -> tuple[Any, ...]:
         return (self.shape[2], *self.shape[:2]) if self.planar else self.shape
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         """Per example, taking an unknown side as that of a usual photograph."""
         shape = (_USUAL_ENTRIES, *self.shape[1:]) if self.is_list else self.shape
         return int(math.prod(n or _USUAL_SIDE for n in shape)) * self.dtype.itemsize
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, since a pickle names a run of packing."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def replace(self, **changes: Any) -> "Spec":
         if "dtype" in changes:
