@@ -49,6 +49,8 @@ def test_run_on_photographs(run, photos):
         and "images/s" in run("run", photos, "--preset", "imagenet-eval")[1]
     )
     assert "T.Resize" in run("run", photos, "--preset", "none")[0]
+    report = run("run", photos, "--json")[1]
+    assert report["stats"][report["limited_by"]] >= report["stats"]["decoding"] > 0
 
 
 def test_info(run, tmp_path, photos):

@@ -104,6 +104,16 @@ def test_cohort(clients):
     assert (clients.cohort(5, round=2, steps=4)["index"] != cohort["index"]).any()
 
 
+def test_a_cohort_that_reuses_memory_shows_nothing_of_an_earlier_one(clients):
+    large = clients.map(T.Resize((32, 32)), T.ToFloat())
+    kept = large.cohort(5, round=1, steps=4)
+    expected = {name: values.copy() for name, values in kept.items()}
+    for values in large.cohort(5, round=2, steps=4).values():
+        values[...] = 1
+    del values  # which frees that cohort's memory for the next
+    same_batches([large.cohort(5, round=1, steps=4), kept], [expected, expected])
+
+
 def test_the_recipes_bad_arguments():
     for call, message in [
         (lambda: recipe.load_split("valid"), "split"),

@@ -179,7 +179,7 @@ def test_a_zip_member_with_no_name_is_passed_over(tmp_path):
 def jpeg(kind):
     exif = Image.Exif()
     exif[0x0112] = 1
-    if kind == "PNG":
+    if kind in ("PNG", "WEBP"):
         return encoded(photo(100, 130), kind)
     if kind in ("progressive", "turned", "indexed"):
         exif[0x0112], quality = (6 if kind == "turned" else 1), (98 if kind == "indexed" else 60)
@@ -194,7 +194,7 @@ def jpeg(kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["tiled", "4:4:4", "4:2:2", "progressive", "turned", "indexed", "PNG"]
+    "kind", ["tiled", "4:4:4", "4:2:2", "progressive", "turned", "indexed", "PNG", "WEBP"]
 )
 @fuzz(400)
 @given(changes=edits)
