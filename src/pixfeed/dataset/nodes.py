@@ -276,7 +276,7 @@ class Take(Node):
 
     def lookup(self, rows: np.ndarray) -> np.ndarray:
         if isinstance(self.rows, range):
-            steps = rows if self.rows.step == 1 else rows * self.rows.step
+            steps: np.ndarray = rows if self.rows.step == 1 else rows * self.rows.step
             return steps + self.rows.start
         return self.rows.at(rows) if isinstance(self.rows, Shuffle) else self.rows[rows]
 
