@@ -10,9 +10,11 @@ from typing import NamedTuple
 from pixfeed.kernels.codes import Border, Move, MoveKind
 from pixfeed.kernels.core.compiler import Array, entry, i32, internal, u8, u64
 from pixfeed.kernels.core.memory import (
+    address,
     canvas,
     copy_bytes,
     empty_bytes,
+    prefetch,
     recast,
     refusal,
 )
@@ -24,6 +26,7 @@ from pixfeed.kernels.images import crops
 
 # Output pixel k of an axis is source pixel first + way * k if low <= k < high, and else fill.
 Axis = tuple[int, int, int, int]
+_LONG_ROW, _ROWS_AHEAD = 256, 4
 
 
 class Window(NamedTuple):
@@ -265,7 +268,13 @@ def block(image: Array, params: Window, key: int, out: Array) -> Array:
     first, way, low, high = columns
     for y in range(rows[2], rows[3] if low < high else 0):
         start = (rows[0] + rows[1] * y) * pitch + (first + way * low) * depth
-        _copy_pixels(source, start, way, target, (y * width + low) * depth, high - low, depth)
+        at, length = (y * width + low) * depth, (high - low) * depth
+        if way < 0 and length > _LONG_ROW:  # the CPU does not foresee rows that are read backwards
+            ahead = address(source) + start + _ROWS_AHEAD * rows[1] * pitch - length
+            for k in range(0, length + 64, 64):
+                prefetch(ahead + k)
+                prefetch(address(target) + at + _ROWS_AHEAD * width * depth + k)
+        _copy_pixels(source, start, way, target, at, high - low, depth)
     return result
 
 
