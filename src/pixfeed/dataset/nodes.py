@@ -276,8 +276,9 @@ class Take(Node):
 
     def lookup(self, rows: np.ndarray) -> np.ndarray:
         if isinstance(self.rows, range):
-            steps: np.ndarray = rows if self.rows.step == 1 else rows * self.rows.step
-            return steps + self.rows.start
+            steps = rows if self.rows.step == 1 else rows * self.rows.step
+            found: np.ndarray = steps + self.rows.start
+            return found
         return self.rows.at(rows) if isinstance(self.rows, Shuffle) else self.rows[rows]
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
