@@ -1,6 +1,7 @@
 """Every transform. The usual import is `from pixfeed import transforms as T`."""
 
 from pixfeed.ops.base import Transform
+from pixfeed.ops.boxes import DropBoxes, RandomIoUCrop
 from pixfeed.ops.choices import Maybe, OneOf, Views
 from pixfeed.ops.color import (
     Binarize,
@@ -8,12 +9,13 @@ from pixfeed.ops.color import (
     Cutout,
     GaussianBlur,
     Grayscale,
-    RandAugment,
+    ShuffleChannels,
     Solarize,
-    TrivialAugment,
 )
 from pixfeed.ops.compiled import Compiled
+from pixfeed.ops.framing import Fit, PadTo, RandomResize, RandomZoomOut
 from pixfeed.ops.mixing import CutMix, MixUp
+from pixfeed.ops.policies import RandAugment, TrivialAugment
 from pixfeed.ops.resampling import (
     Affine,
     Downsample,
@@ -38,10 +40,10 @@ from pixfeed.shift.transform import Corrupt
 
 __all__ = [
     "Affine", "Apply", "ApplyBatch", "Binarize", "Cast", "CenterCrop", "CenterSquare",
-    "ChannelsFirst", "ColorJitter", "Compiled", "Corrupt", "Crop", "CutMix", "Cutout",
-    "Dequantize",
-    "Downsample", "GaussianBlur", "Grayscale", "Maybe", "MixUp", "Normalize", "OneOf", "Pad",
-    "RandAugment", "RandomAffine", "RandomCrop", "RandomFlip", "RandomResizedCrop", "Resize",
-    "Roll", "Rotate", "Solarize", "Standardize", "ToBytes", "ToFloat", "ToRGB", "Transform",
-    "TrivialAugment", "Views",
+    "ChannelsFirst", "ColorJitter", "Compiled", "Corrupt", "Crop", "CutMix", "Cutout", "Dequantize",
+    "Downsample", "DropBoxes", "Fit", "GaussianBlur", "Grayscale", "Maybe", "MixUp", "Normalize",
+    "OneOf", "Pad", "PadTo", "RandAugment", "RandomAffine", "RandomCrop", "RandomFlip",
+    "RandomIoUCrop", "RandomResize", "RandomResizedCrop", "RandomZoomOut", "Resize", "Roll",
+    "Rotate", "ShuffleChannels", "Solarize", "Standardize", "ToBytes", "ToFloat", "ToRGB",
+    "Transform", "TrivialAugment", "Views",
 ]  # fmt: skip

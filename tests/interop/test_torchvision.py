@@ -28,7 +28,7 @@ policy_at = reader_of(Policy)
 operated = numba.njit(
     lambda image, which, amount, fill, out: operate(image, which, amount, fill, out)
 )
-drawn = numba.njit(lambda params, key: draw_operation(27, 38, policy_at(params), key, 0))
+drawn = numba.njit(lambda params, key: draw_operation(27, 38, policy_at(params), key))
 
 
 def tensor(image):
@@ -65,7 +65,7 @@ def test_each_policy_operation_matches_torchvision_on_pillow(x, name):
     [(T.RandAugment(2, 9), v2.RandAugment), (T.TrivialAugment(), v2.TrivialAugmentWide)],
 )
 def test_policy_draws_are_torchvisions(ds, ours, theirs):
-    params = Packed([ours.params(ds.columns["image"])])
+    params = Packed([ours.instructions(ds.columns["image"], 0)[0].params])
     draws = np.array([drawn(params.address, key) for key in range(20_000)])
     assert stats.chisquare(np.bincount(draws[:, 0].astype(int))).pvalue > 1e-3
     for which, (name, (space, signed)) in enumerate(theirs._AUGMENTATION_SPACE.items()):

@@ -28,9 +28,23 @@ each_transform = pytest.mark.parametrize(
 )
 
 
+def fit_for(transform, ds):
+    ds = ds.select("image").with_columns(label=np.arange(len(ds)) % 2)
+    if transform.needs_boxes:
+        ds = ds.with_columns(boxes=[[[30, 30, 80, 70]]] * len(ds)).with_roles(boxes="boxes")
+    return ds.map(transform)
+
+
 def batch_of(ds, transform, seed=0):
-    labelled = ds.select("image").with_columns(label=np.arange(len(ds)) % 2)
-    return pf.Loader(labelled.map(transform), len(ds), seed=seed).peek()
+    """Its images, each column as a list."""
+    made = fit_for(transform, ds)
+    mixed = None if isinstance(transform, BatchTransform) else "list"
+    batch = pf.Loader(made, len(ds), seed=seed, mixed_sizes=mixed).peek()
+    return {name: list(batch[name]) for name in made.schema.views or ["image"]}
+
+
+def bytes_of(batch):
+    return [(image.shape, image.tobytes()) for images in batch.values() for image in images]
 
 
 def test_every_transform_has_a_case():
@@ -44,18 +58,22 @@ def test_input_untouched_and_output_as_declared(transform, channels):
     ds = pf.from_arrays(image=images, label=np.arange(12) % 2)
     batch = batch_of(ds, transform)
     np.testing.assert_array_equal(images, noise(12, 104, 120, channels))
-    for name, spec in ds.map(transform).columns.items():
-        assert not np.shares_memory(batch[name], images)
-        if spec is not None:
-            assert (batch[name].shape[1:], batch[name].dtype) == (spec.array_shape, spec.dtype)
+    for name, made in batch.items():
+        spec = fit_for(transform, ds).columns[name]
+        for image in made:
+            assert not np.shares_memory(image, images)
+            if spec is not None:
+                sides = zip(spec.array_shape, image.shape, strict=True)
+                assert all(side in (None, found) for side, found in sides)
+                assert image.dtype == spec.dtype
 
 
 @each_transform
 def test_seeds_matter_if_and_only_if_it_draws(transform):
     ds = pf.from_arrays(image=noise(12, 104, 120, 3))
-    first, again, *others = (batch_of(ds, transform, seed)["image"] for seed in (0, 0, 1, 2))
-    assert first.tobytes() == again.tobytes()
-    assert any(first.tobytes() != other.tobytes() for other in others) == transform.is_random
+    first, again, *others = (bytes_of(batch_of(ds, transform, seed)) for seed in (0, 0, 1, 2))
+    assert first == again
+    assert any(first != other for other in others) == transform.is_random
 
 
 @each_transform
@@ -64,7 +82,7 @@ def test_the_footprint_is_sufficient(transform, tmp_path):
     files = [put(tmp_path / f"{k:02}.jpg", encoded(photo(104, 120, k), "JPEG")) for k in range(12)]
     decoded = pf.from_arrays(image=np.stack([pillow(file) for file in files]))
     expected, found = batch_of(decoded, transform), batch_of(pf.load(tmp_path), transform)
-    assert all(found[name].tobytes() == expected[name].tobytes() for name in expected)
+    assert bytes_of(found) == bytes_of(expected)
 
 
 def calls_of(transform, ds):
@@ -72,10 +90,15 @@ def calls_of(transform, ds):
     return [instruction.call() for instruction in fused]
 
 
+def is_one_map(case):
+    is_policy = isinstance(case, T.RandAugment)  # whose colours the scenes' tests can keep apart
+    return case.is_geometric and case.is_compiled and case.carries("boxes") and not is_policy
+
+
 @pytest.mark.parametrize(
     "transform",
     [
-        *(case for case in EVERY_TRANSFORM if case.is_geometric and not isinstance(case, T.Roll)),
+        *filter(is_one_map, EVERY_TRANSFORM),
         [T.CenterCrop(90), T.Resize(120), T.RandomCrop(100), T.RandomFlip()],
         [T.RandomAffine(20), T.RandomFlip()],
     ],
@@ -86,16 +109,19 @@ def test_geometry_maps_each_point_to_where_its_pixel_goes(transform):
     rows, columns = np.indices((104, 120))
     image = np.dstack([2 * rows, 2 * columns, np.full_like(rows, 77)]).astype("u1")
     ds, checked = pf.from_arrays(image=image[None].repeat(40, 0)), 0
-    (call,) = calls_of(transform, ds)
-    for row, made in enumerate(ds.map(transform, seed=0).column("image")):
-        key = int(step_keys(np.array([row]), map_key(0), call.salt)[0]) if call.draws else 0
-        (a, b, c, d, e, f), *size = call.op.map_for(104, 120, call.params, key)
+    for row, example in enumerate(ds.map(transform, seed=0)):
+        made, size, matrix = example["image"], (104, 120), np.eye(3)
+        for call in calls_of(transform, ds):
+            key = int(step_keys(np.array([row]), map_key(0), call.salt)[0]) if call.draws else 0
+            own, *size = call.op.map_for(*size, call.params, key)
+            matrix = np.reshape([*own, 0, 0, 1], (3, 3)) @ matrix
+        a, b, c, d, e, f = matrix[:2].ravel()
         assert tuple(size) == made.shape[:2]
         y, x = np.random.default_rng(row).uniform((12, 12), (92, 108), (50, 2)).T
         to_y, to_x = np.floor([a * y + b * x + c, d * y + e * x + f]).astype(int)
         inside = (to_y > 0) & (to_y < size[0] - 1) & (to_x > 0) & (to_x < size[1] - 1)
         found, wanted = made[to_y[inside], to_x[inside]], np.c_[y, x][inside]
-        if isinstance(transform, T.RandAugment | T.TrivialAugment):  # only where colours are kept
+        if isinstance(transform, T.TrivialAugment):  # only where colours are kept
             keeps_colours = np.isin(made[..., 2], (0, 77)).all() and made[..., :2].max() > 150
             if not keeps_colours or (a, b, c, d, e, f) == (1, 0, 0, 0, 1, 0):
                 continue
@@ -104,7 +130,6 @@ def test_geometry_maps_each_point_to_where_its_pixel_goes(transform):
             found, wanted = found[found[:, 2] == 77], wanted[found[:, 2] == 77]
         # Half an output pixel each way, seen in the input, and half an input pixel for rounding.
         reach = 0.5 * np.abs(np.linalg.inv([[a, b], [d, e]])).sum(1).max() + 0.5 + 1e-6
-        reach += 1.5 * isinstance(transform, T.RandAugment)  # three roundings to whole pixels
         assert np.abs(found[:, :2] / 2 + 0.5 - wanted).max(initial=0) <= reach
         checked += len(found)
     assert checked > 20
@@ -115,9 +140,9 @@ def test_only_what_depends_on_the_batch_needs_a_loader():
     for case in EVERY_TRANSFORM:
         if isinstance(case, BatchTransform):
             with pytest.raises(pf.ConfigError, match="only in a Loader"):
-                ds.map(case)[0]
+                fit_for(case, ds)[0]
         else:
-            assert ds.map(case)[0]["label"] == 0
+            assert fit_for(case, ds)[0]["label"] == 0
 
 
 def test_a_record_that_does_not_fit_fails_loudly():

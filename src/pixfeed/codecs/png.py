@@ -7,7 +7,8 @@ from typing import NamedTuple
 from pixfeed.base import limits
 
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-_CHANNELS = {0: 1, 2: 3, 6: 4}  # by colour type
+_CHANNELS = {0: 1, 2: 3, 3: 1, 6: 4}  # by colour type
+_PALETTE = 3
 _FIRST_CHUNK_END = 33
 _MOST_INFLATION = 1032  # that deflate can give
 # Chunks that change what Pillow gives: a colour key, an orientation, or frames.
@@ -23,13 +24,16 @@ class Lines(NamedTuple):
     data: bytearray
 
 
-def lines_of(file: bytes | memoryview) -> Lines | None:
+def lines_of(file: bytes | memoryview, indices: bool = False) -> Lines | None:
+    """With `indices` it also takes a palette file, whose colours it passes over."""
     import deflate
 
     if len(file) < _FIRST_CHUNK_END or file[: len(_START)] != _START:
         return None
     width, height, bits, colour, *methods, crc = struct.unpack_from(">2I5BI", file, len(_START))
-    is_usual = bits == 8 and colour in _CHANNELS and not any(methods)
+    is_usual = (
+        bits == 8 and colour in _CHANNELS and (indices or colour != _PALETTE) and not any(methods)
+    )
     if (
         not is_usual
         or crc != zlib.crc32(file[12:29])

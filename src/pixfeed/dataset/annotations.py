@@ -1,19 +1,21 @@
 """The node that gives columns the shape and type that their roles promise, or refuses them."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError, SlotError
 from pixfeed.base.memory import Workspace
-from pixfeed.codecs import deep
-from pixfeed.dataset.nodes import Gathering, Node, Request, Values
-from pixfeed.ops.image_refs import ImageRefs, Images, as_image_refs
+from pixfeed.dataset import access, sweeping
+from pixfeed.dataset.following import Roles, by_picture
+from pixfeed.dataset.nodes import Gathering, Node, Request, Specs, Values
+from pixfeed.ops import decoding, outlines
+from pixfeed.ops.image_refs import ImageRefs, Images, as_image_refs, sizes_of
 from pixfeed.ops.lists import Lists, as_lists, list_spec
-from pixfeed.ops.planner import materialize
-from pixfeed.ops.roles import PER_OBJECT, Boxes, Keypoints, Role, name_of
+from pixfeed.ops.planner import infer_spec, materialize
+from pixfeed.ops.roles import PER_OBJECT, Boxes, Keypoints, Outlines, Role, name_of
 from pixfeed.ops.spec import Spec
 
 # The shapes that one row may have, with None for any length, and the same in words.
@@ -24,6 +26,8 @@ _SHAPES: dict[str, tuple[list[tuple[int | None, ...]], str]] = {
     "keypoints": ([(None, None, 3)], "(n, k, 3): x, y and visibility"),
     "instance_masks": ([(None, None, None)], "(n, height, width)"),
 }
+_PLANES = ("image", "mask", "instance_masks")
+_WHOLE_SIDE = 1.01  # as a share, with room for rounding
 
 
 def _fits(shape: tuple[Any, ...], dtype: np.dtype, role: str) -> bool:
@@ -46,9 +50,12 @@ def _misfit(name: str, found: object, role: str) -> str:
     return f"{name!r} is {found}, but the role {role!r} needs {wanted}"
 
 
-def _spec_for(name: str, spec: Spec | None, role: str) -> Spec | None:
+def _spec_for(name: str, spec: Spec | None, given: Role) -> Spec | None:
+    role = name_of(given)
     if spec is None:
         return None
+    if isinstance(given, Outlines):
+        return list_spec((None, None), np.uint8)
     has_no_entries = spec.is_list and len(spec.shape) == 1  # perhaps: all rows may be []
     if not has_no_entries and not _fits(spec.shape, spec.dtype, role):
         raise ConfigError(f"in row 0 and all the others, {_misfit(name, spec, role)}")
@@ -72,6 +79,21 @@ def _corners(boxes: np.ndarray, format: str) -> np.ndarray:
     return np.hstack([first, first + size])
 
 
+def box_fault(boxes: np.ndarray) -> str | None:
+    """What is wrong with the first bad box of x1, y1, x2, y2, if one is."""
+    is_good = (boxes[:, 2:] >= boxes[:, :2]).all(axis=1) & np.isfinite(boxes).all(axis=1)
+    if is_good.all():
+        return None
+    box = boxes[is_good.argmin()]
+    fault = "is inverted" if np.isfinite(box).all() else "is NaN or infinite"
+    return f"box {is_good.argmin()} {fault}: its corners are {np.round(box.tolist(), 2).tolist()}"
+
+
+def look_normalised(boxes: np.ndarray) -> bool:
+    """Whether they seem to be shares of the image's sides, where pixels are wanted."""
+    return bool(boxes.size and boxes.max() <= _WHOLE_SIDE and (boxes % 1).any())
+
+
 @contextlib.contextmanager
 def _in_column(name: str, slot: int) -> Iterator[None]:
     try:
@@ -85,10 +107,10 @@ def _mask(name: str, values: Images, slot: int, space: Workspace) -> np.ndarray:
         if not isinstance(values, ImageRefs):
             ids = np.asarray(values[slot])
         elif (file := values.file(slot)) is not None:
-            ids = deep.class_ids(file, bool(values[slot].exif))
+            ids = decoding.class_ids(file, bool(values[slot].exif))
         else:
             ids = materialize(values.take([slot]), space)[0]
-        if ids.ndim == 3 and (ids[..., 1:3] != ids[..., :1]).any():
+        if ids.ndim == 3 and ids.shape[2] > 1 and (ids[..., 1:3] != ids[..., :1]).any():
             raise DataError("the mask is in colours. Save it as class ids, or with a palette.")
     if not _fits(ids.shape, ids.dtype, "mask"):
         raise SlotError(slot, _misfit(name, f"{ids.dtype}{list(ids.shape)}", "mask"))
@@ -108,6 +130,9 @@ def _objects(name: str, rows: Sequence[Any], role: Role, spec: Spec | None) -> L
             raise SlotError(slot, f"{name!r} has {row.shape[1]} keypoints, too few for {role}")
         row = (row != 0).astype(np.uint8) if kind == "instance_masks" else row.astype(np.float32)
         made.append(_corners(row, role.format) if isinstance(role, Boxes) else row)
+        if kind == "boxes" and (fault := box_fault(made[-1])):
+            hint = "If they are a corner and a size, use pf.Boxes('xywh')"
+            raise SlotError(slot, f"in {name!r}, {fault}" + f". {hint}" * (role == "boxes"))
     return Lists(made, spec) if spec else as_lists(made)
 
 
@@ -123,6 +148,13 @@ def _conformed(
         if spec is not None and spec.is_fixed:
             return np.array(masks, spec.dtype).reshape(len(masks), *spec.shape)
         return masks
+    if isinstance(role, Outlines):
+        stacks = Lists((), list_spec((None, None), np.uint8))
+        for slot, codes in enumerate(materialize(values, space)):
+            with _in_column(name, slot):
+                stacks.append(outlines.to_masks(codes))
+            space.charge(stacks[-1].nbytes)
+        return stacks
     if name_of(role) != "image":
         return _objects(name, list(materialize(values, space)), role, spec)
     if isinstance(values, ImageRefs) or spec is None:
@@ -140,13 +172,42 @@ def _check_counts(values: Values, names: Sequence[str]) -> None:
                 raise SlotError(slot, f"{counts}; each needs one for every object")
 
 
+def check_sizes(values: Values, picture: str, roles: Roles, specs: Specs) -> np.ndarray:
+    """The sizes of the pictures, which the masks and second pictures on them must share."""
+
+    def sizes(name: str) -> np.ndarray:
+        column, spec = values[name], specs[name]
+        if spec is None and not isinstance(column, ImageRefs):
+            spec = infer_spec(column, None)
+        return sizes_of(column, bool(spec and spec.planar))
+
+    wanted = sizes(picture)
+    for name in (name for name in roles if name in values):
+        if name_of(roles[name]) in ("image", "mask"):
+            found = sizes(name)
+        elif name_of(roles[name]) == "instance_masks":
+            rows = zip(materialize(values[name]), wanted, strict=True)
+            found = np.array([row.shape[1:] if len(row) else size for row, size in rows])
+        else:
+            continue
+        for slot in np.flatnonzero((found != wanted).any(axis=1))[:1].tolist():
+            its, images = (" x ".join(map(str, size[slot])) for size in (found, wanted))
+            is_turned = (found[slot] == wanted[slot, ::-1]).all()
+            hint = ". If it ignores the image's EXIF turn, load with exif=False" * bool(is_turned)
+            raise SlotError(slot, f"{name!r} is of size {its}, but the image is {images}{hint}")
+    return wanted
+
+
 class Annotated(Node):
     """`roles` are those of all its columns, of which the parent lacks the `new` ones."""
 
-    def __init__(self, parent: Node, roles: Mapping[str, Role], new: Sequence[str]) -> None:
+    def __init__(
+        self, parent: Node, roles: Mapping[str, Role], new: Sequence[str], image: str
+    ) -> None:
         self._inherit(parent)
+        self.groups = by_picture(roles, image, parent.specs)
         self.roles, self.new = dict(roles), list(new)
-        made = {name: _spec_for(name, parent.specs[name], name_of(roles[name])) for name in new}
+        made = {name: _spec_for(name, parent.specs[name], roles[name]) for name in new}
         self.specs = parent.specs | made
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
@@ -155,9 +216,34 @@ class Annotated(Node):
             if name in values:
                 role, spec = self.roles[name], self.specs[name]
                 values[name] = _conformed(name, values[name], role, spec, request.space)
-        _check_counts(values, per_object({k: v for k, v in self.roles.items() if k in values}))
+        for picture, group in self.groups.items():
+            present = {name: role for name, role in group.items() if name in values}
+            _check_counts(values, per_object(present))
+            has_planes = any(name_of(role) in _PLANES for role in present.values())
+            if has_planes and picture in values and len(rows):
+                check_sizes(values, picture, present, self.specs)
         return values
 
 
 def per_object(roles: Mapping[str, Role]) -> list[str]:
     return [name for name, role in roles.items() if name_of(role) in PER_OBJECT]
+
+
+def check_objects(node: Node, roles: Roles, new: Collection[str]) -> None:
+    """Read all the lists of objects. They are light, so a bad row is found at once."""
+    heavy = {name for name, role in roles.items() if role == "instance_masks" and name not in new}
+    lists = [name for name in per_object(roles) if node.specs.get(name) and name not in heavy]
+    if node.is_foreign or not set(lists) & set(new):
+        return
+    boxes = {name: [np.zeros((0, 4))] for name in lists if roles[name] == "boxes" and name in new}
+    for rows in sweeping.chunks(node, lists):
+        batch = access.read_rows(node, rows, lists)
+        for name, found in boxes.items():
+            found += batch[name]
+    for name, found in boxes.items():
+        if look_normalised(np.concatenate(found)):
+            row = next(k for k, some in enumerate(found[1:]) if len(some))
+            raise DataError(
+                f"row {row} and all the others: the boxes in {name!r} look normalised, from 0 to "
+                "1, but must be in pixels. Multiply them by the sides in ds.column('size')."
+            )

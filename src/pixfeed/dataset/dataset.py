@@ -12,17 +12,17 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest, warn
 from pixfeed.base.hashing import digest
 from pixfeed.base.text import is_text
-from pixfeed.dataset import access, arrays, selection, sweeping
-from pixfeed.dataset.annotations import Annotated, per_object
+from pixfeed.dataset import access, arrays, selection
+from pixfeed.dataset.annotations import Annotated, check_objects
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.derived import SizeColumn
 from pixfeed.dataset.info import Info
-from pixfeed.dataset.mapped import transformed
+from pixfeed.dataset.mapping import transformed
 from pixfeed.dataset.nodes import Node, Renaming, Shuffle, Take
 from pixfeed.dataset.row_views import RowViews
 from pixfeed.dataset.schema import Assumption, LoaderHints, Schema
 from pixfeed.ops.base import Transform
-from pixfeed.ops.roles import Boxes, Role, checked
+from pixfeed.ops.roles import Boxes, Outlines, Role, checked
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import chain_of
 
@@ -88,8 +88,10 @@ class Dataset(RowViews):
 
     @property
     def classes(self) -> list[str] | None:
-        """The name of each label, or None if the source gives none."""
-        return self.classes_of(self.schema.label_key or "")
+        """The name of each label, or None. With no label, those of the boxes or of the mask."""
+        keys = [self.schema.label_key] if self.schema.label_key else ["box_labels", *self.roles]
+        shown = (key for key in keys if key == self.schema.label_key or key in self.roles)
+        return next(filter(None, map(self.classes_of, shown)), None)
 
     def classes_of(self, name: str) -> list[str] | None:
         """The class names of any label column, such as CIFAR-100's "coarse_label".
@@ -210,10 +212,7 @@ class Dataset(RowViews):
             raise ConfigError(f"{self.schema.image_key!r} is the image, and can have no other role")
         others = {name: role for name, role in roles.items() if name != self.schema.image_key}
         ds = annotated(self, others)
-        lists = [name for name in per_object(ds.schema.roles) if ds.node.specs[name]]
-        if lists and not ds.node.is_foreign:  # they are light, so a bad row is found at once
-            for rows in sweeping.chunks(ds.node, lists):
-                access.read_rows(ds.node, rows, lists)
+        check_objects(ds.node, ds.schema.roles, others)
         return ds
 
     def with_classes(self, names: Sequence[str] | None) -> "Dataset":
@@ -278,6 +277,10 @@ class Dataset(RowViews):
         ('x', 'label')
         """
         self._known(*old_to_new)
+        for name in self.schema.roles:  # "image2.boxes" goes with "image2"
+            view, dot, rest = name.partition(".")
+            if dot and view in old_to_new:
+                old_to_new.setdefault(name, f"{old_to_new[view]}.{rest}")
         names = [old_to_new.get(name, name) for name in self.schema.names]
         if len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):
             raise ConfigError(f"rename must leave distinct names, but gives {names}")
@@ -350,8 +353,11 @@ def annotated(ds: Dataset, roles: Mapping[str, Any]) -> Dataset:
         return ds
     new = {name: checked(name, role) for name, role in roles.items() if role is not None}
     stored = {name: role for name, role in ds.schema.roles.items() if name not in roles} | new
-    given = {name: "boxes" if isinstance(role, Boxes) else role for name, role in stored.items()}
-    return derived(ds, Annotated(ds.node, stored, [*new]), ds.schema.replace(roles=given))
+    given = {
+        k: role.name if isinstance(role, Boxes | Outlines) else role for k, role in stored.items()
+    }
+    node = Annotated(ds.node, stored, [*new], ds.schema.image_key)
+    return derived(ds, node, ds.schema.replace(roles=given))
 
 
 def fingerprint(ds: Dataset) -> str:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 class Info:
     """A dataset's description.
 
-    `supervised_keys` names its image and label (None if it has none).
+    `supervised_keys` names its image and label (None if it has none). `category_ids` has the
+    source's own id for each class of box, where that is not its number.
     """
 
     name: str = ""
@@ -17,6 +18,10 @@ class Info:
     license: str = ""
     citation: str = ""
     supervised_keys: tuple[str, str | None] = ("image", "label")
+    category_ids: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "category_ids", tuple(self.category_ids))  # JSON gives a list
 
     @property
     def licence(self) -> str:

@@ -11,6 +11,10 @@ from pixfeed.ops.roles import Role
 Keys = tuple[str, str | None]
 
 
+# The arguments of an assumption that rows were left out, which is an error unless it was asked for.
+BAD_ROWS = ("skip_bad",)
+
+
 class Assumption(NamedTuple):
     """Something that a reader could not tell for certain, or left out."""
 

@@ -47,6 +47,11 @@ class MoveKind(IntEnum):
     ROLL = auto()  # top and left are the shifts
     AREA_CROP = auto()  # scale, ratio; only before a resize, like the next
     TENSORFLOW_AREA_CROP = auto()  # scale, ratio
+    SIZED_CROP = auto()  # height and width at least, and bottom and right at most, if they fit
+    MIDDLE_CROP = auto()  # height, width; an odd margin's larger half comes last
+    PAD_TO = auto()  # height, width; fraction is the share that goes before
+    PAD_TO_MULTIPLE = auto()  # likewise
+    ZOOM_OUT = auto()  # chance, scale
 
 
 class Move(NamedTuple):
@@ -69,12 +74,48 @@ class Move(NamedTuple):
 
     @property
     def is_crop(self) -> bool:
-        return self.kind not in (MoveKind.PAD, MoveKind.FLIP, MoveKind.ROLL)
+        return "CROP" in self.kind.name or self.kind == MoveKind.CENTER_SQUARE
 
     @property
     def draws(self) -> bool:
-        drawn_areas = MoveKind.AREA_CROP, MoveKind.TENSORFLOW_AREA_CROP
-        return self.kind in (MoveKind.RANDOM_CROP, MoveKind.FLIP, *drawn_areas)
+        return self.kind in (
+            MoveKind.RANDOM_CROP, MoveKind.FLIP, MoveKind.AREA_CROP, MoveKind.TENSORFLOW_AREA_CROP,
+            MoveKind.SIZED_CROP, MoveKind.ZOOM_OUT,
+        )  # fmt: skip
+
+
+class Target(NamedTuple):
+    """A size that a resize aims at, keeping the image's proportions."""
+
+    height: int
+    width: int
+    covers: bool  # whether the result covers the target, or fits inside it
+    longest: int = 0  # if not 0, a cap on the long side
+    scale: Range = (1.0, 1.0)  # a further factor, which is drawn
+    rounds: bool = False  # whether sides are rounded, or floored
+    enlarges: bool = True
+    salt: int = 0
+
+
+class Limits(NamedTuple):
+    """The least that a box must have to be kept. `share` is how much of it is still in view."""
+
+    side: float = 0.0
+    area: float = 0.0
+    share: float = 0.0
+
+
+FINE = 5  # a polygon is traced on a grid that is so many times finer than the pixels
+FARTHEST = 1 << 23  # on that grid; it bounds the time that tracing takes
+
+
+class Outline(IntEnum):
+    """How a part of an instance mask is coded. Stores hold these numbers."""
+
+    POLYGON = 1  # x and y of each corner, in fifths of a pixel
+    COLUMN_RUNS = 2  # lengths of 0 and of 1 in turn, down the columns, as in COCO
+    ROW_RUNS = 3  # the same along the rows
+    BAD = 4
 
 
 class Storage(IntEnum):

@@ -13,7 +13,7 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Values
 from pixfeed.ops.lists import Lists
 from pixfeed.ops.planner import infer_spec, materialize
-from pixfeed.ops.roles import Mask, name_of
+from pixfeed.ops.roles import fill_of, name_of
 
 MixedSizes = Literal["list", "pad"]
 
@@ -85,9 +85,7 @@ class Shaping:
             return {name: list(images) if is_picture else images}
         made = {name: images}
         if isinstance(images, list):
-            mask = Mask() if role == "mask" else role
-            fill = mask.fill if isinstance(mask, Mask) else 0
-            made[name] = _padded(images, _largest(images), images[0].dtype, fill)
+            made[name] = _padded(images, _largest(images), images[0].dtype, fill_of(role))
         if name == ds.schema.image_key:
             sides = (
                 slice(1, 3)

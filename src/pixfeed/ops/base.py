@@ -73,10 +73,26 @@ class Transform:
         """Itself, with what it left to the dataset filled in. `count` is 0 if it is not known."""
         return self
 
-    def for_role(self, column: str, role: Role) -> "Transform | None":
-        """What it does to a column with this role, or None if it leaves that alone."""
-        if self.is_geometric:
-            self.refuse_role(column, role)
+    @property
+    def acts_on_roles(self) -> bool:
+        """Whether masks, boxes or keypoints may change."""
+        return self.is_geometric
+
+    @property
+    def needs_boxes(self) -> bool:
+        return False
+
+    def carries(self, role: Role) -> bool:
+        """Whether a column with this role can stay in line with the image."""
+        return not self.is_geometric
+
+    def route(self, spec: Spec, salt: int) -> list[Instruction]:
+        """Those of its instructions that masks, boxes and keypoints follow."""
+        own = self.instructions(spec, salt) if self.is_geometric else []
+        return [instruction for instruction in own if instruction.call().op.geometry]  # type: ignore[union-attr]
+
+    def for_second_image(self) -> "Transform | None":
+        """What it does to a column with the role "image", or None if it leaves that alone."""
         return None
 
     def refuse_role(self, column: str, role: Role) -> NoReturn:
@@ -146,8 +162,8 @@ class Random:
 class AlsoForSecondImages(Transform):
     """For a transform that a column with the role "image" undergoes too, with the same draws."""
 
-    def for_role(self, column: str, role: Role) -> Transform | None:
-        return self if role == "image" else super().for_role(column, role)
+    def for_second_image(self) -> Transform | None:
+        return self
 
 
 class Geometric(AlsoForSecondImages):
@@ -155,6 +171,9 @@ class Geometric(AlsoForSecondImages):
 
     @property
     def is_geometric(self) -> bool:
+        return True
+
+    def carries(self, role: Role) -> bool:
         return True
 
 

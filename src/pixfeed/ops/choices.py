@@ -1,5 +1,6 @@
 """Transforms that hold other transforms."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ from pixfeed.ops import planner
 from pixfeed.ops.base import Draws, Random, Salted, Transform, with_salts
 from pixfeed.ops.image_refs import ImageArrays
 from pixfeed.ops.instructions import Branch, Instruction
+from pixfeed.ops.roles import Role
+from pixfeed.ops.scenes import Scene
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import BatchTransform, chain_of, stack_if_alike
 
@@ -29,6 +32,24 @@ def _per_image(name: str, transforms: Any) -> tuple[Transform, ...]:
         if isinstance(transform, BatchTransform | Views) or getattr(transform, "column", None):
             raise ConfigError(f"{name} cannot hold {type(transform).__name__}: put it after {name}")
     return chain
+
+
+@dataclass(frozen=True)
+class _Skipped(Transform):
+    """Keeps the place of a transform, so that those after it draw as they would have."""
+
+    was_random: bool
+
+    @property
+    def is_random(self) -> bool:
+        return self.was_random
+
+    @property
+    def takes_planes(self) -> bool:
+        return True
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        return []
 
 
 @dataclass(frozen=True, init=False)
@@ -68,6 +89,31 @@ class OneOf(Random, planner.Interpreted):
     def is_geometric(self) -> bool:
         return any(step.is_geometric for option in self.options for step in option)
 
+    @property
+    def acts_on_roles(self) -> bool:
+        return any(step.acts_on_roles for option in self.options for step in option)
+
+    @property
+    def needs_boxes(self) -> bool:
+        return any(step.needs_boxes for option in self.options for step in option)
+
+    def carries(self, role: Role) -> bool:
+        return all(step.carries(role) for option in self.options for step in option)
+
+    def route(self, spec: Spec, salt: int) -> list[Instruction]:
+        arms = tuple(planner.route(arm, spec) for arm in self._arms(salt))
+        return [Branch(self.weights, arms, salt)] if any(arms) else []
+
+    def for_second_image(self) -> Transform | None:
+        other = copy.copy(self)
+        other._set(
+            options=tuple(
+                tuple(step.for_second_image() or _Skipped(step.is_random) for step in option)
+                for option in self.options
+            )
+        )
+        return other
+
     def _arms(self, salt: int) -> list[Salted]:
         return [with_salts(option, inner_salt(salt, k)) for k, option in enumerate(self.options)]
 
@@ -83,7 +129,7 @@ class OneOf(Random, planner.Interpreted):
         return [Branch(self.weights, arms, salt)]
 
     def run_in_python(
-        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int
+        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int, scene: Scene | None
     ) -> ImageArrays:
         from pixfeed.kernels.order import branch_draws
 
@@ -93,10 +139,13 @@ class OneOf(Random, planner.Interpreted):
         for k, arm in enumerate(self._arms(salt)):
             slots = np.flatnonzero(picks == k)
             some = images[slots] if isinstance(images, np.ndarray) else [images[s] for s in slots]
+            part = scene and scene.take(slots)
             try:
-                made = planner.Chain(arm).run(some, spec, draws.take(slots), Workspace())
+                made = planner.Chain(arm).run(some, spec, draws.take(slots), Workspace(), part)
             except SlotError as error:
                 raise SlotError(slots[error.slot], error.reason) from error.__cause__
+            if scene and part:
+                scene.put(slots, part)
             for slot, image in zip(slots, made, strict=True):
                 results[slot] = image
         return stack_if_alike(results, bool(spec and spec.planar))
@@ -124,7 +173,8 @@ class Maybe(OneOf):
 class Views(Random, Transform):
     """Read each image once and give it a column per chain: `Views(image=[...], image2=[...])`.
 
-    The chains draw independently, and transforms that follow apply to every view.
+    The chains draw independently, and transforms that follow apply to every view. Each view gets
+    its own masks, boxes and keypoints, such as "image2.boxes"; one named as the image keeps theirs.
 
     Args:
         chains: For each new column, its transforms.

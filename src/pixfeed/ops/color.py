@@ -1,7 +1,7 @@
-"""Training transforms of single images: colour, blur, Cutout and the augmentation policies."""
+"""Training transforms of single images: colour, blur and Cutout."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -190,72 +190,14 @@ class Cutout(OpTransform):
 
 
 @dataclass(frozen=True)
-class RandAugment(OpTransform):
-    """`num_ops` of torchvision's 14 operations, drawn per image, at one `magnitude`.
+class ShuffleChannels(OpTransform):
+    """Put the channels in a drawn order, as the last step of SSD's colour changes does.
 
-    Args:
-        num_ops: How many operations each image gets.
-        magnitude: Their strength, as a bin.
-        num_magnitude_bins: How many strengths there are.
-        fill: The value of new pixels.
-
-    >>> augmented = ds.map(T.RandAugment())
+    >>> augmented = ds.map(T.ShuffleChannels())
     """
-
-    num_ops: int = 2
-    magnitude: int = 9
-    num_magnitude_bins: int = 31
-    _: KW_ONLY
-    fill: int = 0
-
-    def __post_init__(self) -> None:
-        checks.integer("num_ops", self.num_ops, 0, 100)
-        bins = checks.integer("num_magnitude_bins", self.num_magnitude_bins, 2, 10_000)
-        checks.integer("magnitude", self.magnitude, 0, bins - 1)
-        checks.integer("fill", self.fill, 0, 255)
 
     @property
     def op(self) -> "Op":
-        from pixfeed.kernels.images import augment
+        from pixfeed.kernels.images import color
 
-        return augment.policy
-
-    def params(self, spec: Spec) -> tuple[Any, ...]:
-        from pixfeed.kernels.images import augment
-
-        return augment.Policy(
-            self.num_ops, self.num_magnitude_bins, self.magnitude, wide=False, fill=self.fill
-        )
-
-
-@dataclass(frozen=True)
-class TrivialAugment(OpTransform):
-    """One operation at a drawn magnitude, over the ranges of torchvision's TrivialAugmentWide.
-
-    Args:
-        num_magnitude_bins: How many strengths there are.
-        fill: The value of new pixels.
-
-    >>> augmented = ds.map(T.TrivialAugment())
-    """
-
-    num_magnitude_bins: int = 31
-    _: KW_ONLY
-    fill: int = 0
-
-    def __post_init__(self) -> None:
-        checks.integer("num_magnitude_bins", self.num_magnitude_bins, 2, 10_000)
-        checks.integer("fill", self.fill, 0, 255)
-
-    @property
-    def op(self) -> "Op":
-        from pixfeed.kernels.images import augment
-
-        return augment.policy
-
-    def params(self, spec: Spec) -> tuple[Any, ...]:
-        from pixfeed.kernels.images import augment
-
-        return augment.Policy(
-            operations=1, bins=self.num_magnitude_bins, magnitude=-1, wide=True, fill=self.fill
-        )
+        return color.shuffle_channels

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from pixfeed.base.errors import DataError, SlotError
+from pixfeed.codecs import image_files
 from pixfeed.kernels.codes import ImageRef, Storage
 from pixfeed.ops.spec import Spec
 
@@ -76,7 +78,7 @@ class ImageRefs:
 
     @property
     def sizes(self) -> np.ndarray:
-        """The height and width of each image, and zeros for files."""
+        """The height and width of each image, and zeros for a file until `sizes_of` has seen it."""
         return self.table[:, _HEIGHT : _WIDTH + 1]
 
     @property
@@ -133,6 +135,21 @@ def as_image_refs(images: Images, spec: Spec) -> ImageRefs:
     addresses = np.array([address_of(image) for image in images], np.int64)
     sizes = np.array([image.shape[sides] for image in images], np.int64).reshape(-1, 2)
     return ImageRefs.of_sizes(addresses, sizes, spec.sized(None, None), images)
+
+
+def sizes_of(images: Images, planar: bool = False) -> np.ndarray:
+    """Each image's height and width. A file's come from its header, after its EXIF turn."""
+    if not isinstance(images, ImageRefs):
+        sides = slice(1, 3) if planar else slice(0, 2)
+        if isinstance(images, np.ndarray):
+            return np.tile(np.array(images.shape[1:][sides], np.int64), (len(images), 1))
+        return np.array([image.shape[sides] for image in images], np.int64).reshape(-1, 2)
+    for slot in np.flatnonzero(images.sizes[:, 0] == 0).tolist():
+        try:
+            images.sizes[slot] = image_files.size(images.file(slot) or b"", bool(images[slot].exif))
+        except DataError as error:
+            raise SlotError(slot, str(error)) from error.__cause__
+    return images.sizes.copy()
 
 
 def merge(parts: Sequence[tuple[np.ndarray, ImageRefs]], count: int) -> ImageRefs:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pixfeed.kernels.codes import Border, Dtype, Filter, Move, MoveKind
+from pixfeed.kernels.codes import Border, Dtype, Filter, Move, MoveKind, Target
 
 if TYPE_CHECKING:
     from pixfeed.kernels.core.op import Op
@@ -59,7 +59,7 @@ class Window:
 class Resample:
     """A resize with the crops before it and the moves after it.
 
-    `size` is (height, width), or (short side, 0).
+    `size` is (height, width), or (short side, 0). `targets` take its place.
     """
 
     filter: Filter
@@ -69,16 +69,18 @@ class Resample:
     before: tuple[Move, ...] = ()
     after: tuple[Move, ...] = ()
     reduce: bool = False
+    targets: tuple[Target, ...] = ()
 
     @property
     def draws(self) -> bool:
-        return any(move.draws for move in self.before + self.after)
+        varies = len(self.targets) > 1 or any(it.scale[0] != it.scale[1] for it in self.targets)
+        return varies or any(move.draws for move in self.before + self.after)
 
     def call(self) -> Call:
         from pixfeed.kernels.images import reducing, resample
 
         params = resample.Resample(
-            self.filter, *self.size, self.source, self.target, self.before, self.after
+            self.filter, *self.size, self.source, self.target, self.before, self.after, self.targets
         )
         is_tensorflows = self.filter in (Filter.TF_BILINEAR, Filter.TF_BICUBIC)
         like_pillow = self.source == self.target == Dtype.UINT8 and not is_tensorflows
@@ -151,6 +153,11 @@ class Branch:
 Instruction = Call | Window | Resample | Warp | Convert | Planes | Branch
 
 
+def _pads_for(pad: Move, crop: Move) -> bool:
+    is_pair = (pad.kind, crop.kind) == (MoveKind.PAD_TO, MoveKind.RANDOM_CROP)
+    return is_pair and (pad.height, pad.width) == (crop.height, crop.width)
+
+
 def _joined(first: Instruction, second: Instruction) -> list[Instruction] | None:
     """What stands for two neighbours, if anything better does."""
     replace = dataclasses.replace
@@ -161,6 +168,10 @@ def _joined(first: Instruction, second: Instruction) -> list[Instruction] | None
             return [replace(resample, before=moves + resample.before)]
         case Resample() as resample, Window(moves, None):
             return [replace(resample, after=resample.after + moves)]
+        case Resample() as resample, Window([pad, crop, *rest], fill) if _pads_for(pad, crop):
+            # With the crop first, only the pixels that are kept are resized.
+            crop = crop._replace(kind=MoveKind.SIZED_CROP, bottom=crop.height, right=crop.width)
+            return [replace(resample, after=(*resample.after, crop)), Window((pad, *rest), fill)]
         case Warp(takes_flip=True, flip=None) as warp, Window([Move(kind=MoveKind.FLIP) as flip]):
             return [replace(warp, flip=flip)] if flip.horizontal else None
         case Convert(target=Dtype.FLOAT32) as earlier, Convert() as later:

@@ -46,3 +46,14 @@ def link(steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: 
         for step in steps
     )
     return Linked(linked, bytes_per_pixel, from_planes, decoder, footprint, reduction, reduced)
+
+
+def link_geometry(steps: list[Call | Step]) -> Linked:
+    """With each op's geometry in place of its kernel."""
+    linked = tuple(
+        Step(step.op.geometry, [step.params], step.draws, step.salt)
+        if isinstance(step, Call)
+        else step
+        for step in steps
+    )
+    return Linked(linked, 0, None, None, None, None, None)

@@ -10,10 +10,11 @@ import numpy as np
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.memory import Workspace
 from pixfeed.ops.base import Draws, Salted, Transform
-from pixfeed.ops.image_refs import ImageArrays, ImageRefs, Images, as_image_refs
+from pixfeed.ops.image_refs import ImageArrays, ImageRefs, Images, as_image_refs, sizes_of
 from pixfeed.ops.instructions import Branch, Instruction, fuse
 from pixfeed.ops.lists import Lists
 from pixfeed.ops.program import Program
+from pixfeed.ops.scenes import Route, Scene
 from pixfeed.ops.spec import Spec, looks_channels_first
 
 
@@ -25,8 +26,9 @@ class Interpreted(Transform):
     """A transform that may have to run in Python."""
 
     def run_in_python(
-        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int
+        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int, scene: Scene | None
     ) -> ImageArrays:
+        """If it moves pixels, it tells `scene`, which is None if nothing lies on the images."""
         raise NotImplementedError
 
 
@@ -67,6 +69,15 @@ def instructions(steps: Salted, spec: Spec) -> list[Instruction]:
     return fuse(calls)
 
 
+def route(steps: Salted, spec: Spec) -> list[Instruction]:
+    """What masks, boxes and keypoints follow, of compiled transforms."""
+    legs = []
+    for transform, salt in _layout_last(steps):
+        legs += transform.route(spec, salt)
+        spec = transform.output(spec)
+    return legs
+
+
 def infer_spec(images: ImageArrays, before: Spec | None) -> Spec:
     """The spec of what a user's function returned."""
     if isinstance(images, Lists):
@@ -89,6 +100,11 @@ def program_for(steps: Salted, spec: Spec) -> Program:
     check = functools.partial(compiled_output, steps)
     check(spec)
     return Program(instructions(steps, spec), spec, check)
+
+
+@functools.lru_cache(maxsize=1024)
+def route_for(steps: Salted, spec: Spec) -> Route:
+    return Route(route(steps, spec))
 
 
 def materialize(images: Images, space: Workspace | None = None) -> ImageArrays:
@@ -130,7 +146,14 @@ class Chain:
             program = self._programs[number, spec] = program_for(self._runs[number][1], spec)
         return program
 
-    def run(self, images: Images, spec: Spec | None, draws: Draws, space: Workspace) -> ImageArrays:
+    def run(
+        self,
+        images: Images,
+        spec: Spec | None,
+        draws: Draws,
+        space: Workspace,
+        scene: Scene | None = None,
+    ) -> ImageArrays:
         for number, (compiled, run) in enumerate(self._runs):
             if not len(images) and not (compiled and spec):
                 break
@@ -141,11 +164,17 @@ class Chain:
             if compiled:
                 program = self._program(number, spec)
                 images = program.run(as_image_refs(images, spec), draws, space)
+                if scene is not None:
+                    scene.follow(route_for(run, spec), draws)
                 spec = program.result
                 continue
             for transform, salt in run:
                 assert isinstance(transform, Interpreted)
-                images = transform.run_in_python(materialize(images, space), spec, draws, salt)
+                images = transform.run_in_python(
+                    materialize(images, space), spec, draws, salt, scene
+                )
                 space.charge(sum(getattr(image, "nbytes", 0) for image in images))
                 spec = infer_spec(images, spec)
+                if scene is not None and spec.is_image:
+                    scene.check(sizes_of(images, spec.planar), transform)
         return materialize(images, space)

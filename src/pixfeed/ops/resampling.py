@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple
 
 from pixfeed.base import checks, limits
-from pixfeed.kernels.codes import Border, Dtype, Filter, Move, MoveKind, Range
+from pixfeed.kernels.codes import Border, Dtype, Filter, Move, MoveKind, Range, Target
 from pixfeed.ops.base import Geometric, Random
 from pixfeed.ops.instructions import Call, Instruction, Resample, Warp
 from pixfeed.ops.spec import Spec
@@ -17,7 +17,7 @@ FilterName = Literal["nearest", "box", "bilinear", "bicubic", "tf_bilinear", "tf
 ResultDtype = Literal["uint8", "float32"] | None
 Fill = Literal["edge"] | float
 
-_FILTERS = {
+FILTERS = {
     "nearest": Filter.NEAREST,
     "box": Filter.BOX,
     "bilinear": Filter.BILINEAR,
@@ -28,7 +28,7 @@ _FILTERS = {
 _SAMPLERS = {"torchvision": MoveKind.AREA_CROP, "tensorflow": MoveKind.TENSORFLOW_AREA_CROP}
 
 
-class _Interpolating(Geometric):
+class Interpolating(Geometric):
     """Bytes give rounded bytes, unless `dtype` asks for float32 on the same scale of 0 to 255."""
 
     dtype: ResultDtype
@@ -57,22 +57,28 @@ class _Interpolating(Geometric):
         return Dtype.UINT8 if self._typed(spec).dtype.name == "uint8" else Dtype.FLOAT32
 
     def _resample(
-        self, spec: Spec, filter: FilterName, size: tuple[int, int], *before: Move
+        self,
+        spec: Spec,
+        filter: FilterName,
+        size: tuple[int, int],
+        *before: Move,
+        targets: Sequence[Target] = (),
     ) -> list[Instruction]:
         calls, source = as_float32(spec)
         resample = Resample(
-            _FILTERS[filter],
+            FILTERS[filter],
             size,
             source,
             self._target(spec),
             before,
             reduce=getattr(self, "reduce", False),
+            targets=tuple(targets),
         )
         return [*calls, resample, *back_from_float32(self._typed(spec))]
 
 
 @dataclass(frozen=True)
-class Resize(_Interpolating):
+class Resize(Interpolating):
     """Resize to (height, width), or to an int for the short side.
 
     "bilinear", "bicubic", "box" and "nearest" match Pillow. "tf_bilinear" and
@@ -98,7 +104,7 @@ class Resize(_Interpolating):
     def __post_init__(self) -> None:
         size = checks.size("size", self.size)
         self._set(size=size if checks.is_sequence(self.size) else size[0])
-        checks.choice("filter", self.filter, _FILTERS)
+        checks.choice("filter", self.filter, FILTERS)
         self._check_dtype()
         self._check_reduce(self.filter, self.reduce)
 
@@ -117,7 +123,7 @@ class Resize(_Interpolating):
 
 
 @dataclass(frozen=True)
-class RandomResizedCrop(Random, _Interpolating):
+class RandomResizedCrop(Random, Interpolating):
     """Crop a drawn share (`scale`) of the area with a drawn width / height (`ratio`); resize it.
 
     `sampler` is "torchvision", or "tensorflow" for the crops of TensorFlow's ImageNet pipelines.
@@ -151,7 +157,7 @@ class RandomResizedCrop(Random, _Interpolating):
             scale=checks.interval("scale", self.scale, 0, 1),
             ratio=checks.interval("ratio", self.ratio, 0.001, 1000),
         )
-        checks.choice("filter", self.filter, _FILTERS)
+        checks.choice("filter", self.filter, FILTERS)
         checks.choice("sampler", self.sampler, _SAMPLERS)
         self._check_dtype()
         self._check_reduce(self.filter, self.reduce)
@@ -211,7 +217,7 @@ def _around(middle: float, reach: float = 0) -> Range:
     return middle - reach, middle + reach
 
 
-class _Warp(_Interpolating):
+class _Warp(Interpolating):
     fill: Fill
     center: Sequence[float] | None
 

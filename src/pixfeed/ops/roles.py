@@ -71,8 +71,16 @@ class Keypoints:
         object.__setattr__(self, "flip", pairs)
 
 
-Role = RoleName | Mask | Boxes | Keypoints
-_WITH_OPTIONS = {kind.name: kind for kind in (Mask, Boxes, Keypoints)}
+@dataclass(frozen=True)
+class Outlines:
+    """The role "instance_masks", for a column that is stored as `ops.outlines` says."""
+
+    name: ClassVar[RoleName] = "instance_masks"
+    format: Literal["outlines"] = "outlines"
+
+
+Role = RoleName | Mask | Boxes | Keypoints | Outlines
+_WITH_OPTIONS = {kind.name: kind for kind in (Mask, Boxes, Keypoints, Outlines)}
 
 
 def name_of(role: Role) -> RoleName:
@@ -81,10 +89,18 @@ def name_of(role: Role) -> RoleName:
 
 def checked(column: str, role: Any) -> Role:
     """The role, as its bare name if it has no option but the default."""
+    if isinstance(role, Outlines):
+        return role
     if isinstance(role, Mask | Boxes | Keypoints):
         return role.name if role == type(role)() else role
     checks.choice(f"the role of {column!r}", role, get_args(RoleName))
     return role  # type: ignore[no-any-return]
+
+
+def fill_of(role: Role) -> int:
+    """The value that pads a column with this role."""
+    mask = Mask() if role == "mask" else role
+    return mask.fill if isinstance(mask, Mask) else 0
 
 
 def to_json(role: Role) -> dict[str, Any]:

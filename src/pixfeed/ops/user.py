@@ -17,6 +17,7 @@ from pixfeed.ops.base import Draws, OpTransform, Transform
 from pixfeed.ops.image_refs import ImageArrays
 from pixfeed.ops.lists import Lists, as_lists
 from pixfeed.ops.planner import Interpreted
+from pixfeed.ops.scenes import Scene
 from pixfeed.ops.spec import Spec
 
 Batch = dict[str, Any]
@@ -128,7 +129,7 @@ class Apply(_Calling, Interpreted):
     column: str | None = None
 
     def run_in_python(
-        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int
+        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int, scene: Scene | None
     ) -> ImageArrays:
         if isinstance(images, Lists):
             return as_lists([self._call(row, draws, k, salt) for k, row in enumerate(images)])

@@ -11,6 +11,7 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.kernels.codes import Border, Move, MoveKind
 from pixfeed.ops.base import Geometric, Random, Transform
 from pixfeed.ops.instructions import Call, Instruction, Window
+from pixfeed.ops.roles import Role, name_of
 from pixfeed.ops.spec import Spec
 
 Size = int | Sequence[int]
@@ -199,6 +200,7 @@ class RandomCrop(Random, Geometric):
         padding: Pixels to add: one number, or more for each side.
         mode: How the new pixels are made.
         fill: The value of new pixels.
+        max_size: Draws each side too, from `size` to this, but never past the image's own.
 
     >>> print(ds.map(T.RandomCrop(32, padding=4)).columns["image"])
     uint8[32, 32, 3]
@@ -209,20 +211,29 @@ class RandomCrop(Random, Geometric):
     _: KW_ONLY
     mode: PadMode = "constant"
     fill: float | Sequence[float] = 0
+    max_size: Size | None = None
 
     def __post_init__(self) -> None:
         pad = self._pad()
         self._set(size=checks.size("size", self.size), padding=pad.padding, fill=pad.fill)
+        if self.max_size is not None:
+            self._set(max_size=checks.size("max_size", self.max_size))
+            if np.less(self.max_size, self.size).any():
+                raise ConfigError(f"max_size={self.max_size} is less than size={self.size}")
 
     def _pad(self) -> Pad:
         return Pad(self.padding, self.mode, self.fill)
 
     def output(self, spec: Spec) -> Spec:
-        return _cropped(self, self._pad().output(spec), self.size)
+        padded = self._pad().output(spec)
+        return padded.sized(None, None) if self.max_size else _cropped(self, padded, self.size)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         height, width = checks.size("size", self.size)
         crop = Move(MoveKind.RANDOM_CROP, salt, height=height, width=width)
+        if self.max_size is not None:
+            tallest, widest = checks.size("max_size", self.max_size)
+            crop = crop._replace(kind=MoveKind.SIZED_CROP, bottom=tallest, right=widest)
         return [*self._pad().instructions(spec, salt), Window((crop,))]
 
 
@@ -267,3 +278,6 @@ class Roll(Geometric):
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         down, right = checks.pair("shift", self.shift)
         return [Window((Move(MoveKind.ROLL, top=down, left=right, border=Border.WRAP),))]
+
+    def carries(self, role: Role) -> bool:
+        return name_of(role) not in ("boxes", "keypoints")  # an object would be cut in two

@@ -15,6 +15,7 @@ from pixfeed.codecs.records import frame, make_example
 from pixfeed.dataset import access, jpeg_index
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Request
+from pixfeed.ops import outlines
 from pixfeed.ops.image_refs import ImageRefs, Images
 from pixfeed.ops.lists import Lists
 from pixfeed.ops.planner import infer_spec, materialize
@@ -151,12 +152,15 @@ class Encoder:
         sizes = {
             name: spec.nbytes if spec else UNKNOWN_BYTES
             for name, spec in self.dataset.columns.items()
+            if self.dataset.roles.get(name) != "instance_masks"  # runs take next to nothing
         }
         raw = ("raw", "ragged", "png", None)
         return 1 + sum(n if self.codecs.get(name) in raw else n // 5 for name, n in sizes.items())
 
     def _part(self, name: str, images: Images, space: Workspace) -> Part:
         codec = self.codecs.get(name)
+        if self.dataset.roles.get(name) == "instance_masks":
+            return Lists(map(outlines.from_masks, materialize(images, space)), outlines.SPEC)
         if codec in ("original", "keep") and isinstance(images, ImageRefs):
             space.charge(int(images.lengths.sum()))
             kept, size = (

@@ -19,6 +19,7 @@ from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.sweeping import sweep
 from pixfeed.ops import roles
+from pixfeed.ops.framing import Fit
 from pixfeed.packing.encoding import Codec, Encoder, as_records
 from pixfeed.packing.engines import ENGINES, run_all
 from pixfeed.packing.plans import plan_name
@@ -80,7 +81,10 @@ def _last_files(
         info=dataclasses.asdict(ds.info),
         classes=classes,
         spare=spare,
-        roles={name: roles.to_json(role) for name, role in ds.roles.items()},
+        roles={
+            name: roles.to_json(roles.Outlines() if role == "instance_masks" else role)
+            for name, role in ds.roles.items()
+        },
         channels_first=[name for name, spec in specs.items() if spec.planar],
         levels=[name for name, spec in specs.items() if spec.is_0_to_255],
     )
@@ -133,6 +137,9 @@ def pack(
             "Pass seed= to map(), or pack first and map afterwards."
         )
     access.check_files(ds.node)
+    if max_side is not None and ds.roles and codec != "original":  # they must shrink with the image
+        side = checks.integer("max_side", max_side, 1, 65_500)
+        ds, max_side = ds.map(Fit(side, "bicubic", enlarge=False)), None
     encoder = Encoder.choose(ds, codec, max_side, quality, records)
     if shard_rows is None:
         shard_rows = max(1, _SHARD_BYTES // encoder.stored_row_bytes())

@@ -60,7 +60,7 @@ class Linked(NamedTuple):
 # of which only their footprints are filled in. It is empty if the decoder declines the file.
 DECODER = IMAGE(types.intp, types.intp, types.int64, types.int64)
 _call_decoder = caller(DECODER)
-_linked_at, image_ref_at = reader_of(Linked), reader_of(ImageRef)
+linked_at, image_ref_at = reader_of(Linked), reader_of(ImageRef)
 _LINKED_BYTES = type_of(Linked).size
 
 _SCRATCH_BYTES = 1 << 16
@@ -70,7 +70,7 @@ _PREFETCH_BYTES, _LINES_PER_OP = 4096, 26
 
 
 @internal(inline=True)
-def _key_for(step: Step, row_key: int) -> int:
+def key_for(step: Step, row_key: int) -> int:
     return salted(row_key, step.salt) if step.draws else 0
 
 
@@ -79,9 +79,9 @@ def needs(programs: int, count: int, height: int, width: int, row_key: int) -> t
     """The part of an image that some programs read, and by how much it may be reduced."""
     top, left, bottom, right, factor = height, width, 0, 0, 1
     for number in range(count):
-        linked, box = _linked_at(programs + number * _LINKED_BYTES), (0, 0, height, width)
+        linked, box = linked_at(programs + number * _LINKED_BYTES), (0, 0, height, width)
         if linked.footprint:
-            params, key = address(linked.steps[0].params), _key_for(linked.steps[0], row_key)
+            params, key = address(linked.steps[0].params), key_for(linked.steps[0], row_key)
             box = call_footprint(linked.footprint, height, width, params, key)
             if linked.reduction:
                 factor = call_reduction(linked.reduction, height, width, params, key)
@@ -98,11 +98,11 @@ def needs_of_row(programs: int, count: int, height: int, width: int, key: int, c
 
 @internal(inline=True)
 def channels_of(program: int) -> int:
-    return int(_linked_at(program).bytes_per_pixel)
+    return int(linked_at(program).bytes_per_pixel)
 
 
 @internal(inline=True)
-def _branch(arms: tuple[Arm, ...], key: int) -> int:
+def branch(arms: tuple[Arm, ...], key: int) -> int:
     chance, arm = uniform(key, 0), 0
     while arm + 1 < len(arms) and chance >= arms[arm].chance:
         arm += 1
@@ -123,7 +123,7 @@ def execute(
         image decoded, and the nanoseconds that decoding took; and the number and key of the last
         step, for explaining a refusal.
     """
-    linked = _linked_at(program)
+    linked = linked_at(program)
     steps, pixel_bytes = linked.steps, linked.bytes_per_pixel
     # Small images pass between two buffers, since an allocation costs as much as a crop does. They
     # are a byte short, so that no op takes one that fits exactly for the batch's own slot.
@@ -157,9 +157,9 @@ def execute(
         at = 0
         while at < len(steps):
             step = steps[at]
-            step_key = _key_for(step, row_key)
+            step_key = key_for(step, row_key)
             if not step.kernel:
-                at = _branch(step.arms, step_key)
+                at = branch(step.arms, step_key)
                 continue
             for _ in range(min(lines_left, _LINES_PER_OP)):
                 prefetch(next_address)
@@ -197,7 +197,7 @@ def execute_together(
     A row of `targets` is a program's height, width, and the address and row length of its `out`.
     `outcomes` has a row for each program. Gives the nanoseconds that decoding took.
     """
-    count, decoder = len(targets), _linked_at(programs).decoder
+    count, decoder = len(targets), linked_at(programs).decoder
     clock, decoding = recast(empty_bytes(16), i64), 0
     pixels = recast(empty_bytes(sources.strides[0]), i64, 1, sources.shape[1])
     for i in range(len(sources)):

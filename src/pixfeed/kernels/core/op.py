@@ -48,7 +48,7 @@ def _size_signature(result: Any, params: Any) -> Any:
 call_op = caller(_op_signature(types.intp))
 call_footprint = caller(_size_signature(_BOX, types.intp))
 call_reduction = caller(_size_signature(types.int64, types.intp))
-_call_geometry = caller(_size_signature(_GEOMETRY, types.intp))
+call_geometry = caller(_size_signature(_GEOMETRY, types.intp))
 
 
 class NoParams(NamedTuple):
@@ -133,5 +133,5 @@ def op(
 
 @entry(nogil=False)
 def _geometry_at(where: int, height: int, width: int, params: int, key: int) -> Geometry:
-    found: Geometry = _call_geometry(where, height, width, params, key)
+    found: Geometry = call_geometry(where, height, width, params, key)
     return found

@@ -44,11 +44,14 @@ _OPERATIONS = len(Operation)
 
 
 class Policy(NamedTuple):
-    operations: int  # for each image
+    """One of the operations that an image gets."""
+
+    turn: int
     bins: int
     magnitude: int  # a bin, or -1 to draw one
     wide: bool  # whether the ranges are TrivialAugmentWide's, or RandAugment's
     fill: int
+    moves_only: bool = False  # for a second picture, which keeps its colours
 
 
 class Cutout(NamedTuple):
@@ -96,7 +99,7 @@ def _moved(image: Array, matrix: Matrix, fill: int, out: Array) -> Array:
 
 
 @internal()
-def _reading(which: int, amount: float, height: int, width: int) -> Matrix:
+def reading(which: int, amount: float, height: int, width: int) -> Matrix:
     """Where an operation that moves pixels reads, as Pillow takes it: x comes before y."""
     a, b, c, d, e, f = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
     if which == Operation.SHEAR_X:
@@ -121,7 +124,7 @@ def operate(image: Array, which: int, amount: float, fill: int, out: Array) -> A
     if which == Operation.IDENTITY:
         return image
     if which <= Operation.ROTATE:
-        return _moved(image, _reading(which, amount, image.shape[0], image.shape[1]), fill, out)
+        return _moved(image, reading(which, amount, image.shape[0], image.shape[1]), fill, out)
     if which == Operation.BRIGHTNESS:
         return color.brightness(image, 1 + amount, out)
     if which == Operation.COLOR:
@@ -138,11 +141,10 @@ def operate(image: Array, which: int, amount: float, fill: int, out: Array) -> A
 
 
 @internal()
-def draw_operation(
-    height: int, width: int, params: Policy, key: int, turn: int
-) -> tuple[int, float]:
+def draw_operation(height: int, width: int, params: Policy, key: int) -> tuple[int, float]:
     """An Operation and its magnitude, over torchvision's ranges."""
-    which, bins, wide = below(key, 3 * turn, _OPERATIONS), params.bins, params.wide
+    turn, bins, wide = params.turn, params.bins, params.wide
+    which = below(key, 3 * turn, _OPERATIONS)
     magnitude = below(key, 3 * turn + 1, bins) if params.magnitude < 0 else params.magnitude
     strength = magnitude / (bins - 1)
     signed = strength * (2 * below(key, 3 * turn + 2, 2) - 1)
@@ -159,25 +161,24 @@ def draw_operation(
     return which, signed * (0.99 if wide else 0.3 if which <= Operation.SHEAR_Y else 0.9)
 
 
+@internal()
+def geometry_of(which: int, amount: float, height: int, width: int) -> Geometry:
+    xx, xy, x0, yx, yy, y0 = inverted(reading(which, amount, height, width))
+    return (yy, yx, y0, xy, xx, x0), height, width
+
+
 @entry()
 def _geometry(height: int, width: int, params: Policy, key: int) -> Geometry:
-    a, b, c, d, e, f = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
-    for turn in range(params.operations):
-        which, amount = draw_operation(height, width, params, key, turn)
-        xx, xy, x0, yx, yy, y0 = inverted(_reading(which, amount, height, width))
-        rows = yy * a + yx * d, yy * b + yx * e, yy * c + yx * f + y0
-        d, e, f = xy * a + xx * d, xy * b + xx * e, xy * c + xx * f + x0
-        a, b, c = rows
-    return (a, b, c, d, e, f), height, width
+    which, amount = draw_operation(height, width, params, key)
+    return geometry_of(which, amount, height, width)
 
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True, geometry=_geometry)
 def policy(image: Array, params: Policy, key: int, out: Array) -> Array:
-    count = params.operations
-    for turn in range(count):
-        which, amount = draw_operation(image.shape[0], image.shape[1], params, key, turn)
-        image = operate(image, which, amount, params.fill, out if turn == count - 1 else out[:0])
-    return image
+    which, amount = draw_operation(image.shape[0], image.shape[1], params, key)
+    if params.moves_only and which > Operation.ROTATE:
+        return image
+    return operate(image, which, amount, params.fill, out)
 
 
 @entry()

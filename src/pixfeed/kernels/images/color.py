@@ -297,3 +297,17 @@ def binarize(image: Array, params: NoParams, key: int, out: Array) -> Array:
     for k in range(len(source)):
         target[k] = 255 if source[k] else 0
     return result
+
+
+@op(draws=True, dtypes=BYTES_ONLY)
+def shuffle_channels(image: Array, params: NoParams, key: int, out: Array) -> Array:
+    result, depth = like(image, out), image.shape[2]
+    source, target = recast(image, u8), recast(result, u8)
+    order = recast(empty_bytes(8 * depth), i64)
+    for c in range(depth):
+        order[c], other = c, below(key, c, c + 1)
+        order[c], order[other] = order[other], order[c]
+    for k in range(0, len(source), depth):
+        for c in range(depth):
+            target[u64(k + c)] = source[u64(k + order[c])]
+    return result

@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
-from pixfeed.kernels.core.compiler import internal
+from pixfeed.kernels.core.compiler import Array, entry, internal
 from pixfeed.kernels.core.op import (
     Box,
 )
-from pixfeed.kernels.core.random import below, between
+from pixfeed.kernels.core.random import below, between, part, uniform
+
+_MOST_ROUNDS = 100  # torchvision has no limit, and hangs if no option can be met
 
 
 @internal(inline=True)
@@ -69,3 +71,39 @@ def by_height(
                 break
             return below(key, 0, height - h), below(key, 1, width - w), h, w
     return central_square(height, width, 0.875)
+
+
+@internal()
+def _best_overlap(boxes: Array, top: int, left: int, bottom: int, right: int) -> float:
+    """Intersection over union, among the boxes whose centres are inside. -1 if there is none."""
+    best = -1.0
+    for k in range(len(boxes)):
+        x1, y1, x2, y2 = boxes[k, 0], boxes[k, 1], boxes[k, 2], boxes[k, 3]
+        if left < (x1 + x2) / 2 < right and top < (y1 + y2) / 2 < bottom:
+            both = (min(x2, right) - max(x1, left)) * (min(y2, bottom) - max(y1, top))
+            either = (x2 - x1) * (y2 - y1) + (right - left) * (bottom - top) - both
+            best = max(best, both / either)
+    return best
+
+
+@entry(nogil=False)
+def by_overlap(
+    height: int, width: int, boxes: Array, key: int, ranges: Array, options: Array, trials: int
+) -> Box:
+    """The sampler of torchvision's RandomIoUCrop."""
+    least, most, narrow, wide = ranges[0], ranges[1], ranges[2], ranges[3]
+    for round in range(_MOST_ROUNDS if len(boxes) else 0):
+        own, wanted = part(key, round), options[below(key, round, len(options))]
+        if wanted >= 1:
+            break
+        for n in range(0, 4 * trials, 4):
+            h = int(height * between(own, n, least, most))
+            w = int(width * between(own, n + 1, least, most))
+            top, left = (
+                int(uniform(own, n + 2) * (height - h)),
+                int(uniform(own, n + 3) * (width - w)),
+            )
+            fits = h > 0 and w > 0 and narrow <= w / h <= wide
+            if fits and _best_overlap(boxes, top, left, top + h, left + w) >= wanted:
+                return top, left, h, w
+    return 0, 0, height, width

@@ -6,7 +6,7 @@ Bytes follow Pillow: columns are filtered first and rounded, then rows. Weights 
 from typing import NamedTuple
 
 from pixfeed.base.limits import MAX_PIXELS
-from pixfeed.kernels.codes import Dtype, Filter, Move, MoveKind
+from pixfeed.kernels.codes import Dtype, Filter, Move, MoveKind, Target
 from pixfeed.kernels.core import simd
 from pixfeed.kernels.core.compiler import Array, entry, f32, i16, i32, internal, u8, u64
 from pixfeed.kernels.core.memory import (
@@ -24,7 +24,7 @@ from pixfeed.kernels.core.op import (
     Geometry,
     op,
 )
-from pixfeed.kernels.core.random import salted
+from pixfeed.kernels.core.random import below, salted, within
 from pixfeed.kernels.core.simd import (
     Vec,
     bitcast,
@@ -57,6 +57,7 @@ class Resample(NamedTuple):
     target: Dtype
     before: tuple[Move, ...]  # crops only
     after: tuple[Move, ...]  # none of which needs a fill
+    targets: tuple[Target, ...] = ()  # if there are any, one is drawn in place of the size
 
 
 _ZERO_LANE = 32  # the first lane of the second vector, which holds zeros
@@ -100,6 +101,23 @@ def _crop(move: Move, height: int, width: int, key: int) -> Box:
 
 
 @internal()
+def _size_for(targets: tuple[Target, ...], height: int, width: int, key: int) -> tuple[int, int]:
+    own = salted(key, targets[0].salt)
+    target = targets[below(own, 0, len(targets))]
+    # The factor stays a fraction, so that the side which decides it comes out exactly.
+    by_height = (target.height * width > target.width * height) == target.covers
+    new, old = (target.height, height) if by_height else (target.width, width)
+    if target.longest and target.longest * old < new * max(height, width):
+        new, old = target.longest, max(height, width)
+    new = new if target.enlarges else min(new, old)
+    scale = within(own, 1, target.scale)
+    tall, wide = height * new / old * scale, width * new / old * scale
+    if target.rounds:
+        return max(crops.round_even(tall), 1), max(crops.round_even(wide), 1)
+    return max(int(tall), 1), max(int(wide), 1)
+
+
+@internal()
 def crop_and_size(height: int, width: int, params: Resample, key: int) -> tuple[Box, int, int]:
     """The crop, and its size once resized: 0 if the crop does not fit or that is too large."""
     top, left = 0, 0
@@ -109,7 +127,9 @@ def crop_and_size(height: int, width: int, params: Resample, key: int) -> tuple[
         if height == 0:
             return (0, 0, 0, 0), 0, 0
     tall, wide = params.height, params.width
-    if wide == 0:
+    if len(params.targets):
+        tall, wide = _size_for(params.targets, height, width, key)
+    elif wide == 0:
         short = min(height, width)
         tall, wide = tall * height // short, tall * width // short
     if tall * wide > MAX_PIXELS:

@@ -7,6 +7,7 @@ bytes, so every dtype works.
 
 from typing import NamedTuple
 
+from pixfeed.base.limits import MAX_PIXELS
 from pixfeed.kernels.codes import Border, Move, MoveKind
 from pixfeed.kernels.core.compiler import Array, entry, i32, internal, u8, u64
 from pixfeed.kernels.core.memory import (
@@ -19,7 +20,7 @@ from pixfeed.kernels.core.memory import (
     refusal,
 )
 from pixfeed.kernels.core.op import BYTES_ONLY, Box, Geometry, op
-from pixfeed.kernels.core.random import below, salted, uniform
+from pixfeed.kernels.core.random import below, salted, uniform, within
 from pixfeed.kernels.core.records import Bytes
 from pixfeed.kernels.core.simd import join, load, shuffler, store
 from pixfeed.kernels.images import crops
@@ -62,6 +63,28 @@ def fold(index: int, size: int, border: Border) -> int:
     return index if index < size else period - repeated - index
 
 
+@internal(inline=True)
+def _drawn_span(key: int, n: int, size: int, least: int, most: int) -> tuple[int, int]:
+    least, most = min(least, size), min(most, size)
+    length = least + below(key, n + 2, most - least + 1)
+    return below(key, n, size - length + 1), length
+
+
+@internal()
+def _canvas(move: Move, height: int, width: int, key: int) -> Box:
+    """For the pads whose margins depend on the image."""
+    tall, wide = max(height, move.height), max(width, move.width)
+    down = right = move.fraction
+    if move.kind == MoveKind.PAD_TO_MULTIPLE:
+        tall, wide = height + -height % move.height, width + -width % move.width
+    elif move.kind == MoveKind.ZOOM_OUT and uniform(key, 0) < move.chance:
+        factor, down, right = within(key, 1, move.scale), uniform(key, 2), uniform(key, 3)
+        tall, wide = int(factor * height), int(factor * width)
+    if tall * wide > MAX_PIXELS:
+        return 0, 0, 0, 0
+    return -int(down * (tall - height)), -int(right * (wide - width)), tall, wide
+
+
 @internal()
 def place(move: Move, height: int, width: int, key: int) -> Box:
     """The (top, left, height, width) of its input that a move gives; empty if a crop cannot fit."""
@@ -78,14 +101,22 @@ def place(move: Move, height: int, width: int, key: int) -> Box:
         return -move.top, -move.left, height, width
     if move.kind == MoveKind.CENTER_SQUARE:
         return crops.central_square(height, width, move.fraction)
+    own = salted(key, move.salt)
+    if move.kind in (MoveKind.PAD_TO, MoveKind.PAD_TO_MULTIPLE, MoveKind.ZOOM_OUT):
+        return _canvas(move, height, width, own)
+    if move.kind == MoveKind.SIZED_CROP:
+        top, height = _drawn_span(own, 0, height, move.height, move.bottom)
+        left, width = _drawn_span(own, 1, width, move.width, move.right)
+        return top, left, height, width
     spare_rows, spare_columns = height - move.height, width - move.width
     top, left = move.top, move.left
     if top > spare_rows or left > spare_columns:
         return 0, 0, 0, 0
     if move.kind == MoveKind.CENTER_CROP:
         top, left = crops.round_even(spare_rows / 2), crops.round_even(spare_columns / 2)
+    elif move.kind == MoveKind.MIDDLE_CROP:
+        top, left = spare_rows // 2, spare_columns // 2
     elif move.kind == MoveKind.RANDOM_CROP:
-        own = salted(key, move.salt)
         top, left = below(own, 0, spare_rows + 1), below(own, 1, spare_columns + 1)
     return top, left, move.height, move.width
 

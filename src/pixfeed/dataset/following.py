@@ -1,0 +1,77 @@
+"""Which picture each column with a role lies on, and how it follows that through a chain."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base.errors import ConfigError
+from pixfeed.base.memory import Workspace
+from pixfeed.dataset.nodes import Specs, Values
+from pixfeed.ops.lists import Lists
+from pixfeed.ops.roles import PER_OBJECT, Keypoints, Role, fill_of, name_of
+from pixfeed.ops.scenes import Scene
+from pixfeed.ops.spec import Spec
+
+Roles = Mapping[str, Role]
+
+
+def by_picture(roles: Roles, image: str, specs: Specs) -> dict[str, dict[str, Role]]:
+    """A column lies on the image, unless its name starts with another picture's and a dot."""
+    groups: dict[str, dict[str, Role]] = {}
+    for name, role in roles.items():
+        prefix = name.partition(".")[0]
+        spec = specs.get(prefix)
+        is_view = prefix != name and prefix in specs and prefix not in roles
+        if name in specs:
+            picture = prefix if is_view and (spec is None or spec.is_image) else image
+            groups.setdefault(picture, {})[name] = role
+    return groups
+
+
+def boxes_among(roles: Roles) -> str | None:
+    """The column that decides which objects are dropped."""
+    return next((name for name, role in roles.items() if name_of(role) == "boxes"), None)
+
+
+def spec_after(name: str, role: Role, spec: Spec | None, image: Spec | None) -> Spec | None:
+    """That of a column once its picture has become `image`."""
+    sides = image.shape[:2] if image else (None, None)
+    if spec is not None and name_of(role) == "mask":
+        if np.array(fill_of(role)).astype(spec.dtype) != fill_of(role):
+            raise ConfigError(
+                f"{name!r} is {spec}, which cannot hold the fill {fill_of(role)}. "
+                f"Choose another, with with_roles({name}=pf.Mask(fill=...))."
+            )
+        return spec.replace(shape=sides)
+    if spec is not None and name_of(role) == "instance_masks":
+        return spec.replace(shape=(None, *sides))
+    return spec
+
+
+def _kept(row: Any, keeps: np.ndarray) -> Any:
+    if keeps.all():
+        return row
+    return row[keeps] if isinstance(row, np.ndarray) else [row[k] for k in np.flatnonzero(keeps)]
+
+
+def carried(scene: Scene, roles: Roles, values: Values, specs: Specs, space: Workspace) -> Values:
+    """Those of `values` that have these roles, where the scene's stages take them."""
+    made: Values = {}
+    moved, keeps = scene.boxes(scene.first_boxes) if scene.first_boxes else ([], [])
+    for name, role in roles.items():
+        column: Any = values.get(name)
+        kind = name_of(role)
+        if column is not None and kind == "mask":
+            made[name] = scene.masks(column, fill_of(role), space)
+        elif column is not None and kind in PER_OBJECT:
+            rows: Sequence[Any] = column
+            if kind == "boxes":
+                rows = moved if name == boxes_among(roles) else scene.boxes(rows)[0]
+            rows = [*map(_kept, rows, keeps)] if keeps else rows
+            if kind == "keypoints":
+                rows = scene.keypoints(rows, role.flip if isinstance(role, Keypoints) else ())
+            elif kind == "instance_masks":
+                rows = scene.instance_masks(rows, space)
+            made[name] = Lists(rows, specs[name] or column.spec)
+    return made

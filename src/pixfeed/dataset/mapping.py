@@ -1,0 +1,193 @@
+"""How `Dataset.map` stacks its nodes, and what it warns of."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from pixfeed.base.errors import ConfigError, DataError, warn
+from pixfeed.dataset import following
+from pixfeed.dataset.access import read_rows
+from pixfeed.dataset.mapped import Batched, Drawing, Mapped
+from pixfeed.dataset.nodes import Node, Renaming
+from pixfeed.dataset.schema import Schema
+from pixfeed.ops.base import Salted, Transform, with_salts
+from pixfeed.ops.choices import Views, inner_salt
+from pixfeed.ops.spec import Spec
+from pixfeed.ops.user import BatchTransform
+
+_PLAINLY_PAST_ONE = 8  # standardised images stay below this
+_PLACE_WORDS = re.compile(r"box|landmark|point|joint|polygon|corner|coord|segment", re.IGNORECASE)
+
+
+def transformed(
+    node: Node, schema: Schema, transforms: Sequence[Transform], seed: int | None
+) -> tuple[Node, Schema]:
+    """What `Dataset.map` makes. Each run of plain transforms becomes one chain."""
+    for plain, run in itertools.groupby(transforms, _is_plain):
+        if plain:
+            node, schema = _chained(node, schema, tuple(run), seed)
+            continue
+        for transform in run:
+            if isinstance(transform, Views):
+                node, schema = _viewed(node, schema, transform, seed)
+            elif isinstance(transform, BatchTransform):
+                node, schema = _batched(node, schema, transform, seed)
+            else:
+                name = _shown(schema, getattr(transform, "column", None))
+                steps = {name: with_salts((transform,), node.salts)}
+                node = Mapped(node, steps, seed, node.salts + transform.is_random)
+    return node, schema
+
+
+def _shown(schema: Schema, column: str | None = None) -> str:
+    name = column or schema.image_key
+    if name not in schema.names:
+        raise ConfigError(f"there is no column {name!r} to transform, only {list(schema.names)}")
+    return name
+
+
+def _without_uncarried(
+    node: Node, schema: Schema, transforms: Sequence[Transform]
+) -> tuple[Node, Schema]:
+    """A column that cannot follow is refused if it is in the batches, and otherwise goes."""
+    lost = set()
+    for name, role in schema.roles.items():
+        for transform in (transform for transform in transforms if not transform.carries(role)):
+            if name in schema.names:
+                transform.refuse_role(name, role)
+            lost.add(name)
+    if not lost:
+        return node, schema
+    kept = [name for name in node.specs if name not in lost]
+    return Renaming(node, {name: name for name in kept}), schema.renamed({}, kept)
+
+
+def _mapped(
+    node: Node, schema: Schema, chains: Mapping[str, Salted], seed: int | None, salts: int
+) -> Node:
+    """Each picture's chain, and with it all that lies on that picture."""
+    steps, followers = dict(chains), {}
+    groups = following.by_picture(schema.roles, schema.image_key, node.specs)
+    for picture, chain in chains.items():
+        roles = groups.get(picture, {})
+        for transform, _ in chain:
+            if transform.needs_boxes and not following.boxes_among(roles):
+                name = type(transform).__name__
+                raise ConfigError(f"{name} needs a column with the role 'boxes'; see with_roles()")
+        seconds = [(transform.for_second_image(), salt) for transform, salt in chain]
+        if shared := tuple((step, salt) for step, salt in seconds if step is not None):
+            steps |= {name: shared for name, role in roles.items() if role == "image"}
+        if roles and any(transform.acts_on_roles for transform, _ in chain):
+            followers[picture] = roles
+    return Mapped(node, steps, seed, salts, followers)
+
+
+def _chained(
+    node: Node, schema: Schema, transforms: tuple[Transform, ...], seed: int | None
+) -> tuple[Node, Schema]:
+    own = with_salts(transforms, node.salts)
+    steps = {_shown(schema): own}
+    for name in schema.views:
+        if name in schema.names and name not in steps:
+            steps[name] = tuple((transform, inner_salt(salt, name)) for transform, salt in own)
+    node, schema = _without_uncarried(node, schema, transforms)
+    _warn_of_stragglers(node, schema, transforms)
+    _warn_of_scale(node, schema.image_key, transforms)
+    salts = node.salts + sum(step.is_random for step in transforms)
+    return _mapped(node, schema, steps, seed, salts), schema
+
+
+def _viewed(node: Node, schema: Schema, views: Views, seed: int | None) -> tuple[Node, Schema]:
+    image, names = _shown(schema), tuple(name for name, _ in views.chains)
+    if taken := set(names) & set(schema.names) - {image}:
+        raise ConfigError(f"Views would replace the column {taken.pop()!r}; choose another name")
+    inner = [step for _, chain in views.chains for step in chain]
+    node, schema = _without_uncarried(node, schema, inner)
+    _warn_of_stragglers(node, schema, inner)
+    copies = {image: list(names)}
+    for name in following.by_picture(schema.roles, image, node.specs).get(image, {}):
+        bare = name.removeprefix(f"{image}.")
+        copies[name] = [name if view == image else f"{view}.{bare}" for view in names]
+
+    def spread(columns: Iterable[str]) -> dict[str, str]:
+        """Each new name, with the column that it comes from."""
+        return {new: old for old in columns for new in copies.get(old, [old])}
+
+    steps = {name: with_salts(chain, inner_salt(node.salts, name)) for name, chain in views.chains}
+    schema = schema.replace(
+        names=tuple(spread(schema.names)),
+        spare=tuple(spread(schema.spare)),
+        roles={new: schema.roles[old] for new, old in spread(schema.roles).items()},
+        classes={new: schema.classes[old] for new, old in spread(schema.classes).items()},
+        image_key=image if image in names else names[0],
+        views=names,
+    )
+    sources = spread(node.specs) | spread(copies)
+    return _mapped(Renaming(node, sources), schema, steps, seed, node.salts + 1), schema
+
+
+def _batched(
+    node: Node, schema: Schema, transform: BatchTransform, seed: int | None
+) -> tuple[Node, Schema]:
+    _shown(schema)
+    if transform.target is not None:  # it blends rows, which their annotations cannot follow
+        for name, role in schema.shown_roles.items():
+            transform.refuse_role(name, role)
+    batched = Batched(node, schema, transform, seed)
+    return batched, schema.showing([*batched.made]).replace(
+        target=transform.target or schema.target
+    )
+
+
+def _warn_of_stragglers(node: Node, schema: Schema, transforms: Sequence[Transform]) -> None:
+    moving = next((transform for transform in transforms if transform.is_geometric), None)
+    if moving is None:
+        return
+    image, followers = (
+        node.specs[schema.image_key],
+        (schema.image_key, *schema.views, *schema.roles),
+    )
+    for name in schema.names:
+        if name not in followers and _lies_on_image(name, node.specs[name], image):
+            warn(
+                f"{type(moving).__name__} moves the pixels of {schema.image_key!r} but leaves "
+                f"{name!r} untouched, so the two will no longer line up. If you do not need "
+                "it, drop it with select(); to make it follow, give it a role with with_roles()."
+            )
+
+
+def _warn_of_scale(node: Node, name: str, transforms: Sequence[Transform]) -> None:
+    """Floats are taken to run from 0 to 1, but arrays are often saved from 0 to 255."""
+    spec = node.specs[name]
+    if spec is None or spec.dtype.kind != "f" or spec.is_0_to_255 or not node.length:
+        return
+    scaling = next((step for step in transforms if getattr(step, "scales", False)), None)
+    if scaling is None or any(isinstance(other, Drawing) for other in node.tree()):
+        return
+    with contextlib.suppress(DataError):  # it is reported when the row is read
+        top = read_rows(node, np.arange(1), [name])[name].max()
+        if top > _PLAINLY_PAST_ONE:
+            warn(
+                f"{type(scaling).__name__} takes floats to run from 0 to 1, but row 0 of {name!r} "
+                f"reaches {top:g}. If they run to 255, put T.Cast('uint8') before it."
+            )
+
+
+def _lies_on_image(name: str, spec: Spec | None, image: Spec | None) -> bool:
+    """Whether a column looks like a mask, a second picture, boxes or points."""
+    if spec is not None and (not spec.shape or spec.dtype.kind == "U"):
+        return False
+    if _PLACE_WORDS.search(name):
+        return True
+    if spec is None or len(spec.shape) not in (2, 3):
+        return False
+    like_the_image = not spec.is_fixed or (image is not None and spec.shape[:2] == image.shape[:2])
+    return like_the_image or spec.shape[-1] in (2, 3, 4) or min(spec.shape[:2]) >= 16
+
+
+def _is_plain(transform: Transform) -> bool:
+    special = isinstance(transform, Views | BatchTransform)
+    return not special and getattr(transform, "column", None) is None

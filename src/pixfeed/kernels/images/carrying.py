@@ -1,0 +1,169 @@
+"""Follows the geometry of a chain, for what lies on the image.
+
+A stage is one op's map for one image. A stage of height 0 was not reached, and is passed over.
+"""
+
+import math
+
+from pixfeed.kernels.codes import Border, Limits
+from pixfeed.kernels.core.compiler import Array, entry, i32, internal, u8, u64
+from pixfeed.kernels.core.machine import branch, key_for, linked_at
+from pixfeed.kernels.core.memory import address, array_at, copy_bytes, empty_bytes, recast
+from pixfeed.kernels.core.op import Geometry, call_geometry, op
+from pixfeed.kernels.core.random import bits
+from pixfeed.kernels.images.warp import inverted
+from pixfeed.kernels.images.window import counting, fold, paint
+
+_NEARLY_WHOLE = 1e-6
+_FAR = 1e9  # no image reaches so far, and 16.16 fixed point still holds it
+
+
+@entry()
+def _unmoved(height: int, width: int, params: Limits, key: int) -> Geometry:
+    return (1.0, 0.0, 0.0, 0.0, 1.0, 0.0), height, width
+
+
+@op(geometry=_unmoved)
+def drop_boxes(image: Array, params: Limits, key: int, out: Array) -> Array:
+    """Only marks its place among the stages."""
+    return image
+
+
+@entry(nogil=False)
+def trace(route: int, sizes: Array, key: int, counters: Array, stages: Array) -> None:
+    """Fill stages[i, k] for each step k that image i reaches, and leave its last size in `sizes`.
+
+    `route` is the address of a Linked whose kernels are its ops' geometries.
+    """
+    steps = linked_at(route).steps
+    for i in range(len(stages)):
+        height, width, row_key, at = sizes[i, 0], sizes[i, 1], bits(key, counters[i]), 0
+        while at < len(steps):
+            step, stage = steps[at], stages[i, at]
+            own = key_for(step, row_key)
+            if not step.kernel:
+                at = branch(step.arms, own)
+                continue
+            matrix, height, width = call_geometry(
+                step.kernel, height, width, address(step.params), own
+            )
+            stage.yy, stage.yx, stage.y0, stage.xy, stage.xx, stage.x0 = matrix
+            stage.height, stage.width = height, width
+            at += 1
+        sizes[i, 0], sizes[i, 1] = height, width
+
+
+@internal(allocates=True)
+def _picked(before: Array, scale: float, shift: float, count: int, border: Border) -> Array:
+    """For each new pixel of one axis, the entry of `before` that Pillow's nearest reads, or -1."""
+    start, length = -shift / scale, count / scale
+    if abs(start - round(start)) + abs(length - round(length)) < _NEARLY_WHOLE:
+        start, length = round(start), round(length)  # a crop, whose ties must fall as Pillow's do
+    first, picks = math.floor(start), recast(empty_bytes(4 * count), i32)
+    position = start - first + 0.5 * (length / count)
+    for k in range(count):
+        index = fold(first + math.floor(position), len(before), border)
+        picks[k] = before[index] if index >= 0 else -1
+        position += length / count
+    return picks
+
+
+@internal(allocates=True)
+def _gather(plane: Array, rows: Array, columns: Array, fill: Array, result: Array) -> None:
+    """result[y, x] = plane[rows[y], columns[x]], or `fill` where either is -1."""
+    _, width, depth = plane.shape
+    pitch, length = width * depth, len(columns) * depth
+    source, line, has_fill = recast(plane, u8), empty_bytes(pitch + depth), False
+    copy_bytes(fill, 0, line, pitch, depth)  # one past the row's end
+    for x in range(len(columns)):
+        has_fill |= columns[x] < 0
+        columns[x] = width if columns[x] < 0 else columns[x]
+    for y in range(len(rows)):
+        target = result[y * length : (y + 1) * length]
+        if y and rows[y] == rows[y - 1]:
+            copy_bytes(result, (y - 1) * length, target, 0, length)
+            continue
+        if rows[y] < 0:
+            paint(target, fill)
+            continue
+        row = source[rows[y] * pitch : (rows[y] + 1) * pitch]
+        differences = u8(row[0] ^ fill[0] if has_fill else 0)
+        for k in range(pitch):
+            differences = u8(differences | (row[k] ^ row[0]))
+        if depth == 1 and not differences:  # as most rows of an instance mask are
+            target[:] = row[0]
+            continue
+        copy_bytes(row, 0, line, 0, pitch)
+        if depth == 1:
+            for x in range(length):
+                target[x] = line[u64(columns[x])]
+        else:
+            for x in range(len(columns)):
+                copy_bytes(line, columns[x] * depth, target, x * depth, depth)
+
+
+@internal(inline=True)
+def fixed(value: float) -> int:
+    return math.floor(min(max(value, -_FAR), _FAR) * 65536 + 0.5)
+
+
+@internal()
+def _warp(plane: Array, stage: Array, fill: Array, result: Array) -> None:
+    """Pillow's nearest-neighbour affine map, in its 16.16 fixed point."""
+    height, width, depth = plane.shape
+    a, b, c, d, e, f = inverted((stage.yy, stage.yx, stage.y0, stage.xy, stage.xx, stage.x0))
+    down, along, at = fixed(b), fixed(e), 0
+    for y in range(stage.height):
+        row, column = fixed(c + (a + b) / 2) + y * fixed(a), fixed(f + (d + e) / 2) + y * fixed(d)
+        for _ in range(stage.width):
+            i, j = row >> 16, column >> 16
+            is_inside = 0 <= i < height and 0 <= j < width
+            for k in range(depth):
+                result[u64(at + k)] = plane[u64(i), u64(j), k] if is_inside else fill[k]
+            row, column, at = row + down, column + along, at + depth
+
+
+@internal(inline=True)
+def _border(code: int) -> Border:
+    for border in (Border.EDGE, Border.MIRROR, Border.SYMMETRIC, Border.WRAP):
+        if code == border.value:
+            return border
+    return Border.CONSTANT
+
+
+@internal(allocates=True)
+def _carry(plane: Array, stages: Array, repeats: bool, fill: Array, target: int) -> None:
+    """Stages that keep rows and columns apart only change two tables, however many they are."""
+    depth = plane.shape[2]
+    rows, columns = counting(plane.shape[0]), counting(plane.shape[1])
+    for stage in stages:
+        if stage.height == 0:
+            continue
+        if stage.yx == 0 and stage.xy == 0 and math.isfinite(1 / (stage.yy * stage.xx)):
+            is_roll = (stage.height, stage.width) == (len(rows), len(columns))
+            border = _border(stage.border) if repeats or is_roll else Border.CONSTANT
+            rows = _picked(rows, stage.yy, stage.y0, stage.height, border)
+            columns = _picked(columns, stage.xx, stage.x0, stage.width, border)
+            continue
+        before = empty_bytes(len(rows) * len(columns) * depth)
+        _gather(plane, rows, columns, fill, before)
+        after = empty_bytes(stage.height * stage.width * depth)
+        _warp(recast(before, u8, len(rows), len(columns), depth), stage, fill, after)
+        plane = recast(after, u8, stage.height, stage.width, depth)
+        rows, columns = counting(stage.height), counting(stage.width)
+    _gather(plane, rows, columns, fill, array_at(target, u8, len(rows) * len(columns) * depth))
+
+
+@entry()
+def carry_planes(table: Array, stages: Array, repeats: bool, fill: Array) -> None:
+    """Take planes of ids through their images' stages. `fill` is one id, as bytes.
+
+    A row of `table` has, for one image, the address, number, height and width of its planes, and
+    the address and the bytes of each of their results. `repeats` says whether padding that
+    repeats the image repeats its ids too.
+    """
+    for i in range(len(table)):
+        source, count, height, width, target, size = table[i]
+        for k in range(count):
+            plane = array_at(source + k * height * width * len(fill), u8, height, width, len(fill))
+            _carry(plane, stages[i], repeats, fill, target + k * size)

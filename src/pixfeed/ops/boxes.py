@@ -1,0 +1,126 @@
+"""The transforms that look at the boxes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError
+from pixfeed.kernels.codes import Limits
+from pixfeed.ops.base import AlsoForSecondImages, Draws, Geometric, Random
+from pixfeed.ops.image_refs import ImageArrays
+from pixfeed.ops.instructions import Call, Instruction
+from pixfeed.ops.planner import Interpreted
+from pixfeed.ops.scenes import Scene
+from pixfeed.ops.spec import Spec
+
+
+@dataclass(frozen=True)
+class DropBoxes(AlsoForSecondImages):
+    """Drop the boxes that are too small by now, with their labels, keypoints and instance masks.
+
+    Args:
+        min_size: The least width and height, in pixels.
+        min_area: The least area, in pixels.
+        min_visibility: The least share of a box that the crops before this must have left.
+
+    >>> found = ds[:1].with_columns(boxes=[[[0, 0, 2, 9], [5, 5, 9, 9]]]).with_roles(boxes="boxes")
+    >>> len(found.map(T.DropBoxes(4))[0]["boxes"])
+    1
+    """
+
+    min_size: float = 1.0
+    min_area: float = 1.0
+    min_visibility: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._set(
+            min_size=checks.number("min_size", self.min_size, 0),
+            min_area=checks.number("min_area", self.min_area, 0),
+            min_visibility=checks.number("min_visibility", self.min_visibility, 0, 1),
+        )
+
+    @property
+    def acts_on_roles(self) -> bool:
+        return True
+
+    @property
+    def needs_boxes(self) -> bool:
+        return True
+
+    @property
+    def takes_planes(self) -> bool:
+        return True
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        return []
+
+    def route(self, spec: Spec, salt: int) -> list[Instruction]:
+        from pixfeed.kernels.images.carrying import drop_boxes
+
+        return [Call(drop_boxes, Limits(self.min_size, self.min_area, self.min_visibility))]
+
+
+@dataclass(frozen=True)
+class RandomIoUCrop(Random, Geometric, Interpreted):
+    """SSD's crop, as torchvision draws it. Boxes whose centres it leaves out are dropped.
+
+    Args:
+        min_scale: The least share of each side that is kept.
+        max_scale: The greatest.
+        min_aspect_ratio: The crop's least width over height.
+        max_aspect_ratio: Its greatest.
+        sampler_options: The overlaps to choose from, which some box must have with the crop. One
+            of 1 or more leaves the image alone.
+        trials: How many crops are tried before another overlap is chosen.
+
+    >>> found = ds[:1].with_columns(boxes=[[[8, 8, 24, 24]]]).with_roles(boxes="boxes")
+    >>> len(found.map(T.RandomIoUCrop())[0]["boxes"])
+    1
+    """
+
+    min_scale: float = 0.3
+    max_scale: float = 1.0
+    min_aspect_ratio: float = 0.5
+    max_aspect_ratio: float = 2.0
+    sampler_options: Sequence[float] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+    trials: int = 40
+
+    def __post_init__(self) -> None:
+        checks.interval("min_scale and max_scale", (self.min_scale, self.max_scale), 0, 1)
+        ratios = self.min_aspect_ratio, self.max_aspect_ratio
+        checks.interval("min_aspect_ratio and max_aspect_ratio", ratios, 0, 1000)
+        checks.integer("trials", self.trials, 1, 1000)
+        options = np.ravel(self.sampler_options).tolist()
+        self._set(sampler_options=tuple(checks.number("sampler_options", v, 0) for v in options))
+        if not options:
+            raise ConfigError("sampler_options must have at least one overlap")
+
+    @property
+    def is_compiled(self) -> bool:
+        """It needs the boxes as they are by then, so the chain pauses here."""
+        return False
+
+    @property
+    def needs_boxes(self) -> bool:
+        return True
+
+    def run_in_python(
+        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int, scene: Scene | None
+    ) -> ImageArrays:
+        from pixfeed.kernels.images.crops import by_overlap
+        from pixfeed.kernels.order import step_keys
+
+        assert scene is not None and scene.first_boxes is not None
+        ranges = self.min_scale, self.max_scale, self.min_aspect_ratio, self.max_aspect_ratio
+        rule = np.array(ranges, np.float64), np.array(self.sampler_options), self.trials
+        keys = step_keys(draws.counters, draws.key, salt).tolist()
+        rows = zip(scene.sizes.tolist(), *scene.boxes(scene.first_boxes), keys, strict=True)
+        crops = [by_overlap(h, w, boxes[kept], key, *rule) for (h, w), boxes, kept, key in rows]
+        scene.crop(np.array(crops, np.int64))
+        channels = (slice(None),) if spec and spec.planar else ()
+        return [
+            image[(*channels, slice(top, top + height), slice(left, left + width))]
+            for image, (top, left, height, width) in zip(images, crops, strict=True)
+        ]

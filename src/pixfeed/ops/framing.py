@@ -1,0 +1,206 @@
+"""Resizes and pads whose result depends on the image's size, as detection recipes need."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from pixfeed.base import checks, limits
+from pixfeed.base.errors import ConfigError
+from pixfeed.kernels.codes import Move, MoveKind, Target
+from pixfeed.ops.base import Geometric, Random
+from pixfeed.ops.instructions import Instruction, Window
+from pixfeed.ops.resampling import FILTERS, FilterName, Interpolating, Pair, ResultDtype
+from pixfeed.ops.spec import Spec
+from pixfeed.ops.windows import Size, fill_pixel, fill_values, within_limit
+
+
+@dataclass(frozen=True)
+class RandomResize(Random, Interpolating):
+    """Resize to a drawn size that keeps the image's proportions. Sides are floored.
+
+    Args:
+        size: The short sides to choose from, as a list or a `range`. With `scale` it is instead
+            the size to fit inside: one side, or height and width.
+        max_size: A cap on the long side, before any `scale`.
+        scale: The range of a further factor, which gives scale jitter.
+        filter: How pixels are interpolated.
+        dtype: The type of the result.
+
+    >>> ds.map(T.RandomResize([48, 64], max_size=100))[0]["image"].shape[0] in (48, 64)
+    True
+    """
+
+    size: int | Sequence[int]
+    max_size: int | None = None
+    _: KW_ONLY
+    scale: Pair | None = None
+    filter: FilterName = "bilinear"
+    dtype: ResultDtype = None
+
+    def __post_init__(self) -> None:
+        if self.scale is not None:
+            scale = checks.interval("scale", self.scale, 0.001, 1000)
+            self._set(size=checks.size("size", self.size), scale=scale)
+        else:
+            sides = (
+                self.size
+                if isinstance(self.size, range) or checks.is_sequence(self.size)
+                else [self.size]
+            )
+            self._set(size=tuple(checks.integer("size", n, 1, limits.MAX_SIDE) for n in sides))  # type: ignore[union-attr]
+        if not self.size:
+            raise ConfigError("size must have at least one short side")
+        if self.max_size is not None:
+            self._set(max_size=checks.integer("max_size", self.max_size, 1, limits.MAX_SIDE))
+        checks.choice("filter", self.filter, FILTERS)
+        self._check_dtype()
+
+    def output(self, spec: Spec) -> Spec:
+        return self._typed(spec).sized(None, None)
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        assert isinstance(self.size, tuple)
+        cap = self.max_size or 0
+        if self.scale is None:
+            targets = [Target(side, side, True, cap, salt=salt) for side in self.size]
+        else:
+            height, width = self.size
+            scale = checks.pair("scale", self.scale)
+            targets = [Target(height, width, False, cap, scale, salt=salt)]
+        return self._resample(spec, self.filter, (0, 0), targets=targets)
+
+
+@dataclass(frozen=True)
+class Fit(Interpolating):
+    """Resize in proportion, to fit inside a size or to cover it. Sides are rounded.
+
+    Args:
+        size: One side, or height and width.
+        filter: How pixels are interpolated.
+        cover: Whether the result covers the size, or lies inside it.
+        enlarge: Whether a small image grows, or stays as it is.
+        dtype: The type of the result.
+
+    >>> print(ds.map(T.Fit((16, 64))).columns["image"])
+    uint8[16, 16, 3]
+    """
+
+    size: Size
+    filter: FilterName = "bilinear"
+    _: KW_ONLY
+    cover: bool = False
+    enlarge: bool = True
+    dtype: ResultDtype = None
+
+    def __post_init__(self) -> None:
+        self._set(size=checks.size("size", self.size), cover=checks.flag("cover", self.cover))
+        checks.flag("enlarge", self.enlarge)
+        checks.choice("filter", self.filter, FILTERS)
+        self._check_dtype()
+
+    def output(self, spec: Spec) -> Spec:
+        if not spec.is_fixed:
+            return self._typed(spec)
+        pairs = zip(checks.size("size", self.size), spec.shape, strict=False)
+        new, old = (max if self.cover else min)(pairs, key=lambda pair: pair[0] / pair[1])
+        new = new if self.enlarge else min(new, old)
+        sides = (max(round(side * new / old), 1) for side in spec.shape[:2])
+        return within_limit(self, self._typed(spec).sized(*sides))
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        target = Target(
+            *checks.size("size", self.size), self.cover, rounds=True, enlarges=self.enlarge
+        )
+        return self._resample(spec, self.filter, (0, 0), targets=[target])
+
+
+@dataclass(frozen=True)
+class PadTo(Geometric):
+    """Pad to at least a size, or to a multiple. A side that is long enough stays as it is.
+
+    Args:
+        size: One side, or height and width.
+        multiple: Each side is padded to a multiple of this, after any `size`.
+        letterbox: First resizes the image to fit inside `size`, so that all come out alike.
+        position: Where the image lies. By default it is central in a letterbox, and else top left.
+        fill: The value of new pixels.
+        filter: How a letterbox interpolates.
+
+    >>> print(ds.map(T.PadTo(multiple=24)).columns["image"])
+    uint8[48, 48, 3]
+    """
+
+    size: Size | None = None
+    _: KW_ONLY
+    multiple: Size | None = None
+    letterbox: bool = False
+    position: Literal["top_left", "center"] | None = None
+    fill: float | Sequence[float] = 0
+    filter: FilterName = "bilinear"
+
+    def __post_init__(self) -> None:
+        if self.size is None and (checks.flag("letterbox", self.letterbox) or not self.multiple):
+            raise ConfigError("PadTo needs a size or, without letterbox, a multiple")
+        for name in ("size", "multiple"):
+            if getattr(self, name) is not None:
+                self._set(**{name: checks.size(name, getattr(self, name))})
+        checks.choice("position", self.position, (None, "top_left", "center"))
+        checks.choice("filter", self.filter, FILTERS)
+        self._set(fill=fill_values(self.fill))
+
+    def _fits(self) -> list[Fit]:
+        return [Fit(self.size, self.filter)] if self.letterbox and self.size else []
+
+    def output(self, spec: Spec) -> Spec:
+        least, steps = checks.size("size", self.size or 1), checks.size("size", self.multiple or 1)
+        for fit in self._fits():
+            spec = fit.output(spec).sized(*least)
+        fill_pixel(self, self.fill, spec)
+        if not spec.is_fixed:
+            return spec
+        sides = zip(map(max, spec.shape, least), steps, strict=True)
+        return within_limit(self, spec.sized(*(side + -side % step for side, step in sides)))
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        is_central = self.position == "center" or (self.letterbox and self.position is None)
+        calls = [call for fit in self._fits() for call in fit.instructions(spec, salt)]
+        fill = fill_pixel(self, self.fill, self.output(spec))
+        for kind, size in ((MoveKind.PAD_TO, self.size), (MoveKind.PAD_TO_MULTIPLE, self.multiple)):
+            if size is not None:
+                height, width = checks.size("size", size)
+                move = Move(kind, height=height, width=width, fraction=0.5 * is_central)
+                calls.append(Window((move,), fill))
+        return calls
+
+
+@dataclass(frozen=True)
+class RandomZoomOut(Random, Geometric):
+    """Put the image at a drawn place on a larger canvas, as SSD does.
+
+    Args:
+        fill: The value of new pixels.
+        side_range: The range of the factor by which both sides grow.
+        p: The probability that it acts.
+
+    >>> augmented = ds.map(T.RandomZoomOut((123, 117, 104)), T.Resize((32, 32)))
+    """
+
+    fill: float | Sequence[float] = 0
+    side_range: Pair = (1.0, 4.0)
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        self._set(
+            fill=fill_values(self.fill),
+            side_range=checks.interval("side_range", self.side_range, 1, 100),
+            p=checks.number("p", self.p, 0, 1),
+        )
+
+    def output(self, spec: Spec) -> Spec:
+        fill_pixel(self, self.fill, spec)
+        return spec.sized(None, None)
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        scale = checks.pair("side_range", self.side_range)
+        move = Move(MoveKind.ZOOM_OUT, salt, chance=self.p, scale=scale)
+        return [Window((move,), fill_pixel(self, self.fill, spec))]

@@ -1,0 +1,188 @@
+"""Takes masks, boxes and keypoints to where a chain has taken their images' pixels."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base.errors import SlotError
+from pixfeed.base.memory import Workspace
+from pixfeed.kernels.codes import Border, Limits
+from pixfeed.ops.base import Draws
+from pixfeed.ops.image_refs import ImageArrays, address_of
+from pixfeed.ops.instructions import Call, Instruction
+
+# One op's map for one image: (y, x) goes to (yy y + yx x + y0, xy y + xx x + x0), in an image of
+# this height and width. A height of 0 marks an op that the image did not reach.
+STAGE = np.dtype(
+    [(name, "f8") for name in ("yy", "yx", "y0", "xy", "xx", "x0")]
+    + [(name, "i8") for name in ("height", "width", "border")]
+    + [(name, "f8") for name in Limits._fields]
+    + [("by_centre", "i8")]  # whether a box is dropped once its centre is outside
+)
+_SLACK = 1e-3  # float32 may make a side of one pixel a little less
+
+
+class Route:
+    """The geometry of some unfused instructions. Fused ones would hide where boxes are clipped."""
+
+    def __init__(self, instructions: list[Instruction]) -> None:
+        from pixfeed.kernels.core.records import Packed
+        from pixfeed.ops.linking import flattened, link_geometry
+
+        steps = flattened(instructions)
+        self.linked, self.blank = Packed([link_geometry(steps)]), np.zeros(len(steps), STAGE)
+        for stage, step in zip(self.blank, steps, strict=True):
+            params = step.params if isinstance(step, Call) else None
+            moves = getattr(params, "moves", ())
+            stage["border"] = moves[0].border if moves else Border.CONSTANT
+            for name, least in params._asdict().items() if isinstance(params, Limits) else ():
+                stage[name] = least
+
+
+def _mapped(stage: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For a row of points in each stage."""
+    yy, yx, y0, xy, xx, x0 = (stage[name][:, None] for name in ("yy", "yx", "y0", "xy", "xx", "x0"))
+    return xy * y + xx * x + x0, yy * y + yx * x + y0
+
+
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return np.asarray((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
+
+
+def _by_row(flat: np.ndarray, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return np.split(flat, np.cumsum([len(row) for row in rows[:-1]], dtype=np.int64))
+
+
+class Scene:
+    """The stages that a batch's images have passed so far. `boxes` are their first ones."""
+
+    def __init__(self, sizes: np.ndarray, boxes: Sequence[np.ndarray] | None = None) -> None:
+        self.first_sizes, self.sizes, self.first_boxes = sizes, sizes.copy(), boxes
+        self.stages = np.zeros((len(sizes), 0), STAGE)
+
+    def follow(self, route: Route, draws: Draws) -> None:
+        from pixfeed.kernels.images.carrying import trace
+
+        stages = np.tile(route.blank, (len(self.sizes), 1))
+        trace(route.linked.address, self.sizes, *draws, stages)
+        self.stages = np.hstack([self.stages, stages])
+
+    def crop(self, boxes: np.ndarray) -> None:
+        """Add a stage for each (top, left, height, width), which keeps boxes by their centres."""
+        stages = np.zeros(len(boxes), STAGE)
+        stages["yy"], stages["xx"], stages["border"] = 1, 1, Border.CONSTANT
+        stages["y0"], stages["x0"] = -boxes[:, :2].T
+        stages["height"], stages["width"] = boxes[:, 2:].T
+        stages["by_centre"] = (boxes[:, 2:] != self.sizes).any(axis=1)
+        self.sizes, self.stages = boxes[:, 2:].copy(), np.hstack([self.stages, stages[:, None]])
+
+    def take(self, slots: np.ndarray) -> "Scene":
+        boxes = self.first_boxes and [self.first_boxes[slot] for slot in slots]
+        part = Scene(self.first_sizes[slots], boxes)
+        part.sizes, part.stages = self.sizes[slots], self.stages[slots]
+        return part
+
+    def put(self, slots: np.ndarray, part: "Scene") -> None:
+        """Undoes `take`."""
+        more = max(part.stages.shape[1] - self.stages.shape[1], 0)
+        self.stages = np.hstack([self.stages, np.zeros((len(self.sizes), more), STAGE)])
+        self.stages[slots, : part.stages.shape[1]], self.sizes[slots] = part.stages, part.sizes
+
+    def check(self, sizes: np.ndarray, culprit: object) -> None:
+        """For after a user's function, whose geometry is not known."""
+        for slot in np.flatnonzero((sizes != self.sizes).any(axis=1))[:1].tolist():
+            change = f"{tuple(self.sizes[slot].tolist())} to {tuple(sizes[slot].tolist())}"
+            raise SlotError(
+                slot,
+                f"{type(culprit).__name__} changed the image from {change}, which its masks, boxes "
+                "and keypoints cannot follow. Use pixfeed's own transforms to move pixels.",
+            )
+
+    def _reached(self, rows: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each stage, which of all the rows' objects reach it, and their images' maps."""
+        owners = np.repeat(np.arange(len(rows)), [len(row) for row in rows])
+        for stage in self.stages[owners].T:
+            own = np.flatnonzero(stage["height"])
+            if len(own):
+                yield own, stage[own]
+
+    def boxes(self, rows: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Each row's boxes as they are now, and which of them are kept."""
+        boxes = np.concatenate(rows, dtype=np.float64)
+        kept, in_view = np.ones(len(boxes), bool), np.ones(len(boxes))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            for own, stage in self._reached(rows):
+                x, y = _mapped(stage, boxes[own][:, [0, 2, 0, 2]], boxes[own][:, [1, 1, 3, 3]])
+                whole = np.stack([x.min(1), y.min(1), x.max(1), y.max(1)], axis=1)
+                ends = np.stack([stage["width"], stage["height"]], axis=1)
+                seen, centres = whole.clip(0, np.tile(ends, 2)), (whole[:, :2] + whole[:, 2:]) / 2
+                kept[own] &= ((centres > 0) & (centres < ends)).all(1) | (stage["by_centre"] == 0)
+                in_view[own] *= _areas(seen) / _areas(whole)
+                kept[own] &= (
+                    ((seen[:, 2:] - seen[:, :2]).min(axis=1) >= stage["side"] - _SLACK)
+                    & (_areas(seen) >= stage["area"] - _SLACK)
+                    & (in_view[own] >= stage["share"] * (1 - 1e-6))
+                )
+                boxes[own] = seen
+            kept &= (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= 1 - _SLACK
+        return _by_row(boxes.astype(np.float32), rows), _by_row(kept, rows)
+
+    def keypoints(self, rows: Sequence[np.ndarray], pairs: Sequence[Any]) -> list[np.ndarray]:
+        if not (filled := [row for row in rows if len(row)]):
+            return list(rows)
+        if len({row.shape[1] for row in filled}) > 1:
+            parts = (self.take(np.array([slot])) for slot in range(len(rows)))
+            return [part.keypoints([row], pairs)[0] for part, row in zip(parts, rows, strict=True)]
+        points = np.concatenate(filled, dtype=np.float64)
+        swapped = np.arange(points.shape[1])
+        for first, second in pairs:
+            swapped[[first, second]] = second, first
+        for own, stage in self._reached(rows):
+            x, y = _mapped(stage, points[own, :, 0], points[own, :, 1])
+            width, height = stage["width"][:, None], stage["height"][:, None]
+            is_inside = (x >= 0) & (x <= width) & (y >= 0) & (y <= height)
+            points[own] = np.stack([x, y, np.where(is_inside, points[own, :, 2], 0)], axis=2)
+            mirrored = own[stage["yy"] * stage["xx"] < stage["yx"] * stage["xy"]]
+            points[mirrored] = points[mirrored][:, swapped]
+        return _by_row(points.astype(np.float32), rows)
+
+    def _carry(self, stacks: Any, results: Any, repeats: bool, fill: int) -> None:
+        """Each has, for each image, an array of planes."""
+        from pixfeed.kernels.images.carrying import carry_planes
+
+        dtype, table = results[0].dtype, np.empty((len(stacks), 6), np.int64)
+        table[:, 0], table[:, 4] = _addresses(stacks), _addresses(results)
+        table[:, 1] = 1 if isinstance(stacks, np.ndarray) else [len(stack) for stack in stacks]
+        table[:, 2:4], table[:, 5] = self.first_sizes, self.sizes.prod(axis=1) * dtype.itemsize
+        carry_planes(table, self.stages, repeats, np.array([fill], dtype).view(np.uint8))
+
+    def masks(self, masks: ImageArrays, fill: int, space: Workspace) -> ImageArrays:
+        """They must be of their images' first sizes."""
+        dtype = masks[0].dtype
+        if isinstance(masks, np.ndarray):
+            stacks: Any = np.ascontiguousarray(masks)
+        else:
+            stacks = [np.ascontiguousarray(mask, dtype)[None] for mask in masks]
+        made: ImageArrays
+        if (self.sizes == self.sizes[0]).all():
+            made = space.allocate((len(masks), *self.sizes[0].tolist()), dtype)
+        else:
+            made = [np.empty(size, dtype) for size in self.sizes.tolist()]
+            space.charge(sum(mask.nbytes for mask in made))
+        self._carry(stacks, made, True, fill)
+        return made
+
+    def instance_masks(self, rows: Sequence[np.ndarray], space: Workspace) -> list[np.ndarray]:
+        stacks = [np.ascontiguousarray(row) for row in rows]
+        space.charge(int(self.sizes.prod(axis=1) @ [len(row) for row in rows]))
+        sizes = zip(rows, self.sizes.tolist(), strict=True)
+        made = [np.empty((len(row), *size), np.uint8) for row, size in sizes]
+        self._carry(stacks, made, False, 0)
+        return made
+
+
+def _addresses(arrays: ImageArrays) -> Any:
+    if isinstance(arrays, np.ndarray):
+        return address_of(arrays) + arrays[0].nbytes * np.arange(len(arrays))
+    return [address_of(array) for array in arrays]
