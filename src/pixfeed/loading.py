@@ -17,7 +17,7 @@ from pixfeed.dataset import selection
 from pixfeed.dataset.build import concat
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.foreign import from_indexable
-from pixfeed.dataset.schema import Assumption
+from pixfeed.dataset.schema import BAD_ROWS, Assumption
 from pixfeed.formats import decoding, registry
 from pixfeed.formats.classes import class_list, renumbered
 from pixfeed.formats.containers.source import Source
@@ -187,6 +187,10 @@ def _reported(ds: Dataset, passed: set[str], name: str, told: set[Assumption]) -
         if doubt not in told:
             warn(f"{name}: {doubt}")
     told.update(unsettled)
+    # Rows that were left out stay on record, but no longer stop a later `load` of this dataset.
+    unsettled = tuple(
+        it._replace(arguments=()) if it.arguments == BAD_ROWS else it for it in unsettled
+    )
     return derived(ds, ds.node, ds.schema.replace(assumptions=unsettled))
 
 
@@ -257,7 +261,7 @@ def load(
     passed = {
         name
         for name, value in (options | {"format": format, "classes": classes}).items()
-        if value is not None
+        if value is not None and name not in BAD_ROWS
     }
     skip_bad = checks.flag("skip_bad", options.pop("skip_bad", False))
     exif = options.pop("exif", None)
@@ -280,6 +284,8 @@ def load(
         ds = found[pick_split(split or getattr(found, "default", None), list(found), name)]()
         if not isinstance(ds, Dataset):
             raise DataError(f"the format of {name} gave {type(ds).__name__}, not a Dataset")
+        if not skip_bad and (bad := [it for it in ds.assumptions if it.arguments == BAD_ROWS]):
+            raise DataError(f"{name}: {' '.join(map(str, bad))}")
         ds = decoding.decoded_once(configured(_showing(ds, options.get("columns")), pixels))
         if skip_bad:
             ds, problems = decoding.without_bad(ds)

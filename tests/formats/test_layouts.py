@@ -74,7 +74,8 @@ def test_nested_classes(tmp_path):
 
 def test_masks_are_not_rows_in_silence(tmp_path):
     flat_files(tmp_path / "a", "train/images/0.png", "train/masks/0.png")
-    assert levels(told("train/masks are taken for masks", tmp_path / "a")) == [0]
+    assert pf.load(tmp_path / "a").roles == {"segmentation": "mask"}
+    assert levels(told("masks are taken for masks", tmp_path / "a", format="folders")) == [0]
     told("look like masks", flat_files(tmp_path / "b", "0.png", "0_mask.png"))
     assert labels(pf.load(flat_files(tmp_path / "c", "mask/0.png", "no_mask/1.png"))) == [0, 1]
 

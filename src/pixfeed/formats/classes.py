@@ -12,8 +12,10 @@ import numpy as np
 from pixfeed.base import checks, files
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.text import is_text
+from pixfeed.dataset.build import from_arrays
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.formats.layouts import naming
+from pixfeed.ops.lists import Lists, list_spec
 from pixfeed.store.reading import blaming
 
 # Beside exported class folders: the label and the true name that each stands for.
@@ -37,9 +39,24 @@ def class_list(classes: str | Sequence[str]) -> tuple[str, ...]:
     return names
 
 
+def _boxes_renumbered(ds: Dataset, classes: Sequence[str], where: str) -> Dataset:
+    rows, old = ds.column("box_labels"), ds.classes_of("box_labels")
+    objects = from_arrays(label=np.concatenate(rows)).with_classes(old)
+    labels = renumbered(objects, classes, where).column("label")
+    rows = np.split(labels, np.cumsum([len(row) for row in rows[:-1]], dtype=np.int64))
+    ids = dict(zip(old or (), ds.info.category_ids, strict=False))
+    ds = ds.with_columns(box_labels=Lists(rows, list_spec((), np.int64)))
+    ds = ds.with_roles(box_labels="objects")
+    ds = ds.with_info(category_ids=[ids.get(name, -1) for name in classes if ids])
+    named = {**ds.schema.classes, "box_labels": tuple(classes)}
+    return derived(ds, ds.node, ds.schema.replace(classes=named))
+
+
 def renumbered(ds: Dataset, classes: Sequence[str], where: str) -> Dataset:
     """Labels with names are matched by name. Labels without keep their numbers and get names."""
     key, old = ds.info.supervised_keys[1], ds.classes
+    if key is None and "box_labels" in ds.roles:
+        return _boxes_renumbered(ds, classes, where)
     if key is None or old == list(classes):
         return ds
     labels = ds.column(key)

@@ -21,10 +21,12 @@ Splits = Mapping[str, Callable[[], Dataset]]
 _BUILT_IN = (
     "store", "tfds", "celeba", "cub", "imagenet", "stl10", "cifar", "cifar_c", "idx", "svhn",
     "parquet", "tfrecord", "webdataset", "hdf5", "raw", "array_files", "numpy", "pixel_tables",
-    "csv", "folders", "dsprites",
+    "boxes", "coco", "voc", "yolo", "csv", "masks", "folders", "dsprites",
 )  # fmt: skip
+# These look inside folders themselves.
+_ANNOTATED = ("boxes", "coco", "voc", "yolo", "masks")
 # These yield to a user's format of the same name, and to an option that only another takes.
-_YIELDING = ("cub", "stl10", "array_files", "pixel_tables")
+_YIELDING = ("cub", "stl10", "array_files", "pixel_tables", *_ANNOTATED)
 _MOST_SUBFOLDERS, _DEEPEST = 8, 3
 # The arguments that `load` applies to any dataset. A reader that names one is given it too.
 _GENERAL = ("dtype", "columns")
@@ -86,7 +88,7 @@ def _search(source: Source, among: list[str], depth: int = 0) -> list[tuple[str,
     if depth == _DEEPEST or len(source.subfolders) > (4 if has_splits else 1) * _MOST_SUBFOLDERS:
         return []
     # Deeper down, tables and archives are more likely to be strays among class folders.
-    among = [name for name in among if name not in _TABLES]
+    among = [name for name in among if name not in (*_TABLES, *_ANNOTATED)]
     return [found for inner in source.inside() for found in _search(inner, among, depth + 1)]
 
 
@@ -131,11 +133,13 @@ def _unwrapped(source: Source) -> Source | None:
 
 def read(source: Source, format: str | None, options: dict[str, Any]) -> Splits:
     """The splits of a source, or of the one dataset in its subfolders."""
+    if format is None and options.keys() & {"box_columns", "box_format", "normalized"}:
+        format = None if _search(source, list(_registered)) else "boxes"
     among = [format] if format else [name for name in names() if _may_be(name, options)]
     if (
         format is None
         and (inner := _unwrapped(source))
-        and _search(inner, ["cub", *_TABLES], _DEEPEST)
+        and _search(inner, ["cub", "boxes", *_TABLES], _DEEPEST)
     ):
         source = inner
     found = _search(source, among)

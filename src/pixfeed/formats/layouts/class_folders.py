@@ -17,7 +17,7 @@ from pixfeed.formats.layouts import folder_splits, naming, numbering
 from pixfeed.formats.layouts.folder_splits import Parts
 
 _BY_DEPTH = ("class_depth",)
-_PAIRING = "To pair them with the images, use pf.from_arrays with pf.files and with_roles"
+_PAIRING = "To pair them with the images, pass format='masks', or use pf.files and with_roles"
 _MASK_ENDING = re.compile(r"[-_](mask|seg|segmentation|label|gt)$", re.IGNORECASE)
 # For each split and class (None for no class), the numbers of its paths.
 Groups = dict[str, dict[str | None, list[int]]]

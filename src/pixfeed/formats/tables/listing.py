@@ -20,13 +20,14 @@ from pixfeed.formats.containers import arrow
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.tables import labels
+from pixfeed.formats.tables.box_columns import box_columns
 from pixfeed.formats.tables.delimited import FILE_HEADS, Delimited
 from pixfeed.formats.tables.image_paths import Finder, folders_for, image_paths
 from pixfeed.formats.tables.structured import ArrowTable, JsonLines
 from pixfeed.formats.tables.table import Table, chosen_column, key_of_head, usual_column
 from pixfeed.formats.tables.typed import Typed, in_chunks, typed
 
-_LABEL_HEADS = ("label", "labels", "class", "classname", "classid", "category", "target", "y")
+LABEL_HEADS = ("label", "labels", "class", "classname", "classid", "category", "target", "y")
 _SPLIT_HEADS = ("split", "set", "subset", "partition")
 _FLAG_SPLITS = {"isvalid": "validation", "isval": "validation", "istest": "test"}
 _NEVER_LABELS = re.compile(r"unnamed\d+|index|id|k?fold|width|height|url|licen[cs]e|usage")
@@ -132,7 +133,7 @@ class Listing:
                 if self._from_training_table() == []:
                     return []
                 raise
-        if usual := usual_column(names, _LABEL_HEADS):
+        if usual := usual_column(names, LABEL_HEADS):
             return [usual]
         if self.member is not None and self.member.name == "val_annotations.txt":  # Tiny ImageNet's
             return names[:1]
@@ -218,6 +219,9 @@ class Listing:
         if flag := usual_column(table.columns, list(_FLAG_SPLITS)):
             what = f"{flag!r} is not taken for a split, so both parts are here"
             doubts.append(Assumption(what, f"Choose rows with ds[ds.column({flag!r}) == ...]"))
+        if self.member is not None and (boxes := box_columns(table.columns)) and boxes.is_certain:
+            what = f"each row is taken for an image, and {list(boxes.names)} are spare columns"
+            doubts.append(Assumption(what, "For detection, pass format='boxes'", ("format",)))
         return None if kept.all() else np.flatnonzero(kept), doubts
 
     def dataset(self, split: str) -> Dataset:

@@ -1,0 +1,1 @@
+"""What the readers of boxes, masks and keypoints share."""

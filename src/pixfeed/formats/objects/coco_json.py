@@ -1,0 +1,113 @@
+"""Parses COCO's JSON. Each annotation is made compact as soon as it is read, to bound memory."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixfeed.base.errors import DataError
+from pixfeed.formats.containers import text_files
+from pixfeed.formats.containers.members import Member
+from pixfeed.kernels.codes import FINE, Outline
+from pixfeed.ops import outlines
+
+_SIDE = re.compile(r"(?<![a-z])(left|l)(?![a-z])|^left|left$", re.IGNORECASE)
+_PANOPTIC = "it is a file of panoptic segments, which pixfeed does not read"
+_MALFORMED = (TypeError, ValueError, KeyError, IndexError, OverflowError)
+
+
+class Annotation(NamedTuple):
+    id: Any
+    image_id: Any
+    category: Any = None
+    box: tuple[float, ...] = ()
+    iscrowd: int = 0
+    area: float = 0.0
+    parts: tuple[outlines.Part, ...] = ()
+    runs_size: tuple[int, ...] | None = None
+    keypoints: np.ndarray | None = None
+    caption: str | None = None
+    fault: str | None = None
+    mask_fault: str | None = None
+
+
+def _parts(shape: Any) -> tuple[tuple[outlines.Part, ...], tuple[int, ...] | None]:
+    if isinstance(shape, dict):
+        height, width = map(int, shape["size"])
+        return (outlines.column_runs(shape["counts"], height, width),), (height, width)
+    polygons = shape if not shape or isinstance(shape[0], list) else [shape]
+    return tuple(outlines.polygon(points) for points in polygons or () if points != []), None
+
+
+def _keypoints(values: Any) -> np.ndarray | None:
+    if values is None or not len(values):
+        return None
+    points = np.array(values, np.float32).reshape(-1, 3)
+    if not np.isfinite(points).all():
+        raise ValueError("a keypoint is NaN")
+    points[points[:, 2] > 0, :2] += 0.5  # they number pixels, whose centres lie at a half
+    return points
+
+
+def _box(record: dict[str, Any], parts: Sequence[outlines.Part]) -> tuple[float, ...]:
+    if record.get("bbox"):
+        x, y, width, height = map(float, record["bbox"])
+        return x, y, x + width, y + height
+    corners = b"".join(values for kind, values in parts if kind == Outline.POLYGON)
+    if not corners:
+        raise ValueError("it has no bbox")
+    points = np.frombuffer(corners, np.int32).reshape(-1, 2) / FINE
+    return (*points.min(axis=0), *points.max(axis=0))
+
+
+def _compact(record: dict[str, Any]) -> Any:
+    if "image_id" not in record or ("file_name" in record and "segments_info" not in record):
+        return record
+    made = Annotation(record.get("id"), record["image_id"])
+    if "segments_info" in record:
+        return made._replace(fault=_PANOPTIC)
+    if "caption" in record and "bbox" not in record:
+        return made._replace(caption=str(record["caption"]))
+    mask_fault = None
+    try:
+        parts, size = _parts(record.get("segmentation"))
+    except _MALFORMED as error:
+        parts, size, mask_fault = ((Outline.BAD, b""),), None, str(error)
+    try:
+        box = _box(record, parts)
+        return Annotation(
+            made.id, made.image_id, int(record["category_id"]), box,
+            int(record.get("iscrowd") or record.get("is_crowd") or 0),
+            float(record.get("area") or (box[2] - box[0]) * (box[3] - box[1])),
+            parts, size, _keypoints(record.get("keypoints")), mask_fault=mask_fault,
+        )  # fmt: skip
+    except _MALFORMED as error:
+        return made._replace(fault=f"it lacks {error}" if type(error) is KeyError else str(error))
+
+
+def parse(member: Member) -> dict[str, Any]:
+    """The file, with an Annotation for each of its "annotations"."""
+    with text_files.opened(member) as file:
+        text = file.read().lstrip("\ufeff")
+    try:
+        whole = json.loads(text, object_hook=_compact)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise DataError(f"{member.path} is not valid JSON: {error}") from None
+    if not isinstance(whole, dict) or not isinstance(whole.get("images"), list):
+        raise DataError(f"{member.path} has no list of 'images', as COCO's files have")
+    for row, record in enumerate(whole.get("annotations") or ()):
+        if not isinstance(record, Annotation):
+            raise DataError(f"{member.path}: annotations[{row}] has no image_id")
+        if record.fault == _PANOPTIC:
+            raise DataError(f"{member.path}: {_PANOPTIC}")
+    return whole
+
+
+def mirror_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
+    """The keypoints that are named alike but for "left" and "right", or "L" and "R"."""
+    plain = [str(name).lower() for name in names]
+    others = [_SIDE.sub(lambda side: "r" if side[0] == "l" else "right", name) for name in plain]
+    pairs = enumerate(zip(plain, others, strict=True))
+    return [(k, plain.index(other)) for k, (own, other) in pairs if own != other and other in plain]

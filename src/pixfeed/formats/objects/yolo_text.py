@@ -1,0 +1,89 @@
+"""Parses the label files of YOLO: a line for each object, in shares of the image's sides."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixfeed.formats.containers import text_files
+from pixfeed.formats.containers.members import Member
+from pixfeed.ops import outlines
+
+_SLACK = 0.01  # what rounding may put outside the image
+
+
+class Line(NamedTuple):
+    number: int
+    label: int
+    values: np.ndarray
+
+
+def lines_of(member: Member) -> list[Line]:
+    """With no repeats. Raises ValueError for a bad one."""
+    found: dict[tuple[str, ...], Line] = {}
+    for number, text in enumerate(text_files.caption_of(member).split("\n"), 1):
+        if not (words := tuple(text.split())) or words[0].startswith("#"):
+            continue
+        label = text_files.whole_number(words[0])
+        try:
+            values = np.array([word.replace(",", ".") for word in words[1:]], np.float64)
+        except ValueError:
+            values = np.zeros(0)
+        if label is None or not 0 <= label < 1 << 20 or len(values) < 4:
+            raise ValueError(
+                f"line {number}: {text[:60]!r} is not a class and four or more numbers"
+            )
+        found.setdefault(words, Line(number, label, values))
+    return list(found.values())
+
+
+def _in_pixels(shares: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    points = shares.reshape(-1, 2)
+    if not np.isfinite(points).all():
+        raise ValueError("a value is NaN")
+    if points.min() < -_SLACK or points.max() > 1 + _SLACK:
+        raise ValueError(f"its values must be shares from 0 to 1, but reach {abs(points).max():g}")
+    return np.asarray(points * size[::-1])
+
+
+def _box(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if (values[2:4] < 0).any():
+        raise ValueError("its box is inverted")
+    centre, sides = _in_pixels(values[:4], size)
+    return np.concatenate([centre - sides / 2, centre + sides / 2])
+
+
+def _keypoints(values: np.ndarray, size: tuple[int, int], shape: tuple[int, int]) -> np.ndarray:
+    if len(values) != shape[0] * shape[1]:
+        raise ValueError(f"it has {len(values)} numbers after the box, but kpt_shape is {shape}")
+    given, points = values.reshape(shape), np.zeros((shape[0], 3))
+    # With no third number, a point that is absent is written as zeros or as less.
+    points[:, 2] = given[:, 2] if shape[1] == 3 else 2 * (given.min(1) >= 0) * given.any(1)
+    if (seen := points[:, 2] > 0).any():
+        points[seen, :2] = _in_pixels(given[seen, :2], size)
+    return points
+
+
+def values_of(
+    lines: list[Line], size: tuple[int, int], pose: tuple[int, int] | None, has_polygons: bool
+) -> dict[str, Any]:
+    """One image's columns. `pose` is the number of keypoints, and of values for each."""
+    boxes, keypoints, objects = [], [], []
+    for number, _, values in lines:
+        try:
+            if pose or len(values) <= 5:  # a fifth number is a confidence
+                boxes.append(_box(values, size))
+                corners = boxes[-1][[0, 1, 2, 1, 2, 3, 0, 3]]
+            elif len(values) % 2:
+                raise ValueError("a polygon needs pairs of numbers; for pose, give a kpt_shape")
+            else:
+                corners = _in_pixels(values, size)
+                boxes.append(np.concatenate([corners.min(axis=0), corners.max(axis=0)]))
+            if pose:
+                keypoints.append(_keypoints(values[4:], size, pose))
+            objects.append([outlines.polygon(corners.ravel())] if has_polygons else [])
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+    made: dict[str, Any] = {"boxes": boxes, "box_labels": [line.label for line in lines]}
+    if pose:
+        made["keypoints"] = keypoints
+    return made | ({"instance_masks": outlines.coded(*size, objects)} if has_polygons else {})
