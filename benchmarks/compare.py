@@ -22,6 +22,8 @@ WORKLOADS = {
         name: ([name], [("opencv", f"opencv:{name}")])
         for name in ("evaluation", "png", "progressive", "webp", "large", "turned", "views")
     },
+    "segment": (["segment"], [("opencv", "opencv:segment")]),
+    "coco": (["coco"], [("torch", "torchvision:coco")]),
     "singles": (["singles"], [("opencv", "opencv:singles")]),
     "glow": (["glow"], [("tf", "others:keras")]),
     "randaugment": (["randaugment"], [("torch", "torchvision:randaugment")]),

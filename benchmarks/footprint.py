@@ -1,4 +1,4 @@
-"""Start-up, memory and scale: footprint.py start | memory | raw | hdf5 | index | disk | soak."""
+"""Start-up and scale: footprint.py start | memory | raw | hdf5 | index | coco | disk | soak."""
 
 import gc
 import itertools
@@ -127,6 +127,27 @@ def index() -> None:
             f"{thousands},000 {kind}: indexed in {first[0]:.1f} s, {first[1]:.0f} MB; "
             f"reopened in {seconds:.2f} s, {peak:.0f} MB"
         )
+
+
+def coco() -> None:
+    """An annotation file of the size of COCO's own."""
+    from pixfeed.codecs import image_files
+
+    files = [(f"{k:012}.png", 480, 640) for k in range(118_000)]
+    with tempfile.TemporaryDirectory(dir=inputs.WORK) as folder:
+        Path(folder, "images").mkdir()
+        for k, (name, *size) in enumerate(files):
+            if k % 10_000 == 0:  # a file may have only so many links
+                first = Path(folder, "images", name)
+                first.write_bytes(image_files.encode(np.zeros((*size, 3), "u1"), "JPEG"))
+            else:
+                os.link(first, first.with_name(name))
+        inputs.write_coco(path := Path(folder, "instances.json"), files, 860_000)
+        Path(folder, "kernels").symlink_to(writable_home() / "kernels")
+        print(f"{path.stat().st_size / 1e6:.0f} MB of JSON")
+        for word in ("indexed", "reopened", "reopened"):
+            seconds, peak, _ = run("pf.load(sys.argv[1])", path, PIXFEED_HOME=folder)
+            print(f"{word} in {seconds:.2f} s, {peak:.0f} MB")
 
 
 @inputs.made_once

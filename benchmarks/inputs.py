@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import os
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ import numpy as np
 
 ROWS, BATCH, PHOTO_BATCH, SIDE, CORES = 50_000, 256, 64, 224, 2
 MEAN, STD = np.float32([125.3, 123.0, 113.9]), np.float32([63.0, 62.1, 66.7])
+COCO_SIDES = list(range(480, 801, 32))
 SLOW_BATCH, LARGE_BATCH = 16, 4  # so that a timing holds many batches
 SPRITES, SLAB = 737_280, 23_040
 WORK = Path(os.environ.get("BENCH_WORK", Path.home() / ".cache" / "pixfeed-benchmarks"))
@@ -145,6 +147,57 @@ def kinds(path: Path) -> None:
             mosaic.paste(tile, (cell % 6 * 512, cell // 6 * 384))
         save("large", number, mosaic, "jpg", quality=90)
         save("turned", number, mosaic, "jpg", quality=90, exif=sideways)
+
+
+@made_once
+def masked(path: Path) -> None:
+    """The photographs, each with a class map of 21 ids as a palette PNG."""
+    from PIL import Image
+
+    for folder in ("images", "masks"):
+        (path / folder).mkdir(parents=True)
+    for number, (name, _) in enumerate(photos()):
+        image = Image.open(name).convert("RGB")
+        image.save(path / f"images/{number}.jpg", quality=90)
+        coarse = image.resize((16, 12)).quantize(21)
+        coarse.resize(image.size, Image.Resampling.NEAREST).save(path / f"masks/{number}.png")
+
+
+def write_coco(path: Path, files: list[tuple[str, int, int]], objects: int) -> None:
+    """For each (name, height, width), its share of round polygons of 24 corners, as COCO's have."""
+    rng, turns = np.random.default_rng(0), np.exp(2j * np.pi * np.arange(24) / 24)
+    images = [
+        {"id": k, "file_name": n, "height": h, "width": w} for k, (n, h, w) in enumerate(files)
+    ]
+    categories = [{"id": k, "name": f"class {k}"} for k in range(1, 81)]
+    with open(path, "w") as file:
+        file.write(
+            json.dumps({"images": images, "categories": categories})[:-1] + ', "annotations": ['
+        )
+        for number in range(objects):
+            image = images[number % len(images)]
+            centre = complex(*rng.uniform(0.3, 0.7, 2) * (image["width"], image["height"]))
+            radius = min(image["width"], image["height"]) * rng.uniform(0.15, 0.55) ** 2
+            points = (centre + radius * turns * rng.uniform(0.7, 1, 24)).view(float).reshape(-1, 2)
+            record = {
+                "id": number, "image_id": image["id"], "category_id": 1 + number % 80, "iscrowd": 0,
+                "bbox": np.r_[points.min(0), np.ptp(points, axis=0)].round(2).tolist(),
+                "segmentation": [points.round(2).ravel().tolist()], "area": 2.2 * radius**2,
+            }  # fmt: skip
+            file.write(", " * bool(number) + json.dumps(record))
+        file.write("]}")
+
+
+@made_once
+def coco(path: Path) -> None:
+    """The photographs, with seven objects each."""
+    from PIL import Image
+
+    files = sorted((masked() / "images").iterdir())
+    path.mkdir()
+    (path / "images").symlink_to(masked() / "images")
+    sized = [(file.name, *Image.open(file).size[::-1]) for file in files]
+    write_coco(path / "instances.json", sized, 7 * len(files))
 
 
 def single_input() -> np.ndarray:

@@ -118,6 +118,17 @@ def views():
     return _photos(inputs.photo_folder(), T.Views(image=view, image2=view))
 
 
+def segment():
+    return _photos(inputs.masked(), (T.RandomResizedCrop(512, (0.25, 1)), T.RandomFlip()))
+
+
+def coco():
+    ds = pf.load(inputs.coco(), columns=["instance_masks"])
+    ds = ds.map(T.RandomResize(inputs.COCO_SIDES, 1333), T.RandomFlip(), T.DropBoxes())
+    loader = pf.Loader(ds, inputs.LARGE_BATCH, shuffle=True, mixed_sizes="list")
+    return (batch["image"] for batch in loader.steps())
+
+
 def singles():
     transforms = {
         "flip": T.RandomFlip(1),

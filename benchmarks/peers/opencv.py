@@ -10,6 +10,8 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from PIL import Image
+
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or it asks a server for its version
 
 import albumentations as A
@@ -81,6 +83,10 @@ def _batches(one, folder, size=inputs.PHOTO_BATCH):
             [one(files[k].read_bytes(), rng) for k in rng.integers(len(files), size=size)]
         )
 
+    return _on_threads(batch)
+
+
+def _on_threads(batch):
     pool, waiting = ThreadPoolExecutor(inputs.CORES), collections.deque()
     for step in itertools.count():
         waiting.append(pool.submit(batch, step))
@@ -132,6 +138,23 @@ def views():
         return np.stack([view(image=image)["image"] for _ in range(2)])
 
     return _batches(both, inputs.photo_folder(), inputs.SLOW_BATCH)
+
+
+def segment():
+    pair = A.Compose([A.RandomResizedCrop((512, 512), scale=(0.25, 1)), A.HorizontalFlip()])
+    files = sorted((inputs.masked() / "images").iterdir())
+
+    def one(file):
+        mask = np.asarray(Image.open(inputs.masked() / "masks" / f"{file.stem}.png"))
+        made = pair(image=_decoded(file.read_bytes()), mask=mask)
+        return made["image"], made["mask"]
+
+    def batch(step):
+        rows = np.random.default_rng(step).integers(len(files), size=inputs.SLOW_BATCH)
+        images, _ = map(np.stack, zip(*(one(files[k]) for k in rows), strict=True))
+        return images
+
+    return _on_threads(batch)
 
 
 @inputs.made_once

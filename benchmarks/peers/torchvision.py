@@ -4,6 +4,7 @@ import inputs
 import numpy as np
 import torch
 from PIL import Image
+from torchvision import datasets
 from torchvision.transforms import v2
 
 
@@ -53,3 +54,23 @@ def simclr():
         v2.RandomApply([v2.GaussianBlur(3)], 0.5),
         views=2,
     )
+
+
+def _endless(data, size, **options):
+    """Two workers, which never stop for the end of an epoch."""
+    rows = (some.tolist() for some in inputs.shuffled_rows(len(data), size))
+    return torch.utils.data.DataLoader(
+        data, batch_sampler=rows, num_workers=inputs.CORES, **options
+    )
+
+
+def coco():
+    """The reference recipe "multiscale", left as bytes."""
+    resize = v2.RandomShortestSize(inputs.COCO_SIDES, 1333)
+    steps = v2.Compose(
+        [v2.ToImage(), resize, v2.RandomHorizontalFlip(), v2.SanitizeBoundingBoxes()]
+    )
+    folder = inputs.coco()
+    data = datasets.CocoDetection(folder / "images", folder / "instances.json", transforms=steps)
+    data = datasets.wrap_dataset_for_transforms_v2(data, ("boxes", "labels", "masks"))
+    return iter(_endless(data, inputs.LARGE_BATCH, collate_fn=list))
