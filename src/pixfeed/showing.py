@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.following import by_picture
 from pixfeed.loader.loader import Loader
 from pixfeed.ops.roles import name_of
 from pixfeed.ops.spec import looks_channels_first
@@ -18,6 +19,7 @@ from pixfeed.sheets import sheet_of, viewable
 
 _CELL, _LINE = 192, 36  # pixels, and letters
 _IGNORED = 255
+_NAMED_WIDTH = 24  # a narrower box has no room for its class
 # A bare batch has no roles, so those that readers' names imply are taken.
 _USUAL_ROLES = {
     "segmentation": "mask",
@@ -37,7 +39,11 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() else value
-    return value if isinstance(value, str | list) else np.asarray(value)
+    return (
+        value
+        if isinstance(value, str) or (isinstance(value, list) and value)
+        else np.asarray(value)
+    )
 
 
 def _examples(batch: Any, count: int) -> list[Example]:
@@ -61,7 +67,9 @@ def _tint(picture: Image.Image, where: np.ndarray, number: int) -> None:
     picture.paste(_colour(number), mask=cover)
 
 
-def _drawn(example: Example, image_key: str, roles: Mapping[str, str]) -> np.ndarray:
+def _drawn(
+    example: Example, image_key: str, roles: Mapping[str, str], names: Sequence[str]
+) -> np.ndarray:
     pixels = np.atleast_3d(example[image_key])
     pixels = viewable(pixels[None], looks_channels_first(pixels.shape))[0]
     scale = _CELL / max(pixels.shape[:2])
@@ -82,6 +90,9 @@ def _drawn(example: Example, image_key: str, roles: Mapping[str, str]) -> np.nda
             elif role == "boxes" and entry.shape == (4,):
                 corners = np.sort(entry.reshape(2, 2) * scale, axis=0)
                 draw.rectangle(corners.ravel().tolist(), outline=_colour(number), width=2)
+                if "box_labels" in example and np.ptp(corners[:, 0]) > _NAMED_WIDTH:
+                    text = _label_text(example["box_labels"][number], names)
+                    draw.text(corners[0] + (3, 1), text, "white", stroke_width=1, stroke_fill=0)
             elif role == "keypoints" and entry.shape[1:] == (3,):
                 for x, y in entry[entry[:, 2] > 0, :2] * scale:
                     draw.ellipse((x - 2, y - 2, x + 2, y + 2), fill=_colour(number))
@@ -142,6 +153,7 @@ def show(
     roles = {name: role for name, role in _USUAL_ROLES.items() if name in examples[0]}
     if isinstance(ds, Dataset):
         classes = classes or ds.classes
-        roles = {name: name_of(role) for name, role in ds.roles.items() if name in examples[0]}
-    pictures = [_drawn(example, image, roles) for example in examples]
+        own = by_picture(ds.roles, image, ds.node.specs).get(image, {})
+        roles = {name: name_of(role) for name, role in own.items() if name in examples[0]}
+    pictures = [_drawn(example, image, roles, classes or ()) for example in examples]
     return sheet_of(pictures, [_caption(row, label, classes) for row in examples], columns, _CELL)

@@ -180,11 +180,19 @@ def test_ours_in_torchs_dataloader(ds, method):
 
 @pytest.mark.parametrize(
     "name",
-    ["torch_classifier", "jax_classifier", "keras_classifier", "fedjax_averaging", "jax_cohorts"],
+    [
+        "torch_classifier",
+        "jax_classifier",
+        "keras_classifier",
+        "fedjax_averaging",
+        "jax_cohorts",
+        "torch_detector",
+        "torch_segmenter",
+    ],
 )
 def test_examples_learn_in_quick_mode(name):
     done = subprocess.run(
         [sys.executable, ROOT / f"examples/{name}.py", "--quick"], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-2000:]
-    assert float(done.stdout.split()[-1]) > 0.25  # chance is 0.1
+    assert float(done.stdout.split()[-1]) > 0.25  # an untrained model scores 0.1 or less

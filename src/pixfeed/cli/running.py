@@ -76,7 +76,7 @@ def run(
         )
     data = presets.PRESETS[preset](ds, extra)
     made = data if isinstance(data, pf.Dataset) else data.dataset
-    image, label = made.info.supervised_keys
+    image = made.info.supervised_keys[0]
     if not len(ds) or (spec := made.columns.get(image)) is None:
         raise ConfigError(f"{source} has no images to stream: {ds}")
     size = (256 if spec.nbytes <= 1 << 16 else 64) if batch_size is None else batch_size
@@ -86,11 +86,7 @@ def run(
     with progress("Compiling", None):
         first = loader.peek()
     if sheet is not None:
-        names, shown = dict(enumerate(made.classes or ())), first[image][:48]
-        labels = first[label] if label and first[label].ndim == 1 else first["index"]
-        captions = [names.get(value, str(value)) for value in labels[: len(shown)].tolist()]
-        images = list(sheets.viewable(shown, spec.planar))
-        sheets.save_sheet(sheet, sheets.sheet_of(images, captions, 8))
+        sheets.save_sheet(sheet, pf.show(loader, 48, columns=8))
     count, start = 0, time.perf_counter()
     with progress("Streaming", epochs * len(loader)) as advance:
         for batch in loader.steps(epochs * len(loader)):
