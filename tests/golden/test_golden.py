@@ -90,6 +90,15 @@ TRANSFORMS = {
     "mixup": T.MixUp(0.8, 5, label_smoothing=0.1),
     "mixup_or_cutmix": T.MixUp(0.8, 5, cutmix_alpha=1.0, p=0.8),
     "cutmix": [T.ChannelsFirst(), T.CutMix(1.0, 5)],
+    "mixup_each": T.MixUp(0.8, 5, cutmix_alpha=1.0, pairing="reversed", mode="elem"),
+    "random_resize": [T.RandomResize([20, 31]), T.RandomResize(24, scale=(0.5, 2)), T.PadTo(50)],
+    "sized_crop": [T.RandomZoomOut(7), T.RandomCrop(9, max_size=30), T.Resize((9, 9))],
+    "random_filter": T.RandomResizedCrop(16, filter="random"),
+    "shuffle_channels": T.ShuffleChannels(),
+    "operation": T.Operation("translate_x", 0.5, ranges="torchvision", noise=0.2, p=0.8),
+    "autoaugment": T.AutoAugment(),
+    "augmix": T.AugMix(filter="nearest"),
+    "erasing": [T.ToFloat(), T.RandomErasing(value="random", max_count=2)],
     "apply": T.Apply(raw_bits),
     "compiled": T.Compiled(speckle),
     "apply_batch": T.ApplyBatch(raw_bits),
@@ -116,7 +125,13 @@ def test_transform(pinned, name):
 
 def test_every_random_transform_is_pinned():
     pinned = {type(step) for chain in TRANSFORMS.values() for step in np.ravel(chain)}
-    assert {type(case) for case in EVERY_TRANSFORM if case.is_random} <= pinned
+    assert {type(case) for case in EVERY_TRANSFORM if case.is_random} <= pinned | {T.RandomIoUCrop}
+
+
+@pytest.mark.kernels
+def test_iou_crop(pinned):
+    ds = images(40, 26, 34).with_columns(boxes=[[[4, 3, 20, 22]]] * 40).with_roles(boxes="boxes")
+    pinned(epochs(ds.map(T.RandomIoUCrop(), T.Resize((9, 9))).select("image")))
 
 
 @pytest.mark.kernels
@@ -146,6 +161,10 @@ SAMPLERS = {
     "mix": lambda: epochs(pf.mix([rows(20), rows(2000), rows(7)], [1, 2.5, 0.3])),
     "mix_in_order": lambda: epochs(pf.mix([rows(9), rows(30)], [1, 3], steps=5), shuffle=False),
     "weighted": lambda: epochs(pf.weighted(rows(50), np.arange(50), size=70)),
+    "repeated": lambda: epochs(pf.repeated(rows(50), 3)),
+    "bucketed": lambda: epochs(
+        pf.bucketed(pf.concat([images(19, 8, 20), images(22, 20, 8)]), [(4, 9), (9, 4)])
+    ),
     "balanced": lambda: epochs(pf.weighted(rows(53), "balanced")),
     "shuffled": lambda: [rows(n).shuffled(4).indices for n in (30, 5000)],
     "split": lambda: [

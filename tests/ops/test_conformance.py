@@ -48,7 +48,10 @@ def bytes_of(batch):
 
 
 def test_every_transform_has_a_case():
-    assert {type(case).__name__ for case in EVERY_TRANSFORM} == set(T.__all__) - {"Transform"}
+    assert {type(case).__name__ for case in EVERY_TRANSFORM} == set(T.__all__) - {
+        "Transform",
+        "from_torchvision",
+    }
 
 
 @each_transform
@@ -91,7 +94,7 @@ def calls_of(transform, ds):
 
 
 def is_one_map(case):
-    is_policy = isinstance(case, T.RandAugment)  # whose colours the scenes' tests can keep apart
+    is_policy = isinstance(case, T.RandAugment | T.AutoAugment)  # the scenes' tests have these
     return case.is_geometric and case.is_compiled and case.carries("boxes") and not is_policy
 
 

@@ -23,6 +23,8 @@ class Filter(IntEnum):
     BICUBIC = auto()
     TF_BILINEAR = auto()
     TF_BICUBIC = auto()
+    TF_LEGACY_BILINEAR = auto()
+    RANDOM = auto()  # bilinear or bicubic, by a coin
 
 
 class Dtype(IntEnum):
@@ -51,6 +53,7 @@ class MoveKind(IntEnum):
     MIDDLE_CROP = auto()  # height, width; an odd margin's larger half comes last
     PAD_TO = auto()  # height, width; fraction is the share that goes before
     PAD_TO_MULTIPLE = auto()  # likewise
+    PAD_IF_SMALL = auto()  # height, width; what a side lacks goes both before and after
     ZOOM_OUT = auto()  # chance, scale
 
 
@@ -91,10 +94,53 @@ class Target(NamedTuple):
     width: int
     covers: bool  # whether the result covers the target, or fits inside it
     longest: int = 0  # if not 0, a cap on the long side
+    caps_floored: bool = False  # whether the cap starts from sides that were floored
     scale: Range = (1.0, 1.0)  # a further factor, which is drawn
     rounds: bool = False  # whether sides are rounded, or floored
     enlarges: bool = True
     salt: int = 0
+
+
+class Operation(IntEnum):
+    """In torchvision's order, in which those that move pixels come first, and then two more."""
+
+    IDENTITY = 0
+    SHEAR_X = 1
+    SHEAR_Y = 2
+    TRANSLATE_X = 3
+    TRANSLATE_Y = 4
+    ROTATE = 5
+    BRIGHTNESS = 6
+    COLOR = 7
+    CONTRAST = 8
+    SHARPNESS = 9
+    POSTERIZE = 10
+    SOLARIZE = 11
+    AUTOCONTRAST = 12
+    EQUALIZE = 13
+    INVERT = 14
+    SOLARIZE_ADD = 15
+
+
+class Rounding(IntEnum):
+    NONE = auto()
+    DOWN = auto()
+    EVEN = auto()
+
+
+class Scale(NamedTuple):
+    """From a level t to an operation's amount: start + gain * rounding(span * t).
+
+    A `signed` one adds or subtracts, by a coin. A `relative` one's span is a share of the side.
+    """
+
+    span: float
+    start: float = 0.0
+    gain: float = 1.0
+    signed: bool = False
+    rounding: Rounding = Rounding.NONE
+    relative: bool = False
+    least: float = -1e9
 
 
 class Limits(NamedTuple):

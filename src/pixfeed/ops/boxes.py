@@ -1,14 +1,15 @@
-"""The transforms that look at the boxes."""
+"""The transforms that look at the boxes, or make one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.kernels.codes import Limits
-from pixfeed.ops.base import AlsoForSecondImages, Draws, Geometric, Random
+from pixfeed.ops.base import AlsoForSecondImages, Draws, Geometric, Random, Transform
 from pixfeed.ops.image_refs import ImageArrays
 from pixfeed.ops.instructions import Call, Instruction
 from pixfeed.ops.planner import Interpreted
@@ -124,3 +125,30 @@ class RandomIoUCrop(Random, Geometric, Interpreted):
             image[(*channels, slice(top, top + height), slice(left, left + width))]
             for image, (top, left, height, width) in zip(images, crops, strict=True)
         ]
+
+
+@dataclass(frozen=True)
+class RecordCrop(Transform):
+    """Add a column with the part of the source that the image now shows, as SDXL needs.
+
+    It is float32 top, left, height and width. `select("size", ...)` adds the source's own size.
+
+    Args:
+        column_name: The new column's.
+        units: The "source" image's pixels, or the "output"'s, as if all of it had been resized.
+
+    >>> ds.map(T.Crop(2, 4, 10, 20), T.Resize(5), T.RecordCrop())[0]["crop"].tolist()
+    [2.0, 4.0, 10.0, 20.0]
+    """
+
+    column_name: str = "crop"
+    units: Literal["source", "output"] = "source"
+
+    def __post_init__(self) -> None:
+        checks.choice("units", self.units, ("source", "output"))
+
+    def of(self, scene: Scene) -> np.ndarray:
+        crops = scene.crops()
+        if self.units == "output":
+            crops *= np.tile(scene.sizes / crops[:, 2:], 2)
+        return crops.round(3).astype(np.float32)

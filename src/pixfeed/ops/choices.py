@@ -13,6 +13,7 @@ from pixfeed.base.hashing import key_of
 from pixfeed.base.memory import Workspace
 from pixfeed.ops import planner
 from pixfeed.ops.base import Draws, Random, Salted, Transform, with_salts
+from pixfeed.ops.boxes import RecordCrop
 from pixfeed.ops.image_refs import ImageArrays
 from pixfeed.ops.instructions import Branch, Instruction
 from pixfeed.ops.roles import Role
@@ -29,7 +30,9 @@ def inner_salt(salt: int, place: int | str) -> int:
 def _per_image(name: str, transforms: Any) -> tuple[Transform, ...]:
     chain = chain_of(name, transforms)
     for transform in chain:
-        if isinstance(transform, BatchTransform | Views) or getattr(transform, "column", None):
+        if isinstance(transform, BatchTransform | Views | RecordCrop) or getattr(
+            transform, "column", None
+        ):
             raise ConfigError(f"{name} cannot hold {type(transform).__name__}: put it after {name}")
     return chain
 

@@ -1,16 +1,13 @@
-"""Training transforms of single images: colour, blur and Cutout."""
+"""Training transforms of single images: colour and blur."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.ops.base import OpTransform
 from pixfeed.ops.spec import Spec
-from pixfeed.ops.windows import Size, fill_pixel, fill_values
 
 if TYPE_CHECKING:
     from pixfeed.kernels.core.op import Op
@@ -128,11 +125,18 @@ class Binarize(OpTransform):
 class GaussianBlur(OpTransform):
     """Blur with a deviation drawn from `sigma`. `kernel_size` is odd, by default six deviations.
 
+    Args:
+        kernel_size: The number of taps.
+        sigma: The deviation, or the range to draw it from.
+        method: "torchvision", or "pillow" for its three box filters, whose radius `sigma` is.
+
     >>> augmented = ds.map(T.GaussianBlur(5))
     """
 
     kernel_size: int | None = None
     sigma: Amount = (0.1, 2.0)
+    _: KW_ONLY
+    method: Literal["torchvision", "pillow"] = "torchvision"
 
     def __post_init__(self) -> None:
         if (
@@ -141,52 +145,23 @@ class GaussianBlur(OpTransform):
         ):
             raise ConfigError(f"kernel_size must be odd, not {self.kernel_size}")
         self._set(sigma=checks.interval("sigma", self.sigma, 1e-6, 200))
+        if (
+            checks.choice("method", self.method, ("torchvision", "pillow")) == "pillow"
+            and self.kernel_size
+        ):
+            self._refuse("takes no kernel_size with method='pillow'")
 
     @property
     def op(self) -> "Op":
         from pixfeed.kernels.images import filters
 
-        return filters.gaussian_blur
+        return filters.box_blurs if self.method == "pillow" else filters.gaussian_blur
 
     def params(self, spec: Spec) -> tuple[Any, ...]:
         from pixfeed.kernels.images import filters
 
         radius = -1 if self.kernel_size is None else self.kernel_size // 2
         return filters.Blur(checks.pair("sigma", self.sigma), radius)
-
-
-@dataclass(frozen=True)
-class Cutout(OpTransform):
-    """Fill a rectangle whose centre is uniform over the image, so it may overhang the edge.
-
-    Args:
-        size: One side, or height and width.
-        fill: The value of new pixels.
-
-    >>> augmented = ds.map(T.Cutout(8))
-    """
-
-    size: Size
-    fill: float | Sequence[float] = 0
-
-    def __post_init__(self) -> None:
-        self._set(size=checks.size("size", self.size), fill=fill_values(self.fill))
-
-    def output(self, spec: Spec) -> Spec:
-        fill_pixel(self, self.fill, spec)
-        return spec
-
-    @property
-    def op(self) -> "Op":
-        from pixfeed.kernels.images import augment
-
-        return augment.cutout
-
-    def params(self, spec: Spec) -> tuple[Any, ...]:
-        from pixfeed.kernels.images import augment
-
-        pixel = np.frombuffer(fill_pixel(self, self.fill, spec), np.uint8)
-        return augment.Cutout(*checks.size("size", self.size), pixel)
 
 
 @dataclass(frozen=True)

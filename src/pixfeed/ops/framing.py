@@ -8,7 +8,7 @@ from pixfeed.base import checks, limits
 from pixfeed.base.errors import ConfigError
 from pixfeed.kernels.codes import Move, MoveKind, Target
 from pixfeed.ops.base import Geometric, Random
-from pixfeed.ops.instructions import Instruction, Window
+from pixfeed.ops.instructions import Call, Instruction, Window
 from pixfeed.ops.resampling import FILTERS, FilterName, Interpolating, Pair, ResultDtype
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.windows import Size, fill_pixel, fill_values, within_limit
@@ -66,7 +66,7 @@ class RandomResize(Random, Interpolating):
         else:
             height, width = self.size
             scale = checks.pair("scale", self.scale)
-            targets = [Target(height, width, False, cap, scale, salt=salt)]
+            targets = [Target(height, width, False, cap, scale=scale, salt=salt)]
         return self._resample(spec, self.filter, (0, 0), targets=targets)
 
 
@@ -112,6 +112,31 @@ class Fit(Interpolating):
             *checks.size("size", self.size), self.cover, rounds=True, enlarges=self.enlarge
         )
         return self._resample(spec, self.filter, (0, 0), targets=[target])
+
+
+@dataclass(frozen=True)
+class Halve(Geometric):
+    """Halve both sides with Pillow's box filter, for as long as they stay at least `side`.
+
+    It is the first step of ADM's crops.
+
+    >>> ds.map(T.Halve(7))[0]["image"].shape
+    (8, 8, 3)
+    """
+
+    side: int
+
+    def __post_init__(self) -> None:
+        self._set(side=checks.integer("side", self.side, 1, limits.MAX_SIDE))
+
+    def output(self, spec: Spec) -> Spec:
+        self._needs(spec, "uint8")
+        return spec.sized(None, None)
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        from pixfeed.kernels.images import reducing
+
+        return [Call(reducing.halve, reducing.Halve(self.side))]
 
 
 @dataclass(frozen=True)

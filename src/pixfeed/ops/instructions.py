@@ -70,19 +70,22 @@ class Resample:
     after: tuple[Move, ...] = ()
     reduce: bool = False
     targets: tuple[Target, ...] = ()
+    salt: int = 0
 
     @property
     def draws(self) -> bool:
         varies = len(self.targets) > 1 or any(it.scale[0] != it.scale[1] for it in self.targets)
+        varies |= self.filter == Filter.RANDOM
         return varies or any(move.draws for move in self.before + self.after)
 
     def call(self) -> Call:
         from pixfeed.kernels.images import reducing, resample
 
         params = resample.Resample(
-            self.filter, *self.size, self.source, self.target, self.before, self.after, self.targets
-        )
-        is_tensorflows = self.filter in (Filter.TF_BILINEAR, Filter.TF_BICUBIC)
+            self.filter, *self.size, self.source, self.target, self.before, self.after,
+            self.targets, self.salt,
+        )  # fmt: skip
+        is_tensorflows = self.filter.name.startswith("TF_")
         like_pillow = self.source == self.target == Dtype.UINT8 and not is_tensorflows
         if self.reduce and like_pillow:
             return Call(reducing.resample_reducing, params)
@@ -141,6 +144,20 @@ class Planes:
 
 
 @dataclasses.dataclass(frozen=True)
+class Erase:
+    """A call whose record has `planes`, so that it can come after a change of layout."""
+
+    plain: Call
+    planes: int = 1
+    draws = True
+
+    def call(self) -> Call:
+        return dataclasses.replace(
+            self.plain, params=self.plain.params._replace(planes=self.planes)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
 class Branch:
     """One of several lists of instructions, by a draw."""
 
@@ -150,7 +167,7 @@ class Branch:
     draws = True
 
 
-Instruction = Call | Window | Resample | Warp | Convert | Planes | Branch
+Instruction = Call | Window | Resample | Warp | Convert | Planes | Erase | Branch
 
 
 def _pads_for(pad: Move, crop: Move) -> bool:
@@ -181,6 +198,8 @@ def _joined(first: Instruction, second: Instruction) -> list[Instruction] | None
                 return [replace(later, source=earlier.source, scale=earlier.scale * later.scale)]
         case Convert(planar=False) as convert, Planes():  # bytes are cheaper to move than floats
             return [second, replace(convert, planar=True)]
+        case Erase(planes=1) as erase, Planes(channels):
+            return [second, replace(erase, planes=channels)]
     return None
 
 

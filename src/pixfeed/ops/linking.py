@@ -40,7 +40,7 @@ def link(steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: 
             first = steps[0].op
             footprint, reduction, reduced = first.footprint, first.reduction, first.reduced
     linked = tuple(
-        Step(step.op.kernel, [step.params], step.draws, step.salt)
+        Step(step.op.kernel, [step.params], step.draws, step.salt, in_place=step.op.in_place)
         if isinstance(step, Call)
         else step
         for step in steps

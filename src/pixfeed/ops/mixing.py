@@ -1,11 +1,10 @@
-"""MixUp and CutMix.
-
-As in torchvision, a batch draws once and each row mixes with the one before.
-"""
+"""MixUp and CutMix. By default they are torchvision's; the options give timm's."""
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -16,29 +15,37 @@ from pixfeed.ops.base import Draws, Random, Transform
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import Batch, BatchTransform
 
+Region = tuple[slice, ...]
 
-def _blended(images: np.ndarray, share: float) -> np.ndarray:
+
+def _blended(images: np.ndarray, partners: np.ndarray, shares: np.ndarray) -> np.ndarray:
     from pixfeed.kernels.images.augment import mix_rows
 
     is_bytes = images.dtype == np.uint8
     rows = np.ascontiguousarray(images, None if is_bytes else np.float32).reshape(len(images), -1)
     result = np.empty_like(rows)
-    mix_rows(rows, share, 0.5 * is_bytes, result)
+    mix_rows(rows, partners, shares, 0.5 * is_bytes, result)
     return result.reshape(images.shape).astype(images.dtype, copy=False)
 
 
-def _pasted(
-    images: np.ndarray, planar: bool, share: float, rng: np.random.RandomState
-) -> tuple[np.ndarray, float]:
-    """With a box from the row before, and the share of each image that is still its own."""
-    sides, box = images.shape[2:] if planar else images.shape[1:3], []
+def _box(sides: Sequence[int], share: float, rng: np.random.RandomState) -> Region:
+    box = []
     for side in sides:
         centre, reach = rng.randint(side), int(0.5 * math.sqrt(1 - share) * side)
         box.append(slice(max(centre - reach, 0), min(centre + reach, side)))
-    place = (slice(None),) * (1 + planar) + tuple(box)
-    result = images.copy()
-    result[place] = np.roll(images[place], 1, axis=0)
-    return result, 1 - math.prod(part.stop - part.start for part in box) / math.prod(sides)
+    return tuple(box)
+
+
+def _box_within(
+    sides: Sequence[int], shares: Sequence[float], rng: np.random.RandomState
+) -> Region:
+    box = []
+    for side in sides:
+        least, most = (int(side * share) for share in shares)
+        length = rng.randint(least, max(most, least + 1))
+        start = rng.randint(max(side - length, 1))
+        box.append(slice(start, start + length))
+    return tuple(box)
 
 
 @dataclass(frozen=True)
@@ -48,12 +55,20 @@ class _Mixing(Random, BatchTransform):
     _: KW_ONLY
     p: float = 1.0
     label_smoothing: float = 0.0
+    pairing: Literal["previous", "reversed"] = "previous"
+    mode: Literal["batch", "pair", "elem"] = "batch"
+    cutmix_minmax: Sequence[float] | None = None
     target = "target"
 
     def __post_init__(self) -> None:
         checks.positive("alpha", self.alpha)
         checks.number("p", self.p, 0, 1)
         checks.number("label_smoothing", self.label_smoothing, 0, 1)
+        checks.choice("pairing", self.pairing, ("previous", "reversed"))
+        if checks.choice("mode", self.mode, ("batch", "pair", "elem")) == "pair":
+            self._set(pairing="reversed")
+        if self.cutmix_minmax is not None:
+            self._set(cutmix_minmax=checks.interval("cutmix_minmax", self.cutmix_minmax, 0, 1))
         if self.num_classes is not None:
             checks.integer("num_classes", self.num_classes, 1)
 
@@ -85,10 +100,37 @@ class _Mixing(Random, BatchTransform):
             )
         return {keys[0]: specs[keys[0]], "target": Spec((self.num_classes,), np.dtype(np.float32))}
 
-    def _mix(
-        self, images: np.ndarray, planar: bool, rng: np.random.RandomState
-    ) -> tuple[np.ndarray, float]:
+    def _choose(self, rng: np.random.RandomState) -> tuple[float, bool]:
+        """The parameter of the beta distribution, and whether to paste a box or to blend."""
         raise NotImplementedError
+
+    def _draw(
+        self, sides: Sequence[int], rng: np.random.RandomState
+    ) -> tuple[float, Region | None]:
+        """The share of an image that stays its own, and the box if one is pasted."""
+        if rng.random_sample() >= self.p:
+            return 1.0, None
+        alpha, pastes = self._choose(rng)
+        share, bounds = rng.beta(alpha, alpha), self.cutmix_minmax
+        if not pastes:
+            return share, None
+        box = _box_within(sides, bounds, rng) if bounds else _box(sides, share, rng)
+        return 1 - math.prod(part.stop - part.start for part in box) / math.prod(sides), box
+
+    def _mix(
+        self, images: np.ndarray, planar: bool, partners: np.ndarray, rng: np.random.RandomState
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rows, sides = np.arange(len(images)), images.shape[2:] if planar else images.shape[1:3]
+        owners = {"batch": 0 * rows, "pair": np.minimum(rows, partners), "elem": rows}[self.mode]
+        drawn = [self._draw(sides, rng) for _ in range(owners.max() + 1)]
+        shares = np.array([share for share, _ in drawn])[owners]
+        blends = np.where(np.array([box is None for _, box in drawn])[owners], shares, 1.0)
+        result = _blended(images, partners, blends) if (blends < 1).any() else images.copy()
+        for owner, (_, box) in enumerate(drawn):
+            if box is not None:
+                own, place = rows[owners == owner], (slice(None),) * planar + box
+                result[(own, *place)] = images[(partners[own], *place)]
+        return result, shares
 
     def apply_batch(
         self, batch: Batch, spec: Spec, keys: tuple[str, str | None], draws: Draws, salt: int
@@ -98,15 +140,16 @@ class _Mixing(Random, BatchTransform):
             raise SlotError(
                 int(bad[0]), f"its label {labels[bad[0]]} is outside num_classes={count}"
             )
-        rng, share = frozen_rng(draws.key, int(draws.counters[0]), salt), 1.0
-        if rng.random_sample() < self.p:
-            images, share = self._mix(images, spec.planar, rng)
+        rng, rows = frozen_rng(draws.key, int(draws.counters[0]), salt), np.arange(len(labels))
+        partners = np.roll(rows, 1) if self.pairing == "previous" else rows[::-1].copy()
+        images, shares = self._mix(images, spec.planar, partners, rng)
         target = np.full((len(labels), count), self.label_smoothing / count, np.float32)
-        for some, weight in ((labels, share), (np.roll(labels, 1, axis=0), 1 - share)):
+        for some, own in ((labels, shares), (labels[partners], 1 - shares)):
+            weights = (own * (1 - self.label_smoothing)).astype(np.float32)
             if labels.ndim == 2:
-                target += some * np.float32(weight * (1 - self.label_smoothing))
+                target += some * weights[:, None]
             else:
-                target[np.arange(len(labels)), some] += weight * (1 - self.label_smoothing)
+                target[rows, some] += weights
         return batch | {keys[0]: images, "target": target}
 
 
@@ -121,26 +164,31 @@ class MixUp(_Mixing):
         num_classes: By default the dataset's.
         p: The probability that it acts.
         label_smoothing: The weight that is spread over all classes.
-        cutmix_alpha: Turns on CutMix for half of the batches.
+        pairing: A row's partner is the "previous" one, or with "reversed" the one as far from the
+            batch's end, as in timm.
+        mode: Whether the "batch" draws once, or each "pair" of the reversed pairing, or "elem".
+        cutmix_minmax: The range of a box's sides, as shares, in place of the drawn area.
+        cutmix_alpha: Turns on CutMix for some of the batches.
+        switch_prob: The share of them.
 
     >>> list(ds.map(T.MixUp(0.2)).columns)
     ['image', 'label', 'target']
     """
 
     cutmix_alpha: float | None = None
+    switch_prob: float = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        checks.number("switch_prob", self.switch_prob, 0, 1)
         if self.cutmix_alpha is not None:
             checks.positive("cutmix_alpha", self.cutmix_alpha)
 
-    def _mix(
-        self, images: np.ndarray, planar: bool, rng: np.random.RandomState
-    ) -> tuple[np.ndarray, float]:
-        if self.cutmix_alpha is not None and rng.random_sample() < 0.5:
-            return _pasted(images, planar, rng.beta(self.cutmix_alpha, self.cutmix_alpha), rng)
-        share = rng.beta(self.alpha, self.alpha)
-        return _blended(images, share), share
+    def _choose(self, rng: np.random.RandomState) -> tuple[float, bool]:
+        may_paste = self.cutmix_alpha is not None or self.cutmix_minmax is not None
+        if may_paste and rng.random_sample() < self.switch_prob:
+            return self.cutmix_alpha or 1.0, True
+        return self.alpha, False
 
 
 @dataclass(frozen=True)
@@ -152,12 +200,14 @@ class CutMix(_Mixing):
         num_classes: By default the dataset's.
         p: The probability that it acts.
         label_smoothing: The weight that is spread over all classes.
+        pairing: A row's partner is the "previous" one, or with "reversed" the one as far from the
+            batch's end, as in timm.
+        mode: Whether the "batch" draws once, or each "pair" of the reversed pairing, or "elem".
+        cutmix_minmax: The range of a box's sides, as shares, in place of the drawn area.
 
     >>> list(ds.map(T.CutMix()).columns)
     ['image', 'label', 'target']
     """
 
-    def _mix(
-        self, images: np.ndarray, planar: bool, rng: np.random.RandomState
-    ) -> tuple[np.ndarray, float]:
-        return _pasted(images, planar, rng.beta(self.alpha, self.alpha), rng)
+    def _choose(self, rng: np.random.RandomState) -> tuple[float, bool]:
+        return self.alpha, True

@@ -12,10 +12,11 @@ from pixfeed.ops.base import Draws
 from pixfeed.ops.image_refs import ImageArrays, address_of
 from pixfeed.ops.instructions import Call, Instruction
 
+_MATRIX = ("yy", "yx", "y0", "xy", "xx", "x0")
 # One op's map for one image: (y, x) goes to (yy y + yx x + y0, xy y + xx x + x0), in an image of
 # this height and width. A height of 0 marks an op that the image did not reach.
 STAGE = np.dtype(
-    [(name, "f8") for name in ("yy", "yx", "y0", "xy", "xx", "x0")]
+    [(name, "f8") for name in _MATRIX]
     + [(name, "i8") for name in ("height", "width", "border")]
     + [(name, "f8") for name in Limits._fields]
     + [("by_centre", "i8")]  # whether a box is dropped once its centre is outside
@@ -42,7 +43,7 @@ class Route:
 
 def _mapped(stage: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For a row of points in each stage."""
-    yy, yx, y0, xy, xx, x0 = (stage[name][:, None] for name in ("yy", "yx", "y0", "xy", "xx", "x0"))
+    yy, yx, y0, xy, xx, x0 = (stage[name][:, None] for name in _MATRIX)
     return xy * y + xx * x + x0, yy * y + yx * x + y0
 
 
@@ -146,6 +147,16 @@ class Scene:
             mirrored = own[stage["yy"] * stage["xx"] < stage["yx"] * stage["xy"]]
             points[mirrored] = points[mirrored][:, swapped]
         return _by_row(points.astype(np.float32), rows)
+
+    def crops(self) -> np.ndarray:
+        """The (top, left, height, width) in each first image around all that its last one shows."""
+        y, x = self.sizes[:, :1] * [[0.0, 0, 1, 1]], self.sizes[:, 1:] * [[0.0, 1, 0, 1]]
+        for stage in self.stages.T[::-1]:
+            own = np.flatnonzero(stage["height"])
+            yy, yx, y0, xy, xx, x0 = (stage[name][own, None] for name in _MATRIX)
+            down, right, area = y[own] - y0, x[own] - x0, yy * xx - yx * xy
+            y[own], x[own] = (xx * down - yx * right) / area, (yy * right - xy * down) / area
+        return np.stack([y.min(1), x.min(1), np.ptp(y, axis=1), np.ptp(x, axis=1)], axis=1)
 
     def _carry(self, stacks: Any, results: Any, repeats: bool, fill: int) -> None:
         """Each has, for each image, an array of planes."""

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -213,16 +213,23 @@ class ApplyBatch(_Calling, BatchTransform):
 
     With `columns=True`, `fn` takes and returns the dict of all columns instead.
 
+    Args:
+        fn: The function.
+        columns: Whether it sees all columns. Those that it leaves out of its result stay.
+        drop: Columns that leave the batches once it has run.
+
     >>> augmented = ds.map(T.ApplyBatch(lambda images: images // 2))
     """
 
     fn: Callable[..., Any]
     _: KW_ONLY
     columns: bool = False
+    drop: str | Sequence[str] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.flag("columns", self.columns)
+        self._set(drop=(self.drop,) if isinstance(self.drop, str) else tuple(self.drop))
 
     def outputs(
         self, specs: dict[str, Spec | None], keys: tuple[str, str | None]
@@ -236,6 +243,9 @@ class ApplyBatch(_Calling, BatchTransform):
         if self.columns and not isinstance(result, dict):
             raise SlotError(0, f"{self._name} must return a dict, not {type(result).__name__}")
         made = result if self.columns else {keys[0]: result}
+        made = {name: value for name, value in made.items() if name not in self.drop}
+        for name in (name for name, value in made.items() if value is None and self.columns):
+            raise SlotError(0, f"{self._name} gave None for {name!r}; to drop it, pass drop=")
         lists = {k: as_lists(v) for k, v in made.items() if isinstance(batch.get(k), Lists)}
         made = {name: lists.get(name) or self._array(value, 0) for name, value in made.items()}
         for name, value in made.items():

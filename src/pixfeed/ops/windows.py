@@ -150,22 +150,27 @@ class CenterCrop(Geometric):
 
     Args:
         size: One side, or height and width.
+        rounding: "down" always leaves an odd margin's smaller half before the crop.
 
     >>> print(ds.map(T.CenterCrop(24)).columns["image"])
     uint8[24, 24, 3]
     """
 
     size: Size
+    _: KW_ONLY
+    rounding: Literal["even", "down"] = "even"
 
     def __post_init__(self) -> None:
         self._set(size=checks.size("size", self.size))
+        checks.choice("rounding", self.rounding, ("even", "down"))
 
     def output(self, spec: Spec) -> Spec:
         return _cropped(self, spec, self.size)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         height, width = checks.size("size", self.size)
-        return [Window((Move(MoveKind.CENTER_CROP, height=height, width=width),))]
+        kind = MoveKind.CENTER_CROP if self.rounding == "even" else MoveKind.MIDDLE_CROP
+        return [Window((Move(kind, height=height, width=width),))]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """Each corruption's op, with a row of its table as that op's record. This imports Numba."""
 
 import functools
-import statistics
 from typing import Any
 
 import numpy as np
 
 from pixfeed.codecs import image_files
 from pixfeed.kernels.corrupt import blur, compression, digital, noise, severity, spatter, weather
+from pixfeed.ops.erasing import normal_quantiles
 from pixfeed.ops.instructions import Call
 from pixfeed.shift.tables import KINDS
 
@@ -35,14 +35,7 @@ _OPS = {
 ANY_CORRUPTION = severity.corrupt
 FINAL_SAVE = Call(compression.jpeg_compression, compression.Compression(quality=85))
 
-_QUANTILES, _FROST_PICTURES = 1 << 16, 5
-
-
-@functools.cache
-def _normal_quantiles() -> np.ndarray:
-    normal = statistics.NormalDist()
-    lower = [normal.inv_cdf((k + 0.5) / _QUANTILES) for k in range(_QUANTILES // 2)]
-    return np.array([*lower, *(-z for z in reversed(lower))], np.float32)
+_FROST_PICTURES = 5
 
 
 @functools.cache
@@ -66,7 +59,7 @@ def _record(name: str, row: tuple[float, ...], level: int, family: str, channels
             for number in range(_FROST_PICTURES)
         )
     if "normals" in _OPS[name].params.__annotations__:
-        fields["normals"] = _normal_quantiles
+        fields["normals"] = normal_quantiles
     return _OPS[name].params(**fields)
 
 

@@ -15,7 +15,7 @@ from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats.classes import renumbered
 from pixfeed.ops.corruption_names import CORRUPTIONS, LEVELS
-from pixfeed.ops.resampling import Rotate
+from pixfeed.ops.warps import Rotate
 from pixfeed.ops.windows import Roll
 from pixfeed.shift.transform import FAMILIES, SMALL_SIDE, Corrupt, Family
 

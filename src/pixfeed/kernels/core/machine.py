@@ -41,6 +41,7 @@ class Step(NamedTuple):
     draws: bool = True
     salt: int = 0
     arms: tuple[Arm, ...] = ()
+    in_place: bool = False
 
 
 class Linked(NamedTuple):
@@ -125,6 +126,7 @@ def execute(
     """
     linked = linked_at(program)
     steps, pixel_bytes = linked.steps, linked.bytes_per_pixel
+    first_into_slot = len(steps) - 1 - int(len(steps) > 1 and steps[len(steps) - 1].in_place)
     # Small images pass between two buffers, since an allocation costs as much as a crop does. They
     # are a byte short, so that no op takes one that fits exactly for the batch's own slot.
     scratch = empty_bytes(2 * _SCRATCH_BYTES)
@@ -166,7 +168,7 @@ def execute(
                 next_address += _CACHE_LINE
                 lines_left -= 1
             target = back if address(image) == address(front) else front
-            target = slot if at == len(steps) - 1 else target
+            target = slot if at >= first_into_slot else target
             is_reduced = at == 0 and linked.reduced and source.storage == Storage.ENCODED
             kernel = linked.reduced if is_reduced else step.kernel
             result = call_op(kernel, image, address(step.params), step_key, target)

@@ -82,7 +82,9 @@ class Op:
         footprint: Any = None,
         geometry: Any = None,
         reduced: Any = None,
+        in_place: bool = False,
     ) -> None:
+        self.in_place = in_place
         self.params, self.dtypes, self.channels, self.draws = params, dtypes, channels, draws
         kind = type_of(params)
         self.kernel = Kernel(function, _op_signature(kind))
@@ -109,6 +111,7 @@ def op(
     footprint: Any = None,
     geometry: Any = None,
     reduced: tuple[Any, Any] | None = None,
+    in_place: bool = False,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Declare an op. Its record is the annotation of its `params`.
 
@@ -122,11 +125,22 @@ def op(
         reduced: For an op that can work from a JPEG decoded at a smaller scale, two entries. One
             gives the factor (1, 2, 4 or 8) as `footprint` gives its box. The other stands in for
             the op: its image has the full shape, but starts with the smaller one's pixels.
+        in_place: Whether its image may already lie in `out`, where it then only changes a part.
     """
 
     def declare(function: Callable[..., Any]) -> Op:
         params = function.__annotations__["params"]
-        return Op(entry()(function), params, dtypes, channels, draws, footprint, geometry, reduced)
+        return Op(
+            entry()(function),
+            params,
+            dtypes,
+            channels,
+            draws,
+            footprint,
+            geometry,
+            reduced,
+            in_place,
+        )
 
     return declare
 

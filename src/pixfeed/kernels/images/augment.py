@@ -1,11 +1,11 @@
-"""Cutout, the operations and draws of RandAugment and TrivialAugment, and mixing within a batch."""
+"""The operations and draws of RandAugment and TrivialAugment, and mixing within a batch."""
 
 import math
-from enum import IntEnum
 from typing import NamedTuple
 
+from pixfeed.kernels.codes import Filter, Operation
 from pixfeed.kernels.core.compiler import Array, entry, f32, i32, internal, u8, u64
-from pixfeed.kernels.core.memory import copy_bytes, recast
+from pixfeed.kernels.core.memory import recast
 from pixfeed.kernels.core.op import (
     BYTES_ONLY,
     GREY_OR_RGB,
@@ -18,29 +18,8 @@ from pixfeed.kernels.core.records import Bytes
 from pixfeed.kernels.images import color
 from pixfeed.kernels.images.crops import round_even
 from pixfeed.kernels.images.warp import inverted
-from pixfeed.kernels.images.window import paint
 
-
-class Operation(IntEnum):
-    """In torchvision's order, in which those that move pixels come first."""
-
-    IDENTITY = 0
-    SHEAR_X = 1
-    SHEAR_Y = 2
-    TRANSLATE_X = 3
-    TRANSLATE_Y = 4
-    ROTATE = 5
-    BRIGHTNESS = 6
-    COLOR = 7
-    CONTRAST = 8
-    SHARPNESS = 9
-    POSTERIZE = 10
-    SOLARIZE = 11
-    AUTOCONTRAST = 12
-    EQUALIZE = 13
-
-
-_OPERATIONS = len(Operation)
+_OPERATIONS = int(Operation.EQUALIZE) + 1
 
 
 class Policy(NamedTuple):
@@ -50,32 +29,13 @@ class Policy(NamedTuple):
     bins: int
     magnitude: int  # a bin, or -1 to draw one
     wide: bool  # whether the ranges are TrivialAugmentWide's, or RandAugment's
-    fill: int
+    fill: Bytes  # one pixel
+    filter: Filter = Filter.NEAREST
     moves_only: bool = False  # for a second picture, which keeps its colours
 
 
-class Cutout(NamedTuple):
-    height: int
-    width: int
-    pixel: Bytes
-
-
-@op(draws=True)
-def cutout(image: Array, params: Cutout, key: int, out: Array) -> Array:
-    """The hole's centre is uniform."""
-    height, width, depth = image.shape
-    result = color.like(image, out)
-    flat, tall, wide = recast(result, u8), params.height, params.width
-    copy_bytes(image, 0, flat, 0, len(flat))
-    top, left = below(key, 0, height) - tall // 2, below(key, 1, width) - wide // 2
-    for y in range(max(top, 0), min(top + tall, height)):
-        start, stop = y * width + max(left, 0), y * width + min(left + wide, width)
-        paint(flat[start * depth : stop * depth], params.pixel)
-    return result
-
-
 @internal(allocates=True)
-def _moved(image: Array, matrix: Matrix, fill: int, out: Array) -> Array:
+def moved(image: Array, matrix: Matrix, fill: Array, out: Array) -> Array:
     """Pillow's nearest-neighbour affine map, in its 16.16 fixed point. The matrix is (x, y)."""
     height, width, depth = image.shape
     result = color.like(image, out)
@@ -93,7 +53,7 @@ def _moved(image: Array, matrix: Matrix, fill: int, out: Array) -> Array:
             column, row = (x0 + xy * y + xx * x) >> 16, (y0 + yy * y + yx * x) >> 16
             inside = 0 <= column < width and 0 <= row < height
             for k in range(depth):
-                value = source[u64((row * width + column) * depth + k)] if inside else u8(fill)
+                value = source[u64((row * width + column) * depth + k)] if inside else fill[k]
                 target[u64((y * width + x) * depth + k)] = value
     return result
 
@@ -107,9 +67,9 @@ def reading(which: int, amount: float, height: int, width: int) -> Matrix:
     elif which == Operation.SHEAR_Y:
         d = amount
     elif which == Operation.TRANSLATE_X:
-        c = -float(int(amount))
+        c = -amount
     elif which == Operation.TRANSLATE_Y:
-        f = -float(int(amount))
+        f = -amount
     elif which == Operation.ROTATE:
         cx, cy = width / 2, height / 2
         a, d = math.cos(math.radians(amount)), math.sin(math.radians(amount))
@@ -119,12 +79,12 @@ def reading(which: int, amount: float, height: int, width: int) -> Matrix:
 
 
 @internal(allocates=True)
-def operate(image: Array, which: int, amount: float, fill: int, out: Array) -> Array:
+def operate(image: Array, which: int, amount: float, fill: Array, out: Array) -> Array:
     """One Operation, with its magnitude as torchvision gives it."""
     if which == Operation.IDENTITY:
         return image
     if which <= Operation.ROTATE:
-        return _moved(image, reading(which, amount, image.shape[0], image.shape[1]), fill, out)
+        return moved(image, reading(which, amount, image.shape[0], image.shape[1]), fill, out)
     if which == Operation.BRIGHTNESS:
         return color.brightness(image, 1 + amount, out)
     if which == Operation.COLOR:
@@ -153,9 +113,8 @@ def draw_operation(height: int, width: int, params: Policy, key: int) -> tuple[i
     if which == Operation.SOLARIZE:
         return which, 255 * (1 - strength)
     if Operation.TRANSLATE_X <= which <= Operation.TRANSLATE_Y:
-        return which, signed * (
-            32.0 if wide else 150 / 331 * (width if which == Operation.TRANSLATE_X else height)
-        )
+        side = width if which == Operation.TRANSLATE_X else height
+        return which, float(int(signed * (32.0 if wide else 150 / 331 * side)))
     if which == Operation.ROTATE:
         return which, signed * (135 if wide else 30)
     return which, signed * (0.99 if wide else 0.3 if which <= Operation.SHEAR_Y else 0.9)
@@ -168,12 +127,12 @@ def geometry_of(which: int, amount: float, height: int, width: int) -> Geometry:
 
 
 @entry()
-def _geometry(height: int, width: int, params: Policy, key: int) -> Geometry:
+def policy_geometry(height: int, width: int, params: Policy, key: int) -> Geometry:
     which, amount = draw_operation(height, width, params, key)
     return geometry_of(which, amount, height, width)
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True, geometry=_geometry)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True, geometry=policy_geometry)
 def policy(image: Array, params: Policy, key: int, out: Array) -> Array:
     which, amount = draw_operation(image.shape[0], image.shape[1], params, key)
     if params.moves_only and which > Operation.ROTATE:
@@ -182,11 +141,11 @@ def policy(image: Array, params: Policy, key: int, out: Array) -> Array:
 
 
 @entry()
-def mix_rows(rows: Array, share: float, rounding: float, result: Array) -> None:
-    """`share` of each row plus the rest of the row before it."""
-    own, other = f32(share), f32(1 - share)
+def mix_rows(rows: Array, partners: Array, shares: Array, rounding: float, result: Array) -> None:
+    """Its share of each row plus the rest of its partner."""
     for i in range(len(rows)):
-        first, second, target = rows[i], rows[i - 1], result[i]
+        first, second, target = rows[i], rows[partners[i]], result[i]
+        own, other = f32(shares[i]), f32(1 - shares[i])
         for k in range(len(target)):
             value = f32(first[k]) * own + f32(second[k]) * other
             if rounding:

@@ -18,6 +18,7 @@ from pixfeed.kernels.images.window import fold
 # Float images here are flat, and have this many spare values at their end for whole vectors.
 SPARE = 64
 _UNFELT = 1e-12  # a weight that float32 loses in a sum of bytes
+_UNSEEN = 1e-4  # one that adds far less than a level
 
 
 @internal(allocates=True)
@@ -173,4 +174,35 @@ def gaussian_blur(image: Array, params: Blur, key: int, out: Array) -> Array:
     while weights[0] < _UNFELT:  # most taps of a narrow blur
         weights = weights[1:-1]
     values = separable(to_floats(image, 1.0), image.shape, weights, Border.MIRROR)
+    return to_image(values, 1.0, 0.5, image, out)
+
+
+@internal(allocates=True)
+def _three_boxes(sigma: float) -> Array:
+    """The weights of three passes of a box whose two end pixels count in part."""
+    variance = sigma * sigma / 3
+    whole = math.floor((math.sqrt(12 * variance + 1) - 1) / 2)
+    end = (
+        (2 * whole + 1) * (whole * (whole + 1) - 3 * variance) / (6 * (variance - (whole + 1) ** 2))
+    )
+    weights = empty_floats(1)
+    weights[0] = 1
+    for _ in range(3):
+        wider = empty_floats(len(weights) + 2 * whole + 2)
+        wider[:] = 0
+        for k in range(2 * whole + 3):
+            share = (end if k in (0, 2 * whole + 2) else 1.0) / (2 * whole + 1 + 2 * end)
+            for j in range(len(weights)):
+                wider[k + j] += weights[j] * share
+        weights = wider
+    return weights
+
+
+@op(dtypes=BYTES_ONLY, draws=True)
+def box_blurs(image: Array, params: Blur, key: int, out: Array) -> Array:
+    """Pillow's, with no rounding between its passes."""
+    weights = _three_boxes(within(key, 0, params.sigma))
+    while weights[0] < _UNSEEN:
+        weights = weights[1:-1]
+    values = separable(to_floats(image, 1.0), image.shape, weights, Border.SYMMETRIC)
     return to_image(values, 1.0, 0.5, image, out)

@@ -1,7 +1,10 @@
-"""A resize that lets a JPEG decode at 1/2, 1/4 or 1/8. It crops where it would at full size."""
+"""Shrinking by powers of two: in a JPEG's decoder, where the crop stays the same, or by halves."""
 
+from typing import NamedTuple
+
+from pixfeed.kernels.codes import Filter
 from pixfeed.kernels.core.compiler import Array, entry
-from pixfeed.kernels.core.op import BYTES_ONLY, Box, op
+from pixfeed.kernels.core.op import BYTES_ONLY, Box, Geometry, op
 from pixfeed.kernels.images import resample
 from pixfeed.kernels.images.resample import Resample, reduced_resample
 
@@ -44,3 +47,24 @@ def _from_reduced(image: Array, params: Resample, key: int, out: Array) -> Array
 )
 def resample_reducing(image: Array, params: Resample, key: int, out: Array) -> Array:
     return reduced_resample(image, 1, params, key, out)
+
+
+class Halve(NamedTuple):
+    side: int
+
+
+@entry()
+def _halved_geometry(height: int, width: int, params: Halve, key: int) -> Geometry:
+    tall, wide = height, width
+    while min(tall, wide) >= 2 * params.side:
+        tall, wide = tall // 2, wide // 2
+    return (tall / height, 0.0, 0.0, 0.0, wide / width, 0.0), tall, wide
+
+
+@op(dtypes=BYTES_ONLY, geometry=_halved_geometry)
+def halve(image: Array, params: Halve, key: int, out: Array) -> Array:
+    while min(image.shape[0], image.shape[1]) >= 2 * params.side:
+        image = resample.resized(
+            image, image.shape[0] // 2, image.shape[1] // 2, Filter.BOX, out[:0]
+        )
+    return image

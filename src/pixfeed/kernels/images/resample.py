@@ -24,7 +24,7 @@ from pixfeed.kernels.core.op import (
     Geometry,
     op,
 )
-from pixfeed.kernels.core.random import below, salted, within
+from pixfeed.kernels.core.random import below, part, salted, within
 from pixfeed.kernels.core.simd import (
     Vec,
     bitcast,
@@ -41,6 +41,7 @@ from pixfeed.kernels.images.weights import (
     ONE,
     Line,
     cover,
+    drawn_filter,
     filter_table,
     fixed_point,
     reach_of,
@@ -58,6 +59,7 @@ class Resample(NamedTuple):
     before: tuple[Move, ...]  # crops only
     after: tuple[Move, ...]  # none of which needs a fill
     targets: tuple[Target, ...] = ()  # if there are any, one is drawn in place of the size
+    salt: int = 0  # for a filter that is drawn
 
 
 _ZERO_LANE = 32  # the first lane of the second vector, which holds zeros
@@ -100,6 +102,11 @@ def _crop(move: Move, height: int, width: int, key: int) -> Box:
     return place(move, height, width, key)
 
 
+@internal(inline=True)
+def _filter(params: Resample, key: int) -> Filter:
+    return drawn_filter(params.filter, part(salted(key, params.salt), 0))
+
+
 @internal()
 def _size_for(targets: tuple[Target, ...], height: int, width: int, key: int) -> tuple[int, int]:
     own = salted(key, targets[0].salt)
@@ -107,6 +114,8 @@ def _size_for(targets: tuple[Target, ...], height: int, width: int, key: int) ->
     # The factor stays a fraction, so that the side which decides it comes out exactly.
     by_height = (target.height * width > target.width * height) == target.covers
     new, old = (target.height, height) if by_height else (target.width, width)
+    if target.caps_floored:
+        height, width, new, old = height * new // old, width * new // old, 1, 1
     if target.longest and target.longest * old < new * max(height, width):
         new, old = target.longest, max(height, width)
     new = new if target.enlarges else min(new, old)
@@ -152,7 +161,10 @@ def footprint(height: int, width: int, params: Resample, key: int) -> Box:
     (top, left, h, w), (tall, wide), rows, columns = layout(height, width, params, key)
     if len(rows) == 0:
         return 0, 0, 1, 1
-    margin_y, margin_x = reach_of(h, tall, params.filter) + 1, reach_of(w, wide, params.filter) + 1
+    kind = _filter(params, key)
+    margin_y, margin_x = reach_of(h, tall, kind) + 1, reach_of(w, wide, kind) + 1
+    if kind == Filter.TF_LEGACY_BILINEAR:  # it reads from each pixel's corner, and not its middle
+        margin_y, margin_x = margin_y + 1, margin_x + 1
     return (
         top + max(int(rows.min() * h / tall - margin_y), 0),
         left + max(int(columns.min() * w / wide - margin_x), 0),
@@ -301,7 +313,9 @@ def reduced_resample(image: Array, factor: int, params: Resample, key: int, out:
     down = (top % factor + h - 1) // factor + 1, top % factor / factor, h / factor
     along = (left % factor + w - 1) // factor + 1, left % factor / factor, w / factor
     corner = top // factor, left // factor
-    return resized_part(small, corner, (down, along), size, rows, columns, params.filter, out)
+    return resized_part(
+        small, corner, (down, along), size, rows, columns, _filter(params, key), out
+    )
 
 
 @op(dtypes=BYTES_ONLY, draws=True, footprint=footprint, geometry=geometry)
@@ -315,8 +329,9 @@ def resample_floats(image: Array, params: Resample, key: int, out: Array) -> Arr
     box, (tall, wide), rows, columns = layout(image.shape[0], image.shape[1], params, key)
     if len(rows) == 0:
         return refusal()
-    row_spans, row_weights = filter_table(rows, whole_line(box[2]), tall, params.filter)
-    spans, weights = filter_table(columns, whole_line(box[3]), wide, params.filter)
+    kind = _filter(params, key)
+    row_spans, row_weights = filter_table(rows, whole_line(box[2]), tall, kind)
+    spans, weights = filter_table(columns, whole_line(box[3]), wide, kind)
     from_bytes, to_bytes = params.source == Dtype.UINT8, params.target == Dtype.UINT8
     channels = image.shape[2] if from_bytes else image.shape[2] // 4
     result = canvas(out, len(rows), len(columns), channels if to_bytes else 4 * channels)

@@ -8,6 +8,7 @@ from pixfeed.kernels.core.memory import (
     empty_bytes,
     recast,
 )
+from pixfeed.kernels.core.random import below
 from pixfeed.kernels.images import crops
 
 ONE = 1 << 14  # a weight of 1, in fixed point
@@ -23,6 +24,13 @@ def whole_line(size: int) -> Line:
 
 
 @internal(inline=True)
+def drawn_filter(kind: Filter, key: int) -> Filter:
+    if kind != Filter.RANDOM:
+        return kind
+    return Filter.BICUBIC if below(key, 0, 2) else Filter.BILINEAR
+
+
+@internal(inline=True)
 def _cubic(x: float, a: float) -> float:
     if x < 1:
         return ((a + 2) * x - (a + 3)) * x * x + 1
@@ -33,7 +41,7 @@ def _cubic(x: float, a: float) -> float:
 def reach_of(size: float, target: int, kind: Filter) -> float:
     """How far from its centre an output pixel reads."""
     support = 2.0 if kind in (Filter.BICUBIC, Filter.TF_BICUBIC) else 0.5
-    if kind in (Filter.BILINEAR, Filter.TF_BILINEAR):
+    if kind in (Filter.BILINEAR, Filter.TF_BILINEAR, Filter.TF_LEGACY_BILINEAR):
         support = 1.0
     antialiased = kind in (Filter.BOX, Filter.BILINEAR, Filter.BICUBIC)
     return support * max(size / target, 1.0) if antialiased else support
@@ -46,11 +54,11 @@ def _weigh(
     """Write the weights of output pixel `i` from weights[at] on; give its first pixel and count."""
     size, start, length = line
     scale = length / target
-    if kind in (Filter.TF_BILINEAR, Filter.TF_BICUBIC):
+    if kind in (Filter.TF_BILINEAR, Filter.TF_BICUBIC, Filter.TF_LEGACY_BILINEAR):
         if kind == Filter.TF_BILINEAR:
             source, side = (f32(i) + f32(0.5)) * f32(scale) - f32(0.5), 1
         else:
-            source, side = f32(i) * f32(scale), 2
+            source, side = f32(i) * f32(scale), 2 if kind == Filter.TF_BICUBIC else 1
         base = math.floor(source)
         part = source - base if side == 1 else crops.round_even((source - base) * 1024) / 1024
         first, last = max(base - side + 1, 0), min(base + side, size - 1)

@@ -77,6 +77,8 @@ def _canvas(move: Move, height: int, width: int, key: int) -> Box:
     down = right = move.fraction
     if move.kind == MoveKind.PAD_TO_MULTIPLE:
         tall, wide = height + -height % move.height, width + -width % move.width
+    elif move.kind == MoveKind.PAD_IF_SMALL:
+        tall, wide, down, right = 2 * tall - height, 2 * wide - width, 0.5, 0.5
     elif move.kind == MoveKind.ZOOM_OUT and uniform(key, 0) < move.chance:
         factor, down, right = within(key, 1, move.scale), uniform(key, 2), uniform(key, 3)
         tall, wide = int(factor * height), int(factor * width)
@@ -102,7 +104,7 @@ def place(move: Move, height: int, width: int, key: int) -> Box:
     if move.kind == MoveKind.CENTER_SQUARE:
         return crops.central_square(height, width, move.fraction)
     own = salted(key, move.salt)
-    if move.kind in (MoveKind.PAD_TO, MoveKind.PAD_TO_MULTIPLE, MoveKind.ZOOM_OUT):
+    if MoveKind.PAD_TO.value <= move.kind.value <= MoveKind.ZOOM_OUT.value:
         return _canvas(move, height, width, own)
     if move.kind == MoveKind.SIZED_CROP:
         top, height = _drawn_span(own, 0, height, move.height, move.bottom)

@@ -1,0 +1,126 @@
+"""Transforms that paint over rectangles."""
+
+import functools
+import statistics
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.ops.base import OpTransform, Random, Transform
+from pixfeed.ops.instructions import Call, Erase, Instruction
+from pixfeed.ops.resampling import Pair
+from pixfeed.ops.spec import Spec
+from pixfeed.ops.windows import Size, fill_pixel, fill_values
+
+if TYPE_CHECKING:
+    from pixfeed.kernels.core.op import Op
+
+_QUANTILES = 1 << 16
+
+
+@functools.cache
+def normal_quantiles() -> np.ndarray:
+    """The table from which kernels draw standard normal values."""
+    normal = statistics.NormalDist()
+    lower = [normal.inv_cdf((k + 0.5) / _QUANTILES) for k in range(_QUANTILES // 2)]
+    return np.array([*lower, *(-z for z in reversed(lower))], np.float32)
+
+
+@dataclass(frozen=True)
+class Cutout(OpTransform):
+    """Fill a rectangle whose centre is uniform over the image, so it may overhang the edge.
+
+    Args:
+        size: One side, or height and width.
+        fill: The value of new pixels.
+
+    >>> augmented = ds.map(T.Cutout(8))
+    """
+
+    size: Size
+    fill: float | Sequence[float] = 0
+
+    def __post_init__(self) -> None:
+        self._set(size=checks.size("size", self.size), fill=fill_values(self.fill))
+
+    def output(self, spec: Spec) -> Spec:
+        fill_pixel(self, self.fill, spec)
+        return spec
+
+    @property
+    def op(self) -> "Op":
+        from pixfeed.kernels.images import erasing
+
+        return erasing.cutout
+
+    def params(self, spec: Spec) -> tuple[Any, ...]:
+        from pixfeed.kernels.images import erasing
+
+        pixel = np.frombuffer(fill_pixel(self, self.fill, spec), np.uint8)
+        return erasing.Cutout(*checks.size("size", self.size), pixel)
+
+
+@dataclass(frozen=True)
+class RandomErasing(Random, Transform):
+    """Paint over a box of a drawn area and shape, wholly inside the image. It follows `Normalize`.
+
+    Args:
+        p: The probability that it acts.
+        scale: The range of the box's share of the area.
+        ratio: The range of its height over its width.
+        value: A number, or one for each channel. "random" is standard normal noise, and
+            "random_color" one such value for each channel.
+        max_count: The number of boxes is drawn from 1 to this, and they share the area.
+
+    >>> augmented = ds.map(T.Normalize(0.5, 0.25), T.RandomErasing(0.25, value="random"))
+    """
+
+    p: float = 0.5
+    scale: Pair = (0.02, 0.33)
+    ratio: Pair = (0.3, 3.3)
+    value: float | Sequence[float] | Literal["random", "random_color"] = 0
+    _: KW_ONLY
+    max_count: int = 1
+
+    def __post_init__(self) -> None:
+        if isinstance(self.value, str):
+            checks.choice("value (if not numbers)", self.value, ("random", "random_color"))
+        else:
+            self._set(value=fill_values(self.value))
+        self._set(
+            p=checks.number("p", self.p, 0, 1),
+            scale=checks.interval("scale", self.scale, 0, 1),
+            ratio=checks.interval("ratio", self.ratio, 0.001, 1000),
+            max_count=checks.integer("max_count", self.max_count, 1, 1000),
+        )
+
+    @property
+    def takes_planes(self) -> bool:
+        return True
+
+    def _pixel(self, spec: Spec) -> bytes:
+        if not isinstance(self.value, str):
+            return fill_pixel(self, self.value, spec)
+        if spec.dtype != np.float32:
+            self._refuse(
+                f"needs float32 for noise, but the images are {spec}. Put it after Normalize."
+            )
+        return b""
+
+    def output(self, spec: Spec) -> Spec:
+        self._pixel(spec)
+        return spec
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        from pixfeed.kernels.images import erasing
+
+        pixel = np.frombuffer(self._pixel(spec), np.uint8)
+        params = erasing.Erasing(
+            self.p, checks.pair("scale", self.scale), checks.pair("ratio", self.ratio),
+            self.max_count, pixel, np.zeros(0, np.float32) if len(pixel) else normal_quantiles,
+            each_value=self.value == "random",
+        )  # fmt: skip
+        return [Erase(Call(erasing.erase, params, salt), spec.channels if spec.planar else 1)]

@@ -1,0 +1,308 @@
+"""`from_torchvision`: its transforms as ours, with its meaning. It never imports torchvision."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from pixfeed.base.errors import ConfigError
+from pixfeed.kernels.codes import Move, MoveKind, Range
+from pixfeed.ops import boxes, color, framing, mixing, policies, resampling, values, windows
+from pixfeed.ops.base import Geometric, Random, Transform
+from pixfeed.ops.choices import Maybe, OneOf
+from pixfeed.ops.erasing import RandomErasing
+from pixfeed.ops.instructions import Call, Instruction, Window
+from pixfeed.ops.operations import WARP_FILTERS, Operation, pixel_of
+from pixfeed.ops.spec import Spec
+
+Chain = list[Transform]
+_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic", 4: "box"}
+_NOTHING = ("Identity", "ToPureTensor", "ClampBoundingBoxes")
+
+
+@dataclass(frozen=True)
+class _PadIfNeeded(Geometric):
+    size: tuple[int, int]
+    fill: tuple[float, ...]
+
+    def output(self, spec: Spec) -> Spec:
+        return spec.sized(None, None)
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        move = Move(MoveKind.PAD_IF_SMALL, height=self.size[0], width=self.size[1])
+        return [Window((move,), windows.fill_pixel(self, self.fill, spec))]
+
+
+@dataclass(frozen=True)
+class _RandomAffine(Random, Geometric):
+    ranges: tuple[Range, ...]  # in the order of the kernel's record
+    filter: str
+    fill: tuple[float, ...]
+
+    def output(self, spec: Spec) -> Spec:
+        from pixfeed.kernels.images import operations
+
+        self.check_input(operations.affine, spec)
+        return spec
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        from pixfeed.kernels.images import operations
+
+        fields: Any = *self.ranges, WARP_FILTERS[self.filter], pixel_of(self, self.fill, spec)
+        return [Call(operations.affine, operations.Affine(*fields), salt)]
+
+
+def _refuse(step: Any, reason: str) -> NoReturn:
+    raise ConfigError(f"from_torchvision cannot port {type(step).__name__}: {reason}")
+
+
+def _fill(step: Any) -> tuple[float, ...]:
+    if isinstance(step.fill, dict):
+        _refuse(step, "its fill is a dict. Give the image's alone, and the mask's with pf.Mask")
+    return windows.fill_values(0 if step.fill is None else step.fill)
+
+
+def _around(reach: float) -> Range:
+    return -reach, reach
+
+
+class _Porter:
+    """Goes through the steps in order, since what one means depends on those before it."""
+
+    def __init__(self) -> None:
+        self.is_tensor = False
+        self.scale = 0  # what white is, once the values are floats: 1 or 255
+        self.least = (1, 1)  # the smallest that an image can be by now
+
+    def chain(self, step: Any) -> Chain:
+        name, module = type(step).__name__, type(step).__module__
+        if isinstance(step, list | tuple) or name in ("Sequential", "ModuleList"):
+            return [made for inner in step for made in self.chain(inner)]
+        if not module.startswith("torchvision."):
+            _refuse(step, "it is not one of torchvision's own. Wrap a function in T.Apply")
+        if name == "Compose":
+            return self.chain(step.transforms)
+        if self.scale and name in _ON_BYTES:
+            _refuse(step, "here it works on bytes. Move it before the conversion to floats")
+        port: Callable[..., Any] | None = _PORTS.get(name) or _ON_BYTES.get(name)
+        if port is None and name not in _NOTHING:
+            _refuse(step, "pixfeed has no such transform")
+        before, made = self.least, port(self, step) if port else []
+        made = made if isinstance(made, list) else [made]
+        if self.least is before and any(it.is_geometric for it in made) and "Flip" not in name:
+            self.least = (1, 1)
+        return made
+
+    def filter(self, step: Any, warps: bool = False) -> Any:
+        name = str(getattr(step.interpolation, "value", step.interpolation))
+        name = _PILLOW_FILTERS.get(int(name), name) if name.isdigit() else name
+        is_plain = not warps and self.is_tensor and not getattr(step, "antialias", True)
+        if is_plain and name == "bilinear":
+            return "tf_bilinear"
+        is_other = (is_plain and name == "bicubic") or (
+            self.is_tensor and name == "nearest" and not warps
+        )
+        name = name.removesuffix("-exact")
+        if is_other or name not in ("nearest", "bilinear", "bicubic", *["box"] * (not warps)):
+            _refuse(step, f"pixfeed lacks the filter {name!r}" + " of tensors" * self.is_tensor)
+        return name
+
+    def resize(self, step: Any) -> Transform:
+        if step.size is None:
+            _refuse(step, "it has no size. Use T.Fit")
+        size = np.ravel(step.size).tolist()
+        self.least = (1, 1) if step.max_size else (size[0], size[-1])
+        cap = step.max_size if len(size) == 1 else None
+        return resampling.Resize(
+            size[0] if len(size) == 1 else size, self.filter(step), max_size=cap
+        )
+
+    def resized_crop(self, step: Any) -> Transform:
+        self.least = tuple(step.size)
+        return resampling.RandomResizedCrop(step.size, step.scale, step.ratio, self.filter(step))
+
+    def _may_be_small(self, size: Sequence[int]) -> bool:
+        is_small, self.least = np.less(self.least, size).any(), (size[0], size[1])
+        return bool(is_small)
+
+    def center_crop(self, step: Any) -> Chain:
+        pad = [framing.PadTo(step.size, position="center")] * self._may_be_small(step.size)
+        return [*pad, windows.CenterCrop(step.size)]
+
+    def random_crop(self, step: Any) -> Chain:
+        padding: Any = np.ravel(step.padding or 0).tolist()
+        if not (self._may_be_small(step.size) and step.pad_if_needed):
+            return [
+                windows.RandomCrop(step.size, padding, mode=step.padding_mode, fill=_fill(step))
+            ]
+        if step.padding_mode != "constant":
+            _refuse(step, "pad_if_needed works only with padding_mode='constant'")
+        more = _PadIfNeeded(tuple(step.size), _fill(step))
+        return [windows.Pad(padding, fill=_fill(step)), more, windows.RandomCrop(step.size)]
+
+    def affine(self, step: Any) -> Transform:
+        if step.center is not None or getattr(step, "expand", False):
+            _refuse(step, "it has center= or expand=")
+        low, high = map(float, step.degrees)
+        right, down = getattr(step, "translate", None) or (0, 0)
+        shear = [*(getattr(step, "shear", None) or ()), 0, 0, 0, 0]
+        ranges: Any = (
+            (low, high) if hasattr(step, "shear") else (-high, -low),  # a rotation is anticlockwise
+            _around(right), _around(down), tuple(getattr(step, "scale", None) or (1, 1)),
+            tuple(shear[:2]), tuple(shear[2:4]),
+        )  # fmt: skip
+        return _RandomAffine(ranges, self.filter(step, True), _fill(step))
+
+    def to_tensor(self, step: Any) -> Chain:
+        was_tensor, self.is_tensor = self.is_tensor, True
+        if type(step).__name__ != "ToTensor" or was_tensor:
+            return []
+        self.scale = 1
+        return [values.ToFloat()]
+
+    def to_pillow(self, step: Any) -> Chain:
+        if self.scale:
+            _refuse(step, "the values are floats by then")
+        self.is_tensor = False
+        return []
+
+    def to_dtype(self, step: Any) -> Chain:
+        name, scales = str(step.dtype).removeprefix("torch."), getattr(step, "scale", True)
+        if name not in ("uint8", "float32"):
+            _refuse(step, f"its dtype is {name}. Use float32, and T.Cast after all the rest")
+        if not self.is_tensor or (name == "uint8") != bool(self.scale):
+            return []
+        self.scale = 0 if name == "uint8" else 1 if scales else 255
+        if not scales:
+            return [values.Cast(name)]
+        return [values.ToBytes() if name == "uint8" else values.ToFloat()]
+
+    def normalize(self, step: Any) -> Transform:
+        mean, std = (np.array(it, float) / (self.scale or 1) for it in (step.mean, step.std))
+        self.scale = 1
+        return values.Normalize(mean.tolist(), std.tolist())
+
+    def _arms(self, options: Sequence[Any], step: Any) -> list[Chain]:
+        state, arms = (self.is_tensor, self.scale), []
+        for option in options:
+            self.least = (1, 1)
+            arms.append(self.chain(option))
+            if (self.is_tensor, self.scale) != state:
+                _refuse(step, "it changes the type of only some images")
+        self.least = (1, 1)
+        return arms
+
+    def maybe(self, step: Any) -> Transform:
+        return Maybe(step.p, *self._arms([step.transforms], step))
+
+    def choice(self, step: Any) -> Transform:
+        kinds = {type(inner).__name__: inner for inner in step.transforms}
+        weights = step.p or [1] * len(step.transforms)
+        if len(step.transforms) == 2 and kinds.keys() == {"MixUp", "CutMix"}:
+            blend, paste = kinds["MixUp"], kinds["CutMix"]
+            share = weights[list(kinds).index("CutMix")] / sum(weights)
+            return mixing.MixUp(
+                blend.alpha, blend.num_classes, cutmix_alpha=paste.alpha, switch_prob=share
+            )
+        arms = self._arms(step.transforms, step)
+        return OneOf(*arms, weights=weights) if len(arms) > 1 else Maybe(1, *arms)
+
+    def blur(self, step: Any) -> Transform:
+        if len(set(step.kernel_size)) > 1:
+            _refuse(step, "its kernel is not square")
+        return color.GaussianBlur(step.kernel_size[0], step.sigma)
+
+    def distort(self, step: Any) -> Chain:
+        light, contrast, *hues = (
+            Maybe(step.p, color.ColorJitter(**{name: getattr(step, name)}))
+            for name in ("brightness", "contrast", "saturation", "hue")
+        )
+        order = OneOf([contrast, *hues], [*hues, contrast])
+        return [light, order, Maybe(step.p, color.ShuffleChannels())]
+
+    def warps(self, step: Any) -> dict[str, Any]:
+        """The options that all the policies share."""
+        return {"filter": self.filter(step, True), "fill": [int(level) for level in _fill(step)]}
+
+
+def _erasing_value(step: Any) -> Any:
+    return "random" if step.value is None else step.value  # v2 keeps None for "random"
+
+
+Port = Callable[[_Porter, Any], Transform | Chain]
+_PORTS: dict[str, Port] = {
+    "Resize": _Porter.resize,
+    "RandomResizedCrop": _Porter.resized_crop,
+    "CenterCrop": _Porter.center_crop,
+    "RandomCrop": _Porter.random_crop,
+    "Pad": lambda _, s: windows.Pad(s.padding, s.padding_mode, _fill(s)),
+    "RandomHorizontalFlip": lambda _, s: windows.RandomFlip(s.p),
+    "RandomVerticalFlip": lambda _, s: windows.RandomFlip(s.p, "vertical"),
+    "ScaleJitter": lambda p, s: framing.RandomResize(
+        s.target_size[::-1], scale=s.scale_range, filter=p.filter(s)
+    ),
+    "RandomShortestSize": lambda p, s: framing.RandomResize(
+        s.min_size, s.max_size, filter=p.filter(s)
+    ),
+    "RandomResize": lambda p, s: framing.RandomResize(
+        range(s.min_size, s.max_size), filter=p.filter(s)
+    ),
+    "RandomZoomOut": lambda _, s: framing.RandomZoomOut(_fill(s), s.side_range, s.p),
+    "RandomIoUCrop": lambda _, s: boxes.RandomIoUCrop(
+        s.min_scale, s.max_scale, s.min_aspect_ratio, s.max_aspect_ratio, s.options, s.trials
+    ),
+    "SanitizeBoundingBoxes": lambda _, s: boxes.DropBoxes(s.min_size, s.min_area),
+    **dict.fromkeys(("ToTensor", "PILToTensor", "ToImage"), _Porter.to_tensor),
+    **dict.fromkeys(("ToDtype", "ConvertImageDtype"), _Porter.to_dtype),
+    "ToPILImage": _Porter.to_pillow,
+    "Normalize": _Porter.normalize,
+    "RGB": lambda *_: values.ToRGB(),
+    "RandomErasing": lambda _, s: RandomErasing(s.p, s.scale, s.ratio, _erasing_value(s)),
+    "RandomApply": _Porter.maybe,
+    "RandomChoice": _Porter.choice,
+    "MixUp": lambda _, s: mixing.MixUp(s.alpha, s.num_classes),
+    "CutMix": lambda _, s: mixing.CutMix(s.alpha, s.num_classes),
+}
+_ON_BYTES: dict[str, Port] = {
+    **dict.fromkeys(("RandomAffine", "RandomRotation"), _Porter.affine),
+    "ColorJitter": lambda _, s: color.ColorJitter(
+        s.brightness or 0, s.contrast or 0, s.saturation or 0, s.hue or 0
+    ),
+    "Grayscale": lambda _, s: color.Grayscale(s.num_output_channels),
+    "RandomGrayscale": lambda _, s: Maybe(s.p, color.Grayscale()),
+    "GaussianBlur": _Porter.blur,
+    "RandomSolarize": lambda _, s: Maybe(s.p, color.Solarize(s.threshold)),
+    "RandomInvert": lambda _, s: Operation("invert", p=s.p),
+    "RandomPosterize": lambda _, s: Operation("posterize", s.bits, p=s.p),
+    "RandomAutocontrast": lambda _, s: Operation("autocontrast", p=s.p),
+    "RandomEqualize": lambda _, s: Operation("equalize", p=s.p),
+    "RandomAdjustSharpness": lambda _, s: Operation("sharpness", s.sharpness_factor, p=s.p),
+    "RandomChannelPermutation": lambda *_: color.ShuffleChannels(),
+    "RandomPhotometricDistort": _Porter.distort,
+    "AutoAugment": lambda p, s: policies.AutoAugment(s.policy, **p.warps(s)),
+    "RandAugment": lambda p, s: policies.RandAugment(
+        s.num_ops, s.magnitude, s.num_magnitude_bins, **p.warps(s)
+    ),
+    "TrivialAugmentWide": lambda p, s: policies.TrivialAugment(s.num_magnitude_bins, **p.warps(s)),
+    "AugMix": lambda p, s: policies.AugMix(
+        s.severity, s.mixture_width, s.chain_depth, s.alpha, s.all_ops, **p.warps(s)
+    ),
+}
+
+
+def from_torchvision(transform: Any) -> list[Transform]:
+    """The chain that does what a v1 or v2 transform does to a Pillow image, or a refusal.
+
+    The draws have the same distributions, but come from the loader's seed. A chain that makes a
+    tensor gives its images channels first.
+
+    Args:
+        transform: One transform, or a `Compose`.
+    """
+    porter = _Porter()
+    chain = porter.chain(transform)
+    is_mixing = [isinstance(step, mixing.MixUp | mixing.CutMix) for step in chain]
+    if porter.is_tensor:
+        chain.insert([*is_mixing, True].index(True), values.ChannelsFirst())
+    return chain

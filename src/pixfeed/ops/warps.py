@@ -1,0 +1,202 @@
+"""Affine warps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from pixfeed.base import checks
+from pixfeed.kernels.codes import Border, Dtype, Range
+from pixfeed.ops.base import Random
+from pixfeed.ops.instructions import Call, Instruction, Warp
+from pixfeed.ops.resampling import Interpolating, Pair, ResultDtype
+from pixfeed.ops.spec import Spec
+from pixfeed.ops.values import as_float32, back_from_float32
+
+Fill = Literal["edge"] | float
+
+
+class _Parts(NamedTuple):
+    """The range that each part of a warp is drawn from."""
+
+    degrees: Range = (0, 0)
+    down: Range = (0, 0)
+    right: Range = (0, 0)
+    shear: Range = (0, 0)
+    row_zoom: Range = (1, 1)
+    column_zoom: Range = (1, 1)
+
+
+def _around(middle: float, reach: float = 0) -> Range:
+    return middle - reach, middle + reach
+
+
+class _Warp(Interpolating):
+    fill: Fill
+    center: Sequence[float] | None
+
+    def _check_warp(self) -> None:
+        if isinstance(self.fill, str):
+            checks.choice("fill (if not a number)", self.fill, ("edge",))
+        else:
+            self._set(fill=checks.number("fill", self.fill))
+        if self.center is not None:
+            self._set(center=checks.number_pair("center", self.center, -1e6, 1e6))
+        self._check_dtype()
+
+    def output(self, spec: Spec) -> Spec:
+        if spec.dtype.name == "uint8" and self.fill != "edge" and self.fill not in range(256):
+            self._refuse(f"has fill={self.fill}, which uint8 cannot hold")
+        return self._typed(spec)
+
+    def _warp(
+        self, spec: Spec, salt: int, parts: _Parts, relative: bool = False, spline: bool = False
+    ) -> list[Instruction]:
+        from pixfeed.kernels.images import warp
+
+        calls, source = as_float32(spec)
+        params = warp.Warp(
+            source=source,
+            target=self._target(spec),
+            border=Border.EDGE if isinstance(self.fill, str) else Border.CONSTANT,
+            fill=0 if isinstance(self.fill, str) else self.fill,
+            has_center=self.center is not None,
+            center=checks.pair("center", self.center or 0),
+            relative=relative,
+            **parts._asdict(),
+        )
+        bilinear = warp.warp_bytes if source == Dtype.UINT8 else warp.warp
+        plain = Call(warp.warp_spline if spline else bilinear, params, salt)
+        draws = any(low != high for low, high in parts)
+        return [
+            *calls,
+            Warp(plain, draws, takes_flip=not spline),
+            *back_from_float32(self._typed(spec)),
+        ]
+
+
+@dataclass(frozen=True)
+class Affine(_Warp):
+    """A fixed bilinear warp: what `RandomAffine` applies once it has drawn.
+
+    In (row, column) terms, output pixel p reads c + R (translate + S Z (p - c)), where R turns by
+    `degrees`, S shears by `shear` degrees and Z scales by `zoom`. `translate` is in pixels.
+
+    Args:
+        degrees: The angle.
+        translate: The shift, in pixels.
+        zoom: The scale.
+        shear: The shear, in degrees.
+        fill: The value of new pixels.
+        center: The point that stays in place.
+        dtype: The type of the result.
+
+    >>> augmented = ds.map(T.Affine(degrees=10, zoom=1.2))
+    """
+
+    degrees: float = 0
+    translate: Pair = 0
+    zoom: Pair = 1
+    shear: float = 0
+    fill: Fill = "edge"
+    center: Sequence[float] | None = None
+    dtype: ResultDtype = None
+
+    def __post_init__(self) -> None:
+        self._set(
+            degrees=checks.number("degrees", self.degrees),
+            translate=checks.number_pair("translate", self.translate, -1e6, 1e6),
+            zoom=checks.number_pair("zoom", self.zoom, -1e3, 1e3),
+            shear=checks.number("shear", self.shear, -90, 90),
+        )
+        self._check_warp()
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        shift, zoom = checks.pair("translate", self.translate), checks.pair("zoom", self.zoom)
+        parts = _Parts(
+            degrees=_around(self.degrees),
+            down=_around(shift[0]),
+            right=_around(shift[1]),
+            shear=_around(self.shear),
+            row_zoom=_around(zoom[0]),
+            column_zoom=_around(zoom[1]),
+        )
+        return self._warp(spec, salt, parts)
+
+
+@dataclass(frozen=True)
+class RandomAffine(Random, _Warp):
+    """Draw an `Affine` per image, each part uniform within plus or minus the value given.
+
+    `degrees` and `shear` are in degrees; `translate` and `zoom` are fractions, drawn per axis.
+    `fill` is "edge" or a value. `center` is (row, column), by default the true centre.
+
+    Args:
+        degrees: The most that it turns.
+        translate: The most that it shifts, as a share of each side.
+        zoom: The most that the scale differs from 1.
+        shear: The most that it shears, in degrees.
+        fill: The value of new pixels.
+        center: The point that stays in place.
+        dtype: The type of the result.
+
+    >>> augmented = ds.map(T.RandomAffine(degrees=15))
+    """
+
+    degrees: float = 0
+    translate: Pair = 0
+    zoom: Pair = 0
+    shear: float = 0
+    fill: Fill = "edge"
+    center: Sequence[float] | None = None
+    dtype: ResultDtype = None
+
+    def __post_init__(self) -> None:
+        self._set(
+            degrees=checks.number("degrees", self.degrees, 0, 360),
+            translate=checks.number_pair("translate", self.translate, 0, 1),
+            zoom=checks.number_pair("zoom", self.zoom, 0, 0.999),
+            shear=checks.number("shear", self.shear, 0, 90),
+        )
+        self._check_warp()
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        shift, zoom = checks.pair("translate", self.translate), checks.pair("zoom", self.zoom)
+        parts = _Parts(
+            degrees=_around(0, self.degrees),
+            down=_around(0, shift[0]),
+            right=_around(0, shift[1]),
+            shear=_around(0, self.shear),
+            row_zoom=_around(1, zoom[0]),
+            column_zoom=_around(1, zoom[1]),
+        )
+        return self._warp(spec, salt, parts, relative=True)
+
+
+@dataclass(frozen=True)
+class Rotate(_Warp):
+    """Turn anticlockwise. `filter` is "bilinear", or "spline" for SciPy's cubic B-spline.
+
+    Args:
+        degrees: The angle.
+        filter: How pixels are interpolated.
+        fill: The value of new pixels.
+        center: The point that stays in place.
+        dtype: The type of the result.
+
+    >>> augmented = ds.map(T.Rotate(30))
+    """
+
+    degrees: float
+    filter: Literal["bilinear", "spline"] = "bilinear"
+    fill: Fill = 0
+    center: Sequence[float] | None = None
+    dtype: ResultDtype = None
+
+    def __post_init__(self) -> None:
+        self._set(degrees=checks.number("degrees", self.degrees))
+        checks.choice("filter", self.filter, ("bilinear", "spline"))
+        self._check_warp()
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        parts = _Parts(degrees=_around(-self.degrees))
+        return self._warp(spec, salt, parts, spline=self.filter == "spline")
