@@ -182,15 +182,15 @@ def _showing(ds: Dataset, columns: str | Sequence[str] | None) -> Dataset:
 
 def _reported(ds: Dataset, passed: set[str], name: str, told: set[Assumption]) -> Dataset:
     """Warns of the assumptions that no argument has settled, and keeps only those."""
-    unsettled = tuple(doubt for doubt in ds.assumptions if passed.isdisjoint(doubt.arguments))
+    # Rows that were left out are still counted, but no longer stop a later `load` of this dataset.
+    doubts = (
+        it._replace(arguments=()) if it.arguments == BAD_ROWS else it for it in ds.assumptions
+    )
+    unsettled = tuple(doubt for doubt in doubts if passed.isdisjoint(doubt.arguments))
     for doubt in unsettled:
         if doubt not in told:
             warn(f"{name}: {doubt}")
     told.update(unsettled)
-    # Rows that were left out stay on record, but no longer stop a later `load` of this dataset.
-    unsettled = tuple(
-        it._replace(arguments=()) if it.arguments == BAD_ROWS else it for it in unsettled
-    )
     return derived(ds, ds.node, ds.schema.replace(assumptions=unsettled))
 
 
@@ -261,7 +261,7 @@ def load(
     passed = {
         name
         for name, value in (options | {"format": format, "classes": classes}).items()
-        if value is not None and name not in BAD_ROWS
+        if value is not None
     }
     skip_bad = checks.flag("skip_bad", options.pop("skip_bad", False))
     exif = options.pop("exif", None)

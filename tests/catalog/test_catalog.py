@@ -178,9 +178,11 @@ def test_names_and_manual_downloads():
 def test_checksums_are_the_published_ones(shared):
     with open(shared.parent / "spec/catalog.tsv") as file:
         known = {(row["dataset"], row["file"]): row for row in csv.DictReader(file, delimiter="\t")}
+    with open(shared.parent / "spec/vtab-catalog.tsv") as file:
+        more = {row["file"]: row | {"md5": ""} for row in csv.DictReader(file, delimiter="\t")}
     for found in pf.catalog.entries():
         for name, file in found.files.items():
-            row = known[found.folder, name]
+            row = known.get((found.folder, name)) or more[name]
             assert (file.sha256 or "", file.md5 or "", str(file.size or "")) == (
                 row["sha256"],
                 row["md5"],

@@ -16,11 +16,15 @@ from pixfeed.dataset.following import Roles
 from pixfeed.dataset.nodes import Gathering, Node, Request, Values
 from pixfeed.dataset.schema import Schema
 from pixfeed.ops.base import Draws, Salted
+from pixfeed.ops.boxes import RecordCrop
 from pixfeed.ops.image_refs import ImageRefs
 from pixfeed.ops.planner import Chain, infer_spec, route_for
 from pixfeed.ops.scenes import Scene
 from pixfeed.ops.sharing import run_together
+from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import BatchTransform
+
+_CROP = Spec((4,), np.dtype(np.float32))
 
 
 @functools.lru_cache
@@ -42,7 +46,8 @@ class Drawing(Node):
 class Mapped(Drawing):
     """A chain of transforms for each of some columns.
 
-    `followers` has, for a column whose pixels move, the roles of those that lie on it.
+    `followers` has, for a column whose pixels move, the roles of those that lie on it. `crops`
+    has, for each column that it adds, the picture whose crop that holds.
     """
 
     def __init__(
@@ -52,8 +57,9 @@ class Mapped(Drawing):
         seed: int | None,
         salts: int,
         followers: Mapping[str, Roles] | None = None,
+        crops: Mapping[str, tuple[str, RecordCrop]] | None = None,
     ) -> None:
-        followers = dict(followers or {})
+        followers, crops = dict(followers or {}), dict(crops or {})
         is_random = any(step.is_random for chain in steps.values() for step, _ in chain)
         # Two maps in a row become one chain, so that they fuse, unless their draws differ in kind.
         if (
@@ -61,7 +67,7 @@ class Mapped(Drawing):
             and (parent.seed == seed or not (is_random and parent.is_random))
             and parent.fuses_with(steps, followers)
         ):
-            followers = parent.followers | followers
+            followers, crops = parent.followers | followers, parent.crops | crops
             earlier = {name: chain.steps for name, chain in parent.chains.items()}
             steps = earlier | {name: earlier.get(name, ()) + more for name, more in steps.items()}
             seed, is_random = seed if is_random else parent.seed, is_random or parent.is_random
@@ -75,10 +81,14 @@ class Mapped(Drawing):
             for name, role in roles.items():
                 if name not in self.chains:
                     made[name] = following.spec_after(name, role, parent.specs[name], made[picture])
-        self.specs = parent.specs | made
+        self.crops: dict[str, tuple[str, RecordCrop]] = crops
+        self.specs = parent.specs | made | dict.fromkeys(crops, _CROP)
 
     def fuses_with(self, steps: Mapping[str, Salted], followers: Mapping[str, Roles]) -> bool:
         """Not if a function of the user's on a mask or on boxes must come between their moves."""
+        moves = any(step.is_geometric for chain in steps.values() for step, _ in chain)
+        if self.crops and (moves or not self.crops.keys().isdisjoint(steps)):
+            return False
         for picture, roles in (*self.followers.items(), *followers.items()):
             if self.followers.get(picture, roles) != followers.get(picture, roles):
                 return False
@@ -90,9 +100,11 @@ class Mapped(Drawing):
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         parent = self.parents[0]
-        values = yield parent, rows, self._needs(names) if self.followers else names, request
+        follows = self.followers or self.crops
+        needs = self._needs(names) if follows else names
+        values = yield parent, rows, needs, request
         draws, space = self._draws(rows, request), request.space
-        scenes = self._scenes(values) if self.followers and len(rows) else {}
+        scenes = self._scenes(values) if follows and len(rows) else {}
         done = self._views(values, draws, space) if len(self.chains) > 1 else {}
         for name, chain in self.chains.items():
             scene = scenes.get(name)
@@ -103,16 +115,19 @@ class Mapped(Drawing):
         for picture, roles in self.followers.items():
             if picture in scenes:
                 done |= following.carried(scenes[picture], roles, values, self.specs, space)
-        unasked = self._needs(names)[len(names) :] if self.followers else ()
+        for name, (picture, record) in self.crops.items():
+            if name in names:
+                done[name] = record.of(scenes[picture]) if len(rows) else np.empty((0, 4), "f4")
+        unasked = set(needs) - set(names) if follows else ()
         return {name: value for name, value in (values | done).items() if name not in unasked}
 
     def _needs(self, names: Sequence[str]) -> list[str]:
         """With the pictures that these columns lie on, and those pictures' boxes."""
-        needs = list(names)
+        needs = names = [self.crops[name][0] if name in self.crops else name for name in names]
         for picture, roles in self.followers.items():
             looks = picture in names and any(it.needs_boxes for it, _ in self.chains[picture].steps)
             if looks or not roles.keys().isdisjoint(names):
-                needs += picture, following.boxes_among(roles) or picture
+                needs = [*needs, picture, following.boxes_among(roles) or picture]
         return list(dict.fromkeys(needs))
 
     def _scenes(self, values: Values) -> dict[str, Scene]:
@@ -126,6 +141,9 @@ class Mapped(Drawing):
                     name for name, role in roles.items() if role == "image" and name in values
                 ]
                 scenes |= {name: Scene(sizes, boxes) for name in (picture, *seconds)}
+        recorded = {picture for picture, _ in self.crops.values() if picture in values}
+        for picture in recorded - scenes.keys():
+            scenes[picture] = Scene(check_sizes(values, picture, {}, self.parents[0].specs))
         return scenes
 
     def _views(self, values: Values, draws: Draws, space: Workspace) -> Values:

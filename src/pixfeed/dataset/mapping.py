@@ -14,6 +14,7 @@ from pixfeed.dataset.mapped import Batched, Drawing, Mapped
 from pixfeed.dataset.nodes import Node, Renaming
 from pixfeed.dataset.schema import Schema
 from pixfeed.ops.base import Salted, Transform, with_salts
+from pixfeed.ops.boxes import RecordCrop
 from pixfeed.ops.choices import Views, inner_salt
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import BatchTransform
@@ -33,6 +34,8 @@ def transformed(
         for transform in run:
             if isinstance(transform, Views):
                 node, schema = _viewed(node, schema, transform, seed)
+            elif isinstance(transform, RecordCrop):
+                node, schema = _recorded(node, schema, transform)
             elif isinstance(transform, BatchTransform):
                 node, schema = _batched(node, schema, transform, seed)
             else:
@@ -137,9 +140,33 @@ def _batched(
         for name, role in schema.shown_roles.items():
             transform.refuse_role(name, role)
     batched = Batched(node, schema, transform, seed)
-    return batched, schema.showing([*batched.made]).replace(
-        target=transform.target or schema.target
-    )
+    schema = schema.showing([*batched.made]).replace(target=transform.target or schema.target)
+    dropped = [_shown(schema, name) for name in getattr(transform, "drop", ())]
+    return batched, schema.replace(names=tuple(k for k in schema.names if k not in dropped))
+
+
+def _recorded(node: Node, schema: Schema, record: RecordCrop) -> tuple[Node, Schema]:
+    pictures = [name for name in schema.views if name in schema.names] or [_shown(schema)]
+    crops = {
+        record.column_name if name == schema.image_key else f"{name}.{record.column_name}": (
+            name,
+            record,
+        )
+        for name in pictures
+    }
+    if taken := crops.keys() & {*schema.names, *schema.spare}:
+        raise ConfigError(
+            f"RecordCrop would replace the column {min(taken)!r}; choose another name"
+        )
+    made = Mapped(node, dict.fromkeys(pictures, ()), None, node.salts, crops=crops)
+    for other in (other for other in made.tree() if isinstance(other, Mapped)):
+        for step, _ in (step for chain in other.chains.values() for step in chain.steps):
+            if step.is_geometric and (other is not made or not step.carries("boxes")):
+                raise ConfigError(
+                    f"RecordCrop cannot see through {type(step).__name__}. Put it in the same "
+                    "map() as all the crops, resizes, pads and flips before it."
+                )
+    return made, schema.showing([*crops])
 
 
 def _warn_of_stragglers(node: Node, schema: Schema, transforms: Sequence[Transform]) -> None:
@@ -189,5 +216,5 @@ def _lies_on_image(name: str, spec: Spec | None, image: Spec | None) -> bool:
 
 
 def _is_plain(transform: Transform) -> bool:
-    special = isinstance(transform, Views | BatchTransform)
+    special = isinstance(transform, Views | BatchTransform | RecordCrop)
     return not special and getattr(transform, "column", None) is None

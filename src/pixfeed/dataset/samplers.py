@@ -31,6 +31,7 @@ class Epoch(NamedTuple):
 class Sampler:
     extra_columns: tuple[str, ...] = ("index",)
     always_full = False  # whether an epoch is whole global batches, whatever their size
+    depends_on_batch = False  # whether the order changes with the global batch size
 
     def length(self, global_batch: int) -> int:
         """The positions in an epoch."""
@@ -38,6 +39,14 @@ class Sampler:
 
     def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
         raise NotImplementedError
+
+    def for_batches(self, batch_size: int, world_size: int) -> "Sampler":
+        """Itself, once it knows how its positions will be cut."""
+        return self
+
+    def padding(self, positions: np.ndarray, length: int) -> np.ndarray:
+        """The positions that stand in for any past the end."""
+        return np.asarray(positions % length)
 
     def fingerprint(self, dataset: str) -> str:
         """The dataset's fingerprint, with whatever else decides the order."""
@@ -57,6 +66,25 @@ class EveryRow(Sampler):
         if epoch.shuffle:
             positions = Shuffle(self.rows, key_of("order", epoch.seed, epoch.number)).at(positions)
         return positions, {"index": positions.copy()}
+
+
+class Repeats(Sampler):
+    """An epoch as long as the dataset, in which each row that comes comes `times` in succession."""
+
+    def __init__(self, rows: int, times: float) -> None:
+        self.rows, self.times = rows, times
+
+    def length(self, global_batch: int) -> int:
+        return self.rows
+
+    def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
+        places = (positions // self.times).astype(np.int64)
+        if not epoch.shuffle:  # the next epoch goes on, or most rows would never come
+            places = (places + epoch.number * math.ceil(self.rows / self.times)) % self.rows
+        return EveryRow(self.rows).locate(epoch, places)
+
+    def fingerprint(self, dataset: str) -> str:
+        return digest("repeated", dataset, self.times)
 
 
 class Passes(Sampler):

@@ -1,4 +1,4 @@
-"""`mix` and `weighted`: a dataset together with a sampler, for a Loader."""
+"""`mix`, `weighted` and `repeated`: a dataset together with a sampler, for a Loader."""
 
 import copy
 import math
@@ -13,7 +13,7 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.dataset.build import dataset_list, joined
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.row_views import labels_of
-from pixfeed.dataset.samplers import Drawn, EveryRow, Interleaved, Sampler
+from pixfeed.dataset.samplers import Drawn, EveryRow, Interleaved, Repeats, Sampler
 from pixfeed.ops.base import Transform
 
 # Weights with no shorter period are rounded to this many parts: 2^10 * 3^2 * 5^3.
@@ -162,3 +162,29 @@ def weighted(ds: Dataset, weights: Any, *, size: int | None = None) -> Weighted:
         weights = (labels != -1) / counts[inverse]
     weights = checks.weights("weights", weights, len(ds), "rows")
     return Weighted(ds, weights, checks.integer("size", len(ds) if size is None else size, 1))
+
+
+class Repeated(Sampled):
+    """Rows that each come several times over. Made by `repeated`."""
+
+    sampler: Repeats
+
+    def __repr__(self) -> str:
+        return f"Repeated({self.dataset}, times={self.sampler.times:g})"
+
+
+def repeated(ds: Dataset, times: float) -> Repeated:
+    """For a Loader: repeated augmentation. Each row comes `times` in succession, with new draws.
+
+    As in timm, an epoch keeps its length, so it holds only one in `times` of the rows. Copies that
+    do not fit in a batch begin the next.
+
+    Args:
+        ds: A dataset.
+        times: At least 1. It may be a fraction.
+
+    >>> pf.Loader(pf.repeated(ds, 3), 4).peek()["index"].tolist()
+    [0, 0, 0, 1]
+    """
+    (ds,) = dataset_list("ds", [ds])
+    return Repeated(ds, Repeats(len(ds), checks.number("times", times, 1)))

@@ -11,8 +11,8 @@ from pixfeed.ops.roles import Role
 Keys = tuple[str, str | None]
 
 
-# The arguments of an assumption that rows were left out, which is an error unless it was asked for.
-BAD_ROWS = ("skip_bad",)
+# As an assumption's arguments, this makes it an error unless `skip_bad` asked to leave rows out.
+BAD_ROWS = ("bad rows",)
 
 
 class Assumption(NamedTuple):
