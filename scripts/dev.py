@@ -4,6 +4,7 @@
 python3 scripts/dev.py run [ARGUMENTS]        any pixfeed command, here `pixfeed run`
 python3 scripts/dev.py test [ARGUMENTS]       the tests that need no framework
 python3 scripts/dev.py test-more [ARGUMENTS]  those with real frameworks, servers and bounds checks
+python3 scripts/dev.py test-gpu               those of the CUDA path, which fail with no GPU
 python3 scripts/dev.py lint                   ruff, mypy and the layer check
 """
 
@@ -60,6 +61,11 @@ def main(command: str = "--help", *arguments: str) -> None:
         pytest("-m", "interop", *arguments)
         if not arguments:
             pytest("-m", "kernels", NUMBA_BOUNDSCHECK="1")
+    elif command == "test-gpu":
+        install(f"[{LIGHT_EXTRAS}]", "test")
+        install(group="gpu")
+        call("python", "-c", "import torch; assert torch.cuda.is_available(), 'there is no GPU'")
+        call("pytest", "-q", "tests/interop/test_cuda.py", *arguments)
     elif command == "lint":
         install(group="lint")
         call("ruff", "check")

@@ -43,17 +43,6 @@ def test_a_jax_sharding(ds):
         list(pf.Loader(ds[:9], 8, framework="jax", device=sharding))
 
 
-def test_cuda(ds):
-    import torch
-
-    if not torch.cuda.is_available():
-        with pytest.raises(pf.ConfigError, match="device='cuda'"):
-            pf.Loader(ds, 8, framework="torch", device="cuda")
-        pytest.skip("there is no CUDA device")
-    batches = pf.Loader(ds, 8, framework="torch", device="cuda", threads=2)
-    same_batches(({k: v.cpu() for k, v in batch.items()} for batch in batches), pf.Loader(ds, 8))
-
-
 def test_tf_data(ds):
     data, plain = pf.Loader(ds, 16, shuffle=True).to_tf(), pf.Loader(ds, 16, shuffle=True)
     assert len(data) == 4

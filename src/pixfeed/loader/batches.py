@@ -91,7 +91,8 @@ class BatchBuilder:
         shaping: Shaping = _AS_THEY_ARE,
     ) -> None:
         dataset = self.dataset = data.dataset
-        self.sampler, self.schedule, self.seed, self.shuffle = data.sampler, schedule, seed, shuffle
+        self.sampler = data.sampler.for_batches(schedule.batch_size, schedule.world_size)
+        self.schedule, self.seed, self.shuffle = schedule, seed, shuffle
         self.output, self.allocate, self.shaping = output, allocate, shaping
         for name in (*self.sampler.extra_columns, *shaping.added_columns(dataset)):
             refuse_clash(dataset, name)
@@ -120,7 +121,8 @@ class BatchBuilder:
             positions = np.concatenate([np.arange(step.start, step.stop) for step in job.steps])
         number, padded = job.place.epoch, self.schedule.remainder == "pad"
         epoch = Epoch(self.key, number, self.shuffle, number * length + job.place.shift)
-        rows, extra = self.sampler.locate(epoch, positions % length if padded else positions)
+        real = self.sampler.padding(positions, length) if padded else positions
+        rows, extra = self.sampler.locate(epoch, real)
         if padded:
             extra[self.shaping.mask_name] = positions < length
         draws = Draws(key_of("draws", self.key, number), positions)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 from pixfeed.base import checks
@@ -23,13 +23,13 @@ from pixfeed.loader.stats import Stats
 
 
 class Loader:
-    """Batches of a dataset, a `mix` or a `weighted` stream. Each `for` loop is the next epoch.
+    """Batches of a dataset, or of a `mix` or its like. Each `for` loop is the next epoch.
 
     A batch is a dict of the columns plus "index", and is a pure function of the arguments and its
     position.
 
     Args:
-        data: A dataset, a `mix` or a `weighted`.
+        data: A dataset, or a `mix`, `weighted`, `repeated` or `bucketed` one.
         batch_size: Rows in a batch, on each rank.
         shuffle: Whether each epoch has a new random order.
         seed: Fixes the order and the draws.
@@ -133,6 +133,14 @@ class Loader:
         length = self._sampled.sampler.length(self.batch_size * self.world_size)
         schedule = Schedule(length, self.batch_size, self.rank, self.world_size, self._remainder)
         self._length, self._builder = schedule.count(), self._builder_for(schedule)
+
+    def _pad_unseen(self, mask_name: str) -> None:
+        """Pad where it would have kept a short batch, with a mask that the caller drops."""
+        if self._remainder == "keep":
+            shaping = dataclasses.replace(self._builder.shaping, mask_name=mask_name)
+            self._remainder = "pad"
+            self._builder_for = functools.partial(self._builder_for, shaping=shaping)
+            self._plan(ranks.Ranks(self.rank, self.world_size))
 
     def _look_for_ranks(self, starting: bool = False) -> None:
         """Trainers start their ranks after the loader is made."""
@@ -238,7 +246,7 @@ class Loader:
         self._restored = dict(state_dict)
 
     def _restore(self, state_dict: Mapping[str, Any]) -> None:
-        place = state.restore(state_dict, self._setting, self._sampled.sampler.always_full)
+        place = state.restore(state_dict, self._setting, self._sampled.sampler)
         self._builder.schedule.count(place.position)
         self._move(place)
 
@@ -248,6 +256,19 @@ class Loader:
     def sampler(self) -> "Loader":
         """Itself: Lightning and other trainers set the epoch with `loader.sampler.set_epoch(n)`."""
         return self
+
+    def to_torch(self, *, drop: Sequence[str] = ()) -> Any:
+        """A `DataLoader` for Accelerate, Hugging Face's Trainer and Lightning, sharded only once.
+
+        It shares this loader's position, and finds the ranks unless it was told them.
+
+        Args:
+            drop: Keys to leave out of the batches, such as "index".
+        """
+        require("torch", "to_torch")
+        from pixfeed.loader.torch import TorchLoader
+
+        return TorchLoader(self, [drop] if isinstance(drop, str) else list(drop))
 
     def to_keras(self) -> Any:
         """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`."""

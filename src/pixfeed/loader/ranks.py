@@ -95,12 +95,17 @@ class Choice:
         self._given = ALONE if distributed is False else None
         if rank is not None and world_size is not None:
             self._given = _checked(Ranks(rank, world_size))
-        self.is_settled = self._given is not None
+        self.is_settled = self._is_explicit = self._given is not None
 
     @property
     def may_grow(self) -> bool:
         """Whether ranks that start later would still be followed."""
         return self._distributed == "auto" and not self.is_settled
+
+    def find_them(self) -> None:
+        """Behave as "auto" does, unless the user has said otherwise."""
+        if self._distributed is None and not self._is_explicit:
+            self._distributed, self._given, self.is_settled = "auto", None, False
 
     def follow(self, sharding: Ranks, has_replicas: bool) -> None:
         """Take the ranks that a JAX sharding over several hosts implies."""

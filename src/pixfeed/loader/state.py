@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, warn
+from pixfeed.dataset.samplers import Sampler
 
 VERSION = 1
 
@@ -63,16 +64,22 @@ def saved_place(state: Mapping[str, Any], setting: RunIdentity) -> Cursor:
     return Cursor(epoch, position, checks.integer("state's shift", state["shift"]))
 
 
-def restore(state: Mapping[str, Any], setting: RunIdentity, always_full: bool) -> Cursor:
+def restore(state: Mapping[str, Any], setting: RunIdentity, sampler: Sampler) -> Cursor:
     """The saved place, in terms of this setting's global batch size."""
     epoch, position, shift = saved_place(state, setting)
     size = setting.global_batch_size
-    if state["global_batch_size"] != size:
+    if state["global_batch_size"] != size and sampler.depends_on_batch:
+        if position:
+            raise ConfigError(
+                f"state was saved within an epoch, whose order depends on its global batch size of "
+                f"{state['global_batch_size']}, not {size}. Keep that, or start at an epoch's end."
+            )
+    elif state["global_batch_size"] != size:
         warn(
             f"state was saved with a global batch size of {state['global_batch_size']}, not "
             f"{size}. Rows come in the same order, but batches are cut differently."
         )
-        if always_full:
+        if sampler.always_full:
             served = epoch * state["length"] + shift + position
             position = min(position // size * size, setting.length - size)
             shift = served - epoch * setting.length - position
