@@ -23,7 +23,7 @@ WORKLOADS = {
         for name in ("evaluation", "png", "progressive", "webp", "large", "turned", "views")
     },
     "segment": (["segment"], [("opencv", "opencv:segment")]),
-    "coco": (["coco"], [("torch", "torchvision:coco")]),
+    **{name: ([name], [("torch", f"torchvision:{name}")]) for name in ("coco", "deit", "dino")},
     "singles": (["singles"], [("opencv", "opencv:singles")]),
     "glow": (["glow"], [("tf", "others:keras")]),
     "randaugment": (["randaugment"], [("torch", "torchvision:randaugment")]),

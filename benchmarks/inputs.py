@@ -12,6 +12,10 @@ import numpy as np
 
 ROWS, BATCH, PHOTO_BATCH, SIDE, CORES = 50_000, 256, 64, 224, 2
 MEAN, STD = np.float32([125.3, 123.0, 113.9]), np.float32([63.0, 62.1, 66.7])
+DEIT = {
+    "auto_augment": "rand-m9-mstd0.5-inc1", "interpolation": "bicubic", "re_prob": 0.25,
+    "re_mode": "pixel",
+}  # fmt: skip
 COCO_SIDES = list(range(480, 801, 32))
 SLOW_BATCH, LARGE_BATCH = 16, 4  # so that a timing holds many batches
 SPRITES, SLAB = 737_280, 23_040

@@ -129,6 +129,16 @@ def coco():
     return (batch["image"] for batch in loader.steps())
 
 
+def deit():
+    return _photos(inputs.photo_folder(), pf.recipes.timm.transforms(224, True, **inputs.DEIT))
+
+
+def dino():
+    ds = pf.load(inputs.photo_folder()).map(pf.recipes.dino.multi_crop())
+    loader = pf.Loader(ds[np.arange(inputs.ROWS) % len(ds)], inputs.LARGE_BATCH, shuffle=True)
+    return (batch["global0"] for batch in loader.steps())
+
+
 def singles():
     transforms = {
         "flip": T.RandomFlip(1),

@@ -107,6 +107,24 @@ def reduce() -> None:
     )
 
 
+def timm() -> None:
+    """Whether a pretrained model predicts the same through timm's transform and through ours."""
+    import timm
+    import torch
+    from PIL import Image
+
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    config, paths = timm.data.resolve_model_data_config(network), [n for n, _ in inputs.photos()]
+    theirs = timm.data.create_transform(**config)
+    ours = pf.from_arrays(image=pf.files(paths)).map(pf.recipes.timm.transforms(**config))
+    own = torch.from_numpy(ours.column("image"))
+    other = torch.stack([theirs(Image.open(path).convert("RGB")) for path in paths])
+    with torch.no_grad():
+        first, second = (torch.cat([*map(network, x.split(20))]).argmax(1) for x in (own, other))
+    levels = (own - other).abs().max() * 255 * max(config["std"])
+    print(f"agrees on {(first == second).float().mean():.1%}; pixels within {levels:.1f} levels")
+
+
 def model() -> None:
     """Whether ResNet-50 predicts through pixfeed what it predicts through Pillow."""
     import torch

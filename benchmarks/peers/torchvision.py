@@ -1,10 +1,13 @@
 """torchvision on Pillow images in a DataLoader, whose items are whole batches to spare it work."""
 
+import random
+
 import inputs
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 from torchvision import datasets
+from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 
@@ -74,3 +77,38 @@ def coco():
     data = datasets.CocoDetection(folder / "images", folder / "instances.json", transforms=steps)
     data = datasets.wrap_dataset_for_transforms_v2(data, ("boxes", "labels", "masks"))
     return iter(_endless(data, inputs.LARGE_BATCH, collate_fn=list))
+
+
+def deit():
+    import timm.data
+
+    steps = timm.data.create_transform(224, True, **inputs.DEIT)
+    data = datasets.ImageFolder(inputs.photo_folder(), steps)
+    return (images for images, _ in _endless(data, inputs.SLOW_BATCH))
+
+
+def dino():
+    def blurred(image):
+        return image.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 2)))
+
+    def view(size, scale, blur, solarize=0):
+        return v1.Compose(
+            [
+                v1.RandomResizedCrop(size, scale, interpolation=v1.InterpolationMode.BICUBIC),
+                v1.RandomHorizontalFlip(),
+                v1.RandomApply([v1.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
+                v1.RandomGrayscale(0.2),
+                v1.RandomApply([blurred], blur),
+                v1.RandomSolarize(128, solarize),
+                v1.ToTensor(),
+                v1.Normalize(inputs.MEAN / 255, inputs.STD / 255),
+            ]
+        )
+
+    views = [
+        view(224, (0.4, 1), 1),
+        view(224, (0.4, 1), 0.1, 0.2),
+        *[view(96, (0.05, 0.4), 0.5)] * 8,
+    ]
+    data = datasets.ImageFolder(inputs.photo_folder(), lambda image: [it(image) for it in views])
+    return (images[0] for images, _ in _endless(data, inputs.LARGE_BATCH))

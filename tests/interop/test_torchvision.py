@@ -11,11 +11,12 @@ from torchvision.transforms.v2 import functional as F
 
 import pixfeed as pf
 from pixfeed import transforms as T
+from pixfeed.kernels.codes import Operation
 from pixfeed.kernels.core.records import Packed, reader_of
-from pixfeed.kernels.images.augment import Operation, Policy, draw_operation, operate
+from pixfeed.kernels.images.augment import Policy, draw_operation, operate
 
 pytestmark = pytest.mark.kernels
-POLICY_OPS = [operation.name.lower() for operation in Operation]
+POLICY_OPS = [operation.name.lower() for operation in Operation][:14]
 NAMES = dict(zip(POLICY_OPS, v2.RandAugment._AUGMENTATION_SPACE, strict=True))
 
 
@@ -56,7 +57,9 @@ def test_each_policy_operation_matches_torchvision_on_pillow(x, name):
             interpolation=v2.InterpolationMode.NEAREST,
             fill={"others": [9] * x.shape[2]},
         )
-        ours = operated(x, POLICY_OPS.index(name), float(amount), 9, np.empty(0, "u1"))
+        amount = int(amount) if "translate" in name else amount
+        fill, out = np.full(3, 9, "u1"), np.empty(0, "u1")
+        ours = operated(x, POLICY_OPS.index(name), float(amount), fill, out)
         np.testing.assert_array_equal(ours, pixels(theirs))
 
 

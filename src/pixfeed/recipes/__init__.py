@@ -1,5 +1,25 @@
-"""Five published pipelines, each a page of calls to the public API, under the original's names."""
+"""Published pipelines, each a page of calls to the public API, under the original's names."""
 
-from pixfeed.recipes import ddpm, dsprites, federated_cifar100, glow, uncertainty
+from pixfeed.recipes import (
+    clip,
+    ddpm,
+    diffusion,
+    dino,
+    dsprites,
+    federated_cifar100,
+    glow,
+    timm,
+    uncertainty,
+)
 
-__all__ = ["ddpm", "dsprites", "federated_cifar100", "glow", "uncertainty"]
+__all__ = [
+    "clip",
+    "ddpm",
+    "diffusion",
+    "dino",
+    "dsprites",
+    "federated_cifar100",
+    "glow",
+    "timm",
+    "uncertainty",
+]

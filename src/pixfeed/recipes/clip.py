@@ -1,0 +1,44 @@
+"""The preprocessing of CLIP (Radford et al. 2021), with the options that OpenCLIP gives it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pixfeed import transforms as T
+from pixfeed.base import checks
+
+__all__ = ["MEAN", "STD", "transforms"]
+
+MEAN, STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+
+
+def transforms(
+    size: int = 224,
+    is_training: bool = False,
+    *,
+    mean: float | Sequence[float] = MEAN,
+    std: float | Sequence[float] = STD,
+    resize_mode: str = "shortest",
+    interpolation: Any = "bicubic",
+) -> list[T.Transform]:
+    """Normalised float32 images, channels first. Training crops a little, and never flips.
+
+    Args:
+        size: The side.
+        is_training: Whether to draw the crop.
+        mean: For each channel, or one for all.
+        std: Likewise.
+        resize_mode: "shortest" crops the middle, "squash" keeps all, and "longest" pads.
+        interpolation: A filter's name.
+
+    >>> print(ds.map(pf.recipes.clip.transforms(16)).columns["image"])
+    float32[3, 16, 16]
+    """
+    modes: dict[str, list[T.Transform]] = {
+        "shortest": [T.Resize(size, interpolation), T.CenterCrop(size)],
+        "squash": [T.Resize((size, size), interpolation)],
+        "longest": [T.PadTo(size, letterbox=True, filter=interpolation)],
+    }
+    chain = modes[checks.choice("resize_mode", resize_mode, modes)]
+    if checks.flag("is_training", is_training):
+        chain = [T.RandomResizedCrop(size, (0.9, 1.0), filter="bicubic")]
+    return [*chain, T.ToRGB(), T.Normalize(mean, std), T.ChannelsFirst()]
