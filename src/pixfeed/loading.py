@@ -60,7 +60,10 @@ def _from_entry(
         ds = shapes.dataset()
     else:
         options = dict(options)
-        format, paths = locate(entry, split, data_dir, options.pop("storage_options", None))
+        storage = options.pop("storage_options", None)
+        if data_dir is None and entry.format:  # a mistyped argument must not start a download
+            registry.options_for(entry.format, entry.name, options)
+        format, paths = locate(entry, split, data_dir, storage)
         source = Source.at(paths)
         if format == "tfrecord":
             naming.check_shards(source.files)
@@ -73,6 +76,8 @@ def _from_entry(
         classes = class_list(entry.classes)
         # Class folders are matched by name; other formats already number classes as the entry does.
         by_name = ds.classes is not None and set(ds.classes) <= set(classes)
+        if entry.own_classes and by_name:
+            ds = ds.with_info(category_ids=sorted(map(classes.index, ds.classes or ())))
         ds = renumbered(
             ds if by_name or not ds.classes else ds.with_classes(None), classes, entry.name
         )
@@ -103,7 +108,8 @@ def _open(
     if isinstance(source, str) and format is None:
         name, _, config = source.partition("/")
         entry, whole = catalog.find(source), catalog.find(name)
-        if entry is not None:
+        is_own_path = data_dir is None and os.path.exists(source)
+        if entry is not None and not (entry.gives_way and is_own_path):
             return entry.name, {
                 s: functools.partial(_from_entry, entry, s, data_dir, options) for s in entry.splits
             }

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import encoded, finish, noise, put, start, tar, write_cifar, write_mnist
+from helpers import encoded, finish, noise, pattern, put, save, start, tar, write_cifar, write_mnist
 
 import pixfeed as pf
 from pixfeed.catalog import Entry, File, entry
@@ -180,11 +180,24 @@ def test_checksums_are_the_published_ones(shared):
         known = {(row["dataset"], row["file"]): row for row in csv.DictReader(file, delimiter="\t")}
     with open(shared.parent / "spec/vtab-catalog.tsv") as file:
         more = {row["file"]: row | {"md5": ""} for row in csv.DictReader(file, delimiter="\t")}
+    mirrors = (shared.parent / "spec/vtab.md").read_text()
     for found in pf.catalog.entries():
         for name, file in found.files.items():
-            row = known.get((found.folder, name)) or more[name]
+            row = known.get((found.folder, name)) or more.get(name)
+            if row is None:
+                assert not file.sha256 and all(
+                    text in mirrors for text in (*file.urls, file.md5 or "")
+                )
+                continue
             assert (file.sha256 or "", file.md5 or "", str(file.size or "")) == (
                 row["sha256"],
                 row["md5"],
                 row["bytes"],
             )
+
+
+def test_a_local_folder_keeps_its_name_from_a_later_entry(tmp_path, monkeypatch):
+    for name in ("dtd/cat/a.png", "dtd/dog/b.png"):
+        save(tmp_path / name, pattern(8, 8, 3))
+    monkeypatch.chdir(tmp_path)
+    assert pf.load("dtd").classes == ["cat", "dog"]

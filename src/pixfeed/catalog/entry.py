@@ -13,6 +13,7 @@ from pixfeed.ops.corruption_names import GROUPS, LEVELS
 from pixfeed.transfer.download import File
 
 SplitFiles = Mapping[str, Sequence[str]]
+_FIRST_FILE, _LATER_FILES = "entries", ("objects", "transfer")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class Entry:
     `splits` names the `files` that each split downloads, to be read with `format` and `options`.
     In `data_dir` and its `folders`, those and the other `layouts` are looked for, and so is the
     TFDS folder `tfds` (by default the name). `optional` files are read if they are there.
-    `manual` says how to get a dataset that cannot be downloaded.
+    `manual` says how to get a dataset that cannot be downloaded. With `own_classes`, it is
+    scored only on those of `classes` that it has, which `info.category_ids` then lists.
+    One that `gives_way` loses its names to a local path, or to a registered entry, that has them.
     """
 
     name: str
@@ -51,6 +54,8 @@ class Entry:
     folders: Sequence[str] = ()
     layouts: Sequence[Layout] = ()
     tfds: str | None = None
+    own_classes: bool = False
+    gives_way: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name):
@@ -87,16 +92,25 @@ def _expanded(splits: SplitFiles) -> SplitFiles:
     }
 
 
-@functools.cache
-def _table() -> dict[str, Entry]:
-    table = {}
-    for name, about in tomllib.loads(
-        resources.files(__package__).joinpath("entries.toml").read_text()
-    ).items():
+def _read(file_name: str) -> dict[str, Entry]:
+    text = resources.files(__package__).joinpath(f"{file_name}.toml").read_text("utf-8")
+    table, everything = {}, tomllib.loads(text)
+    for name, own in everything.items():
+        about = dict(everything.get(own.get("like"), {}) | own)  # a variant gives what differs
+        about.pop("like", None)
+        about["aliases"] = own.get("aliases", ())
+        # A program may already use "dtd" for its own folder or entry, and must keep it.
+        about["gives_way"] = file_name != _FIRST_FILE
         files = {file: File(**known) for file, known in about.pop("files", {}).items()}
         layouts = [Layout(it["format"], _expanded(it["splits"])) for it in about.pop("layouts", ())]
         table[name] = Entry(name, _expanded(about.pop("splits")), files, layouts=layouts, **about)
     return table
+
+
+@functools.cache
+def _table() -> dict[str, Entry]:
+    files = (_FIRST_FILE, *_LATER_FILES)
+    return {name: entry for file in files for name, entry in _read(file).items()}
 
 
 def entries() -> list[Entry]:
@@ -110,7 +124,8 @@ def find(name: str) -> Entry | None:
     def plain(text: str) -> str:
         return re.sub(r"[-_]|:[\d.*]+$", "", text.lower())
 
-    return next((e for e in entries() if plain(name) in map(plain, (e.name, *e.aliases))), None)
+    found = [e for e in entries() if plain(name) in map(plain, (e.name, *e.aliases))]
+    return min(found, key=lambda entry: entry.gives_way, default=None)
 
 
 def suggest_name(name: str) -> str:
@@ -145,6 +160,7 @@ def register(entry: Entry, *, replace: bool = False) -> None:
     if not isinstance(entry, Entry):
         raise ConfigError(f"entry must be a pixfeed.catalog.Entry, not {entry!r}")
     for name in (entry.name, *entry.aliases):
-        if (taken := find(name)) and not (replace and taken.name == entry.name):
+        taken = find(name)
+        if taken and not taken.gives_way and not (replace and taken.name == entry.name):
             raise ConfigError(f"name {name!r} is taken by {taken.name!r}; pass replace=True")
     _table()[entry.name] = entry

@@ -8,7 +8,7 @@ class Info:
     """A dataset's description.
 
     `supervised_keys` names its image and label (None if it has none). `category_ids` has the
-    source's own id for each class of box, where that is not its number.
+    source's own id for each class of box, or the classes that a natural shift is scored on.
     """
 
     name: str = ""

@@ -21,12 +21,12 @@ Splits = Mapping[str, Callable[[], Dataset]]
 _BUILT_IN = (
     "store", "tfds", "celeba", "cub", "imagenet", "stl10", "cifar", "cifar_c", "idx", "svhn",
     "parquet", "tfrecord", "webdataset", "hdf5", "raw", "array_files", "numpy", "pixel_tables",
-    "boxes", "coco", "voc", "yolo", "csv", "masks", "folders", "dsprites",
+    "boxes", "coco", "voc", "yolo", "csv", "masks", "folders", "dsprites", "published",
 )  # fmt: skip
 # These look inside folders themselves.
 _ANNOTATED = ("boxes", "coco", "voc", "yolo", "masks")
 # These yield to a user's format of the same name, and to an option that only another takes.
-_YIELDING = ("cub", "stl10", "array_files", "pixel_tables", *_ANNOTATED)
+_YIELDING = ("cub", "stl10", "array_files", "pixel_tables", "published", *_ANNOTATED)
 _MOST_SUBFOLDERS, _DEEPEST = 8, 3
 # The arguments that `load` applies to any dataset. A reader that names one is given it too.
 _GENERAL = ("dtype", "columns")
@@ -92,18 +92,22 @@ def _search(source: Source, among: list[str], depth: int = 0) -> list[tuple[str,
     return [found for inner in source.inside() for found in _search(inner, among, depth + 1)]
 
 
-def _read(name: str, source: Source, options: dict[str, Any]) -> Splits:
-    read = _format(name).read
-    parameters = list(inspect.signature(read).parameters.values())[1:]
+def options_for(name: str, where: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Those that go to a format's reader. Any that it does not know is refused."""
+    parameters = list(inspect.signature(_format(name).read).parameters.values())[1:]
     if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
         known = [parameter.name for parameter in parameters]
         options = {k: v for k, v in options.items() if k in known or k not in _GENERAL}
         for option in options.keys() - known:
             raise ConfigError(
-                f"{source.name} is in the format {name!r}, which has no option {option!r}; "
+                f"{where} is in the format {name!r}, which has no option {option!r}; "
                 f"it takes {known or 'none'}.{suggest(option, known)}"
             )
-    return read(source, **options)
+    return options
+
+
+def _read(name: str, source: Source, options: dict[str, Any]) -> Splits:
+    return _format(name).read(source, **options_for(name, source.name, options))
 
 
 def _only(name: str, source: Source, options: dict[str, Any]) -> Dataset:

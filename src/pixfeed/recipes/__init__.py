@@ -10,6 +10,7 @@ from pixfeed.recipes import (
     glow,
     timm,
     uncertainty,
+    vtab,
 )
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "glow",
     "timm",
     "uncertainty",
+    "vtab",
 ]

@@ -2,17 +2,13 @@
 
 import functools
 import os
-
-import numpy as np
+import posixpath
 
 from pixfeed.base.errors import DataError
-from pixfeed.dataset import ragged
-from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import ArrayColumn
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.encoded import LooseFiles
 from pixfeed.formats.containers import text_files
-from pixfeed.formats.containers.members import Member, path_named_in, stamps_of
+from pixfeed.formats.containers.finding import Parts
+from pixfeed.formats.containers.members import Member, path_named_in
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.registry import Splits
 
@@ -30,11 +26,10 @@ def _by_id(member: Member) -> dict[str, str]:
 
 
 def _dataset(source: Source, flag: str) -> Dataset:
-    lists = [member for name in _LISTS if (member := source.named(name))]
-    if len(lists) < len(_LISTS):
-        raise DataError(f"{source.name} needs all of {', '.join(_LISTS)}")
+    parts = Parts(source)
+    lists = [parts.file(name) for name in _LISTS]
     files, kinds, flags = map(_by_id, lists)
-    if (names := source.named("classes.txt")) is not None:
+    if names := parts.find("classes.txt") if source.archives else source.named("classes.txt"):
         classes = _by_id(names)
     else:
         found = {kinds.get(image, ""): os.path.dirname(file) for image, file in files.items()}
@@ -44,12 +39,14 @@ def _dataset(source: Source, flag: str) -> Dataset:
         if kinds.get(image) not in numbers or flags.get(image) not in _SPLITS.values():
             raise DataError(f"{source.name}: image {image} of images.txt has no class or no split")
     ids = [image for image in files if flags[image] == flag]
-    paths = [path_named_in(lists[0], f"images/{files[image]}") for image in ids]
-    columns = {
-        "image": LooseFiles(ragged.in_memory(np.array(paths, object))),
-        "label": ArrayColumn(np.array([numbers[kinds[image]] for image in ids], np.int64)),
-    }
-    return from_columns(columns, classes={"label": [*classes.values()]}, watched=stamps_of(lists))
+    root = parts.folder("images")
+    paths = [posixpath.normpath(f"{root}/{files[image]}") for image in ids]
+    if not source.archives:
+        paths = [path_named_in(lists[0], path) for path in paths]
+    labels = [numbers[kinds[image]] for image in ids]
+    return parts.dataset(paths, labels, check=bool(source.archives)).with_classes(
+        [*classes.values()]
+    )
 
 
 def detect(source: Source) -> bool:

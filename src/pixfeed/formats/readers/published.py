@@ -1,0 +1,256 @@
+"""Datasets whose labels and splits lie in files of their own design. The catalogue names them."""
+
+import csv
+import functools
+import io
+import json
+import math
+import posixpath
+import struct
+from collections.abc import Callable
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import DataError
+from pixfeed.dataset.build import from_columns
+from pixfeed.dataset.columns import ArrayColumn, MappedColumn
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.derived import RunColumn
+from pixfeed.formats.classes import wnids
+from pixfeed.formats.containers import text_files
+from pixfeed.formats.containers.finding import Parts
+from pixfeed.formats.containers.members import Member, stamps_of
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.readers import idx
+from pixfeed.formats.registry import Splits
+from pixfeed.ops.lists import Lists, list_spec
+from pixfeed.store.reading import blaming
+
+_THREE = ("train", "validation", "test")
+_KITTI_TYPES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
+_NORB_TYPES: dict[int, np.dtype] = {0x1E3D4C55: np.dtype("u1"), 0x1E3D4C54: np.dtype("<i4")}
+_CALTECH_TRAINING = 30
+
+
+def _folder_of(path: str) -> str:
+    return posixpath.basename(posixpath.dirname(path))
+
+
+def _short(split: str) -> str:
+    return "val" if split == "validation" else split
+
+
+def _caltech101(parts: Parts, split: str) -> Dataset:
+    """TFDS's draw of 30 from each class, but from sorted listings. A smaller class gives half."""
+    tree, rng, chosen = parts.tree, np.random.RandomState(1234), []
+    named = (
+        tree.folder_named(top, lambda k: k.endswith("_ObjectCategories")) for top in parts.tops
+    )
+    root = next(filter(None, named), None) or parts.folder("101_ObjectCategories")
+    for name in tree.entries(root).folders:
+        files = [path for path in parts.images(f"{root}/{name}") if path.endswith(".jpg")]
+        count = _CALTECH_TRAINING if len(files) > _CALTECH_TRAINING else len(files) // 2
+        drawn = set(rng.permutation(len(files))[:count].tolist())
+        chosen += [path for k, path in enumerate(files) if (k in drawn) == (split == "train")]
+    return parts.dataset(chosen, [_folder_of(path).lower() for path in chosen], exif=False)
+
+
+def _dtd(parts: Parts, split: str) -> Dataset:
+    root, names = parts.folder("dtd/images", "images"), parts.lines(f"labels/{_short(split)}1.txt")
+    return parts.dataset(
+        [f"{root}/{name}" for name in names], [*map(_folder_of, names)], exif=False
+    )
+
+
+def _flowers102(parts: Parts, split: str) -> Dataset:
+    import scipy.io
+
+    def array(file: str, name: str) -> np.ndarray:
+        return np.ravel(scipy.io.loadmat(io.BytesIO(parts.file(file).read()))[name]).astype(int)
+
+    numbers = array("setid.mat", {"train": "trnid", "validation": "valid", "test": "tstid"}[split])
+    root, labels = parts.folder("jpg", "images/jpg"), array("imagelabels.mat", "labels")
+    paths = [f"{root}/image_{number:05}.jpg" for number in numbers]
+    return parts.dataset(paths, labels[numbers - 1] - 1, exif=False)
+
+
+def _pets(parts: Parts, split: str) -> Dataset:
+    lines = parts.lines(f"annotations/{'trainval' if split == 'train' else split}.txt")
+    rows, root = [line.split() for line in lines if line[0] != "#"], parts.folder("images")
+    species = {"species": np.array([int(row[2]) - 1 for row in rows])}
+    labels = [int(row[1]) - 1 for row in rows]
+    return parts.dataset([f"{root}/{row[0]}.jpg" for row in rows], labels, species, exif=False)
+
+
+def _sun397(parts: Parts, split: str) -> Dataset:
+    root, names = parts.folder("SUN397"), parts.lines(f"sun397_tfds_{split[:2]}.txt")
+    names = [name for name in names if not name.endswith("sun_aophkoiosslinihb.jpg")]  # damaged
+    return parts.dataset(
+        [root + name for name in names], [*map(posixpath.dirname, names)], exif=False
+    )
+
+
+def _retinopathy(parts: Parts, split: str) -> Dataset:
+    table = parts.lines("trainLabels.csv" if split == "train" else "retinopathy_solution.csv")
+    usage = {"validation": "Public", "test": "Private"}.get(split)
+    rows = [row for row in csv.DictReader(table) if row.get("Usage") == usage]
+    root = parts.folder("train" if split == "train" else "test")
+    paths = [f"{root}/{row['image']}.jpeg" for row in rows]
+    return parts.dataset(paths, [int(row["level"]) for row in rows], exif=False)
+
+
+def _clevr(parts: Parts, split: str) -> Dataset:
+    """It has no label. The scenes' objects are spare, under TFDS's name."""
+    paths = parts.images(parts.folder(f"images/{_short(split)}"))
+    spare = {}
+    if split != "test":
+        with text_files.opened(parts.file(f"scenes/CLEVR_{_short(split)}_scenes.json")) as file:
+            wanted = ("scenes", "objects", "pixel_coords")
+            whole = json.load(file, object_hook=lambda it: {k: it[k] for k in wanted if k in it})
+        if len(whole["scenes"]) != len(paths):
+            raise DataError(f"CLEVR has {len(whole['scenes']):,} scenes for {len(paths):,} images")
+        places = ([it["pixel_coords"] for it in scene["objects"]] for scene in whole["scenes"])
+        spare["objects/pixel_coords"] = [np.array(row, np.float32).reshape(-1, 3) for row in places]
+    return parts.dataset(paths, np.full(len(paths), -1), spare)
+
+
+def _kitti(parts: Parts, split: str) -> Dataset:
+    """It has no label. Its splits are TFDS's, which keep each drive together."""
+    mapping = [line.split()[1] for line in parts.lines("mapping/train_mapping.txt")]
+    order = "".join(parts.lines("mapping/train_rand.txt")).split(",")
+    rest, rng, drives = (
+        sorted({mapping[int(line) - 1] for line in order}),
+        np.random.RandomState(123),
+        {},
+    )
+    count = max(1, len(rest) // 10)
+    for name in ("test", "validation"):
+        drives[name] = {rest[k] for k in rng.permutation(len(rest))[:count]}
+        rest = [drive for drive in rest if drive not in drives[name]]
+    own = drives.get(split, set(rest))
+    paths = parts.images(parts.folder("training/image_2"))
+    paths = [path for path in paths if mapping[int(order[int(path[-10:-4])]) - 1] in own]
+    texts = {path[-10:-4]: path for path in parts.tree.below(parts.folder("training/label_2"))}
+    kinds, places = [], []
+    for path in paths:
+        lines = text_files.caption_of(parts.tree.member(texts[path[-10:-4]])).splitlines()
+        rows = [words for words in map(str.split, lines) if words and words[0] != "DontCare"]
+        kinds.append(np.array([_KITTI_TYPES.index(words[0]) for words in rows], np.int64))
+        places.append(np.array([words[11:14] for words in rows], np.float32).reshape(-1, 3))
+    spare = {
+        "objects/type": Lists(kinds, list_spec((), np.int64)),
+        "objects/location": Lists(places, list_spec((3,), np.float32)),
+    }
+    return parts.dataset(paths, np.full(len(paths), -1), spare)
+
+
+def _norb_array(member: Member) -> tuple[Member, int, tuple[int, ...], np.dtype]:
+    """The plain file, where its values start, and their shape and type."""
+    magic, rank, *sizes = struct.unpack_from("<6i", member.head.ljust(24))
+    if magic not in _NORB_TYPES or not 1 <= rank <= 4 or min(sizes[:rank]) < 0:
+        raise DataError(f"{member.path} is not one of smallNORB's files")
+    return member.plain(), 8 + 4 * max(3, rank), tuple(sizes[:rank]), _NORB_TYPES[magic]
+
+
+def _smallnorb(parts: Parts, split: str) -> Dataset:
+    """The image is the first of a stereo pair, and the label its category."""
+    files = {
+        k: next(f for f in parts.source.files if f"{split}ing-{k}" in f.name)
+        for k in ("dat", "cat", "info")
+    }
+    values = {}
+    for name in ("cat", "info"):
+        file, start, shape, dtype = _norb_array(files[name])
+        values[name] = np.frombuffer(file.read(), dtype, math.prod(shape), start).reshape(shape)
+    file, start, (rows, _, height, width), _ = _norb_array(files["dat"])
+    if {len(some) for some in values.values()} != {rows}:
+        raise DataError(f"{file.path} has {rows} images, but its labels are not as many")
+    strides = 2 * height * width, width, 1, 1
+    views = {
+        name: MappedColumn(
+            [file.extent(start + k * height * width, rows)], (height, width, 1), np.uint8, strides
+        )
+        for k, name in enumerate(("image", "image2"))
+    }
+    names = "instance", "label_elevation", "label_azimuth", "label_lighting"
+    factors = dict(zip(names, (values["info"] // (1, 1, 2, 1)).T, strict=True)) | {
+        "label": values["cat"]
+    }
+    return from_columns(
+        views | {name: ArrayColumn(some.astype(np.int64)) for name, some in factors.items()},
+        keys=("image", "label"),
+        spare=("image2", *names),
+        paths=RunColumn([file.path], [rows]),
+        watched=stamps_of(list(files.values())),
+    )
+
+
+def _food101(parts: Parts, split: str) -> Dataset:
+    listed, root = json.loads(parts.file(f"meta/{split}.json").read()), parts.folder("images")
+    names = [name for some in listed.values() for name in some]
+    return parts.dataset([f"{root}/{name}.jpg" for name in names], [*map(_folder_of, names)])
+
+
+def _tiny_imagenet(parts: Parts, split: str) -> Dataset:
+    classes, paths = sorted(parts.lines("wnids.txt")), parts.images(parts.folder(_short(split)))
+    names = {path: _folder_of(posixpath.dirname(path)) for path in paths if split == "train"}
+    if split == "validation":
+        listed = dict(line.split()[:2] for line in parts.lines("val/val_annotations.txt"))
+        names = {path: listed[posixpath.basename(path)] for path in paths}
+    numbers = {name: number for number, name in enumerate(classes)}
+    labels = [numbers[names[path]] if names else -1 for path in paths]
+    return parts.dataset(paths, labels, exif=False).with_classes(classes)
+
+
+def _imagenet_v2(parts: Parts, split: str) -> Dataset:
+    """Its folders are the classes' numbers."""
+    named = (
+        parts.tree.folder_named(top, lambda k: k.endswith("-format-val")) for top in parts.tops
+    )
+    own = [top for top in parts.tops if top.endswith("-format-val")]
+    paths = parts.images(own[0] if own else next(filter(None, named), parts.tops[0]))
+    paths.sort(key=lambda path: int(_folder_of(path)))
+    return parts.dataset(paths, [wnids()[int(_folder_of(path))] for path in paths], exif=False)
+
+
+def _emnist(config: str, parts: Parts, split: str) -> Dataset:
+    kinds = (f"emnist-{config}-{split}-{kind}-ubyte" for kind in ("images-idx3", "labels-idx1"))
+    files = tuple(parts.find(name) or parts.file(f"{name}.gz") for name in kinds)
+    (opened,) = idx.read(Source(parts.source.name, files)).values()
+    ds = opened()
+    return ds.with_columns(label=ds.column("label") - 1) if config == "letters" else ds
+
+
+_LAYOUTS: dict[str, tuple[Callable[[Parts, str], Dataset], tuple[str, ...]]] = {
+    "caltech101": (_caltech101, ("train", "test")),
+    "clevr": (_clevr, _THREE),
+    "dtd": (_dtd, _THREE),
+    "flowers102": (_flowers102, _THREE),
+    "food101": (_food101, ("train", "test")),
+    "imagenet_v2": (_imagenet_v2, ("test",)),
+    "kitti": (_kitti, _THREE),
+    "pets": (_pets, ("train", "test")),
+    "retinopathy": (_retinopathy, _THREE),
+    "smallnorb": (_smallnorb, ("train", "test")),
+    "sun397": (_sun397, _THREE),
+    "tiny_imagenet": (_tiny_imagenet, _THREE),
+    **{
+        f"emnist/{config}": (functools.partial(_emnist, config), ("train", "test"))
+        for config in ("byclass", "bymerge", "balanced", "letters", "digits", "mnist")
+    },
+}
+
+
+def detect(source: Source) -> bool:
+    return False
+
+
+def read(source: Source, *, layout: str | None = None) -> Splits:
+    make, splits = _LAYOUTS[checks.choice("layout", str(layout), _LAYOUTS)]
+
+    def opened(split: str) -> Dataset:
+        with blaming(source.name):
+            return make(Parts(source), split)
+
+    return {split: functools.partial(opened, split) for split in splits}
