@@ -4,8 +4,9 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from pixfeed.base import checks
 from pixfeed.base.cores import cpu_count
-from pixfeed.base.errors import PixfeedError
+from pixfeed.base.errors import PixfeedError, require
 from pixfeed.base.files import writing
 from pixfeed.base.progress import Advance
 from pixfeed.dataset.ray import ray_tasks
@@ -14,6 +15,12 @@ ENGINES = ("local", "ray")
 T = TypeVar("T")
 # work(number, threads, advance). It may be run twice, so it must publish its result atomically.
 Work = Callable[[int, int, Advance], T]
+
+
+def check_engine(engine: str) -> None:
+    """Before anything is written."""
+    if checks.choice("engine", engine, ENGINES) == "ray":
+        require("ray", "engine='ray'")
 
 
 def _on_ray(work: Work[Any], number: int) -> Iterator[dict[str, Any]]:

@@ -21,7 +21,7 @@ from pixfeed.dataset.sweeping import sweep
 from pixfeed.ops import roles
 from pixfeed.ops.framing import Fit
 from pixfeed.packing.encoding import Codec, Encoder, as_records
-from pixfeed.packing.engines import ENGINES, run_all
+from pixfeed.packing.engines import check_engine, run_all
 from pixfeed.packing.plans import plan_name
 from pixfeed.packing.targets import Bucket, Folder
 from pixfeed.store.writing import MANIFEST, Json, ShardWriter, describe, file_entry, manifest_of
@@ -129,7 +129,7 @@ def pack(
     (ds,) = dataset_list("ds", [ds])
     spare = ds.schema.spare
     ds = derived(ds, ds.node, ds.schema.showing(spare))
-    checks.choice("engine", engine, ENGINES)
+    check_engine(engine)
     records = checks.choice("format", format, ("store", "tfrecord")) == "tfrecord"
     if ds.node.redraws:
         raise ConfigError(

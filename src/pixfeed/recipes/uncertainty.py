@@ -32,6 +32,7 @@ __all__ = [
     "imagenet_preprocessing",
 ]
 
+CIFAR_AUGMENTATION = (T.RandomFlip(), T.RandomCrop(32, padding=4))
 _log = logging.getLogger(__name__)
 _SPLITS = ("train", "valid", "test")
 _OTHER_SETS = ("svhn_cropped", "svhn", "celeb_a", "fashion_mnist", "not_mnist")
@@ -102,7 +103,7 @@ class DataConfig:
         if found := re.fullmatch(r"corrupt-(static|array)-(\w+)-(\d+)", str(name)):
             return cls("test", 0, found[2], found[1] == "static", int(found[3]))
         if found := re.fullmatch(
-            r"corrupt-value-(\w+)-((?:-?(?:\d+\.?\d*|\.\d+)(?:,|$))+)", str(name)
+            r"corrupt-value-(\w+)-((?:-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?(?:,|$))+)", str(name)
         ):
             values = tuple(map(float, found[2].rstrip(",").split(",")))
             return cls(
@@ -131,7 +132,9 @@ def _begin(name: str, config: DataConfig, *other_sets: str) -> None:
 
 def _fake(*shape: int) -> Dataset:
     rng = np.random.RandomState(0)
-    return from_arrays(image=rng.rand(99, *shape), label=rng.randint(10, size=99))
+    return from_arrays(
+        image=rng.rand(99, *shape).astype(np.float32), label=rng.randint(10, size=99)
+    )
 
 
 def _split(name: str, split: str, parts: int, data_dir: PathLike | None) -> Dataset:
@@ -175,10 +178,7 @@ def build_cifar(
         )
     else:
         ds = _split("svhn" if config.alt_dataset_name else "cifar10", config.split, 5, data_dir)
-    augment: list[T.Transform] = (
-        [T.RandomFlip(), T.RandomCrop(32, padding=4)] if is_training else []
-    )
-    return _shifted(ds, config, "cifar").map(augment, T.ToFloat())
+    return _shifted(ds, config, "cifar").map(CIFAR_AUGMENTATION if is_training else (), T.ToFloat())
 
 
 def build_mnist(

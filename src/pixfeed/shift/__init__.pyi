@@ -1,6 +1,8 @@
 from .evaluation import evaluate as evaluate
+from .evaluation import fit_temperature as fit_temperature
 from .export import write as write
 from .report import Report as Report
+from .report import compare as compare
 from .suites import Suite as Suite
 from .suites import suite as suite
 from .transform import CORRUPTIONS as CORRUPTIONS

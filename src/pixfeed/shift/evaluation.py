@@ -8,13 +8,12 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.progress import progress
-from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.loader.loader import Loader
 from pixfeed.ops.base import Transform
 from pixfeed.shift import metrics
-from pixfeed.shift.report import Report, Result
-from pixfeed.shift.suites import Shift, Suite
+from pixfeed.shift.report import Report, summed_up
+from pixfeed.shift.suites import Shift, Suite, dataset_of
 
 
 def _array(value: Any) -> np.ndarray:
@@ -26,14 +25,30 @@ def _array(value: Any) -> np.ndarray:
         raise ConfigError(f"predict must return an array, not {type(value).__name__}") from None
 
 
+def _own_classes(ds: Dataset, label: str | None) -> np.ndarray:
+    classes = np.array(ds.info.category_ids or np.unique(ds.column(label or "label")))
+    return np.asarray(classes[classes >= 0])
+
+
+def _among(classes: np.ndarray | None, probs: np.ndarray) -> np.ndarray:
+    """With all of the probability on these classes, as if the model had no others."""
+    if classes is None:
+        return probs
+    own = np.zeros_like(probs)
+    own[:, classes] = np.maximum(probs[:, classes], np.finfo(float).tiny)
+    return np.asarray(own / own.sum(axis=1, keepdims=True))
+
+
 def evaluate(
     predict: Callable[[Any], Any],
-    suite: Mapping[str, Dataset],
+    suite: Mapping[str, Dataset | Loader],
     *,
     transforms: Transform | Sequence[Transform] = (),
     batch_size: int = 256,
     logits: bool = False,
     bins: int = 15,
+    temperature: float = 1.0,
+    keep_probabilities: bool = False,
     **loader_options: Any,
 ) -> Report:
     """Score `predict(images) -> class probabilities` (or `logits`) on every set of a suite.
@@ -42,12 +57,15 @@ def evaluate(
     is a batch, and one number for each row of the clean and out-of-distribution sets.
 
     Args:
-        predict: From a batch of images to probabilities.
+        predict: From a batch of images to probabilities, or to an ensemble's, as members x rows x
+            classes, which are averaged.
         suite: The sets to score.
         transforms: Transforms, or lists of them, in order.
         batch_size: Rows in a batch, on each rank.
         logits: Whether `predict` gives logits.
         bins: The bins of the calibration error.
+        temperature: Divides the logits; see `fit_temperature`.
+        keep_probabilities: Keeps each row's, for `Report.examples` and `Report.interval`.
         loader_options: Passed to the `Loader`.
 
     >>> suite = pf.shift.suite(ds, types=["contrast"], severities=[1])
@@ -60,44 +78,64 @@ def evaluate(
     if "as_tuple" in loader_options:
         raise ConfigError("as_tuple cannot be used here: predict is given the images alone")
     bins, logits = checks.integer("bins", bins, 1), checks.flag("logits", logits)
-    results, confidences, width = {}, {}, None
+    temperature = checks.positive("temperature", temperature)
+    shifts, tallies, width = {}, {}, None
     with progress("Evaluating", len(suite)) as advance:
         for name in suite:
-            (ds,) = dataset_list(f"suite[{name!r}]", [suite[name]])
+            ds = dataset_of(f"suite[{name!r}]", suite[name])
             image, label = ds.info.supervised_keys
             guess = Shift("clean" if name == "clean" else "given" if label else "ood")
-            shift = suite.shifts[name] if isinstance(suite, Suite) else guess
+            shift = shifts[name] = suite.shifts[name] if isinstance(suite, Suite) else guess
             label = None if shift.kind == "ood" else label
-            width = width or (len(ds.classes or ()) if label else None)
-            tally, kept = metrics.Tally(bins), []
+            own = _own_classes(ds, label) if shift.kind == "natural" else None
+            width = width or (len(ds.classes or ()) if label and own is None else None)
+            tally = tallies[name] = metrics.Tally(bins)
             data = ds.select(*filter(None, (image, label))).map(transforms)
-            for batch in Loader(data, batch_size, **loader_options):
+            for batch in (loader := Loader(data, batch_size, **loader_options)):
                 output, rows = _array(predict(batch[image])), len(batch[image])
                 width = width or (output.shape[-1] if output.ndim else None)
                 labels = _array(batch[label]).astype(np.int64) if label else np.full(rows, -1)
-                if output.shape != (rows, width) or labels.max() >= output.shape[-1]:
+                if (
+                    output.shape[-2:] != (rows, width)
+                    or output.ndim > 3
+                    or labels.max() >= output.shape[-1]
+                ):
                     raise ConfigError(
                         f"predict returned shape {output.shape} for {rows} images of {name!r}, "
                         f"which has {max(width or 0, labels.max() + 1)} classes. For a subset of a "
                         "model's classes, load it with classes= the model's."
                     )
                 real = _array(batch["mask"]) > 0 if "mask" in batch else slice(None)
-                probs = metrics.probabilities(output, logits)[real]
+                probs = _among(own, metrics.probabilities(output, logits, temperature)[real])
                 tally.add(probs, labels[real])
-                kept += [probs.max(axis=1)] * (shift.kind in ("clean", "ood"))
-            if not tally.rows:
+                tally.confidences += [probs.max(axis=1)] * (shift.kind in ("clean", "ood"))
+                if keep_probabilities and len(probs):
+                    index = _array(batch["index"]).astype(np.int64)[real]
+                    tally.examples.append(metrics.Examples(index, labels[real], probs))
+            if not tally.classes:
                 raise ConfigError(f"suite[{name!r}] gave no rows")
-            confidences[name] = np.concatenate(kept) if kept else np.empty(0)
-            scores: dict[str, Any] = tally.scores() | {"auroc": None, "bins": tally.bins.tolist()}
-            results[name] = Result(
-                name, shift.kind, shift.type, shift.level, shift.origin, tally.rows, **scores
-            )
             advance(1)
-    for name, result in results.items():
-        if result.kind == "ood" and "clean" in results:
-            results[name] = result._replace(
-                auroc=metrics.auroc(confidences["clean"], confidences[name])
-            )
-    return Report(
-        results, isinstance(suite, Suite) and suite.family == "imagenet" and width == 1000
+    is_imagenet = isinstance(suite, Suite) and suite.family == "imagenet" and width == 1000
+    return summed_up(shifts, tallies, is_imagenet, (loader.rank, loader.world_size))
+
+
+def fit_temperature(
+    predict: Callable[[Any], Any], validation: Dataset | Loader, **options: Any
+) -> float:
+    """The temperature that gives the least NLL on held-out rows, for `evaluate` (Guo et al. 2017).
+
+    Args:
+        predict: As for `evaluate`.
+        validation: Labelled rows that the model was not trained on. Every rank reads them all.
+        options: Those of `evaluate`.
+
+    >>> round(pf.shift.fit_temperature(lambda images: [[0.9, 0.1]] * len(images), ds[::2]), 1) < 1
+    True
+    """
+    alone: dict[str, Any] = {"distributed": False, "rank": None, "world_size": None}
+    report = evaluate(
+        predict, {"validation": validation}, keep_probabilities=True, **options | alone
     )
+    if report["validation"].accuracy is None:
+        raise ConfigError("validation has no labels to fit a temperature to")
+    return metrics.best_temperature(report.examples("validation"))

@@ -17,7 +17,7 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.sweeping import chunks
 from pixfeed.formats.classes import write_class_folders
 from pixfeed.ops.corruption_names import LEVELS
-from pixfeed.packing.engines import ENGINES, run_all
+from pixfeed.packing.engines import check_engine, run_all
 from pixfeed.packing.pack import pack
 from pixfeed.packing.plans import plan_name
 from pixfeed.packing.targets import Folder
@@ -141,7 +141,7 @@ def write(
     >>> pf.shift.write(ds, "pets-c", types=["contrast"])
     """
     checks.choice("layout", layout, LAYOUTS)
-    checks.choice("engine", engine, ENGINES)
+    check_engine(engine)
     same = {"types": types, "severities": severities, "family": family, "seed": seed}
     sets = suite(ds, **same, jpeg=jpeg)  # type: ignore[arg-type]
     jpeg = sets.family == "imagenet" if jpeg is None else jpeg

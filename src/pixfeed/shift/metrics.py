@@ -1,62 +1,152 @@
 """Accuracy, calibration and uncertainty, summed batch by batch."""
 
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from pixfeed.base.errors import ConfigError
 
 _LEAST = 1e-12  # a probability of 0 for the true class counts as this, so that NLL stays finite
+# Sums are whole numbers of this unit, so that they are the same in any order and on any ranks.
+_UNIT = 2.0**-44
+FINE_BINS = 50
 
 
-def probabilities(output: np.ndarray, logits: bool) -> np.ndarray:
-    if np.isnan(output).any() or not np.isfinite(output.max(axis=1)).all():
+def probabilities(output: np.ndarray, logits: bool, temperature: float = 1.0) -> np.ndarray:
+    """For each row, from one model's output or an ensemble's, whose members are averaged."""
+    if np.isnan(output).any() or not np.isfinite(output.max(axis=-1)).all():
         raise ConfigError("predict returned NaN or infinite values")
     if logits:
-        output = np.exp(output - output.max(axis=1, keepdims=True))
-    elif output.min() < 0 or np.abs(output.sum(axis=1) - 1).max() > 0.02:
+        output = np.exp(output - output.max(axis=-1, keepdims=True))
+    elif output.min() < 0 or np.abs(output.sum(axis=-1) - 1).max() > 0.02:
         raise ConfigError(
             f"predict returned values from {output.min():.3g} to {output.max():.3g} that are not "
             "probabilities summing to 1. If they are logits, pass logits=True."
         )
-    return np.asarray(output / output.sum(axis=1, keepdims=True))
+    probs = np.ascontiguousarray(output / output.sum(axis=-1, keepdims=True))
+    probs = probs.mean(axis=0) if probs.ndim == 3 else probs
+    return probs if temperature == 1 else tempered(probs, temperature)
+
+
+def tempered(probs: np.ndarray, temperature: float) -> np.ndarray:
+    """As if their logits were divided by the temperature."""
+    scaled = (probs / probs.max(axis=1, keepdims=True)) ** (1 / temperature)
+    return np.asarray(scaled / scaled.sum(axis=1, keepdims=True))
+
+
+class Examples(NamedTuple):
+    """Each row's number in its set, its label (-1 for none), and its class probabilities."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    probabilities: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["Examples"]) -> "Examples":
+        whole = [np.concatenate(columns) for columns in zip(*parts, strict=True)]
+        order = np.argsort(whole[0], kind="stable")
+        return cls(*(column[order] for column in whole))
+
+
+def per_row(probs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+    """What each row adds to the means. Those that need a label are wrong for one of -1."""
+    true = probs[np.arange(len(labels)), labels]
+    return {
+        "accuracy": (probs.argmax(axis=1) == labels).astype(float),
+        "nll": -np.log(np.maximum(true, _LEAST)),
+        "brier": np.square(probs).sum(axis=1) - 2 * true + 1,
+        "entropy": -(probs * np.log(np.where(probs > 0, probs, 1))).sum(axis=1),
+        "confidence": probs.max(axis=1),
+    }
+
+
+def bin_of(values: np.ndarray, bins: int) -> np.ndarray:
+    """Among equal bins (low, high] from 0 to 1."""
+    return np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], values, "left")
+
+
+def _binned(where: np.ndarray, values: np.ndarray, bins: int) -> np.ndarray:
+    sums = np.zeros(bins, object)
+    np.add.at(sums, where, np.rint(values / _UNIT).astype(np.int64).astype(object))
+    return sums
 
 
 class Tally:
-    """One set's sums. Rows labelled -1 count for entropy and confidence only."""
+    """One set's sums. Rows labelled -1 count for entropy and confidence only.
 
-    def __init__(self, bins: int) -> None:
-        self.edges = np.linspace(0, 1, bins + 1)
-        self.bins = np.zeros((3, bins))  # count, confidence and correct, for bins (low, high]
-        self.rows, self.entropy, self.confidence, self.nll, self.brier = 0, 0.0, 0.0, 0.0, 0.0
+    "bins" and "fine" have the count, confidence and correct of the labelled rows, by confidence.
+    "entropies" counts all rows, by their share of the greatest entropy that `classes` allow.
+    """
+
+    def __init__(self, bins: int, classes: int = 0) -> None:
+        self.classes = classes
+        shapes: dict[str, Any] = {
+            "means": 5,
+            "bins": (3, bins),
+            "fine": (3, FINE_BINS),
+            "entropies": FINE_BINS,
+        }
+        self.sums: dict[str, np.ndarray] = {k: np.zeros(v, object) for k, v in shapes.items()}
+        self.confidences: list[np.ndarray] = []  # only where AUROC needs them
+        self.examples: list[Examples] = []  # only if they were asked for
 
     def add(self, probs: np.ndarray, labels: np.ndarray) -> None:
-        self.rows += len(probs)
-        self.entropy -= float((probs * np.log(np.where(probs > 0, probs, 1))).sum())
-        self.confidence += float(probs.max(axis=1).sum())
-        probs, labels = probs[labels >= 0], labels[labels >= 0]
-        true, top = probs[np.arange(len(labels)), labels], probs.max(axis=1)
-        self.nll -= float(np.log(np.maximum(true, _LEAST)).sum())
-        self.brier += float((np.square(probs).sum(axis=1) - 2 * true + 1).sum())
-        where = np.searchsorted(self.edges[1:-1], top, "left")
-        for sums, weights in zip(
-            self.bins, (None, top, probs.argmax(axis=1) == labels), strict=True
-        ):
-            sums += np.bincount(where, weights, len(sums))
+        rows, known, ones = per_row(probs, labels), labels >= 0, np.ones(len(labels))
+        means = ones, rows["entropy"], rows["confidence"], rows["nll"][known], rows["brier"][known]
+        self.sums["means"] += [_binned(np.zeros(len(v), int), v, 1)[0] for v in means]
+        self.classes = probs.shape[1]
+        shares = rows["entropy"] / math.log(max(self.classes, 2))
+        self.sums["entropies"] += _binned(bin_of(shares, FINE_BINS), ones, FINE_BINS)
+        for table in (self.sums["bins"], self.sums["fine"]):
+            where = bin_of(rows["confidence"][known], table.shape[1])
+            for sums, values in zip(
+                table, (ones, rows["confidence"], rows["accuracy"]), strict=True
+            ):
+                sums += _binned(where, values[known], len(sums))
 
-    def scores(self) -> dict[str, float | None]:
-        labelled, (_, confidence, correct) = self.bins[0].sum(), self.bins
-        sums = {
-            "accuracy": correct.sum(),
-            "nll": self.nll,
-            "brier": self.brier,
-            "ece": np.abs(confidence - correct).sum(),
-        }
+    def table(self, name: str) -> np.ndarray:
+        return np.asarray(self.sums[name].astype(float) * _UNIT)
+
+    def scores(self) -> dict[str, Any]:
+        (rows, entropy, confidence, nll, brier), bins = self.table("means"), self.table("bins")
+        sums = {"accuracy": bins[2].sum(), "nll": nll, "brier": brier}
+        sums["ece"], labelled = np.abs(bins[1] - bins[2]).sum(), bins[0].sum()
         means = {
             name: float(total / labelled) if labelled else None for name, total in sums.items()
         }
         return means | {
-            "entropy": self.entropy / self.rows,
-            "confidence": self.confidence / self.rows,
+            "rows": int(rows),
+            "entropy": float(entropy / max(rows, 1)),
+            "confidence": float(confidence / max(rows, 1)),
+            "bins": bins.tolist(),
         }
+
+    @classmethod
+    def merged(cls, parts: Sequence["Tally"]) -> "Tally":
+        whole = cls(parts[0].sums["bins"].shape[1], max(part.classes for part in parts))
+        for part in parts:
+            whole.sums = {name: sums + part.sums[name] for name, sums in whole.sums.items()}
+            whole.confidences += part.confidences
+            whole.examples += part.examples
+        return whole
+
+    def to_json(self, with_confidences: bool) -> dict[str, Any]:
+        return {
+            "classes": self.classes,
+            "sums": {name: sums.tolist() for name, sums in self.sums.items()},
+            "confidences": [some.tolist() for some in self.confidences if with_confidences],
+            "examples": [[column.tolist() for column in some] for some in self.examples],
+        }
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Tally":
+        tally = cls(1, saved["classes"])
+        tally.sums = {name: np.array(saved["sums"][name], object) for name in tally.sums}
+        tally.confidences = [np.array(some) for some in saved["confidences"]]
+        tally.examples = [Examples(*map(np.array, some)) for some in saved["examples"]]
+        return tally
 
 
 def auroc(familiar: np.ndarray, strange: np.ndarray) -> float:
@@ -64,3 +154,30 @@ def auroc(familiar: np.ndarray, strange: np.ndarray) -> float:
     ordered = np.sort(strange)
     below = np.searchsorted(ordered, familiar, "left") + np.searchsorted(ordered, familiar, "right")
     return float(below.mean() / (2 * len(strange)))
+
+
+def bootstrapped(
+    examples: Examples, metric: str, bins: int, resamples: int, rng: np.random.RandomState
+) -> np.ndarray:
+    """The metric in each of some draws of the rows with replacement."""
+    counts = (examples.labels >= 0) | (metric in ("entropy", "confidence"))
+    rows = per_row(examples.probabilities[counts], examples.labels[counts])
+    where, gaps = bin_of(rows["confidence"], bins), rows["confidence"] - rows["accuracy"]
+    picks = (rng.randint(len(gaps), size=len(gaps)) for _ in range(resamples))
+    if metric == "ece":
+        return np.array([np.abs(np.bincount(where[k], gaps[k])).sum() / len(k) for k in picks])
+    return np.array([rows[metric][k].mean() for k in picks])
+
+
+def best_temperature(examples: Examples) -> float:
+    """That with the least NLL, from 0.01 to 100."""
+    from scipy import optimize, special
+
+    known = examples.labels >= 0
+    logits = np.log(np.maximum(examples.probabilities[known], np.finfo(float).tiny))
+    true = logits[np.arange(len(logits)), examples.labels[known]]
+
+    def loss(power: float) -> float:
+        return float(np.mean(special.logsumexp(logits / 10**power, axis=1) - true / 10**power))
+
+    return float(10 ** optimize.minimize_scalar(loss, bounds=(-2, 2), options={"xatol": 1e-7}).x)

@@ -2,39 +2,24 @@
 
 import csv
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest
 from pixfeed.base.files import PathLike, atomic_write, write_json
+from pixfeed.base.hashing import frozen_rng
 from pixfeed.ops.corruption_names import CORRUPTIONS, LEVELS
-from pixfeed.shift.plotting import literal, new_figure, saved
+from pixfeed.shift import metrics, plots
+from pixfeed.shift.metrics import Examples, Tally
+from pixfeed.shift.result import METRICS, Result
+from pixfeed.shift.suites import Shift
 from pixfeed.shift.tables import ALEXNET, ALEXNET_CLEAN
-
-_METRICS = ("accuracy", "nll", "brier", "ece", "entropy", "confidence", "auroc")
-_TITLES = {"nll": "NLL", "ece": "ECE", "brier": "Brier score"}
-
-
-class Result(NamedTuple):
-    """One set's scores; None where one does not apply. `bins` is (count, confidence, correct)."""
-
-    name: str
-    kind: str
-    type: str
-    level: float
-    origin: str
-    rows: int
-    accuracy: float | None
-    nll: float | None
-    brier: float | None
-    ece: float | None
-    entropy: float
-    confidence: float
-    auroc: float | None
-    bins: list[list[float]]
+from pixfeed.store.reading import blaming
 
 
 def _as_text(cell: Any) -> Any:
@@ -47,6 +32,82 @@ class Report(Mapping[str, Result]):
 
     def __init__(self, results: dict[str, Result], is_imagenet: bool) -> None:
         self._results, self._is_imagenet = results, is_imagenet
+        self._tallies: dict[str, Tally] = {}
+        self._part = (0, 1)  # the rank whose rows it has, and the number of ranks
+
+    @staticmethod
+    def merge(reports: Iterable["Report"]) -> "Report":
+        """The reports of all the ranks as one, which is exactly what one process gives.
+
+        Args:
+            reports: One from each rank, in any order, as from `all_gather_object` or `from_json`.
+        """
+        parts = [] if isinstance(reports, Report) else sorted(reports, key=lambda it: it._part)
+        ranks = [part._part for part in parts]
+        if not parts or ranks != [(rank, len(parts)) for rank in range(len(parts))]:
+            raise ConfigError(
+                f"Report.merge needs a list with each rank's report once, not {ranks}"
+            )
+        first = parts[0]
+        if any(list(part._tallies) != list(first) for part in parts):
+            raise ConfigError("the reports must all be of the same suite")
+        shifts = {name: Shift(*result[1:5]) for name, result in first.items()}
+        tallies = {name: Tally.merged([part._tallies[name] for part in parts]) for name in first}
+        return summed_up(shifts, tallies, first._is_imagenet)
+
+    @classmethod
+    def from_json(cls, path: PathLike) -> "Report":
+        """What `to_json` wrote.
+
+        Args:
+            path: The file.
+        """
+        with blaming(path):
+            saved = json.loads(Path(path).read_bytes())
+            results = {result["name"]: Result(**result) for result in saved["sets"]}
+            report = cls(results, saved.get("is_imagenet", saved["mce"] is not None))
+            report._tallies = {k: Tally.from_json(v) for k, v in saved.get("sums", {}).items()}
+            rank, world_size = saved.get("part", (0, 1))
+            report._part = rank, world_size
+        return report
+
+    def _tally(self, name: str) -> Tally:
+        if self[name].name not in self._tallies:
+            raise ConfigError("this report was saved without its sums; evaluate it again")
+        return self._tallies[name]
+
+    def examples(self, name: str) -> Examples:
+        """A set's `rows`, `labels` and `probabilities`, in its own order.
+
+        Args:
+            name: The set.
+        """
+        if not self._tally(name).examples:
+            raise ConfigError("the report has no examples; evaluate with keep_probabilities=True")
+        return Examples.joined(self._tally(name).examples)
+
+    def interval(
+        self, name: str, metric: str = "accuracy", *, level: float = 0.95, resamples: int = 1000,
+        seed: int = 0,
+    ) -> tuple[float, float]:  # fmt: skip
+        """A score's percentile bootstrap interval, over the rows of its set.
+
+        Args:
+            name: The set.
+            metric: Any but "auroc".
+            level: The share of the resamples that lie inside.
+            resamples: How many there are.
+            seed: Fixes them.
+        """
+        if getattr(self[name], checks.choice("metric", metric, METRICS[:-1])) is None:
+            raise ConfigError(f"{name!r} has no labels, and so no {metric}")
+        count, bins = checks.integer("resamples", resamples, 1), len(self[name].bins[0])
+        rng, tail = (
+            frozen_rng("bootstrap", checks.seed(seed)),
+            (1 - checks.positive("level", level, 1)) / 2,
+        )
+        values = metrics.bootstrapped(self.examples(name), metric, bins, count, rng)
+        return float(np.quantile(values, tail)), float(np.quantile(values, 1 - tail))
 
     def __getitem__(self, name: str) -> Result:
         if name not in self._results:
@@ -95,10 +156,10 @@ class Report(Mapping[str, Result]):
     def __repr__(self) -> str:
         width = max(4, *map(len, self))
         lines = [
-            f"{'set':{width}}  {'origin':8} {'rows':>7}" + "".join(f" {m:>10}" for m in _METRICS)
+            f"{'set':{width}}  {'origin':8} {'rows':>7}" + "".join(f" {m:>10}" for m in METRICS)
         ]
         for name, result in self.items():
-            scores = (getattr(result, metric) for metric in _METRICS)
+            scores = (getattr(result, metric) for metric in METRICS)
             cells = "".join(
                 f" {'-':>10}" if score is None else f" {score:10.4f}" for score in scores
             )
@@ -110,6 +171,10 @@ class Report(Mapping[str, Result]):
             result[1] == "corruption" and result.origin == "computed" for result in self.values()
         ):
             lines.append("Corruptions were computed; published scores use the stored files.")
+        if self._part[1] > 1:
+            lines.append(
+                "These are the rows of rank {} of {}; see Report.merge.".format(*self._part)
+            )
         return "\n".join(lines)
 
     def to_csv(self, path: PathLike) -> None:
@@ -125,43 +190,48 @@ class Report(Mapping[str, Result]):
             file.write(text.getvalue().encode())
 
     def to_json(self, path: PathLike) -> None:
-        """Everything, with the summary errors and the calibration bins.
+        """Everything, with the summary errors and any probabilities that were kept.
 
         Args:
             path: Where to write.
         """
-        write_json(path, self._summary() | {"sets": [result._asdict() for result in self.values()]})
+        sums = {name: tally.to_json(self._part[1] > 1) for name, tally in self._tallies.items()}
+        sets = [result._asdict() for result in self.values()]
+        more = {"is_imagenet": self._is_imagenet, "part": self._part, "sums": sums}
+        write_json(path, self._summary() | {"sets": sets} | more)
 
     def plot(
         self, path: PathLike | None = None, metrics: Sequence[str] = ("accuracy", "ece")
     ) -> Any:
         """Quartiles over the corruption types at each severity, as in Ovadia et al.
 
-        Gives the figure.
+        Rolls, rotations and natural shifts each get a row of their own. It gives the figure.
 
         Args:
             path: Where to write.
             metrics: Which metrics.
         """
-        shown = [
-            r for r in self.values() if r.kind in ("clean", "corruption") and r.accuracy is not None
-        ]
-        levels = sorted({result.level for result in shown})
-        if not levels:
-            raise ConfigError("the report has no labelled clean or corrupted sets to plot")
-        figure = new_figure(4.2 * len(metrics), 3.4)
-        for axes, metric in zip(
-            figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True
-        ):
-            checks.choice("metrics", metric, _METRICS[:-1])
-            axes.boxplot(
-                [[getattr(r, metric) for r in shown if r.level == level] for level in levels],
-                whis=(0, 100),
-                tick_labels=[f"{level:g}" if level else "clean" for level in levels],
-            )
-            axes.set(xlabel="Severity", ylabel=_TITLES.get(metric, metric.title()))
-            axes.grid(axis="y", alpha=0.3)
-        return saved(figure, path)
+        return plots.scores({"": self}, path, metrics)
+
+    def plot_entropy(self, path: PathLike | None = None, sets: Sequence[str] | None = None) -> Any:
+        """Histograms of entropy: for `sets`, or by default in and out of distribution.
+
+        Args:
+            path: Where to write.
+            sets: Which sets.
+        """
+        return compare({"": self}, path, kind="entropy", sets=sets)
+
+    def plot_confidence(
+        self, path: PathLike | None = None, sets: Sequence[str] | None = None
+    ) -> Any:
+        """The accuracy and the share of the rows whose confidence passes each threshold.
+
+        Args:
+            path: Where to write.
+            sets: Which sets; by default the clean one, and the others pooled by their kind.
+        """
+        return compare({"": self}, path, kind="confidence", sets=sets)
 
     def plot_reliability(
         self, path: PathLike | None = None, sets: Sequence[str] | None = None
@@ -172,18 +242,63 @@ class Report(Mapping[str, Result]):
             path: Where to write.
             sets: Which sets.
         """
-        curves: dict[str, Any] = {name: np.array(self[name].bins) for name in sets or ()}
-        for result in self.values() if sets is None else ():
-            if result.kind in ("clean", "corruption", "given"):
-                title = f"severity {result.level:g}" if result.kind == "corruption" else result.name
-                curves[title] = curves.get(title, 0) + np.array(result.bins)
-        figure = new_figure(4.4, 4.2)
-        axes = figure.subplots()
-        axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
-        lines = []
-        for count, confidence, correct in curves.values():
-            used = count > 0
-            lines += axes.plot(confidence[used] / count[used], correct[used] / count[used], ".-")
-        axes.set(xlabel="Confidence", ylabel="Accuracy", aspect="equal")
-        axes.legend(lines, [literal(title) for title in curves], frameon=False)
-        return saved(figure, path)
+        return compare({"": self}, path, kind="reliability", sets=sets)
+
+
+def summed_up(
+    shifts: Mapping[str, Shift],
+    tallies: dict[str, Tally],
+    is_imagenet: bool,
+    part: tuple[int, int] = (0, 1),
+) -> Report:
+    """The report that some sums come to."""
+    results = {}
+    for name, tally in tallies.items():
+        clean, auroc = tallies.get("clean"), None
+        if shifts[name].kind == "ood" and clean and clean.confidences:
+            both = [np.concatenate(it.confidences) for it in (clean, tally)]
+            auroc = metrics.auroc(*both) if all(map(len, both)) else None
+        results[name] = Result(name, *shifts[name], auroc=auroc, **tally.scores())
+    report = Report(results, is_imagenet)
+    report._tallies, report._part = tallies, part
+    return report
+
+
+def compare(
+    reports: Mapping[str, Report],
+    path: PathLike | None = None,
+    metrics: Sequence[str] = ("accuracy", "ece"),
+    *,
+    kind: str = "scores",
+    sets: Sequence[str] | None = None,
+) -> Any:
+    """Several models in one figure, which it gives.
+
+    Args:
+        reports: Each model's name and report.
+        path: Where to write.
+        metrics: Which metrics, for "scores".
+        kind: "scores", "reliability", "entropy" or "confidence", as a report's own plots.
+        sets: Which sets, for the last three.
+    """
+    if (
+        not isinstance(reports, Mapping)
+        or not reports
+        or not all(isinstance(it, Report) for it in reports.values())
+    ):
+        raise ConfigError("reports must be a dict from each model's name to its report")
+    if checks.choice("kind", kind, ("scores", *plots.CURVES)) == "scores":
+        return plots.scores(reports, path, metrics)
+    curves = {}
+    for model, report in reports.items():
+        for title, names in plots.grouped(report, kind, sets).items():
+            if kind == "reliability":
+                table, classes = np.sum([report[name].bins for name in names], axis=0), 0
+            else:
+                tally = Tally.merged([report._tally(name) for name in names])
+                table, classes = (
+                    tally.table("fine" if kind == "confidence" else "entropies"),
+                    tally.classes,
+                )
+            curves[model, title] = table, classes
+    return plots.curves(kind, curves, path)

@@ -14,7 +14,10 @@ from pixfeed.base.hashing import key_of
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats.classes import renumbered
+from pixfeed.loader.loader import Loader
+from pixfeed.ops.base import Transform
 from pixfeed.ops.corruption_names import CORRUPTIONS, LEVELS
+from pixfeed.ops.values import Cast, ToBytes, ToFloat
 from pixfeed.ops.warps import Rotate
 from pixfeed.ops.windows import Roll
 from pixfeed.shift.transform import FAMILIES, SMALL_SIDE, Corrupt, Family
@@ -29,7 +32,7 @@ _PROBES = 32
 
 
 class Shift(NamedTuple):
-    """What a set is. `kind` is "clean", "corruption", "roll", "rotation" or "ood".
+    """What a set is. `kind` is "clean", "corruption", "roll", "rotation", "natural" or "ood".
 
     `origin` is "computed" or "stored" for a shifted set, and "given" for any other.
     """
@@ -65,6 +68,27 @@ class Suite(Mapping[str, Dataset]):
         return f"Suite({len(self)} sets, family={self.family!r})"
 
 
+def dataset_of(name: str, data: Any) -> Dataset:
+    """A dataset, or the one that a loader reads."""
+    return dataset_list(name, [data.data if isinstance(data, Loader) else data])[0]
+
+
+def _bytes_and_back(ds: Dataset) -> tuple[list[Transform], list[Transform]]:
+    """Corruptions take bytes, so a set of floats goes there and back."""
+    spec = ds.columns.get(ds.info.supervised_keys[0])
+    if spec is None or spec.dtype.kind != "f":
+        return [], []
+    first = ds.select(ds.info.supervised_keys[0])[:_PROBES]
+    images = [image for row in first for image in row.values()]
+    low, high = min(image.min() for image in images), max(image.max() for image in images)
+    if low < -0.25 or (high > 1.25 and not spec.is_0_to_255):
+        raise ConfigError(
+            f"ds has floats from {low:.3g} to {high:.3g}, but corruptions need 0 to 1 or bytes. "
+            "Normalise after the shift, with evaluate(transforms=...)."
+        )
+    return [ToBytes()], [Cast("float32") if spec.is_0_to_255 else ToFloat()]
+
+
 def chosen_types(types: int | str | Sequence[str]) -> Sequence[str]:
     if isinstance(types, int):
         return TYPES[checks.choice("types (if not names)", types, TYPES)]
@@ -81,7 +105,7 @@ def image_size(ds: Dataset) -> tuple[int, int]:
         raise ConfigError(
             "ds must have rows and fixed draws: pass seed= to map() with random transforms"
         )
-    images = ds.select(key).map(Corrupt("contrast", 0))
+    images = ds.select(key).map(_bytes_and_back(ds)[0], Corrupt("contrast", 0))
     spec, rows = images.columns[key], np.linspace(0, len(ds) - 1, _PROBES).astype(int).tolist()
     sizes = (
         {spec.shape[:2]}
@@ -107,7 +131,7 @@ def _stored(source: Any, name: str, data_dir: PathLike | None, ds: Dataset) -> D
         raise ConfigError(
             f"stored={urls.redact(source)!r} is not a version of ds: its {name} {difference}"
         )
-    return found
+    return found.map(_bytes_and_back(ds)[1])
 
 
 def _difference(stored: Dataset, ds: Dataset) -> str | None:
@@ -126,13 +150,14 @@ def _difference(stored: Dataset, ds: Dataset) -> str | None:
 
 
 def suite(
-    ds: Dataset,
+    ds: Dataset | Loader,
     *,
     types: int | str | Sequence[str] = 15,
     severities: Sequence[float] = LEVELS,
     rolls: Sequence[int] = (),
     rotations: Sequence[float] = (),
-    ood: Mapping[str, Dataset] | None = None,
+    ood: Mapping[str, Dataset | Loader] | None = None,
+    natural: Mapping[str, Dataset | Loader] | None = None,
     stored: PathLike | None = None,
     data_dir: PathLike | None = None,
     family: Family | None = None,
@@ -152,6 +177,7 @@ def suite(
         rolls: Shifts, in pixels.
         rotations: Angles, in degrees.
         ood: Datasets from another distribution, by name.
+        natural: Labelled sets such as ImageNet-R, by name. Each is scored on its own classes.
         stored: Whether to use the published files.
         data_dir: Where the dataset's files already lie; nothing is then downloaded.
         family: Whose table of severities to use.
@@ -161,16 +187,19 @@ def suite(
     >>> list(pf.shift.suite(ds, types=["contrast"], severities=[1, 2]))
     ['clean', 'contrast_1', 'contrast_2']
     """
-    (ds,) = dataset_list("ds", [ds])
+    ds = dataset_of("ds", ds)
     seed, small = checks.seed(seed), min(image_size(ds)) <= SMALL_SIDE
     family = checks.choice("family", family or ("cifar" if small else "imagenet"), FAMILIES)
     jpeg = family == "imagenet" if jpeg is None else jpeg
     sets: dict[str, tuple[Shift, Callable[[], Dataset]]] = {"clean": (Shift("clean"), ds.map)}
+    to_bytes, back = _bytes_and_back(ds)
     for kind in chosen_types(types):
         for level in np.ravel(severities).tolist():
             transform = Corrupt(kind, level, family=family, jpeg=jpeg)
             name = f"{kind}_{level:g}"
-            make = functools.partial(ds.map, transform, seed=key_of("suite", seed, name) % 2**64)
+            make = functools.partial(
+                ds.map, to_bytes, transform, back, seed=key_of("suite", seed, name) % 2**64
+            )
             if stored is not None:
                 checks.choice("severities of stored files", level, LEVELS)
                 make = functools.partial(_stored, stored, name, data_dir, ds)
@@ -183,10 +212,14 @@ def suite(
     for degrees in rotations:
         turned = ds.map(Rotate(degrees, filter="spline"))
         sets[f"rotate_{degrees:g}"] = Shift("rotation", "rotate", degrees, "computed"), turned.map
-    if not isinstance(ood, Mapping | None):
-        raise ConfigError("ood must be a dict from a name to a dataset")
-    for name, other in (ood or {}).items():
-        if name in sets:
-            raise ConfigError(f"ood has the name {name!r}, which the suite uses already")
-        sets[str(name)] = Shift("ood"), dataset_list("ood", [other])[0].map
+    for kind, others in (("natural", natural), ("ood", ood)):
+        if not isinstance(others, Mapping | None):
+            raise ConfigError(f"{kind} must be a dict from a name to a dataset")
+        for name, given in (others or {}).items():
+            if name in sets:
+                raise ConfigError(f"{kind} has the name {name!r}, which the suite uses already")
+            other = dataset_of(kind, given)
+            if kind == "natural" and ds.classes and other.classes not in (None, ds.classes):
+                other = renumbered(other, ds.classes, name).with_info(category_ids=())
+            sets[str(name)] = Shift(kind), other.map
     return Suite(sets, family)

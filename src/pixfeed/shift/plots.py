@@ -1,0 +1,144 @@
+"""The figures of a calibration study, for one model or several."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError
+from pixfeed.base.files import PathLike
+from pixfeed.shift.plotting import literal, new_figure, saved
+from pixfeed.shift.result import METRICS, Result
+
+CURVES = ("reliability", "entropy", "confidence")
+_TITLES = {"nll": "NLL", "ece": "ECE", "brier": "Brier score"}
+_AXES = {
+    "corruption": "Severity",
+    "roll": "Roll in pixels",
+    "rotation": "Rotation in degrees",
+    "natural": "",
+}
+_DASHES = ("-", "--", ":", "-.")
+
+Results = Mapping[str, Result]
+
+
+def _groups(results: Results, kind: str, metric: str) -> dict[Any, list[float]]:
+    """The scores at each level of one kind of shift, after the clean set's."""
+    groups: dict[Any, list[float]] = {}
+    for result in results.values():
+        if result.kind in ("clean", kind) and result.accuracy is not None:
+            place = result.name if kind == "natural" else result.level
+            groups.setdefault(place, []).append(getattr(result, metric))
+    return groups if kind == "natural" else dict(sorted(groups.items()))
+
+
+def _panel(axes: Any, reports: Mapping[str, Results], kind: str, metric: str) -> list[Any]:
+    found = [_groups(results, kind, metric) for results in reports.values()]
+    places = list(dict.fromkeys(place for groups in found for place in groups))
+    places, width, handles = places if kind == "natural" else sorted(places), 0.7 / len(found), []
+    for number, groups in enumerate(found):
+        colour, values = f"C{number % 10}", list(groups.values())
+        beside = [places.index(place) + (number + 0.5) * width - 0.35 for place in groups]
+        if kind == "corruption" and values:
+            boxes = axes.boxplot(
+                values, positions=beside, widths=0.85 * width, whis=(0, 100), patch_artist=True,
+                boxprops={"facecolor": colour, "alpha": 0.6},
+                medianprops={"color": colour, "linewidth": 2},
+            )  # fmt: skip
+            handles.append(boxes["boxes"][0])
+        elif kind == "natural":
+            handles.append(axes.bar(beside, np.ravel(values), width, color=colour))
+        else:
+            handles += axes.plot(
+                list(groups), [np.mean(some) for some in values], ".-", color=colour
+            )
+    labels = [literal(it) if kind == "natural" else f"{it:g}" if it else "clean" for it in places]
+    if kind in ("corruption", "natural"):
+        axes.set_xticks(range(len(places)), labels)
+    axes.set(xlabel=_AXES[kind], ylabel=_TITLES.get(metric, metric.title()))
+    axes.grid(axis="y", alpha=0.3)
+    return handles
+
+
+def scores(reports: Mapping[str, Results], path: PathLike | None, metrics: Sequence[str]) -> Any:
+    labelled = {
+        it.kind
+        for results in reports.values()
+        for it in results.values()
+        if it.accuracy is not None
+    }
+    kinds = [kind for kind in _AXES if kind in labelled] or ["corruption"] * ("clean" in labelled)
+    if not kinds:
+        raise ConfigError("the report has no labelled clean or corrupted sets to plot")
+    figure = new_figure(4.2 * len(metrics), 3.4 * len(kinds))
+    for kind, row in zip(
+        kinds, figure.subplots(len(kinds), len(metrics), squeeze=False), strict=True
+    ):
+        for axes, metric in zip(row, metrics, strict=True):
+            handles = _panel(axes, reports, kind, checks.choice("metrics", metric, METRICS[:-1]))
+        if any(reports):
+            row[0].legend(handles, [literal(str(name)) for name in reports], frameon=False)
+    return saved(figure, path)
+
+
+def grouped(results: Results, kind: str, sets: Sequence[str] | None) -> dict[str, list[str]]:
+    """For each curve of a plot, the sets that are pooled in it."""
+    if sets is not None:
+        return {name: [results[name].name] for name in sets}
+    groups: dict[str, list[str]] = {}
+    for name, result in results.items():
+        title = {"roll": "rolls", "rotation": "rotations"}.get(result.kind, name)
+        if result.kind == "corruption":
+            title = f"severity {result.level:g}" if kind == "reliability" else "corruptions"
+        if result.kind in ("clean", "ood") if kind == "entropy" else result.accuracy is not None:
+            groups.setdefault(title, []).append(name)
+    return groups
+
+
+def _lines(kind: str, table: np.ndarray, classes: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The x and y of one curve, for each of the plot's axes."""
+    if kind == "entropy":
+        edges = np.linspace(0, math.log(max(classes, 2)), len(table) + 1)
+        return [(edges.repeat(2)[1:-1], (table / table.sum()).repeat(2))]
+    count, confidence, correct = table
+    if kind == "reliability":
+        used = count > 0
+        return [(confidence[used] / count[used], correct[used] / count[used])]
+    thresholds = np.arange(len(count)) / len(count)
+    above, right = (np.cumsum(some[::-1])[::-1] for some in (count, correct))
+    used = above > 0
+    return [(thresholds[used], right[used] / above[used]), (thresholds, above / max(above[0], 1))]
+
+
+def curves(
+    kind: str, tables: Mapping[tuple[str, str], tuple[np.ndarray, int]], path: PathLike | None
+) -> Any:
+    """`tables` has, for each model and group of sets, its sums and its number of classes."""
+    if not tables:
+        raise ConfigError(f"the report has no sets for a plot of {kind}; name some with sets=")
+    labels = {
+        "reliability": [("Confidence", "Accuracy")],
+        "entropy": [("Entropy in nats", "Share of the rows")],
+        "confidence": [("Threshold of confidence", f"{y} above it") for y in ("Accuracy", "Share")],
+    }[kind]
+    figure = new_figure(4.4 * len(labels) + 2, 4.2)
+    panels, handles = figure.subplots(1, len(labels), squeeze=False)[0], []
+    models, titles = (list(dict.fromkeys(names)) for names in zip(*tables, strict=True))
+    if kind == "reliability":
+        panels[0].plot([0, 1], [0, 1], color="grey", linestyle=":")
+        panels[0].set(aspect="equal")
+    for (model, title), sums in tables.items():
+        style = {
+            "color": f"C{titles.index(title) % 10}",
+            "linestyle": _DASHES[models.index(model) % 4],
+        }
+        for axes, line, (x, y) in zip(panels, _lines(kind, *sums), labels, strict=True):
+            drawn = axes.plot(*line, marker="." * (kind == "reliability"), **style)
+            axes.set(xlabel=x, ylabel=y)
+        handles += drawn
+    names = [literal(", ".join(filter(None, map(str, key)))) for key in tables]
+    panels[-1].legend(handles, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return saved(figure, path)
