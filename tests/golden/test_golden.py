@@ -189,7 +189,12 @@ def test_state(pinned):
 
 @pytest.mark.parametrize("scheme", federated.SCHEMES)
 def test_partition(pinned, scheme):
-    options = {"column": "coarse_label"} if scheme == "column" else {"clients": 7}
+    options = {
+        "column": {"column": "coarse_label"},
+        "grouped": {"clients": 2, "column": "coarse_label"},
+        "continuous": {"clients": 7, "column": "coarse_label", "strictness": 0.5},
+        "distribution": {"weights": np.arange(1, 31).reshape(3, 10)},
+    }.get(scheme, {"clients": 7})
     clients = federated.partition(rows(600), scheme, seed=3, **options)
     alike = federated.partition(rows(150), like=clients, seed=4)
     pinned([{name: ds.indices for name, ds in some.items()} for some in (clients, alike)])

@@ -29,6 +29,10 @@ class _Preprocessor(tuple[Callable[[Batch], Batch], ...]):
             batch = fn(dict(batch))
         return batch
 
+    def append(self, fn: Callable[[Batch], Batch]) -> "_Preprocessor":
+        """A new one, with this function last."""
+        return _Preprocessor((*self, fn))
+
 
 class _Reiterable:
     """Batches that can be iterated again."""
@@ -54,7 +58,9 @@ class ClientDataset:
     """One client's rows as a dict of arrays, and the function that preprocesses its batches."""
 
     def __init__(self, raw_examples: Batch, preprocessor: Callable[[Batch], Batch] = dict) -> None:
-        self.raw_examples, self.preprocessor = raw_examples, preprocessor
+        is_chain = hasattr(preprocessor, "append")
+        self.raw_examples = raw_examples
+        self.preprocessor = preprocessor if is_chain else _Preprocessor((preprocessor,))
 
     def __len__(self) -> int:
         return len(next(iter(self.raw_examples.values())))

@@ -41,6 +41,14 @@ def _from_file(member: Member, split: str | None, any_name: bool = False) -> Cli
     return grouped(ds, list(about["sizes"]), list(about["sizes"].values()), range(len(ds)))
 
 
+def splits(source: str) -> list[str]:
+    """Those of a catalogue name or of one database."""
+    if entry := catalog.find(source):
+        return list(entry.splits)
+    (file,) = Source.at(fetch_url(source, None, None) if urls.is_url(source) else source).files
+    return sorted(sqlite.converted(file).notes["splits"], key=lambda split: "train" not in split)
+
+
 def load(
     source: PathLike,
     split: str | None = None,

@@ -23,6 +23,9 @@ SCHEMES = (
     "pachinko",
     "quantity",
     "column",
+    "grouped",
+    "distribution",
+    "continuous",
 )
 
 
@@ -74,8 +77,9 @@ def partition(
 
     Schemes and their options: "iid" (size), "dirichlet" (alpha, min_size), "dirichlet_balanced"
     (alpha, size), "shards" (shards_per_client), "classes" (k), "pachinko" (coarse, alpha, beta,
-    size), "quantity" (sizes, or alpha and min_size) and "column" (column). With `like`, the
-    clients have those ids and that mix of labels instead: a test set for a training partition.
+    size), "quantity" (sizes, or alpha and min_size), "column" (column), "grouped" (column),
+    "distribution" (weights) and "continuous" (column, strictness). With `like`, the clients have
+    those ids and that mix of labels instead: a test set for a training partition.
 
     Args:
         ds: A dataset.
@@ -109,18 +113,21 @@ def partition(
             )
         if scheme == "column":
             return _natural(ds, clients, **options)
-    if clients is None and checks.is_sequence(options.get("sizes")):
-        clients = len(options["sizes"])
+    for name in ("sizes", "weights"):
+        if clients is None and checks.is_sequence(options.get(name)):
+            clients = len(options[name])
     count, rng = checks.integer("clients", clients, 1), frozen_rng("partition", checks.seed(seed))
     if not len(ds):
         raise ConfigError(f"ds has 0 rows for {count} clients")
     order = rng.permutation(len(ds))
     labels = (
         np.zeros(len(ds), int)
-        if scheme in ("iid", "quantity")
+        if scheme in ("iid", "quantity", "grouped", "continuous")
         else labels_of(ds, f"scheme {scheme!r}")
     )
     values, labels = np.unique(labels[order], return_inverse=True)
+    if scheme in ("grouped", "continuous"):
+        options["column"] = _column(ds, "column", options.get("column"))[order]
     if scheme == "pachinko":
         coarse = _column(ds, "coarse", options.get("coarse", "coarse_label"))
         options["coarse"] = np.unique(coarse[order], return_inverse=True)[1]

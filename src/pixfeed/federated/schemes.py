@@ -4,6 +4,7 @@ Rows arrive shuffled, and `labels` are numbered 0 to classes - 1 with none missi
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -215,3 +216,42 @@ def classes(rng: Rng, labels: np.ndarray, clients: int, *, k: int = 2) -> np.nda
         return result
 
     return assign_by_class(labels, counts)
+
+
+def distribution(rng: Rng, labels: np.ndarray, clients: int, *, weights: Any = None) -> np.ndarray:
+    """`weights` is clients x classes, and each class is shared out in its column's proportions."""
+    table = np.asarray(weights, float) if checks.is_sequence(weights) else np.zeros(0)
+    if (
+        table.shape != (clients, labels.max() + 1)
+        or not (table >= 0).all()
+        or not table.any(0).all()
+    ):
+        raise ConfigError(
+            f"weights must be {clients} clients x {labels.max() + 1} classes, none below 0 and "
+            f"some above it for each class, but has the shape {table.shape}"
+        )
+    return assign_by_class(labels, lambda label, rows: apportion(rng, rows, table[:, label]))
+
+
+def continuous(
+    rng: Rng, labels: np.ndarray, clients: int, *, column: Any = None, strictness: float = 1.0
+) -> np.ndarray:
+    """Equal runs of the rows, sorted by a blend of their standardised values and normal noise."""
+    share = checks.number("strictness", strictness, 0, 1)
+    if column.dtype.kind not in "iufb" or not np.isfinite(column).all():
+        raise ConfigError("column must hold a finite number for each row")
+    values = (column - column.mean()) / (column.std() or 1)
+    order = np.argsort(
+        share * values + (1 - share) * rng.standard_normal(len(values)), kind="stable"
+    )
+    owners = np.empty(len(order), np.int64)
+    owners[order] = iid(rng, labels, clients)
+    return owners
+
+
+def grouped(rng: Rng, labels: np.ndarray, clients: int, *, column: Any = None) -> np.ndarray:
+    """Each client gets all the rows of some consecutive ids, and as many ids as the others."""
+    ids, own = np.unique(column, return_inverse=True)
+    if len(ids) < clients:
+        raise ConfigError(f"clients is {clients}, but the column has only {len(ids)} distinct ids")
+    return np.asarray(_runs(_even(len(ids), clients), len(ids))[own])

@@ -6,6 +6,7 @@ one draw per batch, offsets of 0 to 7, and its inverted deviation floor.
 """
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,10 @@ def load_split(
     if cache_dir is not None and mode != "sqlite":
         raise ConfigError(f"cache_dir works only with mode='sqlite', not mode={mode!r}")
     checks.choice("mode", mode, ("sqlite",))
+    if cache_dir is not None and not Path(cache_dir).expanduser().is_dir():
+        raise ConfigError(
+            f"cache_dir {cache_dir} is not a folder. Leave it out to download the data."
+        )
     if not catalog.holds("fed_cifar100", split, cache_dir):
         cache_dir = None
     return federated.FederatedData(federated.load("fed_cifar100", split, data_dir=cache_dir))

@@ -1,7 +1,7 @@
 """The MNIST and CIFAR-10 pipeline of Glow (Kingma and Dhariwal 2018)."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -51,6 +51,26 @@ def augmentation(
     return [*steps, T.Cast("uint8"), T.ToRGB()]
 
 
+class Flow:
+    """Gives the next (x, y) at each call, without end. Each rank saves and restores its own."""
+
+    def __init__(self, loader: Loader) -> None:
+        self.loader, self._steps = loader, loader.steps()
+
+    def __call__(self) -> Pair:
+        x, y = next(self._steps)
+        return x, y
+
+    def state_dict(self) -> dict[str, Any]:
+        """Its position, as `Loader.state_dict` gives it."""
+        return self.loader.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a saved position."""
+        self.loader.load_state_dict(state_dict)
+        self._steps = self.loader.steps()
+
+
 def get_data(
     problem: str,
     shards: int,
@@ -64,7 +84,7 @@ def get_data(
     seed: int = 0,
     data_dir: PathLike | None = None,
     legacy: bool = False,
-) -> tuple[Callable[[], Pair], Callable[[], Pair], dict[str, np.ndarray]]:
+) -> tuple[Flow, Flow, dict[str, np.ndarray]]:
     """Endless train and test callables that give (x, y), and the init batch {"x", "y"}.
 
     `legacy` turns about the original's centre, which is one pixel off.
@@ -91,7 +111,7 @@ def get_data(
     for name, size in sizes.items():
         checks.integer(f"n_batch_{name}", size, 1)
 
-    def flow(split: str) -> Callable[[], Pair]:
+    def flow(split: str) -> Flow:
         ds = loading.load(problem, split, data_dir=data_dir).shard(rank, shards).map(steps[split])
         own_seed = (rank + shards * checks.seed(seed)) % 2**64
         loader = Loader(
@@ -102,19 +122,23 @@ def get_data(
             distributed=False if shards > 1 else None,  # one shard among ranks is warned of
             as_tuple=True,
         )
-        return functools.partial(next, loader.steps())
+        return Flow(loader)
 
     train, test = flow("train"), flow("test")
     return train, test, make_batch(train, n_batch_train, n_batch_init)
 
 
 def downsample(x: np.ndarray, resolution: int) -> np.ndarray:
-    """Float32 block means of a batch of square images.
+    """Float32 block means of a batch of images, each side of which the resolution divides.
 
     Args:
         x: A batch of images.
         resolution: The side of the result.
     """
+    if x.shape[1] != x.shape[2]:
+        tall, wide = (_factor(resolution, side) for side in x.shape[1:3])
+        blocks = x.astype(np.float32).reshape(len(x), resolution, tall, resolution, wide, -1)
+        return np.asarray(blocks.mean(axis=(2, 4)))
     images = from_arrays(image=x).map(
         T.Cast("float32"), T.Downsample(_factor(resolution, x.shape[1]))
     )
