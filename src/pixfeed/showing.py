@@ -110,6 +110,8 @@ def _label_text(label: Any, classes: Sequence[str] | None) -> str:
 
 def _caption(example: Example, label_key: str | None, classes: Sequence[str] | None) -> str:
     lines = [_label_text(example[label_key], classes)] if label_key in example else []
+    if np.asarray(example.get("source", "")).dtype.kind == "i":  # a mix's
+        lines.append(f"from source {example['source']}")
     texts = [
         name
         for name, value in example.items()

@@ -1,10 +1,11 @@
 import json
+import re
 import sys
 import warnings
 
 import numpy as np
 import pytest
-from helpers import noise, photo, pillow, put, python, save
+from helpers import noise, photo, pillow, put, python, save, write_clients
 
 import pixfeed as pf
 from pixfeed import cli
@@ -154,3 +155,13 @@ def test_importing_and_help_load_nothing_heavy():
         print([name for name in ("numba", "h5py", "requests", "PIL.Image") if name in sys.modules])
     """
     assert python(code) == "[]"
+
+
+def test_commands_take_clients(run, tmp_path):
+    labels = {b"a": np.array([0, 0, 1]), b"b": np.zeros(5, int)}
+    clients = {k: {"image": noise(len(v), 8, 8, 3), "label": v} for k, v in labels.items()}
+    path = write_clients(tmp_path / "clients.sqlite", clients)
+    status, text = run("info", path)
+    assert status == 0 and re.search(r"rows per client +3 +4 +5", text)
+    assert run("verify", path)[0] == 0
+    assert run("run", path, "--preset", "none", "--json")[1]["images"] == 8

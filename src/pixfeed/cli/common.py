@@ -11,6 +11,7 @@ from pixfeed.base.errors import ConfigError
 
 if TYPE_CHECKING:
     from pixfeed.dataset.dataset import Dataset
+    from pixfeed.federated.clients import Clients
 
 Source = Annotated[str, typer.Argument(help="A catalogue name, path, glob or URL.")]
 Split = Annotated[str | None, typer.Option(help="A split, or a form such as 'train[:10%]'.")]
@@ -43,14 +44,51 @@ def parsed(pairs: Sequence[str] | None) -> dict[str, Any]:
     return options
 
 
+def _is_federated(source: str) -> bool:
+    from pixfeed.catalog.entry import find
+
+    entry = find(source)
+    return entry.format == "federated" if entry else source.endswith((".sqlite", ".sqlite.lzma"))
+
+
+def clients(source: str, split: str | None, data_dir: str | None) -> "Clients | None":
+    """Those of a federated source."""
+    return pf.federated.load(source, split, data_dir=data_dir) if _is_federated(source) else None
+
+
+def skew(clients: "Clients") -> tuple[dict[str, Any], list[str]]:
+    """How clients' sizes and labels are spread, as data and as a table."""
+    import numpy as np
+
+    spreads = {"rows_per_client": np.array([*clients.sizes.values()])}
+    if clients.pooled().info.supervised_keys[1]:
+        counts = clients.label_counts()
+        spreads["classes_per_client"] = np.count_nonzero(counts, axis=1)
+        spreads["largest_class_share"] = counts.max(axis=1, initial=0) / counts.sum(axis=1).clip(1)
+    heads = ("min", "median", "max")
+    stats = {
+        name: dict(zip(heads, np.percentile(values, [0, 50, 100]).round(3).tolist(), strict=True))
+        for name, values in spreads.items()
+    }
+    rows = [(k.replace("_", " "), *(f"{x:g}" for x in v.values())) for k, v in stats.items()]
+    return stats, table([("", *heads), *rows])
+
+
 def load(
     source: str, split: str | None, data_dir: str | None, pairs: Sequence[str] | None
 ) -> "Dataset":
+    """Clients are pooled."""
+    if (found := clients(source, split, data_dir)) is not None:
+        return found.pooled()
     options: dict[str, Any] = {"data_dir": data_dir} | parsed(pairs)
     return pf.load(source, split, **options)
 
 
 def split_names(source: str, split: str | None, pairs: Sequence[str] | None) -> list[str]:
+    if not split and _is_federated(source):
+        from pixfeed.federated.natural import splits
+
+        return splits(source)
     return [split] if split else pf.splits(source, **parsed(pairs))
 
 

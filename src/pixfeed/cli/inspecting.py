@@ -123,6 +123,10 @@ def info(
         ]
         rows += [("  assumed", str(assumption)) for assumption in ds.assumptions]
         lines += [f"{name}: {len(ds):,} rows", *common.table(rows)]
+        if (clients := common.clients(source, name, data_dir)) is not None:
+            stats_of_clients, table = common.skew(clients)
+            about |= {"clients": len(clients)} | stats_of_clients
+            lines += [f"  {line}" for line in (f"{len(clients):,} clients", *table)]
     if failures and len(failures) == len(data["splits"]):
         raise failures[0]
     common.report(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pixfeed import transforms as T
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.sampling import Sampled
-from pixfeed.recipes import ddpm, federated_cifar100, glow, uncertainty
+from pixfeed.recipes import ddpm, federated_cifar100, glow, uncertainty, vtab
 
 _CIFAR = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -38,7 +38,9 @@ def _glow(ds: Dataset) -> Dataset:
 def _uncertainty(ds: Dataset) -> Dataset:
     if size_of(ds) is None:
         return ds.map(uncertainty.imagenet_preprocessing(True), T.ToFloat())
-    return _at_32(ds).map(T.RandomFlip(), T.RandomCrop(32, padding=4), T.ToFloat())
+    if size_of(ds) == (28, 28):  # its MNIST is not augmented
+        return ds.map(T.ToFloat())
+    return _at_32(ds).map(uncertainty.CIFAR_AUGMENTATION, T.ToFloat())
 
 
 # Each takes the source, and the synthetic set that only "ddpm" uses.
@@ -58,6 +60,7 @@ PRESETS: dict[str, Callable[[Dataset, Dataset], Dataset | Sampled]] = {
     "federated-cifar100": lambda ds, _: _at_32(ds).map(
         federated_cifar100.transforms_tff(distort=True)
     ),
-    "dsprites": lambda ds, _: ds.map(T.ToRGB(), T.Resize((224, 224)), T.ToFloat()),
+    "dsprites": lambda ds, _: ds.map(vtab.transforms()),
+    "vtab": lambda ds, _: ds.map(vtab.transforms()),
     "glow": lambda ds, _: _glow(ds),
 }

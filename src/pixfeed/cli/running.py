@@ -15,22 +15,15 @@ if TYPE_CHECKING:
 
 _PRESETS = (
     "none, cifar, affine, randaugment, imagenet-train, imagenet-eval, ddpm, uncertainty, "
-    "federated-cifar100, dsprites or glow. By default cifar, or imagenet-train for photographs."
+    "federated-cifar100, dsprites, vtab or glow. By default cifar, or imagenet-train for "
+    "photographs."
 )
 
 
 def _dataset(
     source: str, split: str | None, data_dir: str | None, option: list[str] | None
 ) -> "Dataset":
-    """With no split chosen, training data if there is any. Clients are pooled."""
-    from pixfeed.catalog.entry import find
-
-    entry = find(source)
-    if (entry and entry.format == "federated") or source.endswith((".sqlite", ".sqlite.lzma")):
-        plain = source.endswith(".sqlite")
-        return pf.federated.load(
-            source, split or (None if plain else "train"), data_dir=data_dir
-        ).pooled()
+    """With no split chosen, training data if there is any."""
     names = common.split_names(source, split, option)
     return common.load(source, "train" if "train" in names else names[0], data_dir, option)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import pixfeed as pf
-from pixfeed.base.errors import ConfigError
+from pixfeed.base.errors import ConfigError, require
 from pixfeed.base.urls import redact
 from pixfeed.cli import common
 from pixfeed.cli.common import AsJson, DataDir, Engine, LoadOptions, Seed, Source, Split
@@ -133,7 +133,7 @@ def partition(
         str,
         typer.Option(
             help="iid, dirichlet, dirichlet_balanced, shards, classes, pachinko, "
-            "quantity or column."
+            "quantity, column, grouped, distribution or continuous."
         ),
     ] = "dirichlet",
     clients: Annotated[int | None, typer.Option(help="How many.")] = None,
@@ -157,30 +157,15 @@ def partition(
 
     pf.federated.load_partition opens the result.
     """
-    import numpy as np
-
+    if plot is not None:
+        require("matplotlib", "--plot")
     ds = common.load(source, split, data_dir, option)
     settings: dict[str, Any] = common.parsed(setting) | ({} if alpha is None else {"alpha": alpha})
     made = pf.federated.partition(ds, scheme, clients=clients, seed=seed, **settings)
     made.save(out)
-    spreads = {"rows_per_client": np.array([*made.sizes.values()])}
-    if plot is not None or ds.info.supervised_keys[1]:
-        counts = made.label_counts()
-        spreads["classes_per_client"] = np.count_nonzero(counts, axis=1)
-        spreads["largest_class_share"] = counts.max(axis=1, initial=0) / np.maximum(
-            counts.sum(axis=1), 1
-        )
+    stats, lines = common.skew(made)
     if plot is not None:
-        _plot(counts, ds.classes, plot)
-    heads = ("min", "median", "max")
-    stats = {
-        k: dict(zip(heads, np.percentile(v, [0, 50, 100]).round(3).tolist(), strict=True))
-        for k, v in spreads.items()
-    }
-    rows = [
-        ("", *heads),
-        *((k.replace("_", " "), *(f"{x:g}" for x in v.values())) for k, v in stats.items()),
-    ]
+        _plot(made.label_counts(), ds.classes, plot)
     total = sum(made.sizes.values())
-    lines = [f"Wrote {len(made):,} clients with {total:,} rows to {out}", *common.table(rows)]
+    lines = [f"Wrote {len(made):,} clients with {total:,} rows to {out}", *lines]
     common.report(as_json, {"path": out, "clients": len(made), "rows": total} | stats, lines)
