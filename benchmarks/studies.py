@@ -1,4 +1,4 @@
-"""studies.py pack | gil | model | wait | partition [PEER_ENVIRONMENTS] | assembly."""
+"""studies.py pack | gil | model | timm | reduce | wait | partition [PEERS] | assembly."""
 
 import io
 import json
