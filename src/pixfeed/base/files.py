@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from pixfeed.base import system
 from pixfeed.base.errors import DataError
 
 PathLike = str | os.PathLike[str]
@@ -84,19 +85,59 @@ def read_json(path: PathLike) -> Any:
         return None
 
 
+def open_lock(lock: Path, wait: bool = True) -> int | None:
+    """A descriptor for `system.unlock`, or None if another has the lock and `wait` is False."""
+    with contextlib.ExitStack() as undo:
+        descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
+        undo.callback(os.close, descriptor)
+        try:
+            if not system.lock(descriptor, wait):
+                return None
+        except OSError as error:
+            raise DataError(
+                f"cannot lock {lock}: {error.strerror}. Use a local disk, or mount this one with "
+                "file locks on."
+            ) from error
+        undo.pop_all()
+    return descriptor
+
+
+def _lock_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
+def is_locked(path: Path) -> bool:
+    """Whether someone is inside `locked(path)` just now."""
+    if (descriptor := open_lock(_lock_of(path), wait=False)) is not None:
+        system.unlock(descriptor)
+    return descriptor is None
+
+
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[Path]:
     """Exclude other threads and processes from making `path`. A dead holder's lock is freed.
 
     Gives the lock's file.
     """
-    from filelock import FileLock
-
-    lock = path.with_name(f".{path.name}.lock")
+    lock = _lock_of(path)
     with writing(path):
-        _create(lock, path)  # FileLock would wait for ever in a folder that takes no files
-        with FileLock(lock):
+        _create(lock, path)
+        descriptor = open_lock(lock)
+        assert descriptor is not None
+        try:
             yield lock
+        finally:
+            system.unlock(descriptor)
+
+
+def size_of(path: Path) -> int:
+    """The bytes of a file, or of all files below a folder. Links are not followed."""
+    inside = (Path(top, name) for top, _, names in os.walk(path) for name in names)
+    total = 0
+    for file in inside if path.is_dir() else [path]:
+        with contextlib.suppress(FileNotFoundError):  # another process has just removed it
+            total += file.lstat().st_size
+    return total
 
 
 def checksum(path: PathLike, algorithm: str = "sha256") -> str:

@@ -3,24 +3,21 @@
 import contextlib
 import functools
 import os
-import stat
 import tempfile
 from pathlib import Path
 
 from pixfeed.base.errors import warn
 from pixfeed.base.files import PathLike, atomic_write
+from pixfeed.base.system import OTHERS_WRITE, is_trusted, read_trusted, user_cache, user_id
 
-_SECTIONS = ("cache", "datasets", "kernels", "remote")
-_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
+_SECTIONS = ("cache", "datasets", "kernels", "remote", "running", "stream")
 
 
 def home() -> Path:
     """The folder that the user chose, or the default. It may not exist or be writable."""
     if chosen := os.environ.get("PIXFEED_HOME"):
         return Path(chosen).expanduser().absolute()
-    import platformdirs
-
-    return platformdirs.user_cache_path("pixfeed")
+    return user_cache() / "pixfeed"
 
 
 def can_write(folder: Path) -> bool:
@@ -31,14 +28,9 @@ def can_write(folder: Path) -> bool:
     return os.access(folder, os.W_OK)
 
 
-def is_trusted(status: os.stat_result) -> bool:
-    """Whether only this user or root can have written a file or folder."""
-    return status.st_uid in (0, os.getuid()) and not status.st_mode & _OTHERS_WRITE
-
-
 def _is_anothers(section: Path) -> bool:
     try:
-        return section.stat().st_uid != os.getuid() or not os.access(section, os.W_OK)
+        return section.stat().st_uid != user_id() or not os.access(section, os.W_OK)
     except OSError:
         return False
 
@@ -48,7 +40,7 @@ def _make_private(folder: Path) -> bool:
     with contextlib.suppress(FileExistsError):
         folder.mkdir(mode=0o700)
     status = folder.lstat()
-    return status.st_uid == os.getuid() and is_trusted(status)
+    return status.st_uid == user_id() and is_trusted(status)
 
 
 def writable_home() -> Path:
@@ -61,14 +53,14 @@ def writable_home() -> Path:
     if can_write(shared):
         if not any(_is_anothers(shared / name) for name in _SECTIONS):
             return shared
-        if _make_private(own := shared / f"user-{os.getuid()}"):
+        if _make_private(own := shared / f"user-{user_id()}"):
             return own
     return _temporary_home(shared)
 
 
 @functools.cache
 def _temporary_home(wanted: Path) -> Path:
-    folder = Path(tempfile.gettempdir()) / f"pixfeed-{os.getuid()}"
+    folder = Path(tempfile.gettempdir()) / f"pixfeed-{user_id()}"
     if not _make_private(folder):
         folder = Path(tempfile.mkdtemp(prefix="pixfeed-"))
     warn(f"{wanted} is not writable, so the cache goes to {folder}. Set PIXFEED_HOME to choose.")
@@ -81,12 +73,22 @@ def in_home(relative: PathLike) -> Path:
     return path if path.exists() else writable_home() / relative
 
 
+def _folder_of(path: PathLike, section: str, depth: int) -> Path | None:
+    """The folder, so many levels into a section of the home, that a file lies below."""
+    for root in (home(), writable_home()) if section in Path(path).parts else ():
+        if Path(path).is_relative_to(root / section):
+            return root.joinpath(*Path(path).relative_to(root).parts[: depth + 1])
+    return None
+
+
 def mirror_of(path: PathLike) -> Path | None:
     """The folder of the download that a file is part of, if it is part of one."""
-    if not Path(path).is_relative_to(home()):
-        return None
-    parts = Path(path).relative_to(home()).parts
-    return home().joinpath(*parts[: parts.index("remote") + 2]) if "remote" in parts[:2] else None
+    return _folder_of(path, "remote", 1) or shard_folder_of(path)
+
+
+def shard_folder_of(path: PathLike) -> Path | None:
+    """The folder of the streamed shard that a file is part of, if it is part of one."""
+    return _folder_of(path, "stream", 2)
 
 
 def write_code(relative: str, data: bytes) -> None:
@@ -94,23 +96,14 @@ def write_code(relative: str, data: bytes) -> None:
     path = writable_home() / relative
     for folder in (path.parent.parent, path.parent):
         folder.mkdir(exist_ok=True)
-        if (mode := folder.stat().st_mode) & _OTHERS_WRITE:
-            folder.chmod(mode & ~_OTHERS_WRITE)
+        if (mode := folder.stat().st_mode) & OTHERS_WRITE:
+            folder.chmod(mode & ~OTHERS_WRITE)
     with atomic_write(path, mode=0o644) as file:
         file.write(data)
 
 
 def read_code(path: Path) -> bytes | None:
-    """A file that will be run, unless another user could have put it or its two folders there."""
-    with contextlib.ExitStack() as opened, contextlib.suppress(OSError):
-        # Each step opens below the last, so nothing can be swapped once it has been checked.
-        descriptor = None
-        for name in (path.parent.parent, path.parent.name, path.name):
-            descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK, dir_fd=descriptor)
-            opened.callback(os.close, descriptor)
-            if not is_trusted(os.fstat(descriptor)):
-                return None
-        assert descriptor is not None
-        with open(descriptor, "rb", closefd=False) as file:
-            return file.read()
+    """A file that will be run, if it is there and no other user can have written it."""
+    with contextlib.suppress(OSError):
+        return read_trusted(path)
     return None

@@ -8,6 +8,7 @@ import numpy as np
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
+from pixfeed.base.system import absolute
 
 
 def _status(path: PathLike) -> tuple[int, int, int, int]:
@@ -27,7 +28,7 @@ class Stamp(NamedTuple):
     @classmethod
     def of(cls, path: PathLike) -> "Stamp":
         try:
-            return cls(os.path.abspath(path), *_status(path))
+            return cls(absolute(path), *_status(path))
         except OSError as error:
             raise DataError(f"cannot read {path}: {error.strerror}") from error
 
@@ -43,7 +44,7 @@ class Stamp(NamedTuple):
             raise DataError(f"cannot read {self.path}: {error.strerror}") from error
         # Neither a new owner nor a network mount that renumbers its inodes is a change.
         replaced = self.inode not in (0, inode) and (
-            changed != self.changed or os.path.realpath(self.path) != self.path
+            changed != self.changed or absolute(os.path.realpath(self.path)) != self.path
         )
         if replaced or size != self.size or modified != self.modified:
             how = f" (from {self.size} to {size} bytes)" if size != self.size else ""

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError, SlotError
-from pixfeed.base.mapping import still_maps
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
+from pixfeed.base.system import still_maps
 from pixfeed.dataset import ragged
 from pixfeed.dataset.columns import ArrayColumn, Column, Extent, MappedColumn
 from pixfeed.dataset.encoded import ImageList

@@ -74,7 +74,8 @@ class EncodedColumn(Column):
 
 def _head(path: str, start: int, length: int) -> bytes:
     with open(path, "rb") as file:
-        return os.pread(file.fileno(), min(length, os.fstat(file.fileno()).st_size), start)
+        file.seek(start)
+        return file.read(min(length, os.fstat(file.fileno()).st_size))
 
 
 class LooseFiles(EncodedColumn):

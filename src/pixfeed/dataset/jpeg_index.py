@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pixfeed.base import presence
 from pixfeed.base.errors import PixfeedError
 from pixfeed.base.home import writable_home
 from pixfeed.dataset.columns import Extent
@@ -63,6 +64,7 @@ class LearntIndex(JpegIndex):
 
     def __init__(self, name: str, size: int) -> None:
         self.name, self.size = name, size
+        presence.use(f"cache/checkpoints-{name}")
 
     def attach(self, refs: ImageRefs, rows: np.ndarray) -> ImageRefs:
         with contextlib.suppress(OSError, PixfeedError):
@@ -103,5 +105,6 @@ def learnt(refs: ImageRefs, size: int) -> np.ndarray:
             if refs[slot].storage == Storage.ENCODED:
                 place = np.array(IndexSlot(file.fileno(), slot * size, size))
                 learn_index(refs[slot].address, refs[slot].length, address_of(place))
+        file.seek(0)
         file.readinto(slots.data)
     return slots

@@ -1,6 +1,5 @@
 """Reads ranges of files into one buffer, without the GIL and with no file left open."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +8,7 @@ from pixfeed.base.errors import DataError, SlotError
 from pixfeed.base.limits import MAX_RECORD_BYTES
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
+from pixfeed.base.system import c_path, from_c_path
 from pixfeed.ops.image_refs import address_of
 
 # A map keeps its own file alive, so for maps a sample of the files is enough to notice a rewrite.
@@ -17,14 +17,14 @@ _MOST_MAPS_CHECKED = 16
 
 def terminated(paths: Sequence[str]) -> np.ndarray:
     """Paths as the C library takes them: rows of bytes that end in a zero."""
-    names = np.array([os.fsencode(path) for path in paths], "S")
-    width = names.dtype.itemsize + 1
+    names = np.array([c_path(path) for path in paths], "S")
+    width = names.dtype.itemsize // 2 * 2 + 4  # Windows takes two bytes for each character
     return names.astype(f"S{width}").view(np.uint8).reshape(len(names), width)
 
 
 def unreadable(names: np.ndarray, slot: int) -> SlotError:
     try:
-        with open(names[slot].tobytes().rstrip(b"\0"), "rb"):
+        with open(from_c_path(names[slot].tobytes()), "rb"):
             return SlotError(slot, "the file is shorter than it was; load the dataset again")
     except OSError as error:
         return SlotError(slot, f"the file cannot be read: {error.strerror}")

@@ -1,12 +1,21 @@
 """File reads and page hints through the C library, so that a batch of them needs no GIL."""
 
-import mmap
+import numpy as np
 
-from pixfeed.kernels.core.compiler import Array, entry, i32
-from pixfeed.kernels.core.memory import address, empty_bytes
-from pixfeed.kernels.core.system import advise, close_file, open_file, read_at, resident, seek
+from pixfeed.kernels.codes import ImageRef, Storage
+from pixfeed.kernels.core.compiler import Array, entry, u8
+from pixfeed.kernels.core.memory import address, array_at, copy_bytes, empty_bytes
+from pixfeed.kernels.core.system import (
+    PAGE,
+    close_file,
+    is_in_memory,
+    open_file,
+    read_at,
+    size_of,
+    will_need,
+)
 
-_PAGE, _WILL_NEED, _FROM_END = mmap.PAGESIZE, mmap.MADV_WILLNEED, 2
+_ADDRESS, _HEIGHT, _WIDTH, _STORAGE, _LENGTH = range(ImageRef._fields.index("length") + 1)
 _HINT = 1 << 17  # the system may cut a longer hint short
 
 
@@ -14,10 +23,10 @@ _HINT = 1 << 17  # the system may cut a longer hint short
 def file_sizes(paths: Array, sizes: Array) -> None:
     """Each row of `paths` is a zero-terminated name. A file that cannot be opened gets -1."""
     for i in range(len(paths)):
-        file = open_file(address(paths) + i * paths.shape[1], i32(0))
+        file = open_file(address(paths) + i * paths.shape[1])
         sizes[i] = -1
         if file >= 0:
-            sizes[i] = seek(file, 0, i32(_FROM_END))
+            sizes[i] = size_of(file)
             close_file(file)
 
 
@@ -28,7 +37,7 @@ def read_ranges(paths: Array, starts: Array, lengths: Array, targets: Array) -> 
     Only one file is open at a time.
     """
     for i in range(len(paths)):
-        file, done = open_file(address(paths) + i * paths.shape[1], i32(0)), 0
+        file, done = open_file(address(paths) + i * paths.shape[1]), 0
         if file < 0:
             return i
         while done < lengths[i]:
@@ -45,16 +54,32 @@ def read_ranges(paths: Array, starts: Array, lengths: Array, targets: Array) -> 
 @entry()
 def request_pages(addresses: Array, lengths: Array) -> None:
     """Have the disk fetch these mapped ranges side by side, unless a sample is in memory."""
-    flag, missing = empty_bytes(8), False
+    missing = False
     for i in range(0, len(addresses), max(1, len(addresses) // 8)):
-        page = addresses[i] // _PAGE * _PAGE
-        missing |= resident(page, 1, address(flag)) != 0 or flag[0] & 1 == 0
+        page = addresses[i] // PAGE * PAGE
+        missing |= not is_in_memory(page)
     i = 0
     while missing and i < len(addresses):
-        start, end = addresses[i] // _PAGE * _PAGE, addresses[i] + lengths[i]
+        start, end = addresses[i] // PAGE * PAGE, addresses[i] + lengths[i]
         i += 1
-        while i < len(addresses) and 0 <= addresses[i] - end < _PAGE:
+        while i < len(addresses) and 0 <= addresses[i] - end < PAGE:
             end = addresses[i] + lengths[i]
             i += 1
         for page in range(start, end, _HINT):
-            advise(page, min(_HINT, end - page), i32(_WILL_NEED))
+            will_need(page, min(_HINT, end - page))
+
+
+@entry(nogil=False)
+def copy_images(table: Array, pixel_bytes: int) -> Array:
+    """Copy what a table of ImageRefs points to into one new buffer, and point the table at that."""
+    lengths, total = np.empty(len(table), np.int64), 0
+    for i in range(len(table)):
+        pixels = table[i, _HEIGHT] * table[i, _WIDTH] * pixel_bytes
+        lengths[i] = table[i, _LENGTH] if table[i, _STORAGE] == Storage.ENCODED else pixels
+        total += lengths[i]
+    buffer, at = empty_bytes(total), 0
+    for i in range(len(table)):
+        copy_bytes(array_at(table[i, _ADDRESS], u8, lengths[i]), 0, buffer, at, lengths[i])
+        table[i, _ADDRESS] = address(buffer) + at
+        at += lengths[i]
+    return buffer

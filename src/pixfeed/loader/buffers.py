@@ -1,12 +1,11 @@
 """Reuses batch memory, because page faults on fresh arrays cost more than filling them."""
 
-import contextlib
 import math
-import mmap
 from typing import Any
 
 import numpy as np
 
+from pixfeed.base.system import fresh_pages
 from pixfeed.ops.image_refs import address_of
 
 _ALIGNMENT = 64  # what JAX and TensorFlow need to take an array without a copy
@@ -19,10 +18,7 @@ def _fresh(size: int) -> np.ndarray:
     """Large blocks bypass malloc, which would keep them in each thread's heap once freed."""
     if size < _OWN_PAGES:
         return np.empty(size, np.uint8)
-    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(AttributeError, OSError):  # only some systems have huge pages
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, np.uint8)
+    return np.frombuffer(fresh_pages(size), np.uint8)
 
 
 class _Lease:

@@ -59,8 +59,8 @@ class Folder:
                 self._clear_replaced()
                 if self.path.exists() and not (self.path.is_dir() and not any(self.path.iterdir())):
                     old = _old_files(self.path)
-                    read = {os.path.realpath(stamp.path) for stamp in sources}
-                    self._is_source = any(str(self.path / name) in read for name in old)
+                    read = {Path(stamp.path).resolve() for stamp in sources}
+                    self._is_source = any(self.path / name in read for name in old)
                     _refuse_to_replace(self.path, old, overwrite)
                 if not (self.work / f".{self.plan}").exists():
                     shutil.rmtree(self.work, ignore_errors=True)
@@ -68,7 +68,8 @@ class Folder:
                 yield
             finally:
                 if self.path.exists():  # whoever waits for the lock will find the path taken
-                    lock.unlink(missing_ok=True)
+                    with contextlib.suppress(OSError):  # Windows keeps a file that is open
+                        lock.unlink()
 
     def _clear_replaced(self) -> None:
         """Delete the old pack's own files, and move all else back. A killed run may leave this."""

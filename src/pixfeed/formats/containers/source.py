@@ -11,6 +11,7 @@ import braceexpand
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
+from pixfeed.base.system import absolute
 from pixfeed.formats.containers.archives import Listing, is_archive
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.layouts import naming
@@ -69,7 +70,7 @@ class Source:
             return cls(
                 f"{paths[0]} and {len(paths) - 1} more", tuple(map(Member.of, paths)), whole=False
             )
-        path = os.path.abspath(os.path.expanduser(where))
+        path = absolute(os.path.expanduser(where))
         if os.path.isdir(path):
             return cls._folder(Path(path))
         if os.path.exists(path):
@@ -100,7 +101,9 @@ class Source:
             elif entry.is_file():
                 found.add(entry.name)
         files = tuple(Member.of(folder / name) for name in sorted(found, key=naming.natural))
-        return cls(str(folder), files, folder, tuple(sorted(subfolders)), has_images=images > 0)
+        return cls(
+            folder.as_posix(), files, folder, tuple(sorted(subfolders)), has_images=images > 0
+        )
 
     @property
     def is_in_archive(self) -> bool:

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.np.arrayobj import populate_array
 
 from pixfeed.kernels.core.compiler import Array, f32, internal, u8
+from pixfeed.kernels.core.numba_internals import call_at, cgutils
 from pixfeed.kernels.core.simd import builtin, load, store
 
 
@@ -21,7 +20,9 @@ def _array(
     for extent in reversed(shape[1:]):
         strides.insert(0, builder.mul(strides[0], extent))
     data = builder.bitcast(pointer, result.data.type)
-    populate_array(result, data=data, shape=shape, strides=strides, itemsize=item, meminfo=owner)
+    context.populate_array(
+        result, data=data, shape=shape, strides=strides, itemsize=item, meminfo=owner
+    )
     return result._getvalue()
 
 
@@ -68,22 +69,28 @@ def address(array: Any) -> Any:
     return types.intp, emit
 
 
+@builtin
+def stack_words(count: Any) -> Any:
+    """The address of so many zeroed int64, which last until the function returns."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, _: Any) -> Any:
+        kind = ir.ArrayType(ir.IntType(64), count.literal_value)
+        return builder.ptrtoint(cgutils.alloca_once(builder, kind, zfill=True), cgutils.intp_t)
+
+    return types.intp, emit
+
+
 def caller(signature: Any) -> Any:
     """Make `call(address, *arguments)` for kernels of this signature. Exceptions pass through."""
 
     def call(where: Any, *kinds: Any) -> Any:
         def emit(context: Any, builder: Any, target: Any, *values: Any) -> Any:
-            result, wanted = signature.return_type, signature.args
-            triples = zip(values, kinds, wanted, strict=True)
+            triples = zip(values, kinds, signature.args, strict=True)
             arguments = [context.cast(builder, *triple) for triple in triples]
-            kind = context.call_conv.get_function_type(result, wanted).as_pointer()
-            function = builder.inttoptr(context.cast(builder, target, where, types.intp), kind)
-            status, value = context.call_conv.call_function(
-                builder, function, result, wanted, arguments
-            )
-            with cgutils.if_unlikely(builder, status.is_error):
-                context.call_conv.return_status_propagate(builder, status)
-            return value
+            target = context.cast(builder, target, where, types.intp)
+            return call_at(context, builder, target, signature, arguments)
 
         return signature.return_type, emit
 

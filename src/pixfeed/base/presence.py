@@ -1,0 +1,88 @@
+"""Which processes are running on a home, and which of its entries they use.
+
+Each holds a lock in the folder "running" for as long as it lives, and lists its entries beside it.
+"""
+
+import contextlib
+import os
+import threading
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from pixfeed.base import files, system
+from pixfeed.base.errors import DataError
+from pixfeed.base.home import writable_home
+
+RUNNING = "running"
+
+
+class _Presence:
+    def __init__(self, root: Path) -> None:
+        self.root, self.process, self.token = root, os.getpid(), uuid.uuid4().hex[:12]
+        self.entries: set[str] = set()
+        with in_use(root):  # which also clears away the files of the dead
+            self.descriptor = files.open_lock(root / RUNNING / f"{self.token}.lock")
+
+
+_current: _Presence | None = None
+_changing = threading.Lock()
+
+
+def _present() -> _Presence:
+    global _current
+    root = writable_home()
+    with _changing:
+        old = _current
+        if old is None or (old.root, old.process) != (root, os.getpid()):
+            _current = _Presence(root)
+            if old is not None and old.descriptor is not None:
+                os.close(old.descriptor)
+        assert _current is not None
+        return _current
+
+
+def token() -> str:
+    """What `is_alive` knows this process by."""
+    return _present().token
+
+
+def is_alive(root: Path, token: str) -> bool:
+    lock = root / RUNNING / f"{token}.lock"
+    if not lock.exists():
+        return False
+    with files.locked(root / RUNNING / "looking"):  # two who look at once would see each other
+        if (descriptor := files.open_lock(lock, wait=False)) is not None:
+            system.unlock(descriptor)
+    return descriptor is None
+
+
+@contextlib.contextmanager
+def in_use(root: Path) -> Iterator[set[str]]:
+    """The entries that live processes use. None can start on another until the block ends."""
+    with files.locked(root / RUNNING / "entries"):
+        entries: set[str] = set()
+        for name in os.listdir(root / RUNNING):
+            path = root / RUNNING / name
+            if name.startswith("."):
+                continue
+            if not is_alive(root, path.stem):
+                path.unlink(missing_ok=True)
+            elif path.suffix == ".txt":
+                entries.update(path.read_text("utf-8").splitlines())
+        yield entries
+
+
+def use(entry: str) -> None:
+    """Keep an entry such as "cache/listing-1a2b" from being trimmed while this process lives.
+
+    Call it before looking at the entry. It also makes the entry's age start again.
+    """
+    with contextlib.suppress(OSError, DataError):  # a full disk must not stop a read
+        own = _present()
+        if entry not in own.entries:
+            listing = own.root / RUNNING / f"{own.token}.txt"
+            with files.locked(own.root / RUNNING / "entries"), open(listing, "ab") as file:
+                file.write(f"{entry}\n".encode())
+            own.entries.add(entry)
+            os.utime(own.root / entry)
