@@ -14,6 +14,7 @@ SHARED = Path(os.environ.get("PIXFEED_TEST_DATA", Path(__file__).parents[2] / "s
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+os.environ["PIXFEED_COMPILERS"] = "1"  # other tests have the other cores
 os.environ["HF_ENDPOINT"] = "http://127.0.0.1:9"
 os.environ.update(HF_HUB_OFFLINE="1", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true")
 
@@ -21,7 +22,7 @@ os.environ.update(HF_HUB_OFFLINE="1", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISA
 @pytest.fixture(autouse=True)
 def home(request, tmp_path_factory, monkeypatch):
     path = tmp_path_factory.mktemp("home")
-    (path / "kernels").symlink_to(request.config.cache.mkdir("kernels"))
+    (path / "kernels").symlink_to(request.config.cache.mkdir("kernels"), target_is_directory=True)
     monkeypatch.setenv("PIXFEED_HOME", str(path))
     # A mirror replaces the catalogue's URLs, in child processes too.
     monkeypatch.setenv("PIXFEED_MIRROR", str(path / "no-mirror"))

@@ -1,10 +1,11 @@
 """Rules about the source that no linter holds."""
 
 import ast
+import re
 from pathlib import Path
 
 import pixfeed as pf
-from pixfeed.kernels.core import compiler
+from pixfeed.kernels.core import cache
 
 SOURCE = Path(pf.__file__).parent
 TREES = {
@@ -45,10 +46,30 @@ def test_no_private_name_is_used_across_packages():
     assert strays == []
 
 
-def test_kernels_take_constants_only_from_files_that_key_their_cache():
-    allowed = {f"pixfeed.base.{name}" for name in compiler.SHARED_CONSTANTS}
+def test_one_module_has_all_private_uses_of_numba():
+    public = {"numba", "numba.extending"}
     for path, tree in TREES.items():
-        is_compiled = path.parts[0] == "kernels" and path.name not in ("compiler.py", "user.py")
+        for node in ast.walk(tree) if path.name != "numba_internals.py" else ():
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("numba"):
+                assert node.module in public, path
+
+
+def test_only_the_system_modules_ask_which_system_it_is():
+    asking = [
+        path
+        for path, tree in TREES.items()
+        if re.search(r"sys\.platform|os\.name\b|IS_WINDOWS", ast.unparse(tree))
+    ]
+    assert {path.name for path in asking} == {"system.py"}
+
+
+NO_KERNELS = ("cache.py", "helpers.py", "kernel.py", "numba_internals.py", "user.py")
+
+
+def test_kernels_take_constants_only_from_files_that_key_their_cache():
+    allowed = {f"pixfeed.base.{name}" for name in cache.SHARED_CONSTANTS}
+    for path, tree in TREES.items():
+        is_compiled = path.parts[0] == "kernels" and path.name not in NO_KERNELS
         for node in ast.walk(tree) if is_compiled else ():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("pixfeed"):
                 names = {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}

@@ -48,6 +48,17 @@ def permute(positions: Array, count: int, key: int, rows: Array) -> None:
 
 
 @entry(nogil=False)
+def permute_within(places: Array, blocks: Array, sizes: Array, key: int, rows: Array) -> None:
+    """`permute` for places in several blocks, each with a shuffle of its own."""
+    start = 0
+    for stop in range(1, len(places) + 1):
+        if stop == len(places) or blocks[stop] != blocks[start]:
+            block = blocks[start]
+            permute(places[start:stop], sizes[block], bits(key, block), rows[start:stop])
+            start = stop
+
+
+@entry(nogil=False)
 def uniforms(positions: Array, key: int) -> Array:
     """One draw in [0, 1) for each position."""
     result = np.empty(len(positions), f64)

@@ -106,9 +106,8 @@ class Compiled(Transform):
         return within_limit(self, spec.replace(shape=shape, dtype=dtype, is_0_to_255=same_scale))
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        from numba.core.errors import NumbaError
-
         from pixfeed.kernels import user
+        from pixfeed.kernels.core.numba_internals import NumbaError
 
         (height, width), result = self.changes.get("size", (0, 0)), self.output(spec)
         forms = (

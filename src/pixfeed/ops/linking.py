@@ -2,7 +2,8 @@
 
 import itertools
 
-from pixfeed.kernels.core.machine import Arm, Linked, Step
+from pixfeed.kernels.core.kernel import compile_together
+from pixfeed.kernels.core.machine import EXECUTE, Arm, Linked, Step
 from pixfeed.ops.instructions import Branch, Call, Instruction
 
 
@@ -45,6 +46,8 @@ def link(steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: 
         else step
         for step in steps
     )
+    needed = decoder, *(step.kernel for step in linked), from_planes, footprint, reduction, reduced
+    compile_together([*filter(None, needed), EXECUTE])
     return Linked(linked, bytes_per_pixel, from_planes, decoder, footprint, reduction, reduced)
 
 

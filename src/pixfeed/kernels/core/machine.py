@@ -10,6 +10,7 @@ from numba import types
 
 from pixfeed.kernels.codes import ImageRef, Outcome, Storage
 from pixfeed.kernels.core.compiler import Array, entry, i64, internal, u8
+from pixfeed.kernels.core.kernel import Kernel
 from pixfeed.kernels.core.memory import (
     address,
     array_at,
@@ -19,7 +20,7 @@ from pixfeed.kernels.core.memory import (
     prefetch,
     recast,
 )
-from pixfeed.kernels.core.op import IMAGE, Box, call_footprint, call_op, call_reduction
+from pixfeed.kernels.core.op import BYTES, IMAGE, Box, call_footprint, call_op, call_reduction
 from pixfeed.kernels.core.random import bits, salted, uniform
 from pixfeed.kernels.core.records import Cells, Code, reader_of, type_of
 from pixfeed.kernels.core.simd import fence
@@ -134,7 +135,7 @@ def execute(
     front = array_at(address(scratch), u8, room)
     back = array_at(address(scratch) + _SCRATCH_BYTES, u8, room)
     image, largest, at, step_key = array_at(0, u8, 0, 0, 0), 0, 0, 0
-    clock, decoding = recast(empty_bytes(16), i64), 0
+    decoding = 0
     for i in range(len(sources)):
         outcomes[i] = Outcome.RUNNING.value
         source_address = address(sources) + i * sources.strides[0]
@@ -142,9 +143,9 @@ def execute(
         slot = array_at(address(out) + i * out.shape[1], u8, out.shape[1])
         row_key, next_address, lines_left = bits(key, counters[i]), 0, 0
         if source.storage == Storage.ENCODED:
-            decoding -= nanoseconds(clock)
+            decoding -= nanoseconds()
             image = _call_decoder(linked.decoder, source_address, program, 1, row_key)
-            decoding += nanoseconds(clock)
+            decoding += nanoseconds()
             if image.size == 0:
                 outcomes[i] = Outcome.UNDECODED.value
                 continue
@@ -190,6 +191,13 @@ def execute(
     return image, largest, decoding, at, step_key
 
 
+_WORD, _TABLE = types.int64, types.int64[:, ::1]
+# As Python calls it, so that it can be compiled beside the ops.
+EXECUTE = Kernel(
+    execute, (_WORD, _TABLE, _WORD, _WORD, _WORD, types.int64[::1], types.uint8[:, ::1], BYTES)
+)
+
+
 @entry()
 def execute_together(
     programs: int, sources: Array, key: int, counters: Array, targets: Array, outcomes: Array
@@ -200,15 +208,15 @@ def execute_together(
     `outcomes` has a row for each program. Gives the nanoseconds that decoding took.
     """
     count, decoder = len(targets), linked_at(programs).decoder
-    clock, decoding = recast(empty_bytes(16), i64), 0
+    decoding = 0
     pixels = recast(empty_bytes(sources.strides[0]), i64, 1, sources.shape[1])
     for i in range(len(sources)):
         if image_ref_at(address(sources) + i * sources.strides[0]).storage != Storage.ENCODED:
             continue
-        decoding -= nanoseconds(clock)
+        decoding -= nanoseconds()
         source = address(sources) + i * sources.strides[0]
         image = _call_decoder(decoder, source, programs, count, bits(key, counters[i]))
-        decoding += nanoseconds(clock)
+        decoding += nanoseconds()
         decoded = image_ref_at(address(pixels))
         decoded.address, decoded.storage = address(image), Storage.DENSE
         decoded.height, decoded.width = image.shape[0], image.shape[1]

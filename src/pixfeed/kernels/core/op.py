@@ -11,13 +11,13 @@ comes from `canvas(out, ...)`, or is the image itself. An op never raises: for a
 cannot take it returns `refusal()`. `key` seeds its draws, and is 0 unless it declares `draws`.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numba import types
 
-from pixfeed.kernels.core.compiler import Array, code_address, entry
+from pixfeed.kernels.core.compiler import Array, by_address, entry
+from pixfeed.kernels.core.kernel import Kernel
 from pixfeed.kernels.core.memory import caller
 from pixfeed.kernels.core.records import Packed, type_of
 
@@ -53,17 +53,6 @@ call_geometry = caller(_size_signature(_GEOMETRY, types.intp))
 
 class NoParams(NamedTuple):
     pass
-
-
-class Kernel:
-    """A function that is called by address. It is compiled, or loaded, when that is first asked."""
-
-    def __init__(self, function: Any, signature: Any) -> None:
-        self.function, self.signature = function, signature
-
-    @functools.cached_property
-    def address(self) -> int:
-        return code_address(self.function, self.signature)
 
 
 class Op:
@@ -131,7 +120,7 @@ def op(
     def declare(function: Callable[..., Any]) -> Op:
         params = function.__annotations__["params"]
         return Op(
-            entry()(function),
+            by_address(function),
             params,
             dtypes,
             channels,

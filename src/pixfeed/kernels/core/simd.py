@@ -11,9 +11,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import config, types
-from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from pixfeed.kernels.core.numba_internals import cgutils, has_avx2, raise_index_error
 
 Vec = Any
 _INT = ir.IntType(32)
@@ -90,7 +90,7 @@ def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, targ
             builder.icmp_signed("<", index, index.type(0)), builder.icmp_signed(">", index, last)
         )
         with cgutils.if_unlikely(builder, outside):
-            context.call_conv.return_user_exc(builder, IndexError, ("vector out of bounds",))
+            raise_index_error(context, builder, "vector out of bounds")
     return builder.bitcast(builder.gep(fields.data, [index]), target.as_pointer())
 
 
@@ -235,7 +235,7 @@ def pair_dot(first: Any, second: Any) -> Any:
     count = first.count
 
     def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
-        if count == 16 and "+avx2" in context.codegen().magic_tuple()[2]:
+        if count == 16 and has_avx2():
             signature = ir.FunctionType(ir.VectorType(_INT, 8), [a.type, b.type])
             name = "llvm.x86.avx2.pmadd.wd"  # LLVM loses the pattern below among shuffles
             function = cgutils.get_or_insert_function(builder.module, signature, name)
@@ -259,7 +259,7 @@ def pack(first: Any, second: Any) -> Any:
 
     def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
         kind = context.get_value_type(result)
-        if "+avx2" in context.codegen().magic_tuple()[2]:
+        if has_avx2():
             name = "llvm.x86.avx2.packssdw" if words else "llvm.x86.avx2.packuswb"
             signature = ir.FunctionType(kind, [a.type, b.type])
             function = cgutils.get_or_insert_function(builder.module, signature, name)
@@ -326,15 +326,14 @@ def _overload(function: Any, signed: str, unsigned: str, real: str) -> None:
 
     typer = _lanewise(function.__name__, emit)
 
-    class Template(AbstractTemplate):  # type: ignore[misc]
-        def generic(self, arguments: Any, _: Any) -> Any:
-            found = typer(*arguments)
-            return found and found[0](*arguments)
+    def result_of(first: Any, second: Any) -> Any:
+        found = typer(first, second)
+        return found and found[0]
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return typer(*signature.args)[1](context, builder, *values)
 
-    infer_global(function)(Template)
+    type_callable(function)(lambda context: result_of)
     for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
         lower_builtin(function, *kinds)(lower)
 

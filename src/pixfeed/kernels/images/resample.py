@@ -156,6 +156,15 @@ def layout(
     return box, (tall, wide), rows, columns
 
 
+@internal()
+def _extremes(values: Array) -> tuple[int, int]:
+    """NumPy's `min` and `max` take seconds to compile."""
+    least = most = values[0] + 0
+    for k in range(len(values)):
+        least, most = min(least, values[k]), max(most, values[k])
+    return least, most
+
+
 @entry()
 def footprint(height: int, width: int, params: Resample, key: int) -> Box:
     (top, left, h, w), (tall, wide), rows, columns = layout(height, width, params, key)
@@ -165,11 +174,12 @@ def footprint(height: int, width: int, params: Resample, key: int) -> Box:
     margin_y, margin_x = reach_of(h, tall, kind) + 1, reach_of(w, wide, kind) + 1
     if kind == Filter.TF_LEGACY_BILINEAR:  # it reads from each pixel's corner, and not its middle
         margin_y, margin_x = margin_y + 1, margin_x + 1
+    (first_row, last_row), (first_column, last_column) = _extremes(rows), _extremes(columns)
     return (
-        top + max(int(rows.min() * h / tall - margin_y), 0),
-        left + max(int(columns.min() * w / wide - margin_x), 0),
-        top + min(int((rows.max() + 1) * h / tall + margin_y) + 1, h),
-        left + min(int((columns.max() + 1) * w / wide + margin_x) + 1, w),
+        top + max(int(first_row * h / tall - margin_y), 0),
+        left + max(int(first_column * w / wide - margin_x), 0),
+        top + min(int((last_row + 1) * h / tall + margin_y) + 1, h),
+        left + min(int((last_column + 1) * w / wide + margin_x) + 1, w),
     )
 
 

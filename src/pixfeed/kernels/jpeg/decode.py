@@ -1,9 +1,10 @@
 """Decodes the part of a JPEG that the first op of a chain will read."""
 
 from pixfeed.kernels.core.compiler import Array, entry, i16, i64, internal, u8
+from pixfeed.kernels.core.kernel import Kernel
 from pixfeed.kernels.core.machine import DECODER, channels_of, image_ref_at, needs
 from pixfeed.kernels.core.memory import array_at, empty_bytes, recast, zero_bytes
-from pixfeed.kernels.core.op import Box, Kernel
+from pixfeed.kernels.core.op import Box
 from pixfeed.kernels.jpeg import baseline, color, header, huffman, planes, progressive, turning
 
 _MOST_UNITS_IN_A_BYTE = 8  # an MCU takes a bit at least, so a header cannot claim more

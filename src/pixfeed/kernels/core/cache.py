@@ -1,0 +1,122 @@
+"""The disk cache of compiled kernels, which survives edits, damage and concurrent writers.
+
+Numba's own misses edits to a callee in another file and fails on a truncated entry. This one is
+keyed by a hash of all kernel sources, checks each entry, and compiles again on any doubt.
+"""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+
+from pixfeed.base import files, presence
+from pixfeed.base.errors import PixfeedError
+from pixfeed.base.hashing import digest
+from pixfeed.base.home import home, read_code, writable_home, write_code
+from pixfeed.base.threads import in_background
+from pixfeed.kernels.core import helpers, numba_internals
+from pixfeed.kernels.targets import portable_target
+
+# The modules outside this package whose constants are compiled into kernels.
+SHARED_CONSTANTS = ("limits", "tiles")
+_KEPT_SECONDS = 30 * 86_400  # for the kernels of other versions, since their last use
+
+
+@functools.cache
+def folder_name() -> str:
+    """Where in the home this version's kernels lie."""
+    folder = Path(__file__).parents[1]
+    constants = [folder.parent / "base" / f"{name}.py" for name in SHARED_CONSTANTS]
+    paths = [*sorted(folder.rglob("*.py")), *constants]
+    versions = numba.__version__, llvmlite.__version__, np.__version__, sys.version_info[:2]
+    sources = (hashlib.sha256(path.read_bytes()).digest() for path in paths)
+    return f"kernels/{digest(versions, *sources)}"
+
+
+def _checksum(name: str, data: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + data).digest()
+
+
+@functools.cache
+def _targets() -> list[tuple[str, ...]]:
+    """This CPU, and then the family of CPUs that `pixfeed compile` would make its code for."""
+    triple, cpu, features = numba_internals.target()
+    return [(triple, cpu, features), (triple, *portable_target(features))]
+
+
+@functools.cache
+def start_compiling(root: Path) -> bool:
+    """Whether this is the first process of its host to compile. That one says so, and gets help."""
+    with contextlib.suppress(OSError, PixfeedError):
+        for folder in root.glob("kernels/*"):
+            if time.time() - folder.stat().st_mtime > _KEPT_SECONDS:
+                shutil.rmtree(folder, ignore_errors=True)
+        # The lock lasts as long as this process does.
+        if files.open_lock(root / presence.RUNNING / ".compiling", wait=False) is None:
+            return False
+    logging.getLogger("pixfeed").warning(
+        "pixfeed is compiling kernels for this machine. That takes seconds, and is done only once."
+    )
+    helpers.start(1)  # it takes seconds to be ready, which pass while this one compiles
+    return True
+
+
+class KernelFiles:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+
+    def _names(self, arguments: Any) -> list[str]:
+        how = list(map(str, arguments)), bool(numba.config.BOUNDSCHECK)
+        return [f"{folder_name()}/{self.name}-{digest(how, target)}" for target in _targets()]
+
+    def read(self, arguments: Any) -> bytes | None:
+        presence.use(folder_name())
+        for name in self._names(arguments):
+            for root in (home, writable_home):
+                data = read_code(root() / name)
+                if data and _checksum(name, data[32:]) == data[:32]:
+                    return data[32:]
+        return None
+
+    def write(self, arguments: Any, data: bytes) -> None:
+        name = self._names(arguments)[0]
+        with contextlib.suppress(OSError, PixfeedError):  # only the next start is slower
+            write_code(name, _checksum(name, data) + data)
+
+    def _lock(self, arguments: Any) -> Path:
+        return writable_home() / presence.RUNNING / Path(self._names(arguments)[0]).name
+
+    def is_wanted(self, arguments: Any) -> bool:
+        """Whether it is neither in the cache nor being compiled."""
+        with contextlib.suppress(OSError, PixfeedError):
+            return self.read(arguments) is None and not files.is_locked(self._lock(arguments))
+        return False
+
+    def _alone(self, arguments: Any, compile: Callable[[], Any]) -> Any:
+        """While one rank compiles, the others wait, and then find it in the cache."""
+        with numba_internals.compiler_lock, contextlib.ExitStack() as stack:
+            if self.read(arguments) is None:
+                start_compiling(writable_home())
+                with contextlib.suppress(PixfeedError):
+                    stack.enter_context(files.locked(self._lock(arguments)))
+                stack.enter_context(numba_internals.compiling_quickly())
+            return compile()
+
+    def compiling(self, arguments: Any, compile: Callable[[], Any]) -> Any:
+        """LLVM takes seconds at a stretch and swallows Ctrl-C, so the main thread only waits."""
+        work = functools.partial(self._alone, arguments)
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and not numba_internals.compiler_lock.is_locked():
+            return in_background(work, compile)
+        return work(compile)

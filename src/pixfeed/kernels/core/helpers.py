@@ -1,0 +1,58 @@
+"""Processes that compile kernels into the cache beside this one, since Numba uses only one core.
+
+A helper reads a line of kernels' names, compiles those that no one else has started, and ends.
+Nothing depends on it: whatever it leaves undone, the process that needs it compiles.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from pixfeed.base.cores import cpu_count
+
+_MOST_HELPERS, _IDLE_SECONDS = 7, 60
+_waiting: list["subprocess.Popen[bytes]"] = []
+_PROGRAM = (
+    "import sys; sys.path[0] = sys.argv[1]\n"
+    "from pixfeed.kernels.core import machine, kernel; kernel.serve_as_helper()"
+)
+
+
+def allowed() -> int:
+    chosen = os.environ.get("PIXFEED_COMPILERS", "")
+    return int(chosen) - 1 if chosen.isdigit() else min(cpu_count() - 1, _MOST_HELPERS)
+
+
+def start(count: int) -> None:
+    """Have so many waiting for work, if there are cores for them."""
+    _waiting[:] = [helper for helper in _waiting if helper.poll() is None]
+    is_python = Path(sys.executable or "").name.lower().startswith("python")  # not an application
+    with contextlib.suppress(OSError):
+        while is_python and len(_waiting) < min(count, allowed()):
+            helper = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, Path(__file__).parents[3]],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {"PIXFEED_COMPILERS": "1"},
+            )
+            threading.Thread(target=helper.wait, daemon=True).start()
+            _waiting.append(helper)
+
+
+def send(names: Sequence[str]) -> None:
+    start(len(names))
+    while _waiting:
+        with contextlib.suppress(OSError, IndexError), _waiting.pop().stdin as pipe:  # type: ignore[union-attr]
+            pipe.write(" ".join(names).encode() + b"\n")
+
+
+def receive() -> list[str]:
+    (timer := threading.Timer(_IDLE_SECONDS, os._exit, [0])).start()
+    names = sys.stdin.readline().split()
+    timer.cancel()
+    return names

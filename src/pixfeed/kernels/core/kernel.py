@@ -1,0 +1,55 @@
+"""Kernels that are called by address, and compiling several of them on several cores."""
+
+import functools
+import importlib
+from collections.abc import Iterable
+from typing import Any
+
+from pixfeed.base.home import writable_home
+from pixfeed.kernels.core import helpers, numba_internals
+from pixfeed.kernels.core.cache import KernelFiles, start_compiling
+
+# Those of pixfeed's own modules that have been imported, by name.
+DECLARED: dict[str, "Kernel"] = {}
+
+
+class Kernel:
+    """It is compiled, or loaded, when its address is first asked for."""
+
+    def __init__(self, function: Any, signature: Any) -> None:
+        self.function, self.signature = function, signature
+        self.name = f"{function.__module__}:{function.__qualname__}"
+        if "<locals>" not in self.name:
+            DECLARED.setdefault(self.name, self)
+
+    @functools.cached_property
+    def address(self) -> int:
+        return numba_internals.address_of(self.function, self.signature)
+
+    def is_wanted(self) -> bool:
+        """Whether it has yet to be compiled, and no process has started on it."""
+        arguments = numba_internals.arguments_of(self.signature)
+        is_loaded = arguments in self.function.overloads or self.name not in DECLARED
+        return not is_loaded and KernelFiles(self.function).is_wanted(arguments)
+
+
+def _compile_wanted(kernels: Iterable[Kernel]) -> None:
+    for kernel in kernels:
+        if kernel.is_wanted():
+            _ = kernel.address
+
+
+def compile_together(kernels: Iterable[Kernel]) -> None:
+    """Helpers work from the front, which should have the slowest, and this one from the back."""
+    wanted = [kernel for kernel in dict.fromkeys(kernels) if kernel.is_wanted()]
+    if len(wanted) > 1 and start_compiling(writable_home()):
+        helpers.send([kernel.name for kernel in wanted[:-1]])
+    _compile_wanted(reversed(wanted))
+
+
+def serve_as_helper() -> None:
+    numba_internals.start_up()
+    names = helpers.receive()
+    for name in names:
+        importlib.import_module(name.partition(":")[0])
+    _compile_wanted(DECLARED[name] for name in names)
