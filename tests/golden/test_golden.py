@@ -166,6 +166,11 @@ SAMPLERS = {
         pf.bucketed(pf.concat([images(19, 8, 20), images(22, 20, 8)]), [(4, 9), (9, 4)])
     ),
     "balanced": lambda: epochs(pf.weighted(rows(53), "balanced")),
+    "blocks": lambda: [
+        epochs(data, 12, shuffle="blocks", window=window)
+        for data in (rows(5000), pf.mix([rows(20), rows(200)], [1, 2]), pf.repeated(rows(50), 3))
+        for window in (None, 3)
+    ],
     "shuffled": lambda: [rows(n).shuffled(4).indices for n in (30, 5000)],
     "split": lambda: [
         [part.indices for part in rows(200).split(0.7, 0.2, seed=4, stratify=stratify)]

@@ -23,12 +23,20 @@ class DataError(PixfeedError):
     """A file or row that is missing, damaged or not what it claims to be."""
 
 
+class NoRows(DataError):
+    """Files that are sound, but empty."""
+
+
 class DownloadError(PixfeedError):
     """A file that could not be fetched."""
 
 
 class AccessDenied(DownloadError):
     """A server's refusal. Many give it for a file that does not exist, too."""
+
+
+class Mismatch(DownloadError):
+    """A file that arrived whole, but is not the one that was expected."""
 
 
 class PixfeedWarning(UserWarning):

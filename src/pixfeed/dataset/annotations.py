@@ -233,7 +233,7 @@ def check_objects(node: Node, roles: Roles, new: Collection[str]) -> None:
     """Read all the lists of objects. They are light, so a bad row is found at once."""
     heavy = {name for name, role in roles.items() if role == "instance_masks" and name not in new}
     lists = [name for name in per_object(roles) if node.specs.get(name) and name not in heavy]
-    if node.is_foreign or not set(lists) & set(new):
+    if node.is_foreign or node.is_streamed or not set(lists) & set(new):
         return
     boxes = {name: [np.zeros((0, 4))] for name in lists if roles[name] == "boxes" and name in new}
     for rows in sweeping.chunks(node, lists):

@@ -34,7 +34,7 @@ class Buckets(Sampler):
     pooled, sorted by proportions, and cut into batches that take their middle row's size.
     """
 
-    depends_on_batch = True
+    depends_on_batch = is_random = True
     batch = world_size = 1
 
     def __init__(self, ratios: np.ndarray, targets: np.ndarray) -> None:

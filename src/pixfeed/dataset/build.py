@@ -26,6 +26,7 @@ def from_columns(
     paths: Column | None = None,
     watched: Sequence[Stamp] = (),
     info: Info | None = None,
+    shard_rows: Sequence[int] | None = None,
 ) -> Dataset:
     """A dataset over columns of equal length, with the hidden ones "path" and "size"."""
     columns, names = dict(columns), tuple(name for name in columns if name not in spare)
@@ -46,7 +47,9 @@ def from_columns(
         spare=tuple(name for name in columns if name in spare),
         classes={name: tuple(found) for name, found in (classes or {}).items() if found},
     )
-    return Dataset(Table(hidden | columns, watched), schema, info or Info())
+    table = Table(hidden | columns, watched)
+    table.shard_rows = shard_rows
+    return Dataset(table, schema, info or Info())
 
 
 def from_arrays(**columns: Any) -> Dataset:
@@ -79,7 +82,7 @@ def dataset_list(name: str, datasets: Any) -> list[Dataset]:
     return parts
 
 
-def _common_spec(specs: Sequence[Spec | None]) -> Spec | None:
+def common_spec(specs: Sequence[Spec | None]) -> Spec | None:
     """What covers all of these; raises ValueError if nothing does."""
     known = [spec for spec in specs if spec is not None]
     if len(known) < len(specs):
@@ -105,7 +108,7 @@ def joined(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
         if all(name in part.node.specs for part in parts):
             found = [part.node.specs[name] for part in parts]
             try:
-                specs[name] = _common_spec(found)
+                specs[name] = common_spec(found)
             except ValueError:
                 if name in names:
                     listed = " and ".join(dict.fromkeys(map(str, found)))

@@ -104,7 +104,10 @@ class RunColumn(Column):
     """One value for each run of rows, such as the name of the file that they came from."""
 
     def __init__(self, values: Sequence[Any], counts: Sequence[int]) -> None:
-        self.runs, self.ends = np.array(values), np.cumsum([0, *counts])
+        self.runs, self.ends = (
+            np.array(values, None if len(values) else str),
+            np.cumsum([0, *counts]),
+        )
         self.spec = spec_of((), self.runs.dtype)
 
     def __len__(self) -> int:

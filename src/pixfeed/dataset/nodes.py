@@ -15,15 +15,11 @@ from pixfeed.base.errors import SlotError, at_slots
 from pixfeed.base.hashing import digest
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
-from pixfeed.base.text import is_text
 from pixfeed.dataset.columns import Column, MappedColumn
-from pixfeed.dataset.ragged import joined_text
+from pixfeed.dataset.parts import by_part, in_slots
 from pixfeed.ops.base import Draws
-from pixfeed.ops.image_refs import ImageRefs, Images, as_image_refs, merge
-from pixfeed.ops.lists import Lists, as_lists
-from pixfeed.ops.planner import materialize
+from pixfeed.ops.image_refs import ImageRefs, Images
 from pixfeed.ops.spec import UNKNOWN_BYTES, Spec
-from pixfeed.ops.user import stack_if_alike
 
 T = TypeVar("T")
 Values = dict[str, Images]
@@ -36,6 +32,7 @@ class Request(NamedTuple):
     space: Workspace
     draws: Draws | None = None
     original: bool = False  # the files' own bytes, even where decoded pixels are cached
+    turn: Any = None  # in a loader of streamed shards, the job's `streamed.Turn`
 
 
 # A node yields (parent, rows, names, request) for what it needs, is sent those values, and
@@ -69,6 +66,8 @@ class Node:
     redraws = False  # whether any of them has no seed
     per_batch = False  # whether any transform depends on the batch
     is_foreign = False  # whether any rows come from another library's dataset
+    is_streamed = False  # whether any rows are fetched only when they are read
+    shard_rows: Sequence[int] | None = None  # of a leaf whose rows lie in shards: each one's count
 
     def _inherit(self, *parents: "Node") -> None:
         self.parents = parents
@@ -78,6 +77,7 @@ class Node:
             self.redraws |= parent.redraws
             self.per_batch |= parent.per_batch
             self.is_foreign |= parent.is_foreign
+            self.is_streamed |= parent.is_streamed
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         """This node's share of `fetch`."""
@@ -307,47 +307,19 @@ class Concat(Node):
         self.starts = np.cumsum([0, *(parent.length for parent in parents)])
         self.length, self.specs = int(self.starts[-1]), specs
 
-    def _shares(self, rows: np.ndarray) -> Iterator[tuple[Node, np.ndarray, np.ndarray]]:
-        """Each parent that has some of the rows, their slots, and its own numbers for them."""
-        owners = np.searchsorted(self.starts, rows, "right") - 1
-        order = np.argsort(owners, kind="stable")
-        for slots in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
-            owner = owners[slots[0]] if len(slots) else 0
-            yield self.parents[owner], slots, rows[slots] - self.starts[owner]
-
     def route(self, rows: np.ndarray) -> list[tuple[Node, np.ndarray]]:
-        return [(parent, own) for parent, _, own in self._shares(rows)]
+        return [(self.parents[number], own) for number, _, own in by_part(self.starts, rows)]
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         parts: list[tuple[np.ndarray, Values]] = []
-        for parent, slots, own in self._shares(rows):
+        for number, slots, own in by_part(self.starts, rows):
             its = request._replace(draws=request.draws and request.draws.take(slots))
             with at_slots(slots):
-                values = yield parent, own, names, its
+                values = yield self.parents[number], own, names, its
             parts.append((slots, values))
         if len(parts) == 1:
             return parts[0][1]
-        return {name: self._joined(name, parts, len(rows)) for name in names}
-
-    def _joined(self, name: str, parts: list[tuple[np.ndarray, Values]], count: int) -> Images:
-        spec = self.specs[name]
-        if spec is not None and spec.is_image:
-            return merge(
-                [(slots, as_image_refs(values[name], spec)) for slots, values in parts], count
-            )
-        order = np.argsort(np.concatenate([slots for slots, _ in parts]))
-        made = [materialize(values[name]) for _, values in parts]
-        if all(map(is_text, made)):
-            return np.asarray(joined_text([*map(np.asarray, made)])[order])
-        if spec is not None and spec.is_fixed:
-            return np.asarray(np.concatenate(made)[order])
-        items = [item for part in made for item in part]
-        items = [items[k] for k in order]
-        if isinstance(made[0], Lists):
-            if spec is None or spec.dtype.kind == "U":
-                return as_lists(items) if spec is None else Lists(items, spec)
-            return Lists((item.astype(spec.dtype, copy=False) for item in items), spec)
-        return stack_if_alike(items) if spec is None else items
+        return {name: in_slots(name, self.specs[name], parts, len(rows)) for name in names}
 
     def own_fingerprint(self, parents: Sequence[str]) -> str:
         return digest(*parents)

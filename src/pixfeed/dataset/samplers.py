@@ -4,16 +4,19 @@ A sampler is a pure function of the epoch and the position. That is what lets a 
 threads and ranks, and resume from a few integers.
 """
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from pixfeed.base.errors import ConfigError
 from pixfeed.base.hashing import digest, key_of
-from pixfeed.dataset.nodes import Shuffle
+from pixfeed.dataset.blocks import Blocks, runs_of
+from pixfeed.dataset.nodes import Concat, Node, Shuffle
 
 # The dataset's rows, and the columns that the sampler adds to the batch.
 Located = tuple[np.ndarray, dict[str, np.ndarray]]
@@ -32,6 +35,8 @@ class Sampler:
     extra_columns: tuple[str, ...] = ("index",)
     always_full = False  # whether an epoch is whole global batches, whatever their size
     depends_on_batch = False  # whether the order changes with the global batch size
+    is_random = False  # whether it jumps about the rows even with `shuffle=False`
+    blocks: Sequence[Blocks] = ()  # for `shuffle="blocks"`, those of each source
 
     def length(self, global_batch: int) -> int:
         """The positions in an epoch."""
@@ -44,9 +49,33 @@ class Sampler:
         """Itself, once it knows how its positions will be cut."""
         return self
 
+    def in_blocks(self, node: Node, window: int | None) -> Self:
+        """Itself with `shuffle="blocks"`."""
+        if self.is_random:
+            raise ConfigError(
+                "shuffle='blocks' is for a dataset, a mix or repeats. Weighted and bucketed rows "
+                "are drawn from all shards at once; use shuffle=True."
+            )
+        made = copy.copy(self)
+        made.blocks = [Blocks(runs_of(source), window) for source in self.sources(node)]
+        return made
+
+    def sources(self, node: Node) -> Sequence[Node]:
+        """The parts of the dataset that are each shuffled alone."""
+        return [node]
+
+    def by_lane(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
+        """With blocks: a global batch's positions, arranged to keep each rank to its lanes."""
+        raise NotImplementedError
+
     def padding(self, positions: np.ndarray, length: int) -> np.ndarray:
         """The positions that stand in for any past the end."""
+        if self.blocks:  # the first rows' shards are long gone
+            return np.asarray(np.minimum(positions, length - 1))
         return np.asarray(positions % length)
+
+    def _shuffled(self, source: int, size: int, key: int, places: np.ndarray) -> np.ndarray:
+        return self.blocks[source].at(key, places) if self.blocks else Shuffle(size, key).at(places)
 
     def fingerprint(self, dataset: str) -> str:
         """The dataset's fingerprint, with whatever else decides the order."""
@@ -62,26 +91,35 @@ class EveryRow(Sampler):
     def length(self, global_batch: int) -> int:
         return self.rows
 
+    def by_lane(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
+        return positions[
+            np.argsort(self.blocks[0].lanes(self._places(epoch, positions)), kind="stable")
+        ]
+
+    def _places(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
+        """The places in the shuffle of all the rows."""
+        return positions
+
     def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
+        positions = self._places(epoch, positions)
         if epoch.shuffle:
-            positions = Shuffle(self.rows, key_of("order", epoch.seed, epoch.number)).at(positions)
+            key = key_of("order", epoch.seed, epoch.number)
+            positions = self._shuffled(0, self.rows, key, positions)
         return positions, {"index": positions.copy()}
 
 
-class Repeats(Sampler):
+class Repeats(EveryRow):
     """An epoch as long as the dataset, in which each row that comes comes `times` in succession."""
 
     def __init__(self, rows: int, times: float) -> None:
-        self.rows, self.times = rows, times
+        super().__init__(rows)
+        self.times = times
 
-    def length(self, global_batch: int) -> int:
-        return self.rows
-
-    def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
+    def _places(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
         places = (positions // self.times).astype(np.int64)
         if not epoch.shuffle:  # the next epoch goes on, or most rows would never come
             places = (places + epoch.number * math.ceil(self.rows / self.times)) % self.rows
-        return EveryRow(self.rows).locate(epoch, places)
+        return np.asarray(places)
 
     def fingerprint(self, dataset: str) -> str:
         return digest("repeated", dataset, self.times)
@@ -92,6 +130,8 @@ class Passes(Sampler):
 
     It serves one rank, so the positions that it is given are consecutive.
     """
+
+    is_random = True
 
     def __init__(self, rows: int, count: int) -> None:
         self.rows, self.count = rows, count
@@ -131,19 +171,36 @@ class Interleaved(Sampler):
         one_pass = Fraction(self.sizes[0] * int(self.shares.sum()), int(self.shares[0]))
         return math.ceil(one_pass / global_batch) * global_batch
 
-    def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
+    def sources(self, node: Node) -> Sequence[Node]:
+        while not isinstance(node, Concat):  # transforms of the whole mix
+            node = node.parents[0]
+        return node.parents
+
+    def _served(self, epoch: Epoch, positions: np.ndarray) -> tuple[np.ndarray, ...]:
+        """For each position: its source, the passes that has made, and its place in the next."""
         owners, earlier = self._turns
         periods, turns = np.divmod(positions + epoch.start, len(owners))
         sources = owners[turns].astype(np.int64)
         served = periods * self.shares[sources] + earlier[turns]
-        passes, index = np.divmod(served, np.array(self.sizes)[sources])
+        return sources, *np.divmod(served, np.array(self.sizes)[sources])
+
+    def by_lane(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
+        """Each source keeps its slots, so that every rank still has its share of each."""
+        (sources, _, places), arranged = self._served(epoch, positions), positions.copy()
+        for source in np.unique(sources).tolist():
+            slots = np.flatnonzero(sources == source)
+            order = np.argsort(self.blocks[source].lanes(places[slots]), kind="stable")
+            arranged[slots] = positions[slots[order]]
+        return arranged
+
+    def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
+        sources, passes, index = self._served(epoch, positions)
         if epoch.shuffle:
             groups = passes * len(self.sizes) + sources
             for group in np.unique(groups).tolist():
                 number, source = divmod(group, len(self.sizes))
-                order = Shuffle(self.sizes[source], key_of("mix", epoch.seed, source, number))
-                slots = groups == group
-                index[slots] = order.at(index[slots])
+                key, slots = key_of("mix", epoch.seed, source, number), groups == group
+                index[slots] = self._shuffled(source, self.sizes[source], key, index[slots])
         return index + np.cumsum([0, *self.sizes])[sources], {"index": index, "source": sources}
 
     def fingerprint(self, dataset: str) -> str:
@@ -152,6 +209,8 @@ class Interleaved(Sampler):
 
 class Drawn(Sampler):
     """`size` rows drawn by weight, with replacement."""
+
+    is_random = True
 
     def __init__(self, weights: np.ndarray, size: int) -> None:
         totals = np.cumsum(weights)

@@ -81,6 +81,7 @@ def _refuse_stray_labels(parts: Sequence[Dataset]) -> None:
             continue
         # Another library's dataset decodes an image for each label, so it is only sampled.
         some = part[:: max(1, len(part) // 16)] if part.node.is_foreign else part
+        some = part[:16] if part.node.is_streamed else some  # or every shard would be fetched
         if (top := some.column(label).max(initial=-1)) >= max(counts):
             raise ConfigError(
                 f"datasets[{number}] has the label {top}, but the others have {max(counts)} "

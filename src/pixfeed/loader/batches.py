@@ -16,12 +16,16 @@ from pixfeed.base.memory import Allocate, Budget, Workspace
 from pixfeed.base.text import text_array
 from pixfeed.base.threads import ordered_map
 from pixfeed.dataset import access
+from pixfeed.dataset.blocks import SortedWatch
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Request
 from pixfeed.dataset.samplers import Epoch
 from pixfeed.dataset.sampling import Sampled
+from pixfeed.dataset.streamed import Turn
 from pixfeed.dataset.sweeping import row_bytes
+from pixfeed.loader.fitting import shares_for
 from pixfeed.loader.frameworks import Batch, Output
+from pixfeed.loader.lookahead import Lookahead
 from pixfeed.loader.schedule import Schedule, Step
 from pixfeed.loader.shaping import Shaping
 from pixfeed.loader.state import Cursor
@@ -39,6 +43,7 @@ _AS_THEY_ARE = Shaping()
 class Job(NamedTuple):
     place: Cursor
     steps: list[Step]
+    turn: Turn | None = None  # set as it starts, if any shards are streamed
 
 
 class _Outcome(NamedTuple):
@@ -105,6 +110,14 @@ class BatchBuilder:
         together = known and not dataset.node.per_batch
         self.steps_per_job = max(1, rows // schedule.batch_size) if together else 1
         self.prefetch_bytes = prefetch_bytes
+        blocks = self.sampler.blocks
+        self._watch = SortedWatch(blocks[0]) if len(blocks) == 1 else None
+        self._shares = {}
+        if dataset.node.is_streamed:
+            self._shares = shares_for(dataset.node, self.sampler, shuffle, schedule.world_size)
+        for supply in self._shares:  # a longer job would need shards beyond the window
+            steps = int(supply.rows.mean()) // (schedule.batch_size * schedule.world_size)
+            self.steps_per_job = min(self.steps_per_job, max(1, steps))
 
     @functools.cached_property
     def _budget(self) -> Budget:
@@ -113,20 +126,34 @@ class BatchBuilder:
         job_bytes = self.steps_per_job * self.schedule.batch_size * self.row_bytes
         return Budget(self.prefetch_bytes, None if is_guess else job_bytes)
 
-    def make(self, job: Job, space: Workspace | None = None) -> list[Batch]:
-        dataset, length = self.dataset, self.schedule.length
+    def _positions(self, job: Job, epoch: Epoch) -> np.ndarray:
+        if self.sampler.blocks:
+            return np.concatenate([self._in_lanes(step, epoch) for step in job.steps])
         if self.schedule.world_size == 1:
-            positions = np.arange(job.steps[0].start, job.steps[-1].stop)
-        else:
-            positions = np.concatenate([np.arange(step.start, step.stop) for step in job.steps])
-        number, padded = job.place.epoch, self.schedule.remainder == "pad"
+            return np.arange(job.steps[0].start, job.steps[-1].stop)
+        return np.concatenate([np.arange(step.start, step.stop) for step in job.steps])
+
+    def _in_lanes(self, step: Step, epoch: Epoch) -> np.ndarray:
+        """This rank's part of the global batch, once that is arranged. Padding stays at its end."""
+        positions, real = np.arange(step.first, step.end), self.schedule.length - step.first
+        positions[:real] = self.sampler.by_lane(epoch, positions[:real])
+        return positions[step.start - step.first : step.stop - step.first]
+
+    def _locate(self, job: Job) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+        """A job's positions, its rows, and the columns that the loader adds."""
+        length, number = self.schedule.length, job.place.epoch
         epoch = Epoch(self.key, number, self.shuffle, number * length + job.place.shift)
+        positions, padded = self._positions(job, epoch), self.schedule.remainder == "pad"
         real = self.sampler.padding(positions, length) if padded else positions
         rows, extra = self.sampler.locate(epoch, real)
         if padded:
             extra[self.shaping.mask_name] = positions < length
-        draws = Draws(key_of("draws", self.key, number), positions)
-        request = Request(space or Workspace(self.allocate), draws)
+        return positions, rows, extra
+
+    def make(self, job: Job, space: Workspace | None = None) -> list[Batch]:
+        dataset, (positions, rows, extra) = self.dataset, self._locate(job)
+        draws = Draws(key_of("draws", self.key, job.place.epoch), positions)
+        request = Request(space or Workspace(self.allocate), draws, turn=job.turn)
         try:
             whole = self.shaping.batch(
                 dataset, dataset.node.fetch(rows, dataset.schema.names, request), request.space
@@ -135,11 +162,13 @@ class BatchBuilder:
             name = f"row {extra['index'][error.slot]}"
             name += f" of source {extra['source'][error.slot]}" if "source" in extra else ""
             raise access.failure(dataset.node, error, rows, name) from error.__cause__
+        if self._watch is not None:
+            self._watch.see(rows, whole.get(dataset.schema.label_key or ""))
         columns = ({name: whole[name] for name in dataset.schema.names} | whole | extra).items()
         long_texts = [k for k, v in whole.items() if type(v) is np.ndarray and v.dtype.hasobject]
         batches, at = [], 0
-        for start, stop, _ in job.steps:
-            end = at + stop - start
+        for step in job.steps:
+            end = at + step.stop - step.start
             batch, own = {}, slice(at, end)
             for name, values in columns:
                 batch[name] = values[own]
@@ -159,8 +188,11 @@ class BatchBuilder:
             good: list[Batch] = []
             with contextlib.suppress(Exception):
                 for step in job.steps[:-1]:
-                    good += self.make(Job(job.place, [step]))
+                    good += self.make(job._replace(steps=[step]))
             return _Outcome(job, good, [error], space, time.perf_counter() - start)
+        finally:
+            if job.turn is not None:
+                job.turn.finish()
 
     def jobs(self, place: Cursor, endless: bool, limit: int | None) -> Iterator[Job]:
         while limit != 0:
@@ -176,8 +208,16 @@ class BatchBuilder:
         self, jobs: Iterable[Job], threads: int, stats: Stats
     ) -> Generator[tuple[Any, Cursor], None, None]:
         attempt = functools.partial(self._attempt, threads)
-        outcomes = ordered_map(attempt, self._checking(jobs), threads, self._budget.most_jobs)
-        with contextlib.closing(outcomes):
+        with contextlib.ExitStack() as stack:
+            if self._shares:
+                plan = Lookahead[Job](
+                    self.dataset.node, lambda it: self._locate(it)[1], self._shares
+                )
+                jobs = (job._replace(turn=turn) for job, turn in plan.turns(jobs))
+            outcomes = ordered_map(attempt, self._checking(jobs), threads, self._budget.most_jobs)
+            stack.callback(outcomes.close)
+            if self._shares:
+                stack.callback(plan.close)  # first, so that threads that wait for shards give up
             for job, batches, failures, space, seconds in outcomes:
                 self._budget.record(space)
                 stats.reading += space.reading

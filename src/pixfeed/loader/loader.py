@@ -4,10 +4,11 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, require
+from pixfeed.base.hashing import digest
 from pixfeed.base.text import is_text
 from pixfeed.dataset.dataset import Dataset, fingerprint
 from pixfeed.dataset.foreign import from_indexable
@@ -31,7 +32,10 @@ class Loader:
     Args:
         data: A dataset, or a `mix`, `weighted`, `repeated` or `bucketed` one.
         batch_size: Rows in a batch, on each rank.
-        shuffle: Whether each epoch has a new random order.
+        shuffle: Whether each epoch has a new random order. "blocks" shuffles the shards, and draws
+            from only a few at a time, as streaming and slow disks need.
+        window: For "blocks": how many shards are drawn from at a time, over all ranks. By default
+            a sixteenth of them, from 4 to 64.
         seed: Fixes the order and the draws.
         remainder: For the last rows: "keep", "pad" (which adds "mask") or "drop".
         distributed: Finds the ranks. True insists on them now; "auto" also looks at each
@@ -58,7 +62,8 @@ class Loader:
         data: Dataset | Sampled | Any,
         batch_size: int,
         *,
-        shuffle: bool = False,
+        shuffle: bool | Literal["blocks"] = False,
+        window: int | None = None,
         seed: int = 0,
         remainder: Remainder = "keep",
         distributed: ranks.Distributed = None,
@@ -77,6 +82,13 @@ class Loader:
         if not isinstance(data, Dataset | Sampled):
             data = from_indexable(data)
         sampled = data if isinstance(data, Sampled) else Sampled(data)
+        if isinstance(shuffle, str) and shuffle == "blocks":
+            lanes = None if window is None else checks.integer("window", window, 1)
+            sampled = Sampled(
+                sampled.dataset, sampled.sampler.in_blocks(sampled.dataset.node, lanes)
+            )
+        elif window is not None:
+            raise ConfigError("window is for shuffle='blocks'")
         self.data, self.batch_size = data, checks.integer("batch_size", batch_size, 1)
         self._choice = ranks.Choice(distributed, rank, world_size)
         checks.choice("remainder", remainder, get_args(Remainder))
@@ -103,7 +115,8 @@ class Loader:
             BatchBuilder,
             sampled,
             seed=checks.seed(seed),
-            shuffle=checks.flag("shuffle", shuffle),
+            shuffle=bool(sampled.sampler.blocks)
+            or checks.flag("shuffle (if not 'blocks')", shuffle),
             output=output,
             allocate=self._pool.allocate,
             prefetch_bytes=limit,
@@ -299,13 +312,16 @@ class Loader:
 
     @functools.cached_property
     def _fingerprint(self) -> str:
-        return self._sampled.sampler.fingerprint(fingerprint(self._sampled.dataset))
+        sampler = self._sampled.sampler
+        own = sampler.fingerprint(fingerprint(self._sampled.dataset))
+        return digest(own, [it.fingerprint for it in sampler.blocks]) if sampler.blocks else own
 
     @property
     def _setting(self) -> state.RunIdentity:
         builder, size = self._builder, self.batch_size * self.world_size
+        shuffle = "blocks" if builder.sampler.blocks else builder.shuffle
         return state.RunIdentity(
-            builder.seed, builder.shuffle, self._fingerprint, size, builder.schedule.length
+            builder.seed, shuffle, self._fingerprint, size, builder.schedule.length
         )
 
     def _move(self, place: Cursor) -> None:

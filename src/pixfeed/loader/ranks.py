@@ -140,6 +140,12 @@ class Choice:
         return self._given
 
 
+def on_this_host() -> int | None:
+    """How many ranks share this host, if the launcher says."""
+    names = ("LOCAL_WORLD_SIZE", *_BINDING_LOCAL_SIZES, "SLURM_STEP_TASKS_PER_NODE")
+    return next(filter(None, map(_variable, names)), None)
+
+
 def default_threads() -> int:
     """This rank's share of the host's cores."""
     cores, found = cpu_count(), find()

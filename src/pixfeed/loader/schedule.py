@@ -9,11 +9,16 @@ Remainder = Literal["keep", "pad", "drop"]
 
 
 class Step(NamedTuple):
-    """One rank's positions, start to stop, and the position at which the next step begins."""
+    """One rank's positions, start to stop, and the position at which the next step begins.
+
+    The ranks' positions together are `first` to `end`.
+    """
 
     start: int
     stop: int
     following: int
+    first: int
+    end: int
 
 
 class Schedule(NamedTuple):
@@ -43,12 +48,14 @@ class Schedule(NamedTuple):
         length, batch_size, rank, world_size, remainder = self
         for left in reversed(range(self.count(position))):
             if world_size == 1 and left:  # the usual case, which needs no dealing
-                yield Step(position, position := position + batch_size, position)
+                start, position = position, position + batch_size
+                yield Step(start, position, position, start, position)
                 continue
             size = batch_size * world_size
             if remainder == "keep":  # leave a row for each rank in the last step
                 size = min(size, length - position - (world_size if left else 0))
             each, more = divmod(size, world_size)
             start = position + rank * each + min(rank, more)
-            position += size
-            yield Step(start, start + each + (rank < more), position if left else length)
+            first, position = position, position + size
+            stop = start + each + (rank < more)
+            yield Step(start, stop, position if left else length, first, position)

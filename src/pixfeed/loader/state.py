@@ -29,7 +29,7 @@ class RunIdentity(NamedTuple):
     """What a saved place is a place in."""
 
     seed: int
-    shuffle: bool
+    shuffle: bool | str
     fingerprint: str
     global_batch_size: int
     length: int
@@ -50,13 +50,13 @@ def saved_place(state: Mapping[str, Any], setting: RunIdentity) -> Cursor:
     for name in ("seed", "shuffle"):
         if state[name] != getattr(setting, name):
             raise ConfigError(
-                f"state was saved with {name}={state[name]}, "
-                f"but this loader has {name}={getattr(setting, name)}"
+                f"state was saved with {name}={state[name]!r}, "
+                f"but this loader has {name}={getattr(setting, name)!r}"
             )
     if state["fingerprint"] != setting.fingerprint:
         raise ConfigError(
             "state was saved from other data: its fingerprint (of length, "
-            "columns and views) differs"
+            f"columns and views{', shards and window' * (setting.shuffle == 'blocks')}) differs"
         )
     length = checks.integer("state's length", state["length"], 0)
     epoch = checks.integer("state's epoch", state["epoch"], 0)

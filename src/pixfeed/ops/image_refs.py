@@ -36,10 +36,11 @@ def _table(addresses: np.ndarray, shared: ImageRef) -> np.ndarray:
 class ImageRefs:
     """A row of `table` is an ImageRef. `owner` keeps the memory that they point to alive."""
 
-    __slots__ = ("owner", "spec", "table")
+    __slots__ = ("index", "owner", "spec", "table")
 
-    def __init__(self, table: np.ndarray, spec: Spec, owner: Any) -> None:
+    def __init__(self, table: np.ndarray, spec: Spec, owner: Any, index: Any = None) -> None:
         self.table, self.spec, self.owner = table, spec, owner
+        self.index = index  # the part of `owner` that the files' IndexSlots need
 
     def __len__(self) -> int:
         return len(self.table)
@@ -89,7 +90,7 @@ class ImageRefs:
     def with_index(self, slots: np.ndarray, owner: Any) -> "ImageRefs":
         """`slots` has an IndexSlot for each file, and `owner` keeps their descriptors open."""
         self.table[:, _SLOT] = address_of(slots) + slots.strides[0] * np.arange(len(slots))
-        return ImageRefs(self.table, self.spec, (self.owner, slots, owner))
+        return ImageRefs(self.table, self.spec, (self.owner, slots, owner), (slots, owner))
 
     def storages(self) -> tuple[bool, bool]:
         """Whether any image is planar, and whether any is a file."""
@@ -109,7 +110,15 @@ class ImageRefs:
         return np.frombuffer(memory, np.uint8, ref.length)
 
     def take(self, slots: Any) -> "ImageRefs":
-        return ImageRefs(np.ascontiguousarray(self.table[slots]), self.spec, self.owner)
+        return ImageRefs(np.ascontiguousarray(self.table[slots]), self.spec, self.owner, self.index)
+
+    def copied(self) -> "ImageRefs":
+        """The same images in memory of their own, so that what they lay in may go."""
+        from pixfeed.kernels.reading import copy_images
+
+        table = self.table.copy()
+        buffer = copy_images(table, self.spec.bytes_per_pixel)
+        return ImageRefs(table, self.spec, (buffer, self.index), self.index)
 
 
 # Images of one size as an array, or of mixed sizes as a list.

@@ -18,6 +18,7 @@ from pixfeed.dataset import access
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.sweeping import sweep
+from pixfeed.loader.fitting import refuse_scattered
 from pixfeed.ops import roles
 from pixfeed.ops.framing import Fit
 from pixfeed.packing.encoding import Codec, Encoder, as_records
@@ -101,6 +102,8 @@ def pack(
     engine: Literal["local", "ray"] = "local",
     format: Literal["store", "tfrecord"] = "store",
     shard_rows: int | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
     overwrite: bool = False,
     storage_options: dict[str, Any] | None = None,
 ) -> None:
@@ -119,6 +122,8 @@ def pack(
         engine: Where the work runs.
         format: What kind of files to write.
         shard_rows: Rows in a shard; by default about 256 MB of them.
+        shuffle: Writes the rows as `ds.shuffled(seed)` has them, so that any few shards mix well.
+        seed: Fixes that order.
         overwrite: Whether an existing pack may be replaced.
         storage_options: Passed to fsspec.
 
@@ -127,6 +132,9 @@ def pack(
     8
     """
     (ds,) = dataset_list("ds", [ds])
+    if checks.flag("shuffle", shuffle):
+        refuse_scattered(ds.node, "shuffle=True", "Raise the limit, or pack a local copy")
+        ds = ds.shuffled(seed)
     spare = ds.schema.spare
     ds = derived(ds, ds.node, ds.schema.showing(spare))
     check_engine(engine)

@@ -11,17 +11,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pixfeed.base import files
+from pixfeed.base import files, presence
 from pixfeed.base.errors import DataError
 from pixfeed.base.hashing import digest
-from pixfeed.base.home import home, writable_home
+from pixfeed.base.home import home, shard_folder_of, writable_home
 from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import Column, MappedColumn
 from pixfeed.store.reading import Store
 from pixfeed.store.writing import MANIFEST, Json, ShardWriter, files_of, manifest_of
 
 # Raise this when a format would now index or decode the same file differently.
-_GENERATION = 3
+_GENERATION = 4
 _SEAL = "seal.json"
 
 # Appends rows, and may return notes to keep. It may add to the list of files to watch.
@@ -79,9 +79,12 @@ def cached(
     It is stale if they or `state` have changed, or if it no longer `holds`.
     """
     name = f"cache/{kind}-{digest(_GENERATION, identity, [stamp.path for stamp in stamps])}"
-    if (entry := _open(home() / name, stamps, state)) and holds(entry):
+    # What is made from a streamed shard lies with it, so that it is counted and evicted with it.
+    if (shard := shard_folder_of(stamps[0].path) if stamps else None) is None:
+        presence.use(name)
+    if (entry := _open((shard or home()) / name, stamps, state)) and holds(entry):
         return entry
-    folder = writable_home() / name
+    folder = (shard or writable_home()) / name
     with files.locked(folder):
         if (entry := _open(folder, stamps, state)) and holds(entry):
             return entry

@@ -55,10 +55,10 @@ def parse_manifest(data: bytes, name: object) -> Json:
 class Store:
     """A store's manifest and columns. Sizes and headers are checked; checksums only by `verify`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        with blaming(folder / MANIFEST):
-            self.manifest = parse_manifest((folder / MANIFEST).read_bytes(), folder / MANIFEST)
+    def __init__(self, folder: Path, manifest: Json | None = None) -> None:
+        self.folder, path = folder, folder / MANIFEST
+        with blaming(path):
+            self.manifest = manifest or parse_manifest(path.read_bytes(), path)
 
     def _array(self, file: Json, rows: int | None) -> tuple[Extent, npy.Header]:
         stamp = Stamp.of(self.folder / file["name"])
@@ -100,7 +100,7 @@ class Store:
         shards = self.manifest["shards"]
         if about["kind"] == "list":
             return self._ragged(name, list_spec(tuple(about["shape"]), dtype_named(about["dtype"])))
-        if about["kind"] == "text" and self.manifest["version"] > 1:
+        if about["kind"] == "text" and (self.manifest["version"] > 1 or not shards):
             return self._ragged(name, TEXT.replace(shape=tuple(about["shape"])))
         if about["kind"] == "text":  # version 1 pads each string to the longest in its shard
             found = [self._array(shard["files"][name]["data"], shard["rows"]) for shard in shards]
@@ -118,7 +118,7 @@ class Store:
         channels = about["channels"]
         if about["kind"] == "encoded" and channels in (1, 3, 4):
             files.spec, files.exif = encoded_spec(int(channels)), bool(about["exif"])
-            if all("index" in shard["files"][name] for shard in shards):
+            if shards and all("index" in shard["files"][name] for shard in shards):
                 slots = [
                     self._array(shard["files"][name]["index"], shard["rows"]) for shard in shards
                 ]
@@ -144,7 +144,9 @@ class Store:
             info = Info(**{k: v for k, v in manifest.get("info", {}).items() if k in known})
             image, label = info.supervised_keys
             shards, first = manifest["shards"], image if image in columns else next(iter(columns))
-            names = [str(self.folder / shard["files"][first]["data"]["name"]) for shard in shards]
+            names = [
+                (self.folder / shard["files"][first]["data"]["name"]).as_posix() for shard in shards
+            ]
             ds = from_columns(
                 columns,
                 keys=(image, label if label in columns else None),
@@ -152,6 +154,7 @@ class Store:
                 spare=manifest.get("spare", ()),
                 paths=RunColumn(names, [shard["rows"] for shard in shards]),
                 info=info,
+                shard_rows=[shard["rows"] for shard in shards],
             )
             return self.with_roles(ds)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixfeed.base.errors import DataError, PixfeedError
+from pixfeed.base.errors import DataError, NoRows, PixfeedError
 from pixfeed.base.files import require_space
 from pixfeed.base.progress import progress
 from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES
@@ -42,7 +42,7 @@ class Options(NamedTuple):
     label_separator: str | None = None
 
 
-def _kind(field: Any) -> str:
+def kind_of(field: Any) -> str:
     from pyarrow import types
 
     kind = field.type
@@ -57,7 +57,7 @@ def _kind(field: Any) -> str:
 
 
 def _kinds(shard: Member) -> dict[str, str]:
-    return {field.name: _kind(field) for field in arrow.schema_of(shard)}
+    return {field.name: kind_of(field) for field in arrow.schema_of(shard)}
 
 
 def _class_lists(feature: Any, name: str = "") -> Iterator[tuple[str, list[str]]]:
@@ -73,7 +73,7 @@ def _class_lists(feature: Any, name: str = "") -> Iterator[tuple[str, list[str]]
             yield from _class_lists(inner, f"{name}.{key}" if name else key)
 
 
-def _classes(shard: Member) -> dict[str, list[str]]:
+def declared_classes(shard: Member) -> dict[str, list[str]]:
     with blaming(f"the metadata of {shard.path}"):
         about = json.loads((arrow.schema_of(shard).metadata or {}).get(b"huggingface", "{}"))
         return dict(_class_lists(about.get("info", {}).get("features", {})))
@@ -111,7 +111,7 @@ def _flat_columns(shards: Shards, kinds: dict[str, str], image: str) -> CacheEnt
                 counts.append(writer.rows - start)
                 advance(1)
         if not writer.rows:
-            raise DataError(f"{shards[0].path} has no rows")
+            raise NoRows(f"{shards[0].path} has no rows")
         return {"counts": counts, "empty": empty}
 
     return cached(
@@ -182,7 +182,7 @@ def _label_names(
 def dataset(
     shards: Shards, split: str, options: Options, others: Callable[[], dict[str, Shards]]
 ) -> Dataset:
-    path, kinds, classes = shards[0].path, _kinds(shards[0]), _classes(shards[0])
+    path, kinds, classes = shards[0].path, _kinds(shards[0]), declared_classes(shards[0])
     images = [name for name, kind in kinds.items() if kind in ("image", "binary")]
     image = options.image_key or next(
         (name for name in (*IMAGE_NAMES, *images) if name in images), "image"
@@ -231,7 +231,12 @@ def dataset(
         }
     paths = RunColumn([shard.path for shard in shards], entry.notes["counts"])
     ds = from_columns(
-        columns | spare, classes=classes, spare=spare, paths=paths, watched=entry.watched
+        columns | spare,
+        classes=classes,
+        spare=spare,
+        paths=paths,
+        watched=entry.watched,
+        shard_rows=entry.notes["counts"],
     )
     if empty := entry.notes["empty"]:
         what = f"left out {len(empty):,} rows that have no image, first row {empty[0]}"

@@ -181,7 +181,13 @@ def dataset(
     spare = {*spare, *others}
     paths = RunColumn([shard.path for shard in shards], counts)
     return from_columns(
-        columns, keys=keys, classes=classes, spare=spare, paths=paths, watched=entry.watched
+        columns,
+        keys=keys,
+        classes=classes,
+        spare=spare,
+        paths=paths,
+        watched=entry.watched,
+        shard_rows=counts,
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pixfeed.base.errors import DataError, PixfeedError, UnknownColumnError, suggest
+from pixfeed.base.errors import DataError, NoRows, PixfeedError, UnknownColumnError, suggest
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset, assuming
@@ -26,7 +26,7 @@ from pixfeed.formats.tables import labels
 from pixfeed.formats.tables.structured import Records
 from pixfeed.formats.tables.typed import Typed, typed
 from pixfeed.store.cache import CacheEntry, cached
-from pixfeed.store.writing import ShardWriter
+from pixfeed.store.writing import Json, ShardWriter
 
 _CHUNK = 4096
 _INTEGERS = ("cls", "cls2", "class", "count", "index", "inx", "id", "label")
@@ -105,12 +105,12 @@ def _fields(shards: list[Member], as_text: Collection[str] = ()) -> Typed:
 def _images(listing: Listing, image_key: str | None) -> CacheEntry:
     """Where each sample's image lies, and its other images, which some samples may lack."""
 
-    def build(writer: ShardWriter, _: object) -> None:
+    def build(writer: ShardWriter, _: object) -> Json:
         others: dict[str, None] = {}
         for where, sample in _samples(listing):
             main = _image_field(sample, image_key, where)
             others |= {field: None for field in sample if sample[field][2] and field != main}
-        samples = _samples(listing)
+        samples, counts = _samples(listing), np.zeros(len(listing.archives), np.int64)
         while some := list(itertools.islice(samples, _CHUNK)):
             own = [sample[_image_field(sample, image_key, where)] for where, sample in some]
             chunk = {
@@ -120,8 +120,10 @@ def _images(listing: Listing, image_key: str | None) -> CacheEntry:
             for field in others:
                 chunk[field] = np.array([s[field][1] if field in s else _NOWHERE for _, s in some])
             writer.append(chunk)
+            counts += np.bincount(chunk[_PLACE][:, 0], minlength=len(counts))
         if not writer.rows:
-            raise DataError(f"{listing.archives[0].path} holds no samples")
+            raise NoRows(f"{listing.archives[0].path} holds no samples")
+        return {"counts": counts.tolist()}
 
     return cached(
         "webdataset", ([a.path for a in listing.archives], image_key), listing.stamps, build
@@ -168,7 +170,8 @@ def _dataset(
     if source.whole:
         naming.check_shards(shards)
     listing = Listing(shards)
-    found = dict(_images(listing, image_key).columns)
+    entry = _images(listing, image_key)
+    found = dict(entry.columns)
     places, member_names = found.pop(_PLACE), found.pop(_NAME)
     # A whole field that is asked for by name is its text, unless it is an array.
     table = _fields(shards, [name for name in shown if not name.endswith(("npy", "npz"))])
@@ -189,6 +192,7 @@ def _dataset(
         spare=spare,
         paths=listing.paths(places, member_names),
         watched=listing.stamps,
+        shard_rows=entry.notes["counts"],
     )
     return assuming(ds, label.assumptions)
 

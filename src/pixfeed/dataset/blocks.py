@@ -1,0 +1,156 @@
+"""The order of `shuffle="blocks"`, which reads only a few shards at a time.
+
+The shards are shuffled, laid end to end and cut into `window` lanes of equal length. Positions take
+a row from each lane in turn, and a shard gives its rows in a shuffled order. So each lane has one
+shard open, and a rank that keeps to some lanes needs only their shards.
+"""
+
+import functools
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from pixfeed.base.errors import warn
+from pixfeed.base.hashing import digest, key_of
+from pixfeed.dataset.nodes import Concat, Node, Shuffle, Take
+
+# The default window is a sixteenth of the shards, within these bounds. They fix the order.
+_SHARDS_PER_LANE, _FEWEST_LANES, _MOST_LANES = 16, 4, 64
+# A source that has no shards is cut into this many blocks, or more if they would be longer.
+_USUAL_BLOCKS, _LONGEST_BLOCK = 1024, 4096
+
+
+class Runs(NamedTuple):
+    """Rows that are stored together: block k is `starts[k]` to `starts[k + 1]`.
+
+    A view that scatters its source's rows has a `table` of its own rows in the stored order.
+    """
+
+    starts: np.ndarray
+    table: np.ndarray | None = None
+
+    def rows(self, places: np.ndarray) -> np.ndarray:
+        return places if self.table is None else np.asarray(self.table[places])
+
+
+def _of_leaf(node: Node) -> Runs:
+    step = min(max(1, node.length // _USUAL_BLOCKS), _LONGEST_BLOCK)
+    if node.shard_rows is None:
+        return Runs(np.append(np.arange(0, node.length, step), node.length))
+    return Runs(np.unique(np.cumsum([0, *node.shard_rows])))
+
+
+def _of_view(node: Take, parent: Runs) -> Runs:
+    taken = node.rows
+    if parent.table is None and isinstance(taken, range) and taken.step > 0:
+        starts = -((taken.start - parent.starts) // taken.step)
+        return Runs(np.unique(starts.clip(0, node.length)))
+    places = node.lookup(np.arange(node.length))
+    places = places if parent.table is None else np.argsort(parent.table)[places]
+    order = np.argsort(places, kind="stable")
+    starts = np.unique(np.searchsorted(places[order], parent.starts))
+    return Runs(starts, order if (np.diff(places) < 0).any() else None)
+
+
+def _of_concat(node: Concat, parts: list[Runs]) -> Runs:
+    pairs = list(zip(parts, node.starts, strict=False))
+    starts = np.unique(np.concatenate([part.starts + at for part, at in pairs]))
+    if all(part.table is None for part in parts):
+        return Runs(starts)
+    tables = [part.rows(np.arange(part.starts[-1])) + at for part, at in pairs]
+    return Runs(starts, np.concatenate(tables))
+
+
+def runs_of(top: Node) -> Runs:
+    found: dict[Node, Runs] = {}
+    for node in top.tree():
+        parents = [found[parent] for parent in node.parents]
+        if isinstance(node, Take):
+            found[node] = _of_view(node, parents[0])
+        elif isinstance(node, Concat):
+            found[node] = _of_concat(node, parents)
+        else:
+            found[node] = parents[0] if parents else _of_leaf(node)
+    return found[top]
+
+
+def window_for(blocks: int, wanted: int | None) -> int:
+    """The default is a power of two, since ranks mostly are."""
+    usual = min(max(blocks // _SHARDS_PER_LANE, _FEWEST_LANES), _MOST_LANES)
+    return max(1, min(wanted or 1 << (usual.bit_length() - 1), blocks))
+
+
+class Blocks:
+    """The orders of one dataset, of which a key picks one."""
+
+    def __init__(self, runs: Runs, window: int | None) -> None:
+        self.runs, self.sizes = runs, np.diff(runs.starts)
+        lanes = self.window = window_for(len(self.sizes), window)
+        # Lanes lie in the order of their turns' reversed bits. Then any run of positions gives each
+        # half, quarter or eighth of the lanes its exact share.
+        turns = sorted(range(lanes), key=lambda turn: f"{turn:032b}"[::-1])
+        self._lanes = np.argsort(turns)
+        lengths = (runs.starts[-1] - np.array(turns) + lanes - 1) // lanes
+        self._lane_starts = np.cumsum([0, *lengths])
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.runs.starts.astype("<i8"), self.window)
+
+    def lanes(self, positions: np.ndarray) -> np.ndarray:
+        return np.asarray(self._lanes[positions % self.window])
+
+    def at(self, key: int, positions: np.ndarray) -> np.ndarray:
+        from pixfeed.kernels.order import permute_within
+
+        lanes, depths = self.lanes(positions), positions // self.window
+        # Odd lanes run backwards, so that two lanes that share a shard read it at the same time.
+        places = np.where(
+            lanes % 2, self._lane_starts[lanes + 1] - 1 - depths, self._lane_starts[lanes] + depths
+        )
+        order, starts = _laid_out(self, key)
+        numbers = np.searchsorted(starts, places, "right") - 1
+        blocks, within = order[numbers], np.empty(len(places), np.int64)
+        permute_within(places - starts[numbers], blocks, self.sizes, key, within)
+        return self.runs.rows(self.runs.starts[blocks] + within)
+
+
+@functools.lru_cache(maxsize=32)
+def _laid_out(blocks: Blocks, key: int) -> tuple[np.ndarray, np.ndarray]:
+    """The blocks in their shuffled order, and where each then starts."""
+    count = len(blocks.sizes)
+    order = Shuffle(count, key_of("blocks", key)).at(np.arange(count))
+    return order, np.append(0, np.cumsum(blocks.sizes[order]))
+
+
+class SortedWatch:
+    """Warns once if the first rows that are served turn out to be stored class by class."""
+
+    _MOST_ROWS, _LEAST_CHANGES, _TIMES_FEWER = 4096, 24, 5
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._window, self._blocks = blocks.window, len(blocks.sizes)
+        self._labels: dict[int, int] = {}
+        self._lock = threading.Lock()
+        self._is_over = self._window >= self._blocks
+
+    def see(self, rows: np.ndarray, labels: object) -> None:
+        is_class = isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu"
+        if self._is_over or not is_class:
+            return
+        with self._lock:
+            self._labels.update(zip(rows.tolist(), np.asarray(labels).tolist(), strict=True))
+            stored = np.array([label for _, label in sorted(self._labels.items())])
+            shares = np.unique(stored, return_counts=True)[1] / len(stored)
+            expected = len(stored) * (1 - (shares**2).sum())  # changes of label, in a random order
+            changes = np.count_nonzero(np.diff(stored))
+            is_sorted = expected >= max(self._LEAST_CHANGES, self._TIMES_FEWER * changes)
+            is_news = is_sorted and not self._is_over
+            self._is_over |= is_sorted or len(stored) >= self._MOST_ROWS
+        if is_news:
+            warn(
+                f"the rows seem to be sorted by class, and shuffle='blocks' draws from only "
+                f"{self._window} of their {self._blocks:,} shards at a time, so a batch has few "
+                "classes. Write them with pf.pack(..., shuffle=True), or raise window=."
+            )
