@@ -3,6 +3,7 @@
 import http.server
 import re
 import threading
+import time
 
 
 class _Handler(http.server.SimpleHTTPRequestHandler):
@@ -18,7 +19,9 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
         owner, name = self.server.owner, self.path.partition("?")[0].lstrip("/")
         owner.requests.append((name, self.headers.get("Range")))
         owner.seen.append(self.headers)
+        time.sleep(owner.latency)
         path, fault = owner.root / name, owner.faults.pop(0) if owner.faults else None
+        fault = owner.always.get(name, fault)
         if isinstance(fault, int):
             self.send_error(fault)
         elif fault == "page":
@@ -61,6 +64,8 @@ class FileServer:
     def __init__(self, root):
         self.root, self.faults = root, []
         self.requests, self.seen, self.sent = [], [], []  # (name, range); headers; body lengths
+        self.always = {}  # the fault of every request for a name
+        self.latency = 0  # seconds before each reply
         self.ranges = self.versioned = True
         self.headers = {}  # added to every reply
         self.most_bytes = None  # after which every connection dies

@@ -146,6 +146,25 @@ def _open(
     return found.name, registry.read(found, format, options)
 
 
+def _streamed(
+    source: Any, format: str | None, options: Options, pixels: Pixels, classes: Sequence[str] | None
+) -> tuple[str, Splits]:
+    from pixfeed.streaming import opening  # which imports requests
+
+    if not _is_path(source) or (catalog.find(str(source)) and not os.path.exists(source)):
+        raise ConfigError(f"stream=True needs one URL or path of shards, not {source!r:.80}")
+    return opening.read(os.fspath(source), format, options, pixels, classes)
+
+
+def _wants_stream(options: Options) -> bool:
+    stream = checks.flag("stream", options.pop("stream", False))
+    if not stream and options.pop("cache_limit", None) is not None:
+        raise ConfigError(
+            "cache_limit is for stream=True; without that, the whole source is fetched"
+        )
+    return stream
+
+
 def splits(source: Any, *, format: str | None = None, **options: Any) -> list[str]:
     """The names of the splits of anything that `load` takes.
 
@@ -159,6 +178,8 @@ def splits(source: Any, *, format: str | None = None, **options: Any) -> list[st
     """
     for general in ("data_dir", "classes", "channels", "exif", "skip_bad", "background"):
         options.pop(general, None)
+    if _wants_stream(options):
+        return list(_streamed(source, format, options, Pixels(), None)[1])
     if is_frame(source):
         return list(_from_frame(source, options))
     return list(_open(source, None, format, None, options)[1])
@@ -205,7 +226,7 @@ def _sliced(whole: Dataset, term: selection.Term, name: str) -> Dataset:
         return whole
     rows, key = selection.term_slice(term, len(whole)), whole.info.supervised_keys[1]
     spec = whole.columns.get(key or "")
-    if key and spec and spec.shape == () and spec.dtype.kind in "iu":
+    if key and spec and spec.shape == () and spec.dtype.kind in "iu" and not whole.node.is_streamed:
         labels = whole.column(key)
         before, after = (len(np.unique(some[some >= 0])) for some in (labels, labels[rows]))
         if after < before:
@@ -251,7 +272,9 @@ def load(
         classes: Names that fix the numbering.
         channels: 1, 3 or 4.
         options: `columns` puts spare columns in the batches; `dtype` keeps deep pixels;
-            `background` is the colour under transparency. Any other is the format's own.
+            `background` is the colour under transparency. `stream=True` fetches shards only as
+            they are read, into a cache of `cache_limit` bytes, by the counts in the file `index`
+            if one is named. Any other is the format's own.
 
     >>> pf.load("photos", "val")
     Dataset('photos', 4 rows, image: uint8[?, ?, 3], label: int64, 2 classes)
@@ -275,7 +298,11 @@ def load(
     channels = None if channels is None else checks.choice("channels", channels, (1, 3, 4))
     names = None if classes is None else class_list(classes)
     pixels = Pixels(channels, exif, options.get("dtype"), options.pop("background", None))
-    if _is_path(source) or (isinstance(source, list | tuple) and all(map(_is_path, source))):
+    if stream := _wants_stream(options):
+        if skip_bad or data_dir is not None:
+            raise ConfigError("skip_bad and data_dir need all the files, and so not stream=True")
+        name, found = _streamed(source, format, options, pixels, names)
+    elif _is_path(source) or (isinstance(source, list | tuple) and all(map(_is_path, source))):
         name, found = _open(source, selection.splits_in(split), format, data_dir, options)
     elif is_frame(source):
         name, found = "the DataFrame", _from_frame(source, options)
@@ -292,7 +319,8 @@ def load(
             raise DataError(f"the format of {name} gave {type(ds).__name__}, not a Dataset")
         if not skip_bad and (bad := [it for it in ds.assumptions if it.arguments == BAD_ROWS]):
             raise DataError(f"{name}: {' '.join(map(str, bad))}")
-        ds = decoding.decoded_once(configured(_showing(ds, options.get("columns")), pixels))
+        ds = _showing(ds, options.get("columns"))
+        ds = ds if stream else decoding.decoded_once(configured(ds, pixels))
         if skip_bad:
             ds, problems = decoding.without_bad(ds)
             if problems:

@@ -71,6 +71,9 @@ def test_ray_writes_the_same_bytes_and_survives_a_killed_worker(tmp_path):
         for engine in ("local", "ray"):
             words = ["pack", "shapes", f"{out}/cli-{engine}", "--split", "train[:9]"]
             app([*words, "--engine", engine], standalone_mode=False)
+        pf.pack(ds, f"{out}/records", format="tfrecord", codec="png", shard_rows=45)
+        app(["index", f"{out}/records/*.tfrecord", "--engine", "ray"], standalone_mode=False)
+        assert len(pf.load(f"{out}/records/*.tfrecord", stream=True)) == 90
         rows = ds.to_ray().take_all()
         assert (np.stack([row["image"] for row in rows]) == ds.column("image")).all()
         ray.shutdown()

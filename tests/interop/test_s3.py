@@ -16,8 +16,18 @@ from helpers import (
     write_cifar,
     write_records,
 )
+from support.streaming import (
+    FORMATS,
+    expected_batches,
+    more_homes,
+    most_bytes,
+    run_ranks,
+    write_shards,
+)
 
 import pixfeed as pf
+from pixfeed.base.files import size_of
+from pixfeed.streaming import index
 
 
 @pytest.fixture
@@ -131,3 +141,35 @@ def test_an_s3_server_that_stalls_is_retried_then_named(monkeypatch):
         }
         with pytest.raises(pf.DownloadError, match=r"s3://b/a\.npy.*ReadTimeout"):
             pf.load("s3://b/a.npy", storage_options=options)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_s3_streams_ten_times_the_limit(bucket, tmp_path, home, format):
+    system, url = bucket
+    write_shards(tmp_path / "data", format)
+    (tmp_path / "data/pixfeed-index.json").unlink(missing_ok=True)
+    system.put(f"{tmp_path}/data/", f"{url}/", recursive=True)
+    if format in ("webdataset", "tfrecord"):
+        assert index.write(url, {}, "local", None).path == f"{url}/pixfeed-index.json"
+    limit = size_of(tmp_path / "data") // 10
+    with most_bytes(home / "stream") as most:
+        ds = pf.load(url, stream=True, cache_limit=limit)
+        same_batches(
+            *(pf.Loader(it, 12, shuffle="blocks") for it in (ds, pf.load(tmp_path / "data")))
+        )
+    assert limit / 2 < most[0] <= limit
+
+
+def test_s3_two_ranks_are_killed_and_four_hosts_go_on(bucket, tmp_path, home):
+    system, url = bucket
+    write_shards(tmp_path / "data", "store")
+    system.put(f"{tmp_path}/data/", f"{url}/", recursive=True)
+    total = size_of(tmp_path / "data")
+    with most_bytes(home / "stream") as most:
+        before, state = run_ranks(url, total // 10, [home, home], stop=13)
+    homes = more_homes(home, 4)
+    after, _ = run_ranks(url, total, homes, saved=state)  # nothing is evicted, so all can be seen
+    assert before + after == expected_batches(tmp_path / "data") and most[0] <= total // 10
+    fetched = [int(path.stem[-5:]) for own in homes for path in own.glob("stream/*/*/image-*")]
+    assert set(fetched) == {row // 8 for rows, _ in after for row in rows}
+    assert len(fetched) <= 1.1 * len(set(fetched))

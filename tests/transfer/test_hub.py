@@ -121,3 +121,14 @@ def test_a_repository_of_image_folders(hub):
     hub.revisions["main"] = dict(zip(names, FILES, strict=False)) | {"README.md": b"Pets"}
     test = pf.load(ADDRESS, "test")
     assert (levels(test), labels(test), test.classes) == ([2], [1], ["cat", "dog"])
+
+
+def test_a_private_repository_streams_from_one_commit(hub):
+    hub.token = "secret"
+    hub.revisions["main"] = {
+        f"data/train-0000{k}-of-00002.parquet": parquet([k], [k]) for k in (0, 1)
+    }
+    with pytest.warns(pf.PixfeedWarning, match="ignores ranges"):
+        ds = pf.load(ADDRESS, "train", stream=True, token="secret")
+    assert commit_of("main") in ds.column("path")[0]
+    assert (levels(ds), labels(ds)) == ([0, 1], [0, 1])

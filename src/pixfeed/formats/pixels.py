@@ -32,6 +32,7 @@ class Pixels(NamedTuple):
     exif: bool | None = None
     dtype: Any = None
     background: Any = None
+    is_read_again: bool = True  # if not, an index of its JPEGs would never repay its room
 
 
 def _colour(background: Any) -> tuple[int, ...]:
@@ -53,9 +54,9 @@ def _column(files: EncodedColumn, wanted: Pixels) -> Column:
     files.exif = files.exif if wanted.exif is None else wanted.exif
     dtype = deep_dtype(wanted.dtype)
     if wanted.background is None:
-        return (
-            with_learnt_index(files) if dtype is None else deep_files(files, dtype, wanted.channels)
-        )
+        if dtype is not None:
+            return deep_files(files, dtype, wanted.channels)
+        return with_learnt_index(files) if wanted.is_read_again else files
     if dtype is not None:
         raise ConfigError("background is for bytes; with dtype=, transparency stays a band")
     colour = _colour(wanted.background)

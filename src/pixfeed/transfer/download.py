@@ -4,13 +4,13 @@ import filecmp
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pixfeed.base import files, urls
-from pixfeed.base.errors import DownloadError, warn
+from pixfeed.base.errors import DownloadError, Mismatch, warn
 from pixfeed.base.home import can_write, in_home, writable_home
 from pixfeed.base.progress import Advance, progress
 from pixfeed.base.stamps import Stamp
@@ -34,7 +34,7 @@ class File:
 
 
 def _reader(source: str) -> Read:
-    from pixfeed.transfer.servers import Body, Object, server_for
+    from pixfeed.transfer.servers import Disk, server_for
 
     if urls.is_url(source) and not source.startswith("file://"):
         if urls.offline():
@@ -42,12 +42,7 @@ def _reader(source: str) -> Read:
         return functools.partial(server_for(source).read, source)
     if not os.path.isfile(local := os.path.expanduser(source.removeprefix("file://"))):
         raise DownloadError("there is no such file")
-
-    def blocks() -> Iterator[bytes]:
-        with urls.reaching(source), open(local, "rb") as file:
-            yield from iter(lambda: file.read(1 << 20), b"")
-
-    return lambda offset, version: Body(0, blocks(), Object(os.path.getsize(local), None))
+    return functools.partial(Disk().read, local)
 
 
 def _expected(file: File) -> tuple[str, str | None]:
@@ -104,7 +99,7 @@ def _attempt(read: Read, path: Path, file: File, advance: Advance) -> "Object":
     if problem := mismatch(part, file):
         part.unlink()
         advance(-reached)
-        raise (Dropped if offset else DownloadError)(problem)
+        raise (Dropped if offset else Mismatch)(problem)
     return about
 
 

@@ -115,6 +115,15 @@ class _Repository:
                 advance(1)
         return root, paths
 
+    def web_folder(self, name: str) -> tuple[str, dict[str, Any]]:
+        """Where the files of one commit lie, found by asking about one of them."""
+        where = {"repo_type": "dataset", "endpoint": self.api.endpoint}
+        with self._explaining():
+            url = self.hub.hf_hub_url(self.name, name, revision=self.revision, **where)
+            commit = self.hub.get_hf_file_metadata(url, token=self.api.token).commit_hash
+            folder = self.hub.hf_hub_url(self.name, "", revision=commit or self.revision, **where)
+            return folder, {"headers": self.hub.utils.build_hf_headers(token=self.api.token)}
+
     def configs(self) -> dict[str, dict[str, Any]]:
         if self.revision == _CONVERTED:
             pairs = {tuple(name.split("/")[:2]) for name in self.files if name.count("/") == 2}
@@ -231,13 +240,32 @@ def _from_shards(
     return parts[0] if len(parts) == 1 else concat(parts)
 
 
-def read(address: str, format: str | None, options: dict[str, Any]) -> Splits:
-    """Shards are fetched only for the split that is opened. Image files are all fetched."""
-    options = dict(options)
+def _opened(address: str, options: dict[str, Any]) -> tuple[_Repository, str, dict[str, list[str]]]:
+    """The repository and its `_split_files`. The options that chose them are taken out."""
     given = options.pop("storage_options", None) or {}
     token, revision = options.pop("token", given.get("token")), options.pop("revision", None)
     repository = _Repository(address, revision, token, given.get("endpoint"))
-    folder, files = _split_files(repository, _config(repository, options.pop("config", None)))
+    return repository, *_split_files(repository, _config(repository, options.pop("config", None)))
+
+
+def on_the_web(
+    address: str, options: dict[str, Any]
+) -> tuple[str, dict[str, Any], dict[str, list[str]]]:
+    """For streaming: the current commit's URL, the options that open it, each split's shards."""
+    repository, _, files = _opened(address, options)
+    listed = [name for some in files.values() for name in some]
+    if not listed or not all(name.endswith(_SHARDS) for name in listed):
+        raise ConfigError(
+            f"{address} has no Parquet, WebDataset or TFRecord shards to stream. The Hub's own "
+            f"Parquet copy of it is at {address.partition('@')[0]}@{_CONVERTED}."
+        )
+    return *repository.web_folder(listed[0]), files
+
+
+def read(address: str, format: str | None, options: dict[str, Any]) -> Splits:
+    """Shards are fetched only for the split that is opened. Image files are all fetched."""
+    options = dict(options)
+    repository, folder, files = _opened(address, options)
     listed = [name for some in files.values() for name in some]
     if files and all(name.endswith(_SHARDS) for name in listed):
         return {

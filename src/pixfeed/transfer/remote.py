@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
-from pixfeed.base import files, urls
+from pixfeed.base import files, presence, urls
 from pixfeed.base.errors import AccessDenied, DataError, DownloadError, warn
 from pixfeed.base.hashing import digest
 from pixfeed.base.home import in_home, writable_home
@@ -32,17 +32,36 @@ if TYPE_CHECKING:
 Objects = dict[str, "Object"]
 
 _TRANSFERS = 8
-_WILDCARD = re.compile(r"[*?\[]")
+_WILDCARD, _PATTERN = re.compile(r"[*?\[]"), re.compile(r"[*?\[{]")
 # Lies in a mirror while several files are being fetched into it, so that it is not used offline.
 _UNFINISHED = ".unfinished"
 
 
-def _fits(name: str, pattern: str) -> bool:
+def fits(name: str, pattern: str) -> bool:
     """Whether a file is the one that a pattern names, lies in its folder, or matches its glob."""
     if not _WILDCARD.search(pattern):
         return not pattern or name == pattern or name.startswith(f"{pattern}/")
     same_depth = "**" in pattern or name.count("/") == pattern.count("/")
     return same_depth and fnmatch.fnmatchcase(name, pattern)
+
+
+def folder_above(pattern: str) -> str:
+    """The deepest folder that holds all that a pattern can name."""
+    return posixpath.dirname(_PATTERN.split(pattern)[0])
+
+
+def divided(url: str) -> tuple[str, str] | None:
+    """The URL of the folder above what a URL names, and the name or pattern within that."""
+    address, mark, query = url.partition("?") if urls.is_web(url) else (url, "", "")
+    scheme, _, path = address.rstrip("/").partition("://")
+    if not (folder := folder_above(path)) or address.endswith("/"):
+        return None
+    pattern = path[len(folder) + 1 :]
+    return f"{scheme}://{folder}{mark}{query}", unquote(pattern) if urls.is_web(url) else pattern
+
+
+def is_pattern(name: str) -> bool:
+    return _PATTERN.search(name) is not None
 
 
 class Remote:
@@ -54,17 +73,17 @@ class Remote:
         base, mark, query = url.partition("?") if urls.is_web(url) else (url, "", "")
         self.url, self._query = base.rstrip("/"), mark + query
         self.relative = urls.mirror_name(url, options)
-        self._server = server_for(self.url, options)
+        self.server = server_for(self.url, options)
         self.denied: AccessDenied | None = None  # the last refusal that was taken for an absence
 
-    def _address(self, name: str) -> str:
+    def address(self, name: str) -> str:
         name = quote(name, errors="surrogateescape") if urls.is_web(self.url) else name
         return f"{self.url}/{name}{self._query}"
 
     def find(self, name: str) -> "Object | None":
         """The file of this name, if there is one."""
         try:
-            return self._server.info(self._address(name))
+            return self.server.info(self.address(name))
         except AccessDenied as error:  # what a bucket that cannot be listed says of a missing key
             self.denied = error
         except FileNotFoundError:
@@ -73,16 +92,16 @@ class Remote:
 
     def _listed(self, name: str) -> "Object | None":
         try:
-            return self._server.info(self._address(name))
+            return self.server.info(self.address(name))
         except FileNotFoundError:
             raise DownloadError(
-                f"{urls.redact(self._address(name))} is listed but missing"
+                f"{urls.redact(self.address(name))} is listed but missing"
             ) from None
 
-    def walk(self, below: str = "") -> Objects:
-        """Every visible file. On the web, that means following the links of index pages."""
+    def names(self, below: str = "") -> "dict[str, Object | None]":
+        """Every visible file, with whatever the listing says of it. The web's are index pages."""
         try:
-            listed = self._server.walk(self._address(below))
+            listed = self.server.walk(self.address(below))
         except FileNotFoundError:
             return {}
         except AccessDenied as error:
@@ -90,7 +109,11 @@ class Remote:
             return {}
         if strays := [name for name in listed if not files.is_plain_name(name)]:
             warn(f"{urls.redact(self.url)} lists {strays[0]!r}, outside itself; it is passed over")
-        found = {posixpath.join(below, k): v for k, v in listed.items() if files.is_plain_name(k)}
+        return {posixpath.join(below, k): v for k, v in listed.items() if files.is_plain_name(k)}
+
+    def walk(self, below: str = "") -> Objects:
+        """`names`, with a size and version for each."""
+        found = self.names(below)
         unknown = [name for name, about in found.items() if about is None]
         found |= zip(unknown, ordered_map(self._listed, unknown, _TRANSFERS), strict=True)
         return {name: about for name, about in found.items() if about is not None}
@@ -99,8 +122,7 @@ class Remote:
         """A file, a folder's files, or the files that fit a glob."""
         if not _WILDCARD.search(pattern):
             return {pattern: found} if (found := self.find(pattern)) else self.walk(pattern)
-        below = posixpath.dirname(_WILDCARD.split(pattern)[0])
-        return {name: found for name, found in self.walk(below).items() if _fits(name, pattern)}
+        return {k: v for k, v in self.walk(folder_above(pattern)).items() if fits(k, pattern)}
 
     def absent(self, name: str) -> Exception:
         """The error for something that was looked for in vain."""
@@ -118,15 +140,16 @@ class Remote:
             # The size may change between the question and the transfer; a checksum may not.
             known = File((), found.size, found.sha256) if found.sha256 else File()
             try:
-                read = functools.partial(self._server.read, self._address(name))
+                read = functools.partial(self.server.read, self.address(name))
                 got = download.transfer(read, path, known, tick)
             except DownloadError as error:
-                where = self._address(name)
+                where = self.address(name)
                 raise DownloadError(urls.redact(f"cannot fetch {where}: {error}")) from None
             return download.mark_checked(path, list(found if found.sha256 else got))
 
     def fetch(self, objects: Objects) -> Path:
         """Copy these in parallel, unless they are here already. Gives the local folder."""
+        presence.use(posixpath.dirname(self.relative))
         local = writable_home() / self.relative
         for name in objects:
             if not files.is_plain_name(name):
@@ -167,7 +190,7 @@ class Remote:
         for folder, _, names in os.walk(local, topdown=False):
             for path in (Path(folder, name) for name in names if not name.startswith(".")):
                 name = path.relative_to(local).as_posix()
-                if _fits(name, pattern) and name not in objects:
+                if fits(name, pattern) and name not in objects:
                     for own in (path, *path.parent.glob(f".{glob.escape(path.name)}.*")):
                         own.unlink(missing_ok=True)
             with contextlib.suppress(OSError):
@@ -181,7 +204,7 @@ class Remote:
         if manifest is not None:
             data = (self.fetch({MANIFEST: manifest}) / MANIFEST).read_bytes()
             if FORMAT.encode() in data[:1024]:
-                shards = parse_manifest(data, urls.redact(self._address(MANIFEST)))["shards"]
+                shards = parse_manifest(data, urls.redact(self.address(MANIFEST)))["shards"]
                 for file in files_of(shards):
                     objects[file["name"]] = Object(file["bytes"], file["sha256"], file["sha256"])
                 self.fetch(objects)
@@ -218,15 +241,11 @@ def _fetch(
         words = [naming.split_in(one)[0] or one for one in splits or ()]
         return splits is None or split is None or naming.find_split(split, words) is not None
 
-    address, mark, query = url.partition("?") if urls.is_web(url) else (url, "", "")
-    scheme, _, path = address.rstrip("/").partition("://")
-    folder = posixpath.dirname(re.split(r"[*?\[{]", path)[0])
     whole = Remote(url, options)
-    if folder and not address.endswith("/"):
-        remote = Remote(f"{scheme}://{folder}{mark}{query}", options)
-        pattern = unquote(path[len(folder) + 1 :]) if urls.is_web(url) else path[len(folder) + 1 :]
+    if parent := divided(url):
+        remote, pattern = Remote(parent[0], options), parent[1]
         objects: Objects = {}
-        if re.search(r"[*?\[{]", pattern):
+        if is_pattern(pattern):
             parts = expand_braces(pattern)
             for part, some in zip(
                 parts, ordered_map(remote.matching, parts, _TRANSFERS), strict=True
@@ -247,11 +266,13 @@ def _fetch(
 def fetch_url(url: str, splits: Sequence[str] | None, options: dict[str, Any] | None) -> list[str]:
     """The local folder or files that stand for a URL. Offline, those of the last fetch."""
     name = f"remote/{digest(urls.identity(url, options), splits)}.json"
+    for folder in (url, *(divided(url) or [url])[:1]):
+        presence.use(posixpath.dirname(urls.mirror_name(folder, options)))
     if not urls.offline():
         mirror, paths = _fetch(url, splits, options)
-        note = {"mirror": str(mirror), "paths": [str(path) for path in paths]}
+        note = {"mirror": str(mirror), "paths": [*map(str, paths)], "url": urls.redact(url)}
         files.write_json(writable_home() / name, note)
-    elif note := files.read_json(in_home(name)):
+    elif (note := files.read_json(in_home(name))) and os.path.isdir(str(note["mirror"])):
         if len(note["paths"]) > 1 or os.path.isdir(note["paths"][0]):
             whole_copy(url, Path(str(note["mirror"])))
     else:

@@ -1,17 +1,20 @@
-"""What the web and fsspec's file systems have in common: asking about files, and reading them."""
+"""The web, fsspec's file systems and a disk, which all tell of files and read them."""
 
+import contextlib
 import email.utils
 import html.parser
+import os
 import re
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin
 
 import requests
 import urllib3
 
-from pixfeed.base import urls
+from pixfeed.base import files, urls
 from pixfeed.base.errors import AccessDenied, DownloadError, warn
 from pixfeed.base.version import __version__
 from pixfeed.formats.layouts import naming
@@ -49,6 +52,10 @@ class Body(NamedTuple):
     offset: int
     blocks: Iterator[bytes]
     about: Object
+
+
+def _is_visible(name: str) -> bool:
+    return not any(map(naming.is_hidden, name.split("/")))
 
 
 def _validator(reply: requests.Response) -> str | None:
@@ -94,15 +101,16 @@ class Web:
             warn(f"for http(s), storage_options takes headers, cookies and auth, not {unused}")
         self._local = threading.local()  # a session is not safe to share
 
-    def _get(self, url: str, **headers: str) -> requests.Response:
-        """A GET, since signed URLs often refuse HEAD. The body is not read yet."""
+    def _get(self, url: str, method: str = "GET", **headers: str) -> requests.Response:
+        """The body is not read yet."""
         if not hasattr(self._local, "session"):
             session = self._local.session = requests.Session()
             for scheme in ("http://", "https://"):
                 session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=RETRY))
         own = {"User-Agent": f"pixfeed/{__version__}", "Accept-Encoding": "identity"}
         auth = self._options.get("auth")
-        reply: requests.Response = self._local.session.get(
+        reply: requests.Response = self._local.session.request(
+            method,
             url,
             headers=own | dict(self._options.get("headers", {})) | headers,
             cookies=self._options.get("cookies"),
@@ -117,11 +125,18 @@ class Web:
         return reply
 
     def info(self, url: str) -> Object | None:
-        """None for a web page, which may be a folder's index."""
+        """None for a web page, which may be a folder's index. Signed URLs often refuse HEAD."""
         with urls.reaching(url), self._get(url) as reply:
             return (
                 None if "text/html" in reply.headers.get("Content-Type", "") else _about(reply, url)
             )
+
+    def size(self, url: str) -> int | None:
+        """By HEAD where that is allowed, since a server starts sending a file on a GET."""
+        with contextlib.suppress(OSError), self._get(url, "HEAD") as reply:
+            if (size := _about(reply, url).size) is not None:
+                return size
+        return found.size if (found := self.info(url)) else None
 
     def _links(self, url: str) -> list[str]:
         with urls.reaching(url), self._get(url) as reply:
@@ -145,7 +160,7 @@ class Web:
             for link in sorted({urldefrag(urljoin(folder, link)).url for link in links}):
                 name = unquote(link.removeprefix(root), errors="surrogateescape")
                 below = link.startswith(folder) and link != folder and "?" not in link
-                if not below or any(map(naming.is_hidden, name.split("/"))):
+                if not below or not _is_visible(name):
                     continue
                 if not link.endswith("/"):
                     found[name] = None
@@ -197,6 +212,13 @@ class FileSystem:
             info = self._system.info(self._path(url))
         return _object(info) if info["type"] == "file" else None
 
+    def size(self, url: str) -> int | None:
+        return found.size if (found := self.info(url)) else None
+
+    def write(self, url: str, data: bytes) -> None:
+        with urls.reaching(url):
+            self._system.pipe_file(self._path(url), data)
+
     def walk(self, url: str) -> dict[str, Object | None]:
         with urls.reaching(url):
             found = self._system.find(self._path(url), detail=True)
@@ -204,7 +226,7 @@ class FileSystem:
         return {
             name: _object(info)
             for name, info in named.items()
-            if not name.endswith("/") and not any(map(naming.is_hidden, name.split("/")))
+            if not name.endswith("/") and _is_visible(name)
         }
 
     def read(self, url: str, offset: int, version: str | None) -> Body:
@@ -229,5 +251,40 @@ class FileSystem:
         return Body(offset, blocks(), about)
 
 
-def server_for(url: str, options: dict[str, Any] | None = None) -> Web | FileSystem:
+class Disk:
+    """A file system that is mounted here, whose URLs are paths."""
+
+    def info(self, url: str) -> Object | None:
+        """None for a folder."""
+        with urls.reaching(url):
+            found = os.stat(url)
+        return None if os.path.isdir(url) else Object(found.st_size, str(found.st_mtime_ns))
+
+    def size(self, url: str) -> int | None:
+        return found.size if (found := self.info(url)) else None
+
+    def write(self, url: str, data: bytes) -> None:
+        with files.atomic_write(url) as file:
+            file.write(data)
+
+    def walk(self, url: str) -> dict[str, Object | None]:
+        paths = (Path(top, name) for top, _, names in os.walk(url) for name in names)
+        named = {path.relative_to(url).as_posix(): path for path in paths}
+        return {name: self.info(str(path)) for name, path in named.items() if _is_visible(name)}
+
+    def read(self, url: str, offset: int, version: str | None) -> Body:
+        about = self.info(url) or Object(None, None)
+        offset = offset if version in (None, about.version) else 0
+
+        def blocks() -> Iterator[bytes]:
+            with urls.reaching(url), open(url, "rb") as file:
+                file.seek(offset)
+                yield from iter(lambda: file.read(_RANGE), b"")
+
+        return Body(offset, blocks(), about)
+
+
+def server_for(url: str, options: dict[str, Any] | None = None) -> Web | FileSystem | Disk:
+    if not urls.is_url(url):
+        return Disk()
     return Web(options) if urls.is_web(url) else FileSystem(url, options)

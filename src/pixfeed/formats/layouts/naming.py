@@ -19,9 +19,11 @@ IMAGE_SUFFIXES = (
     ".pgm", ".pbm", ".avif",
 )  # fmt: skip
 
+INDEX = "pixfeed-index.json"  # what `pixfeed index` writes beside the shards
+
 _SYSTEM_NAMES = (
     "thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r",
-    "__pycache__", "lost+found",
+    "__pycache__", "lost+found", INDEX,
 )  # fmt: skip
 # Files that come with datasets and say nothing of their rows, labels or splits.
 _NOTES = re.compile(

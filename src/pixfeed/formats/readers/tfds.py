@@ -17,7 +17,7 @@ from pixfeed.formats.readers.tfrecord import Field
 from pixfeed.formats.registry import Splits
 from pixfeed.store.reading import blaming
 
-_INFO, _FEATURES = "dataset_info.json", "features.json"
+INFO, FEATURES = "dataset_info.json", "features.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 Json = dict[str, Any]
 
@@ -91,9 +91,25 @@ def _keys(info: Json, fields: dict[str, Field]) -> tuple[str, str | None]:
     return image, next((k for k in (*keys[1:2], *LABEL_NAMES) if k in fields and k != image), None)
 
 
+def shard_names(info: Json, split: Json) -> Iterator[str]:
+    count = len(split["shardLengths"])
+    for number in range(count):
+        file: str = split.get("filepathTemplate", _TEMPLATE)
+        for word, value in {
+            "DATASET": info["name"],
+            "SPLIT": split["name"],
+            "FILEFORMAT": info.get("fileFormat", "tfrecord"),
+            "SHARD_X_OF_Y": f"{number:05}-of-{count:05}",
+            "SHARD_INDEX": f"{number:05}",
+            "NUM_SHARDS": f"{count:05}",
+        }.items():
+            file = file.replace(f"{{{word}}}", value)
+        yield file
+
+
 def _dataset(source: Source, info: Json, split: Json) -> Dataset:
-    features = _json(source, _FEATURES)
-    with blaming(f"{source.name}: {_INFO} or {_FEATURES}"):
+    features = _json(source, FEATURES)
+    with blaming(f"{source.name}: {INFO} or {FEATURES}"):
         name, kind = info["name"], info.get("fileFormat", "tfrecord")
         if kind not in ("tfrecord", "array_record"):
             raise DataError(
@@ -101,19 +117,9 @@ def _dataset(source: Source, info: Json, split: Json) -> Dataset:
             )
         counts = [int(count) for count in split["shardLengths"]]
         shards = []
-        for number in range(len(counts)):
-            file = split.get("filepathTemplate", _TEMPLATE)
-            for word, value in {
-                "DATASET": name,
-                "SPLIT": split["name"],
-                "FILEFORMAT": kind,
-                "SHARD_X_OF_Y": f"{number:05}-of-{len(counts):05}",
-                "SHARD_INDEX": f"{number:05}",
-                "NUM_SHARDS": f"{len(counts):05}",
-            }.items():
-                file = file.replace(f"{{{word}}}", value)
+        for file in shard_names(info, split):
             if (shard := source.named(file)) is None:
-                raise DataError(f"{source.name} lacks the shard {file}, which {_INFO} lists")
+                raise DataError(f"{source.name} lacks the shard {file}, which {INFO} lists")
             shards.append(as_tfrecord(shard) if kind == "array_record" else shard)
         fields = {f.key: f for f in _fields(features, "", not name.startswith("imagenet"))}
         spare = [key for key, field in fields.items() if field.kind == "list" or field.is_spare]
@@ -135,12 +141,12 @@ def _dataset(source: Source, info: Json, split: Json) -> Dataset:
 
 
 def detect(source: Source) -> bool:
-    return {_INFO, _FEATURES} <= {file.name for file in source.files}
+    return {INFO, FEATURES} <= {file.name for file in source.files}
 
 
 def read(source: Source) -> Splits:
-    info = _json(source, _INFO)
-    with blaming(f"{source.name}: {_INFO}"):
+    info = _json(source, INFO)
+    with blaming(f"{source.name}: {INFO}"):
         return {
             str(s["name"]): functools.partial(_dataset, source, info, s) for s in info["splits"]
         }

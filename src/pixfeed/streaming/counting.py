@@ -1,0 +1,179 @@
+"""The shards of the formats that count their own rows: stores, TFDS folders and Parquet."""
+
+import functools
+import io
+import json
+import posixpath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pixfeed.base.errors import DataError, require, warn
+from pixfeed.base.hashing import digest
+from pixfeed.base.progress import progress
+from pixfeed.base.threads import ordered_map
+from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
+from pixfeed.formats.readers import parquet, tfds
+from pixfeed.store.reading import Store, blaming, parse_manifest
+from pixfeed.store.writing import FORMAT, MANIFEST, Json, files_of
+from pixfeed.streaming.description import Description
+from pixfeed.streaming.finding import Place
+from pixfeed.streaming.shards import Reader, Shard, check_names, scratch_folder
+from pixfeed.transfer.servers import Object
+
+_REQUESTS = 16
+# Bounds on what a shard's folder holds beside the files that were fetched.
+_PICKLE_BYTES, _BYTES_PER_PIECE, _BYTES_PER_CELL = 2048, 1024, 64
+
+
+def _store_manifest(head: Json, shard: Json) -> dict[str, bytes]:
+    return {MANIFEST: json.dumps(head | {"rows": shard["rows"], "shards": [shard]}).encode()}
+
+
+def stores(place: Place) -> dict[str, tuple[str, bytes]]:
+    """For each split that is a store, its folder and its manifest."""
+    if place.pattern or place.is_hub:
+        return {}
+    if FORMAT.encode() in (data := place.small_file(MANIFEST) or b"")[:1024]:
+        return {DEFAULT_SPLIT: ("", data)}
+    folders = [
+        name.partition("/")[0] for name in place.listed if name.partition("/")[2] == MANIFEST
+    ]
+    found = {folder: place.server.tail(f"{folder}/{MANIFEST}")[0] for folder in folders}
+    return {k: (k, data) for k, data in found.items() if FORMAT.encode() in data[:1024]}
+
+
+def of_store(place: Place, folder: str, data: bytes) -> tuple[list[Shard], Description]:
+    where = place.server.address(posixpath.join(folder, MANIFEST))
+    manifest, shards = parse_manifest(data, where), []
+    head = manifest | {"rows": 0, "shards": []}
+    notes, is_indexed = len(json.dumps(head)), manifest.get("container") == "tfrecord"
+    with blaming(where):
+        for shard in manifest["shards"]:
+            own = {
+                posixpath.join(folder, file["name"]): Object(file["bytes"], None, file["sha256"])
+                for file in files_of([shard])
+            }
+            kept = sum(file.size or 0 for file in own.values()) + _PICKLE_BYTES + notes
+            kept += _BYTES_PER_PIECE // 2 * len(own)
+            kept += _index_bytes(shard["rows"], len(manifest["columns"])) * is_indexed
+            beside = functools.partial(_store_manifest, head, shard)
+            shards.append(Shard(own, shard["rows"], kept, kept, beside))
+        if sum(shard.rows for shard in shards) != manifest["rows"]:
+            raise ValueError("the shards' rows do not add up")
+    if is_indexed:  # records keep neither
+        head = head | {"channels_first": [], "levels": []}
+    return shards, Description.of(Store(Path(), head).dataset())
+
+
+def _index_bytes(rows: int, columns: int) -> int:
+    return (columns + 1) * (_BYTES_PER_CELL * rows + 2 * _BYTES_PER_PIECE)
+
+
+def _size(place: Place, name: str) -> int:
+    found, remote = place.listed.get(name), place.server.remote
+    try:
+        size = found.size if found else remote.server.size(remote.address(name))
+    except FileNotFoundError:
+        raise remote.absent(name) from None
+    if size is None:
+        raise DataError(f"{place.server.address(name)} has no known size; run `pixfeed index`")
+    return size
+
+
+def _tfds_notes(notes: Mapping[str, bytes], info: Json, split: Json) -> dict[str, bytes]:
+    return {**notes, tfds.INFO: json.dumps(info | {"splits": [split]}).encode()}
+
+
+def tfds_info(place: Place) -> tuple[str, Json] | None:
+    """The folder and the description of the one TFDS dataset here, if there is one."""
+    folders = [
+        posixpath.dirname(name)
+        for name in place.listed
+        if posixpath.basename(name) == tfds.FEATURES
+    ]
+    name = posixpath.join(*folders[:1], tfds.INFO)
+    if len(folders) != 1 or name not in place.listed:
+        return None
+    with blaming(place.server.address(name)):
+        info = json.loads(place.server.tail(name)[0])
+        return folders[0], info | {"splits": {str(it["name"]): it for it in info["splits"]}}
+
+
+def of_tfds(place: Place, folder: str, info: Json, split: Json) -> list[Shard]:
+    names = [posixpath.join(folder, name) for name in tfds.shard_names(info, split)]
+    check_names(place.server, names)
+    notes = {
+        posixpath.basename(name): place.server.tail(name)[0]
+        for name in place.listed
+        if posixpath.dirname(name) == folder and name.endswith((tfds.FEATURES, ".labels.txt"))
+    }
+    note_bytes = sum(map(len, notes.values())) + 2 * len(json.dumps(info)) + _PICKLE_BYTES
+    tag = digest(split)
+    columns = notes[tfds.FEATURES].count(b"pythonClassName") or 16
+    sizes, shards = ordered_map(functools.partial(_size, place), names, _REQUESTS), []
+    for name, count, size in zip(names, split["shardLengths"], sizes, strict=True):
+        alone = split | {"shardLengths": [count], "filepathTemplate": posixpath.basename(name)}
+        kept = size + note_bytes + _index_bytes(int(count), columns)
+        peak = kept if ".tfrecord" in name else kept + size  # ArrayRecords are rewritten
+        own = {name: place.listed.get(name) or Object(size, None)}
+        beside = functools.partial(_tfds_notes, notes, info, alone)
+        shards.append(Shard(own, int(count), kept, peak, beside, tag))
+    return shards
+
+
+def _footer(place: Place, name: str) -> tuple[Shard, Any, bool]:
+    """The shard, its Arrow schema, and whether the server sent only what was asked for."""
+    pyarrow = require("pyarrow.parquet", f"Reading {name}")
+    size = _size(place, name)
+    ending = place.server.tail(name, max(size - 8, 0))[0]
+    length = int.from_bytes(ending[:4], "little") + 8
+    if ending[4:] != b"PAR1" or length > size:
+        raise DataError(f"{place.server.address(name)} is truncated or damaged: it has no footer")
+    data, about, has_ranges = place.server.tail(name, size - length)
+    with blaming(place.server.address(name)):
+        meta = pyarrow.read_metadata(io.BytesIO(b"PAR1" + data))
+    unpacked = sum(meta.row_group(k).total_byte_size for k in range(meta.num_row_groups))
+    kept = max(size, unpacked) + _PICKLE_BYTES + 2 * len(data)
+    kept += meta.num_columns * (16 * meta.num_rows + 2 * _BYTES_PER_PIECE)
+    known = Object(size, about.version, None)
+    shard = Shard({name: known}, meta.num_rows, kept, kept + size, tag=digest(data))
+    return shard, meta.schema.to_arrow_schema(), has_ranges
+
+
+def of_parquet(place: Place, names: Sequence[str]) -> tuple[list[Shard], Any]:
+    """With the first one's Arrow schema."""
+    shards, schema = list[Shard](), None
+    with progress("Reading footers", len(names)) as advance:
+        for shard, own, has_ranges in ordered_map(
+            functools.partial(_footer, place), names, _REQUESTS
+        ):
+            if not has_ranges and not shards:
+                warn(
+                    f"{place.name} ignores ranges, so each footer costs its whole file. "
+                    "Run `pixfeed index`."
+                )
+            shards.append(shard)
+            schema = schema or own
+            advance(1)
+    return shards, schema
+
+
+def from_schema(schema: Any, reader: Reader) -> Description | None:
+    """By opening a file of one made-up row. None if a column is nested: its values shape it."""
+    import pyarrow.parquet
+
+    cells = {"image": {"bytes": b"?"}, "binary": b"?", "text": "a"}
+    kinds = [parquet.kind_of(field) for field in schema]
+    if "other" in kinds:
+        return None
+    row = [
+        pyarrow.array([0.0]).cast(field.type)
+        if kind == "number"
+        else pyarrow.array([cells[kind]], field.type)
+        for field, kind in zip(schema, kinds, strict=True)
+    ]
+    with scratch_folder() as folder:
+        pyarrow.parquet.write_table(pyarrow.table(row, schema=schema), folder / "the.parquet")
+        shard = Shard({"the.parquet": Object(None, None)}, 1, 0, 0)
+        return reader.open(shard, folder)[1]

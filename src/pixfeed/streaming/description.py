@@ -1,0 +1,97 @@
+"""What a streamed dataset's columns are, which must be known before any shard is read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pixfeed.base.errors import DataError
+from pixfeed.dataset.build import common_spec
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.info import Info
+from pixfeed.dataset.nodes import Specs
+from pixfeed.dataset.schema import Assumption, Schema
+from pixfeed.ops.spec import Spec, dtype_named
+from pixfeed.store.writing import Json
+
+
+class Description(NamedTuple):
+    """`has_own_classes` says that the class names are only those that its rows happen to have."""
+
+    specs: Specs
+    schema: Schema
+    info: Info
+    has_own_classes: bool = False
+
+    @classmethod
+    def of(cls, ds: Dataset, has_own_classes: bool = False) -> "Description":
+        return cls(dict(ds.node.specs), ds.schema, ds.info, has_own_classes)
+
+    @property
+    def classes(self) -> Sequence[str] | None:
+        return self.schema.classes.get(self.schema.label_key or "")
+
+    def with_classes(self, classes: Sequence[str]) -> "Description":
+        """As it is once each shard has been `renumbered`."""
+        label = self.schema.label_key
+        if label is None or (spec := self.specs[label]) is None or self.classes == tuple(classes):
+            return self
+        if spec.shape and self.classes:
+            spec = spec.replace(shape=(len(classes),))
+        elif self.classes or spec.dtype.kind == "U":
+            spec = Spec((), np.dtype(np.int64))
+        schema = self.schema.replace(classes={**self.schema.classes, label: tuple(classes)})
+        return self._replace(specs=self.specs | {label: spec}, schema=schema)
+
+    def to_json(self) -> Json:
+        """The formats that are indexed have no roles, and no `Info` of their own."""
+        specs = {k: [v.shape, v.dtype.name, v.is_list] for k, v in self.specs.items() if v}
+        fields = ("names", "image_key", "label_key", "spare", "classes", "assumptions")
+        schema = {name: getattr(self.schema, name) for name in fields}
+        return {"specs": specs, "has_own_classes": self.has_own_classes, **schema}
+
+    @classmethod
+    def from_json(cls, saved: Json) -> "Description":
+        specs: Specs = {
+            name: Spec(tuple(shape), dtype_named(dtype), is_list=is_list)
+            for name, (shape, dtype, is_list) in saved["specs"].items()
+        }
+        schema = Schema(
+            tuple(saved["names"]),
+            saved["image_key"],
+            saved["label_key"],
+            tuple(saved["spare"]),
+            {name: tuple(names) for name, names in saved["classes"].items()},
+            assumptions=tuple(Assumption(a, b, tuple(c)) for a, b, c in saved["assumptions"]),
+        )
+        return cls(specs, schema, Info(), saved["has_own_classes"])
+
+
+def merged(parts: Sequence[tuple[str, Description]]) -> Description:
+    """What the named shards have in common. A spare column that they disagree on is left out."""
+    first = parts[0][1]
+    if has_own := any(part.has_own_classes for _, part in parts):
+        names = sorted({name for _, part in parts for name in part.classes or ()})
+        parts = [(where, part.with_classes(names)) for where, part in parts]
+        first = parts[0][1]
+    specs, left_out = dict(first.specs), set()
+    for where, part in parts[1:]:
+        left_out |= part.specs.keys() - specs.keys()
+        for name in list(specs):
+            try:
+                specs[name] = common_spec([specs[name], part.specs[name]])
+            except (KeyError, ValueError):
+                if name in first.schema.names:
+                    raise DataError(
+                        f"{where} has {part.specs.get(name) or 'nothing'} for {name!r}, but "
+                        f"{parts[0][0]} has {first.specs[name]}"
+                    ) from None
+                left_out.add(name)
+                del specs[name]
+    doubts = first.schema.assumptions
+    if left_out:
+        what = f"the shards disagree on the spare columns {sorted(left_out)}, which are left out"
+        doubts = (*doubts, Assumption(what))
+    spare = tuple(name for name in first.schema.spare if name in specs)
+    schema = first.schema.replace(spare=spare, assumptions=doubts)
+    return Description(specs, schema, first.info, has_own)

@@ -1,0 +1,208 @@
+"""The index that lets WebDataset and TFRecord shards stream: their rows, checksums and columns.
+
+It is a JSON file of `groups`, each the shards of one split as they were read with some options.
+"""
+
+import contextlib
+import functools
+import json
+import pickle
+import posixpath
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pixfeed.base import checks, files, urls
+from pixfeed.base.errors import (
+    AccessDenied,
+    DataError,
+    NoRows,
+    PixfeedError,
+    warn,
+)
+from pixfeed.base.home import in_home, writable_home
+from pixfeed.base.progress import Advance, progress
+from pixfeed.formats import registry
+from pixfeed.formats.layouts import numbering
+from pixfeed.formats.layouts.naming import INDEX
+from pixfeed.packing.engines import check_engine, run_all
+from pixfeed.store.reading import blaming
+from pixfeed.store.writing import Json
+from pixfeed.streaming import counting
+from pixfeed.streaming.description import Description, merged
+from pixfeed.streaming.finding import FORMATS, Place
+from pixfeed.streaming.shards import Reader, Server, Shard, as_remote, drop_unread, scratch_folder
+from pixfeed.transfer.servers import Object, Web
+
+FORMAT, VERSION = "pixfeed-index", 1
+_SLACK = 4096  # for the paths in a shard's notes, which are longer in another home
+
+
+def _own_path(place: Place) -> str:
+    """Where in the home an index is kept that could not be written beside its shards."""
+    return f"indexes/{urls.identity(place.server.url, place.server.options)}.json"
+
+
+def _plain(options: Mapping[str, Any]) -> Json:
+    """As they come back from the file. `columns` changes no row or class."""
+    kept: Json = json.loads(json.dumps({k: v for k, v in options.items() if k != "columns"}))
+    return kept
+
+
+class Index:
+    def __init__(self, place: Place) -> None:
+        self.place, self.groups = place, list[Json]()
+
+    def read(self, path: files.PathLike | None = None) -> "Index":
+        """The file that the user names, or else the one beside the shards and any kept here."""
+        if path is None:
+            self.add(_groups(self.place.small_file(INDEX), self.place.server.address(INDEX)))
+        own = Path(path).expanduser() if path else in_home(_own_path(self.place))
+        if path or own.is_file():
+            with blaming(own):
+                self.add(_groups(own.read_bytes(), own))
+        return self
+
+    def add(self, groups: list[Json]) -> None:
+        """Of two groups that have a shard in common, the newer stays."""
+        everything, self.groups = [*self.groups, *groups], []
+        for new in sorted(everything, key=lambda group: group["time"]):
+            others = (old for old in self.groups if new["shards"].keys().isdisjoint(old["shards"]))
+            self.groups = [*others, new]
+
+    @property
+    def names(self) -> list[str]:
+        return [name for group in self.groups for name in group["shards"]]
+
+    def shards(self, names: Sequence[str]) -> list[Shard]:
+        known = {name: about for group in self.groups for name, about in group["shards"].items()}
+        shards = []
+        for name in names:
+            about, listed = known.get(name), self.place.listed.get(name)
+            if about is None or (listed and listed.size != about["bytes"]):
+                fault = (
+                    "is not in the index" if about is None else "has changed since it was indexed"
+                )
+                raise DataError(
+                    f"{self.place.server.address(name)} {fault}, and streaming needs its number "
+                    f"of rows. Run `pixfeed index {self.place.name}`."
+                )
+            own = {name: Object(about["bytes"], None, about["sha256"])}
+            shards.append(Shard(own, about["rows"], about["kept"] + _SLACK, about["peak"] + _SLACK))
+        return shards
+
+    def _alike(self, options: Mapping[str, Any]) -> list[Json]:
+        return [group for group in self.groups if group["options"] == _plain(options)]
+
+    def description(self, names: Sequence[str], options: Mapping[str, Any]) -> Description | None:
+        """None unless these shards were indexed with these options."""
+        groups = [it for it in self._alike(options) if not it["shards"].keys().isdisjoint(names)]
+        if set(names) - {name for group in groups for name in group["shards"]}:
+            return None
+        found = merged([(it["split"], Description.from_json(it["description"])) for it in groups])
+        if not found.has_own_classes:
+            return found
+        classes: dict[str, set[str]] = {}  # all splits are numbered alike, as they are on a disk
+        for group in self._alike(options):
+            own = Description.from_json(group["description"]).classes
+            classes.setdefault(group["split"], set()).update(own or ())
+        names = numbering.class_names(classes)
+        label = found.specs[found.schema.label_key or ""]
+        if label and label.shape and all(map(str.isdigit, names)):  # tags keep their places
+            names = [str(place) for place in range(max(map(int, names)) + 1)]
+        return found.with_classes(names)._replace(has_own_classes=False)
+
+
+def _groups(data: bytes | None, where: object) -> list[Json]:
+    if data is None:
+        return []
+    with blaming(where):
+        saved = json.loads(data)
+        if saved["format"] != FORMAT or saved["version"] != VERSION:
+            raise DataError(f"{where} is not an index of version {VERSION}; upgrade pixfeed")
+        for group in saved["groups"]:  # so that damage is found here, and blamed on the file
+            Description.from_json(group["description"])
+            group["options"], group["split"] = dict(group["options"]), str(group["split"])
+            group["time"] = float(group["time"])
+            for about in group["shards"].values():
+                about |= {key: int(about[key]) for key in ("rows", "bytes", "kept", "peak")}
+                about["sha256"] = str(about["sha256"])
+        return list(saved["groups"])
+
+
+def _examined(
+    server: Server, reader: Reader, names: Sequence[str], number: int, _: int, advance: Advance
+) -> tuple[Json, Description | None]:
+    shard, rows, about = Shard({names[number]: Object(None, None)}, 0, 0, 0), 0, None
+    with scratch_folder() as folder:
+        server.fetch(shard, folder, threading.Event())
+        path = folder / posixpath.basename(shard.name)
+        entry = {"bytes": path.stat().st_size, "sha256": files.checksum(path)}
+        try:
+            if entry["bytes"]:
+                ds, about = reader.open(shard, folder)
+                rows, peak = len(ds), files.size_of(folder)
+                drop_unread(ds, folder)
+        except NoRows:
+            pass
+        except PixfeedError as error:
+            raise as_remote(error, folder, server, shard) from error.__cause__
+        notes = len(pickle.dumps(ds)) if rows else 0
+        sizes = {"kept": files.size_of(folder) + notes, "peak": peak + notes if rows else 0}
+    advance(1)
+    return entry | {"rows": rows} | sizes, about
+
+
+class Written(NamedTuple):
+    """`path` is None if the source counts its own rows, and needs no index."""
+
+    path: str | None
+    shards: int = 0
+    rows: int = 0
+
+
+def _save(place: Place, data: bytes, out: files.PathLike | None) -> str:
+    remote = place.server.remote
+    if out is None and not isinstance(remote.server, Web):
+        try:
+            remote.server.write(remote.address(INDEX), data)
+            (writable_home() / _own_path(place)).unlink(missing_ok=True)
+            return place.server.address(INDEX)
+        except (AccessDenied, DataError) as error:
+            warn(f"the index is kept on this machine only: {error}")
+    path = Path(out).expanduser() if out else writable_home() / _own_path(place)
+    with files.atomic_write(path) as file:
+        file.write(data)
+    return str(path)
+
+
+def write(
+    source: str, options: Mapping[str, Any], engine: str, out: files.PathLike | None
+) -> Written:
+    """Read every shard once. `options` are those of `load`."""
+    check_engine(engine)
+    options = dict(options)
+    wanted, place = options.pop("format", None), Place(source, options)
+    if counting.stores(place) or counting.tfds_info(place):
+        return Written(None)
+    index = Index(place)
+    with contextlib.suppress(DataError):  # a damaged one is about to be replaced
+        index.read()
+    format, splits = place.shards(wanted and checks.choice("format", wanted, FORMATS), index.names)
+    reader = Reader(format, registry.options_for(format, place.name, _plain(options)))
+    names = [name for some in splits.values() for name in some]
+    with progress("Indexing", len(names)) as advance:
+        work = functools.partial(_examined, place.server, reader, names)
+        found = dict(zip(names, run_all(engine, work, [1] * len(names), advance), strict=True))
+    groups = []
+    for split, some in splits.items():
+        parts = [(place.server.address(k), about) for k in some if (about := found[k][1])]
+        if not parts:
+            raise NoRows(f"the split {split!r} of {place.name} has no rows")
+        group = {"split": split, "options": reader.options, "description": merged(parts).to_json()}
+        groups.append(group | {"time": time.time(), "shards": {k: found[k][0] for k in some}})
+    index.add(groups)
+    data = json.dumps({"format": FORMAT, "version": VERSION, "groups": index.groups}).encode()
+    return Written(_save(place, data, out), len(names), sum(it["rows"] for it, _ in found.values()))

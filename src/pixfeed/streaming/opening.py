@@ -1,0 +1,95 @@
+"""`load(..., stream=True)`: each split of a source as a dataset, from its counts alone."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, NoRows
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.streamed import Streamed
+from pixfeed.formats import registry
+from pixfeed.formats.pixels import Pixels
+from pixfeed.formats.registry import Splits
+from pixfeed.store.reading import blaming
+from pixfeed.streaming import counting
+from pixfeed.streaming.description import Description
+from pixfeed.streaming.finding import FORMATS, Place
+from pixfeed.streaming.index import Index
+from pixfeed.streaming.shards import Reader, Shard
+from pixfeed.streaming.supply import CachedShards, default_limit
+
+# A split's shards, and their description if that is known without reading one.
+Counted = tuple[list[Shard], Description | None]
+Counting = Callable[[Reader], Counted]
+
+
+def _store(place: Place, folder: str, manifest: bytes, reader: Reader) -> Counted:
+    return counting.of_store(place, folder, manifest)
+
+
+def _tfds(place: Place, folder: str, info: dict[str, Any], split: str, reader: Reader) -> Counted:
+    with blaming(f"the description of {place.name}"):
+        return counting.of_tfds(place, folder, info, info["splits"][split]), None
+
+
+def _files(index: Index, names: Sequence[str], reader: Reader) -> Counted:
+    has_footers = reader.format == "parquet" and not any(name.endswith(".arrow") for name in names)
+    if has_footers and not set(names) <= set(index.names):
+        shards, schema = counting.of_parquet(index.place, names)
+        return shards, counting.from_schema(schema, reader._replace(pixels=Pixels()))
+    return index.shards(names), index.description(names, reader.options)
+
+
+def _found(place: Place, format: str | None, index_path: Any) -> tuple[str, dict[str, Counting]]:
+    if stores := counting.stores(place):
+        return "store", {k: functools.partial(_store, place, *it) for k, it in stores.items()}
+    if format in (None, "tfds") and (tfds := counting.tfds_info(place)):
+        return "tfds", {k: functools.partial(_tfds, place, *tfds, k) for k in tfds[1]["splits"]}
+    index = Index(place).read(index_path)
+    format, splits = place.shards(format, index.names)
+    return format, {k: functools.partial(_files, index, names) for k, names in splits.items()}
+
+
+def _dataset(
+    place: Place, count: Counting, reader: Reader, limit: int | None, classes: Sequence[str] | None
+) -> Dataset:
+    shards, known = count(reader)
+    if not any(shard.rows for shard in shards):
+        raise NoRows(f"{place.name} has no rows")
+    supply = CachedShards(place.server, shards, reader, limit or default_limit(place.server))
+    # These arguments change the columns in ways that only a shard can show.
+    needs_sample = known is None or reader.pixels != Pixels() or "columns" in reader.options
+    about = supply.sample() if needs_sample or known is None else known
+    if known is not None and not known.has_own_classes:
+        classes = classes or known.classes
+    if about.has_own_classes and not classes:
+        raise ConfigError(
+            f"the labels of {place.name} are names, and numbering them needs all of its shards. "
+            "Pass classes= (or label_column=False for no label), or run `pixfeed index` with the "
+            "same options."
+        )
+    about = about.with_classes(classes) if classes else about
+    supply.classes = about.classes
+    return Dataset(Streamed(supply, about.specs), about.schema, about.info)
+
+
+def read(
+    source: str,
+    format: str | None,
+    options: dict[str, Any],
+    pixels: Pixels,
+    classes: Sequence[str] | None,
+) -> tuple[str, Splits]:
+    """The source's name, and its splits."""
+    options = dict(options)
+    limit, index_path = options.pop("cache_limit", None), options.pop("index", None)
+    limit = None if limit is None else checks.byte_count("cache_limit", limit)
+    checks.choice("format (with stream=True)", format, (None, *FORMATS))
+    place = Place(source, options)
+    format, counts = _found(place, format, index_path)
+    reader = Reader(format, registry.options_for(format, place.name, options), pixels)
+    return place.name, {
+        split: functools.partial(_dataset, place, count, reader, limit, classes)
+        for split, count in counts.items()
+    }

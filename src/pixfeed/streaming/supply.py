@@ -1,0 +1,154 @@
+"""The shards of one split, as the streamed leaf asks for them."""
+
+import contextlib
+import functools
+import os
+import pickle
+import posixpath
+import shutil
+import threading
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from pixfeed.base import files, urls
+from pixfeed.base.errors import DataError, PixfeedError
+from pixfeed.base.hashing import digest
+from pixfeed.base.home import read_code, writable_home, write_code
+from pixfeed.base.text import text_array
+from pixfeed.base.version import __version__
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.nodes import Node
+from pixfeed.dataset.streamed import Supply, Turn, Urgency, holding
+from pixfeed.formats.classes import renumbered
+from pixfeed.streaming import ledger
+from pixfeed.streaming.description import Description
+from pixfeed.streaming.pool import Pool, pool_for
+from pixfeed.streaming.shards import Reader, Server, Shard, as_remote, drop_unread
+
+# Raise this when a shard's pickle would no longer load as it was meant.
+_GENERATION = 1
+_Opened = tuple[Dataset, bool]  # with whether it `has_own_classes`
+
+
+def folder_for(server: Server) -> Path:
+    """All splits of one address share a folder, and so a limit."""
+    return writable_home() / "stream" / urls.identity(server.url, server.options)
+
+
+def default_limit(server: Server) -> int:
+    """Half of what the disk could give."""
+    folder = folder_for(server)
+    return (shutil.disk_usage(folder.parents[1]).free + files.size_of(folder)) // 2
+
+
+class CachedShards(Supply):
+    """`classes` are those by which every shard's labels are numbered."""
+
+    classes: Sequence[str] | None = None
+
+    def __init__(self, server: Server, shards: Sequence[Shard], reader: Reader, limit: int) -> None:
+        self.server, self.shards, self.reader, self.limit = server, shards, reader, limit
+        self.name = server.address("")
+        self.rows = np.array([shard.rows for shard in shards], np.int64)
+        self.kept = np.array([shard.kept for shard in shards]) + ledger.ENTRY_BYTES
+        self.peak = np.array([shard.peak for shard in shards]) + ledger.ENTRY_BYTES
+        self.__setstate__({})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._pools: dict[int, Pool] = {}
+        self._keys: dict[int, str] = {}
+        self._numbered = weakref.WeakKeyDictionary[Dataset, Node]()
+
+    @property
+    def _pool(self) -> Pool:
+        if os.getpid() not in self._pools:
+            self._pools[os.getpid()] = pool_for(folder_for(self.server), self.name)
+        return self._pools[os.getpid()]
+
+    def _key(self, shard: int) -> str:
+        if shard not in self._keys:
+            own = self.shards[shard]
+            how = _GENERATION, __version__, np.__version__, repr(self.reader)
+            self._keys[shard] = f"shard-{digest(how, sorted(own.files.items()), own.tag)}"
+        return self._keys[shard]
+
+    def address(self, shard: int) -> str:
+        return self.server.address(self.shards[shard].name)
+
+    def claim(self, shard: int, urgency: Urgency) -> bool:
+        return self._pool.claim(self._key(shard), int(self.peak[shard]), self.limit, urgency)
+
+    def release(self, shard: int, was_read: bool) -> None:
+        self._pool.release(self._key(shard), was_read)
+
+    def expect(self, reader: object, shards: Sequence[int]) -> None:
+        self._pool.expect((reader, self), [self._key(shard) for shard in shards])
+
+    def is_filling(self) -> bool:
+        return self._pool.is_filling()
+
+    def located(self, shard: int, paths: np.ndarray) -> np.ndarray:
+        here = f"{self._pool.folder.as_posix()}/{self._key(shard)}/"
+        there = f"{self.server.address(posixpath.dirname(self.shards[shard].name))}/"
+        return text_array([path.replace(here, there) for path in paths.tolist()])
+
+    def _filled(self, number: int, folder: Path, stopped: threading.Event) -> _Opened:
+        shard = self.shards[number]
+        for old in folder.iterdir():  # what a killed process left, or what is no longer sound
+            shutil.rmtree(old) if old.is_dir() else old.unlink()
+        self.server.fetch(shard, folder, stopped)
+        try:
+            ds, about = self.reader.open(shard, folder)
+        except PixfeedError as error:
+            raise as_remote(error, folder, self.server, shard) from error.__cause__
+        if len(ds) != shard.rows:
+            raise DataError(
+                f"{self.address(number)} has {len(ds):,} rows with images, but {shard.rows:,} were "
+                "expected. `pixfeed index` counts them anew."
+            )
+        drop_unread(ds, folder)
+        relative = (folder / ledger.READY).relative_to(folder.parents[2])
+        write_code(
+            relative.as_posix(), pickle.dumps((ds, about.has_own_classes))
+        )  # trusted as code is
+        self._pool.settle(folder.name)
+        return ds, about.has_own_classes
+
+    def _load(self, number: int, stopped: threading.Event, folder: Path) -> _Opened:
+        with contextlib.suppress(Exception):  # absent, damaged or changed: it is fetched again
+            ds, has_own_classes = pickle.loads(read_code(folder / ledger.READY) or b"")
+            for node in ds.node.tree():
+                for stamp in (it for column in node.own_columns() for it in column.stamps()):
+                    stamp.check()
+            return ds, has_own_classes
+        return self._filled(number, folder, stopped)
+
+    def _dataset(self, shard: int, stopped: threading.Event) -> _Opened:
+        load = functools.partial(self._load, shard, stopped)
+        return cast(_Opened, self._pool.opened(self._key(shard), load))
+
+    def opened(self, shard: int, stopped: threading.Event) -> Node:
+        ds, _ = self._dataset(shard, stopped)
+        if ds not in self._numbered:
+            if self.classes is None and ds.classes and ds.schema.label_key:
+                raise DataError(
+                    f"{self.address(shard)} has labels that are names, but the dataset was opened "
+                    "with numbers. Pass classes=, or run `pixfeed index`."
+                )
+            numbered = renumbered(ds, self.classes, self.address(shard)) if self.classes else ds
+            self._numbered[ds] = numbered.node
+        return self._numbered[ds]
+
+    def sample(self) -> Description:
+        """That of the smallest shard that has rows."""
+        number = int(np.where(self.rows > 0, self.peak, self.peak.max() + 1).argmin())
+        with holding(self, number, Turn()):
+            return Description.of(*self._dataset(number, threading.Event()))
