@@ -1,11 +1,13 @@
 import json
+import os
 import re
 import sys
 import warnings
 
 import numpy as np
 import pytest
-from helpers import noise, photo, pillow, put, python, save, write_clients
+from helpers import noise, photo, pillow, put, python, save, start, write_clients
+from support.streaming import write_shards
 
 import pixfeed as pf
 from pixfeed import cli
@@ -165,3 +167,56 @@ def test_commands_take_clients(run, tmp_path):
     assert status == 0 and re.search(r"rows per client +3 +4 +5", text)
     assert run("verify", path)[0] == 0
     assert run("run", path, "--preset", "none", "--json")[1]["images"] == 8
+
+
+def test_index_and_a_streamed_run(run, tmp_path):
+    write_shards(tmp_path / "tars", "webdataset", shards=3, side=16)
+    (tmp_path / "tars/pixfeed-index.json").unlink()
+    assert "Indexed 25 rows of 3 shards" in run("index", tmp_path / "tars")[1]
+    streamed = tmp_path / "tars", "-o", "stream=true", "-o", "cache_limit=1MB", "--json"
+    assert run("run", *streamed, "--preset", "cifar")[1]["images"] == 25
+    assert run("pack", streamed[0], tmp_path / "pack", "--shuffle", *streamed[1:])[0] == 0
+    assert "without an index" in run("index", tmp_path / "pack")[1]
+
+
+def test_cache_is_listed_and_trimmed_beside_a_running_job(run, home, server, tmp_path):
+    (home / "kernels").unlink()
+    old_code, by_hand = put(home / "kernels/0ld/f", "x"), put(home / "datasets/celeba/a.zip", "x")
+    for name in ("busy", "idle", "stale"):
+        save(tmp_path / name / "a/1.png", noise(200, 200, 3))
+    write_shards(server.root / "data", "store", shards=2)
+    python(
+        "import sys, pixfeed as pf\nfor at in sys.argv[1:]: pf.load(at)",
+        tmp_path / "idle",
+        tmp_path / "stale",
+        f"{server.url}/data",
+    )
+    job = start(
+        "import sys, time, pixfeed as pf; pf.load(sys.argv[1]); print(flush=True); time.sleep(400)",
+        tmp_path / "busy",
+    )
+
+    def sources(*arguments, key="entries"):
+        return " ".join(entry["source"] for entry in run("cache", *arguments, "--json")[1][key])
+
+    try:
+        job.stdout.readline()
+        assert all(word in sources() for word in ("busy", "idle", "stale", f"{server.url}/data"))
+        assert "in use" in run("cache")[1]
+        for entry in run("cache", "--json")[1]["entries"]:
+            if "stale" in entry["source"]:
+                os.utime(home / entry["name"], (0, 0))
+        assert (
+            "stale" in sources("--older-than", "30d", "--dry-run", key="removed")
+            and "stale" in sources()
+        )
+        assert "stale" not in (left := sources("--older-than", "30d")) and "idle" in left
+        assert not old_code.exists()
+        assert "busy" in (left := sources("--max-size", "0")) and "idle" not in left
+    finally:
+        job.kill()
+        job.communicate()
+    assert (
+        sources("--max-size", "1KB", "--older-than", "0s") == "the catalogue" and by_hand.exists()
+    )
+    assert "such as 30d" in run("cache", "--older-than", "soon")[0]

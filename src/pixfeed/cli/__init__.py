@@ -8,7 +8,7 @@ import typer
 
 import pixfeed as pf
 from pixfeed.base.errors import PixfeedError
-from pixfeed.cli import catalog, inspecting, running, writing
+from pixfeed.cli import catalog, inspecting, running, upkeep, writing
 
 app = typer.Typer(
     add_completion=False,
@@ -25,6 +25,9 @@ _COMMANDS: dict[str, Any] = {
     "verify": inspecting.verify,
     "corrupt": writing.corrupt,
     "partition": writing.partition,
+    "index": upkeep.index,
+    "cache": upkeep.cache,
+    "compile": upkeep.compile,
 }
 for _name, _command in _COMMANDS.items():
     app.command(_name)(_command)

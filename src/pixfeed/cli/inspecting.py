@@ -69,6 +69,7 @@ def _describe(ds: "Dataset", stats: bool) -> dict[str, Any]:
     import numpy as np
 
     specs, label = ds.columns, ds.info.supervised_keys[1]
+    label = None if ds.node.is_streamed else label  # counting its classes would fetch every shard
     about: dict[str, Any] = {"rows": len(ds), "columns": _shapes(specs)}
     if ds.spare:
         about["spare"] = _shapes(ds.spare)

@@ -1,7 +1,7 @@
 """`pixfeed run`."""
 
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -73,9 +73,8 @@ def run(
     if not len(ds) or (spec := made.columns.get(image)) is None:
         raise ConfigError(f"{source} has no images to stream: {ds}")
     size = (256 if spec.nbytes <= 1 << 16 else 64) if batch_size is None else batch_size
-    loader = pf.Loader(
-        data, size, shuffle=preset != "imagenet-eval", seed=seed, threads=threads, distributed=False
-    )
+    shuffle: Any = preset != "imagenet-eval" and ("blocks" if ds.node.is_streamed else True)
+    loader = pf.Loader(data, size, shuffle=shuffle, seed=seed, threads=threads, distributed=False)
     with progress("Compiling", None):
         first = loader.peek()
     if sheet is not None:

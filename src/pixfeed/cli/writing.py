@@ -30,6 +30,10 @@ def pack(
     shard_rows: Annotated[
         int | None, typer.Option(help="By default, about 256 MB of them.")
     ] = None,
+    shuffle: Annotated[
+        bool, typer.Option("--shuffle", help="Write the rows in a random order, for streaming.")
+    ] = False,
+    seed: Seed = 0,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a pack that is there.")
     ] = False,
@@ -48,6 +52,8 @@ def pack(
         engine=engine,  # type: ignore[arg-type]
         format=format,  # type: ignore[arg-type]
         shard_rows=shard_rows,
+        shuffle=shuffle,
+        seed=seed,
         overwrite=overwrite,
     )
     common.report(

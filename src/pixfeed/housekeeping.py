@@ -1,0 +1,94 @@
+"""Lists what the home holds, and trims it without disturbing running jobs."""
+
+import contextlib
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pixfeed.base import files, presence
+from pixfeed.base.home import writable_home
+from pixfeed.store.writing import MANIFEST
+from pixfeed.streaming import ledger
+
+# A catalogue dataset's folder may hold files that were put there by hand, so it is only listed.
+_SECTIONS, _ONLY_LISTED = ("cache", "datasets", "kernels", "remote", "stream"), "datasets"
+_DISCARDED = ".discarded-"
+
+
+class Entry(NamedTuple):
+    name: str  # its path in the home
+    source: str
+    bytes: int
+    idle: float  # seconds since a process last began to use it
+    in_use: bool
+
+
+def _source(path: Path, urls: dict[str, str]) -> str:
+    section = path.parent.name
+    if section == "cache":
+        watched = (files.read_json(path / MANIFEST) or {}).get("watched") or [[""]]
+        more = f" and {len(watched) - 1:,} more" if len(watched) > 1 else ""
+        return "JPEG checkpoints" if path.is_file() else watched[0][0] + more or "arrays in memory"
+    if section == "stream":
+        return str((files.read_json(path / ledger.FILE) or {}).get("source", "an unfinished index"))
+    known = {"remote": urls.get(path.name, "a URL"), "kernels": "compiled code"}
+    return known.get(section, "the catalogue")
+
+
+def _entries(root: Path, in_use: set[str]) -> Iterator[Entry]:
+    notes = filter(None, map(files.read_json, root.glob("remote/*.json")))
+    urls = {Path(note["mirror"]).parent.name: note.get("url", "a URL") for note in notes}
+    for section in _SECTIONS:
+        for path in sorted(root.glob(f"{section}/[!.]*")):
+            name = f"{section}/{path.name}"
+            with contextlib.suppress(FileNotFoundError):
+                if path.suffix != ".json":
+                    idle = time.time() - path.lstat().st_mtime
+                    yield Entry(
+                        name, _source(path, urls), files.size_of(path), idle, name in in_use
+                    )
+
+
+def entries() -> list[Entry]:
+    """The longest idle first."""
+    root = writable_home()
+    with presence.in_use(root) as in_use:
+        pass
+    return sorted(_entries(root, in_use), key=lambda entry: -entry.idle)
+
+
+def _discard(root: Path, entry: Entry) -> bool:
+    """It is renamed while no job can start on it, and deleted at leisure."""
+    path, aside = root / entry.name, root / f"{_DISCARDED}{uuid.uuid4().hex}"
+    with presence.in_use(root) as in_use:
+        if entry.name in in_use or not path.exists():
+            return False
+        aside.mkdir()
+        path.rename(aside / path.name)
+    shutil.rmtree(aside, ignore_errors=True)
+    return True
+
+
+def _is_old_code(entry: Entry) -> bool:
+    from pixfeed.kernels.core.cache import folder_name
+
+    return entry.name.startswith("kernels/") and entry.name != folder_name()
+
+
+def trim(older_than: float | None, most_bytes: int | None, dry_run: bool = False) -> list[Entry]:
+    """Remove other versions' kernels, what has been idle too long, and then the longest idle."""
+    root, found, removed = writable_home(), entries(), []
+    total = sum(entry.bytes for entry in found)
+    for left in () if dry_run else root.glob(f"{_DISCARDED}*"):  # by a trim that was killed
+        shutil.rmtree(left, ignore_errors=True)
+    for entry in sorted(found, key=lambda entry: not _is_old_code(entry)):
+        is_old = _is_old_code(entry) or (older_than is not None and entry.idle > older_than)
+        is_extra = most_bytes is not None and total > most_bytes
+        may_go = not entry.in_use and not entry.name.startswith(_ONLY_LISTED)
+        if may_go and (is_old or is_extra) and (dry_run or _discard(root, entry)):
+            removed.append(entry)
+            total -= entry.bytes
+    return removed

@@ -1,0 +1,101 @@
+"""Fills the cache of kernels before they are needed, for this CPU or for a family of CPUs."""
+
+import importlib
+import os
+import pkgutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from pixfeed import kernels, loading
+from pixfeed import transforms as T
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, DataError
+from pixfeed.base.home import can_write, home
+from pixfeed.dataset.build import from_arrays
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.files import files
+from pixfeed.dataset.sampling import Sampled, mix, weighted
+from pixfeed.kernels.targets import FAMILIES, portable_target
+from pixfeed.loader.loader import Loader
+from pixfeed.ops import outlines
+from pixfeed.packing.pack import pack
+
+_NORMALIZE = T.Normalize(0.5, 0.25)
+
+
+def _read(data: Dataset | Sampled) -> None:
+    Loader(data, 2, shuffle=True, distributed=False).peek()
+
+
+def _photographs(folder: Path, kind: str) -> Dataset:
+    from PIL import Image
+
+    pixels = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)
+    Image.fromarray(pixels).save(path := folder / f"photo.{kind}")
+    return from_arrays(image=files([path] * 4), label=[0, 1, 0, 1])
+
+
+def _common(folder: Path) -> None:
+    """CIFAR's chain, and ImageNet's for training and for evaluation."""
+    from pixfeed.kernels.reading import request_pages
+
+    photos = _photographs(folder, "jpg")
+    _read(photos.map(T.RandomResizedCrop(32), T.RandomFlip(), _NORMALIZE, T.ChannelsFirst()))
+    _read(photos.map(T.Resize(40), T.CenterCrop(32), _NORMALIZE))
+    _read(loading.load("shapes").map(T.RandomCrop(32, padding=4), T.RandomFlip(), _NORMALIZE))
+    _read(_photographs(folder, "png").map(T.RandomResizedCrop(32)))
+    request_pages(np.empty(0, np.int64), np.empty(0, np.int64))  # only large files reach it
+
+
+def _all_the_rest(folder: Path) -> None:
+    """Ops declare their types. The kernels that Python calls learn theirs by being called."""
+    from pixfeed.kernels.core.kernel import DECLARED, compile_together
+
+    for module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
+        importlib.import_module(module.name)
+    compile_together(DECLARED.values())
+    photos, view = _photographs(folder, "jpg"), [T.RandomResizedCrop(32)]
+    _read(photos.map(T.Views(image=view, other=view)))
+    for mixed in (photos.map(view), photos.map(view, _NORMALIZE)):
+        _read(mixed.map(T.MixUp(num_classes=2)))
+    _read(mix([photos, photos], [1, 2]).map(view, T.Maybe(0.5, T.Apply(np.flipud))))
+    _read(weighted(photos, "balanced").map(view))
+    annotated = photos.with_columns(
+        seg=np.zeros((4, 200, 200), np.uint8), boxes=[np.array([[20, 20, 150, 150]])] * 4
+    ).with_roles(seg="mask", boxes="boxes")
+    _read(annotated.map(T.RandomIoUCrop(), view))
+    outlines.to_masks(outlines.from_masks(np.ones((1, 2, 2), np.uint8)))
+    pack(photos, folder / "pack")
+    streamed = loading.load(folder / "pack", stream=True)
+    Loader(streamed.map(view), 2, shuffle="blocks", distributed=False).peek()
+
+
+def fill(only_common: bool) -> None:
+    """For this process's CPU."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        _common(Path(folder))
+        if not only_common:
+            _all_the_rest(Path(folder))
+
+
+def compile_for(cpu: str, only_common: bool) -> str:
+    """In a process of its own, since Numba chooses its CPU as it is imported. Gives the choice."""
+    from pixfeed.kernels.core.numba_internals import target
+
+    own = next(name for name, it in FAMILIES.items() if it == portable_target(target()[2]))
+    cpu = checks.choice("--cpu", cpu or own, ("native", *FAMILIES))
+    if cpu not in ("native", "generic", own):
+        raise ConfigError(f"--cpu {cpu} needs a machine of that family, to run what it compiles")
+    if not can_write(home()):
+        raise DataError(f"{home()} is not writable, so nothing would be kept. Set PIXFEED_HOME.")
+    chosen = dict(
+        zip(("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"), FAMILIES.get(cpu, ()), strict=False)
+    )
+    code = f"from pixfeed.warming import fill; fill({only_common})"
+    if subprocess.call([sys.executable, "-c", code], env=os.environ | chosen):
+        raise DataError("compiling failed, for the reason above")
+    return cpu
