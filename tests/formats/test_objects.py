@@ -199,7 +199,7 @@ def test_voc_class_maps_and_unsafe_xml(tmp_path):
     assert pf.load(tmp_path)[2]["box_labels"].tolist() == [11]
     entity = '<!DOCTYPE a [<!ENTITY e "x">]><annotation><filename>&e;</filename></annotation>'
     put(root / "Annotations/b.xml", entity)
-    with pytest.raises(pf.DataError, match=r"b\.xml: EntitiesForbidden"):
+    with pytest.raises(pf.DataError, match=r"b\.xml: it declares an XML entity"):
         pf.load(root)
 
 

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError
@@ -99,12 +100,13 @@ def _object(element: Any) -> tuple[str, list[float], int, int]:
 
 
 def _record(member: Member) -> _Record:
-    from defusedxml import ElementTree
-
     try:
-        root = ElementTree.fromstring(text_files.caption_of(member).strip())
+        text = text_files.caption_of(member).strip()
+        if "<!ENTITY" in text:  # they can expand without bound
+            raise ValueError("it declares an XML entity, which is not allowed")
+        root = ElementTree.fromstring(text)
         objects = [_object(element) for element in root.findall("object")]
-    except (ElementTree.ParseError, ValueError) as error:  # an entity is refused as a ValueError
+    except (ElementTree.ParseError, ValueError) as error:
         return _Record(fault=str(error))
     sides = [(root.findtext(f"size/{side}") or "").strip() for side in ("height", "width")]
     height, width = (text_files.whole_number(side) or 0 for side in sides)
