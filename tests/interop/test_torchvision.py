@@ -77,7 +77,8 @@ def test_policy_draws_are_torchvisions(ds, ours, theirs):
             wanted = (
                 np.r_[wanted, -wanted] if signed else wanted * (255 if name == "Solarize" else 1)
             )
-            wanted = np.trunc(wanted) if "Translate" in name else wanted  # as it does to shift
+            if "Translate" in name:  # it shifts by whole pixels; its float32 for 16 is 15.999999
+                wanted = np.trunc(wanted.round(4))
             gaps = abs(draws[draws[:, 0] == which, 1][:, None] - wanted)
             assert gaps.min(0).max() < 1e-4 and gaps.min(1).max() < 1e-4, name
     assert len({image.tobytes() for image in apply(noise(1, 27, 38, 3).repeat(60, 0), ours)}) > 30
