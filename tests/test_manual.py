@@ -12,7 +12,13 @@ from test_api import public
 import pixfeed as pf
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
-NEEDS_FRAMEWORKS = ("README.md", "docs/frameworks.md", "docs/scale.md")
+NEEDS_FRAMEWORKS = (
+    "README.md",
+    "docs/frameworks.md",
+    "docs/scale.md",
+    "docs/tutorial.md",
+    "docs/moving.md",
+)
 EXAMPLES = {
     value: path
     for path, value in public()
