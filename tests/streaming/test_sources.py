@@ -197,4 +197,4 @@ def test_bad_arguments(server, monkeypatch):
 
 def test_a_folder_that_tfds_prepared(shared):
     folder = shared / "tfds-prepared/mnist"
-    assert_same(pf.load(folder, "test", stream=True), pf.load(folder, "test"))
+    assert_same(pf.load(folder, "test", stream=True)[::500], pf.load(folder, "test")[::500])

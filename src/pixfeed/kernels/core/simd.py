@@ -311,7 +311,8 @@ minimum = _function("minimum", lambda b, v, x, y: b.select(_compare(b, v, "<", x
 maximum = _function("maximum", lambda b, v, x, y: b.select(_compare(b, v, ">", x, y), x, y))
 # if_less(x, y, a, b) is a where x < y, else b.
 if_less = _function("if_less", lambda b, v, x, y, *z: b.select(_compare(b, v, "<", x, y), *z))
-multiply_add = _function("multiply_add", lambda b, _, *v: _llvm(b, "fmuladd", *v))
+# Rounded once even on a CPU with no such instruction, which is slow there but gives the same bytes.
+multiply_add = _function("multiply_add", lambda b, _, *v: _llvm(b, "fma", *v))
 floor = _function("floor", lambda b, _, x: _llvm(b, "floor", x))
 # Bit k of the result says whether lane k compares so.
 equal_bits = _function("equal_bits", lambda b, v, x, y: _mask(b, v, "==", x, y), types.int64)

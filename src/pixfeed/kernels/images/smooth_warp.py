@@ -60,10 +60,10 @@ def _sample(framed: Array, at: int, pitch: int, depth: int, down: Vec, along: Ve
 
 @internal(inline=True)
 def _shifted(
-    framed: Array, at: int, pitch: int, depth: int, down: Vec, along: Vec, line: Array
+    framed: Array, at: int, pitch: int, depth: int, down: Vec, along: Vec, line: Array, count: int
 ) -> None:
-    """A run of pixels that all have the same weights, as in a shift or a sideways shear."""
-    for x in range(0, len(line), 32):
+    """`count` pixels that all have the same weights, as in a shift or a sideways shear."""
+    for x in range(0, count * depth, 32):
         total = splat(_NUDGE, f32, 32)
         for j in range(4):
             for k in range(4 if lane(down, j) != 0 else 0):
@@ -92,9 +92,7 @@ def smoothly_moved(image: Array, matrix: Matrix, cubic: bool, fill: Array, out: 
                 at = (top + _MARGIN - 1) * pitch + (left + _MARGIN - 1) * depth
                 if a == 1 and d == 0:
                     count = max(min(width - x, math.ceil(width - column)), 1)
-                    _shifted(
-                        framed, at, pitch, depth, down, along, line[x * depth : (x + count) * depth]
-                    )
+                    _shifted(framed, at, pitch, depth, down, along, line[x * depth :], count)
                 else:
                     store(
                         line,

@@ -1,7 +1,7 @@
 """EXIF's eight orientations, for a part of an image."""
 
 from pixfeed.kernels.core.compiler import Array, internal, u8, u64
-from pixfeed.kernels.core.memory import recast
+from pixfeed.kernels.core.memory import address, array_at, recast
 from pixfeed.kernels.core.op import Box
 from pixfeed.kernels.core.simd import load, store
 
@@ -38,7 +38,8 @@ def turn(stored: Array, orientation: int, box: Box, upright: Array) -> None:
     down = -width * depth if rows_reversed else width * depth
     along = -depth if columns_reversed else depth
     down, along = (along, down) if swaps_sides(orientation) else (down, along)
-    source, target, pitch = recast(stored, u8), recast(upright, u8), upright.shape[1] * depth
+    source = array_at(address(stored), u8, stored.size + 1)
+    target, pitch = recast(upright, u8), upright.shape[1] * depth
     for left in range(box[1], box[3], _BAND):
         count = min(_BAND, box[3] - left)
         for y in range(box[0], box[2]):
