@@ -12,6 +12,7 @@ import torch
 
 from peers import opencv
 
+os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"  # or it asks a server
 ROWS, SHARD_ROWS = 25_600, 400
 
 

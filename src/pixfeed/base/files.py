@@ -144,3 +144,14 @@ def checksum(path: PathLike, algorithm: str = "sha256") -> str:
     with open(path, "rb") as file:
         fresh: Any = functools.partial(hashlib.new, algorithm, usedforsecurity=False)
         return str(hashlib.file_digest(file, fresh).hexdigest())
+
+
+def quick_checksum(path: PathLike) -> str:
+    """CRC-32C, which finds accidents at a twentieth of the cost of SHA-256."""
+    import google_crc32c
+
+    value = 0
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 20):
+            value = google_crc32c.extend(value, block)
+    return f"{value:08x}"

@@ -18,8 +18,7 @@ from pixfeed.store.reading import Store, blaming, parse_manifest
 from pixfeed.store.writing import FORMAT, MANIFEST, Json, files_of
 from pixfeed.streaming.description import Description
 from pixfeed.streaming.finding import Place
-from pixfeed.streaming.shards import Reader, Shard, check_names, scratch_folder
-from pixfeed.transfer.servers import Object
+from pixfeed.streaming.shards import Known, Reader, Shard, check_names, scratch_folder
 
 _REQUESTS = 16
 # Bounds on what a shard's folder holds beside the files that were fetched.
@@ -51,7 +50,7 @@ def of_store(place: Place, folder: str, data: bytes) -> tuple[list[Shard], Descr
     with blaming(where):
         for shard in manifest["shards"]:
             own = {
-                posixpath.join(folder, file["name"]): Object(file["bytes"], None, file["sha256"])
+                posixpath.join(folder, file["name"]): Known.listed(file)
                 for file in files_of([shard])
             }
             kept = sum(file.size or 0 for file in own.values()) + _PICKLE_BYTES + notes
@@ -116,7 +115,8 @@ def of_tfds(place: Place, folder: str, info: Json, split: Json) -> list[Shard]:
         alone = split | {"shardLengths": [count], "filepathTemplate": posixpath.basename(name)}
         kept = size + note_bytes + _index_bytes(int(count), columns)
         peak = kept if ".tfrecord" in name else kept + size  # ArrayRecords are rewritten
-        own = {name: place.listed.get(name) or Object(size, None)}
+        listed = place.listed.get(name)
+        own = {name: Known(size, listed.version if listed else None)}
         beside = functools.partial(_tfds_notes, notes, info, alone)
         shards.append(Shard(own, int(count), kept, peak, beside, tag))
     return shards
@@ -136,7 +136,7 @@ def _footer(place: Place, name: str) -> tuple[Shard, Any, bool]:
     unpacked = sum(meta.row_group(k).total_byte_size for k in range(meta.num_row_groups))
     kept = max(size, unpacked) + _PICKLE_BYTES + 2 * len(data)
     kept += meta.num_columns * (16 * meta.num_rows + 2 * _BYTES_PER_PIECE)
-    known = Object(size, about.version, None)
+    known = Known(size, about.version)
     shard = Shard({name: known}, meta.num_rows, kept, kept + size, tag=digest(data))
     return shard, meta.schema.to_arrow_schema(), has_ranges
 
@@ -175,5 +175,5 @@ def from_schema(schema: Any, reader: Reader) -> Description | None:
     ]
     with scratch_folder() as folder:
         pyarrow.parquet.write_table(pyarrow.table(row, schema=schema), folder / "the.parquet")
-        shard = Shard({"the.parquet": Object(None, None)}, 1, 0, 0)
+        shard = Shard({"the.parquet": Known()}, 1, 0, 0)
         return reader.open(shard, folder)[1]

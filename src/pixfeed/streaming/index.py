@@ -29,12 +29,20 @@ from pixfeed.formats.layouts import numbering
 from pixfeed.formats.layouts.naming import INDEX
 from pixfeed.packing.engines import check_engine, run_all
 from pixfeed.store.reading import blaming
-from pixfeed.store.writing import Json
+from pixfeed.store.writing import Json, file_entry
 from pixfeed.streaming import counting
 from pixfeed.streaming.description import Description, merged
 from pixfeed.streaming.finding import FORMATS, Place
-from pixfeed.streaming.shards import Reader, Server, Shard, as_remote, drop_unread, scratch_folder
-from pixfeed.transfer.servers import Object, Web
+from pixfeed.streaming.shards import (
+    Known,
+    Reader,
+    Server,
+    Shard,
+    as_remote,
+    drop_unread,
+    scratch_folder,
+)
+from pixfeed.transfer.servers import Web
 
 FORMAT, VERSION = "pixfeed-index", 1
 _SLACK = 4096  # for the paths in a shard's notes, which are longer in another home
@@ -89,7 +97,7 @@ class Index:
                     f"{self.place.server.address(name)} {fault}, and streaming needs its number "
                     f"of rows. Run `pixfeed index {self.place.name}`."
                 )
-            own = {name: Object(about["bytes"], None, about["sha256"])}
+            own = {name: Known.listed(about)}
             shards.append(Shard(own, about["rows"], about["kept"] + _SLACK, about["peak"] + _SLACK))
         return shards
 
@@ -135,11 +143,11 @@ def _groups(data: bytes | None, where: object) -> list[Json]:
 def _examined(
     server: Server, reader: Reader, names: Sequence[str], number: int, _: int, advance: Advance
 ) -> tuple[Json, Description | None]:
-    shard, rows, about = Shard({names[number]: Object(None, None)}, 0, 0, 0), 0, None
+    shard, rows, about = Shard({names[number]: Known()}, 0, 0, 0), 0, None
     with scratch_folder() as folder:
         server.fetch(shard, folder, threading.Event())
         path = folder / posixpath.basename(shard.name)
-        entry = {"bytes": path.stat().st_size, "sha256": files.checksum(path)}
+        entry = file_entry(path)
         try:
             if entry["bytes"]:
                 ds, about = reader.open(shard, folder)

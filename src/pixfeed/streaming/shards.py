@@ -32,6 +32,20 @@ if TYPE_CHECKING:
 _ATTEMPTS, _PAUSE = 3, 0.25  # for a file that has changed, or a small one that broke off
 
 
+class Known(NamedTuple):
+    """What is known of a file on a server. The last of these that it has is checked."""
+
+    size: int | None = None
+    version: str | None = None
+    sha256: str | None = None
+    crc32c: str | None = None
+
+    @classmethod
+    def listed(cls, entry: Mapping[str, Any]) -> "Known":
+        """In a manifest or an index."""
+        return cls(entry["bytes"], None, entry["sha256"], entry.get("crc32c"))
+
+
 class Shard(NamedTuple):
     """`kept` is the most that it takes in the cache, and `peak` the most while it is fetched.
 
@@ -39,7 +53,7 @@ class Shard(NamedTuple):
     helps to tell it from an earlier file of its name, where the server gives no version.
     """
 
-    files: Mapping[str, "Object"]
+    files: Mapping[str, Known]
     rows: int
     kept: int
     peak: int
@@ -88,14 +102,18 @@ class Server:
                 reason = str(error)
         raise DownloadError(f"cannot fetch {self.address(name)}: {reason}")
 
-    def _fetch_file(
-        self, name: str, known: "Object", path: Path, tick: Callable[[int], None]
-    ) -> None:
+    def _fetch_file(self, name: str, known: Known, path: Path, tick: Callable[[int], None]) -> None:
         read = functools.partial(self.remote.server.read, self.remote.address(name))
-        got = download.transfer(read, path, download.File((), known.size, known.sha256), tick)
-        if not known.sha256 and known.version and got.version not in (None, known.version):
-            path.unlink()
-            raise Mismatch(f"its version is {got.version} instead of {known.version}")
+        sha256 = None if known.crc32c else known.sha256
+        got = download.transfer(read, path, download.File((), known.size, sha256), tick)
+        if known.crc32c and (found := files.quick_checksum(path)) != known.crc32c:
+            problem = f"its CRC-32C checksum is {found} instead of {known.crc32c}"
+        elif known.version and got.version not in (None, known.version):
+            problem = f"its version is {got.version} instead of {known.version}"
+        else:
+            return
+        path.unlink()
+        raise Mismatch(problem)
 
     def fetch(self, shard: Shard, folder: Path, stopped: threading.Event) -> None:
         """Each file is checked against all that is known of it."""
