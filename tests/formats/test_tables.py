@@ -81,7 +81,7 @@ def test_doubts_about_cells(table, tmp_path):
 
 def test_valid_utf8_is_never_read_as_another_encoding(table):
     path = table("label", "Ñandú €")
-    put(path, path.read_text() + "\n" * 9)
+    put(path, path.read_text("utf-8") + "\n" * 9)
     assert pf.load(path).classes == ["Ñandú €"]
 
 

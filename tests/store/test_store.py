@@ -61,6 +61,7 @@ def test_auto_loses_nothing_after_transforms_and_empty_datasets_pack(tmp_path, p
         same_batches(pf.load(tmp_path / name), data)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot move a file that is mapped")
 def test_refusals(tmp_path, ds):
     pf.pack(ds, tmp_path / "s")
     for data, path, options, message in [

@@ -158,7 +158,7 @@ class _DrawingClient(ClientDataset):
 
 
 def _drawn(ds: Dataset, rows: np.ndarray) -> Batch:
-    draws = Draws(int(np.random.randint(2**63)), np.arange(len(rows)))
+    draws = Draws(int(np.random.randint(2**63, dtype=np.int64)), np.arange(len(rows)))
     return access.read_rows(ds.node, rows, tuple(ds.columns), Request(Workspace(), draws))
 
 

@@ -54,22 +54,23 @@ class Folder:
     @contextlib.contextmanager
     def opened(self, overwrite: bool, sources: Sequence[Stamp]) -> Iterator[None]:
         """`sources` are the files that the new pack is made from."""
-        with files.locked(self.path) as lock:
-            try:
-                self._clear_replaced()
-                if self.path.exists() and not (self.path.is_dir() and not any(self.path.iterdir())):
-                    old = _old_files(self.path)
-                    read = {Path(stamp.path).resolve() for stamp in sources}
-                    self._is_source = any(self.path / name in read for name in old)
-                    _refuse_to_replace(self.path, old, overwrite)
-                if not (self.work / f".{self.plan}").exists():
-                    shutil.rmtree(self.work, ignore_errors=True)
-                    (self.work / f".{self.plan}").mkdir(parents=True)
-                yield
-            finally:
-                if self.path.exists():  # whoever waits for the lock will find the path taken
-                    with contextlib.suppress(OSError):  # Windows keeps a file that is open
-                        lock.unlink()
+        with contextlib.ExitStack() as after, files.locked(self.path) as lock:
+            after.callback(self._drop_lock, lock)
+            self._clear_replaced()
+            if self.path.exists() and not (self.path.is_dir() and not any(self.path.iterdir())):
+                old = _old_files(self.path)
+                read = {Path(stamp.path).resolve() for stamp in sources}
+                self._is_source = any(self.path / name in read for name in old)
+                _refuse_to_replace(self.path, old, overwrite)
+            if not (self.work / f".{self.plan}").exists():
+                shutil.rmtree(self.work, ignore_errors=True)
+                (self.work / f".{self.plan}").mkdir(parents=True)
+            yield
+
+    def _drop_lock(self, lock: Path) -> None:
+        if self.path.exists():  # whoever waits for the lock will find the path taken
+            with contextlib.suppress(OSError):
+                lock.unlink()
 
     def _clear_replaced(self) -> None:
         """Delete the old pack's own files, and move all else back. A killed run may leave this."""

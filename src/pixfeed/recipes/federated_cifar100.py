@@ -127,7 +127,7 @@ def _generator(rng: Any) -> Any:
 def _apply(image: np.ndarray, steps: list[T.Transform], rng: Any = None) -> np.ndarray:
     if np.shape(image)[-3:] != (32, 32, 3):
         raise ConfigError(f"image must have the shape (..., 32, 32, 3), not {np.shape(image)}")
-    seed = 0 if rng is None else int(rng.randint(2**63))
+    seed = 0 if rng is None else int(rng.randint(2**63, dtype=np.int64))
     made = (
         from_arrays(image=np.reshape(image, (-1, 32, 32, 3))).map(steps, seed=seed).column("image")
     )

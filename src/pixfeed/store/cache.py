@@ -102,7 +102,7 @@ def cached(
             files.write_json(fresh / MANIFEST, manifest)
             files.write_json(fresh / _SEAL, _seal(fresh, manifest))
             if folder.exists():
-                folder.rename(scratch / "stale")
+                folder.rename(scratch / f"stale-{fresh.name}")  # Windows keeps one that is mapped
             fresh.rename(folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from pixfeed.base.hashing import digest
 from pixfeed.base.stamps import Stamp, states_of
+from pixfeed.base.system import absolute
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.encoded import EncodedColumn, LooseFiles
 from pixfeed.formats.containers.archives import Listing
@@ -158,7 +159,7 @@ def tree_of(source: Source) -> tuple[Tree, str]:
     """With the folder that the source stands for, or that its first file lies in."""
     if source.archives and not source.subfolders and not source.has_images:
         return ArchiveTree(source.listing), "/"
-    return Tree(), str(source.folder or os.path.dirname(source.files[0].path))
+    return Tree(), absolute(source.folder or os.path.dirname(source.files[0].path))
 
 
 def may_hold(source: Source, *suffixes: str) -> bool:

@@ -110,7 +110,10 @@ def siblings(path: Path) -> list[Path]:
     spellings = (spelling for name in SPLIT_NAMES for spelling in (name, name.title()))
     before, after = path.name[:at], path.name[at + len(word) :]
     beside = (path.with_name(before + spelling + after) for spelling in spellings)
-    return [other for other in beside if other.exists() and not other.samefile(path)]
+    found = [path]
+    for other in filter(Path.exists, beside):  # where case is ignored, "Test" is "test" again
+        found += [] if any(map(other.samefile, found)) else [other]
+    return found[1:]
 
 
 def find_split(wanted: str, known: Iterable[str]) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
+from pixfeed.base.system import absolute
 from pixfeed.formats.containers.trees import Tree
 from pixfeed.formats.layouts import naming
 
@@ -20,7 +21,7 @@ def stem_of(path: str) -> str:
 def checked_root(root: PathLike | None) -> str | None:
     if root is not None and not os.path.isdir(os.path.expanduser(root)):
         raise DataError(f"root={str(root)!r} is not a folder")
-    return None if root is None else os.path.abspath(os.path.expanduser(root))
+    return None if root is None else absolute(os.path.expanduser(root))
 
 
 def _candidates(tree: Tree, folder: str, split: str) -> list[str]:

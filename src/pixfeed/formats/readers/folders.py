@@ -6,6 +6,7 @@ import errno
 import functools
 import itertools
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from pixfeed.base import checks
 from pixfeed.base.errors import DataError
 from pixfeed.base.progress import progress
 from pixfeed.base.stamps import Stamp
+from pixfeed.base.system import absolute
 from pixfeed.codecs import image_files, other_kinds
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import Column
@@ -135,7 +137,7 @@ def loose_index(
 ) -> tuple[str, CacheEntry]:
     """The root, and the files' names and labels. With `suffix`, those files are the images."""
     chosen = [] if source.folder else [file.path for file in source.files]
-    root = str(source.folder or os.path.commonpath([os.path.dirname(path) for path in chosen]))
+    root = absolute(source.folder or os.path.commonpath([os.path.dirname(path) for path in chosen]))
     # Loading root/val alone must number its classes as root/train does.
     own = source.folder
     if own is not None and own.name == own.parent.name:
@@ -227,7 +229,7 @@ def dataset(source: Source, root: str | Listing, index: CacheEntry, split: str) 
     if isinstance(root, Listing):
         images, paths = root.images(part["place"]), root.paths(part["place"], part["name"])
     else:
-        paths = PathColumn(RunColumn([os.path.join(root, "")], [len(part["name"])]), part["name"])
+        paths = PathColumn(RunColumn([posixpath.join(root, "")], [len(part["name"])]), part["name"])
         images = LooseFiles(paths)
     classes = index.notes["classes"]
     images.exif = not naming.are_wnids(classes)

@@ -223,8 +223,8 @@ def detect(source: Source) -> bool:
 
 def read(source: Source, *, root: PathLike | None = None) -> Splits:
     tree, layout = _layout(source)
-    if layout is None and source.folder is not None and _has_labels(tree, str(source.folder)):
-        folder = str(source.folder)
+    if layout is None and source.folder is not None and _has_labels(tree, source.folder.as_posix()):
+        folder = source.folder.as_posix()
         layout = _Layout(
             posixpath.dirname(folder), {}, {naming.DEFAULT_SPLIT: [_Part(None, folder)]}
         )
