@@ -84,7 +84,7 @@ class _Repository:
         return sorted(visible, key=naming.natural)
 
     def _cached_snapshot(self) -> str:
-        found = self.hub.scan_cache_dir().repos
+        found = self.hub.scan_cache_dir(self.hub.constants.HF_HUB_CACHE).repos
         for repository in (
             it for it in found if (it.repo_type, it.repo_id) == ("dataset", self.name)
         ):
