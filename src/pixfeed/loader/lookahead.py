@@ -14,7 +14,7 @@ from pixfeed.dataset.streamed import PAUSE, Streamed, Supply, Turn, Urgency
 Job = TypeVar("Job")
 Use = tuple[Supply, int]
 
-_FETCHERS = 8
+_FETCHERS, _SECONDS_TO_LET_GO = 8, 1
 # The horizon grows by so many jobs for each that is started, so that the first does not wait.
 _JOBS_AT_A_TIME, _MOST_JOBS = 16, 8192
 
@@ -154,5 +154,13 @@ class Lookahead(Generic[Job]):
         with self._changed:
             self.stopped.set()
             self._changed.notify_all()
-            for supply in self._shares:
-                supply.expect(self, [])
+        # The garbage collector may be calling, on a thread that already holds a supply's lock.
+        letting_go = threading.Thread(target=self._let_go, name="pixfeed", daemon=True)
+        with contextlib.suppress(RuntimeError):  # at exit, which lets go of everything anyway
+            if threading.main_thread().is_alive():
+                letting_go.start()
+                letting_go.join(_SECONDS_TO_LET_GO)
+
+    def _let_go(self) -> None:
+        for supply in self._shares:
+            supply.expect(self, [])
