@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pixfeed.base import files, system
 from pixfeed.base.errors import DataError
-from pixfeed.base.home import writable_home
+from pixfeed.base.home import can_write, home, writable_home
 
 RUNNING = "running"
 
@@ -78,6 +78,8 @@ def use(entry: str) -> None:
 
     Call it before looking at the entry. It also makes the entry's age start again.
     """
+    if not can_write(home()):  # no one can trim it either
+        return
     with contextlib.suppress(OSError, DataError):  # a full disk must not stop a read
         own = _present()
         if entry not in own.entries:
