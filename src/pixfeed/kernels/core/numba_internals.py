@@ -40,10 +40,12 @@ def _optional(feature: str) -> Iterator[None]:
 
 def target() -> tuple[str, str, str]:
     """The triple, the CPU and its features that code is made for."""
-    from numba.core.registry import cpu_target
+    with _optional("tell which CPU it compiles for"):
+        from numba.core.registry import cpu_target
 
-    triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
-    return triple, cpu, features
+        triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
+        return triple, cpu, features
+    return llvmlite.binding.get_process_triple(), llvmlite.binding.get_host_cpu_name(), ""
 
 
 def start_up() -> None:
@@ -56,9 +58,7 @@ def start_up() -> None:
 
 
 def has_avx2() -> bool:
-    with _optional("tell which vector instructions it may use"):
-        return "+avx2" in target()[2].split(",")
-    return False
+    return "+avx2" in target()[2].split(",")
 
 
 def call_at(context: Any, builder: Any, where: Any, signature: Any, arguments: list[Any]) -> Any:
