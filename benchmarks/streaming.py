@@ -30,7 +30,6 @@ S3 = {
     "AWS_ENDPOINT_URL": "http://127.0.0.1:18333",
     "AWS_ACCESS_KEY_ID": "dummy-key",
     "AWS_SECRET_ACCESS_KEY": "dummy-secret",
-    "AWS_ALLOW_HTTP": "true",
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }

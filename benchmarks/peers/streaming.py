@@ -46,6 +46,9 @@ def _time(make):
 def litdata(url):
     import litdata
 
+    # Its fastest client has no setting for a server without TLS.
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
+
     def make():
         options = {"endpoint_url": os.environ["AWS_ENDPOINT_URL"]}
         ds = litdata.StreamingDataset(
