@@ -106,11 +106,16 @@ def _lock_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.lock")
 
 
-def is_locked(path: Path) -> bool:
-    """Whether someone is inside `locked(path)` just now."""
-    if (descriptor := open_lock(_lock_of(path), wait=False)) is not None:
+def is_held(lock: Path) -> bool:
+    """Whether someone has `open_lock(lock)` just now."""
+    if (descriptor := open_lock(lock, wait=False)) is not None:
         system.unlock(descriptor)
     return descriptor is None
+
+
+def is_locked(path: Path) -> bool:
+    """Whether someone is inside `locked(path)` just now."""
+    return is_held(_lock_of(path))
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from pixfeed.base import files, system
+from pixfeed.base import files
 from pixfeed.base.errors import DataError
 from pixfeed.base.home import can_write, home, writable_home
 
@@ -52,9 +52,7 @@ def is_alive(root: Path, token: str) -> bool:
     if not lock.exists():
         return False
     with files.locked(root / RUNNING / "looking"):  # two who look at once would see each other
-        if (descriptor := files.open_lock(lock, wait=False)) is not None:
-            system.unlock(descriptor)
-    return descriptor is None
+        return files.is_held(lock)
 
 
 @contextlib.contextmanager
