@@ -13,6 +13,8 @@ from support.streaming import FORMATS, write_shards
 
 import pixfeed as pf
 from pixfeed import transforms as T
+from pixfeed.base.memory import Workspace
+from pixfeed.dataset.nodes import Request
 from pixfeed.streaming import index
 
 PNG = encoded(noise(5, 6, 3))
@@ -74,6 +76,14 @@ def test_a_store_with_photographs_text_and_boxes(server, tmp_path, options):
         for it in (streamed, local)
     )
     same_batches(*map(list, loaders))
+
+
+def test_a_streamed_store_decodes_with_its_jpeg_index(server, tmp_path):
+    path = put(tmp_path / "a.jpg", encoded(noise(200, 200, 3), "JPEG"))
+    pf.pack(pf.from_arrays(image=pf.files([path] * 2)), server.root / "data", codec="original")
+    for ds in (pf.load(server.root / "data"), pf.load(f"{server.url}/data", stream=True)):
+        images = ds.node.fetch(np.arange(2), ["image"], Request(Workspace()))["image"]
+        assert images[0].slot and images[1].slot
 
 
 def write_named(folder, format):

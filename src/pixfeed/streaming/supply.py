@@ -30,7 +30,7 @@ from pixfeed.streaming.pool import Pool, pool_for
 from pixfeed.streaming.shards import Reader, Server, Shard, as_remote, drop_unread
 
 # Raise this when a shard's pickle would no longer load as it was meant.
-_GENERATION = 1
+_GENERATION = 2
 _Opened = tuple[Dataset, bool]  # with whether it `has_own_classes`
 
 
@@ -114,11 +114,10 @@ class CachedShards(Supply):
                 f"{self.address(number)} has {len(ds):,} rows with images, but {shard.rows:,} were "
                 "expected. `pixfeed index` counts them anew."
             )
-        drop_unread(ds, folder)
-        relative = (folder / ledger.READY).relative_to(folder.parents[2])
-        write_code(
-            relative.as_posix(), pickle.dumps((ds, about.has_own_classes))
-        )  # trusted as code is
+        if self.reader.format != "store":  # all of whose files are of use, its JPEG index too
+            drop_unread(ds, folder)
+        ready = (folder / ledger.READY).relative_to(folder.parents[2]).as_posix()
+        write_code(ready, pickle.dumps((ds, about.has_own_classes)))  # a pickle can run code
         self._pool.settle(folder.name)
         return ds, about.has_own_classes
 
