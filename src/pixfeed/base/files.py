@@ -146,17 +146,14 @@ def size_of(path: Path) -> int:
 
 
 def checksum(path: PathLike, algorithm: str = "sha256") -> str:
-    with open(path, "rb") as file:
+    """By any of hashlib's algorithms, or "crc32c", which finds only accidents but is quicker."""
+    with open(path, "rb", buffering=0) as file:
+        if algorithm == "crc32c":
+            import google_crc32c
+
+            value = 0
+            while block := file.read(1 << 18):
+                value = google_crc32c.extend(value, block)
+            return f"{value:08x}"
         fresh: Any = functools.partial(hashlib.new, algorithm, usedforsecurity=False)
         return str(hashlib.file_digest(file, fresh).hexdigest())
-
-
-def quick_checksum(path: PathLike) -> str:
-    """CRC-32C, which finds accidents at a twentieth of the cost of SHA-256."""
-    import google_crc32c
-
-    value = 0
-    with open(path, "rb", buffering=0) as file:
-        while block := file.read(1 << 20):
-            value = google_crc32c.extend(value, block)
-    return f"{value:08x}"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from pixfeed.base.errors import DataError
-from pixfeed.base.files import checksum, quick_checksum
+from pixfeed.base.files import checksum
 from pixfeed.base.text import is_text
 from pixfeed.codecs import npy
 from pixfeed.dataset import ragged
@@ -34,7 +34,7 @@ Part = np.ndarray | Encoded | Lists | list[np.ndarray]
 
 
 def file_entry(path: Path) -> Json:
-    sums = {"sha256": checksum(path), "crc32c": quick_checksum(path)}
+    sums = {"sha256": checksum(path), "crc32c": checksum(path, "crc32c")}
     return {"name": path.name, "bytes": path.stat().st_size, **sums}
 
 

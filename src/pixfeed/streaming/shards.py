@@ -104,16 +104,11 @@ class Server:
 
     def _fetch_file(self, name: str, known: Known, path: Path, tick: Callable[[int], None]) -> None:
         read = functools.partial(self.remote.server.read, self.remote.address(name))
-        sha256 = None if known.crc32c else known.sha256
-        got = download.transfer(read, path, download.File((), known.size, sha256), tick)
-        if known.crc32c and (found := files.quick_checksum(path)) != known.crc32c:
-            problem = f"its CRC-32C checksum is {found} instead of {known.crc32c}"
-        elif known.version and got.version not in (None, known.version):
-            problem = f"its version is {got.version} instead of {known.version}"
-        else:
-            return
-        path.unlink()
-        raise Mismatch(problem)
+        file = download.File(size=known.size, sha256=known.sha256, crc32c=known.crc32c)
+        got = download.transfer(read, path, file, tick)
+        if known.version and got.version not in (None, known.version):
+            path.unlink()
+            raise Mismatch(f"its version is {got.version} instead of {known.version}")
 
     def fetch(self, shard: Shard, folder: Path, stopped: threading.Event) -> None:
         """Each file is checked against all that is known of it."""

@@ -31,6 +31,7 @@ class File:
     size: int | None = None
     sha256: str | None = None
     md5: str | None = None
+    crc32c: str | None = None
 
 
 def _reader(source: str) -> Read:
@@ -46,6 +47,9 @@ def _reader(source: str) -> Read:
 
 
 def _expected(file: File) -> tuple[str, str | None]:
+    """The algorithm and the checksum to go by. A CRC is given only where speed matters most."""
+    if file.crc32c:
+        return "crc32c", file.crc32c
     return ("md5", file.md5) if file.md5 and not file.sha256 else ("sha256", file.sha256)
 
 
@@ -84,7 +88,8 @@ def _attempt(read: Read, path: Path, file: File, advance: Advance) -> "Object":
     files.require_space(path.parent, (size or 0) - held, f"Downloading {path.name}")
     advance(offset - held)
     with open(part, "ab" if offset else "wb") as out:
-        files.write_json(_note(part), about.version)
+        if not has_checksum:
+            files.write_json(_note(part), about.version)
         for block in blocks:
             if not out.tell() and _WEB_PAGE.match(block) and path.suffix not in (".html", ".htm"):
                 raise DownloadError("it sent a web page instead of the file")
