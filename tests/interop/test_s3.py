@@ -1,5 +1,6 @@
 """A real S3 server."""
 
+import gzip
 import os
 import shutil
 import socket
@@ -28,6 +29,7 @@ from support.streaming import (
 import pixfeed as pf
 from pixfeed.base.files import size_of
 from pixfeed.streaming import index
+from pixfeed.transfer import servers
 
 
 @pytest.fixture
@@ -122,15 +124,43 @@ def test_s3_overwrite_keeps_other_files_and_refuses_the_source(bucket, ds):
     ]  # fmt: skip
 
 
-def test_s3_reads_a_large_file_by_ranges(bucket, tmp_path):
+@pytest.mark.parametrize("options", [{}, {"config_kwargs": {"max_pool_connections": 4}}])
+def test_s3_reads_a_large_file_by_a_signed_address_or_by_ranges(bucket, tmp_path, options):
     system, url = bucket
     np.save(tmp_path / "a.npy", images := noise(6000, 32, 32, 3))
     system.put(str(tmp_path / "a.npy"), f"{url}/a.npy")
-    np.testing.assert_array_equal(pf.load(f"{url}/a.npy").column("image"), images)
+    found = pf.load(f"{url}/a.npy", storage_options=options)
+    np.testing.assert_array_equal(found.column("image"), images)
+
+
+def test_s3_gives_an_object_as_it_is_stored_from_any_offset(bucket, monkeypatch):
+    system, url = bucket
+    system.pipe_file(f"{url}/a b+%é?", stored := gzip.compress(b"text"), ContentEncoding="gzip")
+    monkeypatch.setattr(servers.FileSystem, "read", None)  # so only a signed address can serve
+    server = servers.server_for(url)
+    about = server.info(f"{url}/a b+%é?")
+    for offset in (0, 5):
+        body = server.read(f"{url}/a b+%é?", offset, about.version)
+        assert (body.offset, b"".join(body.blocks), body.about) == (offset, stored[offset:], about)
+
+
+def test_s3_goes_on_without_signed_addresses_if_they_are_refused(bucket, monkeypatch):
+    system, url = bucket
+    system.pipe_file(f"{url}/a", b"data")
+    asked, sign = [], type(system).sign
+
+    def spoilt(self, path):
+        asked.append(path)
+        return sign(self, path).replace("Signature=", "Signature=0")
+
+    monkeypatch.setattr(type(system), "sign", spoilt)
+    server = servers.server_for(url)
+    for _ in range(2):
+        assert b"".join(server.read(f"{url}/a", 0, None).blocks) == b"data"
+    assert len(asked) == 1
 
 
 def test_an_s3_server_that_stalls_is_retried_then_named(monkeypatch):
-
     monkeypatch.setenv("PIXFEED_TIMEOUT", "0.2")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         options = {

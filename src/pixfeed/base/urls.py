@@ -53,6 +53,13 @@ def offline() -> bool:
     return os.environ.get("PIXFEED_OFFLINE", "").lower() not in ("", "0", "false", "no")
 
 
+def flat_options(options: dict[str, Any] | None) -> dict[str, Any]:
+    """`storage_options`, with those under "client_kwargs" among the others."""
+    flat = dict(options or {})
+    inner: dict[str, Any] = flat.pop("client_kwargs", {})
+    return flat | inner
+
+
 def identity(url: str, options: dict[str, Any] | None) -> str:
     """A digest of all that says which data a URL names: not its password or its signature."""
     address, _, query = url.partition("?") if is_web(url) else (url, "", "")
@@ -61,7 +68,7 @@ def identity(url: str, options: dict[str, Any] | None) -> str:
         fields = [field for field in fields if not _SIGNING.fullmatch(field[0].lower())]
     address = re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1@", address.rstrip("/"))
     # Buckets of one name on different servers, or in different accounts, are different.
-    settings = (options or {}) | (options or {}).get("client_kwargs", {})
+    settings = flat_options(options)
     server = [settings.get(name) for name in ("endpoint_url", "endpoint", "account_name", "host")]
     server += [os.environ.get(name) for name in _ENDPOINT_VARIABLES if url.startswith("s3")]
     return digest(address, fields, server)
@@ -85,8 +92,9 @@ def file_system(url: str, options: dict[str, Any] | None = None) -> tuple[Any, s
     settings: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
     if package == "s3fs":
         config = {"connect_timeout": timeout(), "read_timeout": timeout()}
+        signing = {"signature_version": "s3v4"}  # signed addresses default to a retired one
         retries = {"retries": {"mode": "standard", "total_max_attempts": _S3_ATTEMPTS}}
-        settings["config_kwargs"] = config | retries | options.pop("config_kwargs", {})
+        settings["config_kwargs"] = config | signing | retries | options.pop("config_kwargs", {})
     elif package == "gcsfs":  # a plain number would limit the whole transfer, not its silences
         silence = {"sock_connect": timeout(), "sock_read": timeout()}
         settings["requests_timeout"] = require("aiohttp", "gcsfs").ClientTimeout(**silence)

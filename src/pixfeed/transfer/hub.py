@@ -80,7 +80,7 @@ class _Repository:
                 found = [
                     path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()
                 ]
-        visible = (name for name in found if not any(map(naming.is_hidden, name.split("/"))))
+        visible = filter(naming.is_visible, found)
         return sorted(visible, key=naming.natural)
 
     def _cached_snapshot(self) -> str:

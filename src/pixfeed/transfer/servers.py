@@ -19,7 +19,7 @@ from pixfeed.base.errors import AccessDenied, DownloadError, warn
 from pixfeed.base.version import __version__
 from pixfeed.formats.layouts import naming
 
-_BLOCK, _RANGE = 1 << 16, 1 << 23
+_LEAST_BLOCK, _LARGEST_BLOCK, _RANGE = 1 << 16, 1 << 19, 1 << 23
 _DEEPEST_INDEX = 32
 _VERSION_KEYS = (
     "ETag", "etag", "generation", "md5Hash", "blob_id", "LastModified", "last_modified", "mtime",
@@ -54,8 +54,21 @@ class Body(NamedTuple):
     about: Object
 
 
-def _is_visible(name: str) -> bool:
-    return not any(map(naming.is_hidden, name.split("/")))
+class Server:
+    def info(self, url: str) -> Object | None:
+        """None for what is not a file. FileNotFoundError if there is nothing."""
+        raise NotImplementedError
+
+    def size(self, url: str) -> int | None:
+        return found.size if (found := self.info(url)) else None
+
+    def walk(self, url: str) -> dict[str, Object | None]:
+        """The visible files below a folder, with whatever its listing says of each."""
+        raise NotImplementedError
+
+    def read(self, url: str, offset: int, version: str | None) -> Body:
+        """From `offset` on if the file is still that version, and else whole."""
+        raise NotImplementedError
 
 
 def _validator(reply: requests.Response) -> str | None:
@@ -65,20 +78,6 @@ def _validator(reply: requests.Response) -> str | None:
         return tag
     modified, now = (email.utils.parsedate(reply.headers.get(k)) for k in ("Last-Modified", "Date"))
     return reply.headers["Last-Modified"] if modified and now and modified < now else None
-
-
-def _must_decode(reply: requests.Response, url: str) -> bool:
-    """Some servers compress unasked, and some only label a .gz file as compressed."""
-    encoded = reply.headers.get("Content-Encoding", "identity") != "identity"
-    return encoded and not url.partition("?")[0].endswith((".gz", ".tgz"))
-
-
-def _about(reply: requests.Response, url: str) -> Object:
-    size = reply.headers.get("Content-Range", "").partition("/")[2]
-    size = size or reply.headers.get("Content-Length", "")
-    # With no length and no chunks, a transfer that is cut short looks whole: it is never reused.
-    version = _validator(reply) if size.isdigit() or reply.raw.chunked else None
-    return Object(int(size) if size.isdigit() and not _must_decode(reply, url) else None, version)
 
 
 class _Links(html.parser.HTMLParser):
@@ -91,12 +90,13 @@ class _Links(html.parser.HTMLParser):
         self.found += [link for name, link in attrs if (tag, name) == ("a", "href") and link]
 
 
-class Web:
+class Web(Server):
     """HTTP servers, through requests."""
 
+    _retry = RETRY
+
     def __init__(self, options: dict[str, Any] | None = None) -> None:
-        self._options = dict(options or {})
-        self._options |= self._options.pop("client_kwargs", {})
+        self._options = urls.flat_options(options)
         if unused := sorted(self._options.keys() - {"headers", "cookies", "auth"}):
             warn(f"for http(s), storage_options takes headers, cookies and auth, not {unused}")
         self._local = threading.local()  # a session is not safe to share
@@ -106,7 +106,7 @@ class Web:
         if not hasattr(self._local, "session"):
             session = self._local.session = requests.Session()
             for scheme in ("http://", "https://"):
-                session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=RETRY))
+                session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=self._retry))
         own = {"User-Agent": f"pixfeed/{__version__}", "Accept-Encoding": "identity"}
         auth = self._options.get("auth")
         reply: requests.Response = self._local.session.request(
@@ -124,19 +124,31 @@ class Web:
             raise kinds.get(reply.status_code, OSError)(f"HTTP {reply.status_code} {reply.reason}")
         return reply
 
+    def _must_decode(self, reply: requests.Response, url: str) -> bool:
+        """Some servers compress unasked, and some only label a .gz file as compressed."""
+        encoded = reply.headers.get("Content-Encoding", "identity") != "identity"
+        return encoded and not url.partition("?")[0].endswith((".gz", ".tgz"))
+
+    def _about(self, reply: requests.Response, url: str) -> Object:
+        size = reply.headers.get("Content-Range", "").partition("/")[2]
+        size = size or reply.headers.get("Content-Length", "")
+        # With no length and no chunks, a transfer that is cut short looks whole: it is not reused.
+        version = _validator(reply) if size.isdigit() or reply.raw.chunked else None
+        is_known = size.isdigit() and not self._must_decode(reply, url)
+        return Object(int(size) if is_known else None, version)
+
     def info(self, url: str) -> Object | None:
         """None for a web page, which may be a folder's index. Signed URLs often refuse HEAD."""
         with urls.reaching(url), self._get(url) as reply:
-            return (
-                None if "text/html" in reply.headers.get("Content-Type", "") else _about(reply, url)
-            )
+            is_page = "text/html" in reply.headers.get("Content-Type", "")
+            return None if is_page else self._about(reply, url)
 
     def size(self, url: str) -> int | None:
         """By HEAD where that is allowed, since a server starts sending a file on a GET."""
         with contextlib.suppress(OSError), self._get(url, "HEAD") as reply:
-            if (size := _about(reply, url).size) is not None:
+            if (size := self._about(reply, url).size) is not None:
                 return size
-        return found.size if (found := self.info(url)) else None
+        return super().size(url)
 
     def _links(self, url: str) -> list[str]:
         with urls.reaching(url), self._get(url) as reply:
@@ -160,7 +172,7 @@ class Web:
             for link in sorted({urldefrag(urljoin(folder, link)).url for link in links}):
                 name = unquote(link.removeprefix(root), errors="surrogateescape")
                 below = link.startswith(folder) and link != folder and "?" not in link
-                if not below or not _is_visible(name):
+                if not below or not naming.is_visible(name):
                     continue
                 if not link.endswith("/"):
                     found[name] = None
@@ -174,17 +186,20 @@ class Web:
         headers = {"Range": f"bytes={offset}-"} | ({"If-Range": version} if version else {})
         with urls.reaching(url):
             reply = self._get(url, **headers if offset else {})
-        about, decode = _about(reply, url), _must_decode(reply, url)
+        about, decode = self._about(reply, url), self._must_decode(reply, url)
         resumed = re.match(rf"bytes {offset}-", reply.headers.get("Content-Range", "")) is not None
         same = version in (None, about.version)  # a server may ignore If-Range
         if offset and reply.status_code != requests.codes.ok and (decode or not (resumed and same)):
             reply.close()
             return self.read(url, 0, None)
 
+        # Large blocks cost less time, but a stall loses the block in hand.
+        block = min(max((about.size or 0) // 64, _LEAST_BLOCK), _LARGEST_BLOCK)
+
         def blocks() -> Iterator[bytes]:
             try:
                 with reply:
-                    yield from reply.raw.stream(_BLOCK, decode_content=decode)
+                    yield from reply.raw.stream(block, decode_content=decode)
             except (urllib3.exceptions.HTTPError, OSError) as error:
                 raise Dropped(f"the transfer broke off ({error})") from None
 
@@ -196,7 +211,7 @@ def _object(info: dict[str, Any]) -> Object:
     return Object(info.get("size"), version)
 
 
-class FileSystem:
+class FileSystem(Server):
     """Whatever fsspec reaches below `url`."""
 
     def __init__(self, url: str, options: dict[str, Any] | None = None) -> None:
@@ -207,13 +222,9 @@ class FileSystem:
         return f"{self._root}{url.removeprefix(self._url)}".rstrip("/")
 
     def info(self, url: str) -> Object | None:
-        """None for a folder."""
         with urls.reaching(url):
             info = self._system.info(self._path(url))
         return _object(info) if info["type"] == "file" else None
-
-    def size(self, url: str) -> int | None:
-        return found.size if (found := self.info(url)) else None
 
     def write(self, url: str, data: bytes) -> None:
         with urls.reaching(url):
@@ -226,7 +237,7 @@ class FileSystem:
         return {
             name: _object(info)
             for name, info in named.items()
-            if not name.endswith("/") and _is_visible(name)
+            if not name.endswith("/") and naming.is_visible(name)
         }
 
     def read(self, url: str, offset: int, version: str | None) -> Body:
@@ -251,17 +262,51 @@ class FileSystem:
         return Body(offset, blocks(), about)
 
 
-class Disk:
+class _Signed(Web):
+    """S3's objects as they are stored. A request that fails is left to S3's own client."""
+
+    _retry = urllib3.Retry(0, read=False)
+
+    def _must_decode(self, reply: requests.Response, url: str) -> bool:
+        return False
+
+
+class S3(FileSystem):
+    """Reads by signed addresses: s3fs takes four times the CPU time, and all on one thread."""
+
+    # Other options, such as proxies and keys for encryption, are followed only by s3fs.
+    PLAIN_OPTIONS = frozenset(
+        ("anon", "endpoint_url", "key", "profile", "region_name", "secret", "token")
+    )
+
+    def __init__(self, url: str, options: dict[str, Any] | None = None) -> None:
+        super().__init__(url, options)
+        self._signed = _Signed()
+        self._signing_works: bool | None = None
+
+    def read(self, url: str, offset: int, version: str | None) -> Body:
+        if self._signing_works is not False:
+            try:
+                with urls.reaching(url):
+                    address = self._system.sign(self._path(url))
+                body = self._signed.read(address, offset, version)
+            except FileNotFoundError:
+                pass
+            except DownloadError:  # a bucket's policy may forbid signed addresses
+                self._signing_works = bool(self._signing_works)
+            else:
+                self._signing_works = True
+                return body
+        return super().read(url, offset, version)
+
+
+class Disk(Server):
     """A file system that is mounted here, whose URLs are paths."""
 
     def info(self, url: str) -> Object | None:
-        """None for a folder."""
         with urls.reaching(url):
             found = os.stat(url)
         return None if os.path.isdir(url) else Object(found.st_size, str(found.st_mtime_ns))
-
-    def size(self, url: str) -> int | None:
-        return found.size if (found := self.info(url)) else None
 
     def write(self, url: str, data: bytes) -> None:
         with files.atomic_write(url) as file:
@@ -270,7 +315,9 @@ class Disk:
     def walk(self, url: str) -> dict[str, Object | None]:
         paths = (Path(top, name) for top, _, names in os.walk(url) for name in names)
         named = {path.relative_to(url).as_posix(): path for path in paths}
-        return {name: self.info(str(path)) for name, path in named.items() if _is_visible(name)}
+        return {
+            name: self.info(str(path)) for name, path in named.items() if naming.is_visible(name)
+        }
 
     def read(self, url: str, offset: int, version: str | None) -> Body:
         about = self.info(url) or Object(None, None)
@@ -287,4 +334,6 @@ class Disk:
 def server_for(url: str, options: dict[str, Any] | None = None) -> Web | FileSystem | Disk:
     if not urls.is_url(url):
         return Disk()
+    if url.startswith("s3://") and urls.flat_options(options).keys() <= S3.PLAIN_OPTIONS:
+        return S3(url, options)
     return Web(options) if urls.is_web(url) else FileSystem(url, options)

@@ -48,6 +48,11 @@ _SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)(.*)")
 _WNID = re.compile(r"n\d{8}")
 
 
+def is_visible(path: str) -> bool:
+    """Whether no part of a relative path is hidden."""
+    return not any(map(is_hidden, path.split("/")))
+
+
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
 
