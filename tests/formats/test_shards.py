@@ -2,6 +2,7 @@
 
 import io
 import json
+import tarfile
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,8 @@ from helpers import encoded, put, tar, write_records
 from support.reading import labels, levels, told
 
 import pixfeed as pf
+from pixfeed.formats.containers import archives
+from pixfeed.formats.containers.members import Member
 
 pytestmark = pytest.mark.filterwarnings("error::pixfeed.PixfeedWarning")
 
@@ -112,3 +115,19 @@ def test_tfrecord_features_of_any_length(tmp_path):
     assert [row.tolist() for row in pf.Loader(ds, 3).peek()["xmin"]] == [[], [0.5], [0.5] * 2]
     assert ds.column("words")[1] == ["a", "a"] and ds.column("id").tolist() == ["n"] * 3
     assert list(ds.spare) == ["depth", "id", "words"] and ds.column("depth").max() == 2
+
+
+@pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_tar_is_listed_as_tarfile_lists_it(tmp_path, format):
+    names = ["a.txt", "é.txt", "n" * 100, f"{'folder' * 15}/{'b' * 60}.txt"]
+    with tarfile.open(path := tmp_path / "a.tar", "w", format=format) as archive:
+        for number, name in enumerate(names):
+            (member := tarfile.TarInfo(name)).size = 300 * number
+            archive.addfile(member, io.BytesIO(bytes(member.size)))
+    with tarfile.open(path) as archive:
+        expected = [(member.name, member.offset_data, member.size) for member in archive]
+    assert [found[:3] for found in archives.contents(Member.of(path))] == expected
+    damaged = bytearray(path.read_bytes())
+    damaged[expected[1][1] - 512] ^= 1  # a letter of the second name
+    with pytest.raises(pf.DataError, match="truncated or damaged"):
+        list(archives.contents(Member.of(put(tmp_path / "b.tar", damaged))))

@@ -2,12 +2,13 @@
 
 import contextlib
 import posixpath
+import re
 import struct
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import IO
+from typing import IO, Self
 
 import numpy as np
 
@@ -29,13 +30,22 @@ Listed = tuple[str, int, int, int, int, bytes]
 
 _MOST_OTHERS = 2000
 _UTF8_FLAG = 0x800
+# A tar header of type "0", a regular file, whose name has no prefix.
+_PLAIN_HEADER = re.compile(
+    rb"(?P<name>.{100}).{24}(?P<size>[0-7]{11}).{13}(?P<checksum>[0-7]{6})\0 0.{188}\0.{166}", re.S
+)
+
+
+def _checksum(header: bytes | bytearray) -> int:
+    """The sum of a tar header's bytes, with spaces in place of the checksum itself."""
+    return sum(header[:148]) + 8 * ord(" ") + sum(header[156:512].rstrip(b"\0"))
 
 
 def is_tar(head: bytes) -> bool:
     if head[257:262] == b"ustar":
         return True
     digits = head[148:156].strip(b"\0 ")  # the oldest kind has only its checksum to show
-    return len(head) >= 512 and digits == b"%06o" % (sum(head[:148] + head[156:512]) + 256)
+    return len(head) >= 512 and digits == b"%06o" % _checksum(head)
 
 
 def is_zip(head: bytes) -> bool:
@@ -46,11 +56,24 @@ def is_archive(member: Member) -> bool:
     return is_tar(member.head) or is_zip(member.head)
 
 
+class _Header(tarfile.TarInfo):
+    """Reads only the name and size of an ordinary file: the other fields take most of the time."""
+
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+        plain = _PLAIN_HEADER.fullmatch(buf)
+        if plain is None or int(plain["checksum"], 8) != _checksum(buf):
+            return super().frombuf(buf, encoding, errors)
+        header = cls(plain["name"].partition(b"\0")[0].decode(encoding, errors))
+        header.size = int(plain["size"], 8)
+        return header
+
+
 def _in_tar(
     file: IO[bytes], start: int, end: int, path: str, nested: bool = False
 ) -> Iterator[Listed]:
     file.seek(start)
-    with tarfile.TarFile(fileobj=file, encoding="utf-8") as tar:
+    with tarfile.TarFile(fileobj=file, encoding="utf-8", tarinfo=_Header) as tar:
         earlier: dict[str, Listed] = {}
         links: dict[str, str] = {}
         while (item := tar.next()) is not None:
@@ -191,15 +214,15 @@ class Listing:
                 advance(1)
         return {"others": others, "paired": paired, "labelled": labelled}
 
+    def member(self, name: str, place: Sequence[int]) -> Member:
+        """From its cells in the columns of those names."""
+        number, offset, *rest = place
+        return member_of(self.archives[number], name, offset - self.archives[number].offset, *rest)
+
     def members(self, rows: Sequence[int]) -> list[Member]:
         at = np.array(rows, np.int64)
-        found = zip(
-            *(self.entry.columns[k].values(at).tolist() for k in ("name", "place")), strict=True
-        )
-        return [
-            member_of(self.archives[k], name, offset - self.archives[k].offset, *rest)
-            for name, (k, offset, *rest) in found
-        ]
+        cells = (self.entry.columns[key].values(at).tolist() for key in ("name", "place"))
+        return list(map(self.member, *cells))
 
     def images(self, places: Column) -> FileRanges:
         return FileRanges([archive.stamp for archive in self.archives], places)
@@ -211,8 +234,8 @@ class Listing:
 
 def sample_key(name: str) -> str:
     """WebDataset's key: the path up to the first dot of the base name."""
-    folder, base = posixpath.split(name)
-    return posixpath.join(folder, base.partition(".")[0])
+    folder, slash, base = name.rpartition("/")
+    return folder + slash + base.partition(".")[0]
 
 
 def encode_names(found: Sequence[str]) -> np.ndarray:

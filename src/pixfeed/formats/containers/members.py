@@ -173,9 +173,13 @@ class Member:
         if self.length > limits.MAX_RECORD_BYTES:
             limit = f"the limit of {limits.MAX_RECORD_BYTES:,} for a file that is read whole"
             raise DataError(f"{self.path} has {self.length:,} bytes, past {limit}")
+        if self.inflated < 0:  # for a caption, `open` would take many times as long as the read
+            with contextlib.suppress(OSError), open(self.stamp.path, "rb") as file:
+                file.seek(self.offset)
+                return file.read(self.size)
         limits.check_expansion(self.path, self.size, self.length)
-        with self.open() as file:
-            return file.read(self.length + 1)
+        with self.open() as stream:
+            return stream.read(self.length + 1)
 
     @functools.cached_property
     def _heads(self) -> tuple[bytes, bool]:

@@ -7,7 +7,7 @@ import itertools
 import json
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,28 +33,37 @@ _INTEGERS = ("cls", "cls2", "class", "count", "index", "inx", "id", "label")
 _TEXTS = ("txt", "text", "transcript", "caption", "xml", "csv")
 _PLACE, _NAME, _AS_TEXT = "\0place", "\0name", "\0text "  # names that no field has
 _NOWHERE = [0, 0, 0, -1, -1]  # the place of an empty file
-# A field's member, its row of the listing's places, and whether it is an image.
-Sample = dict[str, tuple[Member, list[int], bool]]
+
+
+class _File(NamedTuple):
+    """A member of a shard, with its row of the listing's places."""
+
+    name: str
+    place: list[int]
+    is_image: bool
+
+
+Sample = dict[str, _File]  # by field
+
+
+def _files(listing: Listing) -> Iterator[tuple[tuple[int, str], str, _File]]:
+    """Each file that belongs to a sample, after its shard and key, and its field."""
+    columns, count = listing.entry.columns, len(listing.entry.columns["name"])
+    for start in range(0, count, _CHUNK):
+        rows = np.arange(start, min(start + _CHUNK, count))
+        for file in map(_File, *(columns[key].values(rows).tolist() for key in _File._fields)):
+            key, top = sample_key(file.name), file.name.partition("/")[0]
+            if key != file.name and not (top.startswith("__") and top.endswith("__")):
+                yield (file.place[0], key), file.name[len(key) + 1 :].lower(), file
 
 
 def _samples(listing: Listing) -> Iterator[tuple[str, Sample]]:
-    def members() -> Iterator[tuple[tuple[int, str], str, tuple[Member, list[int], bool]]]:
-        columns, count = listing.entry.columns, len(listing.entry.columns["name"])
-        for start in range(0, count, _CHUNK):
-            rows = np.arange(start, min(start + _CHUNK, count))
-            found = (columns[key].values(rows).tolist() for key in ("name", "place", "is_image"))
-            for member, name, place, is_image in zip(
-                listing.members(rows.tolist()), *found, strict=True
-            ):
-                key, top = sample_key(name), name.partition("/")[0]
-                if key != name and not (top.startswith("__") and top.endswith("__")):
-                    yield (place[0], key), name[len(key) + 1 :].lower(), (member, place, is_image)
-
-    for (number, key), group in itertools.groupby(members(), lambda item: item[0]):
+    for (number, key), group in itertools.groupby(_files(listing), lambda item: item[0]):
         sample: Sample = {}
-        for _, field, value in group:
-            if sample.setdefault(field, value) is not value:
-                raise DataError(f"{value[0].path} repeats the field {field!r} of its sample")
+        for _, field, file in group:
+            if sample.setdefault(field, file) is not file:
+                path = listing.member(file.name, file.place).path
+                raise DataError(f"{path} repeats the field {field!r} of its sample")
         yield f"{listing.archives[number].path}: sample {key!r}", sample
 
 
@@ -84,20 +93,21 @@ def _text_or_bytes(data: bytes) -> str | bytes:
     return data
 
 
-def _records(shards: list[Member], as_text: Collection[str]) -> Iterator[dict[str, Any]]:
+def _records(listing: Listing, as_text: Collection[str]) -> Iterator[dict[str, Any]]:
     """All that each sample holds beside its images."""
-    for _, sample in _samples(Listing(shards)):
+    for _, sample in _samples(listing):
         record = {}
-        for field, (member, _, is_image) in sample.items():
-            if not is_image:
+        for field, file in sample.items():
+            if not file.is_image:
+                member = listing.member(file.name, file.place)
                 record[field] = _value(field, member)
                 if field in as_text:
                     record[_AS_TEXT + field] = text_files.caption_of(member)
         yield record
 
 
-def _fields(shards: list[Member], as_text: Collection[str] = ()) -> Typed:
-    table = Records(shards[0].path, shards, functools.partial(_records, shards, as_text))
+def _fields(shards: list[Member], listing: Listing, as_text: Collection[str] = ()) -> Typed:
+    table = Records(shards[0].path, shards, functools.partial(_records, listing, as_text))
     table.identity = table.identity, sorted(as_text)
     return typed(table)
 
@@ -109,16 +119,18 @@ def _images(listing: Listing, image_key: str | None) -> CacheEntry:
         others: dict[str, None] = {}
         for where, sample in _samples(listing):
             main = _image_field(sample, image_key, where)
-            others |= {field: None for field in sample if sample[field][2] and field != main}
+            others |= {field: None for field in sample if sample[field].is_image and field != main}
         samples, counts = _samples(listing), np.zeros(len(listing.archives), np.int64)
         while some := list(itertools.islice(samples, _CHUNK)):
             own = [sample[_image_field(sample, image_key, where)] for where, sample in some]
             chunk = {
-                _PLACE: np.array([place for _, place, _ in own]),
-                _NAME: np.array([member.path.rpartition("::")[2] for member, _, _ in own], object),
+                _PLACE: np.array([file.place for file in own]),
+                _NAME: np.array([file.name for file in own], object),
             }
             for field in others:
-                chunk[field] = np.array([s[field][1] if field in s else _NOWHERE for _, s in some])
+                chunk[field] = np.array(
+                    [s[field].place if field in s else _NOWHERE for _, s in some]
+                )
             writer.append(chunk)
             counts += np.bincount(chunk[_PLACE][:, 0], minlength=len(counts))
         if not writer.rows:
@@ -131,7 +143,9 @@ def _images(listing: Listing, image_key: str | None) -> CacheEntry:
 
 
 def _image_field(sample: Sample, image_key: str | None, where: str) -> str:
-    images = sorted((field for field in sample if sample[field][2]), key=lambda f: ("." in f, f))
+    images = sorted(
+        (field for field in sample if sample[field].is_image), key=lambda f: ("." in f, f)
+    )
     image = image_key or next(iter(images), "an image")
     if image not in sample:
         hint = suggest(image_key, sample) if image_key else ""
@@ -154,7 +168,8 @@ def _label(table: Typed, key: str, split: str, groups: dict[str, list[Member]]) 
     if labels.names_in(table, name, None):
         for other in groups.keys() - {split}:
             with contextlib.suppress(PixfeedError, KeyError):
-                beside[other] = labels.names_in(_fields(groups[other]), name, None)
+                theirs = _fields(groups[other], Listing(groups[other]))
+                beside[other] = labels.names_in(theirs, name, None)
     return labels.label_of(table, name, None, beside, split)
 
 
@@ -174,7 +189,7 @@ def _dataset(
     found = dict(entry.columns)
     places, member_names = found.pop(_PLACE), found.pop(_NAME)
     # A whole field that is asked for by name is its text, unless it is an array.
-    table = _fields(shards, [name for name in shown if not name.endswith(("npy", "npz"))])
+    table = _fields(shards, listing, [name for name in shown if not name.endswith(("npy", "npz"))])
     label = _label(table, label_key, split, groups)
     spare: dict[str, Column] = {field: listing.images(column) for field, column in found.items()}
     spare |= {
