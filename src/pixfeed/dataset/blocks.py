@@ -132,6 +132,7 @@ class SortedWatch:
     def __init__(self, blocks: Blocks) -> None:
         self._window, self._blocks = blocks.window, len(blocks.sizes)
         self._labels: dict[int, int] = {}
+        self._next_look = 0  # the number of rows at which they are judged again
         self._lock = threading.Lock()
         self._is_over = self._window >= self._blocks
 
@@ -141,6 +142,9 @@ class SortedWatch:
             return
         with self._lock:
             self._labels.update(zip(rows.tolist(), np.asarray(labels).tolist(), strict=True))
+            if len(self._labels) < self._next_look:
+                return
+            self._next_look = min(2 * len(self._labels), self._MOST_ROWS)
             stored = np.array([label for _, label in sorted(self._labels.items())])
             shares = np.unique(stored, return_counts=True)[1] / len(stored)
             expected = len(stored) * (1 - (shares**2).sum())  # changes of label, in a random order
