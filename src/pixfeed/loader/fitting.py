@@ -36,7 +36,12 @@ def _lanes_of(window: int, ranks: int, world_size: int) -> int:
 
 def refuse_scattered(node: Node, why: str, remedy: str) -> None:
     """For an order that reads from all shards at once."""
-    for supply, shards in _reached(node)[0].items() if node.is_streamed else ():
+    if node.is_streamed:
+        _require_room_for_all(_reached(node)[0], why, remedy)
+
+
+def _require_room_for_all(reached: dict[Supply, set[int]], why: str, remedy: str) -> None:
+    for supply, shards in reached.items():
         if (needed := _largest(supply, shards, len(shards))) > supply.limit:
             raise ConfigError(
                 f"{why} reads from all {len(shards):,} shards of {supply.name} at once, which take "
@@ -54,7 +59,7 @@ def shares_for(node: Node, sampler: Sampler, shuffle: bool, world_size: int) -> 
         reads_all = not sampler.blocks and (shuffle or sampler.is_random or is_scattered)
         if reads_all:
             why = "shuffle=True" if shuffle else "this order"
-            refuse_scattered(source, why, 'Use shuffle="blocks", or raise the limit')
+            _require_room_for_all(reached, why, 'Use shuffle="blocks", or raise the limit')
         if reached and sampler.blocks and world_size > window * local:
             warn(
                 f"{world_size} ranks share a window of {window} shards, so hosts fetch the same "
