@@ -51,9 +51,8 @@ def litdata(url):
 
     def make():
         options = {"endpoint_url": os.environ["AWS_ENDPOINT_URL"]}
-        ds = litdata.StreamingDataset(
-            url, cache, shuffle=True, max_cache_size="560MB", storage_options=options
-        )
+        # It keeps its default limit of 100 GB: with ours, it waits for room and never finishes.
+        ds = litdata.StreamingDataset(url, cache, shuffle=True, storage_options=options)
         return litdata.StreamingDataLoader(
             ds,
             batch_size=inputs.PHOTO_BATCH,
