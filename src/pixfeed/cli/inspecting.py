@@ -104,7 +104,8 @@ def info(
     lines, failures = [], []
     for name in common.split_names(source, split, option):
         try:
-            ds = common.load(source, name, data_dir, option)
+            clients = common.clients(source, name, data_dir)
+            ds = common.load(source, name, data_dir, option) if clients is None else clients.pooled()
         except DataError as error:  # the other splits may be fine
             data["splits"][name] = {"error": str(error)}
             lines.append(f"{name}: {error}")
@@ -124,7 +125,7 @@ def info(
         ]
         rows += [("  assumed", str(assumption)) for assumption in ds.assumptions]
         lines += [f"{name}: {len(ds):,} rows", *common.table(rows)]
-        if (clients := common.clients(source, name, data_dir)) is not None:
+        if clients is not None:
             stats_of_clients, table = common.skew(clients)
             about |= {"clients": len(clients)} | stats_of_clients
             lines += [f"  {line}" for line in (f"{len(clients):,} clients", *table)]

@@ -68,7 +68,8 @@ def cache(
         most = int(max_size) if max_size.isdigit() else byte_count("--max-size", max_size)
     is_trim = age is not None or most is not None
     removed = housekeeping.trim(age, most, dry_run) if is_trim else []
-    kept = [it for it in housekeeping.entries() if it.name not in {gone.name for gone in removed}]
+    gone = {it.name for it in removed}
+    kept = [it for it in housekeeping.entries() if it.name not in gone]
     rows = [
         (it.name, decimal(it.bytes), "in use" if it.in_use else _age(it.idle), it.source)
         for it in (removed if is_trim else kept)
