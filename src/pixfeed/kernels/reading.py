@@ -5,6 +5,7 @@ import numpy as np
 from pixfeed.kernels.codes import ImageRef, Storage
 from pixfeed.kernels.core.compiler import Array, entry, u8
 from pixfeed.kernels.core.memory import address, array_at, copy_bytes, empty_bytes
+from pixfeed.kernels.core.records import reader_of
 from pixfeed.kernels.core.system import (
     PAGE,
     close_file,
@@ -15,7 +16,7 @@ from pixfeed.kernels.core.system import (
     will_need,
 )
 
-_ADDRESS, _HEIGHT, _WIDTH, _STORAGE, _LENGTH = range(ImageRef._fields.index("length") + 1)
+_image_ref_at = reader_of(ImageRef)
 _HINT = 1 << 17  # the system may cut a longer hint short
 
 
@@ -69,17 +70,19 @@ def request_pages(addresses: Array, lengths: Array) -> None:
             will_need(page, min(_HINT, end - page))
 
 
-@entry(nogil=False)
+@entry()
 def copy_images(table: Array, pixel_bytes: int) -> Array:
     """Copy what a table of ImageRefs points to into one new buffer, and point the table at that."""
     lengths, total = np.empty(len(table), np.int64), 0
     for i in range(len(table)):
-        pixels = table[i, _HEIGHT] * table[i, _WIDTH] * pixel_bytes
-        lengths[i] = table[i, _LENGTH] if table[i, _STORAGE] == Storage.ENCODED else pixels
+        ref = _image_ref_at(address(table[i]))
+        is_file = ref.storage == Storage.ENCODED
+        lengths[i] = ref.length if is_file else ref.height * ref.width * pixel_bytes
         total += lengths[i]
     buffer, at = empty_bytes(total), 0
     for i in range(len(table)):
-        copy_bytes(array_at(table[i, _ADDRESS], u8, lengths[i]), 0, buffer, at, lengths[i])
-        table[i, _ADDRESS] = address(buffer) + at
+        ref = _image_ref_at(address(table[i]))
+        copy_bytes(array_at(ref.address, u8, lengths[i]), 0, buffer, at, lengths[i])
+        ref.address = address(buffer) + at
         at += lengths[i]
     return buffer
