@@ -7,6 +7,7 @@ they turn themselves off with a warning, and the results stay the same.
 import contextlib
 import functools
 import gc
+import inspect
 import pickle
 import warnings
 from collections.abc import Callable, Iterator
@@ -218,21 +219,66 @@ def _deferring() -> tuple[Any, Any, type, Callable[..., Any]]:
 
 
 def _swap(undo: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
-    undo.callback(setattr, owner, name, getattr(owner, name))
+    undo.callback(setattr, owner, name, inspect.getattr_static(owner, name))
     setattr(owner, name, value)
+
+
+# These serve what no kernel uses: closures, `with`, array expressions and unrolled tuples.
+_IDLE_PASSES = {
+    "InlineClosureLikes",
+    "InlineInlinables",
+    "InlineOverloads",
+    "LiteralPropagationSubPipelinePass",
+    "LiteralUnroll",
+    "MakeFunctionToJitFunction",
+    "NopythonRewrites",
+    "WithLifting",
+}
+
+
+def _skip_idle_passes(undo: contextlib.ExitStack) -> None:
+    from numba.core.compiler import DefaultPassBuilder
+
+    usual = DefaultPassBuilder.define_nopython_pipeline
+
+    def pipeline(state: Any, *name: str) -> Any:
+        manager = usual(state, *name)
+        if state.func_id.modname.startswith("pixfeed."):
+            manager.passes = [it for it in manager.passes if it[0].__name__ not in _IDLE_PASSES]
+        return manager
+
+    _swap(undo, DefaultPassBuilder, "define_nopython_pipeline", staticmethod(pipeline))
+
+
+def _remember_signatures(undo: contextlib.ExitStack) -> None:
+    """Numba tries each of an operator's dozens of meanings afresh wherever it is used."""
+    usual = types.BaseFunction.get_call_type
+    found: dict[Any, Any] = {}  # not kept for later kernels: others' code may change a meaning
+
+    def get_call_type(function: Any, context: Any, kinds: Any, named: Any) -> Any:
+        if named or not all(isinstance(kind, types.Type) for kind in kinds):
+            return usual(function, context, kinds, named)
+        if (key := (function, *kinds)) not in found:
+            found[key] = usual(function, context, kinds, named)
+        return found[key]
+
+    _swap(undo, types.BaseFunction, "get_call_type", get_call_type)
 
 
 @contextlib.contextmanager
 def compiling_quickly() -> Iterator[None]:
     """Numba optimises each function and makes its machine code, and again within each caller.
 
-    Here that is done once, for the outermost. All is put back before other code can compile.
+    Here that is done once, for the outermost, and Numba's other repeated work is spared too. All
+    is put back before other code can compile.
     """
     with compiler_lock, contextlib.ExitStack() as undo:
         with _optional("compile quickly"):
             codegen, context, library, get_executable = _deferring()
             _swap(undo, context, "get_executable", get_executable)
             _swap(undo, codegen, "_library_class", library)
+            _skip_idle_passes(undo)
+            _remember_signatures(undo)
         if gc.isenabled():  # compiling makes many objects, which the collector would keep visiting
             undo.callback(gc.enable)
             gc.disable()
