@@ -16,8 +16,10 @@ from pixfeed.base.cores import cpu_count
 
 _MOST_HELPERS, _IDLE_SECONDS = 7, 60
 _waiting: list["subprocess.Popen[bytes]"] = []
+_sent: set[str] = set()
 _PROGRAM = (
     "import sys; sys.path[0] = sys.argv[1]\n"
+    "sys.modules['scipy'] = None\n"  # Numba would import it, for routines that no kernel calls
     "from pixfeed.kernels.core import machine, kernel; kernel.serve_as_helper()"
 )
 
@@ -45,8 +47,11 @@ def start(count: int) -> None:
 
 
 def send(names: Sequence[str]) -> None:
+    """Several threads may want the same kernels, which need no more helpers for that."""
+    names = [name for name in names if name not in _sent]
+    _sent.update(names)
     start(len(names))
-    while _waiting:
+    while names and _waiting:
         with contextlib.suppress(OSError, IndexError), _waiting.pop().stdin as pipe:  # type: ignore[union-attr]
             pipe.write(" ".join(names).encode() + b"\n")
 

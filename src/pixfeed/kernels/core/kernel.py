@@ -40,11 +40,11 @@ def _compile_wanted(kernels: Iterable[Kernel]) -> None:
 
 
 def compile_together(kernels: Iterable[Kernel]) -> None:
-    """Helpers work from the front, which should have the slowest, and this one from the back."""
+    """The slowest should come first. This process, which is ready soonest, takes that one."""
     wanted = [kernel for kernel in dict.fromkeys(kernels) if kernel.is_wanted()]
     if len(wanted) > 1 and start_compiling(writable_home()):
-        helpers.send([kernel.name for kernel in wanted[:-1]])
-    _compile_wanted(reversed(wanted))
+        helpers.send([kernel.name for kernel in wanted[1:]])
+    _compile_wanted([*wanted[:1], *reversed(wanted[1:])])  # the helpers work from the front
 
 
 def serve_as_helper() -> None:
