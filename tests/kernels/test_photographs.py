@@ -27,7 +27,7 @@ CROPS = [
 
 def compiled(data):
     """The compiled decoder alone, which gives an empty image where it declines."""
-    file, program = np.frombuffer(data, np.uint8), Packed([link([], 3, False, True)])
+    file, program = np.frombuffer(data, np.uint8), Packed([link([], 3, False, True, True)])
     refs = ImageRefs.of_files([address_of(file)], len(file), None, False, file)
     return decode(address_of(refs.table), program.address, 1, 0)
 
@@ -200,3 +200,12 @@ def test_mixed_sizes(tmp_path):
     chain = T.RandomFlip(1), T.Apply(np.copy), T.Solarize(), T.Resize((8, 8))
     expected = [apply(pillow(tmp_path / f"{k}.jpg")[None], chain)[0] for k in (0, 1)]
     np.testing.assert_array_equal(ds.map(chain).column("image"), expected)
+
+
+def test_progressive_files_reach_the_compiled_decoder_once_one_is_met(tmp_path, monkeypatch):
+    monkeypatch.delattr("pixfeed.ops.decoding.decode")  # Pillow's turn would fail
+    files = [encoded(photo(40, 50), "JPEG", progressive=bool(k % 2)) for k in range(4)]
+    paths = [put(tmp_path / f"{k}.jpg", data) for k, data in enumerate(files)]
+    ds = pf.from_arrays(image=pf.files(paths)).map(T.CenterCrop((40, 50)))
+    for batch, data in zip(pf.Loader(ds, 1), files, strict=True):
+        assert (batch["image"][0] == pillow(data)).all()

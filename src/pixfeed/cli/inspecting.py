@@ -105,7 +105,9 @@ def info(
     for name in common.split_names(source, split, option):
         try:
             clients = common.clients(source, name, data_dir)
-            ds = common.load(source, name, data_dir, option) if clients is None else clients.pooled()
+            ds = (
+                common.load(source, name, data_dir, option) if clients is None else clients.pooled()
+            )
         except DataError as error:  # the other splits may be fine
             data["splits"][name] = {"error": str(error)}
             lines.append(f"{name}: {error}")

@@ -26,17 +26,20 @@ def flattened(instructions: list[Instruction], first: int = 0) -> list[Call | St
     return steps
 
 
-def link(steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: bool) -> Linked:
-    """`planar` and `encoded` say whether any source image is stored so."""
-    from_planes = decoder = footprint = reduction = reduced = None
+def link(
+    steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: bool, progressive: bool
+) -> Linked:
+    """The flags say whether a source image may be planes, a file, and a progressive JPEG."""
+    from_planes = decoder = reader = footprint = reduction = reduced = None
     if planar:
         from pixfeed.kernels.images import values
 
         from_planes = values.from_planes.kernel
     if encoded:
         from pixfeed.kernels.jpeg import decode
+        from pixfeed.kernels.jpeg.progressive import READER
 
-        decoder = decode.decoder
+        decoder, reader = decode.decoder, READER if progressive else None
         if steps and isinstance(steps[0], Call):
             first = steps[0].op
             footprint, reduction, reduced = first.footprint, first.reduction, first.reduced
@@ -46,9 +49,10 @@ def link(steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: 
         else step
         for step in steps
     )
-    needed = decoder, *(step.kernel for step in linked), from_planes, footprint, reduction, reduced
-    compile_together([*filter(None, needed), EXECUTE])
-    return Linked(linked, bytes_per_pixel, from_planes, decoder, footprint, reduction, reduced)
+    for_files = decoder, reader, footprint, reduction, reduced
+    needed = *for_files, *(step.kernel for step in linked), from_planes, EXECUTE
+    compile_together(filter(None, needed))
+    return Linked(linked, bytes_per_pixel, from_planes, *for_files)
 
 
 def link_geometry(steps: list[Call | Step]) -> Linked:
@@ -59,4 +63,4 @@ def link_geometry(steps: list[Call | Step]) -> Linked:
         else step
         for step in steps
     )
-    return Linked(linked, 0, None, None, None, None, None)
+    return Linked(linked, 0, None, None, None, None, None, None)

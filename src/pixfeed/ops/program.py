@@ -73,7 +73,8 @@ class Program:
     ) -> None:
         self.source, self.check, self.result = source, check, check(source)
         self._instructions = instructions
-        self._linked: dict[tuple[bool, bool], Any] = {}
+        self._linked: dict[tuple[bool, bool, bool], Any] = {}
+        self._has_declined = False  # until then, it does without the reader of progressive JPEGs
 
     @functools.cached_property
     def _steps(self) -> list[Any]:
@@ -83,7 +84,7 @@ class Program:
 
     def _address(self, refs: ImageRefs) -> int:
         """Ops are compiled, and what they need is fetched, only when the first image is run."""
-        storages = refs.storages()
+        storages = *refs.storages(), self._has_declined
         if storages not in self._linked:
             from pixfeed.kernels.core.records import Packed
 
@@ -91,10 +92,10 @@ class Program:
             self._linked.setdefault(storages, Packed([self.linked(*storages)]))
         return int(self._linked[storages].address)
 
-    def linked(self, planar: bool, encoded: bool) -> Any:
+    def linked(self, planar: bool, encoded: bool, progressive: bool) -> Any:
         from pixfeed.ops.linking import link
 
-        return link(self._steps, self.source.bytes_per_pixel, planar, encoded)
+        return link(self._steps, self.source.bytes_per_pixel, planar, encoded, progressive)
 
     def _execute(
         self,
@@ -105,6 +106,7 @@ class Program:
         space: Workspace,
     ) -> tuple[bytes, np.ndarray]:
         """Each image's Outcome, and the last image if `out` has no room for it."""
+        had_declined = self._has_declined
         machine, program, status = _machine(), self._address(refs), np.zeros(len(refs), np.uint8)
         try:
             last, largest, spent, step, key = machine(
@@ -114,6 +116,9 @@ class Program:
             slot = status.tobytes().index(Outcome.RUNNING)
             raise SlotError(slot, "there is not enough memory to transform it") from None
         outcomes = status.tobytes()
+        if Outcome.UNDECODED in outcomes and not had_declined:
+            self._has_declined = True
+            return self._execute(refs, draws, size, out, space)
         space.decoding += spent / 1e9
         if (slot := outcomes.find(Outcome.REFUSED)) >= 0:
             if out.size:  # alone, it fails again and leaves the refused image to look at

@@ -52,6 +52,7 @@ class Linked(NamedTuple):
     bytes_per_pixel: int
     from_planes: Code
     decoder: Code
+    progressive: Code  # without this reader, the decoder declines progressive files
     # What the first step declares:
     footprint: Code
     reduction: Code
@@ -96,11 +97,6 @@ def needs(programs: int, count: int, height: int, width: int, row_key: int) -> t
 def needs_of_row(programs: int, count: int, height: int, width: int, key: int, counter: int) -> Box:
     box: Box = needs(programs, count, height, width, bits(key, counter))[0]
     return box
-
-
-@internal(inline=True)
-def channels_of(program: int) -> int:
-    return int(linked_at(program).bytes_per_pixel)
 
 
 @internal(inline=True)

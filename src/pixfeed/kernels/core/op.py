@@ -32,7 +32,7 @@ BYTES_OR_FLOATS = ("uint8", "float32")
 GREY_OR_RGB = (1, 3)
 
 BYTES, IMAGE = types.uint8[::1], types.uint8[:, :, ::1]
-_BOX = types.UniTuple(types.int64, 4)
+BOX = types.UniTuple(types.int64, 4)
 _GEOMETRY = types.Tuple((types.UniTuple(types.float64, 6), types.int64, types.int64))
 
 
@@ -46,7 +46,7 @@ def _size_signature(result: Any, params: Any) -> Any:
 
 # A record is passed by address, so one caller serves every kind of record.
 call_op = caller(_op_signature(types.intp))
-call_footprint = caller(_size_signature(_BOX, types.intp))
+call_footprint = caller(_size_signature(BOX, types.intp))
 call_reduction = caller(_size_signature(types.int64, types.intp))
 call_geometry = caller(_size_signature(_GEOMETRY, types.intp))
 
@@ -77,7 +77,7 @@ class Op:
         self.params, self.dtypes, self.channels, self.draws = params, dtypes, channels, draws
         kind = type_of(params)
         self.kernel = Kernel(function, _op_signature(kind))
-        self.footprint = Kernel(footprint, _size_signature(_BOX, kind)) if footprint else None
+        self.footprint = Kernel(footprint, _size_signature(BOX, kind)) if footprint else None
         self.geometry = Kernel(geometry, _size_signature(_GEOMETRY, kind)) if geometry else None
         self.reduction = Kernel(reduced[0], _size_signature(types.int64, kind)) if reduced else None
         self.reduced = Kernel(reduced[1], _op_signature(kind)) if reduced else None

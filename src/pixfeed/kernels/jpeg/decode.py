@@ -2,7 +2,7 @@
 
 from pixfeed.kernels.core.compiler import Array, entry, i16, i64, internal, u8
 from pixfeed.kernels.core.kernel import Kernel
-from pixfeed.kernels.core.machine import DECODER, channels_of, image_ref_at, needs
+from pixfeed.kernels.core.machine import DECODER, image_ref_at, linked_at, needs
 from pixfeed.kernels.core.memory import array_at, empty_bytes, recast, zero_bytes
 from pixfeed.kernels.core.op import Box
 from pixfeed.kernels.jpeg import baseline, color, header, huffman, planes, progressive, turning
@@ -40,8 +40,15 @@ def _grid(info: Array) -> tuple[int, int]:
 
 
 @internal(allocates=True)
-def _fill(file: Array, info: Array, slot: int, factor: int, box: Box, image: Array) -> bool:
-    """Fill a box of `image`, which is the stored one reduced by `factor`."""
+def _fill(
+    file: Array, info: Array, reader: int, slot: int, factor: int, box: Box, image: Array
+) -> bool:
+    """Fill a box of `image`, which is the stored one reduced by `factor`.
+
+    `reader` is the address of `progressive.READER`, or 0.
+    """
+    if info[header.IS_PROGRESSIVE] and not reader:
+        return False
     grid = _grid(info)
     units = _units_under(box, info, factor, grid)
     held = planes.held_area(info, units, factor)
@@ -50,7 +57,9 @@ def _fill(file: Array, info: Array, slot: int, factor: int, box: Box, image: Arr
     area, chromas = held[2] * held[3], info[header.COMPONENTS] - 1
     samples = empty_bytes(area + chromas * area // (sampling[0] * sampling[1]) + color.SPARE)
     if info[header.IS_PROGRESSIVE]:
-        is_sound = progressive.read(file, info, steps, layout, units, grid[1], samples)
+        is_sound = progressive.call_reader(
+            reader, file, info, steps, layout, units, grid[1], samples
+        )
     else:
         is_sound = baseline.read(file, info, slot, steps, layout, units, grid, samples)
     if is_sound:
@@ -70,8 +79,8 @@ def _parsed(file: Array) -> tuple[Array, bool]:
 @entry()
 def decode(source: int, programs: int, count: int, row_key: int) -> Array:
     """See `machine.DECODER`."""
-    ref, channels, declined = image_ref_at(source), channels_of(programs), array_at(0, u8, 0, 0, 0)
-    file = array_at(ref.address, u8, ref.length)
+    ref, linked, declined = image_ref_at(source), linked_at(programs), array_at(0, u8, 0, 0, 0)
+    file, channels = array_at(ref.address, u8, ref.length), linked.bytes_per_pixel
     info, is_sound = _parsed(file)
     orientation = info[header.ORIENTATION] if ref.exif else 0
     if (
@@ -93,7 +102,7 @@ def decode(source: int, programs: int, count: int, row_key: int) -> Array:
         rows, columns = (columns, rows) if turning.swaps_sides(orientation) else (rows, columns)
         stored = recast(empty_bytes(image.size + 1), u8, rows, columns, channels)
         stored_box = turning.as_stored(box, orientation, rows, columns)
-    if not _fill(file, info, ref.slot, factor, stored_box, stored):
+    if not _fill(file, info, linked.progressive, ref.slot, factor, stored_box, stored):
         return declined
     if orientation > 1:
         turning.turn(stored, orientation, box, image)
@@ -108,7 +117,7 @@ def learn_index(start: int, length: int, slot: int) -> None:
     if is_sound and not info[header.IS_PROGRESSIVE]:
         height, width = info[header.HEIGHT], info[header.WIDTH]
         image = recast(empty_bytes(height * width * 3), u8, height, width, 3)
-        _fill(file, info, slot, 1, (height - 1, width - 1, height, width), image)
+        _fill(file, info, 0, slot, 1, (height - 1, width - 1, height, width), image)
 
 
 decoder = Kernel(decode, DECODER)

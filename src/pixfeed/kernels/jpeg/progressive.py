@@ -4,15 +4,19 @@ Each scan is read only down to the last row that is wanted. For a block outside 
 is enough to know which coefficients are not zero, since that tells how many bits refine it.
 """
 
-from pixfeed.kernels.core.compiler import Array, i16, i64, internal, u32, u64
+from numba import types
+
+from pixfeed.kernels.core.compiler import Array, by_address, i16, i64, internal, u32, u64
+from pixfeed.kernels.core.kernel import Kernel
 from pixfeed.kernels.core.memory import (
+    caller,
     count_bits,
     empty_bytes,
     lowest_bit,
     recast,
     zero_bytes,
 )
-from pixfeed.kernels.core.op import Box
+from pixfeed.kernels.core.op import BOX, BYTES, Box
 from pixfeed.kernels.jpeg import header, huffman
 from pixfeed.kernels.jpeg.huffman import END, ZIGZAG, Reader, refill
 from pixfeed.kernels.jpeg.planes import put_row
@@ -291,7 +295,7 @@ def _read_scans(
     return at + 2 <= len(file) and header.word(file, at) == 0xFFD9
 
 
-@internal(allocates=True)
+@by_address
 def read(
     file: Array, info: Array, steps: Array, layout: Array, units: Box, across: int, planes: Array
 ) -> bool:
@@ -307,3 +311,10 @@ def read(
         if not put_row(own, units[3] - units[1], steps, layout, row, planes):
             return False
     return True
+
+
+# It is called by address, so that only those who have such files wait for it to compile.
+_READ = types.boolean(
+    BYTES, types.int64[::1], types.int16[::1], types.int64[:, ::1], BOX, types.int64, BYTES
+)
+READER, call_reader = Kernel(read, _READ), caller(_READ)
