@@ -56,6 +56,7 @@ def _fill(
     sampling = (info[header.TALL], info[header.WIDE]) if factor == 1 else (1, 1)
     area, chromas = held[2] * held[3], info[header.COMPONENTS] - 1
     samples = empty_bytes(area + chromas * area // (sampling[0] * sampling[1]) + color.SPARE)
+    is_sound: bool
     if info[header.IS_PROGRESSIVE]:
         is_sound = progressive.call_reader(
             reader, file, info, steps, layout, units, grid[1], samples
