@@ -33,6 +33,11 @@ class Encoded(NamedTuple):
 Part = np.ndarray | Encoded | Lists | list[np.ndarray]
 
 
+def is_manifest(data: bytes) -> bool:
+    """By its start, since other programs write a manifest.json too."""
+    return FORMAT.encode() in data[:1024]
+
+
 def file_entry(path: Path) -> Json:
     sums = {"sha256": checksum(path), "crc32c": checksum(path, "crc32c")}
     return {"name": path.name, "bytes": path.stat().st_size, **sums}

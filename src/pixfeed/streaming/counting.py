@@ -15,7 +15,7 @@ from pixfeed.base.threads import ordered_map
 from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
 from pixfeed.formats.readers import parquet, tfds
 from pixfeed.store.reading import Store, blaming, parse_manifest
-from pixfeed.store.writing import FORMAT, MANIFEST, Json, files_of
+from pixfeed.store.writing import MANIFEST, Json, files_of, is_manifest
 from pixfeed.streaming.description import Description
 from pixfeed.streaming.finding import Place
 from pixfeed.streaming.shards import Known, Reader, Shard, check_names, scratch_folder
@@ -33,13 +33,13 @@ def stores(place: Place) -> dict[str, tuple[str, bytes]]:
     """For each split that is a store, its folder and its manifest."""
     if place.pattern or place.is_hub:
         return {}
-    if FORMAT.encode() in (data := place.small_file(MANIFEST) or b"")[:1024]:
+    if is_manifest(data := place.small_file(MANIFEST) or b""):
         return {DEFAULT_SPLIT: ("", data)}
     folders = [
         name.partition("/")[0] for name in place.listed if name.partition("/")[2] == MANIFEST
     ]
     found = {folder: place.server.tail(f"{folder}/{MANIFEST}")[0] for folder in folders}
-    return {k: (k, data) for k, data in found.items() if FORMAT.encode() in data[:1024]}
+    return {k: (k, data) for k, data in found.items() if is_manifest(data)}
 
 
 def of_store(place: Place, folder: str, data: bytes) -> tuple[list[Shard], Description]:

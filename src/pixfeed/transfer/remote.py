@@ -22,7 +22,7 @@ from pixfeed.base.threads import ordered_map
 from pixfeed.formats.containers.source import expand_braces
 from pixfeed.formats.layouts import naming
 from pixfeed.store.reading import parse_manifest
-from pixfeed.store.writing import FORMAT, MANIFEST, files_of
+from pixfeed.store.writing import MANIFEST, files_of, is_manifest
 from pixfeed.transfer import download
 from pixfeed.transfer.download import File
 
@@ -203,7 +203,7 @@ class Remote:
         objects, manifest = {}, self.find(MANIFEST)
         if manifest is not None:
             data = (self.fetch({MANIFEST: manifest}) / MANIFEST).read_bytes()
-            if FORMAT.encode() in data[:1024]:
+            if is_manifest(data):
                 shards = parse_manifest(data, urls.redact(self.address(MANIFEST)))["shards"]
                 for file in files_of(shards):
                     objects[file["name"]] = Object(file["bytes"], file["sha256"], file["sha256"])

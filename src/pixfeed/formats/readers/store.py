@@ -11,7 +11,7 @@ from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
 from pixfeed.formats.readers import tfrecord
 from pixfeed.formats.registry import Splits
 from pixfeed.store.reading import Store, blaming
-from pixfeed.store.writing import FORMAT, MANIFEST, files_of
+from pixfeed.store.writing import MANIFEST, files_of, is_manifest
 
 
 def parts(source: Source) -> list[Path]:
@@ -30,7 +30,7 @@ def detect(source: Source) -> bool:
 def is_store(source: Source) -> bool:
     """Shards beside a manifest count even if that is damaged, so that it is reported."""
     names = {file.name for file in source.files}
-    marked = any(f.name == MANIFEST and FORMAT.encode() in f.head for f in source.files)
+    marked = any(f.name == MANIFEST and is_manifest(f.head) for f in source.files)
     return not source.is_in_archive and (
         marked or (any(n.endswith("-00000.npy") for n in names) and MANIFEST in names)
     )
