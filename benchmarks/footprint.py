@@ -41,27 +41,42 @@ def run(code: str, *arguments: object, **environment: str) -> tuple[float, float
     return seconds, peak, private + tables
 
 
-def start() -> None:
-    first = """
+FIRST_BATCHES = {
+    "cifar": """
         ds = pf.from_arrays(image=np.zeros((50_000, 32, 32, 3), "u1"), label=np.zeros(50_000, int))
         ds = ds.map(T.RandomCrop(32, padding=4), T.RandomFlip(), T.Normalize(0.5, 0.25))
         next(iter(pf.Loader(ds, 256, shuffle=True)))
-    """
+    """,
+    "photographs": """
+        ds = pf.load(sys.argv[1])
+        ds = ds.map(T.RandomResizedCrop(224), T.RandomFlip(), T.Normalize(0.5, 0.25))
+        next(iter(pf.Loader(ds, 64, shuffle=True)))
+    """,
+}
+
+
+def _first_batch(code: str, source: str) -> tuple[float, float]:
+    """Seconds with an empty cache of kernels, and with a full one."""
     with tempfile.TemporaryDirectory() as home:
-        bare = Path(home, "bare.py")
-        bare.write_text("import numba\nnumba.njit(cache=True)(lambda x: x + 1)(1)")
-        child(bare)
-        cold = median(run(first, PIXFEED_HOME=f"{home}/{k}")[0] for k in range(3))
-        calls = {
-            "first batch, kernels cached": lambda: run(first, PIXFEED_HOME=f"{home}/0")[0],
-            "a bare cached Numba call": lambda: child(bare)[0],
-            "import pixfeed": lambda: child("-c", "import pixfeed")[0],
-            "pixfeed --help": lambda: child("-m", "pixfeed", "--help")[0],
-        }
-        rounds = [[call() for call in calls.values()] for _ in range(5)]
-    print(f"first batch, first time: {cold:.2f} s")
-    for name, times in zip(calls, zip(*rounds, strict=True), strict=True):
-        print(f"{name}: {median(times):.2f} s")
+        where = {"PIXFEED_HOME": home, "PYTHONPATH": source}
+        cold, *warm = (run(code, inputs.photo_folder(), **where)[0] for _ in range(4))
+    return cold, median(warm)
+
+
+def start(other: str = "", rounds: str = "5") -> None:
+    """`other` is the src folder of another checkout, which then runs in turn with this one."""
+    sources = [str(Path(pf.__file__).parents[1]), *filter(None, [other])]
+    for name, code in FIRST_BATCHES.items():
+        times = np.array([[_first_batch(code, it) for it in sources] for _ in range(int(rounds))])
+        cold, warm = times[..., 0], times[..., 1]
+        for label, seconds in {"cold": cold, "warm": warm, "compiling": cold - warm}.items():
+            ratios = seconds[:, 0] / seconds[:, -1]
+            print(
+                f"{name}, {label}: {np.median(seconds, axis=0).round(2)} s; ratio "
+                f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
+            )
+    for command in (("-c", "import pixfeed"), ("-m", "pixfeed", "--help")):
+        print(f"{' '.join(command)}: {median(child(*command)[0] for _ in range(5)):.2f} s")
 
 
 def memory() -> None:
