@@ -30,6 +30,9 @@ def _source(path: Path, urls: dict[str, str]) -> str:
     section = path.parent.name
     if section == "cache":
         watched = (files.read_json(path / MANIFEST) or {}).get("watched") or [[""]]
+        origin = Path(watched[0][0]).parent
+        if origin.parent == path.parent and origin != path:  # it was made from another entry
+            return _source(origin, urls)
         more = f" and {len(watched) - 1:,} more" if len(watched) > 1 else ""
         return "JPEG checkpoints" if path.is_file() else watched[0][0] + more or "arrays in memory"
     if section == "stream":

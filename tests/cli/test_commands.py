@@ -220,3 +220,10 @@ def test_cache_is_listed_and_trimmed_beside_a_running_job(run, home, server, tmp
         sources("--max-size", "1KB", "--older-than", "0s") == "the catalogue" and by_hand.exists()
     )
     assert "such as 30d" in run("cache", "--older-than", "soon")[0]
+
+
+def test_cache_names_the_origin_of_an_entry_made_from_another(run, photos):
+    pf.load(photos).column("size")
+    sources = {it["name"]: it["source"] for it in run("cache", "--json")[1]["entries"]}
+    (source,) = (source for name, source in sources.items() if name.startswith("cache/sizes"))
+    assert source.startswith(str(photos))
