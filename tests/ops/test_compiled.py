@@ -98,6 +98,7 @@ def test_mistakes_are_named(ds):
     for call, message in (
         (lambda: T.Compiled(stray, indx=1), "Did you mean 'index'"),
         (lambda: T.Compiled(stray), "pass index="),
+        (lambda: T.Compiled(lambda image, gain: 0, gain=2), "must follow `image` and `out`"),
         (lambda: T.Compiled(stray, index="a"), "index must be a number"),
         (lambda: T.Compiled(jitter, output={"shape": 3}), "a key of output"),
         (lambda: T.Compiled(lambda image: image), r"fn\(image, out"),

@@ -69,11 +69,12 @@ def shares_for(node: Node, sampler: Sampler, shuffle: bool, world_size: int) -> 
             on_host = min(_lanes_of(window, local, world_size), len(shards))
             room = int((supply.peak - supply.kept).max())
             if (needed := _largest(supply, shards, on_host) + room) > supply.limit:
+                more = f", and takes {room:,} more to fetch one" if room else ""
                 raise ConfigError(
                     f"cache_limit is {supply.limit:,} bytes, but {supply.name} needs {needed:,}: "
                     f"this host has {on_host} shard(s) of a window of {window} open, of up to "
-                    f"{_largest(supply, shards, 1):,} bytes each, and takes {room:,} more to fetch "
-                    "one. Raise the limit, lower the Loader's window=, or pack smaller shards."
+                    f"{_largest(supply, shards, 1):,} bytes each{more}. Raise the limit, lower "
+                    "the Loader's window=, or pack smaller shards."
                 )
             own = len(shards) if reads_all else _lanes_of(window, 1, world_size)
             wanted = own + max(own, _LEAST_AHEAD)

@@ -68,7 +68,8 @@ class Compiled(Transform):
             raise ConfigError(f"fn must be a function fn(image, out, ...), not {fn!r}")
         arguments = dict(list(inspect.signature(plain).parameters.items())[2:])
         for name in params.keys() - (arguments.keys() - {"key"}):
-            raise ConfigError(f"{plain.__name__} takes no {name!r}.{suggest(name, arguments)}")
+            hint = suggest(name, arguments) or " Its own arguments must follow `image` and `out`."
+            raise ConfigError(f"{plain.__name__} takes no {name!r}.{hint}")
         values = {
             name: params.get(name, it.default) for name, it in arguments.items() if name != "key"
         }

@@ -94,8 +94,9 @@ class Place:
         chosen = format or next((name for name in _NAMED if name in formats), None)
         if chosen is None:
             raise ConfigError(
-                f"{self.name} has no store, and no files named as Parquet, WebDataset or TFRecord "
-                "shards are. Pass format= if they are such, or else pack it, or leave out stream."
+                f"{self.name} has no store, and no Parquet, WebDataset or TFRecord shards, so it "
+                "cannot stream. Pack it, or leave out stream. For shards with unusual names, pass "
+                "format=."
             )
         own = [name for name in names if _format_of(name) == chosen]
         own = own or [name for name in names if not naming.is_note(os.path.basename(name))]
