@@ -63,7 +63,7 @@ def test_only_the_system_modules_ask_which_system_it_is():
     assert {path.name for path in asking} == {"system.py"}
 
 
-NO_KERNELS = ("cache.py", "helpers.py", "kernel.py", "numba_internals.py", "user.py")
+NO_KERNELS = ("__init__.py", "cache.py", "helpers.py", "kernel.py", "numba_internals.py", "user.py")
 
 
 def test_kernels_take_constants_only_from_files_that_key_their_cache():

@@ -50,6 +50,16 @@ def test_a_numba_that_has_moved_its_insides_gives_the_same_with_a_warning(tmp_pa
     assert out[2:] == python(SHUFFLE)[2:] and errors.count("pixfeed cannot") == 1
 
 
+def test_a_compile_leaves_the_collector_and_the_users_numba_as_they_were(tmp_path):
+    after = """
+    import gc, numba
+    from numba.np import arraymath
+    assert gc.isenabled() and arraymath._HAVE_BLAS and "scipy.linalg" not in sys.modules
+    print(numba.njit(lambda x: (x * 2 + 1) @ x)(np.arange(3.0)))
+    """
+    assert python(SHUFFLE.rstrip(" ") + after, PIXFEED_HOME=str(tmp_path)).endswith("13.0")
+
+
 def test_code_for_a_family_of_cpus_serves_this_one(tmp_path):
     family = python("""
         from pixfeed.kernels.core.numba_internals import target

@@ -50,8 +50,9 @@ def link(
         for step in steps
     )
     for_files = decoder, reader, footprint, reduction, reduced
-    needed = *for_files, *(step.kernel for step in linked), from_planes, EXECUTE
-    compile_together(filter(None, needed))
+    ops = [step.kernel for step in linked]
+    # Roughly the slowest first. The first op shares much code with what it declares.
+    compile_together(filter(None, (*for_files, *ops[:1], EXECUTE, *ops[1:], from_planes)))
     return Linked(linked, bytes_per_pixel, from_planes, *for_files)
 
 

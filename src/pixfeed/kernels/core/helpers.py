@@ -19,7 +19,6 @@ _waiting: list["subprocess.Popen[bytes]"] = []
 _sent: set[str] = set()
 _PROGRAM = (
     "import sys; sys.path[0] = sys.argv[1]\n"
-    "sys.modules['scipy'] = None\n"  # Numba would import it, for routines that no kernel calls
     "from pixfeed.kernels.core import machine, kernel; kernel.serve_as_helper()"
 )
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pixfeed.base.home import writable_home
+from pixfeed.base.lazy import collector_paused
 from pixfeed.kernels.core import helpers, numba_internals
 from pixfeed.kernels.core.cache import KernelFiles, start_compiling
 
@@ -47,6 +48,7 @@ def compile_together(kernels: Iterable[Kernel]) -> None:
     _compile_wanted([*wanted[:1], *reversed(wanted[1:])])  # the helpers work from the front
 
 
+@collector_paused()
 def serve_as_helper() -> None:
     numba_internals.start_up()
     names = helpers.receive()

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 
 from pixfeed.kernels.core.compiler import Array, f32, internal, u8
-from pixfeed.kernels.core.numba_internals import call_at, cgutils
+from pixfeed.kernels.core.numba_internals import allocate, call_at, cgutils
 from pixfeed.kernels.core.simd import builtin, load, store
 
 
@@ -151,9 +150,24 @@ def copy_bytes(source: Array, start: int, target: Array, at: int, count: int) ->
             store(target, at + k, load(source, start + k, 1))
 
 
+@builtin
+def _allocated(count: Any) -> Any:
+    kind = types.Array(types.uint8, 1, "C")
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        size = context.cast(builder, value, count, types.intp)
+        owner, pointer = allocate(context, builder, size)
+        return _array(context, builder, kind, pointer, [size], owner)
+
+    return kind, emit
+
+
 @internal(allocates=True)
 def empty_bytes(count: int) -> Array:
-    return np.empty(count, u8)
+    """As `np.empty`, for which Numba takes long to compile, and to import at each start."""
+    if count < 0:
+        raise MemoryError("a size has overflowed")
+    return _allocated(count)
 
 
 @internal(allocates=True)

@@ -6,7 +6,7 @@ they turn themselves off with a warning, and the results stay the same.
 
 import contextlib
 import functools
-import gc
+import importlib.util
 import inspect
 import pickle
 import warnings
@@ -21,8 +21,10 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError as NumbaError
 
 from pixfeed.base.errors import PixfeedWarning
+from pixfeed.base.lazy import collector_paused
 
 compiler_lock: Any = global_compiler_lock
+_ALIGNMENT = 32
 
 
 @functools.cache
@@ -39,6 +41,11 @@ def _optional(feature: str) -> Iterator[None]:
         _warn_once(feature)
 
 
+def _swap(undo: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
+    undo.callback(setattr, owner, name, inspect.getattr_static(owner, name))
+    setattr(owner, name, value)
+
+
 def target() -> tuple[str, str, str]:
     """The triple, the CPU and its features that code is made for."""
     with _optional("tell which CPU it compiles for"):
@@ -51,9 +58,12 @@ def target() -> tuple[str, str, str]:
 
 def start_up() -> None:
     """Load what Numba would otherwise load at its first compile."""
-    with _optional("compile quickly"):
+    with _optional("compile quickly"), contextlib.ExitStack() as undo:
         from numba.core.registry import cpu_target
+        from numba.np import linalg
 
+        if importlib.util.find_spec("scipy"):  # it would be imported, only to see that it is there
+            _swap(undo, linalg, "ensure_blas", lambda: None)
         cpu_target.typing_context.refresh()
         cpu_target.target_context.refresh()
 
@@ -72,6 +82,12 @@ def call_at(context: Any, builder: Any, where: Any, signature: Any, arguments: l
     with cgutils.if_unlikely(builder, status.is_error):
         convention.return_status_propagate(builder, status)
     return value
+
+
+def allocate(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
+    """Emit an allocation as an array's is made. Gives its counted owner, and its address."""
+    owner = context.nrt.meminfo_alloc_aligned(builder, size, _ALIGNMENT)
+    return owner, context.nrt.meminfo_data(builder, owner)
 
 
 def raise_index_error(context: Any, builder: Any, message: str) -> None:
@@ -218,11 +234,6 @@ def _deferring() -> tuple[Any, Any, type, Callable[..., Any]]:
     return codegen, CPUContext, Deferred, get_executable
 
 
-def _swap(undo: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
-    undo.callback(setattr, owner, name, inspect.getattr_static(owner, name))
-    setattr(owner, name, value)
-
-
 # These serve what no kernel uses: closures, `with`, array expressions and unrolled tuples.
 _IDLE_PASSES = {
     "InlineClosureLikes",
@@ -272,14 +283,12 @@ def compiling_quickly() -> Iterator[None]:
     Here that is done once, for the outermost, and Numba's other repeated work is spared too. All
     is put back before other code can compile.
     """
-    with compiler_lock, contextlib.ExitStack() as undo:
+    with compiler_lock, collector_paused(), contextlib.ExitStack() as undo:
+        start_up()
         with _optional("compile quickly"):
             codegen, context, library, get_executable = _deferring()
             _swap(undo, context, "get_executable", get_executable)
             _swap(undo, codegen, "_library_class", library)
             _skip_idle_passes(undo)
             _remember_signatures(undo)
-        if gc.isenabled():  # compiling makes many objects, which the collector would keep visiting
-            undo.callback(gc.enable)
-            gc.disable()
         yield
