@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from helpers import same_batches, start
+from helpers import python, same_batches, start
 from support.streaming import (
     FORMATS,
     expected_batches,
@@ -211,3 +211,19 @@ def test_a_damaged_cache_is_fetched_again_and_the_source_is_never_touched(served
     small = pf.load(source, stream=True, cache_limit=size_of(source) // 2 + 4000)
     assert np.array_equal(small.column("image"), expected)
     assert {path: path.read_bytes() for path in source.iterdir()} == before
+
+
+def test_shards_from_before_a_restart_are_not_trusted(served, server, home, monkeypatch):
+    url, _ = served(shards=4)
+    python("list(pf.Loader(pf.load(sys.argv[1], stream=True), 8))", url)
+    for path in home.glob("stream/*/shard-*/image-*"):  # as a power cut may leave them
+        before = path.stat()
+        with path.open("r+b") as file:
+            file.seek(-64, os.SEEK_END)
+            file.write(bytes(64))
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    server.requests.clear()
+    monkeypatch.setattr("pixfeed.base.system.boot_id", lambda: "another")
+    ours, local = pf.load(url, stream=True), pf.load(server.root / "data")
+    same_batches(list(pf.Loader(ours, 8)), list(pf.Loader(local, 8)))
+    assert sorted(shards_fetched(server)) == [0, 1, 2, 3]

@@ -147,3 +147,10 @@ def unlock(descriptor: int) -> None:
     """Also closes it. Closing alone would leave the lock with any child that was forked since."""
     _set_lock(descriptor, False)
     os.close(descriptor)
+
+
+@functools.cache
+def boot_id() -> str:
+    """What changes when the machine restarts, or "" if the system does not tell."""
+    path = Path("/proc/sys/kernel/random/boot_id")
+    return path.read_text("ascii").strip() if path.exists() else ""

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pixfeed.base import files, presence
+from pixfeed.base import files, presence, system
 
 FILE = "ledger.json"
 _KEY = re.compile(r"shard-[0-9a-f]+")
@@ -39,9 +39,13 @@ class Ledger:
             for token, claims in saved.get("readers", {}).items()
             if presence.is_alive(folder.parents[1], token)
         }
+        self.boot = system.boot_id()
+        if saved.get("boot") != self.boot and not self.readers:
+            for key in there:  # the machine may have stopped before they reached its disk
+                self._evict(key)
 
     def _save(self) -> None:
-        """With no fsync, which would wait for the shards: a lost ledger is counted afresh."""
+        """With no fsync, which would wait for the shards: a lost ledger only empties the cache."""
         saved: dict[str, Any] = {k: v for k, v in vars(self).items() if k != "folder"}
         (self.folder / f".{FILE}").write_text(json.dumps(saved), "utf-8")
         os.replace(self.folder / f".{FILE}", self.folder / FILE)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pixfeed.base import files, presence, urls
+from pixfeed.base import files, presence, system, urls
 from pixfeed.base.errors import DataError, DownloadError, Mismatch, PixfeedError
 from pixfeed.base.home import writable_home
 from pixfeed.dataset.dataset import Dataset
@@ -105,7 +105,8 @@ class Server:
     def _fetch_file(self, name: str, known: Known, path: Path, tick: Callable[[int], None]) -> None:
         read = functools.partial(self.remote.server.read, self.remote.address(name))
         file = download.File(size=known.size, sha256=known.sha256, crc32c=known.crc32c)
-        got = download.transfer(read, path, file, tick)
+        # Most shards are deleted before the system writes them out. The ledger sees to a restart.
+        got = download.transfer(read, path, file, tick, durable=not system.boot_id())
         if known.version and got.version not in (None, known.version):
             path.unlink()
             raise Mismatch(f"its version is {got.version} instead of {known.version}")

@@ -72,7 +72,7 @@ def bytes_held(path: Path) -> int:
     return _part(path).stat().st_size if _part(path).exists() else 0
 
 
-def _attempt(read: Read, path: Path, file: File, advance: Advance) -> "Object":
+def _attempt(read: Read, path: Path, file: File, advance: Advance, durable: bool) -> "Object":
     """Bring the part file to the end. Pieces join only if a version or checksum vouches for it."""
     from pixfeed.transfer.servers import Dropped, Object
 
@@ -97,8 +97,9 @@ def _attempt(read: Read, path: Path, file: File, advance: Advance) -> "Object":
             advance(len(block))
             if file.size is not None and out.tell() > file.size:
                 break
-        out.flush()
-        os.fsync(out.fileno())
+        if durable:
+            out.flush()
+            os.fsync(out.fileno())
     if (reached := bytes_held(path)) < min(size or 0, file.size or size or 0):
         raise Dropped(f"the transfer ended at {reached:,} of {size:,} bytes")
     if problem := mismatch(part, file):
@@ -108,15 +109,20 @@ def _attempt(read: Read, path: Path, file: File, advance: Advance) -> "Object":
     return about
 
 
-def transfer(read: Read, path: Path, file: File, advance: Advance) -> "Object":
-    """Fetch a file to `path`, or raise DownloadError. A drop after progress is not counted."""
+def transfer(
+    read: Read, path: Path, file: File, advance: Advance, durable: bool = True
+) -> "Object":
+    """Fetch a file to `path`, or raise DownloadError. A drop after progress is not counted.
+
+    Unless it is `durable`, a power cut may leave the file with its name but without its bytes.
+    """
     from pixfeed.transfer import servers
 
     retry = fresh = servers.RETRY.new(total=servers.RETRY.read)
     advance(furthest := bytes_held(path))
     while True:
         try:
-            about = _attempt(read, path, file, advance)
+            about = _attempt(read, path, file, advance, durable)
             break
         except servers.Dropped as error:
             if bytes_held(path) > furthest:
