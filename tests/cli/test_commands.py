@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import subprocess
 import sys
 import warnings
 
@@ -152,11 +153,11 @@ def test_partition(run, tmp_path):
 
 
 def test_importing_and_help_load_nothing_heavy():
-    code = """
-        import pixfeed.cli
-        print([name for name in ("numba", "h5py", "requests", "PIL.Image") if name in sys.modules])
-    """
-    assert python(code) == "[]"
+    command = [sys.executable, "-X", "importtime", "-m", "pixfeed", "--help"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "pixfeed.cli" in imported
+    assert not imported & {"numpy", "numba", "h5py", "requests", "PIL.Image"}
 
 
 def test_commands_take_clients(run, tmp_path):

@@ -9,7 +9,6 @@ import pixfeed as pf
 from pixfeed.base.errors import DataError, some_of
 from pixfeed.cli import common
 from pixfeed.cli.common import AsJson, DataDir, LoadOptions, Source, Split
-from pixfeed.dataset import access
 
 if TYPE_CHECKING:
     from pixfeed.dataset.dataset import Dataset
@@ -24,6 +23,7 @@ def _moments(ds: "Dataset") -> dict[str, list[float]]:
     from pixfeed.base.cores import cpu_count
     from pixfeed.base.memory import Workspace
     from pixfeed.base.progress import progress
+    from pixfeed.dataset import access
     from pixfeed.dataset.nodes import Request
     from pixfeed.dataset.sweeping import sweep
     from pixfeed.ops.planner import materialize

@@ -6,7 +6,6 @@ import typer
 
 import pixfeed as pf
 from pixfeed.base.errors import ConfigError, require
-from pixfeed.base.urls import redact
 from pixfeed.cli import common
 from pixfeed.cli.common import AsJson, DataDir, Engine, LoadOptions, Seed, Source, Split
 
@@ -42,6 +41,8 @@ def pack(
     as_json: AsJson = False,
 ) -> None:
     """Write a dataset as a store, or as TFRecords. Run it again to resume."""
+    from pixfeed.base.urls import redact
+
     ds = common.load(source, split, data_dir, option)
     pf.pack(
         ds,
@@ -92,6 +93,7 @@ def corrupt(
     as_json: AsJson = False,
 ) -> None:
     """Write a corrupted ("-C") version of a dataset. Run it again to resume."""
+    from pixfeed.base.urls import redact
     from pixfeed.sheets import save_sheet, sheet_of
 
     if out is None and sheet is None:
