@@ -33,8 +33,9 @@ from pixfeed.loader.stats import Stats
 from pixfeed.ops.base import Draws
 
 # A thread takes steps until it has this much work, so that Python's share of it stays small.
-# It holds 2,048 CIFAR images as floats (24 MiB) with their labels.
-JOB_BYTES = 25 * 2**20
+# It holds 1,536 CIFAR images as floats (18 MiB) with their labels. A third more is about 4%
+# faster, but takes the loader's memory past 250 MB on two threads.
+JOB_BYTES = 19 * 2**20
 _JOB_ROWS = 2048
 PREFETCH_BYTES = 1 << 30
 _AS_THEY_ARE = Shaping()
