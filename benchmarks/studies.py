@@ -44,7 +44,12 @@ def pack() -> None:
 
 
 def gil() -> None:
-    """All time outside the kernels that release the GIL counts as holding it."""
+    """All time outside the kernels that release the GIL counts as holding it.
+
+    The batches are made off the main thread, as a loader's are. On it, they are cut into pieces
+    so that Ctrl-C gets through, which costs more Python.
+    """
+    from pixfeed.base.threads import in_background
     from pixfeed.kernels import reading
     from pixfeed.kernels.core import machine
 
@@ -73,7 +78,7 @@ def gil() -> None:
         )
         loader.peek()
         free, start = 0.0, time.perf_counter()
-        count = sum(len(batch["index"]) for batch in loader.steps(50))
+        count = in_background(sum, (len(batch["index"]) for batch in loader.steps(50)))
         seconds = time.perf_counter() - start
         print(
             f"{name}: {1 - free / seconds:.2%} of the time holds the GIL; "
@@ -219,8 +224,9 @@ print(json.dumps(found))
 def partition(environments: str = "") -> None:
     labels = np.random.default_rng(0).integers(100, size=1_000_000)
     ds = pf.from_arrays(label=labels, coarse_label=labels // 5)
-    for scheme in pf.federated.SCHEMES[:-1]:
-        times, skewed = [], scheme not in ("iid", "shards", "classes")
+    with_alpha = ("dirichlet", "dirichlet_balanced", "pachinko", "quantity")
+    for scheme in ("iid", "shards", "classes", *with_alpha):
+        times, skewed = [], scheme in with_alpha
         for alpha in (0.001, 0.1, 1, 100) if skewed else [None]:
             start = time.perf_counter()
             pf.federated.partition(ds, scheme, clients=10_000, **{"alpha": alpha} if skewed else {})
