@@ -16,7 +16,18 @@ from helpers import encoded, pattern, put, write_cifar, write_clients, write_mni
 import pixfeed as pf
 from pixfeed import federated
 from pixfeed import transforms as T
-from pixfeed.recipes import ddpm, dsprites, federated_cifar100, glow, uncertainty
+from pixfeed.recipes import (
+    clip,
+    ddpm,
+    diffusion,
+    dino,
+    dsprites,
+    federated_cifar100,
+    glow,
+    timm,
+    uncertainty,
+    vtab,
+)
 
 DIGESTS = Path(__file__).with_name("digests.json")
 
@@ -280,4 +291,52 @@ def test_recipe_federated_cifar100(pinned, tmp_path):
         [next(order)[0] for _ in range(7)],
         [recipe.preprocess_batch(examples, True, 5, legacy) for legacy in (False, True)],
         [recipe.preprocess_batch_tff(examples, 24, 24, True, 5, old) for old in (False, True)],
+    ])  # fmt: skip
+
+
+def photographs():
+    return pf.concat([images(9, 70, 90), images(7, 100, 61)])
+
+
+@pytest.mark.kernels
+def test_recipe_timm(pinned):
+    options = [
+        {},
+        {"auto_augment": "rand-m9-mstd0.5-inc1", "interpolation": "bicubic", "re_prob": 0.5},
+        {"auto_augment": "3a", "vflip": 0.3},
+        {"auto_augment": "original", "grayscale_prob": 0.3, "gaussian_blur_prob": 0.3},
+    ]
+    mixing = timm.mixup(0.8, 1.0, num_classes=5)
+    pinned([
+        [epochs(photographs().map(timm.transforms(32, True, **some), mixing)) for some in options],
+        photographs().map(timm.transforms(32)).read(),
+    ])  # fmt: skip
+
+
+@pytest.mark.kernels
+def test_recipe_dino(pinned):
+    crops = [dino.multi_crop(2, version=k, global_size=32, local_size=16) for k in (1, 2)]
+    pinned([epochs(photographs().map(steps)) for steps in crops])
+
+
+@pytest.mark.kernels
+def test_recipe_clip(pinned):
+    pinned([epochs(photographs().map(clip.transforms(32, training))) for training in (True, False)])
+
+
+@pytest.mark.kernels
+def test_recipe_diffusion(pinned):
+    chains = [diffusion.transforms(24, crop=crop) for crop in ("center", "random")]
+    pinned([[epochs(photographs().map(steps)) for steps in chains], diffusion.bucket_sizes()])
+
+
+@pytest.mark.kernels
+def test_recipe_vtab(pinned, tmp_path):
+    factors = np.arange(1200)[:, None] % np.array([1, 3, 6, 40, 32, 32])
+    path = tmp_path / "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz"
+    np.savez(path, imgs=pattern(1200, 64, 64) % 2, latents_classes=factors, latents_values=factors)
+    pinned([
+        vtab.load(task, split, tmp_path).map(vtab.transforms(20)).read()
+        for task in ("dsprites_loc", "dsprites_ori")
+        for split in ("train800val200", "test")
     ])  # fmt: skip
