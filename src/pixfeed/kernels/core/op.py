@@ -8,7 +8,8 @@
 
 `image` is height x width x bytes per pixel, whatever its dtype, and is never written to. The result
 comes from `canvas(out, ...)`, or is the image itself. An op never raises: for an image that it
-cannot take it returns `refusal()`. `key` seeds its draws, and is 0 unless it declares `draws`.
+cannot take it returns `refusal()`. So does a fused op if any of its steps would have, whatever the
+later ones are. `key` seeds its draws, and is 0 unless it declares `draws`.
 """
 
 from collections.abc import Callable

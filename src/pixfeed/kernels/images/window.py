@@ -89,7 +89,13 @@ def _canvas(move: Move, height: int, width: int, key: int) -> Box:
 
 @internal()
 def place(move: Move, height: int, width: int, key: int) -> Box:
-    """The (top, left, height, width) of its input that a move gives; empty if a crop cannot fit."""
+    """The (top, left, height, width) of its input that a move gives; empty if it is refused.
+
+    An empty input is an earlier step's refusal, which no move may undo: a pad or a central square
+    would otherwise make pixels out of none, and the kernel would read outside its image.
+    """
+    if height == 0 or width == 0:
+        return 0, 0, 0, 0
     if move.kind == MoveKind.PAD:
         return (
             -move.top,
@@ -166,7 +172,7 @@ def counting(count: int) -> Array:
 def trace(moves: tuple[Move, ...], height: int, width: int, key: int) -> tuple[Array, Array]:
     """The source row of each output row and the source column of each column; -1 is fill.
 
-    Both are empty if a crop does not fit.
+    Both are empty if the input is, or if a move is refused.
     """
     # For each move and axis: the first pixel that it reads, its direction, and the size before it.
     reads = recast(empty_bytes(4 * 6 * len(moves)), i32, len(moves), 2, 3)
