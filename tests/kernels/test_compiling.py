@@ -60,6 +60,35 @@ def test_a_compile_leaves_the_collector_and_the_users_numba_as_they_were(tmp_pat
     assert python(SHUFFLE.rstrip(" ") + after, PIXFEED_HOME=str(tmp_path)).endswith("13.0")
 
 
+def test_a_child_forked_while_a_thread_compiles_can_compile(tmp_path):
+    code = """
+        import gc, signal, threading, time, numba.core.event
+        from pixfeed.kernels.images.carrying import drop_boxes
+
+        class Slow(numba.core.event.Listener):
+            def on_start(self, event):
+                if not started.is_set():
+                    started.set()
+                    time.sleep(0.5)
+
+            def on_end(self, event):
+                pass
+
+        started = threading.Event()
+        numba.core.event.register("numba:compile", Slow())
+        threading.Thread(target=lambda: drop_boxes.kernel.address).start()
+        started.wait()
+        if not (child := os.fork()):
+            signal.alarm(120)
+            rows = pf.from_arrays(label=np.arange(5)).shuffled().indices.tolist()
+            print(bool(drop_boxes.geometry.address), gc.isenabled(), rows, flush=True)
+            os._exit(0)
+        print(os.waitpid(child, 0)[1])
+    """
+    found = python(code, PIXFEED_HOME=str(tmp_path))
+    assert found.splitlines() == ["True True [0, 2, 4, 3, 1]", "0"]
+
+
 def test_code_for_a_family_of_cpus_serves_this_one(tmp_path):
     family = python("""
         from pixfeed.kernels.core.numba_internals import target

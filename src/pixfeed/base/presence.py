@@ -26,13 +26,14 @@ class _Presence:
 
 
 _current: _Presence | None = None
-_changing = threading.Lock()
+# A lock for each process, since a child may be forked while another thread holds its parent's.
+_changing: dict[int, threading.Lock] = {}
 
 
 def _present() -> _Presence:
     global _current
     root = writable_home()
-    with _changing:
+    with _changing.setdefault(os.getpid(), threading.Lock()):
         old = _current
         if old is None or (old.root, old.process) != (root, os.getpid()):
             _current = _Presence(root)

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 IS_WINDOWS = sys.platform == "win32"
 OTHERS_WRITE = 0 if IS_WINDOWS else stat.S_IWGRP | stat.S_IWOTH
@@ -38,6 +39,9 @@ if sys.platform == "win32":
 
     def fresh_pages(size: int) -> mmap.mmap:
         return mmap.mmap(-1, size)
+
+    def hold_during_fork(*locks: Any) -> None:
+        """Windows has no fork."""
 
 else:
     import fcntl
@@ -85,6 +89,14 @@ else:
         with contextlib.suppress(AttributeError, OSError):  # only some systems have huge pages
             pages.madvise(mmap.MADV_HUGEPAGE)
         return pages
+
+    def hold_during_fork(*locks: Any) -> None:
+        """Make each fork wait for these locks, in order, so that the child finds them free."""
+        for lock in reversed(locks):  # Python calls the last one to be registered first
+            release = functools.partial(lock.__exit__, None, None, None)
+            os.register_at_fork(
+                before=lock.__enter__, after_in_parent=release, after_in_child=release
+            )
 
 
 def is_trusted(status: os.stat_result) -> bool:

@@ -1,6 +1,5 @@
 """Kernels that are called by address, and compiling several of them on several cores."""
 
-import functools
 import importlib
 from collections.abc import Iterable
 from typing import Any
@@ -20,12 +19,16 @@ class Kernel:
     def __init__(self, function: Any, signature: Any) -> None:
         self.function, self.signature = function, signature
         self.name = f"{function.__module__}:{function.__qualname__}"
+        self._address = 0
         if "<locals>" not in self.name:
             DECLARED.setdefault(self.name, self)
 
-    @functools.cached_property
+    @property
     def address(self) -> int:
-        return numba_internals.address_of(self.function, self.signature)
+        # Python 3.11's cached_property would hold a lock, which a forked child could inherit.
+        if not self._address:
+            self._address = numba_internals.address_of(self.function, self.signature)
+        return self._address
 
     def is_wanted(self) -> bool:
         """Whether it has yet to be compiled, and no process has started on it."""

@@ -20,11 +20,16 @@ from numba.core import cgutils as cgutils  # which Numba's guide to extensions u
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError as NumbaError
 
+from pixfeed.base import system
 from pixfeed.base.errors import PixfeedWarning
 from pixfeed.base.lazy import collector_paused
 
 compiler_lock: Any = global_compiler_lock
 _ALIGNMENT = 32
+
+# A child forked in the middle of another thread's compile would inherit these locks for ever, and
+# a half-changed compiler. So a fork waits for them. LLVM's is also taken to free its objects.
+system.hold_during_fork(compiler_lock, llvmlite.binding.ffi.lib._lock)
 
 
 @functools.cache
