@@ -116,7 +116,9 @@ class Dataset(RowViews):
     def __getitem__(self, key: Any) -> "Example | Dataset":
         """One example for an integer; a view for a slice, row numbers or a mask."""
         if isinstance(key, slice):
-            return self._take(range(len(self))[key])
+            part = self._take(range(len(self))[key])
+            part.node.note_slice(key)
+            return part
         whole = isinstance(key, numbers.Integral) or getattr(key, "ndim", None) == 0
         if not whole or np.asarray(key).dtype.kind not in "iuO":
             return self._take(selection.rows_of(key, len(self)))

@@ -35,6 +35,14 @@ class Request(NamedTuple):
     turn: Any = None  # in a loader of streamed shards, the job's `streamed.Turn`
 
 
+class Cut(NamedTuple):
+    """A view that may be one rank's share: `shard(number, parts)`, or `ds[number::parts]`."""
+
+    number: int
+    parts: int
+    is_slice: bool = False
+
+
 # A node yields (parent, rows, names, request) for what it needs, is sent those values, and
 # returns its own.
 Gathering = Generator[tuple["Node", np.ndarray, Sequence[str], Request], Values, Values]
@@ -68,16 +76,27 @@ class Node:
     is_foreign = False  # whether any rows come from another library's dataset
     is_streamed = False  # whether any rows are fetched only when they are read
     shard_rows: Sequence[int] | None = None  # of a leaf whose rows lie in shards: each one's count
+    # For each dataset that was joined to make this one, the cuts that its rows went through.
+    cuts: frozenset[frozenset[Cut]] = frozenset([frozenset()])
 
     def _inherit(self, *parents: "Node") -> None:
         self.parents = parents
-        self.length, self.specs = parents[0].length, parents[0].specs
+        self.length, self.specs, self.cuts = parents[0].length, parents[0].specs, parents[0].cuts
         for parent in parents:
             self.salts = max(self.salts, parent.salts)
             self.redraws |= parent.redraws
             self.per_batch |= parent.per_batch
             self.is_foreign |= parent.is_foreign
             self.is_streamed |= parent.is_streamed
+
+    def note_cut(self, cut: Cut) -> None:
+        """Record how this new view was taken, so that a loader does not shard it again."""
+        self.cuts = frozenset(earlier | {cut} for earlier in self.cuts)
+
+    def note_slice(self, key: slice) -> None:
+        """Record a slice that is spelt as `ds[rank::world_size]` is. `ds[::2]` names no rank."""
+        if key.start is not None and (key.step or 1) > 1 and 0 <= key.start < key.step:
+            self.note_cut(Cut(int(key.start), int(key.step), is_slice=True))
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         """This node's share of `fetch`."""
@@ -262,6 +281,7 @@ class Take(Node):
     """Some of the parent's rows. A view of a view becomes one node wherever that is cheap."""
 
     def __init__(self, parent: Node, rows: range | np.ndarray | Shuffle) -> None:
+        cuts = parent.cuts
         if isinstance(parent, Take):
             inner = parent.rows
             if isinstance(rows, np.ndarray):
@@ -271,6 +291,7 @@ class Take(Node):
                 kept = slice(rows.start, stop, rows.step) if rows else slice(0)
                 parent, rows = parent.parents[0], inner[kept]
         self._inherit(parent)
+        self.cuts = cuts
         self.rows: range | np.ndarray | Shuffle = rows
         self.length = rows.size if isinstance(rows, Shuffle) else len(rows)
 
@@ -304,6 +325,7 @@ class Concat(Node):
 
     def __init__(self, parents: Sequence[Node], specs: Specs) -> None:
         self._inherit(*parents)
+        self.cuts = frozenset(cuts for parent in parents for cuts in parent.cuts)
         self.starts = np.cumsum([0, *(parent.length for parent in parents)])
         self.length, self.specs = int(self.starts[-1]), specs
 

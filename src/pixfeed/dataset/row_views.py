@@ -10,7 +10,7 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.hashing import key_of
 from pixfeed.dataset import access, selection
-from pixfeed.dataset.nodes import Node, Shuffle
+from pixfeed.dataset.nodes import Cut, Node, Shuffle
 from pixfeed.dataset.schema import Schema
 
 # A shuffle of up to this many rows is kept as a table, which is the faster to look up.
@@ -133,7 +133,9 @@ class RowViews:
         """
         count = checks.integer("count", count, 1)
         rank = checks.integer("rank", rank, 0, count - 1)
-        return self._take(range(rank * len(self) // count, (rank + 1) * len(self) // count))
+        part = self._take(range(rank * len(self) // count, (rank + 1) * len(self) // count))
+        part.node.note_cut(Cut(rank, count))
+        return part
 
     def per_class(self, k: int, seed: int = 0) -> Self:
         """`k` random rows of each class that occurs, in row order.

@@ -1,6 +1,7 @@
 """What a dataset's columns are called and what they mean. Their shapes are with the node."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from pixfeed.ops.roles import Role
 
 # The names of the image and of the label.
 Keys = tuple[str, str | None]
+
+_WHOLE_NUMBER = re.compile(r"[-+]?\d+")
 
 
 # As an assumption's arguments, this makes it an error unless `skip_bad` asked to leave rows out.
@@ -39,6 +42,8 @@ class Schema:
     views: tuple[str, ...] = ()  # the columns that `Views` has made from the image
     target: str | None = None  # the column of class weights that mixing has made from the label
     assumptions: tuple[Assumption, ...] = ()
+    # Whether a reader numbered the classes by their names' values, and no user or store gave them.
+    numbered_by_value: bool = False
 
     @property
     def keys(self) -> Keys:
@@ -52,6 +57,14 @@ class Schema:
     @property
     def shown_roles(self) -> dict[str, Role]:
         return {name: self.roles[name] for name in self.names if name in self.roles}
+
+    def classes_in_text_order(self, column: str | None) -> list[str] | None:
+        """The column's classes as version 0.2 numbered them, if that differs from their order."""
+        names = list(self.classes.get(column or "", ()))
+        if not self.numbered_by_value or not all(map(_WHOLE_NUMBER.fullmatch, names)):
+            return None
+        values = [int(name) for name in names]
+        return sorted(names) if values == sorted(values) and names != sorted(names) else None
 
     def replace(self, **changes: Any) -> "Schema":
         return dataclasses.replace(self, **changes)

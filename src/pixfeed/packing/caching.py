@@ -44,4 +44,5 @@ def cached_rows(ds: Dataset) -> Dataset:
     )
     node = Renaming(stored, {name: name for name in stored.specs} | paths)
     node.salts = ds.node.salts  # so that later transforms draw as they would without the cache
+    node.cuts = ds.node.cuts
     return derived(ds, node)
