@@ -13,6 +13,7 @@ from pixfeed.formats.containers.members import Member
 from pixfeed.kernels.codes import FINE, Outline
 from pixfeed.ops import outlines
 
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _SIDE = re.compile(r"(?<![a-z])(left|l)(?![a-z])|^left|left$", re.IGNORECASE)
 _PANOPTIC = "it is a file of panoptic segments, which pixfeed does not read"
 _MALFORMED = (TypeError, ValueError, KeyError, IndexError, OverflowError)
@@ -107,7 +108,12 @@ def parse(member: Member) -> dict[str, Any]:
 
 def mirror_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
     """The keypoints that are named alike but for "left" and "right", or "L" and "R"."""
-    plain = [str(name).lower() for name in names]
+    plain = [_WORD_START.sub("_", str(name)).lower() for name in names]
     others = [_SIDE.sub(lambda side: "r" if side[0] == "l" else "right", name) for name in plain]
+    # A side's letter may also be joined to the rest, as in "lknee".
+    others = [
+        re.sub("^l", "r", other) if other == own else other
+        for own, other in zip(plain, others, strict=True)
+    ]
     pairs = enumerate(zip(plain, others, strict=True))
     return [(k, plain.index(other)) for k, (own, other) in pairs if own != other and other in plain]
