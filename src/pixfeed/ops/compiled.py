@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError, suggest, warn
+from pixfeed.base.errors import ConfigError, suggest
 from pixfeed.ops.base import Transform
 from pixfeed.ops.instructions import Call, Instruction
 from pixfeed.ops.spec import Spec
@@ -76,7 +76,10 @@ class Compiled(Transform):
         for name in (name for name, value in values.items() if value is inspect.Parameter.empty):
             raise ConfigError(f"{plain.__name__} needs a value for {name!r}: pass {name}=")
         if "random" in plain.__code__.co_names and "key" not in arguments:
-            warn(f"{plain.__name__} seems to draw, but takes no `key`, so no seed can repeat it")
+            raise ConfigError(
+                f"{plain.__name__} uses `random`, which no seed can repeat. Give it an argument "
+                "named `key`, and draw with pixfeed.draws.uniform(key, n)."
+            )
         self._set(
             fn=fn,
             changes=_checked_changes(output or {}),

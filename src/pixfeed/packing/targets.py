@@ -92,7 +92,10 @@ class Folder:
                 (self._replaced / name).unlink()
         self._replaced.rmdir()
         if kept is not None:
-            warn(f"{self.path} was the source of its own replacement; the old pack is now {kept}")
+            warn(
+                f"{self.path} was the source of its own replacement, so its files take disk space "
+                f"until you delete them; the old pack is now {kept}"
+            )
 
     def finished(self, number: int) -> Json | None:
         shard: Json | None = files.read_json(self.work / f".{self.plan}" / f"{number}.json")
