@@ -82,7 +82,9 @@ TRANSFORMS = {
         17, filter="tf_legacy_bicubic", sampler="tensorflow", dtype="float32"
     ),
     "affine": T.RandomAffine(15, 0.1, 0.1, 4),
-    "affine_axes": T.RandomAffine(0, (0.3, 0), (0, 0.2), fill=7, center=(3, 9), dtype="float32"),
+    "affine_axes": T.RandomAffine(
+        0, {"x": 0, "y": 0.3}, (0, 0.2), fill=7, center=(3, 9), dtype="float32"
+    ),
     "affine_flip": [T.RandomAffine(15, 0.1, 0.1, 0.02), T.RandomFlip()],
     "affine_floats": [T.ToFloat(), T.RandomAffine(30), T.RandomFlip()],
     "jitter": T.ColorJitter(0.4, 0.4, 0.4, 0.1),

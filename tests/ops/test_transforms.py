@@ -94,8 +94,18 @@ def test_affine_matches_scipy(x, fill, center):
     np.testing.assert_array_equal(apply(x, T.RandomAffine()), x)
 
 
+def test_random_affine_shifts_along_the_axis_that_is_named():
+    dot = np.zeros((40, 21, 21, 1), "u1")
+    dot[:, 10, 10] = 255
+    for axis, moves in (("y", [True, False]), ("x", [False, True])):
+        made = apply(dot, T.RandomAffine(translate={axis: 0.3}))
+        places = np.array([np.unravel_index(image.argmax(), (21, 21)) for image in made])
+        assert (places != 10).any(axis=0).tolist() == moves
+    assert T.RandomAffine(0, (0.1, 0.1)) == T.RandomAffine(0, 0.1)
+
+
 def test_random_affine_applies_what_it_draws():
-    transform = T.RandomAffine(15, (0.1, 0.2), 0.1, 3, dtype="float32")
+    transform = T.RandomAffine(15, {"x": 0.2, "y": 0.1}, 0.1, 3, dtype="float32")
     images = coordinates(3000, 41, 61)
     (call,) = transform.instructions(pf.from_arrays(image=images).columns["image"], 0)
     params, warp_at = Packed([call.call().params]), reader_of(Warp)
@@ -279,6 +289,9 @@ def test_a_mask_left_behind_warns(ds):
         (lambda: T.RandomFlip(2), "p must"),
         (lambda: T.RandomFlip(axis=0), "axis"),
         (lambda: T.RandomAffine(translate=4), "translate"),
+        (lambda: T.RandomAffine(0, (0.3, 0.1)), '{"x": 0.3, "y": 0.1} for torchvision'),
+        (lambda: T.RandomAffine(0, {"down": 0.3}), "a key of translate"),
+        (lambda: T.RandomResize(16, 48), r"range\(16, 48\).*16, max_size=48"),
         (lambda: T.RandomAffine(fill="wrap"), "fill"),
         (lambda: T.Rotate(float("nan")), "degrees"),
         (lambda: T.Normalize(125, 60), "divide mean and std by 255"),

@@ -14,13 +14,14 @@ from pixfeed.ops.spec import Spec
 from pixfeed.ops.windows import Size, fill_pixel, fill_values, within_limit
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class RandomResize(Random, Interpolating):
     """Resize to a drawn size that keeps the image's proportions. Sides are floored.
 
     Args:
         size: The short sides to choose from, as a list or a `range`. With `scale` it is instead
             the size to fit inside: one side, or height and width.
+        cap: `max_size` by position, which only a list or a `range` of sides may have after it.
         max_size: A cap on the long side, before any `scale`.
         scale: The range of a further factor, which gives scale jitter.
         filter: How pixels are interpolated.
@@ -31,22 +32,36 @@ class RandomResize(Random, Interpolating):
     """
 
     size: int | Sequence[int]
-    max_size: int | None = None
-    _: KW_ONLY
-    scale: Pair | None = None
-    filter: FilterName = "bilinear"
-    dtype: ResultDtype = None
+    max_size: int | None
+    scale: Pair | None
+    filter: FilterName
+    dtype: ResultDtype
 
-    def __post_init__(self) -> None:
-        if self.scale is not None:
-            scale = checks.interval("scale", self.scale, 0.001, 1000)
-            self._set(size=checks.size("size", self.size), scale=scale)
-        else:
-            sides = (
-                self.size
-                if isinstance(self.size, range) or checks.is_sequence(self.size)
-                else [self.size]
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        *cap: int | None,
+        max_size: int | None = None,
+        scale: Pair | None = None,
+        filter: FilterName = "bilinear",
+        dtype: ResultDtype = None,
+    ) -> None:
+        if len(cap) > 1 or (cap and max_size is not None):
+            self._refuse("takes one max_size, and its other options by name")
+        is_list = isinstance(size, range) or checks.is_sequence(size)
+        if cap and cap[0] is not None and not is_list:
+            raise ConfigError(
+                f"RandomResize({size}, {cap[0]}) reads two ways. To draw the short side from that "
+                f"range, as torchvision does, write RandomResize(range({size}, {cap[0]})). To cap "
+                f"the long side, write RandomResize({size}, max_size={cap[0]})."
             )
+        max_size = cap[0] if cap else max_size
+        self._set(size=size, max_size=max_size, scale=scale, filter=filter, dtype=dtype)
+        if self.scale is not None:
+            factors = checks.interval("scale", self.scale, 0.001, 1000)
+            self._set(size=checks.size("size", size), scale=factors)
+        else:
+            sides = size if is_list else [size]
             self._set(size=tuple(checks.integer("size", n, 1, limits.MAX_SIDE) for n in sides))  # type: ignore[union-attr]
         if not self.size:
             raise ConfigError("size must have at least one short side")

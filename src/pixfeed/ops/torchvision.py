@@ -243,7 +243,7 @@ _PORTS: dict[str, Port] = {
         s.target_size[::-1], scale=s.scale_range, filter=p.filter(s)
     ),
     "RandomShortestSize": lambda p, s: framing.RandomResize(
-        s.min_size, s.max_size, filter=p.filter(s)
+        s.min_size, max_size=s.max_size, filter=p.filter(s)
     ),
     "RandomResize": lambda p, s: framing.RandomResize(
         range(s.min_size, s.max_size), filter=p.filter(s)

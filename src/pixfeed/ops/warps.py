@@ -1,10 +1,11 @@
 """Affine warps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError
 from pixfeed.kernels.codes import Border, Dtype, Range
 from pixfeed.ops.base import Random
 from pixfeed.ops.instructions import Call, Instruction, Warp
@@ -24,6 +25,31 @@ class _Parts(NamedTuple):
     shear: Range = (0, 0)
     row_zoom: Range = (1, 1)
     column_zoom: Range = (1, 1)
+
+
+class _Shift(NamedTuple):
+    """The most that an image shifts, as shares of its height and of its width."""
+
+    y: float
+    x: float
+
+    def __repr__(self) -> str:
+        return repr(self.x if self.x == self.y else {"x": self.x, "y": self.y})
+
+
+def _checked_shift(translate: Any) -> _Shift:
+    if isinstance(translate, Mapping):
+        for axis in translate:
+            checks.choice("a key of translate", axis, ("x", "y"))
+        translate = _Shift(translate.get("y", 0), translate.get("x", 0))
+    first, second = checks.number_pair("translate", translate, 0, 1)
+    if first != second and not isinstance(translate, _Shift):
+        raise ConfigError(
+            f"translate={translate!r} does not say which axis is which. Write "
+            f'translate={{"x": {first}, "y": {second}}} for torchvision\'s order, or '
+            f'translate={{"x": {second}, "y": {first}}} for rows first.'
+        )
+    return _Shift(first, second)
 
 
 def _around(middle: float, reach: float = 0) -> Range:
@@ -132,7 +158,8 @@ class RandomAffine(Random, _Warp):
 
     Args:
         degrees: The most that it turns.
-        translate: The most that it shifts, as a share of each side.
+        translate: The most that it shifts, as a share of each side: one number, or
+            `{"x": sideways, "y": up and down}`.
         zoom: The most that the scale differs from 1.
         shear: The most that it shears, in degrees.
         fill: The value of new pixels.
@@ -143,7 +170,7 @@ class RandomAffine(Random, _Warp):
     """
 
     degrees: float = 0
-    translate: Pair = 0
+    translate: Pair | Mapping[str, float] = 0
     zoom: Pair = 0
     shear: float = 0
     fill: Fill = "edge"
@@ -153,7 +180,7 @@ class RandomAffine(Random, _Warp):
     def __post_init__(self) -> None:
         self._set(
             degrees=checks.number("degrees", self.degrees, 0, 360),
-            translate=checks.number_pair("translate", self.translate, 0, 1),
+            translate=_checked_shift(self.translate),
             zoom=checks.number_pair("zoom", self.zoom, 0, 0.999),
             shear=checks.number("shear", self.shear, 0, 90),
         )
