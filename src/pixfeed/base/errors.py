@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -10,9 +11,27 @@ from difflib import get_close_matches
 from types import ModuleType
 from typing import Any
 
+# Control characters, line separators, and the marks that reorder the text around them.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Write control characters as Python's escapes, so that a name cannot command a terminal."""
+    return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    """Like `printable`, for a message whose line breaks are meant."""
+    return "\n".join(map(printable, text.split("\n")))
+
 
 class PixfeedError(Exception):
     """Base of every error that pixfeed raises."""
+
+    def __str__(self) -> str:
+        # Messages quote names from the data. Exception's own method is called because KeyError's
+        # would put the message in quotes.
+        return printable_lines(Exception.__str__(self))
 
 
 class ConfigError(PixfeedError, ValueError):
@@ -40,7 +59,7 @@ class Mismatch(DownloadError):
 
 
 class PixfeedWarning(UserWarning):
-    """Something that works but is probably not what was meant."""
+    """A cost in time, memory or disk space. The result is right all the same."""
 
 
 class RowIndexError(ConfigError, IndexError):
@@ -49,8 +68,6 @@ class RowIndexError(ConfigError, IndexError):
 
 class UnknownKeyError(ConfigError, KeyError):
     """A name that a mapping does not hold."""
-
-    __str__ = Exception.__str__  # KeyError would put the message in quotes
 
 
 class UnknownColumnError(ConfigError, DataError):
@@ -84,7 +101,7 @@ def warn(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, PixfeedWarning, stacklevel=level)
+    warnings.warn(printable_lines(message), PixfeedWarning, stacklevel=level)
 
 
 def some_of(names: Sequence[str], most: int) -> str:

@@ -5,6 +5,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
+from pixfeed.base.errors import printable
+
 Advance = Callable[[int], None]
 _showing = threading.Lock()
 
@@ -28,7 +30,7 @@ def progress(title: str, total: int | None, *, in_bytes: bool = False) -> Iterat
             console=Console(stderr=True),
             transient=True,
         ) as bar:
-            task = bar.add_task(title, total=total)
+            task = bar.add_task(printable(title), total=total)
             yield lambda amount: bar.advance(task, amount)
     finally:
         _showing.release()

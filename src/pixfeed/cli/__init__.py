@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import pixfeed as pf
-from pixfeed.base.errors import PixfeedError
+from pixfeed.base.errors import PixfeedError, printable_lines
 from pixfeed.cli import catalog, inspecting, running, upkeep, writing
 
 app = typer.Typer(
@@ -49,7 +49,7 @@ def _root(
 
 
 def _plain_warning(message: Any, *_: Any, **__: Any) -> str:
-    return f"warning: {message}\n"
+    return printable_lines(f"warning: {message}\n")
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import pixfeed as pf
-from pixfeed.base.errors import ConfigError
+from pixfeed.base.errors import ConfigError, printable
 
 if TYPE_CHECKING:
     from pixfeed.dataset.dataset import Dataset
@@ -93,11 +93,11 @@ def split_names(source: str, split: str | None, pairs: Sequence[str] | None) -> 
 
 
 def report(as_json: bool, data: Any, lines: Sequence[str]) -> None:
-    print(json.dumps(data, indent=1) if as_json else "\n".join(lines))
+    """Print a command's result. Every command prints through here, so all names are escaped."""
+    print(json.dumps(data, indent=1) if as_json else "\n".join(map(printable, lines)))
 
 
 def table(rows: Sequence[Sequence[object]]) -> list[str]:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(f"{c!s:{w}}" for c, w in zip(row, widths, strict=True)).rstrip() for row in rows
-    ]
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

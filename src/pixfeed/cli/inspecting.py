@@ -110,7 +110,7 @@ def info(
             )
         except DataError as error:  # the other splits may be fine
             data["splits"][name] = {"error": str(error)}
-            lines.append(f"{name}: {error}")
+            lines += f"{name}: {error}".split("\n")
             failures.append(error)
             continue
         data = dataclasses.asdict(ds.info) | data
@@ -169,17 +169,21 @@ def verify(
     elif not is_url(source) and store.detect(found := pf.formats.Source.at(source)):
         for folder in store.parts(found) or [store.folder_of(found)]:
             problems += Store(folder).verify()
+    lines = list(problems)
     for name in () if problems or files else common.split_names(source, split, option):
         try:
             ds = common.load(source, name, data_dir, option)
         except DataError as error:
             problems.append(str(error))
+            lines += str(error).split("\n")
             continue
-        problems += [f"{name}: {message}" for _, message in bad_rows(ds)]
+        bad = [f"{name}: {message}" for _, message in bad_rows(ds)]
+        problems += bad
+        lines += bad
         rows += len(ds)
     checked = f"{files} files" if files else f"{rows:,} rows"
     data = {"ok": not problems, "files": files, "rows": rows, "problems": problems, "notes": notes}
     total = f"{len(problems)} problem{'s' * (len(problems) != 1)}; checked {checked}"
-    common.report(as_json, data, [*problems, *notes, total])
+    common.report(as_json, data, [*lines, *notes, total])
     if problems:
         raise typer.Exit(1)

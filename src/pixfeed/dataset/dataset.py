@@ -9,7 +9,7 @@ from typing import Any, Self, overload
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest, warn
+from pixfeed.base.errors import ConfigError, UnknownKeyError, printable, suggest, warn
 from pixfeed.base.hashing import digest
 from pixfeed.base.text import is_text
 from pixfeed.dataset import access, arrays, selection
@@ -59,7 +59,7 @@ class Dataset(RowViews):
             parts.append(f"spare: {list(self.schema.spare)}")
         if self.assumptions:
             parts.append(f"assumed: {[assumption.what for assumption in self.assumptions]}")
-        return f"Dataset({', '.join(parts)})"
+        return printable(f"Dataset({', '.join(parts)})")
 
     @property
     def columns(self) -> dict[str, Spec | None]:
