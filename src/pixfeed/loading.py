@@ -1,5 +1,6 @@
 """`load`: from a name, path, glob or URL to a dataset."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Sequence
@@ -142,7 +143,7 @@ def _open(
         )
     if source == "" or (isinstance(source, list | tuple) and not source):
         raise ConfigError("source is empty; give a name, a path or a URL")
-    found = Source.at(source)
+    found = dataclasses.replace(Source.at(source), keeps_order=not _is_path(source))
     return found.name, registry.read(found, format, options)
 
 

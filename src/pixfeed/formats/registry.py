@@ -25,8 +25,6 @@ _BUILT_IN = (
 )  # fmt: skip
 # These look inside folders themselves.
 _ANNOTATED = ("boxes", "coco", "voc", "yolo", "masks")
-# These yield to a user's format of the same name, and to an option that only another takes.
-_YIELDING = ("cub", "stl10", "array_files", "pixel_tables", "published", *_ANNOTATED)
 _MOST_SUBFOLDERS, _DEEPEST = 8, 3
 # The arguments that `load` applies to any dataset. A reader that names one is given it too.
 _GENERAL = ("dtype", "columns")
@@ -50,7 +48,7 @@ _registered: dict[str, Format] = {}
 def register(
     name: str, read: Callable[..., Splits], detect: Callable[[Source], bool] | None = None
 ) -> None:
-    """Teach `load` a format. Yours are tried before the built-in ones.
+    """Teach `load` a format. Yours are tried first, and replace a built-in one of that name.
 
     `read(source, **options)` gives a dict from split name to a function that returns the dataset.
     `detect(source)` says whether a source is in this format; without it, pass `format=name`.
@@ -60,8 +58,8 @@ def register(
         read: Gives the splits.
         detect: Says whether a source is in this format.
     """
-    if not isinstance(name, str) or name in set(_BUILT_IN) - set(_YIELDING):
-        raise ConfigError(f"name must be text other than a built-in format's, not {name!r}")
+    if not isinstance(name, str) or name == "catalog":
+        raise ConfigError(f"name must be text other than 'catalog', not {name!r}")
     if not callable(read) or not (detect is None or callable(detect)):
         raise ConfigError("read and detect must be functions")
     _registered[name] = Format(detect or (lambda source: False), read)
@@ -118,7 +116,8 @@ def _only(name: str, source: Source, options: dict[str, Any]) -> Dataset:
 
 
 def _may_be(name: str, options: dict[str, Any]) -> bool:
-    if name not in _YIELDING:
+    """A format whose files another also reads is tried only if it takes all the options."""
+    if name not in ("cub", "stl10", "array_files", "pixel_tables", "published", *_ANNOTATED):
         return name != "folders"  # which is the last resort
     return options.keys() <= {*inspect.signature(_format(name).read).parameters, *_GENERAL}
 

@@ -52,6 +52,7 @@ class Source:
     subfolders: tuple[Path, ...] = ()
     whole: bool = True
     has_images: bool = False  # whether files named as images lie loose in the folder
+    keeps_order: bool = False  # whether it is the user's own list, whose order the rows follow
 
     @classmethod
     def at(cls, where: PathLike | Sequence[PathLike]) -> "Source":

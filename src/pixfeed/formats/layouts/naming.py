@@ -178,11 +178,14 @@ def paths_by_split(paths: Iterable[str]) -> dict[str, list[str]]:
     return dict(groups)
 
 
-def by_split(members: Iterable[Member]) -> dict[str, list[Member]]:
-    found = collections.defaultdict(list)
+def by_split(members: Iterable[Member], keeps_order: bool = False) -> dict[str, list[Member]]:
+    members, found = list(members), collections.defaultdict(list)
     for member in members:  # a list may name a file twice
         found[member.path].append(member)
     groups = paths_by_split(found)
+    if keeps_order:
+        chosen = {split: set(paths) for split, paths in groups.items()}
+        return {split: [it for it in members if it.path in own] for split, own in chosen.items()}
     return {
         split: [member for path in paths for member in found[path]]
         for split, paths in groups.items()

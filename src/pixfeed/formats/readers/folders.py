@@ -156,13 +156,14 @@ def loose_index(
         beside = {path.name: class_folders(path, class_depth or 1) for path in siblings}
         around = Surroundings(empty, own.name if own and siblings else naming.DEFAULT_SPLIT, beside)
         layout = arrange(images, around, class_depth)
-        writer.append({"name": encode_names(images)[layout.order], "label": layout.labels})
-        if not source.whole and len(layout.splits) == 1 and (np.diff(layout.order) < 0).any():
-            remedy = "To keep the order given, use pf.from_arrays(image=pf.files(paths))"
-            layout.assumptions.append(Assumption("the files are sorted by folder and name", remedy))
+        rows = np.arange(len(layout.order))
+        for start, stop in layout.splits.values() if source.keeps_order else ():
+            rows[start:stop] = start + np.argsort(layout.order[start:stop])
+        names = encode_names(images)[layout.order[rows]]
+        writer.append({"name": names, "label": layout.labels[rows]})
         return _notes(layout, others)
 
-    identity = root, chosen, class_depth, suffix, source.whole
+    identity = root, chosen, class_depth, suffix, source.whole, source.keeps_order
     return root, cached("folder", identity, [*map(Stamp.of, siblings)], build)
 
 

@@ -285,7 +285,7 @@ def read(
     options = Options(
         image_key, label_key if label_column is None else label_column, label_separator
     )
-    groups = naming.by_split(shards)
+    groups = naming.by_split(shards, source.keeps_order)
 
     def opened(split: str) -> Dataset:
         if source.whole:

@@ -74,7 +74,7 @@ def detect(source: Source) -> bool:
 
 
 def read(source: Source) -> Splits:
-    splits = naming.by_split(source.having(_is_mat))
+    splits = naming.by_split(source.having(_is_mat), source.keeps_order)
     if not splits or any(len(files) > 1 for files in splits.values()):
         raise DataError(f"{source.name} must hold one MATLAB 5 file for each split")
     return {name: functools.partial(_dataset, files[0]) for name, files in splits.items()}

@@ -305,7 +305,7 @@ def read(
     options |= {"shape": shape, "columns": [columns] if isinstance(columns, str) else columns}  # type: ignore[dict-item]
     if not source.files:
         raise DataError(f"{source.name} holds no TFRecord files")
-    groups = naming.by_split(_shards(source) or source.files)
+    groups = naming.by_split(_shards(source) or source.files, source.keeps_order)
     return {
         split: functools.partial(_guessed, source, some, options) for split, some in groups.items()
     }

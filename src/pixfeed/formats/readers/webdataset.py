@@ -239,7 +239,7 @@ def read(
     if not _shards(source):
         raise DataError(f"{source.name} holds no tar shards")
     extra = [columns] if isinstance(columns, str) else list(columns)
-    groups = naming.by_split(_shards(source))
+    groups = naming.by_split(_shards(source), source.keeps_order)
     return {
         k: functools.partial(_dataset, source, groups, k, image_key, label_key, extra)
         for k in groups
