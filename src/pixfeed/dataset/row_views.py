@@ -9,7 +9,7 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.hashing import key_of
-from pixfeed.dataset import access, selection
+from pixfeed.dataset import access, repeats, selection
 from pixfeed.dataset.nodes import Cut, Node, Shuffle
 from pixfeed.dataset.schema import Schema
 
@@ -66,6 +66,8 @@ class RowViews:
     ) -> list[Self]:
         """Disjoint parts; one number alone gives that part and the rest.
 
+        Rows that have one image, as when a table names a file twice, stay in one part.
+
         Args:
             fractions_or_counts: Each part's share, or its number of rows.
             seed: Fixes the draws.
@@ -79,16 +81,22 @@ class RowViews:
         """
         ends = selection.cut_points(fractions_or_counts, len(self))
         seed, shuffle = checks.seed(seed), checks.flag("shuffle", shuffle)
-        if groups is None and (stratify is None or stratify is False):
+        firsts = repeats.first_rows(self.node, self.schema.image_key)
+        if firsts is None and groups is None and (stratify is None or stratify is False):
             ordered = self.shuffled(seed) if shuffle else self
             return [ordered._take(range(a, b)) for a, b in itertools.pairwise([0, *ends])]
         order = (
             selection.permutation(len(self), "shuffled", seed) if shuffle else np.arange(len(self))
         )
-        return [self._take(rows) for rows in self._parts(order, ends, stratify, groups)]
+        return [self._take(rows) for rows in self._parts(order, ends, stratify, groups, firsts)]
 
     def _parts(
-        self, order: np.ndarray, ends: Sequence[int], stratify: Any, groups: Any
+        self,
+        order: np.ndarray,
+        ends: Sequence[int],
+        stratify: Any,
+        groups: Any,
+        firsts: np.ndarray | None,
     ) -> list[np.ndarray]:
         strata = (
             None
@@ -96,7 +104,11 @@ class RowViews:
             else self._for_each_row("stratify", stratify)
         )
         if groups is not None:
-            return selection.grouped(order, self._for_each_row("groups", groups), strata, ends)
+            groups = self._for_each_row("groups", groups)
+            groups = groups if firsts is None else selection.joined_groups(groups, firsts)
+            return selection.grouped(order, groups, strata, ends)
+        if firsts is not None:
+            return selection.by_image(order, firsts, strata, ends)
         return (
             np.split(order, ends[:-1])
             if strata is None
@@ -120,7 +132,8 @@ class RowViews:
         k = checks.integer("k", k, 2, max(len(self), 2))
         order = selection.permutation(len(self), "folds", checks.seed(seed))
         ends = [len(self) * (number + 1) // k for number in range(k)]
-        parts = map(np.sort, self._parts(order, ends, stratify, groups))
+        firsts = repeats.first_rows(self.node, self.schema.image_key)
+        parts = map(np.sort, self._parts(order, ends, stratify, groups, firsts))
         return [
             (self._take(np.delete(np.arange(len(self)), rows)), self._take(rows)) for rows in parts
         ]

@@ -67,15 +67,53 @@ def ranks_in_group(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ranks - (np.cumsum(counts) - counts)[inverse], counts[inverse]
 
 
-def stratified(order: np.ndarray, groups: np.ndarray, ends: Sequence[int]) -> list[np.ndarray]:
-    """Cut `order` so that every part has each group in proportion, and keeps that order."""
-    ranks, sizes = ranks_in_group(groups[order])
-    even = np.argsort((ranks + 0.5) / sizes, kind="stable")
+def _interleaved(strata: np.ndarray) -> np.ndarray:
+    """An order in which every stretch has each stratum in proportion."""
+    ranks, sizes = ranks_in_group(strata)
+    return np.argsort((ranks + 0.5) / sizes, kind="stable")
+
+
+def stratified(order: np.ndarray, strata: np.ndarray, ends: Sequence[int]) -> list[np.ndarray]:
+    """Cut `order` so that every part has each stratum in proportion, and keeps that order."""
+    even = _interleaved(strata[order])
     return [order[np.sort(even[a:b])] for a, b in itertools.pairwise([0, *ends])]
 
 
+def by_image(
+    order: np.ndarray, firsts: np.ndarray, strata: np.ndarray | None, ends: Sequence[int]
+) -> list[np.ndarray]:
+    """Cut `order` near these ends, with every row in the part that its row in `firsts` is in."""
+    leaders = order[firsts[order] == order]
+    if strata is not None:
+        leaders = leaders[_interleaved(strata[leaders])]
+    sizes = np.bincount(firsts)[leaders]
+    owners = np.empty(len(order), np.int64)
+    owners[leaders] = np.searchsorted(ends, np.cumsum(sizes) - sizes / 2)
+    parts = [order[owners[firsts[order]] == number] for number in range(len(ends))]
+    wanted = np.diff([0, *ends])
+    if any(count and not len(part) for count, part in zip(wanted, parts, strict=True)):
+        return grouped(order, firsts, strata, ends, "the dataset has only {} different images")
+    return parts
+
+
+def joined_groups(groups: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+    """Number the groups, making one of any that share an image."""
+    names, numbers = np.unique(groups, return_inverse=True)
+    roots = np.arange(len(names))
+    while (roots[numbers] != roots[numbers[firsts]]).any():
+        own, first = roots[numbers], roots[numbers[firsts]]
+        np.minimum.at(roots, np.maximum(own, first), np.minimum(own, first))
+        while (roots[roots] != roots).any():
+            roots = roots[roots]
+    return np.asarray(roots[numbers])
+
+
 def grouped(
-    order: np.ndarray, groups: np.ndarray, strata: np.ndarray | None, ends: Sequence[int]
+    order: np.ndarray,
+    groups: np.ndarray,
+    strata: np.ndarray | None,
+    ends: Sequence[int],
+    too_few: str = "groups has only {} different values",
 ) -> list[np.ndarray]:
     """Cut `order` into parts of about these ends, with each group wholly in one of them.
 
@@ -91,9 +129,7 @@ def grouped(
     )
     counts = np.diff([0, *ends, len(order)])  # the last part is what no one asked for
     if len(sizes) < np.count_nonzero(counts[:-1]):
-        raise ConfigError(
-            f"groups has only {len(sizes)} different values, too few for {len(ends)} parts"
-        )
+        raise ConfigError(f"{too_few.format(len(sizes))}, too few for {len(ends)} parts")
     totals = np.bincount(kinds)
     wanted = np.outer(counts / max(len(order), 1), totals)
     held, parts = np.zeros_like(wanted), np.empty(len(sizes), int)
