@@ -6,16 +6,13 @@ import os
 from collections.abc import Sequence
 from typing import Any, overload
 
-import numpy as np
-
 from pixfeed.base import checks, urls
 from pixfeed.base.errors import ConfigError, DataError, UnknownKeyError, some_of, suggest, warn
 from pixfeed.base.files import PathLike
 from pixfeed.catalog import entry as catalog
 from pixfeed.catalog import shapes
-from pixfeed.catalog.locating import locate
-from pixfeed.dataset import selection
-from pixfeed.dataset.build import concat
+from pixfeed.catalog.locating import folder_for, locate
+from pixfeed.dataset import split_strings
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.foreign import from_indexable
 from pixfeed.dataset.schema import BAD_ROWS, Assumption
@@ -99,6 +96,26 @@ def _is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
+def _in_catalog(
+    name: str, may_be_path: bool, data_dir: PathLike | None, options: Options
+) -> tuple[str, Splits] | None:
+    entry, splits = catalog.find_splits(name)
+    if entry is None:
+        if not may_be_path:
+            catalog.get(name)  # which raises, with the nearest names
+        return None
+    is_local = may_be_path and data_dir is None and os.path.exists(name)
+    if is_local:
+        folder_for(entry, name, list(splits.values()))
+
+    def opened(split: str) -> Dataset:
+        folder = folder_for(entry, name, [split]) if is_local else data_dir
+        return _from_entry(entry, split, folder, options)
+
+    shown = entry.name if catalog.find(name) else name
+    return shown, {key: functools.partial(opened, split) for key, split in splits.items()}
+
+
 def _open(
     source: Any,
     wanted: list[str] | None,
@@ -106,18 +123,10 @@ def _open(
     data_dir: PathLike | None,
     options: Options,
 ) -> tuple[str, Splits]:
-    if isinstance(source, str) and format is None:
-        name, _, config = source.partition("/")
-        entry, whole = catalog.find(source), catalog.find(name)
-        is_own_path = data_dir is None and os.path.exists(source)
-        if entry is not None and not (entry.gives_way and is_own_path):
-            return entry.name, {
-                s: functools.partial(_from_entry, entry, s, data_dir, options) for s in entry.splits
-            }
-        if whole is not None and config in whole.splits and config[-1].isdigit():  # TFDS's "fog_3"
-            return source, {
-                "test": functools.partial(_from_entry, whole, config, data_dir, options)
-            }
+    if format == "catalog" or (format is None and isinstance(source, str)):
+        found_in_catalog = _in_catalog(str(source), format is None, data_dir, options)
+        if found_in_catalog is not None:
+            return found_in_catalog
     if data_dir is not None:
         hint = catalog.suggest_name(source) if isinstance(source, str) else ""
         raise ConfigError(
@@ -222,22 +231,6 @@ def _reported(ds: Dataset, passed: set[str], name: str, told: set[Assumption]) -
     return derived(ds, ds.node, ds.schema.replace(assumptions=unsettled))
 
 
-def _sliced(whole: Dataset, term: selection.Term, name: str) -> Dataset:
-    if term[1:] == (None, None):
-        return whole
-    rows, key = selection.term_slice(term, len(whole)), whole.info.supervised_keys[1]
-    spec = whole.columns.get(key or "")
-    if key and spec and spec.shape == () and spec.dtype.kind in "iu" and not whole.node.is_streamed:
-        labels = whole.column(key)
-        before, after = (len(np.unique(some[some >= 0])) for some in (labels, labels[rows]))
-        if after < before:
-            warn(
-                f"the slice of {term[0]!r} in {name} has only {after} of its {before} classes. "
-                "If the rows are sorted by class, use ds.split(..., stratify=True) instead."
-            )
-    return whole[rows]
-
-
 @overload
 def load(
     source: Any, split: str | None = None, *, format: str | None = None,
@@ -268,7 +261,7 @@ def load(
     Args:
         source: What to open.
         split: The name of a split.
-        format: A format's name, which skips detection.
+        format: A format's name, which skips detection, or "catalog" if `source` is never a path.
         data_dir: Where the dataset's files already lie; nothing is then downloaded.
         classes: Names that fix the numbering.
         channels: 1, 3 or 4.
@@ -304,7 +297,7 @@ def load(
             raise ConfigError("skip_bad and data_dir need all the files, and so not stream=True")
         name, found = _streamed(source, format, options, pixels, names)
     elif _is_path(source) or (isinstance(source, list | tuple) and all(map(_is_path, source))):
-        name, found = _open(source, selection.splits_in(split), format, data_dir, options)
+        name, found = _open(source, split_strings.names_in(split), format, data_dir, options)
     elif is_frame(source):
         name, found = "the DataFrame", _from_frame(source, options)
     else:
@@ -330,11 +323,6 @@ def load(
         ds = ds if ds.info.name else ds.with_info(name=os.path.basename(name.rstrip("/")))
         return _reported(_with_channels(ds, channels, name), passed, name, told)
 
-    def whole(split: str) -> Dataset:
-        is_union = split == "all" and split not in found
-        return concat([opened(one) for one in found]) if is_union else opened(split)
-
     if split is None or (isinstance(split, str) and split in found):  # it may hold "+" or "["
         return opened(split)
-    parts = [_sliced(whole(term[0]), term, name) for term in selection.parse_split(split)]
-    return parts[0] if len(parts) == 1 else concat(parts)
+    return split_strings.select(split, found, opened)

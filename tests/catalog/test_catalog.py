@@ -196,8 +196,43 @@ def test_checksums_are_the_published_ones(shared):
             )
 
 
-def test_a_local_folder_keeps_its_name_from_a_later_entry(tmp_path, monkeypatch):
-    for name in ("dtd/cat/a.png", "dtd/dog/b.png"):
-        save(tmp_path / name, pattern(8, 8, 3))
+@pytest.mark.parametrize("name", ["dtd", "mnist", "shapes", "cifar10_c/fog_3"])
+def test_a_catalogue_name_that_is_another_path_too_is_an_error(tmp_path, monkeypatch, name):
+    for file in ("cat/a.png", "dog/b.png"):
+        save(tmp_path / name / file, pattern(8, 8, 3))
     monkeypatch.chdir(tmp_path)
-    assert pf.load("dtd").classes == ["cat", "dog"]
+    for call in (pf.load, pf.splits):
+        with pytest.raises(pf.ConfigError, match=f'"./{name}".*format="catalog"'):
+            call(name)
+    assert pf.load(f"./{name}").classes == ["cat", "dog"]
+    assert pf.splits(name, format="catalog") == pf.splits(f"{name}:*") != []
+
+
+def test_a_local_folder_with_the_entrys_files_is_its_data_dir(tmp_path, monkeypatch):
+    write_mnist(tmp_path / "mnist", train=20, test=6)
+    monkeypatch.chdir(tmp_path)
+    ds = pf.load("mnist", "test")
+    assert len(ds) == 6 and ds.info.citation == pf.catalog.get("mnist").citation
+    for file in (tmp_path / "mnist").glob("t10k*"):
+        file.unlink()
+    assert len(pf.load("mnist", "train")) == 20
+    with pytest.raises(pf.ConfigError, match="does not hold its 'test' split"):
+        pf.load("mnist", "test")
+
+
+def test_the_catalog_format_never_reads_a_local_path(tmp_path, monkeypatch):
+    save(tmp_path / "shapes/cat/a.png", pattern(8, 8, 3))
+    monkeypatch.chdir(tmp_path)
+    assert len(pf.load("shapes", format="catalog")) == 250_000
+    with pytest.raises(pf.PixfeedError, match="Did you mean 'shapes'"):
+        pf.load("shapez", format="catalog")
+
+
+def test_a_registered_entry_takes_its_names_from_a_built_in_one(monkeypatch):
+    table = dict(entry._table())
+    monkeypatch.setattr(entry, "_table", lambda: table)
+    mine = Entry("mnist", {"train": ["mine.npy"]}, aliases=["svhn_cropped"])
+    pf.catalog.register(mine)
+    assert pf.catalog.get("MNIST") is pf.catalog.get("svhn_cropped") is mine
+    with pytest.raises(pf.ConfigError, match="replace=True"):
+        pf.catalog.register(mine)

@@ -129,32 +129,6 @@ def test_pickles_small_and_crosses_processes(tmp_path, method):
             )
 
 
-def test_split_strings(tmp_path):
-    labels = np.arange(101) // 21
-    np.savez(
-        tmp_path / "d.npz",
-        x_train=noise(101, 2, 2),
-        y_train=labels,
-        x_test=noise(7, 2, 2),
-        y_test=labels[:7],
-    )
-    path = tmp_path / "d.npz"
-    with pytest.warns(pf.PixfeedWarning, match="only 4 of its 5 classes"):
-        assert len(pf.load(path, "train[:80%]")) == 81
-    with pytest.warns(pf.PixfeedWarning):
-        assert pf.load(path, "train[-10%:]").indices[0] == 91
-    assert len(pf.load(path, "train[:90] + test")) == 97 and len(pf.load(path, "all")) == 108
-    assert [*map(len, pf.load(path, ["test", "train"]))] == [7, 101]
-    for split, message in [
-        (None, "train, test"),
-        ("tran", "Did you mean"),
-        ("train[1]", "look like"),
-        ("test[:200%]", "200%"),
-    ]:
-        with pytest.raises(pf.ConfigError, match=message):
-            pf.load(path, split)
-
-
 def test_shapes():
     shapes = pf.load("shapes")
     assert len(shapes) == 250_000 and "ynthetic" in shapes.info.description

@@ -13,7 +13,7 @@ from pixfeed.ops.corruption_names import GROUPS, LEVELS
 from pixfeed.transfer.download import File
 
 SplitFiles = Mapping[str, Sequence[str]]
-_FIRST_FILE, _LATER_FILES = "entries", ("objects", "transfer")
+_FILES = ("entries", "objects", "transfer")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,6 @@ class Entry:
     TFDS folder `tfds` (by default the name). `optional` files are read if they are there.
     `manual` says how to get a dataset that cannot be downloaded. With `own_classes`, it is
     scored only on those of `classes` that it has, which `info.category_ids` then lists.
-    One that `gives_way` loses its names to a local path, or to a registered entry, that has them.
     """
 
     name: str
@@ -55,7 +54,6 @@ class Entry:
     layouts: Sequence[Layout] = ()
     tfds: str | None = None
     own_classes: bool = False
-    gives_way: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name):
@@ -99,8 +97,6 @@ def _read(file_name: str) -> dict[str, Entry]:
         about = dict(everything.get(own.get("like"), {}) | own)  # a variant gives what differs
         about.pop("like", None)
         about["aliases"] = own.get("aliases", ())
-        # A program may already use "dtd" for its own folder or entry, and must keep it.
-        about["gives_way"] = file_name != _FIRST_FILE
         files = {file: File(**known) for file, known in about.pop("files", {}).items()}
         layouts = [Layout(it["format"], _expanded(it["splits"])) for it in about.pop("layouts", ())]
         table[name] = Entry(name, _expanded(about.pop("splits")), files, layouts=layouts, **about)
@@ -108,9 +104,17 @@ def _read(file_name: str) -> dict[str, Entry]:
 
 
 @functools.cache
+def _built_in() -> dict[str, Entry]:
+    return {name: entry for file in _FILES for name, entry in _read(file).items()}
+
+
+@functools.cache
 def _table() -> dict[str, Entry]:
-    files = (_FIRST_FILE, *_LATER_FILES)
-    return {name: entry for file in files for name, entry in _read(file).items()}
+    return dict(_built_in())
+
+
+def _is_built_in(entry: Entry) -> bool:
+    return _built_in().get(entry.name) is entry
 
 
 def entries() -> list[Entry]:
@@ -125,7 +129,21 @@ def find(name: str) -> Entry | None:
         return re.sub(r"[-_]|:[\d.*]+$", "", text.lower())
 
     found = [e for e in entries() if plain(name) in map(plain, (e.name, *e.aliases))]
-    return min(found, key=lambda entry: entry.gives_way, default=None)
+    return min(found, key=_is_built_in, default=None)
+
+
+def find_splits(name: str) -> tuple[Entry | None, dict[str, str]]:
+    """The entry that `load` means by a name, and the entry's own name for each split.
+
+    As in TFDS, "cifar10_c/fog_3" is a dataset whose one split is "test".
+    """
+    if (entry := find(name)) is not None:
+        return entry, {split: split for split in entry.splits}
+    parent, _, config = name.removesuffix(":*").partition("/")
+    entry = find(parent)
+    if entry is not None and config in entry.splits and config[-1].isdigit():
+        return entry, {"test": config}
+    return None, {}
 
 
 def suggest_name(name: str) -> str:
@@ -149,11 +167,11 @@ def get(name: str) -> Entry:
 
 
 def register(entry: Entry, *, replace: bool = False) -> None:
-    """Make `load(entry.name)` work in this process.
+    """Make `load(entry.name)` work in this process, in place of any built-in entry so named.
 
     Args:
         entry: The entry.
-        replace: Whether it may replace one of the same name.
+        replace: Whether it may replace one that was registered before.
 
     >>> pf.catalog.register(pf.catalog.Entry("birds", {"train": ["birds.zip"]}))
     """
@@ -161,6 +179,6 @@ def register(entry: Entry, *, replace: bool = False) -> None:
         raise ConfigError(f"entry must be a pixfeed.catalog.Entry, not {entry!r}")
     for name in (entry.name, *entry.aliases):
         taken = find(name)
-        if taken and not taken.gives_way and not (replace and taken.name == entry.name):
+        if taken and not _is_built_in(taken) and not (replace and taken.name == entry.name):
             raise ConfigError(f"name {name!r} is taken by {taken.name!r}; pass replace=True")
     _table()[entry.name] = entry

@@ -2,12 +2,12 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pixfeed.base import checks, files, urls
-from pixfeed.base.errors import DataError, DownloadError
+from pixfeed.base.errors import ConfigError, DataError, DownloadError
 from pixfeed.base.home import home, in_home
 from pixfeed.catalog.entry import Entry, Layout, get
 from pixfeed.formats.layouts import naming
@@ -133,6 +133,23 @@ def locate(
             f"{', '.join([entry.folder, *entry.folders])}. {remedy}."
         )
     return found
+
+
+def folder_for(entry: Entry, name: str, splits: Sequence[str]) -> Path:
+    """The `data_dir` for a catalogue name that is also a local path.
+
+    Raises ConfigError unless the path holds the entry's files for one of these splits.
+    """
+    folder = Path(name).absolute()
+    for split in splits:
+        if entry.splits[split] and _on_disk(entry, split, folder, _layouts(entry, split)):
+            return folder
+    lacking = f"its {splits[0]!r} split" if len(splits) == 1 else "its files"
+    raise ConfigError(
+        f"{name!r} is both a dataset in the catalogue and the path {folder}, which does not hold "
+        f'{lacking}. Write "./{name}" for the path. For the catalogue\'s, pass format="catalog" '
+        f'to pf.load, or write "{name}:*" anywhere.'
+    )
 
 
 def fetch(name: str, split: str | None = None) -> list[Path]:

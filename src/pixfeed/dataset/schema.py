@@ -44,6 +44,7 @@ class Schema:
     assumptions: tuple[Assumption, ...] = ()
     # Whether a reader numbered the classes by their names' values, and no user or store gave them.
     numbered_by_value: bool = False
+    is_from_tfds: bool = False  # then a split string must give the very rows that TFDS gives
 
     @property
     def keys(self) -> Keys:

@@ -1,9 +1,8 @@
-"""Chooses rows: indexing, seeded splits, and TFDS's split strings."""
+"""Chooses rows: indexing, seeded splits, and the order of TFDS."""
 
 import hashlib
 import itertools
 import numbers
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -156,40 +155,3 @@ def tfds_order(split: str, keys: Iterable[Any]) -> np.ndarray:
         digests += hashlib.md5(salt + data, usedforsecurity=False).digest()
     high, low = np.frombuffer(digests, ">u8").reshape(-1, 2).T
     return np.lexsort((low, high))
-
-
-_BOUND = r"\s*(-?\d[\d_]*(?:\.\d+)?%?)?\s*"
-_TERM = re.compile(rf"\s*([^\[\]+]+?)\s*(?:\[{_BOUND}:{_BOUND}\])?\s*")
-Term = tuple[str, str | None, str | None]
-
-
-def parse_split(split: Any) -> list[Term]:
-    """'train[:80%]+test' as (name, start, stop) terms."""
-    terms = [_TERM.fullmatch(term) for term in split.split("+")] if isinstance(split, str) else []
-    if not terms or None in terms:
-        raise ConfigError(
-            f"split must look like 'train', 'train[:80%]' or 'train[:800]+test', not {split!r}"
-        )
-    return [(term[1], term[2], term[3]) for term in terms if term]
-
-
-def splits_in(split: Any) -> list[str] | None:
-    """The names that a split string may need, or None for all of them."""
-    names = [term.partition("[")[0].strip() for term in str(split).split("+")]
-    return None if split is None or "all" in names else names
-
-
-def term_slice(term: Term, length: int) -> slice:
-    """Percentages round to the nearest row, as in TFDS."""
-
-    def bound(text: str | None) -> int | None:
-        if text is None:
-            return None
-        value = float(text.rstrip("%"))
-        if text.endswith("%") and abs(value) <= 100:
-            return round((value + 100 * (value < 0)) * length / 100)
-        if text.endswith("%") or not value.is_integer():
-            raise ConfigError(f"split has the bound {text}; use rows, or a percentage up to 100%")
-        return int(value)
-
-    return slice(bound(term[1]), bound(term[2]))

@@ -7,7 +7,7 @@ from pixfeed.base import urls
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.files import PathLike
 from pixfeed.catalog import entry as catalog
-from pixfeed.catalog.locating import locate
+from pixfeed.catalog.locating import folder_for, locate
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import MappedColumn
 from pixfeed.dataset.derived import RunColumn
@@ -76,6 +76,8 @@ def load(
             list(entry.splits),
             entry.name,
         )
+        if data_dir is None and os.path.exists(source):
+            data_dir = folder_for(entry, source, [split])
         clients = _from_file(
             Member.of(locate(entry, split, data_dir, storage_options).paths[0]), split, True
         )

@@ -44,7 +44,7 @@ def load(data_dir: PathLike | None = None) -> Dataset:
     has_raw = any(path.glob("cifar_ddpm_*.bin")) or (path / "cifar10_ddpm_serialized").is_dir()
     if data_dir is not None and not has_raw and (parts := _parts(path)):
         return loading.load(parts).select("image", "label")
-    return loading.load("cifar_ddpm", data_dir=data_dir)
+    return loading.load("cifar_ddpm", format="catalog", data_dir=data_dir)
 
 
 def _size(ds: Dataset) -> tuple[int, ...]:

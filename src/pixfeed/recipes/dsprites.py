@@ -39,7 +39,7 @@ def load(
         transform: Applied to the images.
         target_transform: Applied to the labels.
     """
-    ds = loading.load("dsprites", split, data_dir=data_dir, channels=3)
+    ds = loading.load("dsprites", split, format="catalog", data_dir=data_dir, channels=3)
     ds = ds.with_columns(label=ds.column("latents_classes")).map(_transforms(transform))
     return ds if target_transform is None else ds.map(T.Apply(target_transform, column="label"))
 

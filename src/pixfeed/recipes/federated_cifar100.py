@@ -58,7 +58,8 @@ def load_split(
         )
     if not catalog.holds("fed_cifar100", split, cache_dir):
         cache_dir = None
-    return federated.FederatedData(federated.load("fed_cifar100", split, data_dir=cache_dir))
+    # With a version, the name is never taken for a local path.
+    return federated.FederatedData(federated.load("fed_cifar100:*", split, data_dir=cache_dir))
 
 
 def load_data(

@@ -139,7 +139,9 @@ def _fake(*shape: int) -> Dataset:
 
 def _split(name: str, split: str, parts: int, data_dir: PathLike | None) -> Dataset:
     """Validation is the last of `parts` equal parts of the training set."""
-    ds = loading.load(name, "test" if split == "test" else "train", data_dir=data_dir)
+    ds = loading.load(
+        name, "test" if split == "test" else "train", format="catalog", data_dir=data_dir
+    )
     cut = len(ds) - len(ds) // parts
     return ds if split == "test" else ds[:cut] if split == "train" else ds[cut:]
 
@@ -174,7 +176,10 @@ def build_cifar(
         return _fake(32, 32, 3)
     if config.corruption_static:
         ds = loading.load(
-            "cifar10_c", f"{config.corruption_type}_{config.corruption_level}", data_dir=data_dir
+            "cifar10_c",
+            f"{config.corruption_type}_{config.corruption_level}",
+            format="catalog",
+            data_dir=data_dir,
         )
     else:
         ds = _split("svhn" if config.alt_dataset_name else "cifar10", config.split, 5, data_dir)
@@ -224,7 +229,12 @@ def imagenet_preprocessing(is_training: bool) -> list[T.Transform]:
 
 def _imagenet(split: str, data_dir: PathLike | None) -> Dataset:
     """Validation is the first 100 of the 1,024 training shards, or that share of fewer."""
-    ds = loading.load("imagenet", "validation" if split == "test" else "train", data_dir=data_dir)
+    ds = loading.load(
+        "imagenet",
+        "validation" if split == "test" else "train",
+        format="catalog",
+        data_dir=data_dir,
+    )
     if split == "test":
         return ds
     shards = sorted(Path(ds[:1].column("path")[0]).parent.glob("train-*-of-*"))
@@ -244,7 +254,7 @@ def _static_imagenet(config: DataConfig, data_dir: PathLike | None) -> Dataset:
     if data_dir is not None and records.is_dir():
         return loading.load(records, format="tfrecord", exif=False)
     split = f"{config.corruption_type}_{config.corruption_level}"
-    return loading.load("imagenet_c", split, data_dir=data_dir)
+    return loading.load("imagenet_c", split, format="catalog", data_dir=data_dir)
 
 
 def build_imagenet(
@@ -277,7 +287,7 @@ def build_imagenet(
         if config.corruption_static:
             ds = _static_imagenet(config, data_dir).map([T.RandomFlip()] if is_training else [])
         elif config.alt_dataset_name:
-            ds = loading.load("celeba", config.split, data_dir=data_dir)
+            ds = loading.load("celeba", config.split, format="catalog", data_dir=data_dir)
             ds = ds.with_columns(label=np.full(len(ds), -1)).with_info(
                 supervised_keys=("image", "label")
             )

@@ -151,7 +151,7 @@ def _classes(task: Task) -> list[str]:
 
 def _part(task: Task, split: str, data_dir: PathLike | None) -> Dataset:
     source, before, percent = task.cuts[{"tra": 0, "val": 1, "tes": 2}[split[:3]]]
-    ds = loading.load(f"{task.dataset}:*", source, data_dir=data_dir, channels=3)  # never a path
+    ds = loading.load(task.dataset, source, format="catalog", data_dir=data_dir, channels=3)
     is_original = locate(get(task.dataset), source, data_dir).format != "tfds"
     if task.labels is not None:
         ds = ds.with_columns(label=np.array(task.labels(ds), np.int64))

@@ -8,7 +8,7 @@ from typing import Any
 
 from pixfeed.base.errors import DataError
 from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.array_records import as_tfrecord
 from pixfeed.formats.containers.source import Source
@@ -137,7 +137,8 @@ def _dataset(source: Source, info: Json, split: Json) -> Dataset:
         }
         about["homepage"] = next(iter(info.get("location", {}).get("urls", [])), "")
         about["license"] = info.get("redistributionInfo", {}).get("license", "")
-        return tfrecord.dataset(shards, fields, keys, classes, counts, spare).with_info(**about)
+        ds = tfrecord.dataset(shards, fields, keys, classes, counts, spare).with_info(**about)
+        return derived(ds, ds.node, ds.schema.replace(is_from_tfds=True))
 
 
 def detect(source: Source) -> bool:
