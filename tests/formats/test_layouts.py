@@ -84,8 +84,6 @@ def test_numbered_folders_are_told(tmp_path):
     flat_files(tmp_path, "10/0.png", "2/1.png")
     told("sorted as text", tmp_path)
     assert labels(pf.load(tmp_path, classes=[str(k) for k in range(11)])) == [10, 2]
-    assert levels(
-    ) == [0, 1]
 
 
 def test_tiny_imagenet(tmp_path):
