@@ -163,8 +163,6 @@ def test_ours_in_torchs_dataloader(ds, method):
     fixed = ds.map(T.RandomCrop(5), seed=1)
     found = column(DataLoader(fixed, 16, num_workers=1, multiprocessing_context=method), "image")
     np.testing.assert_array_equal(found, fixed.column("image"))
-    with pytest.warns(pf.PixfeedWarning, match="repeats"):
-        next(iter(DataLoader(ds.map(T.RandomCrop(5)), 4)))
 
 
 @pytest.mark.parametrize(

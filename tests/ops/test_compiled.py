@@ -105,7 +105,7 @@ def test_mistakes_are_named(ds):
     ):
         with pytest.raises(pf.ConfigError, match=message):
             call()
-    with pytest.raises(pf.ConfigError, match="no seed can repeat.*named `key`"):
+    with pytest.raises(pf.ConfigError, match=r"no seed can repeat.*named `key`"):
         T.Compiled(lambda image, out: np.random.shuffle(out))
 
 

@@ -2,18 +2,18 @@
 
 import dataclasses
 import numbers
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, overload
 
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError, UnknownKeyError, printable, suggest, warn
+from pixfeed.base.errors import ConfigError, UnknownKeyError, printable, suggest
 from pixfeed.base.hashing import digest
 from pixfeed.base.text import is_text
 from pixfeed.dataset import access, arrays, selection
 from pixfeed.dataset.annotations import Annotated, check_objects
+from pixfeed.dataset.callers import callers_request
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.derived import SizeColumn
 from pixfeed.dataset.info import Info
@@ -122,14 +122,7 @@ class Dataset(RowViews):
         whole = isinstance(key, numbers.Integral) or getattr(key, "ndim", None) == 0
         if not whole or np.asarray(key).dtype.kind not in "iuO":
             return self._take(selection.rows_of(key, len(self)))
-        if getattr(sys.modules.get("torch.utils.data"), "get_worker_info", lambda: None)():
-            self._warn_of_repeats()
         return self._example(int(key))
-
-    def __getitems__(self, rows: Sequence[int]) -> list[Example]:
-        """What torch's DataLoader calls for each batch."""
-        self._warn_of_repeats()
-        return [self._example(row) for row in rows]
 
     def __iter__(self) -> Iterator[Example]:
         return map(self._example, range(len(self)))
@@ -157,7 +150,7 @@ class Dataset(RowViews):
     def map(
         self, *transforms: Transform | Sequence[Transform], seed: int | None = None
     ) -> "Dataset":
-        """Transform the images. A Loader draws afresh each epoch, unless `seed` fixes the draws.
+        """Transform the images. A loader draws afresh each epoch, unless `seed` fixes the draws.
 
         Args:
             transforms: Transforms, or lists of them, in order.
@@ -321,16 +314,10 @@ class Dataset(RowViews):
         return names
 
     def _example(self, row: int) -> Example:
-        batch = access.read_rows(self.node, selection.rows_of([row], len(self)), self.schema.names)
+        rows = selection.rows_of([row], len(self))
+        request = callers_request(self.node, rows)
+        batch = access.read_rows(self.node, rows, self.schema.names, request)
         return {k: v.item() if is_text(v) and v.ndim == 1 else v[0] for k, v in batch.items()}
-
-    def _warn_of_repeats(self) -> None:
-        if self.node.redraws:
-            warn(
-                "outside a pixfeed Loader, random transforms draw the same for a row every time, "
-                "so each epoch of this DataLoader repeats them. Use pf.Loader(framework='torch'), "
-                "or pass seed= to map() if that is what you want."
-            )
 
 
 def _unpickled(nodes: list[Node], schema: Schema, info: Info, hints: LoaderHints) -> Dataset:

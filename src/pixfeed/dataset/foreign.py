@@ -11,6 +11,7 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError, SlotError
 from pixfeed.base.text import text_array
 from pixfeed.dataset import arrays
+from pixfeed.dataset.callers import lending_draws
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.derived import SIZE
 from pixfeed.dataset.info import Info
@@ -145,7 +146,8 @@ class Foreign(Leaf):
         found: dict[str, list[Any]] = {name: [] for name in names}
         for slot, row in enumerate(rows.tolist() if names else ()):
             try:
-                item = _flat_fields(self.source[row])
+                with lending_draws(request.draws, slot):
+                    item = _flat_fields(self.source[row])
                 for name, spec in specs.items():
                     found[name].append(self._value(item, name, spec))
             except Exception as error:

@@ -1,0 +1,55 @@
+"""Finds the loader on whose behalf `ds[i]` is called, so that each of its epochs draws afresh."""
+
+import contextlib
+import contextvars
+import itertools
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+import numpy as np
+
+from pixfeed.base.hashing import key_of
+from pixfeed.base.memory import Workspace
+from pixfeed.dataset.nodes import Node, Request
+from pixfeed.ops.base import Draws
+
+_keys: contextvars.ContextVar[Iterator[int] | None] = contextvars.ContextVar("keys", default=None)
+
+
+@contextlib.contextmanager
+def lending_draws(draws: Draws | None, slot: int) -> Iterator[None]:
+    """Pass a Loader's draws through another library's dataset, which may wrap one of ours."""
+    if draws is None:
+        yield
+        return
+    keys = (key_of("wrapped", draws.key, draws.counters[slot], k) for k in itertools.count())
+    token = _keys.set(keys)
+    try:
+        yield
+    finally:
+        _keys.reset(token)
+
+
+def _in_torch_loader() -> bool:
+    data = sys.modules.get("torch.utils.data")
+    if data is None:
+        return False
+    # With num_workers=0 and a wrapper around our dataset, only the call stack shows the loader.
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__") != "torch.utils.data._utils.fetch":
+        frame = frame.f_back
+    return frame is not None or data.get_worker_info() is not None
+
+
+def callers_request(node: Node, rows: np.ndarray) -> Request | None:
+    """A request with fresh draws if a loader is asking for these rows, and otherwise None."""
+    if not node.redraws or node.per_batch:
+        return None
+    if (keys := _keys.get()) is not None:
+        key = next(keys)
+    elif _in_torch_loader():
+        key = int(sys.modules["torch"].randint(2**62, (), device="cpu"))
+    else:
+        return None
+    return Request(Workspace(), Draws(key, rows))
