@@ -200,6 +200,8 @@ def test_s3_two_ranks_are_killed_and_four_hosts_go_on(bucket, tmp_path, home):
     homes = more_homes(home, 4)
     after, _ = run_ranks(url, total, homes, saved=state)  # nothing is evicted, so all can be seen
     assert before + after == expected_batches(tmp_path / "data") and most[0] <= total // 10
-    fetched = [int(path.stem[-5:]) for own in homes for path in own.glob("stream/*/*/image-*")]
+    fetched = [
+        int(path.stem[-5:]) for own in homes for path in own.glob("stream/*/*/files/image-*")
+    ]
     assert set(fetched) == {row // 8 for rows, _ in after for row in rows}
     assert len(fetched) <= 1.1 * len(set(fetched))

@@ -112,7 +112,7 @@ def test_a_shard_that_another_process_has_open_is_not_evicted(served, server, ho
         ds = pf.load(url, stream=True, cache_limit=limit)
         with pytest.raises(pf.ConfigError, match="other ranks or jobs"):
             ds[row]
-        assert {int(path.stem[-5:]) for path in home.glob("stream/*/*/image-*")} == held
+        assert {int(path.stem[-5:]) for path in home.glob("stream/*/*/files/image-*")} == held
     finally:
         holder.kill()
         holder.communicate()
@@ -202,10 +202,10 @@ def test_a_damaged_cache_is_fetched_again_and_the_source_is_never_touched(served
     before = {path: path.read_bytes() for path in source.iterdir()}
     ds, expected = pf.load(source, stream=True), pf.load(source).column("image")
     assert (ds.column("image") == expected).all()
-    copies = sorted(home.glob("stream/*/*/image-*.npy"))
+    copies = sorted(home.glob("stream/*/*/files/image-*.npy"))
     copies[0].write_bytes(bytes(copies[0].stat().st_size))
-    os.truncate(copies[1].with_name("rows.pickle"), 9)
-    shutil.rmtree(copies[2].parent)
+    os.truncate(copies[1].parent.with_name("ready.json"), 9)
+    shutil.rmtree(copies[2].parents[1])
     next(home.glob("stream/*/ledger.json")).write_text("{")
     assert (ds.column("image") == expected).all()
     small = pf.load(source, stream=True, cache_limit=size_of(source) // 2 + 4000)
@@ -216,7 +216,7 @@ def test_a_damaged_cache_is_fetched_again_and_the_source_is_never_touched(served
 def test_shards_from_before_a_restart_are_not_trusted(served, server, home, monkeypatch):
     url, _ = served(shards=4)
     python("list(pf.Loader(pf.load(sys.argv[1], stream=True), 8))", url)
-    for path in home.glob("stream/*/shard-*/image-*"):  # as a power cut may leave them
+    for path in home.glob("stream/*/*/files/image-*"):  # as a power cut may leave them
         before = path.stat()
         with path.open("r+b") as file:
             file.seek(-64, os.SEEK_END)

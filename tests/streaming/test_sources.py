@@ -13,6 +13,7 @@ from support.streaming import FORMATS, write_shards
 
 import pixfeed as pf
 from pixfeed import transforms as T
+from pixfeed.base.files import size_of
 from pixfeed.base.memory import Workspace
 from pixfeed.dataset.nodes import Request
 from pixfeed.streaming import index
@@ -185,6 +186,63 @@ def test_a_bad_image_is_named_by_its_address(server):
     pq.write_table(table, server.root / "a.parquet")
     with pytest.raises(pf.DataError, match=f"{server.url}/a.parquet, row 1"):
         list(pf.Loader(pf.load(f"{server.url}/a.parquet?sig=secret", stream=True), 2))
+
+
+def renamed_store(folder, name):
+    """A store whose file of images has this name."""
+    pf.pack(pf.from_arrays(image=noise(3, 4, 4, 3)), folder)
+    manifest = json.loads((folder / "manifest.json").read_text())
+    entry = manifest["shards"][0]["files"]["image"]["data"]
+    (folder / entry["name"]).rename(folder / name)
+    entry["name"] = name
+    put(folder / "manifest.json", json.dumps(manifest))
+
+
+@pytest.mark.parametrize("name", ["ready.json", "cache", "files", "rows.pickle"])
+def test_a_fetched_file_never_replaces_one_of_the_caches_own(server, name):
+    renamed_store(server.root / "data", name)
+    for _ in range(2):
+        ds = pf.load(f"{server.url}/data", stream=True)
+        np.testing.assert_array_equal(ds.column("image"), noise(3, 4, 4, 3))
+    assert server.requests.count((f"data/{name}", None)) == 1
+
+
+@pytest.mark.parametrize("name", [".unfinished", ".manifest.json.checked", ".manifest.json.lock"])
+def test_a_mirror_refuses_the_names_of_its_own_notes(server, name):
+    renamed_store(server.root / "data", name)
+    with pytest.raises(pf.DataError, match="a name that the cache uses"):
+        pf.load(f"{server.url}/data")
+
+
+def write_odd_shards(folder, format):
+    """Files whose rows cannot be read in place."""
+    big = encoded(noise(200, 200, 3))
+    if format == "gzip":
+        put(folder / "0.tar.gz", tar({"0.png": big, "0.cls": b"3"}, "w:gz"))
+    else:
+        table = pa.table({"image": [big], "label": ["cat"], "box": [{"sides": [1, 2]}]})
+        with pa.ipc.new_stream(put(folder / "0.arrow", b""), table.schema) as writer:
+            writer.write(table)
+    indexed(folder)
+
+
+@pytest.mark.parametrize("format", [*FORMATS, "gzip", "arrow"])
+def test_a_cached_shard_opens_again_with_no_pickle_fetch_or_second_copy(
+    server, home, monkeypatch, format
+):
+    if format in FORMATS:
+        write_shards(server.root / "data", format, shards=2, rows=4)
+    else:
+        write_odd_shards(server.root / "data", format)
+    local = pf.load(server.root / "data")
+    ds = pf.load(f"{server.url}/data", stream=True)
+    local.column("image"), ds.column("image")
+    server.requests.clear()
+    for name in ("load", "loads", "Unpickler"):
+        monkeypatch.delattr(pickle, name)
+    assert_same(ds, local)
+    assert not server.requests
+    assert size_of(home / "stream") < 1.2 * size_of(server.root / "data")
 
 
 def test_bad_arguments(server, monkeypatch):

@@ -42,7 +42,9 @@ def require_space(folder: Path, needed: int, purpose: str) -> None:
 
 def is_plain_name(name: str) -> bool:
     """Whether a name from a server, archive or manifest stays below the folder it is joined to."""
-    return "\0" not in name and not {"", ".", ".."} & set(name.replace("\\", "/").split("/"))
+    if "\0" in name or (system.IS_WINDOWS and ":" in name):  # as in C:/Users
+        return False
+    return not {"", ".", ".."} & set(name.replace("\\", "/").split("/"))
 
 
 def _create(file: Path, purpose: Path, mode: int = 0o666) -> None:

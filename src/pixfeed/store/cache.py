@@ -82,6 +82,8 @@ def cached(
     # What is made from a streamed shard lies with it, so that it is counted and evicted with it.
     if (shard := shard_folder_of(stamps[0].path) if stamps else None) is None:
         presence.use(name)
+    else:
+        stamps = ()  # the shard cache checks its own files, and empties those that were copied out
     if (entry := _open((shard or home()) / name, stamps, state)) and holds(entry):
         return entry
     folder = (shard or writable_home()) / name

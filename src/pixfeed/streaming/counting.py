@@ -22,11 +22,7 @@ from pixfeed.streaming.shards import Known, Reader, Shard, check_names, scratch_
 
 _REQUESTS = 16
 # Bounds on what a shard's folder holds beside the files that were fetched.
-_PICKLE_BYTES, _BYTES_PER_PIECE, _BYTES_PER_CELL = 2048, 1024, 64
-
-
-def _store_manifest(head: Json, shard: Json) -> dict[str, bytes]:
-    return {MANIFEST: json.dumps(head | {"rows": shard["rows"], "shards": [shard]}).encode()}
+_NOTE_BYTES, _BYTES_PER_PIECE, _BYTES_PER_CELL = 2048, 1024, 64
 
 
 def stores(place: Place) -> dict[str, tuple[str, bytes]]:
@@ -46,18 +42,18 @@ def of_store(place: Place, folder: str, data: bytes) -> tuple[list[Shard], Descr
     where = place.server.address(posixpath.join(folder, MANIFEST))
     manifest, shards = parse_manifest(data, where), []
     head = manifest | {"rows": 0, "shards": []}
-    notes, is_indexed = len(json.dumps(head)), manifest.get("container") == "tfrecord"
+    tag, is_indexed = digest(json.dumps(head)), manifest.get("container") == "tfrecord"
     with blaming(where):
         for shard in manifest["shards"]:
             own = {
                 posixpath.join(folder, file["name"]): Known.listed(file)
                 for file in files_of([shard])
             }
-            kept = sum(file.size or 0 for file in own.values()) + _PICKLE_BYTES + notes
+            kept = sum(file.size or 0 for file in own.values())
             kept += _BYTES_PER_PIECE // 2 * len(own)
             kept += _index_bytes(shard["rows"], len(manifest["columns"])) * is_indexed
-            beside = functools.partial(_store_manifest, head, shard)
-            shards.append(Shard(own, shard["rows"], kept, kept, beside))
+            alone = head | {"rows": shard["rows"], "shards": [shard]}
+            shards.append(Shard(own, shard["rows"], kept, kept, tag=tag, manifest=alone))
         if sum(shard.rows for shard in shards) != manifest["rows"]:
             raise ValueError("the shards' rows do not add up")
     if is_indexed:  # records keep neither
@@ -107,7 +103,7 @@ def of_tfds(place: Place, folder: str, info: Json, split: Json) -> list[Shard]:
         for name in place.listed
         if posixpath.dirname(name) == folder and name.endswith((tfds.FEATURES, ".labels.txt"))
     }
-    note_bytes = sum(map(len, notes.values())) + 2 * len(json.dumps(info)) + _PICKLE_BYTES
+    note_bytes = sum(map(len, notes.values())) + 2 * len(json.dumps(info)) + _NOTE_BYTES
     tag = digest(split)
     columns = notes[tfds.FEATURES].count(b"pythonClassName") or 16
     sizes, shards = ordered_map(functools.partial(_size, place), names, _REQUESTS), []
@@ -134,7 +130,7 @@ def _footer(place: Place, name: str) -> tuple[Shard, Any, bool]:
     with blaming(place.server.address(name)):
         meta = pyarrow.read_metadata(io.BytesIO(b"PAR1" + data))
     unpacked = sum(meta.row_group(k).total_byte_size for k in range(meta.num_row_groups))
-    kept = max(size, unpacked) + _PICKLE_BYTES + 2 * len(data)
+    kept = max(size, unpacked) + _NOTE_BYTES + 2 * len(data)
     kept += meta.num_columns * (16 * meta.num_rows + 2 * _BYTES_PER_PIECE)
     known = Known(size, about.version)
     shard = Shard({name: known}, meta.num_rows, kept, kept + size, tag=digest(data))

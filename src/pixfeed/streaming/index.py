@@ -6,7 +6,6 @@ It is a JSON file of `groups`, each the shards of one split as they were read wi
 import contextlib
 import functools
 import json
-import pickle
 import posixpath
 import threading
 import time
@@ -39,7 +38,6 @@ from pixfeed.streaming.shards import (
     Server,
     Shard,
     as_remote,
-    drop_unread,
     scratch_folder,
 )
 from pixfeed.transfer.servers import Web
@@ -147,20 +145,18 @@ def _examined(
     with scratch_folder() as folder:
         server.fetch(shard, folder, threading.Event())
         path = folder / posixpath.basename(shard.name)
-        entry = file_entry(path)
+        entry, freed = file_entry(path), 0
         try:
             if entry["bytes"]:
-                ds, about = reader.open(shard, folder)
-                rows, peak = len(ds), files.size_of(folder)
-                drop_unread(ds, folder)
+                ds, about, freed = reader.prepare(shard, folder)
+                rows = len(ds)
         except NoRows:
             pass
         except PixfeedError as error:
             raise as_remote(error, folder, server, shard) from error.__cause__
-        notes = len(pickle.dumps(ds)) if rows else 0
-        sizes = {"kept": files.size_of(folder) + notes, "peak": peak + notes if rows else 0}
+        kept = files.size_of(folder.parent)
     advance(1)
-    return entry | {"rows": rows} | sizes, about
+    return entry | {"rows": rows, "kept": kept, "peak": kept + freed}, about
 
 
 class Written(NamedTuple):

@@ -17,8 +17,8 @@ from pixfeed.base import files, presence, system
 
 FILE = "ledger.json"
 _KEY = re.compile(r"shard-[0-9a-f]+")
-READY = "rows.pickle"  # the last file to appear in a shard's folder
-ENTRY_BYTES = 512  # a shard's part of the ledger itself
+READY = "ready.json"  # the last file to appear in a shard's folder
+ENTRY_BYTES = 1024  # a shard's part of the ledger itself
 
 
 class Ledger:

@@ -12,16 +12,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pixfeed.base import files, presence, system, urls
+from pixfeed.base import files, limits, presence, system, urls
 from pixfeed.base.errors import DataError, DownloadError, Mismatch, PixfeedError
 from pixfeed.base.home import writable_home
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.nodes import Table
 from pixfeed.dataset.streamed import Stopped
 from pixfeed.formats import registry
+from pixfeed.formats.containers import arrow
+from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.pixels import Pixels, configured
-from pixfeed.formats.readers import parquet
+from pixfeed.formats.readers import parquet, store
+from pixfeed.store.writing import Json
 from pixfeed.streaming.description import Description
 from pixfeed.transfer import download
 from pixfeed.transfer.remote import Remote
@@ -29,6 +31,7 @@ from pixfeed.transfer.remote import Remote
 if TYPE_CHECKING:
     from pixfeed.transfer.servers import Object
 
+FETCHED = "files"  # within a shard's folder, so that a server cannot name a file of pixfeed's own
 _ATTEMPTS, _PAUSE = 3, 0.25  # for a file that has changed, or a small one that broke off
 
 
@@ -49,8 +52,8 @@ class Known(NamedTuple):
 class Shard(NamedTuple):
     """`kept` is the most that it takes in the cache, and `peak` the most while it is fetched.
 
-    `beside()` gives the small files that make its own a whole dataset, such as a manifest. `tag`
-    helps to tell it from an earlier file of its name, where the server gives no version.
+    `beside()` gives the small files that make a TFDS shard a whole dataset, and `manifest` does
+    that for a store's. `tag` helps to tell it from an earlier shard of the same name and size.
     """
 
     files: Mapping[str, Known]
@@ -59,6 +62,7 @@ class Shard(NamedTuple):
     peak: int
     beside: Callable[[], Mapping[str, bytes]] = dict
     tag: str = ""
+    manifest: Json | None = None
 
     @property
     def name(self) -> str:
@@ -151,19 +155,63 @@ class Reader(NamedTuple):
     pixels: Pixels = Pixels()
 
     def open(self, shard: Shard, folder: Path) -> tuple[Dataset, Description]:
-        is_one_file = self.format not in ("store", "tfds")
-        source = Source.at(folder / posixpath.basename(shard.name) if is_one_file else folder)
-        (opener,) = registry.read(source, self.format, dict(self.options)).values()
-        ds = opener()
+        """Open the files in `folder`. What the reader makes from them is kept for the next time."""
+        path = folder / posixpath.basename(shard.name)
+        if self.format == "store":
+            ds = store.dataset(folder, shard.manifest)
+        else:
+            source = Source.at(folder if self.format == "tfds" else path)
+            (opener,) = registry.read(source, self.format, dict(self.options)).values()
+            ds = opener()
         if self.pixels != Pixels():
             ds = configured(ds, self.pixels._replace(is_read_again=False))
-        return ds, Description.of(ds, self._has_own_classes(ds, source))
+        return ds, Description.of(ds, self._has_own_classes(ds, path))
 
-    def _has_own_classes(self, ds: Dataset, source: Source) -> bool:
+    def _has_own_classes(self, ds: Dataset, path: Path) -> bool:
         if self.format != "parquet":
             return self.format == "webdataset" and ds.classes is not None
-        declared = parquet.declared_classes(source.files[0]).values()
+        declared = parquet.declared_classes(Member.of(path)).values()
         return ds.classes not in (None, self.options.get("label_column"), *declared)
+
+    def prepare(self, shard: Shard, folder: Path) -> tuple[Dataset, Description, int]:
+        """Open files that were just fetched, and leave only one copy of their images.
+
+        Also gives the bytes that this freed.
+        """
+        path = folder / posixpath.basename(shard.name)
+        freed = _decompress(path) if self.format in ("webdataset", "tfrecord") else 0
+        ds, about = self.open(shard, folder)
+        nodes = ds.node.tree()
+        read = {s.path for node in nodes for column in node.own_columns() for s in column.stamps()}
+        if self.format in ("parquet", "tfds") and path.as_posix() not in read:
+            freed += path.stat().st_size
+            self._empty(path)
+        return ds, about, freed
+
+    def _empty(self, path: Path) -> None:
+        """Remove the rows of a file that has been copied out. Its reader still needs the rest."""
+        if self.format == "parquet":
+            import pyarrow.parquet
+
+            schema = arrow.schema_of(Member.of(path))
+            path.unlink()
+            pyarrow.parquet.ParquetWriter(path, schema).close()
+        else:
+            path.write_bytes(b"")
+
+
+def _decompress(path: Path) -> int:
+    """Replace a compressed file with its content. Gives the size that it had, or 0 if plain."""
+    member, plain = Member.of(path), path.with_name(f".{path.name}.part")
+    with open(path, "rb") as file:
+        if file.read(len(member.head)) == member.head:
+            return 0
+    with member.open(unwrap=True) as file, open(plain, "wb") as out:
+        while block := file.read(1 << 20):
+            limits.check_expansion(member.path, member.size, out.tell() + len(block))
+            out.write(block)
+    os.replace(plain, path)
+    return member.size
 
 
 def as_remote(error: PixfeedError, folder: Path, server: Server, shard: Shard) -> PixfeedError:
@@ -177,25 +225,13 @@ def scratch_folder() -> Iterator[Path]:
     """For a shard that is only looked at. What is made from its files goes with it."""
     entry = f"stream/scratch-{uuid.uuid4().hex[:12]}"
     presence.use(entry)
-    folder = writable_home() / entry / "shard"
+    folder = writable_home() / entry / "shard" / FETCHED
     try:
         with files.writing(folder):
             folder.mkdir(parents=True)
             yield folder
     finally:
-        shutil.rmtree(folder.parent, ignore_errors=True)
-
-
-def drop_unread(ds: Dataset, folder: Path) -> None:
-    """Delete what no column reads, such as a Parquet file whose images have been copied out."""
-    columns = (column for node in ds.node.tree() for column in node.own_columns())
-    read = {stamp.path for column in columns for stamp in column.stamps()}
-    for node in ds.node.tree():
-        if isinstance(node, Table):
-            node.watched = []
-    for path in folder.iterdir():
-        if path.is_file() and path.as_posix() not in read:
-            path.unlink()
+        shutil.rmtree(folder.parents[1], ignore_errors=True)
 
 
 def check_names(server: Server, names: Sequence[str]) -> None:

@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
+import json
 import os
-import pickle
 import posixpath
 import shutil
 import threading
@@ -17,7 +17,8 @@ import numpy as np
 from pixfeed.base import files, urls
 from pixfeed.base.errors import DataError, PixfeedError
 from pixfeed.base.hashing import digest
-from pixfeed.base.home import read_code, writable_home, write_code
+from pixfeed.base.home import writable_home
+from pixfeed.base.stamps import Stamp
 from pixfeed.base.text import text_array
 from pixfeed.base.version import __version__
 from pixfeed.dataset.dataset import Dataset
@@ -27,10 +28,10 @@ from pixfeed.formats.classes import renumbered
 from pixfeed.streaming import ledger
 from pixfeed.streaming.description import Description
 from pixfeed.streaming.pool import Pool, pool_for
-from pixfeed.streaming.shards import Reader, Server, Shard, as_remote, drop_unread
+from pixfeed.streaming.shards import FETCHED, Reader, Server, Shard, as_remote
 
-# Raise this when a shard's pickle would no longer load as it was meant.
-_GENERATION = 2
+# Raise this when a shard's folder is laid out differently.
+_GENERATION = 3
 _Opened = tuple[Dataset, bool]  # with whether it `has_own_classes`
 
 
@@ -96,7 +97,7 @@ class CachedShards(Supply):
         return self._pool.is_filling()
 
     def located(self, shard: int, paths: np.ndarray) -> np.ndarray:
-        here = f"{self._pool.folder.as_posix()}/{self._key(shard)}/"
+        here = f"{self._pool.folder.as_posix()}/{self._key(shard)}/{FETCHED}/"
         there = f"{self.server.address(posixpath.dirname(self.shards[shard].name))}/"
         return text_array([path.replace(here, there) for path in paths.tolist()])
 
@@ -104,30 +105,32 @@ class CachedShards(Supply):
         shard = self.shards[number]
         for old in folder.iterdir():  # what a killed process left, or what is no longer sound
             shutil.rmtree(old) if old.is_dir() else old.unlink()
-        self.server.fetch(shard, folder, stopped)
+        (folder / FETCHED).mkdir()
+        self.server.fetch(shard, folder / FETCHED, stopped)
         try:
-            ds, about = self.reader.open(shard, folder)
+            ds, about, _ = self.reader.prepare(shard, folder / FETCHED)
         except PixfeedError as error:
-            raise as_remote(error, folder, self.server, shard) from error.__cause__
+            raise as_remote(error, folder / FETCHED, self.server, shard) from error.__cause__
         if len(ds) != shard.rows:
             raise DataError(
                 f"{self.address(number)} has {len(ds):,} rows with images, but {shard.rows:,} were "
                 "expected. `pixfeed index` counts them anew."
             )
-        if self.reader.format != "store":  # all of whose files are of use, its JPEG index too
-            drop_unread(ds, folder)
-        ready = (folder / ledger.READY).relative_to(folder.parents[2]).as_posix()
-        write_code(ready, pickle.dumps((ds, about.has_own_classes)))  # a pickle can run code
+        found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+        states = {
+            str(name): Stamp.of(folder / name)[1:3] for name in found if name.suffix != ".lock"
+        }
+        (folder / ledger.READY).write_text(json.dumps(states), "utf-8")
         self._pool.settle(folder.name)
         return ds, about.has_own_classes
 
     def _load(self, number: int, stopped: threading.Event, folder: Path) -> _Opened:
         with contextlib.suppress(Exception):  # absent, damaged or changed: it is fetched again
-            ds, has_own_classes = pickle.loads(read_code(folder / ledger.READY) or b"")
-            for node in ds.node.tree():
-                for stamp in (it for column in node.own_columns() for it in column.stamps()):
-                    stamp.check()
-            return ds, has_own_classes
+            for name, state in files.read_json(folder / ledger.READY).items():
+                Stamp(str(folder / name), *state).check()
+            ds, about = self.reader.open(self.shards[number], folder / FETCHED)
+            if len(ds) == self.rows[number]:
+                return ds, about.has_own_classes
         return self._filled(number, folder, stopped)
 
     def _dataset(self, shard: int, stopped: threading.Event) -> _Opened:

@@ -35,6 +35,7 @@ _TRANSFERS = 8
 _WILDCARD, _PATTERN = re.compile(r"[*?\[]"), re.compile(r"[*?\[{]")
 # Lies in a mirror while several files are being fetched into it, so that it is not used offline.
 _UNFINISHED = ".unfinished"
+_OWN_NAME = re.compile(r"\.(unfinished|.*\.(checked|lock|part|tmp))", re.I | re.S)
 
 
 def fits(name: str, pattern: str) -> bool:
@@ -154,6 +155,8 @@ class Remote:
         for name in objects:
             if not files.is_plain_name(name):
                 raise DataError(f"{urls.redact(self.url)} has {name!r}, which leads outside it")
+            if _OWN_NAME.fullmatch(posixpath.basename(name)):
+                raise DataError(f"{urls.redact(self.url)} has {name!r}, a name that the cache uses")
         missing = [name for name, found in objects.items() if not _is_current(local / name, found)]
         with files.writing(local):
             local.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
 from pixfeed.formats.readers import tfrecord
 from pixfeed.formats.registry import Splits
 from pixfeed.store.reading import Store, blaming
-from pixfeed.store.writing import MANIFEST, files_of, is_manifest
+from pixfeed.store.writing import MANIFEST, Json, files_of, is_manifest
 
 
 def parts(source: Source) -> list[Path]:
@@ -58,8 +58,9 @@ def _exported(store: Store) -> Dataset:
         return store.with_roles(ds.with_info(**info))
 
 
-def _dataset(folder: Path) -> Dataset:
-    store = Store(folder)
+def dataset(folder: Path, manifest: Json | None = None) -> Dataset:
+    """The store in a folder, by the manifest that lies there unless one is given."""
+    store = Store(folder, manifest)
     return _exported(store) if store.manifest.get("container") == "tfrecord" else store.dataset()
 
 
@@ -67,4 +68,4 @@ def read(source: Source) -> Splits:
     folders = {folder.name: folder for folder in parts(source)} or {
         DEFAULT_SPLIT: folder_of(source)
     }
-    return {name: functools.partial(_dataset, folder) for name, folder in folders.items()}
+    return {name: functools.partial(dataset, folder) for name, folder in folders.items()}
