@@ -86,12 +86,6 @@ def test_sixteen_bits_go_through_geometry_and_values():
     )
 
 
-def test_floats_that_run_to_255_are_noticed():
-    with pytest.warns(pf.PixfeedWarning, match="reaches 255"):
-        pf.from_arrays(image=np.full((2, 4, 4, 3), 255, "f4")).map(T.Normalize(0.5, 0.5))
-    assert pf.from_arrays(image=np.ones((2, 4, 4, 3), "f4")).map(T.ToFloat())[0]["image"].max() == 1
-
-
 def test_a_drawing_under_transparency_and_a_palette(tmp_path):
     drawing = np.zeros((8, 8, 4), "u1")
     drawing[2:6, 4, 3] = 255

@@ -18,6 +18,7 @@ from pixfeed.ops.planner import materialize
 
 # An array for each column, or for a list column a list.
 Batch = dict[str, Any]
+_SLOW_ROWS = 16
 
 
 def failure(node: Node, error: SlotError, rows: np.ndarray, name: str = "") -> DataError:
@@ -72,6 +73,13 @@ def read_rows(
     with naming_rows(node, rows):
         batch = stacked(node.fetch(rows, names, request), request.space)
     return {name: list(v) if isinstance(v, Lists) else v for name, v in batch.items()}
+
+
+def sample_rows(node: Node, count: int) -> np.ndarray:
+    """Up to `count` rows, spread evenly. Rows that are slow to get are fewer, and come first."""
+    if node.is_streamed or node.is_foreign:
+        return np.arange(min(node.length, count, _SLOW_ROWS))
+    return np.linspace(0, node.length - 1, min(node.length, count)).astype(np.int64)
 
 
 def read_all(node: Node, names: Sequence[str]) -> Batch:

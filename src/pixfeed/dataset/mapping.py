@@ -1,25 +1,25 @@
 """How `Dataset.map` stacks its nodes, and what it warns of."""
 
-import contextlib
 import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from pixfeed.base.errors import ConfigError, DataError, warn
-from pixfeed.dataset import following
-from pixfeed.dataset.access import read_rows
-from pixfeed.dataset.mapped import Batched, Drawing, Mapped
-from pixfeed.dataset.nodes import Node, Renaming
+from pixfeed.base.errors import ConfigError, SlotError, warn
+from pixfeed.base.memory import Workspace
+from pixfeed.dataset import access, following
+from pixfeed.dataset.mapped import Batched, Mapped
+from pixfeed.dataset.nodes import Node, Renaming, Request
 from pixfeed.dataset.schema import Schema
-from pixfeed.ops.base import Salted, Transform, with_salts
+from pixfeed.ops.base import Draws, Salted, Transform, with_salts
 from pixfeed.ops.boxes import RecordCrop
 from pixfeed.ops.choices import Views, inner_salt
+from pixfeed.ops.planner import Chain, Scaling, infer_spec, materialize
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import BatchTransform
 
-_PLAINLY_PAST_ONE = 8  # standardised images stay below this
+_SAMPLE_BYTES, _SAMPLE_PARTS = 1 << 26, 16
 _PLACE_WORDS = re.compile(r"box|landmark|point|joint|polygon|corner|coord|segment", re.IGNORECASE)
 
 
@@ -75,6 +75,7 @@ def _mapped(
     steps, followers = dict(chains), {}
     groups = following.by_picture(schema.roles, schema.image_key, node.specs)
     for picture, chain in chains.items():
+        _check_scale(node, picture, Chain(chain))
         roles = groups.get(picture, {})
         for transform, _ in chain:
             if transform.needs_boxes and not following.boxes_among(roles):
@@ -98,7 +99,6 @@ def _chained(
             steps[name] = tuple((transform, inner_salt(salt, name)) for transform, salt in own)
     node, schema = _without_uncarried(node, schema, transforms)
     _warn_of_stragglers(node, schema, transforms)
-    _warn_of_scale(node, schema.image_key, transforms)
     salts = node.salts + sum(step.is_random for step in transforms)
     return _mapped(node, schema, steps, seed, salts), schema
 
@@ -136,7 +136,7 @@ def _batched(
     node: Node, schema: Schema, transform: BatchTransform, seed: int | None
 ) -> tuple[Node, Schema]:
     _shown(schema)
-    if transform.target is not None:  # it blends rows, which their annotations cannot follow
+    if transform.target is not None or transform.is_geometric:  # annotations cannot follow
         for name, role in schema.shown_roles.items():
             transform.refuse_role(name, role)
     batched = Batched(node, schema, transform, seed)
@@ -186,21 +186,26 @@ def _warn_of_stragglers(node: Node, schema: Schema, transforms: Sequence[Transfo
             )
 
 
-def _warn_of_scale(node: Node, name: str, transforms: Sequence[Transform]) -> None:
+def _check_scale(node: Node, name: str, chain: Chain) -> None:
     """Floats are taken to run from 0 to 1, but arrays are often saved from 0 to 255."""
     spec = node.specs[name]
-    if spec is None or spec.dtype.kind != "f" or spec.is_0_to_255 or not node.length:
+    if spec is None or not chain.assumes_scale(spec):
         return
-    scaling = next((step for step in transforms if getattr(step, "scales", False)), None)
-    if scaling is None or any(isinstance(other, Drawing) for other in node.tree()):
+    earlier = (other.chains.get(name) for other in node.tree() if isinstance(other, Mapped))
+    if any(isinstance(step, Scaling) for it in earlier if it for step, _ in it.steps):
         return
-    with contextlib.suppress(DataError):  # it is reported when the row is read
-        top = read_rows(node, np.arange(1), [name])[name].max()
-        if top > _PLAINLY_PAST_ONE:
-            warn(
-                f"{type(scaling).__name__} takes floats to run from 0 to 1, but row 0 of {name!r} "
-                f"reaches {top:g}. If they run to 255, put T.Cast('uint8') before it."
-            )
+    while isinstance(node, Batched):  # mixing keeps the scale, and works only in a Loader
+        node = node.parents[0]
+    if node.per_batch:
+        return
+    sample = access.sample_rows(node, max(_SAMPLE_BYTES // node.weight((name,))[0], _SAMPLE_PARTS))
+    for rows in filter(len, np.array_split(sample, _SAMPLE_PARTS)):
+        try:
+            images = materialize(node.fetch(rows, [name], Request(Workspace()))[name])
+        except SlotError:  # a bad row is reported when it is read
+            continue
+        with access.naming_rows(node, rows):
+            chain.check_scale(images, infer_spec(images, spec), Draws(0, rows))
 
 
 def _lies_on_image(name: str, spec: Spec | None, image: Spec | None) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pixfeed.base.errors import ConfigError
+from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.ops.base import Draws, Salted, Transform
 from pixfeed.ops.image_refs import ImageArrays, ImageRefs, Images, as_image_refs, sizes_of
@@ -16,6 +16,17 @@ from pixfeed.ops.lists import Lists
 from pixfeed.ops.program import Program
 from pixfeed.ops.scenes import Route, Scene
 from pixfeed.ops.spec import Spec, looks_channels_first
+
+_PLAINLY_PAST_ONE = 8  # noise and bright spots take floats a little past 1
+
+
+class Scaling(Transform):
+    """Marks a transform that has to know which value is white."""
+
+    @property
+    def assumes_white_is_one(self) -> bool:
+        """Whether its arguments leave the scale of floats unstated."""
+        return True
 
 
 class LayoutChange(Transform):
@@ -115,6 +126,17 @@ def materialize(images: Images, space: Workspace | None = None) -> ImageArrays:
     return program_for((), images.spec).run(images, draws, space or Workspace())
 
 
+def _first_past_one(images: ImageArrays) -> int | None:
+    """The slot of the first image that neither runs from 0 to 1 nor is standardised."""
+    if isinstance(images, np.ndarray) and images.max() <= _PLAINLY_PAST_ONE:
+        return None
+    for slot, image in enumerate(images):
+        is_bright = (image > _PLAINLY_PAST_ONE).any()
+        if is_bright and not (image.min() < 0 and np.abs(image).mean() < _PLAINLY_PAST_ONE):
+            return slot
+    return None
+
+
 class Chain:
     """Transforms in order, each with the salt of its draws."""
 
@@ -136,6 +158,41 @@ class Chain:
             spec = compiled_output(run, spec) if compiled and spec else None
         return spec
 
+    @functools.cached_property
+    def _first_scaling(self) -> tuple[int, Salted, Scaling] | None:
+        """The number of its run, the steps before it in that run, and the step itself."""
+        for number, (_, run) in enumerate(self._runs):
+            for place, (step, _) in enumerate(run):
+                if isinstance(step, Scaling):
+                    return number, run[:place], step
+        return None
+
+    def assumes_scale(self, spec: Spec, number: int = 0) -> bool:
+        """Whether this run would take floats to run from 0 to 1, though nothing says they do."""
+        if self._first_scaling is None or self._first_scaling[0] != number:
+            return False
+        _, before, step = self._first_scaling
+        if spec.dtype == np.uint8 or not step.assumes_white_is_one:
+            return False
+        reaching = compiled_output(before, spec)
+        return reaching.dtype.kind == "f" and not reaching.is_0_to_255
+
+    def check_scale(self, images: ImageArrays, spec: Spec, draws: Draws) -> None:
+        """Refuse input to a run for which `assumes_scale` holds, if its values say otherwise."""
+        assert self._first_scaling is not None
+        _, before, step = self._first_scaling
+        if before and _first_past_one(images) is not None:  # those steps may scale them down
+            images = program_for(before, spec).run(as_image_refs(images, spec), draws, Workspace())
+        if (slot := _first_past_one(images)) is not None:
+            top = np.nanmax(images[slot])
+            raise SlotError(
+                slot,
+                f"{type(step).__name__} takes floats to run from 0 to 1, but this image reaches "
+                f"{top:g}. Say which value is white, by putting "
+                f"T.ToFloat(max_value={255 if top < 256 else 65535}) before it. With max_value=1 "
+                "the values stay as they are.",
+            )
+
     def only_program(self, spec: Spec) -> Program | None:
         """If all of it is compiled."""
         is_compiled = len(self._runs) == 1 and self._runs[0][0]
@@ -154,6 +211,7 @@ class Chain:
         space: Workspace,
         scene: Scene | None = None,
     ) -> ImageArrays:
+        is_foreseen = spec is not None  # `map` cannot look at what a user's function will return
         for number, (compiled, run) in enumerate(self._runs):
             if not len(images) and not (compiled and spec):
                 break
@@ -163,11 +221,14 @@ class Chain:
                 spec = infer_spec(images, None)
             if compiled:
                 program = self._program(number, spec)
+                if not is_foreseen and self.assumes_scale(spec, number):
+                    self.check_scale(materialize(images, space), spec, draws)
                 images = program.run(as_image_refs(images, spec), draws, space)
                 if scene is not None:
                     scene.follow(route_for(run, spec), draws)
                 spec = program.result
                 continue
+            is_foreseen = False
             for transform, salt in run:
                 assert isinstance(transform, Interpreted)
                 images = transform.run_in_python(

@@ -11,7 +11,7 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.kernels.codes import Dtype
 from pixfeed.ops.base import AlsoForSecondImages, OpTransform, Transform
 from pixfeed.ops.instructions import Call, Convert, Instruction, Planes
-from pixfeed.ops.planner import LayoutChange
+from pixfeed.ops.planner import LayoutChange, Scaling
 from pixfeed.ops.spec import Spec
 
 if TYPE_CHECKING:
@@ -50,43 +50,55 @@ def _to_unit(spec: Spec) -> float:
 class _Numeric(AlsoForSecondImages):
     """Gives float32 from bytes or floats, whatever their layout."""
 
-    scales = False  # whether it takes its input to the scale of 0 to 1
-
     @property
     def takes_planes(self) -> bool:
         return True
 
     def output(self, spec: Spec) -> Spec:
         self._needs(spec, *NUMBERS)
-        if self.scales and spec.dtype.kind == "i":
-            self._refuse(f"cannot tell the scale of {spec}. Put Cast('float32') before it.")
+        if isinstance(self, Scaling) and self.assumes_white_is_one and spec.dtype.kind == "i":
+            self._refuse(
+                f"cannot tell the scale of {spec}. Say which value is white with "
+                "T.ToFloat(max_value=...), or keep the values with T.Cast('float32')."
+            )
         return spec.replace(dtype="float32", is_0_to_255=False)
 
 
 @dataclass(frozen=True)
-class ToFloat(_Numeric):
+class ToFloat(_Numeric, Scaling):
     """Float32 from 0 to 1: bytes over 255, uint16 over 65,535. Floats keep their values.
+
+    Args:
+        max_value: The value that becomes 1, where the dtype does not tell: 255 for floats that
+            were saved on that scale, or 4095 for a 12-bit sensor.
 
     >>> print(ds.map(T.ToFloat()).columns["image"])
     float32[32, 32, 3]
     """
 
-    scales = True
+    max_value: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_value is not None:
+            self._set(max_value=checks.positive("max_value", self.max_value))
+
+    @property
+    def assumes_white_is_one(self) -> bool:
+        return self.max_value is None
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         calls, source = as_float32(spec)
-        return [*calls, Convert(source, Dtype.FLOAT32, _to_unit(spec))]
+        scale = _to_unit(spec) if self.max_value is None else 1 / self.max_value
+        return [*calls, Convert(source, Dtype.FLOAT32, scale)]
 
 
 @dataclass(frozen=True)
-class ToBytes(_Numeric):
+class ToBytes(_Numeric, Scaling):
     """Undo `ToFloat`: floor(255.5 x), clipped, as TensorFlow converts images.
 
     >>> print(ds.map(T.ToFloat(), T.ToBytes()).columns["image"])
     uint8[32, 32, 3]
     """
-
-    scales = True
 
     def output(self, spec: Spec) -> Spec:
         return super().output(spec).replace(dtype="uint8")
@@ -98,7 +110,7 @@ class ToBytes(_Numeric):
 
 
 @dataclass(frozen=True)
-class Normalize(_Numeric):
+class Normalize(_Numeric, Scaling):
     """(x - mean) / std per channel, with all three on the scale of 0 to 1. Takes bytes too.
 
     Args:
@@ -109,7 +121,6 @@ class Normalize(_Numeric):
     float32[32, 32, 3]
     """
 
-    scales = True
     mean: float | Sequence[float]
     std: float | Sequence[float]
 
@@ -120,10 +131,16 @@ class Normalize(_Numeric):
             raise ConfigError(f"mean has {len(mean)} values but std has {len(std)}")
         if max(mean) > 1:
             raise ConfigError(
-                f"mean must be on the scale of 0 to 1, not {self.mean!r}: "
-                "divide mean and std by 255"
+                f"mean must be on the scale of 0 to 1, not {self.mean!r}: divide mean and std by "
+                "255 for uint8 images, or by 65535 for uint16. For any other scale, divide them by "
+                "the max_value of a T.ToFloat(max_value=...) that you put before this."
             )
         self._set(mean=mean, std=std)
+
+    @property
+    def assumes_white_is_one(self) -> bool:
+        """A deviation above 1 cannot be that of values from 0 to 1."""
+        return bool(np.max(self.std) <= 1)
 
     def output(self, spec: Spec) -> Spec:
         count = max(np.size(self.mean), np.size(self.std))
