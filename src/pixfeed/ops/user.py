@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -11,8 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError, SlotError, warn
+from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.hashing import key_of
+from pixfeed.ops import torch_steps
 from pixfeed.ops.base import Draws, OpTransform, Transform
 from pixfeed.ops.image_refs import ImageArrays
 from pixfeed.ops.lists import Lists, as_lists
@@ -37,18 +37,6 @@ def stack_if_alike(items: list[np.ndarray], planar: bool = False) -> ImageArrays
                 f"{first.dtype}{list(first.shape)}",
             )
     return np.stack(items) if all(item.shape == first.shape for item in items) else items
-
-
-def _uses_torchvision(fn: Any) -> bool:
-    """Whether `fn` is one of torchvision's v2 transforms, or a function that names one."""
-    v2 = sys.modules.get("torchvision.transforms.v2")
-    if v2 is None:
-        return False
-    named = [fn, getattr(fn, "__self__", None)]
-    if inspect.isfunction(fn):
-        reached = inspect.getclosurevars(fn)
-        named += [*reached.nonlocals.values(), *reached.globals.values(), *(fn.__defaults__ or ())]
-    return any(value is v2 or isinstance(value, v2.Transform) for value in named)
 
 
 class _Calling(Transform):
@@ -84,9 +72,15 @@ class _Calling(Transform):
     def is_compiled(self) -> bool:
         return False
 
-    def _call(self, value: Any, draws: Draws, slot: int, salt: int) -> Any:
+    @property
+    def is_geometric(self) -> bool:
+        return torch_steps.moves_pixels(self.fn)
+
+    def _call(self, value: Any, draws: Draws, slot: int, salt: int, planar: bool = False) -> Any:
         try:
-            if self._rng_place is None:
+            if torch_steps.is_v2(self.fn):
+                result = torch_steps.call_v2(self.fn, value, planar)
+            elif self._rng_place is None:
                 result = self.fn(value)
             else:
                 rng = np.random.default_rng(key_of(draws.key, draws.counters[slot], salt) % 2**64)
@@ -95,10 +89,12 @@ class _Calling(Transform):
         except Exception as error:
             reason = f"{self._name} raised {type(error).__name__}: {error}"
             raise SlotError(slot, reason) from error
-        if slot == 0 and result is value and _uses_torchvision(self.fn):
-            warn(
-                f"{self._name} gave its array back untouched: torchvision's v2 transforms pass "
-                "over NumPy arrays. Use pixfeed's own transforms, or convert to a tensor first."
+        if slot == 0 and result is value and torch_steps.gives_arrays_to_v2(self.fn):
+            raise SlotError(
+                slot,
+                f"{self._name} gave its array back untouched, because torchvision's v2 transforms "
+                "pass over NumPy arrays. Pass the transform itself, as in T.Apply(transform), or "
+                "port it with T.from_torchvision(transform).",
             )
         return result
 
@@ -133,11 +129,11 @@ class Apply(_Calling, Interpreted):
     ) -> ImageArrays:
         if isinstance(images, Lists):
             return as_lists([self._call(row, draws, k, salt) for k, row in enumerate(images)])
-        results = []
+        results, planar = [], bool(spec and spec.planar)
         for slot, image in enumerate(images):
-            result = self._array(self._call(image, draws, slot, salt), slot)
+            result = self._array(self._call(image, draws, slot, salt, planar), slot)
             results.append(result[..., None] if result.ndim == 2 and image.ndim == 3 else result)
-        return stack_if_alike(results, bool(spec and spec.planar))
+        return stack_if_alike(results, planar)
 
 
 @dataclass(frozen=True)
@@ -228,7 +224,8 @@ class ApplyBatch(_Calling, BatchTransform):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.flag("columns", self.columns)
+        if checks.flag("columns", self.columns) and torch_steps.is_v2(self.fn):
+            self._refuse("gives torchvision's transforms the images alone: leave out columns=True")
         self._set(drop=(self.drop,) if isinstance(self.drop, str) else tuple(self.drop))
 
     def outputs(
@@ -239,7 +236,8 @@ class ApplyBatch(_Calling, BatchTransform):
     def apply_batch(
         self, batch: Batch, spec: Spec, keys: tuple[str, str | None], draws: Draws, salt: int
     ) -> Batch:
-        result = self._call(dict(batch) if self.columns else batch[keys[0]], draws, 0, salt)
+        given = dict(batch) if self.columns else batch[keys[0]]
+        result = self._call(given, draws, 0, salt, spec.planar)
         if self.columns and not isinstance(result, dict):
             raise SlotError(0, f"{self._name} must return a dict, not {type(result).__name__}")
         made = result if self.columns else {keys[0]: result}
