@@ -1,13 +1,15 @@
 """Makes datasets from arrays, from columns, and from other datasets."""
 
+import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pixfeed.base.errors import ConfigError, warn
+from pixfeed.base.errors import ConfigError
 from pixfeed.base.stamps import Stamp
 from pixfeed.dataset import arrays
+from pixfeed.dataset.class_matching import common_category_ids, with_common_classes
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.derived import SizeColumn
@@ -102,10 +104,11 @@ def common_spec(specs: Sequence[Spec | None]) -> Spec | None:
 
 
 def joined(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
-    """The columns `names` of each part, end to end."""
+    """The columns `names` of each part, end to end, with their classes matched by name."""
+    parts, unmatched = with_common_classes(parts, names)
     first, specs = parts[0], Specs()
     for name in first.node.specs:
-        if all(name in part.node.specs for part in parts):
+        if name not in unmatched and all(name in part.node.specs for part in parts):
             found = [part.node.specs[name] for part in parts]
             try:
                 specs[name] = common_spec(found)
@@ -114,13 +117,12 @@ def joined(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
                     listed = " and ".join(dict.fromkeys(map(str, found)))
                     raise ConfigError(f"the datasets disagree on {name!r}: {listed}") from None
     spare = tuple(name for name in first.schema.spare if name in specs)
-    classes = {}
-    for name in (*names, *spare):
-        lists = {part.schema.classes[name] for part in parts if name in part.schema.classes}
-        if len(lists) == 1:
-            classes[name] = lists.pop()
-        elif lists and name in names:
-            warn(f"the datasets have different classes for {name!r}, so the names are dropped")
+    classes = {
+        name: known
+        for part in parts
+        for name, known in part.schema.classes.items()
+        if name in names or name in spare
+    }
     for name in names:
         if len(roles := {part.schema.roles.get(name) for part in parts}) > 1:
             listed = " and ".join(sorted(map(str, roles)))
@@ -134,11 +136,14 @@ def joined(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
         roles={name: role for name, role in first.schema.roles.items() if name in specs},
     )
     hints = first.hints if len(parts) == 1 else LoaderHints()
-    return Dataset(Concat([part.node for part in parts], specs), schema, first.info, hints)
+    info = dataclasses.replace(first.info, category_ids=common_category_ids(parts))
+    return Dataset(Concat([part.node for part in parts], specs), schema, info, hints)
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """The datasets end to end. They must have the same columns; images may differ in size.
+
+    Classes are matched by name: the first dataset keeps its numbers, and new names are appended.
 
     Args:
         datasets: A list of datasets.

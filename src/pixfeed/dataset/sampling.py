@@ -11,6 +11,7 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.dataset.build import dataset_list, joined
+from pixfeed.dataset.class_matching import with_common_classes
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.row_views import labels_of
 from pixfeed.dataset.samplers import Drawn, EveryRow, Interleaved, Repeats, Sampler
@@ -94,7 +95,8 @@ def mix(datasets: Iterable[Dataset], weights: Sequence[float], *, steps: int | N
 
     Each keeps its own transforms and, with `shuffle=True`, its own shuffle without replacement,
     which carries on across epochs. An epoch is `steps` batches, by default one pass over the
-    first dataset. Batches have the columns that all share, and "source".
+    first dataset. Batches have the columns that all share, and "source". Classes are matched by
+    name, as in `concat`.
 
     Args:
         datasets: A list of datasets.
@@ -118,6 +120,7 @@ def mix(datasets: Iterable[Dataset], weights: Sequence[float], *, steps: int | N
             key for key in parts[0].schema.keys if key in parts[0].columns.keys() - part.columns
         ]:
             raise ConfigError(f"datasets[{number}] has no column {missing[0]!r}, as the first has")
+    parts = list(with_common_classes(parts, names)[0])
     for name in names:
         shapes = {spec.array_shape for p in parts if (spec := p.columns[name]) and spec.is_fixed}
         if len(shapes) > 1:

@@ -1,0 +1,212 @@
+"""Gives datasets that are to be joined one list of classes, matched by name."""
+
+import collections
+import dataclasses
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from pixfeed.base.errors import ConfigError, SlotError, some_of
+from pixfeed.base.hashing import digest
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.nodes import Gathering, Node, Request
+from pixfeed.ops.lists import Lists
+from pixfeed.ops.planner import materialize
+from pixfeed.ops.roles import fill_of, name_of
+from pixfeed.ops.spec import Spec
+
+Names = tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Renumbering:
+    """What becomes of one column: class k gets the number `numbers[k]`, out of `count`."""
+
+    numbers: np.ndarray
+    count: int
+    spec: Spec  # of the result
+    is_vector: bool  # whether a row has a place for each class, rather than class numbers
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        """Values that name no class, such as -1 or a mask's 255, stay as they are."""
+        if self.is_vector:
+            vectors = np.zeros((len(values), self.count), values.dtype)
+            vectors[:, self.numbers] = values
+            return vectors
+        result = values.astype(self.spec.dtype)
+        is_class = (result >= 0) & (result < len(self.numbers))
+        result[is_class] = self.numbers[result[is_class].astype(np.intp)]
+        return result
+
+    def check(self, name: str, values: Sequence[np.ndarray] | np.ndarray) -> None:
+        """A number past the old list must not come to stand for an appended class."""
+        known = len(self.numbers)
+        if self.is_vector or known == self.count:
+            return
+        blocks = [values] if isinstance(values, np.ndarray) else values
+        if any(((block >= known) & (block < self.count)).any() for block in blocks):
+            for slot, row in enumerate(map(np.asarray, values)):
+                if (strays := row[(row >= known) & (row < self.count)]).size:
+                    raise SlotError(slot, f"{name!r} holds {strays[0]}, but has {known} classes")
+
+
+class Renumbered(Node):
+    """The parent's rows, with the classes of some columns under other numbers."""
+
+    def __init__(self, parent: Node, changes: Mapping[str, Renumbering]) -> None:
+        self._inherit(parent)
+        self.changes = dict(changes)
+        self.specs = parent.specs | {name: change.spec for name, change in changes.items()}
+
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
+        values = yield self.parents[0], rows, names, request
+        for name in self.changes.keys() & values.keys():
+            change, old = self.changes[name], materialize(values[name], request.space)
+            change.check(name, old)
+            if isinstance(old, np.ndarray):
+                values[name] = change.of(old)
+            else:
+                new = [change.of(row) for row in old]
+                values[name] = Lists(new, change.spec) if isinstance(old, Lists) else new
+        return values
+
+    def own_fingerprint(self, parents: Sequence[str]) -> str:
+        changes = sorted((name, it.numbers.tolist()) for name, it in self.changes.items())
+        return digest(parents[0], changes)
+
+
+def _tidied(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def _keys(names: Names) -> list[tuple[str, int]]:
+    """A list may repeat a name, as ImageNet's does "crane", so each comes with its count so far."""
+    seen: collections.Counter[str] = collections.Counter()
+    keys = []
+    for name in map(_tidied, names):
+        keys.append((name, seen[name]))
+        seen[name] += 1
+    return keys
+
+
+def _doubt(lists: Sequence[Names]) -> str | None:
+    """Why the names do not settle which classes are the same, if they do not."""
+    counts = [collections.Counter(map(_tidied, names)) for names in lists]
+    times: dict[str, int] = {}
+    for name, count in (item for own in counts for item in own.items()):
+        if times.setdefault(name, count) != count:
+            return f"one has several classes named {name!r}"
+    spellings = collections.defaultdict(list)
+    for name in times:
+        spellings[name.casefold()].append(name)
+    for twins in spellings.values():
+        if len(twins) > 1 and not any(all(name in own for name in twins) for own in counts):
+            return f"{twins[0]!r} and {twins[1]!r} may or may not be one class"
+    linked, rest = set(counts[0]), counts[1:]
+    while sharing := [own for own in rest if not linked.isdisjoint(own)]:
+        rest = [own for own in rest if linked.isdisjoint(own)]
+        linked.update(*sharing)
+    if rest:
+        one, other = some_of(lists[0], 3), some_of(list(rest[0]), 3)
+        return f"no name is both in [{one}] and in [{other}]"
+    return None
+
+
+def _refusal(column: str, reason: str, is_label: bool) -> ConfigError:
+    remedy = (
+        "If a number means the same in all, give each dataset one list, with_classes(names), or "
+        "none, with_classes(None)"
+        if is_label
+        else "If the column is not needed, leave it out with select()"
+    )
+    return ConfigError(
+        f"the datasets' classes for {column!r} cannot be matched by name: {reason}. {remedy}. "
+        "If they are different classes, load each dataset with classes= the list of them all."
+    )
+
+
+def _renumbering(ds: Dataset, column: str, numbers: list[int], count: int) -> Renumbering | None:
+    """None if the column can stay as it is. Raises ValueError if it cannot be renumbered."""
+    spec, role = ds.node.specs[column], ds.schema.roles.get(column)
+    is_vector = spec is not None and role is None and spec.shape == (len(numbers),)
+    if spec is not None and spec.dtype.kind == "U":
+        return None
+    if spec is not None and is_vector:
+        return Renumbering(np.array(numbers), count, spec.replace(shape=(count,)), True)
+    if numbers == list(range(len(numbers))):
+        return None
+    if spec is None or spec.is_image:
+        raise ValueError("it holds pixels, or what a function of yours returns, and no class ids")
+    if role is not None and name_of(role) == "mask":
+        if max(numbers) > np.iinfo(spec.dtype).max or len(numbers) <= fill_of(role) < count:
+            raise ValueError(f"{count} classes and the padding's id do not fit in this mask")
+    elif spec.dtype.kind != "f":
+        spec = spec.replace(dtype=np.dtype(np.int64))
+    return Renumbering(np.array(numbers), count, spec, False)
+
+
+def _matched(parts: Sequence[Dataset], column: str, lists: Sequence[Names]) -> list[Dataset]:
+    """Raises ValueError, with the reason, if the classes of this column cannot be matched."""
+    if doubt := _doubt(lists):
+        raise ValueError(doubt)
+    spelling: dict[tuple[str, int], str] = {}
+    for names in lists:
+        for key, name in zip(_keys(names), names, strict=True):
+            spelling.setdefault(key, name)
+    merged, places = tuple(spelling.values()), {key: k for k, key in enumerate(spelling)}
+    matched = list(parts)
+    for k, part in enumerate(parts):
+        if (old := part.schema.classes.get(column, merged)) == merged:
+            continue
+        numbers, schema, info = [places[key] for key in _keys(old)], part.schema, part.info
+        columns = [column]
+        if column == schema.label_key and schema.target in part.node.specs:
+            columns.append(schema.target or "")
+        changes = {c: it for c in columns if (it := _renumbering(part, c, numbers, len(merged)))}
+        if column == "box_labels" and info.category_ids:
+            ids = dict(zip(numbers, info.category_ids, strict=False))
+            info = dataclasses.replace(
+                info, category_ids=tuple(ids.get(number, -1) for number in range(len(merged)))
+            )
+        elif column == schema.label_key and "box_labels" not in schema.classes:
+            info = dataclasses.replace(
+                info, category_ids=tuple(numbers[label] for label in info.category_ids)
+            )
+        node = Renumbered(part.node, changes) if changes else part.node
+        schema = schema.replace(classes={**schema.classes, column: merged})
+        matched[k] = Dataset(node, schema, info, part.hints)
+    return matched
+
+
+def with_common_classes(
+    parts: Sequence[Dataset], needed: Collection[str]
+) -> tuple[Sequence[Dataset], list[str]]:
+    """The parts under one numbering, and the columns that have none and so must be left out.
+
+    The first part with names keeps its numbers, and new names are appended. A part with no names
+    is untouched. It is a ConfigError if one of the `needed` columns cannot be matched.
+    """
+    unmatched = []
+    for column in dict.fromkeys(name for part in parts for name in part.schema.classes):
+        lists = list(dict.fromkeys(filter(None, (p.schema.classes.get(column) for p in parts))))
+        if len(lists) > 1 and all(column in part.node.specs for part in parts):
+            try:
+                parts = _matched(parts, column, lists)
+            except ValueError as error:
+                if column in needed:
+                    is_label = column == parts[0].schema.label_key
+                    raise _refusal(column, str(error), is_label) from None
+                unmatched.append(column)
+    return parts, unmatched
+
+
+def common_category_ids(parts: Sequence[Dataset]) -> tuple[int, ...]:
+    """`info.category_ids` for parts that have one numbering."""
+    found = list(dict.fromkeys(part.info.category_ids for part in parts))
+    if "box_labels" in parts[0].schema.classes:  # each class's id, from the first that has one
+        known = zip(*filter(None, found), strict=False)
+        return tuple(next((k for k in ids if k != -1), -1) for ids in known)
+    if len(found) == 1:
+        return found[0]
+    return tuple(sorted(set().union(*found))) if all(found) else ()
