@@ -44,8 +44,7 @@ def test_mix_sources_carry_on_without_replacement_even_over_a_new_batch_size():
     loader, wider = pf.Loader(mixed, 8, shuffle=True), pf.Loader(mixed, 14, shuffle=True)
     assert len(loader) == 3
     seen = [batch for _ in range(4) for batch in loader] + list(loader.steps(1))
-    with pytest.warns(pf.PixfeedWarning):
-        wider.load_state_dict(loader.state_dict())
+    wider.load_state_dict(loader.state_dict())
     seen += wider.steps(9)
     index, source = column(seen, "index"), column(seen, "source")
     assert (index == column(seen, "label")).all()

@@ -96,8 +96,7 @@ def test_a_resume_with_another_batch_size_still_gives_every_row_once():
     loader = blocks(ds, 12)
     before = column(loader.steps(9))
     resumed = blocks(ds, 5)
-    with pytest.warns(pf.PixfeedWarning, match="global batch size"):
-        resumed.load_state_dict(loader.state_dict())
+    resumed.load_state_dict(loader.state_dict())
     assert sorted(row for rows in before + column(resumed) for row in rows) == list(range(len(ds)))
     with pytest.raises(pf.ConfigError, match="window"):
         blocks(ds, 12, window=8).load_state_dict(loader.state_dict())

@@ -2,6 +2,7 @@ import collections
 import concurrent.futures
 import gc
 import hashlib
+import itertools
 import json
 import signal
 import threading
@@ -178,7 +179,7 @@ def test_epochs(ds):
     assert list(pf.Loader(ds[:0], 2)) == [] and list(loader.steps(0)) == []
 
 
-def test_state_is_refused_or_warned_of(ds):
+def test_a_state_fits_another_batch_size_but_no_other_order(ds):
     loader = pf.Loader(ds[1:], 4, shuffle=True)
     list(loader.steps(3))
     state = loader.state_dict()
@@ -192,8 +193,7 @@ def test_state_is_refused_or_warned_of(ds):
     with pytest.raises(pf.ConfigError, match="version"):
         loader.load_state_dict(state | {"version": 2})
     wider = pf.Loader(ds[1:], 7, shuffle=True)
-    with pytest.warns(pf.PixfeedWarning, match="global batch size"):
-        wider.load_state_dict(state)
+    wider.load_state_dict(state)
     assert column(wider, "index").tolist() == column(loader, "index").tolist()
 
 
@@ -289,13 +289,15 @@ def test_two_loaders_at_once():
     same_batches(first, loaders[2])
 
 
-def test_ranks_that_were_not_asked_for_warn_once(ds, monkeypatch):
-    monkeypatch.setenv("RANK", "2")
-    monkeypatch.setenv("WORLD_SIZE", "3")
-    ranks._warn_once.cache_clear()
-    with pytest.warns(pf.PixfeedWarning, match="3 ranks") as warned:
-        assert [pf.Loader(ds, 2, distributed=d).world_size for d in (None, None, False)] == [1] * 3
-    assert len(warned) == 1
+def test_an_endless_loop_runs_on_across_epochs_and_resumes(ds):
+    endless, plain, resumed = (
+        pf.Loader(ds, 20, shuffle=True, seed=1, endless=flag) for flag in (True, False, True)
+    )
+    three_epochs = [batch for _ in range(3) for batch in plain]
+    same_batches(itertools.islice(endless, 4), three_epochs[:4])
+    resumed.load_state_dict(endless.state_dict())
+    for loader in (endless, resumed):  # a `break` uses up no epoch
+        same_batches(itertools.islice(loader, 5), three_epochs[4:])
 
 
 def test_default_threads(tmp_path, monkeypatch, ds):

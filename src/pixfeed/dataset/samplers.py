@@ -36,6 +36,7 @@ class Sampler:
     always_full = False  # whether an epoch is whole global batches, whatever their size
     depends_on_batch = False  # whether the order changes with the global batch size
     is_random = False  # whether it jumps about the rows even with `shuffle=False`
+    is_for_training = False  # whether ranks shard it by default even with `shuffle=False`
     blocks: Sequence[Blocks] = ()  # for `shuffle="blocks"`, those of each source
 
     def length(self, global_batch: int) -> int:
@@ -153,7 +154,7 @@ class Interleaved(Sampler):
     """Sources that lie end to end take turns, each as often in a period as its share says."""
 
     extra_columns = ("index", "source")
-    always_full = True
+    always_full = is_for_training = True
 
     def __init__(self, sizes: Sequence[int], shares: np.ndarray, steps: int | None) -> None:
         self.sizes, self.shares, self.steps = list(sizes), shares, steps
@@ -210,7 +211,7 @@ class Interleaved(Sampler):
 class Drawn(Sampler):
     """`size` rows drawn by weight, with replacement."""
 
-    is_random = True
+    is_random = is_for_training = True
 
     def __init__(self, weights: np.ndarray, size: int) -> None:
         totals = np.cumsum(weights)

@@ -38,8 +38,8 @@ class Loader:
             a sixteenth of them, from 4 to 64.
         seed: Fixes the order and the draws.
         remainder: For the last rows: "keep", "pad" (which adds "mask") or "drop".
-        distributed: Finds the ranks. True insists on them now; "auto" also looks at each
-            loop, and is content with one.
+        distributed: Whether to shard the data across ranks. True insists on them now, and "auto"
+            is content with one. By default a loader that shuffles, mixes or weights is sharded.
         rank: This rank, if it is not to be found.
         world_size: The number of ranks, with `rank`.
         threads: By default this rank's share of the cores. 0 runs inline.
@@ -90,7 +90,14 @@ class Loader:
         elif window is not None:
             raise ConfigError("window is for shuffle='blocks'")
         self.data, self.batch_size = data, checks.integer("batch_size", batch_size, 1)
-        self._choice = ranks.Choice(distributed, rank, world_size)
+        shuffled = bool(sampled.sampler.blocks) or checks.flag("shuffle (if not 'blocks')", shuffle)
+        self._choice = ranks.Choice(
+            distributed,
+            rank,
+            world_size,
+            sampled.dataset,
+            by_default=shuffled or sampled.sampler.is_for_training,
+        )
         checks.choice("remainder", remainder, get_args(Remainder))
         if not isinstance(mask_name, str) or mask_name in sampled.sampler.extra_columns:
             raise ConfigError(f"mask_name must be a name that batches lack, not {mask_name!r}")
@@ -115,14 +122,13 @@ class Loader:
             BatchBuilder,
             sampled,
             seed=checks.seed(seed),
-            shuffle=bool(sampled.sampler.blocks)
-            or checks.flag("shuffle (if not 'blocks')", shuffle),
+            shuffle=shuffled,
             output=output,
             allocate=self._pool.allocate,
             prefetch_bytes=limit,
             shaping=shaping,
         )
-        self._plan(self._choice.look(starting=False))
+        self._plan(self._choice.look())
         uneven = self._builder.schedule.length % (self.batch_size * self.world_size)
         if spanning and self.world_size > 1 and remainder == "keep" and uneven:
             raise ConfigError(
@@ -135,13 +141,14 @@ class Loader:
         if threads is None and (small or sampled.dataset.hints.inline):
             threads = 0
         self._threads = None if threads is None else checks.integer("threads", threads, 0, 1024)
-        self._restored: Mapping[str, Any] | None = None  # a state that waits for the ranks
+        self._restored: Mapping[str, Any] | None = None  # a state, until a loop starts from it
         self._endless = checks.flag("endless", endless)
         self._place, self._stats = Cursor(), Stats()
         self._spent = False  # a `for` loop has taken from the epoch of `_place`
         self._reader: object | None = None  # the one iterator that may move `_place`
 
     def _plan(self, chosen: ranks.Ranks) -> None:
+        self._ranks = chosen
         self.rank, self.world_size, _ = chosen
         length = self._sampled.sampler.length(self.batch_size * self.world_size)
         schedule = Schedule(length, self.batch_size, self.rank, self.world_size, self._remainder)
@@ -153,16 +160,14 @@ class Loader:
             shaping = dataclasses.replace(self._builder.shaping, mask_name=mask_name)
             self._remainder = "pad"
             self._builder_for = functools.partial(self._builder_for, shaping=shaping)
-            self._plan(ranks.Ranks(self.rank, self.world_size))
+            self._plan(self._ranks)
 
-    def _look_for_ranks(self, starting: bool = False) -> None:
+    def _look_for_ranks(self, starting: bool = False, insist: bool = False) -> None:
         """Trainers start their ranks after the loader is made."""
-        if not self._choice.is_settled:
-            chosen = self._choice.look(starting)
-            if chosen[:2] != (self.rank, self.world_size):
-                self._plan(chosen)
-        if self._restored is not None and (starting or self._choice.is_settled):
-            self._restore(self._restored)
+        if (chosen := self._choice.look(starting, insist)) != self._ranks:
+            self._plan(chosen)
+        if self._restored is not None:
+            self._restore(self._restored, starting)
 
     @property
     def threads(self) -> int:
@@ -179,7 +184,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps in an epoch, the same on every rank."""
-        self._look_for_ranks()
+        self._look_for_ranks(insist=True)
         return self._length
 
     def __iter__(self) -> Iterator[Any]:
@@ -201,7 +206,7 @@ class Loader:
         >>> pf.Loader(ds, 4).peek()["index"].tolist()
         [0, 1, 2, 3]
         """
-        self._look_for_ranks()
+        self._look_for_ranks(insist=True)
         place = self._saved_place() if self._reader else self._start()
         for batch, _ in self._builder.run(
             self._builder.jobs(place, bool(len(self)), 1), 0, Stats()
@@ -238,7 +243,8 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """A few plain values that say which row comes next. They are the same on every rank."""
         self._look_for_ranks()
-        return state.save(self._setting, self._saved_place())
+        # A restored place that is not used yet may be in terms of another global batch size.
+        return state.save(self._setting, self._saved_place()) | dict(self._restored or {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next loop start where the state was saved, on any threads and ranks.
@@ -251,17 +257,19 @@ class Loader:
         """
         self._restored = None
         self._look_for_ranks()
-        if not self._choice.may_grow:
-            self._restore(state_dict)
-            return
-        # The global batch size is not known yet, so the state is read in full at the first loop.
-        self._move(state.saved_place(state_dict, self._setting))
-        self._restored = dict(state_dict)
+        self._restore(state_dict)
 
-    def _restore(self, state_dict: Mapping[str, Any]) -> None:
-        place = state.restore(state_dict, self._setting, self._sampled.sampler)
-        self._builder.schedule.count(place.position)
+    def _restore(self, saved: Mapping[str, Any], starting: bool = False) -> None:
+        """The global batch size may change until a loop starts, so the state is kept until then."""
+        try:
+            place = state.restore(saved, self._setting, self._sampled.sampler)
+            self._builder.schedule.count(place.position)
+        except ConfigError:
+            if starting or not self._choice.may_change:
+                raise
+            place = state.saved_place(saved, self._setting)
         self._move(place)
+        self._restored = None if starting else dict(saved)
 
     batch_sampler = None  # Lightning reads this wherever there is a `sampler`
 
@@ -329,7 +337,7 @@ class Loader:
         self._restored = None
 
     def _at_end(self) -> bool:
-        waiting = self._restored is not None  # its position is in an epoch of another length
+        waiting = self._restored is not None  # its position may be in an epoch of another length
         return not waiting and 0 < self._builder.schedule.length <= self._place.position
 
     def _saved_place(self) -> Cursor:

@@ -1,14 +1,15 @@
 """Finds this process's rank, and its share of the host's cores."""
 
-import functools
 import os
 import re
 import sys
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pixfeed.base import checks
 from pixfeed.base.cores import cgroup_quota, cpu_count
-from pixfeed.base.errors import ConfigError, warn
+from pixfeed.base.errors import ConfigError
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.loader import meshes
 
 Distributed = bool | Literal["auto"] | None
 
@@ -22,6 +23,8 @@ _LAUNCHERS = (
     ("Lightning", "LOCAL_RANK", "WORLD_SIZE"),
     ("SLURM", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+# These also start independent jobs side by side, such as the runs of a sweep.
+_JOB_LAUNCHERS = ("Open MPI", "MPI", "SLURM")
 # How many ranks share this host, from launchers that may also have bound each to its own cores.
 _BINDING_LOCAL_SIZES = (
     "HOROVOD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
@@ -34,9 +37,18 @@ class Ranks(NamedTuple):
     world_size: int
     found_in: str = ""
 
+    @property
+    def has_peers(self) -> bool:
+        """Whether other processes need the same order, if only as parts of one model."""
+        return self.world_size > 1 or bool(self.found_in)
+
 
 ALONE = Ranks(0, 1)
 _UNKNOWN = -1
+_SAY_WHICH = (
+    "Pass distributed='auto' to shard the data across the ranks, or distributed=False to serve "
+    "all of it here."
+)
 
 
 def _variable(name: str) -> int | None:
@@ -45,13 +57,21 @@ def _variable(name: str) -> int | None:
     return int(found[0]) if found else None
 
 
+def _has_ranks(jax: Any) -> bool:
+    if getattr(getattr(jax, "distributed", None), "is_initialized", bool)():
+        return True
+    # The hosts of a TPU pod find each other without `jax.distributed`, as the backend starts.
+    is_running = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", bool)
+    return bool(is_running() and jax.process_count() > 1)
+
+
 def find() -> Ranks | None:
     """Asks only frameworks that are already running, so it imports and starts nothing."""
     torch = sys.modules.get("torch.distributed")
     if torch is not None and torch.is_available() and torch.is_initialized():
         return Ranks(torch.get_rank(), torch.get_world_size(), "torch.distributed")
     jax = sys.modules.get("jax")
-    if jax is not None and getattr(getattr(jax, "distributed", None), "is_initialized", bool)():
+    if jax is not None and _has_ranks(jax):
         return Ranks(jax.process_index(), jax.process_count(), "JAX")
     for launcher, *names in _LAUNCHERS:
         rank, world_size = map(_variable, names)
@@ -62,54 +82,78 @@ def find() -> Ranks | None:
     return None
 
 
-@functools.cache
-def _warn_once(ranks: Ranks) -> None:
-    warn(
-        f"{ranks.found_in} says that there are {ranks.world_size} ranks, but each will load all "
-        "the data. Pass distributed='auto' to share it out, or distributed=False if that is meant."
-    )
-
-
 def _checked(ranks: Ranks) -> Ranks:
     where = f" (from {ranks.found_in})" if ranks.found_in else ""
     if where and ranks.rank == _UNKNOWN:
         raise ConfigError(
-            f"{ranks.found_in} does not give the rank beyond the first node. Pass "
-            "distributed='auto', which waits for torch.distributed, or rank and world_size."
+            f"{ranks.found_in} does not give the rank beyond the first node. "
+            "Initialise torch.distributed before the first loop, or pass rank and world_size."
         )
     size = checks.integer(f"world_size{where}", ranks.world_size, 1)
     return Ranks(checks.integer(f"rank{where}", ranks.rank, 0, size - 1), size, ranks.found_in)
 
 
-class Choice:
-    """A loader's arguments about ranks. Launchers start late, so it may be asked again."""
+def _is_one_ranks_share(ds: Dataset, ranks: Ranks) -> bool:
+    """Whether the program has dealt out the rows itself."""
+    if ds.hints.scope:  # a federated client
+        return True
+    verdicts = set()
+    for cuts in ds.node.cuts:
+        slices = [cut.number for cut in cuts if cut.is_slice and cut.parts == ranks.world_size]
+        is_shard = any(not cut.is_slice and cut.parts > 1 for cut in cuts)
+        if slices and ranks.rank not in slices and not is_shard:
+            raise ConfigError(
+                f"the data was sliced with [{slices[0]}::{ranks.world_size}], as if for one of "
+                f"{ranks.world_size} ranks, but this is rank {ranks.rank}. {_SAY_WHICH}"
+            )
+        verdicts.add(is_shard or bool(slices))
+    if len(verdicts) > 1:
+        raise ConfigError(
+            f"some parts of the data are one rank's share already, and others are not. {_SAY_WHICH}"
+        )
+    return verdicts.pop()
 
-    def __init__(self, distributed: Distributed, rank: int | None, world_size: int | None) -> None:
+
+class Choice:
+    """A loader's arguments about ranks. Launchers start late, so it may be asked again.
+
+    `by_default` says whether the loader shards its data when the arguments are left out.
+    """
+
+    def __init__(
+        self,
+        distributed: Distributed,
+        rank: int | None,
+        world_size: int | None,
+        ds: Dataset,
+        by_default: bool,
+    ) -> None:
         if distributed is not None and not (isinstance(distributed, str) and distributed == "auto"):
             distributed = checks.flag("distributed (if not 'auto')", distributed)
         if (rank is None) != (world_size is None):
             raise ConfigError("rank and world_size must be given together")
         if distributed is False and world_size not in (None, 1):
             raise ConfigError(f"distributed=False contradicts world_size={world_size}")
-        self._distributed = distributed
-        self._given = ALONE if distributed is False else None
+        self._distributed, self._dataset, self._by_default = distributed, ds, by_default
+        self._is_asked = bool(distributed)  # whether any launcher's ranks are taken to be one job
+        self._launched: Ranks | None = None  # the ranks of the processes, once there are several
+        self._settled = ALONE if distributed is False else None
         if rank is not None and world_size is not None:
-            self._given = _checked(Ranks(rank, world_size))
-        self.is_settled = self._is_explicit = self._given is not None
+            self._settled = _checked(Ranks(rank, world_size))
 
     @property
-    def may_grow(self) -> bool:
-        """Whether ranks that start later would still be followed."""
-        return self._distributed == "auto" and not self.is_settled
+    def may_change(self) -> bool:
+        """Whether there is a sign that the ranks will be others by the first loop."""
+        is_looking = self._settled is None and (self._is_asked or self._by_default)
+        return is_looking and (self._is_asked or find() is not None)
 
     def find_them(self) -> None:
-        """Behave as "auto" does, unless the user has said otherwise."""
-        if self._distributed is None and not self._is_explicit:
-            self._distributed, self._given, self.is_settled = "auto", None, False
+        """Shard as "auto" does, unless the user has said otherwise or dealt out the rows."""
+        self._is_asked = True
 
     def follow(self, sharding: Ranks, has_replicas: bool) -> None:
         """Take the ranks that a JAX sharding over several hosts implies."""
-        given = self._given
+        given = self._settled
         # Without replicas, any order of the ranks gives each host rows of its own.
         if given and (given[1] != sharding[1] or (has_replicas and given[0] != sharding[0])):
             raise ConfigError(
@@ -117,12 +161,31 @@ class Choice:
                 f"{sharding.world_size}, not {given.rank} of {given.world_size}. "
                 "Leave out rank, world_size and distributed."
             )
-        self._given, self.is_settled = given or sharding, True
+        self._settled = sharding._replace(rank=(given or sharding).rank)
 
-    def look(self, starting: bool) -> Ranks:
-        """The ranks as they now appear. `starting` says that batches are about to be made."""
-        if self._given is not None:
-            return self._given
+    def look(self, starting: bool = False, insist: bool = False) -> Ranks:
+        """The ranks as they now appear.
+
+        `starting` says that batches are about to be made, which settles any ranks that there are.
+        That, or `insist`, makes it an error if they may be independent jobs.
+        """
+        if self._settled is not None:
+            return self._settled
+        if not (self._is_asked or self._by_default):
+            return ALONE
+        self._launched = self._launched or self._find_launched(starting, starting or insist)
+        if self._launched is None:
+            return ALONE
+        # A trainer makes its mesh after the launch, so that is looked for until the first loop.
+        in_mesh = meshes.data_parallel_rank()
+        chosen = Ranks(*in_mesh, "the device mesh") if in_mesh else self._launched
+        if self._distributed is None and _is_one_ranks_share(self._dataset, chosen):
+            chosen = ALONE
+        if starting or in_mesh:
+            self._settled = chosen
+        return chosen
+
+    def _find_launched(self, starting: bool, insist: bool) -> Ranks | None:
         found = find()
         if found is None and self._distributed is True:
             raise ConfigError(
@@ -130,14 +193,18 @@ class Choice:
                 "first loop; or initialise torch.distributed or jax.distributed first, launch "
                 "with torchrun, mpirun or srun, or pass rank and world_size."
             )
-        early = found is not None and found.rank == _UNKNOWN and not starting
-        if found is None or found.world_size == 1 or (early and self._distributed == "auto"):
-            return ALONE
-        if self._distributed is None:
-            _warn_once(found)
-            found = ALONE
-        self._given, self.is_settled = _checked(found), True
-        return self._given
+        if found is None or found.world_size == 1:
+            return None
+        if found.rank == _UNKNOWN and not starting and self._distributed is not True:
+            return None
+        if self._is_asked or not found.found_in.startswith(_JOB_LAUNCHERS):
+            return _checked(found)
+        if insist and not _is_one_ranks_share(self._dataset, found):
+            raise ConfigError(
+                f"{found.found_in} says that this is one of {found.world_size} tasks, which may "
+                f"train one model or be independent jobs. {_SAY_WHICH}"
+            )
+        return None
 
 
 def on_this_host() -> int | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError, warn
+from pixfeed.base.errors import ConfigError
 from pixfeed.dataset.samplers import Sampler
 
 VERSION = 1
@@ -74,13 +74,8 @@ def restore(state: Mapping[str, Any], setting: RunIdentity, sampler: Sampler) ->
                 f"state was saved within an epoch, whose order depends on its global batch size of "
                 f"{state['global_batch_size']}, not {size}. Keep that, or start at an epoch's end."
             )
-    elif state["global_batch_size"] != size:
-        warn(
-            f"state was saved with a global batch size of {state['global_batch_size']}, not "
-            f"{size}. Rows come in the same order, but batches are cut differently."
-        )
-        if sampler.always_full:
-            served = epoch * state["length"] + shift + position
-            position = min(position // size * size, setting.length - size)
-            shift = served - epoch * setting.length - position
+    elif state["global_batch_size"] != size and sampler.always_full:
+        served = epoch * state["length"] + shift + position
+        position = min(position // size * size, setting.length - size)
+        shift = served - epoch * setting.length - position
     return Cursor(epoch, position, shift)

@@ -123,7 +123,7 @@ def get_data(
             sizes[split],
             shuffle=split == "train",
             seed=own_seed,
-            distributed=False if shards > 1 else None,  # one shard among ranks is warned of
+            distributed=False if shards > 1 else None,
             as_tuple=True,
         )
         return Flow(loader)

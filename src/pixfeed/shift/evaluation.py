@@ -77,6 +77,9 @@ def evaluate(
         raise ConfigError("suite must map names to datasets, as pf.shift.suite(ds) does")
     if "as_tuple" in loader_options:
         raise ConfigError("as_tuple cannot be used here: predict is given the images alone")
+    loader_options.setdefault("seed", 0)  # so that a second evaluation gives the same scores
+    if loader_options.get("distributed") is None and loader_options.get("world_size") is None:
+        loader_options["distributed"] = False
     bins, logits = checks.integer("bins", bins, 1), checks.flag("logits", logits)
     temperature = checks.positive("temperature", temperature)
     shifts, tallies, width = {}, {}, None
