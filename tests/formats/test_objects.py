@@ -219,7 +219,12 @@ def test_yolo_polygons_poses_and_faults(tmp_path):
             pf.load(config)
     (tmp_path / "labels/val/a.txt").unlink()
     put(label, "0 .5 .5 .4 .5 .4 .5 2 0 0 0")
-    put(config, config.read_text() + "kpt_shape: [2, 3]\nflip_idx: [1, 0]\n")
+    text = config.read_text() + "kpt_shape: [2, 3]\n"
+    with pytest.raises(pf.ConfigError, match="which keypoints change places"):
+        pf.load(put(config, text)).map(T.RandomFlip())
+    kept = pf.load(put(config, text + "flip_idx: [0, 1] # as they are\n")).map(T.RandomFlip(1))
+    assert kept[2]["keypoints"][0, 0].tolist() == [30, 20, 2]
+    put(config, text + "flip_idx: [1, 0]\n")
     flipped = pf.load(config).map(T.RandomFlip(1))[2]["keypoints"]
     assert flipped[0, 1].tolist() == [30, 20, 2] and flipped[0, 0, 2] == 0
     put(config, "names: !!python/object/apply:os.getcwd []\nval: images/val")

@@ -141,6 +141,28 @@ def test_a_mirror_swaps_the_pairs():
     assert turned[0]["points"].tolist() == [[[5, 7, 2], [8, 5, 1], [3, 4, 2]]]
 
 
+def test_a_flip_needs_to_know_the_pairs(tmp_path):
+    ds = pf.from_arrays(image=noise(1, 8, 10, 3), points=[[[[2, 3, 1], [7, 4, 2]]]])
+    unknown = ds.with_roles(points="keypoints")
+    for flip in (T.RandomFlip(), T.Maybe(0.5, T.RandomFlip(axis="vertical"))):
+        with pytest.raises(pf.ConfigError, match=r"with_roles\(points=pf.Keypoints\(flip="):
+            unknown.map(flip)
+    assert unknown.map(T.Pad(1))[0]["points"].tolist() == [[[3, 4, 1], [8, 5, 2]]]
+    pf.pack(unknown.with_roles(points=pf.Keypoints(flip=[])), tmp_path / "pack")
+    flipped = pf.load(tmp_path / "pack").map(T.RandomFlip(1))
+    assert flipped[0]["points"].tolist() == [[[8, 3, 1], [3, 4, 2]]]
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "wrap"])
+@pytest.mark.parametrize("column", ["boxes", "points", "masks"])
+def test_a_border_that_copies_objects_is_refused(mode, column):
+    ds = painted(1).select("image", column)
+    for step in (T.Pad(30, mode), T.RandomCrop(80, 30, mode=mode), T.Maybe(0.5, T.Pad(30, mode))):
+        with pytest.raises(pf.ConfigError, match=f"cannot carry '{column}' with mode='{mode}'"):
+            ds.map(step)
+    np.testing.assert_array_equal(ds.map(T.Pad(0, mode))[0][column], ds[0][column])
+
+
 def test_each_view_has_its_own_annotations(tmp_path):
     files = [put(tmp_path / f"{k}.jpg", encoded(painted(1)[0]["image"], "JPEG")) for k in range(4)]
     ds = painted().with_columns(image=pf.files(files)).select("image", "seg", "boxes")

@@ -126,7 +126,8 @@ def _objects(name: str, rows: Sequence[Any], role: Role, spec: Spec | None) -> L
             row = np.empty([side or 0 for side in (spec.shape if spec else _SHAPES[kind][0][0])])
         if not _fits(row.shape, row.dtype, kind):
             raise SlotError(slot, _misfit(name, f"{row.dtype}{list(row.shape)}", kind))
-        if isinstance(role, Keypoints) and len(row) and np.max(role.flip) >= row.shape[1]:
+        pairs = role.flip if isinstance(role, Keypoints) else None
+        if pairs and len(row) and np.max(pairs) >= row.shape[1]:
             raise SlotError(slot, f"{name!r} has {row.shape[1]} keypoints, too few for {role}")
         row = (row != 0).astype(np.uint8) if kind == "instance_masks" else row.astype(np.float32)
         made.append(_corners(row, role.format) if isinstance(role, Boxes) else row)

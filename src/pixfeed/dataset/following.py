@@ -9,7 +9,7 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.base.memory import Workspace
 from pixfeed.dataset.nodes import Specs, Values
 from pixfeed.ops.lists import Lists
-from pixfeed.ops.roles import PER_OBJECT, Keypoints, Role, fill_of, name_of
+from pixfeed.ops.roles import PER_OBJECT, Role, fill_of, name_of
 from pixfeed.ops.scenes import Scene
 from pixfeed.ops.spec import Spec
 
@@ -70,7 +70,7 @@ def carried(scene: Scene, roles: Roles, values: Values, specs: Specs, space: Wor
                 rows = moved if name == boxes_among(roles) else scene.boxes(rows)[0]
             rows = [*map(_kept, rows, keeps)] if keeps else rows
             if kind == "keypoints":
-                rows = scene.keypoints(rows, role.flip if isinstance(role, Keypoints) else ())
+                rows = scene.keypoints(rows, getattr(role, "flip", ()))
             elif kind == "instance_masks":
                 rows = scene.instance_masks(rows, space)
             made[name] = Lists(rows, specs[name] or column.spec)

@@ -16,6 +16,7 @@ from pixfeed.ops.base import Draws, Salted, Transform, with_salts
 from pixfeed.ops.boxes import RecordCrop
 from pixfeed.ops.choices import Views, inner_salt
 from pixfeed.ops.planner import Chain, Scaling, infer_spec, materialize
+from pixfeed.ops.roles import Keypoints
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import BatchTransform
 
@@ -58,6 +59,9 @@ def _without_uncarried(
     """A column that cannot follow is refused if it is in the batches, and otherwise goes."""
     lost = set()
     for name, role in schema.roles.items():
+        spec = node.specs.get(name)
+        if role == "keypoints" and spec is not None and spec.shape[1] == 1:
+            role = Keypoints(flip=())  # a single keypoint has none to change places with
         for transform in (transform for transform in transforms if not transform.carries(role)):
             if name in schema.names:
                 transform.refuse_role(name, role)

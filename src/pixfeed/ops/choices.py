@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -102,6 +102,11 @@ class OneOf(Random, planner.Interpreted):
 
     def carries(self, role: Role) -> bool:
         return all(step.carries(role) for option in self.options for step in option)
+
+    def refuse_role(self, column: str, role: Role) -> NoReturn:
+        steps = (step for option in self.options for step in option)
+        culprit: Transform = next(step for step in steps if not step.carries(role))
+        culprit.refuse_role(column, role)
 
     def route(self, spec: Spec, salt: int) -> list[Instruction]:
         arms = tuple(planner.route(arm, spec) for arm in self._arms(salt))

@@ -1,5 +1,6 @@
 """What a column is to the image, which decides how transforms treat it."""
 
+import keyword
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
@@ -55,16 +56,19 @@ class Keypoints:
     """The role "keypoints", with options.
 
     Args:
-        flip: The pairs of keypoints that change places in a mirror, such as the two eyes.
+        flip: The pairs of keypoints that change places in a mirror, such as the two eyes. Pass
+            `[]` if none do. While they are not given, flips are refused.
 
     >>> pf.Keypoints(flip=[(1, 2)])
     Keypoints(flip=((1, 2),))
     """
 
     name: ClassVar[RoleName] = "keypoints"
-    flip: Sequence[tuple[int, int]] = ()
+    flip: Sequence[tuple[int, int]] | None = None
 
     def __post_init__(self) -> None:
+        if self.flip is None:
+            return
         if not all(checks.is_sequence(pair) and len(pair) == 2 for pair in self.flip):
             raise ConfigError(f"flip must be pairs such as [(1, 2)], not {self.flip!r}")
         pairs = tuple(tuple(checks.integer("flip", k, 0) for k in pair) for pair in self.flip)
@@ -95,6 +99,14 @@ def checked(column: str, role: Any) -> Role:
         return role.name if role == type(role)() else role
     checks.choice(f"the role of {column!r}", role, get_args(RoleName))
     return role  # type: ignore[no-any-return]
+
+
+def with_roles_call(columns: str | Sequence[str], role: str) -> str:
+    """Spell out the call that gives these columns a role, for an error's advice."""
+    names = [columns] if isinstance(columns, str) else columns
+    if all(name.isidentifier() and not keyword.iskeyword(name) for name in names):
+        return f"with_roles({', '.join(f'{name}={role}' for name in names)})"
+    return f"with_roles(**{{{', '.join(f'{name!r}: {role}' for name in names)}}})"
 
 
 def fill_of(role: Role) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Literal, NoReturn
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.kernels.codes import Border, Move, MoveKind
 from pixfeed.ops.base import Geometric, Random, Transform
 from pixfeed.ops.instructions import Call, Instruction, Window
-from pixfeed.ops.roles import Role, name_of
+from pixfeed.ops.roles import Role, name_of, with_roles_call
 from pixfeed.ops.spec import Spec
 
 Size = int | Sequence[int]
@@ -65,8 +65,25 @@ def _cropped(transform: Transform, spec: Spec, size: Size, corner: Size = 0) -> 
     return within_limit(transform, spec.sized(height, width))
 
 
+class _Padding(Geometric):
+    """A border that repeats the image shows objects again, and those copies have no annotation."""
+
+    padding: Size
+    mode: PadMode
+
+    def carries(self, role: Role) -> bool:
+        repeats = self.mode in ("reflect", "symmetric", "wrap") and any(_margins(self.padding))
+        return not repeats or name_of(role) not in ("boxes", "keypoints", "instance_masks")
+
+    def refuse_role(self, column: str, role: Role) -> NoReturn:
+        self._refuse(
+            f"cannot carry {column!r} with mode={self.mode!r}, since the border would show copies "
+            "of objects with no annotation. Use mode='constant' or mode='edge'."
+        )
+
+
 @dataclass(frozen=True)
-class Pad(Geometric):
+class Pad(_Padding):
     """Add a border: all round, (left and right, top and bottom), or (left, top, right, bottom).
 
     `mode` is "constant" (with `fill`), "edge", "reflect", "symmetric", "wrap" or (for bytes)
@@ -197,7 +214,7 @@ class CenterSquare(Geometric):
 
 
 @dataclass(frozen=True)
-class RandomCrop(Random, Geometric):
+class RandomCrop(Random, _Padding):
     """Pad as `Pad` does, then keep a rectangle at a uniformly drawn position.
 
     Args:
@@ -263,6 +280,16 @@ class RandomFlip(Random, Geometric):
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         flip = Move(MoveKind.FLIP, salt, chance=self.p, horizontal=self.axis == "horizontal")
         return [Window((flip,))]
+
+    def carries(self, role: Role) -> bool:
+        return role != "keypoints" or self.p == 0
+
+    def refuse_role(self, column: str, role: Role) -> NoReturn:
+        self._refuse(
+            f"cannot carry {column!r} without knowing which keypoints change places in a mirror, "
+            f"such as the two eyes. List the pairs by number before map(), as in "
+            f"{with_roles_call(column, 'pf.Keypoints(flip=[(0, 1)])')}, or pass flip=[] if none do."
+        )
 
 
 @dataclass(frozen=True)

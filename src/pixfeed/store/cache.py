@@ -21,7 +21,7 @@ from pixfeed.store.reading import Store
 from pixfeed.store.writing import MANIFEST, Json, ShardWriter, files_of, manifest_of
 
 # Raise this when a format would now index or decode the same file differently.
-_GENERATION = 4
+_GENERATION = 5
 _SEAL = "seal.json"
 
 # Appends rows, and may return notes to keep. It may add to the list of files to watch.

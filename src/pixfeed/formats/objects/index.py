@@ -62,7 +62,7 @@ class About:
     classes: dict[str, list[str]] = field(default_factory=dict)
     category_ids: list[int] = field(default_factory=list)
     keypoints: int = 0
-    flip: list[tuple[int, int]] = field(default_factory=list)
+    flip: list[tuple[int, int]] | None = None  # None if the keypoints' pairs are not known
     assumptions: list[Assumption] = field(default_factory=list)
 
 

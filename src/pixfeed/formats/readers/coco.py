@@ -123,10 +123,7 @@ def _describe(whole: dict[str, Any], objects: Sequence[Annotation], about: About
     skeletons = {tuple(it["keypoints"]) for it in categories if it.get("keypoints")}
     pairs = {tuple(coco_json.mirror_pairs(skeleton)) for skeleton in skeletons}
     if len(pairs) == 1:
-        about.flip = [pair for pair in pairs.pop() if max(pair) < about.keypoints]
-    elif about.keypoints:
-        what = "which keypoints are left and right is not known, so a flip swaps none"
-        about.assumptions.append(Assumption(what, "Say so with pf.Keypoints(flip=...)"))
+        about.flip = [pair for pair in pairs.pop() if max(pair) < about.keypoints] or None
 
 
 def _object_values(

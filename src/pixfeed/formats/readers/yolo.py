@@ -169,7 +169,8 @@ def _samples(
     if layout.config.get("kpt_shape"):
         count, width = map(int, layout.config["kpt_shape"])
         pose, about.keypoints = (count, width), count
-        about.flip = [(k, n) for k, n in enumerate(layout.config.get("flip_idx") or ()) if k < n]
+        if mirrored := layout.config.get("flip_idx"):
+            about.flip = [(k, n) for k, n in enumerate(mirrored) if k < n]
     parsed: dict[str, list[yolo_text.Line] | str] = {}
     for path in (path for _, path, _ in pairs if tree.is_file(path)):
         try:
