@@ -1,12 +1,29 @@
-"""Undoes PNG's filters, which predict each byte from its neighbours to the left and above."""
+"""What is left of decoding a PNG once it is inflated: its filters, and its transparency.
 
-from pixfeed.kernels.core.compiler import Array, entry, i16, internal, u8
+A filter predicts each byte from its neighbours to the left and above.
+"""
+
+from pixfeed.kernels.core.compiler import Array, entry, i16, internal, u8, u16
 from pixfeed.kernels.core.memory import copy_bytes, zero_bytes
-from pixfeed.kernels.core.simd import Vec, cast, if_less, load, maximum, minimum, splat, store
+from pixfeed.kernels.core.simd import (
+    Vec,
+    cast,
+    if_less,
+    lane,
+    load,
+    maximum,
+    minimum,
+    shuffler,
+    splat,
+    store,
+)
 
 _NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)
 # A pixel is loaded and stored as a vector of 8 bytes, so both buffers need this many more.
 SPARE = 32
+# Of four RGBA pixels: each one's alpha in all its lanes, and their colours closed up.
+_ALPHAS = shuffler(k // 4 * 4 + 3 for k in range(16))
+_COLOURS = shuffler(min(k, 11) // 3 * 4 + min(k, 11) % 3 for k in range(16))
 
 
 @internal(inline=True)
@@ -71,3 +88,38 @@ def unfilter(
         upper, over = (pixels, at - pitch) if y else (nothing, 0)
         _unfilter_line(filtered[start], filtered, start + 1, upper, over, pixels, at, length, depth)
     return True
+
+
+@entry()
+def composite(
+    layer: Array, width: int, top: int, left: int, bottom: int, right: int, ground: Array,
+    shown: Array,
+) -> int:  # fmt: skip
+    """Lay a part of an RGBA `layer` on a colour, rounding as Pillow does, into the RGB `shown`.
+
+    `ground` is that colour as four RGBA pixels, and `shown` needs SPARE bytes more. Gives the
+    darkest level that it wrote.
+    """
+    under, darkest = cast(load(ground, 0, 16), u16), splat(255, u8, 16)
+    level = 255
+    for y in range(top, bottom):
+        at, end = y * width + left, y * width + right
+        while at + 4 <= end:
+            over = cast(load(layer, 4 * at, 16), u16)
+            alpha = _ALPHAS(over)
+            mixed = over * alpha + under * (255 - alpha) + 128
+            colours = _COLOURS(cast((mixed + (mixed >> 8)) >> 8, u8))
+            darkest = minimum(darkest, colours)
+            store(shown, 3 * at, colours)
+            at += 4
+        for last in range(at, end):
+            cover = int(layer[4 * last + 3])
+            for band in range(3):
+                value = (
+                    int(layer[4 * last + band]) * cover + int(ground[band]) * (255 - cover) + 128
+                )
+                shown[3 * last + band] = (value + (value >> 8)) >> 8
+                level = min(level, (value + (value >> 8)) >> 8)
+    for k in range(12):
+        level = min(level, int(lane(darkest, k)))
+    return level
