@@ -58,6 +58,12 @@ def pillow(file):
         return np.asarray(image.convert("RGB"))
 
 
+def laid_on(file, colour="white"):
+    with Image.open(io.BytesIO(file)) as image:
+        ground = Image.new("RGBA", image.size, colour)
+        return np.asarray(Image.alpha_composite(ground, image.convert("RGBA")).convert("RGB"))
+
+
 def put(path, data):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data.encode() if isinstance(data, str) else data)

@@ -31,10 +31,10 @@ def _read(data: Dataset | Sampled) -> None:
     Loader(data, 2, shuffle=True, distributed=False).peek()
 
 
-def _photographs(folder: Path, kind: str) -> Dataset:
+def _photographs(folder: Path, kind: str, bands: int = 3) -> Dataset:
     from PIL import Image
 
-    pixels = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)
+    pixels = np.random.default_rng(0).integers(0, 256, (200, 200, bands), np.uint8)
     Image.fromarray(pixels).save(path := folder / f"photo.{kind}")
     return from_arrays(image=files([path] * 4), label=[0, 1, 0, 1])
 
@@ -47,7 +47,7 @@ def _common(folder: Path) -> None:
     _read(photos.map(T.RandomResizedCrop(32), T.RandomFlip(), _NORMALIZE, T.ChannelsFirst()))
     _read(photos.map(T.Resize(40), T.CenterCrop(32), _NORMALIZE))
     _read(loading.load("shapes").map(T.RandomCrop(32, padding=4), T.RandomFlip(), _NORMALIZE))
-    _read(_photographs(folder, "png").map(T.RandomResizedCrop(32)))
+    _read(_photographs(folder, "png", bands=4).map(T.RandomResizedCrop(32)))
     request_pages(np.empty(0, np.int64), np.empty(0, np.int64))  # only large files reach it
 
 

@@ -1,4 +1,4 @@
-"""Deep pixels are kept if asked for, and never lost in silence."""
+"""Deep pixels keep their values, and are lost only if that is asked for."""
 
 import struct
 import zlib
@@ -6,10 +6,9 @@ import zlib
 import numpy as np
 import pytest
 import tifffile
-from helpers import noise, put
+from helpers import encoded, noise, put
 from PIL import Image
 from scipy import ndimage
-from support.reading import told
 
 import pixfeed as pf
 
@@ -19,6 +18,16 @@ T = pf.transforms
 
 def deep(*shape):
     return np.random.default_rng(0).integers(0, 1 << 16, shape, np.uint16)
+
+
+def first(source, **options):
+    return pf.load(source, **options)[0]["image"]
+
+
+def pages(path, *images):
+    first, *others = map(Image.fromarray, images)
+    first.save(path, save_all=True, append_images=others)
+    return path
 
 
 def png(pixels):
@@ -43,9 +52,83 @@ def png(pixels):
 @pytest.mark.parametrize("bands", [1, 2, 3, 4])
 def test_sixteen_bit_png(tmp_path, bands):
     path = put(tmp_path / "a.png", png(pixels := deep(6, 7, bands)))
-    told("dtype='uint16'", path)
-    assert pf.load(path, dtype="uint8").assumptions == []
-    np.testing.assert_array_equal(pf.load(path, dtype="uint16")[0]["image"], pixels, strict=True)
+    listed = pf.from_arrays(image=pf.files([path]))[0]["image"]
+    for found in (first(path), first(path, dtype="uint16"), listed):
+        np.testing.assert_array_equal(found, pixels, strict=True)
+    high = (pixels[..., [0, 1, 2] if bands > 2 else [0, 0, 0]] >> 8).astype("u1")
+    np.testing.assert_array_equal(
+        first(path, dtype="uint8", background="ignore"), high, strict=True
+    )
+
+
+def test_sixteen_bits_with_other_channels(tmp_path):
+    path = put(tmp_path / "a.png", png(np.uint16([[[1000, 2000, 3000, 65535], [7, 8, 9, 0]]])))
+    assert first(path, channels=3).tolist() == [[[1000, 2000, 3000], [65535] * 3]]
+    assert first(path, background=0).tolist() == [[[1000, 2000, 3000], [0] * 3]]
+    assert first(path, channels=1).tolist() == [[[1815], [65535]]]
+    path = put(tmp_path / "b.pgm", b"P5 # a comment\n2 1 4095\n" + struct.pack(">2H", 7, 4000))
+    assert first(path, channels=3).tolist() == [[[7] * 3, [4000] * 3]]
+
+
+def test_a_deep_file_joins_bytes_only_with_its_content(tmp_path):
+    plain = noise(16, 16, 1)
+    ramp = np.arange(256, dtype="u2").reshape(16, 16, 1)
+    for name in "abc":
+        put(tmp_path / f"{name}.png", encoded(plain[..., 0]))
+    for scale in (1, 256, 257):
+        put(tmp_path / "d.png", png(ramp * scale))
+        np.testing.assert_array_equal(pf.load(tmp_path)[3]["image"], ramp.repeat(3, axis=2))
+    put(tmp_path / "d.png", png(ramp * 16))
+    with pytest.raises(pf.DataError, match=r"d\.png.*0 to 4080.*dtype='uint16', channels=3"):
+        pf.load(tmp_path)[3]
+    wide = pf.load(tmp_path, dtype="uint16", channels=3).column("image")
+    np.testing.assert_array_equal(wide[2:, ..., :1], [plain, ramp * 16])
+    assert pf.load(tmp_path, dtype="uint8")[3]["image"].max() == 15
+
+
+def test_a_dataset_takes_the_dtype_that_holds_its_files(tmp_path):
+    images = [deep(4, 5), deep(4, 5).astype("f4") / 3, noise(4, 5)]
+    for k, image in enumerate(images):
+        tifffile.imwrite(tmp_path / f"{k}.tif", image)
+    found = pf.load(tmp_path).column("image")[..., 0]
+    np.testing.assert_array_equal(found, np.float32(images), strict=True)
+    tifffile.imwrite(tmp_path / "2.tif", noise(4, 5, 3))
+    with pytest.raises(pf.DataError, match=r"2\.tif.*3 bands.*channels=3"):
+        pf.load(tmp_path)[2]
+    np.testing.assert_array_equal(pf.load(tmp_path, channels=3)[2]["image"], noise(4, 5, 3))
+
+
+@pytest.mark.parametrize("shape", [(2, 6, 7), (3, 6, 7), (5, 6, 7), (2, 6, 7, 3)])
+def test_the_pages_of_a_tiff_are_bands(tmp_path, shape):
+    path = pages(tmp_path / "a.tif", *(stack := noise(*shape)))
+    np.testing.assert_array_equal(first(path), np.dstack(stack), strict=True)
+    with pytest.raises(pf.DataError, match=r"pages cannot become channels=1.*dtype='uint8'"):
+        first(path, channels=1)
+    page = np.broadcast_to(np.atleast_3d(stack[0]), (6, 7, 3))
+    np.testing.assert_array_equal(first(path, dtype="uint8"), page)
+    for name in "bc":
+        pages(tmp_path / f"{name}.tif", stack[0])
+    with pytest.raises(pf.DataError, match=rf"a\.tif.*{len(stack)} pages.*dtype='uint8'"):
+        first(tmp_path)
+
+
+def test_only_smaller_copies_are_left_out_of_a_tiff(tmp_path):
+    image = noise(40, 60, 3)
+    pyramid = pages(tmp_path / "a.tif", image, image[::2, ::2], image[:9, :9])
+    np.testing.assert_array_equal(first(pyramid), image)
+    with pytest.raises(pf.DataError, match="2 pages differ in size"):
+        first(pages(tmp_path / "b.tif", image, noise(60, 40, 3)))
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i2", "f4"])
+def test_deep_files_survive_packing(tmp_path, dtype):
+    images = [deep(4, side, 1).astype(dtype) for side in (5, 6)]
+    (folder := tmp_path / "files").mkdir()
+    for k, image in enumerate(images):
+        tifffile.imwrite(folder / f"{k}.tif", image[..., 0])
+    pf.pack(pf.load(folder), tmp_path / "pack")
+    for row, image in zip(pf.load(tmp_path / "pack"), images, strict=True):
+        np.testing.assert_array_equal(row["image"], image, strict=True)
 
 
 @pytest.mark.parametrize("planar", ["contig", "separate"])
@@ -59,9 +142,7 @@ def test_tiff_of_any_depth_and_bands(tmp_path, bands, dtype, planar):
     if dtype != "u2":
         with pytest.raises(pf.DataError, match=r"a\.tif.*uint16 cannot hold"):
             pf.load(tmp_path, dtype="uint16")
-    if bands == 13:
-        with pytest.raises(pf.DataError, match="a TIFF with 13 bands of 16 bits; pass dtype="):
-            pf.load(tmp_path)[0]
+    np.testing.assert_array_equal(first(tmp_path), pixels, strict=True)
 
 
 @pytest.mark.kernels
@@ -86,17 +167,14 @@ def test_sixteen_bits_go_through_geometry_and_values():
     )
 
 
-def test_a_drawing_under_transparency_and_a_palette(tmp_path):
-    drawing = np.zeros((8, 8, 4), "u1")
-    drawing[2:6, 4, 3] = 255
-    Image.fromarray(drawing).save(tmp_path / "a.png")
-    told("background=", tmp_path)
-    shown = pf.load(tmp_path, background="white", channels=1)[0]["image"]
-    np.testing.assert_array_equal(shown[..., 0], 255 - drawing[..., 3])
-    Image.fromarray(noise(8, 8, 4) | np.uint8([0, 0, 0, 200])).save(tmp_path / "a.png")
-    assert pf.load(tmp_path).assumptions == []
-    Image.fromarray(noise(8, 8, 3)).quantize(5).save(tmp_path / "a.png")
-    told("not their indices", tmp_path, channels=1)
+def test_a_palette_in_voc_colours_gives_ids_as_one_channel(tmp_path):
+    mask = Image.fromarray(ids := np.uint8([[0, 1], [2, 3]]))
+    mask.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0, 128, 128, 0])
+    mask.save(path := tmp_path / "a.png")
+    np.testing.assert_array_equal(first(path, channels=1)[..., 0], ids)
+    np.testing.assert_array_equal(first(path, channels=1, dtype="uint8")[..., 0], mask.convert("L"))
+    (drawing := Image.fromarray(noise(8, 8, 3)).quantize(5)).save(path)
+    np.testing.assert_array_equal(first(path, channels=1)[..., 0], drawing.convert("L"))
 
 
 def test_a_sound_file_is_not_called_damaged(tmp_path):

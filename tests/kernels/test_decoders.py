@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from helpers import apply, encoded, noise, photo, pillow, put
+from helpers import apply, encoded, laid_on, noise, photo, pillow, put
 from PIL import Image, ImageOps
 
 import pixfeed as pf
@@ -145,9 +145,21 @@ def test_reduce_leaves_other_images_as_they_are(tmp_path):
 
 def test_png_and_webp(tmp_path, without_pillow):
     images = [photo(1, 1), photo(61, 47), photo(90, 120) // 2 + noise(90, 120, 3) // 16]
-    files = [encoded(image) for image in (*images, images[2][..., 0], noise(9, 9, 4) | 128)]
+    files = [encoded(image) for image in (*images, images[2][..., 0])]
     files += [encoded(image, "WEBP", lossless=exact) for image in images for exact in (False, True)]
     same_as(source(tmp_path, files, 6), map(pillow, files), 6)
+
+
+@pytest.mark.parametrize("background", [None, (10, 200, 90)])
+def test_transparent_png_and_webp(tmp_path, background, without_pillow):
+    layers = [noise(*size, 4) for size in ((1, 1), (9, 3), (61, 47), (40, 64))]
+    for layer in layers:  # a part that comes out all white is left to Pillow
+        layer[..., 0], layer[..., 3] = layer[..., 0] // 2, layer[..., 3] | 64
+    files = [encoded(layer) for layer in layers]
+    files += [encoded(layer, "WEBP", lossless=exact) for layer in layers for exact in (False, True)]
+    paths = [put(tmp_path / f"{k}.img", data) for k, data in enumerate(files)]
+    ds = pf.from_arrays(image=pf.files(paths * 4, background=background))
+    same_as(ds, [laid_on(file, background or "white") for file in files], 4)
 
 
 def test_views_of_one_decoding_equal_views_of_the_pixels(tmp_path):

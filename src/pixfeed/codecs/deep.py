@@ -1,25 +1,72 @@
 """Image files whose values do not fit three bytes: 16 bits, floats, many bands, or class ids."""
 
+import contextlib
 import io
-from typing import TYPE_CHECKING, Any
+import re
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError, require
 from pixfeed.codecs import image_files, npy
+from pixfeed.codecs.conversion import DEFAULT, IGNORE, Conversion, refuse_hidden
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _PNG_DEPTH, _PNG_COLOUR = 24, 25  # places in the header
 _PNG_GREY, _PNG_GREY_ALPHA = 0, 4
-_PLAIN_MODES = ("L", "RGB", "RGBA", "I", "F")
+_PNG_BANDS = {_PNG_GREY: 1, _PNG_GREY_ALPHA: 2, 2: 3, 6: 4}
+# A binary PGM or PPM: its kind, width, height and greatest value, with comments between them.
+_PPM_HEADER = re.compile(rb"P([56])" + rb"(?:\s|#[^\r\n]*+)++(\d{1,9})" * 3 + rb"\s")
+_PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I", "F")
+_TIFF_SUBFILE, _THUMBNAIL_OR_MASK = 254, 0b101  # a tag, and its bits
+_FIRST_PAGE = "Pass dtype='uint8' to keep only its first page and bands, or skip_bad=True"
+_LUMA = (0.299, 0.587, 0.114)
+# Sixteen bits survive as their high bytes if they reach this value and keep this many levels.
+_BRIGHT_ENOUGH, _LEVELS_ENOUGH = 1 << 14, 64
 
 
-def is_deep_colour_png(data: bytes) -> bool:
-    is_png = image_files.sniff(data) == "PNG" and len(data) > _PNG_COLOUR
-    return is_png and data[_PNG_DEPTH] == 16 and data[_PNG_COLOUR] != _PNG_GREY
+class Depth(NamedTuple):
+    """What a file holds that a picture of bytes cannot. `bands` counts those of all pages."""
+
+    dtype: np.dtype
+    bands: int
+    pages: int = 1
+
+
+def _tiff_pages(image: "Image") -> int:
+    """How many pages it has, not counting thumbnails and the lower levels of a pyramid."""
+    from PIL import ImageSequence
+
+    (width, height), count = image.size, 0
+    for page in ImageSequence.Iterator(image):
+        is_alike = abs(page.width * height - page.height * width) <= width + height
+        is_reduced = page.width < width and (is_alike or 4 * max(page.size) <= max(width, height))
+        is_marked = page.tag_v2.get(_TIFF_SUBFILE, 0) & _THUMBNAIL_OR_MASK  # type: ignore[attr-defined]
+        count += page.tell() == 0 or not (is_reduced or is_marked)
+    return count
+
+
+def _tiff_depth(data: bytes) -> Depth | None:
+    if (samples := image_files.tiff_samples(data)) is None:
+        return None
+    (bands, dtype), pages, is_picture = samples, 1, False
+    with contextlib.suppress(DataError), image_files.opened(data) as image:
+        is_picture = dtype == np.uint8 and bands <= 4
+        pages = _tiff_pages(image)
+    return None if is_picture and pages == 1 else Depth(dtype, bands * pages, pages)
+
+
+def depth_of(data: bytes) -> Depth | None:
+    """None for a picture of bytes. Only a TIFF must be whole; of any other its start will do."""
+    kind = image_files.sniff(data)
+    if kind == "PNG" and len(data) > _PNG_COLOUR and data[_PNG_DEPTH] == 16:
+        return Depth(np.dtype(np.uint16), _PNG_BANDS.get(data[_PNG_COLOUR], 1))
+    if kind == "PPM" and (header := _PPM_HEADER.match(data)) and int(header[4]) > 255:
+        return Depth(np.dtype(np.uint16), 1 if header[1] == b"5" else 3)
+    return _tiff_depth(data) if kind == "TIFF" else None
 
 
 def _png_bytes(data: bytes, unpacking: str, exif: bool) -> np.ndarray:
@@ -44,39 +91,39 @@ def _upright(image: "Image", exif: bool, palette: bool = False) -> np.ndarray:
     orientation = image_files.orientation_of(image) if exif else 1
     is_plain = image.mode in _PLAIN_MODES or image.mode.startswith("I;16")
     if not is_plain and not (palette and image.mode in ("P", "1")):
-        image = image.convert("L" if image.mode in ("1", "LA") else "RGB")
+        image = image.convert("L" if image.mode == "1" else "RGB")
     pixels = np.atleast_3d(np.asarray(image_files.upright(image, orientation)))
     return (pixels != 0).astype(np.uint8) if pixels.dtype == bool else pixels
 
 
-def needs_tifffile(data: bytes) -> bool:
-    """Whether it is a TIFF that Pillow cannot open, or would open with bits or bands lost."""
-    if image_files.sniff(data) != "TIFF":
-        return False
-    bands, bits = image_files.tiff_samples(data) or (1, 8)
-    try:
-        with image_files.opened(data) as image:
-            is_stack = getattr(image, "n_frames", 1) > 1 and bands == 1
-            return bool(is_stack or bands > len(image.getbands()) or (bands > 1 and bits > 8))
-    except DataError:
-        return True
+def _deep_ppm(data: bytes, bands: int) -> np.ndarray:
+    """Pillow would scale the values to the greatest one that the header allows."""
+    header: Any = _PPM_HEADER.match(data)
+    height, width = image_files.stored_size(data)
+    if len(data) < header.end() + 2 * height * width * bands:
+        raise DataError("the PPM file is truncated")
+    return np.ndarray((height, width, bands), ">u2", data, header.end()).astype(np.uint16)
 
 
-def tiff_pixels(data: bytes) -> np.ndarray:
-    """The first series of a TIFF, with its bands last however they are stored."""
+def _tiff_pixels(data: bytes, depth: Depth) -> np.ndarray:
+    """All the full-size pages of a TIFF, with their bands last however they are stored."""
     tifffile = require("tifffile", "A TIFF of this depth or number of bands", "'pixfeed[tiff]'")
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
-            series = file.series[0]
-            if series.size > 4 * limits.MAX_PIXELS:
-                raise DataError(f"the image is {series.shape}, past the limit on pixels")
-            sides = series.axes.index("Y"), series.axes.index("X")
-            pixels = np.moveaxis(series.asarray(), sides, (0, 1))
+            first = file.series[0]
+            stack = [series for series in file.series if series.shape == first.shape]
+            if first.size * len(stack) > 4 * limits.MAX_PIXELS:
+                raise DataError(f"the image is {first.shape}, past the limit on pixels")
+            sides = first.axes.index("Y"), first.axes.index("X")
+            parts = [np.moveaxis(series.asarray(), sides, (0, 1)) for series in stack]
     except DataError:
         raise
     except Exception as error:  # its codecs fail in many ways, or ask for imagecodecs
         raise DataError(f"tifffile cannot read the TIFF file: {error}") from error
-    return np.asarray(pixels.reshape(*pixels.shape[:2], -1))
+    pixels = np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=2)
+    if pixels.shape[2] < depth.bands:
+        raise DataError(f"its {depth.pages} pages differ in size or kind. {_FIRST_PAGE}")
+    return pixels
 
 
 def array_pixels(data: bytes, channels_first: bool = False) -> np.ndarray:
@@ -90,15 +137,23 @@ def array_pixels(data: bytes, channels_first: bool = False) -> np.ndarray:
     )
 
 
-def _as_stored(data: bytes, exif: bool, palette: bool = False) -> np.ndarray:
+def as_stored(data: bytes, exif: bool, palette: bool = False) -> np.ndarray:
+    """A file's own values and bands. With `palette`, a palette file gives its indices."""
     if data.startswith(npy.MAGIC):
         return array_pixels(data)
-    if is_deep_colour_png(data):
-        return _deep_colour_png(data, exif)
-    if needs_tifffile(data):
-        return tiff_pixels(data)
-    with image_files.opened(data) as image:
-        return _upright(image, exif, palette)
+    kind, depth = image_files.sniff(data), depth_of(data)
+    if depth is not None and kind == "PPM":
+        return _deep_ppm(data, depth.bands)
+    if depth is not None and depth.bands > 1:
+        return _deep_colour_png(data, exif) if kind == "PNG" else _tiff_pixels(data, depth)
+    try:
+        with image_files.opened(data) as image:
+            pixels = _upright(image, exif, palette)
+    except DataError:
+        if kind != "TIFF" or depth is None:
+            raise
+        return _tiff_pixels(data, depth)
+    return pixels if depth is None else pixels.astype(depth.dtype, copy=False)
 
 
 def cast(pixels: np.ndarray, dtype: np.dtype, remedy: str) -> np.ndarray:
@@ -110,20 +165,98 @@ def cast(pixels: np.ndarray, dtype: np.dtype, remedy: str) -> np.ndarray:
     return result
 
 
-def decode(data: bytes, dtype: np.dtype, channels: int | None, exif: bool) -> np.ndarray:
-    """The file's own values, unscaled. `channels` repeats grey or drops alpha, and no more."""
-    pixels = _as_stored(data, exif)
-    bands = pixels.shape[2]
-    if (bands, channels) in ((2, 1), (2, 3), (4, 3)):
-        pixels = pixels[..., :-1]
-    if channels == 3 and pixels.shape[2] == 1:
-        pixels = pixels.repeat(3, axis=2)
-    if channels not in (None, pixels.shape[2]):
-        raise DataError(f"it has {bands} bands, which cannot become channels={channels} unchanged")
-    return cast(pixels, dtype, "pass dtype='float32'")
+def _without_alpha(layer: np.ndarray, kind: str | None, conversion: Conversion) -> np.ndarray:
+    if layer.dtype.kind != "u" or not conversion.composites(kind, 3):
+        return layer[..., :-1]
+    full = np.iinfo(layer.dtype).max
+    cover, ground = layer[..., -1:] / full, np.multiply(conversion.colour, full / 255)
+    ground = ground if layer.shape[2] == 4 else ground @ _LUMA
+    shown = np.rint(layer[..., :-1] * cover + ground * (1 - cover)).astype(layer.dtype)
+    if conversion.background == DEFAULT:
+        refuse_hidden(layer, shown)
+    return np.asarray(shown)
+
+
+def _with_channels(pixels: np.ndarray, channels: int | None) -> np.ndarray:
+    """Grey and RGB become each other, and whole numbers take an opaque alpha band."""
+    bands, dtype = pixels.shape[2], pixels.dtype
+    if channels in (None, bands):
+        return pixels
+    if (bands, channels) == (3, 1):
+        grey = np.atleast_3d(pixels @ _LUMA)
+        return (grey if dtype.kind == "f" else np.rint(grey)).astype(dtype)
+    if (bands, channels) in ((1, 3), (2, 4)):
+        return pixels[..., [0, 0, 0, 1][:channels]]
+    if bands in (1, 3) and dtype.kind == "u":
+        return np.dstack(
+            [_with_channels(pixels, 3), np.full_like(pixels[..., 0], np.iinfo(dtype).max)]
+        )
+    raise DataError(
+        f"it has {bands} bands, which cannot become channels={channels}; leave that out"
+    )
+
+
+def _picture(data: bytes, channels: int | None, exif: bool, conversion: Conversion) -> np.ndarray:
+    """A file of bytes, by default with the bands that it has."""
+    if channels is None:
+        with image_files.opened(data) as image:
+            has_alpha = image.mode == "RGBA" and conversion.background in (DEFAULT, IGNORE)
+            channels = 4 if has_alpha else 1 if image.mode in ("1", "L", "LA") else 3
+    return image_files.decode(data, channels, exif, conversion)
+
+
+def decode(
+    data: bytes, dtype: np.dtype, channels: int | None, exif: bool, conversion: Conversion
+) -> np.ndarray:
+    """The file's own values, unscaled. Alpha stays a band, unless `channels` or a colour asks."""
+    kind, remedy = image_files.sniff(data), "pass dtype='float32'"
+    depth = depth_of(data)
+    if kind is not None and depth is None:
+        return cast(_picture(data, channels, exif, conversion), dtype, remedy)
+    pixels = as_stored(data, exif)
+    if depth is not None and depth.pages > 1 and channels not in (None, pixels.shape[2]):
+        raise DataError(f"its {depth.pages} pages cannot become channels={channels}. {_FIRST_PAGE}")
+    is_opaque = channels in (1, 3) or conversion.background not in (DEFAULT, IGNORE)
+    if pixels.shape[2] in (2, 4) and is_opaque:
+        pixels = _without_alpha(pixels, kind, conversion)
+    return cast(_with_channels(pixels, channels), dtype, remedy)
+
+
+def _survives_as_high_bytes(pixels: np.ndarray) -> bool:
+    if pixels.dtype != np.uint16:
+        return False
+    counts = np.bincount(pixels.ravel(), minlength=1 << 16)
+    levels, kept = np.count_nonzero(counts), np.count_nonzero(counts.reshape(256, 256).any(axis=1))
+    is_exact = not (np.flatnonzero(counts) % 257).any()  # as bytes are when saved with 16 bits
+    return is_exact or bool(pixels.max() >= _BRIGHT_ENOUGH and kept >= min(levels, _LEVELS_ENOUGH))
+
+
+def as_bytes(data: bytes, channels: int, exif: bool, conversion: Conversion) -> np.ndarray:
+    """A file of a dataset of bytes. A deep one joins it only if its content survives."""
+    if conversion.narrows or (depth := depth_of(data)) is None:
+        return image_files.decode(data, channels, exif, conversion)
+    is_png = image_files.sniff(data) == "PNG"
+    if depth.dtype == np.uint8 or depth.pages > 1 or not (is_png or depth.bands in (1, 3)):
+        found = (
+            f"{depth.pages} pages" if depth.pages > 1 else f"{depth.bands} bands of {depth.dtype}"
+        )
+        raise DataError(f"it has {found}, but the dataset is of plain pictures. {_FIRST_PAGE}")
+    pixels = as_stored(data, exif)
+    colours = pixels[..., :-1] if depth.bands in (2, 4) else pixels
+    if _survives_as_high_bytes(colours):
+        pixels = pixels >> 8
+    wider = "uint16" if depth.dtype == np.uint16 else "float32"
+    remedy = (
+        f"the dataset is of 8-bit pictures. Pass dtype='{wider}', channels={channels} to keep "
+        "every file's values, or dtype='uint8' to accept the loss"
+    )
+    pixels = cast(pixels, np.dtype(np.uint8), remedy)
+    if depth.bands in (2, 4) and channels != 4:
+        pixels = _without_alpha(_with_channels(pixels, 4), "PNG", conversion)
+    return image_files.converted(pixels, channels)
 
 
 def class_ids(data: bytes, exif: bool) -> np.ndarray:
     """Bytes as height x width x bands, where a palette file gives its indices, not its colours."""
-    pixels = _as_stored(data, exif, palette=True)
+    pixels = as_stored(data, exif, palette=True)
     return cast(pixels, np.dtype(np.uint8), "pass dtype='uint16' to pf.files")

@@ -4,7 +4,7 @@ import contextlib
 import io
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +12,14 @@ import numpy as np
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError
 from pixfeed.base.tiles import TILE_MARKER, TILE_TAG
-from pixfeed.codecs import losses, other_kinds
+from pixfeed.codecs import other_kinds
+from pixfeed.codecs.conversion import (
+    AS_PILLOW,
+    Conversion,
+    composited,
+    has_transparency,
+    is_class_map,
+)
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -32,7 +39,8 @@ _SNIFFER = re.compile(
     b"|".join(b"(?P<%s>%s)" % (name.encode(), s) for name, s in _SIGNATURES.items()), re.DOTALL
 )
 _SMALL_NOTE = 512  # bytes, which cannot inflate to a megabyte
-_BITS_PER_SAMPLE, _SAMPLES_PER_PIXEL, _ORIENTATION = 258, 277, 274  # TIFF's tags
+_BITS_PER_SAMPLE, _ORIENTATION, _SAMPLES_PER_PIXEL, _SAMPLE_FORMAT = 258, 274, 277, 339  # tags
+_SAMPLE_KINDS = {2: "i", 3: "f"}  # any other is unsigned
 _SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap height and width
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Fewer MCUs to a tile waste less decoding left of a crop, but each tile costs about six bytes.
@@ -59,14 +67,17 @@ def _without_bulky_notes(png: bytes) -> bytes:
     return png
 
 
-def tiff_samples(data: bytes) -> tuple[int, int] | None:
-    """A TIFF's bands and bits, also where Pillow cannot open it. None if its tags are damaged."""
+def tiff_samples(data: bytes) -> tuple[int, np.dtype] | None:
+    """A TIFF's bands and dtype, also where Pillow cannot open it. None if its tags are damaged."""
     from PIL import Image
 
     with contextlib.suppress(Exception):
         tags = Image.Exif()
         tags.load_from_fp(io.BytesIO(data))
-        return int(tags.get(_SAMPLES_PER_PIXEL, 1)), int(np.max(tags[_BITS_PER_SAMPLE]))
+        bits = np.max(tags.get(_BITS_PER_SAMPLE, 1))
+        size = next(size for size in (1, 2, 4, 8) if bits <= 8 * size)
+        kind = _SAMPLE_KINDS.get(int(np.max(tags.get(_SAMPLE_FORMAT, 1))), "u")
+        return int(tags.get(_SAMPLES_PER_PIXEL, 1)), np.dtype(f"{kind}{size}")
     return None
 
 
@@ -75,7 +86,7 @@ def _why_unopened(kind: str, data: bytes) -> str:
         return "it is a JPEG of 12 or 16 bits, which Pillow cannot read; convert it to PNG or TIFF"
     if kind == "TIFF" and (samples := tiff_samples(data)):
         remedy = "pass dtype='float32' or 'uint16' to keep its values"
-        return f"it is a TIFF with {samples[0]} bands of {samples[1]} bits; {remedy}"
+        return f"it is a TIFF with {samples[0]} bands of {samples[1]}; {remedy}"
     return f"the {kind} header is damaged, or of a kind Pillow cannot read"
 
 
@@ -108,7 +119,8 @@ def opened(data: bytes) -> Iterator["Image"]:
     except UnidentifiedImageError as error:
         raise DataError(_why_unopened(kind, data)) from error
     except Exception as error:  # Pillow's plugins fail in many ways on damaged files
-        raise DataError(f"the {kind} file is truncated or damaged ({error})") from error
+        reason = str(error) or type(error).__name__
+        raise DataError(f"the {kind} file is truncated or damaged ({reason})") from error
 
 
 def orientation_of(image: "Image") -> int:
@@ -150,51 +162,36 @@ def stored_size(data: bytes) -> tuple[int, int]:
 
 
 def decode(
-    data: bytes,
-    channels: int = 3,
-    exif: bool = True,
-    report: Callable[[losses.Loss], None] = losses.warn_once,
+    data: bytes, channels: int = 3, exif: bool = True, conversion: Conversion = AS_PILLOW
 ) -> np.ndarray:
-    """The first frame as height x width x channels bytes. Alpha is dropped, not blended."""
+    """The first frame as height x width x channels bytes."""
     from PIL import Image
 
     with opened(data) as image:
-        loss = losses.of_depth(image)
         image.load()
-        loss = loss or losses.of_colours(image, channels)
-        orientation = orientation_of(image) if exif else 1
-        if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+        kind, orientation = image.format, orientation_of(image) if exif else 1
+        if image.mode.startswith("I;16") or (image.mode == "I" and kind == "PPM"):
             # Pillow would clip these to white; it keeps the high byte of 16-bit colour.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        elif channels == 1 and not conversion.narrows and is_class_map(image):
+            image = Image.fromarray(np.asarray(image))
+        elif has_transparency(image) and conversion.composites(kind, channels):
+            image = composited(image, conversion)
         if channels != 4:
             image.info.pop("transparency", None)  # or Pillow warns that it is being lost
         if image.mode != _MODES[channels]:
             image = image.convert(_MODES[channels])
-        pixels = np.atleast_3d(np.asarray(upright(image, orientation)))
-    if loss is not None:
-        report(loss)
-    return pixels
+        return np.atleast_3d(np.asarray(upright(image, orientation)))
 
 
 def converted(pixels: np.ndarray, channels: int) -> np.ndarray:
-    """Decoded bytes with another number of channels, as `decode` would have made them."""
+    """Decoded bytes with another number of channels, by Pillow's `convert`."""
     from PIL import Image
 
+    if pixels.shape[2] == channels:
+        return pixels
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    if (loss := losses.of_colours(image, channels)) is not None:
-        losses.warn_once(loss)
     return np.atleast_3d(np.asarray(image.convert(_MODES[channels])))
-
-
-def decode_over(data: bytes, channels: int, exif: bool, background: tuple[int, ...]) -> np.ndarray:
-    """As `decode`, but with what is transparent laid over a colour."""
-    from PIL import Image
-
-    picture = Image.fromarray(decode(data, 4, exif))
-    ground = Image.new("RGBA", picture.size, (*background, 255))
-    return np.atleast_3d(
-        np.asarray(Image.alpha_composite(ground, picture).convert(_MODES[channels]))
-    )
 
 
 def encode(pixels: np.ndarray, kind: str, **options: object) -> bytes:

@@ -14,7 +14,7 @@ import numpy as np
 from pixfeed.base import limits
 
 _ABI = 0x0209  # libwebp checks only the first byte, which has been 2 since 2012
-_OK = _MODE_RGB = 0
+_OK, _MODE_RGB, _MODE_RGBA = 0, 0, 1
 _HAS_EXIF = 0x08  # among the flags of an extended file
 _MARGIN = 2  # pixels: chroma is filtered, and a part's own edges would count as the image's
 
@@ -53,7 +53,7 @@ def _library() -> Any:
 
 
 def decode(file: np.ndarray, part_of: Callable[[int, int], tuple[int, ...]]) -> np.ndarray | None:
-    """RGB pixels, of which only `part_of(height, width)` is filled in. None leaves it to Pillow."""
+    """RGB or RGBA, with only `part_of(height, width)` filled in. None leaves it to Pillow."""
     config, library, where = _Config(), _library(), file.ctypes.data
     is_turned = file[12:16].tobytes() == b"VP8X" and file[20:21].sum() & _HAS_EXIF
     is_whole = int.from_bytes(file[4:8].tobytes(), "little") + 8 == len(file)
@@ -62,18 +62,15 @@ def decode(file: np.ndarray, part_of: Callable[[int, int], tuple[int, ...]]) -> 
     if library.WebPGetFeaturesInternal(where, len(file), ctypes.byref(config), _ABI) != _OK:
         return None
     height, width = config.height, config.width
-    if config.has_alpha or config.has_animation or height * width > limits.MAX_PIXELS:
+    if config.has_animation or height * width > limits.MAX_PIXELS:
         return None
     top, left, bottom, right = part_of(height, width)
     top, left = (max(start - _MARGIN, 0) // 2 * 2 for start in (top, left))
-    pixels = np.empty((height, width, 3), np.uint8)
-    start = top * pixels.strides[0] + 3 * left
-    config.colourspace, config.is_external = _MODE_RGB, True
-    config.pixels, config.stride, config.size = (
-        pixels.ctypes.data + start,
-        3 * width,
-        pixels.size - start,
-    )
+    depth, config.colourspace = (4, _MODE_RGBA) if config.has_alpha else (3, _MODE_RGB)
+    pixels = np.empty((height, width, depth), np.uint8)
+    start = (top * width + left) * depth
+    config.is_external, config.pixels = True, pixels.ctypes.data + start
+    config.stride, config.size = depth * width, pixels.size - start
     config.crops, config.top, config.left = True, top, left
     config.crop_height = min(bottom + _MARGIN, height) - top
     config.crop_width = min(right + _MARGIN, width) - left

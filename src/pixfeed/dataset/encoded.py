@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import os
+import sys
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from pixfeed.base.mapping import LARGE_FILE, map_file, may_map
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp, check_states, states_of
 from pixfeed.base.tiles import TILE_TAG
-from pixfeed.codecs import deep, image_files
+from pixfeed.codecs import image_files
+from pixfeed.codecs.conversion import Conversion
 from pixfeed.dataset import reading
 from pixfeed.dataset.columns import Column, Extent
 from pixfeed.dataset.jpeg_index import JpegIndex, LearntIndex, slot_bytes
@@ -34,14 +36,23 @@ def encoded_spec(channels: int) -> Spec:
 class EncodedColumn(Column):
     spec = encoded_spec(3)
     exif = True
+    conversion = Conversion()
+    is_packed = False  # if so, its files give what they gave to `pack`, and no sample decides
     jpeg_index: JpegIndex | None = None
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         raise NotImplementedError
 
+    def as_packed(self, conversion: Mapping[str, Any]) -> None:
+        """Marks it as a store's column, with what the manifest says of its conversion."""
+        self.conversion, self.is_packed = Conversion.from_json(conversion), True
+
     def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
         """Enough of an image's file for its size. Opening asks, so it avoids importing Numba."""
         return self.take(np.array([row]), Workspace()).file(0) or b""
+
+    def file(self, row: int) -> bytes:
+        return self.head(row, sys.maxsize)
 
     def sizes(self, rows: np.ndarray, space: Workspace) -> np.ndarray:
         sizes = np.empty((len(rows), 2), np.int64)
@@ -68,7 +79,7 @@ class EncodedColumn(Column):
     def _files(
         self, rows: np.ndarray, addresses: np.ndarray, lengths: np.ndarray, owner: object
     ) -> ImageRefs:
-        refs = ImageRefs.of_files(addresses, lengths, self.spec, self.exif, owner)
+        refs = ImageRefs.of_files(addresses, lengths, self.spec, self.exif, self.conversion, owner)
         return self.jpeg_index.attach(refs, rows) if self.jpeg_index and len(rows) else refs
 
 
@@ -299,6 +310,9 @@ class DecodedInPython(Column):
     def stamps(self) -> Sequence[Stamp]:
         return self.files.stamps()
 
+    def identity(self) -> Any:
+        return self.files.identity()
+
     def row_states(self, rows: np.ndarray) -> np.ndarray:
         return self.files.row_states(rows)
 
@@ -323,11 +337,13 @@ class DecodedInPython(Column):
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         images = self._decoded(rows, space)
         for slot, image in enumerate(images):
-            if (image.shape[2], image.dtype) != (self.spec.channels, self.spec.dtype):
-                found = (
-                    f"it has {image.shape[2]} bands of {image.dtype}, but the first is {self.spec}"
+            bands, wanted = image.shape[2], self.spec.channels
+            if (bands, image.dtype) != (wanted, self.spec.dtype):
+                found = f"it has {bands} bands of {image.dtype}, but the first is {self.spec}"
+                alike = "channels=3 to make them alike, or " * (
+                    bands != wanted and max(bands, wanted) <= 4
                 )
-                raise SlotError(slot, f"{found}. Pass channels= and dtype= to make them alike.")
+                raise SlotError(slot, f"{found}. Pass {alike}skip_bad=True.")
         return as_image_refs(images, self.spec)
 
 
@@ -343,12 +359,6 @@ class ImageList(Column):
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         return as_image_refs([self.images[row] for row in rows.tolist()], self.spec)
-
-
-def deep_files(files: EncodedColumn, dtype: np.dtype, channels: int | None) -> DecodedInPython:
-    """With the files' own values, and by default their own bands."""
-    decode = functools.partial(deep.decode, dtype=dtype, channels=channels, exif=files.exif)
-    return DecodedInPython(files, decode)
 
 
 def with_learnt_index(files: EncodedColumn) -> EncodedColumn:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Literal, get_args
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +11,8 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.base.files import PathLike
 from pixfeed.dataset import ragged
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.encoded import LooseFiles, deep_files, encoded_spec, with_learnt_index
-
-PixelType = Literal["uint8", "uint16", "float32"]
-
-
-def deep_dtype(dtype: object) -> np.dtype | None:
-    """The dtype that `dtype=` asks for, or None for bytes, which the fast decoders give."""
-    is_numpys = isinstance(dtype, np.dtype) or dtype in (np.uint8, np.uint16, np.float32)
-    name = np.dtype(dtype).name if is_numpys else dtype  # type: ignore[call-overload]
-    checks.choice("dtype", name, (None, *get_args(PixelType)))
-    return None if name in (None, "uint8") else np.dtype(str(name))
+from pixfeed.dataset.encoded import LooseFiles
+from pixfeed.dataset.pixels import Pixels, PixelType, pixel_column
 
 
 def files(
@@ -29,6 +20,7 @@ def files(
     root: PathLike | None = None,
     channels: int | None = None,
     dtype: PixelType | None = None,
+    background: Any = None,
 ) -> Column:
     """A column of image files, in the order given, for `from_arrays` and `with_columns`.
 
@@ -37,8 +29,9 @@ def files(
     Args:
         paths: A file for each row.
         root: The folder in which relative paths start; by default the current one.
-        channels: 1, 3 or 4. By default 3, or with `dtype` as many as the first file has.
-        dtype: "uint16" or "float32" keeps the files' own values.
+        channels: 1, 3 or 4. By default 3, or for deep files as many as they have.
+        dtype: By default the files' own. "uint8" gives bytes, whatever that loses.
+        background: The colour under transparency, by default white; or "ignore".
 
     >>> names = ["train/dog/4.jpg", "train/cat/0.jpg"]
     >>> pf.from_arrays(image=pf.files(names, root="photos"), label=[1, 0])
@@ -53,6 +46,4 @@ def files(
         names.append(os.path.join(folder, os.path.expanduser(path)))
     channels = checks.choice("channels", channels, (None, 1, 3, 4))
     column = LooseFiles(ragged.in_memory(np.array(names, object)))
-    column.spec = encoded_spec(channels or 3)
-    deep = deep_dtype(dtype)
-    return with_learnt_index(column) if deep is None else deep_files(column, deep, channels)
+    return pixel_column(column, Pixels(channels, dtype=dtype, background=background))

@@ -107,7 +107,7 @@ def _identity(column: EncodedColumn) -> tuple[Any, np.ndarray]:
     """What tells this column from others over the same files, and the states of loose files."""
     rows = np.arange(len(column))
     states = column.row_states(rows) if column.has_file_per_row else rows[:0]
-    return (column.identity(), column.spec.channels, column.exif), states
+    return (column.identity(), column.spec.channels, column.exif, column.conversion), states
 
 
 def _small_size(column: EncodedColumn) -> tuple[int, int] | None:

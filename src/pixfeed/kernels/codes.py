@@ -173,7 +173,7 @@ class Storage(IntEnum):
 
 
 class ImageRef(NamedTuple):
-    """Where an image is. Pixels have a height and a width, and a file has the last three."""
+    """Where an image is. Pixels have a height and a width, and a file has all from `length` on."""
 
     address: int
     height: int
@@ -182,6 +182,8 @@ class ImageRef(NamedTuple):
     length: int
     exif: bool
     slot: int = 0  # the address of an IndexSlot, if it has one
+    background: int = 0  # this and the next are a Conversion, for the decoders in Python
+    narrows: bool = False
 
 
 class IndexSlot(NamedTuple):

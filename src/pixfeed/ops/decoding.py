@@ -5,38 +5,68 @@ from collections.abc import Callable
 import numpy as np
 
 from pixfeed.codecs import deep, image_files, png, webp
+from pixfeed.codecs.conversion import DEFAULT, FAINT, Conversion
 
 # Gives the (top, left, bottom, right) that is wanted of an image of this height and width.
 PartOf = Callable[[int, int], tuple[int, ...]]
 
 
-def _png(lines: png.Lines, channels: int, part_of: PartOf) -> np.ndarray | None:
+def _whole(height: int, width: int) -> tuple[int, ...]:
+    return 0, 0, height, width
+
+
+def _unfiltered(lines: png.Lines, part_of: PartOf) -> np.ndarray | None:
     from pixfeed.kernels.png import SPARE, unfilter
 
     height, width, depth, data = lines
-    _, _, bottom, right = part_of(height, width) if depth == channels else (0, 0, height, width)
+    _, _, bottom, right = part_of(height, width)
     data += bytes(SPARE)
     flat = np.empty(height * width * depth + SPARE, np.uint8)
     if not unfilter(
         np.frombuffer(data, np.uint8), width * depth, depth, bottom, right * depth, flat
     ):
         return None
-    pixels = flat[:-SPARE].reshape(height, width, depth)
-    return pixels if depth == channels else image_files.converted(pixels, channels)
+    return flat[:-SPARE].reshape(height, width, depth)
 
 
-def decode(file: np.ndarray, channels: int, exif: bool, part_of: PartOf) -> np.ndarray:
+def _composited(layer: np.ndarray, conversion: Conversion, part_of: PartOf) -> np.ndarray | None:
+    """None if nothing shows in this part, since only the whole image can tell if it is hidden."""
+    from pixfeed.kernels.png import SPARE, composite
+
+    height, width, _ = layer.shape
+    top, left, bottom, right = part_of(height, width)
+    ground = np.array([*conversion.colour, 255] * 4, np.uint8)
+    flat = np.empty(height * width * 3 + SPARE, np.uint8)
+    darkest = composite(layer.reshape(-1), width, top, left, bottom, right, ground, flat)
+    if conversion.background == DEFAULT and darkest >= 255 - FAINT:
+        return None
+    return flat[:-SPARE].reshape(height, width, 3)
+
+
+def decode(
+    file: np.ndarray, channels: int, exif: bool, conversion: Conversion, part_of: PartOf
+) -> np.ndarray:
     """The pixels that Pillow gives, of which only the wanted part need be filled in."""
     kind, pixels = image_files.sniff(file[: image_files.SNIFF_BYTES].tobytes()), None
     if kind == "PNG" and (lines := png.lines_of(file.data)):
-        pixels = _png(lines, channels, part_of)
-    elif kind == "WEBP" and channels == 3:
+        pixels = _unfiltered(lines, part_of)
+    elif kind == "WEBP":
         pixels = webp.decode(file, part_of)
-    return image_files.decode(file.tobytes(), channels, exif) if pixels is None else pixels
+    if pixels is not None and pixels.shape[2] == 4 and conversion.composites(kind, channels):
+        pixels = _composited(pixels, conversion, part_of)
+    if pixels is None:
+        return deep.as_bytes(file.tobytes(), channels, exif, conversion)
+    return image_files.converted(pixels, channels)
+
+
+def stored_values(file: bytes, exif: bool) -> np.ndarray:
+    """A file's own values, as height x width x bands. A palette file gives its indices."""
+    lines = png.lines_of(file, indices=True)
+    values = None if lines is None else _unfiltered(lines, _whole)
+    return deep.as_stored(file, exif, palette=True) if values is None else values
 
 
 def class_ids(file: bytes, exif: bool) -> np.ndarray:
-    """A mask's bytes, as height x width x bands. A palette file gives its indices."""
-    lines = png.lines_of(file, indices=True)
-    ids = lines and _png(lines, lines.channels, lambda height, width: (0, 0, height, width))
-    return ids if isinstance(ids, np.ndarray) else deep.class_ids(file, exif)
+    return deep.cast(
+        stored_values(file, exif), np.dtype(np.uint8), "pass dtype='uint16' to pf.files"
+    )

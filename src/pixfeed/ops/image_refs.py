@@ -9,10 +9,11 @@ import numpy as np
 
 from pixfeed.base.errors import DataError, SlotError
 from pixfeed.codecs import image_files
+from pixfeed.codecs.conversion import Conversion
 from pixfeed.kernels.codes import ImageRef, Storage
 from pixfeed.ops.spec import Spec
 
-_ADDRESS, _HEIGHT, _WIDTH, _STORAGE, _LENGTH, _EXIF, _SLOT = range(len(ImageRef._fields))
+_ADDRESS, _HEIGHT, _WIDTH, _STORAGE, _LENGTH, _EXIF, _SLOT, *_ = range(len(ImageRef._fields))
 
 
 _ANY_MEMORY = ctypes.c_uint8 * (1 << 40)  # ctypes would keep a new type for each length
@@ -67,9 +68,15 @@ class ImageRefs:
 
     @classmethod
     def of_files(
-        cls, addresses: np.ndarray, lengths: np.ndarray, spec: Spec, exif: bool, owner: Any
+        cls,
+        addresses: np.ndarray,
+        lengths: np.ndarray,
+        spec: Spec,
+        exif: bool,
+        conversion: Conversion,
+        owner: Any,
     ) -> "ImageRefs":
-        table = _table(addresses, ImageRef(0, 0, 0, Storage.ENCODED, 0, exif))
+        table = _table(addresses, ImageRef(0, 0, 0, Storage.ENCODED, 0, exif, 0, *conversion))
         table[:, _LENGTH] = lengths
         return cls(table, spec, owner)
 
@@ -102,6 +109,10 @@ class ImageRefs:
         """The encoded image at a slot, or None if it is held as pixels."""
         ref = self[slot]
         return ctypes.string_at(ref.address, ref.length) if ref.storage == Storage.ENCODED else None
+
+    def conversion(self, slot: int) -> Conversion:
+        ref = self[slot]
+        return Conversion(ref.background, bool(ref.narrows))
 
     def file_in_place(self, slot: int) -> np.ndarray:
         """`file` without a copy. It is valid only while this is alive."""
@@ -136,7 +147,7 @@ def as_image_refs(images: Images, spec: Spec) -> ImageRefs:
         height, width = size = images.shape[1:][sides]
         sized = spec if spec.shape[:2] == size else spec.sized(*size)
         if len(images) == 1:  # the general way takes as long as transforming a small image
-            only = address_of(images), height, width, int(Storage.DENSE), 0, 0, 0
+            only = address_of(images), height, width, int(Storage.DENSE), 0, 0, 0, 0, 0
             return ImageRefs(np.array([only]), sized, images)
         offsets = height * width * spec.bytes_per_pixel * np.arange(len(images))
         return ImageRefs.of_pixels(address_of(images) + offsets, sized, images)

@@ -55,7 +55,8 @@ def decoded(one: ImageRefs, draws: Draws, programs: int, count: int, space: Work
         return needs_of_row(programs, count, height, width, draws.key, int(draws.counters[0]))
 
     start = time.perf_counter()
-    image = decoding.decode(one.file_in_place(0), one.spec.channels, bool(one[0].exif), part_of)
+    file, exif = one.file_in_place(0), bool(one[0].exif)
+    image = decoding.decode(file, one.spec.channels, exif, one.conversion(0), part_of)
     space.decoding += time.perf_counter() - start
     space.scratch = max(space.scratch, 3 * image.nbytes)  # the decoder's copies and ours
     return as_image_refs(image[None], one.spec)

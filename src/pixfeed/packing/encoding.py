@@ -11,6 +11,7 @@ from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.base.tiles import TILE_TAG
 from pixfeed.codecs import image_files
+from pixfeed.codecs.conversion import AS_PILLOW, Conversion
 from pixfeed.codecs.records import frame, make_example
 from pixfeed.dataset import access, jpeg_index
 from pixfeed.dataset.dataset import Dataset
@@ -37,6 +38,7 @@ class _Probe(NamedTuple):
     are_files: bool
     sizes_differ: bool
     exif: bool
+    conversion: Conversion | None = None
 
 
 def _probe_one(images: Images, spec: Spec | None) -> _Probe:
@@ -44,8 +46,9 @@ def _probe_one(images: Images, spec: Spec | None) -> _Probe:
         return _Probe(
             spec or (infer_spec(images, None) if len(images) else None), False, False, False
         )
-    files = [images[slot] for slot in range(len(images)) if images.file(slot) is not None]
-    return _Probe(images.spec, len(files) == len(images), False, any(ref.exif for ref in files))
+    if not len(images) or images.file(0) is None:
+        return _Probe(images.spec, not len(images), False, False)
+    return _Probe(images.spec, True, False, bool(images[0].exif), images.conversion(0))
 
 
 def _probe(dataset: Dataset, original: bool) -> dict[str, _Probe]:
@@ -63,6 +66,7 @@ def _probe(dataset: Dataset, original: bool) -> dict[str, _Probe]:
             all(probe.are_files for probe in probes),
             len({probe.spec for probe in probes}) > 1,
             any(probe.exif for probe in probes),
+            probes[0].conversion,
         )
         for name, probes in found.items()
     }
@@ -96,7 +100,9 @@ class Encoder:
 
     dataset: Dataset
     codecs: dict[str, str]
-    exif: dict[str, bool]  # for the columns that keep their files
+    decoding: dict[
+        str, tuple[bool, Conversion]
+    ]  # for the columns that keep their files; EXIF first
     max_side: int | None
     quality: int
     slots: dict[str, int]  # for the columns of JPEGs that get an index, the bytes of each file's
@@ -111,10 +117,11 @@ class Encoder:
         if codec == "original" and max_side:
             raise ConfigError("codec='original' keeps the bytes, so it cannot take max_side")
         probes = _probe(dataset, codec == "original")
-        chosen, exif = {}, {}
+        chosen, decoding = {}, {}
         for name in names:
             spec, wanted = dataset.columns[name], codec if name == image else "auto"
-            first, are_files, sizes_differ, exif[name] = probes[name]
+            first, are_files, sizes_differ, exif, conversion = probes[name]
+            decoding[name] = exif, conversion or AS_PILLOW
             is_mask = name_of(dataset.roles.get(name, "objects")) == "mask"
             if first is not None and is_mask and not (spec and spec.is_fixed):
                 spec = first = Spec((None, None, 1), first.dtype)  # stored as a grey image
@@ -144,7 +151,7 @@ class Encoder:
         kept = [name for name in chosen if chosen[name] in ("original", "keep") and not records]
         slots = {name: _slot_bytes(dataset, name) for name in kept}
         return cls(
-            dataset, chosen, exif, max_side, checks.integer("quality", quality, 1, 100), slots
+            dataset, chosen, decoding, max_side, checks.integer("quality", quality, 1, 100), slots
         )
 
     def stored_row_bytes(self) -> int:
@@ -164,7 +171,7 @@ class Encoder:
         if codec in ("original", "keep") and isinstance(images, ImageRefs):
             space.charge(int(images.lengths.sum()))
             kept, size = (
-                self._files(images, self.exif[name], codec == "keep"),
+                self._files(images, *self.decoding[name], codec == "keep"),
                 self.slots.get(name),
             )
             return kept._replace(slots=jpeg_index.learnt(images, size)) if size else kept
@@ -188,13 +195,17 @@ class Encoder:
             files = [image_files.encode(image, "PNG", compress_level=3) for image in made]
         return Encoded(files, made[0].shape[2], exif=False)
 
-    def _files(self, images: ImageRefs, exif: bool, may_convert: bool) -> Encoded:
-        """The files' own bytes. Rows that are not files, or differ in `exif`, can become PNG."""
+    def _files(
+        self, images: ImageRefs, exif: bool, conversion: Conversion, may_convert: bool
+    ) -> Encoded:
+        """The files' own bytes. Other rows, and files that are decoded otherwise, can be PNG."""
         files = []
         for slot in range(len(images)):
             file = images.file(slot)
-            if file is not None and images[slot].exif == exif:
-                if image_files.sniff(file[: image_files.SNIFF_BYTES]) is None:
+            kind = image_files.sniff(file or b"")
+            is_alike = kind == "JPEG" or images.conversion(slot) == conversion
+            if file is not None and images[slot].exif == exif and is_alike:
+                if kind is None:
                     raise SlotError(slot, "the file is not an image that pixfeed reads")
             elif may_convert:
                 file = image_files.encode(
@@ -203,7 +214,7 @@ class Encoder:
             else:
                 raise SlotError(slot, "it is not a file like the first row; use codec='auto'")
             files.append(file)
-        return Encoded(files, images.spec.channels, exif)
+        return Encoded(files, images.spec.channels, exif, conversion)
 
     def chunk(self, rows: np.ndarray, space: Workspace) -> dict[str, Part]:
         request = Request(space, original="original" in self.codecs.values())

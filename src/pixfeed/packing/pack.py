@@ -153,7 +153,7 @@ def pack(
         shard_rows = max(1, _SHARD_BYTES // encoder.stored_row_bytes())
     step = checks.integer("shard_rows", shard_rows, 1)
     shards = [range(at, min(at + step, len(ds))) for at in range(0, max(len(ds), 1), step)]
-    plan = plan_name(ds, encoder.codecs, encoder.exif, max_side, quality, step, records)
+    plan = plan_name(ds, encoder.codecs, encoder.decoding, max_side, quality, step, records)
     remote = urls.is_url(path)
     target = Bucket(str(path), plan, storage_options) if remote else Folder(path, plan)
     with contextlib.ExitStack() as stack:

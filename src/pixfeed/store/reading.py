@@ -118,6 +118,7 @@ class Store:
         channels = about["channels"]
         if about["kind"] == "encoded" and channels in (1, 3, 4):
             files.spec, files.exif = encoded_spec(int(channels)), bool(about["exif"])
+            files.as_packed(about.get("conversion", {}))
             if shards and all("index" in shard["files"][name] for shard in shards):
                 slots = [
                     self._array(shard["files"][name]["index"], shard["rows"]) for shard in shards

@@ -12,6 +12,7 @@ from pixfeed.base.errors import DataError
 from pixfeed.base.files import checksum
 from pixfeed.base.text import is_text
 from pixfeed.codecs import npy
+from pixfeed.codecs.conversion import AS_PILLOW, Conversion
 from pixfeed.dataset import ragged
 from pixfeed.ops.lists import Lists
 from pixfeed.ops.spec import TEXT
@@ -26,6 +27,7 @@ class Encoded(NamedTuple):
     files: Sequence[bytes]
     channels: int = 3
     exif: bool = True
+    conversion: Conversion = AS_PILLOW
     slots: np.ndarray | None = None  # each file's index, as `dataset.jpeg_index` has it
 
 
@@ -45,7 +47,12 @@ def file_entry(path: Path) -> Json:
 
 def describe(part: Part) -> Json:
     if isinstance(part, Encoded):
-        return {"kind": "encoded", "channels": part.channels, "exif": part.exif}
+        about = {"kind": "encoded", "channels": part.channels, "exif": part.exif}
+        return (
+            about
+            if part.conversion == AS_PILLOW
+            else about | {"conversion": part.conversion.to_json()}
+        )
     if isinstance(part, Lists):
         dtype = "str" if part.spec.dtype.kind == "U" else part.spec.dtype.name
         return {"kind": "list", "shape": list(part.spec.shape[1:]), "dtype": dtype}

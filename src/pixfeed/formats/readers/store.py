@@ -46,7 +46,9 @@ def _exported(store: Store) -> Dataset:
     with blaming(store.folder / MANIFEST):
         manifest, info = store.manifest, dict(store.manifest["info"])
         fields = {
-            name: tfrecord.Field(name, **about | {"shape": tuple(about.get("shape", ()))})
+            name: tfrecord.Field(
+                name, **{"conversion": {}} | about | {"shape": tuple(about.get("shape", ()))}
+            )
             for name, about in manifest["columns"].items()
         }
         shards = [Member.of(store.folder / file["name"]) for file in files_of(manifest["shards"])]

@@ -56,6 +56,7 @@ class Field(NamedTuple):
     missing: float | str | None = None  # what stands for an absent value, if it may be absent
     offset: int = 0
     is_spare: bool = False
+    conversion: Mapping[str, Any] | None = None  # from the manifest, if `pack` wrote it
 
 
 def _examples(shard: Member) -> Iterator[tuple[int, bytes, Example]]:
@@ -170,6 +171,8 @@ def dataset(
         if field.kind == "encoded":
             images = columns[name] = FileRanges([shard.stamp for shard in plain], columns[name])
             images.spec, images.exif = encoded_spec(field.channels), field.exif
+            if field.conversion is not None:
+                images.as_packed(field.conversion)
     whole = FileRanges([shard.stamp for shard in plain], columns.pop(_WHOLE))
     indexed = {*columns, *(field.key for field in fields.values())} | {
         f"{name}/shape" for name in fields
