@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError, SlotError
+from pixfeed.base.system import hold_during_fork
 from pixfeed.base.text import text_array
 from pixfeed.dataset import arrays
 from pixfeed.dataset.callers import lending_draws
@@ -25,10 +27,27 @@ from pixfeed.ops.user import stack_if_alike
 
 _PROBES = 16
 
+# Datasets are written for worker processes, so many seek in one open file or reuse a buffer. All
+# share one lock, because two of them, such as torch's subsets, may share that file.
+_READING = threading.RLock()
+hold_during_fork(_READING)
+
 
 def is_indexable(source: Any) -> bool:
     plain = isinstance(source, str | bytes | np.ndarray | Mapping)
     return not plain and hasattr(source, "__getitem__") and hasattr(source, "__len__")
+
+
+def _is_safe_on_threads(source: Any) -> bool:
+    """True for torchvision's and Hugging Face's own datasets, if they run none of a user's code."""
+    module = type(source).__module__
+    if module == "datasets.arrow_dataset":
+        return bool(source.format["type"] != "custom")
+    if not module.startswith("torchvision.datasets."):
+        return False
+    hooks = (getattr(source, name, None) for name in ("transform", "target_transform", "transforms"))
+    loader = getattr(getattr(source, "loader", source), "__module__", None) or ""
+    return all(hook is None for hook in hooks) and loader.startswith("torchvision.")
 
 
 def _fields(item: Any) -> dict[str, Any]:
@@ -90,7 +109,7 @@ def _probed_spec(values: Sequence[Any], is_nested: bool) -> Spec | None:
 
 
 class Foreign(Leaf):
-    """Reads one item at a time, holding the GIL as its library does."""
+    """Reads one item at a time, and on one thread at a time unless more are known to be safe."""
 
     is_foreign = True
 
@@ -98,8 +117,13 @@ class Foreign(Leaf):
         self.source, self.length = source, len(source)
         if not self.length:
             raise ConfigError(f"source is an empty {type(source).__name__}")
+        self.needs_lock = not _is_safe_on_threads(source)
+        with _READING:
+            self._describe(channels)
+
+    def _describe(self, channels: int | None) -> None:
         rows = np.unique(np.linspace(0, self.length - 1, _PROBES).astype(int)).tolist()
-        raw = [source[row] for row in rows]
+        raw = [self.source[row] for row in rows]
         items = [*map(_fields, raw)]
         plain = {name: spec for name, value in items[0].items() if (spec := _plain_spec(value))}
         self.keys = image, _ = arrays.supervised_keys(plain)
@@ -139,17 +163,20 @@ class Foreign(Leaf):
         array = _array(item[name], name == self.keys[0], self.channels)
         if spec.is_image and Spec((None, None, *array.shape[2:]), array.dtype) != spec:
             raise DataError(f"{name} is {array.dtype}{list(array.shape)}, not {spec}")
-        return array
+        # The source may write its next item into the same buffer.
+        return array if _is_picture(item[name]) else array.copy()
 
     def read(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
         specs = {name: self.specs[name] or TEXT for name in names}
         found: dict[str, list[Any]] = {name: [] for name in names}
+        guard: Any = _READING if self.needs_lock else contextlib.nullcontext()
         for slot, row in enumerate(rows.tolist() if names else ()):
             try:
-                with lending_draws(request.draws, slot):
+                with guard, lending_draws(request.draws, slot):
                     item = _flat_fields(self.source[row])
-                for name, spec in specs.items():
-                    found[name].append(self._value(item, name, spec))
+                    # Still under the lock, since Pillow reads a file only when it is converted.
+                    for name, spec in specs.items():
+                        found[name].append(self._value(item, name, spec))
             except Exception as error:
                 raise SlotError(slot, f"{type(error).__name__}: {error}") from error
             request.space.charge(sum(getattr(some[-1], "nbytes", 0) for some in found.values()))
