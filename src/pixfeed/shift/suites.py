@@ -149,6 +149,16 @@ def _difference(stored: Dataset, ds: Dataset) -> str | None:
     return None
 
 
+def _numbered_as(natural: Dataset, classes: list[str], name: str) -> Dataset:
+    """With the clean set's numbers. `category_ids` then keeps which classes were its own."""
+    own = natural.classes
+    if own is None or own == classes:
+        return natural
+    scored = {own[label] for label in natural.info.category_ids} or set(own)
+    ids = [label for label, known in enumerate(classes) if known in scored]
+    return renumbered(natural, classes, name).with_info(category_ids=ids)
+
+
 def suite(
     ds: Dataset | Loader,
     *,
@@ -177,7 +187,7 @@ def suite(
         rolls: Shifts, in pixels.
         rotations: Angles, in degrees.
         ood: Datasets from another distribution, by name.
-        natural: Labelled sets such as ImageNet-R, by name. Each is scored on its own classes.
+        natural: Labelled sets such as ImageNet-R, by name. Each is scored on its class list.
         stored: Whether to use the published files.
         data_dir: Where the dataset's files already lie; nothing is then downloaded.
         family: Whose table of severities to use.
@@ -219,7 +229,7 @@ def suite(
             if name in sets:
                 raise ConfigError(f"{kind} has the name {name!r}, which the suite uses already")
             other = dataset_of(kind, given)
-            if kind == "natural" and ds.classes and other.classes not in (None, ds.classes):
-                other = renumbered(other, ds.classes, name).with_info(category_ids=())
+            if kind == "natural" and ds.classes:
+                other = _numbered_as(other, ds.classes, name)
             sets[str(name)] = Shift(kind), other.map
     return Suite(sets, family)
