@@ -90,3 +90,21 @@ def test_weighted(ds):
 def test_bad_arguments(ds, call, message):
     with pytest.raises(pf.ConfigError, match=message):
         call(ds)
+
+
+@pytest.mark.parametrize(
+    ("values", "classes", "real"),
+    [
+        ([-1, 1], None, [-1, 1]),
+        ([-2, -1, 0, 1], None, [-2, -1, 0, 1]),
+        ([-1, 0, 1], None, [0, 1]),
+        ([-1, 1], ["no", "yes"], [1]),
+    ],
+)
+def test_minus_one_is_a_class_only_where_the_other_labels_show_it(values, classes, real):
+    labels = np.repeat(values, np.arange(len(values)) * 20 + 4)
+    ds = pf.from_arrays(label=labels).with_classes(classes)
+    assert ds.per_class(2).column("label").tolist() == np.repeat(real, 2).tolist()
+    drawn = pf.Loader(pf.weighted(ds, "balanced", size=4000), 4000).peek()["label"]
+    found, counts = np.unique(drawn, return_counts=True)
+    assert found.tolist() == real and np.allclose(counts / 4000, 1 / len(real), atol=0.03)

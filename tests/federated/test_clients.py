@@ -123,3 +123,32 @@ def test_the_recipes_bad_arguments():
     ]:
         with pytest.raises(pf.ConfigError, match=message):
             call()
+
+
+def test_sample_requires_a_round():
+    clients = pf.federated.partition(pf.from_arrays(label=np.arange(8)), "iid", clients=4)
+    with pytest.raises(TypeError, match="round"):
+        clients.sample(2)
+
+
+def test_a_clients_split_keeps_an_images_rows_together():
+    ds = pf.from_arrays(image=np.zeros((21, 2, 2), "u1"), label=np.arange(21))[np.arange(42) % 21]
+    ds = ds.with_columns(owner=ds.column("label") // 10)
+    train, test = pf.federated.partition(ds, "column", column="owner").split(0.8)
+    assert (train.sizes, test.sizes) == ({"0": 16, "1": 16, "2": 2}, {"0": 4, "1": 4, "2": 0})
+    assert not set(train.pooled().column("label")) & set(test.pooled().column("label"))
+
+
+def test_like_follows_negative_classes_and_class_names():
+    def held(clients):
+        return [own.column("label").tolist() for own in clients.values()]
+
+    signs = pf.from_arrays(label=[-1] * 4 + [1] * 4)
+    clients = pf.federated.partition(signs, "column", column="label")
+    assert held(pf.federated.partition(signs, like=clients)) == [[-1] * 4, [1] * 4]
+    with pytest.raises(pf.ConfigError, match="numbered from 0"):
+        clients.label_counts()
+    pets = pf.from_arrays(label=[0, 0, 1, 1]).with_classes(["cat", "dog"])
+    clients = pf.federated.partition(pets, "column", column="label")
+    other = pets.with_classes(["dog", "cat"])
+    assert held(pf.federated.partition(other, like=clients)) == [[1, 1], [0, 0]]

@@ -28,7 +28,7 @@ def study(data, **options):
     suite = pf.shift.suite(
         data[:101], types=["contrast", "gaussian_noise"], severities=[1, 5], rolls=[1, 2],
         rotations=[30], ood={"dark": data[:53].map(T.Solarize(60))},
-        natural={"half": data[data.column("label") % 2 == 1][:40]},
+        natural={"half": data[data.column("label") % 2 == 1][:40].with_info(category_ids=[1, 3])},
     )  # fmt: skip
     return pf.shift.evaluate(logits, suite, logits=True, keep_probabilities=True, **options)
 
@@ -107,6 +107,45 @@ def test_a_natural_shift_is_scored_on_its_own_classes(data):
     result = study(data)["half"]
     assert result.accuracy == (2 * wanted.argmax(1) + 1 == half.column("label")).mean()
     assert result.confidence == pytest.approx(wanted.max(1).mean())
+
+
+def pets(labels, classes=("cat", "dog", "fox")):
+    images = np.zeros((len(labels), 32, 32, 3), "u1")
+    return pf.from_arrays(image=images, label=labels).with_classes(classes)
+
+
+def dog_then_fox(images):
+    return np.tile([0.1, 0.6, 0.3], (len(images), 1))
+
+
+def test_a_natural_shift_is_scored_on_its_class_list_and_not_on_its_rows():
+    natural = {
+        "same list": pets([0, 0]),
+        "no list": pets([0, 0], None),
+        "shorter list": pets([1, 1], ["fox", "cat"]),
+        "chosen": pets([0, 0], ["fox", "dog", "cat"]).with_info(category_ids=[0, 2]),
+    }
+    suite = pf.shift.suite(pets([0, 1, 2]), types=[], natural=natural)
+    report = pf.shift.evaluate(dog_then_fox, suite)
+    assert [report[name].accuracy for name in natural] == [0, 0, 0, 1]
+    assert [report[name].confidence for name in natural] == pytest.approx([0.6, 0.6, 0.75, 0.75])
+    unnamed = pf.shift.suite(pets([0, 1, 2], None), types=[], natural=natural)
+    with pytest.raises(pf.ConfigError, match="'shorter list' has 2 classes and the model has 3"):
+        pf.shift.evaluate(dog_then_fox, unnamed)
+
+
+def test_sets_in_a_plain_dict_are_matched_by_name():
+    sets = {"clean": pets([1]), "other": pets([0], ["dog", "cat"])}
+    assert pf.shift.evaluate(dog_then_fox, sets)["other"].accuracy == 1
+
+
+def test_a_class_of_minus_one_is_never_passed_over():
+    signs = pets([-1, 1, 1, -1], None)
+    with pytest.raises(pf.ConfigError, match="numbered from 0"):
+        pf.shift.evaluate(dog_then_fox, {"clean": signs})
+    numbered = signs.with_columns(label=np.unique(signs.column("label"), return_inverse=True)[1])
+    assert pf.shift.evaluate(dog_then_fox, {"clean": numbered})["clean"].accuracy == 0.5
+    assert pf.shift.evaluate(dog_then_fox, {"clean": pets([-1, 1])})["clean"].accuracy == 1
 
 
 def test_floats_and_loaders_make_suites(data):

@@ -108,7 +108,12 @@ class RowViews:
             groups = groups if firsts is None else selection.joined_groups(groups, firsts)
             return selection.grouped(order, groups, strata, ends)
         if firsts is not None:
-            return selection.by_image(order, firsts, strata, ends)
+            parts = selection.by_image(order, firsts, strata, ends)
+            wanted = np.diff([0, *ends])
+            if all(len(part) or not count for part, count in zip(parts, wanted, strict=True)):
+                return parts
+            too_few = "the dataset has only {} different images"
+            return selection.grouped(order, firsts, strata, ends, too_few)
         return (
             np.split(order, ends[:-1])
             if strata is None
@@ -162,7 +167,7 @@ class RowViews:
         """
         k, labels = checks.integer("k", k, 0), labels_of(self, "per_class")
         order = selection.permutation(len(self), "per_class", checks.seed(seed))
-        order = order[labels[order] != -1]
+        order = order[has_class(self, labels)[order]]
         ranks, sizes = selection.ranks_in_group(labels[order])
         if len(order) and sizes.min() < k:
             label = labels[order[sizes.argmin()]]
@@ -191,3 +196,31 @@ def labels_of(ds: RowViews, purpose: str) -> np.ndarray:
     if not isinstance(labels, np.ndarray) or labels.ndim != 1:
         raise ConfigError(f"{purpose} needs one label per row, but this is {ds}")
     return labels
+
+
+def has_negative_classes(ds: RowViews, labels: np.ndarray) -> bool:
+    """Whether -1 is a class, and not the mark of a row with none.
+
+    It is if the classes have no names, and the labels are just -1 and 1 or go on down to -2.
+    """
+    if ds.schema.label_key in ds.schema.classes or labels.dtype.kind not in "if":
+        return False
+    is_signs = (np.abs(labels) == 1).all() and (labels == 1).any()
+    return bool((labels == -1).any() and (is_signs or (labels == -2).any()))
+
+
+def has_class(ds: RowViews, labels: np.ndarray) -> np.ndarray:
+    """A mask of the rows that are labelled."""
+    return np.asarray((labels != -1) | has_negative_classes(ds, labels))
+
+
+def refuse_negative_classes(ds: RowViews, labels: np.ndarray, purpose: str) -> None:
+    """For what takes a label as a position, and so would pass over such classes."""
+    if has_negative_classes(ds, labels):
+        name = ds.schema.label_key
+        raise ConfigError(
+            f"{purpose} needs classes numbered from 0, but the labels run from {labels.min()} to "
+            f"{labels.max()}. Renumber them: ds.with_columns({name}=np.unique(ds.column({name!r}), "
+            "return_inverse=True)[1]). If -1 marks rows with no label, name the classes with "
+            "with_classes()."
+        )

@@ -13,7 +13,7 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.dataset.build import dataset_list, joined
 from pixfeed.dataset.class_matching import with_common_classes
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.row_views import labels_of
+from pixfeed.dataset.row_views import has_class, labels_of
 from pixfeed.dataset.samplers import Drawn, EveryRow, Interleaved, Repeats, Sampler
 from pixfeed.ops.base import Transform
 
@@ -163,7 +163,7 @@ def weighted(ds: Dataset, weights: Any, *, size: int | None = None) -> Weighted:
         checks.choice("weights (if not numbers)", weights, ("balanced",))
         labels = labels_of(ds, "weights='balanced'")
         _, inverse, counts = np.unique(labels, return_inverse=True, return_counts=True)
-        weights = (labels != -1) / counts[inverse]
+        weights = has_class(ds, labels) / counts[inverse]
     weights = checks.weights("weights", weights, len(ds), "rows")
     return Weighted(ds, weights, checks.integer("size", len(ds) if size is None else size, 1))
 

@@ -88,11 +88,7 @@ def by_image(
     sizes = np.bincount(firsts)[leaders]
     owners = np.empty(len(order), np.int64)
     owners[leaders] = np.searchsorted(ends, np.cumsum(sizes) - sizes / 2)
-    parts = [order[owners[firsts[order]] == number] for number in range(len(ends))]
-    wanted = np.diff([0, *ends])
-    if any(count and not len(part) for count, part in zip(wanted, parts, strict=True)):
-        return grouped(order, firsts, strata, ends, "the dataset has only {} different images")
-    return parts
+    return [order[owners[firsts[order]] == number] for number in range(len(ends))]
 
 
 def joined_groups(groups: np.ndarray, firsts: np.ndarray) -> np.ndarray:

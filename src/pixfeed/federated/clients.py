@@ -12,11 +12,11 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError, UnknownKeyError
 from pixfeed.base.files import PathLike, atomic_write
 from pixfeed.base.hashing import digest, frozen_rng, key_of
-from pixfeed.dataset import selection
+from pixfeed.dataset import repeats, selection
 from pixfeed.dataset.build import concat
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.nodes import Shuffle, Take
-from pixfeed.dataset.row_views import labels_of
+from pixfeed.dataset.row_views import has_negative_classes, labels_of, refuse_negative_classes
 from pixfeed.dataset.schema import LoaderHints
 from pixfeed.federated.batching import Batch
 from pixfeed.federated.cohorts import cohort
@@ -38,6 +38,15 @@ def _mapped(transforms: Any, seed: int | None, client: str, ds: Dataset) -> Data
 
 def _corrupted(choices: Mapping[str, Corrupt], seed: int, client: str, ds: Dataset) -> Dataset:
     return _mapped(choices[client], seed, client, ds) if client in choices else ds
+
+
+def _cut(rows: Rows, ends: Sequence[int], firsts: np.ndarray | None) -> Sequence[Rows]:
+    """Consecutive parts of a client's rows. Those of one image, as `firsts` has it, stay in one."""
+    if firsts is None or not len(rows):
+        return [rows[start:stop] for start, stop in itertools.pairwise([0, *ends])]
+    _, leaders, images = np.unique(firsts[rows], return_index=True, return_inverse=True)
+    parts = selection.by_image(np.arange(len(rows)), leaders[images], None, ends)
+    return [np.asarray(rows)[part] for part in parts]
 
 
 class Clients(Mapping[str, Dataset]):
@@ -133,7 +142,7 @@ class Clients(Mapping[str, Dataset]):
             c for c in self if (start is None or start <= c) and (stop is None or c < stop)
         )
 
-    def sample(self, n: int, round: int = 0, seed: int = 0) -> "Clients":
+    def sample(self, n: int, round: int, seed: int = 0) -> "Clients":
         """`n` distinct clients, and their draws, as a pure function of the arguments.
 
         Args:
@@ -228,14 +237,15 @@ class Clients(Mapping[str, Dataset]):
         [{'0': 3, '1': 3}, {'0': 1, '1': 1}]
         """
         parts: list[dict[str, Rows]] = [{} for _ in range(max(len(fractions), 2))]
+        firsts = repeats.first_rows(self._dataset.node, self._dataset.schema.image_key)
         for client, rows in self._rows.items():
             if shuffle:
                 rows = np.asarray(rows, np.int64)[
                     selection.permutation(len(rows), "split", checks.seed(seed), client)
                 ]
-            ends = [0, *selection.cut_points(fractions, len(rows))]
-            for part, (start, stop) in zip(parts, itertools.pairwise(ends), strict=True):
-                part[client] = rows[start:stop]
+            ends = selection.cut_points(fractions, len(rows))
+            for part, own in zip(parts, _cut(rows, ends, firsts), strict=True):
+                part[client] = own
         return [self._but(rows=part) for part in parts]
 
     def label_counts(self) -> np.ndarray:
@@ -245,6 +255,10 @@ class Clients(Mapping[str, Dataset]):
         (2, 2)
         """
         labels = labels_of(self._dataset, "label_counts")
+        refuse_negative_classes(self._dataset, labels, "label_counts")
+        return self._counts(labels)
+
+    def _counts(self, labels: np.ndarray) -> np.ndarray:
         width = max(len(self._dataset.classes or ()), int(labels.max(initial=-1)) + 1)
         labels = labels[self._all_rows()]
         owners = np.repeat(np.arange(len(self)), [*self.sizes.values()])
@@ -303,6 +317,19 @@ def _identity(ds: Dataset) -> str:
     label = ds.info.supervised_keys[1]
     labels = ds.column(label) if label else np.arange(0)
     return digest(len(ds), labels.astype("<i8") if labels.dtype.kind in "iub" else labels.tolist())
+
+
+def counts_by_class(clients: Clients, ds: Dataset) -> dict[int, np.ndarray]:
+    """For each label of `ds`, how many rows of that class each of these clients has."""
+    own = clients._dataset
+    labels = labels_of(own, "like")
+    lowest = int(labels.min()) if has_negative_classes(own, labels) else 0
+    counts = dict(enumerate(clients._counts(labels - lowest).T, lowest))
+    names, wanted = own.classes or [], ds.classes or []
+    if names == wanted or set(names).isdisjoint(wanted):
+        return counts
+    by_name = dict(zip(names, counts.values(), strict=False))
+    return {label: by_name[name] for label, name in enumerate(wanted) if name in by_name}
 
 
 def grouped(ds: Dataset, ids: Sequence[str], sizes: Any, rows: Rows) -> Clients:

@@ -12,7 +12,7 @@ from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.row_views import labels_of
 from pixfeed.federated import schemes
-from pixfeed.federated.clients import Clients, grouped
+from pixfeed.federated.clients import Clients, counts_by_class, grouped
 
 SCHEMES = (
     "iid",
@@ -51,15 +51,17 @@ def _natural(ds: Dataset, clients: int | None, *, column: Any = None) -> Clients
     return _owned(ds, [str(value) for value in found.tolist()], owners)
 
 
-def _like(rng: schemes.Rng, labels: np.ndarray, values: np.ndarray, like: Clients) -> np.ndarray:
+def _like(
+    rng: schemes.Rng, ds: Dataset, labels: np.ndarray, values: np.ndarray, like: Clients
+) -> np.ndarray:
     """Each class is shared out as `like` shares it, or by size if `like` lacks it."""
-    table, sizes = like.label_counts(), np.array([*like.sizes.values()])
+    table, sizes = counts_by_class(like, ds), np.array([*like.sizes.values()])
     if not sizes.any():
         raise ConfigError("like has no rows")
 
     def counts(code: int, rows: int) -> np.ndarray:
-        seen = 0 <= values[code] < table.shape[1] and table[:, values[code]].any()
-        return schemes.apportion(rng, rows, table[:, values[code]] if seen else sizes)
+        shares = table.get(values[code], sizes)
+        return schemes.apportion(rng, rows, shares if shares.any() else sizes)
 
     return schemes.assign_by_class(labels, counts)
 
@@ -135,6 +137,6 @@ def partition(
     owners[order] = (
         function(rng, labels, count, **options)
         if like is None
-        else _like(rng, labels, values, like)
+        else _like(rng, ds, labels, values, like)
     )
     return _owned(ds, [str(k) for k in range(count)] if like is None else list(like), owners)

@@ -9,6 +9,8 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.progress import progress
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.row_views import refuse_negative_classes
+from pixfeed.formats.classes import renumbered
 from pixfeed.loader.loader import Loader
 from pixfeed.ops.base import Transform
 from pixfeed.shift import metrics
@@ -25,12 +27,14 @@ def _array(value: Any) -> np.ndarray:
         raise ConfigError(f"predict must return an array, not {type(value).__name__}") from None
 
 
-def _own_classes(ds: Dataset, label: str | None) -> np.ndarray:
-    classes = np.array(ds.info.category_ids or np.unique(ds.column(label or "label")))
-    return np.asarray(classes[classes >= 0])
+def _in_numbers_of(classes: list[str] | None, ds: Dataset, name: str) -> Dataset:
+    """A set that lists the first one's classes in another order, or some of them, is renumbered."""
+    if classes and ds.classes and set(ds.classes) <= set(classes):
+        return renumbered(ds, classes, name)
+    return ds
 
 
-def _among(classes: np.ndarray | None, probs: np.ndarray) -> np.ndarray:
+def _among(classes: list[int] | None, probs: np.ndarray) -> np.ndarray:
     """With all of the probability on these classes, as if the model had no others."""
     if classes is None:
         return probs
@@ -82,7 +86,7 @@ def evaluate(
         loader_options["distributed"] = False
     bins, logits = checks.integer("bins", bins, 1), checks.flag("logits", logits)
     temperature = checks.positive("temperature", temperature)
-    shifts, tallies, width = {}, {}, None
+    shifts, tallies, width, classes = {}, {}, None, None
     with progress("Evaluating", len(suite)) as advance:
         for name in suite:
             ds = dataset_of(f"suite[{name!r}]", suite[name])
@@ -90,14 +94,25 @@ def evaluate(
             guess = Shift("clean" if name == "clean" else "given" if label else "ood")
             shift = shifts[name] = suite.shifts[name] if isinstance(suite, Suite) else guess
             label = None if shift.kind == "ood" else label
-            own = _own_classes(ds, label) if shift.kind == "natural" else None
-            width = width or (len(ds.classes or ()) if label and own is None else None)
+            own = (list(ds.info.category_ids) or None) if shift.kind == "natural" else None
+            if label and own is None:
+                ds, classes = _in_numbers_of(classes, ds, name), classes or ds.classes
+                width = width or len(ds.classes or ())
+                if shift.kind == "natural" and ds.classes and len(ds.classes) != width:
+                    raise ConfigError(
+                        f"{name!r} has {len(ds.classes)} classes and the model has {width}. Name "
+                        "the clean set's classes with with_classes(), so that they can be matched."
+                    )
+            may_be_signed = bool(label) and not ds.classes
             tally = tallies[name] = metrics.Tally(bins)
             data = ds.select(*filter(None, (image, label))).map(transforms)
             for batch in (loader := Loader(data, batch_size, **loader_options)):
                 output, rows = _array(predict(batch[image])), len(batch[image])
                 width = width or (output.shape[-1] if output.ndim else None)
                 labels = _array(batch[label]).astype(np.int64) if label else np.full(rows, -1)
+                if may_be_signed and labels.min() < 0:
+                    refuse_negative_classes(ds, ds.column(label or ""), f"suite[{name!r}]")
+                    may_be_signed = False
                 if (
                     output.shape[-2:] != (rows, width)
                     or output.ndim > 3

@@ -14,6 +14,7 @@ from pixfeed.base.progress import Advance, progress
 from pixfeed.base.threads import ordered_map
 from pixfeed.codecs import image_files, npy
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.row_views import refuse_negative_classes
 from pixfeed.dataset.sweeping import chunks
 from pixfeed.formats.classes import write_class_folders
 from pixfeed.ops.corruption_names import LEVELS
@@ -87,6 +88,7 @@ class _Export:
 def _labels(ds: Dataset) -> np.ndarray:
     label = ds.info.supervised_keys[1]
     labels = ds.column(label) if label else np.full(len(ds), -1)
+    refuse_negative_classes(ds, labels, "layout='folders'")
     whole = labels.ndim == 1 and labels.dtype.kind in "iu"
     if not whole or labels.min() < -1 or (ds.classes and labels.max() >= len(ds.classes)):
         raise ConfigError(
