@@ -18,22 +18,6 @@ def test_as_tuple_after_mixing_gives_the_target(ds):
     assert pf.Loader(unrelated, 3, as_tuple=True).peek()[1].tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize(
-    ("name", "shape"),
-    [("bbox", (4,)), ("landmarks", (10,)), ("where", (3, 4)), ("pose", (17, 3)), ("m", (20, 20))],
-)
-def test_geometry_warns_of_what_it_leaves_behind(ds, name, shape):
-    with pytest.warns(pf.PixfeedWarning, match=f"leaves '{name}' untouched") as caught:
-        ds.with_columns(**{name: np.zeros((50, *shape))}).map(T.Maybe(0.5, T.RandomFlip()))
-    assert "stack" not in str(caught[0].message)
-
-
-@pytest.mark.filterwarnings("error")
-def test_other_columns_do_not_warn(ds):
-    others = ds.with_columns(attributes=np.zeros((50, 4)), box_count=np.zeros(50))
-    assert len(others.map(T.RandomFlip())) == 50
-
-
 def test_a_mix_with_labels_past_its_classes_is_refused():
     real = pf.from_arrays(image=noise(8, 40, 40, 3), label=np.arange(8) % 2).with_classes(
         ["a", "b"]

@@ -274,12 +274,6 @@ def test_the_planner_fuses(ds):
     assert len(kernels(T.Resize(20), T.Resize(8))) == 2
 
 
-def test_a_mask_left_behind_warns(ds):
-    masked = ds.with_columns(mask=noise(50, 11, 14))
-    with pytest.warns(pf.PixfeedWarning, match="'mask' untouched"):
-        masked.map(T.RandomFlip())
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [

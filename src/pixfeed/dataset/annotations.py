@@ -11,11 +11,21 @@ from pixfeed.base.memory import Workspace
 from pixfeed.dataset import access, sweeping
 from pixfeed.dataset.following import Roles, by_picture
 from pixfeed.dataset.nodes import Gathering, Node, Request, Specs, Values
+from pixfeed.dataset.schema import Schema
 from pixfeed.ops import decoding, outlines
 from pixfeed.ops.image_refs import ImageRefs, Images, as_image_refs, sizes_of
 from pixfeed.ops.lists import Lists, as_lists, list_spec
 from pixfeed.ops.planner import infer_spec, materialize
-from pixfeed.ops.roles import PER_OBJECT, Boxes, Keypoints, Outlines, Role, name_of
+from pixfeed.ops.roles import (
+    PER_OBJECT,
+    Boxes,
+    Keypoints,
+    Outlines,
+    Role,
+    checked,
+    name_of,
+    with_roles_call,
+)
 from pixfeed.ops.spec import Spec
 
 # The shapes that one row may have, with None for any length, and the same in words.
@@ -27,6 +37,7 @@ _SHAPES: dict[str, tuple[list[tuple[int | None, ...]], str]] = {
     "instance_masks": ([(None, None, None)], "(n, height, width)"),
 }
 _PLANES = ("image", "mask", "instance_masks")
+_SIZES_SAMPLED = 16
 _WHOLE_SIDE = 1.01  # as a share, with room for rounding
 
 
@@ -165,7 +176,7 @@ def _conformed(
     return ImageRefs(refs.table, spec, refs.owner)
 
 
-def _check_counts(values: Values, names: Sequence[str]) -> None:
+def check_counts(values: Values, names: Sequence[str]) -> None:
     for name in names[1:]:
         for slot, (first, other) in enumerate(zip(values[names[0]], values[name], strict=True)):  # type: ignore[arg-type]
             if len(first) != len(other):
@@ -202,6 +213,8 @@ def check_sizes(values: Values, picture: str, roles: Roles, specs: Specs) -> np.
 class Annotated(Node):
     """`roles` are those of all its columns, of which the parent lacks the `new` ones."""
 
+    are_inherited = False  # whether the new roles come from columns that `with_columns` replaced
+
     def __init__(
         self, parent: Node, roles: Mapping[str, Role], new: Sequence[str], image: str
     ) -> None:
@@ -219,11 +232,69 @@ class Annotated(Node):
                 values[name] = _conformed(name, values[name], role, spec, request.space)
         for picture, group in self.groups.items():
             present = {name: role for name, role in group.items() if name in values}
-            _check_counts(values, per_object(present))
+            check_counts(values, per_object(present))
             has_planes = any(name_of(role) in _PLANES for role in present.values())
             if has_planes and picture in values and len(rows):
                 check_sizes(values, picture, present, self.specs)
         return values
+
+
+def with_roles(node: Node, schema: Schema, roles: Mapping[str, Any]) -> tuple[Node, Schema]:
+    """Give columns these roles. Each row is checked only when it is read."""
+    if not roles:
+        return node, schema
+    new = {name: checked(name, role) for name, role in roles.items() if role is not None}
+    stored = {name: role for name, role in schema.roles.items() if name not in roles} | new
+    inherited: list[str] = []
+    if isinstance(node, Annotated) and node.are_inherited:  # a role that is given overrides them
+        node, inherited = node.parents[0], [name for name in node.new if name not in roles]
+    given = {
+        k: role.name if isinstance(role, Boxes | Outlines) else role for k, role in stored.items()
+    }
+    return Annotated(node, stored, [*inherited, *new], schema.image_key), schema.replace(
+        roles=given,
+        left_alone=tuple(k for k in dict.fromkeys([*schema.left_alone, *roles]) if k not in new),
+        left_behind=tuple(name for name in schema.left_behind if name not in roles),
+    )
+
+
+def with_inherited_roles(node: Node, schema: Schema, replaced: Collection[str]) -> Node:
+    """Make columns that replace others fit the roles that those had."""
+    kept = [name for name in replaced if name in schema.roles]
+    if not kept:
+        return node
+    try:
+        made = Annotated(node, schema.roles, kept, schema.image_key)
+        for name in (name for name in kept if schema.roles[name] == "boxes"):
+            _refuse_normalised(node, name)
+    except (ConfigError, DataError) as error:
+        raise type(error)(
+            f"{str(error).rstrip('.')}. A replaced column keeps its role; to drop that, first "
+            f"call {with_roles_call(kept, 'None')}."
+        ) from None
+    made.are_inherited = True
+    return made
+
+
+def check_new_images(old: Node, new: Node, schema: Schema, replaced: Collection[str]) -> None:
+    """Refuse images of other sizes under annotations that stay."""
+    image = schema.image_key
+    on_it = by_picture(schema.shown_roles, image, old.specs).get(image, {})
+    staying = [name for name, role in on_it.items() if role != "objects" and name not in replaced]
+    rows = access.sample_rows(old, _SIZES_SAMPLED)
+    if not staying or not len(rows) or old.per_batch:
+        return
+    with access.naming_rows(new, rows):
+        before, after = (
+            check_sizes(node.fetch(rows, [image], Request(Workspace())), image, {}, node.specs)
+            for node in (old, new)
+        )
+    for slot in np.flatnonzero((before != after).any(axis=1))[:1]:
+        raise ConfigError(
+            f"in row {rows[slot]} the new image is {tuple(after[slot].tolist())}, but "
+            f"{staying[0]!r} is for one of {tuple(before[slot].tolist())}. Replace both in one "
+            f"call, or first call {with_roles_call(staying, 'None')}."
+        )
 
 
 def per_object(roles: Mapping[str, Role]) -> list[str]:
@@ -236,15 +307,23 @@ def check_objects(node: Node, roles: Roles, new: Collection[str]) -> None:
     lists = [name for name in per_object(roles) if node.specs.get(name) and name not in heavy]
     if node.is_foreign or node.is_streamed or not set(lists) & set(new):
         return
-    boxes = {name: [np.zeros((0, 4))] for name in lists if roles[name] == "boxes" and name in new}
     for rows in sweeping.chunks(node, lists):
-        batch = access.read_rows(node, rows, lists)
-        for name, found in boxes.items():
-            found += batch[name]
-    for name, found in boxes.items():
-        if look_normalised(np.concatenate(found)):
-            row = next(k for k, some in enumerate(found[1:]) if len(some))
-            raise DataError(
-                f"row {row} and all the others: the boxes in {name!r} look normalised, from 0 to "
-                "1, but must be in pixels. Multiply them by the sides in ds.column('size')."
-            )
+        access.read_rows(node, rows, lists)
+    for name in (name for name in lists if roles[name] == "boxes" and name in new):
+        _refuse_normalised(node, name)
+
+
+def _refuse_normalised(node: Node, name: str) -> None:
+    first = None
+    for rows in sweeping.chunks(node, [name]):
+        found = access.read_rows(node, rows, [name])[name]
+        boxes = np.concatenate([np.ravel(row) for row in found])
+        if boxes.size and boxes.max() > _WHOLE_SIDE:
+            return
+        if first is None and look_normalised(boxes):
+            first = next(row for row, some in zip(rows, found, strict=True) if len(some))
+    if first is not None:
+        raise DataError(
+            f"row {first} and all the others: the boxes in {name!r} look normalised, from 0 to "
+            "1, but must be in pixels. Multiply them by the sides in ds.column('size')."
+        )

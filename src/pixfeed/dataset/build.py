@@ -131,6 +131,7 @@ def joined(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
         names=tuple(names),
         label_key=first.schema.label_key if first.schema.label_key in names else None,
         spare=spare,
+        left_behind=tuple(name for part in parts for name in part.schema.left_behind),
         assumptions=tuple(dict.fromkeys(a for part in parts for a in part.assumptions)),
         classes=classes,
         roles={name: role for name, role in first.schema.roles.items() if name in specs},

@@ -11,18 +11,18 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, UnknownKeyError, printable, suggest
 from pixfeed.base.hashing import digest
 from pixfeed.base.text import is_text
-from pixfeed.dataset import access, arrays, selection
-from pixfeed.dataset.annotations import Annotated, check_objects
+from pixfeed.dataset import access, annotations, arrays, selection
 from pixfeed.dataset.callers import callers_request
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.derived import SizeColumn
 from pixfeed.dataset.info import Info
+from pixfeed.dataset.lookalikes import refuse_left_behind
 from pixfeed.dataset.mapping import transformed
 from pixfeed.dataset.nodes import Node, Renaming, Shuffle, Take
 from pixfeed.dataset.row_views import RowViews
 from pixfeed.dataset.schema import Assumption, LoaderHints, Schema
 from pixfeed.ops.base import Transform
-from pixfeed.ops.roles import Boxes, Outlines, Role, checked
+from pixfeed.ops.roles import Role
 from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import chain_of
 
@@ -167,7 +167,7 @@ class Dataset(RowViews):
         return derived(self, *transformed(self.node, self.schema, chain, seed))
 
     def with_columns(self, **columns: Any) -> "Dataset":
-        """Add or replace columns.
+        """Add or replace columns. One that is replaced keeps its role.
 
         Args:
             columns: For each name an array, `pf.files`, or a list of strings or of arrays.
@@ -186,18 +186,20 @@ class Dataset(RowViews):
             made[name] = arrays.as_label(column) if name == "label" else column
         schema = self.schema.showing([*made]).replace(
             label_key=label or ("label" if "label" in made else None),
-            roles={name: role for name, role in self.schema.roles.items() if name not in made},
+            left_behind=tuple(name for name in self.schema.left_behind if name not in made),
         )
         if image in made and "size" not in (*schema.names, *schema.spare):
             made["size"] = SizeColumn(made[image])
         node = Renaming(self.node, {name: name for name in self.node.specs} | made)
-        return derived(self, node, schema)
+        if image in made:
+            annotations.check_new_images(self.node, node, schema, made)
+        return derived(self, annotations.with_inherited_roles(node, schema, made), schema)
 
     def with_roles(self, **roles: Role | None) -> "Dataset":
         """Say what columns are to the image, so that transforms keep them in line with it.
 
         Args:
-            roles: For each column a role, or None to drop its role.
+            roles: For each column a role, or None to have transforms leave it alone.
 
         >>> ds.with_columns(seg=np.zeros((8, 32, 32), "u1")).with_roles(seg="mask").roles
         {'seg': 'mask'}
@@ -206,8 +208,9 @@ class Dataset(RowViews):
         if roles.get(self.schema.image_key) not in (None, "image"):
             raise ConfigError(f"{self.schema.image_key!r} is the image, and can have no other role")
         others = {name: role for name, role in roles.items() if name != self.schema.image_key}
+        refuse_left_behind(self.schema, (name for name in others if others[name] is not None))
         ds = annotated(self, others)
-        check_objects(ds.node, ds.schema.roles, others)
+        annotations.check_objects(ds.node, ds.schema.roles, others)
         return ds
 
     def with_classes(self, names: Sequence[str] | None) -> "Dataset":
@@ -259,6 +262,7 @@ class Dataset(RowViews):
         if not names:
             raise ConfigError("select needs the name of at least one column")
         names = self._known(*dict.fromkeys(names))
+        refuse_left_behind(self.schema, names)
         label = self.schema.label_key if self.schema.label_key in names else None
         return derived(self, self.node, self.schema.replace(names=names, label_key=label, spare=()))
 
@@ -338,15 +342,7 @@ def assuming(ds: Dataset, assumptions: Iterable[Sequence[Any]]) -> Dataset:
 
 def annotated(ds: Dataset, roles: Mapping[str, Any]) -> Dataset:
     """`with_roles` for a reader: each row is checked only when it is read."""
-    if not roles:
-        return ds
-    new = {name: checked(name, role) for name, role in roles.items() if role is not None}
-    stored = {name: role for name, role in ds.schema.roles.items() if name not in roles} | new
-    given = {
-        k: role.name if isinstance(role, Boxes | Outlines) else role for k, role in stored.items()
-    }
-    node = Annotated(ds.node, stored, [*new], ds.schema.image_key)
-    return derived(ds, node, ds.schema.replace(roles=given))
+    return derived(ds, *annotations.with_roles(ds.node, ds.schema, roles)) if roles else ds
 
 
 def fingerprint(ds: Dataset) -> str:

@@ -11,13 +11,13 @@ from pixfeed.base.hashing import key_of
 from pixfeed.base.memory import Workspace
 from pixfeed.dataset import following
 from pixfeed.dataset.access import stacked
-from pixfeed.dataset.annotations import check_sizes
+from pixfeed.dataset.annotations import check_counts, check_sizes, per_object
 from pixfeed.dataset.following import Roles
 from pixfeed.dataset.nodes import Gathering, Node, Request, Values
 from pixfeed.dataset.schema import Schema
 from pixfeed.ops.base import Draws, Salted
 from pixfeed.ops.boxes import RecordCrop
-from pixfeed.ops.image_refs import ImageRefs
+from pixfeed.ops.image_refs import ImageRefs, sizes_of
 from pixfeed.ops.planner import Chain, infer_spec, route_for
 from pixfeed.ops.scenes import Scene
 from pixfeed.ops.sharing import run_together
@@ -47,7 +47,8 @@ class Mapped(Drawing):
     """A chain of transforms for each of some columns.
 
     `followers` has, for a column whose pixels move, the roles of those that lie on it. `crops`
-    has, for each column that it adds, the picture whose crop that holds.
+    has, for each column that it adds, the picture whose crop that holds. `watched` has, for a
+    picture that goes through a user's function, the columns that need it to keep its size.
     """
 
     def __init__(
@@ -58,8 +59,9 @@ class Mapped(Drawing):
         salts: int,
         followers: Mapping[str, Roles] | None = None,
         crops: Mapping[str, tuple[str, RecordCrop]] | None = None,
+        watched: Mapping[str, set[str]] | None = None,
     ) -> None:
-        followers, crops = dict(followers or {}), dict(crops or {})
+        followers, crops, watched = dict(followers or {}), dict(crops or {}), dict(watched or {})
         is_random = any(step.is_random for chain in steps.values() for step, _ in chain)
         # Two maps in a row become one chain, so that they fuse, unless their draws differ in kind.
         if (
@@ -68,6 +70,7 @@ class Mapped(Drawing):
             and parent.fuses_with(steps, followers)
         ):
             followers, crops = parent.followers | followers, parent.crops | crops
+            watched = parent.watched | watched
             earlier = {name: chain.steps for name, chain in parent.chains.items()}
             steps = earlier | {name: earlier.get(name, ()) + more for name, more in steps.items()}
             seed, is_random = seed if is_random else parent.seed, is_random or parent.is_random
@@ -82,6 +85,9 @@ class Mapped(Drawing):
                 if name not in self.chains:
                     made[name] = following.spec_after(name, role, parent.specs[name], made[picture])
         self.crops: dict[str, tuple[str, RecordCrop]] = crops
+        # A column with a function of its own is the user's to keep in line.
+        own = {name for name, chain in steps.items() if not all(it.is_compiled for it, _ in chain)}
+        self.watched: dict[str, set[str]] = {k: v - own for k, v in watched.items() if v - own}
         self.specs = parent.specs | made | dict.fromkeys(crops, _CROP)
 
     def fuses_with(self, steps: Mapping[str, Salted], followers: Mapping[str, Roles]) -> bool:
@@ -104,7 +110,7 @@ class Mapped(Drawing):
         needs = self._needs(names) if follows else names
         values = yield parent, rows, needs, request
         draws, space = self._draws(rows, request), request.space
-        scenes = self._scenes(values) if follows and len(rows) else {}
+        scenes = self._scenes(values) if (follows or self.watched) and len(rows) else {}
         done = self._views(values, draws, space) if len(self.chains) > 1 else {}
         for name, chain in self.chains.items():
             scene = scenes.get(name)
@@ -136,13 +142,15 @@ class Mapped(Drawing):
         for picture, roles in self.followers.items():
             if picture in values and not roles.keys().isdisjoint(values):
                 sizes = check_sizes(values, picture, roles, self.parents[0].specs)
+                check_counts(values, [name for name in per_object(roles) if name in values])
                 boxes: Any = values.get(following.boxes_among(roles) or "")
                 seconds = [
                     name for name, role in roles.items() if role == "image" and name in values
                 ]
                 scenes |= {name: Scene(sizes, boxes) for name in (picture, *seconds)}
-        recorded = {picture for picture, _ in self.crops.values() if picture in values}
-        for picture in recorded - scenes.keys():
+        traced = {picture for picture, _ in self.crops.values()}
+        traced |= {picture for picture, names in self.watched.items() if names & values.keys()}
+        for picture in (traced & values.keys()) - scenes.keys():
             scenes[picture] = Scene(check_sizes(values, picture, {}, self.parents[0].specs))
         return scenes
 
@@ -163,9 +171,16 @@ class Batched(Drawing):
     """One transform that needs the whole batch. It may add columns that were not asked for."""
 
     def __init__(
-        self, parent: Node, schema: Schema, transform: BatchTransform, seed: int | None
+        self,
+        parent: Node,
+        schema: Schema,
+        transform: BatchTransform,
+        seed: int | None,
+        watched: set[str],
     ) -> None:
+        """`watched` are the columns that must change too if the images change their size."""
         self._inherit(parent)
+        self.watched = watched
         self.transform, self.salt, self.per_batch = transform, parent.salts, True
         self._keyed_by(seed, transform.is_random, self.salt + transform.is_random)
         self.names, self.keys = schema.names, schema.keys
@@ -182,7 +197,11 @@ class Batched(Drawing):
         wanted = list(dict.fromkeys([*self.names, *(n for n in names if n in parent.specs)]))
         batch = stacked((yield parent, rows, wanted, request), request.space)
         spec = parent.specs[self.keys[0]] or infer_spec(batch[self.keys[0]], None)
-        batch = self.transform.apply_batch(
-            batch, spec, self.keys, self._draws(rows, request), self.salt
-        )
-        return {name: value for name, value in batch.items() if name in names or name not in wanted}
+        draws, image = self._draws(rows, request), self.keys[0]
+        made = self.transform.apply_batch(batch, spec, self.keys, draws, self.salt)
+        if any(made[name] is batch[name] for name in self.watched.intersection(names)):
+            after = infer_spec(made[image], spec)
+            if after.is_image:
+                scene = Scene(sizes_of(batch[image], spec.planar))
+                scene.check(sizes_of(made[image], after.planar), self.transform)
+        return {name: value for name, value in made.items() if name in names or name not in wanted}

@@ -1,14 +1,13 @@
-"""How `Dataset.map` stacks its nodes, and what it warns of."""
+"""How `Dataset.map` stacks its nodes, and what it refuses."""
 
 import itertools
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from pixfeed.base.errors import ConfigError, SlotError, warn
+from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.memory import Workspace
-from pixfeed.dataset import access, following
+from pixfeed.dataset import access, following, lookalikes
 from pixfeed.dataset.mapped import Batched, Mapped
 from pixfeed.dataset.nodes import Node, Renaming, Request
 from pixfeed.dataset.schema import Schema
@@ -17,11 +16,9 @@ from pixfeed.ops.boxes import RecordCrop
 from pixfeed.ops.choices import Views, inner_salt
 from pixfeed.ops.planner import Chain, Scaling, infer_spec, materialize
 from pixfeed.ops.roles import Keypoints
-from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import BatchTransform
 
 _SAMPLE_BYTES, _SAMPLE_PARTS = 1 << 26, 16
-_PLACE_WORDS = re.compile(r"box|landmark|point|joint|polygon|corner|coord|segment", re.IGNORECASE)
 
 
 def transformed(
@@ -42,7 +39,9 @@ def transformed(
             else:
                 name = _shown(schema, getattr(transform, "column", None))
                 steps = {name: with_salts((transform,), node.salts)}
-                node = Mapped(node, steps, seed, node.salts + transform.is_random)
+                if name == schema.image_key:
+                    node, schema = _without_uncarried(node, schema, [transform])
+                node = _mapped(node, schema, steps, seed, node.salts + transform.is_random)
     return node, schema
 
 
@@ -57,6 +56,8 @@ def _without_uncarried(
     node: Node, schema: Schema, transforms: Sequence[Transform]
 ) -> tuple[Node, Schema]:
     """A column that cannot follow is refused if it is in the batches, and otherwise goes."""
+    if mover := next((step for step in transforms if step.acts_on_roles), None):
+        node, schema = lookalikes.settled(node, schema, type(mover).__name__)
     lost = set()
     for name, role in schema.roles.items():
         spec = node.specs.get(name)
@@ -76,7 +77,7 @@ def _mapped(
     node: Node, schema: Schema, chains: Mapping[str, Salted], seed: int | None, salts: int
 ) -> Node:
     """Each picture's chain, and with it all that lies on that picture."""
-    steps, followers = dict(chains), {}
+    steps, followers, watched = dict(chains), {}, {}
     groups = following.by_picture(schema.roles, schema.image_key, node.specs)
     for picture, chain in chains.items():
         _check_scale(node, picture, Chain(chain))
@@ -90,7 +91,18 @@ def _mapped(
             steps |= {name: shared for name, role in roles.items() if role == "image"}
         if roles and any(transform.acts_on_roles for transform, _ in chain):
             followers[picture] = roles
-    return Mapped(node, steps, seed, salts, followers)
+        if not all(transform.is_compiled for transform, _ in chain):
+            watched[picture] = _needing_its_size(node, schema, picture)
+    return Mapped(node, steps, seed, salts, followers, watched=watched)
+
+
+def _needing_its_size(node: Node, schema: Schema, picture: str, guess: bool = True) -> set[str]:
+    """The columns that would no longer line up if a user's function resized this picture."""
+    roles = following.by_picture(schema.roles, schema.image_key, node.specs).get(picture, {})
+    names = {name for name, role in roles.items() if role != "objects"}
+    if guess and picture == schema.image_key:
+        names.update(lookalikes.named_as_annotations(node, schema))
+    return names
 
 
 def _chained(
@@ -102,7 +114,6 @@ def _chained(
         if name in schema.names and name not in steps:
             steps[name] = tuple((transform, inner_salt(salt, name)) for transform, salt in own)
     node, schema = _without_uncarried(node, schema, transforms)
-    _warn_of_stragglers(node, schema, transforms)
     salts = node.salts + sum(step.is_random for step in transforms)
     return _mapped(node, schema, steps, seed, salts), schema
 
@@ -113,7 +124,6 @@ def _viewed(node: Node, schema: Schema, views: Views, seed: int | None) -> tuple
         raise ConfigError(f"Views would replace the column {taken.pop()!r}; choose another name")
     inner = [step for _, chain in views.chains for step in chain]
     node, schema = _without_uncarried(node, schema, inner)
-    _warn_of_stragglers(node, schema, inner)
     copies = {image: list(names)}
     for name in following.by_picture(schema.roles, image, node.specs).get(image, {}):
         bare = name.removeprefix(f"{image}.")
@@ -141,9 +151,12 @@ def _batched(
 ) -> tuple[Node, Schema]:
     _shown(schema)
     if transform.target is not None or transform.is_geometric:  # annotations cannot follow
+        node, schema = lookalikes.settled(node, schema, type(transform).__name__)
         for name, role in schema.shown_roles.items():
             transform.refuse_role(name, role)
-    batched = Batched(node, schema, transform, seed)
+    sees_all = getattr(transform, "columns", False)
+    watched = _needing_its_size(node, schema, schema.image_key, guess=not sees_all)
+    batched = Batched(node, schema, transform, seed, watched)
     schema = schema.showing([*batched.made]).replace(target=transform.target or schema.target)
     dropped = [_shown(schema, name) for name in getattr(transform, "drop", ())]
     return batched, schema.replace(names=tuple(k for k in schema.names if k not in dropped))
@@ -173,23 +186,6 @@ def _recorded(node: Node, schema: Schema, record: RecordCrop) -> tuple[Node, Sch
     return made, schema.showing([*crops])
 
 
-def _warn_of_stragglers(node: Node, schema: Schema, transforms: Sequence[Transform]) -> None:
-    moving = next((transform for transform in transforms if transform.is_geometric), None)
-    if moving is None:
-        return
-    image, followers = (
-        node.specs[schema.image_key],
-        (schema.image_key, *schema.views, *schema.roles),
-    )
-    for name in schema.names:
-        if name not in followers and _lies_on_image(name, node.specs[name], image):
-            warn(
-                f"{type(moving).__name__} moves the pixels of {schema.image_key!r} but leaves "
-                f"{name!r} untouched, so the two will no longer line up. If you do not need "
-                "it, drop it with select(); to make it follow, give it a role with with_roles()."
-            )
-
-
 def _check_scale(node: Node, name: str, chain: Chain) -> None:
     """Floats are taken to run from 0 to 1, but arrays are often saved from 0 to 255."""
     spec = node.specs[name]
@@ -210,18 +206,6 @@ def _check_scale(node: Node, name: str, chain: Chain) -> None:
             continue
         with access.naming_rows(node, rows):
             chain.check_scale(images, infer_spec(images, spec), Draws(0, rows))
-
-
-def _lies_on_image(name: str, spec: Spec | None, image: Spec | None) -> bool:
-    """Whether a column looks like a mask, a second picture, boxes or points."""
-    if spec is not None and (not spec.shape or spec.dtype.kind == "U"):
-        return False
-    if _PLACE_WORDS.search(name):
-        return True
-    if spec is None or len(spec.shape) not in (2, 3):
-        return False
-    like_the_image = not spec.is_fixed or (image is not None and spec.shape[:2] == image.shape[:2])
-    return like_the_image or spec.shape[-1] in (2, 3, 4) or min(spec.shape[:2]) >= 16
 
 
 def _is_plain(transform: Transform) -> bool:

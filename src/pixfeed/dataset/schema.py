@@ -39,6 +39,8 @@ class Schema:
     spare: tuple[str, ...] = ()  # columns of the source that are in no batch until selected
     classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     roles: Mapping[str, Role] = field(default_factory=dict)
+    left_alone: tuple[str, ...] = ()  # the columns whose role is None
+    left_behind: tuple[str, ...] = ()  # seeming annotations, in no batch, whose image has moved
     views: tuple[str, ...] = ()  # the columns that `Views` has made from the image
     target: str | None = None  # the column of class weights that mixing has made from the label
     assumptions: tuple[Assumption, ...] = ()
@@ -88,6 +90,8 @@ class Schema:
             spare=tuple(new(name) for name in self.spare if name in kept),
             classes={new(name): names for name, names in self.classes.items() if name in kept},
             roles={new(name): role for name, role in self.roles.items() if name in kept},
+            left_alone=tuple(new(name) for name in self.left_alone if name in kept),
+            left_behind=tuple(new(name) for name in self.left_behind if name in kept),
             views=tuple(map(new, self.views)),
             target=new(self.target),
         )

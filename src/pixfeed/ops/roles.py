@@ -115,10 +115,14 @@ def fill_of(role: Role) -> int:
     return mask.fill if isinstance(mask, Mask) else 0
 
 
-def to_json(role: Role) -> dict[str, Any]:
+def to_json(role: Role | None) -> dict[str, Any]:
+    if role is None:
+        return {"role": None}
     return {"role": name_of(role)} | ({} if isinstance(role, str) else vars(role))
 
 
-def from_json(column: str, about: dict[str, Any]) -> Role:
+def from_json(column: str, about: dict[str, Any]) -> Role | None:
+    if about["role"] is None:
+        return None
     options = {key: value for key, value in about.items() if key != "role"}
     return checked(column, _WITH_OPTIONS[about["role"]](**options) if options else about["role"])

@@ -97,7 +97,8 @@ class Scene:
             raise SlotError(
                 slot,
                 f"{type(culprit).__name__} changed the image from {change}, which its masks, boxes "
-                "and keypoints cannot follow. Use pixfeed's own transforms to move pixels.",
+                "and keypoints cannot follow. Use pixfeed's own transforms to move pixels. If a "
+                "column does not lie on the image, give it the role None with with_roles() first.",
             )
 
     def _reached(self, rows: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -36,7 +36,8 @@ def cached_rows(ds: Dataset) -> Dataset:
             "cache() would freeze one epoch's draws of the random transforms before it. Put "
             "them after it, or pass seed= to map()."
         )
-    stored = _stored(ds).node
+    # The result keeps the schema, and with it the record of what was left behind.
+    stored = _stored(derived(ds, ds.node, ds.schema.replace(left_behind=()))).node
     paths = (
         {"path": arrays.column_of("path", ds.column("path").tolist())}
         if "path" in ds.node.specs and len(ds)

@@ -14,7 +14,7 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.base.files import PathLike, writing
 from pixfeed.base.memory import Workspace
 from pixfeed.base.progress import Advance, progress
-from pixfeed.dataset import access
+from pixfeed.dataset import access, lookalikes
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.sweeping import sweep
@@ -76,6 +76,7 @@ def _last_files(
 ) -> dict[str, bytes]:
     specs = {name: spec for name, spec in ds.columns.items() if spec}
     classes = {name: names for name in ds.columns if (names := ds.classes_of(name))}
+    left_alone = {name: None for name in ds.schema.left_alone if name in ds.columns}
     manifest = manifest_of(
         shards,
         container="tfrecord" if records else "npy",
@@ -84,12 +85,21 @@ def _last_files(
         spare=spare,
         roles={
             name: roles.to_json(roles.Outlines() if role == "instance_masks" else role)
-            for name, role in ds.roles.items()
+            for name, role in (ds.roles | left_alone).items()
         },
         channels_first=[name for name, spec in specs.items() if spec.planar],
         levels=[name for name, spec in specs.items() if spec.is_0_to_255],
     )
     return {MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n"}
+
+
+def _shrinking(ds: Dataset, max_side: int) -> tuple[Dataset, int | None]:
+    """Annotations must shrink with the image, so then a transform does the encoder's work."""
+    spec = ds.columns.get(ds.schema.image_key)
+    if spec is not None and spec.is_fixed and max(spec.shape[:2]) <= max_side:
+        return ds, max_side
+    ds = derived(ds, *lookalikes.settled(ds.node, ds.schema, "pack(max_side=)"))
+    return (ds.map(Fit(max_side, "bicubic", enlarge=False)), None) if ds.roles else (ds, max_side)
 
 
 def pack(
@@ -136,6 +146,7 @@ def pack(
         refuse_scattered(ds.node, "shuffle=True", "Raise the limit, or pack a local copy")
         ds = ds.shuffled(seed)
     spare = ds.schema.spare
+    lookalikes.refuse_left_behind(ds.schema, spare)
     ds = derived(ds, ds.node, ds.schema.showing(spare))
     check_engine(engine)
     records = checks.choice("format", format, ("store", "tfrecord")) == "tfrecord"
@@ -145,9 +156,8 @@ def pack(
             "Pass seed= to map(), or pack first and map afterwards."
         )
     access.check_files(ds.node)
-    if max_side is not None and ds.roles and codec != "original":  # they must shrink with the image
-        side = checks.integer("max_side", max_side, 1, 65_500)
-        ds, max_side = ds.map(Fit(side, "bicubic", enlarge=False)), None
+    if max_side is not None and codec != "original":
+        ds, max_side = _shrinking(ds, checks.integer("max_side", max_side, 1, 65_500))
     encoder = Encoder.choose(ds, codec, max_side, quality, records)
     if shard_rows is None:
         shard_rows = max(1, _SHARD_BYTES // encoder.stored_row_bytes())
