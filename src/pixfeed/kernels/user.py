@@ -11,6 +11,7 @@ from numba.extending import is_jitted
 
 from pixfeed.kernels.core.compiler import Array, u8
 from pixfeed.kernels.core.memory import address, array_at, canvas, copy_bytes, recast, refusal
+from pixfeed.kernels.core.numba_internals import option_of, read_field
 from pixfeed.kernels.core.op import Op
 from pixfeed.kernels.core.records import array_of, reader_of, type_of
 from pixfeed.kernels.core.simd import builtin
@@ -36,7 +37,7 @@ def _rebuilt(function: Any, bounds_check: bool, done: dict[Any, Any]) -> Any:
         scope = dict(plain.__globals__)
         cells = [python_types.CellType(cell.cell_contents) for cell in plain.__closure__ or ()]
         copy = python_types.FunctionType(plain.__code__, scope, None, plain.__defaults__, (*cells,))
-        fastmath = getattr(function, "targetoptions", {}).get("fastmath", False)
+        fastmath = option_of(function, "fastmath")
         done[plain] = numba.njit(boundscheck=bounds_check, fastmath=fastmath)(copy)
 
         def checked(value: Any) -> Any:
@@ -58,9 +59,7 @@ def _arguments(record: type, names: tuple[str, ...]) -> Any:
 
     def arguments(*_: Any) -> Any:
         def emit(context: Any, builder: Any, params: Any, key: Any) -> Any:
-            def field(name: str) -> Any:
-                return context.get_getattr(kind, name)(context, builder, kind, params, name)
-
+            field = functools.partial(read_field, context, builder, kind, params)
             values = [key if name == "key" else field(name) for name in names]
             return context.make_tuple(builder, result, values)
 

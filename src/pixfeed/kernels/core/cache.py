@@ -106,12 +106,12 @@ class KernelFiles:
     def _alone(self, arguments: Any, compile: Callable[[], Any]) -> Any:
         """While one rank compiles, the others wait, and then find it in the cache."""
         with numba_internals.compiler_lock, contextlib.ExitStack() as stack:
-            if self.read(arguments) is None:
-                start_compiling(writable_home())
-                with contextlib.suppress(PixfeedError):
-                    stack.enter_context(files.locked(self._lock(arguments)))
-                stack.enter_context(numba_internals.compiling_quickly())
-            return compile()
+            if self.read(arguments) is not None:
+                return compile()  # which only loads it
+            start_compiling(writable_home())
+            with contextlib.suppress(PixfeedError):
+                stack.enter_context(files.locked(self._lock(arguments)))
+            return numba_internals.compile_quickly(compile)
 
     def compiling(self, arguments: Any, compile: Callable[[], Any]) -> Any:
         """LLVM takes seconds at a stretch and swallows Ctrl-C, so the main thread only waits."""

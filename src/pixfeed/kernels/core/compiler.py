@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numba
 import numpy as np
 
 from pixfeed.kernels.core import numba_internals
@@ -24,8 +23,7 @@ f64: Any = np.float64
 
 
 def _jit(function: Function, cached: bool, **options: Any) -> Function:
-    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-    numba_internals.ignore_constants(dispatcher)
+    dispatcher = numba_internals.jit(function, error_model="numpy", **options)
     if cached:
         numba_internals.use_cache(dispatcher, KernelFiles(function))
     return dispatcher  # type: ignore[no-any-return]
@@ -37,12 +35,13 @@ def entry(*, nogil: bool = True) -> Callable[[Function], Function]:
     Args:
         nogil: False for one so short that handing the GIL over would cost more than it frees.
     """
-    return lambda function: _jit(function, True, nogil=nogil, _nrt=True, forceinline=False)
+    options = {"from_python": True, "allocates": True, "forceinline": False}
+    return lambda function: _jit(function, True, nogil=nogil, **options)
 
 
 def by_address(function: Function) -> Function:
     """An entry that Python never calls, which spares compiling the code that would let it."""
-    return _jit(function, True, no_cpython_wrapper=True, _nrt=True, forceinline=False)
+    return _jit(function, True, from_python=False, allocates=True, forceinline=False)
 
 
 def internal(*, allocates: bool = False, inline: bool = False) -> Callable[[Function], Function]:
@@ -52,5 +51,5 @@ def internal(*, allocates: bool = False, inline: bool = False) -> Callable[[Func
         allocates: Whether it makes or returns arrays. If not, it counts no references.
         inline: Whether it is always merged into its caller.
     """
-    options = {"no_cpython_wrapper": True, "_nrt": allocates, "forceinline": inline}
+    options = {"from_python": False, "allocates": allocates, "forceinline": inline}
     return lambda function: _jit(function, False, **options)

@@ -32,9 +32,9 @@ class Kernel:
 
     def is_wanted(self) -> bool:
         """Whether it has yet to be compiled, and no process has started on it."""
-        arguments = numba_internals.arguments_of(self.signature)
-        is_loaded = arguments in self.function.overloads or self.name not in DECLARED
-        return not is_loaded and KernelFiles(self.function).is_wanted(arguments)
+        if numba_internals.is_loaded(self.function, self.signature) or self.name not in DECLARED:
+            return False
+        return KernelFiles(self.function).is_wanted(numba_internals.arguments_of(self.signature))
 
 
 def _compile_wanted(kernels: Iterable[Kernel]) -> None:

@@ -6,23 +6,15 @@ from llvmlite import ir
 from numba import types
 
 from pixfeed.kernels.core.compiler import Array, f32, internal, u8
-from pixfeed.kernels.core.numba_internals import allocate, call_at, cgutils
+from pixfeed.kernels.core.numba_internals import (
+    add_reference,
+    allocate,
+    array_over,
+    array_parts,
+    call_at,
+    cgutils,
+)
 from pixfeed.kernels.core.simd import builtin, load, store
-
-
-def _array(
-    context: Any, builder: Any, kind: Any, pointer: Any, shape: list[Any], owner: Any
-) -> Any:
-    result = context.make_array(kind)(context, builder)
-    item = cgutils.intp_t(kind.dtype.bitwidth // 8)
-    strides = [item]
-    for extent in reversed(shape[1:]):
-        strides.insert(0, builder.mul(strides[0], extent))
-    data = builder.bitcast(pointer, result.data.type)
-    context.populate_array(
-        result, data=data, shape=shape, strides=strides, itemsize=item, meminfo=owner
-    )
-    return result._getvalue()
 
 
 @builtin
@@ -34,7 +26,7 @@ def array_at(address: Any, dtype: Any, *shape: Any) -> Any:
         pairs = zip((where, *extents), (address, *shape), strict=True)
         where, *sizes = (context.cast(builder, *pair, types.intp) for pair in pairs)
         pointer = builder.inttoptr(where, cgutils.voidptr_t)
-        return _array(context, builder, kind, pointer, sizes, None)
+        return array_over(context, builder, kind, pointer, sizes, None)
 
     return kind, emit
 
@@ -45,15 +37,14 @@ def recast(array: Any, dtype: Any, *shape: Any) -> Any:
     kind = types.Array(dtype.dtype, max(len(shape), 1), "C")
 
     def emit(context: Any, builder: Any, value: Any, _: Any, *extents: Any) -> Any:
-        old = context.make_array(array)(context, builder, value)
+        data, items, owner = array_parts(context, builder, array, value)
         pairs = zip(extents, shape, strict=True)
         sizes = [context.cast(builder, *pair, types.intp) for pair in pairs]
         if not sizes:
-            bits = builder.mul(old.nitems, cgutils.intp_t(array.dtype.bitwidth))
+            bits = builder.mul(items, cgutils.intp_t(array.dtype.bitwidth))
             sizes = [builder.udiv(bits, cgutils.intp_t(kind.dtype.bitwidth))]
-        result = _array(context, builder, kind, old.data, sizes, old.meminfo)
-        if context.enable_nrt:
-            context.nrt.incref(builder, kind, result)
+        result = array_over(context, builder, kind, data, sizes, owner)
+        add_reference(context, builder, kind, result)
         return result
 
     return (kind, emit) if array.layout == "C" else None
@@ -62,7 +53,7 @@ def recast(array: Any, dtype: Any, *shape: Any) -> Any:
 @builtin
 def address(array: Any) -> Any:
     def emit(context: Any, builder: Any, value: Any) -> Any:
-        data = context.make_array(array)(context, builder, value).data
+        data, _, _ = array_parts(context, builder, array, value)
         return builder.ptrtoint(data, cgutils.intp_t)
 
     return types.intp, emit
@@ -157,7 +148,7 @@ def _allocated(count: Any) -> Any:
     def emit(context: Any, builder: Any, value: Any) -> Any:
         size = context.cast(builder, value, count, types.intp)
         owner, pointer = allocate(context, builder, size)
-        return _array(context, builder, kind, pointer, [size], owner)
+        return array_over(context, builder, kind, pointer, [size], owner)
 
     return kind, emit
 

@@ -1,7 +1,10 @@
-"""Every use of Numba that its manual does not promise.
+"""Every use of Numba that its manual does not promise. There are three kinds:
 
-The disk cache and the quicker compiling only save time. If another Numba has moved what they need,
-they turn themselves off with a warning, and the results stay the same.
+- What kernels cannot do without: the layout of an array, the allocator and the calling convention.
+  The upper bound on Numba's version protects these, and the layout is checked before it is used.
+- The disk cache. If Numba has moved what it needs, it turns itself off with a warning.
+- Patches that shorten compiling. If a compile fails with them, it is repeated without them.
+  `benchmarks/compiling.py` measures what each one saves.
 """
 
 import contextlib
@@ -9,72 +12,105 @@ import functools
 import importlib.util
 import inspect
 import pickle
-import warnings
+import struct
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import llvmlite.binding
 import numba
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils as cgutils  # which Numba's guide to extensions uses too
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.datamodel import default_manager
 from numba.core.errors import NumbaError as NumbaError
+from numba.core.registry import cpu_target
 
 from pixfeed.base import system
-from pixfeed.base.errors import PixfeedWarning
+from pixfeed.base.errors import MissingPackageError, warn
 from pixfeed.base.lazy import collector_paused
 
+TESTED_NUMBA = "numba>=0.61,<0.69"
 compiler_lock: Any = global_compiler_lock
 _ALIGNMENT = 32
+_ARRAY_FIELDS = ("meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides")
 
 # A child forked in the middle of another thread's compile would inherit these locks for ever, and
 # a half-changed compiler. So a fork waits for them. LLVM's is also taken to free its objects.
 system.hold_during_fork(compiler_lock, llvmlite.binding.ffi.lib._lock)
 
 
-@functools.cache
-def _warn_once(feature: str) -> None:
-    message = f"with Numba {numba.__version__}, pixfeed cannot {feature}. Results are the same."
-    warnings.warn(message, PixfeedWarning, stacklevel=1)
-
-
-@contextlib.contextmanager
-def _optional(feature: str) -> Iterator[None]:
-    try:
-        yield
-    except (AttributeError, ImportError, TypeError):
-        _warn_once(feature)
-
-
-def _swap(undo: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
-    undo.callback(setattr, owner, name, inspect.getattr_static(owner, name))
-    setattr(owner, name, value)
-
-
 def target() -> tuple[str, str, str]:
     """The triple, the CPU and its features that code is made for."""
-    with _optional("tell which CPU it compiles for"):
-        from numba.core.registry import cpu_target
-
-        triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
-        return triple, cpu, features
-    return llvmlite.binding.get_process_triple(), llvmlite.binding.get_host_cpu_name(), ""
-
-
-def start_up() -> None:
-    """Load what Numba would otherwise load at its first compile."""
-    with _optional("compile quickly"), contextlib.ExitStack() as undo:
-        from numba.core.registry import cpu_target
-        from numba.np import linalg
-
-        if importlib.util.find_spec("scipy"):  # it would be imported, only to see that it is there
-            _swap(undo, linalg, "ensure_blas", lambda: None)
-        cpu_target.typing_context.refresh()
-        cpu_target.target_context.refresh()
+    triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
+    return triple, cpu, features
 
 
 def has_avx2() -> bool:
     return "+avx2" in target()[2].split(",")
+
+
+def jit(function: Any, *, from_python: bool, allocates: bool, **options: Any) -> Any:
+    """`numba.njit`, without the wrappers and the reference counting that a kernel does not need."""
+    spared = {"no_cfunc_wrapper": True, "no_cpython_wrapper": not from_python, "_nrt": allocates}
+    return numba.njit(**spared, **options)(function)
+
+
+def option_of(function: Any, name: str) -> Any:
+    """An option that a user gave to `numba.njit`. It is False for a plain function."""
+    return getattr(function, "targetoptions", {}).get(name, False)
+
+
+@functools.cache
+def array_layout(axes: int) -> struct.Struct:
+    """The layout of an array in compiled code. A wrong guess would corrupt memory, so check it."""
+    model = default_manager.lookup(types.Array(types.uint8, axes, "C"))
+    word = ir.IntType(64)
+    found = [word if kind.is_pointer else kind for kind in model.get_data_type().elements]
+    expected = [word] * 5 + [ir.ArrayType(word, axes)] * 2
+    if tuple(getattr(model, "_fields", ())) != _ARRAY_FIELDS or found != expected:
+        raise MissingPackageError(
+            f"Numba {numba.__version__} lays out its arrays in a way that pixfeed does not know. "
+            f"Use a 64-bit Python, and install a tested version with: pip install '{TESTED_NUMBA}'"
+        )
+    return struct.Struct(f"{5 + 2 * axes}q")
+
+
+def pack_array(array: Any) -> bytes:
+    """A NumPy array as compiled code sees one. It has no owner, so the caller keeps it alive."""
+    head = 0, 0, array.size, array.itemsize, array.ctypes.data
+    return array_layout(array.ndim).pack(*head, *array.shape, *array.strides)
+
+
+def array_parts(context: Any, builder: Any, kind: Any, array: Any) -> tuple[Any, Any, Any]:
+    """Emit reads of an array's address, number of items and counted owner."""
+    fields = context.make_array(kind)(context, builder, array)
+    return fields.data, fields.nitems, fields.meminfo
+
+
+def array_over(
+    context: Any, builder: Any, kind: Any, pointer: Any, shape: list[Any], owner: Any
+) -> Any:
+    """Emit a contiguous array over this memory. `owner` is None if no one counts its uses."""
+    result = context.make_array(kind)(context, builder)
+    item = cgutils.intp_t(kind.dtype.bitwidth // 8)
+    strides = [item]
+    for extent in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], extent))
+    data = builder.bitcast(pointer, result.data.type)
+    context.populate_array(
+        result, data=data, shape=shape, strides=strides, itemsize=item, meminfo=owner
+    )
+    return result._getvalue()
+
+
+def add_reference(context: Any, builder: Any, kind: Any, value: Any) -> None:
+    if context.enable_nrt:
+        context.nrt.incref(builder, kind, value)
+
+
+def read_field(context: Any, builder: Any, kind: Any, record: Any, name: str) -> Any:
+    return context.get_getattr(kind, name)(context, builder, kind, record, name)
 
 
 def call_at(context: Any, builder: Any, where: Any, signature: Any, arguments: list[Any]) -> Any:
@@ -104,24 +140,18 @@ def arguments_of(signature: Any) -> Any:
     return tuple(getattr(signature, "args", signature))
 
 
-def address_of(dispatcher: Any, signature: Any) -> int:
-    """Of the machine code that `call_at` can call."""
-    dispatcher.compile(signature)
-    result = dispatcher.overloads[arguments_of(signature)]
+def _address(result: Any) -> int:
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
-def _plain(kind: Any) -> Any:
-    if isinstance(kind, types.BaseAnonymousTuple):
-        return types.BaseTuple.from_types([*map(_plain, kind)])
-    return types.unliteral(kind)
+def address_of(dispatcher: Any, signature: Any) -> int:
+    """Of the machine code that `call_at` can call."""
+    dispatcher.compile(signature)
+    return _address(dispatcher.overloads[arguments_of(signature)])
 
 
-def ignore_constants(dispatcher: Any) -> None:
-    """Numba would compile a callee afresh for each constant that it is passed."""
-    with _optional("compile quickly"):
-        template = dispatcher.get_call_template
-        dispatcher.get_call_template = lambda kinds, named: template([*map(_plain, kinds)], named)
+def is_loaded(dispatcher: Any, signature: Any) -> bool:
+    return arguments_of(signature) in dispatcher.overloads
 
 
 class Files(Protocol):
@@ -132,7 +162,17 @@ class Files(Protocol):
     def compiling(self, arguments: Any, compile: Callable[[], Any]) -> Any: ...
 
 
-_CACHE = "keep compiled kernels, so each start compiles them again"
+@functools.cache
+def _warn_once(loss: str) -> None:
+    warn(f"with Numba {numba.__version__}, pixfeed cannot {loss}. Results are the same.")
+
+
+@contextlib.contextmanager
+def _or_without_cache() -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, ImportError, TypeError):
+        _warn_once("keep compiled kernels, so each start compiles them again")
 
 
 class _Cache:
@@ -144,7 +184,7 @@ class _Cache:
         self.files = files
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with _optional(_CACHE):
+        with _or_without_cache():
             from numba.core.compiler import CompileResult
             from numba.core.runtime import rtsys
 
@@ -155,7 +195,9 @@ class _Cache:
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        with _optional(_CACHE):
+        # Deferred machine code is made now, so that its failure is taken for the compile's.
+        _address(result)
+        with _or_without_cache():
             from numba.core import serialize
 
             if result.library.has_dynamic_globals:
@@ -166,38 +208,84 @@ class _Cache:
         pass
 
 
+def _compile(dispatcher: Any, compile: Callable[[Any], Any], signature: Any) -> Any:
+    try:
+        return compile(signature)
+    except Exception:
+        # Numba registers a result before saving it, and would serve it to a second attempt.
+        dispatcher.overloads.pop(arguments_of(signature), None)
+        raise
+
+
 def use_cache(dispatcher: Any, files: Files) -> None:
-    with _optional(_CACHE):
+    with _or_without_cache():
         compile, _ = dispatcher.compile, dispatcher._cache
         dispatcher._cache = _Cache(files)
         dispatcher.compile = lambda signature: files.compiling(
-            arguments_of(signature), functools.partial(compile, signature)
+            arguments_of(signature), functools.partial(_compile, dispatcher, compile, signature)
         )
 
 
-@functools.cache
-def _deferring() -> tuple[Any, Any, type, Callable[..., Any]]:
-    """Numba's code generator and context class, with the library and method to put in them."""
-    from numba.core.cpu import CPUContext
-    from numba.core.registry import cpu_target
+# A patch gives its replacements, each as an object, the name of its attribute and the new value.
+Replacements = list[tuple[Any, str, Any]]
 
-    codegen = cpu_target.target_context.codegen()
-    usual, usual_executable = codegen._library_class, CPUContext.get_executable
-    optimise, generate = usual._optimize_final_module, usual._finalize_final_module
+
+def _skip_blas_check() -> Replacements:
+    """Numba's start-up imports scipy.linalg, only to see that it is there."""
+    from numba.np import linalg
+
+    return [(linalg, "ensure_blas", lambda: None)] if importlib.util.find_spec("scipy") else []
+
+
+def _plain(kind: Any) -> Any:
+    if isinstance(kind, types.BaseAnonymousTuple):
+        return types.BaseTuple.from_types([*map(_plain, kind)])
+    return types.unliteral(kind)
+
+
+def _ignore_constants() -> Replacements:
+    """Numba compiles a callee afresh for each constant that it is passed."""
+    from numba.core.registry import CPUDispatcher
+
+    usual = CPUDispatcher.get_call_template
+
+    def get_call_template(dispatcher: Any, kinds: Any, named: Any) -> Any:
+        is_ours = dispatcher.py_func.__module__.startswith("pixfeed.")
+        return usual(dispatcher, [*map(_plain, kinds)] if is_ours else kinds, named)
+
+    return [(CPUDispatcher, "get_call_template", get_call_template)]
+
+
+def _skip_declarations() -> Replacements:
+    """Numba sets up its optimiser for each function that a module only declares."""
+    from numba.core.codegen import CPUCodeLibrary
+
+    usual = CPUCodeLibrary._optimize_functions
 
     class OnlyDefinitions(llvmlite.binding.ModuleRef):  # type: ignore[misc]
         @property
         def functions(self) -> list[Any]:
             return [function for function in super().functions if not function.is_declaration]
 
+    def optimize(library: Any, module: Any) -> None:
+        module.__class__ = OnlyDefinitions
+        usual(library, module)
+
+    return [(CPUCodeLibrary, "_optimize_functions", optimize)]
+
+
+def _defer_machine_code() -> Replacements:
+    """Numba optimises each function and makes its machine code, and again within each caller."""
+    from numba.core.cpu import CPUContext
+
+    codegen = cpu_target.target_context.codegen()
+    usual, usual_executable = codegen._library_class, CPUContext.get_executable
+    optimise, generate = usual._optimize_final_module, usual._finalize_final_module
+
     class Deferred(usual):  # type: ignore[misc, valid-type]
         """Becomes machine code only if its address is asked for, and not if it is only linked."""
 
         is_pending = False
-
-        def _optimize_functions(self, module: Any) -> None:
-            module.__class__ = OnlyDefinitions  # it would set up passes for each declaration too
-            super()._optimize_functions(module)
 
         def _optimize_final_module(self) -> None:
             self.is_pending = True
@@ -208,22 +296,13 @@ def _deferring() -> tuple[Any, Any, type, Callable[..., Any]]:
             else:  # it comes from a cache
                 generate(self)
 
-        def complete(self) -> None:
+        def get_pointer_to_function(self, name: str) -> Any:
             with compiler_lock:
                 self._ensure_finalized()
                 if self.is_pending:
                     self.is_pending, self._shared_module = False, None
                     optimise(self)
                     generate(self)
-
-        @property
-        def has_dynamic_globals(self) -> Any:
-            """Any cache asks this before it saves the code."""
-            self.complete()
-            return super().has_dynamic_globals
-
-        def get_pointer_to_function(self, name: str) -> Any:
-            self.complete()
             return super().get_pointer_to_function(name)
 
     def get_executable(context: Any, library: Any, description: Any, environment: Any) -> Any:
@@ -236,7 +315,7 @@ def _deferring() -> tuple[Any, Any, type, Callable[..., Any]]:
                 return {}.update
         return usual_executable(context, library, description, environment)
 
-    return codegen, CPUContext, Deferred, get_executable
+    return [(codegen, "_library_class", Deferred), (CPUContext, "get_executable", get_executable)]
 
 
 # These serve what no kernel uses: closures, `with`, array expressions and unrolled tuples.
@@ -252,7 +331,7 @@ _IDLE_PASSES = {
 }
 
 
-def _skip_idle_passes(undo: contextlib.ExitStack) -> None:
+def _skip_idle_passes() -> Replacements:
     from numba.core.compiler import DefaultPassBuilder
 
     usual = DefaultPassBuilder.define_nopython_pipeline
@@ -263,10 +342,10 @@ def _skip_idle_passes(undo: contextlib.ExitStack) -> None:
             manager.passes = [it for it in manager.passes if it[0].__name__ not in _IDLE_PASSES]
         return manager
 
-    _swap(undo, DefaultPassBuilder, "define_nopython_pipeline", staticmethod(pipeline))
+    return [(DefaultPassBuilder, "define_nopython_pipeline", staticmethod(pipeline))]
 
 
-def _remember_signatures(undo: contextlib.ExitStack) -> None:
+def _remember_signatures() -> Replacements:
     """Numba tries each of an operator's dozens of meanings afresh wherever it is used."""
     usual = types.BaseFunction.get_call_type
     found: dict[Any, Any] = {}  # not kept for later kernels: others' code may change a meaning
@@ -278,22 +357,50 @@ def _remember_signatures(undo: contextlib.ExitStack) -> None:
             found[key] = usual(function, context, kinds, named)
         return found[key]
 
-    _swap(undo, types.BaseFunction, "get_call_type", get_call_type)
+    return [(types.BaseFunction, "get_call_type", get_call_type)]
+
+
+PATCHES = [
+    _skip_blas_check,
+    _ignore_constants,
+    _skip_declarations,
+    _defer_machine_code,
+    _skip_idle_passes,
+    _remember_signatures,
+]
+_is_patched = False
 
 
 @contextlib.contextmanager
-def compiling_quickly() -> Iterator[None]:
-    """Numba optimises each function and makes its machine code, and again within each caller.
+def _patched() -> Iterator[None]:
+    """Everything is put back before other code can compile."""
+    global _is_patched
+    with contextlib.ExitStack() as undo:
+        for patch in PATCHES:
+            for owner, name, value in patch():
+                undo.callback(setattr, owner, name, inspect.getattr_static(owner, name))
+                setattr(owner, name, value)
+        _is_patched = True
+        try:
+            yield
+        finally:
+            _is_patched = False
 
-    Here that is done once, for the outermost, and Numba's other repeated work is spared too. All
-    is put back before other code can compile.
-    """
-    with compiler_lock, collector_paused(), contextlib.ExitStack() as undo:
-        start_up()
-        with _optional("compile quickly"):
-            codegen, context, library, get_executable = _deferring()
-            _swap(undo, context, "get_executable", get_executable)
-            _swap(undo, codegen, "_library_class", library)
-            _skip_idle_passes(undo)
-            _remember_signatures(undo)
-        yield
+
+def compile_quickly(compile: Callable[[], Any]) -> Any:
+    """Compile with the patches or, if that fails, as Numba ordinarily would."""
+    with compiler_lock, collector_paused():
+        if _is_patched or not PATCHES:  # a callee's failure is left to the outermost compile
+            return compile()
+        with contextlib.suppress(Exception), _patched():
+            return compile()
+        result = compile()  # an error in the kernel itself is raised here
+        PATCHES.clear()
+        _warn_once("compile quickly")
+        return result
+
+
+def start_up() -> None:
+    """Load what Numba would otherwise load at its first compile."""
+    compile_quickly(cpu_target.typing_context.refresh)
+    compile_quickly(cpu_target.target_context.refresh)

@@ -25,6 +25,7 @@ from numba import from_dtype, types
 from numba.extending import models, register_model
 
 from pixfeed.kernels.codes import Range
+from pixfeed.kernels.core.numba_internals import array_layout, pack_array
 from pixfeed.kernels.core.simd import builtin
 
 
@@ -41,11 +42,6 @@ Cells = Annotated[Any, "float64", 1, "records"]
 Code = Annotated[Any, "code"]  # anything with an `address`, or None for 0
 
 CELL = 8
-
-
-def _array_layout(axes: int) -> struct.Struct:
-    """Numba's: owner, parent, number of items, item size, address, then shape and strides."""
-    return struct.Struct(f"{5 + 2 * axes}q")
 
 
 class RecordType(types.Record):  # type: ignore[misc]
@@ -65,11 +61,11 @@ def _field_type(annotation: Any) -> tuple[Any, int]:
         return types.int64, CELL
     if typing.get_origin(annotation) is Annotated:
         dtype, axes, *_ = annotation.__metadata__
-        return types.Array(from_dtype(np.dtype(dtype)), axes, "C"), _array_layout(axes).size
+        return types.Array(from_dtype(np.dtype(dtype)), axes, "C"), array_layout(axes).size
     if annotation == Range:
         return types.UniTuple(types.float64, 2), 2 * CELL
     if typing.get_origin(annotation) is tuple:
-        return types.Array(type_of(typing.get_args(annotation)[0]), 1, "C"), _array_layout(1).size
+        return types.Array(type_of(typing.get_args(annotation)[0]), 1, "C"), array_layout(1).size
     if isinstance(annotation, enum.EnumType):
         return types.IntEnumMember(annotation, types.int64), CELL
     return {int: types.int64, float: types.float64, bool: types.boolean}[annotation], CELL
@@ -102,8 +98,7 @@ class Packed:
 
     def _array(self, array: np.ndarray, owner: Any = None) -> bytes:
         self._held += array, owner
-        head = 0, 0, array.size, array.itemsize, array.ctypes.data
-        return _array_layout(array.ndim).pack(*head, *array.shape, *array.strides)
+        return pack_array(array)
 
     def _field(self, annotation: Any, value: Any) -> bytes:
         if annotation == Code:

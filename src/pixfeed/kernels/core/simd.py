@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import config, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from pixfeed.kernels.core.numba_internals import cgutils, has_avx2, raise_index_error
+from pixfeed.kernels.core.numba_internals import array_parts, cgutils, has_avx2, raise_index_error
 
 Vec = Any
 _INT = ir.IntType(32)
@@ -80,18 +80,18 @@ def _llvm(builder: Any, name: str, *values: Any) -> Any:
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, target: Any) -> Any:
-    fields = context.make_array(kind)(context, builder, array)
+    data, items, _ = array_parts(context, builder, kind, array)
     if config.BOUNDSCHECK:
         span = context.get_abi_sizeof(target)
         if isinstance(target, ir.VectorType):  # the ABI rounds a vector's size up
             span = context.get_abi_sizeof(target.element) * target.count
-        last = builder.sub(fields.nitems, index.type(span * 8 // kind.dtype.bitwidth))
+        last = builder.sub(items, index.type(span * 8 // kind.dtype.bitwidth))
         outside = builder.or_(
             builder.icmp_signed("<", index, index.type(0)), builder.icmp_signed(">", index, last)
         )
         with cgutils.if_unlikely(builder, outside):
             raise_index_error(context, builder, "vector out of bounds")
-    return builder.bitcast(builder.gep(fields.data, [index]), target.as_pointer())
+    return builder.bitcast(builder.gep(data, [index]), target.as_pointer())
 
 
 @builtin
