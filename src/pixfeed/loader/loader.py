@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Literal, get_args
 
 from pixfeed.base import checks
@@ -12,12 +12,14 @@ from pixfeed.base.hashing import digest
 from pixfeed.base.text import is_text
 from pixfeed.dataset.dataset import Dataset, fingerprint
 from pixfeed.dataset.foreign import from_indexable
+from pixfeed.dataset.samplers import Drawn
 from pixfeed.dataset.sampling import Sampled
 from pixfeed.loader import ranks, state
 from pixfeed.loader.batches import JOB_BYTES, PREFETCH_BYTES, BatchBuilder
 from pixfeed.loader.buffers import Pool
 from pixfeed.loader.frameworks import Batch, Framework, output_for
 from pixfeed.loader.schedule import Remainder, Schedule
+from pixfeed.loader.seeds import Seed
 from pixfeed.loader.shaping import MixedSizes, Shaping
 from pixfeed.loader.state import Cursor
 from pixfeed.loader.stats import Stats
@@ -36,7 +38,8 @@ class Loader:
             from only a few at a time, as streaming and slow disks need.
         window: For "blocks": how many shards are drawn from at a time, over all ranks. By default
             a sixteenth of them, from 4 to 64.
-        seed: Fixes the order and the draws.
+        seed: Fixes the order and the draws. By default it is 0, plus one for each unseeded loader
+            that has iterated the same data, so that a loader made each epoch does not repeat.
         remainder: For the last rows: "keep", "pad" (which adds "mask") or "drop".
         distributed: Whether to shard the data across ranks. True insists on them now, and "auto"
             is content with one. By default a loader that shuffles, mixes or weights is sharded.
@@ -64,7 +67,7 @@ class Loader:
         *,
         shuffle: bool | Literal["blocks"] = False,
         window: int | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         remainder: Remainder = "keep",
         distributed: ranks.Distributed = None,
         rank: int | None = None,
@@ -116,12 +119,11 @@ class Loader:
         if spanning := output.sharding_ranks():
             self._choice.follow(*spanning)
         limit = checks.byte_count("prefetch_bytes", prefetch_bytes)
-        self._pool = Pool(0, limit)
+        self._pool, self._seed = Pool(0, limit), Seed(seed, sampled.dataset)
         self._sampled, self._remainder = sampled, remainder
         self._builder_for = functools.partial(
             BatchBuilder,
             sampled,
-            seed=checks.seed(seed),
             shuffle=shuffled,
             output=output,
             allocate=self._pool.allocate,
@@ -152,7 +154,8 @@ class Loader:
         self.rank, self.world_size, _ = chosen
         length = self._sampled.sampler.length(self.batch_size * self.world_size)
         schedule = Schedule(length, self.batch_size, self.rank, self.world_size, self._remainder)
-        self._length, self._builder = schedule.count(), self._builder_for(schedule)
+        self._length = schedule.count()
+        self._builder = self._builder_for(schedule, self._seed.on(chosen))
 
     def _pad_unseen(self, mask_name: str) -> None:
         """Pad where it would have kept a short batch, with a mask that the caller drops."""
@@ -168,6 +171,22 @@ class Loader:
             self._plan(chosen)
         if self._restored is not None:
             self._restore(self._restored, starting)
+        if starting:
+            self._seed.note_start(self._sharded_epoch(self._start().epoch))
+
+    def _sharded_epoch(self, number: int) -> Hashable | None:
+        """Stands for this rank's part of an epoch, if that is random and has other ranks."""
+        builder = self._builder
+        is_random = (
+            builder.shuffle or builder.dataset.node.redraws or isinstance(builder.sampler, Drawn)
+        )
+        order = type(builder.sampler), builder.shuffle, bool(builder.sampler.blocks)
+        return (order, self._ranks[:2], number) if is_random and self._ranks.has_peers else None
+
+    def _settle_seed(self, seed: int) -> None:
+        self._seed.settled = seed
+        if seed != self._builder.seed:
+            self._plan(self._ranks)
 
     @property
     def threads(self) -> int:
@@ -235,10 +254,14 @@ class Loader:
     def set_epoch(self, n: int) -> None:
         """Make `n` the next epoch. A position restored within that epoch is kept.
 
+        A loader with no seed then has seed 0, since `n` tells its epochs apart.
+
         >>> pf.Loader(ds, 4, shuffle=True).set_epoch(3)
         """
         if checks.integer("n", n, 0) != self._place.epoch or self._spent or self._at_end():
             self._move(Cursor(int(n), 0, self._place.shift))
+        if self._seed.settled is None:  # an epoch that has begun must keep its order
+            self._settle_seed(self._builder.seed if self._place.position else 0)
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values that say which row comes next. They are the same on every rank."""
@@ -261,13 +284,15 @@ class Loader:
 
     def _restore(self, saved: Mapping[str, Any], starting: bool = False) -> None:
         """The global batch size may change until a loop starts, so the state is kept until then."""
+        setting = self._setting._replace(seed=self._seed.given)
         try:
-            place = state.restore(saved, self._setting, self._sampled.sampler)
+            place = state.restore(saved, setting, self._sampled.sampler)
             self._builder.schedule.count(place.position)
         except ConfigError:
             if starting or not self._choice.may_change:
                 raise
-            place = state.saved_place(saved, self._setting)
+            place = state.saved_place(saved, setting)
+        self._settle_seed(checks.seed(saved["seed"]))
         self._move(place)
         self._restored = None if starting else dict(saved)
 
@@ -335,6 +360,8 @@ class Loader:
     def _move(self, place: Cursor) -> None:
         self._place, self._spent, self._reader = place, False, None
         self._restored = None
+        if self._at_end():
+            self._seed.note_end(self._sharded_epoch(place.epoch))
 
     def _at_end(self) -> bool:
         waiting = self._restored is not None  # its position may be in an epoch of another length
@@ -361,6 +388,8 @@ class Loader:
                 for batch, place in run:
                     if self._reader is reader:
                         self._place, self._spent = place, not endless
+                    if place.position == builder.schedule.length:
+                        self._seed.note_end(self._sharded_epoch(place.epoch))
                     yield self._shaped(batch)
             if self._reader is reader and not endless and start.position and not self._spent:
                 self._place = start.next_epoch()  # a restored position left no whole batch

@@ -28,7 +28,7 @@ class Cursor(NamedTuple):
 class RunIdentity(NamedTuple):
     """What a saved place is a place in."""
 
-    seed: int
+    seed: int | None  # None takes a state's own
     shuffle: bool | str
     fingerprint: str
     global_batch_size: int
@@ -48,7 +48,7 @@ def saved_place(state: Mapping[str, Any], setting: RunIdentity) -> Cursor:
     if missing := [name for name in (*RunIdentity._fields, *Cursor._fields) if name not in state]:
         raise ConfigError(f"state lacks {missing[0]!r}")
     for name in ("seed", "shuffle"):
-        if state[name] != getattr(setting, name):
+        if getattr(setting, name) not in (state[name], None):
             raise ConfigError(
                 f"state was saved with {name}={state[name]!r}, "
                 f"but this loader has {name}={getattr(setting, name)!r}"
