@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import functools
 import itertools
 import time
@@ -127,6 +128,12 @@ class BatchBuilder:
         job_bytes = self.steps_per_job * self.schedule.batch_size * self.row_bytes
         return Budget(self.prefetch_bytes, None if is_guess else job_bytes)
 
+    def giving(self, output: Output) -> "BatchBuilder":
+        """The same batches, in another framework or on another device."""
+        twin = copy.copy(self)
+        twin.output, twin._budget = output, self._budget
+        return twin
+
     def _positions(self, job: Job, epoch: Epoch) -> np.ndarray:
         if self.sampler.blocks:
             return np.concatenate([self._in_lanes(step, epoch) for step in job.steps])
@@ -236,6 +243,7 @@ class BatchBuilder:
         self, jobs: Iterable[Job], threads: int, stats: Stats
     ) -> Generator[tuple[Any, Cursor], None, None]:
         """Each batch, with the place that follows it."""
+        self.output.start()
         with contextlib.closing(self._sent(jobs, threads, stats)) as sending:
             early = threads > 0 and self.output.sends_early
             asked = time.perf_counter()

@@ -1,6 +1,7 @@
 """Hands batches to a framework, without a copy where it allows. Text stays NumPy."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Collection
 from typing import Any, Literal
 
 import numpy as np
@@ -36,6 +37,9 @@ class Output:
         """If the device spans hosts: this host's rank, and whether hosts must hold equal rows."""
         return None
 
+    def start(self) -> None:
+        """Called on the caller's thread as each loop begins."""
+
     def prepare(self, batch: Batch) -> Batch:
         return batch
 
@@ -55,45 +59,73 @@ def _converted(batch: Batch, convert: Callable[[Any], Any]) -> Batch:
     return {name: converted(value) for name, value in batch.items()}
 
 
-class _Torch(Output):
+@functools.cache
+def _copy_stream(device: Any) -> Any:
+    """One for each GPU, whatever the epoch or loader: torch caches memory for every stream."""
+    return require("torch", "framework='torch'").cuda.Stream(device)
+
+
+class TorchOutput(Output):
+    """A device with no index, such as "cuda", means the one that is current as a loop begins."""
+
     name = "torch"
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: Any, drop: Collection[str] = ()) -> None:
         self.torch = torch = require("torch", "framework='torch'")
+        self._drop, self._current, self._stream = drop, None, None
         try:
-            self.device = None if device is None else torch.empty(0, device=device).device
-        except (RuntimeError, AssertionError, TypeError) as error:
+            self.device = None if device is None else torch.device(device)
+        except (RuntimeError, TypeError) as error:
             raise ConfigError(f"device={device!r} cannot be used: {error}") from error
-        cuda = self.device is not None and self.device.type == "cuda"
-        self.stream = torch.cuda.Stream(self.device) if cuda else None
-        self.sends_early = cuda
+        if self.device is not None:
+            # Using a GPU starts CUDA, after which a launcher cannot fork. Counting GPUs does not.
+            backend = getattr(torch, self.device.type, None)
+            if (
+                hasattr(backend, "device_count")
+                and (self.device.index or 0) >= backend.device_count()
+            ):
+                self._current_device()  # for torch's own account of what is wrong
+
+    def _current_device(self) -> Any:
+        try:
+            return self.torch.empty(0, device=self.device).device
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise ConfigError(f"device='{self.device}' cannot be used: {error}") from error
+
+    def start(self) -> None:
+        if self.device is not None:
+            self._current = self._current_device()
+            self.sends_early = self.device.type == "cuda"
+            self._stream = _copy_stream(self._current) if self.sends_early else None
 
     def _on_host(self, array: np.ndarray) -> Any:
-        is_bfloat16 = array.dtype.name == "bfloat16"
+        torch, is_bfloat16 = self.torch, array.dtype.name == "bfloat16"
         array = np.require(array.view(np.int16) if is_bfloat16 else array, requirements=["C", "W"])
-        tensor = self.torch.from_numpy(array)
-        if self.stream is not None:
+        tensor = torch.from_numpy(array)
+        if self._stream is not None:
             # NumPy copies on this thread alone, where pin_memory() would start an OpenMP team.
-            with self.torch.cuda.device(self.device):
-                tensor = self.torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+            with torch.cuda.device(self._current):
+                tensor = torch.empty(array.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
             np.copyto(tensor.numpy(), array)
-        return tensor.view(self.torch.bfloat16) if is_bfloat16 else tensor
+        return tensor.view(torch.bfloat16) if is_bfloat16 else tensor
 
     def prepare(self, batch: Batch) -> Batch:
+        if self._drop:
+            batch = {name: value for name, value in batch.items() if name not in self._drop}
         return _converted(batch, self._on_host)
 
     def send(self, batch: Batch) -> Any:
-        if self.stream is None:
-            moved = _converted(batch, lambda t: t.to(self.device)) if self.device else batch
-            return moved, None
-        with self.torch.cuda.stream(self.stream):
-            moved = _converted(batch, lambda tensor: tensor.to(self.device, non_blocking=True))
-            return moved, self.stream.record_event()
+        device, stream = self._current, self._stream
+        if stream is None:
+            return _converted(batch, lambda tensor: tensor.to(device)) if device else batch, None
+        with self.torch.cuda.stream(stream):
+            moved = _converted(batch, lambda tensor: tensor.to(device, non_blocking=True))
+            return moved, stream.record_event()
 
     def receive(self, sent: Any) -> Batch:
         batch, arrival = sent
         if arrival is not None:
-            stream = self.torch.cuda.current_stream(self.device)
+            stream = self.torch.cuda.current_stream(self._current)
             stream.wait_event(arrival)  # the GPU waits for this copy alone, and the host not at all
             _converted(batch, lambda tensor: tensor.record_stream(stream))  # or it may be reused
         return batch  # type: ignore[no-any-return]
@@ -190,7 +222,7 @@ class _TensorFlow(Output):
             return _converted(batch, self.tf.identity)
 
 
-_OUTPUTS = {kind.name: kind for kind in (Output, _Torch, _Jax, _TensorFlow)}
+_OUTPUTS = {kind.name: kind for kind in (Output, TorchOutput, _Jax, _TensorFlow)}
 
 
 def output_for(framework: str, device: Any) -> Output:

@@ -15,6 +15,7 @@ from pixfeed.base.errors import ConfigError, RowIndexError
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.selection import permutation
 from pixfeed.loader.batches import Job
+from pixfeed.loader.calls import running_method
 from pixfeed.loader.state import Cursor
 from pixfeed.loader.stats import Stats
 
@@ -96,7 +97,6 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         super().__init__()
         schema, builder = loader._builder.dataset.schema, loader._builder
         image, label = schema.training_keys
-        label = "target" if schema.target is None and "target" in schema.names else label
         if builder.output.name != "numpy" or image not in schema.names:
             raise ConfigError("to_keras needs an image column, and framework='numpy'")
         mask = builder.shaping.mask_name if builder.schedule.remainder == "pad" and label else None
@@ -105,6 +105,7 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         self._pass: _Pass | None = None
         self._left_at = Cursor()  # where this last put the loader
         self._in_epoch = self._watched = False
+        self._steps_in_epoch = 0  # how many batches Keras will use, as it may read more
         self._lock = threading.RLock()  # tf.data reads ahead on a thread of its own
         self.callback = _Position(self)
 
@@ -123,10 +124,7 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
     @property
     def num_batches(self) -> int:
         """Keras asks as it starts a pass and as it drops one, which is how both are known."""
-        with self._lock:
-            if self._pass is not None and self._pass.is_over:
-                self._commit()
-            self._drop_pass()
+        self._drop_pass()
         return len(self)
 
     def _drop_pass(self) -> None:
@@ -167,7 +165,26 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         return tuple(batch[k].astype("float32") if k == "mask" else batch[k] for k in self._names)
 
     def on_epoch_begin(self) -> None:
-        self._in_epoch = True
+        """Keras tells a dataset neither the epoch nor its length, so both come from the call."""
+        call = running_method(keras.Model, "fit", "evaluate", "predict")
+        steps = call.get("steps_per_epoch") or call.get("steps") or len(self.loader)
+        together = getattr(call.get("self"), "steps_per_execution", 1)
+        with self._lock:
+            self._in_epoch, self._steps_in_epoch = True, -(-steps // together) * together
+            if call.get("epoch") and call["epoch"] == call.get("initial_epoch"):
+                self._skip_epochs(call["epoch"])
+
+    def _skip_epochs(self, count: int) -> None:
+        """Put a loader that is still at its start where `count` epochs of Keras would have."""
+        loader, steps = self.loader, self._steps_in_epoch
+        if loader._start()[:2] != (0, 0) or not len(loader):
+            return
+        stride = _keras_shard()[1] if loader.world_size == 1 else 1
+        # Keras cuts an epoch short where a pass ends.
+        passes, epochs = divmod(count, -(-len(loader) // (steps * stride)))
+        loader.set_epoch(passes)
+        position = epochs * steps * stride * loader.batch_size * loader.world_size
+        loader._move(loader._start()._replace(position=position))
 
     def on_epoch_end(self) -> None:
         with self._lock:
@@ -175,43 +192,36 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
             self._commit()
 
     def _commit(self) -> None:
-        """Move the loader past what was served, unless the callback keeps it exact."""
-        current = self._pass
-        if current is None or self._watched or not current.served:
+        """Move the loader past what Keras has used, unless the callback keeps it exact."""
+        current, steps, self._steps_in_epoch = self._pass, self._steps_in_epoch, 0
+        if current is None or self._watched or not (current.served and steps):
             return
+        current.trained = min(current.served, current.trained + steps)
         if self._own_order:
-            self._move(current.place_after(current.served))
+            self._move(current.place_after(current.trained))
         elif current.is_over or current.is_shuffled:  # never into the middle of fixed rows
             self._move(current.end)
 
 
 class _Position(keras.callbacks.Callback):  # type: ignore[misc]
-    """Keeps the loader's state exact after every step, and follows `initial_epoch`."""
+    """Keeps the loader's state exact after every step."""
 
     def __init__(self, data: KerasData) -> None:
         super().__init__()
-        self._data, self._first, self._steps_in_epoch = data, True, 0
+        self._data, self._steps_done = data, 0
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._data._watched = self._first = True
+        self._data._watched = True
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        loader = self._data.loader
-        if self._first and loader._start()[:2] == (0, 0) and len(loader):
-            steps = min(self.params.get("steps") or len(loader), len(loader))
-            whole = _keras_shard()[1] > 1 and loader.world_size == 1
-            # Keras cuts an epoch short where a pass ends.
-            passes, epochs = divmod(epoch, 1 if whole else -(-len(loader) // steps))
-            size = loader.batch_size * loader.world_size
-            loader._move(Cursor(passes, epochs * steps * size, loader._start().shift))
-        self._first, self._steps_in_epoch = False, 0
+        self._steps_done = 0
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         with self._data._lock:
             if (current := self._data._pass) is not None:
-                current.trained += batch + 1 - self._steps_in_epoch
+                current.trained += batch + 1 - self._steps_done
                 self._data._move(current.place_after(min(current.trained, current.served)))
-            self._steps_in_epoch = batch + 1
+            self._steps_done = batch + 1
 
     def on_train_end(self, logs: Any = None) -> None:
         self._data._watched = False

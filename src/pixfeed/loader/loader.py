@@ -9,7 +9,6 @@ from typing import Any, Literal, get_args
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, require
 from pixfeed.base.hashing import digest
-from pixfeed.base.text import is_text
 from pixfeed.dataset.dataset import Dataset, fingerprint
 from pixfeed.dataset.foreign import from_indexable
 from pixfeed.dataset.samplers import Drawn
@@ -17,7 +16,7 @@ from pixfeed.dataset.sampling import Sampled
 from pixfeed.loader import ranks, state
 from pixfeed.loader.batches import JOB_BYTES, PREFETCH_BYTES, BatchBuilder
 from pixfeed.loader.buffers import Pool
-from pixfeed.loader.frameworks import Batch, Framework, output_for
+from pixfeed.loader.frameworks import Batch, Framework, Output, output_for
 from pixfeed.loader.schedule import Remainder, Schedule
 from pixfeed.loader.seeds import Seed
 from pixfeed.loader.shaping import MixedSizes, Shaping
@@ -120,7 +119,8 @@ class Loader:
             self._choice.follow(*spanning)
         limit = checks.byte_count("prefetch_bytes", prefetch_bytes)
         self._pool, self._seed = Pool(0, limit), Seed(seed, sampled.dataset)
-        self._sampled, self._remainder = sampled, remainder
+        self._sampled, self._remainder, self._shaping = sampled, remainder, shaping
+        self._unseen_mask: str | None = None
         self._builder_for = functools.partial(
             BatchBuilder,
             sampled,
@@ -128,7 +128,6 @@ class Loader:
             output=output,
             allocate=self._pool.allocate,
             prefetch_bytes=limit,
-            shaping=shaping,
         )
         self._plan(self._choice.look())
         uneven = self._builder.schedule.length % (self.batch_size * self.world_size)
@@ -148,21 +147,23 @@ class Loader:
         self._place, self._stats = Cursor(), Stats()
         self._spent = False  # a `for` loop has taken from the epoch of `_place`
         self._reader: object | None = None  # the one iterator that may move `_place`
+        self._ahead: object | None = None  # the pass of tf.data that took `_place` past the model
 
     def _plan(self, chosen: ranks.Ranks) -> None:
         self._ranks = chosen
         self.rank, self.world_size, _ = chosen
         length = self._sampled.sampler.length(self.batch_size * self.world_size)
-        schedule = Schedule(length, self.batch_size, self.rank, self.world_size, self._remainder)
+        remainder, shaping = self._remainder, self._shaping
+        if self._unseen_mask and remainder == "keep" and self.world_size > 1:
+            remainder, shaping = "pad", dataclasses.replace(shaping, mask_name=self._unseen_mask)
+        schedule = Schedule(length, self.batch_size, self.rank, self.world_size, remainder)
         self._length = schedule.count()
-        self._builder = self._builder_for(schedule, self._seed.on(chosen))
+        self._builder = self._builder_for(schedule, self._seed.on(chosen), shaping=shaping)
 
-    def _pad_unseen(self, mask_name: str) -> None:
-        """Pad where it would have kept a short batch, with a mask that the caller drops."""
-        if self._remainder == "keep":
-            shaping = dataclasses.replace(self._builder.shaping, mask_name=mask_name)
-            self._remainder = "pad"
-            self._builder_for = functools.partial(self._builder_for, shaping=shaping)
+    def _pad_unseen(self, mask_name: str | None) -> None:
+        """Pad where ranks would have got uneven batches, with a mask that the caller drops."""
+        if mask_name != self._unseen_mask:
+            self._unseen_mask = mask_name
             self._plan(self._ranks)
 
     def _look_for_ranks(self, starting: bool = False, insist: bool = False) -> None:
@@ -265,6 +266,12 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values that say which row comes next. They are the same on every rank."""
+        if self._ahead is not None:
+            raise ConfigError(
+                "tf.data reads ahead of the model, so behind to_tf() the state is known only "
+                "after a whole pass, once its iterator is gone. To save at any step, loop over "
+                "the loader itself with framework='tensorflow', or give Keras loader.to_keras()."
+            )
         self._look_for_ranks()
         # A restored place that is not used yet may be in terms of another global batch size.
         return state.save(self._setting, self._saved_place()) | dict(self._restored or {})
@@ -312,9 +319,9 @@ class Loader:
             drop: Keys to leave out of the batches, such as "index".
         """
         require("torch", "to_torch")
-        from pixfeed.loader.torch import TorchLoader
+        from pixfeed.loader.torch import as_dataloader
 
-        return TorchLoader(self, [drop] if isinstance(drop, str) else list(drop))
+        return as_dataloader(self, [drop] if isinstance(drop, str) else list(drop))
 
     def to_keras(self) -> Any:
         """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`."""
@@ -325,23 +332,10 @@ class Loader:
 
     def to_tf(self) -> Any:
         """A `tf.data.Dataset` of this loader's batches. Each pass is the next epoch."""
-        tf = require("tensorflow", "to_tf")
+        require("tensorflow", "to_tf")
+        from pixfeed.loader.tensorflow import as_tf_dataset
 
-        def spec(array: Any) -> Any:
-            if isinstance(array, list):
-                raise ConfigError("to_tf needs arrays; pass pad_lists= and mixed_sizes='pad'")
-            kind = tf.string if is_text(array) else tf.as_dtype(array.dtype)
-            varies = self._builder.shaping.mixed_sizes and len(array.shape) > 2
-            return tf.TensorSpec(
-                [None] * len(array.shape) if varies else (None, *array.shape[1:]), kind
-            )
-
-        first = self.peek()
-        is_dict = isinstance(first, dict)
-        signature = {k: spec(v) for k, v in first.items()} if is_dict else tuple(map(spec, first))
-        data = tf.data.Dataset.from_generator(self.__iter__, output_signature=signature)
-        whole = not self._endless and not self._start().position
-        return data.apply(tf.data.experimental.assert_cardinality(len(self))) if whole else data
+        return as_tf_dataset(self)
 
     @functools.cached_property
     def _fingerprint(self) -> str:
@@ -359,7 +353,7 @@ class Loader:
 
     def _move(self, place: Cursor) -> None:
         self._place, self._spent, self._reader = place, False, None
-        self._restored = None
+        self._restored = self._ahead = None
         if self._at_end():
             self._seed.note_end(self._sharded_epoch(place.epoch))
 
@@ -376,9 +370,12 @@ class Loader:
     def _shaped(self, batch: Batch) -> Any:
         return batch if self._tuple is None else tuple(batch[name] for name in self._tuple)
 
-    def _serve(self, endless: bool, limit: int | None) -> Generator[Any, None, None]:
+    def _serve(
+        self, endless: bool, limit: int | None, output: Output | None = None, ahead: object = None
+    ) -> Generator[Any, None, None]:
         self._look_for_ranks(starting=True)
-        builder, start, threads = self._builder, self._start(), self.threads
+        builder = self._builder.giving(output) if output else self._builder
+        start, threads, self._ahead = self._start(), self.threads, ahead
         self._pool.most = threads + 4
         reader = self._reader = object()
         try:

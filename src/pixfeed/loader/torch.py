@@ -6,12 +6,15 @@ gives a ticket for each step, and its dataset answers a ticket with that step's 
 
 import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
-from pixfeed.loader.frameworks import output_for
+from pixfeed.base.errors import ConfigError
+from pixfeed.loader.batches import Job
+from pixfeed.loader.calls import running_method
+from pixfeed.loader.frameworks import TorchOutput
 from pixfeed.loader.state import Cursor
 
 if TYPE_CHECKING:
@@ -26,11 +29,26 @@ def _accelerate() -> Any:
     return state if state is not None and state.is_initialized() else None
 
 
+class _AcceleratorOptions(NamedTuple):
+    """The attributes of an Accelerator that bear on a loader, with their defaults."""
+
+    device_placement: bool = True
+    even_batches: bool = True
+    use_stateful_dataloader: bool = False
+
+
+class _Ticket(list[int]):
+    """Stands for the step at `place`. For Lightning's prediction writers it also lists the rows."""
+
+    place: Cursor
+
+
 class _Batches:
     """The dataset. To Accelerate it is also the record of the loop that is running."""
 
     def __init__(self, loader: "Loader", drop: Sequence[str]) -> None:
         self.loader, self.drop = loader, {*drop, _HIDDEN_MASK}
+        self.options = _AcceleratorOptions()
         self.end_of_dataloader, self.remainder = False, -1
         self._stream: Generator[Any, None, None] | None = None
         self._next: Cursor | None = None
@@ -44,8 +62,8 @@ class _Batches:
 
     def settle(self, starting: bool = False) -> None:
         """Accelerate gathers from all ranks, so under it the last batches are padded to agree."""
-        if (state := _accelerate()) and state.PartialState().num_processes > 1:
-            self.loader._pad_unseen(_HIDDEN_MASK)
+        gathers = (state := _accelerate()) and state.PartialState().num_processes > 1
+        self.loader._pad_unseen(_HIDDEN_MASK if gathers and self.options.even_batches else None)
         self.loader._look_for_ranks(starting)
 
     def stop(self) -> None:
@@ -53,34 +71,32 @@ class _Batches:
             self._stream.close()
         self._stream = self._next = None
 
+    def _output(self) -> TorchOutput:
+        own, state = self.loader._builder.output, _accelerate()
+        device = own.device if isinstance(own, TorchOutput) else None
+        if device is None and state is not None and self.options.device_placement:
+            device = state.PartialState().device
+        return TorchOutput(device, () if self.loader._tuple else self.drop)
+
     def _served(self) -> Generator[Any, None, None]:
         loader, state = self.loader, _accelerate()
-        schedule, is_torch = loader._builder.schedule, loader._builder.output.name == "torch"
-        device = (
-            state.PartialState().device if state and not loader._builder.output.device else None
-        )
-        output = output_for("torch", device if device and device.type != "cpu" else None)
+        schedule, loops = loader._builder.schedule, state and state.GradientState()
         size = schedule.batch_size * schedule.world_size
         self.remainder = schedule.length % size if schedule.remainder == "pad" else 0
-        if state is not None:
-            state.GradientState()._add_dataloader(self)
+        if loops is not None:
+            loops._add_dataloader(self)
         try:
-            for batch in loader._serve(False, None):
+            for batch in loader._serve(False, None, self._output()):
                 self.end_of_dataloader = loader._at_end()
-                columns: Any = batch if isinstance(batch, dict) else dict(enumerate(batch))
-                columns = {name: value for name, value in columns.items() if name not in self.drop}
-                columns = output.receive(
-                    output.send(columns if is_torch else output.prepare(columns))
-                )
-                yield columns if isinstance(batch, dict) else tuple(columns.values())
+                yield batch
         finally:
-            if state is not None and self in state.GradientState().dataloader_references:
-                state.GradientState()._remove_dataloader(self)
+            if self in getattr(loops, "dataloader_references", ()):
+                loops._remove_dataloader(self)
 
-    def __getitems__(self, ticket: Sequence[Cursor]) -> Any:
-        if self._stream is None or ticket[0] != self._next:
+    def __getitems__(self, ticket: _Ticket) -> Any:
+        if self._stream is None or ticket.place != self._next:
             self.stop()
-            self.loader._move(ticket[0])
+            self.loader._move(ticket.place)
             self._stream = self._served()
         batch = next(self._stream)
         self._next = self.loader._place
@@ -88,24 +104,52 @@ class _Batches:
 
 
 class _Tickets(DistributedSampler):  # type: ignore[misc]
-    """Its class tells Lightning that the ranks have been seen to."""
+    """Its class tells Lightning that the ranks have been seen to.
 
-    def __init__(self, batches: _Batches) -> None:
-        self.batches, self.batch_size = batches, batches.loader.batch_size
-        self.shuffle = batches.loader._builder.shuffle
+    Lightning makes a new one as it would a BatchSampler: around the old one to predict, and around
+    a SequentialSampler for `overfit_batches`, which wants the same batches in every epoch.
+    """
+
+    def __init__(
+        self, source: "_Batches | _Tickets | SequentialSampler", **as_for_batch_sampler: Any
+    ) -> None:
+        self._lists_rows = isinstance(source, _Tickets)
+        self._repeats = isinstance(source, SequentialSampler)
+        if isinstance(source, _Tickets):
+            source = source.batches
+        self.batches: _Batches = getattr(source, "data_source", source)
+        loader = self.batches.loader
+        self.batch_size, self.shuffle = loader.batch_size, loader._builder.shuffle
+        self.drop_last = loader._builder.schedule.remainder == "drop"
+        if self._lists_rows and self.drop_last and len(self.batches) % self.global_batch_size:
+            raise ConfigError(
+                "remainder='drop' would leave the last rows without a prediction. "
+                "Use remainder='keep'."
+            )
+
+    @property
+    def global_batch_size(self) -> int:
+        self.batches.settle()
+        return self.batch_size * self.batches.loader.world_size
 
     def __len__(self) -> int:
         self.batches.settle()
         return len(self.batches.loader)
 
-    def __iter__(self) -> Iterator[list[Cursor]]:
+    def __iter__(self) -> Iterator[_Ticket]:
         loader = self.batches.loader
         self.batches.stop()
         self.batches.settle(starting=True)
-        place = loader._start()
+        if self._repeats:
+            loader.set_epoch(0)
+        place, builder = loader._start(), loader._builder
         try:
-            for step in loader._builder.schedule.steps(place.position):
-                yield [place]
+            for step in builder.schedule.steps(place.position):
+                ticket = _Ticket()
+                ticket.place = place
+                if self._lists_rows:
+                    ticket += builder._locate(Job(place, [step]))[2]["index"].tolist()
+                yield ticket
                 place = place._replace(position=step.following)
             loader._move(place.next_epoch())
         finally:
@@ -120,25 +164,48 @@ def _as_it_is(batch: Any) -> Any:
 
 
 class TorchLoader(DataLoader):  # type: ignore[misc]
-    _is_accelerate_prepared = True  # so that `prepare` does not shard it again
+    """Lightning rebuilds it from a DataLoader's arguments, of which only these two matter."""
 
-    def __init__(self, loader: "Loader", drop: Sequence[str]) -> None:
-        loader._choice.find_them()
-        batches = _Batches(loader, drop)
+    def __init__(self, dataset: _Batches, batch_sampler: Any = None, **ignored: Any) -> None:
+        tickets = _Tickets(dataset) if batch_sampler is None else batch_sampler
         # With a generator of its own, a loop takes no draw from the model's.
         super().__init__(
-            batches,
-            batch_sampler=_Tickets(batches),
-            collate_fn=_as_it_is,
-            generator=torch.Generator(),
+            dataset, batch_sampler=tickets, collate_fn=_as_it_is, generator=torch.Generator()
         )
-        self.loader = loader
-        object.__setattr__(self, "sampler", self.batch_sampler)  # DataLoader forbids the plain way
+        self.loader = dataset.loader
+        # DataLoader forbids the plain way of setting these.
+        object.__setattr__(self, "sampler", getattr(tickets, "_batch_sampler", tickets))
+        object.__setattr__(self, "batch_size", self.loader.batch_size)
+
+    def __iter__(self) -> Any:
+        with torch.device("cpu"):  # DataLoader draws a seed on the default device
+            return super().__iter__()
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """True, so that `prepare` does not shard it again. Asking is all that `prepare` does."""
+        owner = getattr(sys.modules.get("accelerate"), "Accelerator", None)
+        if owner and (call := running_method(owner, "prepare_data_loader")):
+            accelerator, moves = call["self"], call.get("device_placement")
+            self.dataset.options = _AcceleratorOptions(
+                accelerator.device_placement if moves is None else moves,
+                accelerator.even_batches,
+                accelerator.use_stateful_dataloader,
+            )
+        return True
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, value: bool) -> None:
+        """`prepare` marks all that it returns."""
+
+    @property
+    def use_stateful_dataloader(self) -> bool:
+        """Whether `save_state` keeps the position. If not, the program skips batches itself."""
+        return bool(self.dataset.options.use_stateful_dataloader)
 
     @property
     def total_batch_size(self) -> int:
-        self.dataset.settle()
-        return self.loader.batch_size * self.loader.world_size
+        return int(self.sampler.global_batch_size)
 
     def set_epoch(self, epoch: int) -> None:
         self.loader.set_epoch(epoch)
@@ -150,3 +217,8 @@ class TorchLoader(DataLoader):  # type: ignore[misc]
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self.dataset.settle()
         self.loader.load_state_dict(state_dict)
+
+
+def as_dataloader(loader: "Loader", drop: Sequence[str]) -> TorchLoader:
+    loader._choice.find_them()
+    return TorchLoader(_Batches(loader, drop))
