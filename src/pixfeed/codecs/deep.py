@@ -228,7 +228,8 @@ def _survives_as_high_bytes(pixels: np.ndarray) -> bool:
     counts = np.bincount(pixels.ravel(), minlength=1 << 16)
     levels, kept = np.count_nonzero(counts), np.count_nonzero(counts.reshape(256, 256).any(axis=1))
     is_exact = not (np.flatnonzero(counts) % 257).any()  # as bytes are when saved with 16 bits
-    return is_exact or bool(pixels.max() >= _BRIGHT_ENOUGH and kept >= min(levels, _LEVELS_ENOUGH))
+    keeps_detail = kept >= levels or kept >= _LEVELS_ENOUGH
+    return is_exact or bool(pixels.max() >= _BRIGHT_ENOUGH and keeps_detail)
 
 
 def as_bytes(data: bytes, channels: int, exif: bool, conversion: Conversion) -> np.ndarray:

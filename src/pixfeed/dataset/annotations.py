@@ -247,7 +247,8 @@ def with_roles(node: Node, schema: Schema, roles: Mapping[str, Any]) -> tuple[No
     stored = {name: role for name, role in schema.roles.items() if name not in roles} | new
     inherited: list[str] = []
     if isinstance(node, Annotated) and node.are_inherited:  # a role that is given overrides them
-        node, inherited = node.parents[0], [name for name in node.new if name not in roles]
+        inherited = [name for name in node.new if name not in roles]
+        node = node.parents[0]
     given = {
         k: role.name if isinstance(role, Boxes | Outlines) else role for k, role in stored.items()
     }

@@ -45,7 +45,9 @@ def _is_safe_on_threads(source: Any) -> bool:
         return bool(source.format["type"] != "custom")
     if not module.startswith("torchvision.datasets."):
         return False
-    hooks = (getattr(source, name, None) for name in ("transform", "target_transform", "transforms"))
+    hooks = (
+        getattr(source, name, None) for name in ("transform", "target_transform", "transforms")
+    )
     loader = getattr(getattr(source, "loader", source), "__module__", None) or ""
     return all(hook is None for hook in hooks) and loader.startswith("torchvision.")
 

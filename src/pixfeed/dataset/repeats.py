@@ -66,7 +66,7 @@ def _hashes(holder: Column | Node, rows: np.ndarray) -> np.ndarray:
         archives = np.array([hash(stamp.path) for stamp in holder.files], np.int64)
         places = holder.index.values(rows)
         return np.asarray(archives[places[:, 0]] ^ places[:, 1])
-    return rows ^ hash(f"in memory at {id(holder)}")
+    return np.asarray(rows ^ hash(f"in memory at {id(holder)}"))
 
 
 def first_rows(node: Node, image: str) -> np.ndarray | None:

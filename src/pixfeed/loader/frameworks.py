@@ -79,11 +79,8 @@ class TorchOutput(Output):
             raise ConfigError(f"device={device!r} cannot be used: {error}") from error
         if self.device is not None:
             # Using a GPU starts CUDA, after which a launcher cannot fork. Counting GPUs does not.
-            backend = getattr(torch, self.device.type, None)
-            if (
-                hasattr(backend, "device_count")
-                and (self.device.index or 0) >= backend.device_count()
-            ):
+            count = getattr(getattr(torch, self.device.type, None), "device_count", None)
+            if count and (self.device.index or 0) >= count():
                 self._current_device()  # for torch's own account of what is wrong
 
     def _current_device(self) -> Any:

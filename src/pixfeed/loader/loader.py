@@ -181,7 +181,7 @@ class Loader:
         is_random = (
             builder.shuffle or builder.dataset.node.redraws or isinstance(builder.sampler, Drawn)
         )
-        order = type(builder.sampler), builder.shuffle, bool(builder.sampler.blocks)
+        order = type(builder.sampler).__name__, builder.shuffle, bool(builder.sampler.blocks)
         return (order, self._ranks[:2], number) if is_random and self._ranks.has_peers else None
 
     def _settle_seed(self, seed: int) -> None:
