@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pixfeed.base import files, presence
 from pixfeed.base.home import writable_home
 from pixfeed.store.writing import MANIFEST
-from pixfeed.streaming import ledger
+from pixfeed.streaming.pool import SOURCE
 
 # A catalogue dataset's folder may hold files that were put there by hand, so it is only listed.
 _SECTIONS, _ONLY_LISTED = ("cache", "datasets", "kernels", "remote", "stream"), "datasets"
@@ -36,7 +36,7 @@ def _source(path: Path, urls: dict[str, str]) -> str:
         more = f" and {len(watched) - 1:,} more" if len(watched) > 1 else ""
         return "JPEG checkpoints" if path.is_file() else watched[0][0] + more or "arrays in memory"
     if section == "stream":
-        return str((files.read_json(path / ledger.FILE) or {}).get("source", "an unfinished index"))
+        return str(files.read_json(path / SOURCE) or "an unfinished index")
     known = {"remote": urls.get(path.name, "a URL"), "kernels": "compiled code"}
     return known.get(section, "the catalogue")
 

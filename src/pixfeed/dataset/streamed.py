@@ -9,7 +9,7 @@ import enum
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,17 @@ class Urgency(enum.IntEnum):
     NOW = 2  # also what is expected, latest first, but never what another process has open
 
 
+class Limit(NamedTuple):
+    """The most that the cached shards of one address may take, or of all if `address` is ""."""
+
+    address: str
+    bytes: int
+
+    def __str__(self) -> str:
+        default = "" if self.address else " (by default half the free disk, for all addresses)"
+        return f"cache_limit is {self.bytes:,} bytes{default}"
+
+
 class Stopped(Exception):
     """The loop that wanted a shard has ended."""
 
@@ -43,7 +54,7 @@ class Supply:
     """The shards of one source, and the cache that they pass through."""
 
     name: str
-    limit: int
+    limit: Limit
     rows: np.ndarray
     kept: np.ndarray  # the bytes that each shard takes in the cache
     peak: np.ndarray  # and while it is being fetched
@@ -92,10 +103,10 @@ class Turn:
 
 
 def _claim(supply: Supply, shard: int, turn: Turn) -> None:
-    if supply.peak[shard] > supply.limit:
+    if supply.peak[shard] > supply.limit.bytes:
         raise ConfigError(
-            f"cache_limit is {supply.limit:,} bytes, but fetching {supply.address(shard)} alone "
-            f"takes {supply.peak[shard]:,}"
+            f"{supply.limit}, but fetching {supply.address(shard)} alone takes "
+            f"{supply.peak[shard]:,}"
         )
     deadline = None
     while True:
@@ -109,8 +120,8 @@ def _claim(supply: Supply, shard: int, turn: Turn) -> None:
         elif time.monotonic() > deadline:
             raise ConfigError(
                 f"there is no room for {supply.address(shard)}, of {supply.peak[shard]:,} bytes: "
-                f"other ranks or jobs on this host have the rest of cache_limit, {supply.limit:,} "
-                "bytes, open. Raise it to hold all their windows."
+                f"{supply.limit}, and other ranks or jobs on this host have the rest open. Raise "
+                "it to hold all their windows."
             )
 
 

@@ -1,6 +1,7 @@
 """Whether an order's open shards fit in a streamed source's cache, and a rank's share of it."""
 
 import collections
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,18 +42,51 @@ def refuse_scattered(node: Node, why: str, remedy: str) -> None:
 
 
 def _require_room_for_all(reached: dict[Supply, set[int]], why: str, remedy: str) -> None:
+    needed = collections.Counter[str]()
     for supply, shards in reached.items():
-        if (needed := _largest(supply, shards, len(shards))) > supply.limit:
+        needed[supply.limit.address] += _largest(supply, shards, len(shards))
+        if needed[supply.limit.address] > supply.limit.bytes:
             raise ConfigError(
-                f"{why} reads from all {len(shards):,} shards of {supply.name} at once, which take "
-                f"{needed:,} bytes, but cache_limit is {supply.limit:,}. {remedy}."
+                f"{why} reads from all {len(shards):,} shards of {supply.name} at once, which "
+                f"needs {needed[supply.limit.address]:,} bytes, but {supply.limit}. {remedy}."
             )
+
+
+class _Need(NamedTuple):
+    """What one source of a sampler reads of one supply at a time."""
+
+    supply: Supply
+    shards: set[int]
+    window: int
+    on_host: int  # how many shards this host has open
+    on_rank: int
+
+
+def _require_room_for_windows(needs: list[_Need]) -> None:
+    """The supplies all count against one limit."""
+    supply, shards, window, on_host, _ = needs[0]
+    room = max(int((it.supply.peak - it.supply.kept).max()) for it in needs)
+    taken = collections.Counter[Supply]()
+    for need in needs:
+        taken[need.supply] += _largest(need.supply, need.shards, need.on_host)
+    needed = room + sum(min(size, int(own.kept.sum())) for own, size in taken.items())
+    if needed > supply.limit.bytes:
+        more = f", and takes {room:,} more to fetch one" if room else ""
+        if len(needs) > 1:
+            more += f", beside the windows of {len(needs) - 1} other source(s)"
+        raise ConfigError(
+            f"{supply.limit}, but {supply.name} needs {needed:,}: this host has {on_host} "
+            f"shard(s) of a window of {window} open, of up to {_largest(supply, shards, 1):,} "
+            f"bytes each{more}. Raise the limit, lower the Loader's window=, or pack smaller "
+            "shards."
+        )
 
 
 def shares_for(node: Node, sampler: Sampler, shuffle: bool, world_size: int) -> dict[Supply, Share]:
     """Raises ConfigError if the shards that are open at once cannot fit."""
     known = ranks.on_this_host()
-    local, shares = min(known or 1, world_size), dict[Supply, Share]()
+    local = min(known or 1, world_size)
+    by_limit = collections.defaultdict[str, list[_Need]](list)
     for number, source in enumerate(sampler.sources(node)):
         reached, is_scattered = _reached(source)
         window = sampler.blocks[number].window if sampler.blocks else 1
@@ -65,23 +99,27 @@ def shares_for(node: Node, sampler: Sampler, shuffle: bool, world_size: int) -> 
                 f"{world_size} ranks share a window of {window} shards, so hosts fetch the same "
                 "shards. Set window= to a multiple of the number of hosts."
             )
-        for supply, shards in reached.items():
-            on_host = min(_lanes_of(window, local, world_size), len(shards))
-            room = int((supply.peak - supply.kept).max())
-            if (needed := _largest(supply, shards, on_host) + room) > supply.limit:
-                more = f", and takes {room:,} more to fetch one" if room else ""
-                raise ConfigError(
-                    f"cache_limit is {supply.limit:,} bytes, but {supply.name} needs {needed:,}: "
-                    f"this host has {on_host} shard(s) of a window of {window} open, of up to "
-                    f"{_largest(supply, shards, 1):,} bytes each{more}. Raise the limit, lower "
-                    "the Loader's window=, or pack smaller shards."
-                )
-            own = len(shards) if reads_all else _lanes_of(window, 1, world_size)
-            wanted = own + max(own, _LEAST_AHEAD)
-            # Unless the launcher says otherwise, all ranks may be sharing this cache.
-            fair = supply.limit // (local if known else world_size)
-            fair = fair if sampler.blocks else supply.limit  # ranks then read the same shards
+        needs = [
+            _Need(
+                supply,
+                shards,
+                window,
+                min(_lanes_of(window, local, world_size), len(shards)),
+                len(shards) if reads_all else _lanes_of(window, 1, world_size),
+            )
+            for supply, shards in reached.items()
+        ]
+        for need in needs:
+            _require_room_for_windows([need])
+            by_limit[need.supply.limit.address].append(need)
+    shares = collections.defaultdict[Supply, Share](lambda: Share(0, 0))
+    for needs in by_limit.values():
+        if len(sampler.sources(node)) > 1:  # a mix reads its sources at the same time
+            _require_room_for_windows(needs)
+        for supply, shards, _, _, own in needs:
+            wanted, fair = own + max(own, _LEAST_AHEAD), supply.limit.bytes // len(needs)
+            if sampler.blocks:  # ranks read different shards, and may all be on this host
+                fair //= local if known else world_size
             most = max(_largest(supply, shards, own), min(_largest(supply, shards, wanted), fair))
-            before = shares.get(supply, Share(0, 0))
-            shares[supply] = Share(before.shards + wanted, before.bytes + most)
-    return shares
+            shares[supply] = Share(shares[supply].shards + wanted, shares[supply].bytes + most)
+    return dict(shares)

@@ -1,98 +1,169 @@
-"""The account of one source's cached shards, which all the processes of a host keep together.
+"""The account of the cached shards, which all the processes of a host keep together.
 
-Each shard is a folder. Room for it is booked before it is made and given back after it is deleted,
-so the files never take more than the ledger says.
+Each shard is a folder, and its key is its path in the cache: "<address>/shard-<digest>". Room for
+it is booked before it is made and given back after it is deleted, so the files never take more than
+the ledger says. Bookings are appended to a journal, so that a change costs the same however many
+shards are cached.
 """
 
+import collections
 import contextlib
 import json
 import os
-import re
 import shutil
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from pixfeed.base import files, presence, system
+from pixfeed.dataset.streamed import Limit
 
-FILE = "ledger.json"
-_KEY = re.compile(r"shard-[0-9a-f]+")
 READY = "ready.json"  # the last file to appear in a shard's folder
 ENTRY_BYTES = 1024  # a shard's part of the ledger itself
+_READERS, _JOURNAL = ".readers.json", ".journal"
+
+
+class Booking(NamedTuple):
+    """Of the shards that no one expects, the one with the lowest `priority` is evicted first."""
+
+    bytes: int
+    priority: float = 0
 
 
 class Ledger:
-    """`sizes` are the booked bytes. Of the shards that no one expects, the least `worth` goes.
+    """One process's copy, which is current within `with ledger.opened()`.
 
     `readers` has, for each live process, the shards that it has "open" and those that it "expects".
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, saved = folder, files.read_json(folder / FILE) or {}
-        self.source: str = saved.get("source", "")
-        there = [name for name in os.listdir(folder) if _KEY.fullmatch(name)]
-        sizes, worth = saved.get("sizes", {}), saved.get("worth", {})
-        self.sizes: dict[str, int] = {k: sizes.get(k) or files.size_of(folder / k) for k in there}
-        self.worth: dict[str, float] = {key: worth.get(key, 0) for key in there}
-        self.readers: dict[str, dict[str, list[str]]] = {
-            token: claims
-            for token, claims in saved.get("readers", {}).items()
-            if presence.is_alive(folder.parents[1], token)
-        }
-        self.boot = system.boot_id()
-        if saved.get("boot") != self.boot and not self.readers:
-            for key in there:  # the machine may have stopped before they reached its disk
-                self._evict(key)
+        self.folder = folder
+        self.readers: dict[str, dict[str, list[str]]] = {}
+        self._bookings: dict[str, Booking] = {}
+        self._totals = collections.Counter[str]()  # for each address, and under "" for all
+        self._journal_id, self._journal_bytes, self._journal_lines = "", 0, 0
 
-    def _save(self) -> None:
-        """With no fsync, which would wait for the shards: a lost ledger only empties the cache."""
-        saved: dict[str, Any] = {k: v for k, v in vars(self).items() if k != "folder"}
-        (self.folder / f".{FILE}").write_text(json.dumps(saved), "utf-8")
-        os.replace(self.folder / f".{FILE}", self.folder / FILE)
+    @contextlib.contextmanager
+    def opened(self) -> Iterator["Ledger"]:
+        """Nothing is synced to disk, which would wait for the shards. A restart empties it all."""
+        with files.locked(self.folder / "ledger"):
+            saved = files.read_json(self.folder / _READERS) or {}
+            self.readers = {
+                token: claims
+                for token, claims in saved.get("readers", {}).items()
+                if presence.is_alive(self.folder.parent, token)
+            }
+            is_new = not self._journal_id
+            is_whole = self._catch_up(saved.get("journal", ""))
+            if is_new or not is_whole or self._journal_lines > 2 * len(self._bookings) + 8:
+                self._rewrite_journal()
+            if saved.get("boot") != system.boot_id() and not self.readers:
+                for key in list(self._bookings):  # they may never have reached the disk
+                    self._evict(key)
+            yield self
+            state = {"boot": system.boot_id(), "journal": self._journal_id, "readers": self.readers}
+            self._replace(_READERS, json.dumps(state).encode())
+
+    def _replace(self, name: str, data: bytes) -> None:
+        (self.folder / f"{name}.new").write_bytes(data)
+        os.replace(self.folder / f"{name}.new", self.folder / name)
+
+    def _apply(self, key: str, booking: Booking | None) -> None:
+        change = -self._bookings.pop(key, Booking(0)).bytes
+        if booking is not None:
+            self._bookings[key] = booking
+            change += booking.bytes
+        self._totals.update({"": change, key.partition("/")[0]: change})
+
+    def _catch_up(self, journal_id: str) -> bool:
+        """Apply what other processes have booked. False if the journal is missing or damaged."""
+        try:
+            with open(self.folder / _JOURNAL, "rb") as file:
+                if file.readline().decode().strip() != journal_id:
+                    return False
+                if journal_id == self._journal_id:
+                    file.seek(self._journal_bytes)
+                else:
+                    self._bookings, self._journal_lines = {}, 0
+                    self._totals.clear()
+                for key, booking in map(json.loads, file):
+                    self._apply(key, booking and Booking(*booking))
+                    self._journal_lines += 1
+                self._journal_id, self._journal_bytes = journal_id, file.tell()
+        except (OSError, ValueError, TypeError):
+            return False
+        return True
+
+    def _rewrite_journal(self) -> None:
+        """Start it again from the folders that exist, since users and `trim` delete some."""
+        known, self._bookings = self._bookings, {}
+        self._totals.clear()
+        for path in self.folder.glob("*/shard-*"):
+            key = f"{path.parent.name}/{path.name}"
+            self._apply(key, known.get(key) or Booking(files.size_of(path) + ENTRY_BYTES))
+        self._journal_id = uuid.uuid4().hex
+        lines = [self._journal_id, *map(json.dumps, self._bookings.items()), ""]
+        self._replace(_JOURNAL, data := "\n".join(lines).encode())
+        self._journal_bytes, self._journal_lines = len(data), len(self._bookings)
+
+    def _book(self, key: str, booking: Booking | None) -> None:
+        with open(self.folder / _JOURNAL, "ab") as file:
+            self._journal_bytes += file.write(f"{json.dumps([key, booking])}\n".encode())
+        self._journal_lines += 1
+        self._apply(key, booking)
+
+    def revise(self, key: str, **changes: float) -> None:
+        """Change a shard's booking, unless its folder has been deleted."""
+        if key in self._bookings:
+            self._book(key, self._bookings[key]._replace(**changes))  # type: ignore[arg-type]
 
     @property
-    def open(self) -> set[str]:
-        return {key for claims in self.readers.values() for key in claims["open"]}
+    def booked_bytes(self) -> int:
+        return self._totals[""]
 
-    def is_filling(self) -> bool:
-        return any(not (self.folder / key / READY).exists() for key in self.open)
+    def _open(self, limit: Limit) -> set[str]:
+        keys = (key for claims in self.readers.values() for key in claims["open"])
+        return {key for key in keys if key.startswith(limit.address)}
 
-    def _victims(self, even_expected: bool) -> list[str]:
+    def is_filling(self, limit: Limit) -> bool:
+        """Whether a shard under this limit is being fetched, after which it may take less."""
+        return any(not (self.folder / key / READY).exists() for key in self._open(limit))
+
+    def _victims(self, limit: Limit, even_expected: bool) -> list[str]:
         due: dict[str, int] = {}
         for claims in self.readers.values():
             for place, key in enumerate(claims["expects"]):
                 due[key] = min(place, due.get(key, place))
-        closed = self.sizes.keys() - self.open
-        spent = sorted(closed - due.keys(), key=self.worth.__getitem__)
+        closed = {key for key in self._bookings if key.startswith(limit.address)}
+        closed -= self._open(limit)
+        spent = sorted(closed - due.keys(), key=lambda key: self._bookings[key].priority)
         later = sorted(closed & due.keys(), key=due.__getitem__, reverse=True)
         return spent + later if even_expected else spent
 
     def _evict(self, key: str) -> None:
-        (self.folder / key / READY).unlink(missing_ok=True)  # first, in case this process is killed
-        shutil.rmtree(self.folder / key)
-        (self.folder / f".{key}.lock").unlink(missing_ok=True)
-        del self.sizes[key], self.worth[key]
+        path = self.folder / key
+        (path / READY).unlink(missing_ok=True)  # first, in case this process is killed
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(path)
+        path.with_name(f".{path.name}.lock").unlink(missing_ok=True)
+        self._book(key, None)
 
-    def admit(self, key: str, size: int, limit: int, even_expected: bool) -> bool:
+    def admit(self, key: str, size: int, limit: Limit, even_expected: bool) -> bool:
         """Book room for a shard unless it has some. If there cannot be any, nothing is evicted."""
-        needed, chosen = 0 if key in self.sizes else size, []
-        excess = sum(self.sizes.values()) + needed - limit
-        for victim in self._victims(even_expected and needed > 0):
+        if key in self._bookings and not (self.folder / key).exists():
+            self._book(key, None)
+        needed = 0 if key in self._bookings else size
+        excess, chosen = self._totals[limit.address] + needed - limit.bytes, []
+        for victim in self._victims(limit, even_expected) if excess > 0 else ():
             if excess > 0 and victim != key:
                 chosen.append(victim)
-                excess -= self.sizes[victim]
+                excess -= self._bookings[victim].bytes
         if needed and excess > 0:
             return False
         for victim in chosen:
             self._evict(victim)
         if needed:
-            self.sizes[key], self.worth[key] = size, 0
-            (self.folder / key).mkdir()
+            self._book(key, Booking(size))
+            (self.folder / key).mkdir(parents=True)
         return True
-
-
-@contextlib.contextmanager
-def opened(folder: Path) -> Iterator[Ledger]:
-    with files.locked(folder / FILE):
-        yield (ledger := Ledger(folder))
-        ledger._save()

@@ -17,7 +17,7 @@ from pixfeed.streaming.description import Description
 from pixfeed.streaming.finding import FORMATS, Place
 from pixfeed.streaming.index import Index
 from pixfeed.streaming.shards import Reader, Shard
-from pixfeed.streaming.supply import CachedShards, default_limit
+from pixfeed.streaming.supply import CachedShards
 
 # A split's shards, and their description if that is known without reading one.
 Counted = tuple[list[Shard], Description | None]
@@ -57,7 +57,7 @@ def _dataset(
     shards, known = count(reader)
     if not any(shard.rows for shard in shards):
         raise NoRows(f"{place.name} has no rows")
-    supply = CachedShards(place.server, shards, reader, limit or default_limit(place.server))
+    supply = CachedShards(place.server, shards, reader, limit)
     # These arguments change the columns in ways that only a shard can show.
     needs_sample = known is None or reader.pixels != Pixels() or "columns" in reader.options
     about = supply.sample() if needs_sample or known is None else known

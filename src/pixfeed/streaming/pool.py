@@ -1,9 +1,9 @@
-"""One process's hold on the cached shards of a source. All its threads and loaders share it."""
+"""One process's hold on the cached shards. All its threads and loaders share it."""
 
 import contextlib
 import dataclasses
-import functools
 import os
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +12,13 @@ from typing import Any
 
 from pixfeed.base import files, presence
 from pixfeed.base.errors import PixfeedError
-from pixfeed.dataset.streamed import Urgency
-from pixfeed.streaming import ledger
+from pixfeed.base.home import writable_home
+from pixfeed.dataset.streamed import Limit, Urgency
+from pixfeed.streaming.ledger import ENTRY_BYTES, Ledger
+
+SOURCE = "source.json"  # in an address's folder, for listing the cache
+_WANTED = ".wanted"  # a process that finds no room under a limit touches this file
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 @dataclasses.dataclass
@@ -28,43 +33,59 @@ class _Open:
 class Pool:
     """The ledger is touched only when a shard is opened or closed, and not for each batch."""
 
-    def __init__(self, folder: Path, source: str) -> None:
-        self.folder, self._source = folder, source
-        self._lock = threading.Lock()
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._lock, self._book = threading.Lock(), Ledger(folder)
         self._open: dict[str, _Open] = {}
         self._expected: dict[object, Sequence[str]] = {}
-        presence.use(f"{folder.parent.name}/{folder.name}")
+        self._watcher: threading.Thread | None = None
         self._token = presence.token()
+
+    def use(self, address: str, name: str) -> None:
+        """Keep an address's folder from being trimmed, and note whose it is."""
+        presence.use(f"{self.folder.name}/{address}")
+        if not (self.folder / address / SOURCE).exists():
+            files.write_json(self.folder / address / SOURCE, name)
+
+    def default_limit(self) -> Limit:
+        """Half of what the disk could give, for all addresses together."""
+        with self._lock, self._ledger() as book:
+            return Limit("", (shutil.disk_usage(self.folder).free + book.booked_bytes) // 2)
 
     def _all_expected(self) -> dict[str, None]:
         return dict.fromkeys(key for keys in self._expected.values() for key in keys)
 
+    def _idle(self, address: str) -> list[str]:
+        """The shards that are open only because a loop will read them again, soonest first."""
+        keys = (key for key in self._all_expected() if key.startswith(address))
+        return [key for key in keys if key in self._open and not self._open[key].users]
+
     @contextlib.contextmanager
-    def _ledger(self) -> Iterator[ledger.Ledger]:
-        with ledger.opened(self.folder) as book:
-            book.source = self._source
+    def _ledger(self) -> Iterator[Ledger]:
+        with self._book.opened() as book:
             self._declare(book)
             yield book
             self._declare(book)
 
-    def _declare(self, book: ledger.Ledger) -> None:
+    def _declare(self, book: Ledger) -> None:
         book.readers[self._token] = {"open": [*self._open], "expects": [*self._all_expected()]}
 
-    def _admit(self, book: ledger.Ledger, key: str, size: int, limit: int, now: bool) -> bool:
+    def _admit(self, book: Ledger, key: str, size: int, limit: Limit, now: bool) -> bool:
         if book.admit(key, size, limit, even_expected=False):
             return True
-        if not now or book.is_filling():  # a shard takes less room once it is ready
+        if not now or book.is_filling(limit):
             return False
-        # As a last resort this process closes its own idle shards, the latest expected first.
-        idle = [k for k in self._all_expected() if k in self._open and not self._open[k].users]
+        # As a last resort this process closes its own idle shards, and then asks the others to.
+        idle = self._idle(limit.address)
         while not book.admit(key, size, limit, even_expected=True):
             if not idle:
+                (self.folder / limit.address / _WANTED).touch()
                 return False
             del self._open[idle.pop()]
             self._declare(book)
         return True
 
-    def claim(self, key: str, size: int, limit: int, urgency: Urgency) -> bool:
+    def claim(self, key: str, size: int, limit: Limit, urgency: Urgency) -> bool:
         with self._lock:
             if key not in self._open:
                 if urgency == Urgency.NONE and not (self.folder / key).exists():
@@ -91,11 +112,12 @@ class Pool:
                     raise
             return shard.rows
 
-    def settle(self, key: str) -> None:
-        """Book what a shard really takes, now that it is ready."""
-        size = files.size_of(self.folder / key) + ledger.ENTRY_BYTES
+    def settle(self, key: str, limit: Limit) -> None:
+        """Book what a shard really takes, now that it is ready, and evict others if that is more."""
+        size = files.size_of(self.folder / key) + ENTRY_BYTES
         with self._lock, self._ledger() as book:
-            book.sizes[key] = size
+            book.revise(key, bytes=size)
+            book.admit(key, size, limit, even_expected=True)
 
     def release(self, key: str, was_read: bool) -> None:
         with self._lock:
@@ -104,38 +126,53 @@ class Pool:
             shard.was_read |= was_read
             stays = shard.was_read and any(key in keys for keys in self._expected.values())
             if not shard.users and not stays:
-                self._close([key], worth=time.time())
+                self._close([key], priority=time.time())
 
     def expect(self, reader: object, keys: Sequence[str]) -> None:
         with self._lock:
             self._expected[reader] = keys
             if not keys:
                 del self._expected[reader]
+            elif self._watcher is None:
+                self._watcher = threading.Thread(target=self._watch, name="pixfeed", daemon=True)
+                self._watcher.start()
             expected = self._all_expected()
             # A loop is done with these for the epoch, while older shards may yet have their turn.
             spent = [k for k, shard in self._open.items() if not shard.users and k not in expected]
-            self._close(spent, worth=-time.time())
+            self._close(spent, priority=-time.time())
 
-    def _close(self, keys: list[str], worth: float) -> None:
+    def _watch(self) -> None:
+        """Close idle shards when another process finds no room, as this one may be at a barrier."""
+        seen: dict[str, int] = {}
+        while True:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            with self._lock:
+                if not self._expected:
+                    self._watcher = None
+                    return
+                for address in {"", *(key.partition("/")[0] for key in self._open)}:
+                    with contextlib.suppress(OSError, PixfeedError):
+                        asked = (self.folder / address / _WANTED).stat().st_mtime_ns
+                        if seen.setdefault(address, asked) != asked:
+                            seen[address] = asked
+                            self._close(self._idle(address), priority=time.time())
+
+    def _close(self, keys: list[str], priority: float) -> None:
         for key in keys:
             del self._open[key]
         with self._ledger() as book:
-            book.worth |= dict.fromkeys(keys, worth)
+            for key in keys:
+                book.revise(key, priority=priority)
 
-    def is_filling(self) -> bool:
+    def is_filling(self, limit: Limit) -> bool:
         with self._lock, self._ledger() as book:
-            return book.is_filling()
+            return book.is_filling(limit)
 
 
-_making = threading.Lock()
+_pools: dict[tuple[int, Path], Pool] = {}
 
 
-@functools.cache
-def _pool(process: int, folder: Path, source: str) -> Pool:
-    return Pool(folder, source)
-
-
-def pool_for(folder: Path, source: str) -> Pool:
-    """A forked child has its own."""
-    with _making:
-        return _pool(os.getpid(), folder, source)
+def current_pool() -> Pool:
+    """The pool of this process and home. A forked child has its own."""
+    key = os.getpid(), writable_home() / "stream"
+    return _pools.get(key) or _pools.setdefault(key, Pool(key[1]))

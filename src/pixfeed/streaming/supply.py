@@ -17,17 +17,16 @@ import numpy as np
 from pixfeed.base import files, urls
 from pixfeed.base.errors import DataError, PixfeedError
 from pixfeed.base.hashing import digest
-from pixfeed.base.home import writable_home
 from pixfeed.base.stamps import Stamp
 from pixfeed.base.text import text_array
 from pixfeed.base.version import __version__
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Node
-from pixfeed.dataset.streamed import Supply, Turn, Urgency, holding
+from pixfeed.dataset.streamed import Limit, Supply, Turn, Urgency, holding
 from pixfeed.formats.classes import renumbered
 from pixfeed.streaming import ledger
 from pixfeed.streaming.description import Description
-from pixfeed.streaming.pool import Pool, pool_for
+from pixfeed.streaming.pool import Pool, current_pool
 from pixfeed.streaming.shards import FETCHED, Reader, Server, Shard, as_remote
 
 # Raise this when a shard's folder is laid out differently.
@@ -35,25 +34,19 @@ _GENERATION = 3
 _Opened = tuple[Dataset, bool]  # with whether it `has_own_classes`
 
 
-def folder_for(server: Server) -> Path:
-    """All splits of one address share a folder, and so a limit."""
-    return writable_home() / "stream" / urls.identity(server.url, server.options)
-
-
-def default_limit(server: Server) -> int:
-    """Half of what the disk could give."""
-    folder = folder_for(server)
-    return (shutil.disk_usage(folder.parents[1]).free + files.size_of(folder)) // 2
-
-
 class CachedShards(Supply):
     """`classes` are those by which every shard's labels are numbered."""
 
     classes: Sequence[str] | None = None
 
-    def __init__(self, server: Server, shards: Sequence[Shard], reader: Reader, limit: int) -> None:
-        self.server, self.shards, self.reader, self.limit = server, shards, reader, limit
+    def __init__(
+        self, server: Server, shards: Sequence[Shard], reader: Reader, limit: int | None
+    ) -> None:
+        self.server, self.shards, self.reader = server, shards, reader
         self.name = server.address("")
+        # All splits of one address share a folder, and so a limit.
+        self.folder = urls.identity(server.url, server.options)
+        self.limit = Limit(self.folder, limit) if limit else current_pool().default_limit()
         self.rows = np.array([shard.rows for shard in shards], np.int64)
         self.kept = np.array([shard.kept for shard in shards]) + ledger.ENTRY_BYTES
         self.peak = np.array([shard.peak for shard in shards]) + ledger.ENTRY_BYTES
@@ -71,14 +64,17 @@ class CachedShards(Supply):
     @property
     def _pool(self) -> Pool:
         if os.getpid() not in self._pools:
-            self._pools[os.getpid()] = pool_for(folder_for(self.server), self.name)
+            current_pool().use(self.folder, self.name)
+            self._pools[os.getpid()] = current_pool()
         return self._pools[os.getpid()]
 
     def _key(self, shard: int) -> str:
         if shard not in self._keys:
             own = self.shards[shard]
             how = _GENERATION, __version__, np.__version__, repr(self.reader)
-            self._keys[shard] = f"shard-{digest(how, sorted(own.files.items()), own.tag)}"
+            self._keys[shard] = (
+                f"{self.folder}/shard-{digest(how, sorted(own.files.items()), own.tag)}"
+            )
         return self._keys[shard]
 
     def address(self, shard: int) -> str:
@@ -94,7 +90,7 @@ class CachedShards(Supply):
         self._pool.expect((reader, self), [self._key(shard) for shard in shards])
 
     def is_filling(self) -> bool:
-        return self._pool.is_filling()
+        return self._pool.is_filling(self.limit)
 
     def located(self, shard: int, paths: np.ndarray) -> np.ndarray:
         here = f"{self._pool.folder.as_posix()}/{self._key(shard)}/{FETCHED}/"
@@ -121,7 +117,7 @@ class CachedShards(Supply):
             str(name): Stamp.of(folder / name)[1:3] for name in found if name.suffix != ".lock"
         }
         (folder / ledger.READY).write_text(json.dumps(states), "utf-8")
-        self._pool.settle(folder.name)
+        self._pool.settle(self._key(number), self.limit)
         return ds, about.has_own_classes
 
     def _load(self, number: int, stopped: threading.Event, folder: Path) -> _Opened:
