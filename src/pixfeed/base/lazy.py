@@ -1,15 +1,27 @@
-"""Keeps the start quick: a module imports each public name only when that is first used."""
+"""Work that waits until it is needed: imports of public names, and cached properties."""
 
 import contextlib
+import functools
 import gc
 import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 _EXPORT = re.compile(r"^from (\.[\w.]*) import (\w+) as \2$", re.MULTILINE)
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Drops Python 3.11's lock, which all instances share and a forked child may find held."""
+
+        def __init__(self, func: Callable[[Any], Any]) -> None:
+            super().__init__(func)
+            self.lock = contextlib.nullcontext()
 
 
 @contextlib.contextmanager

@@ -8,6 +8,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from pixfeed.base import system
+from pixfeed.base.errors import DataError
 from pixfeed.dataset.nodes import Node
 from pixfeed.dataset.streamed import PAUSE, Streamed, Supply, Turn, Urgency
 
@@ -17,6 +19,10 @@ Use = tuple[Supply, int]
 _FETCHERS, _SECONDS_TO_LET_GO = 8, 1
 # The horizon grows by so many jobs for each that is started, so that the first does not wait.
 _JOBS_AT_A_TIME, _MOST_JOBS = 16, 8192
+
+# All plans share one lock, which a fork waits for, so that the child can go on with its loop.
+_LOCK = threading.RLock()
+system.hold_during_fork(_LOCK)
 
 
 class Share(NamedTuple):
@@ -48,7 +54,7 @@ class Lookahead(Generic[Job]):
     ) -> None:
         self._node, self._rows_of, self._shares = node, rows_of, shares
         self.stopped = threading.Event()
-        self._changed = threading.Condition()
+        self._changed = threading.Condition(_LOCK)
         # These dicts keep their order, which is that of first use.
         self._turns: dict[_PlannedTurn, None] = {}  # those with something left to read
         self._reads: collections.Counter[Use] = collections.Counter()  # how many each has left
@@ -163,4 +169,5 @@ class Lookahead(Generic[Job]):
 
     def _let_go(self) -> None:
         for supply in self._shares:
-            supply.expect(self, [])
+            with contextlib.suppress(DataError):  # a full disk, which the loop has reported
+                supply.expect(self, [])
