@@ -46,6 +46,10 @@ class NoRows(DataError):
     """Files that are sound, but empty."""
 
 
+class NoSpace(DataError):
+    """A disk that is full."""
+
+
 class DownloadError(PixfeedError):
     """A file that could not be fetched."""
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from pixfeed.base import system
-from pixfeed.base.errors import DataError
+from pixfeed.base.errors import DataError, NoSpace
 
 PathLike = str | os.PathLike[str]
 
@@ -24,19 +24,22 @@ def writing(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        if not full and error.errno not in (errno.EROFS, errno.EACCES):
-            raise
-        remedy = "Free some space and run again" if full else "Choose a writable place"
-        raise DataError(f"cannot write {path}: {error.strerror}. {remedy}.") from error
+        problem = f"cannot write {path}: {error.strerror}."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise NoSpace(f"{problem} Free some space and run again.") from error
+        if error.errno in (errno.EROFS, errno.EACCES):
+            raise DataError(f"{problem} Choose a writable place.") from error
+        raise
 
 
 def require_space(folder: Path, needed: int, purpose: str) -> None:
     free = shutil.disk_usage(folder).free
     if needed > free:
-        raise DataError(
-            f"{purpose} needs {needed / 1e6:,.0f} MB of disk space in {folder}, which has "
-            f"{free / 1e6:,.0f} MB free. Free some, or set PIXFEED_HOME to a larger disk."
+        from rich.filesize import decimal
+
+        raise NoSpace(
+            f"{purpose} needs {decimal(needed)} of disk space in {folder}, which has "
+            f"{decimal(free)} free. Free some, or set PIXFEED_HOME to a larger disk."
         )
 
 
