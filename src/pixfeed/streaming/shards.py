@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pixfeed.base import files, limits, presence, system, urls
-from pixfeed.base.errors import DataError, DownloadError, Mismatch, PixfeedError
+from pixfeed.base.errors import DataError, DownloadError, Mismatch, NoSpace, PixfeedError
 from pixfeed.base.home import writable_home
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.streamed import Stopped
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from pixfeed.transfer.servers import Object
 
 FETCHED = "files"  # within a shard's folder, so that a server cannot name a file of pixfeed's own
-_ATTEMPTS, _PAUSE = 3, 0.25  # for a file that has changed, or a small one that broke off
+_ATTEMPTS, _PAUSE = 3, 0.25  # for a file that has changed
 
 
 class Known(NamedTuple):
@@ -93,18 +93,26 @@ class Server:
         """A file from an offset on, what the server says of it, and whether it sent no more."""
         from pixfeed.transfer.servers import Dropped
 
-        for _ in range(_ATTEMPTS):
-            try:
-                start, blocks, about = self.remote.server.read(
-                    self.remote.address(name), offset, None
-                )
-                data = b"".join(_skipping(blocks, offset - start))
-                if about.size in (None, offset + len(data)):
-                    return data, about, start == offset
-                reason = "the transfer was cut short"
-            except Dropped as error:
-                reason = str(error)
-        raise DownloadError(f"cannot fetch {self.address(name)}: {reason}")
+        read = functools.partial(self.remote.server.read, self.remote.address(name))
+        data, version = bytearray(), None
+
+        def attempt() -> tuple[bytes, "Object", bool]:
+            nonlocal version
+            wanted = offset + len(data) if version else offset
+            start, blocks, about = read(wanted, version)
+            if not version or about.version != version:
+                data.clear()
+            version = about.version
+            for block in _skipping(blocks, offset + len(data) - start):
+                data.extend(block)
+            if about.size not in (None, offset + len(data)):
+                raise Dropped("the transfer was cut short")
+            return bytes(data), about, start == wanted
+
+        try:
+            return download.retrying(attempt, lambda: len(data))
+        except Dropped as error:
+            raise DownloadError(f"cannot fetch {self.address(name)}: {error}") from None
 
     def _fetch_file(self, name: str, known: Known, path: Path, tick: Callable[[int], None]) -> None:
         read = functools.partial(self.remote.server.read, self.remote.address(name))
@@ -216,6 +224,8 @@ def _decompress(path: Path) -> int:
 
 def as_remote(error: PixfeedError, folder: Path, server: Server, shard: Shard) -> PixfeedError:
     """The same error, with the shard's address in place of its passing path."""
+    if isinstance(error, NoSpace):  # which is about this machine's folder
+        return error
     there = server.address(posixpath.dirname(shard.name))
     return type(error)(str(error).replace(folder.as_posix(), there))
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pixfeed.base import files, urls
 from pixfeed.base.errors import DownloadError, Mismatch, warn
@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # importing requests takes a tenth of a second, which local d
 
 # read(offset, version): the file from that offset if it is still that version, and else whole.
 Read = Callable[[int, str | None], "Body"]
+Result = TypeVar("Result")
 _WEB_PAGE = re.compile(rb"\W*(<!--.*?-->\s*)*<?(!?doctype html|html|head)\b", re.I | re.S)
 
 
@@ -109,28 +110,33 @@ def _attempt(read: Read, path: Path, file: File, advance: Advance, durable: bool
     return about
 
 
-def transfer(
-    read: Read, path: Path, file: File, advance: Advance, durable: bool = True
-) -> "Object":
-    """Fetch a file to `path`, or raise DownloadError. A drop after progress is not counted.
-
-    Unless it is `durable`, a power cut may leave the file with its name but without its bytes.
-    """
+def retrying(attempt: Callable[[], Result], progress: Callable[[], int]) -> Result:
+    """Repeat a transfer that breaks off. An attempt that gets further than before is not counted."""
     from pixfeed.transfer import servers
 
     retry = fresh = servers.RETRY.new(total=servers.RETRY.read)
-    advance(furthest := bytes_held(path))
+    furthest = progress()
     while True:
         try:
-            about = _attempt(read, path, file, advance, durable)
-            break
+            return attempt()
         except servers.Dropped as error:
-            if bytes_held(path) > furthest:
-                furthest, retry = bytes_held(path), fresh
+            if progress() > furthest:
+                furthest, retry = progress(), fresh
             if not retry.total:
-                raise DownloadError(f"{error}, after {len(retry.history) + 1} attempts") from None
+                raise servers.Dropped(f"{error}, after {len(retry.history) + 1} attempts") from None
             retry = retry.increment()
             retry.sleep()
+
+
+def transfer(
+    read: Read, path: Path, file: File, advance: Advance, durable: bool = True
+) -> "Object":
+    """Fetch a file to `path`, or raise DownloadError.
+
+    Unless it is `durable`, a power cut may leave the file with its name but without its bytes.
+    """
+    advance(bytes_held(path))
+    about = retrying(lambda: _attempt(read, path, file, advance, durable), lambda: bytes_held(path))
     _note(_part(path)).unlink(missing_ok=True)
     if path.is_file() and filecmp.cmp(path, _part(path), shallow=False):
         _part(path).unlink()  # whoever has the old copy open can go on with it
