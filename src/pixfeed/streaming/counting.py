@@ -6,12 +6,15 @@ import json
 import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from pixfeed.base import files, urls
 from pixfeed.base.errors import DataError, require, warn
 from pixfeed.base.hashing import digest
+from pixfeed.base.home import writable_home
 from pixfeed.base.progress import progress
 from pixfeed.base.threads import ordered_map
+from pixfeed.base.version import __version__
 from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
 from pixfeed.formats.readers import parquet, tfds
 from pixfeed.store.reading import Store, blaming, parse_manifest
@@ -21,6 +24,7 @@ from pixfeed.streaming.finding import Place
 from pixfeed.streaming.shards import Known, Reader, Shard, check_names, scratch_folder
 
 _REQUESTS = 16
+_FOOTER_END = 8  # a Parquet file ends with its footer's length and "PAR1"
 # Bounds on what a shard's folder holds beside the files that were fetched.
 _NOTE_BYTES, _BYTES_PER_PIECE, _BYTES_PER_CELL = 2048, 1024, 64
 
@@ -118,41 +122,73 @@ def of_tfds(place: Place, folder: str, info: Json, split: Json) -> list[Shard]:
     return shards
 
 
-def _footer(place: Place, name: str) -> tuple[Shard, Any, bool]:
-    """The shard, its Arrow schema, and whether the server sent only what was asked for."""
-    pyarrow = require("pyarrow.parquet", f"Reading {name}")
+class _Footer(NamedTuple):
+    """What a Parquet file's footer says of it. `kept` is the most that it takes in the cache."""
+
+    size: int
+    version: str | None
+    rows: int
+    kept: int
+    tag: str
+
+
+def _footer(place: Place, name: str, guess: int) -> tuple[_Footer, bytes]:
+    """Read a footer, in one request if it has at most `guess` bytes. Also gives those bytes."""
+    import pyarrow.parquet
+
     size = _size(place, name)
-    ending = place.server.tail(name, max(size - 8, 0))[0]
-    length = int.from_bytes(ending[:4], "little") + 8
-    if ending[4:] != b"PAR1" or length > size:
+    data, about, has_ranges = place.server.tail(name, max(size - guess, 0))
+    length = int.from_bytes(data[-8:-4], "little") + 8
+    if data[-4:] != b"PAR1" or length > size:
         raise DataError(f"{place.server.address(name)} is truncated or damaged: it has no footer")
-    data, about, has_ranges = place.server.tail(name, size - length)
+    if length > len(data):
+        data, about, has_ranges = place.server.tail(name, size - length)
+    if not has_ranges and guess == _FOOTER_END:
+        warn(
+            f"{place.name} ignores ranges, so each footer costs its whole file. "
+            "Run `pixfeed index`."
+        )
+    data = data[-length:]
     with blaming(place.server.address(name)):
-        meta = pyarrow.read_metadata(io.BytesIO(b"PAR1" + data))
+        meta = pyarrow.parquet.read_metadata(io.BytesIO(b"PAR1" + data))
     unpacked = sum(meta.row_group(k).total_byte_size for k in range(meta.num_row_groups))
     kept = max(size, unpacked) + _NOTE_BYTES + 2 * len(data)
     kept += meta.num_columns * (16 * meta.num_rows + 2 * _BYTES_PER_PIECE)
-    known = Known(size, about.version)
-    shard = Shard({name: known}, meta.num_rows, kept, kept + size, tag=digest(data))
-    return shard, meta.schema.to_arrow_schema(), has_ranges
+    return _Footer(size, about.version, meta.num_rows, kept, digest(data)), data
+
+
+def _footers(place: Place, names: Sequence[str]) -> Json:
+    """Read every footer. The first gives the schema, and a guess at the length of the others."""
+    with progress("Reading footers", len(names)) as advance:
+        first, data = _footer(place, names[0], _FOOTER_END)
+        read, footers = functools.partial(_footer, place, guess=len(data) * 9 // 8), [first]
+        advance(1)
+        for footer, _ in ordered_map(read, names[1:], _REQUESTS):
+            footers.append(footer)
+            advance(1)
+    return {"footers": footers, "first": data.hex()}
 
 
 def of_parquet(place: Place, names: Sequence[str]) -> tuple[list[Shard], Any]:
-    """With the first one's Arrow schema."""
-    shards, schema = list[Shard](), None
-    with progress("Reading footers", len(names)) as advance:
-        for shard, own, has_ranges in ordered_map(
-            functools.partial(_footer, place), names, _REQUESTS
-        ):
-            if not has_ranges and not shards:
-                warn(
-                    f"{place.name} ignores ranges, so each footer costs its whole file. "
-                    "Run `pixfeed index`."
-                )
-            shards.append(shard)
-            schema = schema or own
-            advance(1)
-    return shards, schema
+    """The shards, and the first one's Arrow schema."""
+    pyarrow = require("pyarrow.parquet", f"Reading {names[0]}")
+    listed = [place.listed.get(name) for name in names]
+    if all(about and about.version for about in listed):
+        # Servers ration requests, so the ranks and jobs of a host read each version's footers once.
+        address = urls.identity(place.server.url, place.server.options)
+        path = (
+            writable_home() / f"indexes/footers-{digest(__version__, address, names, listed)}.json"
+        )
+        with files.locked(path):
+            if (found := files.read_json(path)) is None:
+                files.write_json(path, found := _footers(place, names))
+    else:
+        found = _footers(place, names)
+    shards = [
+        Shard({name: Known(size, version)}, rows, kept, kept + size, tag=tag)
+        for name, (size, version, rows, kept, tag) in zip(names, found["footers"], strict=True)
+    ]
+    return shards, pyarrow.read_schema(io.BytesIO(b"PAR1" + bytes.fromhex(found["first"])))
 
 
 def from_schema(schema: Any, reader: Reader) -> Description | None:

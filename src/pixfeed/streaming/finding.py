@@ -44,7 +44,7 @@ class Place:
         if urls.is_url(source) and urls.offline():
             raise DownloadError(f"{urls.redact(source)} cannot stream: PIXFEED_OFFLINE is set")
         self.name, self.pattern = urls.redact(source), ""
-        self._splits: dict[str, list[str]] | None = None
+        self._splits: dict[str, dict[str, Object | None]] | None = None
         self.is_hub = hub.is_repository(source)
         if self.is_hub:
             url, storage, self._splits = hub.on_the_web(source, options)
@@ -69,7 +69,7 @@ class Place:
     def listed(self) -> "dict[str, Object | None]":
         """Its files, with what a listing says of each. Spelt-out names are not asked for."""
         if self._splits is not None:
-            return dict.fromkeys(name for names in self._splits.values() for name in names)
+            return {name: about for some in self._splits.values() for name, about in some.items()}
         found: dict[str, Object | None] = {}
         for part in expand_braces(self.pattern):
             if part and not glob.has_magic(part):
@@ -100,8 +100,10 @@ class Place:
             )
         own = [name for name in names if _format_of(name) == chosen]
         own = own or [name for name in names if not naming.is_note(os.path.basename(name))]
-        splits = self._splits or naming.paths_by_split(own)
-        if self._splits is None and (not self.pattern or "*" in self.pattern):
+        if self._splits is not None:
+            return chosen, {split: list(some) for split, some in self._splits.items()}
+        splits = naming.paths_by_split(own)
+        if not self.pattern or "*" in self.pattern:
             for some in splits.values():
                 addresses = map(self.server.address, some)
                 naming.check_shards([Member(it, Stamp(it, 0, 0), 0, 0) for it in addresses])

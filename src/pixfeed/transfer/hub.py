@@ -8,7 +8,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -32,6 +32,9 @@ from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.readers import parquet
 from pixfeed.formats.registry import Splits
+
+if TYPE_CHECKING:
+    from pixfeed.transfer.servers import Object
 
 _ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/\w+|[^/]+))?/?")
 _COUNTED = re.compile(r"data/(\w+)-\d{5}-of-\d{5}.*")  # as `push_to_hub` names them
@@ -68,20 +71,22 @@ class _Repository:
             raise DownloadError(f"cannot fetch {self.address}: {reason} {hint}") from error
 
     @functools.cached_property
-    def files(self) -> list[str]:
-        """Offline, those in the cache."""
+    def files(self) -> dict[str, "Object | None"]:
+        """Each file's size and version. Offline, only the names of those in the cache."""
+        from pixfeed.transfer.servers import Object
+
+        found: dict[str, Object | None]
         with self._explaining():
             if not self.is_offline:
-                found = self.api.list_repo_files(
-                    self.name, repo_type="dataset", revision=self.revision
+                tree = self.api.list_repo_tree(
+                    self.name, recursive=True, repo_type="dataset", revision=self.revision
                 )
+                found = {it.path: Object(it.size, it.blob_id) for it in tree if hasattr(it, "size")}
             else:
                 root = Path(self._cached_snapshot())
-                found = [
-                    path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()
-                ]
-        visible = filter(naming.is_visible, found)
-        return sorted(visible, key=naming.natural)
+                paths = (path for path in root.rglob("*") if path.is_file())
+                found = dict.fromkeys(path.relative_to(root).as_posix() for path in paths)
+        return {k: found[k] for k in sorted(filter(naming.is_visible, found), key=naming.natural)}
 
     def _cached_snapshot(self) -> str:
         found = self.hub.scan_cache_dir(self.hub.constants.HF_HUB_CACHE).repos
@@ -250,7 +255,7 @@ def _opened(address: str, options: dict[str, Any]) -> tuple[_Repository, str, di
 
 def on_the_web(
     address: str, options: dict[str, Any]
-) -> tuple[str, dict[str, Any], dict[str, list[str]]]:
+) -> tuple[str, dict[str, Any], dict[str, dict[str, "Object | None"]]]:
     """For streaming: the current commit's URL, the options that open it, each split's shards."""
     repository, _, files = _opened(address, options)
     listed = [name for some in files.values() for name in some]
@@ -259,7 +264,8 @@ def on_the_web(
             f"{address} has no Parquet, WebDataset or TFRecord shards to stream. The Hub's own "
             f"Parquet copy of it is at {address.partition('@')[0]}@{_CONVERTED}."
         )
-    return *repository.web_folder(listed[0]), files
+    shards = {split: {k: repository.files[k] for k in names} for split, names in files.items()}
+    return *repository.web_folder(listed[0]), shards
 
 
 def read(address: str, format: str | None, options: dict[str, Any]) -> Splits:

@@ -21,14 +21,25 @@ from pixfeed.formats.layouts import naming
 
 _LEAST_BLOCK, _LARGEST_BLOCK, _RANGE = 1 << 16, 1 << 19, 1 << 23
 _DEEPEST_INDEX = 32
+_LONGEST_WAIT = 900  # seconds; the Hub's windows last 300
 _VERSION_KEYS = (
     "ETag", "etag", "generation", "md5Hash", "blob_id", "LastModified", "last_modified", "mtime",
     "created",
 )  # fmt: skip
 
-# A busy server gets waits of 0, 1, 2, 4, 8, 16 and 32 seconds, or what its Retry-After asks for.
+
+class _Retry(urllib3.Retry):
+    def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
+        """Also obey the Hugging Face Hub's `RateLimit: "resolvers";r=0;t=SECONDS`."""
+        spent = re.search(r"\br=0;\s*t=(\d+)", response.headers.get("RateLimit", ""))
+        if spent and response.status == requests.codes.too_many_requests:
+            return min(int(spent[1]) + 1, _LONGEST_WAIT)
+        return super().get_retry_after(response)
+
+
+# A busy server gets waits of 0, 1, 2, 4, 8, 16 and 32 seconds, or what its headers ask for.
 # One that refuses connections gets the first five, and one that falls silent the first two.
-RETRY = urllib3.Retry(
+RETRY = _Retry(
     total=7, connect=5, read=2, other=0, backoff_factor=0.5, backoff_jitter=0.25,
     status_forcelist=(408, 429, 500, 502, 503, 504), raise_on_status=False,
 )  # fmt: skip
@@ -93,7 +104,7 @@ class _Links(html.parser.HTMLParser):
 class Web(Server):
     """HTTP servers, through requests."""
 
-    _retry = RETRY
+    _retry: urllib3.Retry = RETRY
 
     def __init__(self, options: dict[str, Any] | None = None) -> None:
         self._options = urls.flat_options(options)
@@ -118,11 +129,15 @@ class Web(Server):
             stream=True,
             timeout=urls.timeout(),
         )
-        if not reply.ok and reply.status_code != requests.codes.range_not_satisfiable:
+        # Redirects have been followed, so one that is left leads nowhere.
+        if reply.status_code >= 300 and reply.status_code != requests.codes.range_not_satisfiable:
             reply.close()
-            kinds = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
-            raise kinds.get(reply.status_code, OSError)(f"HTTP {reply.status_code} {reply.reason}")
+            raise self._refusal(reply)
         return reply
+
+    def _refusal(self, reply: requests.Response) -> Exception:
+        kinds = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
+        return kinds.get(reply.status_code, OSError)(f"HTTP {reply.status_code} {reply.reason}")
 
     def _must_decode(self, reply: requests.Response, url: str) -> bool:
         """Some servers compress unasked, and some only label a .gz file as compressed."""
@@ -262,6 +277,14 @@ class FileSystem(Server):
         return Body(offset, blocks(), about)
 
 
+class _SignatureRefused(DownloadError):
+    """S3's answer to a signed address that it will never take. It may name the bucket's region."""
+
+    def __init__(self, region: str | None) -> None:
+        super().__init__(region)
+        self.region = region
+
+
 class _Signed(Web):
     """S3's objects as they are stored. A request that fails is left to S3's own client."""
 
@@ -269,6 +292,11 @@ class _Signed(Web):
 
     def _must_decode(self, reply: requests.Response, url: str) -> bool:
         return False
+
+    def _refusal(self, reply: requests.Response) -> Exception:
+        if reply.status_code in (301, 307, 400, 401, 403):
+            return _SignatureRefused(reply.headers.get("x-amz-bucket-region"))
+        return super()._refusal(reply)
 
 
 class S3(FileSystem):
@@ -281,23 +309,34 @@ class S3(FileSystem):
 
     def __init__(self, url: str, options: dict[str, Any] | None = None) -> None:
         super().__init__(url, options)
-        self._signed = _Signed()
-        self._signing_works: bool | None = None
+        self._options, self._signed = urls.flat_options(options), _Signed()
+        self._signer, self._region = self._system, self._options.get("region_name")
+        self._has_worked = False
 
     def read(self, url: str, offset: int, version: str | None) -> Body:
-        if self._signing_works is not False:
+        if (signer := self._signer) is not None:
             try:
                 with urls.reaching(url):
-                    address = self._system.sign(self._path(url))
+                    address = signer.sign(self._path(url))
                 body = self._signed.read(address, offset, version)
-            except FileNotFoundError:
+            except _SignatureRefused as refusal:
+                if signer is self._signer:  # or another thread has seen to it
+                    self._sign_for(refusal.region)
+            except (FileNotFoundError, DownloadError):
                 pass
-            except DownloadError:  # a bucket's policy may forbid signed addresses
-                self._signing_works = bool(self._signing_works)
             else:
-                self._signing_works = True
+                self._has_worked = True
                 return body
         return super().read(url, offset, version)
+
+    def _sign_for(self, region: str | None) -> None:
+        """botocore signs an address for the client's region, and the bucket may be in another."""
+        if region not in (None, self._region):
+            options = {k: v for k, v in self._options.items() if k != "region_name"}
+            options["client_kwargs"] = {"region_name": region}
+            self._signer, self._region = urls.file_system(self._url, options)[0], region
+        elif not self._has_worked:  # a bucket's policy may forbid signed addresses
+            self._signer = None
 
 
 class Disk(Server):
