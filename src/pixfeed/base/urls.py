@@ -4,7 +4,7 @@ import contextlib
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -20,7 +20,10 @@ _SIGNING = re.compile(
     r"sig|s[etprv]|spr|sk[a-z]+|signature|expires|policy|key-pair-id|awsaccesskeyid"
     r"|googleaccessid|x-(amz|goog)-.*"
 )
-_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
+_SECRET_OPTION = re.compile("auth|cookie|credential|header|key|pass|secret|string|token", re.I)
+_SHORTEST_SECRET = 7  # shorter words, such as "Bearer", would be hidden where they are no secret
+_secrets: set[str] = set()  # from the options that this process has been given
 _PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
 
 
@@ -32,12 +35,30 @@ def is_web(url: str) -> bool:
     return url.startswith(("http://", "https://"))
 
 
+def keep_secret(value: object, is_secret: bool = False) -> None:
+    """Make `redact` hide the credentials among some options, which a library's error may quote."""
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            keep_secret(inner, is_secret or bool(_SECRET_OPTION.search(str(name))))
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            keep_secret(inner, is_secret)
+    elif is_secret and isinstance(value, str | bytes):
+        words = os.fsdecode(value).split()
+        _secrets.update(word for word in words if len(word) >= _SHORTEST_SECRET)
+
+
 def redact(text: object) -> str:
-    """Text without the user names, passwords and query strings of any URL in it."""
-    clean = re.sub(r"(?<=://)[^/\s]*@", "", str(text))
+    """Remove known credentials from text, and the user, password and query of any URL in it."""
+    # A password that was not escaped may hold spaces and slashes. A port is only digits.
+    clean = re.sub(r"(?<=://)([^/\s]*|[^/\s:\[]*:(?!\d+\b)[^@\n]*)@", "", str(text))
+    # Elsewhere than on the web, a question mark with no "=" after it is a wildcard.
+    clean = re.sub(r"((?:https?://|url: /)[^\s?]*)\?[^\s'\"]*", r"\1", clean)
     clean = re.sub(r"\?[^\s'\"]*=[^\s'\"]*", "", clean)
-    for secret in filter(None, map(os.environ.get, _SECRET_VARIABLES)):
+    for secret in filter(None, (os.environ.get(name, "").strip() for name in _SECRET_VARIABLES)):
         clean = re.sub(rf"(?<![\w-]){re.escape(secret)}(?![\w-])", "***", clean)
+    for secret in sorted(_secrets, key=len, reverse=True):
+        clean = clean.replace(secret, "***")
     return clean
 
 
@@ -86,6 +107,7 @@ def mirror_name(url: str, options: dict[str, Any] | None) -> str:
 def file_system(url: str, options: dict[str, Any] | None = None) -> tuple[Any, str]:
     """fsspec's file system for a URL, and the path in it. It retries as its own library does."""
     scheme, options = url.partition(":")[0], dict(options or {})
+    keep_secret(options)
     package = _PACKAGES.get(scheme, "fsspec")
     fsspec = require("fsspec", f"A {scheme}:// URL", " ".join(dict.fromkeys(["fsspec", package])))
     require(package, f"A {scheme}:// URL")

@@ -55,6 +55,8 @@ class _Repository:
         self.hub = require("huggingface_hub", "hf://", "'pixfeed[hub]'")
         self.address, (self.name, named) = address, _ADDRESS.findall(address)[0]
         self.revision = unquote(named) or revision
+        urls.keep_secret({"token": token})
+        token = token.strip() if isinstance(token, str) else token
         self.api = self.hub.HfApi(endpoint=endpoint, token=token)
         self.is_offline = urls.offline() or self.hub.constants.HF_HUB_OFFLINE
         self.commit: str | None = None  # known after the first file, and kept for all the others
@@ -66,7 +68,7 @@ class _Repository:
         except PixfeedError:
             raise
         except Exception as error:  # the client and its HTTP library have many of their own
-            reason = " ".join(str(error).split())[:400]
+            reason = " ".join(urls.redact(error).split())[:400]
             hint = "If it is private or gated, set HF_TOKEN or pass token=."
             raise DownloadError(f"cannot fetch {self.address}: {reason} {hint}") from error
 

@@ -110,6 +110,10 @@ class Web(Server):
         self._options = urls.flat_options(options)
         if unused := sorted(self._options.keys() - {"headers", "cookies", "auth"}):
             warn(f"for http(s), storage_options takes headers, cookies and auth, not {unused}")
+        urls.keep_secret(self._options)
+        # A token that was read from a file ends with a newline, which a header cannot hold.
+        given = dict(self._options.get("headers", {})).items()
+        self._headers = {name: value and value.strip() for name, value in given}
         self._local = threading.local()  # a session is not safe to share
 
     def _get(self, url: str, method: str = "GET", **headers: str) -> requests.Response:
@@ -123,7 +127,7 @@ class Web(Server):
         reply: requests.Response = self._local.session.request(
             method,
             url,
-            headers=own | dict(self._options.get("headers", {})) | headers,
+            headers=own | self._headers | headers,
             cookies=self._options.get("cookies"),
             auth=auth[:2] if isinstance(auth, tuple) else auth,  # aiohttp's has a third field
             stream=True,
