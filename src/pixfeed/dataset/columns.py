@@ -1,6 +1,5 @@
 """Columns of fixed-size values, in memory or mapped from files."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.hashing import digest
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.mapping import LARGE_FILE, map_file, may_map
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
@@ -131,7 +131,7 @@ class ArrayColumn(Column):
     def identity(self) -> Any:
         return digest(self.source)  # it has no file to tell it by
 
-    @functools.cached_property
+    @cached_property
     def _place(self) -> tuple[Storage | None, int]:
         return _layout(self.source, self.spec), address_of(self.source)
 
@@ -187,7 +187,7 @@ class MappedColumn(Column):
     def stamps(self) -> Sequence[Stamp]:
         return self._stamps
 
-    @functools.cached_property
+    @cached_property
     def _stamps(self) -> list[Stamp]:
         return [extent.stamp for extent in self.extents]
 
@@ -206,7 +206,7 @@ class MappedColumn(Column):
         extent = Extent(stamp, offset + start * self.strides[0], stop - start)
         return MappedColumn([extent], self.shape, self.dtype, self.strides, self.spec)
 
-    @functools.cached_property
+    @cached_property
     def _large(self) -> bool:
         return self.spec.is_image and len(self) * self.strides[0] >= LARGE_FILE
 
@@ -217,7 +217,7 @@ class MappedColumn(Column):
         data = map_file(stamp, self._large)
         return np.ndarray((rows, *self.shape), self.dtype, data, offset, self.strides)
 
-    @functools.cached_property
+    @cached_property
     def _copy(self) -> np.ndarray | None:
         """All of a small column that prefers it, lies in several files, or cannot be mapped."""
         small = not self.spec.is_image and len(self) * self.row_bytes <= _KEPT_IN_MEMORY
@@ -230,7 +230,7 @@ class MappedColumn(Column):
             values[start : start + extent.rows] = self._mapped(extent)
         return values
 
-    @functools.cached_property
+    @cached_property
     def _maps(self) -> tuple[Storage | None, np.ndarray, list[np.ndarray]] | None:
         """The layout; for each extent the address that row 0 of the column would have; the maps."""
         if not may_map(len(self.extents)):

@@ -1,7 +1,6 @@
 """Columns whose values are worked out from other columns, or from a short list."""
 
 import copy
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from pixfeed.base.errors import at_slots
 from pixfeed.base.hashing import digest
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import Column, spec_of
@@ -30,7 +30,7 @@ class JoinedColumn(Column):
     def stamps(self) -> Sequence[Stamp]:
         return [stamp for part in self.parts for stamp in part.stamps()]
 
-    @functools.cached_property
+    @cached_property
     def _values(self) -> np.ndarray:
         # A copy leaves its map behind, so that only one file is mapped at a time.
         return np.concatenate([copy.copy(part).values() for part in self.parts])
@@ -50,7 +50,7 @@ class SizeColumn(Column):
     def __len__(self) -> int:
         return len(self.images)
 
-    @functools.cached_property
+    @cached_property
     def _known(self) -> np.ndarray:
         return np.zeros((len(self), 2), np.int64)
 

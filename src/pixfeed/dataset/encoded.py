@@ -1,7 +1,6 @@
 """Columns of images that vary in length. Encoded ones give their bytes; kernels decode them."""
 
 import contextlib
-import functools
 import os
 import sys
 import zlib
@@ -12,6 +11,7 @@ import numpy as np
 
 from pixfeed.base.errors import DataError, SlotError, at_slots
 from pixfeed.base.hashing import digest
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.mapping import LARGE_FILE, map_file, may_map
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp, check_states, states_of
@@ -225,12 +225,12 @@ class MappedFiles(EncodedColumn):
     def lengths(self, rows: np.ndarray) -> np.ndarray:
         return self.offsets.locate(rows)[2]
 
-    @functools.cached_property
+    @cached_property
     def _shards(self) -> tuple[list[Stamp], np.ndarray]:
         """Their stamps, and where the images start in each."""
         return [blob.stamp for blob in self.blobs], np.array([blob.offset for blob in self.blobs])
 
-    @functools.cached_property
+    @cached_property
     def _maps(self) -> tuple[list[np.ndarray], np.ndarray, bool] | None:
         """The maps, their addresses, and whether they are too large to expect in memory."""
         if not may_map(len(self.blobs)):

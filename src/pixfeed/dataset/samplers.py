@@ -5,7 +5,6 @@ threads and ranks, and resume from a few integers.
 """
 
 import copy
-import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -15,6 +14,7 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.hashing import digest, key_of
+from pixfeed.base.lazy import cached_property
 from pixfeed.dataset.blocks import Blocks, runs_of
 from pixfeed.dataset.nodes import Concat, Node, Shuffle
 
@@ -159,7 +159,7 @@ class Interleaved(Sampler):
     def __init__(self, sizes: Sequence[int], shares: np.ndarray, steps: int | None) -> None:
         self.sizes, self.shares, self.steps = list(sizes), shares, steps
 
-    @functools.cached_property
+    @cached_property
     def _turns(self) -> tuple[np.ndarray, np.ndarray]:
         """For each turn of a period: whose it is, and how many that source has had before."""
         from pixfeed.kernels.order import deal_turns

@@ -12,6 +12,7 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError, UnknownKeyError
 from pixfeed.base.files import PathLike, atomic_write
 from pixfeed.base.hashing import digest, frozen_rng, key_of
+from pixfeed.base.lazy import cached_property
 from pixfeed.dataset import repeats, selection
 from pixfeed.dataset.build import concat
 from pixfeed.dataset.dataset import Dataset, derived
@@ -66,7 +67,7 @@ class Clients(Mapping[str, Dataset]):
         vars(other).update({f"_{name}": value for name, value in changes.items()})
         return other
 
-    @functools.cached_property
+    @cached_property
     def _ids(self) -> list[str]:
         return list(self._rows)
 

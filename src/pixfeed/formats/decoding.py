@@ -13,6 +13,7 @@ from pixfeed.base.cores import cpu_count
 from pixfeed.base.errors import DataError, SlotError, at_slots
 from pixfeed.base.files import require_space
 from pixfeed.base.hashing import digest
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import TooLarge, Workspace
 from pixfeed.base.progress import progress
 from pixfeed.base.threads import ordered_map
@@ -45,7 +46,7 @@ _CHUNK_ROWS, _DECODED_CHUNK_BYTES = 256, 1 << 26
 class _CachedSizes(SizeColumn):
     """The first reading of all sizes goes into the cache, for later runs."""
 
-    @functools.cached_property
+    @cached_property
     def _stored(self) -> Column:
         images = self.images
         assert isinstance(images, EncodedColumn)

@@ -13,6 +13,7 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.hashing import key_of
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Allocate, Budget, Workspace
 from pixfeed.base.text import text_array
 from pixfeed.base.threads import ordered_map
@@ -121,7 +122,7 @@ class BatchBuilder:
             steps = int(supply.rows.mean()) // (schedule.batch_size * schedule.world_size)
             self.steps_per_job = min(self.steps_per_job, max(1, steps))
 
-    @functools.cached_property
+    @cached_property
     def _budget(self) -> Budget:
         dataset = self.dataset
         is_guess = dataset.node.weight(dataset.schema.names)[1]

@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, require
 from pixfeed.base.hashing import digest
+from pixfeed.base.lazy import cached_property
 from pixfeed.dataset.dataset import Dataset, fingerprint
 from pixfeed.dataset.foreign import from_indexable
 from pixfeed.dataset.samplers import Drawn
@@ -337,7 +338,7 @@ class Loader:
 
         return as_tf_dataset(self)
 
-    @functools.cached_property
+    @cached_property
     def _fingerprint(self) -> str:
         sampler = self._sampled.sampler
         own = sampler.fingerprint(fingerprint(self._sampled.dataset))

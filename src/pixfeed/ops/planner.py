@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.errors import ConfigError, SlotError
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Workspace
 from pixfeed.ops.base import Draws, Salted, Transform
 from pixfeed.ops.image_refs import ImageArrays, ImageRefs, Images, as_image_refs, sizes_of
@@ -158,7 +159,7 @@ class Chain:
             spec = compiled_output(run, spec) if compiled and spec else None
         return spec
 
-    @functools.cached_property
+    @cached_property
     def _first_scaling(self) -> tuple[int, Salted, Scaling] | None:
         """The number of its run, the steps before it in that run, and the step itself."""
         for number, (_, run) in enumerate(self._runs):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError, SlotError
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Workspace
 from pixfeed.base.threads import ordered_map
 from pixfeed.codecs import image_files
@@ -77,7 +78,7 @@ class Program:
         self._linked: dict[tuple[bool, bool, bool], Any] = {}
         self._has_declined = False  # until then, it does without the reader of progressive JPEGs
 
-    @functools.cached_property
+    @cached_property
     def _steps(self) -> list[Any]:
         from pixfeed.ops.linking import flattened
 

@@ -1,11 +1,12 @@
 """What is known about a column's values before any is read."""
 
 import dataclasses
-import functools
 import math
 from typing import Any, Literal
 
 import numpy as np
+
+from pixfeed.base.lazy import cached_property
 
 # For sizing jobs before any is measured: a side that varies, a list's length, and what a user's
 # function returns.
@@ -36,11 +37,11 @@ class Spec:
             return "text"
         return "array" if self.is_fixed and not self.is_image else "image"
 
-    @functools.cached_property
+    @cached_property
     def is_image(self) -> bool:
         return len(self.shape) == 3 and self.dtype.kind not in "OSU" and not self.is_list
 
-    @functools.cached_property
+    @cached_property
     def is_fixed(self) -> bool:
         return None not in self.shape
 
@@ -52,11 +53,11 @@ class Spec:
     def bytes_per_pixel(self) -> int:
         return self.channels * self.dtype.itemsize
 
-    @functools.cached_property
+    @cached_property
     def array_shape(self) -> tuple[Any, ...]:
         return (self.shape[2], *self.shape[:2]) if self.planar else self.shape
 
-    @functools.cached_property
+    @cached_property
     def nbytes(self) -> int:
         """Per example, taking an unknown side as that of a usual photograph."""
         shape = (_USUAL_ENTRIES, *self.shape[1:]) if self.is_list else self.shape

@@ -1,7 +1,6 @@
 """Transforms that call a function of the user's, and the base of those that see a whole batch."""
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -12,6 +11,7 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.hashing import key_of
+from pixfeed.base.lazy import cached_property
 from pixfeed.ops import torch_steps
 from pixfeed.ops.base import Draws, OpTransform, Transform
 from pixfeed.ops.image_refs import ImageArrays
@@ -46,7 +46,7 @@ class _Calling(Transform):
         if not callable(self.fn):
             raise ConfigError(f"fn must be callable, not {self.fn!r}")
 
-    @functools.cached_property
+    @cached_property
     def _rng_place(self) -> str | None:
         """How `fn` takes a generator: by the name `rng`, as its second argument, or not at all."""
         try:

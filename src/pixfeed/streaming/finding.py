@@ -1,6 +1,5 @@
 """From an address to the names of its shards, by split."""
 
-import functools
 import glob
 import os
 import re
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pixfeed.base import urls
 from pixfeed.base.errors import AccessDenied, ConfigError, DownloadError
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.stamps import Stamp
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import expand_braces
@@ -65,7 +65,7 @@ class Place:
             return None
         return None if data.lstrip().startswith(b"<") else data
 
-    @functools.cached_property
+    @cached_property
     def listed(self) -> "dict[str, Object | None]":
         """Its files, with what a listing says of each. Spelt-out names are not asked for."""
         if self._splits is not None:

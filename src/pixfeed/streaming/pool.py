@@ -113,7 +113,7 @@ class Pool:
             return shard.rows
 
     def settle(self, key: str, limit: Limit) -> None:
-        """Book what a shard really takes, now that it is ready, and evict others if that is more."""
+        """Book what a shard really takes, now that it is ready, and evict others if need be."""
         size = files.size_of(self.folder / key) + ENTRY_BYTES
         with self._lock, self._ledger() as book:
             book.revise(key, bytes=size)

@@ -111,7 +111,7 @@ def _attempt(read: Read, path: Path, file: File, advance: Advance, durable: bool
 
 
 def retrying(attempt: Callable[[], Result], progress: Callable[[], int]) -> Result:
-    """Repeat a transfer that breaks off. An attempt that gets further than before is not counted."""
+    """Repeat a transfer that breaks off. An attempt that gets further is not counted."""
     from pixfeed.transfer import servers
 
     retry = fresh = servers.RETRY.new(total=servers.RETRY.read)

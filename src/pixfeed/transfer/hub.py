@@ -22,6 +22,7 @@ from pixfeed.base.errors import (
     require,
     suggest,
 )
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.progress import progress
 from pixfeed.base.threads import ordered_map
 from pixfeed.dataset.build import concat
@@ -72,7 +73,7 @@ class _Repository:
             hint = "If it is private or gated, set HF_TOKEN or pass token=."
             raise DownloadError(f"cannot fetch {self.address}: {reason} {hint}") from error
 
-    @functools.cached_property
+    @cached_property
     def files(self) -> dict[str, "Object | None"]:
         """Each file's size and version. Offline, only the names of those in the cache."""
         from pixfeed.transfer.servers import Object

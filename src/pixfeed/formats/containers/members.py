@@ -3,7 +3,6 @@
 import bz2
 import contextlib
 import dataclasses
-import functools
 import gzip
 import io
 import lzma
@@ -19,6 +18,7 @@ from pixfeed.base import limits
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike, require_space
 from pixfeed.base.home import mirror_of
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.progress import progress
 from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import Extent
@@ -181,7 +181,7 @@ class Member:
         with self.open() as stream:
             return stream.read(self.length + 1)
 
-    @functools.cached_property
+    @cached_property
     def _heads(self) -> tuple[bytes, bool]:
         with self.open() as file:
             head = file.read(_HEAD)

@@ -1,7 +1,6 @@
 """What `load` was pointed at, as a format sees it."""
 
 import dataclasses
-import functools
 import glob
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +10,7 @@ import braceexpand
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.system import absolute
 from pixfeed.formats.containers.archives import Listing, is_archive
 from pixfeed.formats.containers.members import Member
@@ -119,7 +119,7 @@ class Source:
         """
         return [file for file in self.files if test(file.head)]
 
-    @functools.cached_property
+    @cached_property
     def _by_name(self) -> dict[str, Member]:
         return {file.name: file for file in reversed(self.files)}
 
@@ -136,12 +136,12 @@ class Source:
             return Member.of(beside) if beside.is_file() else None
         return None
 
-    @functools.cached_property
+    @cached_property
     def archives(self) -> list[Member]:
         """Its tar and zip files. An .npz is a zip too, but not one of these."""
         return [f for f in self.files if is_archive(f) and b".npy" not in f.head[30:160]]
 
-    @functools.cached_property
+    @cached_property
     def listing(self) -> Listing:
         return Listing(self.archives)
 

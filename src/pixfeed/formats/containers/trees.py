@@ -1,7 +1,6 @@
 """Files by path, for the layouts that spread over folders, whether on disk or in archives."""
 
 import collections
-import functools
 import os
 import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pixfeed.base.hashing import digest
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.stamps import Stamp, states_of
 from pixfeed.base.system import absolute
 from pixfeed.dataset.columns import Column
@@ -105,12 +105,12 @@ class ArchiveTree(Tree):
     def __init__(self, listing: Listing) -> None:
         self.listing, self.stamps = listing, listing.stamps
 
-    @functools.cached_property
+    @cached_property
     def _rows(self) -> dict[str, int]:
         names = self.listing.entry.columns["name"].values().tolist()
         return {f"/{name}": row for row, name in enumerate(names)}
 
-    @functools.cached_property
+    @cached_property
     def _folders(self) -> dict[str, Entries]:
         found: dict[str, Entries] = collections.defaultdict(lambda: Entries([], []))
         for path in sorted(self._rows):

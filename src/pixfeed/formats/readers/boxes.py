@@ -13,6 +13,7 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError, PixfeedError
 from pixfeed.base.files import PathLike
+from pixfeed.base.lazy import cached_property
 from pixfeed.dataset.annotations import box_fault
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.schema import Assumption
@@ -65,7 +66,7 @@ class _Boxes:
     def _named(self, wanted: Any, argument: str) -> str:
         return chosen_column(list(self.first), wanted, argument, self.table.name)
 
-    @functools.cached_property
+    @cached_property
     def file_column(self) -> str:
         if self.options.file_column is not None:
             return self._named(self.options.file_column, "file_column")
@@ -74,7 +75,7 @@ class _Boxes:
             raise DataError(f"{self.table.name} has no column of image files; pass file_column=")
         return name
 
-    @functools.cached_property
+    @cached_property
     def columns(self) -> BoxColumns:
         found, given = box_columns(self.first), index.wanted(self.options.box_columns)
         if given:
@@ -86,7 +87,7 @@ class _Boxes:
             raise DataError(f"{self.table.name} has no usual columns of boxes; pass box_columns=")
         return found._replace(format=self.options.box_format or found.format)
 
-    @functools.cached_property
+    @cached_property
     def label_column(self) -> str | None:
         if self.options.label_column not in (None, False):
             return self._named(self.options.label_column, "label_column")

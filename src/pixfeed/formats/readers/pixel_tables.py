@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError
+from pixfeed.base.lazy import cached_property
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import MappedColumn
 from pixfeed.dataset.dataset import Dataset, assuming
@@ -34,7 +35,7 @@ _PIXELS = re.compile(
 class _Pixels(Delimited):
     """A first row of numbers is data, unless it counts upwards as pandas's header does."""
 
-    @functools.cached_property
+    @cached_property
     def layout(self) -> tuple[str, Start, str]:
         delimiter, start, codec = super().layout
         is_numbers = all(map(str.isdigit, start.heads))

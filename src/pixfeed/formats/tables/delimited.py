@@ -1,12 +1,12 @@
 """Finds the table in a CSV, TSV or list file: its delimiter, its header and its first row."""
 
 import csv
-import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pixfeed.base.errors import DataError
+from pixfeed.base.lazy import cached_property
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.layouts import naming
@@ -102,7 +102,7 @@ class Delimited(Table):
         self.name, self.stamps = member.path, member.stamps
         self.identity = member.offset, file_column, encoding
 
-    @functools.cached_property
+    @cached_property
     def layout(self) -> tuple[str, Start, str]:
         """The delimiter, where the rows start, and the encoding."""
         with text_files.opened(self.member, self.encoding) as file:

@@ -1,7 +1,6 @@
 """A table that lists image files, as a dataset for each split that it has."""
 
 import contextlib
-import functools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError, PixfeedError, UnknownColumnError
 from pixfeed.base.files import PathLike
+from pixfeed.base.lazy import cached_property
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset, assuming
@@ -59,7 +59,7 @@ class Listing:
         self.beside: Sequence[Listing] = ()
         self.folder_classes: Callable[[], Mapping[str, Collection[str]]] = dict
 
-    @functools.cached_property
+    @cached_property
     def _first(self) -> Mapping[str, Sequence[Any]]:
         if not (cells := self.table.first_chunk().cells):
             raise DataError(f"{self.table.name} has no rows")
@@ -72,7 +72,7 @@ class Listing:
         cells = (cell for cell in self._first[name][:_CELLS_TRIED] if isinstance(cell, str | int))
         return next(filter(None, (finder.find(str(cell)) for cell in cells if cell != "")), None)
 
-    @functools.cached_property
+    @cached_property
     def file_column(self) -> str:
         names = list(self._first)
         if self.options.file_column is not None:
@@ -92,11 +92,11 @@ class Listing:
             )
         return found or likely[0]
 
-    @functools.cached_property
+    @cached_property
     def split_column(self) -> str | None:
         return usual_column(self._first, _SPLIT_HEADS)
 
-    @functools.cached_property
+    @cached_property
     def typed(self) -> Typed:
         return typed(self.table, [self.file_column, *filter(None, [self.split_column])])
 
@@ -114,7 +114,7 @@ class Listing:
                     return [name for name in other.label_columns if name in self.typed.columns]
         return None
 
-    @functools.cached_property
+    @cached_property
     def label_columns(self) -> list[str]:
         wanted, table = self.options.label_column, self.typed
         names = [
@@ -175,7 +175,7 @@ class Listing:
                     found[key] = labels.names_in(other.typed, its, self.options.label_separator)
         return found
 
-    @functools.cached_property
+    @cached_property
     def label(self) -> labels.Label:
         names, table = self.label_columns, self.typed
         if isinstance(self.options.label_column, list | tuple) and not self.options.label_column:
