@@ -5,6 +5,7 @@ import shutil
 import threading
 
 import numpy as np
+import psutil
 import pytest
 from helpers import python, same_batches, start
 from support.streaming import (
@@ -92,7 +93,7 @@ def test_shards_are_fetched_ahead_but_only_so_far(served, server):
     assert len(shards_fetched(server)) == 8
 
 
-def test_a_shard_that_another_process_has_open_is_not_evicted(served, server, home, monkeypatch):
+def test_open_shards_go_only_when_their_process_lets_go(served, server, home, monkeypatch):
     url, total = served(shards=8, rows=16)
     holder = start(
         """
@@ -108,15 +109,19 @@ def test_a_shard_that_another_process_has_open_is_not_evicted(served, server, ho
     try:
         held = set(map(int, holder.stdout.readline().split()))
         row = 16 * min(set(range(8)) - held)
+        psutil.Process(holder.pid).suspend()
         monkeypatch.setenv("PIXFEED_TIMEOUT", "0.2")
         ds = pf.load(url, stream=True, cache_limit=limit)
         with pytest.raises(pf.ConfigError, match="other ranks or jobs"):
             ds[row]
         assert {int(path.stem[-5:]) for path in home.glob("stream/*/*/files/image-*")} == held
+        psutil.Process(holder.pid).resume()  # it now only waits, as a rank does at a barrier
+        monkeypatch.delenv("PIXFEED_TIMEOUT")
+        assert ds[row]["label"] == row % 10
+        assert size_of(home / "stream") <= limit
     finally:
         holder.kill()
         holder.communicate()
-    assert ds[row]["label"] == row % 10
 
 
 def test_validation_in_the_middle_of_an_epoch_with_the_least_cache(served, server):
@@ -206,7 +211,7 @@ def test_a_damaged_cache_is_fetched_again_and_the_source_is_never_touched(served
     copies[0].write_bytes(bytes(copies[0].stat().st_size))
     os.truncate(copies[1].parent.with_name("ready.json"), 9)
     shutil.rmtree(copies[2].parents[1])
-    next(home.glob("stream/*/ledger.json")).write_text("{")
+    (home / "stream/.journal").write_text("{")
     assert (ds.column("image") == expected).all()
     small = pf.load(source, stream=True, cache_limit=size_of(source) // 2 + 4000)
     assert np.array_equal(small.column("image"), expected)
@@ -227,3 +232,74 @@ def test_shards_from_before_a_restart_are_not_trusted(served, server, home, monk
     ours, local = pf.load(url, stream=True), pf.load(server.root / "data")
     same_batches(list(pf.Loader(ours, 8)), list(pf.Loader(local, 8)))
     assert sorted(shards_fetched(server)) == [0, 1, 2, 3]
+
+
+def test_all_addresses_share_the_default_limit(tmp_path, home, monkeypatch):
+    disk, real = 4_000_000, shutil.disk_usage
+
+    def small_disk(path):
+        return real(path)._replace(free=max(disk - size_of(home / "stream"), 0))
+
+    for name in "abc":
+        write_shards(tmp_path / name, "store", shards=40, rows=3)
+    monkeypatch.setattr(shutil, "disk_usage", small_disk)
+    mixes = (
+        pf.mix([pf.load(tmp_path / name, stream=stream) for name in "abc"], [1, 1, 1])
+        for stream in (True, False)
+    )
+    with most_bytes(home / "stream") as most:
+        same_batches(*(pf.Loader(it, 12, shuffle="blocks", window=4) for it in mixes))
+    assert disk // 4 < most[0] <= disk // 2
+    parts = [pf.load(tmp_path / name, stream=True) for name in "abc"]
+    with pytest.raises(pf.ConfigError, match=r"for all addresses.*2 other source"):
+        pf.Loader(pf.mix(parts, [1, 1, 1]), 12, shuffle="blocks", window=12)
+
+
+def test_the_limit_holds_with_many_class_names(tmp_path, home):
+    ds = pf.from_arrays(image=np.zeros((300, 40, 40, 3), "uint8"), label=np.arange(300) % 10)
+    pf.pack(ds.with_classes([f"n{k:08}" for k in range(21_841)]), tmp_path / "p", shard_rows=30)
+    limit = 5 * 30 * 40 * 40 * 3
+    with most_bytes(home / "stream") as most:
+        streamed = pf.load(tmp_path / "p", stream=True, cache_limit=limit)
+        assert len(list(pf.Loader(streamed, 12, shuffle="blocks"))) == 25
+    assert 0 < most[0] <= limit
+
+
+def test_a_forked_child_goes_on_with_the_loop(served, server):
+    url, _ = served(shards=24, rows=6, side=16)
+    statuses = python(
+        """
+        import signal
+        for seed in range(12):
+            ds = pf.load(sys.argv[1], stream=True, cache_limit=60_000)
+            batches = iter(pf.Loader(ds, 12, shuffle="blocks", threads=2, seed=seed))
+            rows = [row for _ in range(1 + seed % 4) for row in next(batches)["index"]]
+            if not (child := os.fork()):
+                signal.alarm(60)
+                rows += [row for batch in batches for row in batch["index"]]
+                os._exit(sorted(rows) != list(range(144)))
+            print(os.waitpid(child, 0)[1])
+            batches.close()
+        """,
+        url,
+    )
+    assert statuses.split() == ["0"] * 12
+
+
+def test_a_manifest_resumes_after_each_drop(served, server):
+    url, _ = served(shards=4, side=8)
+    manifest = server.root / "data" / "manifest.json"
+    manifest.write_text(manifest.read_text() + " " * 700_000)
+    server.most_bytes = 150_000
+    assert len(pf.load(url, stream=True)) == 32
+    assert sum(name.endswith("manifest.json") for name, _ in server.requests) > 4
+
+
+def test_the_ledger_stays_short_and_agrees_between_processes(served, server, home):
+    url, total = served(shards=32, side=32)
+    ds = pf.load(url, stream=True, cache_limit=total // 4)
+    for _ in range(2):
+        list(pf.Loader(ds, 8))
+        python("list(pf.Loader(pf.load(sys.argv[1], stream=True, cache_limit=150_000), 8))", url)
+        assert size_of(home / "stream") <= 150_000
+    assert len((home / "stream/.journal").read_text().splitlines()) < 40

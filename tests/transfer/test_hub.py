@@ -5,6 +5,7 @@ import http.server
 import io
 import json
 import threading
+import types
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
@@ -43,10 +44,16 @@ class Hub(http.server.BaseHTTPRequestHandler):
         revision = {commit_of(known): known for known in hub.revisions}.get(revision, revision)
         files = hub.revisions.get(revision, {})
         listing = [
-            {"type": "file", "path": k, "size": len(v), "oid": "0"} for k, v in files.items()
+            {"type": "file", "path": k, "size": len(v), "oid": hashlib.sha1(v).hexdigest()}
+            for k, v in files.items()
         ]
         body = json.dumps(listing).encode() if is_listing else files.get(name, b"")
         is_allowed = hub.token is None or self.headers["Authorization"] == f"Bearer {hub.token}"
+        if hub.waits and not is_listing:
+            self.send_response(429)
+            self.send_header("RateLimit", f'"resolvers";r=0;t={hub.waits.pop()}')
+            self.send_header("Content-Length", "0")
+            return self.end_headers()
         self.send_response(401 if not is_allowed else 200 if files else 404)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("X-Repo-Commit", commit_of(revision))
@@ -55,6 +62,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
         if self.command == "GET":
             hub.fetched += [] if is_listing else [name]
             self.wfile.write(body)
+        return None
 
     do_HEAD = do_GET
 
@@ -62,7 +70,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.revisions, server.fetched, server.token = {}, [], None
+        server.revisions, server.fetched, server.token, server.waits = {}, [], None, []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         endpoint = f"http://127.0.0.1:{server.server_port}"
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
@@ -133,3 +141,25 @@ def test_a_private_repository_streams_from_one_commit(hub):
         ds = pf.load(ADDRESS, "train", stream=True, token="secret")
     assert commit_of("main") in ds.column("path")[0]
     assert (levels(ds), labels(ds)) == ([0, 1], [0, 1])
+
+
+@pytest.mark.filterwarnings("ignore:.*ignores ranges")
+def test_streaming_keeps_within_the_rate_limit(hub, monkeypatch):
+    names = [f"data/train-0000{k}-of-00004.parquet" for k in range(4)]
+    hub.revisions["main"] = {name: parquet([k], [k]) for k, name in enumerate(names)}
+    pf.load(ADDRESS, stream=True)
+    assert sorted(hub.fetched) == [names[0], *names]
+    hub.fetched.clear()
+    ds = pf.load(ADDRESS, stream=True)  # as another rank does
+    assert hub.fetched == []
+    hub.waits, slept = [240], []
+    monkeypatch.setattr("urllib3.util.retry.time", types.SimpleNamespace(sleep=slept.append))
+    assert (levels(ds[:1]), slept) == ([0], [241])
+
+
+def test_a_token_that_was_read_from_a_file(hub):
+    hub.token, hub.revisions["main"] = "hf_secret", {"0.parquet": parquet([1], [0])}
+    assert levels(pf.load(ADDRESS, token="hf_secret\n")) == [1]
+    with pytest.raises(pf.DownloadError) as caught:
+        pf.load(ADDRESS, token="hf_secret\nsecond_line")
+    assert "hf_secret" not in str(caught.value)

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 _EXPORT = re.compile(r"^from (\.[\w.]*) import (\w+) as \2$", re.MULTILINE)
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):
-    from functools import cached_property as cached_property
+    from functools import cached_property as cached_property  # noqa: TID251
 else:
 
-    class cached_property(functools.cached_property):
+    class cached_property(functools.cached_property):  # noqa: TID251
         """Drops Python 3.11's lock, which all instances share and a forked child may find held."""
 
         def __init__(self, func: Callable[[Any], Any]) -> None:

@@ -137,7 +137,7 @@ def _footer(place: Place, name: str, guess: int) -> tuple[_Footer, bytes]:
     import pyarrow.parquet
 
     size = _size(place, name)
-    data, about, has_ranges = place.server.tail(name, max(size - guess, 0))
+    data, about, has_ranges = place.server.tail(name, max(size - guess, min(size, 1)))
     length = int.from_bytes(data[-8:-4], "little") + 8
     if data[-4:] != b"PAR1" or length > size:
         raise DataError(f"{place.server.address(name)} is truncated or damaged: it has no footer")
