@@ -96,7 +96,8 @@ def evaluate(
             label = None if shift.kind == "ood" else label
             own = (list(ds.info.category_ids) or None) if shift.kind == "natural" else None
             if label and own is None:
-                ds, classes = _in_numbers_of(classes, ds, name), classes or ds.classes
+                if shift.kind != "natural":  # which its suite has matched to the clean set
+                    ds, classes = _in_numbers_of(classes, ds, name), classes or ds.classes
                 width = width or len(ds.classes or ())
                 if shift.kind == "natural" and ds.classes and len(ds.classes) != width:
                     raise ConfigError(
