@@ -185,9 +185,9 @@ def test_checksums_are_the_published_ones(shared):
         for name, file in found.files.items():
             row = known.get((found.folder, name)) or more.get(name)
             if row is None:
-                assert not file.sha256 and all(
-                    text in mirrors for text in (*file.urls, file.md5 or "")
-                )
+                moved = (url.replace("/isaaccorley/", "/torchgeo/") for url in file.urls)
+                assert all(text in mirrors for text in (*moved, file.md5 or ""))
+                assert not file.sha256 or name == "NWPU-RESISC45.zip"  # which TorchGeo publishes
                 continue
             assert (file.sha256 or "", file.md5 or "", str(file.size or "")) == (
                 row["sha256"],

@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 import pixfeed as pf
 from pixfeed import transforms as T
 from pixfeed.codecs import image_files
+from pixfeed.codecs.conversion import Conversion
 from pixfeed.kernels.core.records import Packed
 from pixfeed.kernels.jpeg.decode import decode
 from pixfeed.ops.image_refs import ImageRefs, address_of
@@ -28,7 +29,7 @@ CROPS = [
 def compiled(data):
     """The compiled decoder alone, which gives an empty image where it declines."""
     file, program = np.frombuffer(data, np.uint8), Packed([link([], 3, False, True, True)])
-    refs = ImageRefs.of_files([address_of(file)], len(file), None, False, file)
+    refs = ImageRefs.of_files([address_of(file)], len(file), None, False, Conversion(), file)
     return decode(address_of(refs.table), program.address, 1, 0)
 
 
@@ -101,10 +102,12 @@ def test_ordinary_images_give_pillows_rgb_whatever_their_name(tmp_path, mode, ki
     )
 
 
-def test_sixteen_bit_grey_keeps_its_high_byte_and_channels_can_be_chosen(tmp_path):
+def test_sixteen_bit_grey_gives_its_high_byte_on_request_and_channels_can_be_chosen(tmp_path):
     deep = noise(9, 12, 2).view("<u2")[..., 0]
     Image.fromarray(deep).save(tmp_path / "a.png")
-    np.testing.assert_array_equal(pf.load(tmp_path, channels=1)[0]["image"][..., 0], deep >> 8)
+    np.testing.assert_array_equal(
+        pf.load(tmp_path, channels=1, dtype="uint8")[0]["image"][..., 0], deep >> 8
+    )
     path = save(tmp_path / "b.png", noise(9, 12, 4))
     np.testing.assert_array_equal(pf.load(path, channels=4)[0]["image"], noise(9, 12, 4))
 
@@ -132,7 +135,7 @@ def test_exif_on_every_path(tmp_path, orientation, size):
 
 def test_real_photographs_and_odd_files(shared):
     for folder in ("imagenet-200/images", "odd-images/*/*.[jpw][pne]*"):
-        ds = pf.load(shared / folder, exif=False)
+        ds = pf.load(shared / folder, exif=False, dtype="uint8", background="ignore")
         for row, path in enumerate(ds.column("path")):
             if "monkey12" in path:
                 with pytest.raises(pf.DataError, match="monkey12"):

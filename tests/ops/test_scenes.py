@@ -185,10 +185,12 @@ def test_the_same_bytes_on_any_threads_ranks_and_resume():
                 found[index] = [np.asarray(batch[name][k]).tobytes() for name in ds.columns]
         return found
 
-    whole = rows(pf.Loader(ds, 6, shuffle=True, threads=0))
-    ranks = [pf.Loader(ds, 3, shuffle=True, rank=k, world_size=2, threads=2) for k in (0, 1)]
+    whole = rows(pf.Loader(ds, 6, shuffle=True, seed=0, threads=0))
+    ranks = [
+        pf.Loader(ds, 3, shuffle=True, seed=0, rank=k, world_size=2, threads=2) for k in (0, 1)
+    ]
     assert rows(*ranks) == whole
-    first, second = (pf.Loader(ds, 6, shuffle=True) for _ in range(2))
+    first, second = (pf.Loader(ds, 6, shuffle=True, seed=0) for _ in range(2))
     begun = rows(first.steps(1))
     second.load_state_dict(first.state_dict())
     assert begun | rows(second) == whole

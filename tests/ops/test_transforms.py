@@ -188,7 +188,8 @@ def test_apply(ds):
 
     mapped = ds.map(T.Apply(jitter), T.Apply(lambda image: image[..., 0]), T.CenterCrop(4))
     runs = [
-        column(pf.Loader(mapped, size, threads=count), "image") for size, count in ((7, 2), (50, 0))
+        column(pf.Loader(mapped, size, seed=0, threads=count), "image")
+        for size, count in ((7, 2), (50, 0))
     ]
     assert runs[0].shape == (50, 4, 4, 1) and (runs[0] == runs[1]).all()
     offsets = runs[0][:, 0, 0, 0] - ds.map(T.CenterCrop(4)).column("image")[:, 0, 0, 0]

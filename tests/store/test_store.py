@@ -22,7 +22,7 @@ def photos(tmp_path):
 )
 def test_round_trip(tmp_path, ds, chain, format):
     names = ["é" * (k % 9) for k in range(50)]
-    ds = ds.with_columns(**{"Box/x": noise(50, 2) * 0.5, "name": names, "ok": np.arange(50) > 3})
+    ds = ds.with_columns(**{"Score/k": noise(50, 2) * 0.5, "name": names, "ok": np.arange(50) > 3})
     ds = (
         ds.with_classes(list("abcde"))
         .with_info(license="MIT")

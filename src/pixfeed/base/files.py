@@ -45,7 +45,7 @@ def require_space(folder: Path, needed: int, purpose: str) -> None:
 
 def is_plain_name(name: str) -> bool:
     """Whether a name from a server, archive or manifest stays below the folder it is joined to."""
-    if "\0" in name or (system.IS_WINDOWS and ":" in name):  # as in C:/Users
+    if "\0" in name or (system.COLON_NAMES_DRIVE and ":" in name):
         return False
     return not {"", ".", ".."} & set(name.replace("\\", "/").split("/"))
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 IS_WINDOWS = sys.platform == "win32"
+COLON_NAMES_DRIVE = IS_WINDOWS  # as in C:/Users
 OTHERS_WRITE = 0 if IS_WINDOWS else stat.S_IWGRP | stat.S_IWOTH
 _BUSY = (errno.EACCES, errno.EAGAIN, errno.EDEADLK)
 _PATH_ENCODING = ("utf-16-le", "surrogatepass")
