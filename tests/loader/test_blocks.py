@@ -1,4 +1,3 @@
-import warnings
 
 import numpy as np
 import pytest
@@ -120,17 +119,25 @@ def test_a_mix_keeps_each_ranks_shares_and_each_sources_passes():
     assert sorted(index[source == 1]) == sorted([*range(48)] * 2)
 
 
-def test_rows_sorted_by_class_are_noticed_and_a_shuffled_pack_mends_them(tmp_path):
+def test_rows_sorted_by_class_are_refused_and_a_shuffled_pack_mends_them(tmp_path):
     ds = pf.from_arrays(image=np.zeros((640, 1, 1, 1), "u1"), label=np.arange(640) // 64)
     pf.pack(ds, tmp_path / "sorted", shard_rows=20)
-    with pytest.warns(pf.PixfeedWarning, match=r"sorted by class.*shuffle=True") as caught:
-        list(blocks(pf.load(tmp_path / "sorted"), 16))
-    assert len(caught) == 1
+    stored = pf.load(tmp_path / "sorted")
+    for data, options in (
+        (stored, {}),
+        (stored, {"window": 2, "rank": 1, "world_size": 2}),
+        (pf.load(tmp_path / "sorted", stream=True), {}),
+        (pf.mix([ds.shuffled(), stored], [1, 1]), {}),
+    ):
+        with pytest.raises(pf.ConfigError, match=r"sorted by class.*shuffle=True"):
+            list(blocks(data, 16, **options))
+    assert len(list(blocks(stored, 16, window=32))) == 40
+    two_classes = ds.with_columns(label=np.arange(640) // 320)
+    assert len(list(blocks(two_classes, 16))) == 40
     pf.pack(ds, tmp_path / "mixed", shard_rows=20, shuffle=True, seed=2)
     mixed = pf.load(tmp_path / "mixed")
     assert (mixed.column("label") == ds.shuffled(2).column("label")).all()
-    with warnings.catch_warnings(action="error"):
-        list(blocks(mixed, 16))
+    assert np.mean([len(set(batch["label"])) for batch in blocks(mixed, 16)]) > 7
 
 
 def test_bad_arguments(ds):

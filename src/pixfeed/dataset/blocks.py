@@ -6,12 +6,12 @@ shard open, and a rank that keeps to some lanes needs only their shards.
 """
 
 import functools
-import threading
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from pixfeed.base.errors import warn
+from pixfeed.base.errors import ConfigError
 from pixfeed.base.hashing import digest, key_of
 from pixfeed.dataset.nodes import Concat, Node, Shuffle, Take
 
@@ -125,36 +125,47 @@ def _laid_out(blocks: Blocks, key: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class SortedWatch:
-    """Warns once if the first rows that are served turn out to be stored class by class."""
+    """Refuses rows that are stored class by class, if the window leaves a batch few classes.
+
+    It judges by the first rows that are served, since a streamed source has no others at hand.
+    """
 
     _MOST_ROWS, _LEAST_CHANGES, _TIMES_FEWER = 4096, 24, 5
+    # So many rows in a row must have this share of the classes that a true shuffle would give.
+    _BATCH, _ENOUGH = 256, 0.75
 
-    def __init__(self, blocks: Blocks) -> None:
-        self._window, self._blocks = blocks.window, len(blocks.sizes)
+    def __init__(self, blocks: Blocks, classes: int) -> None:
+        self._window, self._blocks, self._classes = blocks.window, len(blocks.sizes), classes
         self._labels: dict[int, int] = {}
         self._next_look = 0  # the number of rows at which they are judged again
-        self._lock = threading.Lock()
-        self._is_over = self._window >= self._blocks
+        self._refusal = ""
+        self.is_over = self._window >= self._blocks
 
-    def see(self, rows: np.ndarray, labels: object) -> None:
-        is_class = isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu"
-        if self._is_over or not is_class:
+    def see(self, rows: np.ndarray, labels: np.ndarray) -> None:
+        if not self._refusal:
+            self._labels.update(zip(rows.tolist(), labels.tolist(), strict=True))
+            if len(self._labels) >= max(self._next_look, 1):
+                self._judge(self._labels.copy())  # other threads go on adding to it
+        if self._refusal:
+            raise ConfigError(self._refusal)
+
+    def _judge(self, seen: dict[int, int]) -> None:
+        stored = np.array([seen[row] for row in sorted(seen)])
+        shares = np.unique(stored, return_counts=True)[1] / len(stored)
+        if len(shares) == 1:  # a rank with one lane must see its next shard to tell
+            self._labels = dict(itertools.islice(seen.items(), self._BATCH))
             return
-        with self._lock:
-            self._labels.update(zip(rows.tolist(), np.asarray(labels).tolist(), strict=True))
-            if len(self._labels) < self._next_look:
-                return
-            self._next_look = min(2 * len(self._labels), self._MOST_ROWS)
-            stored = np.array([label for _, label in sorted(self._labels.items())])
-            shares = np.unique(stored, return_counts=True)[1] / len(stored)
-            expected = len(stored) * (1 - (shares**2).sum())  # changes of label, in a random order
-            changes = np.count_nonzero(np.diff(stored))
-            is_sorted = expected >= max(self._LEAST_CHANGES, self._TIMES_FEWER * changes)
-            is_news = is_sorted and not self._is_over
-            self._is_over |= is_sorted or len(stored) >= self._MOST_ROWS
-        if is_news:
-            warn(
-                f"the rows seem to be sorted by class, and shuffle='blocks' draws from only "
-                f"{self._window} of their {self._blocks:,} shards at a time, so a batch has few "
-                "classes. Write them with pf.pack(..., shuffle=True), or raise window=."
+        expected = len(stored) * (1 - (shares**2).sum())  # changes of label, in a random order
+        changes = np.count_nonzero(np.diff(stored))
+        batch, classes = list(seen.values())[: self._BATCH], self._classes or stored.max() + 1
+        possible = classes * (1 - (1 - 1 / max(classes, 1)) ** len(batch))
+        is_sorted = expected >= max(self._LEAST_CHANGES, self._TIMES_FEWER * changes)
+        if is_sorted and len(set(batch)) < self._ENOUGH * possible:
+            self._refusal = (
+                f"the rows are sorted by class, and shuffle='blocks' reads only {self._window} of "
+                f"their {self._blocks:,} shards at a time, so {len(batch)} rows in a row had only "
+                f"{len(set(batch))} classes. Write them with pf.pack(..., shuffle=True), raise "
+                "window=, or give the Loader shuffle=True."
             )
+        self._next_look = min(2 * len(seen), self._MOST_ROWS)
+        self.is_over = len(seen) >= self._MOST_ROWS and not self._refusal

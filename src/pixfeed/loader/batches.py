@@ -113,8 +113,9 @@ class BatchBuilder:
         together = known and not dataset.node.per_batch
         self.steps_per_job = max(1, rows // schedule.batch_size) if together else 1
         self.prefetch_bytes = prefetch_bytes
-        blocks = self.sampler.blocks
-        self._watch = SortedWatch(blocks[0]) if len(blocks) == 1 else None
+        # The sources of a mix may each have only some of the classes.
+        classes = len(dataset.classes or ()) if len(self.sampler.blocks) == 1 else 0
+        self._watches = [SortedWatch(blocks, classes) for blocks in self.sampler.blocks]
         self._shares = {}
         if dataset.node.is_streamed:
             self._shares = shares_for(dataset.node, self.sampler, shuffle, schedule.world_size)
@@ -171,8 +172,8 @@ class BatchBuilder:
             name = f"row {extra['index'][error.slot]}"
             name += f" of source {extra['source'][error.slot]}" if "source" in extra else ""
             raise access.failure(dataset.node, error, rows, name) from error.__cause__
-        if self._watch is not None:
-            self._watch.see(rows, whole.get(dataset.schema.label_key or ""))
+        if self._watches:
+            self._check_order(rows, whole.get(dataset.schema.label_key or ""), extra.get("source"))
         columns = ({name: whole[name] for name in dataset.schema.names} | whole | extra).items()
         long_texts = [k for k, v in whole.items() if type(v) is np.ndarray and v.dtype.hasobject]
         batches, at = [], 0
@@ -186,6 +187,13 @@ class BatchBuilder:
             batches.append(self.output.prepare(batch))
             at = end
         return batches
+
+    def _check_order(self, rows: np.ndarray, labels: object, sources: np.ndarray | None) -> None:
+        if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
+            for number, watch in enumerate(self._watches):
+                if not watch.is_over:
+                    own = slice(None) if sources is None else sources == number
+                    watch.see(rows[own], labels[own])
 
     def _attempt(self, threads: int, job: Job) -> "_Outcome":
         space = Workspace(self.allocate, self._budget.threads_per_job(threads))
