@@ -342,3 +342,15 @@ def test_clashing_columns_are_refused(ds):
         pf.Loader(ds.rename(label="index"), 2)
     with pytest.raises(pf.ConfigError, match="'mask'"):
         pf.Loader(ds.rename(label="mask"), 2, remainder="pad")
+
+
+def test_a_state_refuses_classes_that_have_changed_places(ds):
+    names = list("abcde")
+    saved = pf.Loader(ds.with_classes(names), 4).state_dict()
+    for same in (ds.with_classes(names), ds):
+        pf.Loader(same, 4).load_state_dict(saved)
+    loader = pf.Loader(ds.with_classes(names[::-1]), 4)
+    with pytest.raises(pf.ConfigError, match="classes= the list that it had"):
+        loader.load_state_dict(saved)
+    loader.load_state_dict(saved | {"classes": ""})
+    assert loader.peek()["index"].tolist() == [0, 1, 2, 3]

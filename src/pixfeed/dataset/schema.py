@@ -61,13 +61,15 @@ class Schema:
     def shown_roles(self) -> dict[str, Role]:
         return {name: self.roles[name] for name in self.names if name in self.roles}
 
-    def classes_in_text_order(self, column: str | None) -> list[str] | None:
-        """The column's classes as version 0.2 numbered them, if that differs from their order."""
-        names = list(self.classes.get(column or "", ()))
-        if not self.numbered_by_value or not all(map(_WHOLE_NUMBER.fullmatch, names)):
-            return None
-        values = [int(name) for name in names]
-        return sorted(names) if values == sorted(values) and names != sorted(names) else None
+    def renumbering_advice(self) -> str:
+        """How to get the numbers that version 0.2 gave these classes, or "" if it gave the same."""
+        for names in self.classes.values() if self.numbered_by_value else ():
+            if all(map(_WHOLE_NUMBER.fullmatch, names)) and list(names) != sorted(names):
+                return (
+                    "Version 0.2 numbered these classes in text order, and they are now numbered "
+                    f"by value. For the old numbers, load the data with classes={sorted(names)}"
+                )
+        return ""
 
     def replace(self, **changes: Any) -> "Schema":
         return dataclasses.replace(self, **changes)

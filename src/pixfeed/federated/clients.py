@@ -356,9 +356,8 @@ def load_partition(path: PathLike, ds: Dataset) -> Clients:
                 raise DataError(f"{path} has format version {saved['version']}; upgrade pixfeed")
             ids, sizes, rows, identity = (saved[k] for k in ("ids", "sizes", "rows", "dataset"))
         if identity != _identity(ds):
-            raise ConfigError(
-                f"{path} was made for another dataset: ds differs in length or labels"
-            )
+            problem = f"{path} was made for another dataset: ds differs in length or labels."
+            raise ConfigError(f"{problem} {ds.schema.renumbering_advice()}".strip())
         if sizes.sum() != len(rows) or (sizes < 0).any():
             raise DataError(f"{path} is damaged: its sizes and rows disagree")
         return grouped(ds, ids.tolist(), sizes, selection.rows_of(rows, len(ds)))

@@ -274,8 +274,9 @@ class Loader:
                 "the loader itself with framework='tensorflow', or give Keras loader.to_keras()."
             )
         self._look_for_ranks()
+        saved = state.save(self._setting, self._classes, self._saved_place())
         # A restored place that is not used yet may be in terms of another global batch size.
-        return state.save(self._setting, self._saved_place()) | dict(self._restored or {})
+        return saved | dict(self._restored or {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next loop start where the state was saved, on any threads and ranks.
@@ -300,6 +301,7 @@ class Loader:
             if starting or not self._choice.may_change:
                 raise
             place = state.saved_place(saved, setting)
+        state.check_classes(saved, self._sampled.dataset.schema)
         self._settle_seed(checks.seed(saved["seed"]))
         self._move(place)
         self._restored = None if starting else dict(saved)
@@ -343,6 +345,10 @@ class Loader:
         sampler = self._sampled.sampler
         own = sampler.fingerprint(fingerprint(self._sampled.dataset))
         return digest(own, [it.fingerprint for it in sampler.blocks]) if sampler.blocks else own
+
+    @cached_property
+    def _classes(self) -> str:
+        return state.class_digest(self._sampled.dataset.schema)
 
     @property
     def _setting(self) -> state.RunIdentity:

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
+from pixfeed.base.hashing import digest
 from pixfeed.dataset.samplers import Sampler
+from pixfeed.dataset.schema import Schema
 
 VERSION = 1
 
@@ -35,8 +37,27 @@ class RunIdentity(NamedTuple):
     length: int
 
 
-def save(setting: RunIdentity, place: Cursor) -> dict[str, Any]:
-    return {"version": VERSION, **setting._asdict(), **place._asdict()}
+def class_digest(schema: Schema) -> str:
+    """Stands for the number that each class has, or is "" if the classes have no names."""
+    shown = [(name, names) for name, names in schema.classes.items() if name in schema.names]
+    return digest(sorted(shown)) if shown else ""
+
+
+def save(setting: RunIdentity, classes: str, place: Cursor) -> dict[str, Any]:
+    return {"version": VERSION, **setting._asdict(), "classes": classes, **place._asdict()}
+
+
+def check_classes(state: Mapping[str, Any], schema: Schema) -> None:
+    """Refuse a state whose labels meant other classes, which the resumed model would unlearn."""
+    if "classes" not in state:
+        if advice := schema.renumbering_advice():
+            raise ConfigError(f"state was saved when the classes had other numbers. {advice}")
+    elif state["classes"] and class_digest(schema) not in ("", state["classes"]):
+        raise ConfigError(
+            "state was saved when the classes had other names or another order, so a label may "
+            "now mean another class. Load the data with classes= the list that it had then. If "
+            "every class has kept its number, set state['classes'] = ''."
+        )
 
 
 def saved_place(state: Mapping[str, Any], setting: RunIdentity) -> Cursor:
