@@ -131,11 +131,11 @@ class SortedWatch:
     """
 
     _MOST_ROWS, _LEAST_CHANGES, _TIMES_FEWER = 4096, 24, 5
-    # So many rows in a row must have this share of the classes that a true shuffle would give.
-    _BATCH, _ENOUGH = 256, 0.75
+    _ENOUGH = 0.75  # of the classes that a true shuffle would give a batch
 
-    def __init__(self, blocks: Blocks, classes: int) -> None:
+    def __init__(self, blocks: Blocks, classes: int, batch_size: int) -> None:
         self._window, self._blocks, self._classes = blocks.window, len(blocks.sizes), classes
+        self._batch = min(max(batch_size, 16), 1024)  # a smaller one would show little
         self._labels: dict[int, int] = {}
         self._next_look = 0  # the number of rows at which they are judged again
         self._refusal = ""
@@ -153,19 +153,21 @@ class SortedWatch:
         stored = np.array([seen[row] for row in sorted(seen)])
         shares = np.unique(stored, return_counts=True)[1] / len(stored)
         if len(shares) == 1:  # a rank with one lane must see its next shard to tell
-            self._labels = dict(itertools.islice(seen.items(), self._BATCH))
+            self._labels = dict(itertools.islice(seen.items(), self._batch))
             return
         expected = len(stored) * (1 - (shares**2).sum())  # changes of label, in a random order
         changes = np.count_nonzero(np.diff(stored))
-        batch, classes = list(seen.values())[: self._BATCH], self._classes or stored.max() + 1
-        possible = classes * (1 - (1 - 1 / max(classes, 1)) ** len(batch))
+        batches = np.array_split([*seen.values()], max(len(seen) // self._batch, 1))
+        found = np.mean([len(np.unique(batch)) for batch in batches])
+        classes = max(self._classes or stored.max() + 1, len(shares))
+        possible = classes * (1 - (1 - 1 / classes) ** len(batches[0]))
         is_sorted = expected >= max(self._LEAST_CHANGES, self._TIMES_FEWER * changes)
-        if is_sorted and len(set(batch)) < self._ENOUGH * possible:
+        if is_sorted and found < self._ENOUGH * possible:
             self._refusal = (
                 f"the rows are sorted by class, and shuffle='blocks' reads only {self._window} of "
-                f"their {self._blocks:,} shards at a time, so {len(batch)} rows in a row had only "
-                f"{len(set(batch))} classes. Write them with pf.pack(..., shuffle=True), raise "
-                "window=, or give the Loader shuffle=True."
+                f"their {self._blocks:,} shards at a time, so a batch has about {found:.0f} "
+                f"classes instead of {possible:.0f}. Write them with pf.pack(..., shuffle=True), "
+                "raise window=, or give the Loader shuffle=True."
             )
         self._next_look = min(2 * len(seen), self._MOST_ROWS)
         self.is_over = len(seen) >= self._MOST_ROWS and not self._refusal

@@ -115,7 +115,9 @@ class BatchBuilder:
         self.prefetch_bytes = prefetch_bytes
         # The sources of a mix may each have only some of the classes.
         classes = len(dataset.classes or ()) if len(self.sampler.blocks) == 1 else 0
-        self._watches = [SortedWatch(blocks, classes) for blocks in self.sampler.blocks]
+        self._watches = [
+            SortedWatch(blocks, classes, schedule.batch_size) for blocks in self.sampler.blocks
+        ]
         self._shares = {}
         if dataset.node.is_streamed:
             self._shares = shares_for(dataset.node, self.sampler, shuffle, schedule.world_size)
