@@ -54,6 +54,36 @@ def test_one_module_has_all_private_uses_of_numba():
                 assert node.module in public, path
 
 
+# Every function that may warn, and the cost that it reports. A doubtful result is an error instead.
+WARNINGS = {
+    "base/home.py:_temporary_home": "a cache in a temporary folder is filled again by later runs",
+    "kernels/core/numba_internals.py:_warn_once": "compiling takes longer",
+    "loader/fitting.py:shares_for": "hosts fetch the same shards",
+    "packing/caching.py:_stored": "no later run can reuse the copy",
+    "packing/targets.py:_clear_replaced": "the old pack takes disk space",
+    "streaming/counting.py:_footer": "each footer costs a whole file",
+    "streaming/index.py:_save": "other hosts must index again",
+}
+READERS = {
+    "formats/containers/text_files.py:text_of",
+    "loading.py:_reported",
+    "loading.py:load",
+    "loading.py:opened",
+}
+
+
+def test_a_warning_reports_only_a_cost():
+    found = {
+        f"{path.as_posix()}:{function.name}"
+        for path, tree in TREES.items()
+        for function in ast.walk(tree)
+        if isinstance(function, ast.FunctionDef) and function.name != "warn"
+        for node in ast.walk(function)
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("warn", "warnings.warn")
+    }
+    assert found == WARNINGS.keys() | READERS
+
+
 def test_only_the_system_modules_ask_which_system_it_is():
     asking = [
         path

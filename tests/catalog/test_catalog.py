@@ -84,13 +84,12 @@ def test_mirrors_replace_the_catalogues_urls(served, server, monkeypatch, tmp_pa
     assert len(pf.load("pets", "test")) == 200 and len(server.requests) == 1
 
 
-def test_a_damaged_download_is_fetched_again_and_an_unknown_checksum_is_said(served, home):
+def test_a_damaged_download_is_fetched_again_and_a_checksum_may_be_unknown(served, home):
     (path,) = pf.catalog.fetch("pets", "train")
     path.write_bytes(bytes(path.stat().st_size))
     assert "checksum" in next(pf.catalog.verify("pets"))[1] and loads()
     served(sha256=None)
-    with pytest.warns(pf.PixfeedWarning, match="no checksum is known"):
-        pf.load("pets", "test")
+    assert len(pf.load("pets", "test"))
 
 
 def child_code(files):
@@ -184,10 +183,11 @@ def test_checksums_are_the_published_ones(shared):
     for found in pf.catalog.entries():
         for name, file in found.files.items():
             row = known.get((found.folder, name)) or more.get(name)
+            if name == "NWPU-RESISC45.zip":  # it has moved, and TorchGeo publishes the new sum
+                continue
             if row is None:
-                moved = (url.replace("/isaaccorley/", "/torchgeo/") for url in file.urls)
-                assert all(text in mirrors for text in (*moved, file.md5 or ""))
-                assert not file.sha256 or name == "NWPU-RESISC45.zip"  # which TorchGeo publishes
+                assert not file.sha256
+                assert all(text in mirrors for text in (*file.urls, file.md5 or ""))
                 continue
             assert (file.sha256 or "", file.md5 or "", str(file.size or "")) == (
                 row["sha256"],

@@ -172,5 +172,5 @@ def test_cifar_comes_from_kerass_mirror_and_a_users_mirror_may_have_the_other_fo
 def test_room_is_checked_before_unpacking(tmp_path, monkeypatch):
     put(tmp_path / "a.npy.gz", gzip.compress(array_file(1, rows=3000)))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(0, 0, 2_000_000))
-    with pytest.raises(pf.DataError, match=r"Unpacking .*a\.npy\.gz needs 3 MB"):
+    with pytest.raises(pf.DataError, match=r"Unpacking .*a\.npy\.gz needs 3\.1 MB"):
         pf.load(tmp_path / "a.npy.gz")

@@ -175,7 +175,7 @@ def _save(place: Place, data: bytes, out: files.PathLike | None) -> str:
             (writable_home() / _own_path(place)).unlink(missing_ok=True)
             return place.server.address(INDEX)
         except (AccessDenied, DataError) as error:
-            warn(f"the index is kept on this machine only: {error}")
+            warn(f"the index is kept on this machine, so other hosts must make their own: {error}")
     path = Path(out).expanduser() if out else writable_home() / _own_path(place)
     with files.atomic_write(path) as file:
         file.write(data)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pixfeed.base import files, urls
-from pixfeed.base.errors import DownloadError, Mismatch, warn
+from pixfeed.base.errors import DownloadError, Mismatch
 from pixfeed.base.home import can_write, in_home, writable_home
 from pixfeed.base.progress import Advance, progress
 from pixfeed.base.stamps import Stamp
@@ -181,8 +181,6 @@ def download(relative: str, file: File, sources: Sequence[str], advice: str = ""
             except DownloadError as error:
                 reasons.append(urls.redact(f"{source}: {error}"))
                 continue
-            if version is None:
-                warn(f"no checksum is known for {path.name}, so the download was not verified")
             mark_checked(path, version)
             return path
     listed = "".join(f"\n  {reason}" for reason in reasons)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from pixfeed.base import files, presence, urls
-from pixfeed.base.errors import AccessDenied, DataError, DownloadError, warn
+from pixfeed.base.errors import AccessDenied, DataError, DownloadError
 from pixfeed.base.hashing import digest
 from pixfeed.base.home import in_home, writable_home
 from pixfeed.base.progress import progress
@@ -109,8 +109,8 @@ class Remote:
             self.denied = error
             return {}
         if strays := [name for name in listed if not files.is_plain_name(name)]:
-            warn(f"{urls.redact(self.url)} lists {strays[0]!r}, outside itself; it is passed over")
-        return {posixpath.join(below, k): v for k, v in listed.items() if files.is_plain_name(k)}
+            raise DataError(f"{urls.redact(self.url)} has {strays[0]!r}, which leads outside it")
+        return {posixpath.join(below, k): v for k, v in listed.items()}
 
     def walk(self, below: str = "") -> Objects:
         """`names`, with a size and version for each."""

@@ -15,7 +15,7 @@ import requests
 import urllib3
 
 from pixfeed.base import files, urls
-from pixfeed.base.errors import AccessDenied, DownloadError, warn
+from pixfeed.base.errors import AccessDenied, ConfigError, DownloadError
 from pixfeed.base.version import __version__
 from pixfeed.formats.layouts import naming
 
@@ -109,7 +109,9 @@ class Web(Server):
     def __init__(self, options: dict[str, Any] | None = None) -> None:
         self._options = urls.flat_options(options)
         if unused := sorted(self._options.keys() - {"headers", "cookies", "auth"}):
-            warn(f"for http(s), storage_options takes headers, cookies and auth, not {unused}")
+            raise ConfigError(
+                f"for http(s), storage_options takes headers, cookies and auth, not {unused}"
+            )
         urls.keep_secret(self._options)
         # A token that was read from a file ends with a newline, which a header cannot hold.
         given = dict(self._options.get("headers", {})).items()
