@@ -1,5 +1,9 @@
 """The CUDA path. `python3 scripts/dev.py test-gpu` runs these."""
 
+import threading
+import types
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +11,7 @@ from helpers import noise, same_batches
 
 import pixfeed as pf
 from pixfeed import transforms as T
+from pixfeed.loader import frameworks
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -49,3 +54,28 @@ def test_lists_and_bfloat16_arrive(ds):
     batch = pf.Loader(ds.map(T.Cast("bfloat16")), 8, framework="torch", device="cuda").peek()
     assert batch["image"].dtype == torch.bfloat16 and batch["boxes"][2].is_cuda
     assert batch["boxes"][2].tolist() == [[1, 1, 5, 5]] * 2
+
+
+def test_the_gpu_is_chosen_when_a_loop_starts_and_keeps_one_stream(ds, monkeypatch):
+    """With stand-ins for CUDA's calls, so that it runs on any machine."""
+    gpu, sent_to, pinned_on, empty = [0], set(), set(), torch.empty
+
+    def allocate(*shape, device=None, pin_memory=False, **more):
+        if device is not None and torch.device(device).type == "cuda":
+            return types.SimpleNamespace(device=torch.device("cuda", gpu[0]))
+        pinned_on.add(threading.current_thread().name if pin_memory else "pixfeed")
+        return empty(*shape, **more)
+
+    monkeypatch.setattr(torch, "empty", allocate)
+    monkeypatch.setattr(torch, "cuda", cuda := mock.MagicMock(device_count=lambda: 4))
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
+    monkeypatch.setattr(torch.Tensor, "to", lambda it, device, **_: sent_to.add(device) or it)
+    loader = pf.Loader(ds, 8, framework="torch", device="cuda", threads=2)
+    gpu[0] = 3
+    try:
+        for _ in range(3):
+            same_batches(loader, pf.Loader(ds, 8))
+    finally:
+        frameworks._copy_stream.cache_clear()
+    assert (sent_to, pinned_on) == ({torch.device("cuda", 3)}, {"pixfeed"})
+    assert cuda.Stream.call_count == 1

@@ -183,3 +183,15 @@ def test_examples_learn_in_quick_mode(name):
     )
     assert done.returncode == 0, done.stderr[-2000:]
     assert float(done.stdout.split()[-1]) > 0.25  # an untrained model scores 0.1 or less
+
+
+def test_the_state_behind_tf_data_is_given_only_between_passes(ds):
+    loader = pf.Loader(ds, 4, shuffle=True)
+    records = loader.to_tf().prefetch(4)
+    running = iter(records)
+    next(running)
+    with pytest.raises(pf.ConfigError, match="reads ahead"):
+        loader.state_dict()
+    del running
+    assert sum(len(batch["index"]) for batch in records) == 50
+    assert (loader.state_dict()["epoch"], loader.state_dict()["position"]) == (2, 0)

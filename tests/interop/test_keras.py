@@ -25,7 +25,7 @@ def test_steps_per_epoch_carries_on_through_the_loader(backend):
                 self.total = logs["loss"] * (batch + 1)
 
         expected = [int(batch["label"].max()) for batch in make().steps(30)]
-        for steps, watched, first in ((2, False, 0), (3, True, 0), (2, True, 4)):
+        for steps, watched, first in ((2, False, 0), (3, True, 0), (2, True, 4), (2, False, 4)):
             loader, seen = make(), []
             adapted = loader.to_keras()
             callbacks = [adapted.callback] * watched + [Note()]

@@ -5,9 +5,10 @@ import socket
 import subprocess
 import sys
 
+import lightning
 import pytest
 import torch
-from helpers import ROOT, same_batches
+from helpers import ROOT, python, same_batches
 
 import pixfeed as pf
 from pixfeed import transforms as T
@@ -47,3 +48,40 @@ def test_it_is_a_real_dataloader_with_the_loaders_batches(ds):
         same_batches(batches, plain)
     images, labels = next(iter(make(as_tuple=True, framework="torch").to_torch()))
     assert torch.is_tensor(images) and labels.shape == (8,)
+
+
+class Predicting(lightning.LightningModule):
+    def predict_step(self, batch, _):
+        return batch["index"].tolist()
+
+
+def test_lightning_predicts_each_row_once(ds):
+    trainer = lightning.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    batches = pf.Loader(ds[:6], 4).to_torch()
+    assert batches.batch_size == 4
+    assert trainer.predict(Predicting(), batches) == [[0, 1, 2, 3], [4, 5]]
+    with pytest.raises(pf.ConfigError, match="without a prediction"):
+        trainer.predict(Predicting(), pf.Loader(ds[:6], 4, remainder="drop").to_torch())
+
+
+def test_accelerate_saves_the_position_and_pads_only_what_it_gathers(tmp_path):
+    code = """
+        import accelerate
+        ds = pf.from_arrays(image=np.zeros((9, 4, 4, 3), "uint8"))
+        config = accelerate.DataLoaderConfiguration(use_stateful_dataloader=True)
+
+        def prepared():
+            accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
+            return accelerator, accelerator.prepare(pf.Loader(ds, 2).to_torch())
+
+        accelerator, batches = prepared()
+        running = iter(batches)
+        next(running), next(running)
+        accelerator.save_state(sys.argv[1])
+        accelerator, batches = prepared()
+        accelerator.load_state(sys.argv[1])
+        print(next(iter(batches))["index"].tolist())
+        accelerate.PartialState().num_processes = 2
+        print([len(it["index"]) for it in pf.Loader(ds, 4, distributed=False).to_torch()])
+    """
+    assert python(code, tmp_path).splitlines() == ["[4, 5]", "[4, 4, 1]"]
