@@ -5,6 +5,7 @@ import ast
 import pytest
 from helpers import ROOT, python, start
 
+from pixfeed.kernels.core.numba_internals import TESTED_NUMBA
 from pixfeed.warming import compile_for
 
 SHUFFLE = """
@@ -41,13 +42,35 @@ def test_ranks_compile_once_and_say_so_once(tmp_path):
     [
         "del numba.core.compiler.CompileResult._rebuild, numba.core.compiler.CompileResult._reduce",
         "numba.njit(lambda: 1)(); del numba.core.cpu.CPUContext",
+        "import pixfeed.kernels.core.numba_internals as n; "
+        "library, fail = numba.core.codegen.CPUCodeLibrary, lambda *_: 1 / 0; "
+        "n.PATCHES.append(lambda: [(library, '_optimize_functions', fail)])",
     ],
-    ids=["cache", "speed"],
+    ids=["cache", "a patch that is not installed", "a patch that fails in the compile"],
 )
 def test_a_numba_that_has_moved_its_insides_gives_the_same_with_a_warning(tmp_path, moved):
     head = f"    import numba; {moved}"
     out, errors = ended(start(head + SHUFFLE, PIXFEED_HOME=str(tmp_path)))
     assert out[2:] == python(SHUFFLE)[2:] and errors.count("pixfeed cannot") == 1
+
+
+def test_an_unknown_array_layout_is_refused_before_a_kernel_runs():
+    child = start(
+        """
+        from numba.core.datamodel import models
+        usual = models.StructModel.__init__
+        def with_a_new_field(self, manager, kind, members):
+            usual(self, manager, kind, [("flags", members[2][1]), *members])
+        from pixfeed.kernels.core import numba_internals
+        models.StructModel.__init__ = with_a_new_field
+        numba_internals.pack_array(np.zeros((1,) * 7, "u1"))
+        """
+    )
+    assert "lays out its arrays in a way that pixfeed does not know" in child.communicate()[1]
+
+
+def test_the_tested_versions_of_numba_are_the_ones_that_are_installed():
+    assert f'"{TESTED_NUMBA}"' in (ROOT / "pyproject.toml").read_text()
 
 
 def test_a_compile_leaves_the_collector_and_the_users_numba_as_they_were(tmp_path):
