@@ -1,4 +1,4 @@
-"""The public surface. After adding to it, run `python tests/test_api.py > tests/api.txt`."""
+"""The names that the guides show. To update: `python tests/test_api.py > tests/api.txt`."""
 
 import contextlib
 import inspect
@@ -28,10 +28,24 @@ def public():
                             yield f"{path}.{member}", getattr(value, member)
 
 
+def guides():
+    """The code that the README and the guides show, in blocks or in a line."""
+    others = ("architecture", "benchmarks", "changelog", "contributing", "reference")
+    pages = [ROOT / "README.md", *(p for p in ROOT.glob("docs/*.md") if p.stem not in others)]
+    text = "\n".join(page.read_text("utf-8") for page in pages)
+    return "\n".join(re.findall(r"```.*?```|`[^`]+`", text, re.S))
+
+
 def surface():
+    shown = guides()
     for path, value in public():
+        owner, name = path.split(".")[-2:]
+        is_helper = owner in ("Member", "Source") and f"{owner.lower()}.{name}" not in shown
+        if is_helper or not re.search(rf"[.`]{name}\b", shown):
+            continue
         text = ""
-        if inspect.isroutine(value) or inspect.isclass(value):
+        is_made_by_users = re.search(rf"\b{name}\(", shown) or owner == "transforms"
+        if inspect.isroutine(value) or (inspect.isclass(value) and is_made_by_users):
             with contextlib.suppress(ValueError):
                 found = inspect.signature(value)
                 bare = [p.replace(annotation=p.empty) for p in found.parameters.values()]

@@ -10,7 +10,6 @@ from .base.errors import DataError as DataError
 from .base.errors import DownloadError as DownloadError
 from .base.errors import PixfeedError as PixfeedError
 from .base.errors import PixfeedWarning as PixfeedWarning
-from .dataset.buckets import Bucketed as Bucketed
 from .dataset.buckets import bucketed as bucketed
 from .dataset.build import concat as concat
 from .dataset.build import from_arrays as from_arrays
@@ -18,9 +17,7 @@ from .dataset.dataset import Dataset as Dataset
 from .dataset.files import files as files
 from .dataset.foreign import from_indexable as from_indexable
 from .dataset.info import Info as Info
-from .dataset.sampling import Mix as Mix
-from .dataset.sampling import Repeated as Repeated
-from .dataset.sampling import Weighted as Weighted
+from .dataset.sampling import Sampled as Sampled
 from .dataset.sampling import mix as mix
 from .dataset.sampling import repeated as repeated
 from .dataset.sampling import weighted as weighted

@@ -107,7 +107,7 @@ def test_values_for_each_box_go_with_their_box():
 def test_a_column_that_was_left_behind_cannot_come_back_unnoticed(tmp_path):
     source = pf.from_arrays(image=IMAGES, bbox=np.ones((3, 4)))
     source.schema = source.schema.replace(names=("image",), spare=("bbox",))
-    moved = source.map(FLIP)
+    moved = source.map(FLIP, seed=0)
     for call in (
         lambda: moved.select("image", "bbox"),
         lambda: moved.cache().select("image", "bbox"),

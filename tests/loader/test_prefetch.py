@@ -16,14 +16,14 @@ MEGABYTE = 1 << 20
 
 def most_ahead(loader, monkeypatch):
     """The most steps that were ever handed to workers and not yet to the caller."""
-    asked, jobs = [], batches.BatchBuilder._checking
+    asked, jobs = [], batches.BatchBuilder.jobs
 
-    def counting(self, given):
-        for job in jobs(self, given):
+    def counting(*arguments):
+        for job in jobs(*arguments):
             asked.extend(job.steps)
             yield job
 
-    monkeypatch.setattr(batches.BatchBuilder, "_checking", counting)
+    monkeypatch.setattr(batches.BatchBuilder, "jobs", counting)
     return max(len(asked) - step for step, _ in enumerate(loader))
 
 

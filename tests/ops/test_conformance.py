@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+import numba
 import numpy as np
 import pytest
 from every_transform import EVERY_TRANSFORM
@@ -12,6 +13,7 @@ import pixfeed as pf
 from pixfeed import transforms as T
 from pixfeed.dataset.mapped import map_key
 from pixfeed.kernels.codes import Border, Move, MoveKind
+from pixfeed.kernels.core.op import call_geometry
 from pixfeed.kernels.core.records import Floats, Packed
 from pixfeed.kernels.images import color, window
 from pixfeed.kernels.order import step_keys
@@ -19,6 +21,12 @@ from pixfeed.ops import planner
 from pixfeed.ops.base import with_salts
 from pixfeed.ops.instructions import Call, Window
 from pixfeed.ops.user import BatchTransform
+
+
+@numba.njit
+def geometry_at(where, height, width, params, key):
+    return call_geometry(where, height, width, params, key)
+
 
 pytestmark = pytest.mark.kernels
 
@@ -116,7 +124,8 @@ def test_geometry_maps_each_point_to_where_its_pixel_goes(transform):
         made, size, matrix = example["image"], (104, 120), np.eye(3)
         for call in calls_of(transform, ds):
             key = int(step_keys(np.array([row]), map_key(0), call.salt)[0]) if call.draws else 0
-            own, *size = call.op.map_for(*size, call.params, key)
+            packed = Packed([call.params])
+            own, *size = geometry_at(call.op.geometry.address, *size, packed.address, key)
             matrix = np.reshape([*own, 0, 0, 1], (3, 3)) @ matrix
         a, b, c, d, e, f = matrix[:2].ravel()
         assert tuple(size) == made.shape[:2]

@@ -134,7 +134,7 @@ def bucketed(
     *,
     crop: Literal["random", "center"] = "random",
     filter: FilterName = "bicubic",
-) -> Bucketed:
+) -> Sampled:
     """For a Loader: batches that each have one of `sizes`, with every row once an epoch.
 
     An image goes to the size whose width over height is nearest its own, is resized to cover it,

@@ -22,8 +22,3 @@ class Info:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "category_ids", tuple(self.category_ids))  # JSON gives a list
-
-    @property
-    def licence(self) -> str:
-        """The same as `license`."""
-        return self.license

@@ -116,6 +116,9 @@ class Repeats(EveryRow):
         super().__init__(rows)
         self.times = times
 
+    def __repr__(self) -> str:
+        return f"Repeated(times={self.times:g})"
+
     def _places(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
         places = (positions // self.times).astype(np.int64)
         if not epoch.shuffle:  # the next epoch goes on, or most rows would never come
@@ -158,6 +161,10 @@ class Interleaved(Sampler):
 
     def __init__(self, sizes: Sequence[int], shares: np.ndarray, steps: int | None) -> None:
         self.sizes, self.shares, self.steps = list(sizes), shares, steps
+
+    def __repr__(self) -> str:
+        weights = (self.shares / self.shares.sum()).round(4).tolist()
+        return f"Mix(rows={self.sizes}, weights={weights}, steps={self.steps})"
 
     @cached_property
     def _turns(self) -> tuple[np.ndarray, np.ndarray]:
@@ -216,6 +223,9 @@ class Drawn(Sampler):
     def __init__(self, weights: np.ndarray, size: int) -> None:
         totals = np.cumsum(weights)
         self.totals, self.size = totals / totals[-1], size
+
+    def __repr__(self) -> str:
+        return f"Weighted(size={self.size})"
 
     def length(self, global_batch: int) -> int:
         return self.size

@@ -22,10 +22,25 @@ _LONGEST_PERIOD = 1_152_000
 
 
 class Sampled:
-    """A dataset, and the order in which a loader takes its rows. By default, each once."""
+    """A dataset, and the order in which a loader takes its rows.
+
+    `mix`, `weighted`, `repeated` and `bucketed` make these.
+    """
 
     def __init__(self, dataset: Dataset, sampler: Sampler | None = None) -> None:
         self.dataset, self.sampler = dataset, sampler or EveryRow(len(dataset))
+
+    def __repr__(self) -> str:
+        return f"{self.sampler} of {self.dataset}"
+
+    def __len__(self) -> int:
+        """The rows in an epoch. A mix's are rounded up to whole batches by its loader."""
+        if self.sampler.depends_on_batch or getattr(self.sampler, "steps", None):
+            raise TypeError("the length of this epoch depends on the batch size; use len(loader)")
+        return self.sampler.length(1)
+
+    def __bool__(self) -> bool:
+        return True
 
     def map(self, *transforms: Transform | Sequence[Transform], seed: int | None = None) -> Self:
         """The same order, with the rows transformed, as by `Dataset.map`.
@@ -56,22 +71,6 @@ def _shares(weights: np.ndarray) -> np.ndarray:
     return np.asarray(np.diff(ends, prepend=0), np.int64)
 
 
-class Mix(Sampled):
-    """Several datasets interleaved by weight. Made by `mix`."""
-
-    sampler: Interleaved
-
-    def __init__(
-        self, dataset: Dataset, sizes: list[int], shares: np.ndarray, steps: int | None
-    ) -> None:
-        super().__init__(dataset, Interleaved(sizes, shares, steps))
-
-    def __repr__(self) -> str:
-        sampler = self.sampler
-        weights = (sampler.shares / sampler.shares.sum()).round(4).tolist()
-        return f"Mix(rows={sampler.sizes}, weights={weights}, steps={sampler.steps})"
-
-
 def _refuse_stray_labels(parts: Sequence[Dataset]) -> None:
     """A part with no class names takes the others', so its labels must be among theirs."""
     label = parts[0].schema.label_key or ""
@@ -90,7 +89,9 @@ def _refuse_stray_labels(parts: Sequence[Dataset]) -> None:
             )
 
 
-def mix(datasets: Iterable[Dataset], weights: Sequence[float], *, steps: int | None = None) -> Mix:
+def mix(
+    datasets: Iterable[Dataset], weights: Sequence[float], *, steps: int | None = None
+) -> Sampled:
     """Interleave datasets for a Loader, so that every batch holds its share of each.
 
     Each keeps its own transforms and, with `shuffle=True`, its own shuffle without replacement,
@@ -127,25 +128,10 @@ def mix(datasets: Iterable[Dataset], weights: Sequence[float], *, steps: int | N
             listed = " and ".join(map(str, sorted(shapes)))
             raise ConfigError(f"datasets must agree in the shape of {name!r}, but have {listed}")
     _refuse_stray_labels(parts)
-    return Mix(joined(parts, names), [len(part) for part in parts], shares, steps)
+    return Sampled(joined(parts, names), Interleaved([len(part) for part in parts], shares, steps))
 
 
-class Weighted(Sampled):
-    """Rows drawn with replacement. Made by `weighted`."""
-
-    sampler: Drawn
-
-    def __init__(self, dataset: Dataset, weights: np.ndarray, size: int) -> None:
-        super().__init__(dataset, Drawn(weights, size))
-
-    def __repr__(self) -> str:
-        return f"Weighted({self.dataset}, size={len(self)})"
-
-    def __len__(self) -> int:
-        return self.sampler.size
-
-
-def weighted(ds: Dataset, weights: Any, *, size: int | None = None) -> Weighted:
+def weighted(ds: Dataset, weights: Any, *, size: int | None = None) -> Sampled:
     """For a Loader: draw `size` rows (by default len(ds)) with replacement, afresh each epoch.
 
     `weights` has a number per row, or is "balanced" to make every class equally likely.
@@ -165,19 +151,10 @@ def weighted(ds: Dataset, weights: Any, *, size: int | None = None) -> Weighted:
         _, inverse, counts = np.unique(labels, return_inverse=True, return_counts=True)
         weights = has_class(ds, labels) / counts[inverse]
     weights = checks.weights("weights", weights, len(ds), "rows")
-    return Weighted(ds, weights, checks.integer("size", len(ds) if size is None else size, 1))
+    return Sampled(ds, Drawn(weights, checks.integer("size", len(ds) if size is None else size, 1)))
 
 
-class Repeated(Sampled):
-    """Rows that each come several times over. Made by `repeated`."""
-
-    sampler: Repeats
-
-    def __repr__(self) -> str:
-        return f"Repeated({self.dataset}, times={self.sampler.times:g})"
-
-
-def repeated(ds: Dataset, times: float) -> Repeated:
+def repeated(ds: Dataset, times: float) -> Sampled:
     """For a Loader: repeated augmentation. Each row comes `times` in succession, with new draws.
 
     As in timm, an epoch keeps its length, so it holds only one in `times` of the rows. Copies that
@@ -191,4 +168,4 @@ def repeated(ds: Dataset, times: float) -> Repeated:
     [0, 0, 0, 1]
     """
     (ds,) = dataset_list("ds", [ds])
-    return Repeated(ds, Repeats(len(ds), checks.number("times", times, 1)))
+    return Sampled(ds, Repeats(len(ds), checks.number("times", times, 1)))

@@ -9,7 +9,7 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.files import PathLike
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.sampling import Mix, mix
+from pixfeed.dataset.sampling import Sampled, mix
 
 __all__ = ["AUGMENTATION", "load", "mixed"]
 
@@ -58,7 +58,7 @@ def mixed(
     synthetic_fraction: float = 0.5,
     augment_synthetic: bool = False,
     steps: int | None = None,
-) -> Mix:
+) -> Sampled:
     """For a shuffling Loader: exact shares in each batch, padded crops and flips, floats in 0..1.
 
     An epoch is `steps` batches, by default one pass over `real`.

@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 
 from numba import types
 
-from pixfeed.kernels.core.compiler import Array, by_address, entry
+from pixfeed.kernels.core.compiler import Array, by_address
 from pixfeed.kernels.core.kernel import Kernel
 from pixfeed.kernels.core.memory import caller
-from pixfeed.kernels.core.records import Packed, type_of
+from pixfeed.kernels.core.records import type_of
 
 Box = tuple[int, int, int, int]
 # (a, b, c, d, e, f) takes the point (y, x) to (a*y + b*x + c, d*y + e*x + f).
@@ -86,12 +86,6 @@ class Op:
     def __repr__(self) -> str:
         return f"Op({self.kernel.function.__name__})"
 
-    def map_for(self, height: int, width: int, params: Any, key: int) -> Geometry:
-        """Where this op takes the points of one image."""
-        assert self.geometry is not None
-        packed = Packed([params])
-        return _geometry_at(self.geometry.address, height, width, packed.address, key)
-
 
 def op(
     *,
@@ -133,9 +127,3 @@ def op(
         )
 
     return declare
-
-
-@entry(nogil=False)
-def _geometry_at(where: int, height: int, width: int, params: int, key: int) -> Geometry:
-    found: Geometry = call_geometry(where, height, width, params, key)
-    return found
