@@ -64,12 +64,6 @@ WARNINGS = {
     "streaming/counting.py:_footer": "each footer costs a whole file",
     "streaming/index.py:_save": "other hosts must index again",
 }
-READERS = {
-    "formats/containers/text_files.py:text_of",
-    "loading.py:_reported",
-    "loading.py:load",
-    "loading.py:opened",
-}
 
 
 def test_a_warning_reports_only_a_cost():
@@ -81,7 +75,7 @@ def test_a_warning_reports_only_a_cost():
         for node in ast.walk(function)
         if isinstance(node, ast.Call) and ast.unparse(node.func) in ("warn", "warnings.warn")
     }
-    assert found == WARNINGS.keys() | READERS
+    assert found == WARNINGS.keys()
 
 
 def test_only_the_system_modules_ask_which_system_it_is():

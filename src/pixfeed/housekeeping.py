@@ -29,7 +29,9 @@ class Entry(NamedTuple):
 def _source(path: Path, urls: dict[str, str]) -> str:
     section = path.parent.name
     if section == "cache":
-        watched = (files.read_json(path / MANIFEST) or {}).get("watched") or [[""]]
+        manifest = files.read_json(path / MANIFEST) or {}
+        # An index of folders has the first that it listed, and no file that it watches.
+        watched = manifest.get("watched") or [manifest.get("notes", {}).get("seen", "").split("\0")]
         origin = Path(watched[0][0]).parent
         if origin.parent == path.parent and origin != path:  # it was made from another entry
             return _source(origin, urls)

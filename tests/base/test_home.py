@@ -71,4 +71,4 @@ def test_a_shared_home_works_for_a_second_user(tmp_path, monkeypatch):
         [*powerless, sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.stdout, done.stderr) == ("1 2\n", "")
-    assert len(list(shared.glob("user-0/cache/folder-*"))) == 1  # the other was shared
+    assert len(list(shared.glob("user-0/cache/layout-*"))) == 1  # the other was shared

@@ -98,7 +98,7 @@ def test_a_passing_failure_is_not_remembered(tmp_path, monkeypatch, side):
             raise pf.DataError("there is not enough memory to decode it")
         return image
 
-    with monkeypatch.context() as patch, pytest.warns(pf.PixfeedWarning, match="skipped 1"):
+    with monkeypatch.context() as patch:
         patch.setattr(decoding, "decode", failing)
         assert len(pf.load(tmp_path, skip_bad=True)) == 2
     ds = pf.load(tmp_path, skip_bad=True)

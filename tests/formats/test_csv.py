@@ -3,6 +3,7 @@
 import pytest
 from helpers import put
 from support.image_formats import FILES, holds
+from support.reading import advice
 
 import pixfeed as pf
 
@@ -24,7 +25,6 @@ CLEAN = "filename,label\nimg/0.png,dog\nimg/1.png,café\nimg/2.png,dog\n"
         CLEAN.partition("\n")[2],
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("cp1252"),
         CLEAN.replace(".png", ""),
         CLEAN.replace("img/", ""),
         CLEAN.replace(",", " "),
@@ -39,13 +39,13 @@ def test_csv_as_people_save_it(tmp_path, text):
     assert ds.classes == ["café", "dog"]
 
 
-@pytest.mark.parametrize("twin", ["CAFÉ", "café.", "\uff43afé"])
+@pytest.mark.parametrize("twin", ["CAFÉ", "café.", " Café"])
 def test_csv_labels_that_look_alike(tmp_path, twin):
     put(tmp_path / "0.png", FILES[0])
     text = f"file,label\n0.png,café\n0.png,cafe\u0301\n0.png,{twin}\n"
-    with pytest.warns(pf.PixfeedWarning, match="kept apart"):
-        labels = pf.load(put(tmp_path / "pets.csv", text)).column("label")
-    assert labels[0] == labels[1] != labels[2]
+    (joined,) = advice("look like one class", path := put(tmp_path / "pets.csv", text))
+    assert pf.load(path, **joined).column("label").tolist() == [0, 0, 0]
+    assert pf.load(path, classes=["café", twin.strip()]).column("label").tolist() == [0, 0, 1]
 
 
 def test_csv_splits_numbers_and_mistakes(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from helpers import noise, put, save, tar
 from scipy.io import savemat
 from support.image_formats import FILES, TREE, holds
+from support.reading import advice
 
 import pixfeed as pf
 from pixfeed.formats.classes import wnids
@@ -46,8 +47,8 @@ def test_class_folders_anywhere(tmp_path, kind):
             if "zip" in kind
             else tar(wrapped, "w:gz" if kind == "tgz" else "w"),
         )
-    with pytest.warns(pf.PixfeedWarning, match=r"1 files .*1 \.heic"):
-        train, val = pf.load(path, ["train", "validation"])
+    assert advice(r"1 images cannot be read, first .*6\.heic", path, "val") == [{"skip_bad": True}]
+    train, val = pf.load(path, "train"), pf.load(path, "validation", skip_bad=True)
     holds(train, range(4), [0, 0, 1, 2])
     holds(val, [4, 5], [1, 2])
     assert train.classes == val.classes == ["cat", "dog", "ëlk é"] and val.column("path")[
@@ -93,8 +94,8 @@ def test_imagenets_own_tars(tmp_path):
         tar({f"ILSVRC2012_val_0000000{k}.JPEG": FILES[k] for k in (2, 3, 1)}),
     )
     holds(pf.load(tmp_path, "train"), [1, 0], [3, 900])
-    with pytest.warns(pf.PixfeedWarning, match="devkit"):
-        holds(pf.load(tmp_path, "validation"), [1, 2, 3], [-1] * 3)
+    (unlabelled,) = advice("devkit", tmp_path, "validation")
+    holds(pf.load(tmp_path / "ILSVRC2012_img_val.tar", **unlabelled), [1, 2, 3], [-1] * 3)
     meta = io.BytesIO()
     savemat(
         meta,

@@ -1,4 +1,4 @@
-"""Folders as datasets really come. What is not asserted to warn must not."""
+"""Folders as datasets really come. None of them warns."""
 
 import io
 import struct
@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 from helpers import encoded, noise, put, tar
-from support.reading import flat_files, labels, levels, told
+from support.reading import advice, flat_files, labels, levels
 
 import pixfeed as pf
 
@@ -61,12 +61,14 @@ def test_a_dummy_or_stray_folder_shifts_no_number(tmp_path):
     assert labels(train) == labels(pf.load(tmp_path / "train")) == [0, 1] and labels(test) == [-1]
     flat_files(tmp_path, "plots/a/3.png", "plots/b/4.png")
     put(tmp_path / "train/_logs/run.log", "done")
-    assert labels(told("'plots' has only a, b", tmp_path, "train")) == [0, 1]
+    assert labels(pf.load(tmp_path, "train")) == [0, 1]
 
 
 def test_nested_classes(tmp_path):
     flat_files(tmp_path, "animal/cat/0.png", "animal/dog/1.png", "plant/oak/2.png")
-    assert labels(told("class_depth=2", tmp_path)) == [0, 0, 1]
+    upper, lower, both = (pf.load(tmp_path, **it) for it in advice("of their own", tmp_path))
+    assert (upper.classes, labels(upper)) == (["animal", "plant"], [0, 0, 1])
+    assert lower.classes == ["cat", "dog", "oak"] and both.classes[0] == "animal/cat"
     assert pf.load(tmp_path, class_depth=1).assumptions == []
     assert pf.load(tmp_path, class_depth=2).classes == ["animal/cat", "animal/dog", "plant/oak"]
     assert labels(pf.load(tmp_path, class_depth=0)) == [-1] * 3
@@ -75,14 +77,15 @@ def test_nested_classes(tmp_path):
 def test_masks_are_not_rows_in_silence(tmp_path):
     flat_files(tmp_path / "a", "train/images/0.png", "train/masks/0.png")
     assert pf.load(tmp_path / "a").roles == {"segmentation": "mask"}
-    assert levels(told("masks are taken for masks", tmp_path / "a", format="folders")) == [0]
-    told("look like masks", flat_files(tmp_path / "b", "0.png", "0_mask.png"))
+    ds = pf.load(flat_files(tmp_path / "b", "0.png", "0_mask.png"))
+    assert levels(ds) == [0] and ds[0]["segmentation"].max() == 1
     assert labels(pf.load(flat_files(tmp_path / "c", "mask/0.png", "no_mask/1.png"))) == [0, 1]
 
 
-def test_numbered_folders_are_told(tmp_path):
+def test_numbered_folders_are_in_order_of_value(tmp_path):
     flat_files(tmp_path, "10/0.png", "2/1.png")
-    told("sorted as text", tmp_path)
+    ds = pf.load(tmp_path)
+    assert (ds.classes, levels(ds), labels(ds)) == (["2", "10"], [0, 1], [1, 0])
     assert labels(pf.load(tmp_path, classes=[str(k) for k in range(11)])) == [10, 2]
 
 
@@ -137,13 +140,16 @@ def test_an_array_file_for_each_image(tmp_path):
     images = noise(3, 8, 8, 13).astype("u2") * 200
     for name, image in zip(("a/0", "a/1", "b/2"), images, strict=True):
         np.save(put(tmp_path / f"last/{name}.npy", b""), image)
-        np.save(put(tmp_path / f"first/{name[2:]}.npy", b""), image.transpose(2, 0, 1))
-    np.testing.assert_equal(
-        pf.load(tmp_path / "last").read(), {"image": images, "label": [0, 0, 1]}
+        np.save(put(tmp_path / f"first/{name[2:]}.npy", b""), image[..., :5].transpose(2, 0, 1))
+        np.save(put(tmp_path / f"classes/{name}.npy", b""), image[..., :3].transpose(2, 0, 1))
+    expected = {"image": images, "label": [0, 0, 1]}
+    np.testing.assert_equal(pf.load(tmp_path / "last").read(), expected)
+    planes, stacks = (
+        pf.load(tmp_path / "first", **it) for it in advice("bands", tmp_path / "first")
     )
-    told("format='array_files'", tmp_path / "first")
-    planes = pf.load(tmp_path / "first", format="array_files", channels_first=True)
-    np.testing.assert_array_equal(planes.column("image"), images)
+    np.testing.assert_array_equal(planes.column("image"), images[..., :5])
+    assert len(stacks) == 15
+    np.testing.assert_array_equal(pf.load(tmp_path / "classes").column("image"), images[..., :3])
 
 
 def test_tars_as_extracting_would_leave_them(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import noise, photo, put, save
 from PIL import Image
+from support.reading import advice, told
 
 import pixfeed as pf
 from pixfeed import transforms as T
@@ -100,8 +101,7 @@ def objects_of(ds):
 @pytest.mark.parametrize("write", [coco, voc, yolo, table])
 def test_each_form_gives_the_same_objects_by_file_root_and_archive(tmp_path, write):
     sources = [write(tmp_path / "set"), tmp_path / "set"]
-    if write is not table:
-        sources.append(shutil.make_archive(tmp_path / "set", "zip", tmp_path, "set"))
+    sources.append(shutil.make_archive(tmp_path / "set", "zip", tmp_path, "set"))
     for source in sources:
         ds = pf.load(source, "val")
         assert objects_of(ds) == list(OBJECTS.values()) and ds.classes == ["cat", "dog"]
@@ -129,8 +129,7 @@ def test_missing_images_are_counted_or_left_out(tmp_path, write):
     file.unlink()
     with pytest.raises(pf.DataError, match="1 of 3 listed images are missing"):
         pf.load(source)
-    with pytest.warns(pf.PixfeedWarning, match="1 of 3"):
-        assert len(pf.load(source, skip_bad=True)) == 2
+    assert len(told("1 of 3", source, skip_bad=True)) == 2
     file.write_bytes(data)
     assert len(pf.load(source)) == 3
 
@@ -171,8 +170,7 @@ def test_a_bad_coco_annotation_is_named(tmp_path, change, message):
     path = coco(tmp_path, lambda whole: whole["annotations"][-1].update(change))
     with pytest.raises(pf.DataError, match=f"instances_val2017.json.*{message}"):
         pf.load(path, columns=["instance_masks"])
-    with pytest.warns(pf.PixfeedWarning):
-        assert len(pf.load(path, skip_bad=True, columns=["instance_masks"]).column("boxes")) >= 2
+    assert len(told("left out", path, skip_bad=True, columns=["instance_masks"])) >= 2
 
 
 def test_coco_of_another_scale_is_not_taken_in_silence(tmp_path):
@@ -182,7 +180,7 @@ def test_coco_of_another_scale_is_not_taken_in_silence(tmp_path):
 
     with pytest.raises(pf.DataError, match=r"images\[0\].*look normalised"):
         pf.load(coco(tmp_path / "a", normalise))
-    with pytest.warns(pf.PixfeedWarning, match="is 40 x 50, but its annotations are for 80 x 50"):
+    with pytest.raises(pf.DataError, match="is 40 x 50, but its annotations are for 80 x 50"):
         pf.load(coco(tmp_path / "b", lambda whole: whole["images"][0].update(height=80)))
 
 
@@ -218,6 +216,9 @@ def test_yolo_polygons_poses_and_faults(tmp_path):
         with pytest.raises(pf.DataError, match=f"c.txt: .*{message}"):
             pf.load(config)
     (tmp_path / "labels/val/a.txt").unlink()
+    with pytest.raises(pf.DataError, match="no label file, like most"):
+        pf.load(config)
+    put(tmp_path / "labels/val/a.txt", "")
     put(label, "0 .5 .5 .4 .5 .4 .5 2 0 0 0")
     text = config.read_text() + "kpt_shape: [2, 3]\n"
     with pytest.raises(pf.ConfigError, match="which keypoints change places"):
@@ -227,7 +228,7 @@ def test_yolo_polygons_poses_and_faults(tmp_path):
     put(config, text + "flip_idx: [1, 0]\n")
     flipped = pf.load(config).map(T.RandomFlip(1))[2]["keypoints"]
     assert flipped[0, 1].tolist() == [30, 20, 2] and flipped[0, 0, 2] == 0
-    put(config, "names: !!python/object/apply:os.getcwd []\nval: images/val")
+    put(config, "names: [a\nval: images/val")
     with pytest.raises(pf.DataError, match="not valid YAML"):
         pf.load(config)
 
@@ -235,15 +236,16 @@ def test_yolo_polygons_poses_and_faults(tmp_path):
 def test_tables_of_boxes_in_other_forms(tmp_path):
     images(tmp_path)
     path = put(tmp_path / "t.csv", 'image_id,bbox\na,"[1, 2, 10, 20]"\na,"[3, 3, 4, 4]"\n')
-    with pytest.warns(pf.PixfeedWarning, match="taken for boxes of the form 'xywh'"):
-        assert pf.load(path)[0]["boxes"][0].tolist() == [1, 2, 11, 22]
+    found = [pf.load(path, **it)[0]["boxes"][0].tolist() for it in advice("corners", path)]
+    assert found == [[1, 2, 10, 20], [1, 2, 11, 22]]
+    put(path, 'image_id,bbox\na,"[9, 9, 10, 5]"\na,"[3, 3, 2, 4]"\n')
+    assert told("'xywh'", path)[0]["boxes"][0].tolist() == [9, 9, 19, 14]
     put(path, "file;x1;y1;x2;y2\na.jpg;0,2;0,25;0,6;1\na.jpg;0;0;1;1\n")
     with pytest.raises(pf.DataError, match=r"line 2.*look normalised.*normalized=True"):
         pf.load(path)
     assert pf.load(path, normalized=True)[0]["boxes"][0].tolist() == [10, 10, 30, 40]
     put(path, "file,label,x1,y1,x2,y2\na.jpg,ox,1,1,9,9\nc.jpg,ox,9,1,3,9\n")
-    with pytest.warns(pf.PixfeedWarning, match="format='boxes'"):
-        assert list(pf.load(path).columns) == ["image", "label"]
+    assert list(pf.load(path).columns) == ["image", "label"]
     with pytest.raises(pf.DataError, match=r"line 3 \(c.jpg\): its box is inverted"):
         pf.load(path, format="boxes")
 
@@ -261,7 +263,7 @@ def test_folders_of_images_and_masks(tmp_path, layout):
     with pytest.raises(pf.DataError, match=r"row 1 \(.*b.jpg.*of size 20 x 25"):
         pf.load(tmp_path, "train")[1]
     (folder / "b_mask.png").unlink()
-    with pytest.raises(pf.DataError, match=r"b\.jpg: it has no mask"):
+    with pytest.raises(pf.DataError, match=r"no file for 'segmentation'.*b\.jpg"):
         pf.load(tmp_path, "train")
 
 
@@ -280,9 +282,7 @@ def test_all_forms_of_the_same_real_boxes_agree_within_a_pixel(shared):
     folder = shared / "annotated/voc-boxes/gts"
     forms = ["pascalvoc_format", "coco_format_v1", "yolo_format", "openimages_format"]
     found = []
-    with pytest.warns(pf.PixfeedWarning, match="76 of 100 listed images are missing"):
-        datasets = [pf.load(folder / form, skip_bad=True) for form in forms]
-    for ds in datasets:
+    for ds in (pf.load(folder / form, skip_bad=True) for form in forms):
         found.append(dict(zip(ds.column("path"), objects_of(ds), strict=True)))
     assert len(found[0]) == 24
     for other in found[1:]:

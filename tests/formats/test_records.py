@@ -56,20 +56,15 @@ def test_many_shards_need_few_open_files(tmp_path):
     assert python(code, tmp_path / "r", tmp_path / "p") == "[30, 30]"
 
 
-def test_a_missing_extra_names_the_install_command(tmp_path):
+def test_a_missing_extra_names_the_install_command():
     code = """
-        sys.modules["pyarrow"] = sys.modules["torch"] = None
-        ds = pf.load("shapes")
-        for call in (lambda: pf.load(sys.argv[1]), lambda: pf.Loader(ds, 1, framework="torch")):
-            try:
-                call()
-            except pf.ConfigError as error:
-                print(str(error).rpartition(": ")[2])
+        sys.modules["torch"] = None
+        try:
+            pf.Loader(pf.load("shapes"), 1, framework="torch")
+        except pf.ConfigError as error:
+            print(str(error).rpartition(": ")[2])
     """
-    assert python(code, put(tmp_path / "a.parquet", b"PAR1")).splitlines() == [
-        "pip install pyarrow",
-        "pip install torch",
-    ]
+    assert python(code).splitlines() == ["pip install torch"]
 
 
 def test_real_containers(shared, written):

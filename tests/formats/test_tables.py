@@ -1,4 +1,4 @@
-"""What tables' columns become. What is not asserted to warn must not."""
+"""What tables' columns become. None of them warns."""
 
 import json
 
@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import noise, put
-from support.reading import flat_files, labels, levels, told
+from support.reading import advice, flat_files, labels, levels, told
 
 import pixfeed as pf
 
@@ -47,8 +47,8 @@ def test_columns_of_flags_and_tags_are_vectors_that_mixup_takes(table):
         batch["target"], [[0, 1 - share], [1 - share, 1], [share] * 2], atol=1e-6
     )
     path = table("tags", "haze road", "road", "")
-    told("label_separator=' '", path)
-    assert labels(pf.load(path, label_separator=" ")) == [[1, 1], [0, 1], [0, 0]]
+    tags, names = (pf.load(path, **it) for it in advice("'haze road'", path))
+    assert labels(tags) == [[1, 1], [0, 1], [0, 0]] and labels(names) == [0, 1, -1]
     assert labels(pf.load(table("target", "0|3", "1"), label_separator="|")) == [
         [1, 0, 0, 1],
         [0, 1, 0, 0],
@@ -70,10 +70,11 @@ def test_free_text_is_no_class_and_other_columns_are_spare(table):
 
 def test_doubts_about_cells(table, tmp_path):
     told("1 rows repeat a file", put(tmp_path / "twice.csv", "file,label\n0,1\n1,1\n0.png,2"))
-    told("'train' and 'train.'", table("label,split", "a,train.", "b,train"), "train")
-    told("'NA' is taken for a class", table("label", "cat", "NA"))
+    assert len(pf.load(table("label,split", "a,train.", "b,train"), "train")) == 2
+    assert labels(told("'NA' is taken for no label", table("label", "cat", "NA"))) == [0, -1]
+    assert pf.load(table("label", "EU", "NA")).classes == ["EU", "NA"]
     path = put(tmp_path / "pets.csv", "file,label\n0.png,кот\n".encode("cp1251"))
-    told("encoding=", path)
+    assert advice(r"pets\.csv is not UTF-8 text.*encoding=", path) == []
     assert pf.load(path, encoding="cp1251").classes == ["кот"]
     with pytest.raises(pf.DataError, match="line 2: a quote is not closed"):
         pf.load(put(tmp_path / "pets.csv", 'file,label\n0.png,"a\n1.jpg,b\n'))
@@ -163,3 +164,42 @@ def test_an_arrow_table_in_memory(tmp_path):
     frame = pa.table({"path": ["1.png", "0.png"], "kinds": [["b"], ["a", "b"]]})
     ds = pf.load(frame, root=tmp_path)
     assert (levels(ds), labels(ds), ds.classes) == ([1, 0], [[0, 1], [1, 1]], ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("head", "cells"), [("stage", ["Train", "valid", "train"]), ("is_valid", ["0", "1", "False"])]
+)
+def test_splits_are_told_by_a_columns_values(table, head, cells):
+    path = table(f"label,{head}", *(f"a,{cell}" for cell in cells))
+    assert [levels(pf.load(path, split)) for split in ("train", "val")] == [[0, 2], [1]]
+
+
+def test_a_file_in_two_splits_is_refused(tmp_path):
+    flat_files(tmp_path, "0.png", "1.png")
+    path = put(tmp_path / "a.csv", "file,split\n0.png,train\n1.png,test\n0.png,test\n")
+    assert advice("1 images of test are in the training split too", path, "test")
+    assert levels(pf.load(path, "test", skip_bad=True)) == [1]
+
+
+def test_names_that_repeat_in_class_folders_are_found_by_their_class(tmp_path):
+    flat_files(tmp_path, "pets/cat/a.png", "pets/dog/a.png", "pets/dog/b.png")
+    ds = pf.load(put(tmp_path / "a.csv", "file,class\na.png,dog\na.png,cat\nb.png,dog\n"))
+    assert (levels(ds), labels(ds)) == ([1, 0, 2], [1, 0, 1])
+
+
+def test_long_tables_keep_cells_of_several_lines_and_their_line_numbers(tmp_path):
+    flat_files(tmp_path, "0.png")
+    captions = [f"row {k}" + "\nand more, ''much'' more" * (k % 7) for k in range(6000)]
+    text = "file,caption\n" + "".join(f'0.png,"{caption}"\n' for caption in captions)
+    assert pf.load(put(tmp_path / "a.csv", text)).column("caption").tolist() == captions
+    with pytest.raises(pf.DataError, match=f"line {text.count(chr(10)) + 1}: there is no file"):
+        pf.load(put(tmp_path / "a.csv", text + "1.png,a\n"))
+
+
+def test_input_past_a_limit_is_refused_and_an_empty_file_is_called_empty(tmp_path):
+    flat_files(tmp_path, "0.png")
+    with pytest.raises(pf.DataError, match="line 3: it is past the limit"):
+        pf.load(put(tmp_path / "a.csv", "file,label\n0.png,a\n0.png," + "x" * 18_000_000))
+    for name in ("e.csv", "e.json", "e.parquet", "e.tar", "e.zip", "e.npy", "e.h5", "e.tfrecord"):
+        with pytest.raises(pf.DataError, match=f"{name} is empty"):
+            pf.load(put(tmp_path / name, b""))

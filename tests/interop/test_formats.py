@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import put, tar, write_records
 from support.image_formats import FILES, IMAGES, TREE, holds
+from support.reading import told
 
 import pixfeed as pf
 
@@ -29,8 +30,7 @@ def test_folder_variations(tmp_path):
     np.savez(tmp_path / "d/stats.npz", mean=np.zeros((3, 5, 7)))
     put(tmp_path / "d/val/dog/0.png", FILES[0])
     (tmp_path / "d/val/loop").symlink_to(tmp_path / "d")
-    with pytest.warns(pf.PixfeedWarning, match=r"1 \.npz"):
-        holds(pf.load(tmp_path / "d", "val"), [0, 4, 5], [1, 1, 3])
+    holds(told("1 .npz", tmp_path / "d", "val"), [0, 4, 5], [1, 1, 3])
 
 
 def test_a_folder_that_tfds_wrote(tmp_path):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from helpers import apply, distance, encoded, noise, photo, pillow, put, save
 from PIL import Image, ImageOps
+from support.reading import told
 
 import pixfeed as pf
 from pixfeed import transforms as T
@@ -184,11 +185,9 @@ def test_bad_files_are_named_listed_and_skipped(tmp_path):
     for row, reason in reasons.items():
         with pytest.raises(pf.DataError, match=rf"row 1 \(.*{row}\.jpg, row {row} .*{reason}"):
             list(pf.Loader(ds[[0, row]], 2, threads=1))
-    with pytest.warns(pf.PixfeedWarning, match="skipped 5"):
-        assert pf.load(tmp_path, skip_bad=True).indices.tolist() == [0, 6]
+    assert told("5 rows cannot be read", tmp_path, skip_bad=True).indices.tolist() == [0, 6]
     put(tmp_path / "2.jpg", good)
-    with pytest.warns(pf.PixfeedWarning, match="skipped 4"):
-        pf.load(tmp_path, skip_bad=True)
+    told("4 rows cannot be read", tmp_path, skip_bad=True)
 
 
 def test_mixed_sizes(tmp_path):

@@ -155,8 +155,8 @@ def test_an_index_follows_compressed_and_empty_shards_and_unlike_fields(server):
     put(server.root / "a-1.tar.gz", b"")
     put(server.root / "a-2.tar.gz", tar({"1.png": PNG, "1.json": b'{"n": 2.5}'}, "w:gz"))
     assert indexed(server.root)[1:] == (3, 2)
-    with pytest.warns(pf.PixfeedWarning, match=r"json\.odd"):
-        ds = pf.load(f"{server.url}/a-{{0..2}}.tar.gz", stream=True)
+    ds = pf.load(f"{server.url}/a-{{0..2}}.tar.gz", stream=True)
+    assert "json.odd" in ds.assumptions[0].what
     assert ds.column("json.n").tolist() == [1, 2.5]
 
 

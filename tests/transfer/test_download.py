@@ -37,7 +37,6 @@ def waits(monkeypatch):
 @pytest.mark.parametrize(
     "link", ["{absolute}", "..%2F..%2F..%2Fmine", "x/%2E%2E/%2E%2E/mine", "../a"]
 )
-@pytest.mark.filterwarnings("ignore::pixfeed.PixfeedWarning")
 def test_a_link_never_leads_outside_the_mirror(server, home, link):
     mine = put(home / "mine", "precious")
     put(server.root / "d/ok.png", encoded(noise(8, 8, 3)))
@@ -52,7 +51,7 @@ def test_a_link_never_leads_outside_the_mirror(server, home, link):
 def test_a_table_from_a_server_names_only_its_own_files(server, tmp_path):
     secret = put(tmp_path / "secret.png", encoded(noise(8, 8, 3)))
     put(server.root / "labels.csv", f"file,label\n{secret},1\n")
-    with pytest.raises(pf.DataError, match="came from a server"):
+    with pytest.raises(pf.DataError, match="there is no file"):
         pf.load(f"{server.url}/labels.csv")
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import encoded
+from helpers import encoded, tar
 from huggingface_hub import constants, file_download
 from support.reading import labels, levels
 
@@ -163,3 +163,57 @@ def test_a_token_that_was_read_from_a_file(hub):
     with pytest.raises(pf.DownloadError) as caught:
         pf.load(ADDRESS, token="hf_secret\nsecond_line")
     assert "hf_secret" not in str(caught.value)
+
+
+def card(more="", **patterns):
+    listed = "".join(f"  - {{split: {k}, path: '{it}'}}\n" for k, it in patterns.items())
+    return f"---\n{more}configs:\n- config_name: default\n  data_files:\n{listed}---\n".encode()
+
+
+def test_a_split_is_exactly_the_files_that_its_pattern_matches(hub):
+    hub.revisions["main"] = {
+        "README.md": card(train="data/train*", val="**/val/*", test="data/test.tar.gz"),
+        "data/train-0.parquet": parquet([0, 0], ["cat", "dog"]),
+        "data/train-0.sha256": b"0" * 64,
+        "a/val/0.parquet": parquet([1], ["dog"]),
+        "a/trainval/0.parquet": parquet([2], ["dog"]),
+        "data/test.tar.gz": tar({"cat/2.png": FILES[2], "emu/3.png": FILES[3]}, "w:gz"),
+    }
+    found = pf.load(ADDRESS, ["test", "val", "train"])
+    assert [(levels(ds), labels(ds)) for ds in found] == [
+        ([2, 3], [0, 2]),
+        ([1], [1]),
+        ([0, 0], [0, 1]),
+    ]
+    assert "a/trainval/0.parquet" not in hub.fetched
+
+
+@pytest.mark.filterwarnings("ignore:.*ignores ranges")
+def test_the_card_names_and_numbers_the_classes(hub):
+    feature = "{name: label, dtype: {class_label: {names: {'1': fake, '0': real}}}}"
+    readme = card(f"dataset_info:\n  features: [{feature}]\n", train="a*", test="b*")
+    shards = {"a.parquet": parquet([0, 1], ["fake", "real"]), "b.parquet": parquet([2], [1])}
+    hub.revisions["main"] = {"README.md": readme, **shards}
+    for stream in (False, True):
+        train, test = pf.load(ADDRESS, ["train", "test"], stream=stream)
+        assert (labels(train), labels(test)) == ([1, 0], [1])
+        assert train.classes == test.classes == ["real", "fake"]
+
+
+def test_shards_count_before_a_figure_and_may_name_the_repositorys_files(hub):
+    cells = [{"bytes": None, "path": path} for path in ("pics/1.png", f"{ADDRESS}@main/pics/2.png")]
+    pq.write_table(pa.table({"image": cells}), file := io.BytesIO())
+    pictures = {f"pics/{k}.png": FILES[k] for k in range(3)}
+    hub.revisions["main"] = {"data/test.v2-00000-of-00001.parquet": file.getvalue(), **pictures}
+    assert levels(pf.load(ADDRESS, "test.v2")) == [1, 2]
+
+
+def test_images_beside_their_metadata(hub):
+    table = pa.table({"file_name": ["b.png", "a.png"], "label": ["x", "y"]})
+    pq.write_table(table, file := io.BytesIO())
+    hub.revisions["main"] = {
+        "metadata.parquet": file.getvalue(),
+        "a.png": FILES[0],
+        "b.png": FILES[1],
+    }
+    assert levels(pf.load(ADDRESS)) == [1, 0]

@@ -11,6 +11,9 @@ from pixfeed.base.errors import DataError
 MAX_PIXELS = 150_000_000
 MAX_SIDE = 65_535
 MAX_RECORD_BYTES = 1 << 30
+MAX_LINE = 1 << 24  # characters in a line of a table
+MAX_COLUMNS = 200_000  # a table of 256 x 256 RGB pixels has 196,608
+MAX_KEYPOINTS = 1024  # of one object; COCO-WholeBody has 133
 # Compressed input may grow to MAX_EXPANSION times its size, or FREE_EXPANSION bytes if
 # that is more.
 MAX_EXPANSION = 500

@@ -10,6 +10,8 @@ from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
 from pixfeed.base.system import absolute
 
+MISSING = (-1, -1, -1, -1)
+
 
 def _status(path: PathLike) -> tuple[int, int, int, int]:
     found = os.stat(path)
@@ -51,16 +53,16 @@ class Stamp(NamedTuple):
             raise DataError(f"{self.path} has changed since it was opened{how}; load it again")
 
 
+def state_of(path: str) -> tuple[int, ...]:
+    """A stamp's four numbers, or MISSING if the file cannot be reached."""
+    try:
+        return _status(path)
+    except OSError:
+        return MISSING
+
+
 def states_of(paths: Iterable[str]) -> np.ndarray:
-    """A row of a stamp's four numbers for each file, or of -1 if it cannot be reached."""
-
-    def state(path: str) -> tuple[int, ...]:
-        try:
-            return _status(path)
-        except OSError:
-            return (-1,) * 4
-
-    return np.fromiter(map(state, paths), np.dtype((np.int64, 4))).reshape(-1, 4)
+    return np.fromiter(map(state_of, paths), np.dtype((np.int64, 4))).reshape(-1, 4)
 
 
 def check_states(paths: Sequence[str], states: np.ndarray) -> None:

@@ -5,7 +5,7 @@ import io
 import re
 import struct
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,8 @@ _SMALL_NOTE = 512  # bytes, which cannot inflate to a megabyte
 _BITS_PER_SAMPLE, _ORIENTATION, _SAMPLES_PER_PIXEL, _SAMPLE_FORMAT = 258, 274, 277, 339  # tags
 _SAMPLE_KINDS = {2: "i", 3: "f"}  # any other is unsigned
 _SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap height and width
+_FRAME_MARKERS, _EXIF_MARKER = (0xC0, 0xC1, 0xC2), 0xE1  # of JPEG
+_TABLE_MARKERS = (0xC4, 0xDB, 0xDD, 0xFE)  # Huffman and quantisation tables, restarts, comments
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Fewer MCUs to a tile waste less decoding left of a crop, but each tile costs about six bytes.
 _TILE_UNITS = 4
@@ -123,17 +125,21 @@ def opened(data: bytes) -> Iterator["Image"]:
         raise DataError(f"the {kind} file is truncated or damaged ({reason})") from error
 
 
-def orientation_of(image: "Image") -> int:
-    """From the EXIF block alone, as in the compiled decoder. A damaged block turns nothing."""
+def _orientation_in(block: bytes) -> int:
+    if not block:
+        return 1
     from PIL import Image
 
-    if image.format == "TIFF" or not image.info.get("exif"):  # Pillow turns TIFFs itself
-        return 1
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception):  # a damaged block turns nothing
         exif = Image.Exif()
-        exif.load(image.info["exif"])
-        return int(exif.get(_ORIENTATION, 1))
+        exif.load(block)
+        return int(exif[_ORIENTATION]) if exif[_ORIENTATION] in range(1, 9) else 1
     return 1
+
+
+def orientation_of(image: "Image") -> int:
+    """From the EXIF block alone, as in the compiled decoder. Pillow turns TIFFs itself."""
+    return 1 if image.format == "TIFF" else _orientation_in(image.info.get("exif", b""))
 
 
 def upright(image: "Image", orientation: int) -> "Image":
@@ -146,17 +152,46 @@ def upright(image: "Image", orientation: int) -> "Image":
     return ImageOps.exif_transpose(image)
 
 
-def size(data: bytes, exif: bool) -> tuple[int, int]:
-    """Height and width as `decode` gives them."""
+class Header(NamedTuple):
+    """An image's height and width as it is stored, and its EXIF orientation, from 1 to 8."""
+
+    stored: tuple[int, int]
+    orientation: int = 1
+
+    def size(self, exif: bool) -> tuple[int, int]:
+        """Height and width as `decode` gives them."""
+        height, width = self.stored
+        return (width, height) if exif and self.orientation in _SIDEWAYS else (height, width)
+
+
+def jpeg_header(head: bytes) -> Header | None:
+    """That of an ordinary JPEG from its first bytes, or None. Pillow takes ten times as long."""
+    at, block = 2, b""
+    while head.startswith(b"\xff\xd8") and at + 10 <= len(head) and head[at] == 0xFF:
+        marker, length, bits, height, width = struct.unpack_from(">xBHBHH", head, at)
+        if marker == _EXIF_MARKER and head.startswith(b"Exif\0\0", at + 4):
+            block += head[at + (10 if block else 4) : at + 2 + length]
+        elif marker in _FRAME_MARKERS:
+            is_plain = bits == 8 and 0 < height * width <= limits.MAX_PIXELS
+            return Header((height, width), _orientation_in(block)) if is_plain else None
+        elif marker not in _TABLE_MARKERS and not 0xE0 <= marker <= 0xEF:
+            break
+        at += 2 + length
+    return None
+
+
+def header(data: bytes) -> Header:
+    """That of a whole file of any kind."""
+    if found := jpeg_header(data):
+        return found
     with opened(data) as image:
-        if exif and image.format == "PNG" and "exif" not in image.info and b"eXIf" in data:
+        if image.format == "PNG" and "exif" not in image.info and b"eXIf" in data:
             image.load()  # the block may follow the pixels
-        sideways = exif and orientation_of(image) in _SIDEWAYS
-        return (image.width, image.height) if sideways else (image.height, image.width)
+        return Header((image.height, image.width), orientation_of(image))
 
 
 def stored_size(data: bytes) -> tuple[int, int]:
-    """Height and width from the header, before any EXIF turn."""
+    """Height and width from the start of a file, before any EXIF turn."""
     with opened(data) as image:
         return image.height, image.width
 

@@ -5,6 +5,10 @@ import re
 HEAD_BYTES = 512
 _CONVERT = "which pixfeed does not read; convert it to JPEG, PNG or TIFF"
 _EXTRACT = "which pixfeed does not read; extract it first"
+_SUFFIXES = (
+    ".heic", ".heif", ".jxl", ".jp2", ".j2k", ".jpx", ".dcm", ".nii", ".exr", ".hdr", ".psd",
+    ".fits", ".svg", ".tga", ".pcx", ".dng", ".cr2", ".nef", ".arw",
+)  # fmt: skip
 _KINDS = {
     rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)": f"a HEIC image, {_CONVERT}",
     rb"\xff\x0a|\0\0\0\x0cJXL ": f"a JPEG XL image, {_CONVERT}",
@@ -25,6 +29,11 @@ _KINDS = {
     rb"\x28\xb5\x2f\xfd": f"Zstandard data, {_EXTRACT}",
     rb".{16}\xde\xc0\xef\xbe": "an LMDB database; read it with lmdb, and use pf.from_indexable",
 }
+
+
+def is_named_as_image(name: str) -> bool:
+    """Whether a file's suffix is that of an image format which pixfeed does not read."""
+    return name.lower().endswith(_SUFFIXES)
 
 
 def kind_of(head: bytes) -> str | None:

@@ -20,8 +20,10 @@ from pixfeed.ops.roles import (
     PER_OBJECT,
     Boxes,
     Keypoints,
+    MaskFiles,
     Outlines,
     Role,
+    as_served,
     checked,
     name_of,
     with_roles_call,
@@ -36,7 +38,7 @@ _SHAPES: dict[str, tuple[list[tuple[int | None, ...]], str]] = {
     "keypoints": ([(None, None, 3)], "(n, k, 3): x, y and visibility"),
     "instance_masks": ([(None, None, None)], "(n, height, width)"),
 }
-_PLANES = ("image", "mask", "instance_masks")
+_MASKS = ("mask", "instance_masks")
 _SIZES_SAMPLED = 16
 _WHOLE_SIDE = 1.01  # as a share, with room for rounding
 
@@ -74,6 +76,7 @@ def _spec_for(name: str, spec: Spec | None, given: Role) -> Spec | None:
         sides = (None, None) if spec.is_list else spec.shape[:2]
         channels = (spec.shape[2:] or (1,)) if role == "image" else ()
         dtype = np.dtype(np.uint8) if spec.dtype == bool else spec.dtype
+        dtype = np.dtype(given.form.dtype) if isinstance(given, MaskFiles) else dtype
         return spec.replace(shape=(*sides, *channels), dtype=dtype, is_list=False)
     if role == "boxes":
         return list_spec((4,), np.float32)
@@ -113,14 +116,19 @@ def _in_column(name: str, slot: int) -> Iterator[None]:
         raise SlotError(slot, f"in {name!r}, {error}") from error.__cause__
 
 
-def _mask(name: str, values: Images, slot: int, space: Workspace) -> np.ndarray:
+def _mask(name: str, values: Images, slot: int, role: Role, space: Workspace) -> np.ndarray:
+    file = values.file(slot) if isinstance(values, ImageRefs) else None
     with _in_column(name, slot):
         if not isinstance(values, ImageRefs):
             ids = np.asarray(values[slot])
-        elif (file := values.file(slot)) is not None:
-            ids = decoding.class_ids(file, bool(values[slot].exif))
-        else:
+        elif file is None:
             ids = materialize(values.take([slot]), space)[0]
+        elif isinstance(role, MaskFiles):
+            ids = decoding.stored_values(file, bool(values[slot].exif))
+        else:
+            ids = decoding.class_ids(file, bool(values[slot].exif))
+        if isinstance(role, MaskFiles):
+            ids = role.form.ids(np.atleast_3d(ids), file or b"")
         if ids.ndim == 3 and ids.shape[2] > 1 and (ids[..., 1:3] != ids[..., :1]).any():
             raise DataError("the mask is in colours. Save it as class ids, or with a palette.")
     if not _fits(ids.shape, ids.dtype, "mask"):
@@ -156,7 +164,7 @@ def _conformed(
     name: str, values: Images, role: Role, spec: Spec | None, space: Workspace
 ) -> Images:
     if name_of(role) == "mask":
-        masks = [_mask(name, values, slot, space) for slot in range(len(values))]
+        masks = [_mask(name, values, slot, role, space) for slot in range(len(values))]
         if spec is not None and spec.is_fixed:
             return np.array(masks, spec.dtype).reshape(len(masks), *spec.shape)
         return masks
@@ -233,9 +241,10 @@ class Annotated(Node):
         for picture, group in self.groups.items():
             present = {name: role for name, role in group.items() if name in values}
             check_counts(values, per_object(present))
-            has_planes = any(name_of(role) in _PLANES for role in present.values())
-            if has_planes and picture in values and len(rows):
-                check_sizes(values, picture, present, self.specs)
+            # A second image may have another scale, until a transform would move both.
+            masks = {name: role for name, role in present.items() if name_of(role) in _MASKS}
+            if masks and picture in values and len(rows):
+                check_sizes(values, picture, masks, self.specs)
         return values
 
 
@@ -249,9 +258,7 @@ def with_roles(node: Node, schema: Schema, roles: Mapping[str, Any]) -> tuple[No
     if isinstance(node, Annotated) and node.are_inherited:  # a role that is given overrides them
         inherited = [name for name in node.new if name not in roles]
         node = node.parents[0]
-    given = {
-        k: role.name if isinstance(role, Boxes | Outlines) else role for k, role in stored.items()
-    }
+    given = {name: as_served(role) for name, role in stored.items()}
     return Annotated(node, stored, [*inherited, *new], schema.image_key), schema.replace(
         roles=given,
         left_alone=tuple(k for k in dict.fromkeys([*schema.left_alone, *roles]) if k not in new),

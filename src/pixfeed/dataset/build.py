@@ -1,7 +1,7 @@
 """Makes datasets from arrays, from columns, and from other datasets."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,13 @@ def from_columns(
     watched: Sequence[Stamp] = (),
     info: Info | None = None,
     shard_rows: Sequence[int] | None = None,
+    originals: Mapping[str, Column] | None = None,
+    sizes: Callable[[Column], Column] = SizeColumn,
 ) -> Dataset:
-    """A dataset over columns of equal length, with the hidden ones "path" and "size"."""
+    """A dataset over columns of equal length, with the hidden ones "path" and "size".
+
+    `originals` are the files of columns whose pixels were decoded into the cache.
+    """
     columns, names = dict(columns), tuple(name for name in columns if name not in spare)
     image, label = keys or arrays.supervised_keys({name: columns[name].spec for name in names})
     if image in columns and keys is None:
@@ -41,7 +46,7 @@ def from_columns(
         paths = columns[image].file_names()
     hidden = {} if paths is None else {"path": paths}
     if image in columns and columns[image].spec.is_image:
-        hidden["size"] = SizeColumn(columns[image])
+        hidden["size"] = sizes(columns[image])
     schema = Schema(
         names,
         image,
@@ -50,7 +55,7 @@ def from_columns(
         classes={name: tuple(found) for name, found in (classes or {}).items() if found},
     )
     table = Table(hidden | columns, watched)
-    table.shard_rows = shard_rows
+    table.shard_rows, table.originals = shard_rows, dict(originals or {})
     return Dataset(table, schema, info or Info())
 
 

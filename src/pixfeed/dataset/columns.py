@@ -25,6 +25,7 @@ class Column:
     """Values by row. Whatever a subclass caches under a leading underscore is not pickled."""
 
     spec: Spec
+    inputs: Sequence["Column"] = ()  # the columns that its values are made from
     has_file_per_row = False  # then `stamps` does not cover it, and `row_states` does
 
     def __len__(self) -> int:
@@ -51,7 +52,7 @@ class Column:
 
     def stamps(self) -> Sequence[Stamp]:
         """The files that must stay as they are."""
-        return ()
+        return [stamp for column in self.inputs for stamp in column.stamps()]
 
     def file_names(self) -> "Column | None":
         """The path of each row's file, if it has one of its own."""
@@ -81,12 +82,10 @@ class Column:
 class _Between(Column):
     def __init__(self, whole: Column, start: int, stop: int) -> None:
         self.whole, self.start, self.stop, self.spec = whole, start, stop, whole.spec
+        self.inputs = [whole]
 
     def __len__(self) -> int:
         return self.stop - self.start
-
-    def stamps(self) -> Sequence[Stamp]:
-        return self.whole.stamps()
 
     def identity(self) -> Any:
         return self.whole.identity(), self.start, self.stop

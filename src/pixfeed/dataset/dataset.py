@@ -1,5 +1,6 @@
 """The Dataset class: a lazy, immutable mapping from row number to example."""
 
+import copy
 import dataclasses
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -73,8 +74,13 @@ class Dataset(RowViews):
 
     @property
     def assumptions(self) -> list[Assumption]:
-        """What `load` had to assume or leave out: each has a `what`, and perhaps a `remedy`."""
+        """What `load` decided from evidence, or left out: each has a `what`, and perhaps a `remedy`."""
         return list(self.schema.assumptions)
+
+    @property
+    def layout(self) -> dict[str, str | list[str]] | None:
+        """The path patterns that its files were found by, or None if a manifest lists them."""
+        return copy.deepcopy(self.schema.layout and dict(self.schema.layout))  # type: ignore[arg-type]
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -335,7 +341,7 @@ def derived(ds: Dataset, node: Node, schema: Schema | None = None) -> Dataset:
 
 def assuming(ds: Dataset, assumptions: Iterable[Sequence[Any]]) -> Dataset:
     """With more assumptions, which may be the plain lists that the cache's notes give back."""
-    more = [Assumption(what, remedy, tuple(names)) for what, remedy, names in assumptions]
+    more = [Assumption(*cells) for cells in assumptions]
     everything = tuple(dict.fromkeys([*ds.schema.assumptions, *more]))
     return derived(ds, ds.node, ds.schema.replace(assumptions=everything))
 

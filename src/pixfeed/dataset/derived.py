@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.errors import at_slots
-from pixfeed.base.hashing import digest
 from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Workspace
-from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import Column, spec_of
 from pixfeed.ops.image_refs import Images
+from pixfeed.ops.lists import Lists
 from pixfeed.ops.spec import TEXT, Spec
 
 SIZE = Spec((2,), np.dtype(np.int64))
@@ -22,18 +21,15 @@ class JoinedColumn(Column):
     """Small columns end to end, such as padded text whose width differs from file to file."""
 
     def __init__(self, parts: Sequence[Column]) -> None:
-        self.parts, self.spec = list(parts), parts[0].spec
+        self.inputs, self.spec = list(parts), parts[0].spec
 
     def __len__(self) -> int:
-        return sum(map(len, self.parts))
-
-    def stamps(self) -> Sequence[Stamp]:
-        return [stamp for part in self.parts for stamp in part.stamps()]
+        return sum(map(len, self.inputs))
 
     @cached_property
     def _values(self) -> np.ndarray:
         # A copy leaves its map behind, so that only one file is mapped at a time.
-        return np.concatenate([copy.copy(part).values() for part in self.parts])
+        return np.concatenate([copy.copy(part).values() for part in self.inputs])
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         return np.asarray(self._values[rows])
@@ -68,36 +64,30 @@ class Computed(Column):
     """`function(*values)` of the same rows of other columns. The function must pickle."""
 
     def __init__(self, function: Callable[..., Any], sources: Sequence[Column], spec: Spec) -> None:
-        self.function, self.sources, self.spec = function, list(sources), spec
+        self.function, self.inputs, self.spec = function, list(sources), spec
 
     def __len__(self) -> int:
-        return len(self.sources[0])
-
-    def stamps(self) -> Sequence[Stamp]:
-        return [stamp for source in self.sources for stamp in source.stamps()]
+        return len(self.inputs[0])
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
-        made = self.function(*(source.take(rows, space) for source in self.sources))
+        made = self.function(*(source.take(rows, space) for source in self.inputs))
+        if self.spec.is_list:
+            return Lists(made, self.spec)
         return np.asarray(made, self.spec.dtype).reshape(len(rows), *self.spec.shape)
 
 
 class Picked(Column):
     """Some rows of another column."""
 
-    def __init__(self, whole: Column, rows: np.ndarray) -> None:
-        self.whole, self.rows, self.spec = whole, rows, whole.spec
+    def __init__(self, whole: Column, rows: Column) -> None:
+        self.inputs = self.whole, self.rows = whole, rows
+        self.spec = whole.spec
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def stamps(self) -> Sequence[Stamp]:
-        return self.whole.stamps()
-
-    def identity(self) -> Any:
-        return self.whole.identity(), digest(self.rows)
-
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
-        return self.whole.take(self.rows[rows], space)
+        return self.whole.take(self.rows.values(rows), space)
 
 
 class RunColumn(Column):
@@ -138,13 +128,10 @@ class PathColumn(Column):
     spec = TEXT
 
     def __init__(self, prefixes: Column, names: Column) -> None:
-        self.prefixes, self.names = prefixes, names
+        self.prefixes, self.names, self.inputs = prefixes, names, [names]
 
     def __len__(self) -> int:
         return len(self.names)
-
-    def stamps(self) -> Sequence[Stamp]:
-        return self.names.stamps()
 
     def identity(self) -> Any:
         return self.names.identity()
@@ -152,3 +139,31 @@ class PathColumn(Column):
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         names = self.names.values(rows).astype(str, copy=False)
         return np.asarray(np.char.add(self.prefixes.values(rows), names))
+
+
+class Recoded(Column):
+    """Labels with other numbers: one for each row, or a list for each row. -1 stays -1.
+
+    With a `width`, each row's list becomes a vector of so many 0 and 1.
+    """
+
+    def __init__(self, labels: Column, numbers: Sequence[int], width: int | None = None) -> None:
+        self.labels, self.table, self.width = labels, np.array([*numbers, -1], np.int64), width
+        self.inputs, self.spec = [labels], labels.spec.replace(dtype=self.table.dtype)
+        if width is not None:
+            self.spec = Spec((width,), np.dtype(np.float32))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        labels: Any = self.labels.take(rows, space)
+        if self.width is None and not isinstance(labels, Lists):
+            return np.asarray(self.table[labels])
+        lists = [self.table[row] for row in labels]
+        if self.width is None:
+            return Lists(lists, self.spec)
+        vectors = np.zeros((len(rows), self.width), self.spec.dtype)
+        for vector, row in zip(vectors, lists, strict=True):
+            vector[row[row >= 0]] = 1
+        return vectors

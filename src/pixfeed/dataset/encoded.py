@@ -26,6 +26,7 @@ from pixfeed.ops.image_refs import ImageRefs, Images, address_of, as_image_refs
 from pixfeed.ops.spec import Spec
 
 _FIRST_FILES, _LENGTHS_SAMPLED, _TILE_TAG_WITHIN = 16, 256, 64
+_SHORT_HEAD_BYTES = 1 << 12
 _HEAD_BYTES = 1 << 17  # room for the largest EXIF block, and a colour profile
 
 
@@ -62,13 +63,13 @@ class EncodedColumn(Column):
         return sizes
 
     def _size(self, row: int) -> tuple[int, int]:
-        with contextlib.suppress(DataError, OSError):  # the whole file says why
-            if image_files.sniff(head := self.head(row)) == "JPEG":  # others may end in EXIF
-                return image_files.size(head, self.exif)
+        with contextlib.suppress(OSError):  # reading the whole file says why
+            for most in (_SHORT_HEAD_BYTES, _HEAD_BYTES):
+                if found := image_files.jpeg_header(self.head(row, most)):
+                    return found.size(self.exif)
         try:
-            return image_files.size(
-                self.take(np.array([row]), Workspace()).file(0) or b"", self.exif
-            )
+            file = self.take(np.array([row]), Workspace()).file(0) or b""
+            return image_files.header(file).size(self.exif)
         except DataError as error:
             raise SlotError(0, str(error)) from error.__cause__
 
@@ -95,13 +96,10 @@ class LooseFiles(EncodedColumn):
     has_file_per_row = True
 
     def __init__(self, paths: Column) -> None:
-        self.paths = paths
+        self.paths, self.inputs = paths, [paths]
 
     def __len__(self) -> int:
         return len(self.paths)
-
-    def stamps(self) -> Sequence[Stamp]:
-        return self.paths.stamps()
 
     def identity(self) -> Any:
         return self.paths.identity()
@@ -137,12 +135,10 @@ class DecodedFiles(Column):
 
     def __init__(self, files: LooseFiles, pixels: Column, states: Column) -> None:
         self.files, self.pixels, self.states, self.spec = files, pixels, states, pixels.spec
+        self.inputs = [files, pixels]
 
     def __len__(self) -> int:
         return len(self.pixels)
-
-    def stamps(self) -> Sequence[Stamp]:
-        return [*self.files.stamps(), *self.pixels.stamps()]
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         return self.pixels.take(rows, space)
@@ -265,13 +261,10 @@ class RaggedImages(Column):
     """Raw pixels of varying size: `blobs` holds each image's bytes and `sides` its size."""
 
     def __init__(self, blobs: MappedFiles, sides: Column, spec: Spec) -> None:
-        self.blobs, self.sides, self.spec = blobs, sides, spec
+        self.blobs, self.sides, self.spec, self.inputs = blobs, sides, spec, [blobs, sides]
 
     def __len__(self) -> int:
         return len(self.sides)
-
-    def stamps(self) -> Sequence[Stamp]:
-        return [*self.blobs.stamps(), *self.sides.stamps()]
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         pixels, sizes = self.blobs.take(rows, space), self.sides.values(rows)
@@ -290,7 +283,7 @@ class DecodedInPython(Column):
 
     def __init__(self, files: EncodedColumn, decode: Callable[[bytes], np.ndarray]) -> None:
         self.files, self.decode, self.has_file_per_row = files, decode, files.has_file_per_row
-        self.spec, failures = files.spec, []
+        self.inputs, self.spec, failures = [files], files.spec, []
         for row in range(min(len(files), _FIRST_FILES)):  # a bad one is reported when it is read
             try:
                 (first,) = self._decoded(np.array([row]), Workspace())
@@ -306,9 +299,6 @@ class DecodedInPython(Column):
 
     def __len__(self) -> int:
         return len(self.files)
-
-    def stamps(self) -> Sequence[Stamp]:
-        return self.files.stamps()
 
     def identity(self) -> Any:
         return self.files.identity()

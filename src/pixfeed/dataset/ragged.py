@@ -9,6 +9,7 @@ A list of strings has all three. Where entries differ in shape, "data" is flat a
 each row's shape.
 """
 
+import contextlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +20,6 @@ import numpy as np
 from pixfeed.base import text
 from pixfeed.base.errors import SlotError
 from pixfeed.base.memory import Workspace
-from pixfeed.base.stamps import Stamp
 from pixfeed.dataset.columns import ArrayColumn, Column
 from pixfeed.ops.image_refs import Images
 from pixfeed.ops.lists import Lists
@@ -63,9 +63,7 @@ def _split(flat: Any, lengths: np.ndarray) -> list[Any]:
 class _Ragged(Column):
     def __init__(self, data: Column, offsets: Offsets, spec: Spec) -> None:
         self.data, self.offsets, self.spec = data, offsets, spec
-
-    def stamps(self) -> Sequence[Stamp]:
-        return [*self.data.stamps(), *self.offsets.ends.stamps()]
+        self.inputs = [data, offsets.ends]
 
     def identity(self) -> Any:
         return self.offsets.ends.identity(), self.data.identity()
@@ -109,12 +107,11 @@ class ListColumn(_Ragged):
     def __init__(self, data: Column, offsets: Offsets, spec: Spec, shapes: Column | None) -> None:
         super().__init__(data, offsets, spec)
         self.shapes = shapes
+        if shapes is not None:
+            self.inputs = [*self.inputs, shapes]
 
     def __len__(self) -> int:
         return len(self.offsets.ends)
-
-    def stamps(self) -> Sequence[Stamp]:
-        return [*super().stamps(), *(self.shapes.stamps() if self.shapes is not None else ())]
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         flat, lengths = self.offsets.gather(self.data, rows)
@@ -148,6 +145,9 @@ def _ends(rows: Sequence[Any]) -> np.ndarray:
 
 
 def _text_pieces(strings: Sequence[str | bytes]) -> dict[str, np.ndarray]:
+    with contextlib.suppress(TypeError):  # ASCII strings are encoded all at once
+        if (joined := "".join(strings)).isascii():  # type: ignore[arg-type]
+            return {"data": np.frombuffer(joined.encode(), np.uint8), "ends": _ends(strings)}
     encoded = [text.to_bytes(string) for string in strings]
     return {"data": np.frombuffer(b"".join(encoded), np.uint8), "ends": _ends(encoded)}
 

@@ -14,16 +14,11 @@ Keys = tuple[str, str | None]
 _WHOLE_NUMBER = re.compile(r"[-+]?\d+")
 
 
-# As an assumption's arguments, this makes it an error unless `skip_bad` asked to leave rows out.
-BAD_ROWS = ("bad rows",)
-
-
 class Assumption(NamedTuple):
-    """Something that a reader could not tell for certain, or left out."""
+    """Something that a reader decided from evidence in the data, or left out."""
 
     what: str
     remedy: str = ""
-    arguments: Sequence[str] = ()  # those of `load` that settle it, so that it is not reported
 
     def __str__(self) -> str:
         return f"{self.what}. {self.remedy}." if self.remedy else f"{self.what}."
@@ -44,6 +39,7 @@ class Schema:
     views: tuple[str, ...] = ()  # the columns that `Views` has made from the image
     target: str | None = None  # the column of class weights that mixing has made from the label
     assumptions: tuple[Assumption, ...] = ()
+    layout: Mapping[str, Any] | None = None  # the patterns by which its files were found
     # Whether a reader numbered the classes by their names' values, and no user or store gave them.
     numbered_by_value: bool = False
     is_from_tfds: bool = False  # then a split string must give the very rows that TFDS gives

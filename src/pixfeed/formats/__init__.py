@@ -2,6 +2,7 @@
 
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
-from pixfeed.formats.registry import Splits, names, register
+from pixfeed.formats.registry import names, register
+from pixfeed.formats.rows import Splits
 
 __all__ = ["Member", "Source", "Splits", "names", "register"]

@@ -14,7 +14,9 @@ from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.text import is_text
 from pixfeed.dataset.build import from_arrays
 from pixfeed.dataset.dataset import Dataset, derived
+from pixfeed.dataset.derived import Recoded
 from pixfeed.formats.layouts import naming
+from pixfeed.formats.rows import Rows
 from pixfeed.ops.lists import Lists, list_spec
 from pixfeed.store.reading import blaming
 
@@ -40,7 +42,9 @@ def class_list(classes: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def _boxes_renumbered(ds: Dataset, classes: Sequence[str], where: str) -> Dataset:
-    rows, old = ds.column("box_labels"), ds.classes_of("box_labels")
+    if (old := ds.classes_of("box_labels")) == list(classes):
+        return ds
+    rows = ds.column("box_labels")
     objects = from_arrays(label=np.concatenate(rows)).with_classes(old)
     labels = renumbered(objects, classes, where).column("label")
     rows = np.split(labels, np.cumsum([len(row) for row in rows[:-1]], dtype=np.int64))
@@ -115,16 +119,14 @@ def write_class_folders(
     return names + ([] if labels.min() >= 0 else [_UNLABELLED] if names else [""])
 
 
-def as_exported(ds: Dataset, folder: Path | None) -> Dataset:
+def as_exported(rows: Rows, folder: Path | None) -> Rows:
     """Class folders with the labels and names that `write_class_folders` noted, if it did."""
-    if folder is None or ds.classes is None or not (folder / _NOTE).is_file():
-        return ds
+    if folder is None or "label" not in rows.names or not (folder / _NOTE).is_file():
+        return rows
     with blaming(folder / _NOTE):
         note = json.loads((folder / _NOTE).read_bytes())
         numbers = {_UNLABELLED: -1} | {name: k for k, name in enumerate(note["folders"])}
-        table = np.array([*(numbers[name] for name in ds.classes), -1])
-        ds = ds.with_columns(label=table[ds.column("label")]).with_classes(note["classes"])
-    doubts = tuple(
-        doubt for doubt in ds.assumptions if not doubt.arguments
-    )  # the note settles the rest
-    return derived(ds, ds.node, ds.schema.replace(assumptions=doubts))
+        labels = Recoded(rows.columns["label"], [numbers[k] for k in rows.names["label"].names])
+        return rows.replace(
+            columns=rows.columns | {"label": labels}, classes={"label": note["classes"]}, names={}
+        )

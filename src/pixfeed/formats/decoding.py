@@ -1,9 +1,7 @@
 """What `load` does to any source of encoded images: sizes, bad files, decoding once."""
 
 import contextlib
-import copy
 import functools
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,15 +18,14 @@ from pixfeed.base.threads import ordered_map
 from pixfeed.codecs import image_files
 from pixfeed.dataset import access
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.dataset import Dataset, derived, fingerprint
+from pixfeed.dataset.dataset import Dataset, fingerprint
 from pixfeed.dataset.derived import SizeColumn
 from pixfeed.dataset.encoded import (
     DecodedFiles,
-    DecodedInPython,
     EncodedColumn,
     LooseFiles,
 )
-from pixfeed.dataset.nodes import Node, Request, Table
+from pixfeed.dataset.nodes import Request
 from pixfeed.dataset.sweeping import sweep
 from pixfeed.ops.image_refs import Images
 from pixfeed.ops.planner import materialize
@@ -43,7 +40,7 @@ _PROBES = 16
 _CHUNK_ROWS, _DECODED_CHUNK_BYTES = 256, 1 << 26
 
 
-class _CachedSizes(SizeColumn):
+class CachedSizes(SizeColumn):
     """The first reading of all sizes goes into the cache, for later runs."""
 
     @cached_property
@@ -72,38 +69,6 @@ class _CachedSizes(SizeColumn):
         return super().take(rows, space)
 
 
-def _down_to_table(ds: Dataset) -> list[Node]:
-    """The nodes from the top to the table of images, if all leave the images as they are."""
-    name, path = ds.schema.image_key, [ds.node]
-    spec = ds.columns.get(name)
-    while len(path[-1].parents) == 1 and path[-1].parents[0].specs.get(name) == spec:
-        path.append(path[-1].parents[0])
-    return path if spec and not spec.is_fixed and isinstance(path[-1], Table) else []
-
-
-def encoded_images(ds: Dataset) -> EncodedColumn | None:
-    """The image files of a source as a format returned it, if that is what its images are."""
-    path = _down_to_table(ds)
-    column = path[-1].columns[ds.schema.image_key] if path else None  # type: ignore[attr-defined]
-    return column if isinstance(column, EncodedColumn) else None
-
-
-def with_images(ds: Dataset, column: Column, original: Column | None = None) -> Dataset:
-    """A copy of a source that has `encoded_images`, with another column in their place."""
-    name, path = ds.schema.image_key, [copy.copy(node) for node in _down_to_table(ds)]
-    for node, parent in itertools.pairwise(path):
-        node.parents = (parent,)
-    for node in path:
-        node.specs = node.specs | {name: column.spec}
-    table = path[-1]
-    assert isinstance(table, Table)
-    table.columns = table.columns | {name: column}
-    table.originals = {} if original is None else {name: original}
-    if isinstance(table.columns.get("size"), SizeColumn):
-        table.columns["size"] = _CachedSizes(column)
-    return derived(ds, path[0])
-
-
 def _identity(column: EncodedColumn) -> tuple[Any, np.ndarray]:
     """What tells this column from others over the same files, and the states of loose files."""
     rows = np.arange(len(column))
@@ -127,7 +92,10 @@ def _chunks(count: int, step: int) -> Iterator[np.ndarray]:
     return (np.arange(at, min(at + step, count)) for at in range(0, count, step))
 
 
-def _decoded(column: EncodedColumn) -> Column | None:
+def decoded_once(column: Column | None) -> Column | None:
+    """The pixels of small image files of one size, from the cache. Otherwise None."""
+    if not isinstance(column, EncodedColumn):
+        return None
     if isinstance(column, LooseFiles) and len(column) > MOST_LOOSE_FILES:
         return None
     if (size := _small_size(column)) is None:
@@ -167,12 +135,6 @@ def _decoded(column: EncodedColumn) -> Column | None:
     return found.get("image")
 
 
-def decoded_once(ds: Dataset) -> Dataset:
-    column = encoded_images(ds)
-    pixels = None if column is None else _decoded(column)
-    return ds if pixels is None else with_images(ds, pixels, column)
-
-
 def _problems(ds: Dataset, rows: np.ndarray, space: Workspace) -> list[tuple[int, str]]:
     try:
         for images in ds.node.fetch(rows, ds.schema.names, Request(space)).values():
@@ -196,19 +158,18 @@ def bad_rows(ds: Dataset) -> Iterator[tuple[int, str]]:
 
 def without_bad(ds: Dataset) -> tuple[Dataset, list[str]]:
     """The rows that can be read, and what is wrong with the others. The search is cached."""
-    path = _down_to_table(ds)
-    column = path[-1].columns[ds.schema.image_key] if path else None  # type: ignore[attr-defined]
-    files = column.files if isinstance(column, DecodedInPython) else column
-    if not isinstance(files, EncodedColumn):
+    columns = [column for node in ds.node.tree() for column in node.own_columns()]
+    stored = (getattr(column, "files", column) for column in columns)
+    files = [it for it in (*columns, *stored) if isinstance(it, EncodedColumn)]
+    if not files:
         return ds, []
 
     def build(writer: ShardWriter, _: object) -> Json:
         return {"suspects": [row for row, _ in bad_rows(ds)]}
 
-    identity, states = _identity(files)
-    entry = cached(
-        "bad", (identity, fingerprint(ds), str(ds.columns)), files.stamps(), build, digest(states)
-    )
+    identities, states = zip(*map(_identity, dict.fromkeys(files)), strict=True)
+    identity = identities, fingerprint(ds), str(ds.columns)
+    entry = cached("bad", identity, ds.node.files(), build, digest(*states))
     # A failure may have been a passing one, so each suspect is tried again at every opening.
     suspects = np.array(entry.notes["suspects"], np.int64)
     bad = [found for row in suspects[:, None] for found in _problems(ds, row, Workspace())]

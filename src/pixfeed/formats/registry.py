@@ -1,45 +1,33 @@
 """The known formats, and finding the one that a source is in."""
 
+import contextlib
 import functools
 import importlib
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError, DataError, suggest
-from pixfeed.codecs import other_kinds
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.base.errors import ConfigError, NoRows, PixfeedError, suggest
+from pixfeed.formats import readers
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
+from pixfeed.formats.rows import ClassNames, Contents, Split, Splits, class_names_of
 
-# Each split's name, and a function that opens it. Only the splits asked for are opened.
-Splits = Mapping[str, Callable[[], Dataset]]
+Options = Mapping[str, Any]
 
-# In the order in which they are tried: each module has `detect(source)` and `read(source, ...)`.
-_BUILT_IN = (
-    "store", "tfds", "celeba", "cub", "imagenet", "stl10", "cifar", "cifar_c", "idx", "svhn",
-    "parquet", "tfrecord", "webdataset", "hdf5", "raw", "array_files", "numpy", "pixel_tables",
-    "boxes", "coco", "voc", "yolo", "csv", "masks", "folders", "dsprites", "published",
-)  # fmt: skip
-# These look inside folders themselves.
-_ANNOTATED = ("boxes", "coco", "voc", "yolo", "masks")
 _MOST_SUBFOLDERS, _DEEPEST = 8, 3
 # The arguments that `load` applies to any dataset. A reader that names one is given it too.
-_GENERAL = ("dtype", "columns")
-_TABLES = ("csv", "pixel_tables")
-
-
-class NamedSplits(dict[str, Callable[[], Dataset]]):
-    """Splits, of which one may be what `load` gives when it is asked for none."""
-
-    default: str | None = None
+GENERAL = ("dtype", "columns", "exif", "classes")
 
 
 class Format(NamedTuple):
-    detect: Callable[[Source], bool]
+    detect: Callable[..., bool]
     read: Callable[..., Splits]
+    # A quick way to the class names of a source with one split. It may give None.
+    class_names: Callable[[Source], Mapping[str, ClassNames] | None] | None = None
 
 
 _registered: dict[str, Format] = {}
@@ -67,128 +55,147 @@ def register(
 
 def names() -> list[str]:
     """What `load` takes as `format`."""
-    return list(dict.fromkeys([*_registered, *_BUILT_IN]))
+    return list(dict.fromkeys([*_registered, *readers.MODULES]))
 
 
 def _format(name: str) -> Format:
     if checks.choice("format", name, names()) in _registered:
         return _registered[name]
-    module = importlib.import_module(f"pixfeed.formats.readers.{name}")
-    return Format(module.detect, module.read)
+    module = importlib.import_module(f"{readers.__name__}.{readers.MODULES[name]}")
+    return Format(module.detect, module.read, getattr(module, "class_names", None))
 
 
-def _search(source: Source, among: list[str], depth: int = 0) -> list[tuple[str, Source]]:
-    """The shallowest places at which one of these formats is detected."""
-    for name in among:
-        if _format(name).detect(source):
-            return [(name, source)]
-    has_splits = {"train", "test"} <= {folder.name for folder in source.subfolders}
-    if depth == _DEEPEST or len(source.subfolders) > (4 if has_splits else 1) * _MOST_SUBFOLDERS:
-        return []
-    # Deeper down, tables and archives are more likely to be strays among class folders.
-    among = [name for name in among if name not in (*_TABLES, *_ANNOTATED)]
-    return [found for inner in source.inside() for found in _search(inner, among, depth + 1)]
+def _parameters(function: Callable[..., Any]) -> list[str] | None:
+    """The names of those after the source, or None if it takes any."""
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
+    return None if takes_any else [parameter.name for parameter in parameters]
 
 
-def options_for(name: str, where: str, options: dict[str, Any]) -> dict[str, Any]:
+def _unknown(name: str, options: Options) -> list[str]:
+    known = _parameters(_format(name).read)
+    return [] if known is None else [k for k in options if k not in (*known, *GENERAL)]
+
+
+def options_for(name: str, where: str, options: Options) -> dict[str, Any]:
     """Those that go to a format's reader. Any that it does not know is refused."""
-    parameters = list(inspect.signature(_format(name).read).parameters.values())[1:]
-    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
-        known = [parameter.name for parameter in parameters]
-        options = {k: v for k, v in options.items() if k in known or k not in _GENERAL}
-        for option in options.keys() - known:
-            raise ConfigError(
-                f"{where} is in the format {name!r}, which has no option {option!r}; "
-                f"it takes {known or 'none'}.{suggest(option, known)}"
-            )
-    return options
+    known = _parameters(_format(name).read)
+    for option in _unknown(name, options):
+        raise ConfigError(
+            f"{where} is in the format {name!r}, which has no option {option!r}; "
+            f"it takes {known or 'none'}.{suggest(option, known or ())}"
+        )
+    return {k: value for k, value in options.items() if known is None or k in known}
 
 
-def _read(name: str, source: Source, options: dict[str, Any]) -> Splits:
+def _detects(name: str, source: Source, options: Options) -> bool:
+    """A format's `detect` is given the options that it names, since those may settle it."""
+    detect = _format(name).detect
+    named = _parameters(detect) or ()
+    return detect(source, **{k: value for k, value in options.items() if k in named})
+
+
+def _unwrapped(source: Source) -> Iterator[Source]:
+    """The source, and the one folder inside it if there is nothing else, as an archive unpacks."""
+    for _ in range(_DEEPEST):
+        yield source
+        has_more = source.has_images or not all(naming.is_note(file.name) for file in source.files)
+        if has_more or len(source.subfolders) != 1 or naming.is_split(source.subfolders[0].name):
+            return
+        source = Source.at(source.subfolders[0], source.encoding)
+
+
+def _inside(
+    source: Source, among: list[str], options: Options, depth: int = 1
+) -> list[tuple[str, Source]]:
+    """The shallowest folders inside a source at which one of these formats is detected."""
+    has_splits = {"train", "test"} <= {folder.name for folder in source.subfolders}
+    if depth > _DEEPEST or len(source.subfolders) > (4 if has_splits else 1) * _MOST_SUBFOLDERS:
+        return []
+    found = []
+    for inner in source.inside():
+        name = next((name for name in among if _detects(name, inner, options)), None)
+        found += [(name, inner)] if name else _inside(inner, among, options, depth + 1)
+    return found
+
+
+def _find(source: Source, among: list[str], options: Options) -> list[tuple[str, Source]]:
+    """The format of a source and the source, or the same for each dataset in its subfolders."""
+    last = [
+        name
+        for name in among
+        if readers.MODULES.get(name) == readers.LAST_RESORT and name not in _registered
+    ]
+    first = [name for name in among if name not in last]
+    for place in _unwrapped(source):
+        if name := next((name for name in first if _detects(name, place, options)), None):
+            return [(name, place)]
+    if last and _detects(last[0], source, options):
+        return [(last[0], source)]
+    return _inside(source, [name for name in first if name not in readers.ONLY_AT_THE_TOP], options)
+
+
+def _located(source: Source, format: str | None, options: Options) -> list[tuple[str, Source]]:
+    if format:
+        return _find(source, [format], options) or [(format, source)]
+    # Options choose among formats. If none that takes them fits, the error is that of one that does.
+    fitting = [name for name in names() if not _unknown(name, options)]
+    found = _find(source, fitting, options)
+    if not found and len(fitting) < len(names()):
+        found = _find(source, names(), options)
+    return found or [(fitting[0] if len(fitting) == 1 else readers.LAST_RESORT, source)]
+
+
+def _read(name: str, source: Source, options: Options) -> Splits:
     return _format(name).read(source, **options_for(name, source.name, options))
 
 
-def _only(name: str, source: Source, options: dict[str, Any]) -> Dataset:
+def _only(name: str, source: Source, options: Options) -> Callable[[], Contents]:
     splits = _read(name, source, options)
     if len(splits) > 1:
         raise ConfigError(f"{source.name} has splits of its own, {list(splits)}; load that folder")
-    return next(iter(splits.values()))()
+    return next(iter(splits.values()))
 
 
-def _may_be(name: str, options: dict[str, Any]) -> bool:
-    """A format whose files another also reads is tried only if it takes all the options."""
-    if name not in ("cub", "stl10", "array_files", "pixel_tables", "published", *_ANNOTATED):
-        return name != "folders"  # which is the last resort
-    return options.keys() <= {*inspect.signature(_format(name).read).parameters, *_GENERAL}
+def _as_split(name: str, source: Source, options: Options) -> Split:
+    only = functools.cache(functools.partial(_only, name, source, options))
+    return Split(lambda: only()(), lambda: class_names_of(only()))
 
 
-def _unwrapped(source: Source) -> Source | None:
-    """The one folder inside, as an archive unpacks, if there is nothing beside it."""
-    has_more = source.has_images or not all(naming.is_note(file.name) for file in source.files)
-    if (
-        has_more
-        or len(source.subfolders) != 1
-        or source.subfolders[0].name.lower() in naming.SPLIT_NAMES
-    ):
-        return None
-    return Source.at(source.subfolders[0])
-
-
-def read(source: Source, format: str | None, options: dict[str, Any]) -> Splits:
+def read(source: Source, format: str | None, options: Options) -> Splits:
     """The splits of a source, or of the one dataset in its subfolders."""
-    if format is None and options.keys() & {"box_columns", "box_format", "normalized"}:
-        format = None if _search(source, list(_registered)) else "boxes"
-    among = [format] if format else [name for name in names() if _may_be(name, options)]
-    if (
-        format is None
-        and (inner := _unwrapped(source))
-        and _search(inner, ["cub", "boxes", *_TABLES], _DEEPEST)
-    ):
-        source = inner
-    found = _search(source, among)
-    here = bool(found) and found[0][1] is source
-    names_a_table = options.keys() & {"root", "file_column", "label_column", "label_separator"}
-    if (
-        not found
-        and not format
-        and names_a_table
-        and any(naming.is_table(f.name) for f in source.files)
-    ):
-        return _read("csv", source, options)
-    if "class_depth" in options and not format and here and found[0][0] == "csv":
-        here = False
-    if not here and not format and _format("folders").detect(source):
-        return _read("folders", source, options)
-    folders = [os.path.basename(inner.name.rstrip("/")) for _, inner in found]
-    is_saved_dict = source.folder is not None and source.named("dataset_dict.json") is not None
-    if len(found) == 1 and not is_saved_dict:
+    if source.folder is None and source.files and not any(file.size for file in source.files):
+        raise NoRows(f"{source.files[0].path} is empty")
+    found = _located(source, format, options)
+    if len(found) == 1:
         return _read(*found[0], options)
-    are_splits = is_saved_dict or any(naming.split_in(folder)[0] for folder in folders)
-    if found and are_splits and len(set(folders)) == len(found):
-        splits = {k: k for k in folders} if is_saved_dict else naming.split_names(folders)
-        return {
-            splits[k]: functools.partial(_only, *f, options)
-            for k, f in zip(folders, found, strict=True)
-        }
-    if found:
+    folders = [os.path.basename(inner.name.rstrip("/")) for _, inner in found]
+    are_splits = any(naming.split_in(folder)[0] for folder in folders)
+    if not are_splits or len(set(folders)) < len(found):
         listed = ", ".join(inner.name for _, inner in found)
         raise ConfigError(f"{source.name} holds several datasets; choose one of {listed}")
-    if format or "shape" in options:
-        return _read(format or "raw", source, options)
-    raise DataError(_why_nothing(source))
+    splits = naming.split_names(folders)
+    return {splits[k]: _as_split(*f, options) for k, f in zip(folders, found, strict=True)}
 
 
-def _why_nothing(source: Source) -> str:
-    inner = [Source.at(folder) for folder in source.subfolders[:_MOST_SUBFOLDERS]]
-    for archive in (archive for folder in inner for archive in folder.archives):
-        return f"{source.name} holds no images itself; if they are in {archive.path}, load that"
-    for file in (*source.files, *(file for folder in inner for file in folder.files[:1])):
-        kind = None if naming.is_note(file.name) else other_kinds.kind_of(file.head)
-        if file.name.endswith((".xlsx", ".ods")):
-            kind = "a spreadsheet; save it as CSV"
-        if kind is not None:
-            return f"{source.name} holds no images that pixfeed reads: {file.name} is {kind}"
-    return (
-        f"{source.name} holds no images in a format that pixfeed knows. If it should, pass "
-        f"format= (one of {', '.join(names())}) to see what is wrong; raw records also need shape=."
-    )
+def classes_beside(
+    source: Source, format: str | None, options: Options
+) -> dict[str, Mapping[str, ClassNames]]:
+    """The class names of the splits that lie beside a source that is one split, by their names.
+
+    So photos/val, or test.csv, numbers its classes as photos/train or train.csv does. One that
+    cannot be read is reported when it is loaded itself.
+    """
+    found: dict[str, Mapping[str, ClassNames]] = {}
+    for split, (path, is_alike) in naming.splits_beside(Path(source.name)).items():
+        with contextlib.suppress(PixfeedError):
+            other = Source.at(path, source.encoding)
+            own_format, own = (format, options) if is_alike else (None, {})
+            name, place = _located(other, own_format, own)[0]
+            quick = _format(name).class_names if own.keys() <= set(GENERAL) else None
+            if names_there := quick and quick(place):
+                found[split] = names_there
+                continue
+            for inner, opener in _read(name, place, own).items():
+                found[f"{split}/{inner}" if split in found else split] = class_names_of(opener)
+    return found

@@ -44,7 +44,8 @@ def class_digest(schema: Schema) -> str:
 
 
 def save(setting: RunIdentity, classes: str, place: Cursor) -> dict[str, Any]:
-    return {"version": VERSION, **setting._asdict(), "classes": classes, **place._asdict()}
+    state = {"version": VERSION, **setting._asdict(), **place._asdict()}
+    return state | {"classes": classes} if classes else state
 
 
 def check_classes(state: Mapping[str, Any], schema: Schema) -> None:

@@ -166,7 +166,8 @@ def sizes_of(images: Images, planar: bool = False) -> np.ndarray:
         return np.array([image.shape[sides] for image in images], np.int64).reshape(-1, 2)
     for slot in np.flatnonzero(images.sizes[:, 0] == 0).tolist():
         try:
-            images.sizes[slot] = image_files.size(images.file(slot) or b"", bool(images[slot].exif))
+            header = image_files.header(images.file(slot) or b"")
+            images.sizes[slot] = header.size(bool(images[slot].exif))
         except DataError as error:
             raise SlotError(slot, str(error)) from error.__cause__
     return images.sizes.copy()

@@ -61,13 +61,15 @@ def coded(height: int, width: int, objects: Sequence[Sequence[Part]]) -> np.ndar
     return np.frombuffer(b"".join(pieces), np.int32)
 
 
+def row_runs(mask: np.ndarray) -> Part:
+    flat = mask.ravel()
+    changes = np.flatnonzero(flat[1:] != flat[:-1]) + 1
+    runs = np.diff(changes, prepend=[0, 0] if flat[0] else 0, append=flat.size)
+    return Outline.ROW_RUNS, runs.astype(np.int32).tobytes()
+
+
 def from_masks(masks: np.ndarray) -> np.ndarray:
-    objects = []
-    for flat in (mask.ravel() for mask in masks):
-        changes = np.flatnonzero(flat[1:] != flat[:-1]) + 1
-        runs = np.diff(changes, prepend=[0, 0] if flat[0] else 0, append=flat.size)
-        objects.append([(Outline.ROW_RUNS, runs.astype(np.int32).tobytes())])
-    return coded(masks.shape[1], masks.shape[2], objects)
+    return coded(masks.shape[1], masks.shape[2], [[row_runs(mask)] for mask in masks])
 
 
 def to_masks(codes: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, get_args
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
+from pixfeed.codecs.masks import MaskForm
 
 RoleName = Literal["image", "mask", "boxes", "keypoints", "instance_masks", "objects"]
 BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
@@ -83,7 +84,15 @@ class Outlines:
     format: Literal["outlines"] = "outlines"
 
 
-Role = RoleName | Mask | Boxes | Keypoints | Outlines
+@dataclass(frozen=True)
+class MaskFiles:
+    """The role "mask", for files whose values become class ids as `form` says."""
+
+    name: ClassVar[RoleName] = "mask"
+    form: MaskForm
+
+
+Role = RoleName | Mask | Boxes | Keypoints | Outlines | MaskFiles
 _WITH_OPTIONS = {kind.name: kind for kind in (Mask, Boxes, Keypoints, Outlines)}
 
 
@@ -91,9 +100,16 @@ def name_of(role: Role) -> RoleName:
     return role if isinstance(role, str) else role.name
 
 
+def as_served(role: Role) -> Role:
+    """The role that a column has once it has been converted from the form that it is stored in."""
+    if isinstance(role, MaskFiles) and role.form.dtype != "uint8":
+        return Mask(fill=0)  # among so many ids, 255 is an object's
+    return role.name if isinstance(role, Boxes | Outlines | MaskFiles) else role
+
+
 def checked(column: str, role: Any) -> Role:
     """The role, as its bare name if it has no option but the default."""
-    if isinstance(role, Outlines):
+    if isinstance(role, Outlines | MaskFiles):
         return role
     if isinstance(role, Mask | Boxes | Keypoints):
         return role.name if role == type(role)() else role

@@ -75,6 +75,15 @@ class Spec:
     def sized(self, height: int | None, width: int | None) -> "Spec":
         return self.replace(shape=(height, width, self.channels))
 
+    def to_json(self) -> list[Any]:
+        """For a column as a reader gives it, which is neither planar nor scaled."""
+        return [self.shape, self.dtype.name, self.is_list]
+
+    @classmethod
+    def from_json(cls, saved: list[Any]) -> "Spec":
+        shape, dtype, is_list = saved
+        return cls(tuple(shape), dtype_named(dtype), is_list=is_list)
+
     def __str__(self) -> str:
         name = "str" if self.dtype.kind == "U" else self.dtype.name
         sides = ", ".join("?" if n is None else str(n) for n in self.array_shape)

@@ -244,7 +244,8 @@ def _imagenet(split: str, data_dir: PathLike | None) -> Dataset:
             f"which {data_dir} lacks"
         )
     cut = max(1, len(shards) * 100 // 1024)
-    return loading.load(shards[:cut] if split == "valid" else shards[cut:], format="tfrecord")
+    own = shards[:cut] if split == "valid" else shards[cut:]
+    return loading.load(own, format="tfrecord", label_offset=1, classes="imagenet")
 
 
 def _static_imagenet(config: DataConfig, data_dir: PathLike | None) -> Dataset:

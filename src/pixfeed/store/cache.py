@@ -5,23 +5,30 @@ file that it was made from has changed, or when it is damaged.
 """
 
 import contextlib
+import itertools
+import json
 import shutil
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from pixfeed.base import files, presence
 from pixfeed.base.errors import DataError
 from pixfeed.base.hashing import digest
 from pixfeed.base.home import home, shard_folder_of, writable_home
 from pixfeed.base.stamps import Stamp
-from pixfeed.dataset.columns import Column, MappedColumn
+from pixfeed.base.text import is_text
+from pixfeed.dataset import ragged
+from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
+from pixfeed.ops.lists import Lists
 from pixfeed.store.reading import Store
-from pixfeed.store.writing import MANIFEST, Json, ShardWriter, files_of, manifest_of
+from pixfeed.store.writing import MANIFEST, Json, Part, ShardWriter, files_of, manifest_of
 
 # Raise this when a format would now index or decode the same file differently.
-_GENERATION = 5
+_GENERATION = 6
 _SEAL = "seal.json"
 
 # Appends rows, and may return notes to keep. It may add to the list of files to watch.
@@ -37,6 +44,31 @@ class CacheEntry(NamedTuple):
         column = self.columns[name]
         assert isinstance(column, MappedColumn)
         return column
+
+
+class _Collector(ShardWriter):
+    """Keeps what is appended, in place of writing it."""
+
+    def __init__(self) -> None:
+        super().__init__(Path())
+        self.parts: dict[str, list[Any]] = {}
+
+    def append(self, chunk: Mapping[str, Part]) -> None:
+        for name, part in chunk.items():
+            self.parts.setdefault(name, []).append(part.copy())  # type: ignore[union-attr]
+        self.rows += len(part)
+
+
+def in_memory(build: Callable[[ShardWriter], Json]) -> CacheEntry:
+    """An entry that is not kept, for what has no file to be recognised by."""
+    notes, columns = build(collector := _Collector()), dict[str, Column]()
+    for name, parts in collector.parts.items():
+        if isinstance(parts[0], Lists):
+            columns[name] = ragged.in_memory(Lists(itertools.chain(*parts), parts[0].spec))
+        else:
+            values = np.concatenate(parts)
+            columns[name] = ragged.in_memory(values) if is_text(values) else ArrayColumn(values)
+    return CacheEntry(columns, json.loads(json.dumps(notes)), [])
 
 
 def _seal(folder: Path, manifest: Json) -> Json:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pixfeed.base.errors import DataError
+from pixfeed.base.errors import DataError, PixfeedError
 from pixfeed.base.files import checksum
 from pixfeed.base.stamps import Stamp
 from pixfeed.codecs import npy
@@ -26,6 +26,15 @@ from pixfeed.ops.spec import TEXT, Spec, dtype_named
 from pixfeed.store.writing import FORMAT, MANIFEST, VERSION, Json, files_of
 
 _OFFSET = Spec((), np.dtype(np.int64))
+_MALFORMED = (
+    KeyError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    IndexError,
+    OverflowError,
+    RecursionError,
+)
 
 
 @contextlib.contextmanager
@@ -33,7 +42,9 @@ def blaming(path: object) -> Iterator[None]:
     """Blame a JSON file for whatever goes wrong in following it."""
     try:
         yield
-    except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+    except PixfeedError:
+        raise
+    except _MALFORMED as error:
         raise DataError(f"{path} is damaged ({type(error).__name__}: {error})") from error
     except OSError as error:
         raise DataError(f"cannot read {error.filename or path}: {error.strerror}") from error

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pixfeed.base import files, urls
-from pixfeed.base.errors import DataError, require, warn
+from pixfeed.base.errors import DataError, warn
 from pixfeed.base.hashing import digest
 from pixfeed.base.home import writable_home
 from pixfeed.base.progress import progress
@@ -24,6 +24,7 @@ from pixfeed.streaming.finding import Place
 from pixfeed.streaming.shards import Known, Reader, Shard, check_names, scratch_folder
 
 _REQUESTS = 16
+_JPEG_START = b"\xff\xd8\xff\xe0"  # enough to be taken for an image
 _FOOTER_END = 8  # a Parquet file ends with its footer's length and "PAR1"
 # Bounds on what a shard's folder holds beside the files that were fetched.
 _NOTE_BYTES, _BYTES_PER_PIECE, _BYTES_PER_CELL = 2048, 1024, 64
@@ -171,7 +172,8 @@ def _footers(place: Place, names: Sequence[str]) -> Json:
 
 def of_parquet(place: Place, names: Sequence[str]) -> tuple[list[Shard], Any]:
     """The shards, and the first one's Arrow schema."""
-    pyarrow = require("pyarrow.parquet", f"Reading {names[0]}")
+    import pyarrow.parquet
+
     listed = [place.listed.get(name) for name in names]
     if all(about and about.version for about in listed):
         # Servers ration requests, so the ranks and jobs of a host read each version's footers once.
@@ -188,14 +190,14 @@ def of_parquet(place: Place, names: Sequence[str]) -> tuple[list[Shard], Any]:
         Shard({name: Known(size, version)}, rows, kept, kept + size, tag=tag)
         for name, (size, version, rows, kept, tag) in zip(names, found["footers"], strict=True)
     ]
-    return shards, pyarrow.read_schema(io.BytesIO(b"PAR1" + bytes.fromhex(found["first"])))
+    return shards, pyarrow.parquet.read_schema(io.BytesIO(b"PAR1" + bytes.fromhex(found["first"])))
 
 
 def from_schema(schema: Any, reader: Reader) -> Description | None:
     """By opening a file of one made-up row. None if a column is nested: its values shape it."""
     import pyarrow.parquet
 
-    cells = {"image": {"bytes": b"?"}, "binary": b"?", "text": "a"}
+    cells = {"image": {"bytes": _JPEG_START}, "binary": _JPEG_START, "text": "a"}
     kinds = [parquet.kind_of(field) for field in schema]
     if "other" in kinds:
         return None

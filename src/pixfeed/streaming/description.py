@@ -11,7 +11,9 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.info import Info
 from pixfeed.dataset.nodes import Specs
 from pixfeed.dataset.schema import Assumption, Schema
-from pixfeed.ops.spec import Spec, dtype_named
+from pixfeed.formats.class_table import in_order
+from pixfeed.ops import roles
+from pixfeed.ops.spec import Spec
 from pixfeed.store.writing import Json
 
 
@@ -44,25 +46,29 @@ class Description(NamedTuple):
         return self._replace(specs=self.specs | {label: spec}, schema=schema)
 
     def to_json(self) -> Json:
-        """The formats that are indexed have no roles, and no `Info` of their own."""
-        specs = {k: [v.shape, v.dtype.name, v.is_list] for k, v in self.specs.items() if v}
-        fields = ("names", "image_key", "label_key", "spare", "classes", "assumptions")
+        """The formats that are indexed have no `Info` of their own."""
+        specs = {k: v.to_json() for k, v in self.specs.items() if v}
+        fields = ("names", "image_key", "label_key", "spare", "classes")
         schema = {name: getattr(self.schema, name) for name in fields}
+        schema["assumptions"] = [[*it, []] for it in self.schema.assumptions]  # the third is unused
+        schema["roles"] = {name: roles.to_json(role) for name, role in self.schema.roles.items()}
         return {"specs": specs, "has_own_classes": self.has_own_classes, **schema}
 
     @classmethod
     def from_json(cls, saved: Json) -> "Description":
-        specs: Specs = {
-            name: Spec(tuple(shape), dtype_named(dtype), is_list=is_list)
-            for name, (shape, dtype, is_list) in saved["specs"].items()
-        }
+        specs: Specs = {name: Spec.from_json(spec) for name, spec in saved["specs"].items()}
         schema = Schema(
             tuple(saved["names"]),
             saved["image_key"],
             saved["label_key"],
             tuple(saved["spare"]),
             {name: tuple(names) for name, names in saved["classes"].items()},
-            assumptions=tuple(Assumption(a, b, tuple(c)) for a, b, c in saved["assumptions"]),
+            {
+                name: role
+                for name, it in saved.get("roles", {}).items()
+                if (role := roles.from_json(name, it))
+            },
+            assumptions=tuple(Assumption(what, remedy) for what, remedy, _ in saved["assumptions"]),
         )
         return cls(specs, schema, Info(), saved["has_own_classes"])
 
@@ -71,7 +77,7 @@ def merged(parts: Sequence[tuple[str, Description]]) -> Description:
     """What the named shards have in common. A spare column that they disagree on is left out."""
     first = parts[0][1]
     if has_own := any(part.has_own_classes for _, part in parts):
-        names = sorted({name for _, part in parts for name in part.classes or ()})
+        names = in_order(name for _, part in parts for name in part.classes or ())
         parts = [(where, part.with_classes(names)) for where, part in parts]
         first = parts[0][1]
     specs, left_out = dict(first.specs), set()

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,9 +45,10 @@ class Place:
             raise DownloadError(f"{urls.redact(source)} cannot stream: PIXFEED_OFFLINE is set")
         self.name, self.pattern = urls.redact(source), ""
         self._splits: dict[str, dict[str, Object | None]] | None = None
+        self.classes: Sequence[str] | None = None  # those that a card on the Hub declares
         self.is_hub = hub.is_repository(source)
         if self.is_hub:
-            url, storage, self._splits = hub.on_the_web(source, options)
+            url, storage, self._splits, self.classes = hub.on_the_web(source, options)
         else:
             (url, self.pattern), storage = _divided(source), options.pop("storage_options", None)
         self.server = Server(url, storage)

@@ -23,9 +23,9 @@ from pixfeed.base.errors import (
 )
 from pixfeed.base.home import in_home, writable_home
 from pixfeed.base.progress import Advance, progress
-from pixfeed.formats import registry
-from pixfeed.formats.layouts import numbering
+from pixfeed.formats import class_table, registry
 from pixfeed.formats.layouts.naming import INDEX
+from pixfeed.formats.rows import ClassNames
 from pixfeed.packing.engines import check_engine, run_all
 from pixfeed.store.reading import blaming
 from pixfeed.store.writing import Json, file_entry
@@ -52,8 +52,10 @@ def _own_path(place: Place) -> str:
 
 
 def _plain(options: Mapping[str, Any]) -> Json:
-    """As they come back from the file. `columns` changes no row or class."""
-    kept: Json = json.loads(json.dumps({k: v for k, v in options.items() if k != "columns"}))
+    """As they come back from the file. `columns` and `classes` change no row."""
+    kept: Json = json.loads(
+        json.dumps({k: v for k, v in options.items() if k not in ("columns", "classes")})
+    )
     return kept
 
 
@@ -114,7 +116,8 @@ class Index:
         for group in self._alike(options):
             own = Description.from_json(group["description"]).classes
             classes.setdefault(group["split"], set()).update(own or ())
-        names = numbering.class_names(classes)
+        splits = {split: ClassNames(sorted(own)) for split, own in classes.items()}
+        names = class_table.numbered(splits, groups[0]["split"], self.place.name).names
         label = found.specs[found.schema.label_key or ""]
         if label and label.shape and all(map(str.isdigit, names)):  # tags keep their places
             names = [str(place) for place in range(max(map(int, names)) + 1)]

@@ -6,11 +6,11 @@ from typing import Any
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, NoRows
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, annotated
+from pixfeed.dataset.pixels import Pixels
 from pixfeed.dataset.streamed import Streamed
-from pixfeed.formats import registry
-from pixfeed.formats.pixels import Pixels
-from pixfeed.formats.registry import Splits
+from pixfeed.formats import mask_roles, registry
+from pixfeed.formats.assemble import Opened, Wanted
 from pixfeed.store.reading import blaming
 from pixfeed.streaming import counting
 from pixfeed.streaming.description import Description
@@ -52,9 +52,9 @@ def _found(place: Place, format: str | None, index_path: Any) -> tuple[str, dict
 
 
 def _dataset(
-    place: Place, count: Counting, reader: Reader, limit: int | None, classes: Sequence[str] | None
+    place: Place, count: Counting, reader: Reader, limit: int | None, wanted: Wanted
 ) -> Dataset:
-    shards, known = count(reader)
+    (shards, known), classes = count(reader), wanted.classes or place.classes
     if not any(shard.rows for shard in shards):
         raise NoRows(f"{place.name} has no rows")
     supply = CachedShards(place.server, shards, reader, limit)
@@ -71,25 +71,37 @@ def _dataset(
         )
     about = about.with_classes(classes) if classes else about
     supply.classes = about.classes
-    return Dataset(Streamed(supply, about.specs), about.schema, about.info)
+    ds = Dataset(Streamed(supply, about.specs), about.schema, about.info)
+    if reader.format == "store":
+        return ds
+    # Spare columns are left alone, since judging them would fetch a shard.
+    roles = mask_roles.found_roles(ds.node, ds.schema.image_key, [*ds.roles, *ds.spare])
+    for name in [
+        name for name, role in roles.items() if role == "mask" and not ds.columns[name].is_fixed
+    ]:  # type: ignore[union-attr]
+        roles[name] = mask_roles.mask_role(
+            [ds.node], name, wanted.palette, None, reader.format == "tfds"
+        )
+    return annotated(ds, roles)
 
 
 def read(
     source: str,
     format: str | None,
     options: dict[str, Any],
-    pixels: Pixels,
-    classes: Sequence[str] | None,
-) -> tuple[str, Splits]:
-    """The source's name, and its splits."""
+    wanted: Wanted,
+) -> Opened:
     options = dict(options)
     limit, index_path = options.pop("cache_limit", None), options.pop("index", None)
     limit = None if limit is None else checks.byte_count("cache_limit", limit)
     checks.choice("format (with stream=True)", format, (None, *FORMATS))
     place = Place(source, options)
     format, counts = _found(place, format, index_path)
-    reader = Reader(format, registry.options_for(format, place.name, options), pixels)
-    return place.name, {
-        split: functools.partial(_dataset, place, count, reader, limit, classes)
-        for split, count in counts.items()
-    }
+    reader = Reader(format, registry.options_for(format, place.name, options), wanted.pixels)
+    return Opened(
+        place.name,
+        {
+            split: functools.partial(_dataset, place, count, reader, limit, wanted)
+            for split, count in counts.items()
+        },
+    )

@@ -15,14 +15,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pixfeed.base import files, limits, presence, system, urls
 from pixfeed.base.errors import DataError, DownloadError, Mismatch, NoSpace, PixfeedError
 from pixfeed.base.home import writable_home
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, derived
+from pixfeed.dataset.pixels import Pixels
 from pixfeed.dataset.streamed import Stopped
 from pixfeed.formats import registry
+from pixfeed.formats.assemble import Wanted, alone
 from pixfeed.formats.containers import arrow
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
-from pixfeed.formats.pixels import Pixels, configured
 from pixfeed.formats.readers import parquet, store
+from pixfeed.formats.rows import Contents
 from pixfeed.store.writing import Json
 from pixfeed.streaming.description import Description
 from pixfeed.transfer import download
@@ -166,13 +168,21 @@ class Reader(NamedTuple):
         """Open the files in `folder`. What the reader makes from them is kept for the next time."""
         path = folder / posixpath.basename(shard.name)
         if self.format == "store":
-            ds = store.dataset(folder, shard.manifest)
+            read: Callable[[], Contents] = functools.partial(store.dataset, folder, shard.manifest)
         else:
             source = Source.at(folder if self.format == "tfds" else path)
-            (opener,) = registry.read(source, self.format, dict(self.options)).values()
-            ds = opener()
-        if self.pixels != Pixels():
-            ds = configured(ds, self.pixels._replace(is_read_again=False))
+            (read,) = registry.read(source, self.format, dict(self.options)).values()
+        ds = alone(
+            shard.name, read, Wanted(self.pixels._replace(is_read_again=False), is_shard=True)
+        )
+        if self.format == "tfrecord":  # only all the shards together name the objects' classes
+            ds = derived(
+                ds,
+                ds.node,
+                ds.schema.replace(
+                    classes={k: it for k, it in ds.schema.classes.items() if k != "box_labels"}
+                ),
+            )
         return ds, Description.of(ds, self._has_own_classes(ds, path))
 
     def _has_own_classes(self, ds: Dataset, path: Path) -> bool:

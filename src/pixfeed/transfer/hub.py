@@ -2,18 +2,18 @@
 
 import collections
 import contextlib
-import fnmatch
+import dataclasses
 import functools
+import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
-import numpy as np
-
-from pixfeed.base import checks, urls
+from pixfeed.base import files, presence, urls
 from pixfeed.base.errors import (
     ConfigError,
     DataError,
@@ -22,26 +22,38 @@ from pixfeed.base.errors import (
     require,
     suggest,
 )
+from pixfeed.base.hashing import digest
+from pixfeed.base.home import writable_home
 from pixfeed.base.lazy import cached_property
 from pixfeed.base.progress import progress
 from pixfeed.base.threads import ordered_map
-from pixfeed.dataset.build import concat
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.derived import Recoded
 from pixfeed.formats import registry
-from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.readers import parquet
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import (
+    ClassNames,
+    Contents,
+    Rows,
+    Split,
+    Splits,
+    class_names_of,
+    joined_names,
+    parts_of,
+    together,
+)
+from pixfeed.formats.tables.labels import usual_label
+from pixfeed.transfer.remote import folder_above, glob_matches
 
 if TYPE_CHECKING:
     from pixfeed.transfer.servers import Object
 
 _ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/\w+|[^/]+))?/?")
-_COUNTED = re.compile(r"data/(\w+)-\d{5}-of-\d{5}.*")  # as `push_to_hub` names them
+_COUNTED = re.compile(r"data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}.*")  # as `push_to_hub` names them
 _SHARDS = (".parquet", ".arrow", ".tar", ".tfrecord")
 _CONVERTED = "refs/convert/parquet"  # the Hub's own copy, as CONFIG/SPLIT/0000.parquet
-_TRANSFERS = 8
+_TRANSFERS, _MOST_STRAYS = 8, 10
 
 
 def is_repository(source: Any) -> bool:
@@ -123,6 +135,34 @@ class _Repository:
                 advance(1)
         return root, paths
 
+    def file_named(self, cell: str) -> str:
+        """The local copy of the file that a table's cell names. It must be in this repository."""
+        name = re.sub(rf"^hf://datasets/{re.escape(self.name)}(@(refs/\w+/\w+|[^/]+))?/", "", cell)
+        if name not in self.files:
+            raise DataError(
+                f"{self.address} names the image {cell!r:.200}, which is not among its files"
+            )
+        return str(self.fetch([name])[1][0])
+
+    def view(self, names: Sequence[str]) -> Path:
+        """A folder with links to just these files. The client's own has all that was ever fetched."""
+        paths = self.fetch(names)[1]
+        entry = f"remote/hub-{digest(paths)}"
+        presence.use(entry)
+        folder = writable_home() / entry / self.name
+        with files.locked(writable_home() / entry), files.writing(folder):
+            for name, path in zip(names, paths, strict=True):
+                if not (link := folder / name).exists():
+                    link.parent.mkdir(parents=True, exist_ok=True)
+                    link.unlink(missing_ok=True)
+                    try:
+                        link.symlink_to(path)
+                    except OSError:  # Windows allows links only in its developer mode
+                        os.replace(shutil.copyfile(path, link.with_name(f".{link.name}")), link)
+            note = {"mirror": str(writable_home() / entry / "files"), "url": self.address}
+            files.write_json(writable_home() / f"{entry}.json", note)
+        return folder
+
     def web_folder(self, name: str) -> tuple[str, dict[str, Any]]:
         """Where the files of one commit lie, found by asking about one of them."""
         where = {"repo_type": "dataset", "endpoint": self.api.endpoint}
@@ -136,19 +176,50 @@ class _Repository:
         if self.revision == _CONVERTED:
             pairs = {tuple(name.split("/")[:2]) for name in self.files if name.count("/") == 2}
             return {
-                config: {"data_files": {s: f"{c}/{s}/*" for c, s in sorted(pairs) if c == config}}
+                config: {
+                    "config_name": config,
+                    "data_files": {s: f"{c}/{s}/*" for c, s in sorted(pairs) if c == config},
+                }
                 for config, _ in sorted(pairs)
             }
-        if "README.md" not in self.files:
-            return {}
-        readme = self.fetch(["README.md"])[1][0]
+        with self._blaming_card():
+            return {
+                str(config["config_name"]): config for config in self._card.get("configs") or []
+            }
+
+    @contextlib.contextmanager
+    def _blaming_card(self) -> Iterator[None]:
         try:
-            listed = (self.hub.metadata_load(readme) or {}).get("configs") or []
-            return {str(config["config_name"]): config for config in listed}
+            yield
+        except PixfeedError:
+            raise
         except Exception as error:  # YAML fails in many ways
             raise DataError(
                 f"the header of {self.address}/README.md is damaged ({error})"
             ) from error
+
+    @cached_property
+    def _card(self) -> dict[str, Any]:
+        has_card = "README.md" in self.files and self.revision != _CONVERTED
+        return (self.hub.metadata_load(self.fetch(["README.md"])[1][0]) if has_card else None) or {}
+
+    def declared_classes(self, config: str) -> dict[str, list[str]]:
+        """The class names that the card gives each column of a config."""
+        with self._blaming_card():
+            infos = self._card.get("dataset_info") or []
+            infos = [infos] if isinstance(infos, dict) else infos
+            own = [it for it in infos if str(it.get("config_name", config)) == config]
+            found = {}
+            for feature in (own[0].get("features") or []) if own else []:
+                if isinstance(dtype := feature.get("dtype"), dict) and "class_label" in dtype:
+                    names = dtype["class_label"].get("names") or []
+                    in_order = (
+                        names
+                        if isinstance(names, list)
+                        else [names[k] for k in sorted(names, key=int)]
+                    )
+                    found[feature["name"]] = [*map(str, in_order)]
+            return found
 
 
 def _config(repository: _Repository, wanted: str | None) -> dict[str, Any]:
@@ -178,136 +249,179 @@ def _patterns(data_files: Any) -> dict[str, list[str]]:
     return {split: [some] if isinstance(some, str) else list(some) for split, some in named.items()}
 
 
-def _matches(name: str, pattern: str) -> bool:
-    if "**" in pattern:
-        return fnmatch.fnmatchcase(name, pattern.replace("**/", "*"))
-    return name.count("/") == pattern.count("/") and fnmatch.fnmatchcase(name, pattern)
+class _Files(NamedTuple):
+    """The files of a split, and the folder that its patterns start from."""
+
+    names: list[str]
+    top: str
 
 
-def _split_files(
-    repository: _Repository, config: dict[str, Any]
-) -> tuple[str, dict[str, list[str]]]:
+def _without_companions(names: list[str]) -> list[str]:
+    """Beside shards, a pattern may also match their checksums, indexes and previews."""
+    kinds = collections.Counter(
+        suffix
+        for name in names
+        for suffix in _SHARDS
+        if name.endswith(suffix) and not _is_metadata(name)
+    )
+    if not kinds or sum(map(naming.looks_like_image, names)) > max(kinds.total(), _MOST_STRAYS):
+        return names
+    return [name for name in names if name.endswith(kinds.most_common(1)[0][0])]
+
+
+def _is_metadata(name: str) -> bool:
+    return re.fullmatch(r"metadata\.(csv|jsonl|parquet)", posixpath.basename(name)) is not None
+
+
+def _matched(names: Sequence[str], patterns: Sequence[str]) -> _Files:
+    found = list(
+        dict.fromkeys(name for pattern in patterns for name in names if glob_matches(name, pattern))
+    )
+    parts = posixpath.commonpath([*map(folder_above, patterns)]).split("/")
+    # In train/cat/*, "cat" is a class though it is the only one.
+    depth = max(
+        (k + 1 for k, part in enumerate(parts) if naming.is_split(part)), default=len(parts)
+    )
+    top = "/".join(parts[:depth])
+    # A table of metadata counts though no pattern names it, unless it is about other images too.
+    others = {
+        posixpath.dirname(name) for name in set(names) - set(found) if naming.looks_like_image(name)
+    }
+    tables = [
+        name
+        for name in names
+        if _is_metadata(name) and name.startswith(top) and any(map(naming.looks_like_image, found))
+        and not any(f"{other}/".startswith(posixpath.join(posixpath.dirname(name), "")) for other in others)
+    ]  # fmt: skip
+    return _Files(_without_companions(list(dict.fromkeys([*found, *tables]))), top)
+
+
+def _split_files(repository: _Repository, config: dict[str, Any]) -> tuple[str, dict[str, _Files]]:
     """The config's folder, and each split's files. No split means that a reader must find them."""
     folder = f"{config['data_dir'].strip('/')}/" if config.get("data_dir") else ""
     names = [name for name in repository.files if name.startswith(folder)]
     if config.get("data_files"):
         return folder, {
-            split: list(
-                dict.fromkeys(
-                    n for p in patterns for n in names if _matches(n, folder + p.removeprefix("./"))
-                )
-            )
+            split: _matched(names, [folder + pattern.removeprefix("./") for pattern in patterns])
             for split, patterns in _patterns(config["data_files"]).items()
         }
-    suffix = next((suffix for suffix in _SHARDS if any(n.endswith(suffix) for n in names)), None)
-    if suffix is None or any(
-        map(naming.looks_like_image, (n for n in names if "/" in n and not n.startswith("assets/")))
-    ):
-        return folder, {}
-    shards = [name for name in names if name.endswith(suffix)]
+    shards = [name for name in names if name.endswith(_SHARDS) and not _is_metadata(name)]
     counted = collections.defaultdict(list)
     for name in shards:
         if found := _COUNTED.fullmatch(name.removeprefix(folder)):
             counted[found[1]].append(name)
-    return folder, counted or naming.paths_by_split(shards)
+    shards = [name for name in _without_companions(names) if name in set(shards)]
+    if not counted and len(shards) < len(_without_companions(names)):
+        return folder, {}
+    return folder, {
+        k: _Files(some, folder) for k, some in (counted or naming.paths_by_split(shards)).items()
+    }
 
 
-def _from_shards(
-    repository: _Repository,
-    files: dict[str, list[str]],
-    split: str,
-    format: str | None,
-    options: dict[str, Any],
-) -> Dataset:
-    def members(name: str) -> list[Member]:
-        if not files[name]:
-            raise DataError(f"{repository.address} has no files for its split {name!r}")
-        return [Member.of(path) for path in repository.fetch(files[name])[1]]
+def _with_classes(rows: Rows, declared: Mapping[str, list[str]], label_column: Any) -> Rows:
+    """With the card's class names, where the files give only numbers or only the names in use."""
+    label = label_column if isinstance(label_column, str) else usual_label(declared)
+    classes = {
+        name: names for name, names in declared.items() if name in rows.columns and name != "label"
+    }
+    rows = rows.replace(classes=classes | {k: it for k, it in rows.classes.items() if it})
+    names, own = declared.get(label or ""), rows.names.get("label")
+    if names is None or "label" not in rows.columns or rows.classes.get("label"):
+        return rows
+    if own is None:
+        return rows.replace(classes={**rows.classes, "label": names})
+    if not set(own.names) <= set(names):
+        return rows
+    column = Recoded(rows.columns["label"], [*map(names.index, own.names)])
+    declared_names = ClassNames(names, "declared", as_vector=own.as_vector)
+    return rows.replace(
+        columns=rows.columns | {"label": column}, names={**rows.names, "label": declared_names}
+    )
 
-    shards = members(split)
-    source = Source(f"{repository.address} ({split})", tuple(shards), whole=False)
-    if repository.is_offline:  # a download may have stopped half way
-        naming.check_shards(shards)
-    if format in (None, "parquet") and parquet.detect(source):
-        own = {name: value for name, value in options.items() if name not in ("columns", "dtype")}
-        for name in own:
-            checks.choice(
-                "an option for Parquet",
-                name,
-                ("image_key", "label_key", "label_column", "label_separator"),
-            )
-        chosen = parquet.Options(
-            own.get("image_key"),
-            own.get("label_column", own.get("label_key")),
-            own.get("label_separator"),
+
+class _Config:
+    """One config of a repository. The options that chose it are taken out of `options`."""
+
+    def __init__(self, address: str, options: dict[str, Any]) -> None:
+        given = options.pop("storage_options", None) or {}
+        token, revision = options.pop("token", given.get("token")), options.pop("revision", None)
+        self.repository = _Repository(address, revision, token, given.get("endpoint"))
+        config = _config(self.repository, options.pop("config", None))
+        self.folder, self.splits = _split_files(self.repository, config)
+        self.classes = self.repository.declared_classes(str(config.get("config_name", "default")))
+        self.options = options
+
+    def _source(self, split: str, encoding: str | None) -> Source:
+        repository, (names, top) = self.repository, self.splits[split]
+        if not names:
+            raise DataError(f"{repository.address} has no files for its split {split!r}")
+        root = repository.view(names)
+        source = Source.at([root / name for name in names], encoding)
+        if all(map(naming.is_table, names)) and not parquet.detect(source):  # they only name images
+            root = repository.view([*names, *filter(naming.looks_like_image, repository.files)])
+            source = Source.at([root / name for name in names], encoding)
+        elif not all(name.endswith(_SHARDS) for name in names):
+            return Source.at(root / top, encoding)
+        if repository.is_offline:  # a download may have stopped half way
+            naming.check_shards(source.files)
+        return dataclasses.replace(source, fetch=repository.file_named)
+
+    def declared(self, contents: Contents) -> Contents:
+        label = self.options.get("label_column", self.options.get("label_key"))
+        parts = parts_of(contents) if self.classes else []
+        return [_with_classes(rows, self.classes, label) for rows in parts] or contents
+
+    def split(self, name: str, format: str | None, encoding: str | None) -> Split:
+        @functools.cache
+        def found() -> Splits:
+            return registry.read(self._source(name, encoding), format, self.options)
+
+        def class_names() -> Mapping[str, ClassNames]:
+            if usual_label(self.classes):  # the card has them all, so nothing need be fetched
+                return {}
+            return joined_names([Rows({}, names=class_names_of(read)) for read in found().values()])
+
+        return Split(
+            lambda: self.declared(together([read() for read in found().values()])), class_names
         )
-        return parquet.dataset(
-            shards, split, chosen, lambda: {k: members(k) for k in files if k != split}
-        )
-    parts = [opener() for opener in registry.read(source, format, options).values()]
-    return parts[0] if len(parts) == 1 else concat(parts)
-
-
-def _opened(address: str, options: dict[str, Any]) -> tuple[_Repository, str, dict[str, list[str]]]:
-    """The repository and its `_split_files`. The options that chose them are taken out."""
-    given = options.pop("storage_options", None) or {}
-    token, revision = options.pop("token", given.get("token")), options.pop("revision", None)
-    repository = _Repository(address, revision, token, given.get("endpoint"))
-    return repository, *_split_files(repository, _config(repository, options.pop("config", None)))
 
 
 def on_the_web(
     address: str, options: dict[str, Any]
-) -> tuple[str, dict[str, Any], dict[str, dict[str, "Object | None"]]]:
-    """For streaming: the current commit's URL, the options that open it, each split's shards."""
-    repository, _, files = _opened(address, options)
-    listed = [name for some in files.values() for name in some]
+) -> tuple[str, dict[str, Any], dict[str, dict[str, "Object | None"]], list[str] | None]:
+    """For streaming: the commit's URL, the options that open it, each split's shards, the classes."""
+    config = _Config(address, options)
+    repository, listed = (
+        config.repository,
+        [name for some in config.splits.values() for name in some.names],
+    )
     if not listed or not all(name.endswith(_SHARDS) for name in listed):
         raise ConfigError(
             f"{address} has no Parquet, WebDataset or TFRecord shards to stream. The Hub's own "
             f"Parquet copy of it is at {address.partition('@')[0]}@{_CONVERTED}."
         )
-    shards = {split: {k: repository.files[k] for k in names} for split, names in files.items()}
-    return *repository.web_folder(listed[0]), shards
+    shards = {
+        split: {k: repository.files[k] for k in some.names} for split, some in config.splits.items()
+    }
+    label = options.get("label_column", options.get("label_key", usual_label(config.classes)))
+    return (
+        *repository.web_folder(listed[0]),
+        shards,
+        config.classes.get(label) if isinstance(label, str) else None,
+    )
 
 
-def read(address: str, format: str | None, options: dict[str, Any]) -> Splits:
-    """Shards are fetched only for the split that is opened. Image files are all fetched."""
-    options = dict(options)
-    repository, folder, files = _opened(address, options)
-    listed = [name for some in files.values() for name in some]
-    if files and all(name.endswith(_SHARDS) for name in listed):
-        return {
-            s: functools.partial(_from_shards, repository, files, s, format, options) for s in files
-        }
-    names = listed or [name for name in repository.files if name.startswith(folder)]
-    if not names:
+def read(address: str, format: str | None, options: dict[str, Any], encoding: str | None) -> Splits:
+    """Where the card or the shards' names give the splits, only those that are opened are fetched."""
+    config = _Config(address, dict(options))
+    if config.splits:
+        return {name: config.split(name, format, encoding) for name in config.splits}
+    if not (names := [name for name in config.repository.files if name.startswith(config.folder)]):
         raise DataError(f"{address} has no files")
-    tables = [
-        name for name in repository.files if name.startswith(folder) and naming.is_table(name)
-    ]
-    root, _ = repository.fetch(list(dict.fromkeys([*names, *tables])))
-    if not files:
-        return registry.read(Source.at(root / folder), format, options)
-    tops = {
-        split: root / posixpath.commonpath([posixpath.dirname(n) for n in some] or [""])
-        for split, some in files.items()
-    }
+    source = Source.at(config.repository.view(names) / config.folder, encoding)
     return {
-        s: functools.partial(_from_folder, top, [root / n for n in files[s]], format, options)
-        for s, top in tops.items()
+        name: Split(
+            lambda read=read: config.declared(read()), functools.partial(class_names_of, read)
+        )  # type: ignore[misc]
+        for name, read in registry.read(source, format, config.options).items()
     }
-
-
-def _from_folder(
-    top: Path, paths: list[Path], format: str | None, options: dict[str, Any]
-) -> Dataset:
-    """The rows of a folder that a config's patterns name."""
-    if naming.split_in(top.parent.name)[0] and not naming.split_in(top.name)[0]:
-        top = top.parent  # the split has only one class
-    parts = [opener() for opener in registry.read(Source.at(top), format, options).values()]
-    ds = parts[0] if len(parts) == 1 else concat(parts)
-    if not all(naming.looks_like_image(path.name) or naming.is_table(path.name) for path in paths):
-        return ds
-    is_named = np.isin(ds.column("path"), [str(path) for path in paths])
-    return ds if is_named.all() else ds[is_named]

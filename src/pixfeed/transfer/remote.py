@@ -38,12 +38,28 @@ _UNFINISHED = ".unfinished"
 _OWN_NAME = re.compile(r"\.(unfinished|.*\.(checked|lock|part|tmp))", re.I | re.S)
 
 
+def glob_matches(name: str, pattern: str) -> bool:
+    """As in a shell: `*` stays within one part of a path, and `**` stands for whole folders."""
+    return _parts_match(name.split("/"), pattern.split("/"))
+
+
+def _parts_match(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    if not patterns or not names:
+        return not patterns and not names
+    if patterns[0] == "**":
+        return len(patterns) == 1 or any(
+            _parts_match(names[k:], patterns[1:]) for k in range(len(names))
+        )
+    if "**" in patterns[0]:  # as in "data/**.parquet", which cards have too
+        return fnmatch.fnmatchcase("/".join(names), "/".join(patterns))
+    return fnmatch.fnmatchcase(names[0], patterns[0]) and _parts_match(names[1:], patterns[1:])
+
+
 def fits(name: str, pattern: str) -> bool:
     """Whether a file is the one that a pattern names, lies in its folder, or matches its glob."""
     if not _WILDCARD.search(pattern):
         return not pattern or name == pattern or name.startswith(f"{pattern}/")
-    same_depth = "**" in pattern or name.count("/") == pattern.count("/")
-    return same_depth and fnmatch.fnmatchcase(name, pattern)
+    return glob_matches(name, pattern)
 
 
 def folder_above(pattern: str) -> str:

@@ -193,7 +193,7 @@ class Web(Server):
             for link in sorted({urldefrag(urljoin(folder, link)).url for link in links}):
                 name = unquote(link.removeprefix(root), errors="surrogateescape")
                 below = link.startswith(folder) and link != folder and "?" not in link
-                if not below or not naming.is_visible(name):
+                if not below or name.startswith("/") or not naming.is_visible(name):
                     continue
                 if not link.endswith("/"):
                     found[name] = None

@@ -1,6 +1,5 @@
 """Lists what lies where in tar and zip files, once. Nothing is ever extracted by its own name."""
 
-import contextlib
 import posixpath
 import re
 import struct
@@ -21,6 +20,7 @@ from pixfeed.dataset.columns import Column
 from pixfeed.dataset.derived import LookupTextColumn, PathColumn
 from pixfeed.dataset.encoded import FileRanges
 from pixfeed.formats.containers.members import Member, stamps_of
+from pixfeed.formats.containers.text_files import not_text
 from pixfeed.formats.layouts import naming
 from pixfeed.store.cache import cached
 from pixfeed.store.writing import Json, ShardWriter
@@ -29,7 +29,6 @@ from pixfeed.store.writing import Json, ShardWriter
 Listed = tuple[str, int, int, int, int, bytes]
 
 _MOST_OTHERS = 2000
-_UTF8_FLAG = 0x800
 # A tar header of type "0", a regular file, whose name has no prefix.
 _PLAIN_HEADER = re.compile(
     rb"(?P<name>.{100}).{24}(?P<size>[0-7]{11}).{13}(?P<checksum>[0-7]{6})\0 0.{188}\0.{166}", re.S
@@ -112,13 +111,14 @@ def _in_tar(
         yield from _in_tar(file, at, end, path, nested)
 
 
-def _in_zip(file: IO[bytes], size: int, path: str) -> Iterator[Listed]:
-    for item in zipfile.ZipFile(file).infolist():
+def _in_zip(file: IO[bytes], size: int, path: str, encoding: str | None) -> Iterator[Listed]:
+    try:  # macOS and Linux write UTF-8 without saying so
+        items = zipfile.ZipFile(file, metadata_encoding=encoding or "utf-8").infolist()
+    except UnicodeError as error:
+        raise not_text(f"a file's name in {path}", encoding, error) from None
+    for item in items:
         if item.filename.endswith("/"):  # is_dir fails on an empty name
             continue
-        if not item.flag_bits & _UTF8_FLAG:  # macOS and Linux write UTF-8 without saying so
-            with contextlib.suppress(UnicodeError):
-                item.filename = item.filename.encode("cp437").decode()
         where, deflated = f"{path}::{item.filename}", item.compress_type == zipfile.ZIP_DEFLATED
         if item.flag_bits & 1 or not (deflated or item.compress_type == zipfile.ZIP_STORED):
             raise DataError(f"{where} is encrypted or not deflated; extract the archive first")
@@ -146,7 +146,7 @@ def contents(archive: Member) -> Iterator[Listed]:
         zipped = is_zip(archive.head)
         try:
             found = (
-                _in_zip(file, archive.size, archive.path)
+                _in_zip(file, archive.size, archive.path, archive.encoding)
                 if zipped
                 else _in_tar(file, 0, archive.size, archive.path)
             )
@@ -166,8 +166,9 @@ def member_of(
 ) -> Member:
     path = f"{archive.path}::{name}"
     return Member(
-        path, archive.stamp, archive.offset + offset, size, inflated, crc, archive.origins
-    )
+        path, archive.stamp, archive.offset + offset, size, inflated, crc, archive.origins,
+        archive.encoding,
+    )  # fmt: skip
 
 
 class Listing:
@@ -176,7 +177,8 @@ class Listing:
     def __init__(self, archives: Sequence[Member]) -> None:
         self.archives = [archive.plain() for archive in archives]
         self.stamps = stamps_of(self.archives)
-        self.entry = cached("listing", [a.offset for a in self.archives], self.stamps, self._build)
+        identity = [(archive.offset, archive.encoding) for archive in self.archives]
+        self.entry = cached("listing", identity, self.stamps, self._build)
 
     def _build(self, writer: ShardWriter, _: list[Stamp]) -> Json:
         others: list[int] = []

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pixfeed.base import limits
-from pixfeed.base.errors import DataError, require
+from pixfeed.base.errors import DataError
 from pixfeed.formats.containers.members import Member
 
 BATCH_ROWS = 64  # few, since a row may hold an image
@@ -21,8 +21,8 @@ def is_arrow(member: Member) -> bool:
 
 @contextlib.contextmanager
 def _opened(member: Member) -> Iterator[Any]:
-    parquet = require("pyarrow.parquet", f"Reading {member.name}")
     import pyarrow
+    from pyarrow import parquet
 
     with member.plain().open() as file:
         try:
@@ -43,12 +43,12 @@ def schema_of(member: Member) -> Any:
         return file.schema if is_arrow(member) else file.schema_arrow
 
 
-def batches(member: Member, columns: Sequence[str] | None) -> Iterator[Any]:
+def batches(member: Member, columns: Sequence[str] | None, rows: int = BATCH_ROWS) -> Iterator[Any]:
     if missing := set(columns or ()) - set(schema_of(member).names):
         raise DataError(f"{member.path} lacks the column {min(missing)!r}")
     size = 0
     with _opened(member) as file:
-        for batch in file if is_arrow(member) else file.iter_batches(BATCH_ROWS, columns=columns):
+        for batch in file if is_arrow(member) else file.iter_batches(rows, columns=columns):
             limits.check_expansion(member.path, member.size, size := size + batch.nbytes)
-            for start in range(0, len(batch), BATCH_ROWS):
-                yield (batch.select(columns) if columns else batch).slice(start, BATCH_ROWS)
+            for start in range(0, len(batch), rows):
+                yield (batch.select(columns) if columns else batch).slice(start, rows)

@@ -113,19 +113,21 @@ class Member:
     inflated: int = -1  # the true size of a deflated zip member
     crc: int = -1
     origins: tuple[Stamp, ...] = ()  # the files that it was unpacked from
+    encoding: str | None = None  # that of its text, or of the names in it, if the user gave one
 
     @classmethod
-    def of(cls, path: PathLike) -> "Member":
+    def of(cls, path: PathLike, encoding: str | None = None) -> "Member":
         """A whole file.
 
         Args:
             path: The file.
+            encoding: That of its text, if it is not UTF-8.
 
         >>> pf.formats.Member.of("photos/val/cat/1.jpg").name
         '1.jpg'
         """
         stamp = Stamp.of(path)
-        return cls(stamp.path, stamp, 0, stamp.size)
+        return cls(stamp.path, stamp, 0, stamp.size, encoding=encoding)
 
     @property
     def name(self) -> str:
@@ -216,7 +218,7 @@ class Member:
         ((stamp, offset, size),) = (
             cached("plain", self.offset, self.stamps, build).mapped("bytes").extents
         )
-        return Member(self.path, stamp, offset, size, origins=tuple(self.stamps))
+        return Member(self.path, stamp, offset, size, -1, -1, tuple(self.stamps), self.encoding)
 
 
 def require_room(member: Member, folder: Path) -> None:

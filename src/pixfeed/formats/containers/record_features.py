@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.memory import Workspace
-from pixfeed.base.stamps import Stamp
 from pixfeed.base.text import from_bytes, text_array
 from pixfeed.codecs import image_files, records
 from pixfeed.dataset.columns import Column
@@ -52,13 +51,10 @@ def _values(whole: FileRanges, key: str, rows: np.ndarray, space: Workspace) -> 
 
 class _Feature(Column):
     def __init__(self, whole: FileRanges, key: str, spec: Spec) -> None:
-        self.whole, self.key, self.spec = whole, key, spec
+        self.whole, self.key, self.spec, self.inputs = whole, key, spec, [whole]
 
     def __len__(self) -> int:
         return len(self.whole)
-
-    def stamps(self) -> Sequence[Stamp]:
-        return self.whole.stamps()
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         found, spec = _values(self.whole, self.key, rows, space), self.spec
@@ -80,13 +76,10 @@ class _Feature(Column):
 
 class _ImageFeature(EncodedColumn):
     def __init__(self, whole: FileRanges, key: str) -> None:
-        self.whole, self.key = whole, key
+        self.whole, self.key, self.inputs = whole, key, [whole]
 
     def __len__(self) -> int:
         return len(self.whole)
-
-    def stamps(self) -> Sequence[Stamp]:
-        return self.whole.stamps()
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         found = _values(self.whole, self.key, rows, space)

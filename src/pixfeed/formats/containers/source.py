@@ -5,6 +5,7 @@ import glob
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import braceexpand
 
@@ -29,7 +30,7 @@ def expand_braces(pattern: str) -> list[str]:
         return [pattern]
 
 
-def visible_entries(folder: PathLike) -> Iterator[os.DirEntry[str]]:
+def _visible_entries(folder: PathLike) -> Iterator[os.DirEntry[str]]:
     """What lies in a folder, but for hidden and system files."""
     try:
         with os.scandir(os.fspath(folder)) as entries:
@@ -53,21 +54,38 @@ class Source:
     whole: bool = True
     has_images: bool = False  # whether files named as images lie loose in the folder
     keeps_order: bool = False  # whether it is the user's own list, whose order the rows follow
+    encoding: str | None = None  # that of its text files, if the user gave one
+    # For a repository: fetches another of its files by name, and gives the local path.
+    fetch: Callable[[str], str] | None = None
+
+    @cached_property
+    def trees(self) -> dict[str | None, Any]:
+        """What `tree_of` has made of it."""
+        return {}
 
     @classmethod
-    def at(cls, where: PathLike | Sequence[PathLike]) -> "Source":
+    def at(cls, where: PathLike | Sequence[PathLike], encoding: str | None = None) -> "Source":
         """From a path, a glob, or a list of files.
 
         Args:
             where: A path, a glob or a list.
+            encoding: That of its text files, if they are not UTF-8.
 
         >>> [folder.name for folder in pf.formats.Source.at("photos").subfolders]
         ['train', 'val']
         """
+        found = cls._at(where)
+        if encoding is None:
+            return found
+        files = tuple(dataclasses.replace(file, encoding=encoding) for file in found.files)
+        return dataclasses.replace(found, files=files, encoding=encoding)
+
+    @classmethod
+    def _at(cls, where: PathLike | Sequence[PathLike]) -> "Source":
         if not isinstance(where, str | os.PathLike):
             paths = [os.path.expanduser(path) for path in where]
             if len(paths) == 1:
-                return cls.at(paths[0])
+                return cls._at(paths[0])
             return cls(
                 f"{paths[0]} and {len(paths) - 1} more", tuple(map(Member.of, paths)), whole=False
             )
@@ -93,7 +111,7 @@ class Source:
     def _folder(cls, folder: Path) -> "Source":
         found = {name for name in _USUAL_TABLES if (folder / name).is_file()}
         subfolders, images = [], 0
-        for entry in visible_entries(folder):
+        for entry in _visible_entries(folder):
             if entry.is_dir():
                 subfolders.append(folder / entry.name)
             elif naming.looks_like_image(entry.name):
@@ -133,7 +151,7 @@ class Source:
             return self._by_name[name]
         if self.folder is None and self.files and "::" not in self.files[0].path:
             beside = Path(self.files[0].path).with_name(name)
-            return Member.of(beside) if beside.is_file() else None
+            return Member.of(beside, self.encoding) if beside.is_file() else None
         return None
 
     @cached_property
@@ -147,10 +165,11 @@ class Source:
 
     def inside(self) -> Iterator["Source"]:
         """Its subfolders, and the folders in its archive if it has just one."""
-        yield from map(Source._folder, self.subfolders)
+        yield from (Source.at(folder, self.encoding) for folder in self.subfolders)
         if len(self.archives) == 1 and not self.subfolders and not self.is_in_archive:
             folders: dict[str, list[Member]] = {}
             for member in self.listing.members(self.listing.entry.notes["others"]):
                 folders.setdefault(member.path.removesuffix(member.name), []).append(member)
             for name, files in sorted(folders.items()):
-                yield Source(name, tuple(sorted(files, key=lambda file: naming.natural(file.name))))
+                files.sort(key=lambda file: naming.natural(file.name))
+                yield Source(name, tuple(files), encoding=self.encoding)

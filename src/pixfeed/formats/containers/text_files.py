@@ -1,91 +1,52 @@
-"""Text files as people save them: any usual encoding and line ending."""
+"""Text files as people save them: UTF-8, UTF-16 with a BOM or a given encoding, any line ending."""
 
 import codecs
-import contextlib
+import functools
 import io
 import re
-from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from collections.abc import Generator, Iterator
 
-from pixfeed.base.errors import ConfigError, DataError, warn
-from pixfeed.dataset.schema import Assumption
+import webencodings
+
+from pixfeed.base import limits
+from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.formats.containers.members import Member
 
-GUESSED = "cp1252"  # what Excel writes as plain "CSV"; nearly any bytes are valid in it
-_USUAL = ("utf_8", "utf_16", GUESSED, "utf_16_le", "utf_16_be")
-_SAMPLE_BYTES = 1 << 24
-_REMEDY = "Save it as UTF-8 or, for a table, pass encoding=."
+_BLOCK = 1 << 16
 
 
-def encoding_of(data: bytes, name: str, encoding: str | None = None) -> str:
-    """The codec for these bytes: `encoding` if they are valid in it, or else a usual one."""
-    import charset_normalizer
-
-    if encoding is not None:
-        try:
-            encoding = codecs.lookup(encoding).name.removesuffix("-sig")
-        except (LookupError, TypeError):
-            raise ConfigError(f"encoding={encoding!r} is not one that Python knows") from None
-    allowed = [*_USUAL] if encoding is None else [encoding]
-    # Its own ranking puts cp1252 above valid UTF-8 where a text has many symbols.
-    matches = sorted(
-        charset_normalizer.from_bytes(
-            data, cp_isolation=allowed, threshold=1.0, preemptive_behaviour=False
-        ),
-        key=lambda match: (
-            "\0" in str(match).rstrip("\0"),
-            "utf_8" not in match.could_be_from_charset,
-            GUESSED not in match.could_be_from_charset,
-        ),
-    )
-    if not matches:
-        raise DataError(f"{name} is not {encoding or 'UTF-8, UTF-16 or cp1252'} text. {_REMEDY}")
-    return encoding or ("utf_8" if data.isascii() and b"\0" not in data else matches[0].encoding)
+def checked_encoding(encoding: object) -> str | None:
+    """The argument `encoding` of `load`, by its usual name."""
+    try:
+        return None if encoding is None else codecs.lookup(encoding).name  # type: ignore[arg-type]
+    except (LookupError, TypeError):
+        raise ConfigError(f"encoding={encoding!r} is not one that Python knows") from None
 
 
-@contextlib.contextmanager
-def opened(member: Member, encoding: str | None = None) -> Iterator[IO[str]]:
-    """The file as text, with "\\n" for any line ending. Its `encoding` says how it was read."""
-    with member.plain().open() as file:
-        sample = file.read(_SAMPLE_BYTES)
-        if file.read(1):  # cut it after a line's end, which takes two bytes in UTF-16
-            sample = sample[: (end := sample.rfind(b"\n", 0, -1) + 1) + (sample[end] == 0)]
-        codec = encoding_of(sample, member.path, encoding)
-        del sample
-        file.seek(0)
-        try:
-            yield io.TextIOWrapper(file, codec)
-        except UnicodeError as error:
-            raise DataError(f"{member.path} is not all {codec} ({error}). {_REMEDY}") from error
-
-
-def doubts(member: Member, codec: str, encoding: str | None) -> list[Sequence[Any]]:
-    """The assumption behind reading a table in this codec, if there is one."""
-    what = f"{member.name} is not UTF-8, and was read as {GUESSED}"
-    is_guess = encoding is None and codec == GUESSED
-    return (
-        [Assumption(what, "Pass encoding= to say which it is", ("encoding",))] if is_guess else []
+def not_text(where: str, encoding: str | None, error: Exception) -> DataError:
+    return DataError(
+        f"{where} is not {encoding or 'UTF-8'} text ({error}). Pass encoding= to say what it is, "
+        "such as encoding='cp1252' for what Windows saves in Western languages."
     )
 
 
-def _tidy(text: str) -> str:
-    return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a\0"))
+def _codec(encoding: str | None) -> webencodings.Encoding:
+    return webencodings.Encoding(encoding or "utf-8", codecs.lookup(encoding or "utf-8"))
+
+
+def decoded(data: bytes, where: str, encoding: str | None = None) -> str:
+    try:
+        return str(webencodings.decode(data, _codec(encoding), errors="strict")[0])
+    except UnicodeError as error:
+        raise not_text(where, encoding, error) from None
 
 
 def text_of(member: Member) -> str:
-    data = member.plain().read()
-    codec = encoding_of(data, member.path)
-    if codec == GUESSED:
-        warn(f"{member.path} is not UTF-8, and was read as {GUESSED}. {_REMEDY}")
-    return _tidy(data.decode(codec))
-
-
-def caption_of(member: Member) -> str:
-    """One of very many short texts, for nearly all of which `text_of` would be too slow."""
-    with contextlib.suppress(UnicodeError):
-        if "\0" not in (text := member.read().decode()):
-            return _tidy(text)
-    return text_of(member)
+    """A file's text, with "\\n" for any line ending."""
+    is_compressed = member.name.endswith((".gz", ".bz2", ".xz"))
+    data = (member.plain() if is_compressed else member).read()
+    text = decoded(data, member.path, member.encoding)
+    return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a\0"))
 
 
 def lines(member: Member) -> Iterator[tuple[int, str]]:
@@ -93,6 +54,41 @@ def lines(member: Member) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text_of(member).split("\n"), 1):
         if line := line.strip():
             yield number, line
+
+
+def pieces(member: Member, block: int = _BLOCK) -> Iterator[str]:
+    """The text of a file that may be too large to hold, piece by piece, with "\\n" for line ends."""
+    newlines, size = io.IncrementalNewlineDecoder(None, translate=True), 0
+    with member.open(unwrap=True) as file:
+        blocks = iter(functools.partial(file.read, block), b"")
+        try:
+            for piece in webencodings.iter_decode(blocks, _codec(member.encoding), "strict")[0]:
+                limits.check_expansion(member.path, member.size, size := size + len(piece))
+                yield newlines.decode(piece)
+        except UnicodeError as error:
+            raise not_text(member.path, member.encoding, error) from None
+
+
+def runs_of_lines(member: Member, block: int = _BLOCK) -> Generator[str, None, None]:
+    """The text of a table of any size, in pieces that each end with a whole line."""
+    rest, count = "", 0
+    for piece in pieces(member, block):
+        lines, newline, after = piece.rpartition("\n")
+        if newline:
+            yield rest + lines + newline
+        rest, count = after if newline else rest + after, count + piece.count("\n")
+        if len(rest) > limits.MAX_LINE:
+            raise DataError(
+                f"{member.path}, line {count + 1}: it is past the limit of {limits.MAX_LINE:,} "
+                "characters in a line"
+            )
+    if rest:
+        yield rest + "\n"
+
+
+def each_line(member: Member) -> Generator[str, None, None]:
+    for run in runs_of_lines(member):
+        yield from io.StringIO(run)
 
 
 def whole_number(text: str) -> int | None:

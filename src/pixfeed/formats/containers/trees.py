@@ -3,21 +3,28 @@
 import collections
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pixfeed.base.errors import DataError
+from pixfeed.base.files import PathLike
 from pixfeed.base.hashing import digest
+from pixfeed.base.home import mirror_of
 from pixfeed.base.lazy import cached_property
-from pixfeed.base.stamps import Stamp, states_of
+from pixfeed.base.stamps import MISSING, Stamp, state_of
 from pixfeed.base.system import absolute
+from pixfeed.codecs import image_files
 from pixfeed.dataset.columns import Column
 from pixfeed.dataset.encoded import EncodedColumn, LooseFiles
 from pixfeed.formats.containers.archives import Listing
-from pixfeed.formats.containers.members import Member
-from pixfeed.formats.containers.source import Source, visible_entries
+from pixfeed.formats.containers.members import Member, stamps_of
+from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
+from pixfeed.store.cache import CacheEntry, cached
+from pixfeed.store.writing import Json, ShardWriter
 
 _MOST_WRAPPERS = 3
 
@@ -29,43 +36,109 @@ class Entries(NamedTuple):
     folders: list[str]
 
 
+def _listed(folder: str) -> tuple[Entries, list[str]]:
+    """The names in a folder, and the paths of its dead links, which count as files."""
+    try:
+        entries = list(os.scandir(folder)) if os.path.isdir(folder) else []
+    except OSError as error:
+        raise DataError(f"cannot list {folder}: {error.strerror}") from error
+    files = [entry.name for entry in entries if entry.is_file()]
+    others = (
+        [entry for entry in entries if not entry.is_file()] if len(files) < len(entries) else []
+    )
+    dead = [entry for entry in others if entry.is_symlink() and not entry.is_dir()]
+    folders = [entry.name for entry in others if entry.is_dir()]
+    names = (files + [entry.name for entry in dead], folders)
+    return Entries(*map(naming.visible, names)), [entry.path for entry in dead]
+
+
 class Tree:
-    """The disk. Paths are absolute."""
+    """The files on disk, by absolute path. It remembers the state of all that it looks at.
+
+    With `within`, it has only what lies in those folders. Files from a server are opened so, since
+    they must not be able to name a local file.
+    """
 
     stamps: Sequence[Stamp] = ()
 
-    def __init__(self) -> None:
-        self._entries: dict[str, Entries] = {}
+    def __init__(self, encoding: str | None = None, within: Sequence[str] = ()) -> None:
+        self.encoding, self.within = encoding, tuple(f"{folder}/" for folder in within)
+        self._entries: dict[str, tuple[Entries, list[str]]] = {}
+        self._states: dict[str, tuple[int, ...]] = {}
+        self._seen: dict[str, None] = {}  # what the cache entry that is being built depends on
+
+    def may_read(self, path: str) -> bool:
+        return not self.within or f"{posixpath.normpath(path)}/".startswith(self.within)
+
+    def _look_at(self, path: str) -> None:
+        if path not in self._states:
+            self._states[path] = state_of(path)
+        self._seen[path] = None
 
     def entries(self, folder: str) -> Entries:
-        """Those of a folder that does not exist are none."""
+        """The visible names in a folder. One that does not exist has none."""
+        if not self.may_read(folder):
+            return Entries([], [])
+        self._look_at(folder)
         if folder not in self._entries:
-            found = list(visible_entries(folder)) if os.path.isdir(folder) else []
-            self._entries[folder] = Entries(
-                sorted(entry.name for entry in found if not entry.is_dir()),
-                sorted(entry.name for entry in found if entry.is_dir()),
-            )
-        return self._entries[folder]
+            self._entries[folder] = _listed(folder)
+        found, dead_links = self._entries[folder]
+        for path in dead_links:  # its disk may be mounted later, which changes no folder
+            self._look_at(path)
+        return found
+
+    def _is_there(self, path: str, test: Callable[[str], bool]) -> bool:
+        if not self.may_read(path):
+            return False
+        self._look_at(posixpath.dirname(path))
+        if not (is_there := test(path)) and os.path.islink(path):
+            self._look_at(path)
+        return is_there
 
     def is_file(self, path: str) -> bool:
-        return os.path.isfile(path)
+        return self._is_there(path, os.path.isfile)
 
     def is_folder(self, path: str) -> bool:
-        return os.path.isdir(path)
+        return self._is_there(path, os.path.isdir)
 
     def member(self, path: str) -> Member:
-        return Member.of(path)
+        if not self.may_read(path):
+            raise DataError(f"files from a server name {path!r:.200}, outside their folder")
+        self._seen[path] = None
+        self._states[path] = MISSING
+        member = Member.of(path, self.encoding)
+        self._states[path] = member.stamp[1:]
+        return member
+
+    def cached(self, kind: str, identity: Any, build: Callable[[ShardWriter], Json]) -> CacheEntry:
+        """What `build` writes and returns. It runs again only once a folder that it listed, or a
+        file that it opened through this tree, has changed.
+        """
+
+        def recorded(writer: ShardWriter, _: object) -> Json:
+            outer, self._seen = self._seen, {}
+            try:
+                notes = build(writer)
+            finally:
+                seen, self._seen = self._seen, outer
+            states = np.array([self._states[path] for path in seen], np.int64).reshape(-1, 4)
+            return notes | {"seen": "\0".join(seen), "states": digest(states)}
+
+        def paths_of(entry: CacheEntry) -> list[str]:
+            return list(filter(None, entry.notes["seen"].split("\0")))
+
+        def holds(entry: CacheEntry) -> bool:
+            self._states |= {path: state_of(path) for path in paths_of(entry)}
+            states = np.array([*map(self._states.get, paths_of(entry))], np.int64).reshape(-1, 4)
+            return digest(states) == entry.notes["states"]
+
+        entry = cached(kind, (identity, self.encoding), self.stamps, recorded, holds=holds)
+        self._seen |= dict.fromkeys(paths_of(entry))
+        return entry
 
     def shown(self, path: str) -> str:
         """What a user would call it."""
         return path
-
-    def state(self, paths: Sequence[str]) -> str:
-        """Changes when any of these files or folders does, or appears, or goes."""
-        return digest("\0".join(paths).encode(errors="surrogateescape"), states_of(paths))
-
-    def folder_stamps(self, folders: Sequence[str]) -> list[Stamp]:
-        return [Stamp.of(folder) for folder in folders if os.path.isdir(folder)]
 
     def located(self, paths: Sequence[str]) -> dict[str, np.ndarray]:
         """What `images` needs to know of these files, as arrays that can be stored."""
@@ -75,13 +148,28 @@ class Tree:
         """The files as a column, and their paths."""
         return LooseFiles(located["path"]), located["path"]
 
-    def below(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-        """The paths of the files in a folder and in those inside it. Links go round no circle."""
-        if (real := os.path.realpath(folder)) not in above:
-            files, folders = self.entries(folder)
-            yield from (posixpath.join(folder, name) for name in files)
-            for name in folders:
-                yield from self.below(posixpath.join(folder, name), (*above, real))
+    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, Entries]]:
+        """A folder and all inside it, with their names. Links are followed, but not in circles."""
+        if (real := self._real(folder)) not in above:
+            yield folder, (entries := self.entries(folder))
+            for name in entries.folders:
+                yield from self.walk(posixpath.join(folder, name), (*above, real))
+
+    def _real(self, folder: str) -> str:
+        return os.path.realpath(folder)
+
+    def below(self, folder: str) -> Iterator[str]:
+        """The paths of the files in a folder and in those inside it."""
+        for inner, entries in self.walk(folder):
+            yield from (posixpath.join(inner, name) for name in entries.files)
+
+    def is_image(self, path: str) -> bool:
+        """Whether a file that is not named as an image is one all the same."""
+        try:
+            with self.member(path).open() as file:
+                return image_files.sniff(file.read(image_files.SNIFF_BYTES)) is not None
+        except DataError:  # a dead link, or a file that is closed to this user
+            return False
 
     def folder_named(self, folder: str, fits: Callable[[str], object]) -> str | None:
         """The path of the first folder inside whose name fits."""
@@ -99,21 +187,51 @@ class Tree:
         yield folder
 
 
-class ArchiveTree(Tree):
-    """Some archives, as if all were unpacked into the folder "/"."""
+def _prefixes(archives: Sequence[Member], firsts: Mapping[int, str]) -> list[str]:
+    """Among several archives, one named for a split or a class stands for such a folder."""
+    stems = [naming.stem(archive.name) for archive in archives]
+    shards = len({re.sub(r"\d+", "", stem) for stem in stems}) == 1 and not naming.are_wnids(stems)
+    prefixes = []
+    for number, stem in enumerate(stems):
+        split, folders = naming.split_in(stem)[0], firsts.get(number, "").split("/")[:-1]
+        if len(stems) == 1 or stem in folders or any(map(naming.is_split, folders)):
+            prefixes.append("/")
+        elif split:
+            prefixes.append(f"/{split}/")
+        else:
+            prefixes.append("/" if shards or folders else f"/{stem}/")
+    return prefixes
 
-    def __init__(self, listing: Listing) -> None:
-        self.listing, self.stamps = listing, listing.stamps
+
+class ArchiveTree(Tree):
+    """Some archives, as if all were unpacked into the folder "/", beside some loose files."""
+
+    def __init__(self, listing: Listing, loose: Sequence[Member] = ()) -> None:
+        super().__init__(listing.archives[0].encoding)
+        self.listing, self.stamps = listing, [*listing.stamps, *stamps_of(list(loose))]
+        self._loose = {f"/{member.name}": member for member in loose}
+
+    @cached_property
+    def _listed(self) -> dict[str, np.ndarray]:
+        return {name: column.values() for name, column in self.listing.entry.columns.items()}
 
     @cached_property
     def _rows(self) -> dict[str, int]:
-        names = self.listing.entry.columns["name"].values().tolist()
-        return {f"/{name}": row for row, name in enumerate(names)}
+        names, owners = self._listed["name"].tolist(), self._listed["place"][:, 0].tolist()
+        firsts = dict(zip(owners[::-1], names[::-1], strict=True))
+        prefixes, rows = _prefixes(self.listing.archives, firsts), dict[str, int]()
+        for row, (owner, name) in enumerate(zip(owners, names, strict=True)):
+            path = prefixes[owner] + name
+            # Within one archive the later file wins, as `tar -u` means it. Shards repeat names.
+            if path in rows and owners[rows[path]] != owner and self._listed["is_image"][row]:
+                path += f"\x01{owner:06}{posixpath.splitext(name)[1]}"
+            rows[path] = row
+        return rows
 
     @cached_property
     def _folders(self) -> dict[str, Entries]:
         found: dict[str, Entries] = collections.defaultdict(lambda: Entries([], []))
-        for path in sorted(self._rows):
+        for path in sorted(self._rows.keys() | self._loose.keys()):
             folder, name = posixpath.split(path)
             found[folder].files.append(name)
         for folder in list(found):
@@ -126,40 +244,73 @@ class ArchiveTree(Tree):
         return self._folders.get(folder, Entries([], []))
 
     def is_file(self, path: str) -> bool:
-        return path in self._rows
+        return path in self._rows or path in self._loose
 
     def is_folder(self, path: str) -> bool:
         return path in self._folders
 
     def member(self, path: str) -> Member:
-        return self.listing.members([self._rows[path]])[0]
+        if path in self._loose and path not in self._rows:
+            return self._loose[path]
+        if path not in self._rows:
+            raise DataError(f"there is no {self.shown(path)}")
+        row = self._rows[path]
+        return self.listing.member(
+            str(self._listed["name"][row]), self._listed["place"][row].tolist()
+        )
+
+    def _real(self, folder: str) -> str:
+        return folder
+
+    def is_image(self, path: str) -> bool:
+        return path in self._rows and bool(self._listed["is_image"][self._rows[path]])
 
     def shown(self, path: str) -> str:
-        if path in self._rows:
+        if self.is_file(path):
             return self.member(path).path
         return f"{self.listing.archives[0].path}::{path[1:]}"
 
-    def state(self, paths: Sequence[str]) -> str:
-        return ""
-
-    def folder_stamps(self, folders: Sequence[str]) -> list[Stamp]:
-        return []
-
     def located(self, paths: Sequence[str]) -> dict[str, np.ndarray]:
         rows = np.array([self._rows[path] for path in paths], np.int64)
-        names = np.array([path[1:] for path in paths], object)
-        return {"path": names, "place": self.listing.entry.columns["place"].values(rows)}
+        return {
+            "path": self._listed["name"][rows].astype(object),
+            "place": self._listed["place"][rows],
+        }
 
     def images(self, located: Mapping[str, Column]) -> tuple[EncodedColumn, Column]:
         places = located["place"]
         return self.listing.images(places), self.listing.paths(places, located["path"])
 
 
-def tree_of(source: Source) -> tuple[Tree, str]:
-    """With the folder that the source stands for, or that its first file lies in."""
+def checked_root(root: PathLike | None) -> str | None:
+    """The argument `root` of `load`, as an absolute path."""
+    if root is not None and not os.path.isdir(os.path.expanduser(root)):
+        raise DataError(f"root={str(root)!r} is not a folder")
+    return None if root is None else absolute(os.path.expanduser(root))
+
+
+def tree_of(source: Source, root: str | None = None) -> tuple[Tree, str]:
+    """The tree of a source, and the folder that it stands for or that its first file lies in.
+
+    All formats that look at one source share it, so that each folder is listed once.
+    """
+    if root not in source.trees:
+        source.trees[root] = _tree_of(source, root)
+    return source.trees[root]  # type: ignore[no-any-return]
+
+
+def _tree_of(source: Source, root: str | None) -> tuple[Tree, str]:
     if source.archives and not source.subfolders and not source.has_images:
-        return ArchiveTree(source.listing), "/"
-    return Tree(), absolute(source.folder or os.path.dirname(source.files[0].path))
+        loose = [file for file in source.files if file not in source.archives]
+        return ArchiveTree(source.listing, loose), "/"
+    top = absolute(source.folder or os.path.dirname(source.files[0].path))
+    mirror = mirror_of(posixpath.join(top, "file"))
+    within = [absolute(mirror), *filter(None, [root])] if mirror else []
+    return Tree(source.encoding, within), top
+
+
+def stem_of(path: str) -> str:
+    return posixpath.splitext(posixpath.basename(path))[0]
 
 
 def may_hold(source: Source, *suffixes: str) -> bool:

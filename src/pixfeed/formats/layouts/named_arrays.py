@@ -1,4 +1,4 @@
-"""Makes datasets of the named arrays in .npy, .npz, HDF5 and IDX files."""
+"""Makes rows of the named arrays in .npy, .npz, HDF5 and IDX files."""
 
 import collections
 import functools
@@ -12,20 +12,20 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError, some_of, suggest
 from pixfeed.dataset import arrays
-from pixfeed.dataset.build import concat, from_columns
 from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
-from pixfeed.dataset.dataset import Dataset, assuming
 from pixfeed.dataset.derived import RunColumn
 from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
+from pixfeed.formats.rows import Rows
 from pixfeed.ops.spec import looks_channels_first
 
 _LABEL_WORD = re.compile(r"(?<![a-z])(labels?|y|targets?)(?![a-z])", re.IGNORECASE)
 _CONTENT_WORD = re.compile(
     rf"{_LABEL_WORD.pattern}|(?<![a-z])(images?|imgs?|data|x)(?![a-z])", re.I
 )
+_LEAST_SIDE = 16
 _CLASS_LISTS = ("classes", "class_names", "label_names", "fine_label_names", "list_classes")
 
 
@@ -133,17 +133,33 @@ def whole_labels(column: Column) -> Column:
     return column
 
 
-def _dataset(found: Mapping[str, Stored], choice: Choice) -> Dataset:
+def _is_one_image(shape: tuple[int, ...], found: Mapping[str, Stored]) -> bool:
+    """Whether an array is one image in colour, as in a file for each sample with its depth map."""
+    if len(shape) != 3:
+        return False
+    has_map = any(other.shape == shape[1:] for other in found.values())
+    return (shape[2] in (3, 4) and min(shape[:2]) >= _LEAST_SIDE) or (shape[0] == 3 and has_map)
+
+
+def _rows(found: Mapping[str, Stored], choice: Choice) -> Rows:
     image = image_name(found, choice)
     assert image is not None
     rows, path = found[image].shape[0], found[image].member.path
+    if choice.shape is None and _is_one_image(found[image].shape, found):
+        raise DataError(
+            f"{path} has an array of {list(found[image].shape)}, which looks like one image. A "
+            "file must hold a stack of them; if this is one of grey images, pass "
+            f"shape={found[image].shape[1:]}"
+        )
     lists = {k for k, v in found.items() if k.endswith("_names") or k in _CLASS_LISTS}
     rest = {k: v for k, v in found.items() if k != image and v.shape and k not in lists}
     label = choice.label_key or next(iter(_by_name(rest, arrays.LABEL_NAMES)), None)
     if label is not None and label not in rest:
         hint = suggest(label, rest)
         raise ConfigError(f"label_key={label!r} is not in {path}, which has {list(rest)}.{hint}")
-    columns: dict[str, Column] = {"image": shaped(found[image].open(), choice, path)}
+    columns: dict[str, Column] = {
+        "image": arrays.as_image("image", shaped(found[image].open(), choice, path))
+    }
     if label is not None:
         if rest[label].shape[0] != rows:
             labels = f"{rest[label].member.path} has {rest[label].shape[0]} labels"
@@ -159,21 +175,20 @@ def _dataset(found: Mapping[str, Stored], choice: Choice) -> Dataset:
             name = "label" if key in _CLASS_LISTS else key.removesuffix("_names")
             classes[name] = found[key].open().values().tolist()
     members = [stored.member for stored in found.values()]
-    return from_columns(
+    return Rows(
         columns, classes=classes, paths=RunColumn([path], [rows]), watched=stamps_of(members)
     )
 
 
 def _joined(
-    parts: Sequence[Mapping[str, Stored]], choice: Choice, doubts: Sequence[Assumption]
-) -> Dataset:
-    datasets = [_dataset(part, choice) for part in parts]
-    return assuming(datasets[0] if len(datasets) == 1 else concat(datasets), doubts)
+    parts: Sequence[Mapping[str, Stored]], choice: Choice, said: Sequence[Assumption]
+) -> list[Rows]:
+    return [_rows(part, choice).replace(assumptions=said) for part in parts]
 
 
 def splits_of(
     containers: Sequence[Container], choice: Choice, where: str
-) -> dict[str, Callable[[], Dataset]]:
+) -> dict[str, Callable[[], list[Rows]]]:
     """Arrays go to the split in their own name, or else their file's. Files join in order."""
     parts, unused = collections.defaultdict(list), []
     containers = _paired(containers)
@@ -199,9 +214,9 @@ def splits_of(
         wanted = f"array {choice.image_key!r}" if choice.image_key else "array of images"
         hint = suggest(choice.image_key, seen) if choice.image_key else ""
         raise DataError(f"{where} has no {wanted}, only {seen}. Flat rows need shape=.{hint}")
-    doubts = (
+    said = (
         [Assumption(f"passed over {some_of(unused, 3)}, with no array of images")] if unused else []
     )
     return {
-        split: functools.partial(_joined, found, choice, doubts) for split, found in parts.items()
+        split: functools.partial(_joined, found, choice, said) for split, found in parts.items()
     }

@@ -19,12 +19,14 @@ IMAGE_SUFFIXES = (
     ".pgm", ".pbm", ".avif",
 )  # fmt: skip
 
+# What programs write in a cell that has no value.
+NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 INDEX = "pixfeed-index.json"  # what `pixfeed index` writes beside the shards
 
-_SYSTEM_NAMES = (
+_SYSTEM_NAMES = {
     "thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r",
     "__pycache__", "lost+found", INDEX,
-)  # fmt: skip
+}  # fmt: skip
 # Files that come with datasets and say nothing of their rows, labels or splits.
 _NOTES = re.compile(
     r"(read_?me|licen[cs]e|copying|citation|changelog|authors|notice|attribution)\b.*"
@@ -41,9 +43,10 @@ _SYNONYMS = (
     {"val", "valid", "validation", "dev"},
     {"test", "testing", "eval", "evaluation"},
 )
-_IMAGE_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|img_align_celeba", re.IGNORECASE)
-_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")  # as in trainLabels
+_IMAGE_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)([-_]\d+)?|img_align_celeba", re.IGNORECASE)
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z]([a-z]|$))")  # as in trainLabels and trainA
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)}|t10k)(?![a-z])", re.IGNORECASE)
+_FILLER = re.compile(r"\d{3,}|set|data|images?|imgs?", re.IGNORECASE)
 _SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)(.*)")
 _WNID = re.compile(r"n\d{8}")
 
@@ -57,8 +60,20 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
 
 
+def visible(names: Iterable[str]) -> list[str]:
+    """The names that are not hidden, sorted. A call of `is_hidden` for each would double its cost."""
+    return sorted([k for k in names if k[0] != "." and k.lower() not in _SYSTEM_NAMES])
+
+
 def is_note(name: str) -> bool:
     return _NOTES.fullmatch(name) is not None
+
+
+def is_class_list(name: str) -> bool:
+    return (
+        re.fullmatch(r".*\.(names|labels)|(classes|class_names|labels|labelmap)\.txt", name)
+        is not None
+    )
 
 
 def is_table(name: str) -> bool:
@@ -96,6 +111,12 @@ def split_in(name: str) -> tuple[str | None, str]:
     return "test" if word == "t10k" else word, rest.strip("_")
 
 
+def is_split(name: str) -> bool:
+    """Whether a folder's name is a split word, with nothing beside it that a class would have."""
+    word, rest = split_in(name)
+    return word is not None and (not rest or _FILLER.fullmatch(rest) is not None)
+
+
 def split_names(names: Iterable[str]) -> dict[str, str]:
     """For each folder's or file's name its split: "seg_train" gives "train", if no other does."""
     words = {name: split_in(name)[0] for name in names}
@@ -107,18 +128,54 @@ def split_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def siblings(path: Path) -> list[Path]:
-    """What lies beside a file or folder, and is named as it is but for the split."""
-    word = split_in(path.name)[0]
+    """What lies beside a file or folder, and is named as it is but for the split.
+
+    One name may have more before or after, as Open Images' tables do.
+    """
+    word, rest = split_in(path.name)
     if word is None:
         return []
-    at = path.name.lower().rfind(word)
-    spellings = (spelling for name in SPLIT_NAMES for spelling in (name, name.title()))
-    before, after = path.name[:at], path.name[at + len(word) :]
-    beside = (path.with_name(before + spelling + after) for spelling in spellings)
-    found = [path]
-    for other in filter(Path.exists, beside):  # where case is ignored, "Test" is "test" again
-        found += [] if any(map(other.samefile, found)) else [other]
-    return found[1:]
+
+    def is_alike(name: str) -> bool:
+        other, its = split_in(name)
+        if other in (None, word) or not path.is_file():
+            return other not in (None, word) and its == rest
+        shorter, longer = sorted([its, rest], key=len)
+        return its == rest or (len(stem(shorter)) > 8 and longer.endswith(shorter))
+
+    try:
+        names = [name for name in os.listdir(path.parent) if not looks_like_image(name)]
+    except OSError:  # a folder above the dataset may be closed to this user
+        return []
+    return [path.with_name(name) for name in sorted(names) if is_alike(name)]
+
+
+def _named_for_split(path: Path) -> Path | None:
+    """The path itself or its folder, whichever says that it is one split."""
+    places = [path.parent] if path.name == path.parent.name else [path, path.parent]
+    return next((place for place in places if split_in(place.name)[0]), None)
+
+
+def split_of_path(path: str) -> str | None:
+    place = _named_for_split(Path(path))
+    return place.name if place else None
+
+
+def splits_beside(path: Path) -> dict[str, tuple[Path, bool]]:
+    """The other splits of a file or folder that is one, and whether each is stored as it is."""
+    place = _named_for_split(path) if path.exists() else None
+    if place is None:
+        return {}
+    if place == path:
+        return {it.name: (it, True) for it in siblings(path) if it.is_dir() == path.is_dir()}
+    found = {}
+    for folder in filter(Path.is_dir, siblings(place)):
+        word, other = split_in(place.name)[0], split_in(folder.name)[0]
+        names = path.name, path.name.replace(str(word), str(other))
+        alike = next(filter(Path.exists, (folder / name for name in names)), None)
+        if alike or not path.is_dir() or path.name == place.name:
+            found[folder.name] = alike or folder, alike is not None
+    return found
 
 
 def find_split(wanted: str, known: Iterable[str]) -> str | None:
@@ -130,6 +187,11 @@ def find_split(wanted: str, known: Iterable[str]) -> str | None:
         if found := [name for name in known if name.lower() in alike]:
             return found[0]
     return None
+
+
+def are_synonyms(first: str, second: str) -> bool:
+    """Whether two words are spellings of one split, as "val" and "validation" are."""
+    return any({first, second} <= group for group in _SYNONYMS[:3])
 
 
 def natural(name: str) -> list[str | int]:

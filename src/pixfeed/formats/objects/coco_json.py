@@ -1,5 +1,6 @@
 """Parses COCO's JSON. Each annotation is made compact as soon as it is read, to bound memory."""
 
+import contextlib
 import json
 import re
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pixfeed.base import limits
 from pixfeed.base.errors import DataError
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
@@ -15,6 +17,8 @@ from pixfeed.ops import outlines
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _SIDE = re.compile(r"(?<![a-z])(left|l)(?![a-z])|^left|left$", re.IGNORECASE)
+_CATEGORIES = re.compile(r'"categories"\s*:\s*(?=\[)')
+_CATEGORY_ID = re.compile(r'"category_id"\s*:\s*"?(\d+)(?=\D)')
 _PANOPTIC = "it is a file of panoptic segments, which pixfeed does not read"
 _MALFORMED = (TypeError, ValueError, KeyError, IndexError, OverflowError)
 
@@ -45,6 +49,8 @@ def _parts(shape: Any) -> tuple[tuple[outlines.Part, ...], tuple[int, ...] | Non
 def _keypoints(values: Any) -> np.ndarray | None:
     if values is None or not len(values):
         return None
+    if len(values) > 3 * limits.MAX_KEYPOINTS:
+        raise ValueError(f"it is past the limit of {limits.MAX_KEYPOINTS:,} keypoints")
     points = np.array(values, np.float32).reshape(-1, 3)
     if not np.isfinite(points).all():
         raise ValueError("a keypoint is NaN")
@@ -63,10 +69,15 @@ def _box(record: dict[str, Any], parts: Sequence[outlines.Part]) -> tuple[float,
     return (*points.min(axis=0), *points.max(axis=0))
 
 
+def plain_id(value: Any) -> Any:
+    """pandas writes the id 1 as 1.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _compact(record: dict[str, Any]) -> Any:
     if "image_id" not in record or ("file_name" in record and "segments_info" not in record):
         return record
-    made = Annotation(record.get("id"), record["image_id"])
+    made = Annotation(record.get("id"), plain_id(record["image_id"]))
     if "segments_info" in record:
         return made._replace(fault=_PANOPTIC)
     if "caption" in record and "bbox" not in record:
@@ -90,8 +101,9 @@ def _compact(record: dict[str, Any]) -> Any:
 
 def parse(member: Member) -> dict[str, Any]:
     """The file, with an Annotation for each of its "annotations"."""
-    with text_files.opened(member) as file:
-        text = file.read().lstrip("\ufeff")
+    text = "".join(text_files.pieces(member)).lstrip("\ufeff")
+    if not text.strip():
+        raise DataError(f"{member.path} is empty")
     try:
         whole = json.loads(text, object_hook=_compact)
     except (json.JSONDecodeError, RecursionError) as error:
@@ -104,6 +116,22 @@ def parse(member: Member) -> dict[str, Any]:
         if record.fault == _PANOPTIC:
             raise DataError(f"{member.path}: {_PANOPTIC}")
     return whole
+
+
+def categories_in(member: Member) -> list[Any]:
+    """A file's categories, found without parsing its annotations. If it lists none, those in use."""
+    text, used = "", set[str]()
+    for piece in text_files.pieces(member):
+        text += piece
+        if start := _CATEGORIES.search(text):
+            text = text[start.start() :]
+            with contextlib.suppress(json.JSONDecodeError):  # the list goes on in the next piece
+                if listed := json.JSONDecoder().raw_decode(text, len(start[0]))[0]:
+                    return list(listed)
+                text = text[len(start[0]) :]
+        used.update(_CATEGORY_ID.findall(text))
+        text = text if _CATEGORIES.match(text) else text[-64:]
+    return [{"id": number} for number in used]
 
 
 def mirror_pairs(names: Sequence[str]) -> list[tuple[int, int]]:

@@ -1,30 +1,25 @@
-"""Checks the rows that a reader finds, keeps them in the cache, and makes them a dataset."""
+"""Checks the annotations that a reader finds against their images, and keeps them in the cache."""
 
 import contextlib
-import dataclasses
 import itertools
-import posixpath
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixfeed.base.errors import DataError, SlotError
-from pixfeed.base.home import mirror_of
-from pixfeed.base.stamps import Stamp
+from pixfeed.base.errors import DataError
 from pixfeed.codecs import image_files
+from pixfeed.codecs.image_files import Header
 from pixfeed.dataset.annotations import box_fault, look_normalised
-from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.dataset import Dataset, annotated, assuming
-from pixfeed.dataset.info import Info
-from pixfeed.dataset.schema import BAD_ROWS, Assumption
+from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.containers.trees import Tree
+from pixfeed.formats.objects.fitting import Fitter, Size
+from pixfeed.formats.rows import ClassNames, Rows, Split
+from pixfeed.kernels.codes import FINE, Outline
+from pixfeed.ops import outlines
 from pixfeed.ops.lists import Lists, list_spec
 from pixfeed.ops.roles import Keypoints, Outlines, Role
-from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.writing import Json, Part, ShardWriter
 
 # The shape of an entry, the dtype and the role of each list column that a reader may give.
@@ -41,190 +36,233 @@ _LISTS: dict[str, tuple[tuple[int, ...], Any, Role | None]] = {
     "captions": ((), str, None),
 }
 _SPARE = ("instance_masks", "category_ids", "area", "difficult", "truncated")
-_CHUNK_ROWS, _SIZES_PROBED, _HEAD_BYTES = 2048, 8, 1 << 17
+_CHUNK_ROWS, _HEADS = 2048, (1 << 12, 1 << 17)
+_FARTHEST_CORNER = 4  # in sides of the image. The time to fill a polygon grows with its edges
 
 
 class Sample(NamedTuple):
-    """One row. `place` names it in messages. One with no `image`, or with a `fault`, is bad."""
+    """One row. `place` names it in messages. One with no `image`, or with a `fault`, is bad.
+
+    `values` has its lists, where "instance_masks" has the parts of each object's outline.
+    """
 
     place: str
     image: str | None
-    values: Mapping[str, Any]  # any of the list columns, and "image_id"
-    mask: str | None = None
-    size: tuple[int, int] | None = None  # what the annotations say that it is
+    id: str | int
+    values: Mapping[str, Any]
+    size: Size | None = None  # what the annotations say that it is
     fault: str | None = None
+    mask: str | None = None  # the path of its class map
 
 
-@dataclass
-class About:
-    """What holds for all rows. A reader fills it in as it goes."""
+class Index:
+    """What holds for all rows of a split. A reader fills it in before it gives its first sample.
 
-    classes: dict[str, list[str]] = field(default_factory=dict)
-    category_ids: list[int] = field(default_factory=list)
-    keypoints: int = 0
-    flip: list[tuple[int, int]] | None = None  # None if the keypoints' pairs are not known
-    assumptions: list[Assumption] = field(default_factory=list)
-
-
-def size_of(tree: Tree, path: str) -> tuple[int, int]:
-    """An image's height and width, after its EXIF turn."""
-    member = tree.member(path)
-    with member.open() as file:
-        head = file.read(_HEAD_BYTES)
-    with contextlib.suppress(DataError):  # the whole file says why
-        if image_files.sniff(head) == "JPEG":
-            return image_files.size(head, True)
-    return image_files.size(member.read(), True)
-
-
-def _boxes_of(sample: Sample) -> np.ndarray:
-    return np.array(sample.values.get("boxes", ()), np.float32).reshape(-1, 4)
-
-
-def _chunk(tree: Tree, samples: Sequence[Sample], about: About) -> dict[str, Part]:
-    chunk: dict[str, Part] = dict(tree.located([str(sample.image) for sample in samples]))
-    if samples[0].mask is not None:
-        masks = tree.located([str(sample.mask) for sample in samples])
-        chunk |= {f"mask_{name}": values for name, values in masks.items()}
-    for name in samples[0].values:
-        rows = [sample.values[name] for sample in samples]
-        if name not in _LISTS:
-            chunk[name] = np.array(rows, object if isinstance(rows[0], str) else np.int64)
-            continue
-        entry, dtype, _ = _LISTS[name]
-        entry = (about.keypoints, *entry) if name == "keypoints" else entry
-        if dtype is not str:
-            rows = [np.asarray(row, dtype).reshape(len(row), *entry) for row in rows]
-        chunk[name] = Lists(rows, list_spec(entry, dtype))
-    return chunk
-
-
-class _Checker:
-    """Lets the good samples through, and remembers what the user must be told."""
-
-    def __init__(self, tree: Tree, source: str) -> None:
-        self.tree, self.mirror = tree, mirror_of(source)
-        self.missing: list[str] = []
-        self.faults: list[str] = []
-        self.sized: list[tuple[str, tuple[int, int]]] = []
-        self.folders: set[str] = set()
-        self.first_boxed: str | None = None
-        self.has_pixels = False
-
-    def is_good(self, sample: Sample) -> bool:
-        if sample.image is None:
-            self.missing.append(sample.place)
-            return False
-        if (
-            self.mirror
-            and not self.tree.stamps
-            and not Path(sample.image).is_relative_to(self.mirror)
-        ):
-            raise DataError(
-                f"{sample.place} came from a server, but names a file outside its folder"
-            )
-        self.folders.add(posixpath.dirname(sample.image))
-        boxes = _boxes_of(sample)
-        if fault := sample.fault or box_fault(boxes):
-            self.faults.append(f"{sample.place}: {fault}")
-            return False
-        if look_normalised(boxes):
-            self.first_boxed = self.first_boxed or sample.place
-        else:
-            self.has_pixels |= bool(boxes.max(initial=0) > 1)
-        if sample.size is not None:
-            self.sized.append((sample.image, sample.size))
-        return True
-
-    def _other_sizes(self) -> Iterable[Assumption]:
-        for path, said in self.sized[:: len(self.sized) // _SIZES_PROBED + 1]:
-            with contextlib.suppress(DataError, SlotError):  # it is reported when it is read
-                if (size := size_of(self.tree, path)) != said:
-                    yield Assumption(
-                        f"{posixpath.basename(path)} is {size[0]} x {size[1]}, but its annotations "
-                        f"are for {said[0]} x {said[1]}, and are taken as they are",
-                        "If they ignore its EXIF turn, pass exif=False" * (size == said[::-1]),
-                        ("exif",) * (size == said[::-1]),
-                    )
-                    return
-
-    def assumptions(self, rows: int) -> list[Assumption]:
-        if self.first_boxed and not self.has_pixels:
-            raise DataError(
-                f"{self.first_boxed}, and all the others: the boxes look normalised, from 0 to 1, "
-                "but must be in pixels. For a table, pass normalized=True."
-            )
-        found, total = list(self._other_sizes()), rows + len(self.missing) + len(self.faults)
-        if self.missing:
-            what = f"{len(self.missing):,} of {total:,} listed images are missing"
-            remedy = "If they are elsewhere, pass root=; skip_bad=True leaves them out"
-            found.append(Assumption(f"{what}, first {self.missing[0]}", remedy, BAD_ROWS))
-        if self.faults:
-            what = f"{len(self.faults):,} of {total:,} images have bad annotations"
-            remedy = "skip_bad=True leaves them out"
-            found.append(Assumption(f"{what}, first {self.faults[0]}", remedy, BAD_ROWS))
-        return found
-
-
-def _dataset(
-    tree: Tree, entry: CacheEntry, stamps: Sequence[Stamp], spare: Collection[str]
-) -> Dataset:
-    stored, about = dict(entry.columns), entry.notes
-
-    def files(prefix: str) -> tuple[Column, Column]:
-        names = [name for name in ("path", "place") if prefix + name in stored]
-        return tree.images({name: stored.pop(prefix + name) for name in names})
-
-    images, paths = files("")
-    columns = {"image": images} | (
-        {"segmentation": files("mask_")[0]} if "mask_path" in stored else {}
-    )
-    roles = {name: _LISTS[name][2] for name in stored if name in _LISTS and _LISTS[name][2]}
-    if "keypoints" in roles:
-        roles["keypoints"] = Keypoints(about["flip"])
-    ds = from_columns(
-        columns | stored,
-        keys=("image", None),
-        classes={k: names for k, names in about["classes"].items() if k in columns | stored},
-        spare=(*_SPARE, *spare),
-        paths=paths,
-        watched=stamps,
-        info=Info(category_ids=about["category_ids"]),
-    )
-    masks = {"segmentation": "mask"} if "segmentation" in columns else {}
-    return assuming(annotated(ds, roles | masks), about["assumptions"])
-
-
-def indexed(
-    tree: Tree,
-    source: str,
-    identity: Any,
-    inputs: Sequence[str],
-    samples: Callable[[About], Iterable[Sample]],
-    spare: Collection[str] = (),
-) -> Dataset:
-    """The dataset of these samples, which are gone through again only if any of `inputs` changes.
-
-    `source` is the path in the tree that they are read from, and `identity` the options.
+    One that `is_dry` wants only the class names, and so looks at no image.
     """
 
-    def build(writer: ShardWriter, watched: list[Stamp]) -> Json:
-        about, checker = About(), _Checker(tree, source)
-        good = filter(checker.is_good, samples(about))
-        while some := list(itertools.islice(good, _CHUNK_ROWS)):
-            writer.append(_chunk(tree, some, about))
-        about.assumptions += checker.assumptions(writer.rows)
-        if not writer.rows:
-            reasons = " ".join(str(it) for it in about.assumptions if it.arguments == BAD_ROWS)
-            raise DataError(f"{tree.shown(source)}: {reasons or 'there are no images'}")
-        watched += tree.folder_stamps(sorted(checker.folders))  # a missing image may turn up
-        return dataclasses.asdict(about)
+    def __init__(self, tree: Tree, exif: bool, is_dry: bool = False) -> None:
+        self.tree, self.exif, self.is_dry = tree, exif, is_dry
+        self.columns = ["boxes", "box_labels"]
+        self.names: ClassNames | None = None  # what "box_labels" stands for, if it has names
+        self.keypoints = 0
+        self.flip: list[tuple[int, int]] | None = None  # None if the keypoints' pairs are not known
+        self.needs_masks = False  # whether a bad outline makes its row bad
+        self.assumptions: list[str] = []
+        self.left_out: list[str] = []
+        self._last: tuple[str, Header] | None = None
 
-    entry = cached("objects", (source, identity), tree.stamps, build, tree.state(inputs))
-    own = [tree.member(source).stamp] if tree.is_file(source) else []
-    return _dataset(tree, entry, [*tree.stamps, *own], spare)
+    def header(self, path: str) -> Header:
+        if self._last is None or self._last[0] != path:
+            member, head, found = self.tree.member(path), b"", None
+            with member.open() as file:
+                for most in _HEADS:
+                    if found := image_files.jpeg_header(head := head + file.read(most)):
+                        break
+            self._last = path, found or image_files.header(member.read())
+        return self._last[1]
+
+    def size(self, path: str | None) -> Size:
+        """An image's height and width as it is served, for annotations that are shares of them."""
+        return (1, 1) if self.is_dry or path is None else self.header(path).size(self.exif)
 
 
-def wanted(columns: str | Sequence[str] | None) -> list[str]:
-    """The argument `columns` of `load`, as a list."""
-    return [columns] if isinstance(columns, str) else list(columns or ())
+Samples = Callable[[Index], Iterable[Sample]]
+
+
+def _without_far_corners(objects: Sequence[Sequence[outlines.Part]], size: Size) -> Sequence[Any]:
+    def is_far(kind: Outline, values: bytes) -> bool:
+        reach = np.abs(np.frombuffer(values, np.int32)).max(initial=0) / FINE
+        return kind == Outline.POLYGON and reach > (_FARTHEST_CORNER + 1) * max(size)
+
+    whole = b"".join(
+        values for parts in objects for kind, values in parts if kind == Outline.POLYGON
+    )
+    if not is_far(Outline.POLYGON, whole):
+        return objects
+    return [[(Outline.BAD, b"") if is_far(*part) else part for part in parts] for parts in objects]
+
+
+class _Builder:
+    """One pass over the samples."""
+
+    def __init__(self, index: Index, fitter: Fitter) -> None:
+        self.index, self.fitter = index, fitter
+        self.missing: list[str] = []
+        self.faults: dict[int, str] = {}
+        self.rows, self.first_normalised, self.has_pixels = 0, "", False
+
+    def _values(self, sample: Sample, image: str) -> Mapping[str, Any]:
+        """Raises ValueError for bad annotations."""
+        values, index = sample.values, self.index
+        boxes = np.array(values.get("boxes", ()), np.float32).reshape(-1, 4)
+        if fault := sample.fault or box_fault(boxes):
+            raise ValueError(fault)
+        if look_normalised(boxes):
+            self.first_normalised = self.first_normalised or sample.place
+        else:
+            self.has_pixels |= bool(boxes.max(initial=0) > 1)
+        size = sample.size or (1, 1)
+        if "instance_masks" in index.columns or (sample.size and len(boxes)):
+            with contextlib.suppress(DataError):  # a damaged image is reported when it is read
+                values = (
+                    self.fitter.fitted(values, sample.size, index.header(image))
+                    if sample.size
+                    else values
+                )
+                size = index.size(image)
+        if "instance_masks" not in index.columns:
+            return values
+        objects = _without_far_corners(values.get("instance_masks", ()), size)
+        if index.needs_masks and objects is not values.get("instance_masks", objects):
+            raise ValueError("a polygon has a corner far outside the image")
+        return {**values, "instance_masks": outlines.coded(*size, objects)}
+
+    def _checked(self, samples: Iterable[Sample]) -> Iterable[Sample]:
+        """A row with a fault stays, with no objects, so that it can be left out by its number."""
+        for sample in samples:
+            if sample.image is None:
+                self.missing.append(sample.place)
+                continue
+            try:
+                yield sample._replace(values=self._values(sample, sample.image))
+            except ValueError as error:
+                self.faults[self.rows] = f"{sample.place}: {error}"
+                yield sample._replace(values={"instance_masks": outlines.coded(1, 1, [])})
+            self.rows += 1
+
+    def _chunk(self, samples: Sequence[Sample]) -> dict[str, Part]:
+        index = self.index
+        chunk: dict[str, Part] = dict(index.tree.located([str(sample.image) for sample in samples]))
+        if "segmentation" in index.columns:
+            masks = index.tree.located([str(sample.mask or sample.image) for sample in samples])
+            chunk |= {f"mask_{name}": values for name, values in masks.items()}
+        for name in (name for name in index.columns if name in _LISTS):
+            entry, dtype, _ = _LISTS[name]
+            entry = (index.keypoints, *entry) if name == "keypoints" else entry
+            rows = [sample.values.get(name, []) for sample in samples]
+            if dtype is not str:
+                rows = [np.asarray(row, dtype).reshape(len(row), *entry) for row in rows]
+            chunk[name] = Lists(rows, list_spec(entry, dtype))
+        ids = [sample.id for sample in samples]
+        return chunk | {"image_id": np.array(ids, object if isinstance(ids[0], str) else np.int64)}
+
+    def write(self, samples: Iterable[Sample], writer: ShardWriter) -> None:
+        checked = iter(self._checked(samples))
+        while some := list(itertools.islice(checked, _CHUNK_ROWS)):
+            writer.append(self._chunk(some))
+
+    def notes(self, where: str) -> Json:
+        if self.first_normalised and not self.has_pixels:
+            raise DataError(
+                f"{self.first_normalised}, and all the others: the boxes look normalised, from 0 "
+                "to 1, but must be in pixels. For a table, pass normalized=True."
+            )
+        index, total = self.index, self.rows + len(self.missing)
+        if self.missing:
+            index.left_out.append(
+                f"{len(self.missing):,} of {total:,} listed images are missing, first "
+                f"{self.missing[0]}. If they are elsewhere, pass root="
+            )
+        if self.faults:
+            first = next(iter(self.faults.values()))
+            index.left_out.append(
+                f"{len(self.faults):,} of {total:,} images have bad annotations, first {first}"
+            )
+        if not self.rows:
+            raise DataError(f"{where}: {'. '.join(index.left_out) or 'there are no images'}")
+        said = [*index.assumptions, *sorted(self.fitter.lessons)]
+        return {
+            "names": index.names,
+            "flip": index.flip,
+            "said": said,
+            "left_out": index.left_out,
+            "bad": list(self.faults),
+        }
+
+
+class Objects(NamedTuple):
+    """One split's annotations. `identity` has all that `samples` depends on, but for the tree's files."""
+
+    tree: Tree
+    source: str  # the path that they are read from
+    identity: Any
+    samples: Samples
+    exif: bool | None = None
+    spare: Collection[str] = ()
+
+    def _build(self, writer: ShardWriter) -> Json:
+        fitter = Fitter(self.exif is not False)
+        for is_last in (False, True):
+            builder = _Builder(Index(self.tree, fitter.exif), fitter)
+            builder.write(self.samples(builder.index), writer)
+            if is_last or not fitter.is_stale:
+                break
+            writer.restart()
+        return builder.notes(self.tree.shown(self.source))
+
+    def rows(self) -> Rows:
+        entry = self.tree.cached(
+            "objects", (self.source, self.identity, self.exif is False), self._build
+        )
+        stored, notes, tree = dict(entry.columns), entry.notes, self.tree
+
+        def files(prefix: str) -> tuple[Column, Column]:
+            names = [name for name in ("path", "place") if prefix + name in stored]
+            return tree.images({name: stored.pop(prefix + name) for name in names})
+
+        images, paths = files("")
+        masks = {"segmentation": files("mask_")[0]} if "mask_path" in stored else {}
+        roles: dict[str, Any] = {name: _LISTS[name][2] for name in stored if name in _LISTS}
+        roles |= {"keypoints": Keypoints(notes["flip"])} if "keypoints" in roles else {}
+        return Rows(
+            {"image": images} | masks | stored,
+            keys=("image", None),
+            names={"box_labels": ClassNames(*notes["names"])}
+            if notes["names"] and "box_labels" in stored
+            else {},
+            roles={name: role for name, role in roles.items() if role}
+            | dict.fromkeys(masks, "mask"),
+            spare=(*_SPARE, *self.spare),
+            paths=paths,
+            watched=[
+                *tree.stamps,
+                *([tree.member(self.source).stamp] if tree.is_file(self.source) else []),
+            ],
+            assumptions=[*map(Assumption, notes["said"])],
+            left_out=notes["left_out"],
+            picked=np.delete(np.arange(len(images)), notes["bad"]) if notes["bad"] else None,
+        )
+
+    def class_names(self) -> dict[str, ClassNames]:
+        """A reader knows them by its first sample."""
+
+        def build(writer: ShardWriter) -> Json:
+            next(iter(self.samples(index := Index(self.tree, True, is_dry=True))), None)
+            return {"names": index.names}
+
+        names = self.tree.cached("names", (self.source, self.identity), build).notes["names"]
+        return {"box_labels": ClassNames(*names)} if names else {}
+
+    def as_split(self) -> Split:
+        return Split(self.rows, self.class_names)

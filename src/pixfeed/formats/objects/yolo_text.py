@@ -1,5 +1,6 @@
 """Parses the label files of YOLO: a line for each object, in shares of the image's sides."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,10 @@ from pixfeed.formats.containers.members import Member
 from pixfeed.ops import outlines
 
 _SLACK = 0.01  # what rounding may put outside the image
+_CORNER_SLACK = 1.0  # the corners of a turned box or a polygon may lie well outside
+_LINE = re.compile(
+    r"\s*\d+(\.0+)?([ \t]+-?([01]?[.,]\d+|[01]|\d[.,]?\d*e-\d+)(e[-+]0+)?(?![^\s])){4}"
+)
 
 
 class Line(NamedTuple):
@@ -17,10 +22,15 @@ class Line(NamedTuple):
     values: np.ndarray
 
 
+def is_line(text: str) -> bool:
+    """Whether text starts with a class and four shares."""
+    return _LINE.match(text) is not None
+
+
 def lines_of(member: Member) -> list[Line]:
     """With no repeats. Raises ValueError for a bad one."""
     found: dict[tuple[str, ...], Line] = {}
-    for number, text in enumerate(text_files.caption_of(member).split("\n"), 1):
+    for number, text in enumerate(text_files.text_of(member).split("\n"), 1):
         if not (words := tuple(text.split())) or words[0].startswith("#"):
             continue
         label = text_files.whole_number(words[0])
@@ -36,11 +46,11 @@ def lines_of(member: Member) -> list[Line]:
     return list(found.values())
 
 
-def _in_pixels(shares: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def _in_pixels(shares: np.ndarray, size: tuple[int, int], slack: float = _SLACK) -> np.ndarray:
     points = shares.reshape(-1, 2)
     if not np.isfinite(points).all():
         raise ValueError("a value is NaN")
-    if points.min() < -_SLACK or points.max() > 1 + _SLACK:
+    if points.min() < -slack or points.max() > 1 + slack:
         raise ValueError(f"its values must be shares from 0 to 1, but reach {abs(points).max():g}")
     return np.asarray(points * size[::-1])
 
@@ -76,14 +86,12 @@ def values_of(
             elif len(values) % 2:
                 raise ValueError("a polygon needs pairs of numbers; for pose, give a kpt_shape")
             else:
-                corners = _in_pixels(values, size)
+                corners = _in_pixels(values, size, _CORNER_SLACK)
                 boxes.append(np.concatenate([corners.min(axis=0), corners.max(axis=0)]))
             if pose:
                 keypoints.append(_keypoints(values[4:], size, pose))
             objects.append([outlines.polygon(corners.ravel())] if has_polygons else [])
         except ValueError as error:
             raise ValueError(f"line {number}: {error}") from None
-    made: dict[str, Any] = {"boxes": boxes, "box_labels": [line.label for line in lines]}
-    if pose:
-        made["keypoints"] = keypoints
-    return made | ({"instance_masks": outlines.coded(*size, objects)} if has_polygons else {})
+    labels = [line.label for line in lines]
+    return {"boxes": boxes, "box_labels": labels, "keypoints": keypoints, "instance_masks": objects}

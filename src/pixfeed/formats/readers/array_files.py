@@ -10,15 +10,14 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.codecs import deep, npy
-from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.encoded import DecodedInPython
-from pixfeed.formats import decoding
 from pixfeed.formats.containers.source import Source
+from pixfeed.formats.containers.trees import tree_of
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.readers import folders
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Splits
 
-_FILES_LOOKED_AT, _MOST_BANDS = 16, 32
+_FILES_LOOKED_AT, _MOST_BANDS, _MOST_LEADING_BANDS = 16, 32, 16
 _NAME_OF_MANY = re.compile(
     r"(?<![a-z])(images|imgs|data|x|y|labels?|targets?|part|shard|batch|chunk)(?![a-z])", re.I
 )
@@ -33,30 +32,48 @@ def is_one_image(shape: tuple[int, ...]) -> bool:
     return width != bands and (height == width or is_thin)
 
 
-def detect(source: Source) -> bool:
+def _has_bands_first(shape: tuple[int, ...]) -> bool:
+    """Whether an array may be bands x height x width. It may be a few grey images too."""
+    return (
+        len(shape) == 3
+        and not is_one_image(shape)
+        and shape[0] <= _MOST_LEADING_BANDS
+        and shape[0] < min(shape[1:])
+    )
+
+
+def _shapes(source: Source) -> list[tuple[int, ...]]:
+    """Those of its first .npy files, unless their names or their neighbours say that they are no images."""
     paths: Any = (file.path for file in source.files)
     if source.folder is not None:
-        names = folders.walk(str(source.folder), [])
-        paths = (os.path.join(source.folder, name) for name in names if not name.endswith("/"))
+        paths = tree_of(source)[0].below(source.folder.as_posix())
     some = [
         p
         for p in itertools.islice(paths, _FILES_LOOKED_AT)
         if not naming.is_note(os.path.basename(p))
     ]
-    arrays = [path for path in some if path.endswith(".npy")]
-    if source.is_in_archive or len(arrays) < 2 or any(map(naming.looks_like_image, some)):
-        return False
-    for path in arrays:
+    if source.is_in_archive or source.has_images or any(map(naming.looks_like_image, some)):
+        return []
+    shapes = []
+    for path in (path for path in some if path.endswith(".npy")):
         stem = os.path.basename(path).removesuffix(".npy")
         if _NAME_OF_MANY.search(stem) or stem.lower() in naming.SPLIT_NAMES:
-            return False
+            return []
         try:
             with open(path, "rb") as file:
-                if not is_one_image(npy.read_header(file, path, os.path.getsize(path)).shape):
-                    return False
+                shapes.append(npy.read_header(file, path, os.path.getsize(path)).shape)
         except (OSError, DataError):
-            return False
-    return True
+            return []
+    return shapes
+
+
+def _all_have_bands_first(shapes: list[tuple[int, ...]]) -> bool:
+    return all(map(_has_bands_first, shapes)) and len({shape[0] for shape in shapes}) == 1
+
+
+def detect(source: Source) -> bool:
+    shapes = _shapes(source)
+    return len(shapes) > 1 and (all(map(is_one_image, shapes)) or _all_have_bands_first(shapes))
 
 
 def _pixels(data: bytes, channels_first: bool, dtype: np.dtype | None) -> np.ndarray:
@@ -67,22 +84,24 @@ def _pixels(data: bytes, channels_first: bool, dtype: np.dtype | None) -> np.nda
 def read(
     source: Source,
     *,
+    layout: Any = None,
     class_depth: int | None = None,
-    channels_first: bool = False,
+    channels_first: bool | None = None,
     dtype: Any = None,
 ) -> Splits:
+    if channels_first is None and _all_have_bands_first(shapes := _shapes(source)):
+        if not source.subfolders:
+            raise ConfigError(
+                f"{source.name} has .npy files of {list(shapes[0])}. If each is one image with its "
+                "bands first, pass channels_first=True; if each is several grey images, pass "
+                "format='numpy'"
+            )
+        channels_first = True  # folders of classes hold images, and not stacks of them
     try:
         decode = functools.partial(
-            _pixels, channels_first=channels_first, dtype=dtype and np.dtype(dtype)
+            _pixels, channels_first=bool(channels_first), dtype=dtype and np.dtype(dtype)
         )
     except TypeError:
         raise ConfigError(f"dtype must be a NumPy dtype, not {dtype!r}") from None
-    root, index = folders.loose_index(source, folders.checked_depth(class_depth), ".npy")
-
-    def dataset(split: str) -> Dataset:
-        ds = folders.dataset(source, root, index, split)
-        files = decoding.encoded_images(ds)
-        assert files is not None
-        return decoding.with_images(ds, DecodedInPython(files, decode))
-
-    return {split: functools.partial(dataset, split) for split in index.notes["splits"]}
+    index = folders.LaidOut(source, folders.checked(layout, class_depth, ".npy"))
+    return index.splits(lambda files: DecodedInPython(files, decode))

@@ -1,11 +1,10 @@
-"""A table with a row for each box, in which the rows that name one file are one image's."""
+"""A table with a row for each object: a box, or a mask in Kaggle's run lengths."""
 
-import collections
 import contextlib
 import functools
-import posixpath
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -13,193 +12,373 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError, PixfeedError
 from pixfeed.base.files import PathLike
-from pixfeed.base.lazy import cached_property
 from pixfeed.dataset.annotations import box_fault
-from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.schema import Assumption
-from pixfeed.formats.containers import text_files
-from pixfeed.formats.containers.members import Member
+from pixfeed.dataset.mask_stacks import ClassMaps
+from pixfeed.formats import class_table
 from pixfeed.formats.containers.source import Source
-from pixfeed.formats.containers.trees import Tree
+from pixfeed.formats.containers.text_files import whole_number
+from pixfeed.formats.containers.trees import checked_root
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.objects import index
-from pixfeed.formats.objects.finding import ImageFolder, checked_root
-from pixfeed.formats.objects.index import About, Sample
-from pixfeed.formats.registry import Splits
-from pixfeed.formats.tables import listing
-from pixfeed.formats.tables.box_columns import BoxColumns, box_columns, corners
-from pixfeed.formats.tables.delimited import FILE_HEADS
-from pixfeed.formats.tables.table import Table, chosen_column, usual_column
+from pixfeed.formats.objects.index import Index, Objects, Sample
+from pixfeed.formats.rows import ClassNames, Rows, Splits
+from pixfeed.formats.tables import box_columns, discovery, labels
+from pixfeed.formats.tables.box_columns import BoxColumns
+from pixfeed.formats.tables.listing import Listing, Options, Training
+from pixfeed.formats.tables.table import chosen_column, key_of_head, usual_column
+from pixfeed.kernels.codes import Outline
+from pixfeed.ops import outlines
 from pixfeed.ops.roles import BoxFormat
 
-_LABEL_HEADS = (*listing.LABEL_HEADS, "labelname", "categoryid", "categoryname", "name", "type")
 _OPEN_IMAGES = {"ImageID", "LabelName", "XMin"}  # whose boxes are normalised
-_MOST_TABLES = 16
+_RUN_HEADS = (
+    "encodedpixels",
+    "rle",
+    "rlemask",
+    "maskrle",
+    "encoding",
+    "segmentation",
+    "annotation",
+    "mask",
+)
+_RUNS = re.compile(r"\s*(-1|\d+ \d+( \d+ \d+)*)?\s*")
+_FILE_AND_CLASS = re.compile(r"(.+\.(?:jpe?g|png))_(.+)")  # as in "0011165.jpg_Fish"
+_NOT_CLASSES = re.compile(
+    r"source|split|.*(id|name|path|url|width|height|confidence|score)|is[a-z]+|column0"
+)
+_TABLES_TRIED, _IMAGES_TRIED, _OVERHANG = 16, 200, 1.05
 
 
-class _Options(NamedTuple):
-    root: str | None = None
-    file_column: str | None = None
-    label_column: Any = None
-    encoding: str | None = None
-    box_columns: Sequence[str] | None = None
-    box_format: str | None = None
+class _Boxes(NamedTuple):
+    """The arguments of `load` that say where a table's boxes are."""
+
+    names: Sequence[str] = ()
+    format: str | None = None
     normalized: bool | None = None
 
 
-class _Box(NamedTuple):
-    place: str
-    cells: Sequence[Any]
-    label: str
-    is_crowd: bool
+def _are_numbers(cells: Sequence[Any]) -> bool:
+    return all(re.fullmatch(r"[-+\d.,e]*", str(cell)) for cell in cells) and any(cells)
 
 
-class _Boxes:
-    """One table."""
+def _box_columns(listing: Listing, given: _Boxes) -> BoxColumns | None:
+    head = listing.table.head
+    if given.names:
+        names = [
+            chosen_column(list(head), name, "box_columns", listing.table.name)
+            for name in given.names
+        ]
+        found: BoxColumns | None = (
+            box_columns.find(names) or BoxColumns(names, "xyxy", "xywh")
+        )._replace(names=names)
+    elif list(head) == [
+        f"column{k}" for k in range(6)
+    ]:  # a file, four numbers and a class, with no header
+        numbers = [name for name in head if _are_numbers(head[name])]
+        found = (
+            BoxColumns(numbers[:4], "xyxy", "xywh")
+            if numbers[:1] == ["column1"] and len(numbers) >= 4
+            else None
+        )
+    else:
+        found = box_columns.find(head)
+    return found and (BoxColumns(found.names, given.format) if given.format else found)
 
-    def __init__(self, member: Member, options: _Options) -> None:
-        self.member, self.options = member, options
-        general = listing.Options(file_column=options.file_column, encoding=options.encoding)
-        self.table: Table = listing.table_in(member, general)
-        self.first = self.table.first_chunk().cells
 
-    def _named(self, wanted: Any, argument: str) -> str:
-        return chosen_column(list(self.first), wanted, argument, self.table.name)
+def _run_column(listing: Listing) -> str | None:
+    head = listing.table.head
+    named = filter(None, (usual_column(head, [key]) for key in _RUN_HEADS))
+    texts = ((name, [str(cell or "")[:200] for cell in head[name]]) for name in named)
+    return next(
+        (
+            k
+            for k, cells in texts
+            if all(re.fullmatch(r"[-\d ]*", it) for it in cells) and any(" " in it for it in cells)
+        ),
+        None,
+    )
 
-    @cached_property
-    def file_column(self) -> str:
-        if self.options.file_column is not None:
-            return self._named(self.options.file_column, "file_column")
-        spelt = (k for k, cells in self.first.items() if naming.looks_like_image(str(cells[0])))
-        if (name := next(spelt, None) or usual_column(self.first, FILE_HEADS)) is None:
-            raise DataError(f"{self.table.name} has no column of image files; pass file_column=")
-        return name
 
-    @cached_property
-    def columns(self) -> BoxColumns:
-        found, given = box_columns(self.first), index.wanted(self.options.box_columns)
-        if given:
-            if len(given) not in (1, 4):
-                raise ConfigError(f"box_columns must name one column or four, not {given}")
-            names = [self._named(name, "box_columns") for name in given]
-            found = (box_columns(names) or BoxColumns(names, "xyxy", False))._replace(names=names)
-        if found is None:
-            raise DataError(f"{self.table.name} has no usual columns of boxes; pass box_columns=")
-        return found._replace(format=self.options.box_format or found.format)
+def _has_row_for_each_object(listing: Listing) -> bool:
+    """If no file repeats, it is a table of labels that also has a box for each."""
+    with contextlib.suppress(PixfeedError):
+        if _run_column(listing):
+            return True
+        if _box_columns(listing, _Boxes()) is None:
+            return False
+        files = listing.table.head[listing.file_column]
+        return len(set(map(str, files))) < len(files) or listing.table.head.keys() >= _OPEN_IMAGES
+    return False
 
-    @cached_property
-    def label_column(self) -> str | None:
-        if self.options.label_column not in (None, False):
-            return self._named(self.options.label_column, "label_column")
-        others = [name for name in self.first if name != self.file_column]
-        return None if self.options.label_column is False else usual_column(others, _LABEL_HEADS)
 
-    def has_row_for_each_box(self) -> bool:
-        """If no file repeats, it may as well be a table of labels that has a box for each."""
-        files = self.first[self.file_column]
-        return bool(self.columns) and (
-            len(set(files)) < len(files) or self.first.keys() >= _OPEN_IMAGES
+def _label_column(listing: Listing, taken: Sequence[str | None]) -> str | None:
+    table, wanted = listing.table, listing.options.label_column
+    if wanted is not None:
+        return next(iter(labels.named_columns(wanted, list(table.head), table.name)), None)
+    others = [
+        name
+        for name in table.head
+        if name not in (*taken, listing.file_column, listing.splits.column)
+    ]
+    if usual := labels.usual_label(others) or usual_column(others, ("name", "type", "cell_type")):
+        return usual
+    if others == ["column5"]:
+        return others[0]
+    worded = [
+        k
+        for k in others
+        if not _NOT_CLASSES.fullmatch(key_of_head(k)) and not _are_numbers(table.head[k])
+    ]
+    if len(worded := [name for name in worded if any(table.head[name])]) > 1:
+        raise DataError(
+            f"{table.name} has {worded}; say which holds the classes with label_column=, or False for none"
+        )
+    return next(iter(worded), None)
+
+
+def _numbered(texts: Sequence[str], used: np.ndarray) -> tuple[ClassNames | None, np.ndarray]:
+    """The names among the texts that are used, and each text's label. Whole numbers stay as they are."""
+    own = {texts[place] for place in np.unique(used).tolist()} - {""}
+    numbers: dict[str, Any] = {text: whole_number(text) for text in own}
+    names = ClassNames(sorted(own)) if None in numbers.values() else None
+    numbers = {text: place for place, text in enumerate(names.names)} if names else numbers
+    return names, np.array([numbers.get(text, -1) for text in texts], np.int64)
+
+
+class _Table(NamedTuple):
+    """The objects of one split of a table."""
+
+    listing: Listing
+    split: str
+    boxes: _Boxes
+
+    def _column(self, name: str | None, default: str) -> tuple[list[str], np.ndarray]:
+        """A column's different cells, and the place of each row's among them."""
+        from pixfeed.formats.tables import cells
+
+        table = self.listing.table
+        return (
+            cells.distinct(table.cells[name])
+            if name
+            else ([default], np.zeros(len(table), np.int32))
         )
 
-    def by_file(self) -> dict[str, list[_Box]]:
-        found = collections.defaultdict(list)
-        crowd = usual_column(self.first, ("iscrowd", "isgroupof"))
-        for lines, cells in self.table.chunks():
-            names = self.file_column, self.label_column, crowd, *self.columns.names
-            columns = (cells.get(name or "", [None] * len(lines)) for name in names)
-            for line, file, label, flag, *box in zip(lines, *columns, strict=True):
-                place = f"{self.table.name}, {self.table.unit} {line}"
-                text = "0" if self.label_column is None else "" if label is None else str(label)
-                is_crowd = str(flag).lower() in ("1", "1.0", "true")
-                found[str(file or "")].append(_Box(place, box, text, is_crowd))
-        return found
+    def _by_file(
+        self, files: list[str], owners: np.ndarray
+    ) -> Iterator[tuple[str, str | None, np.ndarray]]:
+        """Each image's name, its path and its rows of the table, in the order in which they come."""
+        rows = np.flatnonzero(self.listing.splits.has(self.split))
+        rows = rows[np.argsort(owners[rows], kind="stable")]
+        starts = np.flatnonzero(np.diff(owners[rows], prepend=-1))
+        names = [files[owner] for owner in owners[rows[starts]].tolist()]
+        finder = self.listing.finder(names, self.split)
+        for name, (start, stop) in zip(
+            names, itertools.pairwise([*starts.tolist(), len(rows)]), strict=True
+        ):
+            yield name, finder.find(name), rows[start:stop]
+
+    def _format(
+        self, index: Index, found: BoxColumns, values: np.ndarray, images: Iterator[Any]
+    ) -> str:
+        """Where the heads allow two formats, the one in which the boxes fit their images."""
+        misfits = dict.fromkeys((found.format, str(found.rival)), 0)
+        for _, path, rows in itertools.islice(images, _IMAGES_TRIED):
+            with contextlib.suppress(DataError):
+                sides = np.tile((1, 1) if self.boxes.normalized else index.size(path)[::-1], 2)
+                for format in misfits if path else ():
+                    boxes = box_columns.corners(values[rows], format) / sides
+                    is_bad = (
+                        (boxes[:, 2:] < boxes[:, :2])
+                        | (boxes[:, 2:] > _OVERHANG)
+                        | (boxes[:, :2] < 1 - _OVERHANG)
+                    )
+                    misfits[format] += int(is_bad.any(axis=1).sum())
+        best, other = sorted(misfits, key=misfits.__getitem__)
+        if misfits[other] <= 2 * misfits[best] and len(found.names) == 1:
+            raise DataError(
+                f"{self.listing.table.name}: {found.names[0]!r} may be corners, or a corner and a "
+                "size. Say which with box_format='xyxy' or box_format='xywh'"
+            )
+        best = best if misfits[other] > 2 * misfits[best] else found.format
+        index.assumptions.append(f"{list(found.names)} are boxes of the form {best!r}")
+        return best
+
+    def box_samples(self, index: Index) -> Iterator[Sample]:
+        listing, table = self.listing, self.listing.table
+        listing.note_read()
+        if (found := _box_columns(listing, self.boxes)) is None:
+            raise DataError(f"{table.name} has no usual columns of boxes; pass box_columns=")
+        texts, kinds = self._column(_label_column(listing, found.names), "0")
+        values, has_box = box_columns.values(table, found.names)
+        index.names, numbers = _numbered(texts, kinds[has_box])
+        if index.is_dry:
+            return
+        index.columns.append("iscrowd")
+        flags, marks = self._column(usual_column(table.head, ("iscrowd", "isgroupof")), "0")
+        is_crowd = np.array([flag.lower() in ("1", "1.0", "true") for flag in flags])
+        images = functools.partial(self._by_file, *self._column(listing.file_column, ""))
+        format = self._format(index, found, values, images()) if found.rival else found.format
+        is_normalised = (
+            table.head.keys() >= _OPEN_IMAGES
+            if self.boxes.normalized is None
+            else self.boxes.normalized
+        )
+        for name, path, rows in images():
+            place, fault, rows = rows[0], None, rows[has_box[rows]]
+            boxes, own = box_columns.corners(values[rows], format), numbers[kinds[rows]]
+            if box_fault(boxes) or (own < 0).any():
+                place, fault = next(
+                    (row, fault)
+                    for row, box, label in zip(rows, boxes, own, strict=True)
+                    if (fault := _fault(box, label))
+                )
+            try:
+                boxes = boxes * np.tile(index.size(path)[::-1], 2) if is_normalised else boxes
+            except DataError as error:
+                fault = str(error)
+            made = {"boxes": boxes, "box_labels": own, "iscrowd": is_crowd[marks[rows]]}
+            yield Sample(f"{table.place(place)} ({name})", path, name, made, fault=fault)
+
+    def _files_and_classes(self, runs: str) -> tuple[list[str], np.ndarray, list[str], np.ndarray]:
+        head = self.listing.table.head
+        joined = next(
+            (
+                k
+                for k, cells in head.items()
+                if all(_FILE_AND_CLASS.fullmatch(str(it)) for it in cells)
+            ),
+            None,
+        )
+        if joined is None:
+            return *self._column(self.listing.file_column, ""), *self._column(
+                _label_column(self.listing, [runs]), "1"
+            )
+        cells, places = self._column(joined, "")
+        files, texts = zip(
+            *((_FILE_AND_CLASS.findall(cell) or [(cell, "")])[0] for cell in cells), strict=True
+        )
+        names = {name: place for place, name in enumerate(dict.fromkeys(files))}
+        return list(names), np.array([*map(names.get, files)])[places], list(texts), places
+
+    def run_samples(self, index: Index) -> Iterator[Sample]:
+        listing, table, column = self.listing, self.listing.table, str(_run_column(self.listing))
+        listing.note_read()
+        files, owners, texts, kinds = self._files_and_classes(column)
+        names, numbers = _numbered(texts, kinds)
+        if names:  # numbered from 1, since 0 is the background
+            names = ClassNames(["background", *class_table.in_order(names.names)], "declared")
+            numbers = np.array([names.names.index(text) if text else -1 for text in texts])
+        numbers += 0 in numbers
+        index.names, index.needs_masks = names, True
+        index.columns.append("instance_masks")
+        for name, path, rows in () if index.is_dry else self._by_file(files, owners):
+            place, fault, made = (
+                rows[0],
+                None,
+                dict[str, list[Any]](boxes=[], box_labels=[], instance_masks=[]),
+            )
+            try:
+                for place in rows.tolist() if path else ():
+                    if found := _runs(table.cells[column][place].as_py() or "", index.size(path)):
+                        made["boxes"].append(found[0])
+                        made["instance_masks"].append([found[1]])
+                        made["box_labels"].append(max(numbers[kinds[place]], 1))
+            except (ValueError, DataError) as error:
+                fault = str(error)
+            yield Sample(f"{table.place(place)} ({name})", path, name, made, fault=fault)
+
+    def objects(self, exif: bool | None) -> Objects:
+        listing = self.listing
+        identity = self.split, self.boxes, listing.options
+        if not self.boxes.names and _run_column(listing):
+            return Objects(
+                listing.tree,
+                listing.path,
+                identity,
+                self.run_samples,
+                exif,
+                ["boxes", "box_labels"],
+            )
+        return Objects(listing.tree, listing.path, identity, self.box_samples, exif, ["iscrowd"])
 
 
-def _numbering(names: set[str], about: About) -> dict[str, int]:
-    """Whole numbers stay as they are, and names are numbered in sorted order."""
-    numbers = {name: text_files.whole_number(name) for name in names}
-    if None not in numbers.values():
-        return {name: number or 0 for name, number in numbers.items()}
-    about.classes["box_labels"] = sorted(names)
-    return {name: number for number, name in enumerate(sorted(names))}
+def _fault(box: np.ndarray, label: int) -> str | None:
+    if np.isnan(box).any():
+        return "its box is not four numbers"
+    fault = box_fault(box[None])
+    return (
+        fault.replace("box 0", "its box")
+        if fault
+        else "its box has no label"
+        if label < 0
+        else None
+    )
 
 
-def _values(rows: Sequence[_Box], format: str, labels: dict[str, int]) -> dict[str, Any]:
-    """Raises ValueError with a bad row's place and fault."""
-    values: dict[str, Any] = {"boxes": [], "box_labels": [], "iscrowd": []}
-    for place, cells, label, is_crowd in rows:
-        try:
-            if (box := corners(cells, format)) is None:
-                continue
-            if fault := box_fault(np.array([box])) or (not label and "its box has no label"):
-                raise ValueError(fault.replace("box 0", "its box"))
-        except ValueError as error:
-            raise ValueError(place, str(error)) from None
-        values["boxes"].append(box)
-        values["box_labels"].append(labels[label])
-        values["iscrowd"].append(is_crowd)
-    return values
+def _runs(text: str, size: tuple[int, int]) -> tuple[list[int], outlines.Part] | None:
+    """The box and the outline of pairs of a first pixel, counted from 1, and a length."""
+    if not _RUNS.fullmatch(text):
+        raise ValueError(f"its runs are {text[:40]!r}, not pairs of whole numbers")
+    pairs = np.array(text.split() if text.strip() != "-1" else [], np.int64).reshape(-1, 2)
+    if not len(pairs := pairs[pairs[:, 1] > 0]):
+        return None
+    starts, (height, width) = pairs[:, 0] - 1, size
+    # Most count down the columns. The next run of a shape starts about one line further on.
+    steps = np.diff(starts)
+    near = [
+        np.count_nonzero(np.abs(steps - side) <= min(abs(height - width) / 4, 3)) for side in size
+    ]
+    by_rows = height != width and near[1] > max(2 * near[0], 2)
+    line = width if by_rows else height
+    runs = np.diff(
+        np.stack([starts, starts + pairs[:, 1]], axis=1).ravel(), prepend=0, append=height * width
+    )
+    if runs.min() < 0:
+        raise ValueError(f"its runs overlap, or pass the end of an image of {height} x {width}")
+    lasts = starts + pairs[:, 1] - 1
+    along = (
+        [0, line]
+        if (starts // line != lasts // line).any()
+        else [(starts % line).min(), (lasts % line).max() + 1]
+    )
+    across = [starts[0] // line, lasts[-1] // line + 1]
+    x, y = (along, across) if by_rows else (across, along)
+    kind = Outline.ROW_RUNS if by_rows else Outline.COLUMN_RUNS
+    return [x[0], y[0], x[1], y[1]], (kind, runs.astype(np.int32).tobytes())
 
 
-def _samples(tables: dict[str, _Boxes], split: str, tree: Tree, about: About) -> Iterator[Sample]:
-    own, everything = tables[split], {name: table.by_file() for name, table in tables.items()}
-    rows = (row for files in everything.values() for rows in files.values() for row in rows)
-    labels = _numbering({row.label for row in rows if row.label and any(row.cells)}, about)
-    about.assumptions += [Assumption(*note) for note in own.table.notes()]
-    if not own.columns.is_certain:
-        what = f"{list(own.columns.names)} are taken for boxes of the form {own.columns.format!r}"
-        about.assumptions.append(Assumption(what, "Say which with box_format=", ("box_format",)))
-    is_normalised = own.options.normalized
-    is_normalised = own.first.keys() >= _OPEN_IMAGES if is_normalised is None else is_normalised
-    here, files = posixpath.dirname(own.member.path), everything[split]
-    folder = ImageFolder(tree, here, own.options.root, split, list(files))
-    for name, boxes in files.items():
-        place, path, values, fault = boxes[0].place, folder.find(name), {}, None
-        try:
-            values = _values(boxes, own.columns.format, labels)
-            if is_normalised and path:
-                height, width = index.size_of(tree, path)
-                values["boxes"] = np.reshape(values["boxes"], (-1, 4)) * ((width, height) * 2)
-        except DataError as error:
-            fault = str(error)
-        except ValueError as error:
-            place, fault = error.args
-        yield Sample(f"{place} ({name})", path, values | {"image_id": name}, fault=fault)
+def _rows(
+    boxes: _Boxes, exif: bool | None, listing: Listing, split: str, training: Training
+) -> Rows:
+    objects = _Table(listing, split, boxes).objects(exif)
+    rows = objects.rows()
+    rows = rows.replace(assumptions=[*listing.splits.assumptions, *rows.assumptions])
+    if "boxes" not in objects.spare:
+        return rows
+    painted = ClassMaps(rows.columns["instance_masks"], rows.columns["box_labels"])
+    names = rows.names.get("box_labels")
+    return rows.replace(
+        columns={"image": rows.columns["image"], "segmentation": painted} | rows.columns,
+        roles={**rows.roles, "segmentation": "mask"},
+        classes={"segmentation": names and names.names},
+    )
 
 
-def _dataset(tables: dict[str, _Boxes], split: str) -> Dataset:
-    tree, own = Tree(), tables[split]
-    paths = [table.member.path for table in tables.values()]
-    samples = functools.partial(_samples, tables, split, tree)
-    return index.indexed(tree, own.member.path, tuple(own.options), paths, samples, ["iscrowd"])
+def detect(source: Source, root: PathLike | None = None, file_column: str | None = None) -> bool:
+    def choose(found: Sequence[Listing], _: str) -> list[Listing]:
+        return [
+            it
+            for it in found[:_TABLES_TRIED]
+            if not it.name.endswith("parquet") and _has_row_for_each_object(it)
+        ]
 
-
-def _members(source: Source) -> list[Member]:
-    """Its tables, or else the one that Roboflow puts in each split's folder."""
-    inner = (folder / "_annotations.csv" for folder in source.subfolders[:_MOST_TABLES])
-    tables = [f for f in source.files if naming.is_table(f.name) and not naming.is_note(f.name)]
-    return tables[:_MOST_TABLES] or [Member.of(path) for path in inner if path.is_file()]
-
-
-def _split_of(member: Member) -> str:
-    folder = posixpath.basename(posixpath.dirname(member.path))
-    return naming.split_in(member.name)[0] or naming.split_in(folder)[0] or naming.DEFAULT_SPLIT
-
-
-def _with_boxes(members: Sequence[Member], options: _Options) -> Iterator[_Boxes]:
-    for member in members:
-        with contextlib.suppress(PixfeedError):
-            if (table := _Boxes(member, options)).columns:
-                yield table
-
-
-def detect(source: Source) -> bool:
-    members = [] if source.is_in_archive else _members(source)
-    for table in _with_boxes([it for it in members if not it.name.endswith("parquet")], _Options()):
-        with contextlib.suppress(PixfeedError):
-            if table.has_row_for_each_box():
-                return True
-    return False
+    if (
+        source.folder is None
+        and not source.archives
+        and not all(naming.is_table(it.name) for it in source.files)
+    ):
+        return False
+    top, found = discovery.find(source, Options(checked_root(root), file_column), choose)
+    return bool(choose(found, top))
 
 
 def read(
@@ -208,29 +387,32 @@ def read(
     root: PathLike | None = None,
     file_column: str | None = None,
     label_column: str | bool | None = None,
-    encoding: str | None = None,
     box_columns: str | Sequence[str] | None = None,
     box_format: BoxFormat | None = None,
     normalized: bool | None = None,
+    exif: bool | None = None,
 ) -> Splits:
+    names = [box_columns] if isinstance(box_columns, str) else list(box_columns or ())
+    if len(names) not in (0, 1, 4):
+        raise ConfigError(f"box_columns must name one column or four, not {names}")
     checks.choice("box_format", box_format, (None, *get_args(BoxFormat)))
-    normalized = None if normalized is None else checks.flag("normalized", normalized)
-    names = tuple(index.wanted(box_columns))
-    options = _Options(
-        checked_root(root), file_column, label_column, encoding, names, box_format, normalized
+    boxes = _Boxes(
+        names, box_format, None if normalized is None else checks.flag("normalized", normalized)
     )
-    if not (members := _members(source) or ([] if source.folder else list(source.files))):
+
+    def has_objects(listing: Listing) -> bool:
+        with contextlib.suppress(PixfeedError):
+            return bool(_box_columns(listing, boxes) or _run_column(listing))
+        return False
+
+    options = Options(checked_root(root), file_column, label_column)
+    top, listings = discovery.find(source, options, lambda found, _: [*filter(has_objects, found)])
+    if not listings:
+        top, listings = discovery.find(source, options, lambda found, _: list(found[:1]))
+    if not listings:
         raise DataError(f"{source.name} holds no table")
-    own = list(_with_boxes(members, options)) or [_Boxes(members[0], options)]
-    uses = collections.Counter(_split_of(table.member) for table in own)
-    tables = {}
-    for table in own:
-        split = _split_of(table.member)
-        tables[split if uses[split] == 1 else naming.stem(table.member.name)] = table
-    splits = list(tables)
-    # Loading one split's table alone must number its classes as the others do.
-    path = Path(own[0].member.path)
-    beside = [*naming.siblings(path), *(it / path.name for it in naming.siblings(path.parent))]
-    for other in _with_boxes([Member.of(it) for it in beside if it.is_file()], options):
-        tables.setdefault(_split_of(other.member), other)
-    return {split: functools.partial(_dataset, tables, split) for split in splits}
+
+    def class_names(listing: Listing) -> Mapping[str, ClassNames]:
+        return _Table(listing, listing.split, boxes).objects(exif).class_names()
+
+    return discovery.splits_of(top, listings, functools.partial(_rows, boxes, exif), class_names)

@@ -6,12 +6,12 @@ import os
 import numpy as np
 
 from pixfeed.base.errors import DataError
-from pixfeed.dataset.dataset import Dataset, derived
+from pixfeed.dataset.columns import ArrayColumn
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.readers import folders
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Rows, Splits
 from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.writing import Json, ShardWriter
 
@@ -63,34 +63,29 @@ def _find(wanted: np.ndarray, among: np.ndarray, where: str) -> np.ndarray:
     return np.asarray(rows)
 
 
-def _dataset(source: Source, partition: Member, number: int) -> Dataset:
+def _rows(source: Source, partition: Member, number: int) -> Rows:
     beside = os.path.join(os.path.dirname(partition.path), _IMAGES)
     path = next((p for p in (beside, f"{beside}.zip") if os.path.exists(p)), None)
     if path is None:
         raise DataError(f"{beside}.zip is missing; put it, or its folder, beside {_PARTITION}")
-    images = next(iter(folders.read(Source.at(path)).values()))().select("image")
+    images = folders.only(Source.at(path))
+    assert images.paths is not None
     parts = _table(partition).columns
     wanted = parts["name"].values()[parts["values"].values()[:, 0] == number]
-    found = np.array(
-        [os.path.basename(p.rpartition("::")[2]) for p in images.column("path").tolist()]
-    )
-    columns, classes = {"label": np.full(len(wanted), -1)}, {}
+    found = [os.path.basename(p.rpartition("::")[2]) for p in images.paths.values().tolist()]
+    picked = _find(wanted, np.array(found), path)
+    columns = {"image": images.columns["image"], "label": ArrayColumn(np.full(len(found), -1))}
+    classes = {}
     for column, name in _TABLES.items():
         if member := source.named(name):
             table = _table(member)
             rows = _find(wanted, table.columns["name"].values(), member.path)
-            values = table.columns["values"].values(rows).astype(np.int64)
-            columns[column] = (
-                values > 0
-                if column == "attributes"
-                else values[:, 0]
-                if column == "identity"
-                else values
-            )
+            values = np.zeros((len(found), *table.columns["values"].spec.shape), np.int64)
+            values[picked] = table.columns["values"].values(rows)
             if column == "attributes":
-                classes[column] = tuple(table.notes["header"])
-    ds = images[_find(wanted, found, path)].with_columns(**columns)
-    return derived(ds, ds.node, ds.schema.replace(classes=classes))
+                values, classes[column] = values > 0, table.notes["header"]
+            columns[column] = ArrayColumn(values[:, 0] if column == "identity" else values)
+    return Rows(columns, images.keys, classes, paths=images.paths, picked=picked)
 
 
 def detect(source: Source) -> bool:
@@ -101,6 +96,4 @@ def detect(source: Source) -> bool:
 def read(source: Source) -> Splits:
     if (partition := source.named(_PARTITION)) is None:
         raise DataError(f"{source.name} has no {_PARTITION}")
-    return {
-        name: functools.partial(_dataset, source, partition, k) for k, name in enumerate(_SPLITS)
-    }
+    return {name: functools.partial(_rows, source, partition, k) for k, name in enumerate(_SPLITS)}

@@ -13,7 +13,7 @@ from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers import pickles, text_files
 from pixfeed.formats.containers.members import Member, require_room, stamps_of
 from pixfeed.formats.containers.source import Source
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Splits
 from pixfeed.store.cache import cached
 from pixfeed.store.writing import Json, ShardWriter
 

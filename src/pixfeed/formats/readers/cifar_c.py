@@ -12,7 +12,7 @@ from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.readers import numpy
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Splits
 from pixfeed.ops.corruption_names import CORRUPTIONS, LEVELS
 
 

@@ -12,19 +12,17 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.files import PathLike
-from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.schema import BAD_ROWS, Assumption
+from pixfeed.formats.containers.image_finder import ImageFinder
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
-from pixfeed.formats.containers.trees import Tree, may_hold, tree_of
-from pixfeed.formats.layouts import naming
-from pixfeed.formats.layouts.folder_splits import is_annotation_folder
-from pixfeed.formats.objects import coco_json, index
+from pixfeed.formats.containers.trees import Tree, checked_root, may_hold, stem_of, tree_of
+from pixfeed.formats.layouts import evidence, naming
+from pixfeed.formats.objects import coco_json
 from pixfeed.formats.objects.coco_json import Annotation
-from pixfeed.formats.objects.finding import ImageFolder, checked_root, stem_of
-from pixfeed.formats.objects.index import About, Sample
-from pixfeed.formats.registry import Splits
-from pixfeed.ops import outlines
+from pixfeed.formats.objects.index import Index, Objects, Sample
+from pixfeed.formats.objects.sidecars import stated_size
+from pixfeed.formats.rows import ClassNames, Split, Splits
+from pixfeed.kernels.codes import Outline
 from pixfeed.store.reading import blaming
 
 # How the files of each task begin. Any other file is taken for one of instances.
@@ -60,11 +58,12 @@ def _files(tree: Tree, top: str) -> list[str]:
     """Those at the top, in a folder of annotations, or in each split's folder."""
     for folder in tree.unwrapped(top):
         names = tree.entries(folder).folders
-        inner = [k for k in names if is_annotation_folder(k) or naming.split_in(k)[0]]
-        has_classes = any(
-            k not in inner and not naming.is_image_folder(k) and k != "data" for k in names
-        )
-        places = [*([] if has_classes else [folder]), *(posixpath.join(folder, k) for k in inner)]
+        inner = [
+            k
+            for k in names
+            if evidence.says("truth", evidence.words_of(k)) or naming.split_in(k)[0]
+        ]
+        places = [folder, *(posixpath.join(folder, name) for name in inner)]
         paths = [
             posixpath.join(place, name)
             for place in places[:_MOST_FILES]
@@ -109,21 +108,18 @@ def _name_of(image: dict[str, Any]) -> str:
     return str(image.get("file_name") or "/".join(image["coco_url"].split("/")[-2:]))
 
 
-def _describe(whole: dict[str, Any], objects: Sequence[Annotation], about: About) -> None:
-    categories = sorted(whole.get("categories") or (), key=lambda category: int(category["id"]))
-    names = {
-        int(category["id"]): str(category.get("name", category["id"])) for category in categories
-    }
-    used = {it.category for it in objects if it.category is not None}
-    names = names or {number: str(number) for number in sorted(used)}
-    about.category_ids, about.classes["box_labels"] = list(names), list(names.values())
-    about.keypoints = max(
-        (len(it.keypoints) for it in objects if it.keypoints is not None), default=0
+def _names(categories: Sequence[Any]) -> ClassNames:
+    names = {int(it["id"]): str(it.get("name", it["id"])) for it in categories}
+    has_names = any("name" in category for category in categories)
+    return ClassNames(
+        [names[id] for id in sorted(names)], "declared" if has_names else "chosen", sorted(names)
     )
-    skeletons = {tuple(it["keypoints"]) for it in categories if it.get("keypoints")}
+
+
+def _flip(categories: Sequence[Any], keypoints: int) -> list[tuple[int, int]] | None:
+    skeletons = {tuple(it["keypoints"][:keypoints]) for it in categories if it.get("keypoints")}
     pairs = {tuple(coco_json.mirror_pairs(skeleton)) for skeleton in skeletons}
-    if len(pairs) == 1:
-        about.flip = [pair for pair in pairs.pop() if max(pair) < about.keypoints] or None
+    return list(pairs.pop()) or None if len(pairs) == 1 else None
 
 
 def _object_values(
@@ -152,7 +148,7 @@ def _fault(own: Sequence[Annotation], labels: dict[int, int]) -> str | None:
     return None
 
 
-def _mask_fault(own: Sequence[Annotation], size: tuple[int, int]) -> str | None:
+def _mask_fault(own: Sequence[Annotation], size: tuple[int, int] | None) -> str | None:
     for it in own:
         if it.mask_fault or it.runs_size not in (None, size):
             other = f"its runs are of size {it.runs_size}, but the image is {size}"
@@ -167,56 +163,68 @@ def _by_image(annotations: Sequence[Annotation]) -> dict[str, list[Annotation]]:
     return found
 
 
-def _samples(tree: Tree, request: _Request, about: About) -> Iterator[Sample]:
+def _samples(request: _Request, index: Index) -> Iterator[Sample]:
+    tree = index.tree
+    if index.is_dry:
+        index.names = _names(coco_json.categories_in(tree.member(request.path)))
+        return
     name, whole = tree.shown(request.path), coco_json.parse(tree.member(request.path))
     images, everything = whole["images"], whole.get("annotations") or []
     objects = [it for it in everything if it.caption is None]
     if request.captions is not None:
         everything = coco_json.parse(tree.member(request.captions)).get("annotations") or []
     captions = _by_image([it for it in everything if it.caption is not None])
-    _describe(whole, objects, about)
-    labels = {category: label for label, category in enumerate(about.category_ids)}
-    by_image, ids = _by_image(objects), {str(image["id"]) for image in images}
-    if len(ids) < len(images):
-        raise DataError(f"{name}: {len(images) - len(ids)} images repeat the id of another")
-    if strays := by_image.keys() - ids:
-        what = f"in {name}, {len(strays):,} images such as {min(strays)} have annotations"
-        what += " but are not listed"
-        about.assumptions.append(Assumption(what, "skip_bad=True leaves them out", BAD_ROWS))
-    has_masks, bad_masks = any(it.parts for it in objects), []
-    if request.needs_masks and has_masks and (bare := sum(not it.parts for it in objects)):
-        about.assumptions.append(Assumption(f"{bare:,} objects have no outline, so empty masks"))
-    has_numbers = all(isinstance(image["id"], int) and abs(image["id"]) < 2**63 for image in images)
-    names = [_name_of(image) for image in images]
-    folder = ImageFolder(tree, posixpath.dirname(request.path), request.root, request.split, names)
-    for row, (image, file) in enumerate(zip(images, names, strict=True)):
-        own, path = by_image.get(str(image["id"]), []), folder.find(file)
-        place, fault = f"{name}, images[{row}] ({file})", _fault(own, labels)
-        is_sized = image.get("height") and image.get("width")
-        size = (int(image["height"]), int(image["width"])) if is_sized else None
-        values: dict[str, Any] = {}
-        if (objects or not captions) and not fault:
-            values = _object_values(own, labels, about.keypoints)
-        if has_masks and path and not fault:
-            size = size or index.size_of(tree, path)
-            if bad := _mask_fault(own, size):
-                bad_masks.append(f"{place}, {bad}")
-            values["instance_masks"] = outlines.coded(*size, [it.parts for it in own])
+    categories = whole.get("categories") or [
+        {"id": id} for id in {it.category for it in objects} - {None}
+    ]
+    index.names, index.needs_masks = _names(categories), request.needs_masks
+    index.keypoints = max(
+        (len(it.keypoints) for it in objects if it.keypoints is not None), default=0
+    )
+    index.flip = _flip(categories, index.keypoints)
+    present = {
+        **dict.fromkeys(
+            ("boxes", "box_labels", "iscrowd", "category_ids", "area"), objects or not captions
+        ),
+        "keypoints": index.keypoints,
+        "instance_masks": any(it.parts for it in objects),
+        "captions": captions,
+    }
+    index.columns = [column for column, is_present in present.items() if is_present]
+    labels = {category: label for label, category in enumerate(index.names.ids)}
+    by_image, ids = _by_image(objects), [coco_json.plain_id(image["id"]) for image in images]
+    if repeats := len(ids) - len(set(map(str, ids))):
+        raise DataError(f"{name}: {repeats} images repeat the id of another")
+    if strays := by_image.keys() - set(map(str, ids)):
+        index.left_out.append(
+            f"in {name}, {len(strays):,} images such as {min(strays)} have annotations but are not listed"
+        )
+    if (
+        request.needs_masks
+        and present["instance_masks"]
+        and (bare := sum(not it.parts for it in objects))
+    ):
+        index.assumptions.append(f"{bare:,} objects have no outline, so empty masks")
+    has_numbers = all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
+    files = [_name_of(image) for image in images]
+    finder = ImageFinder(tree, posixpath.dirname(request.path), request.root, request.split, files)
+    for row, (image, id, file) in enumerate(zip(images, ids, files, strict=True)):
+        own, path = by_image.get(str(id), []), finder.find(file)
+        size, fault = stated_size(image.get("height"), image.get("width")), _fault(own, labels)
+        values = {} if fault else _object_values(own, labels, index.keypoints)
+        if present["instance_masks"] and path and not fault:
+            size = size or next((it.runs_size for it in own if it.runs_size), None)
+            bad = _mask_fault(own, size)
+            values["instance_masks"] = [((Outline.BAD, b""),) if bad else it.parts for it in own]
             fault = bad if request.needs_masks else None
-        if captions:
-            values["captions"] = [it.caption for it in captions.get(str(image["id"]), ())]
-        values["image_id"] = image["id"] if has_numbers else str(image["id"])
-        yield Sample(place, path, values, size=size, fault=fault)
-    if bad_masks and not request.needs_masks:
-        what = f"{len(bad_masks):,} images have instance masks that cannot be read"
-        about.assumptions.append(Assumption(f"{what}, first {bad_masks[0]}"))
+        values["captions"] = [it.caption for it in captions.get(str(id), ())]
+        place = f"{name}, images[{row}] ({file})"
+        yield Sample(place, path, id if has_numbers else str(id), values, size, fault)
 
 
-def _dataset(tree: Tree, request: _Request) -> Dataset:
-    inputs = [request.path, *filter(None, [request.captions])]
-    with blaming(tree.shown(request.path)):
-        samples = functools.partial(_samples, tree, request)
-        return index.indexed(tree, request.path, tuple(request), inputs, samples)
+def _blamed(request: _Request, index: Index) -> Iterator[Sample]:
+    with blaming(index.tree.shown(request.path)):
+        yield from _samples(request, index)
 
 
 def _chosen(source: Source) -> list[str]:
@@ -238,24 +246,30 @@ def read(
     *,
     task: str | None = None,
     root: PathLike | None = None,
-    columns: str | Sequence[str] | None = None,
+    columns: Sequence[str] = (),
+    exif: bool | None = None,
 ) -> Splits:
-    (tree, top), wanted = tree_of(source), index.wanted(columns)
+    tree, top = tree_of(source, root := checked_root(root))
     checks.choice("task", task, (None, *_PREFIXES))
     if not (paths := _chosen(source) or _files(tree, top)):
         raise DataError(f"{source.name} holds no JSON file in COCO's form")
     tasks = {_task_of(path) for path in paths}
-    if task is None and "keypoints" in wanted and "keypoints" in tasks:
+    if task is None and "keypoints" in columns and "keypoints" in tasks:
         task = "keypoints"
     main = task if task in tasks else next(kind for kind in _PREFIXES if kind in tasks)
 
-    def opened(split: str, path: str) -> Dataset:
+    def objects(split: str, path: str) -> Objects:
         if task not in (None, main) and posixpath.basename(path).startswith(_OWN_NAMES):
             path = _sibling(tree, path, str(task))
-        needs_captions = "captions" in wanted and _task_of(path) != "captions"
+        needs_captions = "captions" in columns and _task_of(path) != "captions"
         captions = _sibling(tree, path, "captions") if needs_captions else None
-        request = _Request(path, captions, checked_root(root), split, "instance_masks" in wanted)
-        return _dataset(tree, request)
+        request = _Request(path, captions, root, split, "instance_masks" in columns)
+        return Objects(tree, path, tuple(request), functools.partial(_blamed, request), exif)
+
+    def as_split(split: str, path: str) -> Split:
+        return Split(
+            lambda: objects(split, path).rows(), lambda: objects(split, path).class_names()
+        )
 
     found = _by_split([path for path in paths if _task_of(path) == main])
-    return {split: functools.partial(opened, split, path) for split, path in found.items()}
+    return {split: as_split(split, path) for split, path in found.items()}

@@ -10,7 +10,7 @@ from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.finding import Parts
 from pixfeed.formats.containers.members import Member, path_named_in
 from pixfeed.formats.containers.source import Source
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Splits
 
 _LISTS = ("images.txt", "image_class_labels.txt", "train_test_split.txt")
 _SPLITS = {"train": "1", "test": "0"}

@@ -7,10 +7,11 @@ import numpy as np
 
 from pixfeed.base.errors import DataError
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.formats.assemble import alone
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
 from pixfeed.formats.readers import hdf5, numpy
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Splits
 from pixfeed.ops.color import Binarize
 
 _FACTORS = ("color", "shape", "scale", "orientation", "x_position", "y_position")
@@ -22,9 +23,8 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Splits:
     def dataset() -> Dataset:
-        stored: Dataset = next(
-            iter((hdf5 if hdf5.detect(source) else numpy).read(source).values())
-        )()
+        read, *_ = (hdf5 if hdf5.detect(source) else numpy).read(source).values()
+        stored = alone(source.name, read)
         factors = {}
         for key, prefix, colour in (
             ("latents_classes", "label", 0),

@@ -1,268 +1,212 @@
-"""Image files in folders, loose or in tar and zip files."""
+"""Image files by a layout, loose or in tar and zip files: class folders, masks, captions, pairs."""
 
-import collections
-import contextlib
-import errno
 import functools
 import itertools
-import os
 import posixpath
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
-
-import numpy as np
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from pixfeed.base import checks
-from pixfeed.base.errors import DataError
-from pixfeed.base.progress import progress
-from pixfeed.base.stamps import Stamp
-from pixfeed.base.system import absolute
-from pixfeed.codecs import image_files, other_kinds
-from pixfeed.dataset.build import from_columns
+from pixfeed.base.errors import ConfigError
+from pixfeed.base.hashing import digest
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.dataset import Dataset, assuming
-from pixfeed.dataset.derived import PathColumn, RunColumn
-from pixfeed.dataset.encoded import EncodedColumn, LooseFiles
+from pixfeed.dataset.derived import Recoded
+from pixfeed.dataset.encoded import EncodedColumn
+from pixfeed.dataset.mask_stacks import MaskStacks
 from pixfeed.dataset.schema import Assumption
+from pixfeed.formats import mask_roles
 from pixfeed.formats.classes import as_exported
-from pixfeed.formats.containers.archives import Listing, encode_names
-from pixfeed.formats.containers.source import Source, visible_entries
-from pixfeed.formats.layouts import naming
-from pixfeed.formats.layouts.class_folders import Arrangement, Surroundings, arrange
-from pixfeed.formats.layouts.folder_splits import is_annotation_folder
-from pixfeed.formats.registry import Splits
-from pixfeed.store.cache import CacheEntry, cached
-from pixfeed.store.writing import Json, ShardWriter
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.containers.trees import Tree
+from pixfeed.formats.layouts import evidence, indexing, naming, patterns
+from pixfeed.formats.objects import sidecars
+from pixfeed.formats.objects.index import Index, Objects, Sample
+from pixfeed.formats.rows import ClassNames, Rows, Split, Splits
+from pixfeed.ops.roles import Role
+from pixfeed.store.cache import CacheEntry
 
 _FILES_LOOKED_AT = 50
-_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".jsonl", ".parquet"}
 
 
-def _is_image(path: str, watched: list[Stamp] | None = None) -> bool:
-    """A file named as an image counts even if it is damaged, so that it is reported, not lost."""
-    if naming.looks_like_image(path):
-        return True
-    try:
-        with open(path, "rb") as file:
-            return image_files.sniff(file.read(image_files.SNIFF_BYTES)) is not None
-    except (FileNotFoundError, IsADirectoryError):  # a broken link
-        return False
-    except PermissionError:  # the listing is made again once that changes
-        if watched is not None:
-            watched.append(Stamp.of(path))
-        return False
-    except OSError as error:
-        if error.errno == errno.ELOOP:
-            return False
-        raise DataError(f"cannot read {path}: {error.strerror}") from error
+class LaidOut:
+    """The rows of a source's splits, as they lie in the cache."""
 
+    def __init__(self, source: Source, options: indexing.Options, exif: bool | None = None) -> None:
+        self.source, self.options, self.exif = source, options, exif
+        self.entry: CacheEntry
+        self.tree, self.top, self.entry = indexing.indexed(source, options)
 
-def walk(
-    root: str, watched: list[Stamp], below: str = "", above: tuple[str, ...] = ()
-) -> Iterator[str]:
-    """Visible files, and folders with a closing "/". Links are followed, but not in circles."""
-    folder = os.path.join(root, below)
-    if (real := os.path.realpath(folder)) in above:
-        return
-    watched.append(Stamp.of(folder))
-    inner = []
-    for entry in visible_entries(folder):
-        if entry.is_dir():
-            inner.append(f"{below}{entry.name}/")
-        elif entry.is_file() or entry.is_symlink():
-            yield below + entry.name
-    for name in sorted(inner):
-        yield name
-        yield from walk(root, watched, name, (*above, real))
+    def _run(self, split: str, column: str) -> dict[str, Column]:
+        start, stop = self.entry.notes["splits"][split]["runs"][column]
+        return {name: whole.between(start, stop) for name, whole in self.entry.columns.items()}
 
-
-def class_folders(folder: Path, depth: int) -> list[str]:
-    """Those of a split that is not being loaded. One with files but no image is no class."""
-    inner = [entry for entry in visible_entries(folder) if entry.is_dir()]
-    if [entry.name for entry in inner] == [folder.name]:
-        return class_folders(folder / folder.name, depth)
-    if depth > 1:
-        return [f"{e.name}/{name}" for e in inner for name in class_folders(Path(e), depth - 1)]
-
-    def is_class(path: str) -> bool:
-        files = (name for name in walk(path, []) if not name.endswith("/"))
-        some = list(itertools.islice(files, _FILES_LOOKED_AT))
-        return not some or any(
-            _is_image(f"{path}/{name}") or name.endswith(".npy") for name in some
+    def _objects(self, split: str) -> Objects | None:
+        if "boxes" not in self.entry.notes["splits"][split]["runs"]:
+            return None
+        images, run = (
+            self._run(split, "image")["in_tree"].values().tolist(),
+            self._run(split, "boxes"),
+        )
+        files = dict(
+            zip(run["number"].values().tolist(), run["in_tree"].values().tolist(), strict=True)
         )
 
-    names = [entry.name for entry in inner if is_class(entry.path)]
-    has_no_classes = any(map(naming.is_image_folder, names)) and all(
-        naming.is_image_folder(name) or is_annotation_folder(name) for name in names
-    )
-    return [] if has_no_classes else names
+        def samples(index: Index) -> Iterator[Sample]:
+            pairs = [
+                sidecars.Pair(self.tree.shown(path), path, files.get(row))
+                for row, path in enumerate(images)
+            ]
+            return sidecars.samples(pairs, self.top, index)
 
-
-def _notes(layout: Arrangement, others: Sequence[str]) -> Json:
-    others = [name for name in others if not naming.is_note(os.path.basename(name))]
-    assumptions = list(layout.assumptions)
-    if others:
-        kinds = collections.Counter(
-            os.path.splitext(name)[1].lower() or "no suffix" for name in others
+        return Objects(
+            self.tree, self.top, digest(images, list(files.items())), samples, self._exif
         )
-        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(8))
-        what = f"passed over {len(others)} files that are not images it can read ({counts})"
-        remedy = f"If one such as {min(others)} lists labels or splits, load that file"
-        assumptions.append(Assumption(what, remedy if kinds.keys() & _TABLE_SUFFIXES else ""))
-    return {"splits": layout.splits, "classes": layout.classes, "assumptions": assumptions}
 
+    @property
+    def _exif(self) -> bool | None:
+        """ImageNet's own layouts ignore EXIF unasked, as published results do."""
+        is_imagenet = naming.are_wnids(list(filter(None, self.entry.notes["classes"])))
+        return False if self.exif is None and is_imagenet else self.exif
 
-def _listed(
-    root: str, names: Iterable[str], counts: Callable[[str], bool]
-) -> tuple[list[str], list[str], list[str]]:
-    """The images, the other files, and the folders with nothing in them."""
-    images: list[str] = []
-    others: list[str] = []
-    empty: dict[str, None] = {}
-    with progress("Listing files", None) as advance:
-        for count, name in enumerate(names, 1):
-            empty.pop(name[: name.rstrip("/").rfind("/") + 1], None)
-            if name.endswith("/"):
-                empty[name] = None
-            else:
-                (images if counts(f"{root}/{name}") else others).append(name)
-            if count % 1000 == 0:
-                advance(1000)
-    return images, others, list(empty)
-
-
-def loose_index(
-    source: Source, class_depth: int | None, suffix: str = ""
-) -> tuple[str, CacheEntry]:
-    """The root, and the files' names and labels. With `suffix`, those files are the images."""
-    chosen = [] if source.folder else [file.path for file in source.files]
-    root = absolute(source.folder or os.path.commonpath([os.path.dirname(path) for path in chosen]))
-    # Loading root/val alone must number its classes as root/train does.
-    own = source.folder
-    if own is not None and own.name == own.parent.name:
-        own = own.parent
-    siblings = [path for path in naming.siblings(own) if path.is_dir()] if own else []
-
-    def build(writer: ShardWriter, watched: list[Stamp]) -> Json:
-        found = walk(root, watched) if source.folder else (os.path.relpath(p, root) for p in chosen)
-        images, others, empty = _listed(
-            root, found, lambda path: path.endswith(suffix) if suffix else _is_image(path, watched)
+    def class_names(self, split: str) -> dict[str, ClassNames]:
+        return self._label_names(split) | (
+            objects.class_names() if (objects := self._objects(split)) else {}
         )
-        if not images:
-            raise DataError(
-                f"{source.name} holds no images that pixfeed can read{_hint(root, others)}"
+
+    def _label_names(self, split: str) -> dict[str, ClassNames]:
+        names = self.entry.notes["splits"][split]["classes"]
+        is_chosen = self.options.class_depth is not None
+        return {"label": ClassNames(names, "chosen" if is_chosen else "folders")} if names else {}
+
+    def _partner(self, split: str, column: str, rows: int) -> tuple[Column, Role | None]:
+        run = self._run(split, column)
+        if column == "caption":
+            return self._run(split, "image")["text"], None
+        files = self.tree.images(run)[0]
+        if column == "instance_masks":
+            return MaskStacks(files, run["number"], rows), "instance_masks"
+        return files, "mask" if column == "segmentation" else "image"
+
+    def rows(self, split: str, decoded: Callable[[EncodedColumn], Column] | None = None) -> Rows:
+        notes, own, run = (
+            self.entry.notes,
+            self.entry.notes["splits"][split],
+            self._run(split, "image"),
+        )
+        images, paths = self.tree.images(run)
+        images.exif = self._exif is not False
+        columns: dict[str, Column] = {"image": decoded(images) if decoded else images}
+        has_classes = any(notes["classes"])
+        if has_classes or notes["layout"].keys() <= {"image", "caption"}:
+            places = {name: place for place, name in enumerate(own["classes"])}
+            columns["label"] = Recoded(run["number"], [places.get(k, -1) for k in notes["classes"]])
+        roles = {}
+        for column in (name for name in own["runs"] if name not in ("image", "boxes")):
+            columns[column], role = self._partner(split, column, len(images))
+            roles |= {column: role} if role else {}
+        rows = Rows(
+            columns | {name: run[f"field_{name}"] for name in notes["spare"]},
+            keys=("image", "label" if "label" in columns else None),
+            names=self._label_names(split)
+            or ({"label": ClassNames([], "folders")} if has_classes else {}),
+            roles=roles,
+            spare=notes["spare"],
+            paths=paths,
+            watched=self.tree.stamps,
+            layout=patterns.shown(notes["layout"]),
+            assumptions=[Assumption(*cells) for cells in notes["assumptions"]],
+            left_out=own["left_out"],
+        )
+        if "segmentation" in columns:
+            folders = [
+                *self.tree.unwrapped(self.top),
+                *(
+                    posixpath.join(self.top, k)
+                    for k in self.tree.entries(self.top).folders[:8]
+                    if naming.is_split(k)
+                ),
+            ]
+            with_masks = [
+                name for name, its in notes["splits"].items() if "segmentation" in its["runs"]
+            ]
+            masks = [self._partner(name, "segmentation", 0)[0] for name in with_masks]
+            rows = rows.replace(palette=mask_roles.palette_in(self.tree, folders), all_masks=masks)
+        if objects := self._objects(split):
+            rows = rows.joined_by(objects.rows())
+        return as_exported(rows, self.source.folder)
+
+    def splits(self, decoded: Callable[[EncodedColumn], Column] | None = None) -> dict[str, Split]:
+        return {
+            split: Split(
+                functools.partial(self.rows, split, decoded),
+                functools.partial(self.class_names, split),
             )
-        beside = {path.name: class_folders(path, class_depth or 1) for path in siblings}
-        around = Surroundings(empty, own.name if own and siblings else naming.DEFAULT_SPLIT, beside)
-        layout = arrange(images, around, class_depth)
-        rows = np.arange(len(layout.order))
-        for start, stop in layout.splits.values() if source.keeps_order else ():
-            rows[start:stop] = start + np.argsort(layout.order[start:stop])
-        names = encode_names(images)[layout.order[rows]]
-        writer.append({"name": names, "label": layout.labels[rows]})
-        return _notes(layout, others)
-
-    identity = root, chosen, class_depth, suffix, source.whole, source.keeps_order
-    return root, cached("folder", identity, [*map(Stamp.of, siblings)], build)
-
-
-def _hint(root: str, others: Sequence[str]) -> str:
-    for name in others[:_FILES_LOOKED_AT]:
-        with contextlib.suppress(OSError), open(os.path.join(root, name), "rb") as file:
-            if kind := other_kinds.kind_of(file.read(other_kinds.HEAD_BYTES)):
-                return f": {name} is {kind}"
-    return ""
-
-
-def _archive_prefixes(listing: Listing, found: list[str], owners: np.ndarray) -> list[str]:
-    """Among several archives, one named for a split or a class stands for such a folder."""
-    stems = [naming.stem(archive.name) for archive in listing.archives]
-    shards = len({re.sub(r"\d+", "", stem) for stem in stems}) == 1 and not naming.are_wnids(stems)
-    firsts = dict(zip(owners[::-1].tolist(), found[::-1], strict=True))
-    prefixes = []
-    for number, stem in enumerate(stems):
-        split, first = naming.split_in(stem)[0], firsts.get(number, "")
-        if len(stems) == 1 or any(part.lower() in naming.SPLIT_NAMES for part in first.split("/")):
-            prefixes.append("")
-        else:
-            prefixes.append(f"{split}/" if split else "" if shards or "/" in first else f"{stem}/")
-    return prefixes
-
-
-def _archive_index(listing: Listing, class_depth: int | None) -> CacheEntry:
-    def build(writer: ShardWriter, _: list[Stamp]) -> Json:
-        columns = {name: column.values() for name, column in listing.entry.columns.items()}
-        # `tar -u` appends a file's new version, and extracting leaves that one.
-        latest = {
-            key: row
-            for row, key in enumerate(
-                zip(columns["place"][:, 0].tolist(), columns["name"].tolist(), strict=True)
-            )
+            for split in self.entry.notes["splits"]
         }
-        columns = {name: values[sorted(latest.values())] for name, values in columns.items()}
-        keep = columns["is_image"]
-        found, places = columns["name"][keep].tolist(), columns["place"][keep]
-        if not found:
-            raise DataError(f"{listing.archives[0].path} holds no images that pixfeed can read")
-        prefixes = _archive_prefixes(listing, found, places[:, 0])
-        paths = [prefixes[k] + name for k, name in zip(places[:, 0].tolist(), found, strict=True)]
-        layout = arrange(
-            paths, Surroundings(archive=naming.stem(listing.archives[0].name)), class_depth
-        )
-        order = layout.order
-        writer.append(
-            {"name": encode_names(found)[order], "label": layout.labels, "place": places[order]}
-        )
-        return _notes(layout, columns["name"][~keep].tolist())
 
-    return cached(
-        "archive", ([a.path for a in listing.archives], class_depth), listing.stamps, build
+
+def checked(layout: Any, class_depth: int | None, suffix: str = "") -> indexing.Options:
+    if layout is not None and class_depth is not None:
+        raise ConfigError("layout says where the classes are, so it takes no class_depth")
+    return indexing.Options(
+        None if layout is None else patterns.checked(layout),
+        None if class_depth is None else checks.integer("class_depth", class_depth, 0),
+        suffix,
     )
 
 
-def dataset(source: Source, root: str | Listing, index: CacheEntry, split: str) -> Dataset:
-    part = {
-        name: index.columns[name].between(*index.notes["splits"][split]) for name in index.columns
-    }
-    images: EncodedColumn
-    paths: Column
-    if isinstance(root, Listing):
-        images, paths = root.images(part["place"]), root.paths(part["place"], part["name"])
-    else:
-        paths = PathColumn(RunColumn([posixpath.join(root, "")], [len(part["name"])]), part["name"])
-        images = LooseFiles(paths)
-    classes = index.notes["classes"]
-    images.exif = not naming.are_wnids(classes)
-    columns = {"image": images, "label": part["label"]}
-    ds = from_columns(columns, classes={"label": classes}, paths=paths, watched=index.watched)
-    return as_exported(assuming(ds, index.notes["assumptions"]), source.folder)
+def only(source: Source) -> Rows:
+    """The rows of a source that is one split."""
+    index = LaidOut(source, indexing.Options())
+    return index.rows(next(iter(index.entry.notes["splits"])))
 
 
-def _has_loose_images(source: Source) -> bool:
-    if source.folder is None:
-        return not source.is_in_archive and any(_is_image(file.path) for file in source.files)
-    found = walk(str(source.folder), [])
-    return any(not name.endswith("/") and _is_image(f"{source.folder}/{name}") for name in found)
+def split_in(source: Source, tree: Tree, folder: str) -> Split | None:
+    """One folder of a source as a split of its own, if it holds images."""
+    if not any(
+        map(naming.looks_like_image, itertools.islice(tree.below(folder), _FILES_LOOKED_AT))
+    ):
+        return None
+
+    @functools.cache
+    def only_split() -> Split:
+        index = LaidOut(source, indexing.Options(below=folder))
+        return next(iter(index.splits().values()))
+
+    return Split(lambda: only_split()(), lambda: only_split().class_names())
+
+
+def _holds_images(tree: Tree, paths: Any) -> bool:
+    return any(naming.looks_like_image(path) or tree.is_image(path) for path in paths)
+
+
+def class_names(source: Source) -> Mapping[str, ClassNames] | None:
+    """Those of a folder of plain class folders, without listing its files. Otherwise None."""
+    if source.folder is None or source.has_images or len(source.subfolders) < 2:
+        return None
+    if any(map(evidence.is_telling, (path.name.lower() for path in source.subfolders))):
+        return None
+    tree, names = Tree(), []
+    for path in source.subfolders:
+        some = list(itertools.islice(tree.below(path.as_posix()), _FILES_LOOKED_AT))
+        if not some or _holds_images(tree, some) or some[0].endswith(".npy"):
+            names.append(posixpath.basename(path.as_posix()))
+    return {"label": ClassNames(names, "folders")}
 
 
 def detect(source: Source) -> bool:
-    if _has_loose_images(source):
-        return True
-    return bool(source.archives) and bool(source.listing.entry.columns["is_image"].values().any())
+    if source.is_in_archive or not (source.folder or source.files):
+        return False
+    tree, top = indexing.place_of(source)
+    is_list = source.folder is None and not tree.stamps
+    return source.has_images or _holds_images(
+        tree, [f.path for f in source.files] if is_list else tree.below(top)
+    )
 
 
-def checked_depth(class_depth: int | None) -> int | None:
-    return None if class_depth is None else checks.integer("class_depth", class_depth, 0)
-
-
-def read(source: Source, *, class_depth: int | None = None) -> Splits:
-    class_depth = checked_depth(class_depth)
-    root: str | Listing
-    if source.archives and not _has_loose_images(source):
-        if source.whole:
-            naming.check_shards(source.archives)
-        root, index = source.listing, _archive_index(source.listing, class_depth)
-    else:
-        root, index = loose_index(source, class_depth)
-    return {s: functools.partial(dataset, source, root, index, s) for s in index.notes["splits"]}
+def read(
+    source: Source, *, layout: Any = None, class_depth: int | None = None, exif: bool | None = None
+) -> Splits:
+    if source.whole:
+        naming.check_shards(source.archives)
+    return LaidOut(source, checked(layout, class_depth), exif).splits()

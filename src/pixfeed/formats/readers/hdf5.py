@@ -15,7 +15,7 @@ from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts.named_arrays import Choice, Stored, holds_images, splits_of
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Splits
 from pixfeed.store.cache import cached
 from pixfeed.store.writing import ShardWriter
 

@@ -13,7 +13,7 @@ from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.layouts.named_arrays import Choice, Stored, splits_of
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Splits
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

@@ -9,15 +9,14 @@ import numpy as np
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
-from pixfeed.dataset.dataset import Dataset, assuming
-from pixfeed.dataset.schema import Assumption
-from pixfeed.formats.classes import renumbered, wnids
+from pixfeed.dataset.columns import ArrayColumn, Column
+from pixfeed.dataset.derived import Recoded
+from pixfeed.formats.classes import wnids
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.archives import Listing
 from pixfeed.formats.containers.source import Source
-from pixfeed.formats.pixels import Pixels, configured
 from pixfeed.formats.readers import folders
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Rows, Splits
 
 _PARTS = re.compile(r"ILSVRC2012_img_(train|val|test)\w*(\.tar)?")
 _LABEL_FILES = (
@@ -60,22 +59,36 @@ def _validation_labels(path: PathLike) -> np.ndarray:
     return np.array([numbers[name] for name in found], np.int64)
 
 
-def _dataset(path: Path, split: str, labels: PathLike | None) -> Dataset:
-    ds = configured(next(iter(folders.read(Source.at(path)).values()))(), Pixels(exif=False))
-    if ds.classes is not None or split != "validation":
-        return renumbered(ds, wnids(), str(path))
-    beside = (path.with_name(name) for name in _LABEL_FILES)
-    if (labels := labels or next((file for file in beside if file.exists()), None)) is None:
-        what = f"{path.name} has no labels of its own, so they are all -1"
-        remedy = f"Put {_LABEL_FILES[0]} beside it, or pass labels= with it or with WordNet ids"
-        return assuming(ds, [Assumption(what, remedy)])
-    truth, rows = _validation_labels(labels), []
-    for name in ds.column("path").tolist():
+def _rows(path: Path, split: str, labels: PathLike | None) -> Rows:
+    rows = folders.only(Source.at(path))
+    rows.columns["image"].exif = False  # type: ignore[attr-defined]
+    if found := rows.names.get("label"):
+        if unknown := sorted(set(found.names) - set(wnids())):
+            raise DataError(f"{path} has the class {unknown[0]!r}, which ImageNet has not")
+        label: Column = Recoded(rows.columns["label"], [*map(wnids().index, found.names)])
+    elif split == "validation":
+        beside = (path.with_name(name) for name in _LABEL_FILES)
+        if (labels := labels or next((file for file in beside if file.exists()), None)) is None:
+            raise DataError(
+                f"{path} has no labels of its own. Put {_LABEL_FILES[0]} beside it, or pass "
+                "labels= with it or with WordNet ids. To do without labels, pass format='folders'"
+            )
+        label = _labelled(rows, labels)
+    else:
+        label = rows.columns["label"]
+    columns = {"image": rows.columns["image"], "label": label}
+    return rows.replace(columns=columns, names={}, classes={"label": wnids()}, layout=None)
+
+
+def _labelled(rows: Rows, labels: PathLike) -> Column:
+    truth, places = _validation_labels(labels), []
+    assert rows.paths is not None
+    for name in rows.paths.values().tolist():
         number = re.search(r"_(\d+)\.\w+$", name)
         if number is None or not 1 <= int(number[1]) <= len(truth):
             raise DataError(f"{labels} has {len(truth)} labels, and none for {name}")
-        rows.append(int(number[1]) - 1)
-    return ds.with_columns(label=truth[rows]).with_classes(wnids())
+        places.append(int(number[1]) - 1)
+    return ArrayColumn(truth[places])
 
 
 def _parts(source: Source) -> dict[str, Path]:
@@ -96,6 +109,4 @@ def read(source: Source, *, labels: PathLike | None = None) -> Splits:
     if not parts:
         path = source.folder or Path(source.name)
         parts = {"validation" if labels or "val" in path.name else "train": path}
-    return {
-        split: functools.partial(_dataset, path, split, labels) for split, path in parts.items()
-    }
+    return {split: functools.partial(_rows, path, split, labels) for split, path in parts.items()}

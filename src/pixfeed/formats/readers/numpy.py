@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import math
 import re
 from collections.abc import Callable, Sequence
 
@@ -9,17 +10,17 @@ from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
 from pixfeed.codecs import npy
 from pixfeed.dataset.columns import MappedColumn
-from pixfeed.dataset.dataset import Dataset, assuming
-from pixfeed.dataset.schema import Assumption
-from pixfeed.formats.containers import archives
+from pixfeed.dataset.derived import Recoded
+from pixfeed.formats.containers import archives, text_files
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.layouts.named_arrays import Choice, Stored, holds_images, splits_of
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Rows, Splits
 
 _IMAGE_WORD = re.compile(r"(?<![a-z])(images?|imgs?|data|x)(?![a-z])", re.IGNORECASE)
-_MOST_BANDS = 16
+_SMALL_IMAGENET = re.compile(r"(train_data_batch_\d+|val_data)\.npz")
+_IMAGENET_CLASSES = 1000
 _LABEL_WORDS = ("labels", "label", "y", "Y", "targets")
 _LABEL_WORD = re.compile(r"(?<![a-z])(labels?|y|targets?)(?![a-z])", re.IGNORECASE)
 
@@ -60,6 +61,45 @@ def _labels_beside(source: Source, images: Member) -> Member | None:
     return next(filter(None, (source.named(g) for g in guesses if g != images.name)), None)
 
 
+def _counted_from_one(read: Callable[[], list[Rows]], names: Sequence[str]) -> list[Rows]:
+    parts = read()
+    for part in parts:
+        labels = part.columns["label"].values()
+        if not 1 <= labels.min() <= labels.max() <= len(names):
+            raise DataError(
+                f"{part.watched[0].path} is named as ImageNet32 is, but its labels are not 1 to 1000. Pass shape="
+            )
+        part.columns["label"] = Recoded(part.columns["label"], range(-1, len(names)))
+    return [part.replace(classes={"label": names}) for part in parts]
+
+
+def _small_imagenet(
+    source: Source, containers: Sequence[tuple[str, dict[str, Stored]]]
+) -> Splits | None:
+    """ImageNet32 and its kin have rows of three planes, and labels from 1 in the devkit's order."""
+    if not containers or not all(
+        _SMALL_IMAGENET.fullmatch(name) and {"data", "labels"} <= found.keys()
+        for name, found in containers
+    ):
+        return None
+    if len(shape := containers[0][1]["data"].shape) != 2:
+        return None
+    side = math.isqrt(shape[1] // 3)
+    names = [str(id) for id in range(1, _IMAGENET_CLASSES + 1)]
+    if table := source.named("map_clsloc.txt"):
+        wnids = {
+            cells[1]: cells[0]
+            for _, line in text_files.lines(table)
+            if len(cells := line.split()) > 1
+        }
+        names = [wnids.get(id, id) for id in names]
+    wanted = [(name, {key: found[key] for key in ("data", "labels")}) for name, found in containers]
+    splits = splits_of(wanted, Choice(shape=(side, side, 3), channels_first=True), source.name)
+    return {
+        split: functools.partial(_counted_from_one, read, names) for split, read in splits.items()
+    }
+
+
 def detect(source: Source) -> bool:
     loose = {member.name: stored(member) for member in source.having(is_npy)}
     containers = [*map(_in_npz, source.having(_is_npz)), *([loose] if loose else [])]
@@ -76,6 +116,8 @@ def read(
     channels_first: bool = False,
 ) -> Splits:
     containers = [(member.name, _in_npz(member)) for member in source.having(_is_npz)]
+    if shape is None and (small := _small_imagenet(source, containers)):
+        return small
     loose = source.having(is_npy)
     # Files pair up when their names differ only in the word for what they hold.
     groups: dict[str, dict[str, Stored]] = collections.defaultdict(dict)
@@ -93,18 +135,4 @@ def read(
         used = {array.member.path for array in group.values()}
         group |= {naming.stem(m.name): stored(m) for m in loose if m.path not in used}
     choice = Choice(image_key, label_key, shape, channels_first)
-    splits = splits_of([*containers, *groups.items()], choice, source.name)
-    stacks = [next(iter(group.values())).shape for group in groups.values() if len(group) == 1]
-    is_doubtful = len(stacks) > 1 and all(len(s) == 3 and s[0] <= _MOST_BANDS for s in stacks)
-    if not is_doubtful:
-        return splits
-    doubt = Assumption(
-        f"each .npy file of {list(stacks[0])} is taken for {stacks[0][0]} grey images",
-        "If it is one image, pass format='array_files', channels_first=True; if not, 'numpy'",
-        ("format", "shape"),
-    )
-    return {name: functools.partial(_doubting, opener, doubt) for name, opener in splits.items()}
-
-
-def _doubting(opener: Callable[[], Dataset], doubt: Assumption) -> Dataset:
-    return assuming(opener(), [doubt])
+    return splits_of([*containers, *groups.items()], choice, source.name)

@@ -3,32 +3,31 @@
 Pages cannot be read at random, so the image files are copied out once.
 """
 
-import functools
 import json
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixfeed.base.errors import DataError, NoRows, PixfeedError
+from pixfeed.base.errors import DataError, NoRows
 from pixfeed.base.files import require_space
+from pixfeed.base.lazy import cached_property
 from pixfeed.base.progress import progress
-from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES
-from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import Column
-from pixfeed.dataset.dataset import Dataset, assuming
+from pixfeed.codecs import image_files
+from pixfeed.codecs.conversion import Conversion
+from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES, as_label
 from pixfeed.dataset.derived import RunColumn
+from pixfeed.dataset.encoded import EncodedColumn
 from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.containers import arrow
 from pixfeed.formats.containers.members import Member, path_named_in, stamps_of
-from pixfeed.formats.containers.source import Source, visible_entries
+from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import ClassNames, Rows, Split, Splits
 from pixfeed.formats.tables import labels
-from pixfeed.formats.tables.structured import ArrowTable
+from pixfeed.formats.tables.structured import ArrowFiles
 from pixfeed.formats.tables.table import chosen_column
-from pixfeed.formats.tables.typed import typed
 from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.reading import blaming
 from pixfeed.store.writing import Encoded, Json, Part, ShardWriter
@@ -39,18 +38,19 @@ Shards = Sequence[Member]
 class Options(NamedTuple):
     image_key: str | None = None
     label_key: str | Sequence[str] | bool | None = None
-    label_separator: str | None = None
+    label_separator: str | bool | None = None
+    has_classes: bool = False
 
 
 def kind_of(field: Any) -> str:
     from pyarrow import types
 
     kind = field.type
-    if types.is_binary(kind) or types.is_large_binary(kind):
+    if str(kind) in ("binary", "large_binary", "binary_view"):
         return "binary"
     if types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
         return "image"
-    if types.is_string(kind) or types.is_large_string(kind):
+    if str(kind) in ("string", "large_string", "string_view"):
         return "text"
     is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
     return "number" if is_number else "other"
@@ -79,179 +79,199 @@ def declared_classes(shard: Member) -> dict[str, list[str]]:
         return dict(_class_lists(about.get("info", {}).get("features", {})))
 
 
-def _image(value: Any, shard: Member) -> bytes:
+def _file(value: Any, shard: Member, source: Source) -> bytes:
+    """The content of a cell that holds a file, or only names one."""
     data, path = (value["bytes"], value.get("path")) if isinstance(value, dict) else (value, None)
-    if data is None and path is not None:
-        return Member.of(path_named_in(shard, str(path))).read()
-    return data or b""
+    if data is not None or path is None:
+        return data or b""
+    if source.fetch is not None:
+        return Member.of(source.fetch(path)).read()
+    if "://" in path:
+        raise DataError(f"{shard.path} only names its images, at addresses such as {path!r:.200}")
+    return Member.of(path_named_in(shard, str(path))).read()
 
 
-def _part(values: Any, kind: str, shard: Member) -> Part:
+def _part(values: Any, kind: str, shard: Member, source: Source) -> Part:
+    from pixfeed.formats.tables import cells
+
     if kind in ("image", "binary"):
-        return Encoded([_image(value, shard) for value in values.to_pylist()])
+        return Encoded([_file(value, shard, source) for value in values.to_pylist()])
     if kind == "text":
-        return np.array(values.fill_null("").to_pylist(), object)
-    dtype = values[:0].to_numpy(zero_copy_only=False).dtype  # to_pandas_dtype needs pandas
-    filler = {"f": np.nan, "b": False, "u": 0, "i": -1}[dtype.kind]
-    return np.asarray(values.fill_null(filler).to_numpy(zero_copy_only=False), dtype)
+        return np.array([text or "" for text in values.to_pylist()], object)
+    found, is_valid = cells.as_numpy(values.drop_null()), cells.as_numpy(values.is_valid())
+    filled = np.full(
+        len(values), {"f": np.nan, "b": False, "u": 0, "i": -1}[found.dtype.kind], found.dtype
+    )
+    filled[is_valid] = found
+    return filled
 
 
-def _flat_columns(shards: Shards, kinds: dict[str, str], image: str) -> CacheEntry:
+def _blobs(shard: Member, kinds: Mapping[str, str], image: str) -> list[str]:
+    """The binary columns, such as of embeddings, whose first rows show that they hold no images."""
+    names = [name for name, kind in kinds.items() if kind == "binary" and name != image]
+    first = next(arrow.batches(shard, names), None) if names else None
+    cells = {name: first[name].to_pylist() if first else () for name in names}
+    return [name for name in names if not any(map(image_files.sniff, filter(None, cells[name])))]
+
+
+def _flat_columns(source: Source, shards: Shards, kinds: dict[str, str], image: str) -> CacheEntry:
+    """The columns of numbers, text and files.
+
+    Its notes have the rows with no image, and the other columns in which some files are no images.
+    """
+
     def build(writer: ShardWriter, _: object) -> Json:
         require_space(writer.folder, sum(shard.size for shard in shards), "Reading Parquet")
-        counts, empty = [], []
+        blobs = _blobs(shards[0], kinds, image)
+        flat = [name for name, kind in kinds.items() if kind != "other" and name not in blobs]
+        counts, empty, incomplete = [], list[int](), set[str]()
         with progress("Reading Parquet", len(shards)) as advance:
             for shard in shards:
                 start = writer.rows
-                for batch in arrow.batches(shard, list(kinds)):
-                    parts = {name: _part(batch[name], kind, shard) for name, kind in kinds.items()}
-                    files = parts[image].files  # type: ignore[union-attr]
-                    empty += [writer.rows + k for k, file in enumerate(files) if not file]
+                for batch in arrow.batches(shard, flat):
+                    parts = {k: _part(batch[k], kinds[k], shard, source) for k in flat}
+                    files = {k: it.files for k, it in parts.items() if isinstance(it, Encoded)}
+                    empty += [writer.rows + k for k, it in enumerate(files.pop(image)) if not it]
+                    incomplete |= {k for k in files if not all(map(image_files.sniff, files[k]))}
                     writer.append(parts)
                 counts.append(writer.rows - start)
                 advance(1)
         if not writer.rows:
             raise NoRows(f"{shards[0].path} has no rows")
-        return {"counts": counts, "empty": empty}
+        return {"counts": counts, "empty": empty, "incomplete": sorted(incomplete)}
 
-    return cached(
-        "parquet", ([s.path for s in shards], kinds, image), stamps_of(list(shards)), build
-    )
-
-
-def _sibling_folders(shard: Path) -> list[Path]:
-    """Where each split has a folder: those of the others, whatever they are called."""
-    folder, found = shard.parent, naming.siblings(shard.parent)
-    if (folder.parent / naming.DEFAULT_SPLIT).is_dir() and not naming.split_in(shard.name)[0]:
-        found += [Path(entry) for entry in visible_entries(folder.parent) if entry.is_dir()]
-    return [other for other in dict.fromkeys(found) if other != folder]
+    identity = [shard.path for shard in shards], kinds, image
+    entry = cached("parquet", identity, stamps_of(list(shards)), build)
+    for column in entry.columns.values():
+        if isinstance(column, EncodedColumn):  # these are the files as they came, unlike a store's
+            column.conversion, column.is_packed = Conversion(), False
+    return entry
 
 
-def _beside(shards: Shards, splits: dict[str, list[Member]]) -> dict[str, Shards]:
-    """The other splits' files, also where only this split's were asked for."""
-    first = Path(shards[0].path)
-    found: dict[str, Shards] = {k: v for k, v in splits.items() if v[0] != shards[0]}
-    for folder in (first.parent, *_sibling_folders(first)) if first.is_file() else ():
-        paths = [
-            path for path in folder.glob(f"*{first.suffix}") if not naming.is_hidden(path.name)
+class _Shards:
+    """The files of one split."""
+
+    def __init__(self, source: Source, shards: Shards, options: Options) -> None:
+        self.source, self.shards, self.options, self.path = source, shards, options, shards[0].path
+
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        return _kinds(self.shards[0])
+
+    @cached_property
+    def image(self) -> str:
+        files = [name for name, kind in self.kinds.items() if kind in ("image", "binary")]
+        usual = (name for name in (*IMAGE_NAMES, *files) if name in files)
+        image = self.options.image_key or next(usual, "image")
+        if not files and (lists := _lists_of_files(self.shards[0])):
+            raise DataError(
+                f"{self.path} has a list of images in each row of {lists[0]!r}, and not one image"
+            )
+        image = chosen_column(files or list(self.kinds), image, "image_key", self.path)
+        if image not in files:
+            raise DataError(
+                f"{image!r} in {self.path} does not hold image files; for their paths, pass "
+                "format='csv'"
+            )
+        return image
+
+    @cached_property
+    def label_columns(self) -> list[str]:
+        if (wanted := self.options.label_key) is not None:
+            return labels.named_columns(wanted, list(self.kinds), self.path)
+        usual = [
+            name for name in (*LABEL_NAMES, *declared_classes(self.shards[0])) if name in self.kinds
         ]
-        for split, some in naming.by_split(map(Member.of, paths)).items():
-            split = split if folder == first.parent else folder.name
-            is_named = folder != first.parent or naming.split_in(some[0].name)[0]
-            if is_named and not set(some) & set(shards):
-                found.setdefault(split, some)
-    return found
-
-
-def _label(
-    shards: Shards,
-    split: str,
-    names: list[str],
-    options: Options,
-    others: Callable[[], dict[str, Shards]],
-) -> labels.Label:
-    table = typed(ArrowTable(shards, names))
-    if isinstance(options.label_key, list | tuple):
-        return labels.vector(table, names)
-    if names[0] not in table.columns:
-        raise DataError(f"{names[0]!r} in {shards[0].path} holds records, not labels")
-    beside = {}
-    for other, some in others().items():
-        try:
-            its = typed(ArrowTable(some, names))
-            beside[other] = labels.names_in(its, names[0], options.label_separator, True)
-        except PixfeedError:  # a split that was not asked for must not stop this one
-            continue
-    return labels.label_of(table, names[0], options.label_separator, beside, split, True)
-
-
-def _label_names(
-    kinds: dict[str, str], classes: dict[str, Any], options: Options, path: str
-) -> list[str]:
-    wanted = options.label_key
-    if wanted is False:
-        return []
-    if wanted is not None:
-        listed = wanted if isinstance(wanted, list | tuple) else [wanted]
-        return [chosen_column(list(kinds), name, "label_key", path) for name in listed]
-    usual = [name for name in (*LABEL_NAMES, *classes) if name in kinds]
-    plain = [name for name in usual if kinds[name] in ("number", "text")]
-    return plain[:1] or [name for name in usual if name in ("label", "target")][:1]
-
-
-def dataset(
-    shards: Shards, split: str, options: Options, others: Callable[[], dict[str, Shards]]
-) -> Dataset:
-    path, kinds, classes = shards[0].path, _kinds(shards[0]), declared_classes(shards[0])
-    images = [name for name, kind in kinds.items() if kind in ("image", "binary")]
-    image = options.image_key or next(
-        (name for name in (*IMAGE_NAMES, *images) if name in images), "image"
-    )
-    image = chosen_column(images or list(kinds), image, "image_key", path)
-    if image not in images:
-        raise DataError(
-            f"{image!r} in {path} does not hold image files; for their paths, pass format='csv'"
+        plain = [name for name in usual if self.kinds[name] in ("number", "text")]
+        return (
+            plain[:1]
+            or [name for name in usual if name in ("label", "target") and name != self.image][:1]
         )
-    names = _label_names(kinds, classes, options, path)
-    flat = {
-        name: kind
-        for name, kind in kinds.items()
-        if kind not in ("binary", "other") or name == image
-    }
-    entry = _flat_columns(shards, flat, image)
-    columns: dict[str, Column] = {"image": entry.columns[image]}
-    doubts: list[Assumption] = []
-    if (
-        len(names) == 1
-        and kinds[names[0]] == "number"
-        and not isinstance(options.label_key, list | tuple)
-    ):
-        columns["label"], classes["label"] = entry.columns[names[0]], classes.get(names[0], [])
-    elif names:
-        label = _label(shards, split, names, options, others)
-        if names[0] in classes and label.classes:  # numbers that stand for named classes
-            label = labels.widened(label, classes[names[0]])
-        columns["label"], classes["label"] = label.column, list(label.classes)
-        doubts += label.assumptions
-    elif lists := [
-        name for name in LABEL_NAMES if kinds.get(name) == "other" and options.label_key is None
-    ]:
-        remedy = f"For a vector, pass label_column={lists[0]!r}"
-        doubts.append(Assumption(f"{lists[0]!r} is a spare column, and there is no label", remedy))
-    taken = {image, "image", "label", *names[:1]}
-    columns |= {name: entry.columns[name] for name in flat if name not in taken}
-    spare = {
-        name: column
-        for name, column in entry.columns.items()
-        if name not in columns and name != image
-    }
-    if nested := [name for name in kinds if name not in flat]:
-        spare |= {
-            k: v for k, v in typed(ArrowTable(shards, nested)).columns.items() if k not in columns
-        }
-    paths = RunColumn([shard.path for shard in shards], entry.notes["counts"])
-    ds = from_columns(
-        columns | spare,
-        classes=classes,
-        spare=spare,
-        paths=paths,
-        watched=entry.watched,
-        shard_rows=entry.notes["counts"],
-    )
-    if empty := entry.notes["empty"]:
-        what = f"left out {len(empty):,} rows that have no image, first row {empty[0]}"
-        doubts.append(Assumption(what, "", ("skip_bad",)))
-        ds = ds[np.delete(np.arange(len(ds)), empty)]
-    return assuming(ds, doubts)
+
+    def _label(self) -> labels.Label | None:
+        """None if there is no label, or if one column is the label as it is stored."""
+        names, is_vector = self.label_columns, isinstance(self.options.label_key, list | tuple)
+        if not names or (self.kinds[names[0]] in ("number", "image") and not is_vector):
+            return None
+        table = ArrowFiles(self.shards, names)
+
+        def checked_names() -> list[str]:
+            if missing := [name for name in names if name not in table.head]:
+                raise DataError(f"{missing[0]!r} in {self.path} holds records, not labels")
+            return names
+
+        options = labels.Options(
+            self.options.label_separator, is_vector, True, self.options.has_classes
+        )
+        label = labels.Label(table, names, checked_names, options)
+        declared, found = declared_classes(self.shards[0]).get(names[0]), label.names.get("label")
+        if declared and found and found.as_vector:  # its numbers stand for named classes
+            if len(found.names) > len(declared):
+                raise DataError(
+                    f"{self.path} has the label {found.names[-1]}, but {len(declared)} classes"
+                )
+            label.names = {"label": ClassNames(declared, "declared", as_vector=True)}
+        return label
+
+    def class_names(self) -> Mapping[str, ClassNames]:
+        return label.names if (label := self._label()) else {}
+
+    def rows(self) -> Rows:
+        if self.source.whole:
+            naming.check_shards(self.shards)
+        kinds, image, names, label = self.kinds, self.image, self.label_columns, self._label()
+        entry = _flat_columns(self.source, self.shards, kinds, image)
+        stored, notes, said = entry.columns, entry.notes, []
+        shown, classes = {"image": stored[image]}, declared_classes(self.shards[0])
+        lists = [name for name in LABEL_NAMES if kinds.get(name) == "other"]
+        if label is not None:
+            classes.pop("label", None)
+        elif names:
+            shown["label"], classes["label"] = as_label(stored[names[0]]), classes.get(names[0], [])
+        elif lists and self.options.label_key is None:
+            what = f"{lists[0]!r} is a spare column, and there is no label"
+            said.append(Assumption(what, f"For a vector, pass label_column={lists[0]!r}"))
+        taken = {image, "image", "label", *names[:1], *notes["incomplete"]}
+        shown |= {k: it for k, it in stored.items() if k not in taken and kinds[k] != "binary"}
+        spare = {name: column for name, column in stored.items() if name != image}
+        if nested := [name for name in kinds if name not in stored]:
+            spare |= ArrowFiles(self.shards, nested).columns()
+        taken = {*shown, "label"} if label else {*shown}
+        spare = {name: column for name, column in spare.items() if name not in taken}
+        if empty := notes["empty"]:  # as img2dataset writes for the downloads that failed
+            what = f"left out {len(empty):,} rows that have no image, first row {empty[0]}"
+            said.append(Assumption(what))
+        rows = Rows(
+            shown | spare,
+            keys=("image", "label" if "label" in shown else None),
+            classes=classes,
+            spare=spare,
+            incomplete=notes["incomplete"],
+            paths=RunColumn([shard.path for shard in self.shards], notes["counts"]),
+            watched=entry.watched,
+            shard_rows=notes["counts"],
+            assumptions=said,
+            picked=np.delete(np.arange(len(stored[image])), empty) if empty else None,
+        )
+        return label.added_to(rows) if label else rows
+
+
+def _lists_of_files(shard: Member) -> list[str]:
+    return [
+        it.name
+        for it in arrow.schema_of(shard)
+        if re.match(r"\w*list<\w+: struct<bytes", str(it.type))
+    ]
 
 
 def _holds_images(shard: Member) -> bool:
     """A table of paths or of captions is for another reader. A damaged file is for this one."""
     try:
-        kinds = _kinds(shard)
+        return not {"image", "binary"}.isdisjoint(_kinds(shard).values()) or bool(
+            _lists_of_files(shard)
+        )
     except DataError:
         return True
-    return "image" in kinds.values() or "binary" in kinds.values()
 
 
 def _shards(source: Source) -> list[Member]:
@@ -265,11 +285,20 @@ def _shards(source: Source) -> list[Member]:
     ]
 
 
+def _by_split(source: Source) -> dict[str, list[Member]]:
+    """A saved DatasetDict has a folder for each split, of any name."""
+    if source.folder is None or source.named("dataset_dict.json") is None:
+        return naming.by_split(_shards(source), source.keeps_order)
+    found = {folder.name: _shards(Source.at(folder)) for folder in source.subfolders}
+    return {split: shards for split, shards in found.items() if shards}
+
+
 def detect(source: Source) -> bool:
-    sound = [
-        file for file in _shards(source) if arrow.is_parquet(file.head) or arrow.is_arrow(file)
-    ]
-    return bool(sound) and _holds_images(sound[0])
+    files = (file for shards in _by_split(source).values() for file in shards)
+    first = next(
+        (file for file in files if arrow.is_parquet(file.head) or arrow.is_arrow(file)), None
+    )
+    return first is not None and _holds_images(first)
 
 
 def read(
@@ -278,22 +307,16 @@ def read(
     image_key: str | None = None,
     label_key: str | None = None,
     label_column: str | Sequence[str] | bool | None = None,
-    label_separator: str | None = None,
+    label_separator: str | bool | None = None,
+    classes: Any = None,
 ) -> Splits:
-    if not (shards := _shards(source)):
+    if not (groups := _by_split(source)):
         raise DataError(f"{source.name} holds no Parquet files")
     options = Options(
-        image_key, label_key if label_column is None else label_column, label_separator
+        image_key,
+        label_key if label_column is None else label_column,
+        label_separator,
+        bool(classes),
     )
-    groups = naming.by_split(shards, source.keeps_order)
-
-    def opened(split: str) -> Dataset:
-        if source.whole:
-            naming.check_shards(groups[split])
-        first = Path(groups[split][0].path)
-        own = first.parent.name if len(groups) == 1 and _sibling_folders(first) else split
-        return dataset(
-            groups[split], own, options, functools.partial(_beside, groups[split], groups)
-        )
-
-    return {split: functools.partial(opened, split) for split in groups}
+    found = {split: _Shards(source, shards, options) for split, shards in groups.items()}
+    return {split: Split(shards.rows, shards.class_names) for split, shards in found.items()}

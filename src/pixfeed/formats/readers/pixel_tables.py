@@ -3,148 +3,172 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError
-from pixfeed.base.lazy import cached_property
-from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import MappedColumn
-from pixfeed.dataset.dataset import Dataset, assuming
 from pixfeed.dataset.derived import RunColumn
 from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.layouts.named_arrays import Choice, shaped
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Rows, Split, Splits
 from pixfeed.formats.tables import labels
-from pixfeed.formats.tables.delimited import Delimited, Start
-from pixfeed.formats.tables.table import Chunk, Table, chosen_column, usual_column
-from pixfeed.formats.tables.typed import typed
-from pixfeed.store.cache import cached
-from pixfeed.store.writing import ShardWriter
+from pixfeed.formats.tables.delimited import Delimited
+from pixfeed.formats.tables.table import LINES, Table, usual_column
+from pixfeed.store.writing import Json, ShardWriter
 
+_ROWS_COMPARED = 64
+_SMOOTHER = 0.8  # the most roughness that the right order of the values has, beside the wrong one
 _PIXEL_HEAD = re.compile(r"(pixel|pix|px)[ _.-]?\d+|\d+x\d+|\d+(\.\d+)*|pixels", re.IGNORECASE)
 _PIXELS = re.compile(
     rb"(?:(?:pixel|pix|px)[ _.-]?\d+\W+){4}|(?:\d+x\d+\W+){8}|(?:\d{1,4}[,; ]){60}", re.I
 )
 
 
-class _Pixels(Delimited):
+def _table(member: Member) -> Delimited:
     """A first row of numbers is data, unless it counts upwards as pandas's header does."""
-
-    @cached_property
-    def layout(self) -> tuple[str, Start, str]:
-        delimiter, start, codec = super().layout
-        is_numbers = all(map(str.isdigit, start.heads))
-        if is_numbers and len(set(start.heads)) < len(start.heads):
-            start = start._replace(line=1, heads=[])
-        return delimiter, start, codec
+    heads = Delimited(member).dialect[1].heads
+    is_data = all(map(str.isdigit, heads)) and len(set(heads)) < len(heads)
+    return Delimited(member, is_headed=not is_data)
 
 
 class _Rest(Table):
     """The columns that are not pixels."""
 
-    unit, is_typed = "line", False
+    is_typed = False
 
     def __init__(self, table: Delimited, names: Sequence[str]) -> None:
         self.table, self.names = table, names
         self.name, self.stamps, self.identity = table.name, table.stamps, (table.identity, names)
 
-    def chunks(self) -> Iterator[Chunk]:
-        for lines, cells in self.table.chunks():
-            yield Chunk(lines, {name: cells[name] for name in self.names})
+    def parse(self) -> Iterator[Any]:
+        return (part.select([*self.names, LINES]) for part in self.table.parse())
 
 
 def _pixel_columns(table: Delimited) -> tuple[list[str], list[str]]:
-    names = list(table.first_chunk().cells)
-    if table.layout[1].heads:
+    names = table.names
+    if table.dialect[1].heads:
         pixels = [name for name in names if _PIXEL_HEAD.fullmatch(name)]
     else:  # the label comes first, if the pixels leave room for one
         pixels = names if math.isqrt(len(names)) ** 2 == len(names) else names[1:]
-    return pixels, [name for name in names if name not in set(pixels)]
+    return pixels, sorted(set(names) - set(pixels), key=names.index)
 
 
 def _pixels(table: Delimited, names: Sequence[str]) -> MappedColumn:
-    def build(writer: ShardWriter, _: object) -> None:
-        width = None
-        for lines, cells in table.chunks():
-            rows = []
-            for line, row in zip(
-                lines, zip(*(cells[name] for name in names), strict=True), strict=True
-            ):
-                try:
-                    values = np.array(row[0].split() if len(names) == 1 else row, np.float32)
-                except ValueError as error:
-                    raise DataError(
-                        f"{table.name}, line {line}: a pixel is no number ({error})"
-                    ) from None
-                if len(values) != (width := width or len(values)):
-                    raise DataError(f"{table.name}, line {line}: {len(values)} pixels, not {width}")
-                if not np.array_equal(values, values.clip(0, 255).round()):
-                    raise DataError(
-                        f"{table.name}, line {line}: pixels must be whole, from 0 to 255"
-                    )
-                rows.append(values.astype(np.uint8))
-            writer.append({"pixels": np.array(rows)})
+    def build(writer: ShardWriter) -> Json:
+        import pyarrow.compute as pc
 
-    return cached("pixels", table.identity, table.stamps, build).mapped("pixels")
+        from pixfeed.formats.tables import cells
+
+        width = None
+        for part in table.parse():
+            lines = cells.as_numpy(part[LINES])
+            if len(names) > 1:
+                values = np.stack([cells.numbers(part[name]).values for name in names], axis=1)
+            else:
+                lists = pc.utf8_split_whitespace(part[names[0]])
+                lengths = cells.as_numpy(pc.list_value_length(lists))
+                width = width or lengths[0]
+                for row in np.flatnonzero(lengths != width)[:1]:
+                    raise DataError(
+                        f"{table.name}, line {lines[row]}: {lengths[row]} pixels, not {width}"
+                    )
+                values = cells.numbers(pc.list_flatten(lists)).values.reshape(len(part), width)
+            for row in np.flatnonzero((values != values.clip(0, 255).round()).any(axis=1))[:1]:
+                fault = (
+                    "a pixel is no number"
+                    if np.isnan(values[row]).any()
+                    else "pixels must be whole, from 0 to 255"
+                )
+                raise DataError(f"{table.name}, line {lines[row]}: {fault}")
+            writer.append({"pixels": values.astype(np.uint8)})
+        return {}
+
+    return table.derived("pixels", None, build).mapped("pixels")
+
+
+def _are_planes(flat: MappedColumn, side: int, where: str) -> bool:
+    """In the right order, neighbouring pixels are far more alike than in the wrong one."""
+    rows = flat.values(np.arange(min(len(flat), _ROWS_COMPARED))).astype(np.int16)
+    orders = rows.reshape(-1, 3, side, side).transpose(0, 2, 3, 1), rows.reshape(-1, side, side, 3)
+    planes, pixels = (
+        sum(np.abs(np.diff(images, axis=k)).mean() for k in (1, 2)) for images in orders
+    )
+    if min(planes, pixels) >= _SMOOTHER * max(planes, pixels):
+        raise ConfigError(
+            f"{where} has {side} x {side} x 3 values in a row, in an order that they do not show. "
+            "Pass channels_first=True if they are three planes, or channels_first=False if they "
+            "are RGB pixels"
+        )
+    return bool(planes < pixels)
 
 
 def _image(
-    table: Delimited, names: Sequence[str], choice: Choice
-) -> tuple[MappedColumn, list[Assumption]]:
-    flat, doubts = _pixels(table, names), []
-    if choice.shape is None:
+    flat: MappedColumn, shape: Sequence[int] | None, channels_first: bool | None, where: str
+) -> Rows:
+    said = []
+    if shape is None:
         count = flat.shape[0]
         channels = next((c for c in (1, 3) if math.isqrt(count // c) ** 2 * c == count), None)
         if channels is None:
-            raise ConfigError(
-                f"{table.name} has {count} pixels in a row; pass shape=(height, width)"
-            )
+            raise ConfigError(f"{where} has {count} pixels in a row; pass shape=(height, width)")
         side = math.isqrt(count // channels)
-        choice = choice._replace(shape=(side, side, channels))
-        if channels == 3:
-            what = f"a row's {count} values are taken for {side} x {side} RGB pixels"
-            doubts.append(
-                Assumption(
-                    what,
-                    "Pass shape=, and channels_first=True if they are planes",
-                    ("shape", "channels_first"),
-                )
-            )
-    return shaped(flat, choice, table.name), doubts
-
-
-def _dataset(
-    table: Delimited, split: str, choice: Choice, label_column: str | bool | None
-) -> Dataset:
-    pixels, others = _pixel_columns(table)
-    image, doubts = _image(table, pixels, choice)
-    columns = {"image": image, "label": RunColumn([-1], [len(image)])}
-    spare, classes, usage = {}, (), None
-    if others:
-        rest, usage = typed(_Rest(table, others)), usual_column(others, ("usage", "split"))
-        likely = [name for name in others if name != usage and name.lower() not in ("id", "index")]
-        name = usual_column(others, ("label", "class", "target", "y"))
-        if isinstance(label_column, str):
-            name = chosen_column(others, label_column, "label_column", table.name)
-        elif name is None and len(likely) > 1 and label_column is None:
-            raise DataError(
-                f"{table.name} has {others}; say which holds the labels with label_column="
-            )
-        if label_column is not False and (name := name or next(iter(likely), None)):
-            columns["label"], classes, more = labels.label_of(rest, name, None, {}, split)  # type: ignore[assignment]
-            doubts += more
-        spare = {name: column for name, column in rest.columns.items() if name not in columns}
-    ds = from_columns(
-        columns | spare, classes={"label": classes}, spare=spare, watched=table.stamps
+        shape = side, side, channels
+        if channels == 3 and channels_first is None:
+            channels_first = _are_planes(flat, side, where)
+            order = "three planes" if channels_first else "RGB pixels"
+            said.append(Assumption(f"a row's {count} values are {order} of {side} x {side}"))
+    image = shaped(flat, Choice(shape=shape, channels_first=bool(channels_first)), where)
+    return Rows(
+        {"image": image, "label": RunColumn([-1], [len(image)])},
+        ("image", "label"),
+        assumptions=said,
     )
-    if usage is not None:
-        ds = ds[np.char.lower(ds.column(usage).astype(str)) == split]
-    return assuming(ds, doubts)
+
+
+def _usage(others: Sequence[str]) -> str | None:
+    return usual_column(others, ("usage", "split"))
+
+
+def _label(rest: _Rest, wanted: str | bool | None) -> labels.Label:
+    def choose() -> list[str]:
+        if wanted is not None:
+            return labels.named_columns(wanted, rest.names, rest.name)
+        likely = [
+            k for k in rest.names if k != _usage(rest.names) and k.lower() not in ("id", "index")
+        ]
+        if (usual := labels.usual_label(likely)) is None and len(likely) > 1:
+            raise DataError(
+                f"{rest.name} has {rest.names}; say which holds the labels with label_column="
+            )
+        return [usual] if usual else likely
+
+    return labels.Label(rest, wanted, choose, labels.Options())
+
+
+def _rows(table: Delimited, split: str, label_column: str | bool | None, **layout: Any) -> Rows:
+    pixels, others = _pixel_columns(table)
+    rows = _image(_pixels(table, pixels), where=table.name, **layout).replace(watched=table.stamps)
+    if not others:
+        return rows
+    rest = _Rest(table, others)
+    spare = {name: column for name, column in rest.columns().items() if name not in rows.columns}
+    rows = _label(rest, label_column).added_to(
+        rows.replace(columns=rows.columns | spare, spare=spare)
+    )
+    if usage := _usage(others):
+        rows.picked = np.flatnonzero(np.char.lower(spare[usage].values().astype(str)) == split)
+    return rows
+
+
+def _class_names(table: Delimited, label_column: str | bool | None) -> dict[str, Any]:
+    others = _pixel_columns(table)[1]
+    return _label(_Rest(table, others), label_column).names if others else {}
 
 
 def _tables(source: Source) -> list[Member]:
@@ -168,24 +192,24 @@ def read(
     source: Source,
     *,
     shape: Sequence[int] | None = None,
-    channels_first: bool = False,
+    channels_first: bool | None = None,
     label_column: str | bool | None = None,
-    encoding: str | None = None,
 ) -> Splits:
-    choice = Choice(shape=shape, channels_first=channels_first)
-    splits: dict[str, Callable[[], Dataset]] = {}
-    members = _tables(source) or source.files
+    splits, members = {}, _tables(source) or source.files
     by_file = naming.split_names(naming.stem(member.name) for member in members)
     for member in members:
-        table = _Pixels(member, None, encoding)
+        table, stem = _table(member), naming.stem(member.name)
         others = _pixel_columns(table)[1]
-        stem = naming.stem(member.name)
         names = [
             by_file[stem] if len(members) > 1 or naming.split_in(stem)[0] else naming.DEFAULT_SPLIT
         ]
-        if usage := usual_column(others, ("usage", "split")):
-            names = [cell.lower() for cell in typed(_Rest(table, others)).distinct(usage)]
-        splits |= {
-            name: functools.partial(_dataset, table, name, choice, label_column) for name in names
-        }
+        if usage := _usage(others):
+            names = [
+                cell.lower() for cell in _Rest(table, others).cells[usage].unique().to_pylist()
+            ]
+        for name in names:
+            rows = functools.partial(
+                _rows, table, name, label_column, shape=shape, channels_first=channels_first
+            )
+            splits[name] = Split(rows, functools.partial(_class_names, table, label_column))
     return splits

@@ -23,7 +23,7 @@ from pixfeed.formats.containers.finding import Parts
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.readers import idx
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Contents, Rows, Splits, parts_of
 from pixfeed.ops.lists import Lists, list_spec
 from pixfeed.store.reading import blaming
 
@@ -105,9 +105,9 @@ def _clevr(parts: Parts, split: str) -> Dataset:
     paths = parts.images(parts.folder(f"images/{_short(split)}"))
     spare = {}
     if split != "test":
-        with text_files.opened(parts.file(f"scenes/CLEVR_{_short(split)}_scenes.json")) as file:
-            wanted = ("scenes", "objects", "pixel_coords")
-            whole = json.load(file, object_hook=lambda it: {k: it[k] for k in wanted if k in it})
+        text = text_files.text_of(parts.file(f"scenes/CLEVR_{_short(split)}_scenes.json"))
+        wanted = ("scenes", "objects", "pixel_coords")
+        whole = json.loads(text, object_hook=lambda it: {k: it[k] for k in wanted if k in it})
         if len(whole["scenes"]) != len(paths):
             raise DataError(f"CLEVR has {len(whole['scenes']):,} scenes for {len(paths):,} images")
         places = ([it["pixel_coords"] for it in scene["objects"]] for scene in whole["scenes"])
@@ -134,7 +134,7 @@ def _kitti(parts: Parts, split: str) -> Dataset:
     texts = {path[-10:-4]: path for path in parts.tree.below(parts.folder("training/label_2"))}
     kinds, places = [], []
     for path in paths:
-        lines = text_files.caption_of(parts.tree.member(texts[path[-10:-4]])).splitlines()
+        lines = text_files.text_of(parts.tree.member(texts[path[-10:-4]])).splitlines()
         rows = [words for words in map(str.split, lines) if words and words[0] != "DontCare"]
         kinds.append(np.array([_KITTI_TYPES.index(words[0]) for words in rows], np.int64))
         places.append(np.array([words[11:14] for words in rows], np.float32).reshape(-1, 3))
@@ -214,15 +214,17 @@ def _imagenet_v2(parts: Parts, split: str) -> Dataset:
     return parts.dataset(paths, [wnids()[int(_folder_of(path))] for path in paths], exif=False)
 
 
-def _emnist(config: str, parts: Parts, split: str) -> Dataset:
+def _emnist(config: str, parts: Parts, split: str) -> Rows:
     kinds = (f"emnist-{config}-{split}-{kind}-ubyte" for kind in ("images-idx3", "labels-idx1"))
     files = tuple(parts.find(name) or parts.file(f"{name}.gz") for name in kinds)
-    (opened,) = idx.read(Source(parts.source.name, files)).values()
-    ds = opened()
-    return ds.with_columns(label=ds.column("label") - 1) if config == "letters" else ds
+    (read,) = idx.read(Source(parts.source.name, files)).values()
+    (rows,) = parts_of(read())
+    if config == "letters":  # which count from 1
+        rows.columns["label"] = ArrayColumn(rows.columns["label"].values().astype(np.int64) - 1)
+    return rows
 
 
-_LAYOUTS: dict[str, tuple[Callable[[Parts, str], Dataset], tuple[str, ...]]] = {
+_LAYOUTS: dict[str, tuple[Callable[[Parts, str], Contents], tuple[str, ...]]] = {
     "caltech101": (_caltech101, ("train", "test")),
     "clevr": (_clevr, _THREE),
     "dtd": (_dtd, _THREE),
@@ -246,8 +248,8 @@ def detect(source: Source) -> bool:
     return False
 
 
-def read(source: Source, *, layout: str | None = None) -> Splits:
-    make, splits = _LAYOUTS[checks.choice("layout", str(layout), _LAYOUTS)]
+def read(source: Source, *, dataset: str | None = None) -> Splits:
+    make, splits = _LAYOUTS[checks.choice("dataset", str(dataset), _LAYOUTS)]
 
     def opened(split: str) -> Dataset:
         with blaming(source.name):

@@ -16,12 +16,14 @@ from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers import text_files
+from pixfeed.formats.containers.archives import is_zip
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.source import Source
+from pixfeed.formats.layouts import naming
 from pixfeed.formats.layouts.named_arrays import Choice, shaped, whole_labels
 from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
 from pixfeed.formats.readers import idx, numpy
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Splits
 
 
 def _labels(member: Member) -> Column:
@@ -42,8 +44,13 @@ def _is_ddpm(source: Source) -> bool:
     return any(re.fullmatch(r"cifar_ddpm_\w+_images\.bin", file.name) for file in source.files)
 
 
-def detect(source: Source) -> bool:
-    return _is_ddpm(source)
+def detect(source: Source, shape: Sequence[int] | None = None) -> bool:
+    """Records have no header, so only `shape` says that files of no known kind hold them."""
+    if shape is None or not source.files or source.is_in_archive:
+        return _is_ddpm(source)
+    largest = max(source.files, key=lambda file: file.size)
+    is_known = numpy.is_npy(largest.head) or is_zip(largest.head) or naming.is_table(largest.name)
+    return not is_known and not naming.is_note(largest.name)
 
 
 def read(

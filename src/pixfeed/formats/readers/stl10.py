@@ -14,7 +14,7 @@ from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts.named_arrays import Choice, shaped
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Splits
 
 _IMAGE_BYTES = 3 * 96 * 96
 _CHOICE = Choice(shape=(96, 96, 3), channels_first=True, transposed=True)

@@ -4,12 +4,13 @@ import functools
 from pathlib import Path
 
 from pixfeed.base.errors import ConfigError
+from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
 from pixfeed.formats.readers import tfrecord
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Splits
 from pixfeed.store.reading import Store, blaming
 from pixfeed.store.writing import MANIFEST, Json, files_of, is_manifest
 
@@ -54,9 +55,13 @@ def _exported(store: Store) -> Dataset:
         shards = [Member.of(store.folder / file["name"]) for file in files_of(manifest["shards"])]
         image, label = info.pop("supervised_keys")
         counts = [shard["rows"] for shard in manifest["shards"]]
-        ds = tfrecord.dataset(
+        rows = tfrecord.rows_of(
             shards, fields, (image, label), manifest["classes"], counts, manifest.get("spare", ())
         )
+        ds = from_columns(
+            rows.columns, keys=rows.keys, classes=rows.classes, spare=rows.spare, paths=rows.paths,
+            watched=rows.watched, shard_rows=rows.shard_rows,
+        )  # fmt: skip
         return store.with_roles(ds.with_info(**info))
 
 

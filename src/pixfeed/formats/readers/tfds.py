@@ -3,18 +3,19 @@
 import functools
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from pixfeed.base.errors import DataError
 from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES
-from pixfeed.dataset.dataset import Dataset, derived
+from pixfeed.dataset.info import Info
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.array_records import as_tfrecord
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.readers import tfrecord
 from pixfeed.formats.readers.tfrecord import Field
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Rows, Splits
 from pixfeed.store.reading import blaming
 
 INFO, FEATURES = "dataset_info.json", "features.json"
@@ -107,7 +108,7 @@ def shard_names(info: Json, split: Json) -> Iterator[str]:
         yield file
 
 
-def _dataset(source: Source, info: Json, split: Json) -> Dataset:
+def _rows(source: Source, info: Json, split: Json) -> Rows:
     features = _json(source, FEATURES)
     with blaming(f"{source.name}: {INFO} or {FEATURES}"):
         name, kind = info["name"], info.get("fileFormat", "tfrecord")
@@ -121,7 +122,12 @@ def _dataset(source: Source, info: Json, split: Json) -> Dataset:
             if (shard := source.named(file)) is None:
                 raise DataError(f"{source.name} lacks the shard {file}, which {INFO} lists")
             shards.append(as_tfrecord(shard) if kind == "array_record" else shard)
-        fields = {f.key: f for f in _fields(features, "", not name.startswith("imagenet"))}
+        # TFDS ignores EXIF, so its boxes and masks lie on the image as it is stored.
+        is_annotated = re.search("bbox|boundingbox|segmentation|mask", json.dumps(features).lower())
+        fields = {
+            f.key: f
+            for f in _fields(features, "", not name.startswith("imagenet") and not is_annotated)
+        }
         spare = [key for key, field in fields.items() if field.kind == "list" or field.is_spare]
         keys = _keys(info, {key: field for key, field in fields.items() if key not in spare})
         if not shards or keys[0] not in fields:
@@ -137,8 +143,8 @@ def _dataset(source: Source, info: Json, split: Json) -> Dataset:
         }
         about["homepage"] = next(iter(info.get("location", {}).get("urls", [])), "")
         about["license"] = info.get("redistributionInfo", {}).get("license", "")
-        ds = tfrecord.dataset(shards, fields, keys, classes, counts, spare).with_info(**about)
-        return derived(ds, ds.node, ds.schema.replace(is_from_tfds=True))
+        rows = tfrecord.rows_of(shards, fields, keys, classes, counts, spare)
+        return rows.replace(info=Info(**about), is_from_tfds=True, keeps_mask_values=True)  # type: ignore[arg-type]
 
 
 def detect(source: Source) -> bool:
@@ -148,6 +154,4 @@ def detect(source: Source) -> bool:
 def read(source: Source) -> Splits:
     info = _json(source, INFO)
     with blaming(f"{source.name}: {INFO}"):
-        return {
-            str(s["name"]): functools.partial(_dataset, source, info, s) for s in info["splits"]
-        }
+        return {str(s["name"]): functools.partial(_rows, source, info, s) for s in info["splits"]}

@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError, DataError, suggest
+from pixfeed.base.errors import ConfigError, DataError, SlotError, suggest
+from pixfeed.base.memory import Workspace
 from pixfeed.base.progress import progress
 from pixfeed.base.text import from_bytes
 from pixfeed.codecs import image_files, records
 from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES
-from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.dataset import Dataset, assuming
-from pixfeed.dataset.derived import RunColumn
+from pixfeed.dataset.derived import Computed, RunColumn, SizeColumn
 from pixfeed.dataset.encoded import FileRanges, encoded_spec
 from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.classes import wnids
@@ -27,18 +26,24 @@ from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.record_features import Census, feature
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.rows import Rows, Splits
 from pixfeed.ops.lists import Lists, list_spec
 from pixfeed.ops.spec import dtype_named
 from pixfeed.store.cache import cached
 from pixfeed.store.writing import Json, Part, ShardWriter
 
 Example = dict[str, list[Any]]
-_CLASSIC_KEYS = {"image/class/synset", "image/class/text", "image/object/class/label"}
-_CLASSIC_NAME = re.compile(r"(train|validation)-\d{5}-of-\d{5}")
+_CLASSIC_LABEL, _CLASSIC_NAME = (
+    "image/class/label",
+    re.compile(r"(train|validation)-\d{5}-of-\d{5}"),
+)
+_IMAGENET_SHARD = re.compile(r"train-\d{5}-of-01024|validation-\d{5}-of-00128")
+# The keys of TensorFlow's Object Detection API. Its corners are shares of the image's sides.
+_CORNERS = tuple(f"image/object/bbox/{name}" for name in ("xmin", "ymin", "xmax", "ymax"))
+_OBJECT_IDS, _OBJECT_NAMES = "image/object/class/label", "image/object/class/text"
 _CHUNK_VALUES = 1 << 18
 _WHOLE = "\0record"  # the column that says where each whole record lies
-_RECORDS_LOOKED_AT = 64
+_RECORDS_LOOKED_AT, _MOST_CLASSES = 64, 1 << 16
 
 
 class Field(NamedTuple):
@@ -149,14 +154,14 @@ def _find(payload: bytes, image: bytes) -> int:
     return at if payload.startswith(image, at) else payload.find(image)
 
 
-def dataset(
+def rows_of(
     shards: Sequence[Member],
     fields: Mapping[str, Field],
     keys: tuple[str, str | None],
     classes: Mapping[str, Sequence[str] | None] | None = None,
     expected: Sequence[int] | None = None,
     spare: Collection[str] = (),
-) -> Dataset:
+) -> Rows:
     plain = [shard.plain() for shard in shards]
     identity = [shard.offset for shard in plain], dict(fields)
     entry = cached(
@@ -183,10 +188,10 @@ def dataset(
     columns |= {key: feature(whole, key, about) for key, about in others.items()}
     spare = {*spare, *others}
     paths = RunColumn([shard.path for shard in shards], counts)
-    return from_columns(
+    return Rows(
         columns,
         keys=keys,
-        classes=classes,
+        classes=classes or {},
         spare=spare,
         paths=paths,
         watched=entry.watched,
@@ -217,67 +222,146 @@ def _guess(key: str, example: Example, shape: Sequence[int] | None = None) -> Fi
     )
 
 
-def _guessed(source: Source, shards: list[Member], options: dict[str, Any]) -> Dataset:
-    if source.whole:
-        naming.check_shards(shards)
-    first_ones: list[Example] = []
+def _is_imagenet(name: str, example: Example) -> bool:
+    """Other data borrows ImageNet's keys and file names, but not its synsets or shard counts."""
+    if synsets := example.get("image/class/synset"):
+        return from_bytes(synsets[0]) in wnids()
+    return _IMAGENET_SHARD.fullmatch(name) is not None
+
+
+def _label_offset(source: Source, shard: Member, example: Example) -> int:
+    """ImageNet's scripts keep the label 0 for the background. Those who copy them may not."""
+    if _is_imagenet(shard.name, example):
+        return 1
+    if not _CLASSIC_NAME.fullmatch(shard.name) and "image/class/text" not in example:
+        return 0
+    labels = {"label": Field(_CLASSIC_LABEL, "array", missing=-1)}
+    if 0 in rows_of(_shards(source), labels, ("image", None)).columns["label"].values():
+        return 0
+    if not source.whole:
+        raise ConfigError(
+            f"{shard.path} has no label 0, but other shards may. If the labels count from 1, pass "
+            "label_offset=1; if from 0, pass label_offset=0"
+        )
+    return 1
+
+
+def _in_pixels(sizes: np.ndarray, *corners: Lists) -> Iterator[np.ndarray]:
+    for slot, (size, *own) in enumerate(zip(sizes, *corners, strict=True)):
+        if len({*map(len, own)}) > 1:
+            raise SlotError(slot, "its lists of corners differ in length")
+        yield (np.stack(own, axis=1) * np.tile(size[::-1], 2)).astype(np.float32)
+
+
+def _object_classes(ids: Any, texts: Any) -> list[str]:
+    """The name of each id up to the highest. One that no object has is named by its number."""
+    pairs = (zip(own.tolist(), names, strict=False) for own, names in zip(ids, texts, strict=True))
+    names = dict(itertools.chain.from_iterable(pairs))
+    count = max(names, default=-1) + 1
+    return [names.get(id) or str(id) for id in range(count)] if count <= _MOST_CLASSES else []
+
+
+def _with_boxes(rows: Rows) -> Rows:
+    """With the objects of the Object Detection API, whose labels keep their values."""
+    columns, classes = rows.columns, {}
+    sources = [SizeColumn(columns["image"]), *(columns[key] for key in _CORNERS)]
+    found: dict[str, Column] = {"boxes": Computed(_in_pixels, sources, list_spec((4,), np.float32))}
+    if _OBJECT_IDS in columns:
+        found["box_labels"] = columns[_OBJECT_IDS]
+    if _OBJECT_IDS in columns and _OBJECT_NAMES in columns:
+        every = np.arange(len(rows))
+        lists = (columns[key].take(every, Workspace()) for key in (_OBJECT_IDS, _OBJECT_NAMES))
+        classes["box_labels"] = _object_classes(*lists)
+    return rows.replace(
+        columns={"image": columns["image"]} | found | columns,
+        roles={name: "boxes" if name == "boxes" else "objects" for name in found},
+        classes=classes,
+    )
+
+
+class _Options(NamedTuple):
+    image_key: str | None
+    label_key: str | None
+    label_offset: int | None
+    shape: Sequence[int] | None
+    columns: Sequence[str]
+
+
+def _first_examples(shards: Sequence[Member]) -> list[Example]:
     for shard in shards:
         with contextlib.closing(_examples(shard.plain())) as found:  # type: ignore[type-var]
-            if first_ones := [record[2] for record in itertools.islice(found, _RECORDS_LOOKED_AT)]:
-                break
-    example: Example = {key: values for one in reversed(first_ones) for key, values in one.items()}
+            if examples := [record[2] for record in itertools.islice(found, _RECORDS_LOOKED_AT)]:
+                return examples
+    return []
+
+
+def _keys(example: Example, options: _Options, where: str) -> tuple[str, str | None]:
     usual = [key for key in ("image/encoded", *IMAGE_NAMES, "image_raw") if key in example]
     encoded = sorted(key for key, values in example.items() if _is_encoded(values))
-    image = options["image_key"] or next(
-        iter([k for k in usual if k in encoded] or encoded or usual), ""
-    )
-    label = options["label_key"] or next(
-        (k for k in ("image/class/label", *LABEL_NAMES) if k in example), None
-    )
+    images = [key for key in usual if key in encoded] or encoded or usual
+    labels = [key for key in (_CLASSIC_LABEL, *LABEL_NAMES) if key in example]
+    image = options.image_key or next(iter(images), "")
+    label = options.label_key or next(iter(labels), None)
     for option, key in (("image_key", image), ("label_key", label)):
         if key is not None and key not in example:
             raise ConfigError(
-                f"{shards[0].path} has the keys {sorted(example)}; pass {option}= one of them."
+                f"{where} has the keys {sorted(example)}; pass {option}= one of them."
                 f"{suggest(key, example)}"
             )
-    first = _guess(image, example, options["shape"])
-    if (
-        first.kind == "text"
-        and image in ("image/encoded", options["image_key"])
-        and len(example[image]) == 1
-    ):
-        first = Field(image, "encoded")  # a bad first image is reported with its row
-    if first.kind != "encoded" and options["shape"] is None:
-        raise ConfigError(
-            f"{image!r} in {shards[0].path} is not an image file; for raw pixels pass shape="
-        )
-    named = _CLASSIC_NAME.fullmatch(shards[0].name) is not None
-    classic = label == "image/class/label" and (named or not _CLASSIC_KEYS.isdisjoint(example))
-    fields = {"image": first._replace(exif=not classic)}
+    return image, label
+
+
+def _image_field(key: str, example: Example, options: _Options, where: str) -> Field:
+    field = _guess(key, example, options.shape)
+    if field.kind == "text" and key in ("image/encoded", options.image_key) and not field.shape:
+        return Field(key, "encoded")  # a bad first image is reported with its row
+    if field.kind != "encoded" and options.shape is None:
+        raise ConfigError(f"{key!r} in {where} is not an image file; for raw pixels pass shape=")
+    return field
+
+
+def _label_field(key: str, examples: Sequence[Example]) -> Field:
+    labelled = [example for example in examples if example.get(key)]
+    field = _guess(key, labelled[0]) if labelled else Field(key, "array")
+    if len({len(example[key]) for example in labelled}) > 1:
+        return Field(key, "list", dtype="str" if field.kind == "text" else field.dtype)
+    return field._replace(missing=-1) if field[1:4] == ("array", (), "int64") else field
+
+
+def _guessed(source: Source, shards: list[Member], options: _Options) -> Rows:
+    if source.whole:
+        naming.check_shards(shards)
+    examples, where = _first_examples(shards), shards[0].path
+    example: Example = {key: values for one in reversed(examples) for key, values in one.items()}
+    image, label = _keys(example, options, where)
+    fields = {"image": _image_field(image, example, options, where)}
     if label is not None:
-        offset = int(classic) if options["label_offset"] is None else options["label_offset"]
-        fields["label"] = _guess(label, example) if example[label] else Field(label, "array")
-        if len({len(one[label]) for one in first_ones if one.get(label)}) > 1:
-            dtype = "str" if fields["label"].kind == "text" else fields["label"].dtype
-            fields["label"] = Field(label, "list", dtype=dtype)
-        if fields["label"][1:4] == ("array", (), "int64"):
-            fields["label"] = fields["label"]._replace(
-                missing=-1, offset=checks.integer("label_offset", offset)
-            )
+        fields["label"], offset = _label_field(label, examples), options.label_offset
+        if fields["label"].missing == -1:
+            if offset is None and label == _CLASSIC_LABEL:
+                offset = _label_offset(source, shards[0], example)
+            offset = checks.integer("label_offset", offset or 0)
+            fields["label"] = fields["label"]._replace(offset=offset)
+    is_classic = label == _CLASSIC_LABEL and fields["label"].offset == 1
+    has_boxes = label is None and all(key in example for key in _CORNERS)
+    if has_boxes:
+        dtypes = dict.fromkeys(_CORNERS, "float32") | {_OBJECT_IDS: "int64", _OBJECT_NAMES: "str"}
+        fields |= {k: Field(k, "list", dtype=dtype) for k, dtype in dtypes.items() if k in example}
+    if is_classic or has_boxes:  # TensorFlow ignores EXIF, and so do its boxes and its results
+        fields["image"] = fields["image"]._replace(exif=False)
     # A key that is asked for keeps its name, though it is also the image or the label.
-    fields |= {
-        key: _guess(key, example)
-        for key in options["columns"]
-        if key in (image, label) and key not in fields
-    }
-    classes = {"label": wnids()} if classic and fields["label"].offset == 1 else None
-    ds = dataset(shards, fields, ("image", label and "label"), classes)
-    likely = [key for key in ds.spare if re.search("label|class|target", key)]
-    if label is not None or not likely or options["columns"]:
-        return ds
-    return assuming(
-        ds, [Assumption("there is no label", f"If it is {likely[0]!r}, pass label_key=")]
-    )
+    asked = [key for key in options.columns if key in (image, label) and key not in fields]
+    fields |= {key: _guess(key, example) for key in asked}
+    classes = {"label": wnids()} if is_classic and _is_imagenet(shards[0].name, example) else None
+    spare = [key for key in fields if key.startswith("image/object/")]
+    rows = rows_of(shards, fields, ("image", label and "label"), classes, spare=spare)
+    if has_boxes:
+        return _with_boxes(rows)
+    likely = [key for key in rows.spare if re.search("label|class|target", key)]
+    if label is None and likely:
+        remedy = f"If it is {min(likely)!r}, pass label_key="
+        rows.assumptions = [Assumption("there is no label", remedy)]
+    return rows
 
 
 def _shards(source: Source) -> list[Member]:
@@ -304,8 +388,7 @@ def read(
     shape: Sequence[int] | None = None,
     columns: Sequence[str] = (),
 ) -> Splits:
-    options = {"image_key": image_key, "label_key": label_key, "label_offset": label_offset}
-    options |= {"shape": shape, "columns": [columns] if isinstance(columns, str) else columns}  # type: ignore[dict-item]
+    options = _Options(image_key, label_key, label_offset, shape, columns)
     if not source.files:
         raise DataError(f"{source.name} holds no TFRecord files")
     groups = naming.by_split(_shards(source) or source.files, source.keeps_order)

@@ -1,37 +1,48 @@
 """WebDataset: tar shards in which neighbouring members with one key are a sample."""
 
+import collections
 import contextlib
 import functools
 import io
 import itertools
 import json
-import zipfile
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixfeed.base.errors import DataError, NoRows, PixfeedError, UnknownColumnError, suggest
-from pixfeed.dataset.build import from_columns
+from pixfeed.base import limits
+from pixfeed.base.errors import DataError, NoRows, SlotError, UnknownColumnError, suggest
+from pixfeed.base.lazy import cached_property
+from pixfeed.base.memory import Workspace
+from pixfeed.codecs import npy
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.dataset import Dataset, assuming
-from pixfeed.dataset.derived import RunColumn
+from pixfeed.dataset.encoded import FileRanges
+from pixfeed.dataset.records import flattened
 from pixfeed.formats.containers import archives, text_files
 from pixfeed.formats.containers.archives import Listing, sample_key
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
-from pixfeed.formats.layouts import naming
-from pixfeed.formats.registry import Splits
+from pixfeed.formats.layouts import evidence, naming
+from pixfeed.formats.rows import ClassNames, Rows, Split, Splits
 from pixfeed.formats.tables import labels
 from pixfeed.formats.tables.structured import Records
-from pixfeed.formats.tables.typed import Typed, typed
+from pixfeed.ops.image_refs import Images
+from pixfeed.ops.lists import Lists, list_spec
+from pixfeed.ops.spec import Spec
 from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.writing import Json, ShardWriter
 
-_CHUNK = 4096
+_CHUNK, _FIELDS_LOOKED_AT = 4096, 16
 _INTEGERS = ("cls", "cls2", "class", "count", "index", "inx", "id", "label")
 _TEXTS = ("txt", "text", "transcript", "caption", "xml", "csv")
-_PLACE, _NAME, _AS_TEXT = "\0place", "\0name", "\0text "  # names that no field has
+_PLACE, _NAME, _NUMBER, _AS_TEXT = (
+    "\0place",
+    "\0name",
+    "\0number",
+    "\0text ",
+)  # names that no field has
 _NOWHERE = [0, 0, 0, -1, -1]  # the place of an empty file
 
 
@@ -67,23 +78,74 @@ def _samples(listing: Listing) -> Iterator[tuple[str, Sample]]:
         yield f"{listing.archives[number].path}: sample {key!r}", sample
 
 
-def _value(field: str, member: Member) -> Any:
+def _arrays_in(field: str, member: Member) -> Iterator[tuple[str, Member, npy.Header]]:
+    """Each array of a .npy or .npz field, by its column's name. Only its header is read."""
+    files = {field: member}
+    if field.endswith("npz"):
+        inner = [archives.member_of(member, *item[:5]) for item in archives.contents(member)]
+        limits.check_expansion(member.path, member.size, sum(file.length for file in inner))
+        files = {f"{field}.{file.name.removesuffix('.npy')}": file for file in inner}
+    for name, file in files.items():
+        with file.open() as opened:
+            header = npy.read_header(opened, file.path, file.length)
+        if header.dtype.hasobject:
+            raise DataError(f"{file.path} holds pickled objects, which are never loaded")
+        yield name, file, header
+
+
+class _Arrays(Column):
+    """A .npy field, or the array `key` of a .npz field. A sample's is read when it is wanted."""
+
+    def __init__(self, files: FileRanges, key: str | None, spec: Spec) -> None:
+        self.files, self.key, self.spec, self.inputs = files, key, spec, [files]
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        refs, found = self.files.take(rows, space), []
+        empty = np.empty([side or 0 for side in self.spec.shape], self.spec.dtype)
+        for slot in range(len(rows)):
+            try:
+                loaded = np.load(io.BytesIO(file)) if (file := refs.file(slot)) else None
+                array = loaded.get(self.key) if loaded is not None and self.key else loaded
+            except Exception as error:  # NumPy and zipfile fail in many ways
+                raise SlotError(slot, f"its array is damaged ({error})") from None
+            found.append(empty if array is None else array.astype(self.spec.dtype, copy=False))
+            space.charge(found[-1].nbytes)
+        return (
+            Lists(found, self.spec)
+            if self.spec.is_list
+            else np.array(found).reshape(len(rows), *self.spec.shape)
+        )
+
+
+def _is_array(field: str) -> bool:
+    return field.rpartition(".")[2] in ("npy", "npz")
+
+
+def _is_bulk(header: npy.Header) -> bool:
+    """Whether an array stays in its shard. Single values and text go into the table of fields."""
+    return bool(header.shape) and header.dtype.kind in "iufb"
+
+
+def _values(field: str, member: Member) -> dict[str, Any]:
     """What a member that is no image holds, by the ending of its field's name."""
     kind = field.rpartition(".")[2]
-    try:
-        if kind == "json":
-            return json.loads(member.read())
-        if kind in ("npy", "npz"):
-            loaded = np.load(io.BytesIO(member.read()))
-            arrays = {"": loaded} if kind == "npy" else loaded
-            plain = {key: array if array.ndim else array.item() for key, array in arrays.items()}
-            return plain[""] if kind == "npy" else plain
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
-        raise DataError(f"{member.path} has damaged {kind.upper()} ({error})") from error
+    if _is_array(field):
+        small = (
+            (name, file) for name, file, header in _arrays_in(field, member) if not _is_bulk(header)
+        )
+        return {name: np.load(io.BytesIO(file.read())).tolist() for name, file in small}
+    if kind == "json":
+        try:
+            return flattened({field: json.loads(text_files.text_of(member))})
+        except (ValueError, RecursionError) as error:
+            raise DataError(f"{member.path} has damaged JSON ({error})") from None
     if kind in _INTEGERS:
-        text = text_files.caption_of(member).strip()
-        return text if (number := text_files.whole_number(text)) is None else number
-    return text_files.caption_of(member) if kind in _TEXTS else _text_or_bytes(member.read())
+        text = text_files.text_of(member).strip()
+        return {field: text if (number := text_files.whole_number(text)) is None else number}
+    return {field: text_files.text_of(member) if kind in _TEXTS else _text_or_bytes(member.read())}
 
 
 def _text_or_bytes(data: bytes) -> str | bytes:
@@ -95,31 +157,51 @@ def _text_or_bytes(data: bytes) -> str | bytes:
 
 def _records(listing: Listing, as_text: Collection[str]) -> Iterator[dict[str, Any]]:
     """All that each sample holds beside its images."""
-    for _, sample in _samples(listing):
-        record = {}
+    for number, (_, sample) in enumerate(_samples(listing)):
+        record: dict[str, Any] = {_NUMBER: number}  # so that a sample with no such field has a row
         for field, file in sample.items():
             if not file.is_image:
                 member = listing.member(file.name, file.place)
-                record[field] = _value(field, member)
+                record |= _values(field, member)
                 if field in as_text:
-                    record[_AS_TEXT + field] = text_files.caption_of(member)
+                    record[_AS_TEXT + field] = text_files.text_of(member)
         yield record
 
 
-def _fields(shards: list[Member], listing: Listing, as_text: Collection[str] = ()) -> Typed:
-    table = Records(shards[0].path, shards, functools.partial(_records, listing, as_text))
-    table.identity = table.identity, sorted(as_text)
-    return typed(table)
+def _array_spec(
+    headers: Collection[tuple[tuple[int, ...], np.dtype]], is_complete: bool, name: str
+) -> Spec:
+    shapes, dtype = (
+        {shape for shape, _ in headers},
+        np.result_type(*(dtype for _, dtype in headers)),
+    )
+    if len(shapes) == 1 and is_complete:
+        return Spec(shapes.pop(), dtype)
+    if len({len(shape) for shape in shapes}) > 1:
+        raise DataError(f"the arrays {name!r} differ in their number of axes")
+    sides = [set(some) for some in zip(*shapes, strict=True)]
+    return list_spec(tuple(some.pop() if len(some) == 1 else None for some in sides[1:]), dtype)
 
 
-def _images(listing: Listing, image_key: str | None) -> CacheEntry:
-    """Where each sample's image lies, and its other images, which some samples may lack."""
+def _places(listing: Listing, image_key: str | None) -> CacheEntry:
+    """Where each sample's image lies, and its other images and arrays, which some samples may lack."""
 
     def build(writer: ShardWriter, _: object) -> Json:
-        others: dict[str, None] = {}
+        uses, arrays = collections.Counter[str](), collections.Counter[tuple[str, str]]()
+        headers = collections.defaultdict[str, set[Any]](set)
         for where, sample in _samples(listing):
             main = _image_field(sample, image_key, where)
-            others |= {field: None for field in sample if sample[field].is_image and field != main}
+            for field, file in sample.items():
+                if field != main and (file.is_image or _is_array(field)):
+                    uses[field] += 1
+                found = (
+                    _arrays_in(field, listing.member(file.name, file.place))
+                    if _is_array(field)
+                    else ()
+                )
+                for name, _, header in (it for it in found if _is_bulk(it[2])):
+                    arrays[field, name] += 1
+                    headers[name].add((header.shape, header.dtype))
         samples, counts = _samples(listing), np.zeros(len(listing.archives), np.int64)
         while some := list(itertools.islice(samples, _CHUNK)):
             own = [sample[_image_field(sample, image_key, where)] for where, sample in some]
@@ -127,7 +209,7 @@ def _images(listing: Listing, image_key: str | None) -> CacheEntry:
                 _PLACE: np.array([file.place for file in own]),
                 _NAME: np.array([file.name for file in own], object),
             }
-            for field in others:
+            for field in uses:
                 chunk[field] = np.array(
                     [s[field].place if field in s else _NOWHERE for _, s in some]
                 )
@@ -135,7 +217,14 @@ def _images(listing: Listing, image_key: str | None) -> CacheEntry:
             counts += np.bincount(chunk[_PLACE][:, 0], minlength=len(counts))
         if not writer.rows:
             raise NoRows(f"{listing.archives[0].path} holds no samples")
-        return {"counts": counts.tolist()}
+        return {
+            "counts": counts.tolist(),
+            "incomplete": [field for field, count in uses.items() if count < writer.rows],
+            "arrays": [
+                (field, name, _array_spec(headers[name], count == writer.rows, name).to_json())
+                for (field, name), count in arrays.items()
+            ],
+        }
 
     return cached(
         "webdataset", ([a.path for a in listing.archives], image_key), listing.stamps, build
@@ -150,66 +239,112 @@ def _image_field(sample: Sample, image_key: str | None, where: str) -> str:
     if image not in sample:
         hint = suggest(image_key, sample) if image_key else ""
         raise DataError(f"{where} lacks {image}; it has {sorted(sample)}.{hint}")
+    # In 22.05.jpg and 22.05.cls, the "05" is more likely part of the name than of the fields.
+    prefix = image.rpartition(".")[0]
+    partners = [k for k in sample if k.rpartition(".")[0] == prefix and not sample[k].is_image]
+    if (
+        image_key is None
+        and partners
+        and re.search(r"\d", prefix)
+        and all("." in k for k in sample)
+    ):
+        raise DataError(
+            f"{where} has the fields {sorted(sample)}, since a key ends at the first dot of a name. "
+            f"If they are several samples, rename the files; if not, pass image_key={image!r}"
+        )
     return image
 
 
-def _label(table: Typed, key: str, split: str, groups: dict[str, list[Member]]) -> labels.Label:
-    """From a field, or a key of the sample's JSON."""
-    wanted = [key, f"json.{key}", *(["json.label"] if key == "cls" else [])]
-    name = next((name for name in wanted if name in table.columns), None)
-    if name is None and key != "cls":
-        known = [name.removeprefix("json.") for name in table.columns]
-        raise UnknownColumnError(
-            f"no sample of {table.name} has label_key={key!r}, only {known}.{suggest(key, known)}"
+class _Shards:
+    """The shards of one split. The fields `shown` are asked for by name."""
+
+    def __init__(
+        self,
+        shards: list[Member],
+        is_whole: bool,
+        image_key: str | None,
+        label_key: str,
+        shown: Sequence[str],
+        has_classes: bool,
+    ) -> None:
+        self.shards, self.is_whole, self.shown, self.has_classes = (
+            shards,
+            is_whole,
+            shown,
+            has_classes,
         )
-    if name is None:
-        return labels.Label(RunColumn([-1], [len(table.lines)]))
-    beside = {}
-    if labels.names_in(table, name, None):
-        for other in groups.keys() - {split}:
-            with contextlib.suppress(PixfeedError, KeyError):
-                theirs = _fields(groups[other], Listing(groups[other]))
-                beside[other] = labels.names_in(theirs, name, None)
-    return labels.label_of(table, name, None, beside, split)
+        self.image_key, self.label_key = image_key, label_key
 
+    @cached_property
+    def listing(self) -> Listing:
+        if self.is_whole:
+            naming.check_shards(self.shards)
+        return Listing(self.shards)
 
-def _dataset(
-    source: Source,
-    groups: dict[str, list[Member]],
-    split: str,
-    image_key: str | None,
-    label_key: str,
-    shown: Sequence[str],
-) -> Dataset:
-    shards = groups[split]
-    if source.whole:
-        naming.check_shards(shards)
-    listing = Listing(shards)
-    entry = _images(listing, image_key)
-    found = dict(entry.columns)
-    places, member_names = found.pop(_PLACE), found.pop(_NAME)
-    # A whole field that is asked for by name is its text, unless it is an array.
-    table = _fields(shards, listing, [name for name in shown if not name.endswith(("npy", "npz"))])
-    label = _label(table, label_key, split, groups)
-    spare: dict[str, Column] = {field: listing.images(column) for field, column in found.items()}
-    spare |= {
-        name: column for name, column in table.columns.items() if not name.startswith(_AS_TEXT)
-    }
-    spare |= {
-        k.removeprefix(_AS_TEXT): v for k, v in table.columns.items() if k.startswith(_AS_TEXT)
-    }
-    taken = {"image", "label"} | ({label_key} - set(shown))
-    spare = {name: column for name, column in spare.items() if name not in taken}
-    ds = from_columns(
-        {"image": listing.images(places), "label": label.column} | spare,
-        keys=("image", "label"),
-        classes={"label": label.classes},
-        spare=spare,
-        paths=listing.paths(places, member_names),
-        watched=listing.stamps,
-        shard_rows=entry.notes["counts"],
-    )
-    return assuming(ds, label.assumptions)
+    @cached_property
+    def fields(self) -> Records:
+        """A whole field that is asked for by name is its text, unless it is an array."""
+        as_text = sorted(name for name in self.shown if not _is_array(name))
+        return Records(self.shards, functools.partial(_records, self.listing, as_text), as_text)
+
+    def _label_columns(self) -> list[str]:
+        """A field, or a key of the sample's JSON."""
+        key, known = self.label_key, [name for name in self.fields.head if "\0" not in name]
+        wanted = [key, f"json.{key}", *(["json.label"] if key == "cls" else [])]
+        if (found := [name for name in wanted if name in known]) or key == "cls":
+            return found[:1]
+        known = [name.removeprefix("json.") for name in known]
+        raise UnknownColumnError(
+            f"no sample of {self.fields.name} has label_key={key!r}, only {known}.{suggest(key, known)}"
+        )
+
+    @cached_property
+    def label(self) -> labels.Label:
+        options = labels.Options(
+            False if self.label_key == "cls" else None, has_classes=self.has_classes
+        )
+        return labels.Label(self.fields, self.label_key, self._label_columns, options)
+
+    def class_names(self) -> Mapping[str, ClassNames]:
+        return self.label.names if self.label.columns else {}
+
+    def rows(self) -> Rows:
+        listing, entry = self.listing, _places(self.listing, self.image_key)
+        places, notes = dict(entry.columns), entry.notes
+        own, member_names = places.pop(_PLACE), places.pop(_NAME)
+        others: dict[str, Column] = {
+            k: listing.images(it) for k, it in places.items() if not _is_array(k)
+        }
+        masks = [
+            k
+            for k in others
+            if evidence.says("mask", evidence.words_of(k)) and k not in notes["incomplete"]
+        ]
+        for field, name, spec in notes["arrays"]:
+            others[name] = _Arrays(
+                listing.images(places[field]), name[len(field) + 1 :] or None, Spec.from_json(spec)
+            )
+        fields = self.fields.columns()
+        others |= {name: column for name, column in fields.items() if "\0" not in name}
+        others |= {
+            k.removeprefix(_AS_TEXT): it for k, it in fields.items() if k.startswith(_AS_TEXT)
+        }
+        is_array = isinstance(others.get(self.label_key), _Arrays)
+        label = others[self.label_key] if is_array else self.label.column
+        taken = {"image", "label"} | ({self.label_key} - set(self.shown))
+        others = {name: column for name, column in others.items() if name not in taken}
+        has_label = is_array or self.label.columns
+        return Rows(
+            {"image": listing.images(own), "label": label} | others,
+            keys=("image", "label"),
+            names={} if is_array else self.class_names(),
+            spare=[name for name in others if has_label or name not in masks],
+            incomplete=notes["incomplete"],
+            paths=listing.paths(own, member_names),
+            watched=listing.stamps,
+            shard_rows=notes["counts"],
+            assumptions=[] if is_array else self.label.assumptions,
+        )
 
 
 def _shards(source: Source) -> list[Member]:
@@ -218,15 +353,28 @@ def _shards(source: Source) -> list[Member]:
     ]
 
 
+def _has_second_image(names: Sequence[str]) -> bool:
+    """Whether the first sample is such as 0.jpg and 0.mask.png."""
+    key = sample_key(names[0])
+    fields = [name[len(key) :] for name in names if sample_key(name) == key]
+    return len(fields) > 1 and any(
+        any(map(evidence.is_telling, evidence.words_of(field))) for field in fields
+    )
+
+
 def detect(source: Source) -> bool:
     """By its first shard: class folders with a note beside each image are not a WebDataset."""
     shards = source.having(archives.is_tar)
     if not shards:
         return False
     entry = Listing(shards[:1]).entry
-    if entry.notes["labelled"] or not entry.notes["paired"]:
-        return bool(entry.notes["labelled"])
-    return len({name.rpartition("/")[0] for name in entry.columns["name"].values().tolist()}) == 1
+    if entry.notes["labelled"]:
+        return True
+    column = entry.columns["name"]
+    first = column.values(np.arange(min(len(column), _FIELDS_LOOKED_AT))).tolist()
+    if not first or not (entry.notes["paired"] or _has_second_image(first)):
+        return False
+    return len({name.rpartition("/")[0] for name in column.values().tolist()}) == 1
 
 
 def read(
@@ -235,12 +383,13 @@ def read(
     image_key: str | None = None,
     label_key: str = "cls",
     columns: Sequence[str] = (),
+    classes: Any = None,
 ) -> Splits:
     if not _shards(source):
         raise DataError(f"{source.name} holds no tar shards")
-    extra = [columns] if isinstance(columns, str) else list(columns)
     groups = naming.by_split(_shards(source), source.keeps_order)
-    return {
-        k: functools.partial(_dataset, source, groups, k, image_key, label_key, extra)
-        for k in groups
+    found = {
+        k: _Shards(some, source.whole, image_key, label_key, columns, bool(classes))
+        for k, some in groups.items()
     }
+    return {split: Split(shards.rows, shards.class_names) for split, shards in found.items()}

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pixfeed.formats.tables.table import key_of_head
+import numpy as np
+
+from pixfeed.formats.tables.table import Table, key_of_head
 
 # The heads of each form, after any "bbox" or "box" in front.
 _FORMS = (
@@ -26,33 +28,57 @@ _FORMS = (
 class BoxColumns(NamedTuple):
     names: Sequence[str]  # four, or one whose cells have four numbers
     format: str
-    is_certain: bool  # whether the heads leave no doubt of the format
+    rival: str | None = None  # another format that the heads allow
 
 
-def box_columns(names: Collection[str]) -> BoxColumns | None:
+def find(names: Collection[str]) -> BoxColumns | None:
     plain = {key_of_head(name): name for name in names}
     heads = plain | {
         re.sub("^b?box(?=.)", "", key): name for key, name in plain.items() if "box" in key
     }
     for form, keys in _FORMS:
         if all(key in heads for key in keys):
-            return BoxColumns([heads[key] for key in keys], form, keys[0] != "x")
+            return BoxColumns(
+                [heads[key] for key in keys], form, "cxcywh" if keys[0] == "x" else None
+            )
     name = plain.get("bbox") or plain.get("box")
-    return BoxColumns([name], "xywh", False) if name else None
+    return BoxColumns([name], "xywh", "xyxy") if name else None
 
 
-def corners(cells: Sequence[Any], format: str) -> list[float] | None:
-    """None if they are blank, as for an image with no object. Raises ValueError if they are bad."""
-    if len(cells) == 1:
-        is_list = isinstance(cells[0], Collection) and not isinstance(cells[0], str)
-        cells = list(cells[0]) if is_list else re.findall(r"[^\s,;()\[\]]+", str(cells[0] or ""))
-    texts = ["" if cell is None or cell != cell else str(cell).replace(",", ".") for cell in cells]
-    if not any(texts):
-        return None
+def certain(names: Collection[str]) -> BoxColumns | None:
+    """The columns of boxes, if their heads leave no doubt of the format."""
+    return found if (found := find(names)) and not found.rival else None
+
+
+def _four_numbers(cell: object) -> list[float]:
+    words = re.findall(r"[^\s,;()\[\]]+", str(cell or "").replace("\N{MINUS SIGN}", "-"))
     try:
-        x, y, third, fourth = (float(text.replace("\N{MINUS SIGN}", "-")) for text in texts)
+        return (
+            [float(word) for word in words]
+            if len(words) == 4
+            else [np.nan, *[np.inf] * 3]
+            if words
+            else [np.nan] * 4
+        )
     except ValueError:
-        raise ValueError(f"its box is {texts}, not four numbers") from None
-    if format == "cxcywh":
-        x, y = x - third / 2, y - fourth / 2
-    return [x, y, third, fourth] if format == "xyxy" else [x, y, x + third, y + fourth]
+        return [np.nan, *[np.inf] * 3]
+
+
+def values(table: Table, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's four numbers, with NaN for what is none, and whether the row has a box at all."""
+    from pixfeed.formats.tables import cells
+
+    if len(names) == 1:
+        found = np.array([*map(_four_numbers, table.cells[names[0]].to_pylist())])
+        return found, ~np.isnan(found).all(axis=1)
+    columns = [cells.numbers(table.cells[name]) for name in names]
+    found = np.stack([column.values for column in columns], axis=1)
+    has_box = ~np.isnan(found).all(axis=1)
+    has_box[np.concatenate([column.words for column in columns])] = True
+    return found, has_box
+
+
+def corners(boxes: np.ndarray, format: str) -> np.ndarray:
+    place, size = boxes[:, :2], boxes[:, 2:]
+    first = place - size / 2 if format == "cxcywh" else place
+    return boxes if format == "xyxy" else np.hstack([first, first + size])

@@ -1,16 +1,23 @@
-"""Finds the table in a CSV, TSV or list file: its delimiter, its header and its first row."""
+"""CSV, TSV and list files. The first lines give the delimiter and header, and pyarrow reads the rest."""
 
+import contextlib
 import csv
+import functools
+import io
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from pixfeed.base import limits
 from pixfeed.base.errors import DataError
 from pixfeed.base.lazy import cached_property
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.tables.table import CHUNK_ROWS, Chunk, Table, key_of_head
+from pixfeed.formats.tables.table import HEAD_ROWS, LINES, Table, key_of_head
 
 FILE_HEADS = (
     "filename", "filepath", "file", "path", "imagepath", "imgpath", "imagename", "imagefile",
@@ -18,14 +25,17 @@ FILE_HEADS = (
 )  # fmt: skip
 _DELIMITERS = ",;\t| "
 _PREAMBLE = 30  # the most rows of titles and notes above a header
+_HEAD_CHARACTERS = 1 << 16
+# Each piece of a file costs some calls for each column, so a wide table is read in larger ones.
+_BYTES_PER_COLUMN, _MOST_BYTES_AT_ONCE = 1 << 16, 1 << 23
 _BLANKS = " \t\xa0\u200b\ufeff\x1a\0"
-_CELLS_AT_ONCE = 1 << 18
+_IMAGE_NAME = rf"({'|'.join(map(re.escape, naming.IMAGE_SUFFIXES))})\b"
 
 Row = tuple[int, list[str]]
 
 
 class Start(NamedTuple):
-    """`heads` is empty if there is no header."""
+    """Where the rows of a table start. `heads` is empty if there is no header."""
 
     line: int
     heads: list[str]
@@ -33,29 +43,14 @@ class Start(NamedTuple):
     names_files: bool
 
 
-def _rows(lines: Iterable[str], delimiter: str, path: str, strict: bool = False) -> Iterator[Row]:
-    """Those that are not blank, each with the number of its last line."""
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 28))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    before = 0
-    try:
-        for row in reader:
-            cells = [cell.strip(_BLANKS) for cell in row]
-            if strict and reader.line_num > before + 1:
-                _refuse_open_quote(cells, f"{path}, line {before + 1}", delimiter)
-            before = reader.line_num
-            if any(cells):
-                yield before, cells
-    except csv.Error as error:
-        raise DataError(f"{path}, line {reader.line_num}: {error}") from error
-
-
-def _refuse_open_quote(cells: Sequence[str], where: str, delimiter: str) -> None:
-    """A quote that is never closed swallows the rows after it."""
-    for cell in cells:
-        for line in cell.split("\n")[1:]:
-            if delimiter in line and any(map(naming.looks_like_image, line.split(delimiter))):
-                raise DataError(f"{where}: a quote is not closed, so its cell runs over other rows")
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
+    """The rows that are not blank, each with the number of its first line."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.MAX_LINE))
+    reader, before = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 0
+    for row in reader:
+        if any(cells := [cell.strip(_BLANKS) for cell in row]):
+            yield before + 1, cells
+        before = reader.line_num
 
 
 def _start(rows: list[Row], file_column: str | None) -> Start | None:
@@ -94,83 +89,194 @@ def _distinct(heads: Sequence[str]) -> list[str]:
     return list(names)
 
 
-class Delimited(Table):
-    unit, is_typed = "line", False
+def _top_of(member: Member) -> str:
+    """The first lines: a header and a row at least, and more if they are short."""
+    lines, size = [], 0
+    with contextlib.closing(text_files.each_line(member)) as file:
+        for line in itertools.islice(file, HEAD_ROWS):
+            lines.append(line)
+            if (size := size + len(line)) > _HEAD_CHARACTERS and len(lines) > 2:
+                break
+    return "".join(lines)
 
-    def __init__(self, member: Member, file_column: str | None, encoding: str | None) -> None:
-        self.member, self.file_column, self.encoding = member, file_column, encoding
-        self.name, self.stamps = member.path, member.stamps
-        self.identity = member.offset, file_column, encoding
+
+@functools.lru_cache(64)
+def _dialect(member: Member, file_column: str | None) -> tuple[str, Start, list[Row]]:
+    """The delimiter, where the rows start, and the first of them."""
+    top = _top_of(member)
+    if not top.strip(_BLANKS + "\n"):
+        raise DataError(f"{member.path} is empty")
+    if max(line.count(k) for line in top.split("\n")[:2] for k in ",;\t|") > limits.MAX_COLUMNS:
+        raise DataError(f"{member.path} is past the limit of {limits.MAX_COLUMNS:,} columns")
+    starts = {}
+    for delimiter in [k for k in _DELIMITERS if k in top or k == ","]:
+        if start := _start([*itertools.islice(_rows(top, delimiter), _PREAMBLE + 1)], file_column):
+            starts[delimiter] = start
+    if not any(start.width for start in starts.values()):
+        raise DataError(f"{member.path} has no rows")
+
+    def score(delimiter: str) -> tuple[bool, ...]:
+        start = starts[delimiter]
+        return start.names_files, start.width > 1, len(start.heads) > 1, delimiter != " "
+
+    best = max(starts, key=score)
+    if best == " " and "," in starts and naming.looks_like_image(top.strip()):
+        best = ","  # a list of names with spaces in them is one column
+    return best, starts[best], list(_rows(top, best))
+
+
+class Delimited(Table):
+    """Without `is_headed`, what looks like a header is the first row."""
+
+    is_typed = False
+
+    def __init__(
+        self, member: Member, file_column: str | None = None, is_headed: bool = True
+    ) -> None:
+        self.member, self.name, self.stamps = member, member.path, member.stamps
+        self.file_column, self.is_headed = file_column, is_headed
+        self.identity = member.offset, member.encoding, file_column, is_headed
 
     @cached_property
-    def layout(self) -> tuple[str, Start, str]:
-        """The delimiter, where the rows start, and the encoding."""
-        with text_files.opened(self.member, self.encoding) as file:
-            sample, codec = list(itertools.islice(file, 4 * _PREAMBLE)), file.encoding  # type: ignore[attr-defined]
-        starts = {
-            delimiter: start
-            for delimiter in _DELIMITERS
-            if (start := _start(list(_rows(sample, delimiter, self.name)), self.file_column))
-        }
-        if not any(start.width for start in starts.values()):
-            raise DataError(f"{self.name} has no rows")
+    def dialect(self) -> tuple[str, Start, list[Row]]:
+        delimiter, start, rows = _dialect(self.member, self.file_column)
+        if start.heads and not self.is_headed:
+            start = start._replace(
+                line=max(line for line, _ in rows if line < start.line), heads=[]
+            )
+        return delimiter, start, [row for row in rows if row[0] >= start.line]
 
-        def score(delimiter: str) -> tuple[bool, ...]:
-            start = starts[delimiter]
-            return start.names_files, start.width > 1, len(start.heads) > 1, delimiter != " "
+    @cached_property
+    def names(self) -> list[str]:
+        delimiter, start, ((_, first), *_) = self.dialect
+        width = len(first)
+        if delimiter == " " and not start.heads and "/" in first[0]:
+            width -= next((k for k, cell in enumerate(first) if naming.looks_like_image(cell)), 0)
+        return _distinct(start.heads or [""] * width)
 
-        best = max(starts, key=score)
-        last = "".join(sample).strip().rpartition("\n")[2]
-        if best == " " and "," in starts and naming.looks_like_image(last):
-            best = ","  # a list of names with spaces in them is one column
-        return best, starts[best], codec
+    def _fitted(self, cells: list[str]) -> list[str]:
+        """A row with a cell for each column, unless it has more that are filled."""
+        delimiter, start, _ = self.dialect
+        width = len(self.names)
+        extra = len(cells) - width
+        if (
+            delimiter == " "
+            and not start.heads
+            and extra > 0
+            and naming.looks_like_image(cells[extra])
+        ):
+            cells = [" ".join(cells[: extra + 1]), *cells[extra + 1 :]]  # a name with spaces
+        return cells if any(cells[width:]) else (cells + [""] * width)[:width]
 
-    def rows(self) -> Iterator[Row]:
-        delimiter, start, codec = self.layout
-        with text_files.opened(self.member, codec) as file:
-            for row in _rows(file, delimiter, self.name, strict=True):
-                if row[0] >= start.line and not self._is_header(row[1], start.heads):
-                    yield row
+    @cached_property
+    def head(self) -> Mapping[str, Sequence[Any]]:
+        rows = (self._fitted(cells) for _, cells in self.dialect[2])
+        return dict(zip(self.names, zip(*rows, strict=False), strict=False))
 
-    def _is_header(self, cells: list[str], heads: list[str]) -> bool:
-        """Files that were joined repeat it."""
-        return (
-            bool(heads)
-            and cells[-1].lower() == heads[-1].lower()
-            and [*map(key_of_head, cells)] == [*map(key_of_head, heads)]
+    def _runs(self) -> Iterator[str]:
+        """The text below the header, in pieces that end with a line."""
+        above = self.dialect[1].line - 1
+        block = min(_BYTES_PER_COLUMN * len(self.names), _MOST_BYTES_AT_ONCE)
+        for run in text_files.runs_of_lines(self.member, block):
+            lines = run.split("\n", above)
+            above -= len(lines) - 1
+            if lines[-1]:
+                yield lines[-1]
+
+    def _read(self, text: str) -> tuple[Any, list[int]]:
+        """The rows of some text, with short ones padded, and which of them have too many cells."""
+        import pyarrow as pa
+        from pyarrow import csv as arrow_csv
+
+        from pixfeed.formats.tables.cells import as_arrow
+
+        delimiter, data, odd = self.dialect[0], text.encode(), dict[int, list[str]]()
+
+        def set_aside(row: Any) -> str:
+            odd[row.number - 1] = self._fitted(next(_rows(row.text, delimiter), (0, []))[1])
+            return "skip"
+
+        table = arrow_csv.read_csv(
+            pa.py_buffer(data),
+            arrow_csv.ReadOptions(column_names=self.names, use_threads=False, block_size=len(data)),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.string())),
+        )
+        if odd:
+            columns = [*map(list, zip(*odd.values(), strict=False))][: len(self.names)]
+            places = np.append(np.delete(np.arange(len(table) + len(odd)), list(odd)), list(odd))
+            table = pa.concat_tables([table, pa.table(columns, schema=table.schema)])
+            table = table.take(as_arrow(np.argsort(places)))
+        return table, [row for row, cells in odd.items() if len(cells) > len(self.names)]
+
+    def _open_quote(self, line: int) -> DataError:
+        return DataError(
+            f"{self.name}, line {line}: a quote is not closed, so its cell runs over other rows"
         )
 
-    def chunks(self) -> Iterator[Chunk]:
-        rows = self.rows()
-        if (first := next(rows, None)) is None:
-            return
-        delimiter, start, _ = self.layout
-        if delimiter == " " and not start.heads and "/" in first[1][0]:
-            ends = [k for k, cell in enumerate(first[1]) if naming.looks_like_image(cell)]
-            _rejoin_name(first[1], len(first[1]) - min(ends, default=0))
-        names = _distinct(start.heads or [""] * len(first[1]))
-        width, rows = len(names), itertools.chain([first], rows)
-        while some := list(itertools.islice(rows, min(CHUNK_ROWS, _CELLS_AT_ONCE // width + 1))):
-            for line, cells in some:
-                if len(cells) == width:
-                    continue
-                if delimiter == " " and not start.heads:
-                    _rejoin_name(cells, width)
-                if any(cells[width:]):
-                    raise DataError(
-                        f"{self.name}, line {line}: more than {width} cells. "
-                        "Is a delimiter unquoted?"
-                    )
-                cells[:] = (cells + [""] * width)[:width]
-            lines, filled = zip(*some, strict=True)
-            yield Chunk(lines, dict(zip(names, zip(*filled, strict=True), strict=True)))
+    def _lines(self, table: Any, first: int, count: int) -> np.ndarray:
+        """The first line of each row that was read from `count` lines."""
+        import pyarrow.compute as pc
 
-    def notes(self) -> list[Sequence[Any]]:
-        return text_files.doubts(self.member, self.layout[2], self.encoding)
+        from pixfeed.formats.tables.cells import as_numpy, matching
 
+        lines = np.arange(len(table)) + first
+        if count == len(table):
+            return lines
+        more = sum(as_numpy(pc.count_substring(cells, pattern="\n")) for cells in table.columns)
+        lines += np.cumsum(more) - more
+        swallowed = rf"\n[^\n]*{_IMAGE_NAME}[^\n]*[{self.dialect[0]}]"
+        is_open = np.any([matching(cells, swallowed, True) for cells in table.columns], 0)
+        if is_open.any():
+            raise self._open_quote(lines[is_open.argmax()])
+        return lines
 
-def _rejoin_name(cells: list[str], width: int) -> None:
-    """In a list of "NAME LABEL", a name may have spaces."""
-    extra = len(cells) - width
-    if extra > 0 and naming.looks_like_image(cells[extra]):
-        cells[: extra + 1] = [" ".join(cells[: extra + 1])]
+    def _tidied(self, table: Any, lines: np.ndarray, has_late_quotes: bool) -> Any:
+        """With trimmed cells, and without blank rows or the header that joined files repeat."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        from pixfeed.formats.tables.cells import as_arrow, as_numpy, matching
+
+        columns = [pc.utf8_trim(cells, characters=_BLANKS) for cells in table.columns]
+        if has_late_quotes:
+            columns = [pc.replace_substring_regex(it, '^"(.*)"$', r"\1") for it in columns]
+        is_kept = np.zeros(len(table), bool)
+        for cells in columns:
+            is_kept |= as_numpy(pc.binary_length(cells)) > 0
+            if is_kept.all():
+                break
+        if heads := self.dialect[1].heads:
+            ends = (matching(columns[k], f"^{re.escape(heads[k])}$", True) for k in (0, -1))
+            is_kept &= ~np.logical_and(*ends)
+        part = pa.table([*columns, as_arrow(lines)], [*self.names, LINES])
+        return part if is_kept.all() else part.take(as_arrow(np.flatnonzero(is_kept)))
+
+    def parse(self) -> Iterator[Any]:
+        delimiter, (line, *_), _ = self.dialect
+        has_late_quotes, rest = f'{delimiter} "' in _top_of(self.member), ""
+        for run in self._runs():
+            # One more row is put last. If a quoted cell is still open, that swallows it, and the
+            # row with that cell is left for the next piece.
+            text = f"{rest}{run}end{delimiter * (len(self.names) - 1)}\n"
+            table, too_long = self._read(text)
+            lines = self._lines(table, line, count := text.count("\n"))
+            if too_long and too_long[0] < len(table) - 1:
+                raise DataError(
+                    f"{self.name}, line {lines[too_long[0]]}: more than {len(self.names)} cells. "
+                    "Is a delimiter unquoted?"
+                )
+            done = int(lines[-1]) - line
+            rest = (rest + run).split("\n", done)[-1] if done < count - 1 else ""
+            line += done
+            if len(table) > 1:
+                yield self._tidied(table[:-1], lines[:-1], has_late_quotes)
+            if len(rest) > limits.MAX_LINE:
+                break
+        if rest:
+            raise self._open_quote(line)

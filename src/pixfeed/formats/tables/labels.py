@@ -1,276 +1,271 @@
-"""Makes a label of a table's columns: a class, a number, or a vector."""
+"""The one rule for labels: which column is the label, and whether it is a class, a number or a vector."""
 
-import functools
 import re
-import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError, some_of
+from pixfeed.dataset.arrays import LABEL_NAMES
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.derived import Computed
+from pixfeed.dataset.derived import RunColumn
 from pixfeed.dataset.schema import Assumption
-from pixfeed.formats.layouts import numbering
-from pixfeed.formats.tables.profiles import NO_VALUE, number_in
-from pixfeed.formats.tables.table import key_of_head
-from pixfeed.formats.tables.typed import Typed, in_chunks
-from pixfeed.ops.spec import Spec
+from pixfeed.formats.containers.text_files import whole_number
+from pixfeed.formats.rows import ClassNames, Rows
+from pixfeed.formats.tables.table import Table, chosen_column, key_of_head, usual_column
+from pixfeed.ops.lists import Lists, list_spec
+from pixfeed.store.writing import Json, ShardWriter
 
-CLASS = Spec((), np.dtype(np.int64))
-_TARGET = Spec((), np.dtype(np.float32))
+_USUAL = (
+    *LABEL_NAMES[:4], "class", "class_name", "class_id", "category", *LABEL_NAMES[4:], "label_name",
+    "category_id", "category_name",
+)  # fmt: skip
 _PROSE_HEADS = re.compile(
     r".*(text|caption|prompt|description|sentence|comment|question|answer)s?\d*|alt|title|notes?|txt"
 )
-_TRUTH = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": 0, "true": 1}
-_SEPARATORS = "|;, "
-_MANY_ROWS = 20
+_TRUTH = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": 0, "true": 1, "": -1}
+_AMOUNT = re.compile(r"[^\w\s]?\s?[0-9][0-9.,' ]*\s?[^\w\s]?")
+_NAMED_BOXES = re.compile(r"(\S+)( [\d.]+){4}( \1( [\d.]+){4})*")  # as Kaggle's ImageNet has them
+_ROWS_TRIED = 1 << 16
+_MANY_ROWS, _MOST_NUMBERED_TAGS = 20, 1 << 16
 
 
-class Label(NamedTuple):
-    column: Column
-    classes: Sequence[str] = ()
+def usual_label(names: Iterable[str]) -> str | None:
+    """The column or array whose name says that it is the label, if there is one."""
+    return usual_column(names, _USUAL)
+
+
+def named_columns(
+    wanted: Any, names: Sequence[str], where: str, argument: str = "label_column"
+) -> list[str]:
+    """The columns that the user has named as the label. False names none."""
+    if isinstance(wanted, list | tuple) and not wanted:
+        raise ConfigError(f"{argument} is an empty list; for no label, pass False")
+    listed = wanted if isinstance(wanted, list | tuple) else [] if wanted is False else [wanted]
+    return [chosen_column(names, name, argument, where) for name in listed]
+
+
+class Options(NamedTuple):
+    """How cells become a label."""
+
+    separator: str | bool | None = None  # between tags. False says that each cell is one class
+    is_vector: bool = False  # whether even one column is a vector
+    digits_are_names: bool = False  # where columns have types, text is never a number
+    has_classes: bool = False  # whether the user has listed the classes, which leaves no doubt
+
+
+class _Label(NamedTuple):
+    values: np.ndarray | Lists | None  # None if the column is the label as it is
+    names: ClassNames | None = None
     assumptions: Sequence[Assumption] = ()
 
 
-def _tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
-
-
-def is_prose(table: Typed, name: str, is_usual: bool = False) -> bool:
-    """Whether a column is free text. One that is named as labels are needs more to show it."""
-    about = table.profiles[name]
-    if about["kind"] != "text" or about["numbers"] == about["filled"]:
+def _is_prose(texts: Sequence[str], codes: np.ndarray, is_usual: bool) -> bool:
+    """One that is named as labels are needs more to show it."""
+    rows = len(codes) - (np.count_nonzero(codes == texts.index("")) if "" in texts else 0)
+    texts = [text for text in texts if text]
+    if not texts or len(texts) < 0.9 * rows:
         return False
-    if not is_usual and _PROSE_HEADS.fullmatch(key_of_head(name)):
-        return True
-    rows, words = about["filled"], about["words"] / about["filled"]
-    is_unique = about["distinct"] is None or len(about["distinct"]) >= 0.9 * rows
+    words = np.mean([text.count(" ") + 1 for text in texts[:1000]])
     if is_usual:
-        return bool(is_unique and (words >= 5 or (words >= 3 and rows >= _MANY_ROWS)))
-    return bool(is_unique and (words >= 3 or rows >= _MANY_ROWS))
+        return bool(words >= 5 or (words >= 3 and rows >= _MANY_ROWS))
+    return bool(words >= 3 or rows >= _MANY_ROWS)
 
 
-def is_flag(table: Typed, name: str) -> bool:
-    cells = table.profiles[name]["distinct"]
-    return bool(cells) and all(cell.lower() in _TRUTH for cell in cells)
+def is_prose(table: Table, name: str) -> bool:
+    """Whether a column is free text, or an id for each row."""
+    from pixfeed.formats.tables import cells
+
+    if not cells.is_text(column := table.cells[name]) or not len(cells.numbers(column).words):
+        return False
+    texts, codes = cells.distinct(column)
+    if all(map(_NAMED_BOXES.fullmatch, texts)):
+        return False
+    return bool(_PROSE_HEADS.fullmatch(key_of_head(name))) or _is_prose(texts, codes, False)
 
 
-def _looked_up(numbers: Mapping[str, float], default: float, texts: np.ndarray) -> list[float]:
-    return [numbers.get(text, default) for text in texts.tolist()]
+def is_flag(table: Table, name: str) -> bool:
+    return all(cell is None or str(cell).lower() in _TRUTH for cell in table.head[name])
 
 
-def _whole(values: np.ndarray) -> np.ndarray:
-    return np.asarray(np.nan_to_num(values, nan=-1))
+def _numbers(table: Table, name: str) -> tuple[np.ndarray, bool]:
+    """A column's values with NaN for none, and whether they are whole."""
+    from pixfeed.formats.tables import cells
 
-
-def _numbers(table: Typed, name: str, spec: Spec | None = None) -> Column:
-    """Whole numbers keep their values, with -1 for none. Others are floats, with NaN for none."""
-    about, column = table.profiles[name], table.columns[name]
-    if about["thousands"]:
-        line, text = about["thousands"]
+    column = table.cells[name]
+    found = cells.numbers(column)
+    if len(found.words) and is_flag(table, name):
+        is_true, is_false = (cells.matching(column, f"^{k}$", True) for k in ("true", "false"))
+        found.values[is_true], found.values[is_false] = 1, 0
+        found = found._replace(words=found.words[~(is_true | is_false)[found.words]])
+    for row in found.thousands[:1].tolist():
         raise DataError(
-            f"{table.name}, {table.unit} {line}: {text!r} may have a decimal comma or a thousands "
+            f"{table.place(row)}: {column[row].as_py()!r} may have a decimal comma or a thousands "
             "separator. Write the column with decimal points and no separators."
         )
-    if about["numbers"] < about["filled"] and not is_flag(table, name):
-        line, text = about["first_word"] or (0, "a list")
+    for row in found.words[:1].tolist():
         raise DataError(
-            f"{table.name}, {table.unit} {line}: the label {text!r} is not a number like the "
+            f"{table.place(row)}: the label {column[row].as_py()!r:.80} is not a number like the "
             "rest. If a cell may hold several labels, pass label_separator=."
         )
-    spec = spec or (CLASS if about["is_whole"] else _TARGET)
-    if about["kind"] != "text":
-        return (
-            column
-            if column.spec == spec
-            else Computed(_whole if spec == CLASS else np.asarray, [column], spec)
-        )
-    found = {text: _TRUTH.get(text.lower(), number_in(text)) for text in table.distinct(name)}
-    numbers = {text: number for text, number in found.items() if number is not None}
-    return Computed(
-        functools.partial(_looked_up, numbers, -1 if spec == CLASS else np.nan), [column], spec
-    )
+    return found.values, found.are_whole
 
 
-def _side_by_side(*columns: np.ndarray) -> np.ndarray:
-    return np.stack(columns, axis=1)
+def _vector(table: Table, names: Sequence[str]) -> _Label:
+    values = np.stack([_numbers(table, name)[0].astype(np.float32) for name in names], axis=1)
+    gaps = [name for name, has_gap in zip(names, np.isnan(values).any(0), strict=True) if has_gap]
+    what = f"the empty cells of {some_of(gaps, 3)} are NaN in the label"
+    return _Label(values, None, [Assumption(what)] if gaps else [])
 
 
-def vector(table: Typed, names: Sequence[str]) -> Label:
-    columns = [_numbers(table, name, _TARGET) for name in names]
-    gaps = [name for name in names if table.profiles[name]["filled"] < len(table.lines)]
-    doubts = (
-        [Assumption(f"the empty cells of {some_of(gaps, 3)} are NaN in the label")] if gaps else []
-    )
-    return Label(
-        Computed(_side_by_side, columns, _TARGET.replace(shape=(len(names),))), names, doubts
-    )
+def _tags_in(text: str, separator: str) -> list[str]:
+    text = text[1:-1] if text.startswith("[") and text.endswith("]") else text  # a printed list
+    return [tag for tag in (tag.strip().strip("'\"") for tag in text.split(separator)) if tag]
 
 
-def tags_in(cell: Any, separator: str | None) -> list[str]:
-    if not isinstance(cell, str):
-        return [
-            _tidy(str(tag))
-            for tag in (cell if isinstance(cell, list) else np.ravel(cell).tolist())
-            if tag == tag
-        ]
-    cell = cell[1:-1] if cell.startswith("[") and cell.endswith("]") else cell  # a printed list
-    tags = (tag.strip().strip("'\"") for tag in cell.split(separator))
-    return [_tidy(tag) for tag in tags if tag]
-
-
-def _multi_hot(
-    numbers: Mapping[str, int], count: int, separator: str | None, cells: Any
-) -> np.ndarray:
-    vectors = np.zeros((len(cells), count), np.float32)
-    for slot, cell in enumerate(cells):
-        vectors[slot, [numbers[tag] for tag in tags_in(cell, separator)]] = 1
-    return vectors
-
-
-def names_in(table: Typed, name: str, separator: str | None, is_typed: bool = False) -> set[str]:
-    """The classes or tags that a column has. Empty if it holds plain numbers.
-
-    Where columns have types, one of text holds names even if they are spelt in digits.
-    """
-    about = table.profiles[name]
-    if about["kind"] == "text" and separator is None:
-        is_numbers = 2 * about["numbers"] > about["filled"] and not is_typed
-        return set() if is_numbers else {_tidy(text) for text in table.distinct(name)}
-    if about["kind"] == "text":
-        return {tag for text in table.distinct(name) for tag in tags_in(text, separator)}
-    if about["kind"] == "list" or separator is not None:
-        cells = (cell for part in in_chunks(table.columns[name]) for cell in part)
-        return {tag for cell in cells for tag in tags_in(cell, separator)}
-    return set()
-
-
-def _tags(column: Column, classes: list[str], separator: str | None) -> Label:
-    """Tags that are all whole numbers keep their values as places."""
-    places = {tag: number_in(tag) for tag in classes}
-    if classes and all(isinstance(k, int) and 0 <= k < 1 << 16 for k in places.values()):
-        numbers = {tag: int(place or 0) for tag, place in places.items()}
-        classes = [str(k) for k in range(max(numbers.values()) + 1)]
-    else:
-        numbers = {tag: number for number, tag in enumerate(classes)}
-    function = functools.partial(_multi_hot, numbers, len(classes), separator)
-    return Label(Computed(function, [column], _TARGET.replace(shape=(len(classes),))), classes)
-
-
-def _padded_to(count: int, vectors: np.ndarray) -> np.ndarray:
-    return np.pad(vectors, ((0, 0), (0, count - vectors.shape[1])))
-
-
-def widened(label: Label, classes: Sequence[str]) -> Label:
-    """Numbered tags, with a place for each class that the source names."""
-    if not label.column.spec.shape or len(classes) < len(label.classes):
-        return label
-    spec = _TARGET.replace(shape=(len(classes),))
-    return Label(
-        Computed(functools.partial(_padded_to, len(classes)), [label.column], spec), classes
-    )
-
-
-def twins(names: Collection[str]) -> tuple[str, str] | None:
-    """Two names that differ only in case, width or a stray mark, and so were probably one."""
-    seen: dict[str, str] = {}
-    for name in sorted(names):
-        bare = unicodedata.normalize("NFKC", name).casefold().strip(" .,;*\0")
-        if (twin := seen.setdefault(bare, name)) != name:
-            return twin, name
-    return None
-
-
-def _doubts(table: Typed, name: str, classes: list[str]) -> Iterator[Assumption]:
-    if pair := twins(classes):
-        yield Assumption(f"the classes {pair[0]!r} and {pair[1]!r} are kept apart")
-    if blanks := [text for text in classes if text in NO_VALUE and text != "None"]:
-        yield Assumption(
-            f"{blanks[0]!r} is taken for a class",
-            "For no label, leave the cell empty",
-            ("classes",),
-        )
-    for separator in _SEPARATORS:
-        several = {text: tags for text in classes if len(tags := tags_in(text, separator)) > 1}
-        is_marked = separator in "|;" or key_of_head(name) in ("labels", "tags", "classes")
-        every = {tag for text in classes for tag in tags_in(text, separator)}
-        recur = len(every) < len(classes) or all(map(str.isdigit, every))
-        for text, parts in several.items():
-            if is_marked or recur or text.startswith("[") or set(parts) <= set(classes):
-                remedy = f"If it is several, pass label_separator={separator!r}"
-                yield Assumption(
-                    f"a label such as {text!r} is taken for one class", remedy, ("classes",)
-                )
-                return
-    if not all(map(str.isdigit, classes)) and all(
-        re.fullmatch(r"[^\w\s]?\s?[0-9][0-9.,' ]*\s?[^\w\s]?", text) for text in classes
+def _tags(lists: Sequence[Sequence[Any]], codes: np.ndarray) -> _Label:
+    """`codes` say which list each row has. Tags that are all whole numbers are their own places."""
+    names = sorted({str(tag) for tags in lists for tag in tags})
+    places: dict[str, Any] = {name: whole_number(name) for name in names}
+    if names and all(
+        place is not None and 0 <= place < _MOST_NUMBERED_TAGS for place in places.values()
     ):
-        what = f"labels such as {classes[0]!r} are taken for classes"
-        yield Assumption(what, "If they are amounts, write them as plain numbers", ("classes",))
+        names = [str(place) for place in range(max(places.values()) + 1)]
+    else:
+        places = {name: place for place, name in enumerate(names)}
+    arrays = [np.array([places[str(tag)] for tag in tags], np.int64) for tags in lists]
+    values = Lists(map(arrays.__getitem__, codes.tolist()), list_spec((), np.int64))
+    return _Label(values, ClassNames(names, as_vector=True))
 
 
-def _as_vectors(cells: Any) -> np.ndarray:
-    return np.array(list(cells))
+def _from_lists(table: Table, name: str) -> _Label:
+    """Lists of one length are a vector if they hold amounts or flags. Any others are tags."""
+    from pixfeed.formats.tables import cells
+
+    spec = cells.spec_of(table.cells[name], False)
+    if len(spec.shape) != 1:
+        return _Label(None)
+    rows = list(cells.values_of(table.cells[name], spec))
+    if spec.dtype.kind != "U" and len({*map(len, rows)}) == 1 and len(rows[0]):
+        values = np.array(rows, np.float32)
+        if spec.dtype.kind != "i" or (len(rows[0]) > 1 and np.isin(values, (0, 1)).all()):
+            return _Label(values)
+    lists = [
+        [tag for tag in np.array(row, object).tolist() if tag == tag and tag != ""] for row in rows
+    ]
+    return _tags(lists, np.arange(len(lists)))
 
 
-def _vector_length(table: Typed, name: str) -> int:
-    """For a list column: the one length of its rows if they are amounts or flags, not tags."""
-    if table.columns[name].spec.dtype.kind == "U" or len(table.columns[name].spec.shape) != 1:
-        return 0
-    lengths, are_flags = set(), True
-    for part in in_chunks(table.columns[name]):
-        lengths |= set(map(len, part))
-        are_flags &= bool(np.isin(np.concatenate(part), (0, 1)).all())
-    is_amounts = table.columns[name].spec.dtype.kind != "i"
-    length = lengths.pop() if len(lengths) == 1 else 0
-    return length if is_amounts or (are_flags and length > 1) else 0
-
-
-def label_of(
-    table: Typed,
-    name: str,
-    separator: str | None,
-    others: Mapping[str, Collection[str]],
-    split: str,
-    is_typed: bool = False,
-) -> Label:
-    """`others` has the class names of the splits beside this one, which are numbered with it."""
-    if separator is not None and (not isinstance(separator, str) or not separator):
-        raise ConfigError(f"label_separator must be text such as ' ', not {separator!r}")
-    column, kind = table.columns[name], table.profiles[name]["kind"]
-    if kind == "list" and (length := _vector_length(table, name)):
-        return Label(Computed(_as_vectors, [column], _TARGET.replace(shape=(length,))))
-    if kind in ("array", "image") or (kind == "list" and len(column.spec.shape) > 1):
-        return Label(column)
-    own = names_in(table, name, separator, is_typed)
-    if not own and kind != "list" and separator is None:
-        return Label(_numbers(table, name))
-    if separator is None and is_prose(table, name, is_usual=True):
-        what = f"{name!r} is free text, so the label is that text and there are no classes"
-        return Label(
-            column,
-            (),
-            [Assumption(what, "For no label, pass label_column=False", ("label_column",))],
-        )
-    everything = {**others, split: own}
-    classes = numbering.class_names(everything)
-    if kind == "list" or separator is not None:
-        return _tags(column, sorted({*classes, *own}), separator)
-    doubts = list(_doubts(table, name, classes))
-    if split in numbering.unlabelled(everything):
-        if len(own) == 1 and numbering.is_placeholder(min(own)):
-            own = set()
-        else:  # they follow the others' classes, which keep their numbers
-            classes += sorted(own)
-            doubts.append(
-                Assumption(
-                    f"no other split has {some_of(sorted(own), 3)}, numbered last", "", ("classes",)
-                )
+def _refuse_doubtful(table: Table, name: str, classes: Collection[str]) -> None:
+    """Refuse cells that look like several tags or like amounts, and not like one class."""
+    for separator in "|;, ":
+        several = {text: tags for text in classes if len(tags := _tags_in(text, separator)) > 1}
+        every = [tag for text in classes for tag in _tags_in(text, separator)]
+        is_marked = separator in "|;" or key_of_head(name) in ("labels", "tags", "classes")
+        are_classes = sum(all(tag in classes for tag in tags) for tags in several.values())
+        recur = len(set(every)) < len(every) * (1 if separator in "|;" else 0.67)
+        is_plain = all(map(str.isdigit, every)) or any(text.startswith("[") for text in several)
+        if several and (is_plain or (is_marked and recur) or 2 * are_classes > len(several)):
+            raise DataError(
+                f"{table.name} has labels such as {min(several)!r}. If that is several tags, pass "
+                f"label_separator={separator!r}; if it is one class, pass label_separator=False"
             )
-    places = {text: number for number, text in enumerate(classes)}
-    numbers = {text: places[_tidy(text)] for text in table.distinct(name) if _tidy(text) in own}
-    return Label(
-        Computed(functools.partial(_looked_up, numbers, -1), [column], CLASS), classes, doubts
+    if all(map(_AMOUNT.fullmatch, classes)) and not all(map(str.isdigit, classes)):
+        raise DataError(
+            f"{table.name} has labels such as {min(classes)!r}. If they are amounts, write them "
+            "as plain numbers; if they are classes, pass label_separator=False"
+        )
+
+
+def _from_names(table: Table, name: str, options: Options) -> _Label:
+    from pixfeed.formats.tables import cells
+
+    texts, codes = cells.distinct(table.cells[name])
+    if isinstance(options.separator, str):
+        return _tags([_tags_in(text, options.separator) for text in texts], codes)
+    if all(map(_NAMED_BOXES.fullmatch, texts)) and not texts[0][:1].isdigit():
+        texts = [text.split()[0] for text in texts]
+    elif options.separator is None and not options.has_classes:
+        if _is_prose(texts, codes, is_usual=True):
+            what = f"{name!r} is free text, so the label is that text and there are no classes"
+            return _Label(None, None, [Assumption(what, "For no label, pass label_column=False")])
+        if any(texts):
+            _refuse_doubtful(table, name, set(texts) - {""})
+    names = sorted({text.strip() for text in texts} - {""})
+    places = {text: place for place, text in enumerate(names)}
+    numbers = np.array([places.get(text.strip(), -1) for text in texts], np.int64)
+    return _Label(numbers[codes], ClassNames(names))
+
+
+def _label_of(table: Table, names: Sequence[str], options: Options) -> _Label:
+    from pixfeed.formats.tables import cells
+
+    if len(names) > 1 or options.is_vector:
+        return _vector(table, names)
+    column = table.cells[names[0]]
+    if cells.is_list(column.type) or cells.is_binary(column.type):
+        return _from_lists(table, names[0])
+    if isinstance(options.separator, str) or (options.digits_are_names and cells.is_text(column)):
+        return _from_names(table, names[0], options)
+    if (whole := cells.whole_numbers(column)) is not None:
+        return _Label(whole)
+    top = cells.numbers(column[:_ROWS_TRIED])
+    is_mostly_words = len(top.words) >= np.count_nonzero(~np.isnan(top.values))
+    if is_mostly_words and not (len(top.words) and is_flag(table, names[0])):
+        return _from_names(table, names[0], options)
+    values, are_whole = _numbers(table, names[0])
+    return _Label(
+        np.nan_to_num(values, nan=-1).astype(np.int64) if are_whole else values.astype(np.float32)
     )
+
+
+class Label:
+    """A table's label, which is worked out once. `choose` gives the columns that make it."""
+
+    def __init__(
+        self, table: Table, identity: Any, choose: Callable[[], Sequence[str]], options: Options
+    ) -> None:
+        if (
+            not (options.separator in (None, False) or isinstance(options.separator, str))
+            or options.separator == ""
+        ):
+            raise ConfigError(
+                f"label_separator must be text such as ' ', not {options.separator!r}"
+            )
+
+        def build(writer: ShardWriter) -> Json:
+            columns = choose()
+            label = _label_of(table, columns, options) if columns else _Label(None, ClassNames([]))
+            if label.values is not None:
+                writer.append({"label": label.values})
+            return {"columns": columns, "names": label.names, "assumptions": label.assumptions}
+
+        entry = table.derived("label", (identity, options), build)
+        self.table, self.columns, self._values = (
+            table,
+            entry.notes["columns"],
+            entry.columns.get("label"),
+        )
+        self.names = {"label": ClassNames(*entry.notes["names"])} if entry.notes["names"] else {}
+        self.assumptions = [Assumption(*cells) for cells in entry.notes["assumptions"]]
+        self.classes = {"label": self.columns} if len(self.columns) > 1 or options.is_vector else {}
+
+    @property
+    def column(self) -> Column:
+        if not self.columns:
+            return RunColumn([-1], [len(self.table)])
+        return self.table.columns()[self.columns[0]] if self._values is None else self._values
+
+    def added_to(self, rows: Rows, column: Column | None = None) -> Rows:
+        """With this label after their image. `column` stands in for it if the rows are only some."""
+        label = self.column if column is None else column
+        return rows.replace(
+            columns={"image": rows.columns["image"], "label": label}
+            | rows.columns
+            | {"label": label},
+            keys=("image", "label"),
+            classes={**rows.classes, **self.classes},
+            names={**rows.names, **self.names},
+            assumptions=[*rows.assumptions, *self.assumptions],
+        )

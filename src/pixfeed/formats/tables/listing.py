@@ -1,252 +1,415 @@
-"""A table that lists image files, as a dataset for each split that it has."""
+"""A table that lists image files: which column names them, where they lie, and the rows of each split."""
 
 import contextlib
+import posixpath
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixfeed.base.errors import ConfigError, DataError, PixfeedError, UnknownColumnError
-from pixfeed.base.files import PathLike
+from pixfeed.base.errors import DataError, PixfeedError, UnknownColumnError
 from pixfeed.base.lazy import cached_property
-from pixfeed.dataset.build import from_columns
+from pixfeed.base.progress import progress
+from pixfeed.dataset.annotations import box_fault, look_normalised
 from pixfeed.dataset.columns import Column
-from pixfeed.dataset.dataset import Dataset, assuming
-from pixfeed.dataset.derived import Picked, RunColumn
-from pixfeed.dataset.encoded import LooseFiles
+from pixfeed.dataset.derived import Picked
 from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.containers import arrow
-from pixfeed.formats.containers.members import Member
-from pixfeed.formats.layouts import naming
-from pixfeed.formats.tables import labels
-from pixfeed.formats.tables.box_columns import box_columns
+from pixfeed.formats.containers.image_finder import ImageFinder
+from pixfeed.formats.containers.trees import Tree
+from pixfeed.formats.layouts import evidence, naming
+from pixfeed.formats.rows import Rows
+from pixfeed.formats.tables import box_columns, labels
 from pixfeed.formats.tables.delimited import FILE_HEADS, Delimited
-from pixfeed.formats.tables.image_paths import Finder, folders_for, image_paths
-from pixfeed.formats.tables.structured import ArrowTable, JsonLines
-from pixfeed.formats.tables.table import Table, chosen_column, key_of_head, usual_column
-from pixfeed.formats.tables.typed import Typed, in_chunks, typed
+from pixfeed.formats.tables.split_column import RowSplits
+from pixfeed.formats.tables.structured import ArrowFiles, json_lines
+from pixfeed.formats.tables.table import (
+    Table,
+    chosen_column,
+    in_system_memory,
+    key_of_head,
+    usual_column,
+)
+from pixfeed.store.cache import CacheEntry, in_memory
+from pixfeed.store.writing import Json, Part, ShardWriter
 
-LABEL_HEADS = ("label", "labels", "class", "classname", "classid", "category", "target", "y")
-_SPLIT_HEADS = ("split", "set", "subset", "partition")
-_FLAG_SPLITS = {"isvalid": "validation", "isval": "validation", "istest": "test"}
-_NEVER_LABELS = re.compile(r"unnamed\d+|index|id|k?fold|width|height|url|licen[cs]e|usage")
-_ID_HEAD = re.compile(r"id$|name|file|im(age|g)|key|path|photo|pic", re.IGNORECASE)
-_CELLS_TRIED = 5
+_NEVER_LABELS = re.compile(r"column0|unnamed\d+|index|id|k?fold|width|height|url|licen[cs]e|usage")
+_ID_HEAD = re.compile(r"id$|name|file|im(age|g)|key|path|photo|pic|^column0", re.IGNORECASE)
+_CELLS_TRIED, _CELLS_SAMPLED, _FOLDER_COLUMNS_TRIED, _ROWS_AT_ONCE = 50, 200, 3, 1 << 13
+_Named = tuple[np.ndarray, np.ndarray]
 
 
 class Options(NamedTuple):
-    root: PathLike | None = None
+    root: str | None = None
     file_column: str | None = None
     label_column: str | Sequence[str] | bool | None = None
-    label_separator: str | None = None
-    encoding: str | None = None
+    label_separator: str | bool | None = None
+    has_classes: bool = False
 
 
-def table_in(member: Member, options: Options) -> Table:
-    if arrow.is_parquet(member.head):
-        return ArrowTable([member])
-    if re.search(r"\.(jsonl|ndjson)(\.\w+)?$", member.name, re.IGNORECASE):
-        return JsonLines(member, options.encoding)
-    return Delimited(member, options.file_column, options.encoding)
+def texts_of(cells: Sequence[Any]) -> list[str]:
+    """Cells that may name files, as text. pandas makes floats of ids that have a gap."""
+    whole = (int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in cells)
+    return [str(cell) if isinstance(cell, str | int) else "" for cell in whole]
 
 
 class Listing:
-    """`split` is that of rows which name none. `beside` are the tables of the other splits."""
+    """`path` is the table's in the tree. A DataFrame has none, and comes as `frame`.
 
-    def __init__(self, table: Table, member: Member | None, options: Options, split: str) -> None:
-        self.table, self.member, self.options, self.split = table, member, options, split
-        self.beside: Sequence[Listing] = ()
-        self.folder_classes: Callable[[], Mapping[str, Collection[str]]] = dict
+    `split` is that of rows which name none.
+    """
 
-    @cached_property
-    def _first(self) -> Mapping[str, Sequence[Any]]:
-        if not (cells := self.table.first_chunk().cells):
-            raise DataError(f"{self.table.name} has no rows")
-        return cells
+    def __init__(
+        self, tree: Tree, path: str, options: Options, split: str, frame: Table | None = None
+    ) -> None:
+        self.tree, self.path, self.options, self.split, self._frame = (
+            tree,
+            path,
+            options,
+            split,
+            frame,
+        )
+        self.folder, self.name = posixpath.split(path)
+        self.training: Listing | None = None  # the table of the training split, if that is another
 
-    def first_file(self, name: str) -> str | None:
-        """The first of a column's top cells that leads to a file."""
-        split = self.split_column and str(self._first[self.split_column][0]).lower()
-        finder = Finder(folders_for(self.member, self.options.root, split or None))
-        cells = (cell for cell in self._first[name][:_CELLS_TRIED] if isinstance(cell, str | int))
-        return next(filter(None, (finder.find(str(cell)) for cell in cells if cell != "")), None)
+    def _table(self, is_headed: bool) -> Table:
+        if self._frame is not None:
+            return self._frame
+        member = self.tree.member(self.path)
+        if arrow.is_parquet(member.head):
+            return ArrowFiles([member])
+        if re.search(r"\.(jsonl|ndjson)(\.\w+)?$", self.name, re.IGNORECASE):
+            return json_lines(member)
+        return Delimited(member, self.options.file_column, is_headed)
 
-    @cached_property
-    def file_column(self) -> str:
-        names = list(self._first)
-        if self.options.file_column is not None:
-            return chosen_column(names, self.options.file_column, "file_column", self.table.name)
-        spelt = [name for name in names if naming.looks_like_image(str(self._first[name][0]))]
+    def note_read(self) -> None:
+        """Make the cache entry that is being built depend on this table."""
+        if self._frame is None:
+            self.tree.member(self.path)
+
+    def cached(self, kind: str, identity: Any, build: Callable[[ShardWriter], Json]) -> CacheEntry:
+        """Something that depends on the table and on the folders that are looked into."""
+        if self._frame is not None:
+            return in_memory(build)
+
+        def recorded(writer: ShardWriter) -> Json:
+            self.note_read()
+            return in_system_memory(build, writer)
+
+        return self.tree.cached(kind, (self.path, self.options[:2], self.split, identity), recorded)
+
+    def finder(self, names: Sequence[str], split: str) -> ImageFinder:
+        return ImageFinder(
+            self.tree, self.folder, self.options.root, split, names, naming.stem(self.name)
+        )
+
+    def _first_file(self, table: Table, name: str) -> str | None:
+        """The first of a column's top cells that leads to an image file."""
+        cells = texts_of(table.head[name][:_CELLS_TRIED])
+        beside = (str(own[0]).lower() for key, own in table.head.items() if key != name)
+        split = next((cell for cell in beside if cell in naming.SPLIT_NAMES), self.split)
+        found = filter(None, map(self.finder(cells, split).find, filter(None, cells)))
+        return next((k for k in found if naming.looks_like_image(k) or self.tree.is_image(k)), None)
+
+    def _find_files(self, writer: ShardWriter) -> Json:
+        table = self._table(is_headed=True)
+        names, firsts = (
+            list(table.head),
+            {name: str(cells[0]) for name, cells in table.head.items()},
+        )
+        spelt = [name for name in names if naming.looks_like_image(firsts[name])]
         usual = [name for key in FILE_HEADS if (name := usual_column(names, [key]))]
-        likely = sorted(spelt, key=lambda name: name not in usual) + usual
+        likely = sorted(spelt, key=lambda name: (_names_masks(name), name not in usual)) + usual
         # Any small number may happen to be some file's name, so one needs a head that says so.
         possible = [
-            k for k in names[:3] if _ID_HEAD.search(k) or not str(self._first[k][0]).isdigit()
+            k for k in names[:3] if _ID_HEAD.search(k) or k.isdigit() or not firsts[k].isdigit()
         ]
-        found = next((name for name in (*likely, *possible) if self.first_file(name)), None)
-        if found is None and not likely:
-            raise DataError(
-                f"{self.table.name} has no column of image files, only {names[:30]}. Head one "
-                "'filename', or pass file_column=; if the images are elsewhere, pass root=."
+        if self.options.file_column is not None:
+            likely, possible = (
+                [chosen_column(names, self.options.file_column, "file_column", table.name)],
+                [],
             )
-        return found or likely[0]
+        for name in dict.fromkeys([*likely, *possible]):
+            if first := self._first_file(table, name):
+                # If the header itself names a file, it is the first row.
+                is_row = not table.is_typed and name not in likely
+                if is_row and self.finder([name], self.split).find(name):
+                    return {
+                        "column": f"column{names.index(name)}",
+                        "first": first,
+                        "is_headed": False,
+                    }
+                return {"column": name, "first": first, "is_headed": True}
+        return {"column": next(iter(likely), None), "first": None, "is_headed": True}
 
     @cached_property
-    def split_column(self) -> str | None:
-        return usual_column(self._first, _SPLIT_HEADS)
+    def _found(self) -> Json:
+        return self.cached("columns", None, self._find_files).notes
 
     @cached_property
-    def typed(self) -> Typed:
-        return typed(self.table, [self.file_column, *filter(None, [self.split_column])])
+    def table(self) -> Table:
+        return self._table(self._found["is_headed"])
 
     @property
-    def is_metadata(self) -> bool:
-        """Hugging Face's and img2dataset's tables describe images, and need have no label."""
-        is_named = self.member is not None and naming.stem(self.member.name).lower() == "metadata"
-        return is_named or {"key", "status"} <= self._first.keys()
-
-    def _from_training_table(self) -> list[str] | None:
-        """A table for testing has the columns of that for training, less the labels."""
-        for other in self.beside if not self.split.startswith("train") else ():
-            with contextlib.suppress(PixfeedError):
-                if other.split.startswith("train") and self._first.keys() <= other._first.keys():
-                    return [name for name in other.label_columns if name in self.typed.columns]
+    def first_file(self) -> str | None:
+        """The first file that it names and that is there, if it is a sound table and there is one."""
+        with contextlib.suppress(PixfeedError):
+            return self._found["first"]  # type: ignore[no-any-return]
         return None
 
+    @property
+    def file_column(self) -> str:
+        if self._found["column"] is None:
+            raise DataError(
+                f"{self.table.name} has no column of image files, only {list(self.table.head)[:30]}. "
+                "Head one 'filename', or pass file_column=; if the images are elsewhere, pass root=."
+            )
+        return str(self._found["column"])
+
     @cached_property
-    def label_columns(self) -> list[str]:
-        wanted, table = self.options.label_column, self.typed
-        names = [
-            name for name in table.columns if name not in (self.file_column, self.split_column)
-        ]
-        if wanted is False:
-            return []
+    def splits(self) -> RowSplits:
+        wanted = self.options.label_column
+        return RowSplits(
+            self.table,
+            self.split,
+            [self.file_column, *([wanted] if isinstance(wanted, str) else [])],
+        )
+
+    @property
+    def _is_download_log(self) -> bool:
+        """Whether it is img2dataset's, which also lists the images that it failed to fetch."""
+        return {"key", "status"} <= self.table.head.keys()
+
+    def _may_be_label(self, name: str) -> bool:
+        cells = [cell for cell in self.table.head[name] if cell not in (None, "")]
+        is_nested = "." in name and self.table.is_typed
+        if (
+            not cells
+            or is_nested
+            or _NEVER_LABELS.fullmatch(key_of_head(name))
+            or self._is_download_log
+        ):
+            return False
+        if naming.looks_like_image(str(cells[0])):
+            return False
+        return bool(self.options.label_separator) or not labels.is_prose(self.table, name)
+
+    def _label_columns(self, as_in_training: list[str] | None) -> list[str]:
+        wanted, table = self.options.label_column, self.table
+        boxes = box_columns.certain(table.head)
+        taken = (self.file_column, self.splits.column, *(boxes.names if boxes else ()))
+        names = [name for name in table.head if name not in taken]
         if wanted is not None:
             try:
-                listed = wanted if isinstance(wanted, list | tuple) else [wanted]
-                return [
-                    chosen_column(list(table.columns), name, "label_column", table.name)
-                    for name in listed
-                ]
+                return labels.named_columns(wanted, list(table.head), table.name)
             except UnknownColumnError:
-                if self._from_training_table() == []:
+                if as_in_training == []:
                     return []
                 raise
-        if usual := usual_column(names, LABEL_HEADS):
+        if usual := labels.usual_label(names):
             return [usual]
-        if self.member is not None and self.member.name == "val_annotations.txt":  # Tiny ImageNet's
+        if self.name == "val_annotations.txt":  # Tiny ImageNet's
             return names[:1]
-        if (found := self._from_training_table()) is not None:
-            return found
+        if as_in_training is not None:
+            return as_in_training
         others = [name for name in names if self._may_be_label(name)]
-        are_flags = all(labels.is_flag(table, name) for name in others)
-        if len(others) <= 1 or are_flags:
+        if len(others) <= 1 or all(labels.is_flag(table, name) for name in others):
             return others
-        if self.is_metadata:
+        if naming.stem(self.name).lower() == "metadata":  # Hugging Face's need have no label
             return []
         raise DataError(
-            f"{table.name} has {list(table.columns)[:30]}; say which holds the labels with "
+            f"{table.name} has {list(table.head)[:30]}; say which holds the labels with "
             "label_column=, which may be a list, or False for none"
         )
 
-    def _may_be_label(self, name: str) -> bool:
-        about, key = self.typed.profiles[name], key_of_head(name)
-        is_row_number = name == "column0" or _NEVER_LABELS.fullmatch(key) or key in _FLAG_SPLITS
-        is_more_files = naming.looks_like_image(str(self._first.get(name, [""])[0]))
-        is_nested = "." in name and self.table.is_typed
-        if (
-            not about["filled"]
-            or is_row_number
-            or is_more_files
-            or is_nested
-            or {"key", "status"} <= self._first.keys()
-        ):
-            return False
-        return self.options.label_separator is not None or not labels.is_prose(self.typed, name)
-
-    def _names_beside(self, name: str) -> dict[str, Collection[str]]:
-        """A table that was not asked for must not stop this one."""
-        found = dict(self.folder_classes())
-        for other in self.beside:
-            with contextlib.suppress(PixfeedError):
-                if its := usual_column(other._first, [key_of_head(name)]):
-                    key = other.split if other.split != self.split else f"{self.split} {len(found)}"
-                    found[key] = labels.names_in(other.typed, its, self.options.label_separator)
-        return found
-
     @cached_property
     def label(self) -> labels.Label:
-        names, table = self.label_columns, self.typed
-        if isinstance(self.options.label_column, list | tuple) and not self.options.label_column:
-            raise ConfigError("label_column is an empty list; for no label, pass False")
-        if not names:
-            return labels.Label(RunColumn([-1], [len(table.lines)]))
-        if len(names) > 1 or isinstance(self.options.label_column, list | tuple):
-            return labels.vector(table, names)
-        is_numbers = table.profiles[names[0]]["kind"] not in ("text", "list")
-        beside = (
-            {} if is_numbers and not self.options.label_separator else self._names_beside(names[0])
+        # A table for testing has the columns of that for training, less the labels.
+        as_in_training, own, wanted = None, self.table.head.keys(), self.options.label_column
+        with contextlib.suppress(PixfeedError):
+            if self.training and own <= self.training.table.head.keys():
+                as_in_training = [name for name in self.training.label.columns if name in own]
+        options = labels.Options(
+            self.options.label_separator,
+            isinstance(wanted, list | tuple),
+            False,
+            self.options.has_classes,
         )
-        return labels.label_of(table, names[0], self.options.label_separator, beside, self.split)
+        identity = self.file_column, wanted, as_in_training
+        return labels.Label(
+            self.table, identity, lambda: self._label_columns(as_in_training), options
+        )
 
-    def _split_of(self, cell: Any) -> str:
-        return str(cell).lower() or self.split
+    def _spellings(self, column: str) -> Iterator[Any]:
+        """A column's cells, and then each behind another column's, which may name its folder."""
+        import pyarrow.compute as pc
 
-    def splits(self) -> list[str]:
-        if self.split_column is None:
-            return [self.split]
-        cells = self.typed.distinct(self.split_column)
-        has_blanks = self.typed.profiles[self.split_column]["filled"] < len(self.typed.lines)
-        return list(dict.fromkeys(map(self._split_of, [*cells, ""] if has_blanks else cells)))
+        from pixfeed.formats.tables.cells import as_text
 
-    def _rows(self, split: str) -> tuple[np.ndarray | None, list[Assumption]]:
-        """Those of a split, or None for all, and what was assumed in choosing them."""
-        table, doubts = self.typed, []
-        kept = np.ones(len(table.lines), bool)
-        if self.split_column is not None:
-            cells = in_chunks(table.columns[self.split_column])
-            kept = np.concatenate(
-                [[self._split_of(cell) == split for cell in part] for part in cells]
+        yield self.table.cells[column]
+        for other in [name for name in self.table.head if name != column][:_FOLDER_COLUMNS_TRIED]:
+            folders, names = (
+                as_text(self.table.cells[key]).cast("string") for key in (other, column)
             )
-            if pair := labels.twins(self.splits()):
-                doubts.append(Assumption(f"the splits {pair[0]!r} and {pair[1]!r} are kept apart"))
-        if {"key", "status"} <= table.columns.keys():
-            failed = table.columns["status"].values() != "success"
-            if failed.any():
-                doubts.append(Assumption(f"left out {failed.sum():,} rows whose download failed"))
-            kept &= ~failed
-        if flag := usual_column(table.columns, list(_FLAG_SPLITS)):
-            what = f"{flag!r} is not taken for a split, so both parts are here"
-            doubts.append(Assumption(what, f"Choose rows with ds[ds.column({flag!r}) == ...]"))
-        if self.member is not None and (boxes := box_columns(table.columns)) and boxes.is_certain:
-            what = f"each row is taken for an image, and {list(boxes.names)} are spare columns"
-            doubts.append(Assumption(what, "For detection, pass format='boxes'", ("format",)))
-        return None if kept.all() else np.flatnonzero(kept), doubts
+            yield pc.binary_join_element_wise(folders, names, "/")
 
-    def dataset(self, split: str) -> Dataset:
-        table, label = self.typed, self.label
-        rows, doubts = self._rows(split)
+    def _paths(self, column: str, split: str, is_own: np.ndarray) -> Iterator[_Named]:
+        """Some rows at a time, with the file that each names in a column, or None."""
+        from pixfeed.formats.tables import cells
+
+        sampled = np.flatnonzero(is_own)[:: int(is_own.sum()) // _CELLS_SAMPLED + 1].tolist()
+        for names in self._spellings(column):
+            sample = texts_of([names[row].as_py() for row in sampled])
+            if any(map((finder := self.finder(sample, split)).find, sample)):
+                break
+        for start in range(0, len(is_own), _ROWS_AT_ONCE):
+            some = slice(start, start + _ROWS_AT_ONCE)
+            if len(own := np.flatnonzero(is_own[some])):
+                texts, codes = cells.distinct(names[some].take(cells.as_arrow(own)))
+                yield own + start, np.array([*map(finder.find, texts)], object)[codes]
+
+    def _pictures(self, split: str, is_own: np.ndarray) -> dict[str, np.ndarray]:
+        """For each further column that names image files, the path in every row of the table."""
+        found = {}
+        for name, cells in self.table.head.items():
+            first = next(filter(None, texts_of(cells)), "")
+            if name != self.file_column and naming.looks_like_image(first) and "://" not in first:
+                paths = np.full(len(is_own), None)
+                for rows, some in self._paths(name, split, is_own):
+                    paths[rows] = some
+                is_found = paths[is_own].astype(bool)
+                if is_found.any() if _names_masks(name) else is_found.all():
+                    found[name] = paths
+        return found
+
+    def _boxes(self) -> np.ndarray | None:
+        """The one box of each row, if the heads leave no doubt of its form."""
+        if (found := box_columns.certain(self.table.head)) is None:
+            return None
+        boxes = box_columns.corners(box_columns.values(self.table, found.names)[0], found.format)
+        are_sound = not box_fault(boxes) and not look_normalised(boxes)
+        return boxes.astype(np.float32)[:, None] if are_sound else None
+
+    def _index(self, split: str, training: "Training", writer: ShardWriter) -> Json:
+        from pixfeed.formats.tables import cells
+
+        is_own, said = self.splits.has(split), []
+        if self._is_download_log:
+            has_failed = is_own & ~cells.matching(self.table.cells["status"], "^success$")
+            is_own = is_own & ~has_failed
+            if has_failed.any():
+                said.append(f"left out {has_failed.sum():,} rows whose download failed")
+        pictures, boxes, trained = (
+            self._pictures(split, is_own),
+            self._boxes(),
+            _hashes_of(training),
+        )
+        bad, hashes = dict[str, list[np.ndarray]](), np.empty(is_own.sum(), np.int64)
+        with progress("Finding files", len(hashes)) as advance:
+            for rows, paths in self._paths(self.file_column, split, is_own):
+                if not writer.rows and not bad:  # a column may only repeat the image's name
+                    pictures = {k: own for k, own in pictures.items() if own[rows[0]] != paths[0]}
+                own = np.fromiter(map(hash, paths), np.int64, len(paths))
+                is_trained = trained.searchsorted(own) < trained.searchsorted(own, "right")
+                tests = {self.file_column: ~paths.astype(bool), "": is_trained}
+                tests |= {name: ~found[rows].astype(bool) for name, found in pictures.items()}
+                for name in (name for name, is_bad in tests.items() if is_bad.any()):
+                    bad.setdefault(name, []).append(rows[tests[name]])
+                is_good = ~np.any(list(tests.values()), axis=0)
+                chunk: dict[str, Part] = {"row": rows[is_good], **self.tree.located(paths[is_good])}
+                for name, found in pictures.items():
+                    located = self.tree.located(found[rows[is_good]])
+                    chunk |= {f"{key}:{name}": values for key, values in located.items()}
+                hashes[writer.rows : writer.rows + is_good.sum()] = own[is_good]
+                writer.append(chunk if boxes is None else chunk | {"boxes": boxes[rows[is_good]]})
+                advance(len(rows))
+        (hashes := hashes[: writer.rows]).sort()
+        if repeats := np.count_nonzero(hashes[1:] == hashes[:-1]):
+            said.append(f"{repeats:,} rows repeat a file, and each is an example")
+        left_out = [self._why(name, np.concatenate(rows), split) for name, rows in bad.items()]
+        return {"pictures": [*pictures], "said": said, "left_out": left_out, "rows": writer.rows}
+
+    def _why(self, column: str, rows: np.ndarray, split: str) -> str:
+        """Why rows are left out: a column's file is missing, or with no column, they are trained on."""
+        name = self.table.cells[column or self.file_column][int(rows[0])].as_py()
+        first = f"first {self.table.place(rows[0])}"
+        if not column:
+            return f"{len(rows):,} images of {split} are in the training split too, {first} ({name!r:.200})"
+        problem = (
+            f"there is no file {name!r:.200}" if name not in ("", None) else "there is no file name"
+        )
+        return f"{len(rows):,} listed images are missing, {first}: {problem}. If they are elsewhere, pass root="
+
+    def indexed(self, split: str, training: "Training" = ()) -> CacheEntry:
+        """Where a split's files lie. None of them may be in the splits `training`."""
+        identity = split, self.splits.column, [(other.path, name) for other, name in training]
+        return self.cached("files", identity, lambda writer: self._index(split, training, writer))
+
+    def rows(self, split: str, training: "Training" = ()) -> Rows:
+        label, entry = self.label, self.indexed(split, training)
+        stored, notes = entry.columns, entry.notes
+        if not stored:
+            raise DataError(f"{self.table.name} has no rows for {split!r}")
 
         def own(column: Column) -> Column:
-            return column if rows is None else Picked(column, rows)
+            return column if notes["rows"] == len(self.table) else Picked(column, stored["row"])
 
-        named = split if self.split_column else None
-        names = own(table.columns[self.file_column])
-        paths, repeats = image_paths(table, names, self.member, self.options.root, named, rows)
-        columns = {"image": LooseFiles(paths), "label": own(label.column)}
-        # The table's own "image", "label" and "path" stay within reach under other names.
+        def files(suffix: str) -> tuple[Column, Column]:
+            return self.tree.images(
+                {k: stored[k + suffix] for k in ("path", "place") if k + suffix in stored}
+            )
+
+        images, paths = files("")
+        shown = {"image": images} | ({"boxes": stored["boxes"]} if "boxes" in stored else {})
         spare = {
-            f"table.{name}" if name in (*columns, "path") else name: own(column)
-            for name, column in table.columns.items()
-            if name not in (*columns, "path") or name not in (self.file_column, *self.label_columns)
+            k: own(it)
+            for k, it in self.table.columns(
+                [self.file_column, *filter(None, [self.splits.column])]
+            ).items()
         }
-        ds = from_columns(
-            columns | spare,
-            keys=("image", "label"),
-            classes={"label": label.classes},
+        for name in notes["pictures"]:
+            if _names_masks(name) and "segmentation" not in shown:
+                shown["segmentation"] = files(f":{name}")[0]
+            else:
+                spare[name] = files(f":{name}")[0]
+        # The table's own "image", "label" and "path" stay within reach under other names.
+        taken = (*shown, "label", "path")
+        spare = {
+            f"table.{name}" if name in taken else name: column
+            for name, column in spare.items()
+            if name not in taken or name not in (self.file_column, *label.columns)
+        }
+        rows = Rows(
+            shown | spare,
+            roles={name: "mask" if name == "segmentation" else "boxes" for name in list(shown)[1:]},
             spare=spare,
             paths=paths,
-            watched=table.watched,
+            watched=self.table.stamps,
+            assumptions=[*self.splits.assumptions, *map(Assumption, notes["said"])],
+            left_out=notes["left_out"],
         )
-        return assuming(ds, [*table.assumptions, *label.assumptions, *doubts, *repeats])
+        return (
+            rows
+            if "segmentation" in shown and not label.columns
+            else label.added_to(rows, own(label.column))
+        )
+
+
+Training = Sequence[tuple[Listing, str]]  # the tables of the training split, each with its name
+
+
+def _names_masks(head: str) -> bool:
+    words = evidence.words_of(head)
+    return evidence.says("mask", words) or evidence.says("truth", words)
+
+
+def _hashes_of(splits: Training) -> np.ndarray:
+    """Those of the paths of some splits' files. One that cannot be read is reported when it is loaded."""
+    hashes = [np.empty(0, np.int64)]
+    for listing, split in splits:
+        with contextlib.suppress(PixfeedError):
+            listing.note_read()
+            for _, paths in listing._paths(listing.file_column, split, listing.splits.has(split)):
+                hashes.append(np.fromiter(map(hash, filter(None, paths)), np.int64))
+    return np.sort(np.concatenate(hashes))

@@ -1,92 +1,124 @@
-"""Tables whose cells have types: JSON Lines, Arrow's files and DataFrames."""
+"""Tables whose cells have types: JSON Lines, Parquet and Arrow files, and DataFrames."""
 
+import collections
+import contextlib
+import itertools
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pixfeed.base.errors import DataError
+from pixfeed.dataset.records import flattened
 from pixfeed.formats.containers import arrow, text_files
 from pixfeed.formats.containers.members import Member, stamps_of
-from pixfeed.formats.tables.table import CHUNK_ROWS, Chunk, Table, chunks_of
+from pixfeed.formats.tables.table import LINES, Table
+
+Record = Mapping[str, Any]
+_RECORDS_AT_ONCE = 8192
 
 
-class JsonLines(Table):
-    unit = "line"
+def _flat(columns: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    from pixfeed.formats.tables.cells import flat_columns
 
-    def __init__(self, member: Member, encoding: str | None) -> None:
-        self.member, self.encoding = member, encoding
-        self.name, self.stamps, self.identity = (
-            member.path,
-            member.stamps,
-            (member.offset, encoding),
-        )
-
-    def _records(self) -> Iterator[tuple[int, Any]]:
-        with text_files.opened(self.member, self.encoding) as file:
-            self.codec = file.encoding  # type: ignore[attr-defined]
-            for number, line in enumerate(file, 1):
-                if not (line := line.strip().lstrip("\ufeff")):
-                    continue
-                try:
-                    record = json.loads(line)
-                except (ValueError, RecursionError) as error:
-                    raise DataError(
-                        f"{self.name}, line {number}: it is not JSON ({error})"
-                    ) from None
-                if not isinstance(record, dict):
-                    raise DataError(f"{self.name}, line {number}: it is not one JSON object")
-                yield number, record
-
-    def chunks(self) -> Iterator[Chunk]:
-        return chunks_of(self._records())
-
-    def notes(self) -> list[Sequence[Any]]:
-        return text_files.doubts(self.member, self.codec, self.encoding)
+    return {
+        key: flat for name, cells in columns for key, flat in flat_columns(str(name), cells).items()
+    }
 
 
-class ArrowTable(Table):
-    """Some columns of Parquet or Arrow files, whose rows run on from file to file."""
-
-    def __init__(self, members: Sequence[Member], columns: Sequence[str] | None = None) -> None:
-        self.members, self.columns = members, columns
-        self.name, self.stamps = members[0].path, stamps_of(list(members))
-        self.identity = [member.path for member in members], columns
-
-    def _records(self) -> Iterator[Any]:
-        for member in self.members:
-            for batch in arrow.batches(member, self.columns):
-                yield from batch.to_pylist()
-
-    def chunks(self) -> Iterator[Chunk]:
-        return chunks_of(enumerate(self._records()), arrow.BATCH_ROWS)
+def _plain(value: Any) -> Any:
+    """Arrow takes neither paths nor arrays of several axes."""
+    if isinstance(value, np.ndarray) and value.ndim != 1:
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 class Records(Table):
     """What a function gives, such as the fields of each sample of a shard."""
 
     def __init__(
-        self, name: str, members: Sequence[Member], records: Callable[[], Iterator[Any]]
+        self,
+        members: Sequence[Member],
+        records: Callable[[], Iterator[Record]],
+        identity: Any = None,
     ) -> None:
-        self.name, self.records = name, records
-        self.stamps, self.identity = stamps_of(list(members)), [member.path for member in members]
+        self.name, self.records, self.stamps = members[0].path, records, stamps_of(list(members))
+        self.identity = [(member.path, member.encoding) for member in members], identity
 
-    def chunks(self) -> Iterator[Chunk]:
-        return chunks_of(enumerate(self.records()), arrow.BATCH_ROWS)
+    def parse(self) -> Iterator[Any]:
+        import pyarrow as pa
+
+        from pixfeed.formats.tables import cells
+
+        records, counts = self.records(), list[int]()
+        parts = collections.defaultdict[str, dict[int, Any]](dict)
+        while some := list(itertools.islice(records, _RECORDS_AT_ONCE)):
+            # Nested fields are parted first, so that one of mixed types does not spoil the others.
+            some = [*map(flattened, some)]
+            for name in dict.fromkeys(name for record in some for name in record):
+                parts[name][len(counts)] = cells.from_values([it.get(name) for it in some])
+            counts.append(len(some))
+        # An empty list of records, whose fields the other rows have made columns of, says nothing.
+        stems = {name.rpartition(".")[0] for name in parts}
+        columns = {
+            name: cells.joined([own.get(k, pa.nulls(count)) for k, count in enumerate(counts)])
+            for name, own in parts.items()
+        }
+        yield pa.table(
+            {k: it for k, it in columns.items() if k not in stems or "null" not in str(it.type)}
+        )
+
+
+def _json_records(member: Member) -> Iterator[Record]:
+    with contextlib.closing(text_files.each_line(member)) as file:
+        for number, line in enumerate(file, 1):
+            if not (line := line.strip().lstrip("\ufeff")):
+                continue
+            try:
+                record = json.loads(line)
+                if not isinstance(record, dict):
+                    raise ValueError("it is not one object")
+                yield flattened(record) | {LINES: number}
+            except (ValueError, RecursionError) as error:
+                raise DataError(f"{member.path}, line {number}: it is not JSON ({error})") from None
+
+
+def json_lines(member: Member) -> Table:
+    """Arrow's own reader would turn text that looks like a date into one, and refuses mixed types."""
+    return Records([member], lambda: _json_records(member))
+
+
+class ArrowFiles(Table):
+    """Some columns of Parquet or Arrow files, whose rows run on from file to file."""
+
+    def __init__(self, members: Sequence[Member], columns: Sequence[str] | None = None) -> None:
+        self.members, self.wanted = members, columns
+        self.name, self.stamps = members[0].path, stamps_of(list(members))
+        self.identity = [member.path for member in members], columns
+
+    def parse(self) -> Iterator[Any]:
+        import pyarrow as pa
+
+        schemas = [arrow.schema_of(member) for member in self.members]
+        wanted = self.wanted or schemas[0].names
+        schemas = [
+            pa.schema(field for field in schema if field.name in wanted) for schema in schemas
+        ]
+        try:
+            common = pa.unify_schemas(schemas, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise DataError(f"{self.name} and the shards beside it disagree: {error}") from None
+        for member in self.members:
+            for batch in arrow.batches(member, wanted, _RECORDS_AT_ONCE):
+                yield pa.table(_flat((k, batch[k].cast(common.field(k).type)) for k in wanted))
 
 
 def is_frame(value: Any) -> bool:
     """Whether it is a table of pandas, Polars or Arrow."""
     library = type(value).__module__.partition(".")[0]
     return library in ("pandas", "polars", "pyarrow") and hasattr(value, "columns")
-
-
-def _plain(cell: Any) -> Any:
-    if isinstance(cell, np.generic):
-        return cell.item()
-    return os.fspath(cell) if isinstance(cell, os.PathLike) else cell
 
 
 class Frame(Table):
@@ -97,17 +129,21 @@ class Frame(Table):
     def __init__(self, frame: Any) -> None:
         self.frame = frame
 
-    def _records(self) -> Iterator[dict[Any, Any]]:
-        for start in range(0, len(self.frame), CHUNK_ROWS):
-            if hasattr(self.frame, "iloc"):
-                part = self.frame.iloc[start : start + CHUNK_ROWS]
-                if any(part.index.names):  # a named index is a column that was set aside
-                    part = part.reset_index(drop=any(n in part.columns for n in part.index.names))
-                records = part.astype(object).where(part.notna(), None).to_dict("records")
-            else:
-                part = self.frame.slice(start, CHUNK_ROWS)
-                records = part.to_dicts() if hasattr(part, "to_dicts") else part.to_pylist()
-            yield from ({name: _plain(cell) for name, cell in row.items()} for row in records)
+    def parse(self) -> Iterator[Any]:
+        import pyarrow as pa
 
-    def chunks(self) -> Iterator[Chunk]:
-        return chunks_of(enumerate(self._records()))
+        from pixfeed.formats.tables.cells import from_values
+
+        frame = self.frame
+        if hasattr(frame, "iloc"):  # pandas, whose columns may hold any objects
+            if any(frame.index.names):  # a named index is a column that was set aside
+                frame = frame.reset_index(
+                    drop=any(name in frame.columns for name in frame.index.names)
+                )
+            arrays = {
+                k: from_values([*map(_plain, it)] if it.dtype == object else it)
+                for k, it in frame.items()
+            }
+            frame = pa.table({str(name): array for name, array in arrays.items()})
+        for batch in pa.table(frame).to_batches():
+            yield pa.table(_flat(zip(batch.schema.names, batch.columns, strict=True)))

@@ -1,0 +1,155 @@
+"""Masks as people save them: class ids, black and white, a shape in the alpha band, or colours."""
+
+import collections
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from pixfeed.base.errors import DataError
+from pixfeed.codecs import deep, image_files
+
+_NEARLY = 32  # levels from black or white, within which JPEG's ringing stays
+_MOST_IDS = 32  # one mask with more values than this has soft edges, or numbers its objects
+_PNG_COLOUR, _PNG_PALETTE = 25, 3
+_MOST_COLOURS_SHOWN = 256
+
+
+class Palette(NamedTuple):
+    """A table of colours. Each is packed as 0xRRGGBB, and has an id. `names` are by id."""
+
+    colours: tuple[int, ...]
+    ids: tuple[int, ...]
+    names: tuple[str, ...] = ()
+
+
+def _has_palette(file: bytes) -> bool:
+    kind = image_files.sniff(file)
+    return kind == "PNG" and file[_PNG_COLOUR] == _PNG_PALETTE
+
+
+def _without_alpha(values: np.ndarray) -> np.ndarray:
+    """A mask that is painted in one colour on a clear layer is its alpha band."""
+    if values.shape[2] not in (2, 4):
+        return values
+    colours, alpha = values[..., :-1], values[..., -1:]
+    is_shown = alpha[..., 0] > 0
+    if alpha.min() == alpha.max() > 0:
+        return colours
+    shown = colours[is_shown]
+    is_one_colour = (shown == shown[:1]).all() and shown.max(initial=0) in (0, 255)
+    return alpha if is_one_colour else colours * is_shown[..., None]
+
+
+def _is_grey(values: np.ndarray) -> bool:
+    return values.shape[2] == 1 or not (values[..., 1:] != values[..., :1]).any()
+
+
+def _packed(values: np.ndarray) -> np.ndarray:
+    bands = [values[..., k % values.shape[2]].astype(np.int32) for k in range(3)]
+    return np.asarray(bands[0] << 16 | bands[1] << 8 | bands[2])
+
+
+def _unpacked(colours: Iterable[int]) -> list[tuple[int, ...]]:
+    return [tuple(int(colour).to_bytes(3)) for colour in colours]
+
+
+def _is_nearly_binary(values: np.ndarray) -> bool:
+    """Whether all is black or white, but for a thin edge between them."""
+    is_white = (values > 255 - _NEARLY).all(axis=2)
+    between = (~is_white & (values >= _NEARLY).any(axis=2)).sum()
+    return values.dtype == np.uint8 and bool(between <= max(is_white.sum(), is_white.size // 100))
+
+
+class MaskForm(NamedTuple):
+    """How the masks of one dataset become class ids.
+
+    "binary" masks are black and white, and "soft" ones have grey at their edges as well.
+    """
+
+    kind: Literal["ids", "binary", "soft", "colours"] = "ids"
+    dtype: str = "uint8"
+    palette: Palette | None = None
+
+    def ids(self, values: np.ndarray, file: bytes) -> np.ndarray:
+        """From a file's own values, as height x width x bands."""
+        values, is_jpeg = _without_alpha(values), image_files.sniff(file) == "JPEG"
+        if self.kind == "colours":
+            return self._by_colour(image_files.decode(file) if _has_palette(file) else values)
+        if self.kind == "soft" or (self.kind == "binary" and is_jpeg):
+            return (values.max(axis=2) > 127).astype(np.uint8)
+        if not _is_grey(values):
+            raise DataError("the mask is in colours. Pass palette= with the colour of each class")
+        grey = values[..., 0]
+        if self.kind == "ids":
+            return deep.cast(grey, np.dtype(self.dtype), "pass palette=False to take any ids")
+        is_white = grey == np.iinfo(grey.dtype).max if grey.dtype.kind == "u" else grey == 255
+        if (odd := grey[~is_white & (grey != 0)]).size:
+            raise DataError(
+                f"the mask has the value {odd[0]}, but the others have only 0 and 255. To keep "
+                "every mask's values, pass palette=False"
+            )
+        return is_white.astype(np.uint8)
+
+    def _by_colour(self, values: np.ndarray) -> np.ndarray:
+        assert self.palette is not None
+        order, found = np.argsort(self.palette.colours), _packed(values)
+        known = np.array(self.palette.colours)[order]
+        places = np.searchsorted(known, found).clip(max=len(known) - 1)
+        if (strays := found[known[places] != found]).size:
+            raise DataError(
+                f"the mask has the colour {_unpacked(strays[:1])[0]}, which its palette lacks. "
+                "Pass palette= with all the colours"
+            )
+        return np.asarray(np.array(self.palette.ids, self.dtype)[order][places])
+
+
+def by_colour(palette: Palette) -> MaskForm:
+    return MaskForm("colours", "uint8" if max(palette.ids) < 256 else "uint16", palette)
+
+
+def form_of(files: Iterable[bytes], beside: Palette | None, keeps_values: bool) -> MaskForm:
+    """Judge by a sample of a dataset's masks. `beside` is a table of colours that came with them.
+
+    With `keeps_values`, masks of 0 and 255 stay so.
+    """
+    files, kinds, colours = list(files), collections.Counter[str](), set[int]()
+    depths = [depth.dtype for depth in map(deep.depth_of, files) if depth]
+    dtype = "int32" if any(it.itemsize > 2 for it in depths) else "uint16" if depths else "uint8"
+    for file in files:
+        try:
+            values = _without_alpha(deep.as_stored(file, False, palette=True))
+        except DataError:  # it is reported when it is read
+            continue
+        is_jpeg = image_files.sniff(file) == "JPEG"
+        levels = np.unique(values[..., 0] if _is_grey(values) else _packed(values)).tolist()
+        is_white = values.dtype.kind == "u" and levels[-1] == np.iinfo(values.dtype).max
+        if levels == [0]:
+            continue
+        if is_jpeg or len(levels) > _MOST_IDS:
+            if _is_nearly_binary(values) and values.max() > 127:
+                return MaskForm("soft")
+            kinds["lossy"] += is_jpeg and len(levels) > _MOST_IDS
+        if not _is_grey(values):
+            colours.update(levels)
+            if beside is not None:
+                return by_colour(beside)
+        elif is_white and set(levels[:-1]) <= {0} and not keeps_values and not _has_palette(file):
+            kinds["binary"] += 1
+        elif not colours:
+            kinds["ids"] += 1
+            if kinds["ids"] > 2:
+                break
+    if 2 * kinds["lossy"] > len(files):
+        raise DataError(
+            "its masks are JPEGs of many values, whose classes are lost. Save them as PNG"
+        )
+    if len(colours - {0}) == 1 and not kinds["ids"] and not kinds["binary"]:
+        return by_colour(Palette((0, max(colours)), (0, 1)))
+    if colours:
+        shown = _unpacked(sorted(colours | {0})[:_MOST_COLOURS_SHOWN])
+        raise DataError(
+            "its masks are in colours, and no table of them was found. Pass the colour of each "
+            f"class, in the order of their ids. Some masks have: palette={shown}"
+        )
+    return MaskForm("binary") if kinds["binary"] and not kinds["ids"] else MaskForm("ids", dtype)

@@ -1,0 +1,159 @@
+"""Finds the image files that a table or an annotation file names, by path or only by id."""
+
+import os
+import posixpath
+import unicodedata
+import weakref
+from collections.abc import Iterator, Sequence
+
+from pixfeed.base.errors import DataError
+from pixfeed.base.system import absolute
+from pixfeed.formats.containers.trees import Tree
+from pixfeed.formats.layouts import evidence, naming
+
+_LEVELS_UP, _LEVELS_DOWN = 3, 2
+_NAMES_TRIED, _MOST_FOLDERS = 200, 64
+_IDS_FIRST = (".jpg", ".png", ".jpeg")  # of files with one stem, an id means the first of these
+
+
+def _key(name: str) -> str:
+    """Windows and macOS ignore a name's case, and macOS decomposes its accents."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _holds_masks(folder: str) -> bool:
+    words = evidence.words_of(posixpath.basename(folder))
+    return evidence.says("mask", words) or evidence.says("truth", words)
+
+
+class _Folder:
+    """One folder's files. The looser ways to name them are worked out only when one is needed."""
+
+    def __init__(self, path: str, names: Sequence[str]) -> None:
+        self.prefix, self.names = posixpath.join(path, ""), frozenset(names)
+        self._by_stem: dict[str, str] | None = None
+        self._by_key: dict[str, str] | None = None
+
+    def name_for(self, wanted: str) -> str | None:
+        if wanted in self.names:
+            return wanted
+        if self._by_stem is None:
+            images = sorted(filter(naming.looks_like_image, self.names))
+            self._by_stem = {name[: name.rindex(".")]: name for name in images}
+            for suffix in reversed(_IDS_FIRST) if len(self._by_stem) < len(images) else ():
+                self._by_stem |= {
+                    k[: -len(suffix)]: k for k in images if k.lower().endswith(suffix)
+                }
+        if found := self._by_stem.get(wanted):
+            return found
+        if self._by_key is None:
+            self._by_key = {_key(stem): name for stem, name in self._by_stem.items()}
+            self._by_key |= {_key(name): name for name in sorted(self.names)}
+        return self._by_key.get(_key(wanted))
+
+
+_LISTED = weakref.WeakKeyDictionary[Tree, dict[str, _Folder]]()
+
+
+class ImageFinder:
+    """Looks in the folders near `folder`, or else near `root`, that have most of some names.
+
+    `own_name` is that of the table, after which a folder of images may be named.
+    """
+
+    def __init__(
+        self, tree: Tree, folder: str, root: str | None, split: str, names: Sequence[str],
+        own_name: str = "",
+    ) -> None:  # fmt: skip
+        self.tree, self.own_name = tree, own_name
+        self.split = naming.split_in(split)[0] or split
+        self._listed = _LISTED.setdefault(tree, {})
+        some = [name for name in names[:: len(names) // _NAMES_TRIED + 1] if name]
+        for candidates, is_last_resort in self._candidates(root or folder, bool(root)):
+            hits = {}
+            for candidate in candidates:
+                self._use([candidate])
+                hits[candidate] = {name for name in some if self.find(name)}
+            ranked = sorted(hits, key=lambda it: (-len(hits[it]), _holds_masks(it)))
+            if not ranked or not hits[ranked[0]]:
+                continue
+            if not _holds_masks(ranked[0]):  # otherwise they are classes, such as "with_mask"
+                ranked = [it for it in ranked if not _holds_masks(it)]
+            rivals = [it for it in ranked[1:] if not it.startswith(f"{ranked[0]}/")]
+            # In folders whose names say nothing, a file is meant only if there is no other.
+            if not is_last_resort or all(hits[ranked[0]].isdisjoint(hits[k]) for k in rivals):
+                self._use(ranked)
+                return
+        self._use([root or folder])
+
+    def _use(self, folders: Sequence[str]) -> None:
+        self.folders = folders
+        self._places: dict[str, list[_Folder]] = {}
+
+    def _is_of_split(self, name: str, *splits: str) -> bool:
+        word = naming.split_in(name)[0]
+        return word is not None and any(naming.find_split(split, [word]) for split in splits)
+
+    def _is_likely(self, name: str) -> bool:
+        if naming.split_in(name)[0]:
+            return self._is_of_split(name, self.split)
+        is_plain = name in ("data", self.split, self.own_name)
+        return is_plain or evidence.says("image", evidence.words_of(name))
+
+    def _is_possible(self, name: str) -> bool:
+        """Validation rows are often taken from the training folder, and never the other way."""
+        is_validation = naming.find_split("val", [self.split]) is not None
+        splits = (self.split, "train") if is_validation else (self.split,)
+        return not naming.split_in(name)[0] or self._is_of_split(name, *splits)
+
+    def _inside(self, top: str, only_likely: bool) -> list[str]:
+        fits, found = self._is_likely if only_likely else self._is_possible, [top]
+        level = [top]
+        for _ in range(_LEVELS_DOWN):
+            try:
+                inner = [(it, name) for it in level for name in self.tree.entries(it).folders]
+            except DataError:  # a folder near the dataset may be closed to this user
+                break
+            level = [posixpath.join(it, name) for it, name in inner if fits(name)]
+            if len(level) > _MOST_FOLDERS:
+                break
+            found += level
+        return found
+
+    def _candidates(self, top: str, is_root: bool) -> Iterator[tuple[list[str], bool]]:
+        yield self._inside(top, only_likely=True), False
+        yield self._inside(top, only_likely=False)[1:], True
+        for _ in range(0 if is_root else _LEVELS_UP - 1):
+            yield self._inside(top := posixpath.dirname(top), only_likely=True), False
+
+    def _folder(self, path: str) -> _Folder:
+        if path not in self._listed:
+            try:
+                self._listed[path] = _Folder(path, self.tree.entries(path).files)
+            except DataError:
+                self._listed[path] = _Folder(path, ())
+        return self._listed[path]
+
+    def _folders_for(self, head: str) -> list[_Folder]:
+        """A path may be from another machine, so if its folder is not here, ever less of it is tried."""
+        if os.path.isabs(head) and self.tree.is_folder(absolute(head)):
+            return [self._folder(absolute(head))]
+        parts = head.split("/")
+        for start in range(len(parts) + 1):
+            paths = (
+                posixpath.normpath("/".join([it.rstrip("/"), *filter(None, parts[start:]), "."]))
+                for it in self.folders
+            )
+            if found := [self._folder(path) for path in paths if self.tree.is_folder(path)]:
+                return found
+        return []
+
+    def find(self, name: str) -> str | None:
+        """The path in the tree of the file that a name stands for, if there is one."""
+        head, _, last = name.replace("\\", "/").rpartition("/")
+        if head not in self._places:
+            self._places[head] = self._folders_for(head) if "\0" not in head else []
+        for folder in self._places[head]:
+            if found := folder.name_for(last):
+                return folder.prefix + found
+        return None

@@ -1,0 +1,193 @@
+"""What the names and the content of two groups of files say about how they belong together."""
+
+import functools
+import io
+import re
+import tomllib
+from collections.abc import Collection, Sequence
+from importlib import resources
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixfeed.base.errors import DataError
+from pixfeed.formats.containers import text_files
+from pixfeed.formats.containers.members import Member
+from pixfeed.formats.layouts import naming
+from pixfeed.formats.objects import yolo_text
+
+_LARGEST_SIDE, _THUMBNAIL_SIDE = 256, 8
+_MOST_IDS = 32  # a mask has no more values than this, unless they number its objects
+_SAME_SCENE = 0.7  # the least correlation of two thumbnails
+_NUMBER = re.compile(r"[-+]?\d[\d.eE+-]*")
+
+
+@functools.cache
+def known() -> dict[str, Any]:
+    """The words and the layouts of known.toml."""
+    return tomllib.loads(resources.files(__package__).joinpath("known.toml").read_text("utf-8"))
+
+
+@functools.lru_cache(4096)
+def words_of(text: str) -> tuple[str, ...]:
+    """The words of a name in lower case, as in "gtFine_labelIds" or "trainannot"."""
+    hints = {word for kind in ("image", "mask", "truth") for word in known()["words"][kind]}
+    words: list[str] = []
+    for run in re.findall(r"[^\W\d_]+", text):
+        if run.lower() in hints:
+            words.append(run.lower())
+            continue
+        for word in re.sub(r"(?<=[a-z])(?=[A-Z])", " ", run).lower().split():
+            split = next(
+                (k for k in naming.SPLIT_NAMES if word.removeprefix(k) in hints - {word}), ""
+            )
+            words += filter(None, [split, word.removeprefix(split)])
+    return tuple(words)
+
+
+def says(kind: str, words: Collection[str]) -> bool:
+    """Whether any of the words is in that list of known.toml."""
+    return not set(known()["words"][kind]).isdisjoint(words)
+
+
+def is_telling(word: str) -> bool:
+    """Whether a word says what a file is."""
+    return any(says(kind, [word]) for kind in ("image", "mask", "truth", "second"))
+
+
+class Look(NamedTuple):
+    """What one image file looks like."""
+
+    size: tuple[int, int]
+    has_one_band: bool
+    is_mask: bool  # a few values in large areas
+    is_photograph: bool
+    thumbnail: np.ndarray  # of unit length, or all zero for a blank image
+
+
+def look_at(file: bytes) -> Look | None:
+    """None for a file that Pillow cannot read, which is reported when its row is."""
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(file)) as image:
+            size, is_jpeg = image.size, image.format == "JPEG"
+            has_palette = image.mode in ("P", "1") and image.format != "GIF"
+            image.draft(None, (_LARGEST_SIDE, _LARGEST_SIDE))
+            small = tuple(min(side, _LARGEST_SIDE) for side in image.size)
+            pixels = np.atleast_3d(np.asarray(image.resize(small, Image.Resampling.NEAREST)))  # type: ignore[arg-type]
+    except Exception:  # Pillow fails in many ways
+        return None
+    level = np.nan_to_num(pixels.astype(np.float64)) @ (256.0 ** np.arange(pixels.shape[2]))
+    if is_jpeg and np.mean((pixels < 32).all(axis=2) | (pixels > 223).all(axis=2)) > 0.95:
+        level = (pixels[..., 0] > 127).astype(np.float64)  # black and white, but for JPEG's ringing
+    values, counts = np.unique(level, return_counts=True)
+    is_flat = level[:, 1:] == level[:, :-1]
+    in_front = is_flat[level[:, 1:] != values[counts.argmax()]]
+    has_areas = in_front.size > 0 and in_front.mean() >= 0.5
+    has_small_ids = pixels.shape[2] == 1 and len(values) > 1 and level.max() <= _MOST_IDS
+    has_few_values = len(values) <= _MOST_IDS or pixels.dtype.itemsize > 1
+    is_mask = has_few_values and (has_areas or has_small_ids or has_palette)
+    is_photograph = len(values) > _MOST_IDS and not has_areas
+
+    grey = Image.fromarray(np.nan_to_num(pixels[..., :3].mean(axis=2)).astype(np.float32))
+    thumbnail = np.ravel(grey.resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
+    thumbnail = thumbnail - thumbnail.mean()
+    thumbnail /= np.linalg.norm(thumbnail) if thumbnail.any() else 1
+    return Look(size, pixels.shape[2] == 1, bool(is_mask), is_photograph, thumbnail)
+
+
+Pairs = Sequence[tuple[Look, Look]]
+
+
+def scale_between(pairs: Pairs) -> float | None:
+    """How many times larger the first of each pair is, if that is the same for all."""
+    sides = np.array([[first.size, second.size] for first, second in pairs]).reshape(-1, 2, 2)
+    if not len(sides):
+        return None
+    scale = sides[:, 0].max() / sides[:, 1].max()
+    error = np.abs(sides[:, 0] - scale * sides[:, 1]) / max(scale, 1)
+    return float(scale) if (error < 1).all() else None
+
+
+def _show_one_scene(pairs: Pairs) -> bool:
+    """Whether each file is like its partner, though no copy of it, and unlike the others."""
+    if len(pairs) < 2 or not all(look.is_photograph for pair in pairs for look in pair):
+        return False
+    firsts, seconds = (np.array([pair[k].thumbnail for pair in pairs]) for k in (0, 1))
+    alike = firsts @ seconds.T
+    own, others = alike.diagonal(), alike[~np.eye(len(pairs), dtype=bool)]
+    is_copy = np.array_equal(firsts, seconds)
+    return bool(own.min() > max(_SAME_SCENE, others.mean() + 0.3)) and not is_copy
+
+
+class Verdict(NamedTuple):
+    """What a group of image files is to another."""
+
+    kind: str  # "mask", "image" for a second image, or "unclear"
+    by_name: bool
+
+
+def verdict(own: Collection[str], other: Collection[str], pairs: Pairs) -> Verdict | None:
+    """What the second file of each pair is to the first, or None if it is unrelated.
+
+    `own` and `other` are the words by which the first's and the second's paths differ.
+    """
+    scale = scale_between(pairs)
+    are_masks = any(second.is_mask for _, second in pairs)
+    are_photographs = any(second.is_photograph for _, second in pairs)
+    is_smaller = scale is not None and scale > 1
+    is_larger = scale is not None and scale < 1
+
+    def is_named(kind: str) -> bool:
+        orders = [pair[::-1] for pair in known()["words"][kind]] if is_smaller else []
+        pairs_of_words = [*known()["words"][kind], *orders]
+        return not is_larger and any(a in own and b in other for a, b in pairs_of_words)
+
+    if says("mask", own) or (says("truth", own) and not is_smaller):
+        return None
+    if says("second", other) and says("image", own) and not are_masks and not is_larger:
+        return Verdict("image", True)
+    if says("mask", other) and (says("image", own) or not are_photographs):
+        return Verdict("mask", True)
+    if says("truth", other) and not are_photographs:
+        is_plain_folder = any(map(naming.is_image_folder, own)) or not own
+        if are_masks or is_plain_folder or all(second.has_one_band for _, second in pairs):
+            return Verdict("mask", True)
+    if is_named("pairs") or (says("truth", other) and says("image", own) and not is_larger):
+        return Verdict("image", True)
+    is_blank_or_mask = all(second.is_mask or not second.thumbnail.any() for _, second in pairs)
+    if are_masks and is_blank_or_mask and scale and not any(first.is_mask for first, _ in pairs):
+        return Verdict("mask", says("second", other))
+    if is_smaller and len(pairs) > 1:
+        return Verdict("image", False)
+    if is_larger or not _show_one_scene(pairs):
+        return None
+    if is_named("scene_pairs") or says("truth", other) or says("second", other):
+        return Verdict("image", True)
+    return Verdict("unclear", False)
+
+
+def column_of_texts(members: Sequence[Member]) -> str | None:
+    """The column that files such as these fill, if they lie one beside each image."""
+    suffix, heads = members[0].name.lower(), [member.head.replace(b"\0", b"") for member in members]
+    if suffix.endswith(".xml") and any(re.search(rb"<annotation[\s>]", head) for head in heads):
+        return "boxes"
+    if suffix.endswith(".json") and any(
+        re.search(rb'"(shapes|imagePath)"\s*:', head) for head in heads
+    ):
+        return "boxes"
+    if not suffix.endswith((".txt", ".caption")):
+        return None
+    try:
+        lines = [line for member in members for _, line in text_files.lines(member)]
+    except DataError:  # reading them as captions names the file, and the remedy
+        return "caption"
+    if any(map(yolo_text.is_line, lines)) or (not lines and "/labels/" in members[0].path):
+        return "boxes"
+    cells = [re.split(r"[\s,;]+", line) for line in lines]
+    numbers = [sum(map(bool, map(_NUMBER.fullmatch, row))) for row in cells]
+    are_coordinates = all(
+        n >= 2 and 2 * n > len(row) for n, row in zip(numbers, cells, strict=True)
+    )
+    return None if are_coordinates else "caption"

@@ -1,0 +1,387 @@
+"""Lists the files of a source, joins them into rows by a layout, and keeps those in the cache."""
+
+import collections
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixfeed.base.errors import ConfigError, DataError
+from pixfeed.base.progress import progress
+from pixfeed.base.system import absolute
+from pixfeed.codecs import other_kinds
+from pixfeed.formats.containers import text_files
+from pixfeed.formats.containers.archives import is_archive
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.containers.trees import Tree, tree_of
+from pixfeed.formats.layouts import id_lists, naming, partners, patterns, proposing
+from pixfeed.formats.layouts.partners import Files, Folder
+from pixfeed.formats.layouts.patterns import Layout, Pairing
+from pixfeed.store.cache import CacheEntry
+from pixfeed.store.writing import Json, ShardWriter
+
+SEVERAL = ("instance_masks",)  # the columns that take any number of files for a row
+_ANNOTATIONS, _FEW_FILES = (".txt", ".xml", ".json", ".mat"), 10
+_NEVER_IMAGES = (".txt", ".caption", ".json", ".xml", ".csv", ".mat", ".npy")
+_EXAMPLES = 3
+
+
+class Options(NamedTuple):
+    layout: Layout | None = None
+    class_depth: int | None = None
+    suffix: str = ""  # if given, the files that end so are the images
+    below: str = ""  # if given, only this folder of the source is read
+
+
+class Listing(NamedTuple):
+    """The files of a source by folder, and the same as paths below its top."""
+
+    files: Files
+    images: list[str]
+    others: list[str]
+    empty_folders: list[str]
+
+
+def place_of(source: Source) -> tuple[Tree, str]:
+    """The tree of a source, and the folder in it that a layout's patterns start from."""
+    has_images = any(naming.looks_like_image(file.name) for file in source.files)
+    if source.folder is None and source.files and (has_images or not source.archives):
+        folders = [os.path.dirname(file.path) for file in source.files]
+        return Tree(source.encoding), absolute(os.path.commonpath(folders))
+    return tree_of(source)
+
+
+def _names(source: Source, tree: Tree, top: str) -> Iterator[tuple[str, Sequence[str], bool]]:
+    """Each folder's path below the top, its files, and whether it has no folders either."""
+    if source.folder is None and not tree.stamps:
+        by_folder = collections.defaultdict(list)
+        for file in source.files:
+            by_folder[posixpath.dirname(file.path)[len(top) :].strip("/")].append(file.name)
+        yield from ((folder, sorted(names), False) for folder, names in by_folder.items())
+        return
+    with progress("Listing files", None) as advance:
+        for folder, (names, inner) in tree.walk(top):
+            yield folder[len(top) :].strip("/"), names, not inner
+            advance(len(names))
+
+
+def _listed(source: Source, tree: Tree, top: str, suffix: str) -> Listing:
+    """A file named as an image counts even if it is damaged, so that it is reported, not lost."""
+    images: dict[Folder, list[str]] = {}
+    others: dict[Folder, list[str]] = {}
+    empty = []
+    for path, names, is_leaf in sorted(_names(source, tree, top)):
+        folder = tuple(filter(None, path.split("/")))
+        found = [name for name in names if name.lower().endswith(suffix or naming.IMAGE_SUFFIXES)]
+        if len(found) < len(names):
+            rest = sorted(set(names) - set(found))
+            unnamed = {
+                name
+                for name in rest
+                if not suffix and not name.lower().endswith(_NEVER_IMAGES)
+                and tree.is_image(posixpath.join(top, path, name))
+            }  # fmt: skip
+            found = sorted([*found, *unnamed])
+            if rest := [name for name in rest if name not in unnamed]:
+                others[folder] = rest
+        if found:
+            images[folder] = found
+        if is_leaf and not names and path:
+            empty.append(path)
+
+    def paths(by_folder: dict[Folder, list[str]]) -> list[str]:
+        prefixes = {folder: "".join(f"{name}/" for name in folder) for folder in by_folder}
+        return [prefix + name for folder, prefix in prefixes.items() for name in by_folder[folder]]
+
+    archive = naming.stem(source.archives[0].name) if tree.stamps else ""
+    files = Files(
+        images, others, lambda path: tree.member(posixpath.join(top, path)), source.name, archive
+    )
+    listed = paths(images)
+    if source.keeps_order and source.folder is None and not tree.stamps:
+        known, given = set(listed), (file.path[len(top) :].lstrip("/") for file in source.files)
+        listed = [path for path in given if path in known]
+    return Listing(files, listed, paths(others), empty)
+
+
+def _why_no_images(source: Source, listing: Listing) -> DataError:
+    for path in (
+        path for path in listing.others[:50] if not naming.is_note(posixpath.basename(path))
+    ):
+        try:
+            member = listing.files.member(path)
+        except DataError:
+            continue
+        if member.length == 0:
+            return DataError(f"{member.path} is empty")
+        if is_archive(member) and "/" in path:
+            return DataError(
+                f"{source.name} holds no images itself; if they are in {member.path}, load that"
+            )
+        kind = other_kinds.kind_of(member.head)
+        if path.endswith((".xlsx", ".ods")):
+            kind = "a spreadsheet; save it as CSV"
+        if kind is not None:
+            return DataError(f"{source.name} holds no images that pixfeed reads: {path} is {kind}")
+    return DataError(
+        f"{source.name} holds no images in a format that pixfeed knows. If it should, pass format= "
+        "to see what is wrong; pf.formats.names() lists them, and raw records also need shape=."
+    )
+
+
+class _Indexer:
+    def __init__(self, source: Source, tree: Tree, top: str, options: Options) -> None:
+        self.source, self.tree, self.top, self.options = source, tree, top, options
+        self.listing = _listed(source, tree, top, options.suffix)
+        self.assumptions: list[tuple[str, str]] = []
+        if not self.listing.images:
+            raise _why_no_images(source, self.listing)
+
+    def paired(self, layout: Layout) -> Pairing:
+        return patterns.paired(
+            layout, self.listing.images, self.listing.others, self.source.keeps_order
+        )
+
+    def _known(self) -> tuple[Layout, Pairing] | None:
+        for name, layout in proposing.known_layouts(self.listing.files):
+            rows = self.paired(layout)
+            most = {
+                column: max(map(len, found), default=0) for column, found in rows.partners.items()
+            }
+            if len(rows.images) and all(
+                count > (column in SEVERAL) for column, count in most.items()
+            ):
+                self.assumptions.append(
+                    (f"the layout is that of {name}", "Pass layout= for another")
+                )
+                return layout, rows
+        return None
+
+    def _detected(self) -> tuple[Layout, Pairing]:
+        files, depth = self.listing.files, self.options.class_depth
+        if depth is None and (known := self._known()):
+            return known
+        links = partners.links_among(files) if depth is None and not self.options.suffix else []
+        layout = proposing.propose(files, links, depth)
+        rows = self.paired(layout)
+        captioned = sum(map(bool, rows.partners.get("caption", ())))
+        if captioned and proposing.are_few(captioned, len(rows.images) - captioned):  # only notes
+            layout = proposing.propose(files, [it for it in links if it.column != "caption"], depth)
+            rows = self.paired(layout)
+        strays = self._strays(layout, rows, links)
+        if depth is None and strays and not proposing.are_few(len(strays), len(rows.images)):
+            is_listed = id_lists.splits_of(rows.images.tolist(), rows.unused, files.member)
+            if not is_listed:
+                raise proposing.unexplained(files, layout, strays)
+        return layout, rows
+
+    def _strays(self, layout: Layout, rows: Pairing, links: Sequence[partners.Link]) -> list[str]:
+        """The images that are in no row, and the annotations that have no image."""
+        files, others = self.listing.files, set(self.listing.others)
+        strays = {path for path in rows.unused if path not in others}
+        texts = [
+            k for k in rows.unused if k in others and not _is_beside_rows(posixpath.basename(k))
+        ]
+        for pattern in layout.get("boxes", ()):
+            strays.update(texts[place] for place in patterns.Pattern(pattern).matches(texts).places)
+        for path in texts if len(layout) == 1 else ():  # folders that hold only annotations
+            *folder, name = path.split("/")
+            if (
+                name.endswith(_ANNOTATIONS)
+                and tuple(folder) not in files.images
+                and len(files.others[tuple(folder)]) > _FEW_FILES
+            ):
+                strays.add(path)
+        rivals = proposing.other_masks(files, links) if strays else set()
+        return sorted(path for path in strays if posixpath.dirname(path) not in rivals)
+
+    def _count_unused(self, unused: Sequence[str]) -> None:
+        if unused := [path for path in unused if not _is_beside_rows(posixpath.basename(path))]:
+            kinds = collections.Counter(
+                posixpath.splitext(path)[1].lower() or "no suffix" for path in unused
+            )
+            counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(8))
+            what = f"passed over {len(unused):,} files ({counts}), such as {min(unused)}"
+            has_tables = any(naming.is_table(path) or path.endswith(".txt") for path in unused)
+            self.assumptions.append(
+                (what, "If one lists labels or splits, load that file" if has_tables else "")
+            )
+
+    def _splits(self, rows: Pairing) -> dict[str, id_lists.Listed]:
+        lists = [] if "split" in rows.fields else rows.unused
+        if listed := id_lists.splits_of(rows.images.tolist(), lists, self.listing.files.member):
+            is_unlisted = np.ones(len(rows.images), bool)
+            for own in listed.values():
+                is_unlisted[own.rows] = False
+                rows.unused.remove(own.path)
+            rows.unused.extend(rows.images[is_unlisted])
+            return listed
+        names, numbers = _numbered(rows.fields.get("split", np.full(len(rows.images), "", object)))
+        found = collections.defaultdict(list)
+        for number, name in enumerate(names):
+            found[name or naming.DEFAULT_SPLIT] += np.flatnonzero(numbers == number).tolist()
+        return {split: id_lists.Listed("", own, []) for split, own in found.items()}
+
+    def _unreadable(self, layout: Layout) -> Pairing:
+        """The rows that there would be of images in formats such as HEIC, which are not read."""
+        unread = [path for path in self.listing.others if other_kinds.is_named_as_image(path)]
+        stems = {posixpath.splitext(path)[0] for path in self.listing.images} if unread else set()
+        unread = [path for path in unread if posixpath.splitext(path)[0] not in stems]
+        return patterns.paired({"image": layout["image"]}, unread, [])
+
+    def _complete(self, layout: Layout, rows: Pairing, own: id_lists.Listed) -> list[str]:
+        """The columns that a split has. Its rows without one partner in each are left out."""
+        columns, total = [], len(own.rows)
+        for column, found in rows.partners.items():
+            if not any(found[row] for row in own.rows) and any(found):
+                continue  # as in a test set with no labels
+            columns.append(column)
+            for problem, is_bad in (("no", lambda n: n == 0), ("more than one", lambda n: n > 1)):
+                bad = {row for row in own.rows if is_bad(len(found[row]))}
+                if problem == "no" and _is_yolo(column, layout) and 2 * len(bad) <= total:
+                    continue  # YOLO gives an image with no object no file
+                if bad and (problem == "no" or column not in SEVERAL):
+                    examples = [
+                        rows.images[row]
+                        + (f" ({' and '.join(found[row][:2])})" if found[row] else "")
+                        for row in sorted(bad)[:_EXAMPLES]
+                    ]
+                    others = {name: texts for name, texts in layout.items() if name != column}
+                    own.left_out.append(
+                        f"{len(bad):,} of {total:,} images have {problem} file for {column!r} by "
+                        f"{' or '.join(layout[column])}, such as {', '.join(examples)}"
+                        + (
+                            ""
+                            if self.options.layout
+                            or _takes_partners(others, layout[column], self.listing)
+                            else f". To do without that column, pass {patterns.argument(others)}"
+                        )
+                    )
+                    own.rows[:] = [row for row in own.rows if row not in bad]
+        return columns
+
+    def build(self, writer: ShardWriter) -> Json:
+        """All files of all splits go end to end, and the notes say which run is which column."""
+        layout = self.options.layout
+        layout, rows = (layout, self.paired(layout)) if layout else self._detected()
+        if not len(rows.images):
+            raise proposing.unclear(
+                self.listing.files,
+                f"no image matches {' or '.join(layout['image'])}",
+                error=ConfigError,
+            )
+        classes, labels = _numbered(rows.fields.get("label", np.full(len(rows.images), "", object)))
+        spare = [name for name in rows.fields if name not in ("label", "split")]
+        unread = self._unreadable(layout)
+        empty = patterns.paired(
+            {"image": layout["image"]}, [f"{k}/_._" for k in self.listing.empty_folders], []
+        )
+        has_class_folders = any(
+            patterns.Pattern(text).has_class_folders for text in layout["image"]
+        )
+
+        def append(
+            paths: Sequence[str], numbers: Any, places: np.ndarray | None, texts: Sequence[str] = ()
+        ) -> list[int]:
+            blank, top = np.full(len(paths), "", object), posixpath.join(self.top, "")
+            chunk = self.tree.located([top + path for path in paths])
+            chunk["number"] = np.asarray(numbers, np.int64)
+            chunk |= {
+                f"field_{k}": blank if places is None else rows.fields[k][places] for k in spare
+            }
+            if "boxes" in layout:
+                chunk["in_tree"] = np.array([top + path for path in paths], object)
+            if "caption" in layout:
+                chunk["text"] = np.array(texts, object) if texts else blank
+            writer.append(chunk)
+            return [writer.rows - len(paths), writer.rows]
+
+        splits: dict[str, Json] = {}
+        for split, own in sorted(
+            self._splits(rows).items(), key=lambda it: (it[0].lower() != "train", it[0])
+        ):
+            lost = _in_split(unread, split)
+            if len(lost):
+                kind = other_kinds.kind_of(self.listing.files.member(unread.images[lost[0]]).head)
+                own.left_out.append(
+                    f"{len(lost):,} images cannot be read, first {unread.images[lost[0]]}"
+                    + (f": it is {kind}" if kind else "")
+                )
+            present = {classes[k] for k in np.unique(labels[own.rows]).tolist()}
+            present.update(
+                unread.fields.get("label", np.empty(0))[lost] if "label" in unread.fields else ()
+            )
+            if has_class_folders and any(present):
+                present.update(empty.fields["label"][_in_split(empty, split)])
+            columns = self._complete(layout, rows, own)
+            places = np.array(own.rows, np.int64)
+            texts = [
+                text_files.text_of(
+                    self.listing.files.member(rows.partners["caption"][row][0])
+                ).strip()
+                for row in (own.rows if "caption" in columns else ())
+            ]
+            runs = {"image": append(rows.images[places].tolist(), labels[places], places, texts)}
+            for column in columns:
+                found = [rows.partners[column][row] for row in own.rows]
+                owners = np.repeat(np.arange(len(found)), [len(some) for some in found])
+                runs[column] = append([path for some in found for path in some], owners, None)
+            splits[split] = {
+                "runs": runs,
+                "classes": sorted(present - {""}),
+                "left_out": own.left_out,
+            }
+        if self.options.layout is None:
+            self._count_unused(sorted(set(rows.unused) - set(unread.images)))
+        return {
+            "layout": layout, "classes": classes, "spare": spare, "splits": splits,
+            "assumptions": self.assumptions,
+        }  # fmt: skip
+
+
+def _is_beside_rows(name: str) -> bool:
+    """Whether a file is a note or a list of classes, and so belongs to no row."""
+    return naming.is_note(name) or naming.is_class_list(name) or name.endswith((".cache", ".data"))
+
+
+def _is_yolo(column: str, layout: Layout) -> bool:
+    return column == "boxes" and all(text.endswith(".txt") for text in layout[column])
+
+
+def _takes_partners(layout: Layout, dropped: list[str], listing: Listing) -> bool:
+    """Whether, without a column, its files would become rows."""
+    rows = patterns.paired(layout, listing.images, listing.others).images.tolist()
+    return any(len(patterns.Pattern(text).matches(rows).places) for text in dropped)
+
+
+def _in_split(rows: Pairing, split: str) -> np.ndarray:
+    if "split" not in rows.fields:
+        return np.arange(len(rows.images))
+    return np.flatnonzero(
+        [naming.split_in(k)[0] == split or k == split for k in rows.fields["split"]]
+    )
+
+
+def _numbered(values: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The distinct texts, sorted, and each one's place among them."""
+    texts = values.tolist()
+    names = sorted(set(texts))
+    places = {name: place for place, name in enumerate(names)}
+    return names, np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
+
+
+def indexed(source: Source, options: Options) -> tuple[Tree, str, CacheEntry]:
+    """The tree, the top folder, and what `_Indexer.build` wrote."""
+    tree, top = place_of(source)
+    top = options.below or top
+    chosen = [] if source.folder else [file.path for file in source.files]
+    identity = top, chosen, source.keeps_order, options
+    return (
+        tree,
+        top,
+        tree.cached(
+            "layout", identity, lambda writer: _Indexer(source, tree, top, options).build(writer)
+        ),
+    )

@@ -1,0 +1,331 @@
+"""Finds the groups of files that belong to images, such as masks and captions, from samples."""
+
+import bisect
+import collections
+import functools
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from pixfeed.base.errors import DataError
+from pixfeed.formats.containers.members import Member
+from pixfeed.formats.layouts import evidence, naming, patterns
+
+T = TypeVar("T")
+Folder = tuple[str, ...]  # the names on the way to it
+
+_MOST_JOINED = 3  # images that one mask may join into a row
+_FOLDERS_OF_A_SHAPE, _MOST_FOLDERS, _NEIGHBOURS = 6, 48, 10
+_NAMES_SAMPLED, _IDS_TRIED, _PAIRS_READ = 48, 8, 3
+_PREFIX = re.compile(r"^[^\W\d_]+(?:[-_. ]|(?=\d))")
+_SUFFIX_START = re.compile(r"[-_. ](?=[^\W\d_]|\d[^\W\d_])|(?<=\d)(?=[^\W\d_])")
+
+
+class Files(NamedTuple):
+    """The names in each folder, sorted, and a way to open a file by its path."""
+
+    images: Mapping[Folder, Sequence[str]]
+    others: Mapping[Folder, Sequence[str]]
+    member: Callable[[str], Member]
+    name: str  # of the source, for messages
+    archive: str = ""  # the name of its archive, which the top folder may repeat
+
+
+class Group(NamedTuple):
+    """The files of a folder whose names are an id between a prefix and a suffix."""
+
+    folder: Folder
+    prefix: str = ""
+    suffix: str = ""
+    extension: str = ""  # "" for that of any image
+    has_id: bool = True  # if not, it is one file, and the folder stands for the row
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.extension) and not naming.looks_like_image(self.extension)
+
+    @property
+    def name_pattern(self) -> str:
+        before, after = patterns.escaped(self.prefix), patterns.escaped(self.suffix)
+        return f"{before}{'{id}' if self.has_id else ''}{after}{self.extension or '.*'}"
+
+    def __str__(self) -> str:
+        return "/".join([*self.folder, self.name_pattern.replace("{id}", "*")])
+
+    def id_of(self, name: str) -> str | None:
+        stem, extension = posixpath.splitext(name)
+        rest = stem[len(self.prefix) : len(stem) - len(self.suffix)]
+        fits = self.prefix + rest + self.suffix == stem and self.extension in ("", extension)
+        return rest if fits and bool(rest) == self.has_id else None
+
+
+def _differing(first: Folder, second: Folder) -> tuple[int, Folder, Folder]:
+    """Where two folders' paths part, and what each has before they agree again."""
+    start = len(posixpath.commonprefix([first, second]))
+    end = len(posixpath.commonprefix([first[start:][::-1], second[start:][::-1]]))
+    return start, first[start : len(first) - end], second[start : len(second) - end]
+
+
+def _split_of(group: Group) -> str | None:
+    words = evidence.words_of("/".join(group.folder))
+    return next((word for word in reversed(words) if word in naming.SPLIT_NAMES), None)
+
+
+def _differing_words(first: Group, second: Group) -> tuple[list[str], list[str]]:
+    _, old, new = _differing(first.folder, second.folder)
+    own = evidence.words_of(" ".join([*old, first.prefix, first.suffix]))
+    other = evidence.words_of(" ".join([*new, second.prefix, second.suffix]))
+    return [word for word in own if word not in other], [word for word in other if word not in own]
+
+
+class Link(NamedTuple):
+    """A group of images, and a group with a file for each. It stands for all folders alike."""
+
+    image: Group
+    partner: Group
+    column: str  # "" for annotations in a format that pixfeed does not read
+    is_certain: bool = True  # if not, the partners may as well be another class
+
+    @property
+    def replaced(self) -> range:
+        """The levels of an image's folder at which its partner's has other names."""
+        start, old, _ = _differing(self.image.folder, self.partner.folder)
+        return range(start, start + len(old))
+
+    def partner_folder(self, folder: Folder, spelled: Folder | None = None) -> Folder | None:
+        """Where the partners of a folder's images would lie, as `spelled` writes that folder."""
+        start, old, new = _differing(self.image.folder, self.partner.folder)
+        spelled = folder if spelled is None else spelled
+        if not old and not new:
+            return spelled
+        if folder[start : start + len(old)] != old or (
+            not old and len(folder) != len(self.image.folder)
+        ):
+            return None
+        written = new if spelled is folder else tuple(map(patterns.escaped, new))
+        return spelled[:start] + written + spelled[start + len(old) :]
+
+    def folders(self, files: Files) -> dict[Folder, Folder]:
+        """Each folder of images that has a folder of such partners, and that folder."""
+        among = files.others if self.partner.is_text else files.images
+        found = {folder: self.partner_folder(folder) for folder in files.images}
+        return {
+            folder: its
+            for folder, its in found.items()
+            if its is not None
+            and any(self.partner.id_of(k) is not None for k in among.get(its, ()))
+        }
+
+
+def spread(items: Sequence[T], count: int, run: int = 1) -> list[T]:
+    """About `count` items from all over a list, in runs, since partners are often neighbours."""
+    if len(items) <= count:
+        return list(items)
+    starts = {k * (len(items) - run) // (count // run - 1) for k in range(count // run)}
+    return [items[k] for k in sorted({start + k for start in starts for k in range(run)})]
+
+
+def _groups_among(folder: Folder, names: Sequence[str], is_text: bool) -> list[Group]:
+    """The groups that some of a folder's names may form, the plainest first."""
+    counts: collections.Counter[Group] = collections.Counter()
+    has_several_kinds = len({posixpath.splitext(name)[1] for name in names}) > 1
+    for stem, extension in map(posixpath.splitext, names):
+        prefixes = {"", *_PREFIX.findall(stem)}
+        suffixes = {"", *[stem[found.start() :] for found in _SUFFIX_START.finditer(stem)][-3:]}
+        extensions = [extension] if is_text else ["", extension] if has_several_kinds else [""]
+        groups = [Group(folder, a, b, c) for a in prefixes for b in suffixes for c in extensions]
+        counts.update(group for group in groups if group.id_of(stem + extension))
+        if len(names) <= _IDS_TRIED and folder and not any(map(str.isdigit, stem)):
+            counts[Group(folder, stem, "", extensions[0], has_id=False)] = len(names)
+    least = 1 if len(names) <= _IDS_TRIED else len(names) // 8 + 1
+    common = [
+        group
+        for group, count in counts.items()
+        if count >= least and (group.extension or not is_text)
+    ]
+    return sorted(
+        common, key=lambda it: (not it.has_id, len(it.prefix + it.suffix), it.extension, it)
+    )[:12]
+
+
+class _Match(NamedTuple):
+    """A group of images whose ids are those of a possible partner."""
+
+    group: Group
+    files: list[tuple[str, str]]  # the paths of a few images and of their partners
+    distance: int
+
+
+class _Search:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.look_at = functools.cache(self._look_at)
+        self.groups = functools.cache(self._groups)
+        self.alike: dict[tuple[Folder, Folder], list[Folder]] = collections.defaultdict(list)
+        for folder in files.images:
+            for level in range(len(folder)):
+                self.alike[folder[:level], folder[level + 1 :]].append(folder)
+
+    def _look_at(self, path: str) -> evidence.Look | None:
+        try:
+            return evidence.look_at(self.files.member(path).read())
+        except DataError:  # it is reported when its row is read
+            return None
+
+    def _groups(self, folder: Folder, is_text: bool) -> dict[Group, list[str]]:
+        """Each with the names that were sampled from it."""
+        among = (self.files.others if is_text else self.files.images).get(folder, ())
+        names = [k for k in spread(among, _NAMES_SAMPLED, 8) if not (is_text and naming.is_note(k))]
+        groups = _groups_among(folder, names, is_text)
+        return {group: [k for k in names if group.id_of(k) is not None] for group in groups}
+
+    def neighbours(self, folder: Folder) -> list[Folder]:
+        """The folders of images that are most likely to be those of a folder of partners."""
+        found = {folder, folder[:-1], *spread(list(self.files.images), _MOST_FOLDERS)}
+        for level in range(len(folder)):
+            found.update(spread(self.alike[folder[:level], folder[level + 1 :]], _MOST_FOLDERS))
+
+        def remoteness(other: Folder) -> tuple[bool, bool, int, Folder]:
+            _, old, new = _differing(other, folder)
+            is_named = evidence.says("image", evidence.words_of("/".join(old)))
+            return other != folder, not is_named, max(len(old), len(new)), other
+
+        return sorted(filter(self.files.images.__contains__, found), key=remoteness)[:_NEIGHBOURS]
+
+    def _file(self, group: Group, id: str, other_than: str) -> str | None:
+        """The path of a group's file with this id."""
+        names = (self.files.others if group.is_text else self.files.images)[group.folder]
+        at = bisect.bisect_left(names, f"{group.prefix}{id}{group.suffix}.")
+        paths = ("/".join([*group.folder, k]) for k in names[at : at + 4] if group.id_of(k) == id)
+        return next((path for path in paths if path != other_than), None)
+
+    def _shared(self, group: Group, other: Group) -> list[tuple[str, str]]:
+        """Some files of a group, each with the other group's. None, unless most have one."""
+        names = spread(self.groups(group.folder, group.is_text)[group], _IDS_TRIED)
+        pairs = []
+        for tried, name in enumerate(names, 1):
+            path = "/".join([*group.folder, name])
+            if its := self._file(other, str(group.id_of(name)), path):
+                pairs.append((path, its))
+            elif 2 * (tried - len(pairs)) > len(names):
+                return []
+        return pairs
+
+    def matches(self, partner: Group, neighbours: Sequence[Folder]) -> Iterator[_Match]:
+        for folder in neighbours if partner.has_id else {partner.folder} & set(neighbours):
+            taken: set[str] = set()
+            for group in self.groups(folder, False):
+                splits = {_split_of(group), _split_of(partner)}
+                # Where only the extension tells them apart, each group needs its own.
+                is_beside = group[:3] == partner[:3] and not partner.is_text
+                is_within = is_beside and not (group.extension and partner.extension)
+                if (
+                    group == partner
+                    or is_within
+                    or group.has_id != partner.has_id
+                    or len(splits - {None}) > 1
+                ):
+                    continue
+                pairs = [pair[::-1] for pair in self._shared(partner, group)]
+                if len(splits) > 1:  # the masks of all splits may lie in one folder
+                    pairs = pairs or self._shared(group, partner)
+                if pairs and taken.isdisjoint(image for image, _ in pairs):
+                    taken.update(image for image, _ in pairs)
+                    _, old, new = _differing(folder, partner.folder)
+                    yield _Match(
+                        group,
+                        spread(pairs, _IDS_TRIED if partner.is_text else _PAIRS_READ),
+                        max(len(old), len(new)),
+                    )
+
+    def looks(self, match: _Match) -> evidence.Pairs:
+        found = [(self.look_at(first), self.look_at(second)) for first, second in match.files]
+        return [(first, second) for first, second in found if first and second]
+
+    def text_links(self, partner: Group, matches: list[_Match]) -> Iterator[Link]:
+        for nearest in _nearest(matches):
+            named = [
+                it
+                for it in nearest
+                if evidence.says("image", _differing_words(it.group, partner)[0])
+            ]
+            if len(chosen := named or nearest) == 1:
+                texts = [self.files.member(path) for _, path in chosen[0].files]
+                yield Link(chosen[0].group, partner, evidence.column_of_texts(texts) or "")
+
+    def image_links(self, partner: Group, matches: list[_Match]) -> Iterator[Link]:
+        verdicts = {}
+        for match in matches:
+            words = _differing_words(match.group, partner)
+            if verdict := evidence.verdict(*words, self.looks(match)):
+                verdicts[match.group] = verdict
+        matches = [match for match in matches if match.group in verdicts]
+        if all(verdict.kind == "image" for verdict in verdicts.values()):
+            # Of several scales, all belong to the largest.
+            scales = [evidence.scale_between(self.looks(match)) or 1 for match in matches]
+            matches = [it for it, k in zip(matches, scales, strict=True) if k > 0.95 * max(scales)]
+        for nearest in _nearest(matches):
+            nearest.sort(
+                key=lambda it: not evidence.says("image", _differing_words(it.group, partner)[0])
+            )
+            image, *joined = (match.group for match in nearest)
+            verdict = verdicts[image]
+            if verdict.kind == "mask" and len(nearest) <= _MOST_JOINED:
+                yield Link(image, partner, "segmentation")
+                yield from (Link(image, other, _column_name(image, other)) for other in joined)
+            elif verdict.kind == "mask" and verdict.by_name:
+                yield Link(image, partner, "segmentation", is_certain=False)
+            elif verdict.kind != "mask" and (verdict.by_name or not joined):
+                yield Link(image, partner, _column_name(image, partner), verdict.kind == "image")
+
+
+def _nearest(matches: Sequence[_Match]) -> Iterator[list[_Match]]:
+    """For each split, the matches that lie nearest."""
+    for split in dict.fromkeys(_split_of(match.group) for match in matches):
+        own = [match for match in matches if _split_of(match.group) == split]
+        least = min(match.distance for match in own)
+        yield sorted(match for match in own if match.distance == least)
+
+
+def _column_name(image: Group, partner: Group) -> str:
+    """A second image is named by what only its own path has, as "lr" or "depth"."""
+    _, old, new = _differing(image.folder, partner.folder)
+    own = re.findall(r"[^\W_]+", " ".join([*old, image.prefix, image.suffix]).lower())
+    words = re.findall(r"[^\W_]+", " ".join([*new, partner.prefix, partner.suffix]).lower())
+    name = "_".join(dict.fromkeys(k for k in words if k not in own and k not in naming.SPLIT_NAMES))
+    taken = (*patterns.RESERVED, *patterns.TEXT_COLUMNS, "image", "segmentation", "id", "folder")
+    return name if name.isidentifier() and name not in taken else "second_image"
+
+
+def _samples_of_each_shape(folders: Mapping[Folder, Sequence[str]]) -> list[Folder]:
+    """A few folders of each depth, split, telling name and kind of file."""
+    shapes = collections.defaultdict(list)
+    for folder, names in folders.items():
+        words = evidence.words_of("/".join(folder))
+        telling = tuple(k for k in words if k in naming.SPLIT_NAMES or evidence.is_telling(k))
+        shapes[len(folder), telling, posixpath.splitext(names[-1])[1]].append(folder)
+    samples = [spread(some, _FOLDERS_OF_A_SHAPE, 2) for some in shapes.values()]
+    ranked = sorted((rank, folder) for some in samples for rank, folder in enumerate(some))
+    return [folder for _, folder in ranked[:_MOST_FOLDERS]]
+
+
+def links_among(files: Files) -> list[Link]:
+    """The ways in which files belong to images, as far as their names or their content show."""
+    search, links = _Search(files), list[Link]()
+    explained: set[Group] = set()  # the partners of the links so far, in all their folders
+    for is_text in (False, True):
+        for folder in _samples_of_each_shape(files.others if is_text else files.images):
+            groups, neighbours = search.groups(folder, is_text), search.neighbours(folder)
+            for group, names in groups.items():
+                taken = {name for it in groups.keys() & explained for name in groups[it]}
+                if 2 * len(taken.intersection(names)) > len(names):
+                    continue
+                matches = [
+                    it for it in search.matches(group, neighbours) if it.group not in explained
+                ]
+                for link in (search.text_links if is_text else search.image_links)(group, matches):
+                    links.append(link)
+                    folders = link.folders(files).values()
+                    explained.update(link.partner._replace(folder=it) for it in folders)
+    return [link for link in links if link.image not in explained or not link.is_certain]

@@ -1,0 +1,254 @@
+"""A layout maps columns to path patterns. This module checks one, and joins files into rows."""
+
+import collections
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixfeed.base.errors import ConfigError
+from pixfeed.formats.layouts import naming
+
+# For each column, the patterns of its files. The first that matches a file decides its fields.
+Layout = dict[str, list[str]]
+
+TEXT_COLUMNS = ("caption", "boxes")  # the files of any other column are images
+RESERVED = ("label", "split", "path", "size", "box_labels")
+
+_TOKEN = re.compile(
+    r"(?P<brace>\{\{|\}\})|\{split=(?P<split>[^{}]+)\}"
+    r"|\{(?P<field>[^\W\d]\w*)(?::(?P<depth>[1-9]|\*))?\}"
+    r"|(?P<any>(?<![^/])\*\*(?:/|$))|(?P<star>\*+)|(?P<plain>[^{}*]+)|(?P<stray>.)"
+)
+# Paths are matched all at once, each behind a NUL, which no path contains.
+_NAME = r"[^/\0]+"
+
+
+def escaped(text: str) -> str:
+    """Text as a pattern that matches it."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+class Matches(NamedTuple):
+    """The places of some files in a list, and the value of each field for each of them."""
+
+    places: np.ndarray
+    fields: dict[str, np.ndarray]
+
+    def keys(self, names: Sequence[str]) -> list[tuple[str, ...]]:
+        return list(zip(*(self.fields[name].tolist() for name in names), strict=True))
+
+
+class Pattern:
+    """One path pattern, such as "{split}/{label}/*.jpg"."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.fields: list[str] = []
+        self.split: str | None = None  # the split of all its files, if it has no field for that
+        regex = "".join(map(self._translated, _TOKEN.finditer(text.removeprefix("./"))))
+        # Every path gives one match, whose last group says whether the pattern fitted.
+        self.regex = re.compile(rf"\0(?:{regex}(?=(\0))|)")
+        self.strict = rf"\0{regex}\0"
+        if self.split is None and "split" not in self.fields:
+            self.split = self._split_of_folders()
+
+    def _translated(self, token: re.Match[str]) -> str:
+        if token["stray"]:
+            raise ConfigError(
+                f"layout has {self.text!r}, in which {token[0]!r} is not part of a field such as "
+                "{label}. Write a brace that is part of a name twice."
+            )
+        if token["split"]:
+            self.split = token["split"]
+            return ""
+        if name := token["field"]:
+            if name in self.fields:
+                return f"(?P={name})"
+            self.fields.append(name)
+            more = "*" if token["depth"] == "*" else f"{{{int(token['depth'] or 1) - 1}}}"
+            return (
+                f"(?P<{name}>{_NAME}(?:/{_NAME}){more})"
+                if token["depth"]
+                else f"(?P<{name}>{_NAME})"
+            )
+        if token["any"]:
+            return f"(?:{_NAME}/)*" if token[0].endswith("/") else r"[^\0]+"
+        if token["star"]:
+            return r"[^/\0]*"
+        return re.escape(token[0][0] if token["brace"] else token[0])
+
+    def _split_of_folders(self) -> str | None:
+        """The split that a folder such as "train" or "val_images" names."""
+        folders = [name for name in self.text.split("/")[:-1] if "{" not in name]
+        splits = [name for name in folders if naming.is_split(name)]
+        return naming.split_names(splits[-1:])[splits[-1]] if splits else None
+
+    @property
+    def has_class_folders(self) -> bool:
+        return re.search(r"(^|/|\})\{label(:.)?\}/", self.text) is not None
+
+    def is_among(self, listed: str) -> bool:
+        """Whether it matches any of some paths, each of which lies between two NULs."""
+        return re.search(self.strict, listed) is not None
+
+    def matches(self, paths: Sequence[str], is_free: np.ndarray | None = None) -> Matches:
+        """Those of the paths that match, among the ones that are free."""
+        found = self.regex.findall("\0" + "\0".join(paths) + "\0")[: len(paths)]
+        cells = np.array(found, object).reshape(len(paths), len(self.fields) + 1)
+        is_match = cells[:, -1] == np.array("\0", object)
+        places = np.flatnonzero(is_match if is_free is None else is_match & is_free)
+        fields = {name: cells[places, k] for k, name in enumerate(self.fields)}
+        if self.split is not None:
+            fields["split"] = np.full(len(places), self.split, object)
+        return Matches(places, fields)
+
+
+def checked(layout: Any) -> Layout:
+    """The argument `layout` of `load`, with a list of patterns for each column."""
+    given = layout if isinstance(layout, Mapping) else {"image": layout}
+    if "image" not in given:
+        raise ConfigError(f"layout needs a pattern for 'image', but has only {list(given)}")
+    made: Layout = {}
+    for column, texts in given.items():
+        texts = [texts] if isinstance(texts, str) else texts
+        if not isinstance(texts, list | tuple) or not all(isinstance(t, str) for t in texts):
+            raise ConfigError(f"layout needs a pattern or a list of them, not {texts!r:.80}")
+        if not isinstance(column, str) or column in RESERVED:
+            raise ConfigError(
+                f"layout cannot have a column {column!r}. A class is the field {{label}} of the "
+                "image's pattern, and a mask is the column 'segmentation'."
+            )
+        if not texts:
+            raise ConfigError(f"layout has no pattern for {column!r}")
+        for text in texts:
+            if not text or text.startswith("/") or "\\" in text or ".." in text.split("/"):
+                raise ConfigError(
+                    f"layout has {text!r}, but a pattern is a path below the source, with '/'"
+                )
+            if clash := set(Pattern(text).fields) & {*given, "path", "size"}:
+                raise ConfigError(f"layout has the field {{{min(clash)}}}, which names a column")
+        made[column] = list(texts)
+    return made
+
+
+def shown(layout: Layout) -> dict[str, str | list[str]]:
+    """A layout as a user writes it."""
+    return {column: texts[0] if len(texts) == 1 else texts for column, texts in layout.items()}
+
+
+def argument(layout: Layout) -> str:
+    """A layout as an argument to paste."""
+    return f"layout={shown(layout)['image'] if len(layout) == 1 else shown(layout)!r}"
+
+
+class Pairing(NamedTuple):
+    """The rows that a layout makes of some files, in order."""
+
+    images: np.ndarray  # each row's path
+    fields: dict[str, np.ndarray]  # with "" where a row's pattern lacks the field
+    partners: dict[str, list[list[str]]]  # for each other column, each row's files
+    unused: list[str]  # the files that are in no row
+
+
+def _first_matches(
+    patterns: Sequence[Pattern], paths: Sequence[str], is_free: np.ndarray
+) -> list[Matches]:
+    is_free, found = is_free.copy(), []
+    for pattern in patterns:
+        found.append(pattern.matches(paths, is_free))
+        is_free[found[-1].places] = False
+    return found
+
+
+def _name_splits(images: Sequence[Matches], others: Sequence[Matches]) -> None:
+    """Turn what `{split}` matched into the split's name, which is "train" for "seg_train"."""
+    for some in (images, others):
+        matched = [matches for matches in some if "split" in matches.fields]
+        values = {value for matches in matched for value in matches.fields["split"].tolist()}
+        names = {k: v.replace("/", "_") for k, v in naming.split_names(values).items()}
+        if some is images:
+            known = list(names.values())
+        else:  # masks may say "val" where their images say "validation"
+            names = {
+                k: k if k in known else naming.find_split(v, known) or v for k, v in names.items()
+            }
+        for matches in matched:
+            if any(k != v for k, v in names.items()):
+                matches.fields["split"] = np.array(
+                    [*map(names.get, matches.fields["split"])], object
+                )
+
+
+def _joined(rows: Matches, candidates: Sequence[Matches], paths: Sequence[str]) -> list[list[str]]:
+    """For each row, the files of a column that agree with it on the fields that they share."""
+    found: list[list[str]] = [[] for _ in rows.places]
+    for matches in candidates:
+        shared = [name for name in rows.fields if name in matches.fields]
+        if not set(shared) - {"split"}:
+            continue
+        by_key = collections.defaultdict(list)
+        for key, place in zip(matches.keys(shared), matches.places.tolist(), strict=True):
+            by_key[key].append(paths[place])
+        for files, key in zip(found, rows.keys(shared), strict=True):
+            files += by_key.get(key, ())
+    return found
+
+
+def _check_shared_fields(patterns: Mapping[str, Sequence[Pattern]]) -> None:
+    own = {name for pattern in patterns["image"] for name in pattern.fields} - {"split"}
+    for column in patterns.keys() - {"image"}:
+        for pattern in patterns[column]:
+            if own.isdisjoint(pattern.fields):
+                raise ConfigError(
+                    f"layout has {pattern.text!r} for {column!r}, which shares no field with the "
+                    "pattern of 'image'. Write {id} in both, where the files' names agree."
+                )
+
+
+def _sorted_order(layout: Mapping[str, Sequence[Pattern]], rows: Pairing) -> np.ndarray:
+    """Rows come by folder and name. Class folders are together, and pairs go by their stems."""
+    order = list(range(len(rows.images)))
+    if layout.keys() & {"segmentation", "boxes"}:
+        order.sort(key=[posixpath.splitext(path)[0] for path in rows.images].__getitem__)
+    if any(pattern.has_class_folders for pattern in layout["image"]):
+        order.sort(key=rows.fields["label"].tolist().__getitem__)
+    return np.array(order, np.int64)
+
+
+def paired(
+    layout: Layout, images: Sequence[str], others: Sequence[str], keeps_order: bool = False
+) -> Pairing:
+    """Join files into rows. `images` come by folder and name, unless their order is to be kept."""
+    patterns = {column: [*map(Pattern, texts)] for column, texts in layout.items()}
+    _check_shared_fields(patterns)
+    files = {column: others if column in TEXT_COLUMNS else images for column in layout}
+    is_free, candidates = np.ones(len(images), bool), {}
+    for column in (column for column in layout if column != "image"):
+        everything = np.ones(len(files[column]), bool)
+        candidates[column] = _first_matches(patterns[column], files[column], everything)
+        for matches in candidates[column] if files[column] is images else ():
+            is_free[matches.places] = False
+    own = _first_matches(patterns["image"], images, is_free)
+    _name_splits(own, [matches for some in candidates.values() for matches in some])
+
+    places = np.concatenate([matches.places for matches in own])
+    order = np.argsort(places, kind="stable")
+    fields = {
+        name: np.concatenate(
+            [it.fields.get(name, np.full(len(it.places), "", object)) for it in own]
+        )[order]
+        for name in dict.fromkeys(name for matches in own for name in matches.fields)
+    }
+    rows = Pairing(np.array(images, object)[places[order]], fields, {}, [])
+    final = np.arange(len(order)) if keeps_order else _sorted_order(patterns, rows)
+    partners, used = {}, set[str]()
+    for column, some in candidates.items():
+        found = [row for matches in own for row in _joined(matches, some, files[column])]
+        partners[column] = [found[row] for row in order[final].tolist()]
+        used.update(path for row in found for path in row)
+    spare_images = np.delete(np.array(images, object), places).tolist()
+    unused = [path for path in (*spare_images, *others) if path not in used]
+    return Pairing(rows.images[final], {k: v[final] for k, v in fields.items()}, partners, unused)

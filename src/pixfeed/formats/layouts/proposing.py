@@ -1,0 +1,422 @@
+"""Proposes the layout of some files: their splits, their classes and their partners.
+
+Where more than one reading is left, it raises an error that gives the argument for each.
+"""
+
+import collections
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pixfeed.base.errors import ConfigError, DataError, PixfeedError, some_of
+from pixfeed.formats.layouts import evidence, naming, patterns, split_folders
+from pixfeed.formats.layouts.partners import Files, Folder, Group, Link, spread
+from pixfeed.formats.layouts.patterns import Layout, Pattern, escaped
+
+_MOST_STRAYS, _SHARE_OF_STRAYS = 10, 0.01
+_GROUPS_SHOWN, _NAMES_SAMPLED = 10, 200
+_AS_CLASSES = "To take each folder as a class", "class_depth=1"
+_WITHOUT_LABELS = "To take all images, with no labels", "class_depth=0"
+
+
+def are_few(strays: int, rows: int) -> bool:
+    """Whether so many files beside so many rows are only strays."""
+    return strays <= max(_MOST_STRAYS, _SHARE_OF_STRAYS * rows) and 2 * strays <= rows
+
+
+def _groups(files: Files) -> list[str]:
+    """Lines that count the files by the shape of their paths."""
+    folders = {*files.images, *files.others}
+    names = collections.defaultdict(set)
+    for folder in folders:
+        for level, name in enumerate(folder):
+            names[level].add(name)
+    counts: collections.Counter[str] = collections.Counter()
+    for folder in folders:
+        shape = [k if len(names[level]) <= _GROUPS_SHOWN else "*" for level, k in enumerate(folder)]
+        for name in (*files.images.get(folder, ()), *files.others.get(folder, ())):
+            if not naming.is_note(name):
+                counts["/".join([*shape, "*" + posixpath.splitext(name)[1]])] += 1
+    common = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:_GROUPS_SHOWN]
+    return [f"{count:>9,}  {shape}" for shape, count in sorted(common)]
+
+
+def unclear(
+    files: Files, reason: str, *advice: tuple[str, str], error: type[PixfeedError] = DataError
+) -> PixfeedError:
+    """The error for files that can be read in several ways, each a meaning and its argument."""
+    lines = [f"{meaning}, pass {argument}" for meaning, argument in dict(advice).items()]
+    return error("\n".join([f"{files.name}: {reason}. It holds:", *_groups(files), *lines]))
+
+
+def unexplained(files: Files, layout: Layout, strays: Sequence[str]) -> PixfeedError:
+    return unclear(
+        files,
+        f"{len(strays):,} files fit no layout together with the others, such as {strays[0]}",
+        ("To leave them out", patterns.argument(layout)),
+        *([_AS_CLASSES] if any(files.images) else []),
+        _WITHOUT_LABELS,
+    )
+
+
+def known_layouts(files: Files) -> Iterator[tuple[str, Layout]]:
+    """The names and layouts of the rows of known.toml whose folders are here."""
+    common = posixpath.commonprefix(list(files.images))
+    listed = "".join(f"\0{'/'.join(folder)}/" for folder in files.images) + "\0"
+    for root in (
+        "".join(f"{name}/" for name in common[:depth]) for depth in range(len(common) + 1)
+    ):
+        for row in evidence.known()["layouts"]:
+            layout = {
+                column: [escaped(root) + text for text in texts]
+                for column, texts in patterns.checked(row["columns"]).items()
+            }
+            folders = (Pattern(f"{posixpath.dirname(texts[0])}/") for texts in layout.values())
+            if all(f"\0{root}{need}/" in listed for need in row.get("needs", ())) and all(
+                folder.is_among(listed) for folder in folders
+            ):
+                yield row["name"], layout
+
+
+class _Place(NamedTuple):
+    """What the levels of one folder of images mean. Any other level is always the same."""
+
+    split: str | None
+    split_levels: tuple[int, ...]
+    rest: tuple[int, ...]  # those of its class, and of further folders
+
+
+class _Planner:
+    def __init__(self, files: Files, links: Sequence[Link], class_depth: int | None) -> None:
+        self.files, self.class_depth = files, class_depth
+        self.depth = 1 if class_depth is None else class_depth
+        self.is_paired = any(link.column != "caption" for link in links)
+        self.links: dict[Folder, list[Link]] = {folder: [] for folder in files.images}
+        found = [(link, link.folders(files)) for link in links]
+        for link, folders in found:
+            for folder in folders:
+                self.links[folder].append(link)
+        for link, folders in found:
+            for folder, its in folders.items():
+                if its != folder and not link.partner.is_text:
+                    self.links.pop(its, None)
+        # A folder such as "images", beside "masks", says what its files are and is no class.
+        roles = {
+            name
+            for link in links
+            for name in (link.image.folder[level] for level in link.replaced)
+            if not naming.split_in(name)[0] and (self.is_paired or naming.is_image_folder(name))
+        }
+        # So does one that only holds further folders, as in train/images/cat.
+        above = {name for folder in files.images for name in folder[:-1]}
+        roles |= set(filter(naming.is_image_folder, above)) - {f[-1] for f in files.images if f}
+        # A few images above all the folders, such as the figures of a README, are strays.
+        while len(self.links) > 1 and (top := min(self.links)) == max(self.links)[: len(top)]:
+            if not are_few(self.count([top]), self.count([*self.links]) - self.count([top])):
+                break
+            del self.links[top]
+        self.places = self._places(roles)
+        self.has_links = bool(links)
+
+    def _places(self, roles: set[str]) -> dict[Folder, _Place]:
+        levels = {f: [k for k, name in enumerate(f) if name not in roles] for f in self.links}
+        visible = {folder: tuple(folder[k] for k in levels[folder]) for folder in levels}
+        skip = split_folders.wrappers(list(visible.values()), self.files.archive)
+        if self.depth > 1:  # a class's name may start with a folder that all share
+            skip = min(skip, max(0, min(map(len, visible.values())) - self.depth))
+        splits = split_folders.splits_of([names[skip:] for names in visible.values()])
+        places = {}
+        for folder, names in visible.items():
+            own = levels[folder][skip:]
+            if split := splits.get(names[skip:]):
+                taken = tuple(own[k] for k in split.levels)
+                places[folder] = _Place(split.name, taken, tuple(k for k in own if k not in taken))
+            elif not splits:  # otherwise these images lie beside the splits, and are strays
+                places[folder] = _Place(None, (), tuple(own))
+        return places
+
+    def count(self, folders: Sequence[Folder]) -> int:
+        return sum(len(self.files.images[folder]) for folder in folders)
+
+    def class_of(self, folder: Folder) -> str | None:
+        rest = self.places[folder].rest
+        return (
+            "/".join(folder[k] for k in rest[: self.depth]) if 0 < self.depth <= len(rest) else None
+        )
+
+    def _rows_of_split(self, folders: list[Folder]) -> tuple[list[Folder], bool]:
+        """Those of a split's folders that hold its rows, and whether they are named for classes."""
+        if self.is_paired:
+            return [it for it in folders if self.links[it]] or folders, self._has_classes
+        names = {folder: self.class_of(folder) for folder in folders}
+        plain = [folder for folder, name in names.items() if naming.is_image_folder(name or "")]
+        if plain and (self.class_depth is None or len(plain) == len(folders)):
+            return plain, False
+        loose = [folder for folder in folders if names[folder] is None]
+        classed = [folder for folder in folders if names[folder] is not None]
+        is_subfolder = len(classed) == 1 and self.count(classed) < self.count(loose)
+        if not classed or (is_subfolder and self.class_depth is None):
+            return loose, False
+        return classed, True
+
+    @property
+    def _has_classes(self) -> bool:
+        """Folders of pairs may be patients, cities or samples, which tend to have numbers."""
+        linked = [folder for folder in self.places if self.links[folder]]
+        names = {self.class_of(folder) for folder in linked}
+        if len(names) < 2 or not all(
+            name and re.fullmatch(r"\D+|n\d{8}\D*", name) for name in names
+        ):
+            return False
+        link, level = self.links[linked[0]][0], self.places[linked[0]].rest[0]
+        is_above_both = link.partner.folder == link.image.folder or level < link.replaced.start
+        is_above_both |= (
+            link.partner.extension == ".xml"
+        )  # as in ImageNet, whose two trees are alike
+        return is_above_both and self.count(linked) > len(linked)
+
+    def _template(self, folder: Folder, has_classes: bool, is_mixed: bool) -> tuple[Folder, str]:
+        """A folder's path with fields, and what stands for the further folders and the id."""
+        template, rest = list(map(escaped, folder)), self.places[folder].rest
+        if has_classes:
+            for level in rest[: self.depth]:
+                template[level] = ""
+            template[rest[0]] = "{label}" if self.depth == 1 else f"{{label:{self.depth}}}"
+            rest = rest[self.depth :]
+        elif rest and naming.is_image_folder(folder[rest[0]]) and self.depth:
+            rest = rest[1:]
+        is_trailing = not rest or rest[0] == len(folder) - len(rest)
+        for number, level in enumerate(rest, 1):
+            field = "{folder}" if number == 1 else f"{{folder{number}}}"
+            template[level] = "" if is_mixed and is_trailing else field if self.has_links else "*"
+        if self.has_links:
+            return tuple(template), "{id:*}" if is_mixed and is_trailing else "{id}"
+        return tuple(template), "**/*" if is_mixed and is_trailing else "*"
+
+    def _patterns(self, folder: Folder, template: Folder, id: str) -> Iterator[tuple[str, str]]:
+        """Each column of a folder's rows, and its pattern."""
+
+        def path(folders: Folder | None, group: Group) -> str:
+            name = group.name_pattern.replace("{id}", id) if self.has_links else id
+            return "/".join(filter(None, [*(folders or ()), name]))
+
+        for link in self.links[folder]:
+            yield "image", path(template, link.image)
+            yield link.column, path(link.partner_folder(folder, template), link.partner)
+        if not self.links[folder]:
+            yield "image", path(template, Group(folder))
+
+    def layout(self) -> Layout:
+        by_split = collections.defaultdict(list)
+        for folder, place in self.places.items():
+            by_split[place.split].append(folder)
+        chosen = {split: self._rows_of_split(folders) for split, folders in by_split.items()}
+        depths = {
+            split: {len(self.places[folder].rest) for folder in folders}
+            for split, (folders, _) in chosen.items()
+        }
+        # The same patterns are made twice: with the splits' own folders, and with "{split}".
+        spelled: dict[tuple[str, str], None] = {}
+        general = {split: dict[tuple[str, str], None]() for split in chosen}
+        for split, (folders, has_classes) in chosen.items():
+            is_mixed = len(depths[split]) > 1 or (
+                not self.has_links and max(depths[split]) > self.depth
+            )
+            shapes = {}
+            for folder in folders:
+                template = self._template(folder, has_classes, is_mixed)
+                shapes[template, tuple(self.links[folder])] = folder
+            for ((template, id), _), folder in shapes.items():
+                for column, text in self._patterns(folder, template, id):
+                    spelled[column, _in_split(text, split)] = None
+                template = _with_split_field(template, self.places[folder].split_levels)
+                general[split] |= dict.fromkeys(self._patterns(folder, template, id))
+        first, *others = general.values()
+        is_general = others and all(other == first for other in others)
+        layout = collections.defaultdict(list)
+        for column, text in (
+            first if is_general and all("{split" in k for _, k in first) else spelled
+        ):
+            layout[column].append(text)
+        return dict(layout)
+
+    def check_classes(self, layout: Layout) -> None:
+        """Refuse class folders that look as if they were meant otherwise."""
+        names = {folder: name for folder in self.places if (name := self.class_of(folder))}
+        classes, is_split = set(names.values()), any(it.split for it in self.places.values())
+        flat = {
+            place.split: f for f, place in self.places.items() if not place.rest and place.split
+        }
+        if beside := sorted(classes & flat.keys()):
+            folder = "/".join(map(escaped, flat[beside[0]][:-1] + ("{label}", "*")))
+            kept = [text for text in layout["image"] if "{label}" in text]
+            raise unclear(
+                self.files,
+                f"{beside[0]!r} is a class in the splits' folders, and also lies beside them",
+                (
+                    "To train on the outer ones",
+                    patterns.argument({"image": [f"{{split=train}}{folder}", *kept]}),
+                ),
+                ("To leave them out", patterns.argument({"image": kept})),
+            )
+        # A train is a vehicle, and things are valid or invalid.
+        innocent = {"train"} if len(classes) > 2 else set()
+        innocent |= {
+            name.lower().removeprefix("in") for name in classes if name.lower() == "invalid"
+        }
+        odd = [f for f, name in names.items() if name.lower() in set(naming.SPLIT_NAMES) - innocent]
+        if odd and not is_split and len(classes) > 1:
+            own = {"image": ["/".join([*map(escaped, odd[0]), "**/*"])]}
+            rest = [_in_split(text, naming.DEFAULT_SPLIT) for text in layout["image"]]
+            raise unclear(
+                self.files,
+                f"the folder {names[odd[0]]!r} lies beside the classes, but is named as a split",
+                (
+                    "If it is a split with no labels",
+                    patterns.argument({"image": own["image"] + rest}),
+                ),
+                _AS_CLASSES,
+            )
+        inner = collections.defaultdict(set)
+        for folder, name in names.items():
+            below = (folder[level] for level in self.places[folder].rest[1:])
+            inner[name].add(next((k for k in below if not naming.is_image_folder(k)), None))
+        if inner and all(None not in some for some in inner.values()):
+            if name := next((name for name in sorted(inner) if len(inner[name]) > 1), None):
+                lower = [text.replace("{label}/**/", "*/{label}/**/") for text in layout["image"]]
+                raise unclear(
+                    self.files,
+                    f"the class folders have folders of their own, as in {name}/{min(inner[name])}",
+                    ("If the upper folders are the classes", patterns.argument(layout)),
+                    ("If the lower ones are", patterns.argument({"image": lower})),
+                    ("If both together are", "class_depth=2"),
+                )
+
+
+def _with_split_field(template: Folder, levels: tuple[int, ...]) -> Folder:
+    """A split may be one folder, the same one twice, or a corruption and its severity."""
+    names = [template[level] for level in levels]
+    fields = ["{split}"] * len(levels) if len(set(names)) == 1 else ["{split:2}", ""]
+    return tuple(dict(zip(levels, fields, strict=False)).get(k, v) for k, v in enumerate(template))
+
+
+def _in_split(text: str, split: str | None) -> str:
+    """The pattern, with its split stated if its folders do not say it."""
+    return text if split in (None, Pattern(text).split) else f"{{split={split}}}{text}"
+
+
+def _split_in_name(folder: Folder, name: str) -> tuple[str, str, str] | None:
+    """The split word in a file's name, between the marks that part it from the rest."""
+    stem = posixpath.splitext(name)[0]
+    word = None if folder and stem.startswith(folder[-1]) else naming.split_in(stem)[0]
+    found = word and re.search(rf"(?i)(^|.)({word})(?![a-z])(.|$)", stem)
+    if not found:
+        return None
+    before, after = (re.sub(r"[^\W_]", "", mark) for mark in (found[1], found[3]))
+    return (
+        "{head}" + escaped(before) if found[1] else "",
+        found[2],
+        escaped(after) + "{id}" if found[3] else "",
+    )
+
+
+def _with_splits_in_names(files: Files, layout: Layout) -> Layout:
+    """With no folders for splits, the files' names may give them, as in cat/train_7.jpg."""
+    named = [
+        (f, k)
+        for f in spread(list(files.images), 16)
+        for k in spread(files.images[f], _NAMES_SAMPLED)
+    ]
+    sampled = [form[1].lower() for pair in named if (form := _split_in_name(*pair))]
+    if len(set(sampled)) < 2 or 5 * len(sampled) < len(named):
+        return layout
+    forms = collections.Counter(
+        _split_in_name(f, k) for f, names in files.images.items() for k in names
+    )
+    unnamed = forms.pop(None, 0)
+
+    def in_form(text: str, before: str, word: str, after: str) -> str:
+        name = before + word + after
+        if "{id}" in text:
+            return f"{{split={word.lower()}}}" + text.replace("{id}", name)
+        name = re.sub(r"\{head\}|\{id\}", "*", name) + ("" if after else ".*")
+        return f"{{split={word.lower()}}}{text.removesuffix('*')}{name}"
+
+    split = {
+        column: [in_form(text, *form) for form in sorted(filter(None, forms)) for text in texts]
+        for column, texts in layout.items()
+    }
+    if not are_few(unnamed, forms.total()):
+        raise unclear(
+            files,
+            f"some files are named for the splits {some_of(sorted(set(sampled)), 4)}, "
+            f"but {unnamed:,} are not",
+            ("To leave those out", patterns.argument(split)),
+            ("To take all as one split", patterns.argument(layout)),
+        )
+    return split
+
+
+def _settled(files: Files, links: Sequence[Link]) -> list[Link]:
+    """The links to follow. Of several kinds of mask, that in "masks" is meant."""
+    masks = collections.defaultdict(list)
+    for link in links:
+        if link.column == "segmentation":
+            masks[link.image].append(link)
+    links = list(links)
+    for rivals in (some for some in masks.values() if len(some) > 1):
+        others = [link for link in links if link not in rivals]
+        plain = [link for link in rivals if "masks" in map(str.lower, link.partner.folder)]
+        if len(plain) != 1:
+            raise unclear(
+                files,
+                "its images have several kinds of mask",
+                *(
+                    (
+                        f"For those in {link.partner}",
+                        patterns.argument(_Planner(files, [*others, link], None).layout()),
+                    )
+                    for link in rivals
+                ),
+            )
+        links = [*others, *plain]
+    return links
+
+
+def other_masks(files: Files, links: Sequence[Link]) -> set[str]:
+    """The folders of masks that were found, but are not those that are meant."""
+    rivals = set(links) - set(_settled(files, links))
+    return {"/".join(folder) for link in rivals for folder in link.folders(files).values()}
+
+
+def propose(files: Files, links: Sequence[Link], class_depth: int | None) -> Layout:
+    """The layout that the folders' names and the links between files suggest."""
+    planner = _Planner(files, _settled(files, [link for link in links if link.column]), class_depth)
+    layout = planner.layout()
+    if planner.depth > 1 and not any("{label" in text for text in layout["image"]):
+        folder, names = next(iter(files.images.items()))
+        raise ConfigError(
+            f"class_depth={class_depth}, but no image lies so deep, as in "
+            f"{'/'.join([*folder, names[0]])}"
+        )
+    for link in (link for link in links if not link.is_certain):
+        raise unclear(
+            files,
+            f"the files in {link.partner} may be partners of those in {link.image}, or a class",
+            ("If they are partners", patterns.argument(layout)),
+            _AS_CLASSES if link.image.folder != link.partner.folder else _WITHOUT_LABELS,
+        )
+    if class_depth is None and not planner.is_paired:
+        planner.check_classes(layout)
+    if not any(place.split for place in planner.places.values()):
+        layout = _with_splits_in_names(files, layout)
+    for link in (link for link in links if not link.column):
+        if len(layout) == 1 and not any("{label" in text for text in layout["image"]):
+            raise unclear(
+                files,
+                f"the files in {link.partner} belong to the images, but are not annotations in a "
+                "format that pixfeed reads",
+                ("To take the images alone", patterns.argument(layout)),
+            )
+    return layout

@@ -1,0 +1,192 @@
+"""Finds which of a source's further images are masks, and how their values become class ids."""
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, DataError, SlotError
+from pixfeed.base.memory import Workspace
+from pixfeed.codecs import masks
+from pixfeed.codecs.masks import MaskForm, Palette
+from pixfeed.dataset.nodes import Node, Request
+from pixfeed.formats.containers import text_files
+from pixfeed.formats.containers.members import Member
+from pixfeed.formats.containers.trees import Tree
+from pixfeed.formats.layouts import evidence
+from pixfeed.ops.image_refs import ImageRefs
+from pixfeed.ops.roles import MaskFiles, Role
+from pixfeed.ops.spec import Spec
+
+_MASKS_SAMPLED, _PAIRS_SAMPLED = 24, 3
+_TABLE_NAME = re.compile(r"(?i).*(label|class|colou?r|palette).*\.(txt|csv|tsv)")
+_RGB = re.compile(r"(?<![\w.])(\d{1,3})[\s,;]+(\d{1,3})[\s,;]+(\d{1,3})(?![\w.])(?![\s,;]+\d)")
+_HEX = re.compile(r"#([0-9a-fA-F]{6})\b")
+_LARGEST_TABLE = 1 << 18
+
+
+def _table_in(member: Member) -> Palette | None:
+    """A line for each class, with its colour before or after its name, as CVAT and CamVid have."""
+    lines = [line for _, line in text_files.lines(member) if line[0] != "#" or _HEX.match(line)]
+    colours, names, ids = [], [], []
+    for number, line in enumerate(lines):
+        if (found := _RGB.search(line) or _HEX.search(line)) is None:
+            if number:  # only the first may be a header
+                return None
+            continue
+        levels = [*map(int, found.groups())] if found.re is _RGB else bytes.fromhex(found[1])
+        if max(levels) > 255:
+            return None
+        cells = re.split(r"\s*[,;:\t]\s*", f"{line[: found.start()]},{line[found.end() :]}")
+        cells = [cell for cell in (cell.strip(" \"'()[]") for cell in cells) if cell]
+        colours.append(int.from_bytes(bytes(levels)))
+        names.append(next((cell for cell in cells if not cell.isdigit()), str(len(names))))
+        ids += [int(cell) for cell in cells[:1] if cell.isdigit()]
+    if len(set(ids)) < len(colours):
+        ids = list(range(len(colours)))
+    by_id = dict(zip(ids, names, strict=True))
+    named = tuple(by_id.get(k, str(k)) for k in range(min(max(ids, default=0) + 1, 1 << 16)))
+    return Palette(tuple(colours), tuple(ids), named) if len(colours) > 1 else None
+
+
+def palette_in(tree: Tree, folders: Sequence[str]) -> Palette | None:
+    """The table of colours that lies in one of these folders, if there is one."""
+    for folder in folders:
+        for name in filter(_TABLE_NAME.fullmatch, tree.entries(folder).files):
+            member = tree.member(posixpath.join(folder, name))
+            if member.length < _LARGEST_TABLE and (found := _table_in(member)):
+                return found
+    return None
+
+
+def _colour(given: Any) -> int:
+    from PIL import ImageColor
+
+    try:
+        levels = ImageColor.getrgb(given)[:3] if isinstance(given, str) else np.resize(given, 3)
+    except ValueError:
+        levels = ()
+    if len(levels) != 3 or np.size(given) not in (1, 3):
+        raise ConfigError(f"palette has {given!r}, which is not a colour such as (128, 0, 0)")
+    return int.from_bytes(bytes(checks.integer("a level in palette", k, 0, 255) for k in levels))
+
+
+def checked_palette(palette: Any, encoding: str | None) -> MaskForm | None:
+    """The argument `palette` of `load`, as the form that it gives the masks."""
+    if palette is None or palette is False:
+        return None if palette is None else MaskForm("ids", "uint16")
+    if isinstance(palette, str | os.PathLike):
+        if (found := _table_in(Member.of(os.path.expanduser(palette), encoding))) is None:
+            raise DataError(f"{palette} does not have a name and a colour on each line")
+        return masks.by_colour(found)
+    if (not isinstance(palette, Mapping) and not checks.is_sequence(palette)) or not len(palette):
+        raise ConfigError(f"palette must be a list or a dict of colours, not {palette!r:.80}")
+    pairs = list(palette.items() if isinstance(palette, Mapping) else enumerate(palette))
+    if isinstance(pairs[0][0], tuple) or str(pairs[0][0]).startswith("#"):
+        pairs = [(name, colour) for colour, name in pairs]
+    names = tuple(dict.fromkeys(name for name, _ in pairs if isinstance(name, str)))
+    ids = [
+        names.index(k) if k in names else checks.integer("an id in palette", k, 0, 65_535)
+        for k, _ in pairs
+    ]
+    colours = tuple(_colour(colour) for _, colour in pairs)
+    if len(set(colours)) < len(colours):
+        raise ConfigError("palette has one colour twice")
+    return masks.by_colour(Palette(colours, tuple(ids), names))
+
+
+def _sample(node: Node, name: str, count: int) -> list[bytes]:
+    """Some files of a column, from all over it. A stream gives its first, to fetch only one shard."""
+    last = min(node.length, count) if node.is_streamed else node.length
+    files = []
+    for row in np.unique(np.linspace(0, last - 1, min(count, last)).astype(np.int64))[:, None]:
+        try:
+            refs = node.fetch(row, [name], Request(Workspace()))[name]
+            files.append((refs.file(0) if isinstance(refs, ImageRefs) else None) or b"")
+        except SlotError:  # it is reported when it is read
+            files.append(b"")
+    return files
+
+
+def _is_named_as_mask(name: str) -> bool:
+    words = evidence.words_of(name)
+    return evidence.says("mask", words) or evidence.says("truth", words) or name == "y"
+
+
+def _role_of_files(node: Node, image: str, name: str) -> Role | None:
+    samples = (map(evidence.look_at, _sample(node, key, _PAIRS_SAMPLED)) for key in (image, name))
+    pairs = [(first, second) for first, second in zip(*samples, strict=True) if first and second]
+    if (
+        len(pairs) < min(node.length, _PAIRS_SAMPLED)
+        or (scale := evidence.scale_between(pairs)) is None
+    ):
+        return None
+    is_grey_on_colour = all(
+        second.has_one_band and not first.has_one_band for first, second in pairs
+    )
+    if _is_named_as_mask(name) and is_grey_on_colour and scale == 1:
+        return "mask"
+    verdict = evidence.verdict(["image"], evidence.words_of(name), pairs)
+    if verdict is None or verdict.kind == "unclear":
+        return None
+    return "mask" if verdict.kind == "mask" and scale == 1 else "image"
+
+
+def _role_of_arrays(name: str, spec: Spec, image: Spec) -> Role | None:
+    if (
+        not image.is_fixed
+        or spec.is_list
+        or spec.shape[:2] != image.shape[:2]
+        or len(spec.shape) > 3
+    ):
+        return None
+    if _is_named_as_mask(name) and spec.dtype.kind in "iub" and spec.shape[2:] in ((), (1,)):
+        return "mask" if spec.dtype != np.int8 else None  # which cannot hold the padding, 255
+    return (
+        "image"
+        if spec.is_image and spec.dtype == image.dtype and not _is_named_as_mask(name)
+        else None
+    )
+
+
+def found_roles(node: Node, image: str, settled: Sequence[str]) -> dict[str, Role]:
+    """The roles of a container's other columns of images, where their names or content tell."""
+    roles, own = {}, node.specs.get(image)
+    for name, spec in node.specs.items():
+        if own is None or spec is None or name in (image, *settled) or len(spec.shape) < 2:
+            continue
+        are_files = spec.is_image and not spec.is_fixed
+        if (
+            role := _role_of_files(node, image, name)
+            if are_files
+            else _role_of_arrays(name, spec, own)
+        ):
+            roles[name] = role
+    return roles
+
+
+def mask_role(
+    nodes: Sequence[Node],
+    name: str,
+    given: MaskForm | None,
+    beside: Palette | None = None,
+    keeps_values: bool = False,
+) -> MaskFiles:
+    """How to read a column of mask files: as `given`, or as a sample of it in these splits shows."""
+    if given is not None:
+        return MaskFiles(given)
+    count = max(_MASKS_SAMPLED // len(nodes), 2)
+    files = [file for node in nodes[:_MASKS_SAMPLED] for file in _sample(node, name, count) if file]
+    return MaskFiles(masks.form_of(files, beside, keeps_values))
+
+
+def class_names(roles: Mapping[str, Role]) -> dict[str, Sequence[str]]:
+    """For each column of masks whose palette has names, those names."""
+    palettes = {
+        name: role.form.palette for name, role in roles.items() if isinstance(role, MaskFiles)
+    }
+    return {name: palette.names for name, palette in palettes.items() if palette and palette.names}

@@ -1,0 +1,153 @@
+"""CVAT's own export for images: one XML file with the shapes of all of them."""
+
+import functools
+import posixpath
+import re
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from pixfeed.base.errors import DataError
+from pixfeed.base.files import PathLike
+from pixfeed.formats.containers.image_finder import ImageFinder
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.containers.trees import Tree, checked_root, may_hold, stem_of, tree_of
+from pixfeed.formats.layouts import naming
+from pixfeed.formats.objects import sidecars
+from pixfeed.formats.objects.index import Index, Objects, Sample
+from pixfeed.formats.rows import ClassNames, Splits
+from pixfeed.ops import outlines
+
+_SHAPES = ("box", "polygon", "ellipse", "mask", "polyline", "points")
+_MOST_FILES = 8
+
+
+def _numbers(shape: Element, *names: str) -> np.ndarray:
+    return np.array([sidecars.number_in(shape.get(name), name) for name in names])
+
+
+def _points(shape: Element) -> list[np.ndarray]:
+    if shape.tag in ("polygon", "polyline", "points"):
+        points = np.array(re.split("[,;]", shape.get("points", "")), np.float64).reshape(-1, 2)
+        return [points] if shape.tag == "polygon" else list(points[:, None])
+    if shape.tag == "mask":
+        corner = _numbers(shape, "left", "top")
+        return [np.array([corner, corner + _numbers(shape, "width", "height")])]
+    if shape.tag == "ellipse":
+        points = sidecars.ellipse(_numbers(shape, "cx", "cy"), _numbers(shape, "rx", "ry"))
+    else:
+        points = _numbers(shape, "xtl", "ytl", "xbr", "ytl", "xbr", "ybr", "xtl", "ybr").reshape(
+            4, 2
+        )
+    if angle := np.radians(float(shape.get("rotation", 0))):  # clockwise, about the centre
+        turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+        points = (points - points.mean(axis=0)) @ turn + points.mean(axis=0)
+    return [points]
+
+
+def _runs(shape: Element, size: tuple[int, int]) -> outlines.Part:
+    """A mask's runs cover only its box, row by row."""
+    top, left, height, width = (
+        _numbers(shape, "top", "left", "height", "width").astype(int).tolist()
+    )
+    runs = np.array(shape.get("rle", "").split(","), np.int64)
+    is_inside = 0 <= top <= size[0] - height and 0 <= left <= size[1] - width
+    if not is_inside or runs.min() < 0 or runs.sum() != height * width:
+        raise ValueError("a mask's runs do not fit its box")
+    mask = np.zeros(size, np.uint8)
+    mask[top : top + height, left : left + width].flat = np.repeat(np.arange(len(runs)) % 2, runs)
+    return outlines.row_runs(mask)
+
+
+def _root(tree: Tree, path: str) -> Element:
+    try:
+        root = sidecars.xml_of(tree.member(path))
+    except ValueError as error:
+        raise DataError(f"{tree.shown(path)}: {error}") from None
+    if root.find("track") is not None:
+        raise DataError(f"{tree.shown(path)} has a video's tracks. Export it as 'CVAT for images'.")
+    return root
+
+
+def _split_of(image: Element, path: str) -> str:
+    named = image.get("subset", "default")
+    return (
+        named if named != "default" else naming.split_in(stem_of(path))[0] or naming.DEFAULT_SPLIT
+    )
+
+
+def _samples(path: str, split: str, root: str | None, index: Index) -> Iterator[Sample]:
+    tree = index.tree
+    whole = _root(tree, path)
+    shapes = [shape for shape in whole.iterfind("image/*") if shape.tag in _SHAPES]
+    listed = [(name.text or "").strip() for name in whole.iterfind("meta/*/labels/label/name")]
+    names = list(dict.fromkeys([*listed, *sorted({shape.get("label", "") for shape in shapes})]))
+    index.names, labels = (
+        ClassNames(names, "declared" if listed else "typed"),
+        {k: n for n, k in enumerate(names)},
+    )
+    index.columns += ["instance_masks"] if any(shape.tag != "box" for shape in shapes) else []
+    images = [image for image in whole.iterfind("image") if _split_of(image, path) == split]
+    files = [image.get("name", "") for image in images]
+    finder = ImageFinder(tree, posixpath.dirname(path), root, split, files, own_name="default")
+    for image, file in zip(images, files, strict=True):
+        own, found, values, fault = (
+            [it for it in image if it.tag in _SHAPES],
+            finder.find(file),
+            {},
+            None,
+        )
+        size = sidecars.stated_size(image.get("height"), image.get("width"))
+        try:
+            values = sidecars.outlined([_points(shape) for shape in own])
+            values["box_labels"] = [labels[shape.get("label", "")] for shape in own]
+            for parts, shape in zip(values["instance_masks"], own, strict=True):
+                parts += [_runs(shape, size or index.size(found))] if shape.tag == "mask" else []
+        except (ValueError, DataError) as error:
+            fault = str(error)
+        yield Sample(f"{tree.shown(path)} ({file})", found, stem_of(file), values, size, fault)
+
+
+def _files(source: Source, tree: Tree, top: str) -> list[str]:
+    paths = [file.path for file in source.files]
+    if source.folder or source.archives:
+        paths = [
+            posixpath.join(it, name)
+            for it in tree.unwrapped(top)
+            for name in tree.entries(it).files
+        ]
+    paths = [path for path in paths if path.lower().endswith(".xml")][:_MOST_FILES]
+    return [
+        path
+        for path in paths
+        if re.search(
+            rb"<annotations>\s*<(version|meta|image)\b", tree.member(path).head.replace(b"\0", b"")
+        )
+    ]
+
+
+def detect(source: Source) -> bool:
+    return may_hold(source, ".xml") and bool(_files(source, *tree_of(source)))
+
+
+def read(source: Source, *, root: PathLike | None = None, exif: bool | None = None) -> Splits:
+    tree, top = tree_of(source, root := checked_root(root))
+    if not (paths := _files(source, tree, top)):
+        raise DataError(f"{source.name} holds no XML file in CVAT's form")
+    splits = {}
+    for path in paths:
+
+        def find_splits(_: object, path: str = path) -> dict[str, list[str]]:
+            return {
+                "names": list(
+                    dict.fromkeys(_split_of(it, path) for it in _root(tree, path).iterfind("image"))
+                )
+            }
+
+        for split in tree.cached("subsets", path, find_splits).notes["names"]:
+            objects = Objects(
+                tree, path, (split, root), functools.partial(_samples, path, split, root), exif
+            )
+            splits[stem_of(path) if split in splits else split] = objects.as_split()
+    return splits

@@ -1,0 +1,174 @@
+"""What a reader gives for each split: lazy columns, with labels still as names."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from pixfeed.base.stamps import Stamp
+from pixfeed.codecs.masks import Palette
+from pixfeed.dataset.annotations import Annotated
+from pixfeed.dataset.build import concat
+from pixfeed.dataset.columns import Column
+from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.encoded import EncodedColumn
+from pixfeed.dataset.info import Info
+from pixfeed.dataset.nodes import Renaming, Table, Take
+from pixfeed.dataset.schema import Assumption, Keys
+from pixfeed.ops.roles import Role
+
+
+class ClassNames(NamedTuple):
+    """The names behind one split's labels. Assembly numbers them over all splits.
+
+    The label column holds places in `names`, or -1: one for each row, or a list for each row.
+
+    `origin` says how far the names can be trusted. A "declared" list, such as COCO's categories,
+    keeps its order. Names of "folders" are sorted, and may turn out to be a dummy's unless the user
+    has "chosen" them. Names that were "typed" into cells or annotation files are sorted too, and
+    are checked for spellings of one name.
+    """
+
+    names: Sequence[str]
+    origin: Literal["declared", "folders", "chosen", "typed"] = "typed"
+    ids: Sequence[int] = ()  # the source's own id for each name, for `info.category_ids`
+    as_vector: bool = False  # whether each row's list becomes a vector of 0 and 1, as tags do
+
+
+@dataclass
+class Rows:
+    """One split, or one part of it, as it was read."""
+
+    columns: dict[str, Column]
+    keys: Keys | None = None  # the image and the label; by default they are found by name
+    classes: Mapping[str, Sequence[str] | None] = field(default_factory=dict)  # numbered already
+    names: Mapping[str, ClassNames] = field(default_factory=dict)  # not yet numbered
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    spare: Collection[str] = ()
+    paths: Column | None = None
+    watched: Sequence[Stamp] = ()  # further files whose change makes the open dataset stale
+    info: Info = field(default_factory=Info)
+    shard_rows: Sequence[int] | None = None
+    layout: Mapping[str, Any] | None = None
+    assumptions: Sequence[Assumption] = ()
+    left_out: Sequence[str] = ()  # why rows are missing, which is an error without `skip_bad`
+    picked: np.ndarray | None = None  # the rows that count, in order, if those are not all
+    is_from_tfds: bool = False
+    left_alone: Sequence[str] = ()  # the columns whose role is None
+    incomplete: Collection[str] = ()  # columns of images that some rows lack, and that get no role
+    # If not, assembly finds the masks and second images, and how the masks' files are to be read.
+    are_roles_final: bool = False
+    palette: Palette | None = None  # a table of the masks' colours that came with the files
+    all_masks: Sequence[Column] = ()  # those of every split, so that all are read alike
+    keeps_mask_values: bool = False  # whether 255 is a value like any other, as in Pascal VOC
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())) if self.picked is None else self.picked)
+
+    def replace(self, **changes: Any) -> "Rows":
+        return dataclasses.replace(self, **changes)
+
+    def joined_by(self, other: "Rows") -> "Rows":
+        """With the further columns that another reader has found for the same images."""
+        return self.replace(
+            columns=self.columns
+            | {k: it for k, it in other.columns.items() if k not in self.columns},
+            names={**self.names, **other.names},
+            roles={**self.roles, **other.roles},
+            spare=[*self.spare, *other.spare],
+            assumptions=[*self.assumptions, *other.assumptions],
+            left_out=[*self.left_out, *other.left_out],
+            picked=other.picked,
+        )
+
+    @classmethod
+    def of(cls, ds: Dataset) -> "Rows | None":
+        """The columns of a dataset of image files that has not been transformed or joined."""
+        node: Any = ds.node
+        picked, roles = None, {}
+        if isinstance(node, Take) and isinstance(node.rows, np.ndarray):
+            picked, node = node.rows, node.parents[0]
+        if isinstance(node, Annotated):
+            roles, node = node.roles, node.parents[0]
+        table = node.parents[0] if isinstance(node, Renaming) else node
+        if not isinstance(table, Table) or table.originals:
+            return None
+        sources = node.sources if isinstance(node, Renaming) else table.columns
+        columns = {k: table.columns[v] if isinstance(v, str) else v for k, v in sources.items()}
+        if not isinstance(columns.get(ds.schema.image_key), EncodedColumn):
+            return None
+        return cls(
+            {name: columns[name] for name in (*ds.schema.names, *ds.schema.spare)},
+            keys=ds.schema.keys,
+            classes=ds.schema.classes,
+            roles={**ds.schema.roles, **roles},
+            spare=ds.schema.spare,
+            paths=columns.get("path"),
+            watched=table.watched,
+            info=ds.info,
+            shard_rows=table.shard_rows,
+            layout=ds.layout,
+            assumptions=ds.assumptions,
+            picked=picked,
+            is_from_tfds=ds.schema.is_from_tfds,
+            left_alone=ds.schema.left_alone,
+            are_roles_final=True,
+        )
+
+
+# A list is joined end to end. A user's format gives a dataset.
+Contents = Rows | list[Rows] | Dataset
+
+
+@dataclass(frozen=True)
+class Split:
+    """A function that reads a split, with a cheaper one that gives only its class names."""
+
+    read: Callable[[], Contents]
+    class_names: Callable[[], Mapping[str, ClassNames]]
+
+    def __call__(self) -> Contents:
+        return self.read()
+
+
+# Each split's name, and a function that reads it. Only the splits asked for are read.
+Splits = Mapping[str, Callable[[], Contents]]
+
+
+class NamedSplits(dict[str, Callable[[], Contents]]):
+    """Splits, of which one may be what `load` gives when it is asked for none."""
+
+    default: str | None = None
+
+
+def parts_of(contents: Contents) -> list[Rows]:
+    """The rows of a split, or none if it is a dataset that cannot be taken apart."""
+    found = Rows.of(contents) if isinstance(contents, Dataset) else contents
+    return [] if found is None else found if isinstance(found, list) else [found]
+
+
+def together(splits: Sequence[Contents]) -> Contents:
+    """Several splits, end to end."""
+    if all(parts := [*map(parts_of, splits)]):
+        return [part for some in parts for part in some]
+    return splits[0] if len(splits) == 1 else concat(splits)  # type: ignore[arg-type]
+
+
+def joined_names(parts: Sequence[Rows]) -> dict[str, ClassNames]:
+    """For each column whose labels are names, those of all parts of a split."""
+    joined: dict[str, ClassNames] = {}
+    for column, own in (item for part in parts for item in part.names.items()):
+        first = joined.setdefault(column, own)
+        if list(own.names) != list(first.names):
+            ids = dict(zip([*own.names, *first.names], [*own.ids, *first.ids], strict=False))
+            names = list(dict.fromkeys([*first.names, *own.names]))
+            has_ids = bool(own.ids and first.ids)
+            joined[column] = first._replace(names=names, ids=[ids[k] for k in names if has_ids])
+    return joined
+
+
+def class_names_of(read: Callable[[], Contents]) -> Mapping[str, ClassNames]:
+    """The names in a split that is not being loaded."""
+    return read.class_names() if isinstance(read, Split) else joined_names(parts_of(read()))

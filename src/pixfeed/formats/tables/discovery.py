@@ -1,0 +1,232 @@
+"""Finds the tables of a source, and the splits that they give."""
+
+import collections
+import contextlib
+import functools
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from pixfeed.base.errors import DataError, PixfeedError, some_of
+from pixfeed.dataset.schema import Assumption
+from pixfeed.formats.containers.source import Source
+from pixfeed.formats.containers.trees import Tree, may_hold, tree_of
+from pixfeed.formats.layouts import naming
+from pixfeed.formats.rows import ClassNames, NamedSplits, Rows, Split, joined_names
+from pixfeed.formats.tables.listing import Listing, Options, Training
+
+_USUAL = ("labels", "metadata", "annotations", "captions", "")
+# The tables that lie in each split's own folder, in Hugging Face's, Roboflow's and Tiny ImageNet's.
+_IN_SPLIT_FOLDER = (
+    "metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv", "_annotations.csv",
+    "labels.csv", "annotations.csv", "val_annotations.txt",
+)  # fmt: skip
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".txt", ".gz")
+_MOST_TRIED = 64
+
+
+def _listing(tree: Tree, path: str, options: Options, split: str | None = None) -> Listing:
+    *_, folder, name = ["", *path.split("/")]
+    words = (
+        naming.split_in(name)[0],
+        naming.split_in(folder)[0] if naming.is_split(folder) else None,
+    )
+    return Listing(tree, path, options, split or next(filter(None, words), naming.DEFAULT_SPLIT))
+
+
+def _is_usual(name: str) -> bool:
+    return naming.split_in(naming.stem(name))[1].lower() in _USUAL or name in _IN_SPLIT_FOLDER
+
+
+def _in_folder(tree: Tree, folder: str, options: Options) -> list[Listing]:
+    """All that may be tables."""
+    names = [name for name in tree.entries(folder).files if name.lower().endswith(_SUFFIXES)]
+    lists = [k for k in names if k.endswith(".txt") and (_is_usual(k) or naming.split_in(k)[0])]
+    names = [*filter(naming.is_table, names), *(lists if len(lists) <= _MOST_TRIED else ())]
+    names = sorted((name for name in names if not naming.is_note(name)), key=naming.natural)
+    return [_listing(tree, posixpath.join(folder, name), options) for name in names]
+
+
+def split_folders(tree: Tree, top: str) -> dict[str, str]:
+    """The path of each split's folder, if any folder is named for a split."""
+    names = naming.split_names(tree.entries(top).folders)
+    has_words = any(naming.split_in(name)[0] for name in names)
+    return {split: posixpath.join(top, name) for name, split in names.items() if has_words}
+
+
+def _in_split_folders(tree: Tree, top: str, options: Options) -> Iterator[Listing]:
+    for split, folder in list(split_folders(tree, top).items())[:_MOST_TRIED]:
+        paths = (posixpath.join(folder, name) for name in _IN_SPLIT_FOLDER)
+        if path := next(filter(tree.is_file, paths), None):
+            yield _listing(tree, path, options, split)
+
+
+def _is_list_of_ids(listing: Listing, top: str) -> bool:
+    """Such a list of files that lie here only gives splits to their layout."""
+    is_here = (listing.first_file or "").startswith(posixpath.join(top, ""))
+    return listing.name.endswith(".txt") and is_here and len(listing.table.head) == 1
+
+
+def _lists_images(listing: Listing) -> bool:
+    """A table whose files are missing is still one, and so is one that cannot be read."""
+    try:
+        return bool(listing.first_file or (listing.file_column and naming.is_table(listing.name)))
+    except PixfeedError as error:
+        return "encoding=" in str(error) or listing.options[:2] != (None, None)
+
+
+def _says_more_than_folders(listing: Listing, top: str) -> bool:
+    """Whether a table counts, though its files may lie in class folders."""
+    if (first := listing.first_file) is None:
+        return False
+    folder = posixpath.dirname(first)
+    name = posixpath.basename(folder)
+    if (
+        folder == listing.folder
+        or naming.split_in(name)[0]
+        or naming.is_image_folder(name.rpartition("_")[2])
+    ):
+        return True
+    if listing.folder == top:
+        return naming.split_in(listing.name)[0] is not None and not split_folders(listing.tree, top)
+    with contextlib.suppress(PixfeedError):
+        return bool(listing.label.columns)
+    return True
+
+
+def of_labels(listings: Sequence[Listing], top: str) -> list[Listing]:
+    """Those of a folder's tables that list its rows. One with an unusual name needs more to show it."""
+    usual, others = [], []
+    for listing in listings:
+        stem = naming.stem(listing.name)
+        if stem.isdigit() and listing.tree.is_folder(posixpath.join(top, stem)):
+            usual.append(listing)  # img2dataset's: a table for each folder of files
+        elif listing.folder == top and _is_usual(listing.name):
+            usual += (
+                [listing] if _lists_images(listing) and not _is_list_of_ids(listing, top) else []
+            )
+        elif len(listings) <= _MOST_TRIED and _says_more_than_folders(listing, top):
+            others += [] if _is_list_of_ids(listing, top) else [listing]
+    covered = {listing.split for listing in usual}
+    others = [
+        it
+        for it in others
+        if it.split not in covered and (not usual or naming.split_in(it.name)[0])
+    ]
+    return usual + others
+
+
+def _named(listings: Sequence[Listing]) -> list[Listing]:
+    """Of several tables for one split, shards stay together and variants get their own names.
+
+    Of those that are only other forms of one table, such as labels.csv and metadata.csv, the first
+    is kept.
+    """
+    kept: list[Listing] = []
+    first_stems: dict[str, str] = {}
+    words = collections.Counter(listing.split for listing in listings)
+    for listing in listings:
+        stem = naming.stem(listing.name)
+        unnumbered = re.sub(r"(^|[-_.])\d+(-of-\d+)?$", "", stem)
+        first = first_stems.setdefault(listing.split, unnumbered)
+        is_variant = words[listing.split] > 1 and naming.split_in(stem)[0] and first != unnumbered
+        if is_variant or re.fullmatch(r"((train|val|test)\d+)+", stem):  # as VTAB's train800val200
+            listing.split = stem
+        elif first != unnumbered or (
+            stem == first and any(it.split == listing.split for it in kept)
+        ):
+            continue
+        kept.append(listing)
+    return kept
+
+
+Choose = Callable[[Sequence[Listing], str], list[Listing]]
+
+
+def find(source: Source, options: Options, choose: Choose) -> tuple[str, list[Listing]]:
+    """The folder of a source's tables, and those that `choose` picks among all in one place."""
+    if not may_hold(source, *_SUFFIXES):
+        return "", []
+    tree, top = tree_of(source, options.root)
+    if source.folder is None and not tree.stamps:
+        return "", [_listing(tree, file.path, options) for file in source.files]
+    for folder in tree.unwrapped(top):
+        found = choose(_in_folder(tree, folder, options), folder)
+        if found := found or choose(list(_in_split_folders(tree, folder, options)), folder):
+            return folder, _named(found)
+    return top, []
+
+
+def _training_beside(listing: Listing, others: Sequence[Listing]) -> Listing | None:
+    if listing.split.startswith("train"):
+        return None
+    beside = {} if listing.tree.stamps else naming.splits_beside(Path(listing.path))
+    paths = (path.as_posix() for path, _ in beside.values() if path.is_file())
+    candidates = [*others, *(_listing(listing.tree, path, listing.options) for path in paths)]
+    return next((other for other in candidates if other.split.startswith("train")), None)
+
+
+def _passed_over(top: str, listings: Sequence[Listing]) -> list[Assumption]:
+    """The tables that are not read, and the folders of images that no table reaches."""
+    tree, read = listings[0].tree, {listing.path for listing in listings}
+    tables = [
+        it.name
+        for it in _in_folder(tree, top, Options())
+        if it.path not in read and naming.is_table(it.name)
+    ]
+    firsts = [listing.first_file or "" for listing in listings[:_MOST_TRIED]]
+    folders = [
+        name
+        for name in tree.entries(top).folders
+        if all(naming.split_in(posixpath.basename(posixpath.dirname(first)))[0] for first in firsts)
+        and not naming.split_in(name)[0]
+        and any(map(naming.looks_like_image, tree.entries(posixpath.join(top, name)).files))
+    ]
+    said = (
+        [Assumption(f"passed over {some_of(tables, 3)}", "To read one, load that file")]
+        if tables
+        else []
+    )
+    what = f"passed over the images in {some_of(folders, 3)}"
+    return said + ([Assumption(what, "To read them, load that folder")] if folders else [])
+
+
+def splits_of(
+    top: str,
+    listings: Sequence[Listing],
+    rows: Callable[[Listing, str, Training], Rows],
+    class_names: Callable[[Listing], Mapping[str, ClassNames]],
+) -> NamedSplits:
+    """`rows` reads one split of one table, which must have no image of the training split."""
+    groups = collections.defaultdict[str, list[Listing]](list)
+    for listing in listings:
+        listing.training = _training_beside(listing, listings)
+        try:
+            names = listing.splits.names
+        except DataError:  # it is reported if its split is asked for
+            if len(listings) == 1:
+                raise
+            names = [listing.split]
+        for split in names:
+            groups[split].append(listing)
+    training = naming.find_split("train", groups)
+
+    def read(split: str) -> list[Rows]:
+        is_held_out = (
+            training not in (None, split) and split in naming.SPLIT_NAMES and split != "extra"
+        )
+        trained = [(other, str(training)) for other in groups[str(training)]] if is_held_out else []
+        first, *rest = (rows(listing, split, trained) for listing in groups[split])
+        said = [*first.assumptions, *(_passed_over(top, listings) if top else ())]
+        return [first.replace(assumptions=said), *rest]
+
+    def names_in(split: str) -> Mapping[str, ClassNames]:
+        return joined_names([Rows({}, names=class_names(listing)) for listing in groups[split]])
+
+    order = sorted(groups, key=lambda split: split != naming.DEFAULT_SPLIT)
+    found = NamedSplits(
+        {k: Split(functools.partial(read, k), functools.partial(names_in, k)) for k in order}
+    )
+    found.default = order[0] if len(order) == 1 else None
+    return found

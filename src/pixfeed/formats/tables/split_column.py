@@ -1,0 +1,105 @@
+"""Finds the column of a table that gives each row its split. Its values tell, whatever its header."""
+
+import collections
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.dataset.columns import Column
+from pixfeed.dataset.schema import Assumption
+from pixfeed.formats.layouts import naming
+from pixfeed.formats.tables.labels import is_flag, usual_label
+from pixfeed.formats.tables.table import Table, key_of_head, usual_column
+from pixfeed.store.writing import Json, ShardWriter
+
+_USUAL = ("split", "set", "subset", "partition")
+# For a column of flags, the split of the rows that are false and of those that are true.
+_FLAGS = {
+    **dict.fromkeys(("isvalid", "isval", "isvalidation"), ("train", "validation")),
+    "istest": ("train", "test"),
+    **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("test", "train")),
+}
+
+
+def _tidy(cell: Any) -> str:
+    return str(cell or "").casefold().strip(" .,;:*'\"")
+
+
+def _names_splits(cells: Sequence[Any]) -> bool:
+    """Whether nearly all of some cells are words for splits. File names and classes are not."""
+    counts = collections.Counter(str(cell).strip() for cell in cells if cell)
+    are_words = {
+        k: n for k, n in counts.items() if naming.split_in(k)[0] and k.count(".") <= k.endswith(".")
+    }
+    return 0 < len(counts) <= 8 and sum(are_words.values()) >= 0.9 * counts.total()
+
+
+def _merged(counts: Mapping[str, int]) -> dict[str, str]:
+    """For each tidy cell its split. Synonyms and slips join the spelling that is commonest."""
+    splits: dict[str, str] = {}
+    for cell in sorted(counts, key=lambda it: (it not in naming.SPLIT_NAMES, -counts[it])):
+        plain = [split for split in splits.values() if split in naming.SPLIT_NAMES]
+        alike = [split for split in plain if naming.are_synonyms(cell, split)]
+        if not alike and cell.isalpha() and not naming.split_in(cell)[0]:
+            alike = difflib.get_close_matches(cell, plain, 1, 0.75)
+        splits[cell] = alike[0] if alike else cell
+    return splits
+
+
+class RowSplits:
+    """`default` is the split of rows that name none. The columns `taken` have other meanings."""
+
+    def __init__(self, table: Table, default: str, taken: Sequence[str]) -> None:
+        self.table, self.default = table, default
+        others = [name for name in table.head if name not in taken]
+        self._usual = usual_column(others, _USUAL)
+        flags = [name for name in others if key_of_head(name) in _FLAGS and is_flag(table, name)]
+        label = usual_label(others)  # "train" is a class too
+        worded = [name for name in others if name != label and _names_splits(table.head[name])]
+        self._candidates = [self._usual] if self._usual else [*flags, *worded]
+        self.column: str | None = None
+        self.names, self.assumptions = [default], list[Assumption]()
+        self._numbers: Column | None = None
+        if self._candidates:
+            entry = table.derived("splits", (default, self._candidates), self._build)
+            self._numbers = entry.columns.get("number")
+            if self._numbers is not None:
+                self.column, self.names = entry.notes["column"], entry.notes["names"]
+                self.assumptions = [Assumption(what) for what in entry.notes["assumptions"]]
+
+    def _build(self, writer: ShardWriter) -> Json:
+        from pixfeed.formats.tables import cells
+
+        for name in self._candidates:
+            texts, codes = cells.distinct(self.table.cells[name])
+            texts = [*map(_tidy, texts)]
+            if flags := _FLAGS.get(key_of_head(name)):
+                texts = [flags[text in ("1", "1.0", "true")] for text in texts]
+            counts = collections.Counter[str]()
+            for text, count in zip(texts, np.bincount(codes).tolist(), strict=False):
+                counts[text or self.default] += count
+            splits = _merged(counts)
+            words = {naming.split_in(split)[0] for split in splits.values()}
+            if name != self._usual and (
+                len(words - {None}) < 2 or 2 * len(words) <= len(set(splits.values()))
+            ):
+                continue
+            own = [splits[text or self.default] for text in texts]
+            names = list(dict.fromkeys(own))
+            writer.append({"number": np.array([*map(names.index, own)], np.int32)[codes]})
+            said = [
+                f"the split {k!r} is taken for {split!r}"
+                for k, split in splits.items()
+                if k != split
+            ]
+            said += [] if name == self._usual else [f"{name!r} gives the splits"]
+            return {"column": name, "names": names, "assumptions": said}
+        return {}
+
+    def has(self, split: str) -> np.ndarray:
+        """A mask of a split's rows."""
+        if self._numbers is None:
+            return np.ones(len(self.table), bool)
+        return np.asarray(self._numbers.values() == self.names.index(split))
