@@ -118,10 +118,10 @@ def hdf5() -> None:
 
 
 def index() -> None:
-    from pixfeed.codecs import image_files, records
+    from pixfeed.codecs import image_files, tfrecords
 
     image = image_files.encode(np.zeros((100, 100, 3), "u1"), "PNG")
-    record = records.frame(records.make_example({"image": image, "label": np.array(1)}))
+    record = tfrecords.frame(tfrecords.make_example({"image": image, "label": np.array(1)}))
     for kind, thousands in itertools.product(("files", "records"), (128, 1280)):
         with tempfile.TemporaryDirectory(dir=inputs.WORK) as folder:
             data = Path(folder, "data")

@@ -23,8 +23,8 @@ import numpy as np
 import pixfeed as pf
 from pixfeed import transforms as T
 from pixfeed.base.home import home
+from pixfeed.data.derived_columns import RunColumn
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.derived import RunColumn
 
 SHARDS, SHARD_ROWS, BUCKET = 64, 400, "s3://benchmark"
 S3 = {

@@ -58,8 +58,8 @@ def test_one_module_has_all_private_uses_of_numba():
 WARNINGS = {
     "base/home.py:_temporary_home": "a cache in a temporary folder is filled again by later runs",
     "kernels/core/numba_internals.py:_warn_once": "compiling takes longer",
-    "loader/fitting.py:shares_for": "hosts fetch the same shards",
-    "packing/caching.py:_stored": "no later run can reuse the copy",
+    "streaming/prefetch.py:_shares_for": "hosts fetch the same shards",
+    "dataset/caching.py:cached_node": "no later run can reuse the copy",
     "packing/targets.py:_clear_replaced": "the old pack takes disk space",
     "streaming/counting.py:_footer": "each footer costs a whole file",
     "streaming/index.py:_save": "other hosts must index again",

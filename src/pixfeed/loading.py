@@ -12,10 +12,10 @@ from pixfeed.base.files import PathLike
 from pixfeed.catalog import entry as catalog
 from pixfeed.catalog import shapes
 from pixfeed.catalog.locating import folder_for, locate
+from pixfeed.data.pixel_options import Pixels
 from pixfeed.dataset import split_strings
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.foreign import from_indexable
-from pixfeed.dataset.pixels import Pixels
 from pixfeed.formats import registry
 from pixfeed.formats.assemble import Opened, Wanted, assemble
 from pixfeed.formats.classes import class_list, renumbered
@@ -24,8 +24,8 @@ from pixfeed.formats.containers.text_files import checked_encoding
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.mask_roles import checked_palette
 from pixfeed.formats.tables.structured import is_frame
-from pixfeed.transfer import hub
-from pixfeed.transfer.remote import fetch_url
+from pixfeed.remote import hub
+from pixfeed.remote.mirror import fetch_url
 
 Options = dict[str, Any]
 
@@ -43,10 +43,8 @@ class _Request(NamedTuple):
 
 def _request(format: str | None, options: Options) -> _Request:
     options = dict(options)
-    data_dir, encoding = (
-        options.pop("data_dir", None),
-        checked_encoding(options.pop("encoding", None)),
-    )
+    data_dir = options.pop("data_dir", None)
+    encoding = checked_encoding(options.pop("encoding", None))
     stream = checks.flag("stream", options.pop("stream", False))
     skip_bad = checks.flag("skip_bad", options.pop("skip_bad", False))
     if not stream and options.pop("cache_limit", None) is not None:

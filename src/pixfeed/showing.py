@@ -10,11 +10,11 @@ from PIL import Image, ImageDraw
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
+from pixfeed.data.roles import name_of
+from pixfeed.data.spec import looks_channels_first
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.following import by_picture
 from pixfeed.loader.loader import Loader
-from pixfeed.ops.roles import name_of
-from pixfeed.ops.spec import looks_channels_first
 from pixfeed.sheets import sheet_of, viewable
 
 _CELL, _LINE = 192, 36  # pixels, and letters

@@ -15,13 +15,13 @@ from pixfeed import transforms as T
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.home import can_write, home
+from pixfeed.data import outlines
+from pixfeed.data.pixel_options import files
 from pixfeed.dataset.build import from_arrays
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.files import files
-from pixfeed.dataset.sampling import Sampled, mix, weighted
+from pixfeed.dataset.sampled import Sampled, mix, weighted
 from pixfeed.kernels.targets import FAMILIES, portable_target
 from pixfeed.loader.loader import Loader
-from pixfeed.ops import outlines
 from pixfeed.packing.pack import pack
 
 _NORMALIZE = T.Normalize(0.5, 0.25)

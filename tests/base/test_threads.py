@@ -5,7 +5,7 @@ import threading
 import pytest
 from helpers import finish, python, start
 
-from pixfeed.base import cores
+from pixfeed.base import threads
 from pixfeed.base.threads import ordered_map
 
 
@@ -76,4 +76,4 @@ def test_a_nested_quota_of_cgroup_version_1(tmp_path):
         (tmp_path / folder / "cpu.cfs_quota_us").write_text(f"{quota}\n")
         (tmp_path / folder / "cpu.cfs_period_us").write_text("100000\n")
     (tmp_path / "own").write_text("5:memory:/other\n4:cpu,cpuacct:/slurm/job\n")
-    assert cores.cgroup_quota(tmp_path, tmp_path / "own") == 3
+    assert threads.cgroup_quota(tmp_path, tmp_path / "own") == 3

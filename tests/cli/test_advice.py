@@ -5,7 +5,7 @@ import pytest
 from helpers import save
 
 import pixfeed as pf
-from pixfeed.cli.advice import STAGES, advice
+from pixfeed.cli.running import STAGES, advice
 
 
 @pytest.mark.parametrize(

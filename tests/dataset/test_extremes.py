@@ -9,8 +9,8 @@ from helpers import noise, same_batches, save
 
 import pixfeed as pf
 from pixfeed import transforms as T
-from pixfeed.base import mapping
-from pixfeed.dataset import sweeping
+from pixfeed.base import memory_maps
+from pixfeed.dataset import access
 from pixfeed.dataset.nodes import Request
 
 
@@ -37,11 +37,11 @@ def test_a_thousand_views(tmp_path):
 def test_more_shards_than_may_be_mapped(ds, tmp_path, monkeypatch, codec):
     ds = ds.with_columns(note=[f"row {k}" for k in range(50)])
     pf.pack(ds, tmp_path / "pack", shard_rows=3, codec=codec)
-    monkeypatch.setattr(mapping, "_MOST_MAPS_AT_ONCE", 4)
-    maps = len(mapping._Map.alive)
+    monkeypatch.setattr(memory_maps, "_MOST_MAPS_AT_ONCE", 4)
+    maps = len(memory_maps._Map.alive)
     packed = pf.load(tmp_path / "pack")
     same_batches(pf.Loader(packed, 16, shuffle=True), pf.Loader(ds, 16, shuffle=True))
-    assert len(mapping._Map.alive) <= maps + 1
+    assert len(memory_maps._Map.alive) <= maps + 1
 
 
 def test_a_chunk_of_large_images_is_done_row_by_row(tmp_path, monkeypatch):
@@ -54,7 +54,7 @@ def test_a_chunk_of_large_images_is_done_row_by_row(tmp_path, monkeypatch):
         images = ds.node.fetch(rows, ["image"], Request(space))["image"]
         return [image.shape[0] for image in images], space.held
 
-    results = [result for _, result in sweeping.sweep(ds.node, ["image"], widths, 2)]
+    results = [result for _, result in access.sweep(ds.node, ["image"], widths, 2)]
     assert [side for some, _ in results for side in some] == sides
     assert [len(some) for some, _ in results] == [27] + [1] * 8
-    assert max(held for _, held in results) <= 4 * sweeping.CHUNK_BYTES
+    assert max(held for _, held in results) <= 4 * access.CHUNK_BYTES

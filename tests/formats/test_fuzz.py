@@ -26,7 +26,7 @@ from scipy.io import savemat
 
 import pixfeed as pf
 from pixfeed import transforms as T
-from pixfeed.codecs import image_files, records
+from pixfeed.codecs import image_files, tfrecords
 
 pytestmark = [pytest.mark.kernels, pytest.mark.filterwarnings("ignore")]
 ROUNDS = int(os.environ.get("PIXFEED_FUZZ", 0))
@@ -78,7 +78,7 @@ def zipped(file):
 @functools.cache
 def samples():
     """For each parser: the files of a folder, of which the first is damaged, and load's options."""
-    example = records.make_example({"image": PNG, "label": np.array(1)})
+    example = tfrecords.make_example({"image": PNG, "label": np.array(1)})
     with tempfile.TemporaryDirectory() as folder:
         pf.pack(
             pf.from_arrays(image=X, label=[0, 1, 2], note=list("abc")), f"{folder}/s", codec="jpeg"
@@ -90,7 +90,7 @@ def samples():
     tfds = {
         "dataset_info.json": info,
         "features.json": features,
-        "a-train.tfrecord-00000-of-00001": records.frame(example),
+        "a-train.tfrecord-00000-of-00001": tfrecords.frame(example),
     }
     return {
         "idx": {"images": idx(X)},
@@ -107,7 +107,7 @@ def samples():
         "tar": {"a.tar": tar({"a.tar": tar({"0.png": PNG})[:2048]})[:3584]},
         "zip": {"a.zip": written(zipped)},
         "webdataset": {"a.tar": tar({"0.cls": b"1", "0.png": PNG})[:3072]},
-        "tfrecord": {"a.tfrecord": records.frame(example) * 2},
+        "tfrecord": {"a.tfrecord": tfrecords.frame(example) * 2},
         "example": {"a.tfrecord": example},
         "csv": {"labels.csv": b'file,label,split\n"0.png",1,train\n0.png,2,train\n', "0.png": PNG},
         "celeba": {
@@ -152,7 +152,7 @@ def test_formats(tmp_path, kind, changes):
         folder = tmp_path / str(next(COUNTER))
         for number, (name, data) in enumerate(samples()[kind].items()):
             data = data if number else damaged(data, changes)
-            put(folder / name, records.frame(data) if kind == "example" else data)
+            put(folder / name, tfrecords.frame(data) if kind == "example" else data)
         try:
             return len(list(pf.load(folder, pf.splits(folder)[0])[:5]))
         finally:
@@ -239,7 +239,7 @@ def test_limits_refuse_under_a_memory_cap(tmp_path):
     put(tmp_path / "pixels.jpg", damaged(jpeg("4:4:4"), [(at, b"\xff\xd0\xff\xd0", None)]))
     length = struct.pack("<Q", 1 << 31)
     os.truncate(
-        put(tmp_path / "record.tfrecord", length + struct.pack("<I", records.masked_crc(length))),
+        put(tmp_path / "record.tfrecord", length + struct.pack("<I", tfrecords.masked_crc(length))),
         1 << 32,
     )
     header = struct.pack(">4B3I", 0, 0, 8, 3, 1 << 20, 32, 32)

@@ -28,8 +28,8 @@ from support.streaming import (
 
 import pixfeed as pf
 from pixfeed.base.files import size_of
+from pixfeed.remote import servers
 from pixfeed.streaming import index
-from pixfeed.transfer import servers
 
 
 @pytest.fixture

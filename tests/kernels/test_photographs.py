@@ -11,9 +11,9 @@ import pixfeed as pf
 from pixfeed import transforms as T
 from pixfeed.codecs import image_files
 from pixfeed.codecs.conversion import Conversion
+from pixfeed.data.image_refs import ImageRefs, address_of
 from pixfeed.kernels.core.records import Packed
 from pixfeed.kernels.jpeg.decode import decode
-from pixfeed.ops.image_refs import ImageRefs, address_of
 from pixfeed.ops.linking import link
 
 pytestmark = pytest.mark.kernels

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pixfeed as pf
+from pixfeed.data.derived_columns import RunColumn
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.derived import RunColumn
 
 
 def sharded(counts):

@@ -18,7 +18,7 @@ from scipy import stats
 
 import pixfeed as pf
 from pixfeed import transforms as T
-from pixfeed.base import cores
+from pixfeed.base import threads
 from pixfeed.dataset.nodes import Shuffle
 from pixfeed.loader import batches, ranks
 
@@ -305,7 +305,7 @@ def test_default_threads(tmp_path, monkeypatch, ds):
     (tmp_path / "job" / "cpu.max").write_text("max 100000")
     (tmp_path / "cpu.max").write_text("250000 100000")
     (tmp_path / "own").write_text("0::/job\n")
-    assert cores.cgroup_quota(tmp_path, tmp_path / "own") == 2.5
+    assert threads.cgroup_quota(tmp_path, tmp_path / "own") == 2.5
     monkeypatch.setattr(ranks, "cpu_count", lambda: 16)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert pf.Loader(pf.load("shapes"), 2).threads == 4 and pf.Loader(ds, 2).threads == 0

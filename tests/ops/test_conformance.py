@@ -11,7 +11,7 @@ from helpers import encoded, noise, photo, pillow, put
 
 import pixfeed as pf
 from pixfeed import transforms as T
-from pixfeed.dataset.mapped import map_key
+from pixfeed.dataset.transform_nodes import map_key
 from pixfeed.kernels.codes import Border, Move, MoveKind
 from pixfeed.kernels.core.op import call_geometry
 from pixfeed.kernels.core.records import Floats, Packed

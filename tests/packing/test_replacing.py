@@ -10,7 +10,7 @@ from helpers import noise, put, save
 
 import pixfeed as pf
 from pixfeed import transforms as T
-from pixfeed.packing.plans import plan_name
+from pixfeed.dataset.plan_names import plan_name
 
 
 def listing(folder):

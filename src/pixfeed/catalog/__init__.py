@@ -2,6 +2,6 @@
 
 from pixfeed.catalog.entry import Entry, Layout, entries, get, register
 from pixfeed.catalog.locating import fetch, holds, verify
-from pixfeed.transfer.download import File
+from pixfeed.remote.download import File
 
 __all__ = ["Entry", "File", "Layout", "entries", "fetch", "get", "holds", "register", "verify"]

@@ -10,7 +10,7 @@ from typing import Any
 
 from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest
 from pixfeed.ops.corruption_names import GROUPS, LEVELS
-from pixfeed.transfer.download import File
+from pixfeed.remote.download import File
 
 SplitFiles = Mapping[str, Sequence[str]]
 _FILES = ("entries", "objects", "transfer")

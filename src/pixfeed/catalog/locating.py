@@ -11,9 +11,9 @@ from pixfeed.base.errors import ConfigError, DataError, DownloadError
 from pixfeed.base.home import home, in_home
 from pixfeed.catalog.entry import Entry, Layout, get
 from pixfeed.formats.layouts import naming
-from pixfeed.transfer import download
-from pixfeed.transfer.download import File
-from pixfeed.transfer.remote import Objects, Remote, whole_copy
+from pixfeed.remote import download
+from pixfeed.remote.download import File
+from pixfeed.remote.mirror import Objects, Remote, whole_copy
 
 
 class Located(NamedTuple):

@@ -3,11 +3,11 @@
 import numpy as np
 
 from pixfeed.base.memory import Workspace
+from pixfeed.data.columns import Column
+from pixfeed.data.image_refs import Images, as_image_refs
+from pixfeed.data.spec import Spec
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.ops.image_refs import Images, as_image_refs
-from pixfeed.ops.spec import Spec
 
 ROWS = 250_000
 

@@ -8,7 +8,7 @@ import typer
 
 import pixfeed as pf
 from pixfeed.base.errors import PixfeedError, printable_lines
-from pixfeed.cli import catalog, inspecting, running, upkeep, writing
+from pixfeed.cli import inspecting, running, upkeep, writing
 
 app = typer.Typer(
     add_completion=False,
@@ -18,9 +18,9 @@ app = typer.Typer(
 )
 _COMMANDS: dict[str, Any] = {
     "run": running.run,
-    "list": catalog.list_entries,
+    "list": upkeep.list_entries,
     "info": inspecting.info,
-    "fetch": catalog.fetch,
+    "fetch": upkeep.fetch,
     "pack": writing.pack,
     "verify": inspecting.verify,
     "corrupt": writing.corrupt,

@@ -20,12 +20,12 @@ def _moments(ds: "Dataset") -> dict[str, list[float]]:
     """Over all pixels, on the scale that Normalize takes."""
     import numpy as np
 
-    from pixfeed.base.cores import cpu_count
     from pixfeed.base.memory import Workspace
     from pixfeed.base.progress import progress
+    from pixfeed.base.threads import cpu_count
     from pixfeed.dataset import access
+    from pixfeed.dataset.access import sweep
     from pixfeed.dataset.nodes import Request
-    from pixfeed.dataset.sweeping import sweep
     from pixfeed.ops.planner import materialize
 
     key = ds.info.supervised_keys[0]
@@ -152,8 +152,8 @@ def verify(
     """
     from pixfeed.base.urls import is_url
     from pixfeed.catalog.entry import find
-    from pixfeed.formats.decoding import bad_rows
     from pixfeed.formats.readers import store
+    from pixfeed.formats.whole_passes import bad_rows
     from pixfeed.store.reading import Store
 
     files, problems, notes, rows = 0, list[str](), list[str](), 0

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pixfeed import transforms as T
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.sampling import Sampled
+from pixfeed.dataset.sampled import Sampled
 from pixfeed.recipes import ddpm, federated_cifar100, glow, uncertainty, vtab
 
 _CIFAR = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)

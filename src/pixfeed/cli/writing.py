@@ -120,7 +120,7 @@ def corrupt(
 
 
 def _plot(counts: "np.ndarray", classes: list[str] | None, path: str) -> None:
-    from pixfeed.shift.plotting import literal, new_figure, saved
+    from pixfeed.shift.plots import literal, new_figure, saved
 
     figure, shown = new_figure(9, 3.6), counts[:200]
     axes = figure.subplots()

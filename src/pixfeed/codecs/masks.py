@@ -77,7 +77,7 @@ class MaskForm(NamedTuple):
         if self.kind == "colours":
             return self._by_colour(image_files.decode(file) if _has_palette(file) else values)
         if self.kind == "soft" or (self.kind == "binary" and is_jpeg):
-            return (values.max(axis=2) > 127).astype(np.uint8)
+            return np.asarray(values.max(axis=2) > 127, np.uint8)
         if not _is_grey(values):
             raise DataError("the mask is in colours. Pass palette= with the colour of each class")
         grey = values[..., 0]
@@ -89,7 +89,7 @@ class MaskForm(NamedTuple):
                 f"the mask has the value {odd[0]}, but the others have only 0 and 255. To keep "
                 "every mask's values, pass palette=False"
             )
-        return is_white.astype(np.uint8)
+        return np.asarray(is_white, np.uint8)
 
     def _by_colour(self, values: np.ndarray) -> np.ndarray:
         assert self.palette is not None

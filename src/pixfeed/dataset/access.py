@@ -1,20 +1,84 @@
-"""Reads a node's rows as arrays, and turns a failure at a slot into an error that names the row."""
+"""Reads a node's rows, at once or in chunks on threads, and names the row that fails."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from pixfeed.base.cores import cpu_count
 from pixfeed.base.errors import DataError, SlotError
-from pixfeed.base.memory import Workspace
+from pixfeed.base.memory import Budget, TooLarge, Workspace
 from pixfeed.base.text import is_text
-from pixfeed.dataset import sweeping
-from pixfeed.dataset.nodes import Node, Request, Values
-from pixfeed.ops.image_refs import Images
-from pixfeed.ops.lists import Lists
+from pixfeed.base.threads import cpu_count, ordered_map
+from pixfeed.data.image_refs import Images
+from pixfeed.data.roles import Role
+from pixfeed.data.schema import Schema
+from pixfeed.data.spec import Lists
+from pixfeed.dataset.nodes import Node, Request, Specs, Values
 from pixfeed.ops.planner import materialize
+
+Result = TypeVar("Result")
+
+CHUNK_BYTES = 1 << 24
+_BUDGET_BYTES = 1 << 28
+_INDEX_BYTES = 8
+
+
+def row_bytes(node: Node, names: Sequence[str]) -> int:
+    """Roughly what a row costs to make: the most that its columns weigh at any stage."""
+    return node.weight(tuple(names))[0] + _INDEX_BYTES
+
+
+def chunks(node: Node, names: Sequence[str], rows: range | None = None) -> Iterator[np.ndarray]:
+    rows = range(node.length) if rows is None else rows
+    step = max(1, CHUNK_BYTES // row_bytes(node, names))
+    return (np.arange(start, min(start + step, rows.stop)) for start in rows[::step])
+
+
+def _measured(
+    work: Callable[[np.ndarray, Workspace], Result],
+    jobs: Iterable[np.ndarray],
+    threads: int,
+    limit: float,
+) -> Generator[tuple[np.ndarray, list[Result]], None, None]:
+    """Each job with its result, or with none if it took more than `limit` bytes."""
+    budget = Budget(_BUDGET_BYTES, None)
+
+    def attempt(rows: np.ndarray) -> tuple[np.ndarray, list[Result], Workspace]:
+        space = Workspace(limit=limit if len(rows) > 1 else math.inf)
+        try:
+            return rows, [work(rows, space)], space
+        except TooLarge:
+            return rows, [], space
+
+    with contextlib.closing(ordered_map(attempt, jobs, threads, budget.most_jobs)) as attempts:
+        for rows, results, space in attempts:
+            budget.record(space)
+            yield rows, results
+
+
+def sweep(
+    node: Node,
+    names: Sequence[str],
+    work: Callable[[np.ndarray, Workspace], Result],
+    threads: int,
+    rows: range | None = None,
+) -> Generator[tuple[np.ndarray, Result], None, None]:
+    """Each chunk of rows in order, with `work(rows, workspace)`, which may be called twice.
+
+    Where images vary in size a chunk's weight is a guess, so one that turns out far heavier is
+    abandoned and done row by row.
+    """
+    limit = 4 * CHUNK_BYTES if node.weight(tuple(names))[1] else math.inf
+    with contextlib.closing(_measured(work, chunks(node, names, rows), threads, limit)) as done:
+        for chunk, results in done:
+            if results:
+                yield chunk, results.pop()
+                continue
+            for row, own in _measured(work, chunk[:, None], threads, limit):
+                yield row, own.pop()
+
 
 # An array for each column, or for a list column a list.
 Batch = dict[str, Any]
@@ -75,6 +139,19 @@ def read_rows(
     return {name: list(v) if isinstance(v, Lists) else v for name, v in batch.items()}
 
 
+class View(Protocol):
+    """A Dataset, as the modules that it is built on know it."""
+
+    node: Node
+    schema: Schema
+
+    @property
+    def columns(self) -> Specs: ...
+    @property
+    def roles(self) -> dict[str, Role]: ...
+    def __len__(self) -> int: ...
+
+
 def sample_rows(node: Node, count: int) -> np.ndarray:
     """Up to `count` rows, spread evenly. Rows that are slow to get are fewer, and come first."""
     if node.is_streamed or node.is_foreign:
@@ -88,7 +165,7 @@ def read_all(node: Node, names: Sequence[str]) -> Batch:
     has_images = any(spec is None or spec.is_image for spec in specs)
     check_files(node, has_images)
     everything = np.arange(node.length)
-    if not has_images or node.length * sweeping.row_bytes(node, names) <= sweeping.CHUNK_BYTES:
+    if not has_images or node.length * row_bytes(node, names) <= CHUNK_BYTES:
         return read_rows(node, everything, names)
     first = read_rows(node, everything[:1], names)
     ragged = [name for name in names if isinstance(first[name], list) or is_text(first[name])]
@@ -100,7 +177,7 @@ def read_all(node: Node, names: Sequence[str]) -> Batch:
         for name, values in read_rows(node, np.append(0, rows), dense, Request(space)).items():
             whole[name][rows[0] : rows[-1] + 1] = values[1:]
 
-    for _ in sweeping.sweep(node, names, fill, cpu_count()):
+    for _ in sweep(node, names, fill, cpu_count()):
         pass
     return whole | read_rows(node, everything, ragged)
 

@@ -8,15 +8,9 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError, SlotError
 from pixfeed.base.memory import Workspace
-from pixfeed.dataset import access, sweeping
-from pixfeed.dataset.following import Roles, by_picture
-from pixfeed.dataset.nodes import Gathering, Node, Request, Specs, Values
-from pixfeed.dataset.schema import Schema
-from pixfeed.ops import decoding, outlines
-from pixfeed.ops.image_refs import ImageRefs, Images, as_image_refs, sizes_of
-from pixfeed.ops.lists import Lists, as_lists, list_spec
-from pixfeed.ops.planner import infer_spec, materialize
-from pixfeed.ops.roles import (
+from pixfeed.data import outlines
+from pixfeed.data.image_refs import ImageRefs, Images, as_image_refs, sizes_of
+from pixfeed.data.roles import (
     PER_OBJECT,
     Boxes,
     Keypoints,
@@ -28,7 +22,13 @@ from pixfeed.ops.roles import (
     name_of,
     with_roles_call,
 )
-from pixfeed.ops.spec import Spec
+from pixfeed.data.schema import Schema
+from pixfeed.data.spec import Lists, Spec, as_lists, list_spec
+from pixfeed.dataset import access
+from pixfeed.dataset.following import Roles, by_picture
+from pixfeed.dataset.nodes import Gathering, Node, Request, Specs, Values
+from pixfeed.ops import decoding
+from pixfeed.ops.planner import infer_spec, materialize
 
 # The shapes that one row may have, with None for any length, and the same in words.
 _SHAPES: dict[str, tuple[list[tuple[int | None, ...]], str]] = {
@@ -315,7 +315,7 @@ def check_objects(node: Node, roles: Roles, new: Collection[str]) -> None:
     lists = [name for name in per_object(roles) if node.specs.get(name) and name not in heavy]
     if node.is_foreign or node.is_streamed or not set(lists) & set(new):
         return
-    for rows in sweeping.chunks(node, lists):
+    for rows in access.chunks(node, lists):
         access.read_rows(node, rows, lists)
     for name in (name for name in lists if roles[name] == "boxes" and name in new):
         _refuse_normalised(node, name)
@@ -323,7 +323,7 @@ def check_objects(node: Node, roles: Roles, new: Collection[str]) -> None:
 
 def _refuse_normalised(node: Node, name: str) -> None:
     first = None
-    for rows in sweeping.chunks(node, [name]):
+    for rows in access.chunks(node, [name]):
         found = access.read_rows(node, rows, [name])[name]
         boxes = np.concatenate([np.ravel(row) for row in found])
         if boxes.size and boxes.max() > _WHOLE_SIDE:

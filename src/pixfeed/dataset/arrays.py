@@ -10,13 +10,12 @@ from pixfeed.base.errors import ConfigError, DataError, SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
 from pixfeed.base.system import still_maps
-from pixfeed.dataset import ragged
-from pixfeed.dataset.columns import ArrayColumn, Column, Extent, MappedColumn
-from pixfeed.dataset.encoded import ImageList
-from pixfeed.ops.image_refs import address_of
-from pixfeed.ops.lists import as_lists
+from pixfeed.data import ragged
+from pixfeed.data.columns import ArrayColumn, Column, Extent, MappedColumn
+from pixfeed.data.image_columns import ImageList
+from pixfeed.data.image_refs import address_of
+from pixfeed.data.spec import Spec, as_lists, looks_channels_first
 from pixfeed.ops.planner import materialize
-from pixfeed.ops.spec import Spec, looks_channels_first
 
 IMAGE_NAMES = ("image", "images", "img", "imgs", "x", "X", "data", "pixels")
 LABEL_NAMES = ("label", "labels", "fine_label", "fine_labels", "y", "Y", "target", "targets", "cls")

@@ -10,16 +10,16 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.hashing import digest, key_of
+from pixfeed.data.columns import Column
+from pixfeed.data.spec import Spec
 from pixfeed.dataset.build import dataset_list
-from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.nodes import Concat, Shuffle
+from pixfeed.dataset.sampled import Sampled
 from pixfeed.dataset.samplers import Epoch, Located, Sampler
-from pixfeed.dataset.sampling import Sampled
 from pixfeed.ops.base import Transform
 from pixfeed.ops.framing import Fit
 from pixfeed.ops.resampling import FilterName
-from pixfeed.ops.spec import Spec
 from pixfeed.ops.windows import CenterCrop, RandomCrop
 
 

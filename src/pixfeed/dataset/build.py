@@ -8,15 +8,14 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.stamps import Stamp
+from pixfeed.data.columns import Column
+from pixfeed.data.derived_columns import SizeColumn
+from pixfeed.data.schema import Info, Keys, LoaderHints, Schema
+from pixfeed.data.spec import Spec
 from pixfeed.dataset import arrays
 from pixfeed.dataset.class_matching import common_category_ids, with_common_classes
-from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.derived import SizeColumn
-from pixfeed.dataset.info import Info
 from pixfeed.dataset.nodes import Concat, Specs, Table
-from pixfeed.dataset.schema import Keys, LoaderHints, Schema
-from pixfeed.ops.spec import Spec
 
 
 def from_columns(

@@ -9,12 +9,11 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, SlotError, some_of
 from pixfeed.base.hashing import digest
+from pixfeed.data.roles import fill_of, name_of
+from pixfeed.data.spec import Lists, Spec
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Gathering, Node, Request
-from pixfeed.ops.lists import Lists
 from pixfeed.ops.planner import materialize
-from pixfeed.ops.roles import fill_of, name_of
-from pixfeed.ops.spec import Spec
 
 Names = tuple[str, ...]
 

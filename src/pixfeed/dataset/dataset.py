@@ -12,19 +12,18 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, UnknownKeyError, printable, suggest
 from pixfeed.base.hashing import digest
 from pixfeed.base.text import is_text
-from pixfeed.dataset import access, annotations, arrays, selection
+from pixfeed.data.columns import Column
+from pixfeed.data.derived_columns import SizeColumn
+from pixfeed.data.roles import Role
+from pixfeed.data.schema import Assumption, Info, LoaderHints, Schema
+from pixfeed.data.spec import Spec
+from pixfeed.dataset import access, annotations, arrays, caching, repeats, splitting
 from pixfeed.dataset.callers import callers_request
-from pixfeed.dataset.columns import Column
-from pixfeed.dataset.derived import SizeColumn
-from pixfeed.dataset.info import Info
+from pixfeed.dataset.chaining import transformed
 from pixfeed.dataset.lookalikes import refuse_left_behind
-from pixfeed.dataset.mapping import transformed
 from pixfeed.dataset.nodes import Node, Renaming, Shuffle, Take
 from pixfeed.dataset.row_views import RowViews
-from pixfeed.dataset.schema import Assumption, LoaderHints, Schema
 from pixfeed.ops.base import Transform
-from pixfeed.ops.roles import Role
-from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import chain_of
 
 Example = dict[str, Any]
@@ -74,13 +73,13 @@ class Dataset(RowViews):
 
     @property
     def assumptions(self) -> list[Assumption]:
-        """What `load` decided from evidence, or left out: each has a `what`, and perhaps a `remedy`."""
+        """What `load` decided from evidence, or left out. Each has a `what` and a `remedy`."""
         return list(self.schema.assumptions)
 
     @property
     def layout(self) -> dict[str, str | list[str]] | None:
         """The path patterns that its files were found by, or None if a manifest lists them."""
-        return copy.deepcopy(self.schema.layout and dict(self.schema.layout))  # type: ignore[arg-type]
+        return copy.deepcopy(dict(self.schema.layout)) if self.schema.layout else None
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -127,7 +126,7 @@ class Dataset(RowViews):
             return part
         whole = isinstance(key, numbers.Integral) or getattr(key, "ndim", None) == 0
         if not whole or np.asarray(key).dtype.kind not in "iuO":
-            return self._take(selection.rows_of(key, len(self)))
+            return self._take(splitting.rows_of(key, len(self)))
         return self._example(int(key))
 
     def __iter__(self) -> Iterator[Example]:
@@ -303,9 +302,9 @@ class Dataset(RowViews):
         >>> ds.map(T.Resize(16)).cache()[0]["image"].shape
         (16, 16, 3)
         """
-        from pixfeed.packing.caching import cached_rows
-
-        return cached_rows(self)
+        node, schema = repeats.recorded(self.node, self.schema)
+        everything = derived(self, node, schema.showing(schema.spare))
+        return derived(self, caching.cached_node(everything), schema)
 
     def to_ray(self) -> Any:
         """A `ray.data.Dataset` whose tasks each read a slice of this one, in order."""
@@ -324,7 +323,7 @@ class Dataset(RowViews):
         return names
 
     def _example(self, row: int) -> Example:
-        rows = selection.rows_of([row], len(self))
+        rows = splitting.rows_of([row], len(self))
         request = callers_request(self.node, rows)
         batch = access.read_rows(self.node, rows, self.schema.names, request)
         return {k: v.item() if is_text(v) and v.ndim == 1 else v[0] for k, v in batch.items()}

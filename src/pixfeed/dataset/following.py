@@ -7,11 +7,10 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.memory import Workspace
+from pixfeed.data.roles import PER_OBJECT, Role, fill_of, name_of
+from pixfeed.data.spec import Lists, Spec
 from pixfeed.dataset.nodes import Specs, Values
-from pixfeed.ops.lists import Lists
-from pixfeed.ops.roles import PER_OBJECT, Role, fill_of, name_of
 from pixfeed.ops.scenes import Scene
-from pixfeed.ops.spec import Spec
 
 Roles = Mapping[str, Role]
 

@@ -12,17 +12,15 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError, SlotError
 from pixfeed.base.system import hold_during_fork
 from pixfeed.base.text import text_array
+from pixfeed.data.derived_columns import SIZE
+from pixfeed.data.image_refs import Images, as_image_refs
+from pixfeed.data.nested import flattened
+from pixfeed.data.schema import Info, Schema
+from pixfeed.data.spec import TEXT, Lists, Spec, as_lists, looks_channels_first
 from pixfeed.dataset import arrays
 from pixfeed.dataset.callers import lending_draws
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.derived import SIZE
-from pixfeed.dataset.info import Info
 from pixfeed.dataset.nodes import Leaf, Request, Values
-from pixfeed.dataset.records import flattened
-from pixfeed.dataset.schema import Schema
-from pixfeed.ops.image_refs import Images, as_image_refs
-from pixfeed.ops.lists import Lists, as_lists
-from pixfeed.ops.spec import TEXT, Spec, looks_channels_first
 from pixfeed.ops.user import stack_if_alike
 
 _PROBES = 16

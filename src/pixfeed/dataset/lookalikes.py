@@ -11,13 +11,13 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.memory import Workspace
+from pixfeed.data.roles import Mask, Role, with_roles_call
+from pixfeed.data.schema import Schema
+from pixfeed.data.spec import Spec
 from pixfeed.dataset import access, following
 from pixfeed.dataset.annotations import with_roles
 from pixfeed.dataset.nodes import Node, Request
-from pixfeed.dataset.schema import Schema
 from pixfeed.ops.planner import materialize
-from pixfeed.ops.roles import Mask, Role, with_roles_call
-from pixfeed.ops.spec import Spec
 
 Kind = Literal["mask", "picture", "places", "coordinate", "list"]
 

@@ -15,11 +15,45 @@ from pixfeed.base.errors import SlotError, at_slots
 from pixfeed.base.hashing import digest
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
-from pixfeed.dataset.columns import Column, MappedColumn
-from pixfeed.dataset.parts import by_part, in_slots
+from pixfeed.base.text import is_text
+from pixfeed.data.columns import Column, MappedColumn
+from pixfeed.data.image_refs import ImageRefs, Images, as_image_refs, merge
+from pixfeed.data.ragged import joined_text
+from pixfeed.data.spec import UNKNOWN_BYTES, Lists, Spec, as_lists
 from pixfeed.ops.base import Draws
-from pixfeed.ops.image_refs import ImageRefs, Images
-from pixfeed.ops.spec import UNKNOWN_BYTES, Spec
+from pixfeed.ops.planner import materialize
+from pixfeed.ops.user import stack_if_alike
+
+
+def by_part(starts: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Of parts that lie end to end, each that has some rows, their slots, and its own numbers."""
+    owners = np.searchsorted(starts, rows, "right") - 1
+    order = np.argsort(owners, kind="stable")
+    for slots in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+        owner = int(owners[slots[0]]) if len(slots) else 0
+        yield owner, slots, rows[slots] - starts[owner]
+
+
+def in_slots(
+    name: str, spec: Spec | None, parts: list[tuple[np.ndarray, dict[str, Images]]], count: int
+) -> Images:
+    """One column of a batch that was read in parts, each with its slots."""
+    if spec is not None and spec.is_image:
+        return merge([(slots, as_image_refs(values[name], spec)) for slots, values in parts], count)
+    order = np.argsort(np.concatenate([slots for slots, _ in parts]))
+    made = [materialize(values[name]) for _, values in parts]
+    if all(map(is_text, made)):
+        return np.asarray(joined_text([*map(np.asarray, made)])[order])
+    if spec is not None and spec.is_fixed:
+        return np.asarray(np.concatenate(made)[order])
+    items = [item for part in made for item in part]
+    items = [items[k] for k in order]
+    if isinstance(made[0], Lists):
+        if spec is None or spec.dtype.kind == "U":
+            return as_lists(items) if spec is None else Lists(items, spec)
+        return Lists((item.astype(spec.dtype, copy=False) for item in items), spec)
+    return stack_if_alike(items) if spec is None else items
+
 
 T = TypeVar("T")
 Values = dict[str, Images]
@@ -32,7 +66,7 @@ class Request(NamedTuple):
     space: Workspace
     draws: Draws | None = None
     original: bool = False  # the files' own bytes, even where decoded pixels are cached
-    turn: Any = None  # in a loader of streamed shards, the job's `streamed.Turn`
+    turn: Any = None  # in a loader of streamed shards, the job's place among the reads
 
 
 class Cut(NamedTuple):
@@ -235,6 +269,28 @@ def _taken(name: str, column: Column, rows: np.ndarray, request: Request) -> Ima
             raise
         reason = f"in {name!r} ({paths.values(rows[[error.slot]])[0]}), {error.reason}"
         raise SlotError(error.slot, reason) from error.__cause__
+
+
+class StreamedLeaf(Leaf):
+    """What a loader asks of a leaf whose shards are fetched only when they are read.
+
+    Any one leaf answers for all that lie below `top`.
+    """
+
+    is_streamed = True
+
+    def prefetcher(self, top: Node, sampler: Any, shuffle: bool, world_size: int) -> Any:
+        """What fetches shards ahead of this order. Raises ConfigError if they cannot fit."""
+        raise NotImplementedError
+
+    def refuse_scattered(self, top: Node, why: str, remedy: str) -> None:
+        """Refuse an order that reads from all shards at once, unless they all fit."""
+        raise NotImplementedError
+
+
+def streamed_leaf(top: Node) -> StreamedLeaf | None:
+    nodes = top.tree() if top.is_streamed else ()
+    return next((node for node in nodes if isinstance(node, StreamedLeaf)), None)
 
 
 class Table(Leaf):

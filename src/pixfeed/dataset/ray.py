@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pixfeed.base.errors import require
-from pixfeed.dataset.sweeping import chunks
+from pixfeed.dataset.access import chunks
 
 if TYPE_CHECKING:
     from pixfeed.dataset.dataset import Dataset

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pixfeed.dataset.columns import Column
-from pixfeed.dataset.encoded import DecodedFiles, DecodedInPython, FileRanges, LooseFiles
-from pixfeed.dataset.nodes import Concat, Node, Renaming, Table, Take
-from pixfeed.dataset.parts import by_part
+from pixfeed.data.columns import ArrayColumn, Column
+from pixfeed.data.image_columns import DecodedFiles, DecodedInPython, FileRanges, LooseFiles
+from pixfeed.data.schema import Schema
+from pixfeed.dataset.nodes import Concat, Node, Renaming, Table, Take, by_part
 
 _NAMES_AT_ONCE = 1 << 14
+# A store has no files to tell by, so it keeps the first row of each image in this spare column.
+_FIRST_ROW = "same_image_as"
 
 
 def _files_of(column: Column) -> Column:
@@ -28,6 +30,7 @@ def _may_repeat(node: Node) -> bool:
     columns += [c for one in nodes if isinstance(one, Table) for c in one.originals.values()]
     return (
         len(set(parents)) < len(parents)
+        or any(isinstance(one, Table) and _FIRST_ROW in one.columns for one in nodes)
         or any(isinstance(one, Take) and isinstance(one.rows, np.ndarray) for one in nodes)
         or any(isinstance(_files_of(column), LooseFiles | FileRanges) for column in columns)
     )
@@ -39,7 +42,9 @@ def _holders(top: Node, image: str) -> Iterator[tuple[Column | Node, np.ndarray,
     stack = [(top, image, everything, everything)]
     while stack:
         node, name, rows, slots = stack.pop()
-        if isinstance(node, Table) and name in node.columns:
+        if isinstance(node, Table) and name in node.columns and _FIRST_ROW in node.columns:
+            yield node, node.columns[_FIRST_ROW].values(rows), slots
+        elif isinstance(node, Table) and name in node.columns:
             yield _files_of(node.originals.get(name, node.columns[name])), rows, slots
         elif isinstance(node, Renaming) and name in node.sources:
             source = node.sources[name]
@@ -83,3 +88,13 @@ def first_rows(node: Node, image: str) -> np.ndarray | None:
         return None
     _, firsts, owners = np.unique(hashes, return_index=True, return_inverse=True)
     return np.asarray(firsts[owners])
+
+
+def recorded(node: Node, schema: Schema) -> tuple[Node, Schema]:
+    """With a spare column that keeps an image's rows together once it has been packed."""
+    firsts = first_rows(node, schema.image_key) if schema.image_key in node.specs else None
+    if firsts is None or node.is_streamed:
+        return node, schema
+    sources: dict[str, str | Column] = {name: name for name in node.specs}
+    spare = tuple(dict.fromkeys([*schema.spare, _FIRST_ROW]))
+    return Renaming(node, sources | {_FIRST_ROW: ArrayColumn(firsts)}), schema.replace(spare=spare)

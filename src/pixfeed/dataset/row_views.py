@@ -9,9 +9,9 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.hashing import key_of
-from pixfeed.dataset import access, repeats, selection
+from pixfeed.data.schema import Schema
+from pixfeed.dataset import access, repeats, splitting
 from pixfeed.dataset.nodes import Cut, Node, Shuffle
-from pixfeed.dataset.schema import Schema
 
 # A shuffle of up to this many rows is kept as a table, which is the faster to look up.
 _TABLED_SHUFFLE = 1 << 20
@@ -79,14 +79,14 @@ class RowViews:
         >>> [len(part) for part in ds.split(0.75, stratify=True)]
         [6, 2]
         """
-        ends = selection.cut_points(fractions_or_counts, len(self))
+        ends = splitting.cut_points(fractions_or_counts, len(self))
         seed, shuffle = checks.seed(seed), checks.flag("shuffle", shuffle)
         firsts = repeats.first_rows(self.node, self.schema.image_key)
         if firsts is None and groups is None and (stratify is None or stratify is False):
             ordered = self.shuffled(seed) if shuffle else self
             return [ordered._take(range(a, b)) for a, b in itertools.pairwise([0, *ends])]
         order = (
-            selection.permutation(len(self), "shuffled", seed) if shuffle else np.arange(len(self))
+            splitting.permutation(len(self), "shuffled", seed) if shuffle else np.arange(len(self))
         )
         return [self._take(rows) for rows in self._parts(order, ends, stratify, groups, firsts)]
 
@@ -105,19 +105,19 @@ class RowViews:
         )
         if groups is not None:
             groups = self._for_each_row("groups", groups)
-            groups = groups if firsts is None else selection.joined_groups(groups, firsts)
-            return selection.grouped(order, groups, strata, ends)
+            groups = groups if firsts is None else splitting.joined_groups(groups, firsts)
+            return splitting.grouped(order, groups, strata, ends)
         if firsts is not None:
-            parts = selection.by_image(order, firsts, strata, ends)
+            parts = splitting.by_image(order, firsts, strata, ends)
             wanted = np.diff([0, *ends])
             if all(len(part) or not count for part, count in zip(parts, wanted, strict=True)):
                 return parts
             too_few = "the dataset has only {} different images"
-            return selection.grouped(order, firsts, strata, ends, too_few)
+            return splitting.grouped(order, firsts, strata, ends, too_few)
         return (
             np.split(order, ends[:-1])
             if strata is None
-            else selection.stratified(order, strata, ends)
+            else splitting.stratified(order, strata, ends)
         )
 
     def folds(
@@ -135,7 +135,7 @@ class RowViews:
         [(4, 4), (4, 4)]
         """
         k = checks.integer("k", k, 2, max(len(self), 2))
-        order = selection.permutation(len(self), "folds", checks.seed(seed))
+        order = splitting.permutation(len(self), "folds", checks.seed(seed))
         ends = [len(self) * (number + 1) // k for number in range(k)]
         firsts = repeats.first_rows(self.node, self.schema.image_key)
         parts = map(np.sort, self._parts(order, ends, stratify, groups, firsts))
@@ -166,9 +166,9 @@ class RowViews:
         6
         """
         k, labels = checks.integer("k", k, 0), labels_of(self, "per_class")
-        order = selection.permutation(len(self), "per_class", checks.seed(seed))
+        order = splitting.permutation(len(self), "per_class", checks.seed(seed))
         order = order[has_class(self, labels)[order]]
-        ranks, sizes = selection.ranks_in_group(labels[order])
+        ranks, sizes = splitting.ranks_in_group(labels[order])
         if len(order) and sizes.min() < k:
             label = labels[order[sizes.argmin()]]
             raise ConfigError(f"k is {k}, but class {label} has only {sizes.min()} rows")
@@ -186,8 +186,8 @@ class RowViews:
         """
         if keys is not None and len(keys) != len(self):
             raise ConfigError(f"keys has {len(keys)} values, but there are {len(self)} rows")
-        order = selection.tfds_order(split, range(len(self)) if keys is None else keys)
-        return self._take(selection.rows_of(order, len(self)))
+        order = splitting.tfds_order(split, range(len(self)) if keys is None else keys)
+        return self._take(splitting.rows_of(order, len(self)))
 
 
 def labels_of(ds: RowViews, purpose: str) -> np.ndarray:

@@ -10,7 +10,7 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.dataset import access, repeats
 from pixfeed.dataset.build import concat
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.selection import ranks_in_group
+from pixfeed.dataset.splitting import ranks_in_group
 
 _BOUND = r"\s*(-?\d[\d_]*(?:\.\d+)?%?)?\s*"
 _TERM = re.compile(rf"\s*([^\[\]+]+?)\s*(?:\[{_BOUND}:{_BOUND}\])?\s*")

@@ -11,8 +11,8 @@ from pixfeed.base.memory import Allocate
 from pixfeed.base.text import is_text
 from pixfeed.dataset.access import check_files
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.sampled import Sampled
 from pixfeed.dataset.samplers import Passes
-from pixfeed.dataset.sampling import Sampled
 from pixfeed.loader.batches import BatchBuilder, refuse_clash
 from pixfeed.loader.frameworks import Output
 from pixfeed.loader.schedule import Remainder, Schedule

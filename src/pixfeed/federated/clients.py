@@ -13,12 +13,12 @@ from pixfeed.base.errors import ConfigError, DataError, UnknownKeyError
 from pixfeed.base.files import PathLike, atomic_write
 from pixfeed.base.hashing import digest, frozen_rng, key_of
 from pixfeed.base.lazy import cached_property
-from pixfeed.dataset import repeats, selection
+from pixfeed.data.schema import LoaderHints
+from pixfeed.dataset import repeats, splitting
 from pixfeed.dataset.build import concat
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.nodes import Shuffle, Take
 from pixfeed.dataset.row_views import has_negative_classes, labels_of, refuse_negative_classes
-from pixfeed.dataset.schema import LoaderHints
 from pixfeed.federated.batching import Batch
 from pixfeed.federated.cohorts import cohort
 from pixfeed.ops.base import Transform
@@ -46,7 +46,7 @@ def _cut(rows: Rows, ends: Sequence[int], firsts: np.ndarray | None) -> Sequence
     if firsts is None or not len(rows):
         return [rows[start:stop] for start, stop in itertools.pairwise([0, *ends])]
     _, leaders, images = np.unique(firsts[rows], return_index=True, return_inverse=True)
-    parts = selection.by_image(np.arange(len(rows)), leaders[images], None, ends)
+    parts = splitting.by_image(np.arange(len(rows)), leaders[images], None, ends)
     return [np.asarray(rows)[part] for part in parts]
 
 
@@ -242,9 +242,9 @@ class Clients(Mapping[str, Dataset]):
         for client, rows in self._rows.items():
             if shuffle:
                 rows = np.asarray(rows, np.int64)[
-                    selection.permutation(len(rows), "split", checks.seed(seed), client)
+                    splitting.permutation(len(rows), "split", checks.seed(seed), client)
                 ]
-            ends = selection.cut_points(fractions, len(rows))
+            ends = splitting.cut_points(fractions, len(rows))
             for part, own in zip(parts, _cut(rows, ends, firsts), strict=True):
                 part[client] = own
         return [self._but(rows=part) for part in parts]
@@ -360,7 +360,7 @@ def load_partition(path: PathLike, ds: Dataset) -> Clients:
             raise ConfigError(f"{problem} {ds.schema.renumbering_advice()}".strip())
         if sizes.sum() != len(rows) or (sizes < 0).any():
             raise DataError(f"{path} is damaged: its sizes and rows disagree")
-        return grouped(ds, ids.tolist(), sizes, selection.rows_of(rows, len(ds)))
+        return grouped(ds, ids.tolist(), sizes, splitting.rows_of(rows, len(ds)))
     except (ConfigError, DataError):
         raise
     except Exception as error:  # zipfile and NumPy fail in many ways

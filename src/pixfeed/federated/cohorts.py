@@ -7,7 +7,7 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.text import is_text
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.sampling import Sampled
+from pixfeed.dataset.sampled import Sampled
 from pixfeed.federated.batching import Batch, in_passes, inline_batches
 from pixfeed.loader.batches import PREFETCH_BYTES
 from pixfeed.loader.buffers import Pool

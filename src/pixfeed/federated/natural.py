@@ -8,9 +8,9 @@ from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.files import PathLike
 from pixfeed.catalog import entry as catalog
 from pixfeed.catalog.locating import folder_for, locate
+from pixfeed.data.columns import MappedColumn
+from pixfeed.data.derived_columns import RunColumn
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import MappedColumn
-from pixfeed.dataset.derived import RunColumn
 from pixfeed.federated import sqlite
 from pixfeed.federated.clients import Clients, grouped
 from pixfeed.formats.classes import class_list
@@ -18,7 +18,7 @@ from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.loading import pick_split
-from pixfeed.transfer.remote import fetch_url
+from pixfeed.remote.mirror import fetch_url
 
 
 def _from_file(member: Member, split: str | None, any_name: bool = False) -> Clients:

@@ -14,7 +14,7 @@ import numpy as np
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError
 from pixfeed.base.progress import progress
-from pixfeed.codecs.records import parse_example
+from pixfeed.codecs.tfrecords import parse_example
 from pixfeed.federated.clients import text_id
 from pixfeed.formats.containers.members import Member, require_room
 from pixfeed.formats.layouts import naming

@@ -17,15 +17,16 @@ from pixfeed.base.errors import (
 )
 from pixfeed.base.memory import Workspace
 from pixfeed.codecs.masks import MaskForm
+from pixfeed.data.columns import Column
+from pixfeed.data.derived_columns import Recoded
+from pixfeed.data.image_columns import EncodedColumn
+from pixfeed.data.pixel_options import Pixels, check_arrays, pixel_column
+from pixfeed.data.roles import Role, name_of
+from pixfeed.data.schema import Assumption
 from pixfeed.dataset.build import concat, from_columns
-from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset, annotated, assuming, derived
-from pixfeed.dataset.derived import Recoded
-from pixfeed.dataset.encoded import EncodedColumn
 from pixfeed.dataset.nodes import Table
-from pixfeed.dataset.pixels import Pixels, check_arrays, pixel_column
-from pixfeed.dataset.schema import Assumption
-from pixfeed.formats import class_table, decoding, mask_roles
+from pixfeed.formats import class_table, mask_roles, whole_passes
 from pixfeed.formats.class_table import ClassTable
 from pixfeed.formats.classes import renumbered
 from pixfeed.formats.layouts import naming
@@ -39,7 +40,6 @@ from pixfeed.formats.rows import (
     parts_of,
 )
 from pixfeed.ops.color import Grayscale
-from pixfeed.ops.roles import Role, name_of
 from pixfeed.ops.values import ToRGB
 
 
@@ -182,7 +182,7 @@ def _pixel_columns(rows: Rows, roles: Mapping[str, Role], wanted: Wanted) -> dic
 def _built(rows: Rows, roles: Mapping[str, Role], wanted: Wanted, decodes_once: bool) -> Dataset:
     columns, image = _pixel_columns(rows, roles, wanted), rows.keys[0] if rows.keys else "image"
     originals = {}
-    if decodes_once and (pixels := decoding.decoded_once(columns.get(image))) is not None:
+    if decodes_once and (pixels := whole_passes.decoded_once(columns.get(image))) is not None:
         originals[image], columns[image] = columns[image], pixels
     ds = from_columns(
         columns,
@@ -194,7 +194,7 @@ def _built(rows: Rows, roles: Mapping[str, Role], wanted: Wanted, decodes_once: 
         info=rows.info,
         shard_rows=rows.shard_rows,
         originals=originals,
-        sizes=decoding.CachedSizes,
+        sizes=whole_passes.CachedSizes,
     )
     ds = assuming(annotated(ds, roles), rows.assumptions)
     schema = ds.schema.replace(
@@ -267,7 +267,7 @@ def assemble(opened: Opened, split: str, wanted: Wanted) -> Dataset:
     if wanted.palette is not None and "mask" not in map(name_of, ds.roles.values()):
         raise ConfigError(f"palette is for masks, and {opened.name} has none")
     if wanted.skip_bad:
-        ds, problems = decoding.without_bad(ds)
+        ds, problems = whole_passes.without_bad(ds)
         if problems:
             what = f"left out: {len(problems):,} rows cannot be read, first {problems[0]}"
             ds = assuming(ds, [Assumption(what)])

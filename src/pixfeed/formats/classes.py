@@ -12,12 +12,12 @@ import numpy as np
 from pixfeed.base import checks, files
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.text import is_text
+from pixfeed.data.derived_columns import Recoded
+from pixfeed.data.spec import Lists, list_spec
 from pixfeed.dataset.build import from_arrays
 from pixfeed.dataset.dataset import Dataset, derived
-from pixfeed.dataset.derived import Recoded
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.rows import Rows
-from pixfeed.ops.lists import Lists, list_spec
 from pixfeed.store.reading import blaming
 
 # Beside exported class folders: the label and the true name that each stands for.

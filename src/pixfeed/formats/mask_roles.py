@@ -13,14 +13,14 @@ from pixfeed.base.errors import ConfigError, DataError, SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.codecs import masks
 from pixfeed.codecs.masks import MaskForm, Palette
+from pixfeed.data.image_refs import ImageRefs
+from pixfeed.data.roles import MaskFiles, Role
+from pixfeed.data.spec import Spec
 from pixfeed.dataset.nodes import Node, Request
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.trees import Tree
 from pixfeed.formats.layouts import evidence
-from pixfeed.ops.image_refs import ImageRefs
-from pixfeed.ops.roles import MaskFiles, Role
-from pixfeed.ops.spec import Spec
 
 _MASKS_SAMPLED, _PAIRS_SAMPLED = 24, 3
 _TABLE_NAME = re.compile(r"(?i).*(label|class|colou?r|palette).*\.(txt|csv|tsv)")
@@ -32,7 +32,7 @@ _LARGEST_TABLE = 1 << 18
 def _table_in(member: Member) -> Palette | None:
     """A line for each class, with its colour before or after its name, as CVAT and CamVid have."""
     lines = [line for _, line in text_files.lines(member) if line[0] != "#" or _HEX.match(line)]
-    colours, names, ids = [], [], []
+    colours, names, ids = [], list[str](), []
     for number, line in enumerate(lines):
         if (found := _RGB.search(line) or _HEX.search(line)) is None:
             if number:  # only the first may be a header
@@ -66,6 +66,7 @@ def palette_in(tree: Tree, folders: Sequence[str]) -> Palette | None:
 def _colour(given: Any) -> int:
     from PIL import ImageColor
 
+    levels: Any
     try:
         levels = ImageColor.getrgb(given)[:3] if isinstance(given, str) else np.resize(given, 3)
     except ValueError:
@@ -100,7 +101,7 @@ def checked_palette(palette: Any, encoding: str | None) -> MaskForm | None:
 
 
 def _sample(node: Node, name: str, count: int) -> list[bytes]:
-    """Some files of a column, from all over it. A stream gives its first, to fetch only one shard."""
+    """Sample the files of a column. A stream gives its first, to fetch only one shard."""
     last = min(node.length, count) if node.is_streamed else node.length
     files = []
     for row in np.unique(np.linspace(0, last - 1, min(count, last)).astype(np.int64))[:, None]:
@@ -176,7 +177,7 @@ def mask_role(
     beside: Palette | None = None,
     keeps_values: bool = False,
 ) -> MaskFiles:
-    """How to read a column of mask files: as `given`, or as a sample of it in these splits shows."""
+    """Decide how to read mask files: as `given`, or as a sample of these splits shows."""
     if given is not None:
         return MaskFiles(given)
     count = max(_MASKS_SAMPLED // len(nodes), 2)

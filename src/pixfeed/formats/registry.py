@@ -138,7 +138,7 @@ def _find(source: Source, among: list[str], options: Options) -> list[tuple[str,
 def _located(source: Source, format: str | None, options: Options) -> list[tuple[str, Source]]:
     if format:
         return _find(source, [format], options) or [(format, source)]
-    # Options choose among formats. If none that takes them fits, the error is that of one that does.
+    # Options choose among formats. If none that takes them fits, one that fits gives the error.
     fitting = [name for name in names() if not _unknown(name, options)]
     found = _find(source, fitting, options)
     if not found and len(fitting) < len(names()):

@@ -9,15 +9,14 @@ import numpy as np
 
 from pixfeed.base.stamps import Stamp
 from pixfeed.codecs.masks import Palette
+from pixfeed.data.columns import Column
+from pixfeed.data.image_columns import EncodedColumn
+from pixfeed.data.roles import Role
+from pixfeed.data.schema import Assumption, Info, Keys
 from pixfeed.dataset.annotations import Annotated
 from pixfeed.dataset.build import concat
-from pixfeed.dataset.columns import Column
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.encoded import EncodedColumn
-from pixfeed.dataset.info import Info
 from pixfeed.dataset.nodes import Renaming, Table, Take
-from pixfeed.dataset.schema import Assumption, Keys
-from pixfeed.ops.roles import Role
 
 
 class ClassNames(NamedTuple):

@@ -89,12 +89,10 @@ def op_for(
     record: Any = NamedTuple("Params", list(fields))  # type: ignore[misc]
     inner, unpack = _rebuilt(function, bounds_check, {}), _arguments(record, arguments)
     source, target = forms
-    tall, wide, channels_in, channels_out = (
-        target.height,
-        target.width,
-        source.channels,
-        target.channels,
-    )
+    tall = target.height
+    wide = target.width
+    channels_in = source.channels
+    channels_out = target.channels
     dtype_in, dtype_out = np.dtype(source.dtype).type, np.dtype(target.dtype).type
     pixel_bytes = target.channels * np.dtype(target.dtype).itemsize
     same_form, params_at = source == target, reader_of(record)

@@ -18,16 +18,13 @@ from pixfeed.base.memory import Allocate, Budget, Workspace
 from pixfeed.base.text import text_array
 from pixfeed.base.threads import ordered_map
 from pixfeed.dataset import access
+from pixfeed.dataset.access import row_bytes
 from pixfeed.dataset.blocks import SortedWatch
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.nodes import Request
+from pixfeed.dataset.nodes import Request, streamed_leaf
+from pixfeed.dataset.sampled import Sampled
 from pixfeed.dataset.samplers import Epoch
-from pixfeed.dataset.sampling import Sampled
-from pixfeed.dataset.streamed import Turn
-from pixfeed.dataset.sweeping import row_bytes
-from pixfeed.loader.fitting import shares_for
 from pixfeed.loader.frameworks import Batch, Output
-from pixfeed.loader.lookahead import Lookahead
 from pixfeed.loader.schedule import Schedule, Step
 from pixfeed.loader.shaping import Shaping
 from pixfeed.loader.state import Cursor
@@ -46,7 +43,7 @@ _AS_THEY_ARE = Shaping()
 class Job(NamedTuple):
     place: Cursor
     steps: list[Step]
-    turn: Turn | None = None  # set as it starts, if any shards are streamed
+    turn: Any = None  # set as it starts, if any shards are streamed
 
 
 class _Outcome(NamedTuple):
@@ -118,11 +115,11 @@ class BatchBuilder:
         self._watches = [
             SortedWatch(blocks, classes, schedule.batch_size) for blocks in self.sampler.blocks
         ]
-        self._shares = {}
-        if dataset.node.is_streamed:
-            self._shares = shares_for(dataset.node, self.sampler, shuffle, schedule.world_size)
-        for supply in self._shares:  # a longer job would need shards beyond the window
-            steps = int(supply.rows.mean()) // (schedule.batch_size * schedule.world_size)
+        self._prefetcher = None
+        if leaf := streamed_leaf(dataset.node):
+            ranks = schedule.world_size
+            self._prefetcher = leaf.prefetcher(dataset.node, self.sampler, shuffle, ranks)
+            steps = self._prefetcher.most_rows // (schedule.batch_size * ranks)
             self.steps_per_job = min(self.steps_per_job, max(1, steps))
 
     @cached_property
@@ -228,14 +225,12 @@ class BatchBuilder:
     ) -> Generator[tuple[Any, Cursor], None, None]:
         attempt = functools.partial(self._attempt, threads)
         with contextlib.ExitStack() as stack:
-            if self._shares:
-                plan = Lookahead[Job](
-                    self.dataset.node, lambda it: self._locate(it)[1], self._shares
-                )
+            plan = self._prefetcher and self._prefetcher.lookahead(lambda it: self._locate(it)[1])
+            if plan:
                 jobs = (job._replace(turn=turn) for job, turn in plan.turns(jobs))
             outcomes = ordered_map(attempt, self._checking(jobs), threads, self._budget.most_jobs)
             stack.callback(outcomes.close)
-            if self._shares:
+            if plan:
                 stack.callback(plan.close)  # first, so that threads that wait for shards give up
             for job, batches, failures, space, seconds in outcomes:
                 self._budget.record(space)

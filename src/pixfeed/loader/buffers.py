@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.system import fresh_pages
-from pixfeed.ops.image_refs import address_of
+from pixfeed.data.image_refs import address_of
 
 _ALIGNMENT = 64  # what JAX and TensorFlow need to take an array without a copy
 _SMALLEST = 1 << 16

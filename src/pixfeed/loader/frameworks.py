@@ -1,7 +1,9 @@
 """Hands batches to a framework, without a copy where it allows. Text stays NumPy."""
 
 import functools
-from collections.abc import Callable, Collection
+import sys
+from collections.abc import Callable, Collection, Mapping
+from types import FrameType
 from typing import Any, Literal
 
 import numpy as np
@@ -9,8 +11,8 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, require
 from pixfeed.base.text import is_text
+from pixfeed.data.image_refs import address_of
 from pixfeed.loader.ranks import Ranks
-from pixfeed.ops.image_refs import address_of
 
 Batch = dict[str, Any]
 Framework = Literal["numpy", "torch", "jax", "tensorflow"]
@@ -226,3 +228,13 @@ def output_for(framework: str, device: Any) -> Output:
     if checks.choice("framework", framework, _OUTPUTS) == "numpy" and device is not None:
         raise ConfigError("device needs framework='torch', 'jax' or 'tensorflow'")
     return _OUTPUTS[framework](device)
+
+
+def running_method(owner: type, *names: str) -> Mapping[str, Any]:
+    """The variables of the innermost running method of `owner` with one of these names, if any."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code.co_name in names and isinstance(frame.f_locals.get("self"), owner):
+            return frame.f_locals
+        frame = frame.f_back
+    return {}

@@ -13,9 +13,9 @@ import keras
 
 from pixfeed.base.errors import ConfigError, RowIndexError
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.selection import permutation
+from pixfeed.dataset.splitting import permutation
 from pixfeed.loader.batches import Job
-from pixfeed.loader.calls import running_method
+from pixfeed.loader.frameworks import running_method
 from pixfeed.loader.state import Cursor
 from pixfeed.loader.stats import Stats
 

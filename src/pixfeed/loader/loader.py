@@ -12,8 +12,8 @@ from pixfeed.base.hashing import digest
 from pixfeed.base.lazy import cached_property
 from pixfeed.dataset.dataset import Dataset, fingerprint
 from pixfeed.dataset.foreign import from_indexable
+from pixfeed.dataset.sampled import Sampled
 from pixfeed.dataset.samplers import Drawn
-from pixfeed.dataset.sampling import Sampled
 from pixfeed.loader import ranks, state
 from pixfeed.loader.batches import JOB_BYTES, PREFETCH_BYTES, BatchBuilder
 from pixfeed.loader.buffers import Pool

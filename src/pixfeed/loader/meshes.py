@@ -8,6 +8,7 @@ import sys
 _MODEL_DIMENSIONS = (
     "tp", "tensor", "tensor_parallel", "cp", "context", "context_parallel",
     "pp", "pipeline", "pipeline_parallel", "mp", "model", "model_parallel",
+    "sp", "sequence", "sequence_parallel",
 )  # fmt: skip
 
 
@@ -22,7 +23,8 @@ def data_parallel_rank() -> tuple[int, int] | None:
     for mesh in gc.get_referrers(meshes.DeviceMesh):
         if type(mesh) is not meshes.DeviceMesh or not getattr(mesh, "mesh_dim_names", None):
             continue
-        data = [k for k, name in enumerate(mesh.mesh_dim_names) if name not in _MODEL_DIMENSIONS]
+        names = [name.lower().replace("-", "_") for name in mesh.mesh_dim_names]
+        data = [k for k, name in enumerate(names) if name not in _MODEL_DIMENSIONS]
         count = math.prod(mesh.size(k) for k in data)
         if count < mesh.size() == torch.get_world_size():
             rank = 0

@@ -6,8 +6,8 @@ import sys
 from typing import Any, Literal, NamedTuple
 
 from pixfeed.base import checks
-from pixfeed.base.cores import cgroup_quota, cpu_count
 from pixfeed.base.errors import ConfigError
+from pixfeed.base.threads import cgroup_quota, cpu_count
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.loader import meshes
 

@@ -8,12 +8,12 @@ import numpy as np
 from pixfeed.base.errors import SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.base.text import text_array
+from pixfeed.data.roles import fill_of, name_of
+from pixfeed.data.spec import Lists
 from pixfeed.dataset.access import Batch, one_array, stacked
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Values
-from pixfeed.ops.lists import Lists
 from pixfeed.ops.planner import infer_spec, materialize
-from pixfeed.ops.roles import fill_of, name_of
 
 MixedSizes = Literal["list", "pad"]
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.hashing import digest
+from pixfeed.data.schema import Schema
 from pixfeed.dataset.samplers import Sampler
-from pixfeed.dataset.schema import Schema
 
 VERSION = 1
 

@@ -13,8 +13,7 @@ from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
 from pixfeed.base.errors import ConfigError
 from pixfeed.loader.batches import Job
-from pixfeed.loader.calls import running_method
-from pixfeed.loader.frameworks import TorchOutput
+from pixfeed.loader.frameworks import TorchOutput, running_method
 from pixfeed.loader.state import Cursor
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from pixfeed.base.errors import ConfigError
+from pixfeed.data.roles import Role, name_of
+from pixfeed.data.spec import Spec
 from pixfeed.ops.instructions import Call, Instruction
-from pixfeed.ops.roles import Role, name_of
-from pixfeed.ops.spec import Spec
 
 if TYPE_CHECKING:
     from pixfeed.kernels.core.op import Op

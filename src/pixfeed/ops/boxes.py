@@ -8,13 +8,13 @@ import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
+from pixfeed.data.image_refs import ImageArrays
+from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Limits
 from pixfeed.ops.base import AlsoForSecondImages, Draws, Geometric, Random, Transform
-from pixfeed.ops.image_refs import ImageArrays
 from pixfeed.ops.instructions import Call, Instruction
 from pixfeed.ops.planner import Interpreted
 from pixfeed.ops.scenes import Scene
-from pixfeed.ops.spec import Spec
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.hashing import key_of
 from pixfeed.base.memory import Workspace
+from pixfeed.data.image_refs import ImageArrays
+from pixfeed.data.roles import Role
+from pixfeed.data.spec import Spec
 from pixfeed.ops import planner
 from pixfeed.ops.base import Draws, Random, Salted, Transform, with_salts
 from pixfeed.ops.boxes import RecordCrop
-from pixfeed.ops.image_refs import ImageArrays
 from pixfeed.ops.instructions import Branch, Instruction
-from pixfeed.ops.roles import Role
 from pixfeed.ops.scenes import Scene
-from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import BatchTransform, chain_of, stack_if_alike
 
 

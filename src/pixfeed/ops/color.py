@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
+from pixfeed.data.spec import Spec
 from pixfeed.ops.base import OpTransform
-from pixfeed.ops.spec import Spec
 
 if TYPE_CHECKING:
     from pixfeed.kernels.core.op import Op

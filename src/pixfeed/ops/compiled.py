@@ -10,9 +10,9 @@ import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, suggest
+from pixfeed.data.spec import Spec
 from pixfeed.ops.base import Transform
 from pixfeed.ops.instructions import Call, Instruction
-from pixfeed.ops.spec import Spec
 from pixfeed.ops.windows import within_limit
 
 _DTYPES = ("uint8", "uint16", "int16", "int32", "int64", "float32", "float64")

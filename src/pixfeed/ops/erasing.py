@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from pixfeed.base import checks
+from pixfeed.data.spec import Spec
 from pixfeed.ops.base import OpTransform, Random, Transform
 from pixfeed.ops.instructions import Call, Erase, Instruction
 from pixfeed.ops.resampling import Pair
-from pixfeed.ops.spec import Spec
 from pixfeed.ops.windows import Size, fill_pixel, fill_values
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from typing import Literal
 
 from pixfeed.base import checks, limits
 from pixfeed.base.errors import ConfigError
+from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Move, MoveKind, Target
 from pixfeed.ops.base import Geometric, Random
 from pixfeed.ops.instructions import Call, Instruction, Window
 from pixfeed.ops.resampling import FILTERS, FilterName, Interpolating, Pair, ResultDtype
-from pixfeed.ops.spec import Spec
 from pixfeed.ops.windows import Size, fill_pixel, fill_values, within_limit
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import SlotError
 from pixfeed.base.hashing import frozen_rng
+from pixfeed.data.spec import Spec
 from pixfeed.ops.base import Draws, Random, Transform
-from pixfeed.ops.spec import Spec
 from pixfeed.ops.user import Batch, BatchTransform
 
 Region = tuple[slice, ...]

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from pixfeed.base import checks
+from pixfeed.data.roles import Role
+from pixfeed.data.spec import Spec
 from pixfeed.kernels import codes
 from pixfeed.kernels.codes import Filter, Rounding, Scale
 from pixfeed.ops.base import OpTransform, Transform
-from pixfeed.ops.roles import Role
-from pixfeed.ops.spec import Spec
 from pixfeed.ops.windows import fill_pixel, fill_values
 
 if TYPE_CHECKING:

@@ -10,13 +10,12 @@ import numpy as np
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Workspace
+from pixfeed.data.image_refs import ImageArrays, ImageRefs, Images, as_image_refs, sizes_of
+from pixfeed.data.spec import Lists, Spec, looks_channels_first
 from pixfeed.ops.base import Draws, Salted, Transform
-from pixfeed.ops.image_refs import ImageArrays, ImageRefs, Images, as_image_refs, sizes_of
 from pixfeed.ops.instructions import Branch, Instruction, fuse
-from pixfeed.ops.lists import Lists
 from pixfeed.ops.program import Program
 from pixfeed.ops.scenes import Route, Scene
-from pixfeed.ops.spec import Spec, looks_channels_first
 
 _PLAINLY_PAST_ONE = 8  # noise and bright spots take floats a little past 1
 

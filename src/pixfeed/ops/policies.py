@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base import checks
+from pixfeed.data.roles import Role, name_of
+from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Filter
 from pixfeed.ops.autoaugment_tables import POLICIES, pairs_of
 from pixfeed.ops.base import Geometric, Random, Transform
 from pixfeed.ops.choices import OneOf
 from pixfeed.ops.instructions import Call, Instruction
 from pixfeed.ops.operations import NAMES, WARP_FILTERS, Fill, Operation, WarpFilter, pixel_of
-from pixfeed.ops.roles import Role, name_of
-from pixfeed.ops.spec import Spec
 from pixfeed.ops.windows import fill_values
 
 

@@ -14,12 +14,12 @@ from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Workspace
 from pixfeed.base.threads import ordered_map
 from pixfeed.codecs import image_files
+from pixfeed.data.image_refs import ImageRefs, as_image_refs
+from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Outcome
 from pixfeed.ops import decoding
 from pixfeed.ops.base import Draws
-from pixfeed.ops.image_refs import ImageRefs, as_image_refs
 from pixfeed.ops.instructions import Call, Instruction
-from pixfeed.ops.spec import Spec
 
 # A compiled call cannot be interrupted or shared, so where that matters it is kept to this size.
 _PIECE_BYTES = 1 << 22

@@ -5,10 +5,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from pixfeed.base import checks, limits
+from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Dtype, Filter, Move, MoveKind, Target
 from pixfeed.ops.base import Geometric, Random
 from pixfeed.ops.instructions import Call, Instruction, Resample
-from pixfeed.ops.spec import Spec
 from pixfeed.ops.values import NUMBERS, as_float32, back_from_float32
 from pixfeed.ops.windows import Size, within_limit
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from pixfeed.base.errors import SlotError
 from pixfeed.base.memory import Workspace
+from pixfeed.data.image_refs import ImageArrays, address_of
 from pixfeed.kernels.codes import Border, Limits
 from pixfeed.ops.base import Draws
-from pixfeed.ops.image_refs import ImageArrays, address_of
 from pixfeed.ops.instructions import Call, Instruction
 
 _MATRIX = ("yy", "yx", "y0", "xy", "xx", "x0")

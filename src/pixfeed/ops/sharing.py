@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.memory import Workspace
+from pixfeed.data.image_refs import ImageRefs, address_of
 from pixfeed.kernels.codes import Outcome, Storage
 from pixfeed.ops.base import Draws
-from pixfeed.ops.image_refs import ImageRefs, address_of
 from pixfeed.ops.program import Program, decoded, naming_slot
 
 _FILES_AT_ONCE = 16  # a compiled call cannot be interrupted

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pixfeed.base.errors import ConfigError
+from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Move, MoveKind, Range
 from pixfeed.ops import boxes, color, framing, mixing, policies, resampling, values, windows
 from pixfeed.ops.base import Geometric, Random, Transform
@@ -14,7 +15,6 @@ from pixfeed.ops.choices import Maybe, OneOf
 from pixfeed.ops.erasing import RandomErasing
 from pixfeed.ops.instructions import Call, Instruction, Window
 from pixfeed.ops.operations import WARP_FILTERS, Operation, pixel_of
-from pixfeed.ops.spec import Spec
 
 Chain = list[Transform]
 _PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic", 4: "box"}

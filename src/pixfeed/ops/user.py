@@ -12,13 +12,12 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.hashing import key_of
 from pixfeed.base.lazy import cached_property
+from pixfeed.data.image_refs import ImageArrays
+from pixfeed.data.spec import Lists, Spec, as_lists
 from pixfeed.ops import torch_steps
 from pixfeed.ops.base import Draws, OpTransform, Transform
-from pixfeed.ops.image_refs import ImageArrays
-from pixfeed.ops.lists import Lists, as_lists
 from pixfeed.ops.planner import Interpreted
 from pixfeed.ops.scenes import Scene
-from pixfeed.ops.spec import Spec
 
 Batch = dict[str, Any]
 

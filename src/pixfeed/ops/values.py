@@ -8,11 +8,11 @@ import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
+from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Dtype
 from pixfeed.ops.base import AlsoForSecondImages, OpTransform, Transform
 from pixfeed.ops.instructions import Call, Convert, Instruction, Planes
 from pixfeed.ops.planner import LayoutChange, Scaling
-from pixfeed.ops.spec import Spec
 
 if TYPE_CHECKING:
     from pixfeed.kernels.core.op import Op

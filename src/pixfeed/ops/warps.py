@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
+from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Border, Dtype, Range
 from pixfeed.ops.base import Random
 from pixfeed.ops.instructions import Call, Instruction, Warp
 from pixfeed.ops.resampling import Interpolating, Pair, ResultDtype
-from pixfeed.ops.spec import Spec
 from pixfeed.ops.values import as_float32, back_from_float32
 
 Fill = Literal["edge"] | float

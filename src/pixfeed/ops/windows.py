@@ -8,11 +8,11 @@ import numpy as np
 
 from pixfeed.base import checks, limits
 from pixfeed.base.errors import ConfigError
+from pixfeed.data.roles import Role, name_of, with_roles_call
+from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Border, Move, MoveKind
 from pixfeed.ops.base import Geometric, Random, Transform
 from pixfeed.ops.instructions import Call, Instruction, Window
-from pixfeed.ops.roles import Role, name_of, with_roles_call
-from pixfeed.ops.spec import Spec
 
 Size = int | Sequence[int]
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap", "minimum"]

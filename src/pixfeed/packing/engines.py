@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from pixfeed.base import checks
-from pixfeed.base.cores import cpu_count
 from pixfeed.base.errors import PixfeedError, require
 from pixfeed.base.files import writing
 from pixfeed.base.progress import Advance
+from pixfeed.base.threads import cpu_count
 from pixfeed.dataset.ray import ray_tasks
 
 ENGINES = ("local", "ray")

@@ -3,29 +3,23 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
-
-import numpy as np
 
 from pixfeed.base import checks, urls
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.files import PathLike, writing
-from pixfeed.base.memory import Workspace
 from pixfeed.base.progress import Advance, progress
-from pixfeed.dataset import access, lookalikes
+from pixfeed.dataset import access, lookalikes, repeats
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset, derived
-from pixfeed.dataset.sweeping import sweep
-from pixfeed.loader.fitting import refuse_scattered
-from pixfeed.ops import roles
+from pixfeed.dataset.encoding import Codec, Encoder, as_records
+from pixfeed.dataset.nodes import streamed_leaf
+from pixfeed.dataset.plan_names import plan_name
 from pixfeed.ops.framing import Fit
-from pixfeed.packing.encoding import Codec, Encoder, as_records
 from pixfeed.packing.engines import check_engine, run_all
-from pixfeed.packing.plans import plan_name
 from pixfeed.packing.targets import Bucket, Folder
-from pixfeed.store.writing import MANIFEST, Json, ShardWriter, describe, file_entry, manifest_of
+from pixfeed.store.writing import MANIFEST, Json, ShardWriter, describe, file_entry
 
 _SHARD_BYTES = 1 << 28
 
@@ -42,12 +36,7 @@ class _Packer:
         if (shard := self.target.finished(number)) is not None:
             advance(shard["rows"])
             return shard
-        dataset, encoder = self.encoder.dataset, self.encoder
-        made = sweep(
-            dataset.node, dataset.schema.names, encoder.chunk, threads, self.shards[number]
-        )
-        if not len(dataset):  # an empty chunk still gives the columns their shapes
-            made = ((rows, encoder.chunk(rows, Workspace())) for rows in [np.arange(0)])
+        made = self.encoder.chunks(self.shards[number], threads)
         with self.target.scratch() as scratch, contextlib.closing(made):
             if self.records:
                 path = Path(scratch, f"data-{number:05}-of-{len(self.shards):05}.tfrecord")
@@ -69,28 +58,6 @@ class _Packer:
                     shard = writer.finish()
             self.target.keep(number, Path(scratch), shard)
         return shard
-
-
-def _last_files(
-    ds: Dataset, spare: Sequence[str], shards: list[Json], records: bool
-) -> dict[str, bytes]:
-    specs = {name: spec for name, spec in ds.columns.items() if spec}
-    classes = {name: names for name in ds.columns if (names := ds.classes_of(name))}
-    left_alone = {name: None for name in ds.schema.left_alone if name in ds.columns}
-    manifest = manifest_of(
-        shards,
-        container="tfrecord" if records else "npy",
-        info=dataclasses.asdict(ds.info),
-        classes=classes,
-        spare=spare,
-        roles={
-            name: roles.to_json(roles.Outlines() if role == "instance_masks" else role)
-            for name, role in (ds.roles | left_alone).items()
-        },
-        channels_first=[name for name, spec in specs.items() if spec.planar],
-        levels=[name for name, spec in specs.items() if spec.is_0_to_255],
-    )
-    return {MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n"}
 
 
 def _shrinking(ds: Dataset, max_side: int) -> tuple[Dataset, int | None]:
@@ -143,10 +110,12 @@ def pack(
     """
     (ds,) = dataset_list("ds", [ds])
     if checks.flag("shuffle", shuffle):
-        refuse_scattered(ds.node, "shuffle=True", "Raise the limit, or pack a local copy")
+        if leaf := streamed_leaf(ds.node):
+            leaf.refuse_scattered(ds.node, "shuffle=True", "Raise the limit, or pack a local copy")
         ds = ds.shuffled(seed)
+    lookalikes.refuse_left_behind(ds.schema, ds.schema.spare)
+    ds = derived(ds, *repeats.recorded(ds.node, ds.schema))
     spare = ds.schema.spare
-    lookalikes.refuse_left_behind(ds.schema, spare)
     ds = derived(ds, ds.node, ds.schema.showing(spare))
     check_engine(engine)
     records = checks.choice("format", format, ("store", "tfrecord")) == "tfrecord"
@@ -173,4 +142,11 @@ def pack(
         written = run_all(
             engine, _Packer(encoder, target, shards, records).write, list(map(len, shards)), advance
         )
-        target.publish(_last_files(ds, spare, written, records))
+        manifest = encoder.manifest(
+            written,
+            container="tfrecord" if records else "npy",
+            info=dataclasses.asdict(ds.info),
+            classes={name: names for name in ds.columns if (names := ds.classes_of(name))},
+            spare=spare,
+        )
+        target.publish({MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n"})

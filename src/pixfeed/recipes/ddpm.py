@@ -9,7 +9,7 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.files import PathLike
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.sampling import Sampled, mix
+from pixfeed.dataset.sampled import Sampled, mix
 
 __all__ = ["AUGMENTATION", "load", "mixed"]
 

@@ -18,7 +18,7 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.base.files import PathLike
 from pixfeed.dataset.build import from_arrays
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.sampling import mix
+from pixfeed.dataset.sampled import mix
 from pixfeed.loader.loader import Loader
 from pixfeed.ops.corruption_names import CORRUPTIONS
 from pixfeed.shift.transform import Family

@@ -89,11 +89,9 @@ class Task(NamedTuple):
 
 
 _NAT, _SPEC, _STRUCT = "natural", "specialized", "structured"
-_CLEVR, _SPRITES, _AERIAL = (
-    _held_out(90, "validation"),
-    _all_of_train(80, 10),
-    _all_of_train(60, 20),
-)
+_CLEVR = _held_out(90, "validation")
+_SPRITES = _all_of_train(80, 10)
+_AERIAL = _all_of_train(60, 20)
 TASKS = {
     "caltech101": Task("caltech101", _NAT, 102, _held_out(90), _ends(2)),
     "cifar": Task("cifar100", _NAT, 100, _held_out(90)),

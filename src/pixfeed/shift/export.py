@@ -13,14 +13,14 @@ from pixfeed.base.files import PathLike, writing
 from pixfeed.base.progress import Advance, progress
 from pixfeed.base.threads import ordered_map
 from pixfeed.codecs import image_files, npy
+from pixfeed.dataset.access import chunks
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.plan_names import plan_name
 from pixfeed.dataset.row_views import refuse_negative_classes
-from pixfeed.dataset.sweeping import chunks
 from pixfeed.formats.classes import write_class_folders
 from pixfeed.ops.corruption_names import LEVELS
 from pixfeed.packing.engines import check_engine, run_all
 from pixfeed.packing.pack import pack
-from pixfeed.packing.plans import plan_name
 from pixfeed.packing.targets import Folder
 from pixfeed.shift.suites import Suite, chosen_types, suite
 from pixfeed.shift.transform import Family

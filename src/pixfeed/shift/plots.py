@@ -7,10 +7,30 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError
-from pixfeed.base.files import PathLike
-from pixfeed.shift.plotting import literal, new_figure, saved
+from pixfeed.base.errors import ConfigError, require
+from pixfeed.base.files import PathLike, atomic_write
 from pixfeed.shift.result import METRICS, Result
+
+
+def new_figure(width: float, height: float) -> Any:
+    return require("matplotlib.figure", "Plotting").Figure((width, height), layout="constrained")
+
+
+def literal(text: str) -> str:
+    """A user's text, which Matplotlib would take for mathematics between dollar signs."""
+    return text.replace("$", r"\$")
+
+
+def saved(figure: Any, path: PathLike | None) -> Any:
+    """The figure, also written to `path` in the format that its suffix names."""
+    if path is not None:
+        kind = str(path).rpartition(".")[2].lower()
+        if kind not in figure.canvas.get_supported_filetypes():
+            raise ConfigError(f"path must end in .png, .pdf or .svg, not be {path}")
+        with atomic_write(path) as file:
+            figure.savefig(file, format=kind, dpi=110)
+    return figure
+
 
 CURVES = ("reliability", "entropy", "confidence")
 _TITLES = {"nll": "NLL", "ece": "ECE", "brier": "Brier score"}

@@ -102,10 +102,8 @@ class Report(Mapping[str, Result]):
         if getattr(self[name], checks.choice("metric", metric, METRICS[:-1])) is None:
             raise ConfigError(f"{name!r} has no labels, and so no {metric}")
         count, bins = checks.integer("resamples", resamples, 1), len(self[name].bins[0])
-        rng, tail = (
-            frozen_rng("bootstrap", checks.seed(seed)),
-            (1 - checks.positive("level", level, 1)) / 2,
-        )
+        rng = frozen_rng("bootstrap", checks.seed(seed))
+        tail = (1 - checks.positive("level", level, 1)) / 2
         values = metrics.bootstrapped(self.examples(name), metric, bins, count, rng)
         return float(np.quantile(values, tail)), float(np.quantile(values, 1 - tail))
 
@@ -296,9 +294,7 @@ def compare(
                 table, classes = np.sum([report[name].bins for name in names], axis=0), 0
             else:
                 tally = Tally.merged([report._tally(name) for name in names])
-                table, classes = (
-                    tally.table("fine" if kind == "confidence" else "entropies"),
-                    tally.classes,
-                )
+                table = tally.table("fine" if kind == "confidence" else "entropies")
+                classes = tally.classes
             curves[model, title] = table, classes
     return plots.curves(kind, curves, path)

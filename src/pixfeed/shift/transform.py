@@ -10,16 +10,16 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.memory import Workspace
+from pixfeed.data.image_refs import as_image_refs
+from pixfeed.data.spec import Spec
 from pixfeed.dataset.build import from_arrays
-from pixfeed.dataset.mapped import map_key
+from pixfeed.dataset.transform_nodes import map_key
 from pixfeed.ops.base import Draws, Random, Transform, with_salts
 from pixfeed.ops.choices import inner_salt
 from pixfeed.ops.corruption_names import CORRUPTIONS as CORRUPTIONS
-from pixfeed.ops.image_refs import as_image_refs
 from pixfeed.ops.instructions import Branch, Instruction
 from pixfeed.ops.planner import program_for
 from pixfeed.ops.program import Program
-from pixfeed.ops.spec import Spec
 from pixfeed.shift.tables import KINDS
 
 SMALL_SIDE = 64  # images with no longer a short side take CIFAR's table

@@ -21,9 +21,9 @@ from pixfeed.base.hashing import digest
 from pixfeed.base.home import home, shard_folder_of, writable_home
 from pixfeed.base.stamps import Stamp
 from pixfeed.base.text import is_text
-from pixfeed.dataset import ragged
-from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
-from pixfeed.ops.lists import Lists
+from pixfeed.data import ragged
+from pixfeed.data.columns import ArrayColumn, Column, MappedColumn
+from pixfeed.data.spec import Lists
 from pixfeed.store.reading import Store
 from pixfeed.store.writing import MANIFEST, Json, Part, ShardWriter, files_of, manifest_of
 

@@ -1,7 +1,6 @@
 """Opens and verifies a store."""
 
 import contextlib
-import dataclasses
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,17 +11,13 @@ from pixfeed.base.errors import DataError, PixfeedError
 from pixfeed.base.files import checksum
 from pixfeed.base.stamps import Stamp
 from pixfeed.codecs import npy
-from pixfeed.dataset import ragged
-from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import Column, Extent, MappedColumn
-from pixfeed.dataset.dataset import Dataset, annotated
-from pixfeed.dataset.derived import SIZE, JoinedColumn, RunColumn
-from pixfeed.dataset.encoded import MappedFiles, RaggedImages, encoded_spec
-from pixfeed.dataset.info import Info
-from pixfeed.dataset.jpeg_index import PackedIndex
-from pixfeed.ops import roles
-from pixfeed.ops.lists import list_spec
-from pixfeed.ops.spec import TEXT, Spec, dtype_named
+from pixfeed.data import ragged, roles
+from pixfeed.data.columns import Column, Extent, MappedColumn
+from pixfeed.data.derived_columns import SIZE, JoinedColumn
+from pixfeed.data.image_columns import MappedFiles, RaggedImages, encoded_spec
+from pixfeed.data.jpeg_index import PackedIndex
+from pixfeed.data.roles import Role
+from pixfeed.data.spec import TEXT, Spec, dtype_named, list_spec
 from pixfeed.store.writing import FORMAT, MANIFEST, VERSION, Json, files_of
 
 _OFFSET = Spec((), np.dtype(np.int64))
@@ -149,30 +144,9 @@ class Store:
                 raise ValueError("the shards' rows do not add up")
             return {k: self._column(k, about) for k, about in self.manifest["columns"].items()}
 
-    def dataset(self) -> Dataset:
-        columns, manifest = self.columns(), self.manifest
-        with blaming(self.folder / MANIFEST):
-            known = {field.name for field in dataclasses.fields(Info)}
-            info = Info(**{k: v for k, v in manifest.get("info", {}).items() if k in known})
-            image, label = info.supervised_keys
-            shards, first = manifest["shards"], image if image in columns else next(iter(columns))
-            names = [
-                (self.folder / shard["files"][first]["data"]["name"]).as_posix() for shard in shards
-            ]
-            ds = from_columns(
-                columns,
-                keys=(image, label if label in columns else None),
-                classes=manifest.get("classes"),
-                spare=manifest.get("spare", ()),
-                paths=RunColumn(names, [shard["rows"] for shard in shards]),
-                info=info,
-                shard_rows=[shard["rows"] for shard in shards],
-            )
-            return self.with_roles(ds)
-
-    def with_roles(self, ds: Dataset) -> Dataset:
+    def roles(self) -> dict[str, Role | None]:
         stored = self.manifest.get("roles", {})
-        return annotated(ds, {name: roles.from_json(name, about) for name, about in stored.items()})
+        return {name: roles.from_json(name, about) for name, about in stored.items()}
 
     def verify(self) -> list[str]:
         """What is wrong with each file that does not match its checksum."""

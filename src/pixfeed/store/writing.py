@@ -13,9 +13,8 @@ from pixfeed.base.files import checksum
 from pixfeed.base.text import is_text
 from pixfeed.codecs import npy
 from pixfeed.codecs.conversion import AS_PILLOW, Conversion
-from pixfeed.dataset import ragged
-from pixfeed.ops.lists import Lists
-from pixfeed.ops.spec import TEXT
+from pixfeed.data import ragged
+from pixfeed.data.spec import TEXT, Lists
 
 FORMAT, VERSION, MANIFEST = "pixfeed-store", 2, "manifest.json"
 Json = dict[str, Any]

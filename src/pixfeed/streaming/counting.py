@@ -16,11 +16,11 @@ from pixfeed.base.progress import progress
 from pixfeed.base.threads import ordered_map
 from pixfeed.base.version import __version__
 from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
-from pixfeed.formats.readers import parquet, tfds
+from pixfeed.formats.readers import parquet, store, tfds
 from pixfeed.store.reading import Store, blaming, parse_manifest
 from pixfeed.store.writing import MANIFEST, Json, files_of, is_manifest
+from pixfeed.streaming.addresses import Place
 from pixfeed.streaming.description import Description
-from pixfeed.streaming.finding import Place
 from pixfeed.streaming.shards import Known, Reader, Shard, check_names, scratch_folder
 
 _REQUESTS = 16
@@ -63,7 +63,7 @@ def of_store(place: Place, folder: str, data: bytes) -> tuple[list[Shard], Descr
             raise ValueError("the shards' rows do not add up")
     if is_indexed:  # records keep neither
         head = head | {"channels_first": [], "levels": []}
-    return shards, Description.of(Store(Path(), head).dataset())
+    return shards, Description.of(store.of_columns(Store(Path(), head)))
 
 
 def _index_bytes(rows: int, columns: int) -> int:

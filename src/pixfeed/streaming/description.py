@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pixfeed.base.errors import DataError
+from pixfeed.data import roles
+from pixfeed.data.schema import Assumption, Info, Schema
+from pixfeed.data.spec import Spec
 from pixfeed.dataset.build import common_spec
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.info import Info
 from pixfeed.dataset.nodes import Specs
-from pixfeed.dataset.schema import Assumption, Schema
 from pixfeed.formats.class_table import in_order
-from pixfeed.ops import roles
-from pixfeed.ops.spec import Spec
 from pixfeed.store.writing import Json
 
 

@@ -27,11 +27,12 @@ from pixfeed.formats import class_table, registry
 from pixfeed.formats.layouts.naming import INDEX
 from pixfeed.formats.rows import ClassNames
 from pixfeed.packing.engines import check_engine, run_all
+from pixfeed.remote.servers import Web
 from pixfeed.store.reading import blaming
 from pixfeed.store.writing import Json, file_entry
 from pixfeed.streaming import counting
+from pixfeed.streaming.addresses import FORMATS, Place
 from pixfeed.streaming.description import Description, merged
-from pixfeed.streaming.finding import FORMATS, Place
 from pixfeed.streaming.shards import (
     Known,
     Reader,
@@ -40,7 +41,6 @@ from pixfeed.streaming.shards import (
     as_remote,
     scratch_folder,
 )
-from pixfeed.transfer.servers import Web
 
 FORMAT, VERSION = "pixfeed-index", 1
 _SLACK = 4096  # for the paths in a shard's notes, which are longer in another home

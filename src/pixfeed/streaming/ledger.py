@@ -8,6 +8,7 @@ shards are cached.
 
 import collections
 import contextlib
+import enum
 import json
 import os
 import shutil
@@ -17,11 +18,29 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pixfeed.base import files, presence, system
-from pixfeed.dataset.streamed import Limit
 
 READY = "ready.json"  # the last file to appear in a shard's folder
 ENTRY_BYTES = 1024  # a shard's part of the ledger itself
 _READERS, _JOURNAL = ".readers.json", ".journal"
+
+
+class Urgency(enum.IntEnum):
+    """What may be evicted to make room for a shard."""
+
+    NONE = 0  # nothing: it is taken only if it is there
+    AHEAD = 1  # what no reader expects to use
+    NOW = 2  # also what is expected, latest first, but never what another process has open
+
+
+class Limit(NamedTuple):
+    """The most that the cached shards of one address may take, or of all if `address` is ""."""
+
+    address: str
+    bytes: int
+
+    def __str__(self) -> str:
+        default = "" if self.address else " (by default half the free disk, for all addresses)"
+        return f"cache_limit is {self.bytes:,} bytes{default}"
 
 
 class Booking(NamedTuple):

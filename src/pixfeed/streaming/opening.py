@@ -6,18 +6,18 @@ from typing import Any
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, NoRows
+from pixfeed.data.pixel_options import Pixels
 from pixfeed.dataset.dataset import Dataset, annotated
-from pixfeed.dataset.pixels import Pixels
-from pixfeed.dataset.streamed import Streamed
 from pixfeed.formats import mask_roles, registry
 from pixfeed.formats.assemble import Opened, Wanted
 from pixfeed.store.reading import blaming
 from pixfeed.streaming import counting
+from pixfeed.streaming.addresses import FORMATS, Place
 from pixfeed.streaming.description import Description
-from pixfeed.streaming.finding import FORMATS, Place
 from pixfeed.streaming.index import Index
+from pixfeed.streaming.leaf import Streamed
 from pixfeed.streaming.shards import Reader, Shard
-from pixfeed.streaming.supply import CachedShards
+from pixfeed.streaming.supply import Supply
 
 # A split's shards, and their description if that is known without reading one.
 Counted = tuple[list[Shard], Description | None]
@@ -57,7 +57,7 @@ def _dataset(
     (shards, known), classes = count(reader), wanted.classes or place.classes
     if not any(shard.rows for shard in shards):
         raise NoRows(f"{place.name} has no rows")
-    supply = CachedShards(place.server, shards, reader, limit)
+    supply = Supply(place.server, shards, reader, limit)
     # These arguments change the columns in ways that only a shard can show.
     needs_sample = known is None or reader.pixels != Pixels() or "columns" in reader.options
     about = supply.sample() if needs_sample or known is None else known
@@ -76,9 +76,8 @@ def _dataset(
         return ds
     # Spare columns are left alone, since judging them would fetch a shard.
     roles = mask_roles.found_roles(ds.node, ds.schema.image_key, [*ds.roles, *ds.spare])
-    for name in [
-        name for name, role in roles.items() if role == "mask" and not ds.columns[name].is_fixed
-    ]:  # type: ignore[union-attr]
+    files = [name for name, spec in ds.columns.items() if spec and not spec.is_fixed]
+    for name in (name for name in files if roles.get(name) == "mask"):
         roles[name] = mask_roles.mask_role(
             [ds.node], name, wanted.palette, None, reader.format == "tfds"
         )

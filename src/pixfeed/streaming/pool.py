@@ -13,8 +13,7 @@ from typing import Any
 from pixfeed.base import files, presence
 from pixfeed.base.errors import PixfeedError
 from pixfeed.base.home import writable_home
-from pixfeed.dataset.streamed import Limit, Urgency
-from pixfeed.streaming.ledger import ENTRY_BYTES, Ledger
+from pixfeed.streaming.ledger import ENTRY_BYTES, Ledger, Limit, Urgency
 
 SOURCE = "source.json"  # in an address's folder, for listing the cache
 _WANTED = ".wanted"  # a process that finds no room under a limit touches this file

@@ -15,9 +15,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pixfeed.base import files, limits, presence, system, urls
 from pixfeed.base.errors import DataError, DownloadError, Mismatch, NoSpace, PixfeedError
 from pixfeed.base.home import writable_home
+from pixfeed.data.pixel_options import Pixels
 from pixfeed.dataset.dataset import Dataset, derived
-from pixfeed.dataset.pixels import Pixels
-from pixfeed.dataset.streamed import Stopped
 from pixfeed.formats import registry
 from pixfeed.formats.assemble import Wanted, alone
 from pixfeed.formats.containers import arrow
@@ -25,16 +24,20 @@ from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.readers import parquet, store
 from pixfeed.formats.rows import Contents
+from pixfeed.remote import download
+from pixfeed.remote.mirror import Remote
 from pixfeed.store.writing import Json
 from pixfeed.streaming.description import Description
-from pixfeed.transfer import download
-from pixfeed.transfer.remote import Remote
 
 if TYPE_CHECKING:
-    from pixfeed.transfer.servers import Object
+    from pixfeed.remote.servers import Object
 
 FETCHED = "files"  # within a shard's folder, so that a server cannot name a file of pixfeed's own
 _ATTEMPTS, _PAUSE = 3, 0.25  # for a file that has changed
+
+
+class Stopped(Exception):
+    """The loop that wanted a shard has ended."""
 
 
 class Known(NamedTuple):
@@ -93,7 +96,7 @@ class Server:
 
     def tail(self, name: str, offset: int = 0) -> tuple[bytes, "Object", bool]:
         """A file from an offset on, what the server says of it, and whether it sent no more."""
-        from pixfeed.transfer.servers import Dropped
+        from pixfeed.remote.servers import Dropped
 
         read = functools.partial(self.remote.server.read, self.remote.address(name))
         data, version = bytearray(), None

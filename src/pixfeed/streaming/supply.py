@@ -7,35 +7,42 @@ import os
 import posixpath
 import shutil
 import threading
+import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
 from pixfeed.base import files, urls
-from pixfeed.base.errors import DataError, PixfeedError
+from pixfeed.base.errors import ConfigError, DataError, PixfeedError
 from pixfeed.base.hashing import digest
 from pixfeed.base.stamps import Stamp
 from pixfeed.base.text import text_array
 from pixfeed.base.version import __version__
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Node
-from pixfeed.dataset.streamed import Limit, Supply, Turn, Urgency, holding
 from pixfeed.formats.classes import renumbered
 from pixfeed.streaming import ledger
 from pixfeed.streaming.description import Description
+from pixfeed.streaming.ledger import Limit, Urgency
 from pixfeed.streaming.pool import Pool, current_pool
-from pixfeed.streaming.shards import FETCHED, Reader, Server, Shard, as_remote
+from pixfeed.streaming.shards import FETCHED, Reader, Server, Shard, Stopped, as_remote
 
 # Raise this when a shard's folder is laid out differently.
 _GENERATION = 3
+PAUSE = 0.01  # seconds between two looks at a cache that has no room
+_TIMEOUTS_TO_WAIT = 4  # for other processes to let go of shards
 _Opened = tuple[Dataset, bool]  # with whether it `has_own_classes`
 
 
-class CachedShards(Supply):
-    """`classes` are those by which every shard's labels are numbered."""
+class Supply:
+    """The shards of one split, and the cache that they pass through.
+
+    `kept` has the bytes that each shard takes in the cache, and `peak` those while it is fetched.
+    `classes` are those by which every shard's labels are numbered.
+    """
 
     classes: Sequence[str] | None = None
 
@@ -81,18 +88,22 @@ class CachedShards(Supply):
         return self.server.address(self.shards[shard].name)
 
     def claim(self, shard: int, urgency: Urgency) -> bool:
+        """Make room for a shard and hold it until `release`. False if there is none now."""
         return self._pool.claim(self._key(shard), int(self.peak[shard]), self.limit, urgency)
 
     def release(self, shard: int, was_read: bool) -> None:
         self._pool.release(self._key(shard), was_read)
 
     def expect(self, reader: object, shards: Sequence[int]) -> None:
+        """Say which shards a loop will read, soonest first. They stay open between its reads."""
         self._pool.expect((reader, self), [self._key(shard) for shard in shards])
 
     def is_filling(self) -> bool:
+        """Whether any process is fetching a shard, after which there may be room."""
         return self._pool.is_filling(self.limit)
 
     def located(self, shard: int, paths: np.ndarray) -> np.ndarray:
+        """Paths in the cache as the addresses that they were fetched from."""
         here = f"{self._pool.folder.as_posix()}/{self._key(shard)}/{FETCHED}/"
         there = f"{self.server.address(posixpath.dirname(self.shards[shard].name))}/"
         return text_array([path.replace(here, there) for path in paths.tolist()])
@@ -134,6 +145,7 @@ class CachedShards(Supply):
         return cast(_Opened, self._pool.opened(self._key(shard), load))
 
     def opened(self, shard: int, stopped: threading.Event) -> Node:
+        """The rows of a claimed shard, which is fetched unless it is there."""
         ds, _ = self._dataset(shard, stopped)
         if ds not in self._numbered:
             if self.classes is None and ds.classes and ds.schema.label_key:
@@ -150,3 +162,52 @@ class CachedShards(Supply):
         number = int(np.where(self.rows > 0, self.peak, self.peak.max() + 1).argmin())
         with holding(self, number, Turn()):
             return Description.of(*self._dataset(number, threading.Event()))
+
+
+class Turn:
+    """A read's place among those of its loop. This one suits a read that is in no loop."""
+
+    stopped = threading.Event()
+
+    def is_next(self) -> bool:
+        """Whether no earlier read is left, so that waiting would free nothing."""
+        return True
+
+    def done(self, supply: Supply, shard: int) -> None:
+        """The read is over with this shard."""
+
+    def finish(self) -> None:
+        """And with all: a job that fails, or needs no column of a source, leaves some unread."""
+
+
+def _claim(supply: Supply, shard: int, turn: Turn) -> None:
+    if supply.peak[shard] > supply.limit.bytes:
+        raise ConfigError(
+            f"{supply.limit}, but fetching {supply.address(shard)} alone takes "
+            f"{supply.peak[shard]:,}"
+        )
+    deadline = None
+    while True:
+        is_next = turn.is_next()
+        if supply.claim(shard, Urgency.NOW if is_next else Urgency.NONE):
+            return
+        if turn.stopped.wait(PAUSE):
+            raise Stopped
+        if deadline is None or not is_next or supply.is_filling():
+            deadline = time.monotonic() + _TIMEOUTS_TO_WAIT * urls.timeout()
+        elif time.monotonic() > deadline:
+            raise ConfigError(
+                f"there is no room for {supply.address(shard)}, of {supply.peak[shard]:,} bytes: "
+                f"{supply.limit}, and other ranks or jobs on this host have the rest open. Raise "
+                "it to hold all their windows."
+            )
+
+
+@contextlib.contextmanager
+def holding(supply: Supply, shard: int, turn: Turn) -> Iterator[None]:
+    _claim(supply, shard, turn)
+    try:
+        yield
+    finally:
+        supply.release(shard, was_read=True)
+    turn.done(supply, shard)

@@ -16,9 +16,9 @@ from pixfeed.base.errors import DataError
 from pixfeed.base.progress import progress
 from pixfeed.base.stamps import Stamp
 from pixfeed.codecs import image_files
-from pixfeed.dataset.columns import Column
-from pixfeed.dataset.derived import LookupTextColumn, PathColumn
-from pixfeed.dataset.encoded import FileRanges
+from pixfeed.data.columns import Column
+from pixfeed.data.derived_columns import LookupTextColumn, PathColumn
+from pixfeed.data.image_columns import FileRanges
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.text_files import not_text
 from pixfeed.formats.layouts import naming

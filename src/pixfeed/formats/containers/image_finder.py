@@ -135,7 +135,7 @@ class ImageFinder:
         return self._listed[path]
 
     def _folders_for(self, head: str) -> list[_Folder]:
-        """A path may be from another machine, so if its folder is not here, ever less of it is tried."""
+        """Find a folder by ever less of its path, which may be from another machine."""
         if os.path.isabs(head) and self.tree.is_folder(absolute(head)):
             return [self._folder(absolute(head))]
         parts = head.split("/")

@@ -21,7 +21,7 @@ from pixfeed.base.home import mirror_of
 from pixfeed.base.lazy import cached_property
 from pixfeed.base.progress import progress
 from pixfeed.base.stamps import Stamp
-from pixfeed.dataset.columns import Extent
+from pixfeed.data.columns import Extent
 from pixfeed.store.cache import cached
 from pixfeed.store.writing import ShardWriter
 

@@ -7,12 +7,11 @@ import numpy as np
 
 from pixfeed.base.memory import Workspace
 from pixfeed.base.text import from_bytes, text_array
-from pixfeed.codecs import image_files, records
-from pixfeed.dataset.columns import Column
-from pixfeed.dataset.encoded import EncodedColumn, FileRanges
-from pixfeed.ops.image_refs import ImageRefs, Images, address_of
-from pixfeed.ops.lists import Lists, list_spec
-from pixfeed.ops.spec import Spec
+from pixfeed.codecs import image_files, tfrecords
+from pixfeed.data.columns import Column
+from pixfeed.data.image_columns import EncodedColumn, FileRanges
+from pixfeed.data.image_refs import ImageRefs, Images, address_of
+from pixfeed.data.spec import Lists, Spec, list_spec
 
 _DTYPES = {bytes: "str", float: "float32", int: "int64"}
 
@@ -44,7 +43,7 @@ def _dtype(value: Any) -> str:
 def _values(whole: FileRanges, key: str, rows: np.ndarray, space: Workspace) -> list[list[Any]]:
     payloads = whole.take(rows, space)
     parsed = (
-        records.parse_example(payloads.file(k) or b"", "the record") for k in range(len(rows))
+        tfrecords.parse_example(payloads.file(k) or b"", "the record") for k in range(len(rows))
     )
     return [example.get(key, []) for example in parsed]
 

@@ -57,7 +57,7 @@ def lines(member: Member) -> Iterator[tuple[int, str]]:
 
 
 def pieces(member: Member, block: int = _BLOCK) -> Iterator[str]:
-    """The text of a file that may be too large to hold, piece by piece, with "\\n" for line ends."""
+    """Yield the text of a file of any size in pieces, with "\\n" for line ends."""
     newlines, size = io.IncrementalNewlineDecoder(None, translate=True), 0
     with member.open(unwrap=True) as file:
         blocks = iter(functools.partial(file.read, block), b"")

@@ -17,8 +17,8 @@ from pixfeed.base.lazy import cached_property
 from pixfeed.base.stamps import MISSING, Stamp, state_of
 from pixfeed.base.system import absolute
 from pixfeed.codecs import image_files
-from pixfeed.dataset.columns import Column
-from pixfeed.dataset.encoded import EncodedColumn, LooseFiles
+from pixfeed.data.columns import Column
+from pixfeed.data.image_columns import EncodedColumn, LooseFiles
 from pixfeed.formats.containers.archives import Listing
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.source import Source
@@ -130,7 +130,7 @@ class Tree:
         def holds(entry: CacheEntry) -> bool:
             self._states |= {path: state_of(path) for path in paths_of(entry)}
             states = np.array([*map(self._states.get, paths_of(entry))], np.int64).reshape(-1, 4)
-            return digest(states) == entry.notes["states"]
+            return digest(states) == str(entry.notes["states"])
 
         entry = cached(kind, (identity, self.encoding), self.stamps, recorded, holds=holds)
         self._seen |= dict.fromkeys(paths_of(entry))

@@ -91,7 +91,7 @@ def look_at(file: bytes) -> Look | None:
     is_photograph = len(values) > _MOST_IDS and not has_areas
 
     grey = Image.fromarray(np.nan_to_num(pixels[..., :3].mean(axis=2)).astype(np.float32))
-    thumbnail = np.ravel(grey.resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
+    thumbnail = np.asarray(grey.resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX)).ravel()
     thumbnail = thumbnail - thumbnail.mean()
     thumbnail /= np.linalg.norm(thumbnail) if thumbnail.any() else 1
     return Look(size, pixels.shape[2] == 1, bool(is_mask), is_photograph, thumbnail)

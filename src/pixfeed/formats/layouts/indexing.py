@@ -16,7 +16,7 @@ from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.archives import is_archive
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import Tree, tree_of
-from pixfeed.formats.layouts import id_lists, naming, partners, patterns, proposing
+from pixfeed.formats.layouts import naming, partners, patterns, proposing, split_finding
 from pixfeed.formats.layouts.partners import Files, Folder
 from pixfeed.formats.layouts.patterns import Layout, Pairing
 from pixfeed.store.cache import CacheEntry
@@ -35,7 +35,7 @@ class Options(NamedTuple):
     below: str = ""  # if given, only this folder of the source is read
 
 
-class Listing(NamedTuple):
+class FoundFiles(NamedTuple):
     """The files of a source by folder, and the same as paths below its top."""
 
     files: Files
@@ -61,13 +61,13 @@ def _names(source: Source, tree: Tree, top: str) -> Iterator[tuple[str, Sequence
             by_folder[posixpath.dirname(file.path)[len(top) :].strip("/")].append(file.name)
         yield from ((folder, sorted(names), False) for folder, names in by_folder.items())
         return
-    with progress("Listing files", None) as advance:
+    with progress("FoundFiles files", None) as advance:
         for folder, (names, inner) in tree.walk(top):
             yield folder[len(top) :].strip("/"), names, not inner
             advance(len(names))
 
 
-def _listed(source: Source, tree: Tree, top: str, suffix: str) -> Listing:
+def _listed(source: Source, tree: Tree, top: str, suffix: str) -> FoundFiles:
     """A file named as an image counts even if it is damaged, so that it is reported, not lost."""
     images: dict[Folder, list[str]] = {}
     others: dict[Folder, list[str]] = {}
@@ -103,10 +103,10 @@ def _listed(source: Source, tree: Tree, top: str, suffix: str) -> Listing:
     if source.keeps_order and source.folder is None and not tree.stamps:
         known, given = set(listed), (file.path[len(top) :].lstrip("/") for file in source.files)
         listed = [path for path in given if path in known]
-    return Listing(files, listed, paths(others), empty)
+    return FoundFiles(files, listed, paths(others), empty)
 
 
-def _why_no_images(source: Source, listing: Listing) -> DataError:
+def _why_no_images(source: Source, listing: FoundFiles) -> DataError:
     for path in (
         path for path in listing.others[:50] if not naming.is_note(posixpath.basename(path))
     ):
@@ -172,7 +172,7 @@ class _Indexer:
             rows = self.paired(layout)
         strays = self._strays(layout, rows, links)
         if depth is None and strays and not proposing.are_few(len(strays), len(rows.images)):
-            is_listed = id_lists.splits_of(rows.images.tolist(), rows.unused, files.member)
+            is_listed = split_finding.of_lists(rows.images.tolist(), rows.unused, files.member)
             if not is_listed:
                 raise proposing.unexplained(files, layout, strays)
         return layout, rows
@@ -209,9 +209,9 @@ class _Indexer:
                 (what, "If one lists labels or splits, load that file" if has_tables else "")
             )
 
-    def _splits(self, rows: Pairing) -> dict[str, id_lists.Listed]:
+    def _splits(self, rows: Pairing) -> dict[str, split_finding.Listed]:
         lists = [] if "split" in rows.fields else rows.unused
-        if listed := id_lists.splits_of(rows.images.tolist(), lists, self.listing.files.member):
+        if listed := split_finding.of_lists(rows.images.tolist(), lists, self.listing.files.member):
             is_unlisted = np.ones(len(rows.images), bool)
             for own in listed.values():
                 is_unlisted[own.rows] = False
@@ -219,10 +219,10 @@ class _Indexer:
             rows.unused.extend(rows.images[is_unlisted])
             return listed
         names, numbers = _numbered(rows.fields.get("split", np.full(len(rows.images), "", object)))
-        found = collections.defaultdict(list)
+        found = collections.defaultdict[str, list[int]](list)
         for number, name in enumerate(names):
             found[name or naming.DEFAULT_SPLIT] += np.flatnonzero(numbers == number).tolist()
-        return {split: id_lists.Listed("", own, []) for split, own in found.items()}
+        return {split: split_finding.Listed("", own, []) for split, own in found.items()}
 
     def _unreadable(self, layout: Layout) -> Pairing:
         """The rows that there would be of images in formats such as HEIC, which are not read."""
@@ -231,15 +231,15 @@ class _Indexer:
         unread = [path for path in unread if posixpath.splitext(path)[0] not in stems]
         return patterns.paired({"image": layout["image"]}, unread, [])
 
-    def _complete(self, layout: Layout, rows: Pairing, own: id_lists.Listed) -> list[str]:
+    def _complete(self, layout: Layout, rows: Pairing, own: split_finding.Listed) -> list[str]:
         """The columns that a split has. Its rows without one partner in each are left out."""
         columns, total = [], len(own.rows)
         for column, found in rows.partners.items():
             if not any(found[row] for row in own.rows) and any(found):
                 continue  # as in a test set with no labels
             columns.append(column)
-            for problem, is_bad in (("no", lambda n: n == 0), ("more than one", lambda n: n > 1)):
-                bad = {row for row in own.rows if is_bad(len(found[row]))}
+            for problem, count in (("no", 0), ("more than one", 2)):
+                bad = {row for row in own.rows if min(len(found[row]), 2) == count}
                 if problem == "no" and _is_yolo(column, layout) and 2 * len(bad) <= total:
                     continue  # YOLO gives an image with no object no file
                 if bad and (problem == "no" or column not in SEVERAL):
@@ -350,7 +350,7 @@ def _is_yolo(column: str, layout: Layout) -> bool:
     return column == "boxes" and all(text.endswith(".txt") for text in layout[column])
 
 
-def _takes_partners(layout: Layout, dropped: list[str], listing: Listing) -> bool:
+def _takes_partners(layout: Layout, dropped: list[str], listing: FoundFiles) -> bool:
     """Whether, without a column, its files would become rows."""
     rows = patterns.paired(layout, listing.images, listing.others).images.tolist()
     return any(len(patterns.Pattern(text).matches(rows).places) for text in dropped)

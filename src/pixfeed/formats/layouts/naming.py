@@ -61,7 +61,7 @@ def is_hidden(name: str) -> bool:
 
 
 def visible(names: Iterable[str]) -> list[str]:
-    """The names that are not hidden, sorted. A call of `is_hidden` for each would double its cost."""
+    """Sort the names that are not hidden. This is `is_hidden` without a call for each name."""
     return sorted([k for k in names if k[0] != "." and k.lower() not in _SYSTEM_NAMES])
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pixfeed.base.errors import ConfigError, DataError, PixfeedError, some_of
-from pixfeed.formats.layouts import evidence, naming, patterns, split_folders
+from pixfeed.formats.layouts import evidence, naming, patterns, split_finding
 from pixfeed.formats.layouts.partners import Files, Folder, Group, Link, spread
 from pixfeed.formats.layouts.patterns import Layout, Pattern, escaped
 
@@ -122,10 +122,10 @@ class _Planner:
     def _places(self, roles: set[str]) -> dict[Folder, _Place]:
         levels = {f: [k for k, name in enumerate(f) if name not in roles] for f in self.links}
         visible = {folder: tuple(folder[k] for k in levels[folder]) for folder in levels}
-        skip = split_folders.wrappers(list(visible.values()), self.files.archive)
+        skip = split_finding.wrappers(list(visible.values()), self.files.archive)
         if self.depth > 1:  # a class's name may start with a folder that all share
             skip = min(skip, max(0, min(map(len, visible.values())) - self.depth))
-        splits = split_folders.splits_of([names[skip:] for names in visible.values()])
+        splits = split_finding.of_folders([names[skip:] for names in visible.values()])
         places = {}
         for folder, names in visible.items():
             own = levels[folder][skip:]
@@ -225,8 +225,8 @@ class _Planner:
             )
             shapes = {}
             for folder in folders:
-                template = self._template(folder, has_classes, is_mixed)
-                shapes[template, tuple(self.links[folder])] = folder
+                shape = self._template(folder, has_classes, is_mixed)
+                shapes[shape, tuple(self.links[folder])] = folder
             for ((template, id), _), folder in shapes.items():
                 for column, text in self._patterns(folder, template, id):
                     spelled[column, _in_split(text, split)] = None
@@ -249,14 +249,14 @@ class _Planner:
             place.split: f for f, place in self.places.items() if not place.rest and place.split
         }
         if beside := sorted(classes & flat.keys()):
-            folder = "/".join(map(escaped, flat[beside[0]][:-1] + ("{label}", "*")))
+            outer = "/".join(map(escaped, flat[beside[0]][:-1])) + "/{label}/*"
             kept = [text for text in layout["image"] if "{label}" in text]
             raise unclear(
                 self.files,
                 f"{beside[0]!r} is a class in the splits' folders, and also lies beside them",
                 (
                     "To train on the outer ones",
-                    patterns.argument({"image": [f"{{split=train}}{folder}", *kept]}),
+                    patterns.argument({"image": ["{split=train}" + outer.lstrip("/"), *kept]}),
                 ),
                 ("To leave them out", patterns.argument({"image": kept})),
             )
@@ -281,17 +281,18 @@ class _Planner:
         inner = collections.defaultdict(set)
         for folder, name in names.items():
             below = (folder[level] for level in self.places[folder].rest[1:])
-            inner[name].add(next((k for k in below if not naming.is_image_folder(k)), None))
-        if inner and all(None not in some for some in inner.values()):
-            if name := next((name for name in sorted(inner) if len(inner[name]) > 1), None):
-                lower = [text.replace("{label}/**/", "*/{label}/**/") for text in layout["image"]]
-                raise unclear(
-                    self.files,
-                    f"the class folders have folders of their own, as in {name}/{min(inner[name])}",
-                    ("If the upper folders are the classes", patterns.argument(layout)),
-                    ("If the lower ones are", patterns.argument({"image": lower})),
-                    ("If both together are", "class_depth=2"),
-                )
+            inner[name].add(next((k for k in below if not naming.is_image_folder(k)), ""))
+        several = [name for name in sorted(inner) if len(inner[name]) > 1]
+        if several and all("" not in some for some in inner.values()):
+            lower = [text.replace("{label}/**/", "*/{label}/**/") for text in layout["image"]]
+            example = f"{several[0]}/{min(inner[several[0]])}"
+            raise unclear(
+                self.files,
+                f"the class folders have folders of their own, as in {example}",
+                ("If the upper folders are the classes", patterns.argument(layout)),
+                ("If the lower ones are", patterns.argument({"image": lower})),
+                ("If both together are", "class_depth=2"),
+            )
 
 
 def _with_split_field(template: Folder, levels: tuple[int, ...]) -> Folder:

@@ -10,10 +10,10 @@ import numpy as np
 
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError
+from pixfeed.data import outlines
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
 from pixfeed.kernels.codes import FINE, Outline
-from pixfeed.ops import outlines
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _SIDE = re.compile(r"(?<![a-z])(left|l)(?![a-z])|^left|left$", re.IGNORECASE)
@@ -31,7 +31,7 @@ class Annotation(NamedTuple):
     iscrowd: int = 0
     area: float = 0.0
     parts: tuple[outlines.Part, ...] = ()
-    runs_size: tuple[int, ...] | None = None
+    runs_size: Any | None = None
     keypoints: np.ndarray | None = None
     caption: str | None = None
     fault: str | None = None
@@ -119,7 +119,7 @@ def parse(member: Member) -> dict[str, Any]:
 
 
 def categories_in(member: Member) -> list[Any]:
-    """A file's categories, found without parsing its annotations. If it lists none, those in use."""
+    """Find a file's categories without parsing its annotations, unless it lists none."""
     text, used = "", set[str]()
     for piece in text_files.pieces(member):
         text += piece

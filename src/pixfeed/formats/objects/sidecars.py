@@ -12,14 +12,14 @@ import numpy as np
 
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError
+from pixfeed.data import outlines
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.trees import Tree, stem_of
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.objects import yolo_text
-from pixfeed.formats.objects.index import Index, Sample
+from pixfeed.formats.objects.samples import Sample, SplitFacts
 from pixfeed.formats.rows import ClassNames
-from pixfeed.ops import outlines
 
 VOC_CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
@@ -31,7 +31,7 @@ _CORNERS_OF_A_CIRCLE = 64
 
 
 class Pair(NamedTuple):
-    """The paths of an image and of its files, each None if it is not there. `place` names the row."""
+    """The paths of an image and of its files, or None where absent. `place` names the row."""
 
     place: str
     image: str | None
@@ -52,7 +52,7 @@ class Record(NamedTuple):
 
 
 def listed_classes(tree: Tree, folders: Iterable[str]) -> list[str]:
-    """The lines of the first list of classes in these folders. CVAT's has colours after the names."""
+    """Read the first list of classes in these folders. CVAT's has colours after the names."""
     for folder in dict.fromkeys(folders):
         for name in filter(naming.is_class_list, tree.entries(folder).files):
             lines = [
@@ -133,7 +133,7 @@ def ellipse(centre: Any, radii: Any) -> np.ndarray:
 
 
 def outlined(objects: Sequence[Sequence[np.ndarray]]) -> dict[str, Any]:
-    """The boxes and instance masks of objects that are each some shapes. A point or a line has no area."""
+    """Make the boxes and masks of objects from their shapes. A point or a line has no area."""
     corners = [np.concatenate(shapes) for shapes in objects]
     return {
         "boxes": [[*points.min(axis=0), *points.max(axis=0)] for points in corners],
@@ -144,10 +144,8 @@ def outlined(objects: Sequence[Sequence[np.ndarray]]) -> dict[str, Any]:
 
 
 def _labelme_shapes(shape: Mapping[str, Any]) -> list[np.ndarray]:
-    points, kind = (
-        np.array(shape["points"], np.float64).reshape(-1, 2),
-        shape.get("shape_type") or "polygon",
-    )
+    points = np.array(shape["points"], np.float64).reshape(-1, 2)
+    kind = shape.get("shape_type") or "polygon"
     if kind == "mask":
         raise ValueError("it has a shape of the type 'mask', which pixfeed does not read")
     if kind == "circle":
@@ -203,24 +201,25 @@ def class_names(
 
 
 def named_samples(
-    index: Index, pairs: Sequence[Pair], records: Mapping[str, Record]
+    index: SplitFacts, pairs: Sequence[Pair], records: Mapping[str, Record]
 ) -> Iterator[Sample]:
     """The rows of VOC's or LabelMe's files, once the index has its class names."""
     labels = {name: number for number, name in enumerate(index.names.names if index.names else ())}
     for pair in pairs:
         record = records.get(pair.annotations or "", Record())
         values = {**record.values, "box_labels": [labels[name] for name in record.names]}
-        place, id = (
-            index.tree.shown(pair.annotations) if pair.annotations else pair.place,
-            stem_of(pair.annotations or pair.image or ""),
-        )
+        place = index.tree.shown(pair.annotations) if pair.annotations else pair.place
+        id = stem_of(pair.annotations or pair.image or "")
         yield Sample(
             place, pair.image, id, values, record.size, pair.fault or record.fault, pair.mask
         )
 
 
 def yolo_samples(
-    index: Index, pairs: Sequence[Pair], classes: Sequence[str], pose: tuple[int, int] | None = None
+    index: SplitFacts,
+    pairs: Sequence[Pair],
+    classes: Sequence[str],
+    pose: tuple[int, int] | None = None,
 ) -> Iterator[Sample]:
     """`pose` is the number of keypoints, and of values for each."""
     tree, parsed = index.tree, dict[str, list[yolo_text.Line] | str]()
@@ -254,8 +253,8 @@ def yolo_samples(
         yield Sample(place, pair.image, stem_of(pair.image or pair.place), values, fault=fault)
 
 
-def samples(pairs: Sequence[Pair], top: str, index: Index) -> Iterator[Sample]:
-    """The rows of files in any of the three forms, with the list of classes that lies above them."""
+def samples(pairs: Sequence[Pair], top: str, index: SplitFacts) -> Iterator[Sample]:
+    """Read the rows of files in any of the three forms, and the list of classes above them."""
     paths = [pair.annotations for pair in pairs if pair.annotations]
     parts = posixpath.dirname(paths[0] if paths else top)[len(top) :].strip("/").split("/")
     above = (

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pixfeed.data import outlines
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
-from pixfeed.ops import outlines
 
 _SLACK = 0.01  # what rounding may put outside the image
 _CORNER_SLACK = 1.0  # the corners of a turned box or a polygon may lie well outside

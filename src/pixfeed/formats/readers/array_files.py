@@ -10,7 +10,7 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.codecs import deep, npy
-from pixfeed.dataset.encoded import DecodedInPython
+from pixfeed.data.image_columns import DecodedInPython
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import tree_of
 from pixfeed.formats.layouts import naming
@@ -43,7 +43,7 @@ def _has_bands_first(shape: tuple[int, ...]) -> bool:
 
 
 def _shapes(source: Source) -> list[tuple[int, ...]]:
-    """Those of its first .npy files, unless their names or their neighbours say that they are no images."""
+    """Read the shapes of the first .npy files, unless names show that they are no images."""
     paths: Any = (file.path for file in source.files)
     if source.folder is not None:
         paths = tree_of(source)[0].below(source.folder.as_posix())

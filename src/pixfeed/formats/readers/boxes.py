@@ -12,22 +12,22 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError, PixfeedError
 from pixfeed.base.files import PathLike
+from pixfeed.data import outlines
+from pixfeed.data.mask_columns import ClassMaps
+from pixfeed.data.roles import BoxFormat
 from pixfeed.dataset.annotations import box_fault
-from pixfeed.dataset.mask_stacks import ClassMaps
 from pixfeed.formats import class_table
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.text_files import whole_number
 from pixfeed.formats.containers.trees import checked_root
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.objects.index import Index, Objects, Sample
+from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
 from pixfeed.formats.rows import ClassNames, Rows, Splits
 from pixfeed.formats.tables import box_columns, discovery, labels
 from pixfeed.formats.tables.box_columns import BoxColumns
-from pixfeed.formats.tables.listing import Listing, Options, Training
+from pixfeed.formats.tables.image_table import ImageTable, Options, Training
 from pixfeed.formats.tables.table import chosen_column, key_of_head, usual_column
 from pixfeed.kernels.codes import Outline
-from pixfeed.ops import outlines
-from pixfeed.ops.roles import BoxFormat
 
 _OPEN_IMAGES = {"ImageID", "LabelName", "XMin"}  # whose boxes are normalised
 _RUN_HEADS = (
@@ -60,7 +60,7 @@ def _are_numbers(cells: Sequence[Any]) -> bool:
     return all(re.fullmatch(r"[-+\d.,e]*", str(cell)) for cell in cells) and any(cells)
 
 
-def _box_columns(listing: Listing, given: _Boxes) -> BoxColumns | None:
+def _box_columns(listing: ImageTable, given: _Boxes) -> BoxColumns | None:
     head = listing.table.head
     if given.names:
         names = [
@@ -84,7 +84,7 @@ def _box_columns(listing: Listing, given: _Boxes) -> BoxColumns | None:
     return found and (BoxColumns(found.names, given.format) if given.format else found)
 
 
-def _run_column(listing: Listing) -> str | None:
+def _run_column(listing: ImageTable) -> str | None:
     head = listing.table.head
     named = filter(None, (usual_column(head, [key]) for key in _RUN_HEADS))
     texts = ((name, [str(cell or "")[:200] for cell in head[name]]) for name in named)
@@ -98,7 +98,7 @@ def _run_column(listing: Listing) -> str | None:
     )
 
 
-def _has_row_for_each_object(listing: Listing) -> bool:
+def _has_row_for_each_object(listing: ImageTable) -> bool:
     """If no file repeats, it is a table of labels that also has a box for each."""
     with contextlib.suppress(PixfeedError):
         if _run_column(listing):
@@ -110,7 +110,7 @@ def _has_row_for_each_object(listing: Listing) -> bool:
     return False
 
 
-def _label_column(listing: Listing, taken: Sequence[str | None]) -> str | None:
+def _label_column(listing: ImageTable, taken: Sequence[str | None]) -> str | None:
     table, wanted = listing.table, listing.options.label_column
     if wanted is not None:
         return next(iter(labels.named_columns(wanted, list(table.head), table.name)), None)
@@ -130,13 +130,14 @@ def _label_column(listing: Listing, taken: Sequence[str | None]) -> str | None:
     ]
     if len(worded := [name for name in worded if any(table.head[name])]) > 1:
         raise DataError(
-            f"{table.name} has {worded}; say which holds the classes with label_column=, or False for none"
+            f"{table.name} has {worded}; say which holds the classes with label_column=, or "
+            "False for none"
         )
     return next(iter(worded), None)
 
 
 def _numbered(texts: Sequence[str], used: np.ndarray) -> tuple[ClassNames | None, np.ndarray]:
-    """The names among the texts that are used, and each text's label. Whole numbers stay as they are."""
+    """Give the class names in use, and each text's label. Whole numbers stay as they are."""
     own = {texts[place] for place in np.unique(used).tolist()} - {""}
     numbers: dict[str, Any] = {text: whole_number(text) for text in own}
     names = ClassNames(sorted(own)) if None in numbers.values() else None
@@ -147,7 +148,7 @@ def _numbered(texts: Sequence[str], used: np.ndarray) -> tuple[ClassNames | None
 class _Table(NamedTuple):
     """The objects of one split of a table."""
 
-    listing: Listing
+    listing: ImageTable
     split: str
     boxes: _Boxes
 
@@ -165,7 +166,7 @@ class _Table(NamedTuple):
     def _by_file(
         self, files: list[str], owners: np.ndarray
     ) -> Iterator[tuple[str, str | None, np.ndarray]]:
-        """Each image's name, its path and its rows of the table, in the order in which they come."""
+        """Yield each image's name, path and rows of the table, in order of first mention."""
         rows = np.flatnonzero(self.listing.splits.has(self.split))
         rows = rows[np.argsort(owners[rows], kind="stable")]
         starts = np.flatnonzero(np.diff(owners[rows], prepend=-1))
@@ -177,7 +178,7 @@ class _Table(NamedTuple):
             yield name, finder.find(name), rows[start:stop]
 
     def _format(
-        self, index: Index, found: BoxColumns, values: np.ndarray, images: Iterator[Any]
+        self, index: SplitFacts, found: BoxColumns, values: np.ndarray, images: Iterator[Any]
     ) -> str:
         """Where the heads allow two formats, the one in which the boxes fit their images."""
         misfits = dict.fromkeys((found.format, str(found.rival)), 0)
@@ -202,7 +203,7 @@ class _Table(NamedTuple):
         index.assumptions.append(f"{list(found.names)} are boxes of the form {best!r}")
         return best
 
-    def box_samples(self, index: Index) -> Iterator[Sample]:
+    def box_samples(self, index: SplitFacts) -> Iterator[Sample]:
         listing, table = self.listing, self.listing.table
         listing.note_read()
         if (found := _box_columns(listing, self.boxes)) is None:
@@ -259,7 +260,7 @@ class _Table(NamedTuple):
         names = {name: place for place, name in enumerate(dict.fromkeys(files))}
         return list(names), np.array([*map(names.get, files)])[places], list(texts), places
 
-    def run_samples(self, index: Index) -> Iterator[Sample]:
+    def run_samples(self, index: SplitFacts) -> Iterator[Sample]:
         listing, table, column = self.listing, self.listing.table, str(_run_column(self.listing))
         listing.note_read()
         files, owners, texts, kinds = self._files_and_classes(column)
@@ -271,11 +272,9 @@ class _Table(NamedTuple):
         index.names, index.needs_masks = names, True
         index.columns.append("instance_masks")
         for name, path, rows in () if index.is_dry else self._by_file(files, owners):
-            place, fault, made = (
-                rows[0],
-                None,
-                dict[str, list[Any]](boxes=[], box_labels=[], instance_masks=[]),
-            )
+            place = rows[0]
+            fault = None
+            made = dict[str, list[Any]](boxes=[], box_labels=[], instance_masks=[])
             try:
                 for place in rows.tolist() if path else ():
                     if found := _runs(table.cells[column][place].as_py() or "", index.size(path)):
@@ -327,7 +326,7 @@ def _runs(text: str, size: tuple[int, int]) -> tuple[list[int], outlines.Part] |
     near = [
         np.count_nonzero(np.abs(steps - side) <= min(abs(height - width) / 4, 3)) for side in size
     ]
-    by_rows = height != width and near[1] > max(2 * near[0], 2)
+    by_rows = height != width and near[1] > max(2 * int(near[0]), 2)
     line = width if by_rows else height
     runs = np.diff(
         np.stack([starts, starts + pairs[:, 1]], axis=1).ravel(), prepend=0, append=height * width
@@ -347,7 +346,7 @@ def _runs(text: str, size: tuple[int, int]) -> tuple[list[int], outlines.Part] |
 
 
 def _rows(
-    boxes: _Boxes, exif: bool | None, listing: Listing, split: str, training: Training
+    boxes: _Boxes, exif: bool | None, listing: ImageTable, split: str, training: Training
 ) -> Rows:
     objects = _Table(listing, split, boxes).objects(exif)
     rows = objects.rows()
@@ -364,7 +363,7 @@ def _rows(
 
 
 def detect(source: Source, root: PathLike | None = None, file_column: str | None = None) -> bool:
-    def choose(found: Sequence[Listing], _: str) -> list[Listing]:
+    def choose(found: Sequence[ImageTable], _: str) -> list[ImageTable]:
         return [
             it
             for it in found[:_TABLES_TRIED]
@@ -400,7 +399,7 @@ def read(
         names, box_format, None if normalized is None else checks.flag("normalized", normalized)
     )
 
-    def has_objects(listing: Listing) -> bool:
+    def has_objects(listing: ImageTable) -> bool:
         with contextlib.suppress(PixfeedError):
             return bool(_box_columns(listing, boxes) or _run_column(listing))
         return False
@@ -412,7 +411,7 @@ def read(
     if not listings:
         raise DataError(f"{source.name} holds no table")
 
-    def class_names(listing: Listing) -> Mapping[str, ClassNames]:
+    def class_names(listing: ImageTable) -> Mapping[str, ClassNames]:
         return _Table(listing, listing.split, boxes).objects(exif).class_names()
 
     return discovery.splits_of(top, listings, functools.partial(_rows, boxes, exif), class_names)

@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 from pixfeed.base.errors import DataError
-from pixfeed.dataset.columns import ArrayColumn
+from pixfeed.data.columns import ArrayColumn
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source

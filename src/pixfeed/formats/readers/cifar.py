@@ -1,21 +1,88 @@
 """CIFAR-10 and CIFAR-100: binary batches are mapped in place; pickles are converted once."""
 
 import functools
+import io
+import math
+import pickle
+import pickletools
 import re
+from typing import Any
 
 import numpy as np
 
 from pixfeed.base.errors import DataError
+from pixfeed.data.columns import ArrayColumn, Column, MappedColumn
+from pixfeed.data.derived_columns import RunColumn
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.derived import RunColumn
-from pixfeed.formats.containers import pickles, text_files
+from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member, require_room, stamps_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.rows import Splits
 from pixfeed.store.cache import cached
 from pixfeed.store.writing import Json, ShardWriter
+
+
+class _Recorded:
+    """Stands in for a NumPy class or function, and only notes what it is given."""
+
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+def _bytes(text: Any, *_: Any) -> bytes:
+    return text.encode("latin-1") if isinstance(text, str) else bytes(memoryview(text))
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] == "numpy" and name in (
+            "_reconstruct",
+            "_frombuffer",
+            "ndarray",
+            "dtype",
+        ):
+            return type(name, (_Recorded,), {})
+        if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in protocol 2
+            return lambda *arguments: _bytes(*arguments)
+        raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which is refused")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode("latin-1")
+    if isinstance(value, list):
+        return [item.decode("latin-1") if isinstance(item, bytes) else item for item in value]
+    if not isinstance(value, _Recorded):
+        return value
+    if value.state is None:
+        (data, kind, shape, order) = value.arguments
+        fortran = order == "F"
+    else:
+        *_, shape, kind, fortran, data = value.state
+    code = _plain(kind.state[1]) + _plain(kind.arguments[0])
+    if not re.fullmatch(r"[<>|=][iuf][1248]", code):
+        raise ValueError(f"it holds an array of {code!r}")
+    return np.frombuffer(_bytes(data), code, math.prod(shape)).reshape(
+        shape, order="F" if fortran else "C"
+    )
+
+
+def load_dict(data: bytes, path: str) -> dict[str, Any]:
+    try:
+        for code, argument, _ in pickletools.genops(data):  # checks lengths before any is allocated
+            if code.name in ("PUT", "LONG_BINPUT", "FRAME") and int(argument or 0) > len(data):
+                raise ValueError("it claims more than it holds")
+        found = _Unpickler(io.BytesIO(data), encoding="bytes").load()
+        return {_plain(key): _plain(value) for key, value in found.items()}
+    except Exception as error:  # a damaged pickle can raise anything
+        raise DataError(f"{path} is not a pickle of plain arrays: {error}") from error
+
 
 _BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
 _PIXELS = 3072
@@ -50,7 +117,7 @@ def _classes(source: Source) -> dict[str, list[str]]:
         if member := source.named(name):
             classes[column] = [line for _, line in text_files.lines(member)]
     if meta := source.named("batches.meta") or source.named("meta"):
-        found = pickles.load_dict(meta.read(), meta.path)
+        found = load_dict(meta.read(), meta.path)
         for key in _NAME_KEYS.keys() & found.keys():
             if isinstance(found[key], list):
                 classes[_NAME_KEYS[key]] = [str(name) for name in found[key]]
@@ -80,7 +147,7 @@ def _pickled(batches: list[Member]) -> tuple[dict[str, Column], list[int]]:
         counts = []
         for batch in batches:
             require_room(batch, writer.folder)
-            found = pickles.load_dict(batch.read(), batch.path)
+            found = load_dict(batch.read(), batch.path)
             data, keys = found.get("data"), [key for key in _PICKLED if key in found]
             if (
                 not isinstance(data, np.ndarray)

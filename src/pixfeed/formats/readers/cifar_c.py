@@ -6,9 +6,9 @@ Splits are named TYPE_SEVERITY, such as "fog_3".
 import functools
 
 from pixfeed.base.errors import DataError
+from pixfeed.data.derived_columns import RunColumn
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.readers import numpy

@@ -19,7 +19,7 @@ from pixfeed.formats.containers.trees import Tree, checked_root, may_hold, stem_
 from pixfeed.formats.layouts import evidence, naming
 from pixfeed.formats.objects import coco_json
 from pixfeed.formats.objects.coco_json import Annotation
-from pixfeed.formats.objects.index import Index, Objects, Sample
+from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
 from pixfeed.formats.objects.sidecars import stated_size
 from pixfeed.formats.rows import ClassNames, Split, Splits
 from pixfeed.kernels.codes import Outline
@@ -163,7 +163,7 @@ def _by_image(annotations: Sequence[Annotation]) -> dict[str, list[Annotation]]:
     return found
 
 
-def _samples(request: _Request, index: Index) -> Iterator[Sample]:
+def _samples(request: _Request, index: SplitFacts) -> Iterator[Sample]:
     tree = index.tree
     if index.is_dry:
         index.names = _names(coco_json.categories_in(tree.member(request.path)))
@@ -197,7 +197,8 @@ def _samples(request: _Request, index: Index) -> Iterator[Sample]:
         raise DataError(f"{name}: {repeats} images repeat the id of another")
     if strays := by_image.keys() - set(map(str, ids)):
         index.left_out.append(
-            f"in {name}, {len(strays):,} images such as {min(strays)} have annotations but are not listed"
+            f"in {name}, {len(strays):,} images such as {min(strays)} have annotations but "
+            "are not listed"
         )
     if (
         request.needs_masks
@@ -222,7 +223,7 @@ def _samples(request: _Request, index: Index) -> Iterator[Sample]:
         yield Sample(place, path, id if has_numbers else str(id), values, size, fault)
 
 
-def _blamed(request: _Request, index: Index) -> Iterator[Sample]:
+def _blamed(request: _Request, index: SplitFacts) -> Iterator[Sample]:
     with blaming(index.tree.shown(request.path)):
         yield from _samples(request, index)
 

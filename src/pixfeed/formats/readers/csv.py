@@ -16,7 +16,7 @@ from pixfeed.formats.layouts import naming
 from pixfeed.formats.readers import folders
 from pixfeed.formats.rows import NamedSplits, Splits
 from pixfeed.formats.tables import discovery
-from pixfeed.formats.tables.listing import Listing, Options
+from pixfeed.formats.tables.image_table import ImageTable, Options
 from pixfeed.formats.tables.structured import Frame
 
 
@@ -32,8 +32,8 @@ def _may_be_table(member: Member) -> bool:
     )
 
 
-def _splits(top: str, listings: Sequence[Listing]) -> NamedSplits:
-    return discovery.splits_of(top, listings, Listing.rows, lambda listing: listing.label.names)
+def _splits(top: str, listings: Sequence[ImageTable]) -> NamedSplits:
+    return discovery.splits_of(top, listings, ImageTable.rows, lambda listing: listing.label.names)
 
 
 def detect(source: Source, root: PathLike | None = None, file_column: str | None = None) -> bool:
@@ -68,13 +68,10 @@ def read(
     for split, folder in discovery.split_folders(tree, top).items() if top else ():
         word = naming.split_in(posixpath.basename(folder))[0]
         firsts = (listing.first_file or "" for listing in listings)
-        if (
-            word
-            and not naming.find_split(word, splits)
-            and not any(k.startswith(f"{folder}/") for k in firsts)
-        ):
-            if unlisted := folders.split_in(source, tree, folder):
-                splits[split] = unlisted
+        is_listed = any(first.startswith(f"{folder}/") for first in firsts)
+        is_new = word and not naming.find_split(word, splits) and not is_listed
+        if is_new and (unlisted := folders.split_in(source, tree, folder)):
+            splits[split] = unlisted
     return splits
 
 
@@ -91,4 +88,4 @@ def read_frame(
         checked_root(root or os.curdir), file_column, label_column, label_separator, bool(classes)
     )
     path = posixpath.join(absolute(os.curdir), "")
-    return _splits("", [Listing(Tree(), path, options, naming.DEFAULT_SPLIT, Frame(frame))])
+    return _splits("", [ImageTable(Tree(), path, options, naming.DEFAULT_SPLIT, Frame(frame))])

@@ -7,8 +7,8 @@ import posixpath
 from pixfeed.base.errors import DataError
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats.containers import text_files
-from pixfeed.formats.containers.finding import Parts
 from pixfeed.formats.containers.members import Member, path_named_in
+from pixfeed.formats.containers.published_files import Parts
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.rows import Splits
 

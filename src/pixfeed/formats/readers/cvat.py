@@ -10,14 +10,14 @@ import numpy as np
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
+from pixfeed.data import outlines
 from pixfeed.formats.containers.image_finder import ImageFinder
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import Tree, checked_root, may_hold, stem_of, tree_of
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.objects import sidecars
-from pixfeed.formats.objects.index import Index, Objects, Sample
+from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
 from pixfeed.formats.rows import ClassNames, Splits
-from pixfeed.ops import outlines
 
 _SHAPES = ("box", "polygon", "ellipse", "mask", "polyline", "points")
 _MOST_FILES = 8
@@ -55,8 +55,8 @@ def _runs(shape: Element, size: tuple[int, int]) -> outlines.Part:
     is_inside = 0 <= top <= size[0] - height and 0 <= left <= size[1] - width
     if not is_inside or runs.min() < 0 or runs.sum() != height * width:
         raise ValueError("a mask's runs do not fit its box")
-    mask = np.zeros(size, np.uint8)
-    mask[top : top + height, left : left + width].flat = np.repeat(np.arange(len(runs)) % 2, runs)
+    mask, inside = np.zeros(size, np.uint8), np.repeat(np.arange(len(runs)) % 2, runs)
+    mask[top : top + height, left : left + width] = inside.reshape(height, width)
     return outlines.row_runs(mask)
 
 
@@ -77,27 +77,23 @@ def _split_of(image: Element, path: str) -> str:
     )
 
 
-def _samples(path: str, split: str, root: str | None, index: Index) -> Iterator[Sample]:
+def _samples(path: str, split: str, root: str | None, index: SplitFacts) -> Iterator[Sample]:
     tree = index.tree
     whole = _root(tree, path)
     shapes = [shape for shape in whole.iterfind("image/*") if shape.tag in _SHAPES]
     listed = [(name.text or "").strip() for name in whole.iterfind("meta/*/labels/label/name")]
     names = list(dict.fromkeys([*listed, *sorted({shape.get("label", "") for shape in shapes})]))
-    index.names, labels = (
-        ClassNames(names, "declared" if listed else "typed"),
-        {k: n for n, k in enumerate(names)},
-    )
+    index.names = ClassNames(names, "declared" if listed else "typed")
+    labels = {k: n for n, k in enumerate(names)}
     index.columns += ["instance_masks"] if any(shape.tag != "box" for shape in shapes) else []
     images = [image for image in whole.iterfind("image") if _split_of(image, path) == split]
     files = [image.get("name", "") for image in images]
     finder = ImageFinder(tree, posixpath.dirname(path), root, split, files, own_name="default")
     for image, file in zip(images, files, strict=True):
-        own, found, values, fault = (
-            [it for it in image if it.tag in _SHAPES],
-            finder.find(file),
-            {},
-            None,
-        )
+        own = [it for it in image if it.tag in _SHAPES]
+        found = finder.find(file)
+        values = {}
+        fault = None
         size = sidecars.stated_size(image.get("height"), image.get("width"))
         try:
             values = sidecars.outlined([_points(shape) for shape in own])

@@ -9,20 +9,20 @@ from typing import Any
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.hashing import digest
-from pixfeed.dataset.columns import Column
-from pixfeed.dataset.derived import Recoded
-from pixfeed.dataset.encoded import EncodedColumn
-from pixfeed.dataset.mask_stacks import MaskStacks
-from pixfeed.dataset.schema import Assumption
+from pixfeed.data.columns import Column
+from pixfeed.data.derived_columns import Recoded
+from pixfeed.data.image_columns import EncodedColumn
+from pixfeed.data.mask_columns import MaskStacks
+from pixfeed.data.roles import Role
+from pixfeed.data.schema import Assumption
 from pixfeed.formats import mask_roles
 from pixfeed.formats.classes import as_exported
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import Tree
 from pixfeed.formats.layouts import evidence, indexing, naming, patterns
 from pixfeed.formats.objects import sidecars
-from pixfeed.formats.objects.index import Index, Objects, Sample
+from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
 from pixfeed.formats.rows import ClassNames, Rows, Split, Splits
-from pixfeed.ops.roles import Role
 from pixfeed.store.cache import CacheEntry
 
 _FILES_LOOKED_AT = 50
@@ -43,15 +43,13 @@ class LaidOut:
     def _objects(self, split: str) -> Objects | None:
         if "boxes" not in self.entry.notes["splits"][split]["runs"]:
             return None
-        images, run = (
-            self._run(split, "image")["in_tree"].values().tolist(),
-            self._run(split, "boxes"),
-        )
+        images = self._run(split, "image")["in_tree"].values().tolist()
+        run = self._run(split, "boxes")
         files = dict(
             zip(run["number"].values().tolist(), run["in_tree"].values().tolist(), strict=True)
         )
 
-        def samples(index: Index) -> Iterator[Sample]:
+        def samples(index: SplitFacts) -> Iterator[Sample]:
             pairs = [
                 sidecars.Pair(self.tree.shown(path), path, files.get(row))
                 for row, path in enumerate(images)
@@ -88,11 +86,9 @@ class LaidOut:
         return files, "mask" if column == "segmentation" else "image"
 
     def rows(self, split: str, decoded: Callable[[EncodedColumn], Column] | None = None) -> Rows:
-        notes, own, run = (
-            self.entry.notes,
-            self.entry.notes["splits"][split],
-            self._run(split, "image"),
-        )
+        notes = self.entry.notes
+        own = self.entry.notes["splits"][split]
+        run = self._run(split, "image")
         images, paths = self.tree.images(run)
         images.exif = self._exif is not False
         columns: dict[str, Column] = {"image": decoded(images) if decoded else images}
@@ -100,7 +96,7 @@ class LaidOut:
         if has_classes or notes["layout"].keys() <= {"image", "caption"}:
             places = {name: place for place, name in enumerate(own["classes"])}
             columns["label"] = Recoded(run["number"], [places.get(k, -1) for k in notes["classes"]])
-        roles = {}
+        roles: dict[str, Role] = {}
         for column in (name for name in own["runs"] if name not in ("image", "boxes")):
             columns[column], role = self._partner(split, column, len(images))
             roles |= {column: role} if role else {}

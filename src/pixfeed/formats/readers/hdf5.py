@@ -11,10 +11,10 @@ import numpy as np
 from pixfeed.base import files, limits
 from pixfeed.base.errors import DataError, PixfeedError
 from pixfeed.base.progress import progress
-from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
+from pixfeed.data.columns import ArrayColumn, Column, MappedColumn
 from pixfeed.formats.containers.members import Member
+from pixfeed.formats.containers.named_arrays import Choice, Stored, holds_images, splits_of
 from pixfeed.formats.containers.source import Source
-from pixfeed.formats.layouts.named_arrays import Choice, Stored, holds_images, splits_of
 from pixfeed.formats.rows import Splits
 from pixfeed.store.cache import cached
 from pixfeed.store.writing import ShardWriter

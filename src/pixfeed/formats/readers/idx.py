@@ -8,11 +8,11 @@ import numpy as np
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
-from pixfeed.dataset.columns import MappedColumn
+from pixfeed.data.columns import MappedColumn
 from pixfeed.formats.containers.members import Member
+from pixfeed.formats.containers.named_arrays import Choice, Stored, splits_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.layouts.named_arrays import Choice, Stored, splits_of
 from pixfeed.formats.rows import Splits
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

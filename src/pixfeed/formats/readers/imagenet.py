@@ -9,8 +9,8 @@ import numpy as np
 
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
-from pixfeed.dataset.columns import ArrayColumn, Column
-from pixfeed.dataset.derived import Recoded
+from pixfeed.data.columns import ArrayColumn, Column
+from pixfeed.data.derived_columns import Recoded
 from pixfeed.formats.classes import wnids
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.archives import Listing

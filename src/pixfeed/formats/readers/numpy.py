@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
 from pixfeed.codecs import npy
-from pixfeed.dataset.columns import MappedColumn
-from pixfeed.dataset.derived import Recoded
+from pixfeed.data.columns import MappedColumn
+from pixfeed.data.derived_columns import Recoded
 from pixfeed.formats.containers import archives, text_files
 from pixfeed.formats.containers.members import Member
+from pixfeed.formats.containers.named_arrays import Choice, Stored, holds_images, splits_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.layouts.named_arrays import Choice, Stored, holds_images, splits_of
 from pixfeed.formats.rows import Rows, Splits
 
 _IMAGE_WORD = re.compile(r"(?<![a-z])(images?|imgs?|data|x)(?![a-z])", re.IGNORECASE)
@@ -67,7 +67,8 @@ def _counted_from_one(read: Callable[[], list[Rows]], names: Sequence[str]) -> l
         labels = part.columns["label"].values()
         if not 1 <= labels.min() <= labels.max() <= len(names):
             raise DataError(
-                f"{part.watched[0].path} is named as ImageNet32 is, but its labels are not 1 to 1000. Pass shape="
+                f"{part.watched[0].path} is named as ImageNet32 is, but its labels are not 1 to "
+                "1000. Pass shape="
             )
         part.columns["label"] = Recoded(part.columns["label"], range(-1, len(names)))
     return [part.replace(classes={"label": names}) for part in parts]

@@ -16,10 +16,10 @@ from pixfeed.base.lazy import cached_property
 from pixfeed.base.progress import progress
 from pixfeed.codecs import image_files
 from pixfeed.codecs.conversion import Conversion
+from pixfeed.data.derived_columns import RunColumn
+from pixfeed.data.image_columns import EncodedColumn
+from pixfeed.data.schema import Assumption
 from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES, as_label
-from pixfeed.dataset.derived import RunColumn
-from pixfeed.dataset.encoded import EncodedColumn
-from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.containers import arrow
 from pixfeed.formats.containers.members import Member, path_named_in, stamps_of
 from pixfeed.formats.containers.source import Source

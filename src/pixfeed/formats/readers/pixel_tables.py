@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError
-from pixfeed.dataset.columns import MappedColumn
-from pixfeed.dataset.derived import RunColumn
-from pixfeed.dataset.schema import Assumption
+from pixfeed.data.columns import MappedColumn
+from pixfeed.data.derived_columns import RunColumn
+from pixfeed.data.schema import Assumption
 from pixfeed.formats.containers.members import Member
+from pixfeed.formats.containers.named_arrays import Choice, shaped
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.layouts.named_arrays import Choice, shaped
 from pixfeed.formats.rows import Rows, Split, Splits
 from pixfeed.formats.tables import labels
 from pixfeed.formats.tables.delimited import Delimited

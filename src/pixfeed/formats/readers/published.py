@@ -13,18 +13,18 @@ import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import DataError
+from pixfeed.data.columns import ArrayColumn, MappedColumn
+from pixfeed.data.derived_columns import RunColumn
+from pixfeed.data.spec import Lists, list_spec
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import ArrayColumn, MappedColumn
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.classes import wnids
 from pixfeed.formats.containers import text_files
-from pixfeed.formats.containers.finding import Parts
 from pixfeed.formats.containers.members import Member, stamps_of
+from pixfeed.formats.containers.published_files import Parts
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.readers import idx
 from pixfeed.formats.rows import Contents, Rows, Splits, parts_of
-from pixfeed.ops.lists import Lists, list_spec
 from pixfeed.store.reading import blaming
 
 _THREE = ("train", "validation", "test")
@@ -119,11 +119,9 @@ def _kitti(parts: Parts, split: str) -> Dataset:
     """It has no label. Its splits are TFDS's, which keep each drive together."""
     mapping = [line.split()[1] for line in parts.lines("mapping/train_mapping.txt")]
     order = "".join(parts.lines("mapping/train_rand.txt")).split(",")
-    rest, rng, drives = (
-        sorted({mapping[int(line) - 1] for line in order}),
-        np.random.RandomState(123),
-        {},
-    )
+    rest = sorted({mapping[int(line) - 1] for line in order})
+    rng = np.random.RandomState(123)
+    drives = {}
     count = max(1, len(rest) // 10)
     for name in ("test", "validation"):
         drives[name] = {rest[k] for k in rng.permutation(len(rest))[:count]}
@@ -251,7 +249,7 @@ def detect(source: Source) -> bool:
 def read(source: Source, *, dataset: str | None = None) -> Splits:
     make, splits = _LAYOUTS[checks.choice("dataset", str(dataset), _LAYOUTS)]
 
-    def opened(split: str) -> Dataset:
+    def opened(split: str) -> Contents:
         with blaming(source.name):
             return make(Parts(source), split)
 

@@ -11,16 +11,16 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.files import PathLike
+from pixfeed.data.columns import ArrayColumn, Column, MappedColumn
+from pixfeed.data.derived_columns import RunColumn
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import ArrayColumn, Column, MappedColumn
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.archives import is_zip
 from pixfeed.formats.containers.members import Member, stamps_of
+from pixfeed.formats.containers.named_arrays import Choice, shaped, whole_labels
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.layouts.named_arrays import Choice, shaped, whole_labels
 from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
 from pixfeed.formats.readers import idx, numpy
 from pixfeed.formats.rows import Splits

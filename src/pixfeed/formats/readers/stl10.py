@@ -6,14 +6,14 @@ import re
 import numpy as np
 
 from pixfeed.base.errors import DataError
+from pixfeed.data.columns import ArrayColumn, MappedColumn
+from pixfeed.data.derived_columns import RunColumn
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.columns import ArrayColumn, MappedColumn
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member, stamps_of
+from pixfeed.formats.containers.named_arrays import Choice, shaped
 from pixfeed.formats.containers.source import Source
-from pixfeed.formats.layouts.named_arrays import Choice, shaped
 from pixfeed.formats.rows import Splits
 
 _IMAGE_BYTES = 3 * 96 * 96

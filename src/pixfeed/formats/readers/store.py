@@ -1,11 +1,14 @@
 """A store written by `pack`."""
 
+import dataclasses
 import functools
 from pathlib import Path
 
 from pixfeed.base.errors import ConfigError
+from pixfeed.data.derived_columns import RunColumn
+from pixfeed.data.schema import Info
 from pixfeed.dataset.build import from_columns
-from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.dataset import Dataset, annotated
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
@@ -62,13 +65,35 @@ def _exported(store: Store) -> Dataset:
             rows.columns, keys=rows.keys, classes=rows.classes, spare=rows.spare, paths=rows.paths,
             watched=rows.watched, shard_rows=rows.shard_rows,
         )  # fmt: skip
-        return store.with_roles(ds.with_info(**info))
+        return annotated(ds.with_info(**info), store.roles())
+
+
+def of_columns(store: Store) -> Dataset:
+    """A store of .npy files."""
+    columns, manifest = store.columns(), store.manifest
+    with blaming(store.folder / MANIFEST):
+        known = {field.name for field in dataclasses.fields(Info)}
+        info = Info(**{k: v for k, v in manifest.get("info", {}).items() if k in known})
+        image, label = info.supervised_keys
+        shards, first = manifest["shards"], image if image in columns else next(iter(columns))
+        paths = [(store.folder / it["files"][first]["data"]["name"]).as_posix() for it in shards]
+        counts = [shard["rows"] for shard in shards]
+        ds = from_columns(
+            columns,
+            keys=(image, label if label in columns else None),
+            classes=manifest.get("classes"),
+            spare=manifest.get("spare", ()),
+            paths=RunColumn(paths, counts),
+            info=info,
+            shard_rows=counts,
+        )
+        return annotated(ds, store.roles())
 
 
 def dataset(folder: Path, manifest: Json | None = None) -> Dataset:
     """The store in a folder, by the manifest that lies there unless one is given."""
     store = Store(folder, manifest)
-    return _exported(store) if store.manifest.get("container") == "tfrecord" else store.dataset()
+    return _exported(store) if store.manifest.get("container") == "tfrecord" else of_columns(store)
 
 
 def read(source: Source) -> Splits:

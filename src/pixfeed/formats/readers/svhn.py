@@ -7,9 +7,9 @@ import numpy as np
 
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError
+from pixfeed.data.derived_columns import RunColumn
 from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.derived import RunColumn
 from pixfeed.formats.containers.members import Member, require_room
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming

@@ -15,28 +15,25 @@ from pixfeed.base.errors import ConfigError, DataError, SlotError, suggest
 from pixfeed.base.memory import Workspace
 from pixfeed.base.progress import progress
 from pixfeed.base.text import from_bytes
-from pixfeed.codecs import image_files, records
+from pixfeed.codecs import image_files, tfrecords
+from pixfeed.data.columns import Column
+from pixfeed.data.derived_columns import Computed, RunColumn, SizeColumn
+from pixfeed.data.image_columns import FileRanges, encoded_spec
+from pixfeed.data.schema import Assumption
+from pixfeed.data.spec import Lists, dtype_named, list_spec
 from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES
-from pixfeed.dataset.columns import Column
-from pixfeed.dataset.derived import Computed, RunColumn, SizeColumn
-from pixfeed.dataset.encoded import FileRanges, encoded_spec
-from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.classes import wnids
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.record_features import Census, feature
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.rows import Rows, Splits
-from pixfeed.ops.lists import Lists, list_spec
-from pixfeed.ops.spec import dtype_named
 from pixfeed.store.cache import cached
 from pixfeed.store.writing import Json, Part, ShardWriter
 
 Example = dict[str, list[Any]]
-_CLASSIC_LABEL, _CLASSIC_NAME = (
-    "image/class/label",
-    re.compile(r"(train|validation)-\d{5}-of-\d{5}"),
-)
+_CLASSIC_LABEL = "image/class/label"
+_CLASSIC_NAME = re.compile(r"(train|validation)-\d{5}-of-\d{5}")
 _IMAGENET_SHARD = re.compile(r"train-\d{5}-of-01024|validation-\d{5}-of-00128")
 # The keys of TensorFlow's Object Detection API. Its corners are shares of the image's sides.
 _CORNERS = tuple(f"image/object/bbox/{name}" for name in ("xmin", "ymin", "xmax", "ymax"))
@@ -66,8 +63,10 @@ class Field(NamedTuple):
 
 def _examples(shard: Member) -> Iterator[tuple[int, bytes, Example]]:
     with shard.open() as file:
-        for number, (at, payload) in enumerate(records.read_records(file, shard.size, shard.path)):
-            yield at, payload, records.parse_example(payload, f"{shard.path}: record {number}")
+        for number, (at, payload) in enumerate(
+            tfrecords.read_records(file, shard.size, shard.path)
+        ):
+            yield at, payload, tfrecords.parse_example(payload, f"{shard.path}: record {number}")
 
 
 def _value(field: Field, values: list[Any]) -> Any:
@@ -366,7 +365,7 @@ def _guessed(source: Source, shards: list[Member], options: _Options) -> Rows:
 
 def _shards(source: Source) -> list[Member]:
     """Empty or damaged files count if they are named like sound ones, so that they are reported."""
-    sound = source.having(records.starts_a_record)
+    sound = source.having(tfrecords.starts_a_record)
     alike = {re.sub(r"\d+", "", member.name) for member in sound}
     return [
         f

@@ -16,7 +16,7 @@ from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import Tree, checked_root, may_hold, stem_of, tree_of
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.objects import sidecars
-from pixfeed.formats.objects.index import Index, Objects, Sample
+from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
 from pixfeed.formats.objects.sidecars import Pair
 from pixfeed.formats.rows import Rows, Split, Splits
 
@@ -82,7 +82,7 @@ class _Split(NamedTuple):
         images = filter(naming.looks_like_image, tree.entries(folder).files)
         return sorted(set(map(stem_of, (*_xmls(tree, folders.xmls), *images))))
 
-    def samples(self, index: Index) -> Iterator[Sample]:
+    def samples(self, index: SplitFacts) -> Iterator[Sample]:
         """All of the XML files are read, so that every split has the same classes."""
         tree, (top, xmls, mask_folders) = self.tree, self.folders
         records = {path: sidecars.record_of(tree, path) for path in _xmls(tree, xmls)}

@@ -17,9 +17,11 @@ from pixfeed.base.errors import DataError, NoRows, SlotError, UnknownColumnError
 from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Workspace
 from pixfeed.codecs import npy
-from pixfeed.dataset.columns import Column
-from pixfeed.dataset.encoded import FileRanges
-from pixfeed.dataset.records import flattened
+from pixfeed.data.columns import Column
+from pixfeed.data.image_columns import FileRanges
+from pixfeed.data.image_refs import Images
+from pixfeed.data.nested import flattened
+from pixfeed.data.spec import Lists, Spec, list_spec
 from pixfeed.formats.containers import archives, text_files
 from pixfeed.formats.containers.archives import Listing, sample_key
 from pixfeed.formats.containers.members import Member
@@ -28,9 +30,6 @@ from pixfeed.formats.layouts import evidence, naming
 from pixfeed.formats.rows import ClassNames, Rows, Split, Splits
 from pixfeed.formats.tables import labels
 from pixfeed.formats.tables.structured import Records
-from pixfeed.ops.image_refs import Images
-from pixfeed.ops.lists import Lists, list_spec
-from pixfeed.ops.spec import Spec
 from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.writing import Json, ShardWriter
 
@@ -171,10 +170,8 @@ def _records(listing: Listing, as_text: Collection[str]) -> Iterator[dict[str, A
 def _array_spec(
     headers: Collection[tuple[tuple[int, ...], np.dtype]], is_complete: bool, name: str
 ) -> Spec:
-    shapes, dtype = (
-        {shape for shape, _ in headers},
-        np.result_type(*(dtype for _, dtype in headers)),
-    )
+    shapes = {shape for shape, _ in headers}
+    dtype = np.result_type(*(dtype for _, dtype in headers))
     if len(shapes) == 1 and is_complete:
         return Spec(shapes.pop(), dtype)
     if len({len(shape) for shape in shapes}) > 1:
@@ -184,7 +181,7 @@ def _array_spec(
 
 
 def _places(listing: Listing, image_key: str | None) -> CacheEntry:
-    """Where each sample's image lies, and its other images and arrays, which some samples may lack."""
+    """Index where each sample's image lies, and its other images and arrays."""
 
     def build(writer: ShardWriter, _: object) -> Json:
         uses, arrays = collections.Counter[str](), collections.Counter[tuple[str, str]]()
@@ -249,7 +246,8 @@ def _image_field(sample: Sample, image_key: str | None, where: str) -> str:
         and all("." in k for k in sample)
     ):
         raise DataError(
-            f"{where} has the fields {sorted(sample)}, since a key ends at the first dot of a name. "
+            f"{where} has the fields {sorted(sample)}, since a key ends at the first dot of "
+            "a name. "
             f"If they are several samples, rename the files; if not, pass image_key={image!r}"
         )
     return image
@@ -267,12 +265,10 @@ class _Shards:
         shown: Sequence[str],
         has_classes: bool,
     ) -> None:
-        self.shards, self.is_whole, self.shown, self.has_classes = (
-            shards,
-            is_whole,
-            shown,
-            has_classes,
-        )
+        self.shards = shards
+        self.is_whole = is_whole
+        self.shown = shown
+        self.has_classes = has_classes
         self.image_key, self.label_key = image_key, label_key
 
     @cached_property
@@ -295,7 +291,8 @@ class _Shards:
             return found[:1]
         known = [name.removeprefix("json.") for name in known]
         raise UnknownColumnError(
-            f"no sample of {self.fields.name} has label_key={key!r}, only {known}.{suggest(key, known)}"
+            f"no sample of {self.fields.name} has label_key={key!r}, only {known}."
+            f"{suggest(key, known)}"
         )
 
     @cached_property

@@ -17,7 +17,7 @@ from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import Tree, checked_root, may_hold, stem_of, tree_of
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.objects import sidecars, yolo_text
-from pixfeed.formats.objects.index import Index, Objects, Sample
+from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
 from pixfeed.formats.objects.sidecars import Pair
 from pixfeed.formats.readers import folders
 from pixfeed.formats.rows import Splits
@@ -76,7 +76,7 @@ def _is_config(tree: Tree, path: str) -> bool:
 
 
 def _labels_of(tree: Tree, image: str) -> str | None:
-    """An image's label file: with the last folder "images" changed to "labels", or else beside it."""
+    """Find an image's label file, in "labels" for the last "images", or else beside it."""
     beside = posixpath.splitext(image)[0] + ".txt"
     return next(filter(tree.is_file, ("/labels/".join(beside.rsplit("/images/", 1)), beside)), None)
 
@@ -88,7 +88,7 @@ class _Split(NamedTuple):
     root: str | None
 
     def _located(self, base: str, where: str) -> str:
-        """A YAML file's paths often hold only on its maker's machine, so ever less of each is tried."""
+        """Find a path by ever less of it, since it may hold only on its maker's machine."""
         tree, here, where = self.tree, posixpath.dirname(self.path), where.replace("\\", "/")
         tails = [where, *("/".join(where.split("/")[k:]) for k in range(1, where.count("/")))]
         if where.startswith("../"):  # Roboflow writes this for the folders beside the file
@@ -136,7 +136,7 @@ class _Split(NamedTuple):
                 tree.shown(image) if image else name, image, image and _labels_of(tree, image)
             )
 
-    def samples(self, index: Index) -> Iterator[Sample]:
+    def samples(self, index: SplitFacts) -> Iterator[Sample]:
         with blaming(self.tree.shown(self.path)):
             config = _config(self.tree, self.path)
             classes, (base, *_) = _classes(config), _texts(config, "path") or ["."]
@@ -178,7 +178,9 @@ def _has_only_labels(tree: Tree, folder: str) -> bool:
     )
 
 
-def _apart(tree: Tree, folder: str, top: str, root: str | None, index: Index) -> Iterator[Sample]:
+def _apart(
+    tree: Tree, folder: str, top: str, root: str | None, index: SplitFacts
+) -> Iterator[Sample]:
     """The rows of a folder of label files, whose images lie near it or in `root`."""
     paths = _label_files(tree, folder)
     parent, name = posixpath.split(folder)

@@ -14,9 +14,8 @@ import pyarrow.compute as pc
 
 from pixfeed.base.errors import SlotError
 from pixfeed.base.text import from_bytes, text_array
+from pixfeed.data.spec import TEXT, Lists, Spec, as_lists, list_spec
 from pixfeed.formats.layouts.naming import NO_VALUE
-from pixfeed.ops.lists import Lists, as_lists, list_spec
-from pixfeed.ops.spec import TEXT, Spec
 
 Cells = Any  # an Arrow array, chunked or not
 

@@ -1,4 +1,4 @@
-"""CSV, TSV and list files. The first lines give the delimiter and header, and pyarrow reads the rest."""
+"""CSV, TSV and list files. The first lines give the delimiter and header; pyarrow parses."""
 
 import contextlib
 import csv

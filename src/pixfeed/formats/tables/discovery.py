@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pixfeed.base.errors import DataError, PixfeedError, some_of
-from pixfeed.dataset.schema import Assumption
+from pixfeed.data.schema import Assumption
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import Tree, may_hold, tree_of
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.rows import ClassNames, NamedSplits, Rows, Split, joined_names
-from pixfeed.formats.tables.listing import Listing, Options, Training
+from pixfeed.formats.tables.image_table import ImageTable, Options, Training
 
 _USUAL = ("labels", "metadata", "annotations", "captions", "")
 # The tables that lie in each split's own folder, in Hugging Face's, Roboflow's and Tiny ImageNet's.
@@ -26,20 +26,20 @@ _SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".txt", ".gz")
 _MOST_TRIED = 64
 
 
-def _listing(tree: Tree, path: str, options: Options, split: str | None = None) -> Listing:
+def _listing(tree: Tree, path: str, options: Options, split: str | None = None) -> ImageTable:
     *_, folder, name = ["", *path.split("/")]
     words = (
         naming.split_in(name)[0],
         naming.split_in(folder)[0] if naming.is_split(folder) else None,
     )
-    return Listing(tree, path, options, split or next(filter(None, words), naming.DEFAULT_SPLIT))
+    return ImageTable(tree, path, options, split or next(filter(None, words), naming.DEFAULT_SPLIT))
 
 
 def _is_usual(name: str) -> bool:
     return naming.split_in(naming.stem(name))[1].lower() in _USUAL or name in _IN_SPLIT_FOLDER
 
 
-def _in_folder(tree: Tree, folder: str, options: Options) -> list[Listing]:
+def _in_folder(tree: Tree, folder: str, options: Options) -> list[ImageTable]:
     """All that may be tables."""
     names = [name for name in tree.entries(folder).files if name.lower().endswith(_SUFFIXES)]
     lists = [k for k in names if k.endswith(".txt") and (_is_usual(k) or naming.split_in(k)[0])]
@@ -55,20 +55,20 @@ def split_folders(tree: Tree, top: str) -> dict[str, str]:
     return {split: posixpath.join(top, name) for name, split in names.items() if has_words}
 
 
-def _in_split_folders(tree: Tree, top: str, options: Options) -> Iterator[Listing]:
+def _in_split_folders(tree: Tree, top: str, options: Options) -> Iterator[ImageTable]:
     for split, folder in list(split_folders(tree, top).items())[:_MOST_TRIED]:
         paths = (posixpath.join(folder, name) for name in _IN_SPLIT_FOLDER)
         if path := next(filter(tree.is_file, paths), None):
             yield _listing(tree, path, options, split)
 
 
-def _is_list_of_ids(listing: Listing, top: str) -> bool:
+def _is_list_of_ids(listing: ImageTable, top: str) -> bool:
     """Such a list of files that lie here only gives splits to their layout."""
     is_here = (listing.first_file or "").startswith(posixpath.join(top, ""))
     return listing.name.endswith(".txt") and is_here and len(listing.table.head) == 1
 
 
-def _lists_images(listing: Listing) -> bool:
+def _lists_images(listing: ImageTable) -> bool:
     """A table whose files are missing is still one, and so is one that cannot be read."""
     try:
         return bool(listing.first_file or (listing.file_column and naming.is_table(listing.name)))
@@ -76,7 +76,7 @@ def _lists_images(listing: Listing) -> bool:
         return "encoding=" in str(error) or listing.options[:2] != (None, None)
 
 
-def _says_more_than_folders(listing: Listing, top: str) -> bool:
+def _says_more_than_folders(listing: ImageTable, top: str) -> bool:
     """Whether a table counts, though its files may lie in class folders."""
     if (first := listing.first_file) is None:
         return False
@@ -95,8 +95,8 @@ def _says_more_than_folders(listing: Listing, top: str) -> bool:
     return True
 
 
-def of_labels(listings: Sequence[Listing], top: str) -> list[Listing]:
-    """Those of a folder's tables that list its rows. One with an unusual name needs more to show it."""
+def of_labels(listings: Sequence[ImageTable], top: str) -> list[ImageTable]:
+    """Choose the tables that list a folder's rows. An unusual name needs more evidence."""
     usual, others = [], []
     for listing in listings:
         stem = naming.stem(listing.name)
@@ -117,13 +117,13 @@ def of_labels(listings: Sequence[Listing], top: str) -> list[Listing]:
     return usual + others
 
 
-def _named(listings: Sequence[Listing]) -> list[Listing]:
+def _named(listings: Sequence[ImageTable]) -> list[ImageTable]:
     """Of several tables for one split, shards stay together and variants get their own names.
 
     Of those that are only other forms of one table, such as labels.csv and metadata.csv, the first
     is kept.
     """
-    kept: list[Listing] = []
+    kept: list[ImageTable] = []
     first_stems: dict[str, str] = {}
     words = collections.Counter(listing.split for listing in listings)
     for listing in listings:
@@ -141,10 +141,10 @@ def _named(listings: Sequence[Listing]) -> list[Listing]:
     return kept
 
 
-Choose = Callable[[Sequence[Listing], str], list[Listing]]
+Choose = Callable[[Sequence[ImageTable], str], list[ImageTable]]
 
 
-def find(source: Source, options: Options, choose: Choose) -> tuple[str, list[Listing]]:
+def find(source: Source, options: Options, choose: Choose) -> tuple[str, list[ImageTable]]:
     """The folder of a source's tables, and those that `choose` picks among all in one place."""
     if not may_hold(source, *_SUFFIXES):
         return "", []
@@ -158,7 +158,7 @@ def find(source: Source, options: Options, choose: Choose) -> tuple[str, list[Li
     return top, []
 
 
-def _training_beside(listing: Listing, others: Sequence[Listing]) -> Listing | None:
+def _training_beside(listing: ImageTable, others: Sequence[ImageTable]) -> ImageTable | None:
     if listing.split.startswith("train"):
         return None
     beside = {} if listing.tree.stamps else naming.splits_beside(Path(listing.path))
@@ -167,7 +167,7 @@ def _training_beside(listing: Listing, others: Sequence[Listing]) -> Listing | N
     return next((other for other in candidates if other.split.startswith("train")), None)
 
 
-def _passed_over(top: str, listings: Sequence[Listing]) -> list[Assumption]:
+def _passed_over(top: str, listings: Sequence[ImageTable]) -> list[Assumption]:
     """The tables that are not read, and the folders of images that no table reaches."""
     tree, read = listings[0].tree, {listing.path for listing in listings}
     tables = [
@@ -194,12 +194,12 @@ def _passed_over(top: str, listings: Sequence[Listing]) -> list[Assumption]:
 
 def splits_of(
     top: str,
-    listings: Sequence[Listing],
-    rows: Callable[[Listing, str, Training], Rows],
-    class_names: Callable[[Listing], Mapping[str, ClassNames]],
+    listings: Sequence[ImageTable],
+    rows: Callable[[ImageTable, str, Training], Rows],
+    class_names: Callable[[ImageTable], Mapping[str, ClassNames]],
 ) -> NamedSplits:
     """`rows` reads one split of one table, which must have no image of the training split."""
-    groups = collections.defaultdict[str, list[Listing]](list)
+    groups = collections.defaultdict[str, list[ImageTable]](list)
     for listing in listings:
         listing.training = _training_beside(listing, listings)
         try:

@@ -1,4 +1,4 @@
-"""The one rule for labels: which column is the label, and whether it is a class, a number or a vector."""
+"""The rule for labels: which column it is, and whether it is a class, a number or a vector."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError, some_of
+from pixfeed.data.columns import Column
+from pixfeed.data.derived_columns import RunColumn
+from pixfeed.data.schema import Assumption
+from pixfeed.data.spec import Lists, list_spec
 from pixfeed.dataset.arrays import LABEL_NAMES
-from pixfeed.dataset.columns import Column
-from pixfeed.dataset.derived import RunColumn
-from pixfeed.dataset.schema import Assumption
 from pixfeed.formats.containers.text_files import whole_number
 from pixfeed.formats.rows import ClassNames, Rows
 from pixfeed.formats.tables.table import Table, chosen_column, key_of_head, usual_column
-from pixfeed.ops.lists import Lists, list_spec
 from pixfeed.store.writing import Json, ShardWriter
 
 _USUAL = (
@@ -114,7 +114,7 @@ def _numbers(table: Table, name: str) -> tuple[np.ndarray, bool]:
 
 def _vector(table: Table, names: Sequence[str]) -> _Label:
     values = np.stack([_numbers(table, name)[0].astype(np.float32) for name in names], axis=1)
-    gaps = [name for name, has_gap in zip(names, np.isnan(values).any(0), strict=True) if has_gap]
+    gaps = [name for name, own in zip(names, values.T, strict=True) if np.isnan(own).any()]
     what = f"the empty cells of {some_of(gaps, 3)} are NaN in the label"
     return _Label(values, None, [Assumption(what)] if gaps else [])
 
@@ -242,11 +242,9 @@ class Label:
             return {"columns": columns, "names": label.names, "assumptions": label.assumptions}
 
         entry = table.derived("label", (identity, options), build)
-        self.table, self.columns, self._values = (
-            table,
-            entry.notes["columns"],
-            entry.columns.get("label"),
-        )
+        self.table = table
+        self.columns = entry.notes["columns"]
+        self._values = entry.columns.get("label")
         self.names = {"label": ClassNames(*entry.notes["names"])} if entry.notes["names"] else {}
         self.assumptions = [Assumption(*cells) for cells in entry.notes["assumptions"]]
         self.classes = {"label": self.columns} if len(self.columns) > 1 or options.is_vector else {}
@@ -258,7 +256,7 @@ class Label:
         return self.table.columns()[self.columns[0]] if self._values is None else self._values
 
     def added_to(self, rows: Rows, column: Column | None = None) -> Rows:
-        """With this label after their image. `column` stands in for it if the rows are only some."""
+        """Add this label to rows. `column` stands in for it if they are only some rows."""
         label = self.column if column is None else column
         return rows.replace(
             columns={"image": rows.columns["image"], "label": label}

@@ -1,4 +1,4 @@
-"""Finds the column of a table that gives each row its split. Its values tell, whatever its header."""
+"""Finds the column that gives each row its split, by its values and whatever its header."""
 
 import collections
 import difflib
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pixfeed.dataset.columns import Column
-from pixfeed.dataset.schema import Assumption
+from pixfeed.data.columns import Column
+from pixfeed.data.schema import Assumption
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.tables.labels import is_flag, usual_label
 from pixfeed.formats.tables.table import Table, key_of_head, usual_column

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base.errors import DataError
-from pixfeed.dataset.records import flattened
+from pixfeed.data.nested import flattened
 from pixfeed.formats.containers import arrow, text_files
 from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.tables.table import LINES, Table
@@ -86,7 +86,7 @@ def _json_records(member: Member) -> Iterator[Record]:
 
 
 def json_lines(member: Member) -> Table:
-    """Arrow's own reader would turn text that looks like a date into one, and refuses mixed types."""
+    """Open JSON Lines. Arrow's own reader turns some text into dates, and refuses mixed types."""
     return Records([member], lambda: _json_records(member))
 
 

@@ -1,4 +1,4 @@
-"""A table, whatever file holds it. It is parsed once, and then lies in the cache in Arrow's form."""
+"""A table, whatever file holds it. It is parsed once, and kept in the cache as Arrow."""
 
 import io
 import itertools
@@ -10,12 +10,12 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, DataError, UnknownColumnError, suggest
 from pixfeed.base.lazy import cached_property
-from pixfeed.base.mapping import map_file
 from pixfeed.base.memory import Workspace
+from pixfeed.base.memory_maps import map_file
 from pixfeed.base.stamps import Stamp
-from pixfeed.dataset.columns import Column, MappedColumn
-from pixfeed.ops.image_refs import Images
-from pixfeed.ops.spec import TEXT, Spec
+from pixfeed.data.columns import Column, MappedColumn
+from pixfeed.data.image_refs import Images
+from pixfeed.data.spec import TEXT, Spec
 from pixfeed.store.cache import CacheEntry, cached, in_memory
 from pixfeed.store.writing import Json, ShardWriter
 

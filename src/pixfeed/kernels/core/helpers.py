@@ -12,7 +12,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from pixfeed.base.cores import cpu_count
+from pixfeed.base.threads import cpu_count
 
 _MOST_HELPERS, _IDLE_SECONDS = 7, 60
 _waiting: list["subprocess.Popen[bytes]"] = []

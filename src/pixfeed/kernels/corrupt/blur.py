@@ -95,10 +95,8 @@ def glass_blur(image: Array, params: Glass, key: int, out: Array) -> Array:
                 start, k = to + (dy * width + dx) * depth, k + 1
                 flat[u64(to)] = flat[u64(start)]
                 if depth == 3:
-                    flat[u64(to + 1)], flat[u64(to + 2)] = (
-                        flat[u64(start + 1)],
-                        flat[u64(start + 2)],
-                    )
+                    flat[u64(to + 1)] = flat[u64(start + 1)]
+                    flat[u64(to + 2)] = flat[u64(start + 2)]
     return to_image(
         blurred(to_floats(smooth, 1.0), image.shape, params.sigma), 1.0, NUDGE / 10, image, out
     )

@@ -179,9 +179,7 @@ def elastic_transform(image: Array, params: Elastic, key: int, out: Array) -> Ar
     for y in range(height):
         for x in range(width):
             k = y * width + x
-            row, column = (
-                y + params.amount * moves[u64(2 * k)],
-                x + params.amount * moves[u64(2 * k + 1)],
-            )
+            row = y + params.amount * moves[u64(2 * k)]
+            column = x + params.amount * moves[u64(2 * k + 1)]
             _sample(warped, image.shape, row, column, Border.SYMMETRIC, values, k * depth)
     return to_image(values, 1.0, 2e-5, image, out)

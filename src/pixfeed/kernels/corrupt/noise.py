@@ -44,10 +44,8 @@ class Noise(NamedTuple):
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
 def gaussian_noise(image: Array, params: Noise, key: int, out: Array) -> Array:
-    flat, values = (
-        recast(image, u8),
-        normals(image.size, 0.0, 255 * params.deviation, key, params.normals),
-    )
+    flat = recast(image, u8)
+    values = normals(image.size, 0.0, 255 * params.deviation, key, params.normals)
     for k in range(len(flat)):
         values[k] += f32(flat[k])
     return to_image(values, 1.0, 0.0, image, out)
@@ -55,10 +53,8 @@ def gaussian_noise(image: Array, params: Noise, key: int, out: Array) -> Array:
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
 def speckle_noise(image: Array, params: Noise, key: int, out: Array) -> Array:
-    flat, values = (
-        recast(image, u8),
-        normals(image.size, 1.0, params.deviation, key, params.normals),
-    )
+    flat = recast(image, u8)
+    values = normals(image.size, 1.0, params.deviation, key, params.normals)
     for k in range(len(flat)):
         values[k] *= f32(flat[k])
     return to_image(values, 1.0, 0.0, image, out)
@@ -100,10 +96,8 @@ def shot_noise(image: Array, params: Shot, key: int, out: Array) -> Array:
             total += chance
     source, picks = recast(image, u8), random_shorts(image.size, key)
     if exact < 256:
-        values, z = (
-            to_floats(image, photons / 255),
-            normals(image.size, 0.0, 1.0, key, params.normals),
-        )
+        values = to_floats(image, photons / 255)
+        z = normals(image.size, 0.0, 1.0, key, params.normals)
         for k in range(len(source)):
             skew = (z[k] * z[k] + f32(2)) * f32(1 / 6)
             values[k] = f32(i32(values[k] + math.sqrt(values[k]) * z[k] + skew))

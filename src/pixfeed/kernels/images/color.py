@@ -46,10 +46,8 @@ _red_green, _green_blue = (
     for first in (0, 1)
 )
 # Green's weight is shared between the pairs, since all of it would not fit 16 bits.
-_first_weights, _second_weights = (
-    constant(i16, [19595, 19235] * 8),
-    constant(i16, [19235, 7471] * 8),
-)
+_first_weights = constant(i16, [19595, 19235] * 8)
+_second_weights = constant(i16, [19235, 7471] * 8)
 _sixteen_bytes = shuffler([*range(8), *range(16, 24)])
 
 

@@ -99,10 +99,8 @@ def by_overlap(
         for n in range(0, 4 * trials, 4):
             h = int(height * between(own, n, least, most))
             w = int(width * between(own, n + 1, least, most))
-            top, left = (
-                int(uniform(own, n + 2) * (height - h)),
-                int(uniform(own, n + 3) * (width - w)),
-            )
+            top = int(uniform(own, n + 2) * (height - h))
+            left = int(uniform(own, n + 3) * (width - w))
             fits = h > 0 and w > 0 and narrow <= w / h <= wide
             if fits and _best_overlap(boxes, top, left, top + h, left + w) >= wanted:
                 return top, left, h, w

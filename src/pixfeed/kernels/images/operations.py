@@ -167,10 +167,8 @@ def _affine_reading(height: int, width: int, params: Affine, key: int) -> Matrix
     turn, scale = math.radians(within(key, 0, params.degrees)), within(key, 1, params.scale)
     right = round_even(within(key, 2, params.right) * width)
     down = round_even(within(key, 3, params.down) * height)
-    lean, slope = (
-        math.radians(within(key, 4, params.shear_x)),
-        math.radians(within(key, 5, params.shear_y)),
-    )
+    lean = math.radians(within(key, 4, params.shear_x))
+    slope = math.radians(within(key, 5, params.shear_y))
     # The forward map turns, shears and scales about the centre, and then shifts.
     xx, yx = math.cos(turn - slope) / math.cos(slope), math.sin(turn - slope) / math.cos(slope)
     xy, yy = -xx * math.tan(lean) - math.sin(turn), -yx * math.tan(lean) + math.cos(turn)

@@ -68,11 +68,9 @@ def _weigh(
             weight = 1 - abs(k - part) if side == 1 else _cubic(abs(k - part), -0.75)
             weights[at + min(max(base + k, first), last) - first] += weight
         return first, last - first + 1
-    centre, reach, squeeze = (
-        start + (i + 0.5) * scale,
-        reach_of(length, target, kind),
-        1 / max(scale, 1.0),
-    )
+    centre = start + (i + 0.5) * scale
+    reach = reach_of(length, target, kind)
+    squeeze = 1 / max(scale, 1.0)
     first = max(int(centre - reach + 0.5), 0)
     count, total = min(int(centre + reach + 0.5), size) - first, 0.0
     for k in range(count):

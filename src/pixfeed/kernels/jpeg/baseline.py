@@ -99,10 +99,8 @@ def read(
         return False
     marks, file_hash = index.opened(0 if interval else slot, file, total)
     known = marks[index.KNOWN]
-    tables, codes = (
-        recast(empty_bytes(4 * 6 * huffman.TABLE_SIZE), u32),
-        recast(zero_bytes(24), i64),
-    )
+    tables = recast(empty_bytes(4 * 6 * huffman.TABLE_SIZE), u32)
+    codes = recast(zero_bytes(24), i64)
     skips_much = (count == 1 and (known == 0 or marks[index.STRIDE] > 8)) or not needs_ac(layout, 0)
     if not _build_tables(file, info, skips_much, tables, codes):
         return False

@@ -44,18 +44,14 @@ _quad0, _quad1, _quad2, _quad3 = (shuffler([k]) for k in range(4))
 
 @internal(inline=True)
 def transpose(r: Rows) -> Rows:
-    a, b, c, d = (
-        low_singles(r[0], r[1]),
-        high_singles(r[0], r[1]),
-        low_singles(r[2], r[3]),
-        high_singles(r[2], r[3]),
-    )
-    e, f, g, h = (
-        low_singles(r[4], r[5]),
-        high_singles(r[4], r[5]),
-        low_singles(r[6], r[7]),
-        high_singles(r[6], r[7]),
-    )
+    a = low_singles(r[0], r[1])
+    b = high_singles(r[0], r[1])
+    c = low_singles(r[2], r[3])
+    d = high_singles(r[2], r[3])
+    e = low_singles(r[4], r[5])
+    f = high_singles(r[4], r[5])
+    g = low_singles(r[6], r[7])
+    h = high_singles(r[6], r[7])
     a, b, c, d = low_pairs(a, c), high_pairs(a, c), low_pairs(b, d), high_pairs(b, d)
     e, f, g, h = low_pairs(e, g), high_pairs(e, g), low_pairs(f, h), high_pairs(f, h)
     return (

@@ -77,16 +77,12 @@ def _row(block: Array, steps: Array, table: int, row: int) -> Vec:
 def _reduced_block(
     block: Array, steps: Array, table: int, tall: int, wide: int, plane: Array, at: int, pitch: int
 ) -> None:
-    r0, r1, r2 = (
-        _row(block, steps, table, 0),
-        _row(block, steps, table, 1),
-        _row(block, steps, table, 2),
-    )
-    r3, r4, r5 = (
-        _row(block, steps, table, 3),
-        _row(block, steps, table, 4),
-        _row(block, steps, table, 5),
-    )
+    r0 = _row(block, steps, table, 0)
+    r1 = _row(block, steps, table, 1)
+    r2 = _row(block, steps, table, 2)
+    r3 = _row(block, steps, table, 3)
+    r4 = _row(block, steps, table, 4)
+    r5 = _row(block, steps, table, 5)
     r6, r7 = _row(block, steps, table, 6), _row(block, steps, table, 7)
     for y in range(tall):
         w = _DOWNWARDS[tall, y]

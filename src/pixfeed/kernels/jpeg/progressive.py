@@ -67,12 +67,10 @@ def _append_bits(data: Array, reader: Reader, count: int, gathered: int) -> tupl
 @internal(inline=True)
 def _block_at(areas: Array, c: int, y: int, x: int) -> int:
     if areas[c, _TOP] <= y < areas[c, _BOTTOM] and areas[c, _LEFT] <= x < areas[c, _RIGHT]:
-        y, x, tall, wide = (
-            y - areas[c, _TOP],
-            x - areas[c, _LEFT],
-            areas[c, _IS_TALL],
-            areas[c, _IS_WIDE],
-        )
+        y = y - areas[c, _TOP]
+        x = x - areas[c, _LEFT]
+        tall = areas[c, _IS_TALL]
+        wide = areas[c, _IS_WIDE]
         unit = (y >> tall) * areas[c, _IN_ROW] + (x >> wide) * areas[c, _IN_UNIT]
         return int(64 * (areas[c, _FIRST] + unit + ((y & tall) << wide) + (x & wide)))
     return _DUMMY
@@ -252,10 +250,8 @@ def _read_scans(
     flags: Array,
     coefficients: Array,
 ) -> bool:
-    tables, data = (
-        recast(empty_bytes(12 * huffman.TABLE_SIZE), u32),
-        empty_bytes(len(file) + huffman.SLACK),
-    )
+    tables = recast(empty_bytes(12 * huffman.TABLE_SIZE), u32)
+    data = empty_bytes(len(file) + huffman.SLACK)
     bits_left, dc = empty_bytes(64 * info[header.COMPONENTS]), recast(zero_bytes(24), i64)
     for k in range(len(bits_left)):
         bits_left[k] = _UNSEEN
@@ -274,10 +270,8 @@ def _read_scans(
             return False
         at = huffman.next_marker(file, end)
         size, is_first = huffman.unstuff(file, end, at, data), file[end - 1] < 16
-        band, c = (
-            (i64(file[end - 3]), i64(file[end - 2]), i64(file[end - 1]) & 15),
-            lowest_bit(present),
-        )
+        band = (i64(file[end - 3]), i64(file[end - 2]), i64(file[end - 1]) & 15)
+        c = lowest_bit(present)
         if band[0] == 0:
             is_sound = _dc_scan(
                 data, size, tables, info, present, is_first, band[2], areas, units, across, dc,
@@ -300,10 +294,8 @@ def read(
     file: Array, info: Array, steps: Array, layout: Array, units: Box, across: int, planes: Array
 ) -> bool:
     areas, blocks, flag_count = _areas(info, units)
-    coefficients, flags = (
-        recast(zero_bytes(128 * blocks), i16),
-        recast(zero_bytes(8 * flag_count), i64),
-    )
+    coefficients = recast(zero_bytes(128 * blocks), i16)
+    flags = recast(zero_bytes(8 * flag_count), i64)
     if not _read_scans(file, info, units, across, areas, flags, coefficients):
         return False
     for row in range(units[2] - units[0]):

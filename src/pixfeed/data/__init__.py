@@ -1,0 +1,1 @@
+"""The data model: specs, roles and the schema, and the columns that hold values by row."""

@@ -1,0 +1,365 @@
+"""Columns of images that vary in length. Encoded ones give their bytes; kernels decode them."""
+
+import contextlib
+import os
+import sys
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base.errors import DataError, SlotError, at_slots
+from pixfeed.base.hashing import digest
+from pixfeed.base.lazy import cached_property
+from pixfeed.base.memory import Workspace
+from pixfeed.base.memory_maps import LARGE_FILE, map_file, may_map
+from pixfeed.base.stamps import Stamp, check_states, states_of
+from pixfeed.base.tiles import TILE_TAG
+from pixfeed.codecs import image_files
+from pixfeed.codecs.conversion import Conversion
+from pixfeed.data import file_ranges
+from pixfeed.data.columns import Column, Extent
+from pixfeed.data.image_refs import ImageRefs, Images, address_of, as_image_refs
+from pixfeed.data.jpeg_index import JpegIndex, LearntIndex, slot_bytes
+from pixfeed.data.ragged import Offsets
+from pixfeed.data.spec import Spec
+
+_FIRST_FILES, _LENGTHS_SAMPLED, _TILE_TAG_WITHIN = 16, 256, 64
+_SHORT_HEAD_BYTES = 1 << 12
+_HEAD_BYTES = 1 << 17  # room for the largest EXIF block, and a colour profile
+
+
+def encoded_spec(channels: int) -> Spec:
+    return Spec((None, None, channels), np.dtype(np.uint8))
+
+
+class EncodedColumn(Column):
+    spec = encoded_spec(3)
+    exif = True
+    conversion = Conversion()
+    is_packed = False  # if so, its files give what they gave to `pack`, and no sample decides
+    jpeg_index: JpegIndex | None = None
+
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
+        raise NotImplementedError
+
+    def as_packed(self, conversion: Mapping[str, Any]) -> None:
+        """Marks it as a store's column, with what the manifest says of its conversion."""
+        self.conversion, self.is_packed = Conversion.from_json(conversion), True
+
+    def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
+        """Enough of an image's file for its size. Opening asks, so it avoids importing Numba."""
+        return self.take(np.array([row]), Workspace()).file(0) or b""
+
+    def file(self, row: int) -> bytes:
+        return self.head(row, sys.maxsize)
+
+    def sizes(self, rows: np.ndarray, space: Workspace) -> np.ndarray:
+        sizes = np.empty((len(rows), 2), np.int64)
+        for slot, row in enumerate(rows.tolist()):
+            with at_slots([slot]):
+                sizes[slot] = self._size(row)
+        return sizes
+
+    def _size(self, row: int) -> tuple[int, int]:
+        with contextlib.suppress(OSError):  # reading the whole file says why
+            for most in (_SHORT_HEAD_BYTES, _HEAD_BYTES):
+                if found := image_files.jpeg_header(self.head(row, most)):
+                    return found.size(self.exif)
+        try:
+            file = self.take(np.array([row]), Workspace()).file(0) or b""
+            return image_files.header(file).size(self.exif)
+        except DataError as error:
+            raise SlotError(0, str(error)) from error.__cause__
+
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        """The bytes of these rows' files."""
+        return self.take(rows, Workspace()).lengths
+
+    def _files(
+        self, rows: np.ndarray, addresses: np.ndarray, lengths: np.ndarray, owner: object
+    ) -> ImageRefs:
+        refs = ImageRefs.of_files(addresses, lengths, self.spec, self.exif, self.conversion, owner)
+        return self.jpeg_index.attach(refs, rows) if self.jpeg_index and len(rows) else refs
+
+
+def _head(path: str, start: int, length: int) -> bytes:
+    with open(path, "rb") as file:
+        file.seek(start)
+        return file.read(min(length, os.fstat(file.fileno()).st_size))
+
+
+class LooseFiles(EncodedColumn):
+    """A file per row, read afresh each time."""
+
+    has_file_per_row = True
+
+    def __init__(self, paths: Column) -> None:
+        self.paths, self.inputs = paths, [paths]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def identity(self) -> Any:
+        return self.paths.identity()
+
+    def file_names(self) -> Column:
+        return self.paths
+
+    def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
+        return _head(self.paths.values(np.array([row])).item(), 0, most)
+
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
+        from pixfeed.kernels.reading import file_sizes
+
+        names = file_ranges.terminated(self.paths.values(rows).tolist())
+        lengths = np.empty(len(rows), np.int64)
+        file_sizes(names, lengths)
+        if len(rows) and lengths.min() < 0:
+            raise file_ranges.unreadable(names, int(lengths.argmin()))
+        buffer, addresses = file_ranges.read_ranges(names, np.zeros_like(lengths), lengths, space)
+        return self._files(rows, addresses, lengths, buffer)
+
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.row_states(rows)[:, 0].clip(0))
+
+    def row_states(self, rows: np.ndarray) -> np.ndarray:
+        return states_of(self.paths.values(rows).tolist())
+
+
+class DecodedFiles(Column):
+    """The cached pixels of loose files, with the `states` that those had when they were decoded."""
+
+    has_file_per_row = True
+
+    def __init__(self, files: LooseFiles, pixels: Column, states: Column) -> None:
+        self.files, self.pixels, self.states, self.spec = files, pixels, states, pixels.spec
+        self.inputs = [files, pixels]
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Images:
+        return self.pixels.take(rows, space)
+
+    def row_states(self, rows: np.ndarray) -> np.ndarray:
+        return self.states.values(rows)
+
+    def check_rows(self, rows: np.ndarray) -> None:
+        check_states(self.files.paths.values(rows).tolist(), self.states.values(rows))
+
+
+class FileRanges(EncodedColumn):
+    """Images inside containers. A row of `index` is (file, offset, length, inflated length, CRC).
+
+    The last two are for members of a zip, and are -1 where they do not apply.
+    """
+
+    def __init__(self, files: Sequence[Stamp], index: Column) -> None:
+        self.files, self.index = list(files), index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def stamps(self) -> Sequence[Stamp]:
+        return [*self.files, *self.index.stamps()]
+
+    def identity(self) -> Any:
+        return self.index.identity()
+
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.index.values(rows)[:, 2:4].max(axis=1))
+
+    def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
+        file, start, length, inflated, _ = self.index.values(np.array([row]))[0].tolist()
+        return (
+            super().head(row)
+            if inflated >= 0
+            else _head(self.files[file].path, start, min(length, most))
+        )
+
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
+        files, starts, lengths, inflated, crcs = np.ascontiguousarray(self.index.values(rows).T)
+        buffer, addresses = file_ranges.read_stamped(self.files, files, starts, lengths, space)
+        inflations = [buffer]
+        pixels = self._files(rows, addresses, lengths, inflations)
+        for slot in np.flatnonzero(crcs >= 0).tolist():
+            data = pixels.file(slot) or b""
+            if inflated[slot] >= 0:
+                space.charge(int(inflated[slot]))
+                try:
+                    data = zlib.decompressobj(-15).decompress(data, inflated[slot] + 1)
+                except zlib.error as error:
+                    raise SlotError(slot, f"the zip member is damaged ({error})") from None
+                inflations.append(np.frombuffer(data, np.uint8))
+                pixels.addresses[slot], pixels.lengths[slot] = address_of(inflations[-1]), len(data)
+            if zlib.crc32(data) != crcs[slot]:
+                raise SlotError(slot, "the zip member is damaged (its CRC is wrong)")
+        return pixels
+
+
+class MappedFiles(EncodedColumn):
+    """Images laid end to end in mapped shards, so that only the bytes decoded are touched.
+
+    An extent's `rows` counts its bytes. `ends` holds where each image ends within its shard.
+    """
+
+    def __init__(self, blobs: Sequence[Extent], ends: Column, counts: Sequence[int]) -> None:
+        self.blobs = list(blobs)
+        self.offsets = Offsets(ends, counts, [blob.rows for blob in blobs])
+
+    def __len__(self) -> int:
+        return len(self.offsets.ends)
+
+    def stamps(self) -> Sequence[Stamp]:
+        return [*self._shards[0], *self.offsets.ends.stamps()]
+
+    def identity(self) -> Any:
+        return len(self), [(blob.stamp.path, blob.offset) for blob in self.blobs[:1]]
+
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        return self.offsets.locate(rows)[2]
+
+    @cached_property
+    def _shards(self) -> tuple[list[Stamp], np.ndarray]:
+        """Their stamps, and where the images start in each."""
+        return [blob.stamp for blob in self.blobs], np.array([blob.offset for blob in self.blobs])
+
+    @cached_property
+    def _maps(self) -> tuple[list[np.ndarray], np.ndarray, bool] | None:
+        """The maps, their addresses, and whether they are too large to expect in memory."""
+        if not may_map(len(self.blobs)):
+            return None
+        large = sum(blob.rows for blob in self.blobs) >= LARGE_FILE
+        maps = [map_file(blob.stamp, large) for blob in self.blobs]
+        return maps, np.array([address_of(data) for data in maps], np.int64), large
+
+    def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
+        shard, start, length = (int(found[0]) for found in self.offsets.locate(np.array([row])))
+        blob = self.blobs[shard]
+        return _head(blob.stamp.path, blob.offset + start, min(length, most))
+
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
+        stamps, headers = self._shards
+        shards, starts, lengths = self.offsets.locate(rows)
+        starts += headers[shards]
+        if self._maps is None:
+            buffer, addresses = file_ranges.read_stamped(stamps, shards, starts, lengths, space)
+            return self._files(rows, addresses, lengths, buffer)
+        maps, origins, large = self._maps
+        file_ranges.check_mapped(stamps, shards)
+        addresses = origins[shards] + starts
+        if large:
+            from pixfeed.kernels.reading import request_pages
+
+            request_pages(addresses, lengths)
+        return self._files(rows, addresses, lengths, maps)
+
+
+class RaggedImages(Column):
+    """Raw pixels of varying size: `blobs` holds each image's bytes and `sides` its size."""
+
+    def __init__(self, blobs: MappedFiles, sides: Column, spec: Spec) -> None:
+        self.blobs, self.sides, self.spec, self.inputs = blobs, sides, spec, [blobs, sides]
+
+    def __len__(self) -> int:
+        return len(self.sides)
+
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
+        pixels, sizes = self.blobs.take(rows, space), self.sides.values(rows)
+        sound = ((sizes > 0) & (sizes < 1 << 24)).all(axis=1)
+        sound &= sizes.prod(axis=1) * self.spec.bytes_per_pixel == pixels.lengths
+        if not sound.all():
+            raise SlotError(int(sound.argmin()), "its stored size is damaged; pack it again")
+        return ImageRefs.of_sizes(pixels.addresses, sizes, self.spec, pixels.owner)
+
+
+class DecodedInPython(Column):
+    """Image files that the fast decoders cannot give as they are wanted, such as with 16 bits.
+
+    `decode(data)` must pickle. The first file settles the dtype and the number of bands.
+    """
+
+    def __init__(self, files: EncodedColumn, decode: Callable[[bytes], np.ndarray]) -> None:
+        self.files, self.decode, self.has_file_per_row = files, decode, files.has_file_per_row
+        self.inputs, self.spec, failures = [files], files.spec, []
+        for row in range(min(len(files), _FIRST_FILES)):  # a bad one is reported when it is read
+            try:
+                (first,) = self._decoded(np.array([row]), Workspace())
+            except SlotError as error:
+                failures.append(error)
+            else:
+                self.spec = Spec((None, None, first.shape[2]), first.dtype)
+                return
+        if failures:
+            names = files.file_names()
+            name = "the first image" if names is None else names.values(np.arange(1))[0]
+            raise DataError(f"row 0 ({name}): {failures[0].reason}") from failures[0].__cause__
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def identity(self) -> Any:
+        return self.files.identity()
+
+    def row_states(self, rows: np.ndarray) -> np.ndarray:
+        return self.files.row_states(rows)
+
+    def file_names(self) -> Column | None:
+        return self.files.file_names()
+
+    def sizes(self, rows: np.ndarray, space: Workspace) -> np.ndarray:
+        with contextlib.suppress(SlotError):  # Pillow cannot open every TIFF
+            return self.files.sizes(rows, space)
+        return super().sizes(rows, space)
+
+    def _decoded(self, rows: np.ndarray, space: Workspace) -> list[np.ndarray]:
+        refs, images = self.files.take(rows, space), []
+        for slot in range(len(rows)):
+            try:
+                images.append(self.decode(refs.file(slot) or b""))
+            except DataError as error:
+                raise SlotError(slot, str(error)) from error.__cause__
+            space.charge(images[-1].nbytes)
+        return images
+
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
+        images = self._decoded(rows, space)
+        for slot, image in enumerate(images):
+            bands, wanted = image.shape[2], self.spec.channels
+            if (bands, image.dtype) != (wanted, self.spec.dtype):
+                found = f"it has {bands} bands of {image.dtype}, but the first is {self.spec}"
+                alike = "channels=3 to make them alike, or " * (
+                    bands != wanted and max(bands, wanted) <= 4
+                )
+                raise SlotError(slot, f"{found}. Pass {alike}skip_bad=True.")
+        return as_image_refs(images, self.spec)
+
+
+class ImageList(Column):
+    """Arrays in memory that differ in height and width. They are not copied."""
+
+    def __init__(self, images: Sequence[np.ndarray]) -> None:
+        self.images = list(images)
+        self.spec = Spec((None, None, images[0].shape[2]), images[0].dtype)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
+        return as_image_refs([self.images[row] for row in rows.tolist()], self.spec)
+
+
+def with_learnt_index(files: EncodedColumn) -> EncodedColumn:
+    """Gives a column of JPEGs that has no index one in the cache. Nothing is written yet."""
+    rows = np.unique(np.linspace(0, len(files) - 1, min(len(files), _LENGTHS_SAMPLED)).astype(int))
+    with contextlib.suppress(SlotError, DataError, OSError):  # it is reported when it is read
+        heads = (files.head(row, _TILE_TAG_WITHIN) for row in rows[:: len(rows) // 4 + 1])
+        untiled = [
+            head for head in heads if image_files.sniff(head) == "JPEG" and TILE_TAG not in head
+        ]
+        if files.jpeg_index is None and untiled and (size := slot_bytes(files.lengths(rows))):
+            paths = [stamp.path for stamp in files.stamps()[:1]]
+            files.jpeg_index = LearntIndex(digest(paths, files.identity(), size), size)
+    return files

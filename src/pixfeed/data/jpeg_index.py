@@ -1,0 +1,110 @@
+"""Where a column's JPEGs keep the checkpoints of their entropy decoder: a slot for each row.
+
+`kernels/jpeg/index.py` fills the slots, and trusts none that does not match its file.
+"""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Sequence
+
+import numpy as np
+
+from pixfeed.base import presence
+from pixfeed.base.errors import PixfeedError
+from pixfeed.base.home import writable_home
+from pixfeed.data.columns import Extent
+from pixfeed.data.image_refs import ImageRefs, address_of
+from pixfeed.kernels.codes import IndexSlot, Storage
+
+_SHARE = 0.025  # of the files' mean size, which is known only from a sample
+_LEAST_BYTES = 128  # with less room, too little is saved
+
+
+def slot_bytes(lengths: np.ndarray) -> int:
+    """For files such as these. 0 if they are too small to need an index."""
+    size = int(_SHARE * lengths.mean()) // 8 * 8 if len(lengths) else 0
+    return size if size >= _LEAST_BYTES else 0
+
+
+class _OpenFiles(list[int]):
+    """Descriptors that are closed as soon as the batch lets go of them."""
+
+    def __del__(self) -> None:
+        for descriptor in self:
+            os.close(descriptor)
+
+
+def with_slots(
+    refs: ImageRefs,
+    paths: Sequence[str],
+    files: np.ndarray,
+    offsets: np.ndarray,
+    size: int,
+    flags: int,
+) -> ImageRefs:
+    """Row k's slot lies in paths[files[k]]. An index is only a help, so it need not open."""
+    descriptors = _OpenFiles()
+    try:
+        for path in paths:
+            descriptors.append(os.open(path, flags, 0o644))
+    except OSError:
+        return refs
+    slots = np.stack([np.array(descriptors)[files], offsets, np.full(len(refs), size)], axis=1)
+    return refs.with_index(slots, descriptors)
+
+
+class JpegIndex:
+    def attach(self, refs: ImageRefs, rows: np.ndarray) -> ImageRefs:
+        raise NotImplementedError
+
+
+class LearntIndex(JpegIndex):
+    """A sparse file in the cache, which fills as the images are decoded."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self.name, self.size = name, size
+        presence.use(f"cache/checkpoints-{name}")
+
+    def attach(self, refs: ImageRefs, rows: np.ndarray) -> ImageRefs:
+        with contextlib.suppress(OSError, PixfeedError):
+            path = writable_home() / "cache" / f"checkpoints-{self.name}"
+            if not path.parent.is_dir():
+                path.parent.mkdir(parents=True, exist_ok=True)
+            flags = os.O_RDWR | os.O_CREAT
+            return with_slots(
+                refs, [str(path)], np.zeros_like(rows), rows * self.size, self.size, flags
+            )
+        return refs
+
+
+class PackedIndex(JpegIndex):
+    """A piece of each shard of a store, which is complete and never written to."""
+
+    def __init__(self, extents: Sequence[Extent], size: int) -> None:
+        self.paths, self.size = [extent.stamp.path for extent in extents], size
+        self.first_rows = np.cumsum([0, *(extent.rows for extent in extents)])
+        self.offsets = np.array([extent.offset for extent in extents])
+
+    def attach(self, refs: ImageRefs, rows: np.ndarray) -> ImageRefs:
+        shards = np.searchsorted(self.first_rows, rows, "right") - 1
+        used, files = np.unique(shards, return_inverse=True)
+        offsets = self.offsets[shards] + (rows - self.first_rows[shards]) * self.size
+        return with_slots(
+            refs, [self.paths[k] for k in used], files, offsets, self.size, os.O_RDONLY
+        )
+
+
+def learnt(refs: ImageRefs, size: int) -> np.ndarray:
+    """The complete slots of some files, for a store."""
+    from pixfeed.kernels.jpeg.decode import learn_index
+
+    slots = np.zeros((len(refs), size), np.uint8)
+    with tempfile.TemporaryFile() as file:
+        for slot in range(len(refs)):
+            if refs[slot].storage == Storage.ENCODED:
+                place = np.array(IndexSlot(file.fileno(), slot * size, size))
+                learn_index(refs[slot].address, refs[slot].length, address_of(place))
+        file.seek(0)
+        file.readinto(slots.data)
+    return slots

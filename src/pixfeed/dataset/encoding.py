@@ -1,0 +1,258 @@
+"""Turns rows of a dataset into what `pack` and `cache` write for them."""
+
+import dataclasses
+from collections.abc import Generator, Iterator
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, SlotError
+from pixfeed.base.memory import Workspace
+from pixfeed.base.tiles import TILE_TAG
+from pixfeed.codecs import image_files
+from pixfeed.codecs.conversion import AS_PILLOW, Conversion
+from pixfeed.codecs.tfrecords import frame, make_example
+from pixfeed.data import jpeg_index, outlines, roles
+from pixfeed.data.image_refs import ImageRefs, Images
+from pixfeed.data.roles import name_of
+from pixfeed.data.spec import UNKNOWN_BYTES, Lists, Spec
+from pixfeed.dataset import access
+from pixfeed.dataset.access import View
+from pixfeed.dataset.nodes import Request
+from pixfeed.dataset.plan_names import probe_rows
+from pixfeed.ops.planner import infer_spec, materialize
+from pixfeed.store.writing import Encoded, Json, Part, manifest_of
+
+Codec = Literal["auto", "raw", "original", "jpeg", "png"]
+Chunk = dict[str, Part]
+
+_LENGTHS_SAMPLED = 256
+
+
+class _Probe(NamedTuple):
+    """What some rows of a column turned out to be."""
+
+    spec: Spec | None
+    are_files: bool
+    sizes_differ: bool
+    exif: bool
+    conversion: Conversion | None = None
+
+
+def _probe_one(images: Images, spec: Spec | None) -> _Probe:
+    if not isinstance(images, ImageRefs):
+        return _Probe(
+            spec or (infer_spec(images, None) if len(images) else None), False, False, False
+        )
+    if not len(images) or images.file(0) is None:
+        return _Probe(images.spec, not len(images), False, False)
+    return _Probe(images.spec, True, False, bool(images[0].exif), images.conversion(0))
+
+
+def _probe(dataset: View, original: bool) -> dict[str, _Probe]:
+    """Row by row, since a concatenation may be files in one part and pixels in another."""
+    found: dict[str, list[_Probe]] = {name: [] for name in dataset.columns}
+    for rows in probe_rows(dataset)[:, None] if len(dataset) else [np.arange(0)]:
+        values = access.fetch(
+            dataset.node, rows, list(found), Request(Workspace(), original=original)
+        )
+        for name, spec in dataset.columns.items():
+            found[name].append(_probe_one(values[name], spec))
+    return {
+        name: _Probe(
+            probes[0].spec,
+            all(probe.are_files for probe in probes),
+            len({probe.spec for probe in probes}) > 1,
+            any(probe.exif for probe in probes),
+            probes[0].conversion,
+        )
+        for name, probes in found.items()
+    }
+
+
+def _slot_bytes(dataset: View, name: str) -> int:
+    """0 unless most of a sample are JPEGs that an index would help."""
+    lengths, helped = [], 0
+    for row in probe_rows(dataset, _LENGTHS_SAMPLED)[:, None]:
+        refs = access.fetch(dataset.node, row, [name], Request(Workspace(), original=True))[name]
+        file = (refs.file(0) if isinstance(refs, ImageRefs) else None) or b""
+        lengths.append(len(file))
+        helped += image_files.sniff(file) == "JPEG" and TILE_TAG not in file[:64]
+    return jpeg_index.slot_bytes(np.array(lengths)) if 2 * helped > len(lengths) else 0
+
+
+def _shrunk(image: np.ndarray, max_side: int | None) -> np.ndarray:
+    from PIL import Image
+
+    scale = (max_side or np.inf) / max(image.shape[:2])
+    if scale >= 1:
+        return image
+    height, width = (max(1, round(side * scale)) for side in image.shape[:2])
+    picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
+    return np.atleast_3d(np.asarray(picture.resize((width, height), Image.Resampling.BICUBIC)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    """`codec` applies to the image column. Other images of varying size are kept losslessly."""
+
+    dataset: View
+    codecs: dict[str, str]
+    decoding: dict[
+        str, tuple[bool, Conversion]
+    ]  # for the columns that keep their files; EXIF first
+    max_side: int | None
+    quality: int
+    slots: dict[str, int]  # for the columns of JPEGs that get an index, the bytes of each file's
+
+    @classmethod
+    def choose(
+        cls, dataset: View, codec: str, max_side: int | None, quality: int, records: bool
+    ) -> "Encoder":
+        checks.choice("codec", codec, get_args(Codec))
+        max_side = None if max_side is None else checks.integer("max_side", max_side, 1, 65_500)
+        image, names = dataset.schema.image_key, dataset.schema.names
+        if codec == "original" and max_side:
+            raise ConfigError("codec='original' keeps the bytes, so it cannot take max_side")
+        probes = _probe(dataset, codec == "original")
+        chosen, decoding = {}, {}
+        for name in names:
+            spec, wanted = dataset.columns[name], codec if name == image else "auto"
+            first, are_files, sizes_differ, exif, conversion = probes[name]
+            decoding[name] = exif, conversion or AS_PILLOW
+            is_mask = name_of(dataset.roles.get(name, "objects")) == "mask"
+            if first is not None and is_mask and not (spec and spec.is_fixed):
+                spec = first = Spec((None, None, 1), first.dtype)  # stored as a grey image
+            if first is None or not first.is_image:
+                continue
+            shrinks = name == image and max_side is not None
+            plain = first.dtype == np.uint8 and first.channels in (1, 3, 4) and not first.planar
+            if wanted == "auto" and are_files and not shrinks and len(dataset):
+                wanted = "keep"
+            elif wanted == "auto":
+                varies = sizes_differ if spec is None else not spec.is_fixed
+                wanted = "png" if plain and (varies or records) else "raw"
+            if wanted == "original" and not are_files:
+                raise ConfigError(
+                    "codec='original' needs image files with no transforms; use 'auto' instead"
+                )
+            if (wanted in ("jpeg", "png") or shrinks) and not plain:
+                what = "max_side" if shrinks else f"codec={wanted!r}"
+                raise ConfigError(f"{what} needs channels-last uint8 images, but these are {first}")
+            if wanted == "jpeg" and first.channels == 4:
+                raise ConfigError("codec='jpeg' would lose the fourth channel; add ToRGB() first")
+            if wanted == "raw" and records and spec and not spec.is_fixed and name in dataset.roles:
+                raise ConfigError(f"format='tfrecord' cannot hold {name!r}, which is {first}")
+            if wanted == "raw" and not (spec is None or spec.is_fixed or spec.planar or records):
+                wanted = "ragged"
+            chosen[name] = wanted
+        kept = [name for name in chosen if chosen[name] in ("original", "keep") and not records]
+        slots = {name: _slot_bytes(dataset, name) for name in kept}
+        return cls(
+            dataset, chosen, decoding, max_side, checks.integer("quality", quality, 1, 100), slots
+        )
+
+    def stored_row_bytes(self) -> int:
+        """A guess, for sizing shards: compressed images take a fifth of their pixels."""
+        sizes = {
+            name: spec.nbytes if spec else UNKNOWN_BYTES
+            for name, spec in self.dataset.columns.items()
+            if self.dataset.roles.get(name) != "instance_masks"  # runs take next to nothing
+        }
+        raw = ("raw", "ragged", "png", None)
+        return 1 + sum(n if self.codecs.get(name) in raw else n // 5 for name, n in sizes.items())
+
+    def _part(self, name: str, images: Images, space: Workspace) -> Part:
+        codec = self.codecs.get(name)
+        if self.dataset.roles.get(name) == "instance_masks":
+            return Lists(map(outlines.from_masks, materialize(images, space)), outlines.SPEC)
+        if codec in ("original", "keep") and isinstance(images, ImageRefs):
+            space.charge(int(images.lengths.sum()))
+            kept = self._files(images, *self.decoding[name], codec == "keep")
+            size = self.slots.get(name)
+            return kept._replace(slots=jpeg_index.learnt(images, size)) if size else kept
+        if codec is not None and name == self.dataset.schema.image_key and self.max_side:
+            images = [
+                _shrunk(image, self.max_side) for image in materialize(images, space)
+            ] or images
+        if codec in (None, "raw") or not len(images):
+            whole: Part = access.one_array(name, images, space)
+            return (
+                whole
+                if len(whole) or isinstance(whole, np.ndarray | Lists)
+                else np.empty((0, 1, 1), "u1")
+            )
+        made = [np.atleast_3d(image) for image in materialize(images, space)]
+        if codec == "ragged":
+            return made
+        if codec == "jpeg":
+            files = [image_files.encode_tiled(image, self.quality) for image in made]
+        else:
+            files = [image_files.encode(image, "PNG", compress_level=3) for image in made]
+        return Encoded(files, made[0].shape[2], exif=False)
+
+    def _files(
+        self, images: ImageRefs, exif: bool, conversion: Conversion, may_convert: bool
+    ) -> Encoded:
+        """The files' own bytes. Other rows, and files that are decoded otherwise, can be PNG."""
+        files = []
+        for slot in range(len(images)):
+            file = images.file(slot)
+            kind = image_files.sniff(file or b"")
+            is_alike = kind == "JPEG" or images.conversion(slot) == conversion
+            if file is not None and images[slot].exif == exif and is_alike:
+                if kind is None:
+                    raise SlotError(slot, "the file is not an image that pixfeed reads")
+            elif may_convert:
+                file = image_files.encode(
+                    materialize(images.take([slot]))[0], "PNG", compress_level=3
+                )
+            else:
+                raise SlotError(slot, "it is not a file like the first row; use codec='auto'")
+            files.append(file)
+        return Encoded(files, images.spec.channels, exif, conversion)
+
+    def chunk(self, rows: np.ndarray, space: Workspace) -> Chunk:
+        request = Request(space, original="original" in self.codecs.values())
+        values = access.fetch(self.dataset.node, rows, self.dataset.schema.names, request)
+        with access.naming_rows(self.dataset.node, rows):
+            return {name: self._part(name, images, space) for name, images in values.items()}
+
+    def manifest(self, shards: list[Json], **more: Any) -> Json:
+        """That of a store with these shards."""
+        ds = self.dataset
+        specs = {name: spec for name, spec in ds.columns.items() if spec}
+        left_alone = {name: None for name in ds.schema.left_alone if name in ds.columns}
+        return manifest_of(
+            shards,
+            **more,
+            roles={
+                name: roles.to_json(roles.Outlines() if role == "instance_masks" else role)
+                for name, role in (ds.roles | left_alone).items()
+            },
+            channels_first=[name for name, spec in specs.items() if spec.planar],
+            levels=[name for name, spec in specs.items() if spec.is_0_to_255],
+        )
+
+    def chunks(self, rows: range, threads: int) -> Generator[tuple[np.ndarray, Chunk], None, None]:
+        """Some rows, a chunk at a time. Even with no row there is one, which gives the shapes."""
+        ds = self.dataset
+        yield from access.sweep(ds.node, ds.schema.names, self.chunk, threads, rows)
+        if not len(ds):
+            yield np.arange(0), self.chunk(np.arange(0), Workspace())
+
+
+def as_records(chunk: Chunk, count: int) -> Iterator[bytes]:
+    """Framed tf.Examples. Arrays are flattened; their shapes are in the manifest."""
+    for k in range(count):
+        values = {
+            name: part.files[k] if isinstance(part, Encoded) else np.asarray(part[k])
+            for name, part in chunk.items()
+        }
+        for name, part in chunk.items():
+            if isinstance(part, Lists):
+                values[name] = np.asarray(part[k], part.spec.dtype)
+                if None in part.spec.shape[1:]:
+                    values[f"{name}/shape"] = np.array(part[k].shape)
+        yield frame(make_example(values))

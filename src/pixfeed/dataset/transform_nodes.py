@@ -1,0 +1,207 @@
+"""Nodes that transform values."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base.errors import ConfigError
+from pixfeed.base.hashing import key_of
+from pixfeed.base.memory import Workspace
+from pixfeed.data.image_refs import ImageRefs, sizes_of
+from pixfeed.data.schema import Schema
+from pixfeed.data.spec import Spec
+from pixfeed.dataset import following
+from pixfeed.dataset.access import stacked
+from pixfeed.dataset.annotations import check_counts, check_sizes, per_object
+from pixfeed.dataset.following import Roles
+from pixfeed.dataset.nodes import Gathering, Node, Request, Values
+from pixfeed.ops.base import Draws, Salted
+from pixfeed.ops.boxes import RecordCrop
+from pixfeed.ops.planner import Chain, infer_spec, route_for
+from pixfeed.ops.scenes import Scene
+from pixfeed.ops.sharing import run_together
+from pixfeed.ops.user import BatchTransform
+
+_CROP = Spec((4,), np.dtype(np.float32))
+
+
+@functools.lru_cache
+def map_key(seed: int) -> int:
+    """The key of the draws that a seed fixes."""
+    return key_of("map", seed)
+
+
+class Drawing(Node):
+    def _keyed_by(self, seed: int | None, is_random: bool, salts: int) -> None:
+        self.seed, self.key, self.salts = seed, map_key(seed or 0), salts
+        self.is_random = is_random
+        self.redraws |= is_random and seed is None
+
+    def _draws(self, rows: np.ndarray, request: Request) -> Draws:
+        return request.draws if request.draws and self.seed is None else Draws(self.key, rows)
+
+
+class Mapped(Drawing):
+    """A chain of transforms for each of some columns.
+
+    `followers` has, for a column whose pixels move, the roles of those that lie on it. `crops`
+    has, for each column that it adds, the picture whose crop that holds. `watched` has, for a
+    picture that goes through a user's function, the columns that need it to keep its size.
+    """
+
+    def __init__(
+        self,
+        parent: Node,
+        steps: Mapping[str, Salted],
+        seed: int | None,
+        salts: int,
+        followers: Mapping[str, Roles] | None = None,
+        crops: Mapping[str, tuple[str, RecordCrop]] | None = None,
+        watched: Mapping[str, set[str]] | None = None,
+    ) -> None:
+        followers, crops, watched = dict(followers or {}), dict(crops or {}), dict(watched or {})
+        is_random = any(step.is_random for chain in steps.values() for step, _ in chain)
+        # Two maps in a row become one chain, so that they fuse, unless their draws differ in kind.
+        if (
+            isinstance(parent, Mapped)
+            and (parent.seed == seed or not (is_random and parent.is_random))
+            and parent.fuses_with(steps, followers)
+        ):
+            followers, crops = parent.followers | followers, parent.crops | crops
+            watched = parent.watched | watched
+            earlier = {name: chain.steps for name, chain in parent.chains.items()}
+            steps = earlier | {name: earlier.get(name, ()) + more for name, more in steps.items()}
+            seed, is_random = seed if is_random else parent.seed, is_random or parent.is_random
+            parent = parent.parents[0]
+        self._inherit(parent)
+        self._keyed_by(seed, is_random, salts)
+        self.chains: dict[str, Chain] = {name: Chain(chain) for name, chain in steps.items()}
+        made = {name: chain.output(parent.specs[name]) for name, chain in self.chains.items()}
+        self.followers: dict[str, Roles] = followers
+        for picture, roles in followers.items():
+            for name, role in roles.items():
+                if name not in self.chains:
+                    made[name] = following.spec_after(name, role, parent.specs[name], made[picture])
+        self.crops: dict[str, tuple[str, RecordCrop]] = crops
+        # A column with a function of its own is the user's to keep in line.
+        own = {name for name, chain in steps.items() if not all(it.is_compiled for it, _ in chain)}
+        self.watched: dict[str, set[str]] = {k: v - own for k, v in watched.items() if v - own}
+        self.specs = parent.specs | made | dict.fromkeys(crops, _CROP)
+
+    def fuses_with(self, steps: Mapping[str, Salted], followers: Mapping[str, Roles]) -> bool:
+        """Not if a function of the user's on a mask or on boxes must come between their moves."""
+        moves = any(step.is_geometric for chain in steps.values() for step, _ in chain)
+        if self.crops and (moves or not self.crops.keys().isdisjoint(steps)):
+            return False
+        for picture, roles in (*self.followers.items(), *followers.items()):
+            if self.followers.get(picture, roles) != followers.get(picture, roles):
+                return False
+            if any(
+                role != "image" and name in (*steps, *self.chains) for name, role in roles.items()
+            ):
+                return False
+        return True
+
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
+        parent = self.parents[0]
+        follows = self.followers or self.crops
+        needs = self._needs(names) if follows else names
+        values = yield parent, rows, needs, request
+        draws, space = self._draws(rows, request), request.space
+        scenes = self._scenes(values) if (follows or self.watched) and len(rows) else {}
+        done = self._views(values, draws, space) if len(self.chains) > 1 else {}
+        for name, chain in self.chains.items():
+            scene = scenes.get(name)
+            if name in values and name not in done:
+                done[name] = chain.run(values[name], parent.specs[name], draws, space, scene)
+            elif scene is not None:
+                scene.follow(route_for(chain.steps, values[name].spec), draws)  # type: ignore[union-attr]
+        for picture, roles in self.followers.items():
+            if picture in scenes:
+                done |= following.carried(scenes[picture], roles, values, self.specs, space)
+        for name, (picture, record) in self.crops.items():
+            if name in names:
+                done[name] = record.of(scenes[picture]) if len(rows) else np.empty((0, 4), "f4")
+        unasked = set(needs) - set(names) if follows else ()
+        return {name: value for name, value in (values | done).items() if name not in unasked}
+
+    def _needs(self, names: Sequence[str]) -> list[str]:
+        """With the pictures that these columns lie on, and those pictures' boxes."""
+        needs = names = [self.crops[name][0] if name in self.crops else name for name in names]
+        for picture, roles in self.followers.items():
+            looks = picture in names and any(it.needs_boxes for it, _ in self.chains[picture].steps)
+            if looks or not roles.keys().isdisjoint(names):
+                needs = [*needs, picture, following.boxes_among(roles) or picture]
+        return list(dict.fromkeys(needs))
+
+    def _scenes(self, values: Values) -> dict[str, Scene]:
+        """For each picture on which something lies, and for each second picture of that."""
+        scenes: dict[str, Scene] = {}
+        for picture, roles in self.followers.items():
+            if picture in values and not roles.keys().isdisjoint(values):
+                sizes = check_sizes(values, picture, roles, self.parents[0].specs)
+                check_counts(values, [name for name in per_object(roles) if name in values])
+                boxes: Any = values.get(following.boxes_among(roles) or "")
+                seconds = [
+                    name for name, role in roles.items() if role == "image" and name in values
+                ]
+                scenes |= {name: Scene(sizes, boxes) for name in (picture, *seconds)}
+        traced = {picture for picture, _ in self.crops.values()}
+        traced |= {picture for picture, names in self.watched.items() if names & values.keys()}
+        for picture in (traced & values.keys()) - scenes.keys():
+            scenes[picture] = Scene(check_sizes(values, picture, {}, self.parents[0].specs))
+        return scenes
+
+    def _views(self, values: Values, draws: Draws, space: Workspace) -> Values:
+        """Those columns that are made from the very same files."""
+        refs = next((values[name] for name in self.chains if name in values), None)
+        if not isinstance(refs, ImageRefs) or refs.spec.is_fixed:
+            return {}
+        chains = {name: chain for name, chain in self.chains.items() if values.get(name) is refs}
+        programs = {
+            k: found for k, chain in chains.items() if (found := chain.only_program(refs.spec))
+        }
+        made = run_together([*programs.values()], refs, draws, space) if len(programs) > 1 else None
+        return dict(zip(programs, made, strict=True)) if made else {}
+
+
+class Batched(Drawing):
+    """One transform that needs the whole batch. It may add columns that were not asked for."""
+
+    def __init__(
+        self,
+        parent: Node,
+        schema: Schema,
+        transform: BatchTransform,
+        seed: int | None,
+        watched: set[str],
+    ) -> None:
+        """`watched` are the columns that must change too if the images change their size."""
+        self._inherit(parent)
+        self.watched = watched
+        self.transform, self.salt, self.per_batch = transform, parent.salts, True
+        self._keyed_by(seed, transform.is_random, self.salt + transform.is_random)
+        self.names, self.keys = schema.names, schema.keys
+        self.made = transform.outputs({name: self.specs[name] for name in self.names}, self.keys)
+        self.specs = self.specs | self.made
+
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
+        parent = self.parents[0]
+        if self.made.keys().isdisjoint(names):
+            return (yield parent, rows, names, request)
+        if request.draws is None:
+            name = type(self.transform).__name__
+            raise ConfigError(f"{name} depends on the batch, so it works only in a Loader")
+        wanted = list(dict.fromkeys([*self.names, *(n for n in names if n in parent.specs)]))
+        batch = stacked((yield parent, rows, wanted, request), request.space)
+        spec = parent.specs[self.keys[0]] or infer_spec(batch[self.keys[0]], None)
+        draws, image = self._draws(rows, request), self.keys[0]
+        made = self.transform.apply_batch(batch, spec, self.keys, draws, self.salt)
+        if any(made[name] is batch[name] for name in self.watched.intersection(names)):
+            after = infer_spec(made[image], spec)
+            if after.is_image:
+                scene = Scene(sizes_of(batch[image], spec.planar))
+                scene.check(sizes_of(made[image], after.planar), self.transform)
+        return {name: value for name, value in made.items() if name in names or name not in wanted}

@@ -1,0 +1,170 @@
+"""Finds a layout's splits: in the names of its folders, or in lists of ids such as train.txt."""
+
+import collections
+import functools
+import posixpath
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from pixfeed.formats.containers import text_files
+from pixfeed.formats.containers.members import Member
+from pixfeed.formats.layouts import naming
+from pixfeed.formats.layouts.partners import Folder
+from pixfeed.ops.corruption_names import CORRUPTIONS, LEVELS
+
+_CORRUPTED = {(name, str(level)) for name in CORRUPTIONS for level in LEVELS}
+
+
+class SplitFolder(NamedTuple):
+    """A folder's split, and the levels of its path that say so."""
+
+    name: str
+    levels: tuple[int, ...]
+
+
+def wrappers(folders: Sequence[Folder], archive: str) -> int:
+    """How many leading folders only wrap the data, as an archive's top folder does."""
+    depth = 0
+    while len({parts[depth : depth + 1] for parts in folders}) == 1 and len(folders[0]) > depth:
+        name, leaf = folders[0][depth], any(len(parts) == depth + 1 for parts in folders)
+        deeper = any(len(parts) > depth + 1 for parts in folders)
+        if naming.is_split(name) or folders[0][depth : depth + 2] in _CORRUPTED:
+            break
+        if leaf and name != archive and not (archive and deeper):
+            break
+        depth += 1
+    return depth
+
+
+def _tops_are_splits(folders: Sequence[Folder]) -> bool:
+    """A split word alone does not tell: "train" and "test_tube" are also classes."""
+    tops = {parts[0] for parts in folders}
+    with_subfolders = {parts[0] for parts in folders if len(parts) > 1}
+    exact = set(filter(naming.is_split, tops))
+    if exact and (exact == tops or exact & with_subfolders or len(exact) > 1):
+        return True
+    words = {name: word for name in tops if (word := naming.split_in(name)[0])}
+    if len(words) == len(tops) and with_subfolders == tops:
+        return True
+    if len({naming.split_in(name)[1] for name in words}) < len(words):  # they differ in it alone
+        return len(set(words.values())) > 1
+    several = len(set(words.values())) > 1
+    return several and (len(words) == len(tops) or bool(with_subfolders & words.keys()))
+
+
+def of_folders(folders: Sequence[Folder]) -> dict[Folder, SplitFolder]:
+    """The split of each folder that has one. The result is empty if no level names splits."""
+    inner = [parts for parts in folders if parts]
+    if not inner:
+        return {}
+    if all(parts[:2] in _CORRUPTED for parts in inner):
+        return {parts: SplitFolder("_".join(parts[:2]), (0, 1)) for parts in inner}
+    if _tops_are_splits(inner):
+        names = naming.split_names(parts[0] for parts in inner)
+        doubled = {parts[0] for parts in inner} - {p[0] for p in inner if p[1:2] != p[:1]}
+        return {p: SplitFolder(names[p[0]], (0, 1) if p[0] in doubled else (0,)) for p in inner}
+    seconds = {parts[1] if len(parts) > 1 else "" for parts in inner}
+    if len(seconds) > 1 and all(map(naming.is_split, seconds)):  # as in cat/train and cat/test
+        names = naming.split_names(seconds)
+        return {parts: SplitFolder(names[parts[1]], (1,)) for parts in inner}
+    return {}
+
+
+_MOST_LISTS, _LINES_TRIED = 64, 20
+
+
+class Listed(NamedTuple):
+    """One split, as its list gives it."""
+
+    path: str
+    rows: list[int]
+    left_out: list[str]  # why some of its lines give no row
+
+
+def is_list(path: str) -> bool:
+    """Whether a file is named as a split's list."""
+    stem, extension = posixpath.splitext(posixpath.basename(path).lower())
+    return extension in (".txt", ".lst") and bool(naming.split_in(stem)[0] or "trainval" in stem)
+
+
+def _finder(images: Sequence[str]) -> Callable[[str], list[int]]:
+    """A function from a line to its rows. A line ends as a row's path does, or names its folder."""
+    stems = [posixpath.splitext(path)[0] for path in images]
+
+    @functools.cache
+    def by_ending(depth: int, of_folders: bool) -> dict[str, list[int]]:
+        rows = collections.defaultdict(list)
+        for row, path in enumerate(map(posixpath.dirname, stems) if of_folders else stems):
+            rows["/".join(path.split("/")[-depth:])].append(row)
+        return dict(rows)
+
+    def find(line: str) -> list[int]:
+        for cell in dict.fromkeys([line, line.split()[0]]):  # a mask's path may follow
+            parts = [part for part in cell.replace("\\", "/").split("/") if part not in ("", ".")]
+            if parts and naming.looks_like_image(parts[-1]):
+                parts[-1] = posixpath.splitext(parts[-1])[0]
+            for start in range(len(parts)):  # the path may be of another machine
+                rows = by_ending(len(parts) - start, False).get("/".join(parts[start:]), [])
+                if len(rows) == 1:
+                    return rows
+            if parts and (rows := by_ending(len(parts), True).get("/".join(parts), [])):
+                return rows
+        return []
+
+    return find
+
+
+def _split_names(paths: Sequence[str]) -> dict[str, str]:
+    """Lists in several folders, as for two years of a challenge, are told apart by those."""
+    depth = min(path.count("/") for path in paths)
+    stems = {
+        path: posixpath.splitext(path)[0].split("/") for path in paths if path.count("/") == depth
+    }
+    kept = 1 if len({parts[-1] for parts in stems.values()}) == len(stems) else 2
+    names = {path: "_".join(parts[-kept:]) for path, parts in stems.items()}
+    splits = naming.split_names(names.values())
+    return {path: splits[name] for path, name in names.items()}
+
+
+def _without_leaks(listed: dict[str, Listed], images: Sequence[str]) -> None:
+    """A row that is listed for training and for testing is in neither."""
+    plain = {split: own for split, own in listed.items() if split.lower() in naming.SPLIT_NAMES}
+    training = naming.find_split("train", plain)
+    for split, own in plain.items():
+        if training in (None, split) or not (
+            both := set(own.rows) & set(plain[str(training)].rows)
+        ):
+            continue
+        for one in (own, plain[str(training)]):
+            one.rows[:] = [row for row in one.rows if row not in both]
+            one.left_out.append(
+                f"{len(both):,} images are listed for both {training} and {split}, first "
+                f"{images[min(both)]}"
+            )
+
+
+def of_lists(
+    images: Sequence[str], others: Sequence[str], member: Callable[[str], Member]
+) -> dict[str, Listed]:
+    """The splits that the lists among the other files give, with the rows in the lists' order."""
+    paths = [path for path in others if is_list(path)]
+    find, lines = _finder(images) if paths else None, {}
+    for path in paths if find and len(paths) <= _MOST_LISTS else ():
+        found = [(number, k) for number, k in text_files.lines(member(path)) if k[0] != "#"]
+        if 2 * sum(bool(find and find(k)) for _, k in found[:_LINES_TRIED]) >= max(
+            1, len(found[:_LINES_TRIED])
+        ):
+            lines[path] = found
+    if not lines or not find:
+        return {}
+    listed = {}
+    for path, split in _split_names(list(lines)).items():
+        rows = [find(line) for _, line in lines[path]]
+        listed[split] = Listed(path, [row for some in rows for row in some], [])
+        if missing := [line for line, some in zip(lines[path], rows, strict=True) if not some]:
+            listed[split].left_out.append(
+                f"{len(missing):,} of the {len(rows):,} lines of {path} name no image or several, "
+                f"first line {missing[0][0]}: {missing[0][1][:80]!r}"
+            )
+    _without_leaks(listed, images)
+    return listed

@@ -1,0 +1,268 @@
+"""Checks the annotations that a reader finds against their images, and keeps them in the cache."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixfeed.base.errors import DataError
+from pixfeed.codecs import image_files
+from pixfeed.codecs.image_files import Header
+from pixfeed.data import outlines
+from pixfeed.data.columns import Column
+from pixfeed.data.roles import Keypoints, Outlines, Role
+from pixfeed.data.schema import Assumption
+from pixfeed.data.spec import Lists, list_spec
+from pixfeed.dataset.annotations import box_fault, look_normalised
+from pixfeed.formats.containers.trees import Tree
+from pixfeed.formats.objects.alignment import Fitter, Size
+from pixfeed.formats.rows import ClassNames, Rows, Split
+from pixfeed.kernels.codes import FINE, Outline
+from pixfeed.store.writing import Json, Part, ShardWriter
+
+# The shape of an entry, the dtype and the role of each list column that a reader may give.
+_LISTS: dict[str, tuple[tuple[int, ...], Any, Role | None]] = {
+    "boxes": ((4,), np.float32, "boxes"),
+    "box_labels": ((), np.int64, "objects"),
+    "iscrowd": ((), np.int64, "objects"),
+    "keypoints": ((3,), np.float32, "keypoints"),
+    "instance_masks": ((), np.int32, Outlines()),
+    "category_ids": ((), np.int64, "objects"),
+    "area": ((), np.float32, "objects"),
+    "difficult": ((), np.int64, "objects"),
+    "truncated": ((), np.int64, "objects"),
+    "captions": ((), str, None),
+}
+_SPARE = ("instance_masks", "category_ids", "area", "difficult", "truncated")
+_CHUNK_ROWS, _HEADS = 2048, (1 << 12, 1 << 17)
+_FARTHEST_CORNER = 4  # in sides of the image. The time to fill a polygon grows with its edges
+
+
+class Sample(NamedTuple):
+    """One row. `place` names it in messages. One with no `image`, or with a `fault`, is bad.
+
+    `values` has its lists, where "instance_masks" has the parts of each object's outline.
+    """
+
+    place: str
+    image: str | None
+    id: str | int
+    values: Mapping[str, Any]
+    size: Size | None = None  # what the annotations say that it is
+    fault: str | None = None
+    mask: str | None = None  # the path of its class map
+
+
+class SplitFacts:
+    """What holds for all rows of a split. A reader fills it in before it gives its first sample.
+
+    One that `is_dry` wants only the class names, and so looks at no image.
+    """
+
+    def __init__(self, tree: Tree, exif: bool, is_dry: bool = False) -> None:
+        self.tree, self.exif, self.is_dry = tree, exif, is_dry
+        self.columns = ["boxes", "box_labels"]
+        self.names: ClassNames | None = None  # what "box_labels" stands for, if it has names
+        self.keypoints = 0
+        self.flip: list[tuple[int, int]] | None = None  # None if the keypoints' pairs are not known
+        self.needs_masks = False  # whether a bad outline makes its row bad
+        self.assumptions: list[str] = []
+        self.left_out: list[str] = []
+        self._last: tuple[str, Header] | None = None
+
+    def header(self, path: str) -> Header:
+        if self._last is None or self._last[0] != path:
+            member, head, found = self.tree.member(path), b"", None
+            with member.open() as file:
+                for most in _HEADS:
+                    if found := image_files.jpeg_header(head := head + file.read(most)):
+                        break
+            self._last = path, found or image_files.header(member.read())
+        return self._last[1]
+
+    def size(self, path: str | None) -> Size:
+        """An image's height and width as it is served, for annotations that are shares of them."""
+        return (1, 1) if self.is_dry or path is None else self.header(path).size(self.exif)
+
+
+Samples = Callable[[SplitFacts], Iterable[Sample]]
+
+
+def _without_far_corners(objects: Sequence[Sequence[outlines.Part]], size: Size) -> Sequence[Any]:
+    def is_far(kind: Outline, values: bytes) -> bool:
+        reach = np.abs(np.frombuffer(values, np.int32)).max(initial=0) / FINE
+        return kind == Outline.POLYGON and reach > (_FARTHEST_CORNER + 1) * max(size)
+
+    whole = b"".join(
+        values for parts in objects for kind, values in parts if kind == Outline.POLYGON
+    )
+    if not is_far(Outline.POLYGON, whole):
+        return objects
+    return [[(Outline.BAD, b"") if is_far(*part) else part for part in parts] for parts in objects]
+
+
+class _Builder:
+    """One pass over the samples."""
+
+    def __init__(self, index: SplitFacts, fitter: Fitter) -> None:
+        self.index, self.fitter = index, fitter
+        self.missing: list[str] = []
+        self.faults: dict[int, str] = {}
+        self.rows, self.first_normalised, self.has_pixels = 0, "", False
+
+    def _values(self, sample: Sample, image: str) -> Mapping[str, Any]:
+        """Raises ValueError for bad annotations."""
+        values, index = sample.values, self.index
+        boxes = np.array(values.get("boxes", ()), np.float32).reshape(-1, 4)
+        if fault := sample.fault or box_fault(boxes):
+            raise ValueError(fault)
+        if look_normalised(boxes):
+            self.first_normalised = self.first_normalised or sample.place
+        else:
+            self.has_pixels |= bool(boxes.max(initial=0) > 1)
+        size = sample.size or (1, 1)
+        if "instance_masks" in index.columns or (sample.size and len(boxes)):
+            with contextlib.suppress(DataError):  # a damaged image is reported when it is read
+                values = (
+                    self.fitter.fitted(values, sample.size, index.header(image))
+                    if sample.size
+                    else values
+                )
+                size = index.size(image)
+        if "instance_masks" not in index.columns:
+            return values
+        objects = _without_far_corners(values.get("instance_masks", ()), size)
+        if index.needs_masks and objects is not values.get("instance_masks", objects):
+            raise ValueError("a polygon has a corner far outside the image")
+        return {**values, "instance_masks": outlines.coded(*size, objects)}
+
+    def _checked(self, samples: Iterable[Sample]) -> Iterable[Sample]:
+        """A row with a fault stays, with no objects, so that it can be left out by its number."""
+        for sample in samples:
+            if sample.image is None:
+                self.missing.append(sample.place)
+                continue
+            try:
+                yield sample._replace(values=self._values(sample, sample.image))
+            except ValueError as error:
+                self.faults[self.rows] = f"{sample.place}: {error}"
+                yield sample._replace(values={"instance_masks": outlines.coded(1, 1, [])})
+            self.rows += 1
+
+    def _chunk(self, samples: Sequence[Sample]) -> dict[str, Part]:
+        index = self.index
+        chunk: dict[str, Part] = dict(index.tree.located([str(sample.image) for sample in samples]))
+        if "segmentation" in index.columns:
+            masks = index.tree.located([str(sample.mask or sample.image) for sample in samples])
+            chunk |= {f"mask_{name}": values for name, values in masks.items()}
+        for name in (name for name in index.columns if name in _LISTS):
+            entry, dtype, _ = _LISTS[name]
+            entry = (index.keypoints, *entry) if name == "keypoints" else entry
+            rows = [sample.values.get(name, []) for sample in samples]
+            if dtype is not str:
+                rows = [np.asarray(row, dtype).reshape(len(row), *entry) for row in rows]
+            chunk[name] = Lists(rows, list_spec(entry, dtype))
+        ids = [sample.id for sample in samples]
+        return chunk | {"image_id": np.array(ids, object if isinstance(ids[0], str) else np.int64)}
+
+    def write(self, samples: Iterable[Sample], writer: ShardWriter) -> None:
+        checked = iter(self._checked(samples))
+        while some := list(itertools.islice(checked, _CHUNK_ROWS)):
+            writer.append(self._chunk(some))
+
+    def notes(self, where: str) -> Json:
+        if self.first_normalised and not self.has_pixels:
+            raise DataError(
+                f"{self.first_normalised}, and all the others: the boxes look normalised, from 0 "
+                "to 1, but must be in pixels. For a table, pass normalized=True."
+            )
+        index, total = self.index, self.rows + len(self.missing)
+        if self.missing:
+            index.left_out.append(
+                f"{len(self.missing):,} of {total:,} listed images are missing, first "
+                f"{self.missing[0]}. If they are elsewhere, pass root="
+            )
+        if self.faults:
+            first = next(iter(self.faults.values()))
+            index.left_out.append(
+                f"{len(self.faults):,} of {total:,} images have bad annotations, first {first}"
+            )
+        if not self.rows:
+            raise DataError(f"{where}: {'. '.join(index.left_out) or 'there are no images'}")
+        said = [*index.assumptions, *sorted(self.fitter.lessons)]
+        return {
+            "names": index.names,
+            "flip": index.flip,
+            "said": said,
+            "left_out": index.left_out,
+            "bad": list(self.faults),
+        }
+
+
+class Objects(NamedTuple):
+    """One split's annotations. `identity` has all that `samples` depends on, but for files."""
+
+    tree: Tree
+    source: str  # the path that they are read from
+    identity: Any
+    samples: Samples
+    exif: bool | None = None
+    spare: Collection[str] = ()
+
+    def _build(self, writer: ShardWriter) -> Json:
+        fitter = Fitter(self.exif is not False)
+        for is_last in (False, True):
+            builder = _Builder(SplitFacts(self.tree, fitter.exif), fitter)
+            builder.write(self.samples(builder.index), writer)
+            if is_last or not fitter.is_stale:
+                break
+            writer.restart()
+        return builder.notes(self.tree.shown(self.source))
+
+    def rows(self) -> Rows:
+        entry = self.tree.cached(
+            "objects", (self.source, self.identity, self.exif is False), self._build
+        )
+        stored, notes, tree = dict(entry.columns), entry.notes, self.tree
+
+        def files(prefix: str) -> tuple[Column, Column]:
+            names = [name for name in ("path", "place") if prefix + name in stored]
+            return tree.images({name: stored.pop(prefix + name) for name in names})
+
+        images, paths = files("")
+        masks = {"segmentation": files("mask_")[0]} if "mask_path" in stored else {}
+        roles: dict[str, Any] = {name: _LISTS[name][2] for name in stored if name in _LISTS}
+        roles |= {"keypoints": Keypoints(notes["flip"])} if "keypoints" in roles else {}
+        return Rows(
+            {"image": images} | masks | stored,
+            keys=("image", None),
+            names={"box_labels": ClassNames(*notes["names"])}
+            if notes["names"] and "box_labels" in stored
+            else {},
+            roles={name: role for name, role in roles.items() if role}
+            | dict.fromkeys(masks, "mask"),
+            spare=(*_SPARE, *self.spare),
+            paths=paths,
+            watched=[
+                *tree.stamps,
+                *([tree.member(self.source).stamp] if tree.is_file(self.source) else []),
+            ],
+            assumptions=[*map(Assumption, notes["said"])],
+            left_out=notes["left_out"],
+            picked=np.delete(np.arange(len(images)), notes["bad"]) if notes["bad"] else None,
+        )
+
+    def class_names(self) -> dict[str, ClassNames]:
+        """A reader knows them by its first sample."""
+
+        def build(writer: ShardWriter) -> Json:
+            next(iter(self.samples(index := SplitFacts(self.tree, True, is_dry=True))), None)
+            return {"names": index.names}
+
+        names = self.tree.cached("names", (self.source, self.identity), build).notes["names"]
+        return {"box_labels": ClassNames(*names)} if names else {}
+
+    def as_split(self) -> Split:
+        return Split(self.rows, self.class_names)

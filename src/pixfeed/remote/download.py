@@ -1,0 +1,190 @@
+"""Fetches one file: mirrors, retries, resuming, checksums, and publication by rename."""
+
+import filecmp
+import functools
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pixfeed.base import files, urls
+from pixfeed.base.errors import DownloadError, Mismatch
+from pixfeed.base.home import can_write, in_home, writable_home
+from pixfeed.base.progress import Advance, progress
+from pixfeed.base.stamps import Stamp
+
+if TYPE_CHECKING:  # importing requests takes a tenth of a second, which local data does not pay
+    from pixfeed.remote.servers import Body, Object
+
+# read(offset, version): the file from that offset if it is still that version, and else whole.
+Read = Callable[[int, str | None], "Body"]
+Result = TypeVar("Result")
+_WEB_PAGE = re.compile(rb"\W*(<!--.*?-->\s*)*<?(!?doctype html|html|head)\b", re.I | re.S)
+
+
+@dataclass(frozen=True)
+class File:
+    """Where a file can be downloaded, tried in order, and whatever is known to check it by."""
+
+    urls: Sequence[str] = ()
+    size: int | None = None
+    sha256: str | None = None
+    md5: str | None = None
+    crc32c: str | None = None
+
+
+def _reader(source: str) -> Read:
+    from pixfeed.remote.servers import Disk, server_for
+
+    if urls.is_url(source) and not source.startswith("file://"):
+        if urls.offline():
+            raise DownloadError("not tried, because PIXFEED_OFFLINE is set")
+        return functools.partial(server_for(source).read, source)
+    if not os.path.isfile(local := os.path.expanduser(source.removeprefix("file://"))):
+        raise DownloadError("there is no such file")
+    return functools.partial(Disk().read, local)
+
+
+def _expected(file: File) -> tuple[str, str | None]:
+    """The algorithm and the checksum to go by. A CRC is given only where speed matters most."""
+    if file.crc32c:
+        return "crc32c", file.crc32c
+    return ("md5", file.md5) if file.md5 and not file.sha256 else ("sha256", file.sha256)
+
+
+def mismatch(path: Path, file: File) -> str | None:
+    """How a file differs from what is known of it."""
+    (algorithm, wanted), size = _expected(file), path.stat().st_size
+    if file.size not in (None, size):
+        return f"it has {size:,} bytes instead of {file.size:,}"
+    if wanted and (found := files.checksum(path, algorithm)) != wanted.lower():
+        return f"its {algorithm} checksum is {found} instead of {wanted}"
+    return None
+
+
+def _part(path: Path) -> Path:
+    return path.with_name(f".{path.name}.part")
+
+
+def bytes_held(path: Path) -> int:
+    """How much of a file an earlier transfer has left."""
+    return _part(path).stat().st_size if _part(path).exists() else 0
+
+
+def _attempt(read: Read, path: Path, file: File, advance: Advance, durable: bool) -> "Object":
+    """Bring the part file to the end. Pieces join only if a version or checksum vouches for it."""
+    from pixfeed.remote.servers import Dropped, Object
+
+    part, held, has_checksum = _part(path), bytes_held(path), _expected(file)[1] is not None
+    if held and has_checksum and file.size in (None, held) and not mismatch(part, file):
+        return Object(held, None)
+    version = None if has_checksum else files.read_json(_note(part))
+    try:
+        offset, blocks, about = read(held if has_checksum or version else 0, version)
+    except FileNotFoundError as error:
+        raise DownloadError(f"it was not found ({error})") from None
+    size = file.size if about.size is None else about.size
+    files.require_space(path.parent, (size or 0) - held, f"Downloading {path.name}")
+    advance(offset - held)
+    with open(part, "ab" if offset else "wb") as out:
+        if not has_checksum:
+            files.write_json(_note(part), about.version)
+        for block in blocks:
+            if not out.tell() and _WEB_PAGE.match(block) and path.suffix not in (".html", ".htm"):
+                raise DownloadError("it sent a web page instead of the file")
+            out.write(block)
+            advance(len(block))
+            if file.size is not None and out.tell() > file.size:
+                break
+        if durable:
+            out.flush()
+            os.fsync(out.fileno())
+    if (reached := bytes_held(path)) < min(size or 0, file.size or size or 0):
+        raise Dropped(f"the transfer ended at {reached:,} of {size:,} bytes")
+    if problem := mismatch(part, file):
+        part.unlink()
+        advance(-reached)
+        raise (Dropped if offset else Mismatch)(problem)
+    return about
+
+
+def retrying(attempt: Callable[[], Result], progress: Callable[[], int]) -> Result:
+    """Repeat a transfer that breaks off. An attempt that gets further is not counted."""
+    from pixfeed.remote import servers
+
+    retry = fresh = servers.RETRY.new(total=servers.RETRY.read)
+    furthest = progress()
+    while True:
+        try:
+            return attempt()
+        except servers.Dropped as error:
+            if progress() > furthest:
+                furthest, retry = progress(), fresh
+            if not retry.total:
+                raise servers.Dropped(f"{error}, after {len(retry.history) + 1} attempts") from None
+            retry = retry.increment()
+            retry.sleep()
+
+
+def transfer(
+    read: Read, path: Path, file: File, advance: Advance, durable: bool = True
+) -> "Object":
+    """Fetch a file to `path`, or raise DownloadError.
+
+    Unless it is `durable`, a power cut may leave the file with its name but without its bytes.
+    """
+    advance(bytes_held(path))
+    about = retrying(lambda: _attempt(read, path, file, advance, durable), lambda: bytes_held(path))
+    _note(_part(path)).unlink(missing_ok=True)
+    if path.is_file() and filecmp.cmp(path, _part(path), shallow=False):
+        _part(path).unlink()  # whoever has the old copy open can go on with it
+    else:
+        os.replace(_part(path), path)
+    return about
+
+
+def _note(path: Path) -> Path:
+    return path.with_name(f".{path.name}.checked")
+
+
+def is_checked(path: Path, version: Any) -> bool:
+    """Whether the file is as it was when it last passed as this version."""
+    return path.is_file() and files.read_json(_note(path)) == [*Stamp.of(path)[1:3], version]
+
+
+def mark_checked(path: Path, version: Any) -> None:
+    files.write_json(_note(path), [*Stamp.of(path)[1:3], version])
+
+
+def download(relative: str, file: File, sources: Sequence[str], advice: str = "") -> Path:
+    """The file at `relative` in the home, fetched unless a sound copy is there."""
+    path, version = in_home(relative), _expected(file)[1]
+    if is_checked(path, version) or (
+        path.is_file() and not can_write(path.parent) and not mismatch(path, file)
+    ):
+        return path
+    path, reasons = writable_home() / relative, []
+    with files.locked(path):
+        if is_checked(path, version):
+            return path
+        if path.is_file():  # put there by hand, or changed since
+            if (problem := mismatch(path, file)) is None:
+                mark_checked(path, version)
+                return path
+            reasons.append(f"{path}: {problem}")
+        for source in sources:
+            try:
+                with progress(path.name, file.size, in_bytes=True) as advance:
+                    transfer(_reader(source), path, file, advance)
+            except DownloadError as error:
+                reasons.append(urls.redact(f"{source}: {error}"))
+                continue
+            mark_checked(path, version)
+            return path
+    listed = "".join(f"\n  {reason}" for reason in reasons)
+    raise DownloadError(
+        f"could not get {path.name}.{listed}\n{advice or 'Download it by hand'}, "
+        f"and put it at {path} or in a folder given as data_dir."
+    )

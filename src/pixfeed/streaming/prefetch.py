@@ -1,0 +1,296 @@
+"""Looks ahead in a loader's order to fetch shards in time, and checks that they fit."""
+
+import collections
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from pixfeed.base import system
+from pixfeed.base.errors import ConfigError, DataError, warn
+from pixfeed.dataset.blocks import runs_of
+from pixfeed.dataset.nodes import Node, StreamedLeaf
+from pixfeed.dataset.samplers import Sampler
+from pixfeed.loader import ranks
+from pixfeed.streaming.ledger import Urgency
+from pixfeed.streaming.supply import PAUSE, Supply, Turn
+
+Job = TypeVar("Job")
+Use = tuple[Supply, int]
+
+_FETCHERS, _SECONDS_TO_LET_GO = 8, 1
+# The horizon grows by so many jobs for each that is started, so that the first does not wait.
+_JOBS_AT_A_TIME, _MOST_JOBS = 16, 8192
+
+# All plans share one lock, which a fork waits for, so that the child can go on with its loop.
+_LOCK = threading.RLock()
+system.hold_during_fork(_LOCK)
+
+
+class Share(NamedTuple):
+    """What one rank may take of a supply's cache, for what it reads and fetches ahead."""
+
+    shards: int
+    bytes: int
+
+
+def _shards_under(node: Node, rows: np.ndarray) -> Iterator[Use]:
+    for leaf, own in node.descend(rows):
+        if isinstance(leaf, StreamedLeaf):
+            yield from ((leaf.supply, shard) for shard in leaf.shards_of(own))  # type: ignore[attr-defined]
+
+
+class _PlannedTurn(Turn):
+    def __init__(self, plan: "Lookahead[Job]", uses: list[Use]) -> None:
+        self.plan, self.uses, self.stopped = plan, uses, plan.stopped
+
+    def is_next(self) -> bool:
+        return self.plan.is_next(self)
+
+    def done(self, supply: Supply, shard: int) -> None:
+        self.plan.strike(self, [(supply, shard)])
+
+    def finish(self) -> None:
+        self.plan.strike(self, list(self.uses))
+
+
+class Lookahead(Generic[Job]):
+    """For one run of jobs. `rows_of` gives the rows of `node` that a job will read."""
+
+    def __init__(
+        self, node: Node, rows_of: Callable[[Job], np.ndarray], shares: Mapping[Supply, Share]
+    ) -> None:
+        self._node, self._rows_of, self._shares = node, rows_of, shares
+        self.stopped = threading.Event()
+        self._changed = threading.Condition(_LOCK)
+        # These dicts keep their order, which is that of first use.
+        self._turns: dict[_PlannedTurn, None] = {}  # those with something left to read
+        self._reads: collections.Counter[Use] = collections.Counter()  # how many each has left
+        self._unfetched: dict[Use, None] = {}
+        self._first: _PlannedTurn | None = None
+        self._choosing = threading.Lock()
+
+    def _turn_for(self, job: Job) -> _PlannedTurn:
+        uses = list(_shards_under(self._node, self._rows_of(job)))
+        turn = _PlannedTurn(self, uses)
+        with self._changed:
+            new = [use for use in uses if use not in self._reads]
+            self._reads.update(uses)
+            self._unfetched |= dict.fromkeys(new)
+            self._turns |= {turn: None} if uses else {}
+            self._first = self._first or turn
+            self._publish(new)
+        return turn
+
+    def _publish(self, changed: list[Use]) -> None:
+        for supply in {supply for supply, _ in changed}:
+            supply.expect(self, [shard for own, shard in self._reads if own is supply])
+            self._changed.notify_all()
+
+    def turns(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Turn]]:
+        """Each job with its turn, which must be `finish`ed."""
+        jobs, ahead = iter(jobs), collections.deque[tuple[Job, Turn]]()
+        most_shards = sum(share.shards for share in self._shares.values())
+        for _ in range(_FETCHERS):
+            threading.Thread(target=self._fetch_ahead, name="pixfeed", daemon=True).start()
+        while True:
+            for _ in range(_JOBS_AT_A_TIME):
+                is_far = len(self._reads) > most_shards or len(ahead) >= _MOST_JOBS
+                if (is_far and len(ahead) > 1) or (job := next(jobs, None)) is None:
+                    break
+                ahead.append((job, self._turn_for(job)))
+            if not ahead:
+                return
+            yield ahead.popleft()
+
+    def is_next(self, turn: _PlannedTurn) -> bool:
+        with self._changed:
+            return turn not in self._turns or next(iter(self._turns)) is turn
+
+    def strike(self, turn: _PlannedTurn, uses: list[Use]) -> None:
+        """These reads are over."""
+        with self._changed:
+            spent = []
+            for use in uses:
+                if use in turn.uses and not self.stopped.is_set():
+                    turn.uses.remove(use)
+                    self._unfetched.pop(use, None)
+                    self._reads[use] -= 1
+                    if not self._reads[use]:
+                        del self._reads[use]
+                        spent.append(use)
+            if not turn.uses:
+                self._turns.pop(turn, None)
+                if turn is self._first:
+                    self._changed.notify_all()
+            self._publish(spent)
+
+    def _may_start(self) -> Use | None:
+        use = next(iter(self._unfetched), None)
+        if use is None or (self._first and self._first.uses and use not in self._first.uses):
+            return None  # the first batch has all the bandwidth to itself
+        supply, shard = use
+        taken = [k for own, k in self._reads if own is supply and (own, k) not in self._unfetched]
+        fits = supply.kept[[*taken, shard]].sum() <= self._shares[supply].bytes
+        return use if fits else None
+
+    def _claim_next(self) -> Use | None:
+        """Room is made in the order of use, so that a later shard never takes an earlier's."""
+        with self._choosing:
+            while True:
+                with self._changed:
+                    while not self.stopped.is_set() and (use := self._may_start()) is None:
+                        self._changed.wait()
+                if self.stopped.is_set() or use is None:
+                    return None
+                if use[0].claim(use[1], Urgency.AHEAD):
+                    with self._changed:
+                        self._unfetched.pop(use, None)
+                    return use
+                self.stopped.wait(2 * PAUSE)
+
+    def _fetch_ahead(self) -> None:
+        # Whatever fails here fails again at the shard's turn, where the caller hears of it.
+        with contextlib.suppress(Exception):
+            while (use := self._claim_next()) is not None:
+                supply, shard = use
+                with contextlib.suppress(Exception):
+                    supply.opened(shard, self.stopped)
+                supply.release(shard, was_read=False)
+
+    def close(self) -> None:
+        with self._changed:
+            self.stopped.set()
+            self._changed.notify_all()
+        # The garbage collector may be calling, on a thread that already holds a supply's lock.
+        letting_go = threading.Thread(target=self._let_go, name="pixfeed", daemon=True)
+        with contextlib.suppress(RuntimeError):  # at exit, which lets go of everything anyway
+            if threading.main_thread().is_alive():
+                letting_go.start()
+                letting_go.join(_SECONDS_TO_LET_GO)
+
+    def _let_go(self) -> None:
+        for supply in self._shares:
+            with contextlib.suppress(DataError):  # a full disk, which the loop has reported
+                supply.expect(self, [])
+
+
+_LEAST_AHEAD = 4  # shards
+
+
+def shards_reached(node: Node) -> tuple[dict[Supply, set[int]], bool]:
+    """The shards that a view reads, and whether its own order jumps about among them."""
+    runs, found = runs_of(node), collections.defaultdict(set)
+    for supply, shard in _shards_under(node, runs.rows(runs.starts[:-1])):
+        found[supply].add(shard)
+    return found, runs.table is not None
+
+
+def _largest(supply: Supply, shards: set[int], count: int) -> int:
+    return int(np.sort(supply.kept[list(shards)])[::-1][:count].sum())
+
+
+def _lanes_of(window: int, ranks: int, world_size: int) -> int:
+    """The most lanes that so many neighbouring ranks read. Unevenly dealt, they share some."""
+    is_even = window % world_size == 0 and world_size.bit_count() == 1
+    return min(window, window * ranks // world_size + (0 if is_even else 2))
+
+
+def require_room_for_all(reached: dict[Supply, set[int]], why: str, remedy: str) -> None:
+    needed = collections.Counter[str]()
+    for supply, shards in reached.items():
+        needed[supply.limit.address] += _largest(supply, shards, len(shards))
+        if needed[supply.limit.address] > supply.limit.bytes:
+            raise ConfigError(
+                f"{why} reads from all {len(shards):,} shards of {supply.name} at once, which "
+                f"needs {needed[supply.limit.address]:,} bytes, but {supply.limit}. {remedy}."
+            )
+
+
+class _Need(NamedTuple):
+    """What one source of a sampler reads of one supply at a time."""
+
+    supply: Supply
+    shards: set[int]
+    window: int
+    on_host: int  # how many shards this host has open
+    on_rank: int
+
+
+def _require_room_for_windows(needs: list[_Need]) -> None:
+    """The supplies all count against one limit."""
+    supply, shards, window, on_host, _ = needs[0]
+    room = max(int((it.supply.peak - it.supply.kept).max()) for it in needs)
+    taken = collections.Counter[Supply]()
+    for need in needs:
+        taken[need.supply] += _largest(need.supply, need.shards, need.on_host)
+    needed = room + sum(min(size, int(own.kept.sum())) for own, size in taken.items())
+    if needed > supply.limit.bytes:
+        more = f", and takes {room:,} more to fetch one" if room else ""
+        if len(needs) > 1:
+            more += f", beside the windows of {len(needs) - 1} other source(s)"
+        raise ConfigError(
+            f"{supply.limit}, but {supply.name} needs {needed:,}: this host has {on_host} "
+            f"shard(s) of a window of {window} open, of up to {_largest(supply, shards, 1):,} "
+            f"bytes each{more}. Raise the limit, lower the Loader's window=, or pack smaller "
+            "shards."
+        )
+
+
+def _shares_for(
+    node: Node, sampler: Sampler, shuffle: bool, world_size: int
+) -> dict[Supply, Share]:
+    """Raises ConfigError if the shards that are open at once cannot fit."""
+    known = ranks.on_this_host()
+    local = min(known or 1, world_size)
+    by_limit = collections.defaultdict[str, list[_Need]](list)
+    for number, source in enumerate(sampler.sources(node)):
+        reached, is_scattered = shards_reached(source)
+        window = sampler.blocks[number].window if sampler.blocks else 1
+        reads_all = not sampler.blocks and (shuffle or sampler.is_random or is_scattered)
+        if reads_all:
+            why = "shuffle=True" if shuffle else "this order"
+            require_room_for_all(reached, why, 'Use shuffle="blocks", or raise the limit')
+        if reached and sampler.blocks and world_size > window * local:
+            warn(
+                f"{world_size} ranks share a window of {window} shards, so hosts fetch the same "
+                "shards. Set window= to a multiple of the number of hosts."
+            )
+        needs = [
+            _Need(
+                supply,
+                shards,
+                window,
+                min(_lanes_of(window, local, world_size), len(shards)),
+                len(shards) if reads_all else _lanes_of(window, 1, world_size),
+            )
+            for supply, shards in reached.items()
+        ]
+        for need in needs:
+            _require_room_for_windows([need])
+            by_limit[need.supply.limit.address].append(need)
+    shares = collections.defaultdict[Supply, Share](lambda: Share(0, 0))
+    for needs in by_limit.values():
+        if len(sampler.sources(node)) > 1:  # a mix reads its sources at the same time
+            _require_room_for_windows(needs)
+        for supply, shards, _, _, own in needs:
+            wanted, fair = own + max(own, _LEAST_AHEAD), supply.limit.bytes // len(needs)
+            if sampler.blocks:  # ranks read different shards, and may all be on this host
+                fair //= local if known else world_size
+            most = max(_largest(supply, shards, own), min(_largest(supply, shards, wanted), fair))
+            shares[supply] = Share(shares[supply].shards + wanted, shares[supply].bytes + most)
+    return dict(shares)
+
+
+class Prefetcher:
+    """What a loader keeps for its streamed sources."""
+
+    def __init__(self, node: Node, sampler: Sampler, shuffle: bool, world_size: int) -> None:
+        self.node, self.shares = node, _shares_for(node, sampler, shuffle, world_size)
+        # A job of more rows than this would need shards beyond the window.
+        self.most_rows = min((int(supply.rows.mean()) for supply in self.shares), default=0)
+
+    def lookahead(self, rows_of: Callable[[Job], np.ndarray]) -> Lookahead[Job]:
+        return Lookahead(self.node, rows_of, self.shares)
