@@ -77,7 +77,7 @@ def test_a_compile_leaves_the_collector_and_the_users_numba_as_they_were(tmp_pat
     after = """
     import gc, numba
     from numba.np import arraymath
-    assert gc.isenabled() and arraymath._HAVE_BLAS and "scipy.linalg" not in sys.modules
+    assert gc.isenabled() and arraymath._HAVE_BLAS
     print(numba.njit(lambda x: (x * 2 + 1) @ x)(np.arange(3.0)))
     """
     assert python(SHUFFLE.rstrip(" ") + after, PIXFEED_HOME=str(tmp_path)).endswith("13.0")

@@ -9,7 +9,6 @@
 
 import contextlib
 import functools
-import importlib.util
 import inspect
 import pickle
 import struct
@@ -230,13 +229,6 @@ def use_cache(dispatcher: Any, files: Files) -> None:
 Replacements = list[tuple[Any, str, Any]]
 
 
-def _skip_blas_check() -> Replacements:
-    """Numba's start-up imports scipy.linalg, only to see that it is there."""
-    from numba.np import linalg
-
-    return [(linalg, "ensure_blas", lambda: None)] if importlib.util.find_spec("scipy") else []
-
-
 def _plain(kind: Any) -> Any:
     if isinstance(kind, types.BaseAnonymousTuple):
         return types.BaseTuple.from_types([*map(_plain, kind)])
@@ -254,24 +246,6 @@ def _ignore_constants() -> Replacements:
         return usual(dispatcher, [*map(_plain, kinds)] if is_ours else kinds, named)
 
     return [(CPUDispatcher, "get_call_template", get_call_template)]
-
-
-def _skip_declarations() -> Replacements:
-    """Numba sets up its optimiser for each function that a module only declares."""
-    from numba.core.codegen import CPUCodeLibrary
-
-    usual = CPUCodeLibrary._optimize_functions
-
-    class OnlyDefinitions(llvmlite.binding.ModuleRef):  # type: ignore[misc]
-        @property
-        def functions(self) -> list[Any]:
-            return [function for function in super().functions if not function.is_declaration]
-
-    def optimize(library: Any, module: Any) -> None:
-        module.__class__ = OnlyDefinitions
-        usual(library, module)
-
-    return [(CPUCodeLibrary, "_optimize_functions", optimize)]
 
 
 def _defer_machine_code() -> Replacements:
@@ -361,9 +335,7 @@ def _remember_signatures() -> Replacements:
 
 
 PATCHES = [
-    _skip_blas_check,
     _ignore_constants,
-    _skip_declarations,
     _defer_machine_code,
     _skip_idle_passes,
     _remember_signatures,
