@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pytest
 import tifffile
-from helpers import encoded, noise, put
+from helpers import encoded, noise, put, save
 from PIL import Image
 from scipy import ndimage
 
@@ -186,3 +186,14 @@ def test_a_sound_file_is_not_called_damaged(tmp_path):
             pf.load(put(tmp_path / "b.jpg", head + bytes(99)))[0]
     with pytest.raises(pf.DataError, match=r"scan\.dcm is a DICOM"):
         pf.load(put(tmp_path / "x/scan.dcm", bytes(128) + b"DICM").parent)
+
+
+def test_a_picture_of_bytes_among_deep_ones_needs_a_dtype(tmp_path):
+    for k in range(3):
+        save(
+            tmp_path / f"{k}.png",
+            np.full((4, 4), 40_000, "u2") if k else np.full((4, 4), 200, "u1"),
+        )
+    with pytest.raises(pf.DataError, match=r"0\.png.*another scale"):
+        pf.load(tmp_path)[0]
+    assert pf.load(tmp_path, dtype="uint16")[0]["image"].max() == 200

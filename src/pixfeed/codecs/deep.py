@@ -25,6 +25,7 @@ _TIFF_SUBFILE, _THUMBNAIL_OR_MASK = 254, 0b101  # a tag, and its bits
 _FIRST_PAGE = "Pass dtype='uint8' to keep only its first page and bands, or skip_bad=True"
 _LUMA = (0.299, 0.587, 0.114)
 # Sixteen bits survive as their high bytes if they reach this value and keep this many levels.
+_BRIGHT_AS_BYTE = 128  # lower values may be counts or depths that just fitted a byte
 _BRIGHT_ENOUGH, _LEVELS_ENOUGH = 1 << 14, 64
 
 
@@ -206,13 +207,27 @@ def _picture(data: bytes, channels: int | None, exif: bool, conversion: Conversi
 
 
 def decode(
-    data: bytes, dtype: np.dtype, channels: int | None, exif: bool, conversion: Conversion
+    data: bytes,
+    dtype: np.dtype,
+    channels: int | None,
+    exif: bool,
+    conversion: Conversion,
+    is_inferred: bool = False,
 ) -> np.ndarray:
-    """The file's own values, unscaled. Alpha stays a band, unless `channels` or a colour asks."""
+    """The file's own values, unscaled. Alpha stays a band, unless `channels` or a colour asks.
+
+    `is_inferred` says that the dtype is that of most other files, and not the user's choice.
+    """
     kind, remedy = image_files.sniff(data), "pass dtype='float32'"
     depth = depth_of(data)
     if kind is not None and depth is None:
-        return cast(_picture(data, channels, exif, conversion), dtype, remedy)
+        pixels = _picture(data, channels, exif, conversion)
+        if is_inferred and dtype == np.uint16 and pixels.max() >= _BRIGHT_AS_BYTE:
+            raise DataError(
+                f"it is an 8-bit picture among files of {dtype}, so it is on another scale. Pass "
+                f"dtype='uint8' to make them all bytes, or dtype='{dtype}' to keep its values"
+            )
+        return cast(pixels, dtype, remedy)
     pixels = as_stored(data, exif)
     if depth is not None and depth.pages > 1 and channels not in (None, pixels.shape[2]):
         raise DataError(f"its {depth.pages} pages cannot become channels={channels}. {_FIRST_PAGE}")

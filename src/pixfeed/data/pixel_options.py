@@ -97,7 +97,12 @@ def pixel_column(column: Column, wanted: Pixels) -> Column:
     if dtype is None:
         return with_learnt_index(files) if wanted.is_read_again else files
     decode = functools.partial(
-        deep.decode, dtype=dtype, channels=channels, exif=files.exif, conversion=files.conversion
+        deep.decode,
+        dtype=dtype,
+        channels=channels,
+        exif=files.exif,
+        conversion=files.conversion,
+        is_inferred=wanted.dtype is None,
     )
     return DecodedInPython(files, decode)
 

@@ -64,7 +64,8 @@ class Streamed(StreamedLeaf):
                     raise DataError(
                         f"{supply.address(shard)} has {node.specs.get(name) or 'nothing'} for "
                         f"{name!r}, but the dataset was opened with {self.specs[name]}. If shards "
-                        "differ, `pixfeed index` finds what they have in common."
+                        "differ, `pixfeed index` finds what they have in common. Pixels of more "
+                        "than 8 bits need dtype=."
                     )
             found = node.fetch(rows, names, Request(Workspace()))
             values: dict[str, Any] = {
