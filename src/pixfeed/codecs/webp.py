@@ -57,6 +57,8 @@ def decode(file: np.ndarray, part_of: Callable[[int, int], tuple[int, ...]]) -> 
     config, library, where = _Config(), _library(), file.ctypes.data
     is_turned = file[12:16].tobytes() == b"VP8X" and file[20:21].sum() & _HAS_EXIF
     is_whole = int.from_bytes(file[4:8].tobytes(), "little") + 8 == len(file)
+    if file[12:16].tobytes() != b"VP8X":  # its only chunk must fill it, to within a padding byte
+        is_whole &= len(file) - int.from_bytes(file[16:20].tobytes(), "little") in (20, 21)
     if library is None or is_turned or not is_whole:
         return None
     if library.WebPGetFeaturesInternal(where, len(file), ctypes.byref(config), _ABI) != _OK:
