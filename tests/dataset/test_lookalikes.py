@@ -188,3 +188,18 @@ def test_new_images_must_fit_the_annotations_that_stay():
         boxed().with_columns(image=IMAGES[:, ::2, ::2])
     both = boxed().with_columns(image=IMAGES[:, ::2, ::2], boxes=[[[0, 0, 4, 4]]] * 3)
     assert both.map(FLIP)[0]["boxes"].tolist() == [[8, 0, 12, 4]]
+
+
+def test_a_mask_of_rare_objects_is_padded_with_its_background():
+    masks = np.zeros((100, 8, 8), "u1")
+    masks[5, 2:4] = 255
+    ds = pf.from_arrays(image=np.zeros((100, 8, 8, 3), "u1"), mask=masks)
+    assert ds.map(T.Pad(2))[1]["mask"].max() == 0
+
+
+@pytest.mark.parametrize("names", [("cx", "cy"), ("roi",), ("kps",)])
+def test_short_names_of_places_are_not_left_behind(names):
+    values = np.ones(2) if len(names) == 2 else np.ones((2, 4))
+    ds = pf.from_arrays(image=np.zeros((2, 8, 8, 3), "u1"), **dict.fromkeys(names, values))
+    with pytest.raises(pf.ConfigError, match=f"leave behind '{names[0]}'"):
+        ds.map(T.RandomFlip())

@@ -23,7 +23,7 @@ Kind = Literal["mask", "picture", "places", "coordinate", "list"]
 
 _MASK_WORD = re.compile(r"\w*(mask|segmentation|segmap|trimap)s?|segs?")
 _PLACE_WORD = re.compile(
-    r"(b|bounding)?box(es)?|xyxy|xywh"
+    r"(b|bounding)?box(es)?|xyxy|xywh|bbs?|rects?|rois?|kps|heatmaps?"
     r"|(landmark|keypoint|kpt|point|joint|polygon|corner|coord|coordinate|segment|segmentation)s?"
 )
 _OBJECT_WORD = re.compile(
@@ -31,8 +31,8 @@ _OBJECT_WORD = re.compile(
 )
 _TARGET_WORD = re.compile(r"(label|annotation|target)s?|gt|y")
 # The x of a name such as "xmin", "x1" or "nose_x".
-_X = re.compile(r"(?<![a-z])x(?=[_ ]?(min|max|center|centre|\d)?$)")
-_FEW_IDS, _MASKS_SAMPLED, _LISTS_SAMPLED = 64, 16, 256
+_X = re.compile(r"(?:(?<![a-z])|(?<=\bc)|(?<=_c))x(?=[_ ]?(min|max|center|centre|\d)?$)")
+_FEW_IDS, _MASKS_SAMPLED, _EMPTY_MASKS_SAMPLED, _LISTS_SAMPLED = 64, 16, 2048, 256
 
 # What each kind looks like, and the roles to offer for it.
 _ADVICE: dict[Kind, tuple[str, str]] = {
@@ -124,7 +124,11 @@ def _mask_role(node: Node, schema: Schema, name: str) -> Role | None:
     ids: set[int] = set()
     try:
         trial, _ = with_roles(node, schema, {name: "mask"})
-        for row in access.sample_rows(node, _MASKS_SAMPLED)[:, None]:
+        # Where objects are rare, the first sample may show only the background.
+        samples = (access.sample_rows(node, k) for k in (_MASKS_SAMPLED, _EMPTY_MASKS_SAMPLED))
+        for tried, row in enumerate(np.concatenate([*samples])[:, None]):
+            if tried >= _MASKS_SAMPLED and any(ids):
+                break
             values = trial.fetch(row, [schema.image_key, name], Request(Workspace()))
             ids.update(np.unique(materialize(values[name])[0]).tolist())
     except (ConfigError, SlotError):  # it has another size, colours or fractions
@@ -151,7 +155,10 @@ def _refusal(mover: str, image: str, names: list[str], kind: Kind) -> ConfigErro
     looks, roles = _ADVICE[kind]
     advice = f"say what it is with {with_roles_call(names[0], '...')}: {roles}"
     if kind == "coordinate":
-        advice = "join them into one column with with_columns(), and give that a role"
+        advice = (
+            "join them into one column with with_columns(), give that a role, and leave the "
+            f"old ones behind with {with_roles_call(names, 'None')}"
+        )
     return ConfigError(
         f"{mover} moves the pixels of {image!r}, and would leave behind {names[0]!r}, which looks "
         f"like {looks} but has no role. Before that, {advice}. If it does not lie on the image, "
