@@ -149,3 +149,11 @@ def test_bad_arguments(ds):
     with pytest.raises(pf.ConfigError, match="Weighted"):
         blocks(pf.weighted(ds, "balanced"), 4)
     assert list(blocks(ds[:0], 4)) == []
+
+
+def test_sorted_rows_are_judged_by_their_classes_true_shares(tmp_path):
+    uneven = pf.from_arrays(label=np.repeat(np.arange(7), [327, 514, 1099, 115, 1113, 6705, 142]))
+    assert len(list(pf.Loader(uneven, 32, shuffle="blocks", window=512))) == 313
+    pf.pack(pf.from_arrays(label=np.repeat([0, 1], 5000)), tmp_path / "two", shard_rows=500)
+    with pytest.raises(pf.ConfigError, match="sorted by class"):
+        list(pf.Loader(pf.load(tmp_path / "two"), 64, shuffle="blocks", window=4))

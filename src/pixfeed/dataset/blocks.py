@@ -7,6 +7,7 @@ shard open, and a rank that keeps to some lanes needs only their shards.
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -127,14 +128,15 @@ def _laid_out(blocks: Blocks, key: int) -> tuple[np.ndarray, np.ndarray]:
 class SortedWatch:
     """Refuses rows that are stored class by class, if the window leaves a batch few classes.
 
-    It judges by the first rows that are served, since a streamed source has no others at hand.
+    It judges by the first rows that are served. `shares` gives each class's share of all the rows.
     """
 
     _MOST_ROWS, _LEAST_CHANGES, _TIMES_FEWER = 4096, 24, 5
+    _OFTEN = 0.05  # of the batches
     _ENOUGH = 0.75  # of the classes that a true shuffle would give a batch
 
-    def __init__(self, blocks: Blocks, classes: int, batch_size: int) -> None:
-        self._window, self._blocks, self._classes = blocks.window, len(blocks.sizes), classes
+    def __init__(self, blocks: Blocks, shares: Callable[[], np.ndarray], batch_size: int) -> None:
+        self._window, self._blocks, self._shares = blocks.window, len(blocks.sizes), shares
         self._batch = min(max(batch_size, 16), 1024)  # a smaller one would show little
         self._labels: dict[int, int] = {}
         self._next_look = 0  # the number of rows at which they are judged again
@@ -159,15 +161,18 @@ class SortedWatch:
         changes = np.count_nonzero(np.diff(stored))
         batches = np.array_split([*seen.values()], max(len(seen) // self._batch, 1))
         found = np.mean([len(np.unique(batch)) for batch in batches])
-        classes = max(self._classes or stored.max() + 1, len(shares))
-        possible = classes * (1 - (1 - 1 / classes) ** len(batches[0]))
         is_sorted = expected >= max(self._LEAST_CHANGES, self._TIMES_FEWER * changes)
-        if is_sorted and found < self._ENOUGH * possible:
+        if is_sorted and len(known := self._shares()):
+            shares = known
+        possible = (1 - (1 - shares) ** len(batches[0])).sum()
+        # With few classes, the open shards are now and then all of the same one.
+        is_often_one = (shares**self._window).sum() > self._OFTEN > (shares**self._batch).sum()
+        if is_sorted and (found < self._ENOUGH * possible or is_often_one):
             self._refusal = (
                 f"the rows are sorted by class, and shuffle='blocks' reads only {self._window} of "
-                f"their {self._blocks:,} shards at a time, so a batch has about {found:.0f} "
-                f"classes instead of {possible:.0f}. Write them with pf.pack(..., shuffle=True), "
-                "raise window=, or give the Loader shuffle=True."
+                f"their {self._blocks:,} shards at a time, so batches lack some of the "
+                f"{possible:.0f} classes that they should have. Write them with "
+                "pf.pack(..., shuffle=True), raise window=, or give the Loader shuffle=True."
             )
         self._next_look = min(2 * len(seen), self._MOST_ROWS)
         self.is_over = len(seen) >= self._MOST_ROWS and not self._refusal

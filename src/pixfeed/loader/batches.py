@@ -21,7 +21,7 @@ from pixfeed.dataset import access
 from pixfeed.dataset.access import row_bytes
 from pixfeed.dataset.blocks import SortedWatch
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.nodes import Request, streamed_leaf
+from pixfeed.dataset.nodes import Node, Request, streamed_leaf
 from pixfeed.dataset.sampled import Sampled
 from pixfeed.dataset.samplers import Epoch
 from pixfeed.loader.frameworks import Batch, Output
@@ -35,6 +35,7 @@ from pixfeed.ops.base import Draws
 # It holds 1,536 CIFAR images as floats (18 MiB) with their labels. A third more is about 4%
 # faster, but takes the loader's memory past 250 MB on two threads.
 JOB_BYTES = 19 * 2**20
+_LABELS_SAMPLED = 1 << 14
 _JOB_ROWS = 2048
 PREFETCH_BYTES = 1 << 30
 _AS_THEY_ARE = Shaping()
@@ -110,10 +111,10 @@ class BatchBuilder:
         together = known and not dataset.node.per_batch
         self.steps_per_job = max(1, rows // schedule.batch_size) if together else 1
         self.prefetch_bytes = prefetch_bytes
-        # The sources of a mix may each have only some of the classes.
-        classes = len(dataset.classes or ()) if len(self.sampler.blocks) == 1 else 0
+        sources = self.sampler.sources(dataset.node) if self.sampler.blocks else ()
         self._watches = [
-            SortedWatch(blocks, classes, schedule.batch_size) for blocks in self.sampler.blocks
+            SortedWatch(blocks, functools.partial(self._class_shares, source), schedule.batch_size)
+            for blocks, source in zip(self.sampler.blocks, sources, strict=True)
         ]
         self._prefetcher = None
         if leaf := streamed_leaf(dataset.node):
@@ -186,6 +187,14 @@ class BatchBuilder:
             batches.append(self.output.prepare(batch))
             at = end
         return batches
+
+    def _class_shares(self, source: Node) -> np.ndarray:
+        """Estimate from a sample. Streamed labels are not at hand, so all classes count alike."""
+        key, classes = self.dataset.schema.label_key or "", len(self.dataset.classes or ())
+        if source.is_streamed or source.is_foreign:  # the sources of a mix may have only some
+            return np.full(classes * (len(self._watches) == 1), 1 / max(classes, 1))
+        labels = access.read_rows(source, access.sample_rows(source, _LABELS_SAMPLED), [key])[key]
+        return np.asarray(np.unique(labels, return_counts=True)[1] / len(labels))
 
     def _check_order(self, rows: np.ndarray, labels: object, sources: np.ndarray | None) -> None:
         if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
