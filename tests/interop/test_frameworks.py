@@ -195,3 +195,7 @@ def test_the_state_behind_tf_data_is_given_only_between_passes(ds):
     del running
     assert sum(len(batch["index"]) for batch in records) == 50
     assert (loader.state_dict()["epoch"], loader.state_dict()["position"]) == (2, 0)
+    running = iter(loader.to_tf().shuffle(100).prefetch(4))
+    next(running)  # by now the whole epoch has gone into the shuffle's buffer
+    with pytest.raises(pf.ConfigError, match="reads ahead"):
+        loader.state_dict()

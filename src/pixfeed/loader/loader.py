@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Literal, get_args
 
 from pixfeed.base import checks
@@ -148,7 +148,7 @@ class Loader:
         self._place, self._stats = Cursor(), Stats()
         self._spent = False  # a `for` loop has taken from the epoch of `_place`
         self._reader: object | None = None  # the one iterator that may move `_place`
-        self._ahead: object | None = None  # the pass of tf.data that took `_place` past the model
+        self._ahead: Callable[[], bool] | None = None  # whether tf.data is ahead of the model
 
     def _plan(self, chosen: ranks.Ranks) -> None:
         self._ranks = chosen
@@ -267,10 +267,10 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values that say which row comes next. They are the same on every rank."""
-        if self._ahead is not None:
+        if self._ahead is not None and self._ahead():
             raise ConfigError(
                 "tf.data reads ahead of the model, so behind to_tf() the state is known only "
-                "after a whole pass, once its iterator is gone. To save at any step, loop over "
+                "after a whole pass, once no iterator is left. To save at any step, loop over "
                 "the loader itself with framework='tensorflow', or give Keras loader.to_keras()."
             )
         self._look_for_ranks()
@@ -378,7 +378,11 @@ class Loader:
         return batch if self._tuple is None else tuple(batch[name] for name in self._tuple)
 
     def _serve(
-        self, endless: bool, limit: int | None, output: Output | None = None, ahead: object = None
+        self,
+        endless: bool,
+        limit: int | None,
+        output: Output | None = None,
+        ahead: Callable[[], bool] | None = None,
     ) -> Generator[Any, None, None]:
         self._look_for_ranks(starting=True)
         builder = self._builder.giving(output) if output else self._builder

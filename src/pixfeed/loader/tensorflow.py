@@ -1,5 +1,6 @@
 """A Loader as a tf.data.Dataset. Importing this imports TensorFlow."""
 
+import gc
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -18,25 +19,24 @@ def _spec(array: Any, mixed_sizes: bool) -> Any:
     return tf.TensorSpec(shape, tf.string if is_text(array) else tf.as_dtype(array.dtype))
 
 
-def _one_pass(loader: "Loader", empty: Any) -> Iterator[Any]:
-    """An epoch and then `empty`. The loader refuses to give a state while this is open.
+class _Pass:
+    """One epoch, as tf.data takes it."""
 
-    tf.data closes a generator as soon as it runs out, when its last batches may still wait in a
-    prefetch buffer. So an empty batch marks the end instead. The generator then stays open until
-    the caller lets go of the iterator, which shows that the model has had the whole epoch.
-    """
-    reader = object()
-    try:
-        yield from loader._serve(loader._endless, None, ahead=reader)
-        yield empty
-    finally:
-        is_whole = loader._at_end() or not loader._place.position
-        if loader._ahead is reader and is_whole and not loader._endless:
-            loader._ahead = None
+    is_whole = False
+
+    def is_ahead(self) -> bool:
+        """Whether the model may not have had all that was taken.
+
+        The last batches may wait in a prefetch or shuffle buffer for as long as an iterator lives.
+        """
+        kinds = {type(it) for it in gc.get_objects()}
+        return not self.is_whole or any(issubclass(kind, tf.data.Iterator) for kind in kinds)
 
 
-def _has_rows(*batch: Any) -> Any:
-    return tf.shape(tf.nest.flatten(batch)[0])[0] > 0
+def _one_pass(loader: "Loader") -> Iterator[Any]:
+    own = _Pass()
+    yield from loader._serve(loader._endless, None, ahead=own.is_ahead)
+    own.is_whole = True
 
 
 def as_tf_dataset(loader: "Loader") -> Any:
@@ -45,9 +45,6 @@ def as_tf_dataset(loader: "Loader") -> Any:
     if any(isinstance(column, list) for column in columns):
         raise ConfigError("to_tf needs arrays; pass pad_lists= and mixed_sizes='pad'")
     signature = tf.nest.map_structure(lambda array: _spec(array, mixed_sizes), first)
-    empty = tf.nest.map_structure(lambda array: array[:0], first)
-    data = tf.data.Dataset.from_generator(
-        lambda: _one_pass(loader, empty), output_signature=signature
-    ).take_while(_has_rows)
+    data = tf.data.Dataset.from_generator(lambda: _one_pass(loader), output_signature=signature)
     whole = not loader._endless and not loader._start().position
     return data.apply(tf.data.experimental.assert_cardinality(len(loader))) if whole else data
