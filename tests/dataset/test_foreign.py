@@ -4,6 +4,7 @@ import io
 import time
 
 import numpy as np
+from PIL import Image
 
 import pixfeed as pf
 
@@ -31,3 +32,10 @@ def test_items_that_share_a_file_or_a_buffer_are_each_their_own():
     assert len(batches) == 32
     for batch in batches:
         assert (batch["image"] == batch["label"][:, None, None, None]).all()
+
+
+def test_pillows_images_are_laid_on_white_and_keep_their_depth():
+    clear, deep = np.zeros((4, 4, 4), "u1"), np.full((4, 4), 3000, "u2")
+    clear[0, 0, 3] = 255
+    assert pf.load([(Image.fromarray(clear), 0)])[0]["image"][0, :2, 0].tolist() == [0, 255]
+    np.testing.assert_array_equal(pf.load([(Image.fromarray(deep), 0)])[0]["image"][..., 0], deep)

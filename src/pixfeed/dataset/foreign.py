@@ -12,6 +12,7 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError, SlotError
 from pixfeed.base.system import hold_during_fork
 from pixfeed.base.text import text_array
+from pixfeed.codecs.conversion import Conversion, composited, has_transparency
 from pixfeed.data.derived_columns import SIZE
 from pixfeed.data.image_refs import Images, as_image_refs
 from pixfeed.data.nested import flattened
@@ -72,7 +73,10 @@ def _is_picture(value: Any) -> bool:
 
 def _array(value: Any, is_image: bool, channels: int) -> np.ndarray:
     if _is_picture(value):
-        value = value.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels]) if is_image else value
+        if is_image and not value.mode.startswith(("I", "F")):  # deep pixels keep their values
+            if channels != 4 and has_transparency(value):
+                value = composited(value, Conversion())
+            value = value.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
         return np.atleast_3d(np.asarray(value))
     array = np.asarray(value)
     if is_image and looks_channels_first(array.shape):  # as torchvision's tensors are
