@@ -61,3 +61,12 @@ def test_distinct_images_split_as_plain_rows_do(paths, tmp_path):
     expected = pf.from_arrays(label=np.arange(40)).shuffled(3).indices[:30].tolist()
     for source in (paths, tmp_path / "all.npy"):
         assert pf.load(source)[np.arange(40)].split(30, seed=3)[0].indices.tolist() == expected
+
+
+def test_an_images_rows_stay_together_after_packing_and_caching(tmp_path):
+    ds = pf.from_arrays(image=np.zeros((20, 4, 4, 3), "u1"), number=np.arange(20))
+    twice = pf.concat([ds, ds])
+    pf.pack(twice, tmp_path / "pack", shuffle=True)
+    for stored in (pf.load(tmp_path / "pack"), twice.cache()):
+        first, second = (set(part.column("number").tolist()) for part in stored.split(0.5))
+        assert first.isdisjoint(second) and len(first | second) == 20

@@ -79,8 +79,8 @@ def _share_of_each_class(labels: np.ndarray, start: float, stop: float) -> np.nd
     Each class rounds at its own point, so that the total is right even if all classes are small.
     """
     ranks, sizes = ranks_in_group(labels)
-    names, classes = np.unique(labels, return_inverse=True)
-    percentages = (ranks + (classes + 0.5) / len(names)) * 100 / sizes
+    runs = np.cumsum(ranks == 0)  # so that the rows do not depend on how classes are numbered
+    percentages = (ranks + (runs - 0.5) / runs.max(initial=1)) * 100 / sizes
     return np.asarray((percentages >= start) & (percentages < stop))
 
 
