@@ -39,7 +39,7 @@ def test_csv_as_people_save_it(tmp_path, text):
     assert ds.classes == ["café", "dog"]
 
 
-@pytest.mark.parametrize("twin", ["CAFÉ", "café.", " Café"])
+@pytest.mark.parametrize("twin", ["CAFÉ", "café.", "\uff43afé"])
 def test_csv_labels_that_look_alike(tmp_path, twin):
     put(tmp_path / "0.png", FILES[0])
     text = f"file,label\n0.png,café\n0.png,cafe\u0301\n0.png,{twin}\n"

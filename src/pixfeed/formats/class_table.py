@@ -28,8 +28,8 @@ class ClassTable(NamedTuple):
 
 
 def _composed(name: str) -> str:
-    """macOS saves "é" as two characters, and other systems as one."""
-    return unicodedata.normalize("NFC", name)
+    """macOS saves "é" as two characters, and other systems as one. Word has hard spaces."""
+    return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -74,9 +74,10 @@ def _blanks(names: ClassNames) -> set[str]:
 
 def _spelling_key(name: str) -> str:
     """What spellings of one typed name share. "a" and "A" are two letters, and "C++" is no "C"."""
-    if len(name) <= 2:
+    if len(name) == 1:
         return name
-    return re.sub(r"[\s_-]+", " ", name.strip(" .,;:'\"").casefold()) or name
+    plain = unicodedata.normalize("NFKC", name).strip(" .,;:'\"\0")
+    return re.sub(r"[\s_-]+", " ", plain.casefold()) or name
 
 
 def _spellings(splits: Mapping[str, Sequence[str]], where: str) -> dict[str, str]:

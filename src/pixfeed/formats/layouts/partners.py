@@ -15,6 +15,7 @@ from pixfeed.formats.layouts import evidence, naming, patterns
 T = TypeVar("T")
 Folder = tuple[str, ...]  # the names on the way to it
 
+_LEAST_SHARE = 0.2  # of all images, that partners make up
 _MOST_JOINED = 3  # images that one mask may join into a row
 _FOLDERS_OF_A_SHAPE, _MOST_FOLDERS, _NEIGHBOURS = 6, 48, 10
 _NAMES_SAMPLED, _IDS_TRIED, _PAIRS_READ = 48, 8, 3
@@ -328,4 +329,16 @@ def links_among(files: Files) -> list[Link]:
                     links.append(link)
                     folders = link.folders(files).values()
                     explained.update(link.partner._replace(folder=it) for it in folders)
-    return [link for link in links if link.image not in explained or not link.is_certain]
+    links = [link for link in links if link.image not in explained or not link.is_certain]
+    return [link for link in links if not _is_chance(link, files)]
+
+
+def _is_chance(link: Link, files: Files) -> bool:
+    """Whether a few files happen to lie beside others of their name, with no word for a role."""
+    partner = link.partner
+    words = evidence.words_of(f"{partner.prefix} {partner.suffix}")
+    if partner.is_text or partner.folder != link.image.folder or evidence.says("mask", words):
+        return False
+    names = (name for folder in link.folders(files).values() for name in files.images[folder])
+    count = sum(partner.id_of(name) is not None for name in names)
+    return count < _LEAST_SHARE * sum(map(len, files.images.values()))

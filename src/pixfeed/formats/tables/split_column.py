@@ -2,6 +2,7 @@
 
 import collections
 import difflib
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ _FLAGS = {
 
 
 def _tidy(cell: Any) -> str:
-    return str(cell or "").casefold().strip(" .,;:*'\"")
+    return unicodedata.normalize("NFKC", str(cell or "")).casefold().strip(" .,;:*'\"")
 
 
 def _names_splits(cells: Sequence[Any]) -> bool:
