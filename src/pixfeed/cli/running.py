@@ -7,7 +7,6 @@ import typer
 
 import pixfeed as pf
 from pixfeed.base.errors import ConfigError
-from pixfeed.base.threads import cpu_count
 from pixfeed.cli import common
 from pixfeed.cli.common import AsJson, DataDir, LoadOptions, Seed, Source, Split
 
@@ -15,7 +14,7 @@ STAGES = ("reading", "decoding", "transforming")
 _LARGE_SIDE = 896  # four times the usual output's
 
 
-def _for_decoding(ds: pf.Dataset) -> str:
+def _for_decoding(ds: "pf.Dataset") -> str:
     sample = ds[:: len(ds) // 8 + 1]
     if "size" in ds.node.specs and sample.column("size").min(axis=1).mean() >= _LARGE_SIDE:
         return (
@@ -25,8 +24,10 @@ def _for_decoding(ds: pf.Dataset) -> str:
     return "`pixfeed pack --codec jpeg` decodes fastest, and ds.cache() not at all."
 
 
-def advice(ds: pf.Dataset, stats: dict[str, Any], threads: int) -> tuple[str, list[str]]:
+def advice(ds: "pf.Dataset", stats: dict[str, Any], threads: int) -> tuple[str, list[str]]:
     """The slowest stage, and the lines to print."""
+    from pixfeed.base.threads import cpu_count  # which imports NumPy, and --help must not
+
     total, slowest = sum(stats[stage] for stage in STAGES) or 1, max(STAGES, key=stats.__getitem__)
     shares = ", ".join(f"{stage} {stats[stage] / total:.0%}" for stage in STAGES)
     remedies = []
