@@ -21,7 +21,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-LIGHT_EXTRAS = "[hub,parquet,plot,remote,tiff]"
+LIGHT_EXTRAS = "[hub,plot,remote,tiff]"
 HEAVY_EXTRAS = "[array-record,ray,s3]"
 LIGHT_TESTS = ("--ignore", "tests/interop", "-m", "not interop")
 
