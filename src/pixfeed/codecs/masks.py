@@ -1,7 +1,7 @@
 """Masks as people save them: class ids, black and white, a shape in the alpha band, or colours."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ _NEARLY = 32  # levels from black or white, within which JPEG's ringing stays
 _MOST_IDS = 32  # one mask with more values than this has soft edges, or numbers its objects
 _PNG_COLOUR, _PNG_PALETTE = 25, 3
 _MOST_COLOURS_SHOWN = 256
+_LOSSY = "a mask is a JPEG of many values, whose classes are lost. Save the masks as PNG"
 
 
 class Palette(NamedTuple):
@@ -54,11 +55,48 @@ def _unpacked(colours: Iterable[int]) -> list[tuple[int, ...]]:
     return [tuple(int(colour).to_bytes(3)) for colour in colours]
 
 
-def _is_nearly_binary(values: np.ndarray) -> bool:
-    """Whether all is black or white, but for a thin edge between them."""
+def values_of(file: bytes, exif: bool = False) -> np.ndarray:
+    """A mask file's values. The indices of a grey GIF are no ids, since writers renumber them."""
+    if image_files.sniff(file) == "GIF" and _is_grey(levels := deep.as_stored(file, exif)):
+        return levels[..., :1]
+    return deep.as_stored(file, exif, palette=True)
+
+
+def is_blank(file: bytes) -> bool:
+    try:
+        return not _without_alpha(values_of(file)).any()
+    except DataError:  # it is reported when it is read
+        return True
+
+
+def _area_of(is_chosen: np.ndarray, levels: np.ndarray, tolerance: int) -> int:
+    """How many of some pixels are like their four neighbours, and so lie on no edge."""
+    inner, is_inside = levels[1:-1, 1:-1].astype(np.int16), is_chosen[1:-1, 1:-1]
+    for beside in (levels[:-2, 1:-1], levels[2:, 1:-1], levels[1:-1, :-2], levels[1:-1, 2:]):
+        is_inside = is_inside & (np.abs(inner - beside) <= tolerance)
+    return int(is_inside.sum())
+
+
+def _is_between(levels: np.ndarray) -> np.ndarray:
+    return (levels >= _NEARLY) & (levels <= 255 - _NEARLY)
+
+
+def _has_grey_areas(levels: np.ndarray) -> bool:
+    """Whether a JPEG has a third class, beside black and white."""
+    return _area_of(_is_between(levels), levels, tolerance=2) > levels.size // 100
+
+
+def _has_soft_edges(values: np.ndarray, distinct: Sequence[int], is_jpeg: bool) -> bool:
+    """Whether all is black or white, but for an edge between them, as JPEG and resizing leave."""
+    if values.dtype != np.uint8 or values.max() <= 127:
+        return False
+    levels = values.max(axis=2)
+    if not is_jpeg and len(distinct) <= _MOST_IDS:  # these may as well be ids
+        has_steps = distinct[-1] == 255 and _is_between(np.array(distinct)).sum() > 1
+        return bool(has_steps) and not _area_of((levels > 0) & (levels < 255), levels, 0)
     is_white = (values > 255 - _NEARLY).all(axis=2)
-    between = (~is_white & (values >= _NEARLY).any(axis=2)).sum()
-    return values.dtype == np.uint8 and bool(between <= max(is_white.sum(), is_white.size // 100))
+    is_thin = (~is_white & (levels >= _NEARLY)).sum() <= max(is_white.sum(), levels.size // 100)
+    return bool(is_thin) and not (is_jpeg and _has_grey_areas(levels))
 
 
 class MaskForm(NamedTuple):
@@ -77,6 +115,8 @@ class MaskForm(NamedTuple):
         if self.kind == "colours":
             return self._by_colour(image_files.decode(file) if _has_palette(file) else values)
         if self.kind == "soft" or (self.kind == "binary" and is_jpeg):
+            if is_jpeg and _has_grey_areas(values.max(axis=2)):
+                raise DataError(_LOSSY)
             return np.asarray(values.max(axis=2) > 127, np.uint8)
         if not _is_grey(values):
             raise DataError("the mask is in colours. Pass palette= with the colour of each class")
@@ -118,7 +158,7 @@ def form_of(files: Iterable[bytes], beside: Palette | None, keeps_values: bool) 
     dtype = "int32" if any(it.itemsize > 2 for it in depths) else "uint16" if depths else "uint8"
     for file in files:
         try:
-            values = _without_alpha(deep.as_stored(file, False, palette=True))
+            values = _without_alpha(values_of(file))
         except DataError:  # it is reported when it is read
             continue
         is_jpeg = image_files.sniff(file) == "JPEG"
@@ -126,10 +166,11 @@ def form_of(files: Iterable[bytes], beside: Palette | None, keeps_values: bool) 
         is_white = values.dtype.kind == "u" and levels[-1] == np.iinfo(values.dtype).max
         if levels == [0]:
             continue
-        if is_jpeg or len(levels) > _MOST_IDS:
-            if _is_nearly_binary(values) and values.max() > 127:
-                return MaskForm("soft")
-            kinds["lossy"] += is_jpeg and len(levels) > _MOST_IDS
+        if _has_soft_edges(values, levels, is_jpeg):
+            return MaskForm("soft")
+        if is_jpeg and (len(levels) > _MOST_IDS or _has_grey_areas(values.max(axis=2))):
+            kinds["lossy"] += 1
+            continue
         if not _is_grey(values):
             colours.update(levels)
             if beside is not None:
@@ -140,10 +181,8 @@ def form_of(files: Iterable[bytes], beside: Palette | None, keeps_values: bool) 
             kinds["ids"] += 1
             if kinds["ids"] > 2:
                 break
-    if 2 * kinds["lossy"] > len(files):
-        raise DataError(
-            "its masks are JPEGs of many values, whose classes are lost. Save them as PNG"
-        )
+    if kinds["lossy"] > kinds["ids"] + kinds["binary"]:
+        raise DataError(_LOSSY)
     if len(colours - {0}) == 1 and not kinds["ids"] and not kinds["binary"]:
         return by_colour(Palette((0, max(colours)), (0, 1)))
     if colours:

@@ -141,7 +141,8 @@ class PathColumn(Column):
 class Recoded(Column):
     """Labels with other numbers: one for each row, or a list for each row. -1 stays -1.
 
-    With a `width`, each row's list becomes a vector of so many 0 and 1.
+    With a `width`, each row's list becomes a vector of so many 0 and 1. A row that already is
+    such a vector is rearranged.
     """
 
     def __init__(self, labels: Column, numbers: Sequence[int], width: int | None = None) -> None:
@@ -157,6 +158,8 @@ class Recoded(Column):
         labels: Any = self.labels.take(rows, space)
         if self.width is None and not isinstance(labels, Lists):
             return np.asarray(self.table[labels])
+        if not isinstance(labels, Lists):
+            labels = map(np.flatnonzero, labels)
         lists = [self.table[row] for row in labels]
         if self.width is None:
             return Lists(lists, self.spec)

@@ -148,10 +148,8 @@ def _roles(parts: Sequence[Rows], wanted: Wanted) -> Mapping[str, Role]:
     }
     for name in [name for name, role in roles.items() if role == "mask"]:
         if isinstance(first.columns[name], EncodedColumn):
-            samples = [
-                Table({name: it})
-                for it in first.all_masks or [part.columns[name] for part in parts]
-            ]
+            columns = [*(part.columns[name] for part in parts), *first.other_masks(name)]
+            samples = [it if isinstance(it, list) else Table({name: it}) for it in columns]
             roles[name] = mask_roles.mask_role(
                 samples, name, wanted.palette, first.palette, first.keeps_mask_values
             )
@@ -268,6 +266,8 @@ def assemble(opened: Opened, split: str, wanted: Wanted) -> Dataset:
         raise ConfigError(f"palette is for masks, and {opened.name} has none")
     if wanted.skip_bad:
         ds, problems = whole_passes.without_bad(ds)
+        if problems and not len(ds):
+            raise DataError(f"no row of {opened.name} can be read, first {problems[0]}")
         if problems:
             what = f"left out: {len(problems):,} rows cannot be read, first {problems[0]}"
             ds = assuming(ds, [Assumption(what)])

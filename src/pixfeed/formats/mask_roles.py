@@ -23,6 +23,7 @@ from pixfeed.formats.containers.trees import Tree
 from pixfeed.formats.layouts import evidence
 
 _MASKS_SAMPLED, _PAIRS_SAMPLED = 24, 3
+_WIDER_SAMPLES = (1, 16, 256)  # for as long as every mask is blank, as most are of rare defects
 _TABLE_NAME = re.compile(r"(?i).*(label|class|colou?r|palette).*\.(txt|csv|tsv)")
 _RGB = re.compile(r"(?<![\w.])(\d{1,3})[\s,;]+(\d{1,3})[\s,;]+(\d{1,3})(?![\w.])(?![\s,;]+\d)")
 _HEX = re.compile(r"#([0-9a-fA-F]{6})\b")
@@ -100,8 +101,10 @@ def checked_palette(palette: Any, encoding: str | None) -> MaskForm | None:
     return masks.by_colour(Palette(colours, tuple(ids), names))
 
 
-def _sample(node: Node, name: str, count: int) -> list[bytes]:
+def _sample(node: Node | list[bytes], name: str, count: int) -> list[bytes]:
     """Sample the files of a column. A stream gives its first, to fetch only one shard."""
+    if isinstance(node, list):
+        return node[:: len(node) // count + 1]
     last = min(node.length, count) if node.is_streamed else node.length
     files = []
     for row in np.unique(np.linspace(0, last - 1, min(count, last)).astype(np.int64))[:, None]:
@@ -114,8 +117,7 @@ def _sample(node: Node, name: str, count: int) -> list[bytes]:
 
 
 def _is_named_as_mask(name: str) -> bool:
-    words = evidence.words_of(name)
-    return evidence.says("mask", words) or evidence.says("truth", words) or name == "y"
+    return evidence.names_masks(name) or name == "y"
 
 
 def _role_of_files(node: Node, image: str, name: str) -> Role | None:
@@ -171,7 +173,7 @@ def found_roles(node: Node, image: str, settled: Sequence[str]) -> dict[str, Rol
 
 
 def mask_role(
-    nodes: Sequence[Node],
+    nodes: Sequence[Node | list[bytes]],
     name: str,
     given: MaskForm | None,
     beside: Palette | None = None,
@@ -181,7 +183,12 @@ def mask_role(
     if given is not None:
         return MaskFiles(given)
     count = max(_MASKS_SAMPLED // len(nodes), 2)
-    files = [file for node in nodes[:_MASKS_SAMPLED] for file in _sample(node, name, count) if file]
+    is_streamed = isinstance(nodes[0], Node) and nodes[0].is_streamed
+    for wider in (1,) if is_streamed else _WIDER_SAMPLES:
+        sampled = (_sample(node, name, count * wider) for node in nodes[:_MASKS_SAMPLED])
+        files = list(dict.fromkeys(file for some in sampled for file in some if file))
+        if not all(map(masks.is_blank, files)):
+            break
     return MaskFiles(masks.form_of(files, beside, keeps_values))
 
 

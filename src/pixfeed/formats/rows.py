@@ -1,7 +1,7 @@
 """What a reader gives for each split: lazy columns, with labels still as names."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -60,7 +60,8 @@ class Rows:
     # If not, assembly finds the masks and second images, and how the masks' files are to be read.
     are_roles_final: bool = False
     palette: Palette | None = None  # a table of the masks' colours that came with the files
-    all_masks: Sequence[Column] = ()  # those of every split, so that all are read alike
+    # From a column's name to its masks in the other splits, so that all are read alike.
+    other_masks: Callable[[str], Iterable[Column | list[bytes]]] = lambda name: ()
     keeps_mask_values: bool = False  # whether 255 is a value like any other, as in Pascal VOC
 
     def __len__(self) -> int:

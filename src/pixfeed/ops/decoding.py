@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pixfeed.codecs import deep, image_files, png, webp
+from pixfeed.codecs import deep, image_files, masks, png, webp
 from pixfeed.codecs.conversion import DEFAULT, FAINT, Conversion
 
 # Gives the (top, left, bottom, right) that is wanted of an image of this height and width.
@@ -63,7 +63,7 @@ def stored_values(file: bytes, exif: bool) -> np.ndarray:
     """A file's own values, as height x width x bands. A palette file gives its indices."""
     lines = png.lines_of(file, indices=True)
     values = None if lines is None else _unfiltered(lines, _whole)
-    return deep.as_stored(file, exif, palette=True) if values is None else values
+    return masks.values_of(file, exif) if values is None else values
 
 
 def class_ids(file: bytes, exif: bool) -> np.ndarray:

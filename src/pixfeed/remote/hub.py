@@ -254,6 +254,7 @@ class _Files(NamedTuple):
 
     names: list[str]
     top: str
+    shares_table: bool = False  # whether its table also lists other splits, by their folders
 
 
 def _without_companions(names: list[str]) -> list[str]:
@@ -285,10 +286,13 @@ def _matched(names: Sequence[str], patterns: Sequence[str]) -> _Files:
     top = "/".join(parts[:depth])
     # A table of metadata counts though no pattern names it, unless it is about other images too.
     others = set(filter(naming.looks_like_image, names)) - set(found)
+    has_own = any(_is_metadata(name) and name.startswith(top) for name in names)
     for table in filter(_is_metadata, names) if any(map(naming.looks_like_image, found)) else ():
         folder = table.removesuffix(posixpath.basename(table))
         if table.startswith(top) and not any(other.startswith(folder) for other in others):
             found.append(table)
+        elif not has_own and top.startswith(folder) and naming.is_split(top.removeprefix(folder)):
+            return _Files([*found, table], folder.rstrip("/"), shares_table=True)
     return _Files(_without_companions(list(dict.fromkeys(found))), top)
 
 
@@ -348,7 +352,7 @@ class _Config:
         self.options = options
 
     def _source(self, split: str, encoding: str | None) -> Source:
-        repository, (names, top) = self.repository, self.splits[split]
+        repository, (names, top, _) = self.repository, self.splits[split]
         if not names:
             raise DataError(f"{repository.address} has no files for its split {split!r}")
         root = repository.view(names)
@@ -379,6 +383,10 @@ class _Config:
             return joined_names([Rows({}, names=class_names_of(read)) for read in found().values()])
 
         def read() -> Contents:
+            if self.splits[name].shares_table:
+                folder = self.splits[name].names[0].removeprefix(self.splits[name].top).strip("/")
+                if own := naming.find_split(folder.split("/")[0].lower(), found()):
+                    return found()[own]()
             return together([read() for read in found().values()])
 
         return Split(functools.partial(self.declared, read), class_names)

@@ -22,8 +22,7 @@ def _key(name: str) -> str:
 
 
 def _holds_masks(folder: str) -> bool:
-    words = evidence.words_of(posixpath.basename(folder))
-    return evidence.says("mask", words) or evidence.says("truth", words)
+    return evidence.names_masks(posixpath.basename(folder))
 
 
 class _Folder:
@@ -82,12 +81,15 @@ class ImageFinder:
             rivals = [it for it in ranked[1:] if not it.startswith(f"{ranked[0]}/")]
             # In folders whose names say nothing, a file is meant only if there is no other.
             if not is_last_resort or all(hits[ranked[0]].isdisjoint(hits[k]) for k in rivals):
-                self._use(ranked)
+                self._use(ranked, takes_as_written=True)
+                if not any("/" in name and self.find(name) for name in some):
+                    self._use(ranked)
                 return
         self._use([root or folder])
 
-    def _use(self, folders: Sequence[str]) -> None:
-        self.folders = folders
+    def _use(self, folders: Sequence[str], takes_as_written: bool = False) -> None:
+        """If some paths hold as they are written, a folder that is missing is not guessed at."""
+        self.folders, self.takes_as_written = folders, takes_as_written
         self._places: dict[str, list[_Folder]] = {}
 
     def _is_of_split(self, name: str, *splits: str) -> bool:
@@ -139,7 +141,8 @@ class ImageFinder:
         if os.path.isabs(head) and self.tree.is_folder(absolute(head)):
             return [self._folder(absolute(head))]
         parts = head.split("/")
-        for start in range(len(parts) + 1):
+        is_foreign = head.startswith(("/", "~")) or ":" in head
+        for start in range(1 if self.takes_as_written and not is_foreign else len(parts) + 1):
             paths = (
                 posixpath.normpath("/".join([it.rstrip("/"), *filter(None, parts[start:]), "."]))
                 for it in self.folders

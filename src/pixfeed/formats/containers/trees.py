@@ -285,7 +285,10 @@ class ArchiveTree(Tree):
 def checked_root(root: PathLike | None) -> str | None:
     """The argument `root` of `load`, as an absolute path."""
     if root is not None and not os.path.isdir(os.path.expanduser(root)):
-        raise DataError(f"root={str(root)!r} is not a folder")
+        raise DataError(
+            f"root={str(root)!r} is not a folder. If it is an archive, load the folder that holds "
+            "both it and the annotations"
+        )
     return None if root is None else absolute(os.path.expanduser(root))
 
 
@@ -320,4 +323,4 @@ def may_hold(source: Source, *suffixes: str) -> bool:
     if not isinstance(tree_of(source)[0], ArchiveTree):
         return True
     others = source.listing.members(source.listing.entry.notes["others"])
-    return any(member.name.lower().endswith(suffixes) for member in others)
+    return any(member.name.lower().endswith(suffixes) for member in (*source.files, *others))

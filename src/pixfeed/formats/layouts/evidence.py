@@ -50,6 +50,11 @@ def says(kind: str, words: Collection[str]) -> bool:
     return not set(known()["words"][kind]).isdisjoint(words)
 
 
+def names_masks(name: str) -> bool:
+    """Whether the name of a column or folder suggests masks."""
+    return says("mask", words_of(name)) or says("truth", words_of(name))
+
+
 def is_telling(word: str) -> bool:
     """Whether a word says what a file is."""
     return any(says(kind, [word]) for kind in ("image", "mask", "truth", "second"))
@@ -62,6 +67,8 @@ class Look(NamedTuple):
     has_one_band: bool
     is_mask: bool  # a few values in large areas
     is_photograph: bool
+    is_drawing: bool  # black and white, but for soft edges
+    is_smooth: bool  # unlike noise, so that its thumbnail says what it shows
     thumbnail: np.ndarray  # of unit length, or all zero for a blank image
 
 
@@ -79,7 +86,9 @@ def look_at(file: bytes) -> Look | None:
     except Exception:  # Pillow fails in many ways
         return None
     level = np.nan_to_num(pixels.astype(np.float64)) @ (256.0 ** np.arange(pixels.shape[2]))
-    if is_jpeg and np.mean((pixels < 32).all(axis=2) | (pixels > 223).all(axis=2)) > 0.95:
+    is_black, is_white = (pixels < 32).all(axis=2), (pixels > 223).all(axis=2)
+    extreme = np.mean(is_black | is_white)
+    if is_jpeg and extreme > 0.95:
         level = (pixels[..., 0] > 127).astype(np.float64)  # black and white, but for JPEG's ringing
     values, counts = np.unique(level, return_counts=True)
     is_flat = level[:, 1:] == level[:, :-1]
@@ -90,11 +99,15 @@ def look_at(file: bytes) -> Look | None:
     is_mask = has_few_values and (has_areas or has_small_ids or has_palette)
     is_photograph = len(values) > _MOST_IDS and not has_areas
 
-    grey = Image.fromarray(np.nan_to_num(pixels[..., :3].mean(axis=2)).astype(np.float32))
-    thumbnail = np.asarray(grey.resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX)).ravel()
+    grey = np.nan_to_num(pixels[..., :3].mean(axis=2)).astype(np.float32)
+    is_smooth = np.abs(np.diff(grey.ravel(), prepend=grey[0, 0])).mean() < grey.std() / 2
+    reduced = Image.fromarray(grey).resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX)
+    thumbnail = np.asarray(reduced).ravel()
     thumbnail = thumbnail - thumbnail.mean()
     thumbnail /= np.linalg.norm(thumbnail) if thumbnail.any() else 1
-    return Look(size, pixels.shape[2] == 1, bool(is_mask), is_photograph, thumbnail)
+    is_drawing = bool(extreme > 0.9 and is_black.any() and is_white.any())
+    has_one_band = pixels.shape[2] == 1
+    return Look(size, has_one_band, bool(is_mask), is_photograph, is_drawing, is_smooth, thumbnail)
 
 
 Pairs = Sequence[tuple[Look, Look]]
@@ -119,6 +132,14 @@ def _show_one_scene(pairs: Pairs) -> bool:
     own, others = alike.diagonal(), alike[~np.eye(len(pairs), dtype=bool)]
     is_copy = np.array_equal(firsts, seconds)
     return bool(own.min() > max(_SAME_SCENE, others.mean() + 0.3)) and not is_copy
+
+
+def _show_other_scenes(pairs: Pairs) -> bool:
+    """Whether the files are photographs, and mostly unlike their partners."""
+    looks = [look for pair in pairs for look in pair]
+    if len(pairs) < 2 or not all(look.is_photograph and look.is_smooth for look in looks):
+        return False
+    return bool(np.mean([first.thumbnail @ second.thumbnail for first, second in pairs]) < 0.5)
 
 
 class Verdict(NamedTuple):
@@ -154,12 +175,15 @@ def verdict(own: Collection[str], other: Collection[str], pairs: Pairs) -> Verdi
         is_plain_folder = any(map(naming.is_image_folder, own)) or not own
         if are_masks or is_plain_folder or all(second.has_one_band for _, second in pairs):
             return Verdict("mask", True)
+    if is_named("pairs") and _show_other_scenes(pairs):
+        return Verdict("unclear", False)
     if is_named("pairs") or (says("truth", other) and says("image", own) and not is_larger):
         return Verdict("image", True)
     is_blank_or_mask = all(second.is_mask or not second.thumbnail.any() for _, second in pairs)
     if are_masks and is_blank_or_mask and scale and not any(first.is_mask for first, _ in pairs):
-        return Verdict("mask", says("second", other))
-    if is_smaller and len(pairs) > 1:
+        are_drawings = all(first.is_drawing for first, _ in pairs)  # as two letters' folders are
+        return Verdict("unclear" if are_drawings else "mask", says("second", other))
+    if is_smaller and len(pairs) > 1 and not _show_other_scenes(pairs):
         return Verdict("image", False)
     if is_larger or not _show_one_scene(pairs):
         return None

@@ -1,6 +1,7 @@
 """Lists the files of a source, joins them into rows by a layout, and keeps those in the cache."""
 
 import collections
+import contextlib
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -61,7 +62,7 @@ def _names(source: Source, tree: Tree, top: str) -> Iterator[tuple[str, Sequence
             by_folder[posixpath.dirname(file.path)[len(top) :].strip("/")].append(file.name)
         yield from ((folder, sorted(names), False) for folder, names in by_folder.items())
         return
-    with progress("FoundFiles files", None) as advance:
+    with progress("Listing files", None) as advance:
         for folder, (names, inner) in tree.walk(top):
             yield folder[len(top) :].strip("/"), names, not inner
             advance(len(names))
@@ -136,6 +137,7 @@ class _Indexer:
         self.source, self.tree, self.top, self.options = source, tree, top, options
         self.listing = _listed(source, tree, top, options.suffix)
         self.assumptions: list[tuple[str, str]] = []
+        self.links: list[partners.Link] = []
         if not self.listing.images:
             raise _why_no_images(source, self.listing)
 
@@ -163,19 +165,30 @@ class _Indexer:
         files, depth = self.listing.files, self.options.class_depth
         if depth is None and (known := self._known()):
             return known
-        links = partners.links_among(files) if depth is None and not self.options.suffix else []
-        layout = proposing.propose(files, links, depth)
+        if depth is None and not self.options.suffix:
+            self.links = partners.links_among(files)
+        layout = proposing.propose(files, self.links, depth)
         rows = self.paired(layout)
-        captioned = sum(map(bool, rows.partners.get("caption", ())))
-        if captioned and proposing.are_few(captioned, len(rows.images) - captioned):  # only notes
-            layout = proposing.propose(files, [it for it in links if it.column != "caption"], depth)
-            rows = self.paired(layout)
-        strays = self._strays(layout, rows, links)
+        for column in patterns.TEXT_COLUMNS:  # a few are notes, or strays among class folders
+            count = sum(map(bool, rows.partners.get(column, ())))
+            if count and proposing.are_few(count, len(rows.images) - count):
+                plainer = self._without(column, layout)
+                if column == "caption" or any("{label" in text for text in plainer["image"]):
+                    layout, rows = plainer, self.paired(plainer)
+        strays = self._strays(layout, rows, self.links)
         if depth is None and strays and not proposing.are_few(len(strays), len(rows.images)):
             is_listed = split_finding.of_lists(rows.images.tolist(), rows.unused, files.member)
             if not is_listed:
                 raise proposing.unexplained(files, layout, strays)
         return layout, rows
+
+    def _without(self, column: str, layout: Layout) -> Layout:
+        """The layout less one column. Without annotations, folders may turn out to be classes."""
+        others = [link for link in self.links if link.column != column]
+        if column in patterns.TEXT_COLUMNS and len(others) < len(self.links):
+            with contextlib.suppress(DataError):
+                return proposing.propose(self.listing.files, others, None)
+        return {name: texts for name, texts in layout.items() if name != column}
 
     def _strays(self, layout: Layout, rows: Pairing, links: Sequence[partners.Link]) -> list[str]:
         """The images that are in no row, and the annotations that have no image."""
@@ -248,7 +261,7 @@ class _Indexer:
                         + (f" ({' and '.join(found[row][:2])})" if found[row] else "")
                         for row in sorted(bad)[:_EXAMPLES]
                     ]
-                    others = {name: texts for name, texts in layout.items() if name != column}
+                    others = self._without(column, layout)
                     own.left_out.append(
                         f"{len(bad):,} of {total:,} images have {problem} file for {column!r} by "
                         f"{' or '.join(layout[column])}, such as {', '.join(examples)}"

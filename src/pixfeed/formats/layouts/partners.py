@@ -273,7 +273,9 @@ class _Search:
             image, *joined = (match.group for match in nearest)
             verdict = verdicts[image]
             if verdict.kind == "mask" and len(nearest) <= _MOST_JOINED:
-                yield Link(image, partner, "segmentation")
+                # Masks that were saved at another scale are kept as a second image.
+                fits = evidence.scale_between(self.looks(nearest[0])) in (None, 1)
+                yield Link(image, partner, "segmentation" if fits else _column_name(image, partner))
                 yield from (Link(image, other, _column_name(image, other)) for other in joined)
             elif verdict.kind == "mask" and verdict.by_name:
                 yield Link(image, partner, "segmentation", is_certain=False)

@@ -360,12 +360,20 @@ def _with_splits_in_names(files: Files, layout: Layout) -> Layout:
 
 
 def _settled(files: Files, links: Sequence[Link]) -> list[Link]:
-    """The links to follow. Of several kinds of mask, that in "masks" is meant."""
+    """The links to follow. Of several kinds of mask, that in "masks" is meant.
+
+    YOLO's files beside VOC's or LabelMe's are a conversion of those, without the class names.
+    """
+    named = {it.image for it in links if it.column == "boxes" and it.partner.extension != ".txt"}
+    links = [
+        it
+        for it in links
+        if not (it.column == "boxes" and it.partner.extension == ".txt" and it.image in named)
+    ]
     masks = collections.defaultdict(list)
     for link in links:
         if link.column == "segmentation":
             masks[link.image].append(link)
-    links = list(links)
     for rivals in (some for some in masks.values() if len(some) > 1):
         others = [link for link in links if link not in rivals]
         plain = [link for link in rivals if "masks" in map(str.lower, link.partner.folder)]

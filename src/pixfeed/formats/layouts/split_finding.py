@@ -83,8 +83,9 @@ class Listed(NamedTuple):
 
 def is_list(path: str) -> bool:
     """Whether a file is named as a split's list."""
-    stem, extension = posixpath.splitext(posixpath.basename(path).lower())
-    return extension in (".txt", ".lst") and bool(naming.split_in(stem)[0] or "trainval" in stem)
+    stem, extension = posixpath.splitext(posixpath.basename(path))
+    names_split = bool(naming.split_in(stem)[0]) or "trainval" in stem.lower()
+    return extension.lower() in (".txt", ".lst") and names_split
 
 
 def _finder(images: Sequence[str]) -> Callable[[str], list[int]]:

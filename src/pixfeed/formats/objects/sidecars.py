@@ -220,8 +220,12 @@ def yolo_samples(
     pairs: Sequence[Pair],
     classes: Sequence[str],
     pose: tuple[int, int] | None = None,
+    by_folder: Mapping[str, Sequence[str]] = {},
 ) -> Iterator[Sample]:
-    """`pose` is the number of keypoints, and of values for each."""
+    """`pose` is the number of keypoints, and of values for each.
+
+    `by_folder` has the lists of the folders that number the classes in a way of their own.
+    """
     tree, parsed = index.tree, dict[str, list[yolo_text.Line] | str]()
     index.names = ClassNames(classes, "declared") if classes else None
     if index.is_dry:
@@ -242,8 +246,11 @@ def yolo_samples(
         try:
             if isinstance(lines, str):
                 raise ValueError(lines)
-            for line in (line for line in lines if classes and line.label >= len(classes)):
+            own = by_folder.get(posixpath.dirname(pair.annotations or ""), classes)
+            for line in (line for line in lines if own and line.label >= len(own)):
                 raise ValueError(f"line {line.number}: there is no class {line.label}")
+            if own is not classes:
+                lines = [line._replace(label=classes.index(own[line.label])) for line in lines]
             values = yolo_text.values_of(
                 lines, index.size(pair.image if lines else None), pose, has_polygons
             )
@@ -253,16 +260,23 @@ def yolo_samples(
         yield Sample(place, pair.image, stem_of(pair.image or pair.place), values, fault=fault)
 
 
+def _classes_above(tree: Tree, top: str, folder: str) -> list[str]:
+    parts = folder[len(top) :].strip("/").split("/")
+    above = (posixpath.join(top, *parts[:depth]) for depth in range(len(parts) + 1))
+    return listed_classes(tree, (path.rstrip("/") or "/" for path in above))
+
+
 def samples(pairs: Sequence[Pair], top: str, index: SplitFacts) -> Iterator[Sample]:
-    """Read the rows of files in any of the three forms, and the list of classes above them."""
+    """Read the rows of files in any of the three forms, and the lists of classes above them."""
     paths = [pair.annotations for pair in pairs if pair.annotations]
-    parts = posixpath.dirname(paths[0] if paths else top)[len(top) :].strip("/").split("/")
-    above = (
-        posixpath.join(top, *parts[:depth]).rstrip("/") or "/" for depth in range(len(parts) + 1)
-    )
-    listed = listed_classes(index.tree, above)
+    folders = dict.fromkeys(map(posixpath.dirname, paths)) or [top]
+    lists = {folder: _classes_above(index.tree, top, folder) for folder in folders}
+    first = next(filter(None, lists.values()), [])
+    differing = {folder: own for folder, own in lists.items() if own and own != first}
+    further = dict.fromkeys(name for own in differing.values() for name in own if name not in first)
+    listed = [*first, *further]
     if not any(path.lower().endswith((".xml", ".json")) for path in paths):
-        return yolo_samples(index, pairs, listed)
+        return yolo_samples(index, pairs, listed, by_folder=differing)
     records = {path: record_of(index.tree, path) for path in paths}
     index.names = class_names(records.values(), listed)
     index.columns += (

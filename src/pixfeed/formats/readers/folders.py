@@ -22,7 +22,7 @@ from pixfeed.formats.containers.trees import Tree
 from pixfeed.formats.layouts import evidence, indexing, naming, patterns
 from pixfeed.formats.objects import sidecars
 from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
-from pixfeed.formats.rows import ClassNames, Rows, Split, Splits
+from pixfeed.formats.rows import ClassNames, Contents, Rows, Split, Splits, parts_of
 from pixfeed.store.cache import CacheEntry
 
 _FILES_LOOKED_AT = 50
@@ -125,8 +125,9 @@ class LaidOut:
             with_masks = [
                 name for name, its in notes["splits"].items() if "segmentation" in its["runs"]
             ]
-            masks = [self._partner(name, "segmentation", 0)[0] for name in with_masks]
-            rows = rows.replace(palette=mask_roles.palette_in(self.tree, folders), all_masks=masks)
+            masks = [self._partner(k, "segmentation", 0)[0] for k in with_masks if k != split]
+            palette = mask_roles.palette_in(self.tree, folders)
+            rows = rows.replace(palette=palette, other_masks=lambda _: masks)
         if objects := self._objects(split):
             rows = rows.joined_by(objects.rows())
         return as_exported(rows, self.source.folder)
@@ -169,7 +170,10 @@ def split_in(source: Source, tree: Tree, folder: str) -> Split | None:
         index = LaidOut(source, indexing.Options(below=folder))
         return next(iter(index.splits().values()))
 
-    return Split(lambda: only_split()(), lambda: only_split().class_names())
+    def read() -> Contents:  # its layout holds for its own folder, and not for the source
+        return [rows.replace(layout=None) for rows in parts_of(only_split()())]
+
+    return Split(read, lambda: only_split().class_names())
 
 
 def _holds_images(tree: Tree, paths: Any) -> bool:

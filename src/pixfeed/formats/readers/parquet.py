@@ -3,6 +3,7 @@
 Pages cannot be read at random, so the image files are copied out once.
 """
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,7 +24,7 @@ from pixfeed.dataset.arrays import IMAGE_NAMES, LABEL_NAMES, as_label
 from pixfeed.formats.containers import arrow
 from pixfeed.formats.containers.members import Member, path_named_in, stamps_of
 from pixfeed.formats.containers.source import Source
-from pixfeed.formats.layouts import naming
+from pixfeed.formats.layouts import evidence, naming
 from pixfeed.formats.rows import ClassNames, Rows, Split, Splits
 from pixfeed.formats.tables import labels
 from pixfeed.formats.tables.structured import ArrowFiles
@@ -149,10 +150,19 @@ def _flat_columns(source: Source, shards: Shards, kinds: dict[str, str], image: 
 
 
 class _Shards:
-    """The files of one split."""
+    """The files of one split. `firsts` has the first file of every split."""
 
-    def __init__(self, source: Source, shards: Shards, options: Options) -> None:
+    def __init__(self, source: Source, shards: Shards, options: Options, firsts: Shards) -> None:
         self.source, self.shards, self.options, self.path = source, shards, options, shards[0].path
+        self.firsts = firsts
+
+    def _other_masks(self, name: str) -> Iterator[list[bytes]]:
+        """The first rows of a column in each other split."""
+        for shard in self.firsts:
+            with contextlib.suppress(DataError, StopIteration):  # reported if it is loaded
+                if shard.path != self.path and _kinds(shard).get(name) == self.kinds[name]:
+                    cells = next(arrow.batches(shard, [name]))[name]
+                    yield [_file(cell, shard, self.source) for cell in cells.to_pylist()]
 
     @cached_property
     def kinds(self) -> dict[str, str]:
@@ -161,7 +171,8 @@ class _Shards:
     @cached_property
     def image(self) -> str:
         files = [name for name, kind in self.kinds.items() if kind in ("image", "binary")]
-        usual = (name for name in (*IMAGE_NAMES, *files) if name in files)
+        likely = sorted(files, key=evidence.names_masks)
+        usual = (name for name in (*IMAGE_NAMES, *likely) if name in files)
         image = self.options.image_key or next(usual, "image")
         if not files and (lists := _lists_of_files(self.shards[0])):
             raise DataError(
@@ -200,8 +211,9 @@ class _Shards:
                 raise DataError(f"{missing[0]!r} in {self.path} holds records, not labels")
             return names
 
+        is_text = self.kinds[names[0]] == "text"
         options = labels.Options(
-            self.options.label_separator, is_vector, True, self.options.has_classes
+            self.options.label_separator, is_vector, is_text, self.options.has_classes
         )
         label = labels.Label(table, names, checked_names, options)
         declared, found = declared_classes(self.shards[0]).get(names[0]), label.names.get("label")
@@ -251,6 +263,7 @@ class _Shards:
             watched=entry.watched,
             shard_rows=notes["counts"],
             assumptions=said,
+            other_masks=self._other_masks,
             picked=np.delete(np.arange(len(stored[image])), empty) if empty else None,
         )
         return label.added_to(rows) if label else rows
@@ -318,5 +331,6 @@ def read(
         label_separator,
         bool(classes),
     )
-    found = {split: _Shards(source, shards, options) for split, shards in groups.items()}
+    firsts = [shards[0] for shards in groups.values()]
+    found = {split: _Shards(source, shards, options, firsts) for split, shards in groups.items()}
     return {split: Split(shards.rows, shards.class_names) for split, shards in found.items()}

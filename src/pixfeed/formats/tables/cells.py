@@ -4,6 +4,7 @@ pyarrow imports pandas, which takes half a second, as soon as it is given a Pyth
 for a NumPy array. So arrays cross over as buffers here.
 """
 
+import contextlib
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -225,6 +226,11 @@ def values_of(cells: Cells, spec: Spec) -> np.ndarray | Lists:
     return (as_numpy(cells) if is_exact else numbers(cells).values).astype(spec.dtype)
 
 
+def extracted(cells: Cells, pattern: str) -> Cells:
+    """What the one named group of a pattern matches in each cell."""
+    return pc.struct_field(pc.extract_regex(as_text(cells), pattern), 0)
+
+
 def _fields(cells: Cells) -> Iterator[tuple[str, Cells]]:
     """The fields of records, or of lists of records as a list for each field."""
     if pa.types.is_struct(cells.type):
@@ -250,11 +256,11 @@ def flat_columns(name: str, cells: Cells) -> dict[str, Cells]:
 
 def from_values(values: Sequence[Any]) -> Cells:
     """Python's values as a column of the type that Arrow finds for them, or else as text."""
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, RecursionError, UnicodeError):
-        texts = [text_of(value).encode(errors="replace") for value in values]
-        return pa.array(texts, pa.string())
+    with contextlib.suppress(pa.ArrowException, OverflowError, RecursionError, UnicodeError):
+        typed = pa.array(values, from_pandas=True)
+        if "extension<" not in str(typed.type):  # such as pandas's intervals
+            return typed
+    return pa.array([text_of(value).encode(errors="replace") for value in values], pa.string())
 
 
 def joined(parts: Sequence[Cells]) -> Cells:

@@ -118,7 +118,9 @@ class ImageTable:
         firsts = {name: str(cells[0]) for name, cells in table.head.items()}
         spelt = [name for name in names if naming.looks_like_image(firsts[name])]
         usual = [name for key in FILE_HEADS if (name := usual_column(names, [key]))]
-        likely = sorted(spelt, key=lambda name: (_names_masks(name), name not in usual)) + usual
+        likely = (
+            sorted(spelt, key=lambda name: (evidence.names_masks(name), name not in usual)) + usual
+        )
         # Any small number may happen to be some file's name, so one needs a head that says so.
         possible = [
             k for k in names[:3] if _ID_HEAD.search(k) or k.isdigit() or not firsts[k].isdigit()
@@ -167,10 +169,12 @@ class ImageTable:
     @cached_property
     def splits(self) -> RowSplits:
         wanted = self.options.label_column
+        is_one_split = naming.split_in(self.name)[0] or naming.is_split(self.folder.split("/")[-1])
         return RowSplits(
             self.table,
             self.split,
             [self.file_column, *([wanted] if isinstance(wanted, str) else [])],
+            self.file_column if self._frame is None and not is_one_split else None,
         )
 
     @property
@@ -224,13 +228,16 @@ class ImageTable:
     def label(self) -> labels.Label:
         # A table for testing has the columns of that for training, less the labels.
         as_in_training, own, wanted = None, self.table.head.keys(), self.options.label_column
+        digits_are_names = False
         with contextlib.suppress(PixfeedError):
+            if self.training and (trained := self.training.label.names.get("label")):
+                digits_are_names = not trained.as_vector and any(map(str.isdigit, trained.names))
             if self.training and own <= self.training.table.head.keys():
                 as_in_training = [name for name in self.training.label.columns if name in own]
         options = labels.Options(
             self.options.label_separator,
             isinstance(wanted, list | tuple),
-            False,
+            digits_are_names,
             self.options.has_classes,
         )
         identity = self.file_column, wanted, as_in_training
@@ -238,28 +245,41 @@ class ImageTable:
             self.table, identity, lambda: self._label_columns(as_in_training), options
         )
 
-    def _spellings(self, column: str) -> Iterator[Any]:
-        """A column's cells, and then each behind another column's, which may name its folder."""
+    def _naming(self, column: str, split: str, sampled: list[int]) -> tuple[Any, ImageFinder]:
+        """The names of a column's files, and their finder. Another column may give their folders.
+
+        In a table such as train.csv, a column of splits is the user's own division of that folder.
+        """
         import pyarrow.compute as pc
 
         from pixfeed.formats.tables.cells import as_text
 
-        yield self.table.cells[column]
+        def sample(key: str) -> list[str]:
+            return texts_of([self.table.cells[key][row].as_py() for row in sampled])
+
+        names = sample(column)
+        is_divided = split != self.split and naming.is_split(naming.stem(self.name))
+        if is_divided and all(map((finder := self.finder(names, self.split)).find, names)):
+            return self.table.cells[column], finder
+        finder = self.finder(names, split)
+        is_found = any(map(finder.find, names))
         for other in [name for name in self.table.head if name != column][:_FOLDER_COLUMNS_TRIED]:
-            folders, names = (
-                as_text(self.table.cells[key]).cast("string") for key in (other, column)
-            )
-            yield pc.binary_join_element_wise(folders, names, "/")
+            folders = sample(other)
+            paths = [f"{it}/{name}" if it else "" for it, name in zip(folders, names, strict=True)]
+            below = self.finder(paths, split)
+            found = [*map(below.find, paths)]
+            is_exact = all(found) and below.takes_as_written and not finder.takes_as_written
+            if is_exact or (any(found) and not is_found):
+                parts = (as_text(self.table.cells[key]).cast("string") for key in (other, column))
+                return pc.binary_join_element_wise(*parts, "/"), below
+        return self.table.cells[column], finder
 
     def _paths(self, column: str, split: str, is_own: np.ndarray) -> Iterator[_Named]:
         """Some rows at a time, with the file that each names in a column, or None."""
         from pixfeed.formats.tables import cells
 
         sampled = np.flatnonzero(is_own)[:: int(is_own.sum()) // _CELLS_SAMPLED + 1].tolist()
-        for names in self._spellings(column):
-            sample = texts_of([names[row].as_py() for row in sampled])
-            if any(map((finder := self.finder(sample, split)).find, sample)):
-                break
+        names, finder = self._naming(column, split, sampled)
         for start in range(0, len(is_own), _ROWS_AT_ONCE):
             some = slice(start, start + _ROWS_AT_ONCE)
             if len(own := np.flatnonzero(is_own[some])):
@@ -276,7 +296,7 @@ class ImageTable:
                 for rows, some in self._paths(name, split, is_own):
                     paths[rows] = some
                 is_found = paths[is_own].astype(bool)
-                if is_found.any() if _names_masks(name) else is_found.all():
+                if is_found.any() if evidence.names_masks(name) else is_found.all():
                     found[name] = paths
         return found
 
@@ -366,7 +386,7 @@ class ImageTable:
             ).items()
         }
         for name in notes["pictures"]:
-            if _names_masks(name) and "segmentation" not in shown:
+            if evidence.names_masks(name) and "segmentation" not in shown:
                 shown["segmentation"] = files(f":{name}")[0]
             else:
                 spare[name] = files(f":{name}")[0]
@@ -394,11 +414,6 @@ class ImageTable:
 
 
 Training = Sequence[tuple[ImageTable, str]]  # the tables of the training split, each with its name
-
-
-def _names_masks(head: str) -> bool:
-    words = evidence.words_of(head)
-    return evidence.says("mask", words) or evidence.says("truth", words)
 
 
 def _hashes_of(splits: Training) -> np.ndarray:

@@ -51,7 +51,7 @@ class Options(NamedTuple):
 
     separator: str | bool | None = None  # between tags. False says that each cell is one class
     is_vector: bool = False  # whether even one column is a vector
-    digits_are_names: bool = False  # where columns have types, text is never a number
+    digits_are_names: bool = False  # as in a column of text, or beside a split that has such names
     has_classes: bool = False  # whether the user has listed the classes, which leaves no doubt
 
 
@@ -112,11 +112,14 @@ def _numbers(table: Table, name: str) -> tuple[np.ndarray, bool]:
     return found.values, found.are_whole
 
 
-def _vector(table: Table, names: Sequence[str]) -> _Label:
+def _vector(table: Table, names: Sequence[str], options: Options) -> _Label:
     values = np.stack([_numbers(table, name)[0].astype(np.float32) for name in names], axis=1)
     gaps = [name for name, own in zip(names, values.T, strict=True) if np.isnan(own).any()]
     what = f"the empty cells of {some_of(gaps, 3)} are NaN in the label"
-    return _Label(values, None, [Assumption(what)] if gaps else [])
+    # Columns of flags are classes, of which another split may have more.
+    are_classes = not (options.is_vector or options.has_classes) and np.isin(values, (0, 1)).all()
+    classes = ClassNames(names, "declared", as_vector=True) if are_classes else None
+    return _Label(values, classes, [Assumption(what)] if gaps else [])
 
 
 def _tags_in(text: str, separator: str) -> list[str]:
@@ -202,11 +205,11 @@ def _label_of(table: Table, names: Sequence[str], options: Options) -> _Label:
     from pixfeed.formats.tables import cells
 
     if len(names) > 1 or options.is_vector:
-        return _vector(table, names)
+        return _vector(table, names, options)
     column = table.cells[names[0]]
     if cells.is_list(column.type) or cells.is_binary(column.type):
         return _from_lists(table, names[0])
-    if isinstance(options.separator, str) or (options.digits_are_names and cells.is_text(column)):
+    if isinstance(options.separator, str) or options.digits_are_names:
         return _from_names(table, names[0], options)
     if (whole := cells.whole_numbers(column)) is not None:
         return _Label(whole)

@@ -2,6 +2,7 @@
 
 import collections
 import difflib
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,6 +23,8 @@ _FLAGS = {
     "istest": ("train", "test"),
     **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("test", "train")),
 }
+
+_SPLIT_FOLDER = rf"(?i)^(?:.*[/\\])?(?P<split>{'|'.join(naming.SPLIT_NAMES)})[/\\]"
 
 
 def _tidy(cell: Any) -> str:
@@ -50,16 +53,23 @@ def _merged(counts: Mapping[str, int]) -> dict[str, str]:
 
 
 class RowSplits:
-    """`default` is the split of rows that name none. The columns `taken` have other meanings."""
+    """`default` is the split of rows that name none. The columns `taken` have other meanings.
 
-    def __init__(self, table: Table, default: str, taken: Sequence[str]) -> None:
-        self.table, self.default = table, default
+    If no column gives the splits, the folders in the column `paths` may.
+    """
+
+    def __init__(
+        self, table: Table, default: str, taken: Sequence[str], paths: str | None = None
+    ) -> None:
+        self.table, self.default, self._paths = table, default, paths
         others = [name for name in table.head if name not in taken]
         self._usual = usual_column(others, _USUAL)
         flags = [name for name in others if key_of_head(name) in _FLAGS and is_flag(table, name)]
         label = usual_label(others)  # "train" is a class too
         worded = [name for name in others if name != label and _names_splits(table.head[name])]
         self._candidates = [self._usual] if self._usual else [*flags, *worded]
+        if paths and any(re.match(_SPLIT_FOLDER, str(cell)) for cell in table.head[paths]):
+            self._candidates.append(paths)
         self.column: str | None = None
         self.names, self.assumptions = [default], list[Assumption]()
         self._numbers: Column | None = None
@@ -74,7 +84,10 @@ class RowSplits:
         from pixfeed.formats.tables import cells
 
         for name in self._candidates:
-            texts, codes = cells.distinct(self.table.cells[name])
+            column = self.table.cells[name]
+            if name == self._paths:
+                column = cells.extracted(column, _SPLIT_FOLDER)
+            texts, codes = cells.distinct(column)
             texts = [*map(_tidy, texts)]
             if flags := _FLAGS.get(key_of_head(name)):
                 texts = [flags[text in ("1", "1.0", "true")] for text in texts]
