@@ -70,6 +70,7 @@ def _all_the_rest(folder: Path) -> None:
     _read(annotated.map(T.RandomIoUCrop(), view))
     outlines.to_masks(outlines.from_masks(np.ones((1, 2, 2), np.uint8)))
     pack(photos, folder / "pack")
+    pack(photos, folder / "coefficients", codec="coefficients")
     streamed = loading.load(folder / "pack", stream=True)
     Loader(streamed.map(view), 2, shuffle="blocks", distributed=False).peek()
 

@@ -85,7 +85,7 @@ def test_a_damaged_or_newer_store_is_named(tmp_path, ds):
     os.truncate(tmp_path / "image-00001.npy", 999)
     with pytest.raises(pf.DataError, match=r"image-00001\.npy has 999 bytes"):
         pf.load(tmp_path)
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"version": 3}))
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"version": 4}))
     with pytest.raises(pf.DataError, match="upgrade"):
         pf.load(tmp_path)
 

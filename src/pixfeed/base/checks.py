@@ -51,8 +51,8 @@ def positive(name: str, value: Any, high: float | None = None) -> float:
 
 def byte_count(name: str, value: Any) -> int:
     """A number of bytes, or text such as "500MB" or "2GiB"."""
-    found = re.fullmatch(r"(\d+\.?\d*) ?([KMGT]?)(I?)B", str(value).upper())
-    if not isinstance(value, str) or found is None:
+    found = isinstance(value, str) and re.fullmatch(r"(\d+\.?\d*) ?([KMGT]?)(I?)B", value.upper())
+    if not found:
         return integer(f"{name} (if not text such as '2GB')", value, 1)
     amount, prefix, binary = found.groups()
     unit: int = (1024 if binary else 1000) ** ("", "K", "M", "G", "T").index(prefix)

@@ -21,7 +21,7 @@ def _for_decoding(ds: "pf.Dataset") -> str:
             "The images are large: reduce=True on the resize decodes JPEGs smaller, and "
             "ds.map(T.Resize(512)).cache() or `pixfeed pack --max-side` shrinks them once."
         )
-    return "`pixfeed pack --codec jpeg` decodes fastest, and ds.cache() not at all."
+    return "`pixfeed pack --codec coefficients` gives JPEGs' exact pixels with no Huffman decoding."
 
 
 def advice(ds: "pf.Dataset", stats: dict[str, Any], threads: int) -> tuple[str, list[str]]:

@@ -20,10 +20,10 @@ def pack(
     out: Out,
     split: Split = None,
     codec: Annotated[
-        str, typer.Option(help="auto (lossless), raw, original, png, or jpeg (tiled).")
+        str, typer.Option(help="auto (lossless), coefficients, raw, original, png or jpeg.")
     ] = "auto",
     max_side: Annotated[int | None, typer.Option(help="Shrink images with a longer side.")] = None,
-    quality: Annotated[int, typer.Option(help="For jpeg.")] = 90,
+    quality: Annotated[int | None, typer.Option(help="Of new JPEGs; by default 90.")] = None,
     format: Annotated[str, typer.Option(help="store or tfrecord.")] = "store",
     engine: Engine = "local",
     shard_rows: Annotated[

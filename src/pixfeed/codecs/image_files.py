@@ -11,7 +11,7 @@ import numpy as np
 
 from pixfeed.base import limits
 from pixfeed.base.errors import DataError
-from pixfeed.base.tiles import TILE_MARKER, TILE_TAG
+from pixfeed.base.jpeg_tags import COEFFICIENT_HEADER_BYTES, COEFFICIENT_TAG, TILE_MARKER, TILE_TAG
 from pixfeed.codecs import other_kinds
 from pixfeed.codecs.conversion import (
     AS_PILLOW,
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 SNIFF_BYTES = 16
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
+    "COEFFICIENTS": re.escape(COEFFICIENT_TAG),  # pixfeed's own, which Pillow cannot open
     "PNG": rb"\x89PNG",
     "WEBP": rb"RIFF....WEBP",
     "GIF": rb"GIF8[79]a",
@@ -102,6 +103,8 @@ def opened(data: bytes) -> Iterator["Image"]:
         if other := other_kinds.kind_of(data[: other_kinds.HEAD_BYTES]):
             what = f"is not an image that pixfeed reads: it is {other}"
         raise DataError(f"the file {what if data else 'is empty'}")
+    if kind == "COEFFICIENTS":  # a sound one never comes here
+        raise DataError("its coefficients are damaged; pack it again")
     if kind == "PNG":
         data = _without_bulky_notes(data)
     if kind == "TIFF" and (tiff_samples(data) or (1,))[0] > 6:  # Pillow would also log an error
@@ -166,6 +169,9 @@ class Header(NamedTuple):
 
 def jpeg_header(head: bytes) -> Header | None:
     """That of an ordinary JPEG from its first bytes, or None. Pillow takes ten times as long."""
+    if head.startswith(COEFFICIENT_TAG) and len(head) >= COEFFICIENT_HEADER_BYTES:
+        height, width, turn = struct.unpack_from(">HH3xB", head, len(COEFFICIENT_TAG))
+        return Header((height, width), turn) if 0 < height * width <= limits.MAX_PIXELS else None
     at, block = 2, b""
     while head.startswith(b"\xff\xd8") and at + 10 <= len(head) and head[at] == 0xFF:
         marker, length, bits, height, width = struct.unpack_from(">xBHBHH", head, at)
@@ -192,6 +198,8 @@ def header(data: bytes) -> Header:
 
 def stored_size(data: bytes) -> tuple[int, int]:
     """Height and width from the start of a file, before any EXIF turn."""
+    if data.startswith(COEFFICIENT_TAG):
+        return header(data).stored
     with opened(data) as image:
         return image.height, image.width
 

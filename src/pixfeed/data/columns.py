@@ -18,7 +18,15 @@ from pixfeed.data.image_refs import ImageRefs, Images, address_of, as_image_refs
 from pixfeed.data.spec import TEXT, Spec
 from pixfeed.kernels.codes import Storage
 
-_KEPT_IN_MEMORY = 1 << 28
+_KEPT_IN_MEMORY, _COPIED_FOR_A_PART = 1 << 28, 1 << 22
+
+
+class InMemory(NamedTuple):
+    """Where some rows lie. `owner` keeps that memory alive."""
+
+    addresses: np.ndarray
+    storage: Storage
+    owner: Any
 
 
 class Column:
@@ -45,6 +53,10 @@ class Column:
         """Runs of consecutive rows, end to end, for a column that is not one of images."""
         skipped = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
         return self.values(skipped + np.arange(len(skipped)))
+
+    def in_memory(self, rows: np.ndarray) -> InMemory | None:
+        """Where these rows lie, if each is one run of bytes that stays in its place."""
+        return None
 
     def between(self, start: int, stop: int) -> "Column":
         """Some consecutive rows."""
@@ -107,6 +119,14 @@ def _layout(array: np.ndarray, spec: Spec) -> Storage | None:
     return Storage.PLANAR if planes and not spec.planar else None
 
 
+def _row_layout(array: np.ndarray, spec: Spec) -> Storage | None:
+    """`_layout`, also for rows that are no images."""
+    if spec.is_image:
+        return _layout(array, spec)
+    is_plain = array.dtype == spec.dtype and array.dtype.kind in "biuf"
+    return Storage.DENSE if is_plain and array[:1].flags.c_contiguous else None
+
+
 def spec_of(shape: tuple[int, ...], dtype: np.dtype) -> Spec:
     return Spec(shape, TEXT.dtype if dtype.kind in "SU" else dtype.newbyteorder("="))
 
@@ -133,6 +153,12 @@ class ArrayColumn(Column):
     @cached_property
     def _place(self) -> tuple[Storage | None, int]:
         return _layout(self.source, self.spec), address_of(self.source)
+
+    def in_memory(self, rows: np.ndarray) -> InMemory | None:
+        array, storage = self.source, _row_layout(self.source, self.spec)
+        if storage is None:
+            return None
+        return InMemory(rows * array.strides[0] + address_of(array), storage, array)
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         kind, address = self._place
@@ -238,6 +264,15 @@ class MappedColumn(Column):
         addresses = np.array([address_of(array) for array in arrays])
         origins = addresses - self.starts[:-1] * self.strides[0]
         return _layout(max(arrays, key=len), self.spec), origins, arrays
+
+    def in_memory(self, rows: np.ndarray) -> InMemory | None:
+        if not self.spec.is_image and len(self) * self.row_bytes <= _COPIED_FOR_A_PART:
+            return ArrayColumn(self.values(rows), self.spec).in_memory(np.arange(len(rows)))
+        if self._large or self._maps is None or (storage := self._maps[0]) is None:
+            return None
+        _, origins, arrays = self._maps
+        parts = np.searchsorted(self.starts, rows, "right") - 1
+        return InMemory(rows * self.strides[0] + origins[parts], storage, arrays)
 
     def _read(self, rows: np.ndarray, space: Workspace) -> np.ndarray:
         parts = np.searchsorted(self.starts, rows, "right") - 1

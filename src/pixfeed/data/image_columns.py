@@ -4,22 +4,23 @@ import contextlib
 import os
 import sys
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pixfeed.base.errors import DataError, SlotError, at_slots
 from pixfeed.base.hashing import digest
+from pixfeed.base.jpeg_tags import TILE_TAG
 from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Workspace
 from pixfeed.base.memory_maps import LARGE_FILE, map_file, may_map
 from pixfeed.base.stamps import Stamp, check_states, states_of
-from pixfeed.base.tiles import TILE_TAG
 from pixfeed.codecs import image_files
 from pixfeed.codecs.conversion import Conversion
 from pixfeed.data import file_ranges
-from pixfeed.data.columns import Column, Extent
+from pixfeed.data.coefficient_files import for_pillow
+from pixfeed.data.columns import Column, Extent, InMemory
 from pixfeed.data.image_refs import ImageRefs, Images, address_of, as_image_refs
 from pixfeed.data.jpeg_index import JpegIndex, LearntIndex, slot_bytes
 from pixfeed.data.ragged import Offsets
@@ -28,6 +29,7 @@ from pixfeed.data.spec import Spec
 _FIRST_FILES, _LENGTHS_SAMPLED, _TILE_TAG_WITHIN = 16, 256, 64
 _SHORT_HEAD_BYTES = 1 << 12
 _HEAD_BYTES = 1 << 17  # room for the largest EXIF block, and a colour profile
+Place = tuple[str, int, int]  # a path, where an image starts in that file, and its most bytes
 
 
 def encoded_spec(channels: int) -> Spec:
@@ -48,24 +50,37 @@ class EncodedColumn(Column):
         """Marks it as a store's column, with what the manifest says of its conversion."""
         self.conversion, self.is_packed = Conversion.from_json(conversion), True
 
+    def places(self, rows: np.ndarray) -> Iterable[Place | None]:
+        """Where each row's file lies on disk, or None if it is compressed there."""
+        return [None] * len(rows)
+
+    def _head(self, row: int, place: Place | None, most: int) -> bytes:
+        if place is None:
+            return self.take(np.array([row]), Workspace()).file(0) or b""
+        path, start, length = place
+        with open(path, "rb") as file:
+            file.seek(start)
+            return file.read(min(length, most, os.fstat(file.fileno()).st_size))
+
     def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
         """Enough of an image's file for its size. Opening asks, so it avoids importing Numba."""
-        return self.take(np.array([row]), Workspace()).file(0) or b""
+        (place,) = self.places(np.array([row]))
+        return self._head(row, place, most)
 
     def file(self, row: int) -> bytes:
         return self.head(row, sys.maxsize)
 
     def sizes(self, rows: np.ndarray, space: Workspace) -> np.ndarray:
         sizes = np.empty((len(rows), 2), np.int64)
-        for slot, row in enumerate(rows.tolist()):
+        for slot, (row, place) in enumerate(zip(rows.tolist(), self.places(rows), strict=True)):
             with at_slots([slot]):
-                sizes[slot] = self._size(row)
+                sizes[slot] = self._size(row, place)
         return sizes
 
-    def _size(self, row: int) -> tuple[int, int]:
+    def _size(self, row: int, place: Place | None) -> tuple[int, int]:
         with contextlib.suppress(OSError):  # reading the whole file says why
             for most in (_SHORT_HEAD_BYTES, _HEAD_BYTES):
-                if found := image_files.jpeg_header(self.head(row, most)):
+                if found := image_files.jpeg_header(self._head(row, place, most)):
                     return found.size(self.exif)
         try:
             file = self.take(np.array([row]), Workspace()).file(0) or b""
@@ -82,12 +97,6 @@ class EncodedColumn(Column):
     ) -> ImageRefs:
         refs = ImageRefs.of_files(addresses, lengths, self.spec, self.exif, self.conversion, owner)
         return self.jpeg_index.attach(refs, rows) if self.jpeg_index and len(rows) else refs
-
-
-def _head(path: str, start: int, length: int) -> bytes:
-    with open(path, "rb") as file:
-        file.seek(start)
-        return file.read(min(length, os.fstat(file.fileno()).st_size))
 
 
 class LooseFiles(EncodedColumn):
@@ -107,8 +116,8 @@ class LooseFiles(EncodedColumn):
     def file_names(self) -> Column:
         return self.paths
 
-    def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
-        return _head(self.paths.values(np.array([row])).item(), 0, most)
+    def places(self, rows: np.ndarray) -> Iterable[Place | None]:
+        return [(path, 0, sys.maxsize) for path in self.paths.values(rows).tolist()]
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         from pixfeed.kernels.reading import file_sizes
@@ -143,6 +152,9 @@ class DecodedFiles(Column):
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         return self.pixels.take(rows, space)
 
+    def in_memory(self, rows: np.ndarray) -> InMemory | None:
+        return self.pixels.in_memory(rows)
+
     def row_states(self, rows: np.ndarray) -> np.ndarray:
         return self.states.values(rows)
 
@@ -171,13 +183,9 @@ class FileRanges(EncodedColumn):
     def lengths(self, rows: np.ndarray) -> np.ndarray:
         return np.asarray(self.index.values(rows)[:, 2:4].max(axis=1))
 
-    def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
-        file, start, length, inflated, _ = self.index.values(np.array([row]))[0].tolist()
-        return (
-            super().head(row)
-            if inflated >= 0
-            else _head(self.files[file].path, start, min(length, most))
-        )
+    def places(self, rows: np.ndarray) -> Iterable[Place | None]:
+        for file, start, length, inflated, _ in self.index.values(rows).tolist():
+            yield None if inflated >= 0 else (self.files[file].path, start, length)
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         files, starts, lengths, inflated, crcs = np.ascontiguousarray(self.index.values(rows).T)
@@ -235,10 +243,9 @@ class MappedFiles(EncodedColumn):
         maps = [map_file(blob.stamp, large) for blob in self.blobs]
         return maps, np.array([address_of(data) for data in maps], np.int64), large
 
-    def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
-        shard, start, length = (int(found[0]) for found in self.offsets.locate(np.array([row])))
-        blob = self.blobs[shard]
-        return _head(blob.stamp.path, blob.offset + start, min(length, most))
+    def places(self, rows: np.ndarray) -> Iterable[Place | None]:
+        for shard, start, length in np.transpose(self.offsets.locate(rows)).tolist():
+            yield self.blobs[shard].stamp.path, self.blobs[shard].offset + start, length
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         stamps, headers = self._shards
@@ -318,7 +325,7 @@ class DecodedInPython(Column):
         refs, images = self.files.take(rows, space), []
         for slot in range(len(rows)):
             try:
-                images.append(self.decode(refs.file(slot) or b""))
+                images.append(self.decode(for_pillow(refs.file(slot) or b"", self.files.exif)))
             except DataError as error:
                 raise SlotError(slot, str(error)) from error.__cause__
             space.charge(images[-1].nbytes)

@@ -8,12 +8,12 @@ import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, SlotError
+from pixfeed.base.jpeg_tags import TILE_TAG
 from pixfeed.base.memory import Workspace
-from pixfeed.base.tiles import TILE_TAG
 from pixfeed.codecs import image_files
 from pixfeed.codecs.conversion import AS_PILLOW, Conversion
 from pixfeed.codecs.tfrecords import frame, make_example
-from pixfeed.data import jpeg_index, outlines, roles
+from pixfeed.data import coefficient_files, jpeg_index, outlines, roles
 from pixfeed.data.image_refs import ImageRefs, Images
 from pixfeed.data.roles import name_of
 from pixfeed.data.spec import UNKNOWN_BYTES, Lists, Spec
@@ -24,10 +24,10 @@ from pixfeed.dataset.plan_names import probe_rows
 from pixfeed.ops.planner import infer_spec, materialize
 from pixfeed.store.writing import Encoded, Json, Part, manifest_of
 
-Codec = Literal["auto", "raw", "original", "jpeg", "png"]
+Codec = Literal["auto", "raw", "original", "jpeg", "png", "coefficients"]
 Chunk = dict[str, Part]
 
-_LENGTHS_SAMPLED = 256
+_LENGTHS_SAMPLED, _USUAL_QUALITY = 256, 90
 
 
 class _Probe(NamedTuple):
@@ -104,17 +104,23 @@ class Encoder:
     ]  # for the columns that keep their files; EXIF first
     max_side: int | None
     quality: int
+    packs_coefficients: bool  # whether the image column's JPEGs become coefficient files
     slots: dict[str, int]  # for the columns of JPEGs that get an index, the bytes of each file's
 
     @classmethod
     def choose(
-        cls, dataset: View, codec: str, max_side: int | None, quality: int, records: bool
+        cls, dataset: View, codec: str, max_side: int | None, quality: int | None, records: bool
     ) -> "Encoder":
         checks.choice("codec", codec, get_args(Codec))
         max_side = None if max_side is None else checks.integer("max_side", max_side, 1, 65_500)
         image, names = dataset.schema.image_key, dataset.schema.names
         if codec == "original" and max_side:
             raise ConfigError("codec='original' keeps the bytes, so it cannot take max_side")
+        if packs_coefficients := codec == "coefficients":
+            if records:
+                raise ConfigError("TensorFlow cannot read codec='coefficients'; use codec='jpeg'")
+            codec = "auto" if max_side is None and quality is None else "jpeg"
+        quality = checks.integer("quality", _USUAL_QUALITY if quality is None else quality, 1, 100)
         probes = _probe(dataset, codec == "original")
         chosen, decoding = {}, {}
         for name in names:
@@ -133,6 +139,11 @@ class Encoder:
             elif wanted == "auto":
                 varies = sizes_differ if spec is None else not spec.is_fixed
                 wanted = "png" if plain and (varies or records) else "raw"
+            if packs_coefficients and name == image and codec == "auto" and not are_files:
+                raise ConfigError(
+                    "codec='coefficients' needs JPEG files with no transforms, to lose nothing. "
+                    "To encode these images as JPEG first, pass quality=90"
+                )
             if wanted == "original" and not are_files:
                 raise ConfigError(
                     "codec='original' needs image files with no transforms; use 'auto' instead"
@@ -148,10 +159,9 @@ class Encoder:
                 wanted = "ragged"
             chosen[name] = wanted
         kept = [name for name in chosen if chosen[name] in ("original", "keep") and not records]
-        slots = {name: _slot_bytes(dataset, name) for name in kept}
-        return cls(
-            dataset, chosen, decoding, max_side, checks.integer("quality", quality, 1, 100), slots
-        )
+        indexed = [name for name in kept if not (packs_coefficients and name == image)]
+        slots = {name: _slot_bytes(dataset, name) for name in indexed}
+        return cls(dataset, chosen, decoding, max_side, quality, packs_coefficients, slots)
 
     def stored_row_bytes(self) -> int:
         """A guess, for sizing shards: compressed images take a fifth of their pixels."""
@@ -200,7 +210,7 @@ class Encoder:
         for slot in range(len(images)):
             file = images.file(slot)
             kind = image_files.sniff(file or b"")
-            is_alike = kind == "JPEG" or images.conversion(slot) == conversion
+            is_alike = kind in ("JPEG", "COEFFICIENTS") or images.conversion(slot) == conversion
             if file is not None and images[slot].exif == exif and is_alike:
                 if kind is None:
                     raise SlotError(slot, "the file is not an image that pixfeed reads")
@@ -217,7 +227,12 @@ class Encoder:
         request = Request(space, original="original" in self.codecs.values())
         values = access.fetch(self.dataset.node, rows, self.dataset.schema.names, request)
         with access.naming_rows(self.dataset.node, rows):
-            return {name: self._part(name, images, space) for name, images in values.items()}
+            chunk = {name: self._part(name, images, space) for name, images in values.items()}
+        image = self.dataset.schema.image_key
+        if self.packs_coefficients and isinstance(part := chunk.get(image), Encoded):
+            files = [coefficient_files.from_jpeg(file) or file for file in part.files]
+            chunk[image] = part._replace(files=files)
+        return chunk
 
     def manifest(self, shards: list[Json], **more: Any) -> Json:
         """That of a store with these shards."""
@@ -243,11 +258,19 @@ class Encoder:
             yield np.arange(0), self.chunk(np.arange(0), Workspace())
 
 
+def _portable(part: Encoded, row: int) -> bytes:
+    """A row's file in a format that other programs read."""
+    if image_files.sniff(file := part.files[row]) != "COEFFICIENTS":
+        return file
+    pixels = image_files.decode(coefficient_files.for_pillow(file, part.exif), part.channels)
+    return image_files.encode(pixels, "PNG", compress_level=3)
+
+
 def as_records(chunk: Chunk, count: int) -> Iterator[bytes]:
     """Framed tf.Examples. Arrays are flattened; their shapes are in the manifest."""
     for k in range(count):
         values = {
-            name: part.files[k] if isinstance(part, Encoded) else np.asarray(part[k])
+            name: _portable(part, k) if isinstance(part, Encoded) else np.asarray(part[k])
             for name, part in chunk.items()
         }
         for name, part in chunk.items():

@@ -59,6 +59,15 @@ def permute_within(places: Array, blocks: Array, sizes: Array, key: int, rows: A
 
 
 @entry(nogil=False)
+def permute_groups(places: Array, ends: Array, sizes: Array, keys: Array, rows: Array) -> None:
+    """`permute` for runs of places, which end at `ends`. Each has its own size and key."""
+    start = 0
+    for k in range(len(ends)):
+        permute(places[start : ends[k]], sizes[k], keys[k], rows[start : ends[k]])
+        start = ends[k]
+
+
+@entry(nogil=False)
 def uniforms(positions: Array, key: int) -> Array:
     """One draw in [0, 1) for each position."""
     result = np.empty(len(positions), f64)

@@ -6,6 +6,7 @@ import numpy as np
 
 from pixfeed.codecs import deep, image_files, masks, png, webp
 from pixfeed.codecs.conversion import DEFAULT, FAINT, Conversion
+from pixfeed.data.coefficient_files import for_pillow
 
 # Gives the (top, left, bottom, right) that is wanted of an image of this height and width.
 PartOf = Callable[[int, int], tuple[int, ...]]
@@ -55,7 +56,7 @@ def decode(
     if pixels is not None and pixels.shape[2] == 4 and conversion.composites(kind, channels):
         pixels = _composited(pixels, conversion, part_of)
     if pixels is None:
-        return deep.as_bytes(file.tobytes(), channels, exif, conversion)
+        return deep.as_bytes(for_pillow(file.tobytes(), exif), channels, exif, conversion)
     return image_files.converted(pixels, channels)
 
 

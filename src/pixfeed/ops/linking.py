@@ -2,7 +2,7 @@
 
 import itertools
 
-from pixfeed.kernels.core.kernel import compile_together
+from pixfeed.kernels.core.kernel import Kernel, compile_together
 from pixfeed.kernels.core.machine import EXECUTE, Arm, Linked, Step
 from pixfeed.ops.instructions import Branch, Call, Instruction
 
@@ -27,19 +27,20 @@ def flattened(instructions: list[Instruction], first: int = 0) -> list[Call | St
 
 
 def link(
-    steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: bool, progressive: bool
+    steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: bool, is_unusual: bool
 ) -> Linked:
-    """The flags say whether a source image may be planes, a file, and a progressive JPEG."""
-    from_planes = decoder = reader = footprint = reduction = reduced = None
+    """The flags say whether a source image may be planes, a file, and a JPEG of a rarer form."""
+    from_planes = decoder = footprint = reduction = reduced = None
+    readers: tuple[Kernel | None, ...] = (None, None)
     if planar:
         from pixfeed.kernels.images import values
 
         from_planes = values.from_planes.kernel
     if encoded:
-        from pixfeed.kernels.jpeg import decode
-        from pixfeed.kernels.jpeg.progressive import READER
+        from pixfeed.kernels.jpeg import coefficients, decode, progressive
 
-        decoder, reader = decode.decoder, READER if progressive else None
+        decoder = decode.decoder
+        readers = (progressive.READER, coefficients.READER) if is_unusual else readers
         if steps and isinstance(steps[0], Call):
             first = steps[0].op
             footprint, reduction, reduced = first.footprint, first.reduction, first.reduced
@@ -49,7 +50,7 @@ def link(
         else step
         for step in steps
     )
-    for_files = decoder, reader, footprint, reduction, reduced
+    for_files = decoder, *readers, footprint, reduction, reduced
     ops = [step.kernel for step in linked]
     # Roughly the slowest first. The first op shares much code with what it declares.
     compile_together(filter(None, (*for_files, *ops[:1], EXECUTE, *ops[1:], from_planes)))
@@ -64,4 +65,4 @@ def link_geometry(steps: list[Call | Step]) -> Linked:
         else step
         for step in steps
     )
-    return Linked(linked, 0, None, None, None, None, None, None)
+    return Linked(linked, 0, None, None, None, None, None, None, None)

@@ -76,7 +76,7 @@ class Program:
         self.source, self.check, self.result = source, check, check(source)
         self._instructions = instructions
         self._linked: dict[tuple[bool, bool, bool], Any] = {}
-        self._has_declined = False  # until then, it does without the reader of progressive JPEGs
+        self._has_declined = False  # until then, it does without the readers of rarer JPEGs
 
     @cached_property
     def _steps(self) -> list[Any]:
@@ -94,10 +94,10 @@ class Program:
             self._linked.setdefault(storages, Packed([self.linked(*storages)]))
         return int(self._linked[storages].address)
 
-    def linked(self, planar: bool, encoded: bool, progressive: bool) -> Any:
+    def linked(self, planar: bool, encoded: bool, is_unusual: bool) -> Any:
         from pixfeed.ops.linking import link
 
-        return link(self._steps, self.source.bytes_per_pixel, planar, encoded, progressive)
+        return link(self._steps, self.source.bytes_per_pixel, planar, encoded, is_unusual)
 
     def _execute(
         self,
@@ -136,7 +136,7 @@ class Program:
             params = Packed([call.params])
             return call.op.explain(image, params.address, key)
         file, ref = refs.file(slot), refs[slot]
-        size = (ref.height, ref.width) if file is None else image_files.stored_size(file)
+        size = (ref.height, ref.width) if file is None else image_files.header(file).stored
         try:
             self.check(self.source.sized(*size))
         except ConfigError as error:

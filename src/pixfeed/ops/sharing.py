@@ -20,7 +20,7 @@ def _linked_together(programs: tuple[Program, ...]) -> Any:
     """None if one has a reduced size to decode at, which the others could not use."""
     from pixfeed.kernels.core.records import Packed
 
-    linked = [program.linked(planar=False, encoded=True, progressive=True) for program in programs]
+    linked = [program.linked(planar=False, encoded=True, is_unusual=True) for program in programs]
     return None if any(one.reduction for one in linked) else Packed(linked)
 
 

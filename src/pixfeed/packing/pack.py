@@ -75,7 +75,7 @@ def pack(
     *,
     codec: Codec = "auto",
     max_side: int | None = None,
-    quality: int = 90,
+    quality: int | None = None,
     engine: Literal["local", "ray"] = "local",
     format: Literal["store", "tfrecord"] = "store",
     shard_rows: int | None = None,
@@ -86,16 +86,16 @@ def pack(
 ) -> None:
     """Write a dataset, transforms applied, to a folder or URL that `load` opens.
 
-    `codec` is "raw", "original" (the files' own bytes), "png", "jpeg" (tiled, at `quality`) or
-    "auto", which loses nothing. `max_side` shrinks larger images. `engine` is "local" or "ray";
-    `format` is "store" or "tfrecord". An interrupted run resumes when it is called again.
+    An interrupted run resumes when it is called again.
 
     Args:
         ds: A dataset.
         path: Where to write.
-        codec: How images are stored.
+        codec: How images are stored. "auto" loses nothing. "coefficients" is the fastest to
+            read, and has exactly the pixels of JPEG files unless `max_side` or `quality` is given.
+            The others are "raw", "original" (the files' own bytes), "png" and "jpeg".
         max_side: Larger images shrink to this.
-        quality: JPEG's.
+        quality: That of the JPEGs that it encodes, by default 90.
         engine: Where the work runs.
         format: What kind of files to write.
         shard_rows: Rows in a shard; by default about 256 MB of them.
@@ -132,7 +132,8 @@ def pack(
         shard_rows = max(1, _SHARD_BYTES // encoder.stored_row_bytes())
     step = checks.integer("shard_rows", shard_rows, 1)
     shards = [range(at, min(at + step, len(ds))) for at in range(0, max(len(ds), 1), step)]
-    plan = plan_name(ds, encoder.codecs, encoder.decoding, max_side, quality, step, records)
+    how = codec, encoder.codecs, encoder.decoding, max_side, encoder.quality
+    plan = plan_name(ds, *how, step, records)
     remote = urls.is_url(path)
     target = Bucket(str(path), plan, storage_options) if remote else Folder(path, plan)
     with contextlib.ExitStack() as stack:

@@ -16,7 +16,7 @@ from pixfeed.codecs.conversion import AS_PILLOW, Conversion
 from pixfeed.data import ragged
 from pixfeed.data.spec import TEXT, Lists
 
-FORMAT, VERSION, MANIFEST = "pixfeed-store", 2, "manifest.json"
+FORMAT, VERSION, MANIFEST = "pixfeed-store", 3, "manifest.json"
 Json = dict[str, Any]
 
 

@@ -29,7 +29,7 @@ from pixfeed.kernels.core import helpers, numba_internals
 from pixfeed.kernels.targets import portable_target
 
 # The modules outside this package whose constants are compiled into kernels.
-SHARED_CONSTANTS = ("limits", "tiles")
+SHARED_CONSTANTS = ("limits", "jpeg_tags")
 _KEPT_SECONDS = 30 * 86_400  # for the kernels of other versions, since their last use
 
 

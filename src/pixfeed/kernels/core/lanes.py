@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from pixfeed.kernels.core.compiler import Array, internal
-from pixfeed.kernels.core.simd import Vec, join, shuffler, store
+from pixfeed.kernels.core.compiler import Array, i32, internal, u8
+from pixfeed.kernels.core.memory import array_at, copy_bytes, stack_words
+from pixfeed.kernels.core.simd import Vec, bitcast, join, load, shuffler, splat, store
 
 # The steps of a transpose, on two vectors a and b of eight lanes. As on x86, the first four keep
 # within each half of a vector:
@@ -17,6 +18,23 @@ low_pairs = shuffler([0, 1, 8, 9, 4, 5, 12, 13])
 high_pairs = shuffler([2, 3, 10, 11, 6, 7, 14, 15])
 low_halves = shuffler([0, 1, 2, 3, 8, 9, 10, 11])
 high_halves = shuffler([4, 5, 6, 7, 12, 13, 14, 15])
+# The bytes of two vectors in turn, within each half:
+#   low    a0 b0 ... a7 b7    | a16 b16 ... a23 b23
+#   high   a8 b8 ... a15 b15  | a24 b24 ... a31 b31
+low_bytes, high_bytes = (
+    shuffler(half + first + k + other for half in (0, 16) for k in range(8) for other in (0, 32))
+    for first in (0, 8)
+)
+# The same for int16.
+low_shorts, high_shorts = (
+    shuffler(half + first + k + other for half in (0, 8) for k in range(4) for other in (0, 16))
+    for first in (0, 4)
+)
+low_half, high_half = shuffler(range(16)), shuffler(range(16, 32))
+# In each half, four RGB pixels from four bytes each.
+without_fourth_bytes = shuffler(
+    half + min(k // 3 * 4 + k % 3, 15) for half in (0, 16) for k in range(16)
+)
 
 
 def alternator(lanes: int) -> Any:
@@ -46,3 +64,50 @@ def _weaver(lanes: int, lane_bytes: int) -> Any:
 
 store_rgb_bytes = _weaver(16, 1)
 store_rgb_floats = _weaver(8, 4)
+
+# From four RGB pixels in each half of a vector, and a vector of zeros: one channel as int32.
+_reds, _greens, _blues = (
+    shuffler(32 if k % 4 else k // 16 * 16 + k % 16 // 4 * 3 + channel for k in range(32))
+    for channel in range(3)
+)
+PIXELS = 16  # that `load_pixels` gives: two vectors' worth, so that one need not wait for the other
+_REACH = 3 * PIXELS + 4  # the bytes that it touches
+_first_eight, _second_eight = shuffler(range(8)), shuffler(range(8, 16))
+
+
+@internal(inline=True)
+def load_pixels(flat: Array, at: int) -> tuple[Vec, Vec, Vec]:
+    """RGB pixels from byte `at`, as three int32 vectors. Those past the end are zeros."""
+    if at + _REACH > len(flat):
+        last = array_at(stack_words(8), u8, 64)
+        copy_bytes(flat, at, last, 0, len(flat) - at)
+        flat, at = last, 0
+    a, zero = join(load(flat, at, 16), load(flat, at + 12, 16)), splat(0, u8, 32)
+    b = join(load(flat, at + 24, 16), load(flat, at + 36, 16))
+    return (
+        bitcast(join(_reds(a, zero), _reds(b, zero)), i32),
+        bitcast(join(_greens(a, zero), _greens(b, zero)), i32),
+        bitcast(join(_blues(a, zero), _blues(b, zero)), i32),
+    )
+
+
+@internal(inline=True)
+def _store_words(flat: Array, at: int, words: Vec) -> None:
+    a = without_fourth_bytes(bitcast(_first_eight(words), u8))
+    b = without_fourth_bytes(bitcast(_second_eight(words), u8))
+    store(flat, at, low_half(a))
+    store(flat, at + 12, high_half(a))
+    store(flat, at + 24, low_half(b))
+    store(flat, at + 36, high_half(b))
+
+
+@internal(inline=True)
+def store_pixels(flat: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
+    """Write RGB pixels of int32 from 0 to 255, as far as they fit. It spills four bytes."""
+    words = red | green << 8 | blue << 16
+    if at + _REACH <= len(flat):
+        _store_words(flat, at, words)
+    else:
+        last = array_at(stack_words(8), u8, 64)
+        _store_words(last, 0, words)
+        copy_bytes(last, 0, flat, at, min(len(flat) - at, 3 * PIXELS))

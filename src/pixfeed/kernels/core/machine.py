@@ -52,7 +52,9 @@ class Linked(NamedTuple):
     bytes_per_pixel: int
     from_planes: Code
     decoder: Code
-    progressive: Code  # without this reader, the decoder declines progressive files
+    # Without one of these readers, the decoder declines its form of file.
+    progressive: Code
+    coefficients: Code
     # What the first step declares:
     footprint: Code
     reduction: Code

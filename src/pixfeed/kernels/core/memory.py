@@ -102,6 +102,11 @@ def prefetch(where: Any) -> Any:
 
 
 @builtin
+def swap_bytes(value: Any) -> Any:
+    return value, lambda _, builder, word: builder.bswap(word)
+
+
+@builtin
 def count_bits(value: Any) -> Any:
     return types.int64, lambda _, builder, bits: builder.ctpop(bits)
 

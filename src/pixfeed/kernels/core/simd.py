@@ -249,6 +249,26 @@ def pair_dot(first: Any, second: Any) -> Any:
 
 
 @builtin
+def pick_bytes(values: Any, places: Any) -> Any:
+    """Lane k of 32 takes the byte places[k], from 0 to 15, of its own half of `values`."""
+
+    def emit(context: Any, builder: Any, source: Any, table: Any) -> Any:
+        if has_avx2():
+            signature = ir.FunctionType(source.type, [source.type] * 2)
+            name = "llvm.x86.avx2.pshuf.b"
+            function = cgutils.get_or_insert_function(builder.module, signature, name)
+            return builder.call(function, [source, table])
+        result = source
+        for k in range(values.count):
+            place = builder.extract_element(table, _INT(k))
+            byte = builder.extract_element(source, builder.add(place, place.type(k // 16 * 16)))
+            result = builder.insert_element(result, byte, _INT(k))
+        return result
+
+    return values, emit
+
+
+@builtin
 def pack(first: Any, second: Any) -> Any:
     """Saturate two 32-byte vectors, int32 to int16 or int16 to uint8, as x86 does.
 

@@ -39,8 +39,9 @@ def _quantize(
             places = first, min(first + 8, end - 8)
             for side in range(2):
                 found = dct.forward(planes, places[side], pitch)
-                for k in range(8):
-                    value, step = cast(found[k], f32), cast(load(steps, table + 8 * k, 8), f32) * 8
+                for k in range(0, 8, 2):
+                    value = cast(dct.band_of(found[dct.PAIRED[k]], found[dct.PAIRED[k + 1]]), f32)
+                    step = cast(load(steps, table + 8 * k, 16), f32) * 8
                     rounded = cast(value / step + if_less(value, 0, -0.5, 0.5), i16)
                     store(block, 64 * side + 8 * k, rounded)
             dct.inverse(block, (0, 64), steps, table, planes, places, pitch)
@@ -90,7 +91,9 @@ def jpeg_compression(image: Array, params: Compression, key: int, out: Array) ->
     percent = 5000 // quality if quality < 50 else 200 - 2 * quality
     steps = recast(empty_bytes(256), i16)
     for k in range(128):
-        steps[k] = min(max((_STEPS[k] * percent + 50) // 100, 1), 255)
+        steps[k // 64 * 64 + dct.CELLS[k % 64]] = min(
+            max((_STEPS[k] * percent + 50) // 100, 1), 255
+        )
     rows, pitch = (height + 15) // 16 * 16, (width + 15) // 16 * 16
     planes, block = _to_planes(image, rows, pitch), recast(zero_bytes(2 * 128), i16)
     _quantize(planes, 0, rows, pitch, steps, 0, block)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pixfeed.kernels.codes import Range
 from pixfeed.kernels.core.compiler import Array, f32, i16, i32, i64, internal, u8, u64
-from pixfeed.kernels.core.lanes import store_rgb_bytes
+from pixfeed.kernels.core.lanes import PIXELS, load_pixels, store_pixels, store_rgb_bytes
 from pixfeed.kernels.core.memory import canvas, copy_bytes, empty_bytes, recast, zero_bytes
 from pixfeed.kernels.core.op import (
     BYTES_ONLY,
@@ -17,16 +17,21 @@ from pixfeed.kernels.core.random import below, within
 from pixfeed.kernels.core.simd import (
     Vec,
     bitcast,
+    cast,
     constant,
     if_less,
     join,
+    lane,
     load,
+    maximum,
+    minimum,
     pack,
     pair_dot,
     shuffler,
     splat,
     store,
 )
+from pixfeed.kernels.images.values import clip_to_bytes
 
 
 @internal(inline=True)
@@ -66,6 +71,18 @@ def _blend(base: int, value: int, factor: float) -> int:
     return int(i32(min(max(mixed, f32(0)), f32(255))))
 
 
+@internal(inline=True)
+def _blended(bases: Vec, values: Vec, factor: float) -> Vec:
+    """`_blend` of int32 vectors."""
+    base = cast(bases, f32)
+    return cast(minimum(maximum(base + (cast(values, f32) - base) * factor, 0.0), 255.0), i32)
+
+
+@internal(inline=True)
+def _lumas(red: Vec, green: Vec, blue: Vec) -> Vec:
+    return red * 19595 + green * 38470 + blue * 7471 + 0x8000 >> 16
+
+
 @internal(allocates=True)
 def like(image: Array, out: Array) -> Array:
     return canvas(out, image.shape[0], image.shape[1], image.shape[2])
@@ -86,7 +103,10 @@ def _looked_up(image: Array, table: Array, out: Array) -> Array:
 def _toward(image: Array, base: int, factor: float, out: Array) -> Array:
     result = like(image, out)
     source, target = recast(image, u8), recast(result, u8)
-    for k in range(len(source)):
+    whole = len(source) // 32 * 32
+    for k in range(0, whole, 32):
+        store(target, k, clip_to_bytes((cast(load(source, k, 32), f32) - base) * factor + base))
+    for k in range(whole, len(source)):
         target[k] = _blend(base, source[k], factor)
     return result
 
@@ -99,8 +119,14 @@ def brightness(image: Array, factor: float, out: Array) -> Array:
 @internal(allocates=True)
 def contrast(image: Array, factor: float, out: Array) -> Array:
     flat, count, total = recast(image, u8), image.shape[0] * image.shape[1], 0
-    for k in range(count):
-        total += luma(flat, 3 * k) if image.shape[2] == 3 else i64(flat[k])
+    for k in range(count if image.shape[2] == 1 else 0):
+        total += i64(flat[k])
+    sums = splat(0, i64, PIXELS)
+    for at in range(0, len(flat) if image.shape[2] == 3 else 0, 3 * PIXELS):
+        red, green, blue = load_pixels(flat, at)
+        sums += cast(_lumas(red, green, blue), i64)
+    for k in range(PIXELS):
+        total += lane(sums, k)
     return _toward(image, int(total / count + 0.5), factor, out)
 
 
@@ -110,11 +136,38 @@ def saturation(image: Array, factor: float, out: Array) -> Array:
         return image
     result = like(image, out)
     source, target = recast(image, u8), recast(result, u8)
-    for k in range(len(source) // 3):
-        grey = luma(source, 3 * k)
-        for c in range(3):
-            target[u64(3 * k + c)] = _blend(grey, source[u64(3 * k + c)], factor)
+    for at in range(0, len(source), 3 * PIXELS):
+        red, green, blue = load_pixels(source, at)
+        grey = _lumas(red, green, blue)
+        red, green = _blended(grey, red, factor), _blended(grey, green, factor)
+        store_pixels(target, at, red, green, _blended(grey, blue, factor))
     return result
+
+
+@internal(inline=True)
+def to_hsv(flat: Array, at: int) -> tuple[Vec, Vec, Vec]:
+    """Of some pixels: the hue in sixths of the circle, from 1 to 7; the chroma; and the value."""
+    red, green, blue = load_pixels(flat, at)
+    r, g, b = cast(red, f32), cast(green, f32), cast(blue, f32)
+    top = maximum(r, maximum(g, b))
+    span = top - minimum(r, minimum(g, b))
+    not_red = if_less(g, top, r - g + span * 4.0, b - r + span * 2.0)
+    return if_less(r, top, not_red, g - b + span * 6.0) / maximum(span, 1.0), span, top
+
+
+@internal(inline=True)
+def _channel(place: Vec, span: Vec, top: Vec) -> Vec:
+    turns = if_less(place, 12.0, if_less(place, 6.0, 0.0, 6.0), if_less(place, 18.0, 12.0, 18.0))
+    place = place - turns
+    dip = minimum(maximum(minimum(place, 4.0 - place), 0.0), 1.0)
+    return cast(top - span * dip + 0.5, i32)
+
+
+@internal(inline=True)
+def store_hsv(flat: Array, at: int, sector: Vec, span: Vec, top: Vec) -> None:
+    """The inverse of `to_hsv`, for hues from 0 to 18."""
+    red, green = _channel(sector + 5.0, span, top), _channel(sector + 3.0, span, top)
+    store_pixels(flat, at, red, green, _channel(sector + 1.0, span, top))
 
 
 @internal(allocates=True)
@@ -124,32 +177,10 @@ def hue(image: Array, turn: float, out: Array) -> Array:
         return image
     result = like(image, out)
     source, target = recast(image, u8), recast(result, u8)
-    shift, six = f32(6 * (turn % 1.0)), f32(6)
-    for k in range(len(source) // 3):
-        r, g, b = f32(source[u64(3 * k)]), f32(source[u64(3 * k + 1)]), f32(source[u64(3 * k + 2)])
-        top = max(r, max(g, b))
-        span = top - min(r, min(g, b))
-        rise = (
-            g - b + six * span
-            if r == top
-            else b - r + f32(2) * span
-            if g == top
-            else r - g + f32(4) * span
-        )
-        sector = rise / max(span, f32(1)) + shift
-        for c in range(3):
-            place = sector + f32(5 - 2 * c)
-            place -= (
-                f32(18)
-                if place >= 18
-                else f32(12)
-                if place >= 12
-                else six
-                if place >= 6
-                else f32(0)
-            )
-            dip = min(max(min(place, f32(4) - place), f32(0)), f32(1))
-            target[u64(3 * k + c)] = i32(top - span * dip + f32(0.5))
+    shift = f32(6 * (turn % 1.0))
+    for at in range(0, len(source), 3 * PIXELS):
+        sector, span, top = to_hsv(source, at)
+        store_hsv(target, at, sector + shift, span, top)
     return result
 
 

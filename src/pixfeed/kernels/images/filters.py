@@ -154,6 +154,43 @@ def separable(values: Array, shape: tuple[int, int, int], weights: Array, border
     return result
 
 
+@internal()
+def _padded_row(image: Array, y: int, radius: int, border: Border, line: Array) -> None:
+    _, width, depth = image.shape
+    row, inner = recast(image[y], u8), line[radius * depth :]
+    for k in range(len(row)):
+        inner[k] = row[k]
+    for k in range(2 * radius):
+        x = k if k < radius else width + k
+        source = fold(x - radius, width, border) * depth
+        for c in range(depth):
+            line[u64(x * depth + c)] = row[u64(source + c)]
+
+
+@internal(allocates=True)
+def _separable_bytes(image: Array, weights: Array, border: Border, out: Array) -> Array:
+    """`separable` from bytes to bytes. It holds only the rows in reach, which stay in the cache."""
+    height, width, depth = image.shape
+    taps, radius, length = len(weights), len(weights) // 2, width * depth
+    pitch, held = (length + SPARE) // 16 * 16 + 16, min(taps, height)
+    line, rows = empty_floats(length + taps * depth + SPARE), empty_floats((held + 1) * pitch)
+    line[:] = 0
+    across, down = empty_offsets(taps), empty_offsets(taps)
+    for k in range(taps):
+        across[k] = k * depth
+    result, made, total = canvas(out, height, width, depth), 0, rows[held * pitch :]
+    for y in range(height):
+        while made < min(y + radius + 1, height):
+            _padded_row(image, made, radius, border, line)
+            _sum_rows(line, 0, across, weights, 1, length, rows[made % held * pitch :])
+            made += 1
+        for k in range(taps):
+            down[k] = fold(y + k - radius, height, border) % held * pitch
+        _sum_rows(rows, 0, down, weights, 1, length, total)
+        to_image(total, 1.0, 0.5, result[y : y + 1], recast(result[y], u8))
+    return result
+
+
 @internal(allocates=True)
 def blurred(values: Array, shape: tuple[int, int, int], sigma: float) -> Array:
     """scikit-image's default Gaussian: four deviations wide, with the edge repeated."""
@@ -173,8 +210,7 @@ def gaussian_blur(image: Array, params: Blur, key: int, out: Array) -> Array:
     weights = gaussian_weights(sigma, radius)
     while weights[0] < _UNFELT:  # most taps of a narrow blur
         weights = weights[1:-1]
-    values = separable(to_floats(image, 1.0), image.shape, weights, Border.MIRROR)
-    return to_image(values, 1.0, 0.5, image, out)
+    return _separable_bytes(image, weights, Border.MIRROR, out)
 
 
 @internal(allocates=True)
@@ -204,5 +240,4 @@ def box_blurs(image: Array, params: Blur, key: int, out: Array) -> Array:
     weights = _three_boxes(within(key, 0, params.sigma))
     while weights[0] < _UNSEEN:
         weights = weights[1:-1]
-    values = separable(to_floats(image, 1.0), image.shape, weights, Border.SYMMETRIC)
-    return to_image(values, 1.0, 0.5, image, out)
+    return _separable_bytes(image, weights, Border.SYMMETRIC, out)

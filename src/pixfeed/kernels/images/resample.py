@@ -9,6 +9,13 @@ from pixfeed.base.limits import MAX_PIXELS
 from pixfeed.kernels.codes import Dtype, Filter, Move, MoveKind, Target
 from pixfeed.kernels.core import simd
 from pixfeed.kernels.core.compiler import Array, entry, f32, i16, i32, internal, u8, u64
+from pixfeed.kernels.core.lanes import (
+    high_bytes,
+    high_half,
+    low_bytes,
+    low_half,
+    without_fourth_bytes,
+)
 from pixfeed.kernels.core.memory import (
     canvas,
     copy_bytes,
@@ -80,15 +87,6 @@ def _neighbour_lanes(first_pixel: int) -> list[int]:
 
 
 _near_pair, _far_pair = shuffler(_neighbour_lanes(0)), shuffler(_neighbour_lanes(2))
-# The bytes of two vectors in turn, within each half as on x86:
-#   low    a0 b0 ... a7 b7    | a16 b16 ... a23 b23
-#   high   a8 b8 ... a15 b15  | a24 b24 ... a31 b31
-_low_bytes, _high_bytes = (
-    shuffler(half + first + k + other for half in (0, 16) for k in range(8) for other in (0, 32))
-    for first in (0, 8)
-)
-# Once packed, the pixel of each of four rows lies in one of these int32 lanes.
-_word0, _word1, _word4, _word5 = (shuffler([k]) for k in (0, 1, 4, 5))
 
 
 @internal()
@@ -196,11 +194,52 @@ def _pair(words: Array, at: int) -> Vec:
 
 
 @internal(inline=True)
-def _four_taps(lines: Array, at: int, pitch: int, near: Vec, far: Vec) -> Vec:
-    pixels, zero = join(load(lines, at, 16), load(lines, at + pitch, 16)), splat(0, u8, 32)
-    return pair_dot(bitcast(_near_pair(pixels, zero), i16), near) + pair_dot(
-        bitcast(_far_pair(pixels, zero), i16), far
-    )
+def _taps(pixels: Vec, words: Array, at: int, has_four: bool) -> Vec:
+    zero = splat(0, u8, 32)
+    total = pair_dot(bitcast(_near_pair(pixels, zero), i16), _pair(words, at))
+    if has_four:
+        total += pair_dot(bitcast(_far_pair(pixels, zero), i16), _pair(words, at + 1))
+    return total
+
+
+@internal(inline=True)
+def _two_rows(lines: Array, at: int, pitch: int) -> Vec:
+    return join(load(lines, at, 16), load(lines, at + pitch, 16))
+
+
+@internal(inline=True)
+def _filtered_pixel(
+    lines: Array, start: int, pitch: int, spans: Array, weights: Array, pairs: int, x: int
+) -> tuple[Vec, Vec]:
+    """Output pixel x of the upper two rows and of the lower two. Four taps read 16 bytes."""
+    words, at = recast(weights, i32), x * (weights.shape[1] // 2)
+    first, upper = start + 3 * spans[u64(x), 0], splat(ONE // 2, i32, 8)
+    lower = upper
+    for k in range(0, pairs, 2):
+        above = _two_rows(lines, first + 6 * k, pitch)
+        below = _two_rows(lines, first + 6 * k + 2 * pitch, pitch)
+        upper += _taps(above, words, at + k, k + 1 < pairs)
+        lower += _taps(below, words, at + k, k + 1 < pairs)
+    return upper >> 14, lower >> 14
+
+
+@internal(inline=True)
+def _filter_four_rows(
+    lines: Array, start: int, pitch: int, spans: Array, weights: Array, pairs: int,
+    between: Array, at: int, stride: int,
+) -> None:  # fmt: skip
+    last = len(spans) - 1
+    for x in range(0, len(spans), 4):
+        a = _filtered_pixel(lines, start, pitch, spans, weights, pairs, x)
+        b = _filtered_pixel(lines, start, pitch, spans, weights, pairs, min(x + 1, last))
+        c = _filtered_pixel(lines, start, pitch, spans, weights, pairs, min(x + 2, last))
+        d = _filtered_pixel(lines, start, pitch, spans, weights, pairs, min(x + 3, last))
+        upper = without_fourth_bytes(pack(pack(a[0], b[0]), pack(c[0], d[0])))
+        lower = without_fourth_bytes(pack(pack(a[1], b[1]), pack(c[1], d[1])))
+        store(between, at + 3 * x, low_half(upper))
+        store(between, at + 3 * x + stride, high_half(upper))
+        store(between, at + 3 * x + 2 * stride, low_half(lower))
+        store(between, at + 3 * x + 3 * stride, high_half(lower))
 
 
 @internal()
@@ -208,25 +247,17 @@ def _filter_rgb_rows(
     lines: Array, start: int, pitch: int, spans: Array, weights: Array, longest: int,
     between: Array, at: int, stride: int,
 ) -> None:  # fmt: skip
-    """Filter the columns of four rows. Reads 16 bytes for each four taps and writes 4 a pixel."""
-    words, half = recast(weights, i32), weights.shape[1] // 2
-    for x in range(len(spans)):
-        first = start + 3 * spans[x, 0]
-        near, far = _pair(words, x * half), _pair(words, x * half + 1)
-        upper = _four_taps(lines, first, pitch, near, far) + ONE // 2
-        lower = _four_taps(lines, first + 2 * pitch, pitch, near, far) + ONE // 2
-        k = 2
-        while 2 * k < longest:
-            near, far = _pair(words, x * half + k), _pair(words, x * half + k + 1)
-            upper += _four_taps(lines, first + 6 * k, pitch, near, far)
-            lower += _four_taps(lines, first + 6 * k + 2 * pitch, pitch, near, far)
-            k += 2
-        shorts = pack(upper >> 14, lower >> 14)
-        pixels, to = bitcast(pack(shorts, shorts), i32), at + 3 * x
-        store(between, to, _word0(pixels))
-        store(between, to + stride, _word4(pixels))
-        store(between, to + 2 * stride, _word1(pixels))
-        store(between, to + 3 * stride, _word5(pixels))
+    """Filter the columns of four rows. The usual numbers of taps each get an unrolled loop."""
+    pairs = (longest + 1) // 2
+    if pairs == 1:
+        _filter_four_rows(lines, start, pitch, spans, weights, 1, between, at, stride)
+    elif pairs == 2:
+        _filter_four_rows(lines, start, pitch, spans, weights, 2, between, at, stride)
+    elif pairs == 3:
+        _filter_four_rows(lines, start, pitch, spans, weights, 3, between, at, stride)
+    else:
+        even = (pairs + 1) // 2 * 2
+        _filter_four_rows(lines, start, pitch, spans, weights, even, between, at, stride)
 
 
 @internal(allocates=True)
@@ -273,11 +304,11 @@ def _filter_rows(between: Array, top: int, spans: Array, weights: Array, result:
             for k in range(pairs):
                 at, weight = first + 2 * k * stride + x, _pair(words, y * half + k)
                 upper, lower = load(between, at, 32), load(between, at + stride, 32)
-                low, high = _low_bytes(upper, lower), _high_bytes(upper, lower)
-                s0 += pair_dot(bitcast(_low_bytes(low, zero), i16), weight)
-                s1 += pair_dot(bitcast(_high_bytes(low, zero), i16), weight)
-                s2 += pair_dot(bitcast(_low_bytes(high, zero), i16), weight)
-                s3 += pair_dot(bitcast(_high_bytes(high, zero), i16), weight)
+                low, high = low_bytes(upper, lower), high_bytes(upper, lower)
+                s0 += pair_dot(bitcast(low_bytes(low, zero), i16), weight)
+                s1 += pair_dot(bitcast(high_bytes(low, zero), i16), weight)
+                s2 += pair_dot(bitcast(low_bytes(high, zero), i16), weight)
+                s3 += pair_dot(bitcast(high_bytes(high, zero), i16), weight)
             values = pack(pack(s0 >> 14, s1 >> 14), pack(s2 >> 14, s3 >> 14))
             if length >= 32:
                 store(result, y * length + x, values)

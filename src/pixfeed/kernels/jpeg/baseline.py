@@ -4,7 +4,7 @@ from pixfeed.kernels.core.compiler import Array, i16, i64, internal, u8, u32, u6
 from pixfeed.kernels.core.memory import address, array_at, empty_bytes, recast, zero_bytes
 from pixfeed.kernels.core.op import Box
 from pixfeed.kernels.core.simd import splat, store
-from pixfeed.kernels.jpeg import header, huffman, index
+from pixfeed.kernels.jpeg import header, huffman, index, streams
 from pixfeed.kernels.jpeg.planes import COMPONENT, needs_ac, put_row
 
 _NEVER = 1 << 40  # the restart interval of a file that has none
@@ -39,9 +39,8 @@ def _read_units(
         while unit < stop:
             if unit == boundary:
                 segment = unit // interval
-                marker = 0xFFD9 if segment == len(starts) - 2 else 0xFFD0 + segment % 8
-                if header.word(file, starts[segment + 1] - 2) != marker:
-                    return False  # the list of tiles leads past damage
+                if not huffman.ends_well(file, starts, segment):
+                    return False
                 size = huffman.unstuff(file, starts[segment], starts[segment + 1], data)
                 reader, boundary = huffman.reader_at(data, 0), unit + interval
                 dc[0] = dc[1] = dc[2] = 0
@@ -88,10 +87,10 @@ def _build_tables(file: Array, info: Array, skips_much: bool, tables: Array, cod
 
 @internal(allocates=True)
 def read(
-    file: Array, info: Array, slot: int, steps: Array, layout: Array, units: Box,
-    grid: tuple[int, int], planes: Array,
-) -> bool:  # fmt: skip
-    """`grid` counts the image's MCUs down and across. `slot` is as an ImageRef has it."""
+    file: Array, info: Array, slot: int, steps: Array, layout: Array, units: Box, planes: Array
+) -> bool:
+    """`slot` is as an ImageRef has it."""
+    grid = header.grid(info)
     total, interval = grid[0] * grid[1], info[header.INTERVAL]
     count = (total - 1) // interval + 1 if interval else 1
     starts = recast(empty_bytes(8 * (count + 1)), i64)
@@ -101,12 +100,16 @@ def read(
     known = marks[index.KNOWN]
     tables = recast(empty_bytes(4 * 6 * huffman.TABLE_SIZE), u32)
     codes = recast(zero_bytes(24), i64)
+    is_parallel = needs_ac(layout, 0) and streams.can_start(info, marks, units)
     skips_much = (count == 1 and (known == 0 or marks[index.STRIDE] > 8)) or not needs_ac(layout, 0)
-    if not _build_tables(file, info, skips_much, tables, codes):
+    if not _build_tables(file, info, skips_much and not is_parallel, tables, codes):
         return False
     longest = 0
     for k in range(count):
         longest = max(longest, starts[k + 1] - starts[k])
+    if is_parallel:
+        coded = streams.Coded(file, info, starts, marks, longest)
+        return streams.read(coded, tables, codes, steps, layout, units, planes)
     data = empty_bytes(longest + huffman.SLACK)
     blocks = recast(zero_bytes(128 * len(layout) * (units[3] - units[1])), i16)
     dc = recast(zero_bytes(24), i64)

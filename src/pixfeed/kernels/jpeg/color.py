@@ -1,15 +1,37 @@
 """From decoded planes to RGB: chroma upsampling and the YCbCr matrix, rounded as libjpeg does."""
 
+from typing import Any
+
 from pixfeed.kernels.core.compiler import Array, i16, i32, internal, u8, u64
-from pixfeed.kernels.core.lanes import alternator, store_rgb_bytes
+from pixfeed.kernels.core.lanes import (
+    high_bytes,
+    high_halves,
+    high_shorts,
+    low_bytes,
+    low_halves,
+    low_shorts,
+)
 from pixfeed.kernels.core.memory import copy_bytes, empty_bytes, recast
 from pixfeed.kernels.core.op import Box
-from pixfeed.kernels.core.simd import Vec, cast, load, maximum, minimum, store
+from pixfeed.kernels.core.simd import (
+    Vec,
+    bitcast,
+    cast,
+    constant,
+    load,
+    pack,
+    pair_dot,
+    shuffler,
+    splat,
+    store,
+)
 
 # Planes need this many spare bytes at their end: whole vectors are read.
 SPARE = 64
+_AT_ONCE = 32  # pixels
 
-_alternate = alternator(16)
+_low_and_high = shuffler([0, 1, 2, 3, 12, 13, 14, 15])
+_green_factors = constant(i16, [-22554, 18734] * 8)
 
 
 @internal(inline=True)
@@ -19,32 +41,53 @@ def _scaled(values: Vec, factor: int) -> Vec:
 
 
 @internal(inline=True)
-def _clipped(values: Vec) -> Vec:
-    return cast(minimum(maximum(values, 0), 255), u8)
-
-
-@internal(inline=True)
-def _store_rgb(target: Array, at: int, luma: Vec, cb: Vec, cr: Vec) -> None:
+def _to_rgb(luma: Vec, cb: Vec, cr: Vec) -> tuple[Vec, Vec, Vec]:
     """JFIF's factors, times 65536, less whole parts that are added apart: 1.402 is 1 + 26345."""
-    y, cb, cr = cast(luma, i16), cast(cb, i16) - 128, cast(cr, i16) - 128
-    shade = cast((cast(cb, i32) * -22554 + cast(cr, i32) * 18734 + 32768) >> 16, i16)
-    red, green = _clipped(y + cr + _scaled(cr, 26345)), _clipped(y - cr + shade)
-    store_rgb_bytes(target, at, red, green, _clipped(y + cb + cb + _scaled(cb, -14942)))
+    y, cb, cr = bitcast(luma, i16), bitcast(cb, i16) - 128, bitcast(cr, i16) - 128
+    low = pair_dot(low_shorts(cb, cr), _green_factors()) + 32768 >> 16
+    high = pair_dot(high_shorts(cb, cr), _green_factors()) + 32768 >> 16
+    red, green = y + cr + _scaled(cr, 26345), y - cr + pack(low, high)
+    return red, green, y + cb + cb + _scaled(cb, -14942)
+
+
+def _weaver(part: int) -> Any:
+    """Make a function that gives one third of r0 g0 b0 r1 ..., for each half of three vectors."""
+    woven = [(half, 16 * part + k) for half in (0, 16) for k in range(16)]
+    red_or_green = shuffler(half + k // 3 + (32 if k % 3 == 1 else 0) for half, k in woven)
+    with_blue = shuffler(
+        32 + half + k // 3 if k % 3 == 2 else lane for lane, (half, k) in enumerate(woven)
+    )
+
+    def weave(red: Vec, green: Vec, blue: Vec) -> Vec:
+        return with_blue(red_or_green(red, green), blue)
+
+    return internal(inline=True)(weave)
+
+
+_first_third, _second_third, _last_third = map(_weaver, range(3))
 
 
 @internal()
 def _convert_row(
     planes: Array, luma: int, chroma: Array, cb: int, cr: int, count: int, target: Array, at: int
 ) -> None:
-    """`count` pixels, or 16 if that is more."""
-    x = 0
+    """`count` pixels, or _AT_ONCE if that is more."""
+    x, zero = 0, splat(0, u8, _AT_ONCE)
     while x < count:
-        x = max(min(x, count - 16), 0)
-        y = load(planes, luma + x, 16)
-        blue = load(chroma, cb + x, 16)
-        red = load(chroma, cr + x, 16)
-        _store_rgb(target, at + 3 * x, y, blue, red)
-        x += 16
+        x = max(min(x, count - _AT_ONCE), 0)
+        y = load(planes, luma + x, _AT_ONCE)
+        blue = load(chroma, cb + x, _AT_ONCE)
+        red = load(chroma, cr + x, _AT_ONCE)
+        low = _to_rgb(low_bytes(y, zero), low_bytes(blue, zero), low_bytes(red, zero))
+        high = _to_rgb(high_bytes(y, zero), high_bytes(blue, zero), high_bytes(red, zero))
+        r, g, b = pack(low[0], high[0]), pack(low[1], high[1]), pack(low[2], high[2])
+        first = bitcast(_first_third(r, g, b), i32)
+        second = bitcast(_second_third(r, g, b), i32)
+        last = bitcast(_last_third(r, g, b), i32)
+        store(target, at + 3 * x, low_halves(first, second))
+        store(target, at + 3 * x + 32, _low_and_high(last, first))
+        store(target, at + 3 * x + 64, high_halves(second, last))
+        x += _AT_ONCE
 
 
 @internal()
@@ -62,11 +105,11 @@ def _upsample(
         if wide == 1:
             store(line, at + k, cast((centre + biases[0]) >> 2, u8))
         elif biases[0] < 0:  # libjpeg only repeats the samples of a very narrow image
-            store(line, at + 2 * k, cast(_alternate(centre >> 2, centre >> 2), u8))
+            store(line, at + 2 * k, centre >> 2 | centre >> 2 << 8)
         else:
             even = (centre * 3 + load(sums, k, 16) + biases[0]) >> 4
             odd = (centre * 3 + load(sums, k + 2, 16) + biases[1]) >> 4
-            store(line, at + 2 * k, cast(_alternate(even, odd), u8))
+            store(line, at + 2 * k, even | odd << 8)  # two bytes in each int16
 
 
 @internal(allocates=True)
@@ -86,7 +129,7 @@ def to_pixels(
     narrow = wide == 2 and width <= 4
     span = pitch + SPARE
     sums, line = recast(empty_bytes(2 * span), i16), empty_bytes(2 * span)
-    short = empty_bytes(48)
+    short = empty_bytes(3 * _AT_ONCE)
     for y in range(top, bottom):
         luma, to = (y - held[0]) * pitch + left - held[1], (y * width + left) * depth
         if depth == 1:
@@ -110,7 +153,7 @@ def to_pixels(
                     (-1, -1) if narrow else biases, sums, line, c * span,
                 )  # fmt: skip
             chroma, cb, cr = line, left - held[1], span + left - held[1]
-        if count >= 16:
+        if count >= _AT_ONCE:
             _convert_row(planes, luma, chroma, cb, cr, count, recast(image, u8), to)
         else:
             _convert_row(planes, luma, chroma, cb, cr, count, short, 0)

@@ -1,6 +1,7 @@
 """The accurate integer DCT of libjpeg (Loeffler's, with 13-bit constants), in vectors.
 
-The inverse takes two blocks at once, one in each half of its vectors.
+The inverse takes two blocks at once, one in each half of its vectors. Its blocks are not in natural
+order, but in the one that needs the fewest shuffles: see CELLS.
 """
 
 import numpy as np
@@ -9,9 +10,11 @@ from pixfeed.kernels.core.compiler import Array, i16, i32, i64, internal
 from pixfeed.kernels.core.lanes import (
     high_halves,
     high_pairs,
+    high_shorts,
     high_singles,
     low_halves,
     low_pairs,
+    low_shorts,
     low_singles,
 )
 from pixfeed.kernels.core.simd import (
@@ -32,14 +35,17 @@ from pixfeed.kernels.core.simd import (
 
 Rows = tuple[Vec, Vec, Vec, Vec, Vec, Vec, Vec, Vec]
 
-# The int16 of two vectors in turn, within each half:
-#   low    a0 b0 a1 b1 a2 b2 a3 b3 | a8 b8 ... a11 b11
-#   high   a4 b4 a5 b5 a6 b6 a7 b7 | a12 b12 ... a15 b15
-_low_shorts, _high_shorts = (
-    shuffler(half + first + k + other for half in (0, 8) for k in range(4) for other in (0, 16))
-    for first in (0, 4)
-)
 _quad0, _quad1, _quad2, _quad3 = (shuffler([k]) for k in range(4))
+_transposed_bytes = shuffler(k // 16 * 16 + k % 4 * 4 + k % 16 // 4 for k in range(32))
+
+# Each pass multiplies its frequencies in pairs: 0 and 4, 2 and 6, 1 and 5, 3 and 7. So a block is
+# four bands of 16 cells. A band has one such pair of rows, interleaved, with its columns in the
+# same order. CELLS gives the cell of each frequency, by 8 * row + column.
+PAIRED = 0, 4, 2, 6, 1, 5, 3, 7
+_RANKS = np.argsort(PAIRED)
+CELLS = (_RANKS[:, None] // 2 * 16 + _RANKS[:, None] % 2 + 2 * _RANKS).astype(np.uint8).ravel()
+band_of = shuffler(8 * row + column for column in PAIRED for row in (0, 1))
+first_row, second_row = (shuffler((2 * _RANKS + row).tolist()) for row in (0, 1))
 
 
 @internal(inline=True)
@@ -81,7 +87,7 @@ def _inverse_weights() -> np.ndarray:
     """
     with_rows_0_and_4 = [(8192, 8192), (8192, -8192)]
     with_rows_2_and_6 = [(4433 + 6270, 4433), (4433, 4433 - 15137)]
-    row_1, row_3, row_5, row_7 = np.eye(4, dtype=int)
+    row_1, row_5, row_3, row_7 = np.eye(4, dtype=int)
     odd = _odd_part.py_func(row_7, row_5, row_3, row_1)[::-1]  # type: ignore[attr-defined]
     pairs = [*with_rows_0_and_4, *with_rows_2_and_6, *np.reshape(odd, (8, 2))]
     return np.array(pairs, np.int16).view(np.int32).ravel()
@@ -96,12 +102,12 @@ def _weighed(pairs: Vec, number: int) -> Vec:
 
 
 @internal(inline=True)
-def _four_columns(r04: Vec, r26: Vec, r13: Vec, r57: Vec, bias: int, shift: int) -> Rows:
+def _four_columns(r04: Vec, r26: Vec, r15: Vec, r37: Vec, bias: int, shift: int) -> Rows:
     total, gap = _weighed(r04, 0) + bias, _weighed(r04, 1) + bias
     large, small = _weighed(r26, 2), _weighed(r26, 3)
     e0, e1, e2, e3 = total + large, gap + small, gap - small, total - large
-    o0, o1 = _weighed(r13, 4) + _weighed(r57, 5), _weighed(r13, 6) + _weighed(r57, 7)
-    o2, o3 = _weighed(r13, 8) + _weighed(r57, 9), _weighed(r13, 10) + _weighed(r57, 11)
+    o0, o1 = _weighed(r15, 4) + _weighed(r37, 5), _weighed(r15, 6) + _weighed(r37, 7)
+    o2, o3 = _weighed(r15, 8) + _weighed(r37, 9), _weighed(r15, 10) + _weighed(r37, 11)
     return (
         (e0 + o0) >> shift, (e1 + o1) >> shift, (e2 + o2) >> shift, (e3 + o3) >> shift,
         (e3 - o3) >> shift, (e2 - o2) >> shift, (e1 - o1) >> shift, (e0 - o0) >> shift,
@@ -109,26 +115,18 @@ def _four_columns(r04: Vec, r26: Vec, r13: Vec, r57: Vec, bias: int, shift: int)
 
 
 @internal(inline=True)
-def _inverse_pass(r: Rows, bias: int, shift: int) -> Rows:
-    """Down the columns. The result is transposed, ready for the next pass or for storing."""
-    left = _four_columns(
-        _low_shorts(r[0], r[4]), _low_shorts(r[2], r[6]),
-        _low_shorts(r[1], r[3]), _low_shorts(r[5], r[7]), bias, shift,
-    )  # fmt: skip
-    right = _four_columns(
-        _high_shorts(r[0], r[4]), _high_shorts(r[2], r[6]),
-        _high_shorts(r[1], r[3]), _high_shorts(r[5], r[7]), bias, shift,
-    )  # fmt: skip
-    a, b = _zipped(pack(left[0], right[0]), pack(left[1], right[1]))
-    c, d = _zipped(pack(left[2], right[2]), pack(left[3], right[3]))
-    e, f = _zipped(pack(left[4], right[4]), pack(left[5], right[5]))
-    g, h = _zipped(pack(left[6], right[6]), pack(left[7], right[7]))
+def transpose_halves(r: Rows) -> Rows:
+    """Transpose the two 8 x 8 matrices of int16 that lie side by side in these rows."""
+    a, b = _zipped(r[0], r[1])
+    c, d = _zipped(r[2], r[3])
+    e, f = _zipped(r[4], r[5])
+    g, h = _zipped(r[6], r[7])
     return _four_lines(a, c, e, g) + _four_lines(b, d, f, h)
 
 
 @internal(inline=True)
 def _zipped(first: Vec, second: Vec) -> tuple[Vec, Vec]:
-    return bitcast(_low_shorts(first, second), i32), bitcast(_high_shorts(first, second), i32)
+    return bitcast(low_shorts(first, second), i32), bitcast(high_shorts(first, second), i32)
 
 
 @internal(inline=True)
@@ -141,10 +139,21 @@ def _four_lines(r01: Vec, r23: Vec, r45: Vec, r67: Vec) -> tuple[Vec, Vec, Vec, 
 
 
 @internal(inline=True)
-def _dequantized(blocks: Array, pair: tuple[int, int], steps: Array, table: int, row: int) -> Vec:
-    own = load(steps, table + 8 * row, 8)
-    return join(load(blocks, pair[0] + 8 * row, 8), load(blocks, pair[1] + 8 * row, 8)) * join(
-        own, own
+def _dequantized(blocks: Array, pair: tuple[int, int], steps: Array, table: int, at: int) -> Vec:
+    own = load(steps, table + at, 8)
+    return join(load(blocks, pair[0] + at, 8), load(blocks, pair[1] + at, 8)) * join(own, own)
+
+
+@internal(inline=True)
+def _first_pass(blocks: Array, pair: tuple[int, int], steps: Array, table: int, at: int) -> Rows:
+    """Down four of the columns, which start at this cell of each band."""
+    return _four_columns(
+        _dequantized(blocks, pair, steps, table, at),
+        _dequantized(blocks, pair, steps, table, at + 16),
+        _dequantized(blocks, pair, steps, table, at + 32),
+        _dequantized(blocks, pair, steps, table, at + 48),
+        1 << 10,
+        11,
     )
 
 
@@ -157,14 +166,27 @@ def _fits_15_bits(r: Rows) -> bool:
 
 
 @internal(inline=True)
-def _store_lines(
-    plane: Array, places: tuple[int, int], at: int, pitch: int, upper: Vec, lower: Vec
-) -> None:
-    lines = bitcast(pack(upper, lower), i64)
+def _store_lines(plane: Array, places: tuple[int, int], at: int, pitch: int, two: Vec) -> None:
+    lines = bitcast(two, i64)
     store(plane, places[0] + at, _quad0(lines))
     store(plane, places[0] + at + pitch, _quad1(lines))
     store(plane, places[1] + at, _quad2(lines))
     store(plane, places[1] + at + pitch, _quad3(lines))
+
+
+@internal(inline=True)
+def _second_pass(
+    rows: tuple[Vec, Vec, Vec, Vec], plane: Array, places: tuple[int, int], at: int, pitch: int
+) -> None:
+    """Along four rows, whose pixels it stores."""
+    c04, c26, c15, c37 = _four_lines(
+        bitcast(rows[0], i32), bitcast(rows[1], i32), bitcast(rows[2], i32), bitcast(rows[3], i32)
+    )
+    x = _four_columns(c04, c26, c15, c37, (1 << 17) + (128 << 18), 18)
+    left = bitcast(_transposed_bytes(pack(pack(x[0], x[1]), pack(x[2], x[3]))), i32)
+    right = bitcast(_transposed_bytes(pack(pack(x[4], x[5]), pack(x[6], x[7]))), i32)
+    _store_lines(plane, places, at, pitch, low_singles(left, right))
+    _store_lines(plane, places, at + 2 * pitch, pitch, high_singles(left, right))
 
 
 @internal()
@@ -177,19 +199,16 @@ def inverse(
     The two may be the same. False if the coefficients are so large, as only in a damaged file,
     that libjpeg's 16 bits might overflow.
     """
+    left = _first_pass(blocks, pair, steps, table, 0)
+    right = _first_pass(blocks, pair, steps, table, 8)
     r = (
-        _dequantized(blocks, pair, steps, table, 0), _dequantized(blocks, pair, steps, table, 1),
-        _dequantized(blocks, pair, steps, table, 2), _dequantized(blocks, pair, steps, table, 3),
-        _dequantized(blocks, pair, steps, table, 4), _dequantized(blocks, pair, steps, table, 5),
-        _dequantized(blocks, pair, steps, table, 6), _dequantized(blocks, pair, steps, table, 7),
+        pack(left[0], right[0]), pack(left[1], right[1]), pack(left[2], right[2]),
+        pack(left[3], right[3]), pack(left[4], right[4]), pack(left[5], right[5]),
+        pack(left[6], right[6]), pack(left[7], right[7]),
     )  # fmt: skip
-    r = _inverse_pass(r, 1 << 10, 11)
     fits = _fits_15_bits(r)
-    r = _inverse_pass(r, (1 << 17) + (128 << 18), 18)
-    _store_lines(plane, places, 0, pitch, r[0], r[1])
-    _store_lines(plane, places, 2 * pitch, pitch, r[2], r[3])
-    _store_lines(plane, places, 4 * pitch, pitch, r[4], r[5])
-    _store_lines(plane, places, 6 * pitch, pitch, r[6], r[7])
+    _second_pass(r[:4], plane, places, 0, pitch)
+    _second_pass(r[4:], plane, places, 4 * pitch, pitch)
     return fits
 
 

@@ -3,11 +3,13 @@
 from pixfeed.kernels.core.compiler import Array, entry, i16, i64, internal, u8
 from pixfeed.kernels.core.kernel import Kernel
 from pixfeed.kernels.core.machine import DECODER, image_ref_at, linked_at, needs
-from pixfeed.kernels.core.memory import array_at, empty_bytes, recast, zero_bytes
+from pixfeed.kernels.core.memory import array_at, caller, empty_bytes, recast, zero_bytes
 from pixfeed.kernels.core.op import Box
-from pixfeed.kernels.jpeg import baseline, color, header, huffman, planes, progressive, turning
+from pixfeed.kernels.jpeg import baseline, color, header, huffman, planes, turning
 
 _MOST_UNITS_IN_A_BYTE = 8  # an MCU takes a bit at least, so a header cannot claim more
+_call_reader = caller(planes.READ)
+Readers = tuple[int, int]  # the addresses of the progressive and the coefficient reader, or 0
 
 
 @internal()
@@ -32,48 +34,41 @@ def _quantizer_steps(file: Array, info: Array) -> Array:
     return steps
 
 
-@internal(inline=True)
-def _grid(info: Array) -> tuple[int, int]:
-    """The MCUs down and across."""
-    down = (info[header.HEIGHT] - 1) // (8 * info[header.TALL]) + 1
-    return down, (info[header.WIDTH] - 1) // (8 * info[header.WIDE]) + 1
+@internal(allocates=True)
+def read_units(
+    file: Array, info: Array, readers: Readers, slot: int, layout: Array, units: Box, samples: Array
+) -> bool:
+    """Read some MCUs into `samples`. False if the file is damaged, or its reader is not linked."""
+    steps = _quantizer_steps(file, info)
+    if info[header.FORM] == header.BASELINE:
+        return baseline.read(file, info, slot, steps, layout, units, samples)
+    reader = readers[0] if info[header.FORM] == header.PROGRESSIVE else readers[1]
+    return bool(reader and _call_reader(reader, file, info, steps, layout, units, samples))
 
 
 @internal(allocates=True)
-def _fill(
-    file: Array, info: Array, reader: int, slot: int, factor: int, box: Box, image: Array
+def fill(
+    file: Array, info: Array, readers: Readers, slot: int, factor: int, box: Box, image: Array
 ) -> bool:
-    """Fill a box of `image`, which is the stored one reduced by `factor`.
-
-    `reader` is the address of `progressive.READER`, or 0.
-    """
-    if info[header.IS_PROGRESSIVE] and not reader:
-        return False
-    grid = _grid(info)
-    units = _units_under(box, info, factor, grid)
+    """Fill a box of `image`, which is the stored one reduced by `factor`."""
+    units = _units_under(box, info, factor, header.grid(info))
     held = planes.held_area(info, units, factor)
-    layout, steps = planes.block_layout(info, held, factor), _quantizer_steps(file, info)
+    layout = planes.block_layout(info, held, factor)
     sampling = (info[header.TALL], info[header.WIDE]) if factor == 1 else (1, 1)
     area, chromas = held[2] * held[3], info[header.COMPONENTS] - 1
     samples = empty_bytes(area + chromas * area // (sampling[0] * sampling[1]) + color.SPARE)
-    is_sound: bool
-    if info[header.IS_PROGRESSIVE]:
-        is_sound = progressive.call_reader(
-            reader, file, info, steps, layout, units, grid[1], samples
-        )
-    else:
-        is_sound = baseline.read(file, info, slot, steps, layout, units, grid, samples)
+    is_sound = read_units(file, info, readers, slot, layout, units, samples)
     if is_sound:
         color.to_pixels(samples, info[header.COMPONENTS], sampling, held, box, image)
     return is_sound
 
 
 @internal(allocates=True)
-def _parsed(file: Array) -> tuple[Array, bool]:
+def parsed(file: Array) -> tuple[Array, bool]:
     info = recast(zero_bytes(8 * header.INFO_SIZE), i64)
     if not header.parse(file, info):
         return info, False
-    down, across = _grid(info)
+    down, across = header.grid(info)
     return info, down * across <= _MOST_UNITS_IN_A_BYTE * len(file)
 
 
@@ -82,7 +77,7 @@ def decode(source: int, programs: int, count: int, row_key: int) -> Array:
     """See `machine.DECODER`."""
     ref, linked, declined = image_ref_at(source), linked_at(programs), array_at(0, u8, 0, 0, 0)
     file, channels = array_at(ref.address, u8, ref.length), linked.bytes_per_pixel
-    info, is_sound = _parsed(file)
+    info, is_sound = parsed(file)
     orientation = info[header.ORIENTATION] if ref.exif else 0
     if (
         not is_sound
@@ -103,7 +98,8 @@ def decode(source: int, programs: int, count: int, row_key: int) -> Array:
         rows, columns = (columns, rows) if turning.swaps_sides(orientation) else (rows, columns)
         stored = recast(empty_bytes(image.size + 1), u8, rows, columns, channels)
         stored_box = turning.as_stored(box, orientation, rows, columns)
-    if not _fill(file, info, linked.progressive, ref.slot, factor, stored_box, stored):
+    readers = linked.progressive, linked.coefficients
+    if not fill(file, info, readers, ref.slot, factor, stored_box, stored):
         return declined
     if orientation > 1:
         turning.turn(stored, orientation, box, image)
@@ -114,11 +110,11 @@ def decode(source: int, programs: int, count: int, row_key: int) -> Array:
 def learn_index(start: int, length: int, slot: int) -> None:
     """Decoding a file's last pixel passes all of its checkpoints."""
     file = array_at(start, u8, length)
-    info, is_sound = _parsed(file)
-    if is_sound and not info[header.IS_PROGRESSIVE]:
+    info, is_sound = parsed(file)
+    if is_sound and info[header.FORM] == header.BASELINE:
         height, width = info[header.HEIGHT], info[header.WIDTH]
         image = recast(empty_bytes(height * width * 3), u8, height, width, 3)
-        _fill(file, info, 0, slot, 1, (height - 1, width - 1, height, width), image)
+        fill(file, info, (0, 0), slot, 1, (height - 1, width - 1, height, width), image)
 
 
 decoder = Kernel(decode, DECODER)

@@ -2,20 +2,22 @@
 
 import numpy as np
 
+from pixfeed.base.jpeg_tags import COEFFICIENT_HEADER_BYTES, COEFFICIENT_TAG, TILE_MARKER, TILE_TAG
 from pixfeed.base.limits import MAX_PIXELS
-from pixfeed.base.tiles import TILE_MARKER, TILE_TAG
 from pixfeed.kernels.core.compiler import Array, i64, internal
 
 # The cells of `info`. Tables are given by where they lie in the file: from QUANT, DC and AC on,
 # one for each component; the rest is scratch for the tables as the file numbers them.
 HEIGHT, WIDTH, COMPONENTS, WIDE, TALL, INTERVAL, SCAN, TILES, TILES_SIZE = range(9)
-ORIENTATION, IS_PROGRESSIVE = 9, 10
+ORIENTATION, FORM = 9, 10
 QUANT, DC, AC, IDS, _QUANTS, CODES = 11, 14, 17, 20, 23, 27
 INFO_SIZE = 35
+BASELINE, PROGRESSIVE, COEFFICIENTS = range(3)  # the forms
 UNCLEAR = -1  # an orientation that is left to Pillow. With no EXIF block it is 0.
 
 _VALUE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8])  # of each of TIFF's types
 _TAG = np.frombuffer(TILE_TAG, np.uint8)
+_COEFFICIENT_TAG = np.frombuffer(COEFFICIENT_TAG, np.uint8)
 _EXIF = np.frombuffer(b"Exif\0\0", np.uint8)
 _JFIF = np.frombuffer(b"JFIF\0", np.uint8)
 _ADOBE = np.frombuffer(b"Adobe", np.uint8)
@@ -24,6 +26,12 @@ _ADOBE = np.frombuffer(b"Adobe", np.uint8)
 @internal(inline=True)
 def word(file: Array, at: int) -> int:
     return int(i64(file[at]) << 8 | i64(file[at + 1]))
+
+
+@internal(inline=True)
+def grid(info: Array) -> tuple[int, int]:
+    """The MCUs down and across."""
+    return (info[HEIGHT] - 1) // (8 * info[TALL]) + 1, (info[WIDTH] - 1) // (8 * info[WIDE]) + 1
 
 
 @internal()
@@ -120,7 +128,7 @@ def _find_steps(info: Array) -> bool:
 @internal()
 def _scan(file: Array, at: int, end: int, info: Array) -> bool:
     count = info[COMPONENTS]
-    if info[IS_PROGRESSIVE]:  # its scans are parsed as they come, from this one's marker on
+    if info[FORM] == PROGRESSIVE:  # its scans are parsed as they come, from this one's marker on
         info[SCAN] = at - 4
         return bool(info[INTERVAL] == 0)
     if count == 0 or at + 4 + 2 * count != end or file[at] != count:
@@ -137,8 +145,30 @@ def _scan(file: Array, at: int, end: int, info: Array) -> bool:
 
 
 @internal()
+def _coefficient_header(file: Array, info: Array) -> bool:
+    """SCAN is where the lengths of its groups start."""
+    count = i64(file[12])
+    info[HEIGHT], info[WIDTH], info[COMPONENTS] = word(file, 8), word(file, 10), count
+    info[TALL], info[WIDE], info[ORIENTATION] = file[13], file[14], file[15]
+    info[FORM], info[SCAN] = COEFFICIENTS, COEFFICIENT_HEADER_BYTES + 64 * count
+    for c in range(3):
+        info[QUANT + c] = COEFFICIENT_HEADER_BYTES + 64 * c
+    densest = 2 if count == 3 else 1
+    return bool(
+        (count == 1 or count == 3)
+        and 1 <= info[TALL] <= densest
+        and 1 <= info[WIDE] <= densest
+        and 1 <= info[ORIENTATION] <= 8
+        and 0 < info[HEIGHT] * info[WIDTH] <= MAX_PIXELS
+        and info[SCAN] <= len(file)
+    )
+
+
+@internal()
 def parse(file: Array, info: Array) -> bool:
-    """Fill `info`, which starts as zeros. False unless this is grey or YCbCr, and Huffman-coded."""
+    """Fill `info`, which starts as zeros. False unless this is grey or YCbCr, in a known form."""
+    if len(file) > COEFFICIENT_HEADER_BYTES and _starts(file, 0, len(file), _COEFFICIENT_TAG):
+        return _coefficient_header(file, info)
     if len(file) < 4 or word(file, 0) != 0xFFD8:
         return False
     at, jfif, adobe = 2, False, -1
@@ -149,7 +179,7 @@ def parse(file: Array, info: Array) -> bool:
         if not fine:
             return False
         if 0xC0 <= marker <= 0xC2:
-            info[IS_PROGRESSIVE] = marker == 0xC2
+            info[FORM] = PROGRESSIVE if marker == 0xC2 else BASELINE
             fine = _frame(file, at, end, info)
         elif marker == 0xC4 or marker == 0xDB:
             fine = read_tables(file, at, end, info, marker == 0xC4)

@@ -1,11 +1,9 @@
 """Entropy decoding: finds restart segments, removes byte stuffing, and reads or skips blocks."""
 
-import numpy as np
-
 from pixfeed.kernels.core.compiler import Array, i64, internal, u64
-from pixfeed.kernels.core.memory import count_bits, lowest_bit
-from pixfeed.kernels.core.simd import bitcast, equal_bits, lane, load, shuffler, store
-from pixfeed.kernels.jpeg import header
+from pixfeed.kernels.core.memory import count_bits, lowest_bit, swap_bytes
+from pixfeed.kernels.core.simd import bitcast, equal_bits, lane, load, store
+from pixfeed.kernels.jpeg import dct, header
 
 # A table is indexed by the next _PEEK bits. An entry holds, from the lowest byte up, the bits that
 # code and value take, how far it moves along the block, and the value's mask. Longer codes have
@@ -24,8 +22,7 @@ SLACK = 320
 _zigzag = sorted(range(64), key=lambda k: (k // 8 + k % 8, k // 8 * (-1) ** (k // 8 + k % 8 + 1)))
 # As in libjpeg, a run that passes the end of a block puts its value in the last cell. So does the
 # code that ends a block, harmlessly: its value is 0, and that cell is not yet written.
-ZIGZAG = np.array(_zigzag + [63] * 192, np.uint8)
-_swap = shuffler(range(7, -1, -1))
+ZIGZAG = dct.CELLS[_zigzag + [63] * 192]
 
 Reader = tuple[int, int, int]  # the bits in hand, their number, and the next byte
 
@@ -90,10 +87,17 @@ def long_code(tables: Array, base: int, bits: int) -> int:
 
 
 @internal(inline=True)
+def eight_bytes(data: Array, at: int) -> int:
+    """The bytes from data[at] on, as a big-endian uint64."""
+    word: int = swap_bytes(lane(bitcast(load(data, at, 8), u64), 0))
+    return word
+
+
+@internal(inline=True)
 def refill(data: Array, reader: Reader) -> Reader:
     """Top up to at least 56 bits, with no branch."""
     bits, count, at = reader
-    fresh = lane(bitcast(_swap(load(data, at, 8)), u64), 0)
+    fresh = eight_bytes(data, at)
     return bits | i64(fresh >> u64(count & 63)), count | 56, at + ((63 - count) >> 3)
 
 
@@ -116,7 +120,7 @@ def peek(reader: Reader, tables: Array, base: int) -> int:
 
 
 @internal(inline=True)
-def _take(reader: Reader, entry: int, tables: Array, base: int) -> tuple[Reader, int, int]:
+def take(reader: Reader, entry: int, tables: Array, base: int) -> tuple[Reader, int, int]:
     """Use up the code that `entry` was found for. Gives its value and how far it moves."""
     bits, count, at = reader
     if entry == 0:
@@ -136,27 +140,27 @@ def read_block(
     A refill serves two codes and the look at a third, which therefore need not wait for the next.
     """
     entry = peek(reader, tables, dc)
-    reader, difference, k = _take(refill(data, reader), entry, tables, dc)
+    reader, difference, k = take(refill(data, reader), entry, tables, dc)
     if keep:
         while k < 64:
             entry = peek(reader, tables, ac)
-            reader, value, move = _take(refill(data, reader), entry, tables, ac)
+            reader, value, move = take(refill(data, reader), entry, tables, ac)
             k += move
             block[ZIGZAG[u64(k - 1)]] = value
             if k >= 64:
                 break
-            reader, value, move = _take(reader, peek(reader, tables, ac), tables, ac)
+            reader, value, move = take(reader, peek(reader, tables, ac), tables, ac)
             k += move
             block[ZIGZAG[u64(k - 1)]] = value
     else:
         while k < 64:
             entry = peek(reader, tables, ac + _RUNS * (k < 64 - _RUN_MOVE))
-            reader, _, move = _take(refill(data, reader), entry, tables, ac)
+            reader, _, move = take(refill(data, reader), entry, tables, ac)
             k += move
             if k >= 64:
                 break
             entry = peek(reader, tables, ac + _RUNS * (k < 64 - _RUN_MOVE))
-            reader, _, move = _take(reader, entry, tables, ac)
+            reader, _, move = take(reader, entry, tables, ac)
             k += move
     return reader, difference, k
 
@@ -197,6 +201,13 @@ def find_segments(file: Array, info: Array, starts: Array) -> bool:
     return True
 
 
+@internal(inline=True)
+def ends_well(file: Array, starts: Array, segment: int) -> bool:
+    """Whether a segment ends with its marker. If not, the list of tiles leads past damage."""
+    marker = 0xFFD9 if segment == len(starts) - 2 else 0xFFD0 + segment % 8
+    return bool(header.word(file, starts[segment + 1] - 2) == marker)
+
+
 @internal()
 def unstuff(file: Array, start: int, end: int, data: Array) -> int:
     """Copy a segment's entropy-coded bytes, less the zero after each 0xFF. Gives their number."""
@@ -205,9 +216,13 @@ def unstuff(file: Array, start: int, end: int, data: Array) -> int:
         if at + 32 <= len(file):
             chunk = load(file, at, 32)
             store(data, count, chunk)
-            plain = min(lowest_bit(equal_bits(chunk, 255) | 1 << 32), end - at)
+            stuffed = equal_bits(chunk, 255)
+            if stuffed == 0 and at + 32 <= end:  # a branch, so that the next load need not wait
+                at, count = at + 32, count + 32
+                continue
+            plain = min(lowest_bit(stuffed | 1 << 32), end - at)
             at, count = at + plain, count + plain
-            if plain == 32 or at == end:
+            if at == end:
                 continue
         data[count] = file[at]
         if file[at] == 255:

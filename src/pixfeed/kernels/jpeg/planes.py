@@ -3,17 +3,23 @@
 import math
 
 import numpy as np
+from numba import types
 
-from pixfeed.kernels.core.compiler import Array, f32, i16, i32, i64, internal, u8
-from pixfeed.kernels.core.memory import address, array_at, empty_bytes, recast
-from pixfeed.kernels.core.op import Box
+from pixfeed.kernels.core.compiler import Array, f32, i16, i64, internal, u8
+from pixfeed.kernels.core.memory import address, array_at, copy_bytes, empty_bytes, recast
+from pixfeed.kernels.core.op import BOX, BYTES, Box
 from pixfeed.kernels.core.simd import Vec, cast, lane, load, maximum, minimum, splat, store
 from pixfeed.kernels.jpeg import dct, header
 
 # A row of `layout`, for each block of an MCU: its component; its place in the planes for the first
 # MCU; the bytes to the next line, MCU row and MCU; and its size in pixels.
 COMPONENT, _START, _PITCH, _DOWN, _ACROSS, _TALL, _WIDE, _COLUMNS = range(8)
+_UNTRANSFORMED = 16  # a size that says to keep a block's coefficients
 _SPILL = 8  # a reduced block's line is stored as a whole vector
+
+# The signature of a reader that is called by address: (file, info, steps, layout, units, planes).
+# Only those who have its form of file then wait for it to compile.
+READ = types.boolean(BYTES, types.int64[::1], types.int16[::1], types.int64[:, ::1], BOX, BYTES)
 
 
 def _basis(size: int) -> np.ndarray:
@@ -63,27 +69,34 @@ def block_layout(info: Array, held: Box, factor: int) -> Array:
     return layout
 
 
+@internal(allocates=True)
+def coefficient_layout(info: Array) -> Array:
+    """A layout by which the planes take each MCU's coefficients as they are."""
+    layout = block_layout(info, (0, 0, 0, 0), 1)
+    for b in range(len(layout)):
+        layout[b, _TALL] = _UNTRANSFORMED
+    return layout
+
+
 @internal(inline=True)
 def needs_ac(layout: Array, b: int) -> bool:
     return bool(layout[b, _TALL] * layout[b, _WIDE] > 1)
 
 
 @internal(inline=True)
-def _row(block: Array, steps: Array, table: int, row: int) -> Vec:
-    return cast(cast(load(block, 8 * row, 8) * load(steps, table + 8 * row, 8), i32), f32)
+def _two_rows(block: Array, steps: Array, table: int, band: int) -> tuple[Vec, Vec]:
+    values = load(block, 16 * band, 16) * load(steps, table + 16 * band, 16)
+    return cast(dct.first_row(values), f32), cast(dct.second_row(values), f32)
 
 
 @internal()
 def _reduced_block(
     block: Array, steps: Array, table: int, tall: int, wide: int, plane: Array, at: int, pitch: int
 ) -> None:
-    r0 = _row(block, steps, table, 0)
-    r1 = _row(block, steps, table, 1)
-    r2 = _row(block, steps, table, 2)
-    r3 = _row(block, steps, table, 3)
-    r4 = _row(block, steps, table, 4)
-    r5 = _row(block, steps, table, 5)
-    r6, r7 = _row(block, steps, table, 6), _row(block, steps, table, 7)
+    r0, r4 = _two_rows(block, steps, table, 0)
+    r2, r6 = _two_rows(block, steps, table, 1)
+    r1, r5 = _two_rows(block, steps, table, 2)
+    r3, r7 = _two_rows(block, steps, table, 3)
     for y in range(tall):
         w = _DOWNWARDS[tall, y]
         line = (r0 * w[0] + r1 * w[1]) + (r2 * w[2] + r3 * w[3])
@@ -100,6 +113,10 @@ def put_row(
 ) -> bool:
     """One row of the held MCUs, from the coefficients of its `count` MCUs. False on damage."""
     is_sound, unit = True, 64 * len(layout)
+    if layout[0, _TALL] == _UNTRANSFORMED:
+        size = 2 * unit * count
+        copy_bytes(array_at(address(blocks), u8, size), 0, planes, row * size, size)
+        return True
     for b in range(len(layout)):
         start, across = layout[b, _START] + row * layout[b, _DOWN], layout[b, _ACROSS]
         table, pitch = 64 * layout[b, COMPONENT], layout[b, _PITCH]

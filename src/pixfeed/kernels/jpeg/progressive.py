@@ -4,22 +4,19 @@ Each scan is read only down to the last row that is wanted. For a block outside 
 is enough to know which coefficients are not zero, since that tells how many bits refine it.
 """
 
-from numba import types
-
 from pixfeed.kernels.core.compiler import Array, by_address, i16, i64, internal, u32, u64
 from pixfeed.kernels.core.kernel import Kernel
 from pixfeed.kernels.core.memory import (
-    caller,
     count_bits,
     empty_bytes,
     lowest_bit,
     recast,
     zero_bytes,
 )
-from pixfeed.kernels.core.op import BOX, BYTES, Box
+from pixfeed.kernels.core.op import Box
 from pixfeed.kernels.jpeg import header, huffman
 from pixfeed.kernels.jpeg.huffman import END, ZIGZAG, Reader, refill
-from pixfeed.kernels.jpeg.planes import put_row
+from pixfeed.kernels.jpeg.planes import READ, put_row
 
 # A row of `areas`, for each component, in blocks: those held; the rows and columns that a scan of
 # it alone has, down to the last held; where its flags start; and 1 for each side on which an MCU
@@ -290,9 +287,8 @@ def _read_scans(
 
 
 @by_address
-def read(
-    file: Array, info: Array, steps: Array, layout: Array, units: Box, across: int, planes: Array
-) -> bool:
+def read(file: Array, info: Array, steps: Array, layout: Array, units: Box, planes: Array) -> bool:
+    across = header.grid(info)[1]
     areas, blocks, flag_count = _areas(info, units)
     coefficients = recast(zero_bytes(128 * blocks), i16)
     flags = recast(zero_bytes(8 * flag_count), i64)
@@ -305,8 +301,4 @@ def read(
     return True
 
 
-# It is called by address, so that only those who have such files wait for it to compile.
-_READ = types.boolean(
-    BYTES, types.int64[::1], types.int16[::1], types.int64[:, ::1], BOX, types.int64, BYTES
-)
-READER, call_reader = Kernel(read, _READ), caller(_READ)
+READER = Kernel(read, READ)
