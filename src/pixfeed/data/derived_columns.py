@@ -9,7 +9,7 @@ import numpy as np
 from pixfeed.base.errors import at_slots
 from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Workspace
-from pixfeed.data.columns import Column, spec_of
+from pixfeed.data.columns import ArrayColumn, Column, InMemory, MappedColumn, spec_of
 from pixfeed.data.image_refs import Images
 from pixfeed.data.spec import TEXT, Lists, Spec
 
@@ -153,6 +153,11 @@ class Recoded(Column):
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def in_memory(self, rows: np.ndarray) -> InMemory | None:
+        if not isinstance(self.labels, MappedColumn) or self.spec.shape:  # an array may change
+            return None
+        return ArrayColumn(self.values(rows)).in_memory(np.arange(len(rows)))
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         labels: Any = self.labels.take(rows, space)

@@ -64,16 +64,20 @@ class LearntIndex(JpegIndex):
 
     def __init__(self, name: str, size: int) -> None:
         self.name, self.size = name, size
+        self._path: str | None = None
         presence.use(f"cache/checkpoints-{name}")
+
+    def __reduce__(self) -> tuple[type, tuple[str, int]]:
+        return LearntIndex, (self.name, self.size)  # another machine has another home
 
     def attach(self, refs: ImageRefs, rows: np.ndarray) -> ImageRefs:
         with contextlib.suppress(OSError, PixfeedError):
-            path = writable_home() / "cache" / f"checkpoints-{self.name}"
-            if not path.parent.is_dir():
-                path.parent.mkdir(parents=True, exist_ok=True)
+            if self._path is None or not os.path.exists(self._path):
+                (folder := writable_home() / "cache").mkdir(parents=True, exist_ok=True)
+                self._path = str(folder / f"checkpoints-{self.name}")
             flags = os.O_RDWR | os.O_CREAT
             return with_slots(
-                refs, [str(path)], np.zeros_like(rows), rows * self.size, self.size, flags
+                refs, [self._path], np.zeros_like(rows), rows * self.size, self.size, flags
             )
         return refs
 

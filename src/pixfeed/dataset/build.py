@@ -15,6 +15,7 @@ from pixfeed.data.spec import Spec
 from pixfeed.dataset import arrays
 from pixfeed.dataset.class_matching import common_category_ids, with_common_classes
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.many_parts import MANY, ManyParts
 from pixfeed.dataset.nodes import Concat, Specs, Table
 
 
@@ -142,7 +143,8 @@ def joined(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
     )
     hints = first.hints if len(parts) == 1 else LoaderHints()
     info = dataclasses.replace(first.info, category_ids=common_category_ids(parts))
-    return Dataset(Concat([part.node for part in parts], specs), schema, info, hints)
+    node = (ManyParts if len(parts) > MANY else Concat)([part.node for part in parts], specs)
+    return Dataset(node, schema, info, hints)
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:

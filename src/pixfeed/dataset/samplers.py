@@ -5,6 +5,7 @@ threads and ranks, and resume from a few integers.
 """
 
 import copy
+import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -153,6 +154,11 @@ class Passes(Sampler):
         return rows, {"index": rows.copy()}
 
 
+@functools.lru_cache(4096)
+def _pass_key(seed: int, source: int, number: int) -> int:
+    return key_of("mix", seed, source, number)
+
+
 class Interleaved(Sampler):
     """Sources that lie end to end take turns, each as often in a period as its share says."""
 
@@ -201,14 +207,27 @@ class Interleaved(Sampler):
             arranged[slots] = positions[slots[order]]
         return arranged
 
+    def _in_passes(self, seed: int, groups: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Shuffle places. Each group, which is one pass over one source, has its own order."""
+        from pixfeed.kernels.order import permute_groups
+
+        order = np.argsort(groups, kind="stable")
+        distinct, counts = np.unique(groups, return_counts=True)
+        passes, sources = np.divmod(distinct, len(self.sizes))
+        keys = [_pass_key(seed, *it) for it in zip(sources.tolist(), passes.tolist(), strict=True)]
+        places, ends, rows = places[order], np.cumsum(counts), np.empty_like(places)
+        if self.blocks:
+            for source, key, end, count in zip(sources, keys, ends, counts, strict=True):
+                rows[end - count : end] = self.blocks[source].at(key, places[end - count : end])
+        else:
+            permute_groups(places, ends, np.array(self.sizes)[sources], np.array(keys), rows)
+        places[order] = rows
+        return places
+
     def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
         sources, passes, index = self._served(epoch, positions)
-        if epoch.shuffle:
-            groups = passes * len(self.sizes) + sources
-            for group in np.unique(groups).tolist():
-                number, source = divmod(group, len(self.sizes))
-                key, slots = key_of("mix", epoch.seed, source, number), groups == group
-                index[slots] = self._shuffled(source, self.sizes[source], key, index[slots])
+        if epoch.shuffle and len(positions):
+            index = self._in_passes(epoch.seed, passes * len(self.sizes) + sources, index)
         return index + np.cumsum([0, *self.sizes])[sources], {"index": index, "source": sources}
 
     def fingerprint(self, dataset: str) -> str:

@@ -37,7 +37,9 @@ _PLAIN_HEADER = re.compile(
 
 def _checksum(header: bytes | bytearray) -> int:
     """The sum of a tar header's bytes, with spaces in place of the checksum itself."""
-    return sum(header[:148]) + 8 * ord(" ") + sum(header[156:512].rstrip(b"\0"))
+    # Adler-32's low half is such a sum, for up to 256 bytes, and takes a tenth of `sum`'s time.
+    parts = header[:148], header[156:400], header[400:512]
+    return 8 * ord(" ") + sum(zlib.adler32(part, 0) & 0xFFFF for part in parts)
 
 
 def is_tar(head: bytes) -> bool:

@@ -7,6 +7,7 @@ import io
 import itertools
 import json
 import re
+import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -33,15 +34,11 @@ from pixfeed.formats.tables.structured import Records
 from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.writing import Json, ShardWriter
 
-_CHUNK, _FIELDS_LOOKED_AT = 4096, 16
+_CHUNK, _FIELDS_LOOKED_AT, _MOST_KEPT = 4096, 16, 1 << 15
 _INTEGERS = ("cls", "cls2", "class", "count", "index", "inx", "id", "label")
 _TEXTS = ("txt", "text", "transcript", "caption", "xml", "csv")
-_PLACE, _NAME, _NUMBER, _AS_TEXT = (
-    "\0place",
-    "\0name",
-    "\0number",
-    "\0text ",
-)  # names that no field has
+# These are names that no field has.
+_PLACE, _NAME, _NUMBER, _AS_TEXT = "\0place", "\0name", "\0number", "\0text "
 _NOWHERE = [0, 0, 0, -1, -1]  # the place of an empty file
 
 
@@ -54,6 +51,7 @@ class _File(NamedTuple):
 
 
 Sample = dict[str, _File]  # by field
+_KEPT = weakref.WeakKeyDictionary[Listing, list[tuple[str, Sample]]]()
 
 
 def _files(listing: Listing) -> Iterator[tuple[tuple[int, str], str, _File]]:
@@ -68,6 +66,15 @@ def _files(listing: Listing) -> Iterator[tuple[tuple[int, str], str, _File]]:
 
 
 def _samples(listing: Listing) -> Iterator[tuple[str, Sample]]:
+    """Each sample, after its name for messages. Those of a small listing are grouped only once."""
+    if len(listing.entry.columns["name"]) > _MOST_KEPT:
+        return _grouped(listing)
+    if listing not in _KEPT:
+        _KEPT[listing] = list(_grouped(listing))
+    return iter(_KEPT[listing])
+
+
+def _grouped(listing: Listing) -> Iterator[tuple[str, Sample]]:
     for (number, key), group in itertools.groupby(_files(listing), lambda item: item[0]):
         sample: Sample = {}
         for _, field, file in group:
@@ -331,6 +338,7 @@ class _Shards:
         taken = {"image", "label"} | ({self.label_key} - set(self.shown))
         others = {name: column for name, column in others.items() if name not in taken}
         has_label = is_array or self.label.columns
+        _KEPT.pop(listing, None)
         return Rows(
             {"image": listing.images(own), "label": label} | others,
             keys=("image", "label"),

@@ -1,0 +1,114 @@
+"""A concatenation that reads a batch in one go, where visiting each part would take longer."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixfeed.base.lazy import cached_property
+from pixfeed.base.stamps import Stamp
+from pixfeed.data.columns import Column, InMemory
+from pixfeed.data.file_ranges import check_mapped
+from pixfeed.data.image_refs import ImageRefs, Images
+from pixfeed.data.spec import Spec
+from pixfeed.dataset.nodes import Concat, Gathering, Node, Renaming, Request, Table, Take
+from pixfeed.dataset.transform_nodes import Mapped
+
+MANY = 4  # parts
+_MOST_ROWS = 1 << 25  # each takes eight bytes for each column
+
+
+class _Addresses(NamedTuple):
+    """Where every row of one column lies in memory, and the files that are mapped there."""
+
+    rows: InMemory
+    spec: Spec
+    stamps: Sequence[Sequence[Stamp]]  # for each part
+
+    def take(self, rows: np.ndarray, starts: np.ndarray) -> Images:
+        addresses, storage, owner = self.rows
+        if any(self.stamps):
+            parts = np.searchsorted(starts, rows, "right") - 1
+            stamps = [stamp for part in parts[:8].tolist() for stamp in self.stamps[part][:2]]
+            check_mapped(stamps, np.arange(len(stamps)))
+        if self.spec.is_image:
+            return ImageRefs.of_pixels(addresses[rows], self.spec, owner, storage)
+        as_bytes = Spec((1, self.spec.nbytes, 1), np.dtype(np.uint8))
+        values = ImageRefs.of_pixels(addresses[rows], as_bytes, owner).copied().owner[0]
+        return np.asarray(values.view(self.spec.dtype).reshape(len(rows), *self.spec.shape))
+
+
+def _column_behind(node: Node, name: str) -> tuple[Column, np.ndarray] | None:
+    """The column that a node serves unchanged under this name, and which of its rows."""
+    rows, source = np.arange(node.length), name
+    while isinstance(node, Take | Renaming):
+        if isinstance(node, Take):
+            rows = node.lookup(rows)
+        elif isinstance(found := node.sources[source], str):
+            source = found
+        else:
+            return found, rows
+        node = node.parents[0]
+    return (node.columns[source], rows) if isinstance(node, Table) else None
+
+
+def _transforms_of(node: Node) -> Any:
+    """What is equal for two nodes that treat their rows alike, or None if that cannot be told."""
+    if not isinstance(node, Mapped) or (node.is_random and node.seed is not None):
+        return None  # a seed's draws depend on the row's number within its part
+    steps = {name: chain.steps for name, chain in node.chains.items()}
+    if not all(step.is_compiled for chain in steps.values() for step, _ in chain):
+        return None
+    return steps, node.followers, node.crops, node.parents[0].specs
+
+
+class ManyParts(Concat):
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    @cached_property
+    def _transformed_together(self) -> Mapped | None:
+        """If all parts end in the same transforms: those, once, on the parts without them."""
+        first = _transforms_of(self.parents[0])
+        if first is None or any(_transforms_of(part) != first for part in self.parents):
+            return None
+        together: Any = copy.copy(self.parents[0])
+        inner = [part.parents[0] for part in self.parents]
+        together.parents = (ManyParts(inner, inner[0].specs),)
+        return together  # type: ignore[no-any-return]
+
+    @cached_property
+    def _addresses(self) -> dict[str, _Addresses | None]:
+        return {}
+
+    def _find_addresses(self, name: str) -> _Addresses | None:
+        spec, places, stamps = self.specs[name], [], []
+        if spec is None or not spec.is_fixed or not spec.nbytes or self.length > _MOST_ROWS:
+            return None
+        for part in self.parents:
+            found = _column_behind(part, name)
+            place = found and found[0].spec == spec and found[0].in_memory(found[1])
+            if not found or not place:
+                return None
+            places.append(place)
+            stamps.append(found[0].stamps())
+        if len({place.storage for place in places}) > 1:
+            return None
+        addresses = np.concatenate([place.addresses for place in places])
+        owners = [place.owner for place in places]
+        return _Addresses(InMemory(addresses, places[0].storage, owners), spec, stamps)
+
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
+        together = self._transformed_together
+        if together is not None and (request.draws or not together.is_random):
+            return (yield together, rows, names, request)
+        values = {}
+        for name in names if len(rows) > MANY and not request.original else ():
+            if name not in self._addresses:
+                self._addresses[name] = self._find_addresses(name)
+            if addresses := self._addresses[name]:
+                values[name] = addresses.take(rows, self.starts)
+        if rest := [name for name in names if name not in values]:
+            values |= yield from super().gather(rows, rest, request)
+        return values
