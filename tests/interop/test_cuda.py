@@ -68,14 +68,17 @@ def test_the_gpu_is_chosen_when_a_loop_starts_and_keeps_one_stream(ds, monkeypat
 
     monkeypatch.setattr(torch, "empty", allocate)
     monkeypatch.setattr(torch, "cuda", cuda := mock.MagicMock(device_count=lambda: 4))
+    monkeypatch.setattr(torch.Tensor, "is_pinned", lambda _: True)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
     monkeypatch.setattr(torch.Tensor, "to", lambda it, device, **_: sent_to.add(device) or it)
     loader = pf.Loader(ds, 8, framework="torch", device="cuda", threads=2)
     gpu[0] = 3
     try:
         for _ in range(3):
-            same_batches(loader, pf.Loader(ds, 8))
+            same_batches(batches := list(loader), pf.Loader(ds, 8))
     finally:
         frameworks._copy_stream.cache_clear()
     assert (sent_to, pinned_on) == ({torch.device("cuda", 3)}, {"pixfeed"})
     assert cuda.Stream.call_count == 1
+    # The kernels wrote a whole job into one pinned block, of which each batch is a view.
+    assert len({batch["image"].untyped_storage().data_ptr() for batch in batches}) == 1

@@ -24,6 +24,7 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Node, Request, streamed_leaf
 from pixfeed.dataset.sampled import Sampled
 from pixfeed.dataset.samplers import Epoch
+from pixfeed.loader import finishing
 from pixfeed.loader.frameworks import Batch, Output
 from pixfeed.loader.schedule import Schedule, Step
 from pixfeed.loader.shaping import Shaping
@@ -37,6 +38,8 @@ from pixfeed.ops.base import Draws
 JOB_BYTES = 19 * 2**20
 _LABELS_SAMPLED = 1 << 14
 _JOB_ROWS = 2048
+# Jobs of image files grow to this time, as long as an epoch still has enough of them to share out.
+_JOB_SECONDS, _LEAST_JOBS = 0.1, 32
 PREFETCH_BYTES = 1 << 30
 _AS_THEY_ARE = Shaping()
 
@@ -99,7 +102,8 @@ class BatchBuilder:
         dataset = self.dataset = data.dataset
         self.sampler = data.sampler.for_batches(schedule.batch_size, schedule.world_size)
         self.schedule, self.seed, self.shuffle = schedule, seed, shuffle
-        self.output, self.allocate, self.shaping = output, allocate, shaping
+        self.allocate, self.shaping = allocate, shaping
+        self._give(output)
         for name in (*self.sampler.extra_columns, *shaping.added_columns(dataset)):
             refuse_clash(dataset, name)
         if schedule.remainder == "pad":
@@ -111,6 +115,7 @@ class BatchBuilder:
         together = known and not dataset.node.per_batch
         self.steps_per_job = max(1, rows // schedule.batch_size) if together else 1
         self.prefetch_bytes = prefetch_bytes
+        self._may_grow = together and not dataset.node.is_streamed
         sources = self.sampler.sources(dataset.node) if self.sampler.blocks else ()
         self._watches = [
             SortedWatch(blocks, functools.partial(self._class_shares, source), schedule.batch_size)
@@ -130,10 +135,25 @@ class BatchBuilder:
         job_bytes = self.steps_per_job * self.schedule.batch_size * self.row_bytes
         return Budget(self.prefetch_bytes, None if is_guess else job_bytes)
 
+    def _give(self, output: Output) -> None:
+        """`_node` makes the rows, as far as the device does not finish them."""
+        self.output, self._node = output, self.dataset.node
+        self._finishes: dict[str, finishing.Finish] = {}
+        if output.is_accelerator and self.shaping.mixed_sizes is None:
+            self._node, self._finishes = finishing.split(self._node)
+
+    def _grow_jobs(self, done: _Outcome) -> None:
+        """What an image file costs is known only once some have been decoded."""
+        if self._may_grow and done.space.decoding and done.batches:
+            share = min(_JOB_SECONDS / done.seconds, 3 * JOB_BYTES / (done.space.held + 1))
+            most = min(self.schedule.count(), self.prefetch_bytes // JOB_BYTES * 4) // _LEAST_JOBS
+            self.steps_per_job = max(1, min(int(share * len(done.batches)), most))
+
     def giving(self, output: Output) -> "BatchBuilder":
         """The same batches, in another framework or on another device."""
         twin = copy.copy(self)
-        twin.output, twin._budget = output, self._budget
+        twin._budget = self._budget
+        twin._give(output)
         return twin
 
     def _positions(self, job: Job, epoch: Epoch) -> np.ndarray:
@@ -163,10 +183,12 @@ class BatchBuilder:
     def make(self, job: Job, space: Workspace | None = None) -> list[Batch]:
         dataset, (positions, rows, extra) = self.dataset, self._locate(job)
         draws = Draws(key_of("draws", self.key, job.place.epoch), positions)
-        request = Request(space or Workspace(self.allocate), draws, turn=job.turn)
+        request = Request(
+            space or Workspace(self.output.allocate or self.allocate), draws, turn=job.turn
+        )
         try:
             whole = self.shaping.batch(
-                dataset, dataset.node.fetch(rows, dataset.schema.names, request), request.space
+                dataset, self._node.fetch(rows, dataset.schema.names, request), request.space
             )
         except SlotError as error:
             name = f"row {extra['index'][error.slot]}"
@@ -204,7 +226,8 @@ class BatchBuilder:
                     watch.see(rows[own], labels[own])
 
     def _attempt(self, threads: int, job: Job) -> "_Outcome":
-        space = Workspace(self.allocate, self._budget.threads_per_job(threads))
+        allocate = self.output.allocate or self.allocate
+        space = Workspace(allocate, self._budget.threads_per_job(threads))
         start = time.perf_counter()
         try:
             return _Outcome(job, self.make(job, space), [], space, time.perf_counter() - start)
@@ -241,8 +264,10 @@ class BatchBuilder:
             stack.callback(outcomes.close)
             if plan:
                 stack.callback(plan.close)  # first, so that threads that wait for shards give up
-            for job, batches, failures, space, seconds in outcomes:
+            for outcome in outcomes:
+                job, batches, failures, space, seconds = outcome
                 self._budget.record(space)
+                self._grow_jobs(outcome)
                 stats.reading += space.reading
                 stats.decoding += space.decoding
                 stats.transforming += max(0.0, seconds - space.reading - space.decoding)
@@ -265,8 +290,14 @@ class BatchBuilder:
             for sent, place in _one_early(sending) if early else sending:
                 stats.batches += 1
                 stats.waited += time.perf_counter() - asked
-                yield self.output.receive(sent), place
+                yield self._finished(self.output.receive(sent)), place
                 asked = time.perf_counter()
+
+    def _finished(self, batch: Batch) -> Batch:
+        for name, finish in self._finishes.items():
+            if name in batch:
+                batch[name] = self.output.finish(batch[name], finish)
+        return batch
 
     def _checking(self, jobs: Iterable[Job]) -> Iterator[Job]:
         """Reads check the files that they touch. Each epoch starts with a look at all of them."""
@@ -274,5 +305,6 @@ class BatchBuilder:
         for job in jobs:
             if job.place.epoch != epoch:
                 epoch = job.place.epoch
-                access.check_files(self.dataset.node)
+                # A client's loader lives for a few batches, whose reads check the mapped files.
+                access.check_files(self.dataset.node, mapped_too=not self.dataset.hints.scope)
             yield job

@@ -1,6 +1,7 @@
 """Hands batches to a framework, without a copy where it allows. Text stays NumPy."""
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Collection, Mapping
 from types import FrameType
@@ -10,8 +11,10 @@ import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, require
+from pixfeed.base.memory import Allocate
 from pixfeed.base.text import is_text
 from pixfeed.data.image_refs import address_of
+from pixfeed.loader.finishing import Finish
 from pixfeed.loader.ranks import Ranks
 
 Batch = dict[str, Any]
@@ -28,6 +31,8 @@ class Output:
 
     name = "numpy"
     sends_early = False
+    is_accelerator = False  # if it is, it finishes the chain
+    allocate: Allocate | None = None  # for batches, if it has memory of its own
 
     def __init__(self, device: Any) -> None:
         self.device = device
@@ -50,6 +55,9 @@ class Output:
 
     def receive(self, sent: Any) -> Batch:
         return sent  # type: ignore[no-any-return]
+
+    def finish(self, images: Any, finish: Finish) -> Any:
+        raise NotImplementedError
 
 
 def _converted(batch: Batch, convert: Callable[[Any], Any]) -> Batch:
@@ -79,7 +87,9 @@ class TorchOutput(Output):
             self.device = None if device is None else torch.device(device)
         except (RuntimeError, TypeError) as error:
             raise ConfigError(f"device={device!r} cannot be used: {error}") from error
+        self._constants: dict[Any, Any] = {}
         if self.device is not None:
+            self.is_accelerator = self.device.type != "cpu"
             # Using a GPU starts CUDA, after which a launcher cannot fork. Counting GPUs does not.
             count = getattr(getattr(torch, self.device.type, None), "device_count", None)
             if count and (self.device.index or 0) >= count():
@@ -96,16 +106,35 @@ class TorchOutput(Output):
             self._current = self._current_device()
             self.sends_early = self.device.type == "cuda"
             self._stream = _copy_stream(self._current) if self.sends_early else None
+            self.allocate = self._pinned if self.sends_early else None
+
+    def _pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Torch keeps such blocks for reuse, each once the copies from it have ended."""
+        torch, size = self.torch, math.prod(shape) * dtype.itemsize
+        with torch.cuda.device(self._current):
+            block = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+        return np.asarray(block.numpy().view(dtype).reshape(shape))
+
+    def _block_of(self, array: np.ndarray) -> Any:
+        """The bytes of an array as a view of the pinned tensor that it lies in, or None."""
+        owner: Any = array
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        if not isinstance(owner, self.torch.Tensor) or not owner.is_pinned():
+            return None
+        start = address_of(array) - owner.data_ptr()
+        return owner.view(-1).view(self.torch.uint8)[start : start + array.nbytes]
 
     def _on_host(self, array: np.ndarray) -> Any:
         torch, is_bfloat16 = self.torch, array.dtype.name == "bfloat16"
         array = np.require(array.view(np.int16) if is_bfloat16 else array, requirements=["C", "W"])
         tensor = torch.from_numpy(array)
-        if self._stream is not None:
-            # NumPy copies on this thread alone, where pin_memory() would start an OpenMP team.
-            with torch.cuda.device(self._current):
-                tensor = torch.empty(array.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
-            np.copyto(tensor.numpy(), array)
+        if self._stream is not None and array.size:
+            if (block := self._block_of(array)) is None:
+                # NumPy copies on this thread alone, where pin_memory() would start an OpenMP team.
+                np.copyto(pinned := self._pinned(array.shape, array.dtype), array)
+                block = self._block_of(pinned)
+            tensor = block.view(tensor.dtype).view(array.shape)
         return tensor.view(torch.bfloat16) if is_bfloat16 else tensor
 
     def prepare(self, batch: Batch) -> Batch:
@@ -129,6 +158,17 @@ class TorchOutput(Output):
             _converted(batch, lambda tensor: tensor.record_stream(stream))  # or it may be reused
         return batch  # type: ignore[no-any-return]
 
+    def finish(self, images: Any, finish: Finish) -> Any:
+        def constant(values: np.ndarray) -> Any:  # kept, since a copy would make the host wait
+            key = images.device, values.shape, values.tobytes()
+            if key not in self._constants:
+                self._constants[key] = self.torch.from_numpy(values).to(images.device)
+            return self._constants[key]
+
+        if finish.result.planar:
+            images = images.permute(0, 3, 1, 2).contiguous()
+        return finish.apply(images, lambda it, name: it.to(getattr(self.torch, name)), constant)
+
 
 class _Jax(Output):
     name = "jax"
@@ -144,8 +184,20 @@ class _Jax(Output):
             raise ConfigError(f"device must be a JAX device or sharding, not {device!r}")
         self.device = device
         self.sends_early = jax.default_backend() != "cpu"
+        devices = getattr(device, "device_set", [device]) if device else jax.local_devices()
+        self.is_accelerator = all(it.platform != "cpu" for it in devices) and self._shards_rows()
         spans_hosts = not getattr(device, "is_fully_addressable", True)
         self._ranks = self._ranks_across_hosts() if spans_hosts else None
+
+    def _shards_rows(self) -> bool:
+        """Whether only the batch axis is sharded, so that the others may still change places."""
+        if isinstance(self.device, self.jax.sharding.NamedSharding):
+            return not any(tuple(self.device.spec)[1:])
+        return not isinstance(self.device, self.jax.sharding.Sharding)
+
+    def finish(self, images: Any, finish: Finish) -> Any:
+        images = images.transpose(0, 3, 1, 2) if finish.result.planar else images
+        return finish.apply(images, lambda it, name: it.astype(name), np.asarray)
 
     def _placement(self, axes: int) -> Any:
         """A sharding for images also serves the columns that have fewer axes."""

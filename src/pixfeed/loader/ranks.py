@@ -53,7 +53,7 @@ _SAY_WHICH = (
 
 def _variable(name: str) -> int | None:
     """The leading number of an environment variable: SLURM writes counts as "4(x2)"."""
-    found = re.match(r"\d+", os.environ.get(name, ""))
+    found = (text := os.environ.get(name)) and re.match(r"\d+", text)
     return int(found[0]) if found else None
 
 
@@ -74,8 +74,9 @@ def find() -> Ranks | None:
     if jax is not None and _has_ranks(jax):
         return Ranks(jax.process_index(), jax.process_count(), "JAX")
     for launcher, *names in _LAUNCHERS:
-        rank, world_size = map(_variable, names)
-        if rank is not None and world_size is not None:
+        if (rank := _variable(names[0])) is None:
+            continue
+        if (world_size := _variable(names[1])) is not None:
             if launcher == "Lightning" and _variable("NODE_RANK"):  # it gives no ranks per node
                 rank = _UNKNOWN
             return Ranks(rank, world_size, f"{launcher} ({' and '.join(names)})")
@@ -95,8 +96,6 @@ def _checked(ranks: Ranks) -> Ranks:
 
 def _is_one_ranks_share(ds: Dataset, ranks: Ranks) -> bool:
     """Whether the program has dealt out the rows itself."""
-    if ds.hints.scope:  # a federated client
-        return True
     verdicts = set()
     for cuts in ds.node.cuts:
         slices = [cut.number for cut in cuts if cut.is_slice and cut.parts == ranks.world_size]
@@ -171,7 +170,8 @@ class Choice:
         """
         if self._settled is not None:
             return self._settled
-        if not (self._is_asked or self._by_default):
+        is_client = self._distributed is None and self._dataset.hints.scope
+        if is_client or not (self._is_asked or self._by_default):
             return ALONE
         self._launched = self._launched or self._find_launched(starting, starting or insist)
         if self._launched is None:
