@@ -8,20 +8,27 @@ from pathlib import Path
 from statistics import median
 
 # For each workload, our sides and the peers' (environment, side).
+OURS = ""  # in place of an environment, where pixfeed is compared with itself
 WORKLOADS = {
     "cifar": (["cifar"], [("tf", "tf:cifar"), ("torch", "ffcv:cifar")]),
     "affine": (["affine"], [("tf", "tf:affine")]),
-    "tiled": (["tiled"], [("torch", "ffcv:photos")]),
+    "tiled": (["tiled", "small_coefficients"], [("torch", "ffcv:photos"), (OURS, "tiled")]),
+    "coefficients": (["coefficients"], [(OURS, "originals")]),
+    **{name: ([f"{name}_256"], [(OURS, f"{name}_2")]) for name in ("concat", "mix")},
     "originals": (
         ["files", "first_epoch", "records"],
-        [("tf", "tf:photos"), ("opencv", "opencv:photos")],
+        [("tf", "tf:photos"), ("opencv", "opencv:photos"), ("opencv", "opencv:variopinta")],
     ),
     "dali": (["files"], [("dali", "dali:photos")]),
     "turboloader": (["floats"], [("opencv", "opencv:turboloader")]),
     **{
         name: ([name], [("opencv", f"opencv:{name}")])
-        for name in ("evaluation", "png", "progressive", "webp", "large", "turned", "views")
+        for name in ("evaluation", "png", "progressive", "webp", "large", "turned")
     },
+    "views": (
+        ["views"],
+        [("opencv", f"opencv:{name}") for name in ("views", "augrs_views", "variopinta_views")],
+    ),
     "segment": (["segment"], [("opencv", "opencv:segment")]),
     **{name: ([name], [("torch", f"torchvision:{name}")]) for name in ("coco", "deit", "dino")},
     "singles": (["singles"], [("opencv", "opencv:singles")]),
@@ -29,7 +36,7 @@ WORKLOADS = {
     "randaugment": (["randaugment"], [("torch", "torchvision:randaugment")]),
     "simclr": (["simclr"], [("torch", "torchvision:simclr")]),
     "sprites": (["sprites"], [("tf", "others:h5py")]),
-    "federated": (["federated", "cohort"], [("tf", "others:fedjax")]),
+    "federated": (["federated", "client_loaders", "cohort"], [("tf", "others:fedjax")]),
     "corruptions": (["corruptions", "corruptions_batched"], [("corrupt", "others:imaug")]),
 }
 
@@ -71,16 +78,18 @@ def main() -> None:
     args = parser.parse_args()
     for workload in args.workloads or WORKLOADS:
         own, peers = WORKLOADS[workload]
-        sides = {f"peers.{side}": args.environments / name / "bin/python" for name, side in peers}
+        names = {side: f"peers.{side}" if place else f"ours:{side}" for place, side in peers}
+        sides = {names[side]: args.environments / place / "bin/python" for place, side in peers}
+        sides |= {names[side]: sys.executable for place, side in peers if place == OURS}
         sides |= {f"ours:{name}": sys.executable for name in own}
         rounds = [
             {side: measure(python, side) for side, python in sides.items()}
             for _ in range(args.rounds)
         ]
         for name in own:
-            for _, peer in peers:
+            for peer in (peer for _, peer in peers if peer != name):
                 ours, theirs = (
-                    [one[side] for one in rounds] for side in (f"ours:{name}", f"peers.{peer}")
+                    [one[side] for one in rounds] for side in (f"ours:{name}", names[peer])
                 )
                 if workload == "corruptions":
                     report_corruptions(name, ours, theirs)

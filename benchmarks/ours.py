@@ -39,6 +39,21 @@ def tiled_pack(path):
     pf.pack(pf.load(inputs.photo_folder()), path, codec="jpeg", max_side=500, quality=90)
 
 
+@inputs.made_once
+def original_pack(path):
+    pf.pack(pf.load(inputs.photo_folder()), path, codec="original")
+
+
+@inputs.made_once
+def coefficient_pack(path):
+    pf.pack(pf.load(inputs.photo_folder()), path, codec="coefficients")
+
+
+@inputs.made_once
+def small_coefficient_pack(path):
+    pf.pack(pf.load(inputs.photo_folder()), path, codec="coefficients", max_side=500, quality=90)
+
+
 def cifar():
     return _images(small().map(CIFAR))
 
@@ -124,7 +139,7 @@ def segment():
 
 def coco():
     ds = pf.load(inputs.coco(), columns=["instance_masks"])
-    ds = ds.map(T.RandomResize(inputs.COCO_SIDES, 1333), T.RandomFlip(), T.DropBoxes())
+    ds = ds.map(T.RandomResize(inputs.COCO_SIDES, max_size=1333), T.RandomFlip(), T.DropBoxes())
     loader = pf.Loader(ds, inputs.LARGE_BATCH, shuffle=True, mixed_sizes="list")
     return (batch["image"] for batch in loader.steps())
 
@@ -169,6 +184,40 @@ def tiled():
     return _images(long_epoch(pf.load(tiled_pack())), inputs.PHOTO_BATCH)
 
 
+def originals():
+    return _images(long_epoch(pf.load(original_pack())), inputs.PHOTO_BATCH)
+
+
+def coefficients():
+    return _images(long_epoch(pf.load(coefficient_pack())), inputs.PHOTO_BATCH)
+
+
+def small_coefficients():
+    return _images(long_epoch(pf.load(small_coefficient_pack())), inputs.PHOTO_BATCH)
+
+
+def _parts(count):
+    images, labels = inputs.small()
+    rows = np.array_split(np.arange(len(images)), count)
+    return [pf.from_arrays(image=images[some], label=labels[some]) for some in rows]
+
+
+def concat_2():
+    return _images(pf.concat(_parts(2)).map(CIFAR[:2]))
+
+
+def concat_256():
+    return _images(pf.concat(_parts(256)).map(CIFAR[:2]))
+
+
+def mix_2():
+    return _images(pf.mix([part.map(CIFAR[:2]) for part in _parts(2)], [1] * 2, steps=1000))
+
+
+def mix_256():
+    return _images(pf.mix([part.map(CIFAR[:2]) for part in _parts(256)], [1] * 256, steps=1000))
+
+
 def sprites():
     ds = pf.load(inputs.sprites_chunked())
     for _ in pf.Loader(ds, 4096):  # into the page cache, as the peer's file is
@@ -193,6 +242,13 @@ def federated():
     for number in itertools.count():
         for ds in clients.sample(50, round=number).values():
             yield [list(pf.federated.shuffle_repeat_batches(ds, 20))]
+
+
+def client_loaders():
+    clients = _clients()
+    for number in itertools.count():
+        for ds in clients.sample(50, round=number).values():
+            yield [list(pf.Loader(ds, 20, shuffle=True, seed=number))]
 
 
 def corruptions():

@@ -1,4 +1,4 @@
-"""Streaming: streaming.py against PEERS | latency | quality.
+"""Streaming: streaming.py against PEERS | latency PEERS | cost | quality.
 
 `against` needs the server of .ci/s3-server. Each side runs one epoch of the photographs from an
 empty cache, in a fresh process, timed from opening the address to the last batch.
@@ -63,10 +63,12 @@ def epoch(source: str) -> None:
     importlib.import_module("s3fs")
     for path in () if "://" in source else Path(source).iterdir():
         path.read_bytes()  # the local rate is that from memory, not this disk's
-    start = time.perf_counter()
+    start, used = time.perf_counter(), time.process_time()
     ds = pf.load(source, **({"stream": True, "cache_limit": "560MB"} if "://" in source else {}))
     loader = pf.Loader(ds.map(chain), inputs.PHOTO_BATCH, shuffle="blocks")
-    print(sum(len(batch["image"]) for batch in loader) / (time.perf_counter() - start))
+    count = sum(len(batch["image"]) for batch in loader)
+    seconds = time.process_time() - used if "BY_CPU" in os.environ else time.perf_counter() - start
+    print(count / seconds)
 
 
 def _compare(sides: dict[str, list[object]], rounds: int) -> None:
@@ -100,11 +102,7 @@ def against(environments: str, rounds: str = "3") -> None:
         for path in filter(Path.is_file, folder.glob("*/*")):
             system.put_file(str(path), f"{BUCKET}/{path.relative_to(folder)}")
     signed = [system.url(f"{BUCKET}/tars/{shard:02}.tar", 86_400) for shard in range(SHARDS)]
-    ours = [sys.executable, __file__, "epoch"]
-    sides = {
-        "store": [*ours, f"{BUCKET}/store"],
-        "tars": [*ours, f"{BUCKET}/tars"],
-        "local": [*ours, folder / "store"],
+    sides = _our_sides(BUCKET) | {
         "LitData": [*peer, "litdata", f"{BUCKET}/litdata"],
         "WebDataset": [*peer, "webdataset", *signed],
     }
@@ -126,22 +124,32 @@ class _Slow(http.server.SimpleHTTPRequestHandler):
         pass
 
 
-def latency(environments: str, rounds: str = "3") -> None:
-    """Over HTTP, with 50 ms before each reply. LitData does not read from a web server."""
-    folder = shards()
+def _served() -> str:
+    """The address of the shards over HTTP, with 50 ms before each reply."""
     server = http.server.ThreadingHTTPServer(
-        ("127.0.0.1", 0), lambda *arguments: _Slow(*arguments, directory=folder)
+        ("127.0.0.1", 0), lambda *arguments: _Slow(*arguments, directory=shards())
     )
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    url, ours = f"http://127.0.0.1:{server.server_port}", [sys.executable, __file__, "epoch"]
+    return f"http://127.0.0.1:{server.server_port}"
+
+
+def _our_sides(url: str) -> dict[str, list[object]]:
+    sources = {"store": f"{url}/store", "tars": f"{url}/tars", "local": shards() / "store"}
+    return {name: [sys.executable, __file__, "epoch", source] for name, source in sources.items()}
+
+
+def latency(environments: str, rounds: str = "3") -> None:
+    """LitData does not read from a web server."""
+    url = _served()
     peer = [Path(environments, "streaming/bin/python"), "-m", "peers.streaming", "webdataset"]
-    sides = {
-        "store": [*ours, f"{url}/store"],
-        "tars": [*ours, f"{url}/tars"],
-        "local": [*ours, folder / "store"],
-        "WebDataset": [*peer, *(f"{url}/tars/{shard:02}.tar" for shard in range(SHARDS))],
-    }
-    _compare(sides, int(rounds))
+    tars = (f"{url}/tars/{shard:02}.tar" for shard in range(SHARDS))
+    _compare(_our_sides(url) | {"WebDataset": [*peer, *tars]}, int(rounds))
+
+
+def cost(rounds: str = "3") -> None:
+    """Images for each second of the loader's own CPU time, which leaves the server's out."""
+    os.environ["BY_CPU"] = "1"
+    _compare(_our_sides(_served()), int(rounds))
 
 
 def quality() -> None:

@@ -15,10 +15,12 @@ from PIL import Image
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or it asks a server for its version
 
 import albumentations as A
+import augrs
 import cv2
 import inputs
 import numpy as np
 import simplejpeg
+import variopinta as vp
 
 cv2.setNumThreads(0)
 SIDE = inputs.SIDE
@@ -122,22 +124,55 @@ def turned():
     return _batches(_scaled, inputs.kinds() / "turned", inputs.LARGE_BATCH)
 
 
-def views():
-    view = A.Compose(
-        [
-            A.RandomResizedCrop((SIDE, SIDE)),
-            A.HorizontalFlip(),
-            A.ColorJitter(0.8, 0.8, 0.8, 0.2, p=0.8),
-            A.ToGray(p=0.2),
-            A.GaussianBlur(blur_limit=(23, 23), sigma_limit=(0.1, 2.0), p=0.5),
-        ]
-    )
-
+def _two_views(view):
     def both(data, rng):
         image = _decoded(data)
-        return np.stack([view(image=image)["image"] for _ in range(2)])
+        return np.stack([view(image) for _ in range(2)])
 
     return _batches(both, inputs.photo_folder(), inputs.SLOW_BATCH)
+
+
+def _simclr(library):
+    compose = library.Compose(
+        [
+            library.RandomResizedCrop((SIDE, SIDE)),
+            library.HorizontalFlip(),
+            library.ColorJitter(0.8, 0.8, 0.8, 0.2, p=0.8),
+            library.ToGray(p=0.2),
+            library.GaussianBlur(blur_limit=(23, 23), sigma_limit=(0.1, 2.0), p=0.5),
+        ]
+    )
+    return _two_views(lambda image: compose(image=image)["image"])
+
+
+def views():
+    return _simclr(A)
+
+
+def augrs_views():
+    return _simclr(augrs)
+
+
+def variopinta_views():
+    strengths = {f"{name}_range": (0.2, 1.8) for name in ("brightness", "contrast", "saturation")}
+    steps = [
+        vp.RandomResizedCrop(SIDE, SIDE),
+        vp.HorizontalFlip(),
+        vp.ColorJitter(**strengths, hue_range=(-0.2, 0.2), p=0.8),
+        vp.Grayscale(p=0.2),
+        vp.GaussianBlur(kernel_size=23, sigma_range=(0.1, 2.0), p=0.5),
+    ]
+    return _two_views(vp.Pipeline(steps).compile())
+
+
+def variopinta():
+    """It decodes and transforms in one call."""
+    target = vp.Image(vp.Encoded(), name="image", decode_mode="rgb")
+    steps = [vp.RandomResizedCrop(SIDE, SIDE), vp.HorizontalFlip()]
+    pipeline = vp.Pipeline(steps, targets=target).compile()
+    return _batches(
+        lambda data, _: pipeline(image=target.bind(data)).image.array, inputs.photo_folder()
+    )
 
 
 def segment():
