@@ -164,3 +164,25 @@ def test_a_store_of_version_3_opens():
     wanted = pillow(folder / "original.jpg")
     assert np.abs(wanted.astype(int) - pattern(20, 28, 3)).mean() < 40
     np.testing.assert_array_equal(pf.load(folder / "store")[0]["image"], wanted)
+
+
+def test_exif_after_the_frame_header_still_turns_the_image(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    file, block = encoded(photo(40, 60), "JPEG"), exif.tobytes()
+    scan, segment = file.index(b"\xff\xda"), b"\xff\xe1" + (len(block) + 2).to_bytes(2, "big")
+    path = put(tmp_path / "a.jpg", file[:scan] + segment + block + file[scan:])
+    ds = pf.from_arrays(image=pf.files([path]))
+    pf.pack(ds, tmp_path / "pack", codec="coefficients")
+    wanted = ImageOps.exif_transpose(Image.open(path))
+    np.testing.assert_array_equal(pf.load(tmp_path / "pack")[0]["image"], wanted)
+    assert ds.column("size").tolist() == [[60, 40]]
+
+
+def test_small_jpegs_that_the_cache_holds_decoded_are_packed_from_their_files(tmp_path):
+    for k in range(6):
+        put(tmp_path / f"in/{k % 2}/{k}.jpg", encoded(photo(32, 32, k), "JPEG"))
+    ds = pf.load(tmp_path / "in")
+    pf.pack(ds, tmp_path / "pack", codec="coefficients")
+    np.testing.assert_array_equal(pf.load(tmp_path / "pack").read()["image"], ds.read()["image"])
+    assert '"version": 3' in (tmp_path / "pack" / "manifest.json").read_text()

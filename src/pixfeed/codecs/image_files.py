@@ -2,10 +2,11 @@
 
 import contextlib
 import io
+import math
 import re
 import struct
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -172,18 +173,19 @@ def jpeg_header(head: bytes) -> Header | None:
     if head.startswith(COEFFICIENT_TAG) and len(head) >= COEFFICIENT_HEADER_BYTES:
         height, width, turn = struct.unpack_from(">HH3xB", head, len(COEFFICIENT_TAG))
         return Header((height, width), turn) if 0 < height * width <= limits.MAX_PIXELS else None
-    at, block = 2, b""
+    at, block, size = 2, b"", None
     while head.startswith(b"\xff\xd8") and at + 10 <= len(head) and head[at] == 0xFF:
         marker, length, bits, height, width = struct.unpack_from(">xBHBHH", head, at)
         if marker == _EXIF_MARKER and head.startswith(b"Exif\0\0", at + 4):
             block += head[at + (10 if block else 4) : at + 2 + length]
-        elif marker in _FRAME_MARKERS:
-            is_plain = bits == 8 and 0 < height * width <= limits.MAX_PIXELS
-            return Header((height, width), _orientation_in(block)) if is_plain else None
+        elif marker in _FRAME_MARKERS:  # EXIF may still follow, up to the first scan
+            if bits != 8 or not 0 < height * width <= limits.MAX_PIXELS:
+                return None
+            size = height, width
         elif marker not in _TABLE_MARKERS and not 0xE0 <= marker <= 0xEF:
             break
         at += 2 + length
-    return None
+    return size and Header(size, _orientation_in(block))
 
 
 def header(data: bytes) -> Header:
@@ -204,6 +206,19 @@ def stored_size(data: bytes) -> tuple[int, int]:
         return image.height, image.width
 
 
+def _uncompressed(image: Any, data: bytes) -> np.ndarray | None:
+    """A view of an upright TIFF's pixels, if they lie row after row. Pillow copies them thrice."""
+    if image.format != "TIFF" or not image.tile or orientation_of(image) != 1:
+        return None
+    shape, start = (image.height, image.width, len(image.mode)), image.tile[0].offset
+    for codec, (left, top, right, _), offset, layout in image.tile:
+        is_plain = (codec, layout, left, right) == ("raw", (image.mode, 0, 1), 0, image.width)
+        if not is_plain or offset != start + top * shape[1] * shape[2]:
+            return None
+    flat = np.frombuffer(data, np.uint8)[start : start + math.prod(shape)]
+    return flat.reshape(shape) if flat.size == math.prod(shape) else None
+
+
 def decode(
     data: bytes, channels: int = 3, exif: bool = True, conversion: Conversion = AS_PILLOW
 ) -> np.ndarray:
@@ -211,6 +226,8 @@ def decode(
     from PIL import Image
 
     with opened(data) as image:
+        if image.mode == _MODES[channels] and (pixels := _uncompressed(image, data)) is not None:
+            return pixels
         image.load()
         kind, orientation = image.format, orientation_of(image) if exif else 1
         if image.mode.startswith("I;16") or (image.mode == "I" and kind == "PPM"):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Generator, Iterator
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -111,7 +111,6 @@ class Encoder:
     def choose(
         cls, dataset: View, codec: str, max_side: int | None, quality: int | None, records: bool
     ) -> "Encoder":
-        checks.choice("codec", codec, get_args(Codec))
         max_side = None if max_side is None else checks.integer("max_side", max_side, 1, 65_500)
         image, names = dataset.schema.image_key, dataset.schema.names
         if codec == "original" and max_side:
@@ -121,7 +120,7 @@ class Encoder:
                 raise ConfigError("TensorFlow cannot read codec='coefficients'; use codec='jpeg'")
             codec = "auto" if max_side is None and quality is None else "jpeg"
         quality = checks.integer("quality", _USUAL_QUALITY if quality is None else quality, 1, 100)
-        probes = _probe(dataset, codec == "original")
+        probes = _probe(dataset, codec == "original" or (packs_coefficients and codec == "auto"))
         chosen, decoding = {}, {}
         for name in names:
             spec, wanted = dataset.columns[name], codec if name == image else "auto"
@@ -141,8 +140,8 @@ class Encoder:
                 wanted = "png" if plain and (varies or records) else "raw"
             if packs_coefficients and name == image and codec == "auto" and not are_files:
                 raise ConfigError(
-                    "codec='coefficients' needs JPEG files with no transforms, to lose nothing. "
-                    "To encode these images as JPEG first, pass quality=90"
+                    "codec='coefficients' needs JPEG files with no transforms and no cache(), to "
+                    "lose nothing. To encode these images as JPEG first, pass quality=90"
                 )
             if wanted == "original" and not are_files:
                 raise ConfigError(
@@ -224,11 +223,12 @@ class Encoder:
         return Encoded(files, images.spec.channels, exif, conversion)
 
     def chunk(self, rows: np.ndarray, space: Workspace) -> Chunk:
-        request = Request(space, original="original" in self.codecs.values())
+        image = self.dataset.schema.image_key
+        transcodes = self.packs_coefficients and self.codecs.get(image) == "keep"
+        request = Request(space, original=transcodes or "original" in self.codecs.values())
         values = access.fetch(self.dataset.node, rows, self.dataset.schema.names, request)
         with access.naming_rows(self.dataset.node, rows):
             chunk = {name: self._part(name, images, space) for name, images in values.items()}
-        image = self.dataset.schema.image_key
         if self.packs_coefficients and isinstance(part := chunk.get(image), Encoded):
             files = [coefficient_files.from_jpeg(file) or file for file in part.files]
             chunk[image] = part._replace(files=files)
