@@ -15,6 +15,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 os.environ["PIXFEED_COMPILERS"] = "1"  # other tests have the other cores
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the internet
 os.environ["HF_ENDPOINT"] = "http://127.0.0.1:9"
 os.environ.update(HF_HUB_OFFLINE="1", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true")
 

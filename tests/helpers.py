@@ -175,7 +175,9 @@ def same_batches(first, second):
     for a, b in zip(first, second, strict=True):
         assert a.keys() == b.keys()
         for name in a:
-            np.testing.assert_array_equal(a[name], b[name])
+            pairs = zip(a[name], b[name], strict=True) if isinstance(a[name], list) else None
+            for own, other in pairs or [(a[name], b[name])]:
+                np.testing.assert_array_equal(own, other)
 
 
 def column(batches, name):

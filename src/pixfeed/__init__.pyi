@@ -20,13 +20,17 @@ from .dataset.build import concat as concat
 from .dataset.build import from_arrays as from_arrays
 from .dataset.dataset import Dataset as Dataset
 from .dataset.foreign import from_indexable as from_indexable
+from .dataset.mosaics import blend as blend
+from .dataset.mosaics import mosaic as mosaic
 from .dataset.sampled import Sampled as Sampled
 from .dataset.sampled import mix as mix
 from .dataset.sampled import repeated as repeated
 from .dataset.sampled import weighted as weighted
+from .dataset.tiles import tiles as tiles
 from .loader.loader import Loader as Loader
 from .loading import load as load
 from .loading import splits as splits
+from .ops.source_geometry import to_source as to_source
 from .packing.pack import pack as pack
 from .showing import show as show
 

@@ -1,4 +1,5 @@
 from .ops.base import Transform as Transform
+from .ops.boxes import BoxFormat as BoxFormat
 from .ops.boxes import DropBoxes as DropBoxes
 from .ops.boxes import RandomIoUCrop as RandomIoUCrop
 from .ops.boxes import RecordCrop as RecordCrop
@@ -8,7 +9,10 @@ from .ops.choices import Views as Views
 from .ops.color import Binarize as Binarize
 from .ops.color import ColorJitter as ColorJitter
 from .ops.color import GaussianBlur as GaussianBlur
+from .ops.color import GaussianNoise as GaussianNoise
 from .ops.color import Grayscale as Grayscale
+from .ops.color import RandomGamma as RandomGamma
+from .ops.color import RandomHSV as RandomHSV
 from .ops.color import ShuffleChannels as ShuffleChannels
 from .ops.color import Solarize as Solarize
 from .ops.compiled import Compiled as Compiled
@@ -29,6 +33,9 @@ from .ops.policies import TrivialAugment as TrivialAugment
 from .ops.resampling import Downsample as Downsample
 from .ops.resampling import RandomResizedCrop as RandomResizedCrop
 from .ops.resampling import Resize as Resize
+from .ops.rows import ApplyRow as ApplyRow
+from .ops.rows import from_albumentations as from_albumentations
+from .ops.source_geometry import RecordGeometry as RecordGeometry
 from .ops.torchvision import from_torchvision as from_torchvision
 from .ops.user import Apply as Apply
 from .ops.user import ApplyBatch as ApplyBatch
@@ -42,6 +49,8 @@ from .ops.values import ToFloat as ToFloat
 from .ops.values import ToRGB as ToRGB
 from .ops.warps import Affine as Affine
 from .ops.warps import RandomAffine as RandomAffine
+from .ops.warps import RandomPerspective as RandomPerspective
+from .ops.warps import RandomRotate90 as RandomRotate90
 from .ops.warps import Rotate as Rotate
 from .ops.windows import CenterCrop as CenterCrop
 from .ops.windows import CenterSquare as CenterSquare

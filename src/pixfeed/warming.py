@@ -19,6 +19,7 @@ from pixfeed.data import outlines
 from pixfeed.data.pixel_options import files
 from pixfeed.dataset.build import from_arrays
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.mosaics import mosaic
 from pixfeed.dataset.sampled import Sampled, mix, weighted
 from pixfeed.kernels.targets import FAMILIES, portable_target
 from pixfeed.loader.loader import Loader
@@ -68,6 +69,7 @@ def _all_the_rest(folder: Path) -> None:
         seg=np.zeros((4, 200, 200), np.uint8), boxes=[np.array([[20, 20, 150, 150]])] * 4
     ).with_roles(seg="mask", boxes="boxes")
     _read(annotated.map(T.RandomIoUCrop(), view))
+    _read(mosaic(annotated, 32))
     outlines.to_masks(outlines.from_masks(np.ones((1, 2, 2), np.uint8)))
     pack(photos, folder / "pack")
     pack(photos, folder / "coefficients", codec="coefficients")

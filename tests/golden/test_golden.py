@@ -112,6 +112,12 @@ TRANSFORMS = {
     "autoaugment": T.AutoAugment(),
     "augmix": T.AugMix(filter="nearest"),
     "erasing": [T.ToFloat(), T.RandomErasing(value="random", max_count=2)],
+    "affine_scale": T.RandomAffine(10, 0.1, scale=(0.5, 2), size=20, perspective=0.01),
+    "perspective": T.RandomPerspective(),
+    "quarter_turn": [T.CenterSquare(), T.RandomRotate90()],
+    "hsv": T.RandomHSV(),
+    "gamma": T.RandomGamma(),
+    "noise": T.GaussianNoise(0.01, (0.05, 0.1)),
     "apply": T.Apply(raw_bits),
     "compiled": T.Compiled(speckle),
     "apply_batch": T.ApplyBatch(raw_bits),
@@ -145,6 +151,18 @@ def test_every_random_transform_is_pinned():
 def test_iou_crop(pinned):
     ds = images(40, 26, 34).with_columns(boxes=[[[4, 3, 20, 22]]] * 40).with_roles(boxes="boxes")
     pinned(epochs(ds.map(T.RandomIoUCrop(), T.Resize((9, 9))).select("image")))
+
+
+@pytest.mark.kernels
+def test_yolo(pinned):
+    ds = images(16, 26, 34).with_columns(boxes=[[[4, 3, 20, 22]]] * 16).with_roles(boxes="boxes")
+    pinned(epochs(pf.recipes.yolo.augment(ds, 32, mosaic=0.8)))
+
+
+@pytest.mark.kernels
+def test_class_aware_crop(pinned):
+    ds = images(16, 26, 34).with_columns(seg=pattern(16, 26, 34) // 128).with_roles(seg="mask")
+    pinned(epochs(ds.map(T.RandomCrop(6, max_class_share=0.6))))
 
 
 @pytest.mark.kernels

@@ -68,9 +68,19 @@ def test_evaluation_is_timms_within_two_levels(mode, size, share, filter):
 
 
 @pytest.mark.parametrize("mode", ["shortest", "squash", "longest"])
-def test_clip_is_open_clips_within_two_levels(mode):
-    theirs = open_clip.image_transform(48, False, resize_mode=mode)
-    assert levels_apart(clip.transforms(48, resize_mode=mode), theirs, 0.2613) <= 2.01
+@pytest.mark.parametrize(("size", "interpolation"), [(48, "bicubic"), ((48, 48), "random")])
+def test_clip_is_open_clips_within_two_levels(mode, size, interpolation):
+    options = {"resize_mode": mode, "interpolation": interpolation}
+    theirs = open_clip.image_transform(size, False, **options)
+    assert levels_apart(clip.transforms(size, **options), theirs, 0.2613) <= 2.01
+
+
+def test_clip_at_a_size_that_is_not_square_and_timm_with_lanczos():
+    theirs = open_clip.image_transform((32, 48), False)
+    assert levels_apart(clip.transforms((32, 48)), theirs, 0.2613) <= 2.01
+    theirs = timm.data.create_transform(32, interpolation="lanczos")
+    assert levels_apart(recipe.transforms(32, interpolation="lanczos"), theirs) <= 2.01
+    assert ours(recipe.transforms(32, True, interpolation="lanczos"), PHOTOS[0])[0].shape[1] == 32
 
 
 @pytest.mark.parametrize(
@@ -222,10 +232,10 @@ def test_ported_draws_are_distributed_as_torchvisions(make, v):
 @pytest.mark.parametrize(
     ("steps", "message"),
     [
-        ([v2.RandomPerspective()], "RandomPerspective: pixfeed has no such"),
+        ([v2.ElasticTransform()], "ElasticTransform: pixfeed has no such"),
         ([v1.Lambda(abs)], "Lambda"),
         ([v1.ToTensor(), v1.ColorJitter(0.1)], "ColorJitter: here it works on bytes"),
-        ([v1.Resize(9, interpolation=v1.InterpolationMode.LANCZOS)], "Resize.*'lanczos'"),
+        ([v1.Resize(9, interpolation=v1.InterpolationMode.HAMMING)], "Resize.*'hamming'"),
     ],
 )
 def test_a_step_that_cannot_be_ported_is_named(steps, message):

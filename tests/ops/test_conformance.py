@@ -38,7 +38,7 @@ each_transform = pytest.mark.parametrize(
 
 def fit_for(transform, ds):
     ds = ds.select("image").with_columns(label=np.arange(len(ds)) % 2)
-    if transform.needs_boxes:
+    if transform.needs_boxes or isinstance(transform, T.BoxFormat):
         ds = ds.with_columns(boxes=[[[30, 30, 80, 70]]] * len(ds)).with_roles(boxes="boxes")
     return ds.map(transform)
 
@@ -58,6 +58,7 @@ def bytes_of(batch):
 def test_every_transform_has_a_case():
     assert {type(case).__name__ for case in EVERY_TRANSFORM} == set(T.__all__) - {
         "Transform",
+        "from_albumentations",
         "from_torchvision",
     }
 
@@ -103,6 +104,8 @@ def calls_of(transform, ds):
 
 def is_one_map(case):
     is_policy = isinstance(case, T.RandAugment | T.AutoAugment)  # the scenes' tests have these
+    if isinstance(case, T.RandomPerspective) or getattr(case, "perspective", 0):
+        return False  # its map is compared with Pillow's, in test_turns_and_class_crops.py
     return case.is_geometric and case.is_compiled and case.carries("boxes") and not is_policy
 
 

@@ -36,6 +36,19 @@ STEPS = [
     T.Apply(lambda image: image),
     T.Maybe(0.5, T.Rotate(20), T.RandomFlip()),
     T.OneOf([T.RandomIoUCrop(0.5), T.Resize(90)], T.RandomFlip(), T.Pad(2)),
+    T.RandomAffine(20, 0.1, fill=0, scale=(0.7, 1.4), size=(90, 70)),
+    T.RandomAffine(fill=0, perspective=0.003),
+    T.RandomPerspective(0.4, 0.9),
+    T.RandomRotate90(),
+    T.Resize(90, "lanczos"),
+    T.RandomCrop(24, 12, max_class_share=0.7),
+]
+SHIFT = T.RandomAffine(0, 0.1, fill=0, scale=(0.8, 1.5), size=90)
+SEVERAL_ROWS = [
+    lambda ds, seed: pf.mosaic(ds, 90, 0.8, fill=0, seed=seed),
+    lambda ds, seed: pf.mosaic(ds, 90, fill=0, seed=seed).map(SHIFT, seed=seed),
+    lambda ds, seed: pf.tiles(ds[:1], 60, 45),
+    lambda ds, seed: pf.tiles(ds[:1], (90, 50)),
 ]
 
 
@@ -58,32 +71,49 @@ def core(where):
     return ndimage.binary_erosion(where, iterations=4)
 
 
-@settings(
-    max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
-)
+def check_objects(row, repeated=False):
+    """With `repeated`, an id may stand for several objects, as in a mosaic."""
+    image, seg = row["image"], row["seg"]
+    np.testing.assert_array_equal(row["twin"], image)
+    assert seg.shape == image.shape[:2] and set(np.unique(seg)) <= {0, 1, 2, 255}
+    for k in (0, 1):
+        assert (seg[core(image[..., k] > 127)] == k + 1).all()
+        assert (image[core(seg == k + 1), k] > 127).all()
+    objects = zip(row["ids"], row["boxes"], row["points"], row["masks"], strict=True)
+    for k, (x1, y1, x2, y2), ((x, y, seen),), mask in objects:
+        np.testing.assert_array_equal(mask, (seg == k + 1) & (mask > 0 if repeated else True))
+        ys, xs = np.nonzero(core(mask))
+        assert (xs >= x1).all() and (xs < x2).all() and (ys >= y1).all() and (ys < y2).all()
+        assert 0 <= x1 <= x2 <= image.shape[1] and 0 <= y1 <= y2 <= image.shape[0]
+        if seen:
+            assert mask[max(int(y) - 3, 0) : int(y) + 4, max(int(x) - 3, 0) : int(x) + 4].any()
+
+
+SETTINGS = {"derandomize": True, "deadline": None, "suppress_health_check": list(HealthCheck)}
+
+
+@settings(max_examples=200, **SETTINGS)
 @given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=4), st.integers(0, 99))
 def test_an_object_stays_under_its_mask_box_and_keypoint(chain, seed):
     ds = painted()
     for row in ds.map(chain, seed=seed):
-        image, seg = row["image"], row["seg"]
-        np.testing.assert_array_equal(row["twin"], image)
-        assert seg.shape == image.shape[:2] and set(np.unique(seg)) <= {0, 1, 2, 255}
-        for k in (0, 1):
-            assert (seg[core(image[..., k] > 127)] == k + 1).all()
-            assert (image[core(seg == k + 1), k] > 127).all()
-        objects = zip(row["ids"], row["boxes"], row["points"], row["masks"], strict=True)
-        for k, (x1, y1, x2, y2), ((x, y, seen),), mask in objects:
-            np.testing.assert_array_equal(mask, seg == k + 1)
-            ys, xs = np.nonzero(core(mask))
-            assert (xs >= x1).all() and (xs < x2).all() and (ys >= y1).all() and (ys < y2).all()
-            assert 0 <= x1 <= x2 <= image.shape[1] and 0 <= y1 <= y2 <= image.shape[0]
-            if seen:
-                assert mask[max(int(y) - 3, 0) : int(y) + 4, max(int(x) - 3, 0) : int(x) + 4].any()
+        check_objects(row)
     bare = ds.select("image", "boxes").with_roles(seg=None, points=None, masks=None, twin=None)
-    if not any(step.needs_boxes for step in chain):
+    if any(step.needs_mask for step in chain):
+        bare = ds.select("image")
+    elif not any(step.needs_boxes for step in chain):
         bare = pf.from_arrays(image=ds.column("image"))
     for own, other in zip(ds.map(chain, seed=seed), bare.map(chain, seed=seed), strict=True):
         np.testing.assert_array_equal(own["image"], other["image"])
+
+
+@settings(max_examples=60, **SETTINGS)
+@given(
+    st.sampled_from(SEVERAL_ROWS), st.lists(st.sampled_from(STEPS), max_size=2), st.integers(0, 99)
+)
+def test_it_stays_there_in_mosaics_and_tiles(make, chain, seed):
+    for row in make(painted(), seed).map(chain, seed=seed):
+        check_objects(row, repeated=True)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "i8"])

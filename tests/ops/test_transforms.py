@@ -295,7 +295,7 @@ def test_the_planner_fuses(ds):
         (lambda: T.Cast("int8"), "dtype"),
         (lambda: T.Apply(3), "fn"),
         (lambda: T.Resize(0), "size"),
-        (lambda: T.Resize(8, "lanczos"), "filter"),
+        (lambda: T.Resize(8, "hamming"), "filter"),
         (lambda: T.RandomResizedCrop(8, scale=(0.9, 0.1)), "scale"),
         (lambda: [T.RandomCrop(12)], "smaller than the crop"),
         (lambda: [T.Downsample(2)], "divide"),

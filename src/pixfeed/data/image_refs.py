@@ -120,6 +120,15 @@ class ImageRefs:
         memory: Any = _ANY_MEMORY.from_address(ref.address)
         return np.frombuffer(memory, np.uint8, ref.length)
 
+    def pixels_in_place(self, slot: int) -> np.ndarray | None:
+        """Like `file_in_place`, for channels-last pixels. None if they lie otherwise."""
+        ref, spec = self[slot], self.spec
+        if ref.storage != Storage.DENSE or spec.planar:
+            return None
+        memory: Any = _ANY_MEMORY.from_address(ref.address)
+        count = ref.height * ref.width * spec.channels
+        return np.frombuffer(memory, spec.dtype, count).reshape(ref.height, ref.width, -1)
+
     def take(self, slots: Any) -> "ImageRefs":
         return ImageRefs(np.ascontiguousarray(self.table[slots]), self.spec, self.owner, self.index)
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
 
+import numpy as np
+
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.codecs.masks import MaskForm
@@ -94,6 +96,23 @@ class MaskFiles:
 
 Role = RoleName | Mask | Boxes | Keypoints | Outlines | MaskFiles
 _WITH_OPTIONS = {kind.name: kind for kind in (Mask, Boxes, Keypoints, Outlines)}
+
+
+def as_corners(boxes: np.ndarray, format: str) -> np.ndarray:
+    """Convert (n, 4) boxes in a BoxFormat to x1, y1, x2, y2."""
+    if format == "xyxy":
+        return boxes
+    place, size = boxes[:, :2], boxes[:, 2:]
+    first = place - size / 2 if format == "cxcywh" else place
+    return np.hstack([first, first + size])
+
+
+def from_corners(boxes: np.ndarray, format: str) -> np.ndarray:
+    """The inverse of `as_corners`."""
+    if format == "xyxy":
+        return boxes
+    first, last = boxes[:, :2], boxes[:, 2:]
+    return np.hstack([(first + last) / 2 if format == "cxcywh" else first, last - first])
 
 
 def name_of(role: Role) -> RoleName:

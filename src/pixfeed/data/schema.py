@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pixfeed.data.roles import Role
+from pixfeed.data.roles import Role, name_of
 
 # The names of the image and of the label.
 Keys = tuple[str, str | None]
@@ -51,7 +51,10 @@ class Schema:
     @property
     def training_keys(self) -> Keys:
         """The image, and what a model should predict for it."""
-        return (self.image_key, self.target) if self.target in self.names else self.keys
+        if self.target in self.names:
+            return self.image_key, self.target
+        masks = [name for name, role in self.shown_roles.items() if name_of(role) == "mask"]
+        return (self.image_key, masks[0]) if len(masks) == 1 and not self.label_key else self.keys
 
     @property
     def shown_roles(self) -> dict[str, Role]:

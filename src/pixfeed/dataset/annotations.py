@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from pixfeed.data.roles import (
     MaskFiles,
     Outlines,
     Role,
+    as_corners,
     as_served,
     checked,
     name_of,
@@ -87,12 +89,6 @@ def _spec_for(name: str, spec: Spec | None, given: Role) -> Spec | None:
     return list_spec(spec.shape[1:], spec.dtype)
 
 
-def _corners(boxes: np.ndarray, format: str) -> np.ndarray:
-    place, size = boxes[:, :2], boxes[:, 2:]
-    first = place - size / 2 if format == "cxcywh" else place
-    return np.hstack([first, first + size])
-
-
 def box_fault(boxes: np.ndarray) -> str | None:
     """What is wrong with the first bad box of x1, y1, x2, y2, if one is."""
     is_good = (boxes[:, 2:] >= boxes[:, :2]).all(axis=1) & np.isfinite(boxes).all(axis=1)
@@ -149,10 +145,11 @@ def _objects(name: str, rows: Sequence[Any], role: Role, spec: Spec | None) -> L
         if pairs and len(row) and np.max(pairs) >= row.shape[1]:
             raise SlotError(slot, f"{name!r} has {row.shape[1]} keypoints, too few for {role}")
         row = (row != 0).astype(np.uint8) if kind == "instance_masks" else row.astype(np.float32)
-        made.append(_corners(row, role.format) if isinstance(role, Boxes) else row)
-        if kind == "boxes" and (fault := box_fault(made[-1])):
-            hint = "If they are a corner and a size, use pf.Boxes('xywh')"
-            raise SlotError(slot, f"in {name!r}, {fault}" + f". {hint}" * (role == "boxes"))
+        made.append(as_corners(row, role.format) if isinstance(role, Boxes) else row)
+    if kind == "boxes" and made and box_fault(np.concatenate(made)):
+        slot, fault = next((k, found) for k, row in enumerate(made) if (found := box_fault(row)))
+        hint = ". If they are a corner and a size, use pf.Boxes('xywh')" if role == "boxes" else ""
+        raise SlotError(slot, f"in {name!r}, {fault}{hint}")
     return Lists(made, spec) if spec else as_lists(made)
 
 
@@ -192,8 +189,17 @@ def check_counts(values: Values, names: Sequence[str]) -> None:
                 raise SlotError(slot, f"{counts}; each needs one for every object")
 
 
-def check_sizes(values: Values, picture: str, roles: Roles, specs: Specs) -> np.ndarray:
-    """The sizes of the pictures, which the masks and second pictures on them must share."""
+def check_sizes(
+    values: Values,
+    picture: str,
+    roles: Roles,
+    specs: Specs,
+    scales: Mapping[str, Fraction] | None = None,
+) -> np.ndarray:
+    """The sizes of the pictures, which the masks and second pictures on them must share.
+
+    `scales` has, for the second pictures at another scale, their sides over the picture's.
+    """
 
     def sizes(name: str) -> np.ndarray:
         column, spec = values[name], specs[name]
@@ -210,10 +216,14 @@ def check_sizes(values: Values, picture: str, roles: Roles, specs: Specs) -> np.
             found = np.array([row.shape[1:] if len(row) else size for row, size in rows])
         else:
             continue
-        for slot in np.flatnonzero((found != wanted).any(axis=1))[:1].tolist():
+        scale = (scales or {}).get(name, Fraction(1))
+        differs = (found * scale.denominator != wanted * scale.numerator).any(axis=1)
+        for slot in np.flatnonzero(differs)[:1].tolist():
             its, images = (" x ".join(map(str, size[slot])) for size in (found, wanted))
             is_turned = (found[slot] == wanted[slot, ::-1]).all()
             hint = ". If it ignores the image's EXIF turn, load with exif=False" * bool(is_turned)
+            if name_of(roles[name]) == "image" and not is_turned:
+                hint = ". One must be a whole multiple of the other, the same in every row"
             raise SlotError(slot, f"{name!r} is of size {its}, but the image is {images}{hint}")
     return wanted
 
@@ -241,7 +251,7 @@ class Annotated(Node):
         for picture, group in self.groups.items():
             present = {name: role for name, role in group.items() if name in values}
             check_counts(values, per_object(present))
-            # A second image may have another scale, until a transform would move both.
+            # A second image may have any size, until a transform would move both.
             masks = {name: role for name, role in present.items() if name_of(role) in _MASKS}
             if masks and picture in values and len(rows):
                 check_sizes(values, picture, masks, self.specs)

@@ -125,11 +125,19 @@ def as_label(column: Column) -> Column:
     return _retyped(column, spec)
 
 
+def _may_be_image(spec: Spec) -> bool:
+    """For a column whose name does not say so. Latents and features are often channels-first."""
+    if len(spec.shape) == 3 and spec.is_list:
+        return spec.shape[2] is not None
+    return not spec.is_fixed or spec.planar or not looks_channels_first(spec.shape)
+
+
 def supervised_keys(specs: Mapping[str, Spec]) -> tuple[str, str | None]:
     shaped = [name for name, spec in specs.items() if len(spec.shape) in (2, 3)]
     usual = [name for name in IMAGE_NAMES if name in shaped]
+    shaped = [name for name in shaped if _may_be_image(specs[name])]
     pictures = [name for name in shaped if not specs[name].is_list]
-    image = "image" if "image" in specs or not shaped else (usual or pictures or shaped)[0]
+    image = "image" if "image" in specs else (usual or pictures or shaped or ["image"])[0]
     return image, next((name for name in LABEL_NAMES if name in specs and name != image), None)
 
 

@@ -63,6 +63,17 @@ def _of_concat(node: Concat, parts: list[Runs]) -> Runs:
     return Runs(starts, np.concatenate(tables))
 
 
+def _of_tiles(node: Node, tile_starts: np.ndarray, images: Runs) -> Runs:
+    """A block is one image's tiles, so that it is decoded once, or if streamed one shard's."""
+    if not node.is_streamed:
+        return Runs(tile_starts)
+    order = images.rows(np.arange(len(tile_starts) - 1))
+    counts = np.diff(tile_starts)[order]
+    starts = np.append(0, np.cumsum(counts))
+    table = np.arange(node.length) + np.repeat(tile_starts[order] - starts[:-1], counts)
+    return Runs(starts[images.starts], None if images.table is None else table)
+
+
 def runs_of(top: Node) -> Runs:
     found: dict[Node, Runs] = {}
     for node in top.tree():
@@ -71,6 +82,8 @@ def runs_of(top: Node) -> Runs:
             found[node] = _of_view(node, parents[0])
         elif isinstance(node, Concat):
             found[node] = _of_concat(node, parents)
+        elif node.tile_starts is not None:
+            found[node] = _of_tiles(node, node.tile_starts, parents[0])
         else:
             found[node] = parents[0] if parents else _of_leaf(node)
     return found[top]

@@ -9,22 +9,20 @@ import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
-from pixfeed.base.hashing import digest, key_of
+from pixfeed.base.hashing import digest
 from pixfeed.data.columns import Column
 from pixfeed.data.spec import Spec
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset, derived
-from pixfeed.dataset.nodes import Concat, Shuffle
+from pixfeed.dataset.nodes import Concat
 from pixfeed.dataset.sampled import Sampled
 from pixfeed.dataset.samplers import Epoch, Located, Sampler
+from pixfeed.dataset.shape_groups import grouped_by_shape
+from pixfeed.dataset.splitting import permutation
 from pixfeed.ops.base import Transform
 from pixfeed.ops.framing import Fit
 from pixfeed.ops.resampling import FilterName
 from pixfeed.ops.windows import CenterCrop, RandomCrop
-
-
-def _permutation(count: int, *key: int | str) -> np.ndarray:
-    return Shuffle(count, key_of(*key)).at(np.arange(count)) if count else np.arange(0)
 
 
 class Buckets(Sampler):
@@ -68,7 +66,7 @@ class Buckets(Sampler):
 def _arranged(buckets: Buckets, epoch: Epoch) -> tuple[np.ndarray, np.ndarray]:
     """An epoch's rows in order, and each global batch's size."""
     own, size, key = buckets.own, buckets.batch, (epoch.seed, epoch.number)
-    rows = _permutation(len(own), "buckets", *key) if epoch.shuffle else np.arange(len(own))
+    rows = permutation(len(own), "buckets", *key) if epoch.shuffle else np.arange(len(own))
     rows = rows[np.argsort(own[rows], kind="stable")]
     counts = np.bincount(own)
     places = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -78,7 +76,7 @@ def _arranged(buckets: Buckets, epoch: Epoch) -> tuple[np.ndarray, np.ndarray]:
     whole, tail = np.split(rows, [len(rows) // size * size])
     batches = whole.reshape(-1, size)
     if epoch.shuffle:
-        batches = batches[_permutation(len(batches), "bucket order", *key)]
+        batches = batches[permutation(len(batches), "bucket order", *key)]
     sizes = np.append(own[batches[:, size // 2]], own[tail[len(tail) // 2 :][:1]])
     if len(batches) and 0 < len(tail) < buckets.world_size:
         # The last step borrows rows from the one before, so the two must share a size.
@@ -130,8 +128,9 @@ class Bucketed(Sampled):
 
 def bucketed(
     ds: Dataset,
-    sizes: Sequence[Sequence[int]],
+    sizes: Sequence[Sequence[int]] | None = None,
     *,
+    by: str | None = None,
     crop: Literal["random", "center"] = "random",
     filter: FilterName = "bicubic",
 ) -> Sampled:
@@ -143,6 +142,8 @@ def bucketed(
     Args:
         ds: A dataset, whose "size" column says what its images' proportions are.
         sizes: Heights and widths.
+        by: In place of `sizes`, a column by whose shape the rows are grouped, with no resizing.
+            Each group's last batch follows the Loader's `remainder`.
         crop: Where the crop lies.
         filter: How pixels are interpolated.
 
@@ -150,6 +151,12 @@ def bucketed(
     (4, 16, 16, 3)
     """
     (ds,) = dataset_list("ds", [ds])
+    if (sizes is None) == (by is None):
+        raise ConfigError(
+            "bucketed takes either sizes, to resize images, or by=, to group by shape"
+        )
+    if sizes is None:
+        return grouped_by_shape(ds, by or "")
     if not checks.is_sequence(sizes) or not len(sizes) or not all(map(checks.is_sequence, sizes)):
         raise ConfigError(f"sizes must be a list of (height, width), not {sizes!r}")
     shapes = [checks.size("sizes", size) for size in sizes]

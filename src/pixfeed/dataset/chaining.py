@@ -1,7 +1,10 @@
 """How `Dataset.map` stacks its nodes, and what it refuses."""
 
+import collections
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -10,22 +13,34 @@ from pixfeed.base.memory import Workspace
 from pixfeed.data.roles import Keypoints
 from pixfeed.data.schema import Schema
 from pixfeed.dataset import access, following, lookalikes
+from pixfeed.dataset.annotations import check_sizes
 from pixfeed.dataset.nodes import Node, Renaming, Request
+from pixfeed.dataset.row_nodes import with_box_format, with_row_function
 from pixfeed.dataset.transform_nodes import Batched, Mapped
 from pixfeed.ops.base import Draws, Salted, Transform, with_salts
-from pixfeed.ops.boxes import RecordCrop
-from pixfeed.ops.choices import Views, inner_salt
+from pixfeed.ops.boxes import BoxFormat, RecordCrop
+from pixfeed.ops.choices import Views, inner_salt, is_for_one_image
 from pixfeed.ops.planner import Chain, Scaling, infer_spec, materialize
+from pixfeed.ops.rows import ApplyRow
+from pixfeed.ops.scales import OnGrid
+from pixfeed.ops.source_geometry import RecordGeometry
 from pixfeed.ops.user import BatchTransform
 
 _SAMPLE_BYTES, _SAMPLE_PARTS = 1 << 26, 16
+_PAIRS_SAMPLED = 5
 
 
 def transformed(
     node: Node, schema: Schema, transforms: Sequence[Transform], seed: int | None
 ) -> tuple[Node, Schema]:
     """What `Dataset.map` makes. Each run of plain transforms becomes one chain."""
-    for plain, run in itertools.groupby(transforms, _is_plain):
+    if transforms and (fused := node.fused_with(transforms[0], seed)):
+        node, transforms = fused, transforms[1:]
+    # Neither changes what the other sees, but only a chain can record its geometry.
+    records = [step for step in transforms[-2:] if isinstance(step, RecordGeometry)]
+    if len(transforms) > 1 and isinstance(transforms[-2], BoxFormat) and records:
+        transforms = [*transforms[:-2], transforms[-1], transforms[-2]]
+    for plain, run in itertools.groupby(transforms, is_for_one_image):
         if plain:
             node, schema = _chained(node, schema, tuple(run), seed)
             continue
@@ -34,6 +49,10 @@ def transformed(
                 node, schema = _viewed(node, schema, transform, seed)
             elif isinstance(transform, RecordCrop):
                 node, schema = _recorded(node, schema, transform)
+            elif isinstance(transform, ApplyRow):
+                node, schema = with_row_function(node, schema, transform, seed)
+            elif isinstance(transform, BoxFormat):
+                node, schema = with_box_format(node, schema, transform)
             elif isinstance(transform, BatchTransform):
                 node, schema = _batched(node, schema, transform, seed)
             else:
@@ -52,12 +71,22 @@ def _shown(schema: Schema, column: str | None = None) -> str:
     return name
 
 
+def _refuse_stale_geometry(node: Node, mover: Transform) -> None:
+    records = (it.crops.values() for it in node.tree() if isinstance(it, Mapped))
+    is_recorded = any(isinstance(record, RecordGeometry) for own in records for _, record in own)
+    if is_recorded and mover.is_geometric:
+        raise ConfigError(f"{type(mover).__name__} moves pixels, so put it before RecordGeometry")
+
+
 def _without_uncarried(
     node: Node, schema: Schema, transforms: Sequence[Transform]
 ) -> tuple[Node, Schema]:
     """A column that cannot follow is refused if it is in the batches, and otherwise goes."""
     if mover := next((step for step in transforms if step.acts_on_roles), None):
         node, schema = lookalikes.settled(node, schema, type(mover).__name__)
+    if "geometry" in schema.names:
+        for transform in transforms:
+            _refuse_stale_geometry(node, transform)
     lost = set()
     for name, role in schema.roles.items():
         spec = node.specs.get(name)
@@ -67,33 +96,63 @@ def _without_uncarried(
             if name in schema.names:
                 transform.refuse_role(name, role)
             lost.add(name)
-    if not lost:
-        return node, schema
-    kept = [name for name in node.specs if name not in lost]
-    return Renaming(node, {name: name for name in kept}), schema.renamed({}, kept)
+    return following.without(node, schema, lost)
+
+
+def _scale_of(node: Node, picture: str, second: str) -> Fraction:
+    """A second picture's sides over the main one's, as most of a few rows have them.
+
+    Every row is checked against it when it is read, so a bad one may be passed over here.
+    """
+    found = collections.Counter[Fraction]()
+    for row in () if node.per_batch else access.sample_rows(node, _PAIRS_SAMPLED)[:, None]:
+        try:
+            values = node.fetch(row, [picture, second], Request(Workspace()))
+            main, own = (
+                check_sizes(values, k, {}, node.specs)[0].tolist() for k in (picture, second)
+            )
+        except SlotError:
+            continue
+        scale = Fraction(own[0], main[0])
+        if scale == Fraction(own[1], main[1]) and 1 in (scale.numerator, scale.denominator):
+            found[scale] += 1
+    return found.most_common(1)[0][0] if found else Fraction(1)
+
+
+def _on_grid(chain: Salted, scale: Fraction, cell: int) -> Salted:
+    """The chain for a picture at this scale, where the main one has `cell` pixels to a cell."""
+    own = int(scale * cell)
+    return tuple((OnGrid(it, cell, own) if it.is_geometric else it, salt) for it, salt in chain)
 
 
 def _mapped(
     node: Node, schema: Schema, chains: Mapping[str, Salted], seed: int | None, salts: int
 ) -> Node:
     """Each picture's chain, and with it all that lies on that picture."""
-    steps, followers, watched = dict(chains), {}, {}
+    steps, followers, watched, scales = dict(chains), {}, {}, dict[str, Fraction]()
     groups = following.by_picture(schema.roles, schema.image_key, node.specs)
     for picture, chain in chains.items():
         _check_scale(node, picture, Chain(chain))
         roles = groups.get(picture, {})
         for transform, _ in chain:
             if transform.needs_boxes and not following.boxes_among(roles):
-                name = type(transform).__name__
-                raise ConfigError(f"{name} needs a column with the role 'boxes'; see with_roles()")
+                transform.refuse("needs a column with the role 'boxes'; see with_roles()")
+            if transform.needs_mask and not following.mask_among(roles):
+                transform.refuse("needs a column with the role 'mask'; see with_roles()")
         seconds = [(transform.for_second_image(), salt) for transform, salt in chain]
         if shared := tuple((step, salt) for step, salt in seconds if step is not None):
             steps |= {name: shared for name, role in roles.items() if role == "image"}
         if roles and any(transform.acts_on_roles for transform, _ in chain):
             followers[picture] = roles
+            own = {k: _scale_of(node, picture, k) for k, role in roles.items() if role == "image"}
+            if set(own.values()) - {1}:
+                cell = math.lcm(*(scale.denominator for scale in own.values()))
+                steps[picture] = _on_grid(chain, Fraction(1), cell)
+                steps |= {name: _on_grid(shared, scale, cell) for name, scale in own.items()}
+                scales |= own
         if not all(transform.is_compiled for transform, _ in chain):
             watched[picture] = _needing_its_size(node, schema, picture)
-    return Mapped(node, steps, seed, salts, followers, watched=watched)
+    return Mapped(node, steps, seed, salts, followers, watched=watched, scales=scales)
 
 
 def _needing_its_size(node: Node, schema: Schema, picture: str, guess: bool = True) -> set[str]:
@@ -172,17 +231,18 @@ def _recorded(node: Node, schema: Schema, record: RecordCrop) -> tuple[Node, Sch
         for name in pictures
     }
     if taken := crops.keys() & {*schema.names, *schema.spare}:
-        raise ConfigError(
-            f"RecordCrop would replace the column {min(taken)!r}; choose another name"
-        )
+        record.refuse(f"would replace the column {min(taken)!r}; choose another name")
     made = Mapped(node, dict.fromkeys(pictures, ()), None, node.salts, crops=crops)
-    for other in (other for other in made.tree() if isinstance(other, Mapped)):
-        for step, _ in (step for chain in other.chains.values() for step in chain.steps):
-            if step.is_geometric and (other is not made or not step.carries("boxes")):
-                raise ConfigError(
-                    f"RecordCrop cannot see through {type(step).__name__}. Put it in the same "
-                    "map() as all the crops, resizes, pads and flips before it."
-                )
+    for other in made.tree():
+        if other.hides_geometry:
+            record.refuse(f"cannot see through {other.hides_geometry}, which may move pixels")
+        for chain in other.chains.values() if isinstance(other, Mapped) else ():
+            for step, _ in chain.steps:
+                if step.is_geometric and (other is not made or not step.carries("boxes")):
+                    record.refuse(
+                        f"cannot see through {type(step).__name__}. Put it in the same map() as "
+                        "all the crops, resizes, pads and flips before it."
+                    )
     return made, schema.showing([*crops])
 
 
@@ -206,8 +266,3 @@ def _check_scale(node: Node, name: str, chain: Chain) -> None:
             continue
         with access.naming_rows(node, rows):
             chain.check_scale(images, infer_spec(images, spec), Draws(0, rows))
-
-
-def _is_plain(transform: Transform) -> bool:
-    special = isinstance(transform, Views | BatchTransform | RecordCrop)
-    return not special and getattr(transform, "column", None) is None

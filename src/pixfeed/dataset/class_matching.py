@@ -3,76 +3,16 @@
 import collections
 import dataclasses
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from pixfeed.base.errors import ConfigError, SlotError, some_of
-from pixfeed.base.hashing import digest
+from pixfeed.base.errors import ConfigError, some_of
 from pixfeed.data.roles import fill_of, name_of
-from pixfeed.data.spec import Lists, Spec
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.nodes import Gathering, Node, Request
-from pixfeed.ops.planner import materialize
+from pixfeed.dataset.renumbering import Renumbered, Renumbering
 
 Names = tuple[str, ...]
-
-
-@dataclasses.dataclass(frozen=True)
-class Renumbering:
-    """What becomes of one column: class k gets the number `numbers[k]`, out of `count`."""
-
-    numbers: np.ndarray
-    count: int
-    spec: Spec  # of the result
-    is_vector: bool  # whether a row has a place for each class, rather than class numbers
-
-    def of(self, values: np.ndarray) -> np.ndarray:
-        """Values that name no class, such as -1 or a mask's 255, stay as they are."""
-        if self.is_vector:
-            vectors = np.zeros((len(values), self.count), values.dtype)
-            vectors[:, self.numbers] = values
-            return vectors
-        result = values.astype(self.spec.dtype)
-        is_class = (result >= 0) & (result < len(self.numbers))
-        result[is_class] = self.numbers[result[is_class].astype(np.intp)]
-        return result
-
-    def check(self, name: str, values: Sequence[np.ndarray] | np.ndarray) -> None:
-        """A number past the old list must not come to stand for an appended class."""
-        known = len(self.numbers)
-        if self.is_vector or known == self.count:
-            return
-        blocks = [values] if isinstance(values, np.ndarray) else values
-        if any(((block >= known) & (block < self.count)).any() for block in blocks):
-            for slot, row in enumerate(map(np.asarray, values)):
-                if (strays := row[(row >= known) & (row < self.count)]).size:
-                    raise SlotError(slot, f"{name!r} holds {strays[0]}, but has {known} classes")
-
-
-class Renumbered(Node):
-    """The parent's rows, with the classes of some columns under other numbers."""
-
-    def __init__(self, parent: Node, changes: Mapping[str, Renumbering]) -> None:
-        self._inherit(parent)
-        self.changes = dict(changes)
-        self.specs = parent.specs | {name: change.spec for name, change in changes.items()}
-
-    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
-        values = yield self.parents[0], rows, names, request
-        for name in self.changes.keys() & values.keys():
-            change, old = self.changes[name], materialize(values[name], request.space)
-            change.check(name, old)
-            if isinstance(old, np.ndarray):
-                values[name] = change.of(old)
-            else:
-                new = [change.of(row) for row in old]
-                values[name] = Lists(new, change.spec) if isinstance(old, Lists) else new
-        return values
-
-    def own_fingerprint(self, parents: Sequence[str]) -> str:
-        changes = sorted((name, it.numbers.tolist()) for name, it in self.changes.items())
-        return digest(parents[0], changes)
 
 
 def _tidied(name: str) -> str:

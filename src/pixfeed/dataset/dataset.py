@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import numbers
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, overload
 
 import numpy as np
@@ -17,11 +17,12 @@ from pixfeed.data.derived_columns import SizeColumn
 from pixfeed.data.roles import Role
 from pixfeed.data.schema import Assumption, Info, LoaderHints, Schema
 from pixfeed.data.spec import Spec
-from pixfeed.dataset import access, annotations, arrays, caching, repeats, splitting
+from pixfeed.dataset import access, annotations, arrays, caching, class_editing, repeats, splitting
 from pixfeed.dataset.callers import callers_request
 from pixfeed.dataset.chaining import transformed
-from pixfeed.dataset.lookalikes import refuse_left_behind
+from pixfeed.dataset.lookalikes import refuse_left_behind, with_object_lists
 from pixfeed.dataset.nodes import Node, Renaming, Shuffle, Take
+from pixfeed.dataset.row_nodes import FilteredObjects
 from pixfeed.dataset.row_views import RowViews
 from pixfeed.ops.base import Transform
 from pixfeed.ops.user import chain_of
@@ -234,6 +235,52 @@ class Dataset(RowViews):
         if names is not None:
             classes[label] = tuple(map(str, names))
         return derived(self, self.node, self.schema.replace(classes=classes))
+
+    def keep_classes(self, names: Sequence[str | int]) -> "Dataset":
+        """Only these classes, numbered from 0 in this order.
+
+        Rows with another label and boxes of another class are dropped. In a mask, other classes
+        get its fill, which is usually 255.
+
+        Args:
+            names: The classes' names, or their numbers.
+
+        >>> ds.keep_classes(["dog"]).column("label").tolist()
+        [0, 0, 0, 0]
+        """
+        names = [names] if isinstance(names, str) else list(names)
+        return self._edited(class_editing.keeping(self.node, self.schema, names))
+
+    def remap_classes(self, mapping: Mapping[Any, str | int | None]) -> "Dataset":
+        """Rename, merge or drop classes, in labels, boxes and masks.
+
+        Args:
+            mapping: From names or numbers to new names, or to new numbers. None drops a class, as
+                `keep_classes` does. Classes that it leaves out keep their name, or their number.
+
+        >>> ds.remap_classes({"cat": "pet", "dog": "pet"}).classes
+        ['pet']
+        """
+        return self._edited(class_editing.remapping(self.node, self.schema, mapping))
+
+    def _edited(self, edits: Mapping[str, class_editing.Edit]) -> "Dataset":
+        return Dataset(*class_editing.edited(self.node, self.schema, self._info, edits), self.hints)
+
+    def filter_objects(self, fn: Callable[[dict[str, np.ndarray]], Any]) -> "Dataset":
+        """Drop objects, each with its box, label, keypoints and instance mask. All rows stay.
+
+        Args:
+            fn: Takes a dict of a row's per-object columns, and returns True for each to keep.
+
+        >>> found = ds[:1].with_columns(boxes=[[[0, 0, 2, 9], [5, 5, 9, 9]]])
+        >>> found = found.with_roles(boxes="boxes")
+        >>> found.filter_objects(lambda objects: objects["boxes"][:, 0] > 0)[0]["boxes"].tolist()
+        [[5.0, 5.0, 9.0, 9.0]]
+        """
+        if not callable(fn):
+            raise ConfigError(f"fn must be callable, not {fn!r}")
+        node, schema = with_object_lists(self.node, self.schema)
+        return derived(self, FilteredObjects(node, schema, fn), schema)
 
     def with_info(self, **fields: Any) -> "Dataset":
         """Change fields of `info`; `supervised_keys=(image, label)` chooses other columns.

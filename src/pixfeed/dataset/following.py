@@ -1,6 +1,6 @@
 """Which picture each column with a role lies on, and how it follows that through a chain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,9 @@ import numpy as np
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.memory import Workspace
 from pixfeed.data.roles import PER_OBJECT, Role, fill_of, name_of
+from pixfeed.data.schema import Schema
 from pixfeed.data.spec import Lists, Spec
-from pixfeed.dataset.nodes import Specs, Values
+from pixfeed.dataset.nodes import Node, Renaming, Specs, Values
 from pixfeed.ops.scenes import Scene
 
 Roles = Mapping[str, Role]
@@ -33,6 +34,19 @@ def boxes_among(roles: Roles) -> str | None:
     return next((name for name, role in roles.items() if name_of(role) == "boxes"), None)
 
 
+def mask_among(roles: Roles) -> str | None:
+    """The column that a class-aware crop looks at."""
+    return next((name for name, role in roles.items() if name_of(role) == "mask"), None)
+
+
+def without(node: Node, schema: Schema, lost: Collection[str]) -> tuple[Node, Schema]:
+    """Drop columns that are in no batch and cannot follow the image, so that none selects them."""
+    if not lost:
+        return node, schema
+    names = [name for name in node.specs if name not in lost]
+    return Renaming(node, {name: name for name in names}), schema.renamed({}, names)
+
+
 def spec_after(name: str, role: Role, spec: Spec | None, image: Spec | None) -> Spec | None:
     """That of a column once its picture has become `image`."""
     sides = image.shape[:2] if image else (None, None)
@@ -48,8 +62,8 @@ def spec_after(name: str, role: Role, spec: Spec | None, image: Spec | None) -> 
     return spec
 
 
-def _kept(row: Any, keeps: np.ndarray) -> Any:
-    if keeps.all():
+def kept(row: Any, keeps: np.ndarray) -> Any:
+    if b"\0" not in keeps.tobytes():  # for a few objects, far quicker than all()
         return row
     return row[keeps] if isinstance(row, np.ndarray) else [row[k] for k in np.flatnonzero(keeps)]
 
@@ -67,7 +81,7 @@ def carried(scene: Scene, roles: Roles, values: Values, specs: Specs, space: Wor
             rows: Sequence[Any] = column
             if kind == "boxes":
                 rows = moved if name == boxes_among(roles) else scene.boxes(rows)[0]
-            rows = [*map(_kept, rows, keeps)] if keeps else rows
+            rows = [*map(kept, rows, keeps)] if keeps else rows
             if kind == "keypoints":
                 rows = scene.keypoints(rows, getattr(role, "flip", ()))
             elif kind == "instance_masks":

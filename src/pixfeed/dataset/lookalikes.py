@@ -185,6 +185,18 @@ def settled(node: Node, schema: Schema, mover: str) -> tuple[Node, Schema]:
     return with_roles(node, schema.replace(left_behind=(*schema.left_behind, *doubtful)), roles)
 
 
+def with_object_lists(node: Node, schema: Schema) -> tuple[Node, Schema]:
+    """Before objects are dropped, give their role to the lists with an entry for each box."""
+    roles: dict[str, Role | None] = {}
+    for name in (name for name, kind in suspects(node, schema).items() if kind == "list"):
+        if (is_per_box := _is_per_box(node, schema, name)) is None and name in schema.names:
+            if_so, if_not = with_roles_call(name, '"objects"'), with_roles_call(name, "None")
+            raise ConfigError(f"does {name!r} have a value for each box? Say {if_so} or {if_not}")
+        if is_per_box:
+            roles[name] = "objects"
+    return with_roles(node, schema, roles)
+
+
 def refuse_left_behind(schema: Schema, names: Iterable[str]) -> None:
     if stale := [name for name in names if name in schema.left_behind]:
         raise ConfigError(

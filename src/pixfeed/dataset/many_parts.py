@@ -9,13 +9,13 @@ import numpy as np
 from pixfeed.base.lazy import cached_property
 from pixfeed.base.stamps import Stamp
 from pixfeed.data.columns import Column, InMemory
-from pixfeed.data.file_ranges import check_mapped
 from pixfeed.data.image_refs import ImageRefs, Images
 from pixfeed.data.spec import Spec
 from pixfeed.dataset.nodes import Concat, Gathering, Node, Renaming, Request, Table, Take
 from pixfeed.dataset.transform_nodes import Mapped
 
 MANY = 4  # parts
+_MOST_FILES = 16  # of one part, since each read checks them all
 _MOST_ROWS = 1 << 25  # each takes eight bytes for each column
 
 
@@ -29,9 +29,9 @@ class _Addresses(NamedTuple):
     def take(self, rows: np.ndarray, starts: np.ndarray) -> Images:
         addresses, storage, owner = self.rows
         if any(self.stamps):
-            parts = np.searchsorted(starts, rows, "right") - 1
-            stamps = [stamp for part in parts[:8].tolist() for stamp in self.stamps[part][:2]]
-            check_mapped(stamps, np.arange(len(stamps)))
+            parts = np.flatnonzero(np.bincount(np.searchsorted(starts, rows, "right") - 1))
+            for stamp in {stamp for part in parts.tolist() for stamp in self.stamps[part]}:
+                stamp.check()  # reading a map whose file has shrunk would kill the process
         if self.spec.is_image:
             return ImageRefs.of_pixels(addresses[rows], self.spec, owner, storage)
         as_bytes = Spec((1, self.spec.nbytes, 1), np.dtype(np.uint8))
@@ -39,7 +39,7 @@ class _Addresses(NamedTuple):
         return np.asarray(values.view(self.spec.dtype).reshape(len(rows), *self.spec.shape))
 
 
-def _column_behind(node: Node, name: str) -> tuple[Column, np.ndarray] | None:
+def column_behind(node: Node, name: str) -> tuple[Column, np.ndarray] | None:
     """The column that a node serves unchanged under this name, and which of its rows."""
     rows, source = np.arange(node.length), name
     while isinstance(node, Take | Renaming):
@@ -60,7 +60,10 @@ def _transforms_of(node: Node) -> Any:
     steps = {name: chain.steps for name, chain in node.chains.items()}
     if not all(step.is_compiled for chain in steps.values() for step, _ in chain):
         return None
-    return steps, node.followers, node.crops, node.parents[0].specs
+    specs = node.parents[0].specs
+    if None in specs.values():  # what users' functions return may differ from part to part
+        return None
+    return steps, node.followers, node.crops, node.scales, specs
 
 
 class ManyParts(Concat):
@@ -87,9 +90,9 @@ class ManyParts(Concat):
         if spec is None or not spec.is_fixed or not spec.nbytes or self.length > _MOST_ROWS:
             return None
         for part in self.parents:
-            found = _column_behind(part, name)
+            found = column_behind(part, name)
             place = found and found[0].spec == spec and found[0].in_memory(found[1])
-            if not found or not place:
+            if not found or not place or len(found[0].stamps()) > _MOST_FILES:
                 return None
             places.append(place)
             stamps.append(found[0].stamps())

@@ -20,7 +20,7 @@ from pixfeed.data.columns import Column, MappedColumn
 from pixfeed.data.image_refs import ImageRefs, Images, as_image_refs, merge
 from pixfeed.data.ragged import joined_text
 from pixfeed.data.spec import UNKNOWN_BYTES, Lists, Spec, as_lists
-from pixfeed.ops.base import Draws
+from pixfeed.ops.base import Draws, Transform
 from pixfeed.ops.planner import materialize
 from pixfeed.ops.user import stack_if_alike
 
@@ -53,6 +53,13 @@ def in_slots(
             return as_lists(items) if spec is None else Lists(items, spec)
         return Lists((item.astype(spec.dtype, copy=False) for item in items), spec)
     return stack_if_alike(items) if spec is None else items
+
+
+def some_rows(values: Images, slots: slice) -> Images:
+    """A run of one column of a batch."""
+    if isinstance(values, ImageRefs):
+        return values.take(slots)
+    return Lists(values[slots], values.spec) if isinstance(values, Lists) else values[slots]
 
 
 T = TypeVar("T")
@@ -109,6 +116,8 @@ class Node:
     per_batch = False  # whether any transform depends on the batch
     is_foreign = False  # whether any rows come from another library's dataset
     is_streamed = False  # whether any rows are fetched only when they are read
+    hides_geometry = ""  # the public name of a node that moves pixels by no map that is known
+    tile_starts: np.ndarray | None = None  # of a node of tiles: each image's first
     shard_rows: Sequence[int] | None = None  # of a leaf whose rows lie in shards: each one's count
     # For each dataset that was joined to make this one, the cuts that its rows went through.
     cuts: frozenset[frozenset[Cut]] = frozenset([frozenset()])
@@ -139,6 +148,10 @@ class Node:
     def route(self, rows: np.ndarray) -> list[tuple["Node", np.ndarray]]:
         """The parents that hold these rows, each with its own numbers for them."""
         return [(parent, rows) for parent in self.parents]
+
+    def fused_with(self, transform: Transform, seed: int | None) -> "Node | None":
+        """One node that does the work of this one and of a transform after it, if there is one."""
+        return None
 
     def own_columns(self) -> Sequence[Column]:
         return ()

@@ -30,6 +30,7 @@ def _may_repeat(node: Node) -> bool:
     columns += [c for one in nodes if isinstance(one, Table) for c in one.originals.values()]
     return (
         len(set(parents)) < len(parents)
+        or any(one.tile_starts is not None for one in nodes)
         or any(isinstance(one, Table) and _FIRST_ROW in one.columns for one in nodes)
         or any(isinstance(one, Take) and isinstance(one.rows, np.ndarray) for one in nodes)
         or any(isinstance(_files_of(column), LooseFiles | FileRanges) for column in columns)

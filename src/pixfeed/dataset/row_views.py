@@ -44,6 +44,17 @@ class RowViews:
             raise ConfigError(f"{argument} has shape {np.shape(value)}; there are {len(self)} rows")
         return np.asarray(value)
 
+    def _strata(self, stratify: Any) -> np.ndarray:
+        """A row with several classes, as boxes or as tags, counts as its rarest."""
+        if stratify is True and self.schema.label_key is None and "box_labels" in self.node.specs:
+            stratify = "box_labels"
+        name: Any = self.schema.label_key if stratify is True else stratify
+        spec = self.node.specs.get(name) if isinstance(name, str) else None
+        if spec is None or len(spec.shape) != 1:
+            return self._for_each_row("stratify", stratify)
+        rows = access.read_all(self.node, [name])[name]
+        return splitting.rarest_classes(rows if spec.is_list else [*map(np.flatnonzero, rows)])
+
     def shuffled(self, seed: int = 0) -> Self:
         """The rows in one fixed random order.
 
@@ -73,6 +84,7 @@ class RowViews:
             seed: Fixes the draws.
             shuffle: Whether rows are taken in a random order.
             stratify: True for the label, a column's name, or an array, to keep in proportion.
+                A row with several boxes or tags counts as its rarest class.
             groups: A column's name or an array. Rows of one group, such as a patient, stay in one
                 part, so the sizes are only near those asked for.
 
@@ -98,11 +110,7 @@ class RowViews:
         groups: Any,
         firsts: np.ndarray | None,
     ) -> list[np.ndarray]:
-        strata = (
-            None
-            if stratify is None or stratify is False
-            else self._for_each_row("stratify", stratify)
-        )
+        strata = None if stratify is None or stratify is False else self._strata(stratify)
         if groups is not None:
             groups = self._for_each_row("groups", groups)
             groups = groups if firsts is None else splitting.joined_groups(groups, firsts)

@@ -36,6 +36,7 @@ class Sampler:
     extra_columns: tuple[str, ...] = ("index",)
     always_full = False  # whether an epoch is whole global batches, whatever their size
     depends_on_batch = False  # whether the order changes with the global batch size
+    has_fillers = False  # whether `fillers` may find any
     is_random = False  # whether it jumps about the rows even with `shuffle=False`
     is_for_training = False  # whether ranks shard it by default even with `shuffle=False`
     blocks: Sequence[Blocks] = ()  # for `shuffle="blocks"`, those of each source
@@ -45,6 +46,14 @@ class Sampler:
         raise NotImplementedError
 
     def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
+        raise NotImplementedError
+
+    def for_remainder(self, remainder: str) -> "Sampler":
+        """Itself, once it knows what becomes of batches that are not full."""
+        return self
+
+    def fillers(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
+        """Which positions only fill up a batch in the middle of the epoch."""
         raise NotImplementedError
 
     def for_batches(self, batch_size: int, world_size: int) -> "Sampler":

@@ -38,7 +38,7 @@ def rows_of(key: Any, length: int) -> np.ndarray:
 
 def permutation(count: int, *parts: int | str) -> np.ndarray:
     """All of a shuffle, the same in every release."""
-    return Shuffle(count, key_of(*parts)).at(np.arange(count))
+    return Shuffle(count, key_of(*parts)).at(np.arange(count)) if count else np.arange(0)
 
 
 def cut_points(parts: Sequence[float], length: int) -> list[int]:
@@ -64,6 +64,20 @@ def ranks_in_group(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ranks = np.empty(len(groups), np.int64)
     ranks[np.argsort(inverse, kind="stable")] = np.arange(len(groups))
     return ranks - (np.cumsum(counts) - counts)[inverse], counts[inverse]
+
+
+def rarest_classes(rows: Sequence[Any]) -> np.ndarray:
+    """For each row's list of classes, a number for the one that the fewest rows have, or -1."""
+    owners = np.repeat(np.arange(len(rows)), [len(row) for row in rows])
+    strata = np.full(len(rows), -1)
+    if len(owners):
+        flat = np.concatenate([row for row in rows if len(row)])
+        classes = np.unique(flat, return_inverse=True)[1]
+        counts = np.bincount(np.unique(classes * len(rows) + owners) // len(rows))
+        order = np.lexsort((classes, counts[classes], owners))
+        filled, firsts = np.unique(owners[order], return_index=True)
+        strata[filled] = classes[order[firsts]]
+    return strata
 
 
 def _interleaved(strata: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.hashing import key_of
 from pixfeed.base.memory import Workspace
-from pixfeed.data.image_refs import ImageRefs, sizes_of
+from pixfeed.data.image_refs import ImageRefs, Images, sizes_of
+from pixfeed.data.roles import fill_of
 from pixfeed.data.schema import Schema
 from pixfeed.data.spec import Spec
 from pixfeed.dataset import following
@@ -19,12 +21,10 @@ from pixfeed.dataset.following import Roles
 from pixfeed.dataset.nodes import Gathering, Node, Request, Values
 from pixfeed.ops.base import Draws, Salted
 from pixfeed.ops.boxes import RecordCrop
-from pixfeed.ops.planner import Chain, infer_spec, route_for
+from pixfeed.ops.planner import Chain, infer_spec, materialize, route_for
 from pixfeed.ops.scenes import Scene
 from pixfeed.ops.sharing import run_together
-from pixfeed.ops.user import BatchTransform
-
-_CROP = Spec((4,), np.dtype(np.float32))
+from pixfeed.ops.user import Apply, ApplyBatch, BatchTransform
 
 
 @functools.lru_cache
@@ -49,6 +49,7 @@ class Mapped(Drawing):
     `followers` has, for a column whose pixels move, the roles of those that lie on it. `crops`
     has, for each column that it adds, the picture whose crop that holds. `watched` has, for a
     picture that goes through a user's function, the columns that need it to keep its size.
+    `scales` has, for a second picture at another scale, its sides over the main picture's.
     """
 
     def __init__(
@@ -60,7 +61,9 @@ class Mapped(Drawing):
         followers: Mapping[str, Roles] | None = None,
         crops: Mapping[str, tuple[str, RecordCrop]] | None = None,
         watched: Mapping[str, set[str]] | None = None,
+        scales: Mapping[str, Fraction] | None = None,
     ) -> None:
+        self.scales = dict(scales or {})
         followers, crops, watched = dict(followers or {}), dict(crops or {}), dict(watched or {})
         is_random = any(step.is_random for chain in steps.values() for step, _ in chain)
         # Two maps in a row become one chain, so that they fuse, unless their draws differ in kind.
@@ -70,7 +73,7 @@ class Mapped(Drawing):
             and parent.fuses_with(steps, followers)
         ):
             followers, crops = parent.followers | followers, parent.crops | crops
-            watched = parent.watched | watched
+            watched, self.scales = parent.watched | watched, parent.scales | self.scales
             earlier = {name: chain.steps for name, chain in parent.chains.items()}
             steps = earlier | {name: earlier.get(name, ()) + more for name, more in steps.items()}
             seed, is_random = seed if is_random else parent.seed, is_random or parent.is_random
@@ -88,7 +91,8 @@ class Mapped(Drawing):
         # A column with a function of its own is the user's to keep in line.
         own = {name for name, chain in steps.items() if not all(it.is_compiled for it, _ in chain)}
         self.watched: dict[str, set[str]] = {k: v - own for k, v in watched.items() if v - own}
-        self.specs = parent.specs | made | dict.fromkeys(crops, _CROP)
+        made |= {k: Spec((it.values,), np.dtype(np.float32)) for k, (_, it) in crops.items()}
+        self.specs = parent.specs | made
 
     def fuses_with(self, steps: Mapping[str, Salted], followers: Mapping[str, Roles]) -> bool:
         """Not if a function of the user's on a mask or on boxes must come between their moves."""
@@ -98,10 +102,13 @@ class Mapped(Drawing):
         for picture, roles in (*self.followers.items(), *followers.items()):
             if self.followers.get(picture, roles) != followers.get(picture, roles):
                 return False
-            if any(
-                role != "image" and name in (*steps, *self.chains) for name, role in roles.items()
-            ):
-                return False
+            for name, role in roles.items():
+                own = [
+                    *steps.get(name, ()),
+                    *(self.chains[name].steps if name in self.chains else ()),
+                ]
+                if own and (role != "image" or any(isinstance(it, Apply) for it, _ in own)):
+                    return False
         return True
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
@@ -123,7 +130,8 @@ class Mapped(Drawing):
                 done |= following.carried(scenes[picture], roles, values, self.specs, space)
         for name, (picture, record) in self.crops.items():
             if name in names:
-                done[name] = record.of(scenes[picture]) if len(rows) else np.empty((0, 4), "f4")
+                nothing = np.empty((0, record.values), np.float32)
+                done[name] = record.of(scenes[picture]) if len(rows) else nothing
         unasked = set(needs) - set(names) if follows else ()
         return {name: value for name, value in (values | done).items() if name not in unasked}
 
@@ -131,23 +139,31 @@ class Mapped(Drawing):
         """With the pictures that these columns lie on, and those pictures' boxes."""
         needs = names = [self.crops[name][0] if name in self.crops else name for name in names]
         for picture, roles in self.followers.items():
-            looks = picture in names and any(it.needs_boxes for it, _ in self.chains[picture].steps)
+            steps = [step for step, _ in self.chains[picture].steps]
+            looks = picture in names and any(it.needs_boxes or it.needs_mask for it in steps)
             if looks or not roles.keys().isdisjoint(names):
-                needs = [*needs, picture, following.boxes_among(roles) or picture]
+                others = following.boxes_among(roles), self._mask_looked_at(picture)
+                needs = [*needs, picture, *filter(None, others)]
         return list(dict.fromkeys(needs))
+
+    def _mask_looked_at(self, picture: str) -> str | None:
+        looks = any(step.needs_mask for step, _ in self.chains[picture].steps)
+        return following.mask_among(self.followers[picture]) if looks else None
 
     def _scenes(self, values: Values) -> dict[str, Scene]:
         """For each picture on which something lies, and for each second picture of that."""
         scenes: dict[str, Scene] = {}
         for picture, roles in self.followers.items():
             if picture in values and not roles.keys().isdisjoint(values):
-                sizes = check_sizes(values, picture, roles, self.parents[0].specs)
+                sizes = check_sizes(values, picture, roles, self.parents[0].specs, self.scales)
                 check_counts(values, [name for name in per_object(roles) if name in values])
                 boxes: Any = values.get(following.boxes_among(roles) or "")
-                seconds = [
-                    name for name, role in roles.items() if role == "image" and name in values
-                ]
-                scenes |= {name: Scene(sizes, boxes) for name in (picture, *seconds)}
+                mask: Any = (name := self._mask_looked_at(picture)) and (
+                    values[name], fill_of(roles[name])
+                )  # fmt: skip
+                for name in (picture, *(k for k in roles if roles[k] == "image" and k in values)):
+                    scale = self.scales.get(name, Fraction(1))
+                    scenes[name] = Scene(sizes * scale.numerator // scale.denominator, boxes, mask)
         traced = {picture for picture, _ in self.crops.values()}
         traced |= {picture for picture, names in self.watched.items() if names & values.keys()}
         for picture in (traced & values.keys()) - scenes.keys():
@@ -165,6 +181,11 @@ class Mapped(Drawing):
         }
         made = run_together([*programs.values()], refs, draws, space) if len(programs) > 1 else None
         return dict(zip(programs, made, strict=True)) if made else {}
+
+
+def _array_or_list(values: Images, space: Workspace) -> Any:
+    made = materialize(values, space)
+    return np.stack(made) if type(made) is list and len({it.shape for it in made}) == 1 else made
 
 
 class Batched(Drawing):
@@ -195,7 +216,11 @@ class Batched(Drawing):
             name = type(self.transform).__name__
             raise ConfigError(f"{name} depends on the batch, so it works only in a Loader")
         wanted = list(dict.fromkeys([*self.names, *(n for n in names if n in parent.specs)]))
-        batch = stacked((yield parent, rows, wanted, request), request.space)
+        values = yield parent, rows, wanted, request
+        if isinstance(self.transform, ApplyBatch):  # a user's function may take mixed sizes
+            batch = {name: _array_or_list(it, request.space) for name, it in values.items()}
+        else:
+            batch = stacked(values, request.space)
         spec = parent.specs[self.keys[0]] or infer_spec(batch[self.keys[0]], None)
         draws, image = self._draws(rows, request), self.keys[0]
         made = self.transform.apply_batch(batch, spec, self.keys, draws, self.salt)

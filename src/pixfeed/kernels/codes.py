@@ -25,6 +25,7 @@ class Filter(IntEnum):
     TF_BICUBIC = auto()
     TF_LEGACY_BILINEAR = auto()
     RANDOM = auto()  # bilinear or bicubic, by a coin
+    LANCZOS = auto()
 
 
 class Dtype(IntEnum):
@@ -74,6 +75,7 @@ class Move(NamedTuple):
     scale: Range = (0.0, 0.0)
     ratio: Range = (0.0, 0.0)
     border: Border = Border.CONSTANT
+    grid: int = 1  # lengths count cells of so many pixels, to keep pictures at two scales in line
 
     @property
     def is_crop(self) -> bool:

@@ -112,7 +112,7 @@ class BatchBuilder:
         self.row_bytes = row_bytes(dataset.node, dataset.schema.names)
         known = dataset.node.is_fixed(dataset.schema.names)
         rows = min(_JOB_ROWS, min(JOB_BYTES, prefetch_bytes // 2) // self.row_bytes)
-        together = known and not dataset.node.per_batch
+        together = known and not dataset.node.per_batch and not self.sampler.has_fillers
         self.steps_per_job = max(1, rows // schedule.batch_size) if together else 1
         self.prefetch_bytes = prefetch_bytes
         self._may_grow = together and not dataset.node.is_streamed
@@ -174,10 +174,14 @@ class BatchBuilder:
         length, number = self.schedule.length, job.place.epoch
         epoch = Epoch(self.key, number, self.shuffle, number * length + job.place.shift)
         positions, padded = self._positions(job, epoch), self.schedule.remainder == "pad"
+        is_real = positions < length if padded else None
+        if self.sampler.has_fillers:
+            is_real = ~self.sampler.fillers(epoch, positions)
+            positions = positions if padded else positions[is_real]
         real = self.sampler.padding(positions, length) if padded else positions
         rows, extra = self.sampler.locate(epoch, real)
-        if padded:
-            extra[self.shaping.mask_name] = positions < length
+        if padded and is_real is not None:
+            extra[self.shaping.mask_name] = is_real
         return positions, rows, extra
 
     def make(self, job: Job, space: Workspace | None = None) -> list[Batch]:

@@ -102,6 +102,7 @@ class Loader:
             by_default=shuffled or sampled.sampler.is_for_training,
         )
         checks.choice("remainder", remainder, get_args(Remainder))
+        sampled = Sampled(sampled.dataset, sampled.sampler.for_remainder(remainder))
         if not isinstance(mask_name, str) or mask_name in sampled.sampler.extra_columns:
             raise ConfigError(f"mask_name must be a name that batches lack, not {mask_name!r}")
         shaping = Shaping(
@@ -113,7 +114,10 @@ class Loader:
         self._tuple: tuple[Any, ...] | None = None
         if checks.flag("as_tuple", as_tuple):
             if not set(schema.training_keys) <= set(schema.names):
-                raise ConfigError(f"as_tuple needs an image and a label, not {list(schema.names)}")
+                raise ConfigError(
+                    f"as_tuple needs an image and a label or one mask, not {list(schema.names)}. "
+                    "Name the two with with_info(supervised_keys=(..., ...))."
+                )
             self._tuple = (*schema.training_keys, *mask)
         output = output_for(framework, device)
         if spanning := output.sharding_ranks():

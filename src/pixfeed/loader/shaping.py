@@ -32,6 +32,11 @@ def _largest(rows: list[np.ndarray]) -> tuple[int, ...]:
     return tuple(map(max, zip(*(row.shape for row in rows), strict=True)))
 
 
+def _size_name(ds: Dataset) -> str:
+    """The name for the images' sizes before padding, beside any "size" of their sources."""
+    return "unpadded_size" if "size" in ds.schema.names else "size"
+
+
 @dataclass(frozen=True)
 class Shaping:
     """The Loader's arguments of these names."""
@@ -41,7 +46,7 @@ class Shaping:
     mask_name: str = "mask"
 
     def added_columns(self, ds: Dataset) -> list[str]:
-        names = ["size"] if self.mixed_sizes == "pad" else []
+        names = [_size_name(ds)] if self.mixed_sizes == "pad" else []
         if self.pad_lists is not None:
             names += [
                 f"{name}_length" for name, spec in ds.columns.items() if spec and spec.is_list
@@ -92,5 +97,5 @@ class Shaping:
                 if (ds.node.specs[name] or infer_spec(images, None)).planar
                 else slice(2)
             )
-            made["size"] = np.array([image.shape[sides] for image in images], np.int64)
+            made[_size_name(ds)] = np.array([image.shape[sides] for image in images], np.int64)
         return made

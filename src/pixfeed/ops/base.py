@@ -82,6 +82,10 @@ class Transform:
     def needs_boxes(self) -> bool:
         return False
 
+    @property
+    def needs_mask(self) -> bool:
+        return False
+
     def carries(self, role: Role) -> bool:
         """Whether a column with this role can stay in line with the image."""
         return not self.is_geometric
@@ -96,7 +100,7 @@ class Transform:
         return None
 
     def refuse_role(self, column: str, role: Role) -> NoReturn:
-        self._refuse(
+        self.refuse(
             f"cannot carry {column!r}, whose role is {name_of(role)!r}, so it would no longer "
             "line up with the image. If you do not need it, drop it with select()."
         )
@@ -105,7 +109,7 @@ class Transform:
         for name, value in values.items():
             object.__setattr__(self, name, value)
 
-    def _refuse(self, reason: str) -> NoReturn:
+    def refuse(self, reason: str) -> NoReturn:
         raise ConfigError(f"{type(self).__name__} {reason}")
 
     def _needs(self, spec: Spec, *dtypes: str) -> None:
@@ -113,7 +117,7 @@ class Transform:
             remedy = "Put it before ToFloat, Normalize and Cast, or give it uint8 images"
             if spec.dtype.kind in "iub":
                 remedy = "Convert the array to that first"
-            self._refuse(f"needs {' or '.join(dtypes)} images, but these are {spec}. {remedy}.")
+            self.refuse(f"needs {' or '.join(dtypes)} images, but these are {spec}. {remedy}.")
 
     def check_input(self, op: "Op", spec: Spec) -> None:
         """Refuse images that an op does not declare."""
@@ -121,7 +125,7 @@ class Transform:
             self._needs(spec, *op.dtypes)
         if op.channels is not None and spec.channels not in op.channels:
             wanted = " or ".join(map(str, op.channels))
-            self._refuse(f"needs {wanted} channels, but the images are {spec}. Add ToRGB() first.")
+            self.refuse(f"needs {wanted} channels, but the images are {spec}. Add ToRGB() first.")
 
 
 class OpTransform(Transform):

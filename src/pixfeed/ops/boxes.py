@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal, get_args
 
 import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
+from pixfeed.data import roles
 from pixfeed.data.image_refs import ImageArrays
 from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Limits
@@ -128,6 +129,27 @@ class RandomIoUCrop(Random, Geometric, Interpreted):
 
 
 @dataclass(frozen=True)
+class BoxFormat(Transform):
+    """Give the boxes in the form that a model takes. It comes after all that moves pixels.
+
+    Args:
+        format: "xyxy", "xywh" (a corner and the size) or "cxcywh" (the centre and the size).
+        normalized: Divides by the image's width and height, before any padding by the Loader.
+
+    >>> found = ds[:1].with_columns(boxes=[[[0, 0, 16, 8]]]).with_roles(boxes="boxes")
+    >>> found.map(T.BoxFormat("cxcywh", normalized=True))[0]["boxes"].tolist()
+    [[0.25, 0.125, 0.5, 0.25]]
+    """
+
+    format: roles.BoxFormat
+    normalized: bool = False
+
+    def __post_init__(self) -> None:
+        checks.choice("format", self.format, get_args(roles.BoxFormat))
+        checks.flag("normalized", self.normalized)
+
+
+@dataclass(frozen=True)
 class RecordCrop(Transform):
     """Add a column with the part of the source that the image now shows, as SDXL needs.
 
@@ -143,6 +165,7 @@ class RecordCrop(Transform):
 
     column_name: str = "crop"
     units: Literal["source", "output"] = "source"
+    values: ClassVar[int] = 4  # in each row of the column
 
     def __post_init__(self) -> None:
         checks.choice("units", self.units, ("source", "output"))
@@ -151,4 +174,4 @@ class RecordCrop(Transform):
         crops = scene.crops()
         if self.units == "output":
             crops *= np.tile(scene.sizes / crops[:, 2:], 2)
-        return crops.round(3).astype(np.float32)
+        return crops.round(3).astype(np.float32) + 0  # the sum turns -0.0 into 0.0

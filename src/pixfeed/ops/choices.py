@@ -16,8 +16,9 @@ from pixfeed.data.roles import Role
 from pixfeed.data.spec import Spec
 from pixfeed.ops import planner
 from pixfeed.ops.base import Draws, Random, Salted, Transform, with_salts
-from pixfeed.ops.boxes import RecordCrop
+from pixfeed.ops.boxes import BoxFormat, RecordCrop
 from pixfeed.ops.instructions import Branch, Instruction
+from pixfeed.ops.rows import ApplyRow
 from pixfeed.ops.scenes import Scene
 from pixfeed.ops.user import BatchTransform, chain_of, stack_if_alike
 
@@ -27,12 +28,16 @@ def inner_salt(salt: int, place: int | str) -> int:
     return key_of("nested", salt, place) % 2**48
 
 
+def is_for_one_image(transform: Transform) -> bool:
+    """Whether it can be a step of an image's chain, where the others need a node of their own."""
+    has_own_node = isinstance(transform, Views | BatchTransform | RecordCrop | ApplyRow | BoxFormat)
+    return not has_own_node and getattr(transform, "column", None) is None
+
+
 def _per_image(name: str, transforms: Any) -> tuple[Transform, ...]:
     chain = chain_of(name, transforms)
     for transform in chain:
-        if isinstance(transform, BatchTransform | Views | RecordCrop) or getattr(
-            transform, "column", None
-        ):
+        if not is_for_one_image(transform):
             raise ConfigError(f"{name} cannot hold {type(transform).__name__}: put it after {name}")
     return chain
 
@@ -100,6 +105,10 @@ class OneOf(Random, planner.Interpreted):
     def needs_boxes(self) -> bool:
         return any(step.needs_boxes for option in self.options for step in option)
 
+    @property
+    def needs_mask(self) -> bool:
+        return any(step.needs_mask for option in self.options for step in option)
+
     def carries(self, role: Role) -> bool:
         return all(step.carries(role) for option in self.options for step in option)
 
@@ -129,7 +138,7 @@ class OneOf(Random, planner.Interpreted):
         first, *others = (planner.compiled_output(arm, spec) for arm in self._arms(0))
         for other in others:
             if other.sized(None, None) != first.sized(None, None):
-                self._refuse(f"would give some images as {first} and others as {other}")
+                self.refuse(f"would give some images as {first} and others as {other}")
         return first if all(other == first for other in others) else first.sized(None, None)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:

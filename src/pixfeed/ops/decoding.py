@@ -45,7 +45,7 @@ def _composited(layer: np.ndarray, conversion: Conversion, part_of: PartOf) -> n
 
 
 def decode(
-    file: np.ndarray, channels: int, exif: bool, conversion: Conversion, part_of: PartOf
+    file: np.ndarray, channels: int, exif: bool, conversion: Conversion, part_of: PartOf = _whole
 ) -> np.ndarray:
     """The pixels that Pillow gives, of which only the wanted part need be filled in."""
     kind, pixels = image_files.sniff(file[: image_files.SNIFF_BYTES].tobytes()), None

@@ -105,7 +105,7 @@ class RandomErasing(Random, Transform):
         if not isinstance(self.value, str):
             return fill_pixel(self, self.value, spec)
         if spec.dtype != np.float32:
-            self._refuse(
+            self.refuse(
                 f"needs float32 for noise, but the images are {spec}. Put it after Normalize."
             )
         return b""

@@ -47,7 +47,7 @@ class RandomResize(Random, Interpolating):
         dtype: ResultDtype = None,
     ) -> None:
         if len(cap) > 1 or (cap and max_size is not None):
-            self._refuse("takes one max_size, and its other options by name")
+            self.refuse("takes one max_size, and its other options by name")
         is_list = isinstance(size, range) or checks.is_sequence(size)
         if cap and cap[0] is not None and not is_list:
             raise ConfigError(

@@ -71,6 +71,7 @@ class Resample:
     reduce: bool = False
     targets: tuple[Target, ...] = ()
     salt: int = 0
+    grid: int = 1
 
     @property
     def draws(self) -> bool:
@@ -83,7 +84,7 @@ class Resample:
 
         params = resample.Resample(
             self.filter, *self.size, self.source, self.target, self.before, self.after,
-            self.targets, self.salt,
+            self.targets, self.salt, self.grid,
         )  # fmt: skip
         is_tensorflows = self.filter.name.startswith("TF_")
         like_pillow = self.source == self.target == Dtype.UINT8 and not is_tensorflows

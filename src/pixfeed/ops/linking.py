@@ -60,7 +60,7 @@ def link(
 def link_geometry(steps: list[Call | Step]) -> Linked:
     """With each op's geometry in place of its kernel."""
     linked = tuple(
-        Step(step.op.geometry, [step.params], step.draws, step.salt)
+        Step(step.op.geometry, [step.params], step.draws, step.salt, tilt=step.op.tilt)
         if isinstance(step, Call)
         else step
         for step in steps

@@ -74,7 +74,7 @@ class _Mixing(Random, BatchTransform):
 
     def for_classes(self, count: int) -> Transform:
         if not (self.num_classes or count):
-            self._refuse("needs num_classes, since the dataset does not name its classes")
+            self.refuse("needs num_classes, since the dataset does not name its classes")
         return dataclasses.replace(self, num_classes=self.num_classes or count)
 
     def outputs(
@@ -90,11 +90,11 @@ class _Mixing(Random, BatchTransform):
         )
         if not is_class and not is_vector:
             wanted = f"an integer label or a vector of {self.num_classes} for each row"
-            self._refuse(
+            self.refuse(
                 f"needs {wanted}, but the label is {specs.get(keys[1] or '')}, among {list(specs)}"
             )
         if "target" in specs:
-            self._refuse(
+            self.refuse(
                 "adds 'target', which is already a column. For a choice of both kinds of "
                 "mixing, use MixUp(..., cutmix_alpha=1.0) alone."
             )

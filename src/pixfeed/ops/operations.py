@@ -101,7 +101,7 @@ class Operation(OpTransform):
         if self.noise != math.inf:
             checks.number("noise", self.noise, 0)
         if self.noise and not self.ranges:
-            self._refuse("takes noise only with ranges")
+            self.refuse("takes noise only with ranges")
         self._set(
             amount=checks.number("amount", self.amount, low, high),
             p=checks.number("p", self.p, 0, 1),

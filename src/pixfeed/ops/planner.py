@@ -36,6 +36,8 @@ class LayoutChange(Transform):
 class Interpreted(Transform):
     """A transform that may have to run in Python."""
 
+    has_known_output = False  # whether `output` holds for it even then
+
     def run_in_python(
         self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int, scene: Scene | None
     ) -> ImageArrays:
@@ -155,7 +157,8 @@ class Chain:
     def output(self, spec: Spec | None) -> Spec | None:
         """Check the chain. None stands for the result of a user's function, as yet unknown."""
         for compiled, run in self._runs:
-            spec = compiled_output(run, spec) if compiled and spec else None
+            is_known = compiled or all(getattr(it, "has_known_output", False) for it, _ in run)
+            spec = compiled_output(run, spec) if is_known and spec else None
         return spec
 
     @cached_property

@@ -14,7 +14,7 @@ from pixfeed.ops.windows import Size, within_limit
 
 Pair = float | Sequence[float]
 FilterName = Literal[
-    "nearest", "box", "bilinear", "bicubic", "tf_bilinear", "tf_legacy_bilinear",
+    "nearest", "box", "bilinear", "bicubic", "lanczos", "tf_bilinear", "tf_legacy_bilinear",
     "tf_legacy_bicubic",
 ]  # fmt: skip
 ResultDtype = Literal["uint8", "float32"] | None
@@ -24,6 +24,7 @@ FILTERS = {
     "box": Filter.BOX,
     "bilinear": Filter.BILINEAR,
     "bicubic": Filter.BICUBIC,
+    "lanczos": Filter.LANCZOS,
     "tf_bilinear": Filter.TF_BILINEAR,
     "tf_legacy_bilinear": Filter.TF_LEGACY_BILINEAR,
     "tf_legacy_bicubic": Filter.TF_BICUBIC,
@@ -43,9 +44,11 @@ class Interpolating(Geometric):
             checks.choice("dtype", self.dtype, ("uint8", "float32"))
 
     def _check_reduce(self, filter: str, reduce: bool) -> None:
-        is_smooth = filter in ("bilinear", "bicubic", "box", "random") and self.dtype != "float32"
-        if checks.flag("reduce", reduce) and not is_smooth:
-            self._refuse("takes reduce=True only for bytes, and 'bilinear', 'bicubic' or 'box'")
+        is_smooth = filter in ("bilinear", "bicubic", "lanczos", "box", "random")
+        if checks.flag("reduce", reduce) and (not is_smooth or self.dtype == "float32"):
+            self.refuse(
+                "takes reduce=True only for uint8, and 'bilinear', 'bicubic', 'lanczos' or 'box'"
+            )
 
     def _typed(self, spec: Spec) -> Spec:
         self._needs(spec, "uint8", *(() if self.dtype == "uint8" else NUMBERS[1:]))
@@ -86,8 +89,9 @@ class Interpolating(Geometric):
 class Resize(Interpolating):
     """Resize to (height, width), or to an int for the short side.
 
-    "bilinear", "bicubic", "box" and "nearest" match Pillow. "tf_bilinear" matches TensorFlow, and
-    "tf_legacy_bilinear" and "tf_legacy_bicubic" its version 1. Those three do not antialias.
+    "bilinear", "bicubic", "lanczos", "box" and "nearest" match Pillow. "tf_bilinear" matches
+    TensorFlow, and "tf_legacy_bilinear" and "tf_legacy_bicubic" its version 1. Those three do not
+    antialias.
 
     Args:
         size: The short side, or height and width.
@@ -113,7 +117,7 @@ class Resize(Interpolating):
         if self.max_size is not None:
             self._set(max_size=checks.integer("max_size", self.max_size, 1, limits.MAX_SIDE))
             if checks.is_sequence(self.size):
-                self._refuse("takes max_size only if size is the short side")
+                self.refuse("takes max_size only if size is the short side")
         self._set(size=size if checks.is_sequence(self.size) else size[0])
         checks.choice("filter", self.filter, FILTERS)
         self._check_dtype()
@@ -204,7 +208,7 @@ class Downsample(Geometric):
         if not spec.is_fixed:
             return spec
         if spec.shape[0] % self.factor or spec.shape[1] % self.factor:
-            self._refuse(f"has factor={self.factor}, which does not divide the sides of {spec}")
+            self.refuse(f"has factor={self.factor}, which does not divide the sides of {spec}")
         return spec.sized(spec.shape[0] // self.factor, spec.shape[1] // self.factor)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:

@@ -1,5 +1,6 @@
 """Takes masks, boxes and keypoints to where a chain has taken their images' pixels."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,16 +13,16 @@ from pixfeed.kernels.codes import Border, Limits
 from pixfeed.ops.base import Draws
 from pixfeed.ops.instructions import Call, Instruction
 
-_MATRIX = ("yy", "yx", "y0", "xy", "xx", "x0")
+_MATRIX = ("yy", "yx", "y0", "xy", "xx", "x0", "wy", "wx", "w1")
 # One op's map for one image: (y, x) goes to (yy y + yx x + y0, xy y + xx x + x0), in an image of
-# this height and width. A height of 0 marks an op that the image did not reach.
+# this height and width. Perspective divides both by wy y + wx x + w1 + 1. A height of 0 marks an
+# op that the image did not reach.
 STAGE = np.dtype(
     [(name, "f8") for name in _MATRIX]
     + [(name, "i8") for name in ("height", "width", "border")]
     + [(name, "f8") for name in Limits._fields]
     + [("by_centre", "i8")]  # whether a box is dropped once its centre is outside
 )
-_SLACK = 1e-3  # float32 may make a side of one pixel a little less
 
 
 class Route:
@@ -41,24 +42,38 @@ class Route:
                 stage[name] = least
 
 
-def _mapped(stage: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For a row of points in each stage."""
-    yy, yx, y0, xy, xx, x0 = (stage[name][:, None] for name in _MATRIX)
-    return xy * y + xx * x + x0, yy * y + yx * x + y0
+def _matrices(stages: np.ndarray) -> np.ndarray:
+    """The 3 x 3 map of each stage, which acts on (y, x, 1)."""
+    matrices = np.stack([stages[name] for name in _MATRIX], axis=1).reshape(-1, 3, 3)
+    matrices[:, 2, 2] += 1
+    return matrices
 
 
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return np.asarray((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
+def projected(matrix: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where one 3 x 3 map takes some points, or where each of a stack takes its row of points."""
+    rows = matrix if matrix.ndim == 2 else np.moveaxis(matrix, 0, -1)[..., None]
+    down, right, depth = (by_y * y + by_x * x + shift for by_y, by_x, shift in rows)
+    return right / depth, down / depth
 
 
 def _by_row(flat: np.ndarray, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
-    return np.split(flat, np.cumsum([len(row) for row in rows[:-1]], dtype=np.int64))
+    ends = itertools.accumulate(map(len, rows), initial=0)
+    return [flat[start:stop] for start, stop in itertools.pairwise(ends)]
 
 
 class Scene:
-    """The stages that a batch's images have passed so far. `boxes` are their first ones."""
+    """The stages that a batch's images have passed so far.
 
-    def __init__(self, sizes: np.ndarray, boxes: Sequence[np.ndarray] | None = None) -> None:
+    `boxes` are their first ones. `mask` is their first masks with their fill, if a step needs it.
+    """
+
+    def __init__(
+        self,
+        sizes: np.ndarray,
+        boxes: Sequence[np.ndarray] | None = None,
+        mask: tuple[ImageArrays, int] | None = None,
+    ) -> None:
+        self.first_mask = mask
         self.first_sizes, self.sizes, self.first_boxes = sizes, sizes.copy(), boxes
         self.stages = np.zeros((len(sizes), 0), STAGE)
 
@@ -69,18 +84,19 @@ class Scene:
         trace(route.linked.address, self.sizes, *draws, stages)
         self.stages = np.hstack([self.stages, stages])
 
-    def crop(self, boxes: np.ndarray) -> None:
-        """Add a stage for each (top, left, height, width), which keeps boxes by their centres."""
+    def crop(self, boxes: np.ndarray, by_centre: bool = True) -> None:
+        """Add a stage for each (top, left, height, width). It may keep boxes by their centres."""
         stages = np.zeros(len(boxes), STAGE)
         stages["yy"], stages["xx"], stages["border"] = 1, 1, Border.CONSTANT
         stages["y0"], stages["x0"] = -boxes[:, :2].T
         stages["height"], stages["width"] = boxes[:, 2:].T
-        stages["by_centre"] = (boxes[:, 2:] != self.sizes).any(axis=1)
+        stages["by_centre"] = (boxes[:, 2:] != self.sizes).any(axis=1) & by_centre
         self.sizes, self.stages = boxes[:, 2:].copy(), np.hstack([self.stages, stages[:, None]])
 
     def take(self, slots: np.ndarray) -> "Scene":
         boxes = self.first_boxes and [self.first_boxes[slot] for slot in slots]
-        part = Scene(self.first_sizes[slots], boxes)
+        mask = self.first_mask and ([self.first_mask[0][k] for k in slots], self.first_mask[1])
+        part = Scene(self.first_sizes[slots], boxes, mask)
         part.sizes, part.stages = self.sizes[slots], self.stages[slots]
         return part
 
@@ -111,23 +127,14 @@ class Scene:
 
     def boxes(self, rows: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Each row's boxes as they are now, and which of them are kept."""
-        boxes = np.concatenate(rows, dtype=np.float64)
-        kept, in_view = np.ones(len(boxes), bool), np.ones(len(boxes))
-        with np.errstate(invalid="ignore", divide="ignore"):
-            for own, stage in self._reached(rows):
-                x, y = _mapped(stage, boxes[own][:, [0, 2, 0, 2]], boxes[own][:, [1, 1, 3, 3]])
-                whole = np.stack([x.min(1), y.min(1), x.max(1), y.max(1)], axis=1)
-                ends = np.stack([stage["width"], stage["height"]], axis=1)
-                seen, centres = whole.clip(0, np.tile(ends, 2)), (whole[:, :2] + whole[:, 2:]) / 2
-                kept[own] &= ((centres > 0) & (centres < ends)).all(1) | (stage["by_centre"] == 0)
-                in_view[own] *= _areas(seen) / _areas(whole)
-                kept[own] &= (
-                    ((seen[:, 2:] - seen[:, :2]).min(axis=1) >= stage["side"] - _SLACK)
-                    & (_areas(seen) >= stage["area"] - _SLACK)
-                    & (in_view[own] >= stage["share"] * (1 - 1e-6))
-                )
-                boxes[own] = seen
-            kept &= (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= 1 - _SLACK
+        from pixfeed.kernels.images.carrying import move_boxes
+
+        boxes, counts = (
+            np.concatenate(rows, dtype=np.float64),
+            np.array([*map(len, rows)], np.int64),
+        )
+        kept = np.ones(len(boxes), bool)
+        move_boxes(np.ascontiguousarray(self.stages), counts, boxes.reshape(-1), kept)
         return _by_row(boxes.astype(np.float32), rows), _by_row(kept, rows)
 
     def keypoints(self, rows: Sequence[np.ndarray], pairs: Sequence[Any]) -> list[np.ndarray]:
@@ -141,22 +148,27 @@ class Scene:
         for first, second in pairs:
             swapped[[first, second]] = second, first
         for own, stage in self._reached(rows):
-            x, y = _mapped(stage, points[own, :, 0], points[own, :, 1])
+            matrices = _matrices(stage)
+            x, y = projected(matrices, points[own, :, 0], points[own, :, 1])
             width, height = stage["width"][:, None], stage["height"][:, None]
             is_inside = (x >= 0) & (x <= width) & (y >= 0) & (y <= height)
             points[own] = np.stack([x, y, np.where(is_inside, points[own, :, 2], 0)], axis=2)
-            mirrored = own[stage["yy"] * stage["xx"] < stage["yx"] * stage["xy"]]
+            mirrored = own[np.linalg.det(matrices) < 0]
             points[mirrored] = points[mirrored][:, swapped]
         return _by_row(points.astype(np.float32), rows)
+
+    def matrices(self) -> np.ndarray:
+        """Each image's 3 x 3 map from its first pixels to its last."""
+        whole = np.tile(np.eye(3), (len(self.sizes), 1, 1))
+        for stage in self.stages.T:
+            own = np.flatnonzero(stage["height"])
+            whole[own] = _matrices(stage[own]) @ whole[own]
+        return whole
 
     def crops(self) -> np.ndarray:
         """The (top, left, height, width) in each first image around all that its last one shows."""
         y, x = self.sizes[:, :1] * [[0.0, 0, 1, 1]], self.sizes[:, 1:] * [[0.0, 1, 0, 1]]
-        for stage in self.stages.T[::-1]:
-            own = np.flatnonzero(stage["height"])
-            yy, yx, y0, xy, xx, x0 = (stage[name][own, None] for name in _MATRIX)
-            down, right, area = y[own] - y0, x[own] - x0, yy * xx - yx * xy
-            y[own], x[own] = (xx * down - yx * right) / area, (yy * right - xy * down) / area
+        x, y = projected(np.linalg.inv(self.matrices()), x, y)
         return np.stack([y.min(1), x.min(1), np.ptp(y, axis=1), np.ptp(x, axis=1)], axis=1)
 
     def _carry(self, stacks: Any, results: Any, repeats: bool, fill: int) -> None:

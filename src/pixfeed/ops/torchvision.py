@@ -9,15 +9,15 @@ import numpy as np
 from pixfeed.base.errors import ConfigError
 from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Move, MoveKind, Range
-from pixfeed.ops import boxes, color, framing, mixing, policies, resampling, values, windows
+from pixfeed.ops import boxes, color, framing, mixing, policies, resampling, values, warps, windows
 from pixfeed.ops.base import Geometric, Random, Transform
-from pixfeed.ops.choices import Maybe, OneOf
+from pixfeed.ops.choices import Maybe, OneOf, is_for_one_image
 from pixfeed.ops.erasing import RandomErasing
 from pixfeed.ops.instructions import Call, Instruction, Window
 from pixfeed.ops.operations import WARP_FILTERS, Operation, pixel_of
 
 Chain = list[Transform]
-_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic", 4: "box"}
+_PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box"}
 _NOTHING = ("Identity", "ToPureTensor", "ClampBoundingBoxes")
 
 
@@ -81,6 +81,8 @@ class _Porter:
             return [made for inner in step for made in self.chain(inner)]
         if not module.startswith("torchvision."):
             _refuse(step, "it is not one of torchvision's own. Wrap a function in T.Apply")
+        if module.endswith("._presets"):
+            return self.preset(step)
         if name == "Compose":
             return self.chain(step.transforms)
         if self.scale and name in _ON_BYTES:
@@ -94,19 +96,45 @@ class _Porter:
             self.least = (1, 1)
         return made
 
-    def filter(self, step: Any, warps: bool = False) -> Any:
+    def filter(self, step: Any, is_warp: bool = False) -> Any:
         name = str(getattr(step.interpolation, "value", step.interpolation))
         name = _PILLOW_FILTERS.get(int(name), name) if name.isdigit() else name
-        is_plain = not warps and self.is_tensor and not getattr(step, "antialias", True)
+        is_plain = not is_warp and self.is_tensor and not getattr(step, "antialias", True)
         if is_plain and name == "bilinear":
             return "tf_bilinear"
         is_other = (is_plain and name == "bicubic") or (
-            self.is_tensor and name == "nearest" and not warps
+            self.is_tensor and name == "nearest" and not is_warp
         )
         name = name.removesuffix("-exact")
-        if is_other or name not in ("nearest", "bilinear", "bicubic", *["box"] * (not warps)):
+        known = ("nearest", "bilinear", "bicubic") if is_warp else _PILLOW_FILTERS.values()
+        if is_other or name not in known:
             _refuse(step, f"pixfeed lacks the filter {name!r}" + " of tensors" * self.is_tensor)
         return name
+
+    def preset(self, step: Any) -> Chain:
+        """What `weights.transforms()` returns."""
+        kind, chain = type(step).__name__, Chain()
+        if kind not in ("ImageClassification", "SemanticSegmentation", "ObjectDetection"):
+            _refuse(step, "it is not for single images")
+        if size := getattr(step, "resize_size", None):
+            chain.append(resampling.Resize(size[0] if len(size) == 1 else size, self.filter(step)))
+            self.least = size[0], size[-1]
+        if size := getattr(step, "crop_size", None):
+            chain += self._middle((size[0], size[-1]))
+        self.is_tensor, self.scale = True, 1
+        has_mean = hasattr(step, "mean")
+        return [*chain, values.Normalize(step.mean, step.std) if has_mean else values.ToFloat()]
+
+    def perspective(self, step: Any) -> Transform:
+        if self.filter(step, True) != "bilinear" or len(set(_fill(step))) > 1:
+            _refuse(step, "pixfeed's is bilinear, with one fill for all channels")
+        return warps.RandomPerspective(step.distortion_scale, step.p, _fill(step)[0])
+
+    def noise(self, step: Any) -> Transform:
+        white = self.scale or 1  # floats that were not scaled get their noise as it is
+        if white != 1 and step.clip:
+            _refuse(step, "it would clip floats from 0 to 255 at 1")
+        return color.GaussianNoise(step.mean / white, step.sigma / white, step.clip)
 
     def resize(self, step: Any) -> Transform:
         if step.size is None:
@@ -126,9 +154,9 @@ class _Porter:
         is_small, self.least = np.less(self.least, size).any(), (size[0], size[1])
         return bool(is_small)
 
-    def center_crop(self, step: Any) -> Chain:
-        pad = [framing.PadTo(step.size, position="center")] * self._may_be_small(step.size)
-        return [*pad, windows.CenterCrop(step.size)]
+    def _middle(self, size: Sequence[int]) -> Chain:
+        pad = [framing.PadTo(size, position="center")] if self._may_be_small(size) else []
+        return [*pad, windows.CenterCrop(size)]
 
     def random_crop(self, step: Any) -> Chain:
         padding: Any = np.ravel(step.padding or 0).tolist()
@@ -168,7 +196,13 @@ class _Porter:
         return []
 
     def to_dtype(self, step: Any) -> Chain:
-        name, scales = str(step.dtype).removeprefix("torch."), getattr(step, "scale", True)
+        dtype = step.dtype
+        if isinstance(dtype, dict):  # by the kind of tensor. Masks and boxes keep their own dtypes
+            kinds = {getattr(kind, "__name__", kind): it for kind, it in dtype.items()}
+            dtype = next((kinds[k] for k in ("Image", "Tensor", "others") if k in kinds), None)
+            if dtype is None:
+                return []
+        name, scales = str(dtype).removeprefix("torch."), getattr(step, "scale", True)
         if name not in ("uint8", "float32"):
             _refuse(step, f"its dtype is {name}. Use float32, and T.Cast after all the rest")
         if not self.is_tensor or (name == "uint8") != bool(self.scale):
@@ -234,7 +268,7 @@ Port = Callable[[_Porter, Any], Transform | Chain]
 _PORTS: dict[str, Port] = {
     "Resize": _Porter.resize,
     "RandomResizedCrop": _Porter.resized_crop,
-    "CenterCrop": _Porter.center_crop,
+    "CenterCrop": lambda p, s: p._middle(s.size),
     "RandomCrop": _Porter.random_crop,
     "Pad": lambda _, s: windows.Pad(s.padding, s.padding_mode, _fill(s)),
     "RandomHorizontalFlip": lambda _, s: windows.RandomFlip(s.p),
@@ -251,6 +285,12 @@ _PORTS: dict[str, Port] = {
     "RandomZoomOut": lambda _, s: framing.RandomZoomOut(_fill(s), s.side_range, s.p),
     "RandomIoUCrop": lambda _, s: boxes.RandomIoUCrop(
         s.min_scale, s.max_scale, s.min_aspect_ratio, s.max_aspect_ratio, s.options, s.trials
+    ),
+    "RandomPerspective": _Porter.perspective,
+    "GaussianBlur": _Porter.blur,
+    "GaussianNoise": _Porter.noise,
+    "ConvertBoundingBoxFormat": lambda _, s: boxes.BoxFormat(
+        getattr(s.format, "name", s.format).lower()
     ),
     "SanitizeBoundingBoxes": lambda _, s: boxes.DropBoxes(s.min_size, s.min_area),
     **dict.fromkeys(("ToTensor", "PILToTensor", "ToImage"), _Porter.to_tensor),
@@ -271,7 +311,6 @@ _ON_BYTES: dict[str, Port] = {
     ),
     "Grayscale": lambda _, s: color.Grayscale(s.num_output_channels),
     "RandomGrayscale": lambda _, s: Maybe(s.p, color.Grayscale()),
-    "GaussianBlur": _Porter.blur,
     "RandomSolarize": lambda _, s: Maybe(s.p, color.Solarize(s.threshold)),
     "RandomInvert": lambda _, s: Operation("invert", p=s.p),
     "RandomPosterize": lambda _, s: Operation("posterize", s.bits, p=s.p),
@@ -302,7 +341,10 @@ def from_torchvision(transform: Any) -> list[Transform]:
     """
     porter = _Porter()
     chain = porter.chain(transform)
-    is_mixing = [isinstance(step, mixing.MixUp | mixing.CutMix) for step in chain]
+    # The format of the boxes does not change where torchvision moves them, so it can come last.
+    formats = [step for step in chain if isinstance(step, boxes.BoxFormat)]
+    chain = [step for step in chain if step not in formats]
+    is_mixing = [not is_for_one_image(step) for step in chain]
     if porter.is_tensor:
         chain.insert([*is_mixing, True].index(True), values.ChannelsFirst())
-    return chain
+    return [*chain, *(step for step in formats[-1:] if step.format != "xyxy")]

@@ -38,7 +38,9 @@ def stack_if_alike(items: list[np.ndarray], planar: bool = False) -> ImageArrays
     return np.stack(items) if all(item.shape == first.shape for item in items) else items
 
 
-class _Calling(Transform):
+class Calling(Transform):
+    """A transform that calls a function of the user's, with a generator if that takes one."""
+
     fn: Callable[..., Any]
 
     def __post_init__(self) -> None:
@@ -101,7 +103,7 @@ class _Calling(Transform):
     def _name(self) -> str:
         return f"{type(self).__name__}({getattr(self.fn, '__name__', self.fn)})"
 
-    def _array(self, result: Any, slot: int) -> np.ndarray:
+    def checked_array(self, result: Any, slot: int) -> np.ndarray:
         array = np.asarray(result)
         is_numbers_or_text = array.dtype != object or all(isinstance(v, str) for v in array.flat)
         if not is_numbers_or_text or (array.ndim >= 2 and array.size == 0):
@@ -111,7 +113,7 @@ class _Calling(Transform):
 
 
 @dataclass(frozen=True)
-class Apply(_Calling, Interpreted):
+class Apply(Calling, Interpreted):
     """Call `fn(image)` on each image, or on each value of another `column`. It holds the GIL.
 
     If `fn` takes a second argument, or one named `rng`, that is a seeded NumPy generator.
@@ -130,7 +132,7 @@ class Apply(_Calling, Interpreted):
             return as_lists([self._call(row, draws, k, salt) for k, row in enumerate(images)])
         results, planar = [], bool(spec and spec.planar)
         for slot, image in enumerate(images):
-            result = self._array(self._call(image, draws, slot, salt, planar), slot)
+            result = self.checked_array(self._call(image, draws, slot, salt, planar), slot)
             results.append(result[..., None] if result.ndim == 2 and image.ndim == 3 else result)
         return stack_if_alike(results, planar)
 
@@ -181,6 +183,11 @@ def chain_of(name: str, transforms: Any) -> tuple[Transform, ...]:
     raise ConfigError(f"{name} takes pixfeed transforms, not {transforms!r}.{hint}")
 
 
+def _are_mixed_images(values: Any) -> bool:
+    is_arrays = isinstance(values, list) and all(isinstance(it, np.ndarray) for it in values)
+    return is_arrays and len({it.shape for it in values}) > 1 and values[0].ndim > 1
+
+
 class BatchTransform(Transform):
     """Depends on the whole batch, so it works only in a Loader."""
 
@@ -203,10 +210,11 @@ class BatchTransform(Transform):
 
 
 @dataclass(frozen=True)
-class ApplyBatch(_Calling, BatchTransform):
+class ApplyBatch(Calling, BatchTransform):
     """Call `fn(images)` on each batch's image array, with a generator as for `Apply`.
 
-    With `columns=True`, `fn` takes and returns the dict of all columns instead.
+    With `columns=True`, `fn` takes and returns the dict of all columns instead. Images of mixed
+    sizes come as a list, and may be returned as one.
 
     Args:
         fn: The function.
@@ -224,7 +232,7 @@ class ApplyBatch(_Calling, BatchTransform):
     def __post_init__(self) -> None:
         super().__post_init__()
         if checks.flag("columns", self.columns) and torch_steps.is_v2(self.fn):
-            self._refuse("gives torchvision's transforms the images alone: leave out columns=True")
+            self.refuse("gives torchvision's transforms the images alone: leave out columns=True")
         self._set(drop=(self.drop,) if isinstance(self.drop, str) else tuple(self.drop))
 
     def outputs(
@@ -243,8 +251,9 @@ class ApplyBatch(_Calling, BatchTransform):
         made = {name: value for name, value in made.items() if name not in self.drop}
         for name in (name for name, value in made.items() if value is None and self.columns):
             raise SlotError(0, f"{self._name} gave None for {name!r}; to drop it, pass drop=")
-        lists = {k: as_lists(v) for k, v in made.items() if isinstance(batch.get(k), Lists)}
-        made = {name: lists.get(name) or self._array(value, 0) for name, value in made.items()}
+        lists: Batch = {k: as_lists(v) for k, v in made.items() if isinstance(batch.get(k), Lists)}
+        lists |= {k: v for k, v in made.items() if k not in lists and _are_mixed_images(v)}
+        made = {k: lists.get(k) or self.checked_array(value, 0) for k, value in made.items()}
         for name, value in made.items():
             shape = (len(value),) if name in lists else value.shape
             if shape[:1] != (len(draws.counters),):

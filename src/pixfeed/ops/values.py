@@ -41,10 +41,10 @@ def back_from_float32(spec: Spec) -> list[Instruction]:
     return [Call(values.to_uint16, values.to_uint16.params())] if spec.dtype == np.uint16 else []
 
 
-def _to_unit(spec: Spec) -> float:
+def white_of(spec: Spec) -> int:
     if spec.dtype.name == "uint16":
-        return 1 / 65535
-    return 1 / 255 if spec.dtype.name == "uint8" or spec.is_0_to_255 else 1.0
+        return 65535
+    return 255 if spec.dtype.name == "uint8" or spec.is_0_to_255 else 1
 
 
 class _Numeric(AlsoForSecondImages):
@@ -57,7 +57,7 @@ class _Numeric(AlsoForSecondImages):
     def output(self, spec: Spec) -> Spec:
         self._needs(spec, *NUMBERS)
         if isinstance(self, Scaling) and self.assumes_white_is_one and spec.dtype.kind == "i":
-            self._refuse(
+            self.refuse(
                 f"cannot tell the scale of {spec}. Say which value is white with "
                 "T.ToFloat(max_value=...), or keep the values with T.Cast('float32')."
             )
@@ -88,7 +88,7 @@ class ToFloat(_Numeric, Scaling):
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         calls, source = as_float32(spec)
-        scale = _to_unit(spec) if self.max_value is None else 1 / self.max_value
+        scale = 1 / white_of(spec) if self.max_value is None else 1 / self.max_value
         return [*calls, Convert(source, Dtype.FLOAT32, scale)]
 
 
@@ -105,7 +105,7 @@ class ToBytes(_Numeric, Scaling):
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         calls, source = as_float32(spec)
-        convert = Convert(source, Dtype.UINT8, _to_unit(spec), std=(1 / 255.5,))
+        convert = Convert(source, Dtype.UINT8, 1 / white_of(spec), std=(1 / 255.5,))
         return [] if source == Dtype.UINT8 else [*calls, convert]
 
 
@@ -145,13 +145,13 @@ class Normalize(_Numeric, Scaling):
     def output(self, spec: Spec) -> Spec:
         count = max(np.size(self.mean), np.size(self.std))
         if count not in (1, spec.channels):
-            self._refuse(f"has {count} values in mean or std, but the images are {spec}")
+            self.refuse(f"has {count} values in mean or std, but the images are {spec}")
         return super().output(spec)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         calls, source = as_float32(spec)
         mean, std = (tuple(np.resize(v, spec.channels).tolist()) for v in (self.mean, self.std))
-        return [*calls, Convert(source, Dtype.FLOAT32, _to_unit(spec), mean, std, spec.planar)]
+        return [*calls, Convert(source, Dtype.FLOAT32, 1 / white_of(spec), mean, std, spec.planar)]
 
 
 @dataclass(frozen=True)
@@ -227,7 +227,7 @@ class Cast(_Numeric):
     def output(self, spec: Spec) -> Spec:
         if spec.dtype.name == self.dtype:
             return spec
-        levels = self.dtype != "uint8" and _to_unit(spec) == 1 / 255
+        levels = self.dtype != "uint8" and white_of(spec) == 255
         return super().output(spec).replace(dtype=self.dtype, is_0_to_255=levels)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
@@ -254,7 +254,7 @@ class ToRGB(Transform):
 
     def output(self, spec: Spec) -> Spec:
         if spec.channels > 4:
-            self._refuse(f"needs at most 4 channels, but the images are {spec}")
+            self.refuse(f"needs at most 4 channels, but the images are {spec}")
         return spec.replace(shape=(*spec.shape[:2], 3))
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:

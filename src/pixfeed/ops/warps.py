@@ -1,17 +1,18 @@
-"""Affine warps."""
+"""Affine and perspective warps, and quarter turns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Border, Dtype, Range
-from pixfeed.ops.base import Random
+from pixfeed.ops.base import Geometric, Random
 from pixfeed.ops.instructions import Call, Instruction, Warp
 from pixfeed.ops.resampling import Interpolating, Pair, ResultDtype
 from pixfeed.ops.values import as_float32, back_from_float32
+from pixfeed.ops.windows import Size, within_limit
 
 Fill = Literal["edge"] | float
 
@@ -25,6 +26,7 @@ class _Parts(NamedTuple):
     shear: Range = (0, 0)
     row_zoom: Range = (1, 1)
     column_zoom: Range = (1, 1)
+    scale: Range = (1, 1)
 
 
 class _Shift(NamedTuple):
@@ -71,12 +73,13 @@ class _Warp(Interpolating):
 
     def output(self, spec: Spec) -> Spec:
         if spec.dtype.name == "uint8" and self.fill != "edge" and self.fill not in range(256):
-            self._refuse(f"has fill={self.fill}, which uint8 cannot hold")
+            self.refuse(f"has fill={self.fill}, which uint8 cannot hold")
         return self._typed(spec)
 
     def _warp(
-        self, spec: Spec, salt: int, parts: _Parts, relative: bool = False, spline: bool = False
+        self, spec: Spec, salt: int, parts: _Parts, spline: bool = False, **fields: Any
     ) -> list[Instruction]:
+        """`fields` are further ones of the kernel's record."""
         from pixfeed.kernels.images import warp
 
         calls, source = as_float32(spec)
@@ -87,15 +90,15 @@ class _Warp(Interpolating):
             fill=0 if isinstance(self.fill, str) else self.fill,
             has_center=self.center is not None,
             center=checks.pair("center", self.center or 0),
-            relative=relative,
             **parts._asdict(),
+            **fields,
         )
         bilinear = warp.warp_bytes if source == Dtype.UINT8 else warp.warp
         plain = Call(warp.warp_spline if spline else bilinear, params, salt)
-        draws = any(low != high for low, high in parts)
+        draws = any(low != high for low, high in parts) or params.perspective or params.distortion
         return [
             *calls,
-            Warp(plain, draws, takes_flip=not spline),
+            Warp(plain, bool(draws), takes_flip=not spline),
             *back_from_float32(self._typed(spec)),
         ]
 
@@ -165,8 +168,11 @@ class RandomAffine(Random, _Warp):
         fill: The value of new pixels.
         center: The point that stays in place.
         dtype: The type of the result.
+        scale: The range of one further factor for both axes, which keeps objects' proportions.
+        size: The result's side, or height and width, if not the image's. The two share a centre.
+        perspective: The most that the depth changes from one pixel to the next, as in YOLO.
 
-    >>> augmented = ds.map(T.RandomAffine(degrees=15))
+    >>> augmented = ds.map(T.RandomAffine(degrees=15, scale=(0.5, 1.5)))
     """
 
     degrees: float = 0
@@ -176,15 +182,28 @@ class RandomAffine(Random, _Warp):
     fill: Fill = "edge"
     center: Sequence[float] | None = None
     dtype: ResultDtype = None
+    _: KW_ONLY
+    scale: Pair = 1
+    size: Size | None = None
+    perspective: float = 0
 
     def __post_init__(self) -> None:
         self._set(
+            scale=checks.interval("scale", self.scale, 0.001, 1000),
+            size=None if self.size is None else checks.size("size", self.size),
+            perspective=checks.number("perspective", self.perspective, 0, 0.1),
             degrees=checks.number("degrees", self.degrees, 0, 360),
             translate=_checked_shift(self.translate),
             zoom=checks.number_pair("zoom", self.zoom, 0, 0.999),
             shear=checks.number("shear", self.shear, 0, 90),
         )
         self._check_warp()
+
+    def output(self, spec: Spec) -> Spec:
+        spec = super().output(spec)
+        return (
+            within_limit(self, spec.sized(*checks.size("size", self.size))) if self.size else spec
+        )
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         shift, zoom = checks.pair("translate", self.translate), checks.pair("zoom", self.zoom)
@@ -195,8 +214,57 @@ class RandomAffine(Random, _Warp):
             shear=_around(0, self.shear),
             row_zoom=_around(1, zoom[0]),
             column_zoom=_around(1, zoom[1]),
+            scale=checks.pair("scale", self.scale),
         )
-        return self._warp(spec, salt, parts, relative=True)
+        height, width = checks.pair("size", self.size or 0)
+        more: dict[str, Any] = {"height": height, "width": width, "perspective": self.perspective}
+        return self._warp(spec, salt, parts, relative=True, **more)
+
+
+@dataclass(frozen=True)
+class RandomPerspective(Random, _Warp):
+    """Move the image's four corners inwards by random amounts, as torchvision does.
+
+    Args:
+        distortion_scale: The furthest that a corner moves, as a share of half the side.
+        p: The probability that it acts.
+        fill: The value of new pixels, or "edge".
+        dtype: The type of the result.
+
+    >>> augmented = ds.map(T.RandomPerspective(0.3))
+    """
+
+    distortion_scale: float = 0.5
+    p: float = 0.5
+    fill: Fill = 0
+    dtype: ResultDtype = None
+    center = None
+
+    def __post_init__(self) -> None:
+        self._set(
+            distortion_scale=checks.number("distortion_scale", self.distortion_scale, 0, 1),
+            p=checks.number("p", self.p, 0, 1),
+        )
+        self._check_warp()
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        return self._warp(spec, salt, _Parts(), distortion=self.distortion_scale, chance=self.p)
+
+
+@dataclass(frozen=True)
+class RandomRotate90(Random, Geometric):
+    """Turn by 0, 90, 180 or 270 degrees, each as likely. It takes any dtype.
+
+    >>> augmented = ds.map(T.RandomRotate90())
+    """
+
+    def output(self, spec: Spec) -> Spec:
+        return spec if spec.shape[0] == spec.shape[1] else spec.sized(None, None)
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        from pixfeed.kernels.images.quarter_turns import quarter_turn
+
+        return [Call(quarter_turn, quarter_turn.params(), salt)]
 
 
 @dataclass(frozen=True)

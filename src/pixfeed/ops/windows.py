@@ -8,11 +8,16 @@ import numpy as np
 
 from pixfeed.base import checks, limits
 from pixfeed.base.errors import ConfigError
+from pixfeed.base.memory import Workspace
+from pixfeed.data.image_refs import ImageArrays
 from pixfeed.data.roles import Role, name_of, with_roles_call
 from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Border, Move, MoveKind
-from pixfeed.ops.base import Geometric, Random, Transform
+from pixfeed.ops.base import Draws, Geometric, Random, Transform
 from pixfeed.ops.instructions import Call, Instruction, Window
+from pixfeed.ops.mask_crops import crops_with_several_classes
+from pixfeed.ops.planner import Chain, Interpreted
+from pixfeed.ops.scenes import Scene
 
 Size = int | Sequence[int]
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap", "minimum"]
@@ -28,7 +33,7 @@ _BORDERS = {
 
 def within_limit(transform: Transform, spec: Spec) -> Spec:
     if spec.is_fixed and spec.shape[0] * spec.shape[1] > limits.MAX_PIXELS:
-        transform._refuse(f"would make {spec} images, past {limits.MAX_PIXELS:,} pixels")
+        transform.refuse(f"would make {spec} images, past {limits.MAX_PIXELS:,} pixels")
     return spec
 
 
@@ -39,11 +44,11 @@ def fill_values(fill: float | Sequence[float]) -> tuple[float, ...]:
 def fill_pixel(transform: Transform, fill: float | Sequence[float], spec: Spec) -> bytes:
     values = np.ravel(fill)
     if len(values) not in (1, spec.channels):
-        transform._refuse(f"has {len(values)} values in fill, but the images are {spec}")
+        transform.refuse(f"has {len(values)} values in fill, but the images are {spec}")
     with np.errstate(invalid="ignore"):
         pixel = np.resize(values, spec.channels).astype(spec.dtype)
     if spec.dtype.kind in "iub" and (pixel != values).any():
-        transform._refuse(f"has fill={fill}, which {spec.dtype} cannot hold")
+        transform.refuse(f"has fill={fill}, which {spec.dtype} cannot hold")
     return pixel.tobytes()
 
 
@@ -58,7 +63,7 @@ def _cropped(transform: Transform, spec: Spec, size: Size, corner: Size = 0) -> 
     (height, width), (top, left) = checks.pair("size", size), checks.pair("corner", corner)
     if spec.is_fixed and (top + height > spec.shape[0] or left + width > spec.shape[1]):
         where = f" at ({top}, {left})" if top or left else ""
-        transform._refuse(
+        transform.refuse(
             f"wants {height} x {width}{where}, but the image is smaller than the crop: "
             f"{spec.shape[0]} x {spec.shape[1]}. Pad or Resize it first."
         )
@@ -76,7 +81,7 @@ class _Padding(Geometric):
         return not repeats or name_of(role) not in ("boxes", "keypoints", "instance_masks")
 
     def refuse_role(self, column: str, role: Role) -> NoReturn:
-        self._refuse(
+        self.refuse(
             f"cannot carry {column!r} with mode={self.mode!r}, since the border would show copies "
             "of objects with no annotation. Use mode='constant' or mode='edge'."
         )
@@ -214,7 +219,7 @@ class CenterSquare(Geometric):
 
 
 @dataclass(frozen=True)
-class RandomCrop(Random, _Padding):
+class RandomCrop(Random, _Padding, Interpreted):
     """Pad as `Pad` does, then keep a rectangle at a uniformly drawn position.
 
     Args:
@@ -223,6 +228,8 @@ class RandomCrop(Random, _Padding):
         mode: How the new pixels are made.
         fill: The value of new pixels.
         max_size: Draws each side too, from `size` to this, but never past the image's own.
+        max_class_share: Tries up to 10 times for a crop in which no class of the mask has more
+            than this share of the labelled pixels. It is mmsegmentation's `cat_max_ratio`.
 
     >>> print(ds.map(T.RandomCrop(32, padding=4)).columns["image"])
     uint8[32, 32, 3]
@@ -234,6 +241,8 @@ class RandomCrop(Random, _Padding):
     mode: PadMode = "constant"
     fill: float | Sequence[float] = 0
     max_size: Size | None = None
+    max_class_share: float | None = None
+    has_known_output = True
 
     def __post_init__(self) -> None:
         pad = self._pad()
@@ -242,6 +251,32 @@ class RandomCrop(Random, _Padding):
             self._set(max_size=checks.size("max_size", self.max_size))
             if np.less(self.max_size, self.size).any():
                 raise ConfigError(f"max_size={self.max_size} is less than size={self.size}")
+        if self.max_class_share is not None:
+            self._set(max_class_share=checks.positive("max_class_share", self.max_class_share, 1))
+            if self.max_size is not None:
+                self.refuse("takes max_size or max_class_share, but not both")
+
+    @property
+    def needs_mask(self) -> bool:
+        return self.max_class_share is not None
+
+    @property
+    def is_compiled(self) -> bool:
+        """To look at the mask as it is by then, the chain must pause here."""
+        return not self.needs_mask
+
+    def run_in_python(
+        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int, scene: Scene | None
+    ) -> ImageArrays:
+        assert scene is not None and self.max_class_share is not None
+        if any(_margins(self.padding)):
+            images = Chain(((self._pad(), salt),)).run(images, spec, draws, Workspace(), scene)
+        height, width = size = checks.size("size", self.size)
+        corners = crops_with_several_classes(scene, size, self.max_class_share, draws, salt)
+        scene.crop(np.array([(*corner, *size) for corner in corners]), by_centre=False)
+        channels = (slice(None),) if spec and spec.planar else ()
+        places = [(*channels, slice(y, y + height), slice(x, x + width)) for y, x in corners]
+        return np.stack([image[place] for image, place in zip(images, places, strict=True)])
 
     def _pad(self) -> Pad:
         return Pad(self.padding, self.mode, self.fill)
@@ -285,7 +320,7 @@ class RandomFlip(Random, Geometric):
         return role != "keypoints" or self.p == 0
 
     def refuse_role(self, column: str, role: Role) -> NoReturn:
-        self._refuse(
+        self.refuse(
             f"cannot carry {column!r} without knowing which keypoints change places in a mirror, "
             f"such as the two eyes. List the pairs by number before map(), as in "
             f"{with_roles_call(column, 'pf.Keypoints(flip=[(0, 1)])')}, or pass flip=[] if none do."

@@ -3,20 +3,22 @@
 import contextlib
 import dataclasses
 import json
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pixfeed.base import checks, urls
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.files import PathLike, writing
 from pixfeed.base.progress import Advance, progress
 from pixfeed.dataset import access, lookalikes, repeats
-from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.encoding import Codec, Encoder, as_records
 from pixfeed.dataset.nodes import streamed_leaf
 from pixfeed.dataset.plan_names import plan_name
 from pixfeed.ops.framing import Fit
+from pixfeed.packing.batches import spooled
 from pixfeed.packing.engines import check_engine, run_all
 from pixfeed.packing.targets import Bucket, Folder
 from pixfeed.store.writing import MANIFEST, Json, ShardWriter, describe, file_entry
@@ -69,8 +71,24 @@ def _shrinking(ds: Dataset, max_side: int) -> tuple[Dataset, int | None]:
     return (ds.map(Fit(max_side, "bicubic", enlarge=False)), None) if ds.roles else (ds, max_side)
 
 
+@contextlib.contextmanager
+def _as_dataset(batches: Any, path: PathLike, overwrite: bool) -> Iterator[Dataset]:
+    """Batches wait in files beside a local path, which is checked first, as they cost to make."""
+    if not isinstance(batches, Iterable) or isinstance(batches, Mapping | str):
+        raise ConfigError(f"ds must be a dataset, or an iterable of batches, not {batches!r:.80}")
+    parent = None
+    with writing(urls.redact(path)):
+        if not urls.is_url(path):
+            target = Folder(path, plan="")
+            target.replaceable_files(overwrite)
+            (parent := target.path.parent).mkdir(parents=True, exist_ok=True)
+        waiting = tempfile.TemporaryDirectory(".batches", ".", parent, ignore_cleanup_errors=True)
+    with waiting as folder:
+        yield spooled(batches, Path(folder))
+
+
 def pack(
-    ds: Dataset,
+    ds: Dataset | Iterable[Mapping[str, Any]],
     path: PathLike,
     *,
     codec: Codec = "auto",
@@ -86,10 +104,10 @@ def pack(
 ) -> None:
     """Write a dataset, transforms applied, to a folder or URL that `load` opens.
 
-    An interrupted run resumes when it is called again.
+    An interrupted run on a dataset resumes when it is called again.
 
     Args:
-        ds: A dataset.
+        ds: A dataset, or any iterable of batches, each a dict of arrays, tensors or lists.
         path: Where to write.
         codec: How images are stored. "auto" loses nothing. "coefficients" is the fastest to
             read, and has exactly the pixels of JPEG files unless `max_side` or `quality` is given.
@@ -108,7 +126,16 @@ def pack(
     >>> len(pf.load("pets.pack"))
     8
     """
-    (ds,) = dataset_list("ds", [ds])
+    check_engine(engine)
+    checks.choice("codec", codec, get_args(Codec))
+    records = checks.choice("format", format, ("store", "tfrecord")) == "tfrecord"
+    if not isinstance(ds, Dataset):
+        with _as_dataset(ds, path, overwrite) as rows:
+            return pack(
+                rows, path, codec=codec, max_side=max_side, quality=quality, engine=engine,
+                format=format, shard_rows=shard_rows, shuffle=shuffle, seed=seed,
+                overwrite=overwrite, storage_options=storage_options,
+            )  # fmt: skip
     if checks.flag("shuffle", shuffle):
         if leaf := streamed_leaf(ds.node):
             leaf.refuse_scattered(ds.node, "shuffle=True", "Raise the limit, or pack a local copy")
@@ -117,8 +144,6 @@ def pack(
     ds = derived(ds, *repeats.recorded(ds.node, ds.schema))
     spare = ds.schema.spare
     ds = derived(ds, ds.node, ds.schema.showing(spare))
-    check_engine(engine)
-    records = checks.choice("format", format, ("store", "tfrecord")) == "tfrecord"
     if ds.node.redraws:
         raise ConfigError(
             "ds has random transforms with no seed, and a pack would freeze one epoch's draws. "
@@ -151,3 +176,4 @@ def pack(
             spare=spare,
         )
         target.publish({MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n"})
+    return None

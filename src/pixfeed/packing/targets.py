@@ -51,17 +51,22 @@ class Folder:
         self._replaced = self.path.with_name(f".{self.path.name}.replaced")
         self._is_source = False  # whether the new pack is read from the one that it replaces
 
+    def replaceable_files(self, overwrite: bool) -> set[str]:
+        """Those of a pack that is already there. Raises ConfigError if the path is taken."""
+        if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
+            return set()
+        _refuse_to_replace(self.path, old := _old_files(self.path), overwrite)
+        return old
+
     @contextlib.contextmanager
     def opened(self, overwrite: bool, sources: Sequence[Stamp]) -> Iterator[None]:
         """`sources` are the files that the new pack is made from."""
         with contextlib.ExitStack() as after, files.locked(self.path) as lock:
             after.callback(self._drop_lock, lock)
             self._clear_replaced()
-            if self.path.exists() and not (self.path.is_dir() and not any(self.path.iterdir())):
-                old = _old_files(self.path)
+            if old := self.replaceable_files(overwrite):
                 read = {Path(stamp.path).resolve() for stamp in sources}
                 self._is_source = any(self.path / name in read for name in old)
-                _refuse_to_replace(self.path, old, overwrite)
             if not (self.work / f".{self.plan}").exists():
                 shutil.rmtree(self.work, ignore_errors=True)
                 (self.work / f".{self.plan}").mkdir(parents=True)

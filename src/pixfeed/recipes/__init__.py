@@ -11,6 +11,7 @@ from pixfeed.recipes import (
     timm,
     uncertainty,
     vtab,
+    yolo,
 )
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "timm",
     "uncertainty",
     "vtab",
+    "yolo",
 ]

@@ -12,7 +12,7 @@ MEAN, STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.2757
 
 
 def transforms(
-    size: int = 224,
+    size: int | Sequence[int] = 224,
     is_training: bool = False,
     *,
     mean: float | Sequence[float] = MEAN,
@@ -23,19 +23,26 @@ def transforms(
     """Normalised float32 images, channels first. Training crops a little, and never flips.
 
     Args:
-        size: The side.
+        size: The side, or height and width.
         is_training: Whether to draw the crop.
         mean: For each channel, or one for all.
         std: Likewise.
         resize_mode: "shortest" crops the middle, "squash" keeps all, and "longest" pads.
-        interpolation: A filter's name.
+        interpolation: A filter's name. "random" is bicubic, as in OpenCLIP.
 
     >>> print(ds.map(pf.recipes.clip.transforms(16)).columns["image"])
     float32[3, 16, 16]
     """
+    height, width = size = checks.size("size", size)
+    interpolation = "bicubic" if interpolation == "random" else interpolation
+    cover = (
+        T.Resize(height, interpolation)
+        if height == width
+        else T.Fit(size, interpolation, cover=True)
+    )
     modes: dict[str, list[T.Transform]] = {
-        "shortest": [T.Resize(size, interpolation), T.CenterCrop(size)],
-        "squash": [T.Resize((size, size), interpolation)],
+        "shortest": [cover, T.CenterCrop(size)],
+        "squash": [T.Resize(size, interpolation)],
         "longest": [T.PadTo(size, letterbox=True, filter=interpolation)],
     }
     chain = modes[checks.choice("resize_mode", resize_mode, modes)]

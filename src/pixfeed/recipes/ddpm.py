@@ -10,6 +10,7 @@ from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.files import PathLike
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.sampled import Sampled, mix
+from pixfeed.store.writing import MANIFEST
 
 __all__ = ["AUGMENTATION", "load", "mixed"]
 
@@ -36,11 +37,16 @@ def load(data_dir: PathLike | None = None) -> Dataset:
     """The synthetic images and their labels, mapped in place.
 
     `data_dir` is the folder cifar10_ddpm_serialized or its parent; or an .npz file (any part of a
-    set brings all its parts), or a folder with one such set.
+    set brings all its parts), or a folder with one such set; or a store that `pf.pack` wrote.
     """
     path = Path(data_dir or ".").expanduser()
     if path.suffix == ".bin":
         data_dir = path = path.parent
+    if data_dir is not None and (path / MANIFEST).is_file():
+        ds = loading.load(path).select("image", "label")
+        if (spec := ds.columns["image"]) is None or spec.planar or spec.dtype != "uint8":
+            raise DataError(f"{path} has images of {spec}. Pack them as uint8, channels last.")
+        return ds
     has_raw = any(path.glob("cifar_ddpm_*.bin")) or (path / "cifar10_ddpm_serialized").is_dir()
     if data_dir is not None and not has_raw and (parts := _parts(path)):
         return loading.load(parts).select("image", "label")

@@ -15,6 +15,7 @@ u8: Any = np.uint8
 u16: Any = np.uint16
 u32: Any = np.uint32
 u64: Any = np.uint64
+i8: Any = np.int8
 i16: Any = np.int16
 i32: Any = np.int32
 i64: Any = np.int64

@@ -43,6 +43,7 @@ class Step(NamedTuple):
     salt: int = 0
     arms: tuple[Arm, ...] = ()
     in_place: bool = False
+    tilt: Code = None  # where the kernel is an op's geometry
 
 
 class Linked(NamedTuple):

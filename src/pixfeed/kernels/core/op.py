@@ -73,18 +73,20 @@ class Op:
         geometry: Any = None,
         reduced: Any = None,
         in_place: bool = False,
+        tilt: Any = None,
     ) -> None:
-        self.in_place = in_place
+        self.name, self.in_place = function.__name__, in_place
         self.params, self.dtypes, self.channels, self.draws = params, dtypes, channels, draws
         kind = type_of(params)
         self.kernel = Kernel(function, _op_signature(kind))
         self.footprint = Kernel(footprint, _size_signature(BOX, kind)) if footprint else None
         self.geometry = Kernel(geometry, _size_signature(_GEOMETRY, kind)) if geometry else None
+        self.tilt = Kernel(tilt, _size_signature(_GEOMETRY, kind)) if tilt else None
         self.reduction = Kernel(reduced[0], _size_signature(types.int64, kind)) if reduced else None
         self.reduced = Kernel(reduced[1], _op_signature(kind)) if reduced else None
 
     def __repr__(self) -> str:
-        return f"Op({self.kernel.function.__name__})"
+        return f"Op({self.name})"
 
 
 def op(
@@ -96,6 +98,7 @@ def op(
     geometry: Any = None,
     reduced: tuple[Any, Any] | None = None,
     in_place: bool = False,
+    tilt: Any = None,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Declare an op. Its record is the annotation of its `params`.
 
@@ -110,6 +113,8 @@ def op(
             gives the factor (1, 2, 4 or 8) as `footprint` gives its box. The other stands in for
             the op: its image has the full shape, but starts with the smaller one's pixels.
         in_place: Whether its image may already lie in `out`, where it then only changes a part.
+        tilt: For an op with perspective, an entry like `geometry` whose matrix starts with the
+            third row of the 3 x 3 map.
     """
 
     def declare(function: Callable[..., Any]) -> Op:
@@ -124,6 +129,7 @@ def op(
             geometry,
             reduced,
             in_place,
+            tilt,
         )
 
     return declare

@@ -13,10 +13,10 @@ from pixfeed.kernels.core.op import (
 )
 from pixfeed.kernels.core.random import between
 from pixfeed.kernels.core.simd import load, multiply_add, store
-from pixfeed.kernels.corrupt.noise import random_shorts
 from pixfeed.kernels.images import filters
 from pixfeed.kernels.images.crops import round_even
 from pixfeed.kernels.images.filters import SPARE, blurred, empty_offsets, to_floats, to_image
+from pixfeed.kernels.images.noise import random_shorts
 from pixfeed.kernels.images.window import fold
 
 Shape = tuple[int, int, int]

@@ -15,10 +15,10 @@ from pixfeed.kernels.core.op import (
 )
 from pixfeed.kernels.core.random import between, part
 from pixfeed.kernels.core.simd import load, multiply_add, store
-from pixfeed.kernels.corrupt.noise import random_shorts
 from pixfeed.kernels.images import filters, resample
 from pixfeed.kernels.images.color import like
 from pixfeed.kernels.images.filters import SPARE, to_floats, to_image
+from pixfeed.kernels.images.noise import random_shorts
 from pixfeed.kernels.images.window import fold
 
 Shape = tuple[int, int, int]

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from pixfeed.kernels.core.compiler import Array, f32, i32, i64, internal, u8, u16, u64
-from pixfeed.kernels.core.memory import count_bits, empty_bytes, empty_floats, recast
+from pixfeed.kernels.core.compiler import Array, f32, i32, i64, u8, u16
+from pixfeed.kernels.core.memory import count_bits, empty_bytes, recast
 from pixfeed.kernels.core.op import (
     BYTES_ONLY,
     GREY_OR_RGB,
@@ -13,28 +13,11 @@ from pixfeed.kernels.core.op import (
 from pixfeed.kernels.core.records import Floats
 from pixfeed.kernels.core.simd import less_bits, load
 from pixfeed.kernels.images.color import like
-from pixfeed.kernels.images.filters import SPARE, to_floats, to_image
-from pixfeed.kernels.images.values import fill_random
+from pixfeed.kernels.images.filters import to_floats, to_image
+from pixfeed.kernels.images.noise import normals, random_shorts
 
 # Up to this mean a Poisson draw is exact, by its distribution function at 32 points.
 _EXACT_MEAN = 13.0
-
-
-@internal(allocates=True)
-def random_shorts(count: int, key: int) -> Array:
-    words = recast(empty_bytes(2 * count + 8), u64)
-    fill_random(words, key)
-    return recast(words, u16)
-
-
-@internal(allocates=True)
-def normals(count: int, mean: float, deviation: float, key: int, quantiles: Array) -> Array:
-    picks = random_shorts(count, key)
-    values = empty_floats(count + SPARE)
-    for k in range(count):
-        values[k] = quantiles[picks[k]] * f32(deviation) + f32(mean)
-    values[count:] = 0
-    return values
 
 
 class Noise(NamedTuple):

@@ -7,10 +7,10 @@ from pixfeed.kernels.core.compiler import Array, f32, i32, i64, internal, u64
 from pixfeed.kernels.core.memory import empty_floats, recast, zero_bytes
 from pixfeed.kernels.core.op import BYTES_ONLY, GREY_OR_RGB, op
 from pixfeed.kernels.core.records import Floats
-from pixfeed.kernels.corrupt.noise import normals
 from pixfeed.kernels.images import filters
 from pixfeed.kernels.images.crops import round_even
 from pixfeed.kernels.images.filters import SPARE, blurred, empty_offsets, to_floats, to_image
+from pixfeed.kernels.images.noise import normals
 
 _WEAK, _EDGE = 1, 2
 

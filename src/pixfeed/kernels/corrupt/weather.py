@@ -14,9 +14,9 @@ from pixfeed.kernels.core.random import below, between, part
 from pixfeed.kernels.core.records import Floats, Image
 from pixfeed.kernels.core.simd import lane, load, maximum, minimum, splat
 from pixfeed.kernels.corrupt.blur import add_zoomed, streaked
-from pixfeed.kernels.corrupt.noise import normals, random_shorts
 from pixfeed.kernels.images.color import like
 from pixfeed.kernels.images.filters import add_plane, to_floats, to_image
+from pixfeed.kernels.images.noise import normals, random_shorts
 from pixfeed.kernels.images.window import fold
 
 _LARGEST_SPARSE_CLOUD, _SMALLEST_REPEATED_CLOUD = 8192, 1024

@@ -11,10 +11,13 @@ from pixfeed.kernels.core.machine import branch, key_for, linked_at
 from pixfeed.kernels.core.memory import address, array_at, copy_bytes, empty_bytes, recast
 from pixfeed.kernels.core.op import Geometry, call_geometry, op
 from pixfeed.kernels.core.random import bits
+from pixfeed.kernels.images import projections
 from pixfeed.kernels.images.warp import inverted
 from pixfeed.kernels.images.window import counting, fold, paint
 
+Corners = tuple[float, float, float, float]
 _NEARLY_WHOLE = 1e-6
+_SLACK = 1e-3  # float32 may make a side of one pixel a little less
 _FAR = 1e9  # no image reaches so far, and 16.16 fixed point still holds it
 
 
@@ -44,13 +47,57 @@ def trace(route: int, sizes: Array, key: int, counters: Array, stages: Array) ->
             if not step.kernel:
                 at = branch(step.arms, own)
                 continue
-            matrix, height, width = call_geometry(
-                step.kernel, height, width, address(step.params), own
-            )
+            params = address(step.params)
+            if step.tilt:
+                third = call_geometry(step.tilt, height, width, params, own)[0]
+                stage.wy, stage.wx, stage.w1 = third[0], third[1], third[2] - 1
+            matrix, height, width = call_geometry(step.kernel, height, width, params, own)
             stage.yy, stage.yx, stage.y0, stage.xy, stage.xx, stage.x0 = matrix
             stage.height, stage.width = height, width
             at += 1
         sizes[i, 0], sizes[i, 1] = height, width
+
+
+@internal(inline=True)
+def _around_corners(stage: Array, box: Corners) -> Corners:
+    """The box around the four corners of one, as a stage maps them."""
+    left, top, right, bottom = math.inf, math.inf, -math.inf, -math.inf
+    for x, y in ((box[0], box[1]), (box[2], box[1]), (box[0], box[3]), (box[2], box[3])):
+        depth = stage.wy * y + stage.wx * x + stage.w1 + 1
+        across = (stage.xy * y + stage.xx * x + stage.x0) / depth
+        down = (stage.yy * y + stage.yx * x + stage.y0) / depth
+        left, right = min(left, across), max(right, across)
+        top, bottom = min(top, down), max(bottom, down)
+    return left, top, right, bottom
+
+
+@entry(nogil=False)
+def move_boxes(stages: Array, counts: Array, boxes: Array, kept: Array) -> None:
+    """Take image i's counts[i] boxes through its stages, and clear `kept` for those that go.
+
+    `boxes` is flat, with x1, y1, x2 and y2 for each.
+    """
+    first = 0
+    for i in range(len(counts)):
+        for k in range(first, first + counts[i]):
+            x1, y1, x2, y2 = boxes[4 * k], boxes[4 * k + 1], boxes[4 * k + 2], boxes[4 * k + 3]
+            in_view = 1.0
+            for stage in stages[i]:
+                if stage.height == 0:
+                    continue
+                left, top, right, bottom = _around_corners(stage, (x1, y1, x2, y2))
+                x1, x2 = min(max(left, 0.0), stage.width), min(max(right, 0.0), stage.width)
+                y1, y2 = min(max(top, 0.0), stage.height), min(max(bottom, 0.0), stage.height)
+                if stage.by_centre:
+                    kept[k] &= 0 < left + right < 2 * stage.width
+                    kept[k] &= 0 < top + bottom < 2 * stage.height
+                area = (x2 - x1) * (y2 - y1)
+                in_view *= area / ((right - left) * (bottom - top))
+                kept[k] &= min(x2 - x1, y2 - y1) >= stage.side - _SLACK
+                kept[k] &= area >= stage.area - _SLACK and in_view >= stage.share * (1 - 1e-6)
+            kept[k] &= min(x2 - x1, y2 - y1) >= 1 - _SLACK
+            boxes[4 * k], boxes[4 * k + 1], boxes[4 * k + 2], boxes[4 * k + 3] = x1, y1, x2, y2
+        first += counts[i]
 
 
 @internal(allocates=True)
@@ -123,6 +170,22 @@ def _warp(plane: Array, stage: Array, fill: Array, result: Array) -> None:
             row, column, at = row + down, column + along, at + depth
 
 
+@internal()
+def _project(plane: Array, stage: Array, fill: Array, result: Array) -> None:
+    """`_warp` for a stage with perspective."""
+    height, width, depth = plane.shape
+    upper = stage.yy, stage.yx, stage.y0, stage.xy, stage.xx, stage.x0
+    a, b, c, d, e, f, g, h, i = projections.inverse((*upper, stage.wy, stage.wx, stage.w1 + 1))
+    for row in range(stage.height):
+        for column in range(stage.width):
+            y, x, at = row + 0.5, column + 0.5, (row * stage.width + column) * depth
+            far = g * y + h * x + i
+            y, x = (a * y + b * x + c) / far, (d * y + e * x + f) / far
+            is_inside = far > 0 and 0 <= y < height and 0 <= x < width
+            for k in range(depth):
+                result[u64(at + k)] = plane[u64(y), u64(x), k] if is_inside else fill[k]
+
+
 @internal(inline=True)
 def _border(code: int) -> Border:
     for border in (Border.EDGE, Border.MIRROR, Border.SYMMETRIC, Border.WRAP):
@@ -139,7 +202,9 @@ def _carry(plane: Array, stages: Array, repeats: bool, fill: Array, target: int)
     for stage in stages:
         if stage.height == 0:
             continue
-        if stage.yx == 0 and stage.xy == 0 and math.isfinite(1 / (stage.yy * stage.xx)):
+        is_flat = stage.wy == 0 and stage.wx == 0 and stage.w1 == 0
+        is_upright = is_flat and stage.yx == 0 and stage.xy == 0
+        if is_upright and math.isfinite(1 / (stage.yy * stage.xx)):
             is_roll = (stage.height, stage.width) == (len(rows), len(columns))
             border = _border(stage.border) if repeats or is_roll else Border.CONSTANT
             rows = _picked(rows, stage.yy, stage.y0, stage.height, border)
@@ -148,7 +213,11 @@ def _carry(plane: Array, stages: Array, repeats: bool, fill: Array, target: int)
         before = empty_bytes(len(rows) * len(columns) * depth)
         _gather(plane, rows, columns, fill, before)
         after = empty_bytes(stage.height * stage.width * depth)
-        _warp(recast(before, u8, len(rows), len(columns), depth), stage, fill, after)
+        plane = recast(before, u8, len(rows), len(columns), depth)
+        if is_flat:
+            _warp(plane, stage, fill, after)
+        else:
+            _project(plane, stage, fill, after)
         plane = recast(after, u8, stage.height, stage.width, depth)
         rows, columns = counting(stage.height), counting(stage.width)
     _gather(plane, rows, columns, fill, array_at(target, u8, len(rows) * len(columns) * depth))

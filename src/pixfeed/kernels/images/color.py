@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from pixfeed.kernels.codes import Range
-from pixfeed.kernels.core.compiler import Array, f32, i16, i32, i64, internal, u8, u64
+from pixfeed.kernels.core.compiler import Array, f32, i8, i16, i32, i64, internal, u8, u64
 from pixfeed.kernels.core.lanes import PIXELS, load_pixels, store_pixels, store_rgb_bytes
 from pixfeed.kernels.core.memory import canvas, copy_bytes, empty_bytes, recast, zero_bytes
 from pixfeed.kernels.core.op import (
@@ -19,6 +19,8 @@ from pixfeed.kernels.core.simd import (
     bitcast,
     cast,
     constant,
+    equal_bits,
+    floor,
     if_less,
     join,
     lane,
@@ -27,11 +29,14 @@ from pixfeed.kernels.core.simd import (
     minimum,
     pack,
     pair_dot,
+    pick_bytes,
     shuffler,
     splat,
     store,
 )
 from pixfeed.kernels.images.values import clip_to_bytes
+
+_SIXTH, _STEP_BYTES = 1 / 6, 3 * PIXELS
 
 
 @internal(inline=True)
@@ -96,6 +101,17 @@ def _looked_up(image: Array, table: Array, out: Array) -> Array:
     for c in range(depth):
         for k in range(c, len(source), depth):
             target[u64(k)] = table[u64(256 * c + source[u64(k)])]
+    return result
+
+
+@internal(inline=True)
+def _from_table(levels: Vec, table: Array) -> Vec:
+    """Look 32 bytes up in a table of 256, of which a shuffle reaches 16 at a time."""
+    low, high, result = levels & 15, bitcast(levels >> 4, i8), levels
+    for start in range(0, 256, 16):
+        some = load(table, start, 16)
+        picked = bitcast(pick_bytes(join(some, some), low), i8)
+        result = bitcast(if_less(high, start // 16, bitcast(result, i8), picked), u8)
     return result
 
 
@@ -280,6 +296,76 @@ def jitter(image: Array, params: Jitter, key: int, out: Array) -> Array:
         elif which == 3 and amount != 0:
             image = hue(image, amount, target)
     return image
+
+
+@internal(inline=True)
+def _distance(values: Vec) -> Vec:
+    return bitcast(bitcast(values, i32) & 0x7FFFFFFF, f32)
+
+
+@internal(inline=True)
+def _dipped(dip: Vec, span: Vec, top: Vec) -> Vec:
+    """A channel that lies below the brightest by a share of the chroma, from 0 to 1."""
+    return cast(top - span * minimum(maximum(dip, 0.0), 1.0), i32)
+
+
+@internal(inline=True)
+def _repeats(flat: Array, at: int) -> bool:
+    """Whether the pixels that `load_pixels` would give are those of the step before."""
+    same: int = equal_bits(load(flat, at, 64), load(flat, at - 3 * PIXELS, 64))
+    return same == -1
+
+
+class Hsv(NamedTuple):
+    hue: Range
+    saturation: Range
+    value: Range
+
+
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+def scale_hsv(image: Array, params: Hsv, key: int, out: Array) -> Array:
+    """Turn the hue, and multiply the saturation and the value, each up to its greatest."""
+    gain = f32(within(key, 2, params.value))
+    if image.shape[2] == 1:
+        return brightness(image, gain, out)
+    shift, richer = f32(6 * (within(key, 0, params.hue) % 1.0)), within(key, 1, params.saturation)
+    result = like(image, out)
+    source, target = recast(image, u8), recast(result, u8)
+    for at in range(0, len(source), 3 * PIXELS):
+        if 0 < at <= len(source) - 64 and _repeats(source, at):  # as a letterbox's border does
+            store(target, at, load(target, at - 3 * PIXELS, _STEP_BYTES))
+            continue
+        sector, span, top = to_hsv(source, at)
+        share, top = minimum(span * richer / maximum(top, 1.0), 1.0), minimum(top * gain, 255.0)
+        turns = (sector + shift) * _SIXTH
+        sector, span, top = (turns - floor(turns)) * 6.0 - 3.0, share * top, top + 0.5
+        red = _dipped(2.0 - _distance(sector), span, top)
+        green = _dipped(_distance(sector + 1.0) - 1.0, span, top)
+        store_pixels(target, at, red, green, _dipped(_distance(sector - 1.0) - 1.0, span, top))
+    return result
+
+
+class Gamma(NamedTuple):
+    gamma: Range
+    gain: float
+
+
+@op(dtypes=BYTES_ONLY, draws=True)
+def gamma(image: Array, params: Gamma, key: int, out: Array) -> Array:
+    """By the table that torchvision makes for a Pillow image."""
+    power, table = within(key, 0, params.gamma), empty_bytes(256)
+    for level in range(256):
+        table[level] = min(int((256 - 1e-3) * params.gain * (level / 255) ** power), 255)
+    result = like(image, out)
+    source, target = recast(image, u8), recast(result, u8)
+    whole = len(source) // 64 * 64
+    for k in range(0, whole, 64):
+        first, second = load(source, k, 32), load(source, k + 32, 32)
+        store(target, k, _from_table(first, table))
+        store(target, k + 32, _from_table(second, table))
+    for k in range(whole, len(source)):
+        target[k] = table[source[k]]
+    return result
 
 
 class Grayscale(NamedTuple):

@@ -200,14 +200,19 @@ def blurred(values: Array, shape: tuple[int, int, int], sigma: float) -> Array:
 class Blur(NamedTuple):
     sigma: Range
     radius: int  # or -1 for three deviations
+    like_pillow: bool
+
+
+@internal(allocates=True)
+def _drawn_weights(params: Blur, key: int) -> Array:
+    sigma = within(key, 0, params.sigma)
+    return gaussian_weights(sigma, params.radius if params.radius >= 0 else math.ceil(3 * sigma))
 
 
 @op(dtypes=BYTES_ONLY, draws=True)
 def gaussian_blur(image: Array, params: Blur, key: int, out: Array) -> Array:
     """torchvision's."""
-    sigma = within(key, 0, params.sigma)
-    radius = params.radius if params.radius >= 0 else math.ceil(3 * sigma)
-    weights = gaussian_weights(sigma, radius)
+    weights = _drawn_weights(params, key)
     while weights[0] < _UNFELT:  # most taps of a narrow blur
         weights = weights[1:-1]
     return _separable_bytes(image, weights, Border.MIRROR, out)
@@ -241,3 +246,15 @@ def box_blurs(image: Array, params: Blur, key: int, out: Array) -> Array:
     while weights[0] < _UNSEEN:
         weights = weights[1:-1]
     return _separable_bytes(image, weights, Border.SYMMETRIC, out)
+
+
+@op(dtypes=("float32",), draws=True)
+def blur_floats(image: Array, params: Blur, key: int, out: Array) -> Array:
+    height, width, depth = image.shape
+    weights, border = _drawn_weights(params, key), Border.MIRROR
+    if params.like_pillow:
+        weights, border = _three_boxes(within(key, 0, params.sigma)), Border.SYMMETRIC
+    values = separable(recast(image, f32), (height, width, depth // 4), weights, border)
+    result = canvas(out, height, width, depth)
+    copy_bytes(recast(values, u8), 0, result, 0, result.size)
+    return result

@@ -54,7 +54,7 @@ from pixfeed.kernels.images.weights import (
     reach_of,
     whole_line,
 )
-from pixfeed.kernels.images.window import counting, moved_geometry, place, trace
+from pixfeed.kernels.images.window import counting, in_pixels, moved_geometry, place, trace
 
 
 class Resample(NamedTuple):
@@ -67,6 +67,7 @@ class Resample(NamedTuple):
     after: tuple[Move, ...]  # none of which needs a fill
     targets: tuple[Target, ...] = ()  # if there are any, one is drawn in place of the size
     salt: int = 0  # for a filter that is drawn
+    grid: int = 1  # as a Move's
 
 
 _ZERO_LANE = 32  # the first lane of the second vector, which holds zeros
@@ -93,10 +94,11 @@ _near_pair, _far_pair = shuffler(_neighbour_lanes(0)), shuffler(_neighbour_lanes
 def _crop(move: Move, height: int, width: int, key: int) -> Box:
     """`place`, and the crops that only a resize can follow, whose size is drawn."""
     (least, most), (narrow, wide), own = move.scale, move.ratio, salted(key, move.salt)
+    rows, columns = height // move.grid, width // move.grid
     if move.kind == MoveKind.AREA_CROP:
-        return crops.by_area(height, width, own, least, most, narrow, wide)
+        return in_pixels(crops.by_area(rows, columns, own, least, most, narrow, wide), move.grid)
     if move.kind == MoveKind.TENSORFLOW_AREA_CROP:
-        return crops.by_height(height, width, own, least, most, narrow, wide)
+        return in_pixels(crops.by_height(rows, columns, own, least, most, narrow, wide), move.grid)
     return place(move, height, width, key)
 
 
@@ -127,7 +129,9 @@ def _size_for(targets: tuple[Target, ...], height: int, width: int, key: int) ->
 @internal()
 def crop_and_size(height: int, width: int, params: Resample, key: int) -> tuple[Box, int, int]:
     """The crop, and its size once resized: 0 if the crop does not fit or that is too large."""
-    top, left = 0, 0
+    top, left, grid = 0, 0, params.grid
+    if min(height, width) < grid:
+        return (0, 0, 0, 0), 0, 0
     for move in params.before:
         down, right, height, width = _crop(move, height, width, key)
         top, left = top + down, left + right
@@ -135,10 +139,11 @@ def crop_and_size(height: int, width: int, params: Resample, key: int) -> tuple[
             return (0, 0, 0, 0), 0, 0
     tall, wide = params.height, params.width
     if len(params.targets):
-        tall, wide = _size_for(params.targets, height, width, key)
+        tall, wide = _size_for(params.targets, height // grid, width // grid, key)
     elif wide == 0:
         short = min(height, width)
         tall, wide = tall * height // short, tall * width // short
+    tall, wide = tall * grid, wide * grid
     if tall * wide > MAX_PIXELS:
         return (0, 0, 0, 0), 0, 0
     return (top, left, height, width), tall, wide

@@ -1,4 +1,8 @@
-"""Affine warps. A matrix (a, b, c, d, e, f) reads row a*y + b*x + c and column d*y + e*x + f."""
+"""Affine and perspective warps.
+
+A matrix (a, b, c, d, e, f) reads row a*y + b*x + c and column d*y + e*x + f. With perspective, both
+are divided by a depth, g*y + h*x + i.
+"""
 
 import math
 from typing import NamedTuple
@@ -22,8 +26,10 @@ from pixfeed.kernels.core.op import (
     Matrix,
     op,
 )
-from pixfeed.kernels.core.random import within
+from pixfeed.kernels.core.random import between, part, uniform, within
 from pixfeed.kernels.core.simd import Vec, bitcast, cast, join, load, multiply_add, shuffler, store
+from pixfeed.kernels.images import projections
+from pixfeed.kernels.images.projections import Projection, shift, then
 from pixfeed.kernels.images.window import flips, fold
 
 
@@ -36,13 +42,19 @@ class Warp(NamedTuple):
     fill: float
     has_center: bool  # if not, it turns about the image's own
     center: Range  # row and column
-    relative: bool  # whether the shifts are shares of the image's sides, or pixels
     degrees: Range
     down: Range
     right: Range
     shear: Range
     row_zoom: Range
     column_zoom: Range
+    relative: bool = False  # whether the shifts are shares of the result's sides, or pixels
+    scale: Range = (1.0, 1.0)  # of both axes. Unlike a zoom, more than 1 enlarges
+    height: int = 0  # of the result, or 0 for the image's own
+    width: int = 0
+    perspective: float = 0.0  # the most that the depth changes from one pixel to the next
+    distortion: float = 0.0  # if not 0, the corners move inwards in place of all the above
+    chance: float = 1.0  # that they do
     flips: tuple[Move, ...] = ()  # at most one, horizontal, of the result
 
 
@@ -51,6 +63,8 @@ ramp = simd.constant(f32, range(8))
 _drop_fourth = shuffler([k // 3 * 4 + k % 3 for k in range(24)] + [0] * 8)
 _head, _tail = shuffler(range(16)), shuffler(range(16, 24))
 _alternate = alternator(32)
+_MOST_DEPTH = 0.9  # the change from the centre to a corner. At 1 the horizon would show
+_LEAST_DEPTH = 1e-9  # points beyond the horizon get this, which sends them off the image
 
 
 @internal()
@@ -65,19 +79,27 @@ def draw_affine(params: Warp, key: int) -> tuple[float, float, float, float, flo
     )
 
 
+@internal(inline=True)
+def _size(height: int, width: int, params: Warp) -> tuple[int, int]:
+    return (params.height, params.width) if params.height else (height, width)
+
+
 @internal()
 def _matrix(height: int, width: int, params: Warp, key: int) -> Matrix:
     """Output pixel p reads centre + rotation (shift + shear zoom (p - centre))."""
     degrees, down, right, shear, tall, wide = draw_affine(params, key)
+    scale, (rows, columns) = within(key, 6, params.scale), _size(height, width, params)
+    tall, wide = tall / scale, wide / scale
     if params.relative:
-        down, right = down * height, right * width
+        down, right = down * rows / scale, right * columns / scale
     cy, cx = params.center if params.has_center else ((height - 1) / 2, (width - 1) / 2)
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     lean, upright = -math.sin(math.radians(shear)) * wide, math.cos(math.radians(shear)) * wide
     a, b = cos * tall, cos * lean - sin * upright
     d, e = sin * tall, sin * lean + cos * upright
-    c = cy + cos * down - sin * right - a * cy - b * cx
-    f = cx + sin * down + cos * right - d * cy - e * cx
+    oy, ox = cy + (rows - height) / 2, cx + (columns - width) / 2  # the centre in the output
+    c = cy + cos * down - sin * right - a * oy - b * ox
+    f = cx + sin * down + cos * right - d * oy - e * ox
     return a, b, c, d, e, f
 
 
@@ -88,14 +110,54 @@ def inverted(matrix: Matrix) -> Matrix:
     return e / area, -b / area, (b * f - e * c) / area, -d / area, a / area, (d * c - a * f) / area
 
 
-@entry()
-def _geometry(height: int, width: int, params: Warp, key: int) -> Geometry:
-    a, b, c, d, e, f = _matrix(height, width, params, key)
-    # The matrix counts from pixels' centres, which lie at a half in continuous pixels.
-    a, b, c, d, e, f = inverted((a, b, c + (1 - a - b) / 2, d, e, f + (1 - d - e) / 2))
+@internal(inline=True)
+def _has_perspective(params: Warp) -> bool:
+    return params.perspective != 0 or params.distortion != 0
+
+
+@internal()
+def _reading(height: int, width: int, params: Warp, key: int) -> Projection:
+    """Where each output pixel reads, counted from the pixels' centres."""
+    if params.distortion and uniform(key, 0) < params.chance:
+        moved = projections.with_drawn_corners(height, width, params.distortion, part(key, 0))
+        return then(then(shift(0.5, 0.5), projections.inverse(moved)), shift(-0.5, -0.5))
+    affine = projections.of_affine(_matrix(height, width, params, key))
+    if not params.perspective:
+        return affine
+    by_y = between(key, 7, -params.perspective, params.perspective)
+    by_x = between(key, 8, -params.perspective, params.perspective)
+    limit = max((abs(by_y) * height + abs(by_x) * width) / 2 / _MOST_DEPTH, 1.0)
+    leaning = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, by_y / limit, by_x / limit, 1.0
+    cy, cx = (height - 1) / 2, (width - 1) / 2
+    return then(then(then(affine, shift(-cy, -cx)), leaning), shift(cy, cx))
+
+
+@internal()
+def _forward(height: int, width: int, params: Warp, key: int) -> Projection:
+    """From input to output in continuous pixels, whose centres lie at a half."""
+    if _has_perspective(params):
+        reading = _reading(height, width, params, key)
+        found = projections.inverse(then(then(shift(-0.5, -0.5), reading), shift(0.5, 0.5)))
+    else:
+        a, b, c, d, e, f = _matrix(height, width, params, key)
+        matrix = a, b, c + (1 - a - b) / 2, d, e, f + (1 - d - e) / 2
+        found = projections.of_affine(inverted(matrix))
     if _mirrored(params, key):
-        d, e, f = -d, -e, width - f
-    return (a, b, c, d, e, f), height, width
+        columns = float(_size(height, width, params)[1])
+        return then(found, projections.of_affine((1.0, 0.0, 0.0, 0.0, -1.0, columns)))
+    return found
+
+
+@entry()
+def geometry(height: int, width: int, params: Warp, key: int) -> Geometry:
+    rows, columns = _size(height, width, params)
+    return _forward(height, width, params, key)[:6], rows, columns
+
+
+@entry()
+def _tilt(height: int, width: int, params: Warp, key: int) -> Geometry:
+    g, h, i = _forward(height, width, params, key)[6:]
+    return (g, h, i, 0.0, 0.0, 0.0), 0, 0
 
 
 @internal(inline=True)
@@ -111,14 +173,20 @@ def _framed(image: Array, fill: int) -> Array:
     """
     height, width, depth = image.shape
     pitch, flat = (width + 2) * depth, recast(image, u8)
-    plain = empty_bytes((height + 3) * pitch + 64)
-    for k in range(len(plain)):
-        plain[k] = fill
-    for y in range(height):
-        copy_bytes(flat, y * width * depth, plain, (y + 1) * pitch + depth, width * depth)
+    stride = pitch + 64
+    lines = empty_bytes(2 * stride)  # two framed rows, which take turns at being the lower
+    for k in range(len(lines)):
+        lines[k] = fill
     frame = empty_bytes(2 * (height + 2) * pitch + 128)
-    for k in range(0, (height + 2) * pitch + 16, 32):
-        store(frame, 2 * k, _alternate(load(plain, k, 32), load(plain, k + pitch, 32)))
+    for y in range(height + 2):
+        upper, lower = (0, stride) if y % 2 else (stride, 0)
+        if y < height:
+            copy_bytes(flat, y * width * depth, lines, lower + depth, width * depth)
+        else:
+            lines[lower : lower + pitch] = fill
+        for k in range(0, pitch + 16, 32):  # what spills past a row is overwritten by the next
+            both = _alternate(load(lines, upper + k, 32), load(lines, lower + k, 32))
+            store(frame, 2 * (y * pitch + k), both)
     return frame
 
 
@@ -173,34 +241,40 @@ def store_rgb(result: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
     store(result, at + 16, _tail(pixels))
 
 
-@op(dtypes=BYTES_ONLY, draws=True, geometry=_geometry)
+@op(dtypes=BYTES_ONLY, draws=True, geometry=geometry, tilt=_tilt)
 def warp_bytes(image: Array, params: Warp, key: int, out: Array) -> Array:
     """Bilinear, eight pixels at a time: for grey or RGB bytes at least eight pixels wide."""
     height, width, depth = image.shape
-    if width < 8 or depth not in (1, 3):
+    rows, columns = _size(height, width, params)
+    if columns < 8 or depth not in (1, 3):
         return _warp_any(image, params, key, out)
-    a, b, c, d, e, f = _matrix(height, width, params, key)
-    to_bytes = params.target == Dtype.UINT8
-    result = canvas(out, height, width, depth if to_bytes else 4 * depth)
+    a, b, c, d, e, f, g, h, i = _reading(height, width, params, key)
+    to_bytes, is_tilted = params.target == Dtype.UINT8, _has_perspective(params)
+    result = canvas(out, rows, columns, depth if to_bytes else 4 * depth)
     frame = _framed(image, int(params.fill))
     inset = 1.0 if params.border == Border.EDGE else 0.0
     # A first pass over each row finds where to read, so the second has addresses ready to hand.
-    places = recast(empty_bytes(4 * width + 32), u32)
-    downs, acrosses = empty_floats(width + 8), empty_floats(width + 8)
-    first, way = (width - 1, -1) if _mirrored(params, key) else (0, 1)
-    for y in range(height):
+    places = recast(empty_bytes(4 * columns + 32), u32)
+    downs, acrosses = empty_floats(columns + 8), empty_floats(columns + 8)
+    first, way = (columns - 1, -1) if _mirrored(params, key) else (0, 1)
+    for y in range(rows):
         xs = ramp() * way + first
-        for x in range(0, width, 8):
-            qy, qx = multiply_add(xs, b, a * y + c + 1), multiply_add(xs, e, d * y + f + 1)
+        for x in range(0, columns, 8):
+            if is_tilted:
+                near = 1.0 / simd.maximum(multiply_add(xs, h, g * y + i), _LEAST_DEPTH)
+                qy = multiply_add(multiply_add(xs, b, a * y + c), near, 1.0)
+                qx = multiply_add(multiply_add(xs, e, d * y + f), near, 1.0)
+            else:
+                qy, qx = multiply_add(xs, b, a * y + c + 1), multiply_add(xs, e, d * y + f + 1)
             qy = simd.minimum(simd.maximum(qy, inset), height + 1 - inset)
             qx = simd.minimum(simd.maximum(qx, inset), width + 1 - inset)
             store(places, x, (cast(qy, i32) * (width + 2) + cast(qx, i32)) * (2 * depth))
             store(downs, x, qy - simd.floor(qy))
             store(acrosses, x, qx - simd.floor(qx))
             xs += 8 * way
-        for k in range(0, width, 8):
-            x = min(k, width - 8)
-            to, fy, fx = (y * width + x) * depth, load(downs, x, 8), load(acrosses, x, 8)
+        for k in range(0, columns, 8):
+            x = min(k, columns - 8)
+            to, fy, fx = (y * columns + x) * depth, load(downs, x, 8), load(acrosses, x, 8)
             if depth == 3:
                 p, q, r = _neighbours(frame, places, x)
                 red, green = _blend(p, 0, q, 2, fy, fx), _blend(p, 2, r, 0, fy, fx)
@@ -238,22 +312,24 @@ def _put(result: Array, at: int, value: float, target: Dtype) -> None:
         recast(result, f32)[at] = value
 
 
-@op(dtypes=BYTES_OR_FLOATS, draws=True, geometry=_geometry)
+@op(dtypes=BYTES_OR_FLOATS, draws=True, geometry=geometry, tilt=_tilt)
 def warp(image: Array, params: Warp, key: int, out: Array) -> Array:
     """Bilinear, for any size and number of channels, bytes or float32."""
     values, target = _doubles(image, params.source), params.target
     height, width, channels = values.shape
-    a, b, c, d, e, f = _matrix(height, width, params, key)
+    rows, columns = _size(height, width, params)
+    a, b, c, d, e, f, g, h, i = _reading(height, width, params, key)
     border, fill, mirrored = params.border, params.fill, _mirrored(params, key)
-    result = canvas(out, height, width, channels if target == Dtype.UINT8 else 4 * channels)
-    for y in range(height):
-        for x in range(width):
-            qy = min(max(a * y + b * x + c, -1.0), height)
-            qx = min(max(d * y + e * x + f, -1.0), width)
+    result = canvas(out, rows, columns, channels if target == Dtype.UINT8 else 4 * channels)
+    for y in range(rows):
+        for x in range(columns):
+            near = 1 / max(g * y + h * x + i, _LEAST_DEPTH)
+            qy = min(max((a * y + b * x + c) * near, -1.0), height)
+            qx = min(max((d * y + e * x + f) * near, -1.0), width)
             iy, ix = int(qy + 1) - 1, int(qx + 1) - 1
             y0, y1 = fold(iy, height, border), fold(iy + 1, height, border)
             x0, x1 = fold(ix, width, border), fold(ix + 1, width, border)
-            to = (y * width + (width - 1 - x if mirrored else x)) * channels
+            to = (y * columns + (columns - 1 - x if mirrored else x)) * channels
             for k in range(channels):
                 p = values[y0, x0, k] if y0 >= 0 and x0 >= 0 else fill
                 q = values[y0, x1, k] if y0 >= 0 and x1 >= 0 else fill
@@ -292,7 +368,7 @@ def _spline(distance: float) -> float:
     return 2 / 3 - t * t * (1 - t / 2) if t < 1 else (2 - t) * (2 - t) * (2 - t) / 6
 
 
-@op(dtypes=BYTES_OR_FLOATS, draws=True, geometry=_geometry)
+@op(dtypes=BYTES_OR_FLOATS, draws=True, geometry=geometry)
 def warp_spline(image: Array, params: Warp, key: int, out: Array) -> Array:
     """Cubic B-spline interpolation, as SciPy's of order 3."""
     values, target = _doubles(image, params.source), params.target

@@ -38,12 +38,23 @@ def _cubic(x: float, a: float) -> float:
 
 
 @internal(inline=True)
+def _lanczos(x: float) -> float:
+    """sinc(x) sinc(x / 3), with one sine, by the triple-angle formula."""
+    if x == 0 or x >= 3:
+        return 1.0 if x == 0 else 0.0
+    third = math.sin(math.pi * x / 3)
+    return 3 * third * third * (3 - 4 * third * third) / (math.pi * x) ** 2
+
+
+@internal(inline=True)
 def reach_of(size: float, target: int, kind: Filter) -> float:
     """How far from its centre an output pixel reads."""
     support = 2.0 if kind in (Filter.BICUBIC, Filter.TF_BICUBIC) else 0.5
     if kind in (Filter.BILINEAR, Filter.TF_BILINEAR, Filter.TF_LEGACY_BILINEAR):
         support = 1.0
-    antialiased = kind in (Filter.BOX, Filter.BILINEAR, Filter.BICUBIC)
+    elif kind == Filter.LANCZOS:
+        support = 3.0
+    antialiased = kind in (Filter.BOX, Filter.BILINEAR, Filter.BICUBIC, Filter.LANCZOS)
     return support * max(size / target, 1.0) if antialiased else support
 
 
@@ -77,6 +88,8 @@ def _weigh(
         x = (first + k - centre + 0.5) * squeeze
         if kind == Filter.BOX:
             weight = 1.0 if -0.5 < x <= 0.5 else 0.0
+        elif kind == Filter.LANCZOS:
+            weight = _lanczos(abs(x))
         else:
             weight = max(1 - abs(x), 0.0) if kind == Filter.BILINEAR else _cubic(abs(x), -0.5)
         weights[at + k] = weight

@@ -88,14 +88,7 @@ def _canvas(move: Move, height: int, width: int, key: int) -> Box:
 
 
 @internal()
-def place(move: Move, height: int, width: int, key: int) -> Box:
-    """The (top, left, height, width) of its input that a move gives; empty if it is refused.
-
-    An empty input is an earlier step's refusal, which no move may undo: a pad or a central square
-    would otherwise make pixels out of none, and the kernel would read outside its image.
-    """
-    if height == 0 or width == 0:
-        return 0, 0, 0, 0
+def _place_in_cells(move: Move, height: int, width: int, key: int) -> Box:
     if move.kind == MoveKind.PAD:
         return (
             -move.top,
@@ -127,6 +120,25 @@ def place(move: Move, height: int, width: int, key: int) -> Box:
     elif move.kind == MoveKind.RANDOM_CROP:
         top, left = below(own, 0, spare_rows + 1), below(own, 1, spare_columns + 1)
     return top, left, move.height, move.width
+
+
+@internal(inline=True)
+def in_pixels(box: Box, grid: int) -> Box:
+    return box[0] * grid, box[1] * grid, box[2] * grid, box[3] * grid
+
+
+@internal()
+def place(move: Move, height: int, width: int, key: int) -> Box:
+    """The (top, left, height, width) of its input that a move gives; empty if it is refused.
+
+    An empty input is an earlier step's refusal, which no move may undo: a pad or a central square
+    would otherwise make pixels out of none, and the kernel would read outside its image.
+    """
+    if move.grid > 1:
+        height, width = height // move.grid, width // move.grid
+    if height == 0 or width == 0:
+        return 0, 0, 0, 0
+    return in_pixels(_place_in_cells(move, height, width, key), move.grid)
 
 
 @internal(inline=True)

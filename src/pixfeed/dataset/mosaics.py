@@ -1,0 +1,348 @@
+"""`mosaic` and `blend`: rows that are each made of several of a dataset's rows."""
+
+import contextlib
+import copy
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError, SlotError, at_slots
+from pixfeed.base.hashing import key_of
+from pixfeed.base.lazy import cached_property
+from pixfeed.data.image_refs import as_image_refs
+from pixfeed.data.roles import fill_of, name_of
+from pixfeed.data.spec import Lists, Spec
+from pixfeed.dataset import following, lookalikes
+from pixfeed.dataset.annotations import check_sizes, per_object
+from pixfeed.dataset.blocks import Runs, runs_of
+from pixfeed.dataset.build import dataset_list
+from pixfeed.dataset.dataset import Dataset, derived
+from pixfeed.dataset.nodes import Gathering, Node, Request, Values, some_rows
+from pixfeed.dataset.transform_nodes import Drawing
+from pixfeed.ops.base import Draws, Geometric, Random, Transform
+from pixfeed.ops.instructions import Call, Instruction
+from pixfeed.ops.planner import infer_spec, materialize, program_for, route_for
+from pixfeed.ops.scenes import Scene
+from pixfeed.ops.warps import RandomAffine
+from pixfeed.ops.windows import fill_pixel, fill_values
+
+_PARTNER_COUNTERS = 1 << 48  # how far apart a row's and its partners' counters lie
+
+
+class _Part(NamedTuple):
+    """The batch's own rows, or one partner for each of some slots."""
+
+    slots: np.ndarray
+    rows: np.ndarray
+    values: Values
+
+
+class _Partnered(Drawing):
+    """With probability `chance`, a row's image and annotations are joined by others'."""
+
+    count: int  # the rows in one
+
+    def __init__(self, ds: Dataset, chance: float, seed: int | None) -> None:
+        self._inherit(ds.node)
+        if self.per_batch or ds.schema.views or ds.schema.image_key not in ds.columns:
+            raise ConfigError(
+                f"{self.hides_geometry} needs one image in each row, before any Views"
+            )
+        self.chance, self.salt = checks.number("p", chance, 0, 1), self.salts
+        self._keyed_by(None if seed is None else checks.seed(seed), True, self.salt + 1)
+        self.image = ds.schema.image_key
+        self.roles = following.by_picture(ds.schema.roles, self.image, self.specs).get(
+            self.image, {}
+        )
+        self.pictures = [self.image, *(k for k, role in self.roles.items() if role == "image")]
+
+    @cached_property
+    def _shards(self) -> tuple[Runs, np.ndarray | None]:
+        """The rows that are stored together, and each row's place among them."""
+        runs = runs_of(self.parents[0])
+        return runs, None if runs.table is None else np.argsort(runs.table)
+
+    def _partners(self, rows: np.ndarray, draws: Draws, number: int) -> np.ndarray:
+        from pixfeed.kernels.order import uniforms
+
+        shares = uniforms(draws.counters, key_of("partner", draws.key, self.salt, number))
+        if not self.is_streamed:
+            return np.asarray(shares * self.length, np.int64)
+        runs, places = self._shards  # a row's own shard is the one that is sure to be open
+        shards = np.searchsorted(runs.starts, rows if places is None else places[rows], "right")
+        first, stop = runs.starts[shards - 1], runs.starts[shards]
+        return runs.rows(first + (shares * (stop - first)).astype(np.int64))
+
+    def _parts(
+        self, rows: np.ndarray, names: Sequence[str], request: Request, draws: Draws
+    ) -> Generator[Any, Values, list[_Part]]:
+        """Read the rows and their partners in one go."""
+        from pixfeed.kernels.order import branch_draws
+
+        chosen = np.flatnonzero(branch_draws(draws.counters, draws.key, self.salt) < self.chance)
+        groups = [np.arange(len(rows)), *[chosen] * (self.count - 1 if len(chosen) else 0)]
+        slots, ends = np.concatenate(groups), np.cumsum([*map(len, groups)])
+        others = [self._partners(rows, draws, k)[chosen] for k in range(1, len(groups))]
+        every = np.concatenate([rows, *others])
+        if request.draws:
+            apart = np.searchsorted(ends, np.arange(len(slots)), "right") * _PARTNER_COUNTERS
+            counters = request.draws.counters[slots] + apart * (2 * self.salt + 1)
+            request = request._replace(draws=Draws(request.draws.key, counters))
+        with self._naming(_Part(slots, every, {}), partners_from=len(rows)):
+            values = yield self.parents[0], every, names, request
+        runs = (slice(end - len(own), end) for own, end in zip(groups, ends.tolist(), strict=True))
+        return [
+            _Part(slots[run], every[run], {k: some_rows(it, run) for k, it in values.items()})
+            for run in runs
+        ]
+
+    @contextlib.contextmanager
+    def _naming(self, part: _Part, partners_from: int = 0) -> Iterator[None]:
+        """Blame the batch's row, and name its partner if the failing slot is one."""
+        try:
+            yield
+        except SlotError as error:
+            reason, row = error.reason, int(part.rows[error.slot])
+            if error.slot >= partners_from:
+                reason = f"in its partner ({self.parents[0].origin(row) or f'row {row}'}), {reason}"
+            raise SlotError(int(part.slots[error.slot]), reason) from error.__cause__
+
+    def _reading(self, parts: Sequence[_Part], number: int) -> AbstractContextManager[None]:
+        return self._naming(parts[number]) if number else contextlib.nullcontext()
+
+    def _joined(
+        self,
+        parts: list[_Part],
+        draws: Draws,
+        names: Sequence[str],
+        request: Request,
+    ) -> Values:
+        raise NotImplementedError
+
+    def _all_objects(self, name: str, parts: Sequence[_Part]) -> Lists:
+        first: Any = parts[0].values[name]
+        rows = list(first)
+        for slots, _, values in parts[1:]:
+            for slot, more in zip(slots.tolist(), materialize(values[name]), strict=True):
+                if isinstance(more, list):
+                    rows[slot] = rows[slot] + more
+                elif len(more):
+                    rows[slot] = np.concatenate([rows[slot], more]) if len(rows[slot]) else more
+        return Lists(rows, self.specs[name] or first.spec)
+
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
+        joined = [name for name in names if name == self.image or name in self.roles]
+        if not joined or not len(rows):
+            return (yield self.parents[0], rows, names, request)
+        needs = [*names, self.image, following.boxes_among(self.roles) or self.image]
+        draws = self._draws(rows, request)
+        parts = yield from self._parts(rows, list(dict.fromkeys(needs)), request, draws)
+        made = parts[0].values | self._joined(parts, draws, joined, request)
+        return {name: made[name] for name in names}
+
+
+@dataclass(frozen=True)
+class _Corner(Random, Geometric):
+    """Puts an image in its place on the canvas, as `view` will show that."""
+
+    number: int
+    size: int
+    chance: float
+    fill: tuple[float, ...]
+    view: RandomAffine | None
+
+    def output(self, spec: Spec) -> Spec:
+        if spec.dtype != np.uint8 or spec.planar:
+            raise ConfigError(f"mosaic needs channels-last uint8 images, but these are {spec}")
+        fill_pixel(self, self.fill, spec)
+        canvas = spec.sized(2 * self.size, 2 * self.size)
+        return self.view.output(canvas) if self.view else canvas
+
+    def _viewing(self, spec: Spec, salt: int) -> list[Instruction]:
+        return self.view.instructions(spec, salt + 1) if self.view else []
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        from pixfeed.kernels.images import mosaic
+
+        views = tuple(it.call().params for it in self._viewing(spec, salt))  # type: ignore[union-attr]
+        fill = np.frombuffer(fill_pixel(self, self.fill, spec), np.uint8)
+        corner = mosaic.Corner(self.number, self.size, self.chance, fill, views, view_salt=1)
+        return [Call(mosaic.place, corner, salt)]
+
+    def route(self, spec: Spec, salt: int) -> list[Instruction]:
+        return [*self.instructions(spec, salt), *self._viewing(spec, salt)]
+
+
+class Mosaic(_Partnered):
+    count, hides_geometry = 4, "mosaic"
+
+    def __init__(self, ds: Dataset, size: int, p: float, fill: Any, seed: int | None) -> None:
+        super().__init__(ds, p, seed)
+        self.size, self.fill = checks.integer("size", size, 2, 4096), fill_values(fill)
+        self._seen_through(None)
+
+    def _seen_through(self, view: RandomAffine | None) -> None:
+        self.view, before = view, self.parents[0].specs
+        self.corners = [_Corner(k, self.size, self.chance, self.fill, view) for k in range(4)]
+        made = {
+            name: (spec := before[name]) and self.corners[0].output(spec) for name in self.pictures
+        }
+        for name, role in self.roles.items():
+            if name not in made:
+                made[name] = following.spec_after(name, role, before[name], made[self.image])
+        self.specs = before | made
+
+    def fused_with(self, transform: Transform, seed: int | None) -> Node | None:
+        """A warp that only scales and shifts needs no canvas: images are resampled into place."""
+        if type(transform) is not RandomAffine or self.view or seed != self.seed:
+            return None
+        turns = transform.degrees or transform.shear or transform.perspective
+        if turns or transform.dtype or {transform.fill} != set(self.fill):
+            return None
+        fused = copy.copy(self)
+        fused.salts += 1
+        fused._seen_through(transform)
+        return fused
+
+    def _picture(self, name: str, parts: list[_Part], draws: Draws, request: Request) -> np.ndarray:
+        out = None
+        for corner, (slots, _, values) in zip(self.corners, parts, strict=False):
+            images: Any = values[name]
+            spec = self.parents[0].specs[name] or getattr(images, "spec", None)
+            refs = as_image_refs(images, spec or infer_spec(images, None))
+            program = program_for(((corner, self.salt),), refs.spec.sized(None, None))
+            if out is None:
+                out = request.space.allocate(
+                    (len(slots), *program.result.shape), np.dtype(np.uint8)
+                )
+            for run in np.split(np.arange(len(slots)), np.flatnonzero(np.diff(slots) > 1) + 1):
+                own = slice(slots[run[0]], slots[run[-1]] + 1)
+                with self._reading(parts, corner.number), at_slots(run):
+                    size = program.result.shape
+                    program.fill(refs.take(run), draws.take(own), size, out[own], request.space)
+        return np.asarray(out)
+
+    def _joined(
+        self,
+        parts: list[_Part],
+        draws: Draws,
+        names: Sequence[str],
+        request: Request,
+    ) -> Values:
+        made: Values = {
+            k: self._picture(k, parts, draws, request) for k in names if k in self.pictures
+        }
+        if not (annotations := [name for name in names if name not in made]):
+            return made
+        carried, plain = [], Spec((None, None, len(self.fill)), np.dtype(np.uint8))
+        for corner, (slots, rows, values) in zip(self.corners, parts, strict=False):
+            with self._reading(parts, corner.number):
+                sizes = check_sizes(values, self.image, self.roles, self.parents[0].specs)
+            scene = Scene(sizes, values.get(following.boxes_among(self.roles) or ""))  # type: ignore[arg-type]
+            scene.follow(route_for(((corner, self.salt),), plain), draws.take(slots))
+            moved = following.carried(scene, self.roles, values, self.specs, request.space)
+            carried.append(_Part(slots, rows, moved))
+        for name in annotations:
+            if name_of(self.roles[name]) != "mask":
+                made[name] = self._all_objects(name, carried)
+                continue
+            made[name] = masks = np.asarray(carried[0].values[name])
+            for slots, _, values in carried[1:]:  # each has the fill wherever its image is not
+                own = np.asarray(values[name])
+                masks[slots] = np.where(own == fill_of(self.roles[name]), masks[slots], own)
+        return made
+
+
+class Blend(_Partnered):
+    count, hides_geometry = 2, "blend"
+
+    def __init__(self, ds: Dataset, p: float, alpha: float, seed: int | None) -> None:
+        super().__init__(ds, p, seed)
+        self.alpha = checks.positive("alpha", alpha)
+
+    def _picture(self, name: str, parts: list[_Part], draws: Draws, request: Request) -> Any:
+        images = materialize(parts[0].values[name], request.space)
+        for part in parts[1:]:
+            with self._naming(part):
+                others = materialize(part.values[name])
+            for slot, other in zip(part.slots.tolist(), others, strict=True):
+                own = images[slot]
+                if own.shape != other.shape:
+                    shapes = f"{name!r} is {own.shape} and its partner's is {other.shape}"
+                    raise SlotError(slot, f"{shapes}. Give images one size before blend()")
+                key = key_of("blend", draws.key, draws.counters[slot], self.salt) % 2**64
+                share = np.float32(np.random.default_rng(key).beta(self.alpha, self.alpha))
+                mixed = own * share + other * (1 - share)
+                own[:] = mixed if own.dtype.kind not in "iu" else np.rint(mixed)
+        return images
+
+    def _joined(
+        self,
+        parts: list[_Part],
+        draws: Draws,
+        names: Sequence[str],
+        request: Request,
+    ) -> Values:
+        made = {k: self._picture(k, parts, draws, request) for k in names if k in self.pictures}
+        return made | {name: self._all_objects(name, parts) for name in names if name not in made}
+
+
+def _settled(ds: Dataset, mover: str) -> Dataset:
+    (ds,) = dataset_list("ds", [ds])
+    return derived(ds, *lookalikes.settled(ds.node, ds.schema, mover))
+
+
+def mosaic(
+    ds: Dataset,
+    size: int,
+    p: float = 1.0,
+    fill: float | Sequence[float] = 114,
+    *,
+    seed: int | None = None,
+) -> Dataset:
+    """Four-image mosaics of 2 x `size`, as YOLO makes them, with all masks, boxes and keypoints.
+
+    Each row's image meets three random partners at a random point. Columns with no role are the
+    row's own. A streamed row's partners come from its own shard.
+
+    Args:
+        ds: The rows.
+        size: The long side that each image is resized to.
+        p: The share of mosaics. In the other rows, the image lies alone in the middle.
+        fill: The canvas's value.
+        seed: Fixes the randomness. By default a loader draws afresh in each epoch.
+
+    >>> pf.mosaic(ds, 24)[0]["image"].shape
+    (48, 48, 3)
+    """
+    ds = _settled(ds, "mosaic")
+    return derived(ds, Mosaic(ds, size, p, fill, seed))
+
+
+def blend(ds: Dataset, p: float, alpha: float = 32, *, seed: int | None = None) -> Dataset:
+    """MixUp for detection: an image is blended with a random partner, and gets its objects too.
+
+    Args:
+        ds: Rows whose images have one size.
+        p: The share of rows that are blended.
+        alpha: An image's weight is drawn from Beta(alpha, alpha).
+        seed: Fixes the randomness. By default a loader draws afresh in each epoch.
+
+    >>> found = ds.with_columns(boxes=[[[1, 1, 9, 9]]] * 8).with_roles(boxes="boxes")
+    >>> len(pf.blend(found, 1)[0]["boxes"])
+    2
+    """
+    ds = _settled(ds, "blend")
+    masks = [name for name, role in ds.schema.roles.items() if name_of(role) == "mask"]
+    for name in (name for name in masks if name in ds.columns):
+        raise ConfigError(f"blend cannot mix the class ids of {name!r}. Drop it with select()")
+    if ds.schema.label_key in ds.columns and not per_object(ds.roles):
+        raise ConfigError(
+            "blend joins objects, and would not mix the labels. Use T.MixUp for those"
+        )
+    ds = derived(ds, *following.without(ds.node, ds.schema, masks))
+    return derived(ds, Blend(ds, p, alpha, seed))

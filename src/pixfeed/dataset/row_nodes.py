@@ -1,0 +1,190 @@
+"""Nodes that change several columns of a row together."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base.arrays import as_numpy
+from pixfeed.base.errors import ConfigError, SlotError
+from pixfeed.base.memory import Workspace
+from pixfeed.base.text import is_text, text_array
+from pixfeed.data.image_refs import Images
+from pixfeed.data.roles import PER_OBJECT, from_corners, name_of
+from pixfeed.data.schema import Schema
+from pixfeed.data.spec import Lists, as_lists, list_spec, looks_channels_first
+from pixfeed.dataset import following, lookalikes
+from pixfeed.dataset.annotations import Annotated, check_sizes, per_object
+from pixfeed.dataset.nodes import Gathering, Node, Request
+from pixfeed.dataset.transform_nodes import Drawing
+from pixfeed.ops.base import Draws
+from pixfeed.ops.boxes import BoxFormat
+from pixfeed.ops.planner import materialize
+from pixfeed.ops.rows import ApplyRow, Row
+from pixfeed.ops.user import stack_if_alike
+
+
+def _as_rows(values: Mapping[str, Images], count: int, space: Workspace) -> list[Row]:
+    columns = {name: materialize(column, space) for name, column in values.items()}
+    columns |= {k: it.tolist() for k, it in columns.items() if is_text(it)}  # type: ignore[union-attr]
+    return [{name: column[slot] for name, column in columns.items()} for slot in range(count)]
+
+
+class RowMapped(Drawing):
+    """A user's function of the columns `names`. Only lists of objects keep a known spec."""
+
+    hides_geometry = "ApplyRow"
+
+    def __init__(self, parent: Node, schema: Schema, step: ApplyRow, seed: int | None) -> None:
+        self._inherit(parent)
+        self.step, self.salt, self.names = step, parent.salts, schema.names
+        self._keyed_by(seed, step.is_random, self.salt + step.is_random)
+        roles = schema.shown_roles
+        self.lists = {k for k in self.names if (spec := parent.specs[k]) and spec.is_list}
+        self.lists |= set(per_object(roles))
+        self.pictures = {schema.image_key, *(k for k, it in roles.items() if it == "image")}
+        self.made = dict.fromkeys([*self.names, *self._added()])
+        self.specs = parent.specs | self.made
+        for name, role in roles.items():
+            if name_of(role) == "instance_masks":
+                self.specs[name] = list_spec((None, None), np.uint8)
+            elif name_of(role) in PER_OBJECT:
+                self.specs[name] = parent.specs[name]
+
+    def _added(self) -> list[str]:
+        """The columns that the function adds to the first row. A failure is reported later."""
+        rows, space = np.arange(min(self.length, 1)), Workspace()
+        with contextlib.suppress(SlotError):
+            values = self.parents[0].fetch(rows, self.names, Request(space))
+            for row in _as_rows(values, len(rows), space):
+                return list(self.step.apply_row(row, Draws(self.key, rows), 0, self.salt))
+        return []
+
+    def _column(self, name: str, rows: Sequence[Row]) -> Images:
+        values = [row[name] for row in rows]
+        try:
+            if name in self.lists:
+                return as_lists(values)
+            if all(isinstance(value, str) for value in values):
+                return text_array(values)
+            arrays = [self.step.checked_array(value, slot) for slot, value in enumerate(values)]
+            arrays = [*map(np.atleast_3d, arrays)] if name in self.pictures else arrays
+            if all(array.ndim == 2 for array in arrays):  # masks, whose sizes may differ
+                return arrays
+            return stack_if_alike(arrays, looks_channels_first(arrays[0].shape))
+        except SlotError as error:
+            raise SlotError(error.slot, f"in {name!r}, {error.reason}") from None
+
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
+        others = [name for name in names if name not in self.made]
+        if len(others) == len(names):
+            return (yield self.parents[0], rows, names, request)
+        values = yield self.parents[0], rows, [*self.names, *others], request
+        if not len(rows):
+            return {name: values.get(name, np.empty(0)) for name in names}
+        draws, given = self._draws(rows, request), {name: values[name] for name in self.names}
+        made = [
+            self.step.apply_row(row, draws, slot, self.salt)
+            for slot, row in enumerate(_as_rows(given, len(rows), request.space))
+        ]
+        for slot, row in enumerate(made):
+            for name in row.keys() ^ self.made.keys():
+                raise SlotError(slot, f"ApplyRow gives {name!r} for some rows and not for others")
+            request.space.charge(sum(getattr(value, "nbytes", 0) for value in row.values()))
+        return {
+            name: values[name] if name in others else self._column(name, made) for name in names
+        }
+
+
+def with_row_function(
+    node: Node, schema: Schema, step: ApplyRow, seed: int | None
+) -> tuple[Node, Schema]:
+    """Annotations that the function does not see are dropped, since it may move the image."""
+    if node.per_batch:
+        raise ConfigError("ApplyRow must come before the transforms that need a whole batch")
+    unseen = [name for name in lookalikes.suspects(node, schema) if name not in schema.names]
+    with contextlib.suppress(ConfigError):  # a column with no role is the function's own business
+        node, schema = lookalikes.settled(node, schema, "ApplyRow")
+    node, schema = following.without(node, schema, schema.roles.keys() - set(schema.names))
+    schema = schema.replace(
+        left_behind=(*schema.left_behind, *(k for k in unseen if k in node.specs))
+    )
+    made = RowMapped(node, schema, step.for_columns(schema.image_key, schema.roles), seed)
+    checked = Annotated(made, schema.roles, list(schema.roles), schema.image_key)
+    return checked, schema.showing(list(made.made))
+
+
+class Reboxed(Node):
+    """Boxes in a model's format. `pictures` has the picture that each column of boxes lies on."""
+
+    def __init__(self, parent: Node, step: BoxFormat, pictures: Mapping[str, str]) -> None:
+        self._inherit(parent)
+        self.step, self.pictures = step, dict(pictures)
+
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
+        wanted = [name for name in names if name in self.pictures and len(rows)]
+        needs = [*names, *(self.pictures[name] for name in wanted if self.step.normalized)]
+        values = yield self.parents[0], rows, list(dict.fromkeys(needs)), request
+        for name in wanted:
+            boxes: Any = values[name]
+            made = [from_corners(row, self.step.format) for row in boxes]
+            if self.step.normalized:
+                sizes = check_sizes(values, self.pictures[name], {}, self.specs).astype(np.float32)
+                made = [*map(np.divide, made, np.tile(sizes[:, ::-1], 2))]
+            values[name] = Lists(made, boxes.spec)
+        return {name: it for name, it in values.items() if name in names or name not in needs}
+
+
+def with_box_format(node: Node, schema: Schema, step: BoxFormat) -> tuple[Node, Schema]:
+    """The boxes lose their role, so that any later move of the pixels is refused."""
+    groups = following.by_picture(schema.shown_roles, schema.image_key, node.specs)
+    pictures = {k: it for it, roles in groups.items() for k in roles if roles[k] == "boxes"}
+    if not pictures:
+        raise ConfigError("BoxFormat needs a column with the role 'boxes'; see with_roles()")
+    roles = {name: role for name, role in schema.roles.items() if name not in pictures}
+    return Reboxed(node, step, pictures), schema.replace(roles=roles)
+
+
+class FilteredObjects(Node):
+    """Drops from every list of objects those that `keeps` rejects, given the columns `seen`."""
+
+    def __init__(self, parent: Node, schema: Schema, keeps: Callable[[Row], Any]) -> None:
+        self._inherit(parent)
+        roles = following.by_picture(schema.roles, schema.image_key, parent.specs)
+        own = roles.get(schema.image_key, {})
+        self.keeps, self.lists = keeps, per_object(own)
+        # Masks cost much to fill, so spare ones are left out.
+        self.seen = [k for k in self.lists if k in schema.names or own[k] != "instance_masks"]
+        if not self.seen:
+            raise ConfigError(
+                "there are no objects to filter: no column has a role such as 'boxes'"
+            )
+
+    def _verdict(self, objects: Row, slot: int) -> np.ndarray:
+        objects = {
+            k: np.array(it, str) if isinstance(it, list) else it for k, it in objects.items()
+        }
+        try:
+            keeps = as_numpy(self.keeps(objects))
+        except Exception as error:
+            reason = f"the function of filter_objects raised {type(error).__name__}: {error}"
+            raise SlotError(slot, reason) from error
+        count = len(objects[self.seen[0]])
+        if keeps.shape != (count,) or (count and keeps.dtype != bool):
+            found = f"{keeps.dtype}{list(keeps.shape)}"
+            raise SlotError(
+                slot, f"filter_objects needs a boolean for each of {count} objects, not {found}"
+            )
+        return keeps.astype(bool)
+
+    def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
+        wanted = [name for name in names if name in self.lists]
+        needs = list(dict.fromkeys([*names, *self.seen])) if wanted else names
+        values: Any = yield self.parents[0], rows, needs, request
+        if wanted:
+            objects = _as_rows({k: values[k] for k in self.seen}, len(rows), request.space)
+            keeps = [*map(self._verdict, objects, range(len(rows)))]
+            for name in wanted:
+                values[name] = Lists(map(following.kept, values[name], keeps), values[name].spec)
+        return {name: it for name, it in values.items() if name in names or name not in needs}

@@ -1,0 +1,44 @@
+"""Chooses crops by the classes that their masks show."""
+
+import numpy as np
+
+from pixfeed.base.errors import SlotError
+from pixfeed.base.hashing import key_of
+from pixfeed.base.memory import Workspace
+from pixfeed.ops.base import Draws
+from pixfeed.ops.scenes import Scene
+
+_TRIES = 10
+
+
+def _largest_share(mask: np.ndarray, fill: int) -> float:
+    """That of the commonest class. A fill of 0 is the background, and any other marks no class."""
+    flat = mask.ravel()  # a mask has few runs, so they are quicker to count than its pixels
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+    classes, owners = np.unique(flat[starts], return_inverse=True)
+    counts = np.bincount(owners, np.diff(starts, append=len(flat)))
+    counts = counts[classes != fill] if fill else counts
+    return float(counts.max() / counts.sum()) if len(counts) else np.inf
+
+
+def crops_with_several_classes(
+    scene: Scene, size: tuple[int, int], most: float, draws: Draws, salt: int
+) -> list[tuple[int, int]]:
+    """Each image's top and left. If no try has every class within `most`, the last one stands."""
+    from pixfeed.kernels.order import uniforms
+
+    assert scene.first_mask is not None
+    keys = (key_of("class crop", draws.key, salt, number) for number in range(2 * _TRIES))
+    shares = np.stack([uniforms(draws.counters, key) for key in keys], axis=1)
+    corners = []
+    for slot, mask in enumerate(scene.masks(*scene.first_mask, Workspace())):
+        spare = np.subtract(mask.shape, size)
+        if spare.min() < 0:
+            sizes = f"at {mask.shape[0]} x {mask.shape[1]}, the image is smaller than the crop"
+            raise SlotError(slot, f"{sizes}. Pad or Resize it first.")
+        for top, left in (shares[slot].reshape(-1, 2) * (spare + 1)).astype(int).tolist():
+            part = mask[top : top + size[0], left : left + size[1]]
+            if _largest_share(part, scene.first_mask[1]) <= most:
+                break
+        corners.append((top, left))
+    return corners

@@ -1,0 +1,119 @@
+"""Transforms for pictures at two scales, as in super-resolution.
+
+All geometry is worked out on the coarsest picture's grid and multiplied up, so each picture gets
+the same part of the scene.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import NoReturn
+
+from pixfeed.base.errors import ConfigError
+from pixfeed.data.roles import Role
+from pixfeed.data.spec import Spec
+from pixfeed.kernels.codes import Border, Move
+from pixfeed.ops.base import Transform
+from pixfeed.ops.instructions import Branch, Call, Instruction, Resample, Warp, Window
+
+_LENGTHS = ("top", "left", "bottom", "right", "height", "width")
+
+
+@dataclass(frozen=True)
+class OnGrid(Transform):
+    """`inner` has sizes in the main image's pixels, which has `main` of them to a cell of the grid.
+
+    The picture that it is applied to has `own`.
+    """
+
+    inner: Transform
+    main: int
+    own: int
+
+    def __post_init__(self) -> None:
+        if not self.inner.is_compiled:
+            self._refuse_scales()
+
+    @property
+    def is_random(self) -> bool:
+        return self.inner.is_random
+
+    @property
+    def is_geometric(self) -> bool:
+        return True
+
+    @property
+    def needs_boxes(self) -> bool:
+        return self.inner.needs_boxes
+
+    def carries(self, role: Role) -> bool:
+        return self.inner.carries(role)
+
+    def _refuse_scales(self) -> NoReturn:
+        self.inner.refuse(
+            "cannot move pictures at two scales alike. Crops, pads, flips, quarter turns, resizes "
+            "and RandomAffine can."
+        )
+
+    def _cells(self, length: float) -> int:
+        if length % self.main:
+            raise ConfigError(
+                f"{type(self.inner).__name__} has a length of {length:g}, which must be a multiple "
+                f"of {self.main}, since a second image is {self.main} times smaller"
+            )
+        return int(length // self.main)
+
+    def _as_main(self, spec: Spec) -> Spec:
+        return spec.sized(*(side and side // self.own * self.main for side in spec.shape[:2]))
+
+    def output(self, spec: Spec) -> Spec:
+        self.instructions(spec, 0)  # to refuse at once what cannot be scaled
+        made = self.inner.output(self._as_main(spec))
+        if not made.is_fixed or made.shape[:2] == self._as_main(spec).shape[:2]:
+            return made.sized(*spec.shape[:2]) if made.is_fixed else made
+        if self.inner.output(spec.sized(None, None)).is_fixed:
+            return made.sized(*(self._cells(side) * self.own for side in made.shape[:2]))
+        return made.sized(None, None)  # it is rounded on the grid
+
+    def _move(self, move: Move) -> Move:
+        lengths = {name: self._cells(getattr(move, name)) for name in _LENGTHS}
+        # A mirror through the last pixel's centre would lie elsewhere at each scale.
+        border = Border.SYMMETRIC if move.border == Border.MIRROR else move.border
+        return move._replace(grid=self.own, border=border, **lengths)  # type: ignore[arg-type]
+
+    def _scaled(self, step: Instruction) -> Instruction:
+        from pixfeed.kernels.images.quarter_turns import quarter_turn
+
+        replace, cells = dataclasses.replace, self._cells
+        match step:
+            case Window(moves):
+                return replace(step, moves=tuple(map(self._move, moves)))
+            case Resample(size=(height, width)):
+                targets = (
+                    it._replace(
+                        height=cells(it.height), width=cells(it.width), longest=cells(it.longest)
+                    )
+                    for it in step.targets
+                )
+                before, after = (tuple(map(self._move, it)) for it in (step.before, step.after))
+                return replace(
+                    step, size=(cells(height), cells(width)), before=before, after=after,
+                    targets=tuple(targets), grid=self.own,
+                )  # fmt: skip
+            case Branch(arms=arms):
+                return replace(step, arms=tuple([*map(self._scaled, arm)] for arm in arms))
+            case Warp(Call(params=params) as plain):
+                has_pixels = params.has_center or params.distortion or params.perspective
+                if has_pixels or (not params.relative and any(params.down + params.right)):
+                    self._refuse_scales()
+                height, width = (cells(side) * self.own for side in (params.height, params.width))
+                plain = replace(plain, params=params._replace(height=height, width=width))
+                return replace(step, plain=plain, flip=step.flip and self._move(step.flip))
+            case Call(op) if op.geometry and op is not quarter_turn and op.name != "drop_boxes":
+                self._refuse_scales()
+        return step
+
+    def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
+        return [*map(self._scaled, self.inner.instructions(self._as_main(spec), salt))]
+
+    def route(self, spec: Spec, salt: int) -> list[Instruction]:
+        return [*map(self._scaled, self.inner.route(self._as_main(spec), salt))]

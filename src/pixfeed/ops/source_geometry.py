@@ -1,0 +1,125 @@
+"""Records how each image was moved, and takes a model's predictions back to the source image."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, get_args
+
+import numpy as np
+
+from pixfeed.base import checks
+from pixfeed.base.arrays import as_numpy
+from pixfeed.base.errors import ConfigError
+from pixfeed.data.roles import BoxFormat, as_corners
+from pixfeed.ops.boxes import RecordCrop
+from pixfeed.ops.scenes import Scene, projected
+
+
+@dataclass(frozen=True)
+class RecordGeometry(RecordCrop):
+    """Add the column "geometry", with which `pf.to_source` undoes the crops, resizes and warps.
+
+    It holds 13 floats: the 3 x 3 matrix from the source's (y, x, 1) to the output's, the source's
+    height and width, and the output's.
+
+    >>> ds.map(T.Resize(16), T.RecordGeometry())[0]["geometry"][9:].tolist()
+    [32.0, 32.0, 16.0, 16.0]
+    """
+
+    column_name: str = "geometry"
+    units: ClassVar[str] = "source"  # type: ignore[misc]
+    values: ClassVar[int] = 13
+
+    def of(self, scene: Scene) -> np.ndarray:
+        parts = scene.matrices().reshape(-1, 9), scene.first_sizes, scene.sizes
+        return np.hstack(parts, dtype=np.float32)
+
+
+def _boxes(boxes: np.ndarray, geometry: np.ndarray, format: str, normalized: bool) -> np.ndarray:
+    if boxes.size and boxes.shape[-1] != 4:
+        raise ConfigError(f"boxes must be (n, 4) for each row, not {boxes.shape}")
+    corners = as_corners(boxes.reshape(-1, 4).astype(np.float64), format)
+    corners *= np.tile(geometry[:10:-1], 2) if normalized else 1
+    back = np.linalg.inv(geometry[:9].reshape(3, 3))
+    x, y = projected(back, corners[:, [0, 2, 0, 2]], corners[:, [1, 1, 3, 3]])
+    around = np.stack([x.min(axis=1), y.min(axis=1), x.max(axis=1), y.max(axis=1)], axis=1)
+    return np.asarray(around.clip(0, np.tile(geometry[10:8:-1], 2)), np.float32)
+
+
+def _keypoints(points: np.ndarray, geometry: np.ndarray, flip: Any, normalized: bool) -> np.ndarray:
+    if not points.size:
+        return points.astype(np.float32)
+    if points.shape[-1] < 2:
+        raise ConfigError(f"keypoints must end in x and y, but a row's are {points.shape}")
+    points, matrix = points.astype(np.float32), geometry[:9].reshape(3, 3)
+    points[..., :2] *= geometry[:10:-1] if normalized else 1
+    points[..., 0], points[..., 1] = projected(
+        np.linalg.inv(matrix), points[..., 0], points[..., 1]
+    )
+    if np.linalg.det(matrix) < 0 and points.ndim > 1 and points.shape[-2] > 1:
+        if flip is None:
+            raise ConfigError(
+                "an image was mirrored, so pass flip= the pairs of keypoints that change places, "
+                "or flip=[] if none do"
+            )
+        for first, second in flip:
+            points[..., [first, second], :] = points[..., [second, first], :]
+    return points
+
+
+def _mask(mask: np.ndarray, geometry: np.ndarray, padded: tuple[int, ...], fill: Any) -> np.ndarray:
+    height, width, tall, wide = geometry[9:].astype(int).tolist()
+    if mask.shape[-2:] not in ((tall, wide), padded):
+        raise ConfigError(
+            f"masks must end in the height and width of the batch's image, {(tall, wide)}, but a "
+            f"row's is {mask.shape}. Resize the model's output to that first."
+        )
+    rows, columns = np.ogrid[:height, :width]
+    x, y = projected(geometry[:9].reshape(3, 3), columns + 0.5, rows + 0.5)
+    result = mask[..., y.clip(0, tall - 1).astype(int), x.clip(0, wide - 1).astype(int)]
+    result[..., (x < 0) | (x > wide) | (y < 0) | (y > tall)] = fill
+    return np.asarray(result)
+
+
+def to_source(
+    batch: Mapping[str, Any],
+    *,
+    boxes: Any = None,
+    keypoints: Any = None,
+    masks: Any = None,
+    format: BoxFormat = "xyxy",
+    normalized: bool = False,
+    flip: Any = None,
+    fill: float = 0,
+) -> list[np.ndarray]:
+    """Take one kind of prediction back to the source images' pixels, with an array for each row.
+
+    Args:
+        batch: A batch that has the column of `T.RecordGeometry`.
+        boxes: For each row, (n, 4). The result is x1, y1, x2, y2, clipped to the source image.
+        keypoints: For each row, an array that ends in x, y and any further values.
+        masks: For each row, (height, width) or (n, height, width), resampled by nearest neighbour.
+        format: How `boxes` are given: "xyxy", "xywh" or "cxcywh".
+        normalized: Whether coordinates are shares of the image's sides, before any padding.
+        flip: The pairs of keypoints that change places, if an image was mirrored.
+        fill: What a mask gets where the source was cropped away.
+
+    >>> batch = pf.Loader(ds.map(T.Resize(16), T.RecordGeometry()), 1).peek()
+    >>> pf.to_source(batch, boxes=[[[0, 0, 8, 4]]])[0].tolist()
+    [[0.0, 0.0, 16.0, 8.0]]
+    """
+    given = [values for values in (boxes, keypoints, masks) if values is not None]
+    if len(given) != 1:
+        raise ConfigError("to_source takes exactly one of boxes=, keypoints= and masks=")
+    if not isinstance(batch, Mapping) or "geometry" not in batch:
+        raise ConfigError("the batch has no 'geometry'. End the transforms with T.RecordGeometry()")
+    checks.choice("format", format, get_args(BoxFormat))
+    geometries = np.atleast_2d(as_numpy(batch["geometry"]).astype(np.float64))
+    if len(given[0]) != len(geometries):
+        raise ConfigError(f"there are {len(given[0])} predictions for {len(geometries)} rows")
+    rows = zip(map(as_numpy, given[0]), geometries, strict=True)
+    if boxes is not None:
+        return [_boxes(*row, format, normalized) for row in rows]
+    if keypoints is not None:
+        return [_keypoints(*row, flip, normalized) for row in rows]
+    padded = tuple(geometries[:, 11:].max(axis=0).astype(int).tolist())
+    return [_mask(*row, padded, fill) for row in rows]

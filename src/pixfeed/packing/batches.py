@@ -1,0 +1,118 @@
+"""Gathers batches, such as a model's outputs, in files that can be read as a dataset."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pixfeed.base.arrays import as_numpy
+from pixfeed.base.errors import ConfigError, DataError
+from pixfeed.base.memory import Workspace
+from pixfeed.data.columns import ArrayColumn, Column
+from pixfeed.data.image_columns import ImageList
+from pixfeed.data.spec import Lists, Spec, list_spec, looks_channels_first
+from pixfeed.dataset import arrays
+from pixfeed.dataset.build import from_columns
+from pixfeed.dataset.dataset import Dataset
+
+_ADDED_BY_LOADERS = ("index", "source")
+
+
+class _Rows(Column):
+    """Arrays of several shapes."""
+
+    def __init__(self, rows: list[np.ndarray]) -> None:
+        sides = zip(*{row.shape[1:] for row in rows}, strict=True)
+        entry = tuple(some[0] if len(set(some)) == 1 else None for some in sides)
+        self.rows, self.spec = rows, list_spec(entry, rows[0].dtype)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: np.ndarray, space: Workspace) -> Lists:
+        return Lists((np.array(self.rows[row]) for row in rows.tolist()), self.spec)
+
+
+class _Spool:
+    """One column: numbers end to end in a file, or text in memory."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self.name, self.path, self.texts = name, path, list[Any]()
+        self.runs: list[tuple[int, ...]] = []  # the shape of each array of rows
+        self.kind: tuple[np.dtype, int] | None = None
+
+    def _append_numbers(self, part: np.ndarray) -> None:
+        if part.size:  # an empty list says nothing of its type
+            self.kind = self.kind or (part.dtype, part.ndim)
+            if self.kind != (part.dtype, part.ndim):
+                raise ValueError(
+                    f"{self.name!r} is {part.dtype} with {part.ndim - 1} axes in each row, but was "
+                    f"{self.kind[0]} with {self.kind[1] - 1}"
+                )
+        with open(self.path, "ab") as file:
+            file.write(part.tobytes())
+        self.runs.append(part.shape)
+
+    def append(self, values: Any) -> None:
+        is_list = isinstance(values, list | tuple)
+        for part in [as_numpy(row)[None] for row in values] if is_list else [as_numpy(values)]:
+            is_text = part.dtype.kind in "UOT"
+            if is_text and self.kind is None and not self.texts:  # so far it had only empty lists
+                self.texts, self.runs = [[] for shape in self.runs for _ in range(shape[0])], []
+            if is_text != bool(self.texts) and (self.kind if is_text else part.size):
+                raise ValueError(f"{self.name!r} has both text and numbers")
+            if is_text or self.texts:
+                self.texts += part.tolist()
+            else:
+                self._append_numbers(part)
+
+    def column(self) -> Column:
+        if self.texts or self.kind is None:
+            empty = [[] for shape in self.runs for _ in range(shape[0])]  # type: ignore[var-annotated]
+            return arrays.column_of(self.name, self.texts or empty)
+        (dtype, axes), is_image = self.kind, self.name in arrays.IMAGE_NAMES
+        flat = np.asarray(np.memmap(self.path, np.uint8, "r")).view(dtype)
+        if len(shapes := {shape[1:] for shape in self.runs}) == 1:
+            shape = shapes.pop()
+            is_planar = is_image and looks_channels_first(shape)
+            spec = Spec((*shape[1:], shape[0]), dtype, planar=True) if is_planar else None
+            return ArrayColumn(flat.reshape(-1, *shape), spec)
+        usual = next(shape for shape in self.runs if len(shape) == axes)
+        runs = [it if len(it) == axes else (it[0], 0, *usual[2:]) for it in self.runs]
+        parts = np.split(flat, np.cumsum([np.prod(shape) for shape in runs])[:-1])
+        rows = [row for part, shape in zip(parts, runs, strict=True) for row in part.reshape(shape)]
+        is_picture = is_image and axes == 4 and len({row.shape[2] for row in rows}) == 1
+        return ImageList(rows) if is_picture else _Rows(rows)
+
+
+def _without_padding(batch: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A Loader's `remainder="pad"` repeats rows, which its "mask" marks."""
+    mask = as_numpy(batch["mask"]) if "index" in batch and "mask" in batch else None
+    if mask is None or mask.ndim != 1 or mask.dtype != bool:
+        return batch
+    return {name: values[: mask.sum()] for name, values in batch.items() if name != "mask"}
+
+
+def spooled(batches: Iterable[Any], folder: Path) -> Dataset:
+    """All the rows of some batches, as a dataset whose files lie in `folder`."""
+    spools: dict[str, _Spool] = {}
+    for number, batch in enumerate(batches):
+        if not isinstance(batch, Mapping) or not all(isinstance(name, str) for name in batch):
+            raise ConfigError(f"batch {number} is {type(batch).__name__}, not a dict of columns")
+        try:
+            batch = _without_padding(batch)
+            spools = spools or {name: _Spool(name, folder / f"{k}") for k, name in enumerate(batch)}
+            if batch.keys() != spools.keys():
+                raise ValueError(f"it has {list(batch)}, but the first has {list(spools)}")
+            counts = {name: -1 if isinstance(it, str) else len(it) for name, it in batch.items()}
+            if len(set(counts.values())) > 1 or -1 in counts.values():
+                raise ValueError(f"each column needs a value for each row, but they have {counts}")
+            for name, values in batch.items():
+                spools[name].append(values)
+        except (ValueError, TypeError) as error:
+            raise DataError(f"batch {number}: {error}") from error
+    if not any(spool.runs or spool.texts for spool in spools.values()):
+        raise DataError("there are no rows to pack")
+    columns = {name: spool.column() for name, spool in spools.items()}
+    return from_columns(columns, spare=[name for name in _ADDED_BY_LOADERS if name in columns])

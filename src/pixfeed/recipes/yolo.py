@@ -1,0 +1,82 @@
+"""YOLO's training input, with the option names and defaults of Ultralytics 8.4."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pixfeed import transforms as T
+from pixfeed.base import checks
+from pixfeed.base.errors import ConfigError
+from pixfeed.dataset import mosaics
+from pixfeed.dataset.dataset import Dataset
+
+__all__ = ["augment"]
+
+_GREY, _LEAST_SIDE, _LEAST_VISIBLE, _MOST_ASPECT = 114, 2, 0.1, 100
+
+
+def _is_not_a_sliver(objects: Mapping[str, np.ndarray]) -> np.ndarray:
+    sides = objects["boxes"][:, 2:] - objects["boxes"][:, :2]
+    return np.asarray(sides.max(axis=1) < _MOST_ASPECT * sides.min(axis=1))
+
+
+def augment(
+    ds: Dataset,
+    size: int = 640,
+    *,
+    mosaic: float = 1.0,
+    mixup: float = 0.0,
+    degrees: float = 0.0,
+    translate: float = 0.1,
+    scale: float = 0.5,
+    shear: float = 0.0,
+    perspective: float = 0.0,
+    hsv_h: float = 0.015,
+    hsv_s: float = 0.7,
+    hsv_v: float = 0.4,
+    flipud: float = 0.0,
+    fliplr: float = 0.5,
+    **others: float,
+) -> Dataset:
+    """Mosaic, warp, HSV and flip, to uint8 images of `size`, channels first. Boxes are in pixels.
+
+    For the last epochs, make the dataset again with `mosaic=0` and load the old loader's state.
+
+    Args:
+        ds: Images with boxes.
+        size: The output's side.
+        mosaic: The share of mosaics. Other images are letterboxed.
+        mixup: The share of images that are blended with another.
+        degrees: The largest rotation.
+        translate: The largest shift, as a share of `size`.
+        scale: How far the scale may differ from 1.
+        shear: The largest shear, in degrees.
+        perspective: The largest change of depth for each pixel, from 0 to 0.001.
+        hsv_h: The largest change of hue, as a share of the colour circle.
+        hsv_s: How far the gain of the saturation may differ from 1.
+        hsv_v: How far the gain of the value may differ from 1.
+        flipud: The share of images that are flipped upside down.
+        fliplr: The share of images that are mirrored.
+        others: `bgr`, `copy_paste` and `cutmix`, which must be 0.
+
+    >>> print(pf.recipes.yolo.augment(ds, 64).columns["image"])
+    uint8[3, 64, 64]
+    """
+    for name, value in others.items():
+        checks.choice("an option", name, ("bgr", "copy_paste", "cutmix"))
+        if value:
+            raise ConfigError(f"{name}={value!r} is a part of YOLO that pixfeed does not have")
+    scale = checks.number("scale", scale, 0, 0.999)
+    warp = T.RandomAffine(
+        degrees, translate, shear=shear, fill=_GREY, scale=(1 - scale, 1 + scale), size=size,
+        perspective=perspective,
+    )  # fmt: skip
+    ds = mosaics.mosaic(ds, size, mosaic, _GREY)
+    if ds.roles.get("boxes") == "boxes":
+        ds = ds.map(warp, T.DropBoxes(_LEAST_SIDE, min_visibility=_LEAST_VISIBLE))
+        ds = ds.filter_objects(_is_not_a_sliver)
+    else:
+        ds = ds.map(warp)
+    ds = mosaics.blend(ds, mixup) if mixup else ds
+    flips = [T.RandomFlip(flipud, "vertical"), T.RandomFlip(fliplr)]
+    return ds.map(T.RandomHSV(hsv_h, hsv_s, hsv_v), flips, T.ChannelsFirst())
