@@ -48,3 +48,22 @@ def test_arrays_are_still_not_copied_and_addresses_are_not_pickled():
     copy = pickle.loads(pickle.dumps(ds))
     labels[3] = 7
     assert (ds.read()["label"].sum(), copy.read()["label"].sum()) == (35, 0)
+
+
+@pytest.mark.parametrize("rows", [60, 3])
+def test_a_file_that_changes_within_an_epoch_is_noticed(tmp_path, rows):
+    for k in range(6):
+        np.save(tmp_path / f"{k}.npy", np.full((60, 8, 8, 3), k, "u1"))
+    ds = pf.concat([pf.load(tmp_path / f"{k}.npy") for k in range(6)])
+    batches = iter(pf.Loader(ds, 180, threads=0, prefetch_bytes=50_000))
+    next(batches)
+    np.save(tmp_path / "5.npy", np.full((rows, 8, 8, 3), 99, "u1"))
+    with pytest.raises(pf.DataError, match=r"5\.npy has changed"):
+        next(batches)
+
+
+def test_parts_that_differ_until_their_last_transform():
+    parts = [pf.from_arrays(image=noise(4, 8, 8, 1 + k % 2 * 2)) for k in range(6)]
+    parts = [part.map(T.Apply(np.copy))[1:].map(T.ToRGB()) for part in parts]
+    wanted = np.concatenate([part.read()["image"] for part in parts])
+    np.testing.assert_array_equal(pf.concat(parts).read()["image"], wanted)
