@@ -204,6 +204,26 @@ def coco(path: Path) -> None:
     write_coco(path / "instances.json", sized, 7 * len(files))
 
 
+@made_once
+def yolo(path: Path) -> None:
+    """Ten links to each photograph, since Ultralytics keeps the last 128 that it has decoded."""
+    rng = np.random.default_rng(0)
+    for folder in ("images", "labels"):
+        (path / folder).mkdir(parents=True)
+    for number, (name, _) in enumerate(photos() * 10):
+        (path / f"images/{number}.jpg").symlink_to(Path(name).resolve())
+        sides = rng.uniform(0.15, 0.8, (7, 2)) ** 2
+        boxes = np.hstack([rng.uniform(sides / 2, 1 - sides / 2), sides])
+        np.savetxt(path / f"labels/{number}.txt", np.c_[np.arange(7), boxes], "%d" + " %.5f" * 4)
+    (path / "data.yaml").write_text(f"train: images\nnames: {list('abcdefg')}\n")
+
+
+def box_statistics(rows: list[np.ndarray]) -> list[float]:
+    """From each row's widths and heights: the mean count, and percentiles of the sizes."""
+    sizes = np.sqrt(np.concatenate(rows).prod(axis=1))
+    return np.round([np.mean([*map(len, rows)]), *np.percentile(sizes, [10, 50, 90])], 1).tolist()
+
+
 def single_input() -> np.ndarray:
     return np.stack([np.roll(corruption_input(SIDE), k, 0) for k in range(PHOTO_BATCH)])
 

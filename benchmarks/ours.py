@@ -144,6 +144,15 @@ def coco():
     return (batch["image"] for batch in loader.steps())
 
 
+def yolo_loader():
+    ds = pf.recipes.yolo.augment(pf.load(inputs.yolo() / "data.yaml", "train"))
+    return pf.Loader(ds, inputs.SLOW_BATCH, shuffle=True)
+
+
+def yolo():
+    return (batch["image"] for batch in yolo_loader().steps())
+
+
 def deit():
     return _photos(inputs.photo_folder(), pf.recipes.timm.transforms(224, True, **inputs.DEIT))
 
@@ -168,6 +177,13 @@ def singles():
         "affine": T.RandomAffine(15, 0.1, 0.1),
         "blur": T.GaussianBlur(23),
         "cutout": T.Cutout(56),
+        "scale": T.RandomAffine(fill=114, scale=(0.5, 1.5)),
+        "quarter turn": T.RandomRotate90(),
+        "perspective": T.RandomPerspective(p=1),
+        "hsv": T.RandomHSV(),
+        "gamma": T.RandomGamma(),
+        "noise": T.GaussianNoise(),
+        "lanczos": T.Resize(160, "lanczos"),
     }
     ds = pf.from_arrays(image=inputs.single_input())
     return {

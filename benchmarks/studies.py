@@ -1,4 +1,8 @@
-"""studies.py pack | gil | model | timm | reduce | wait | partition [PEERS] | assembly."""
+"""Measurements that are not a race between loaders.
+
+studies.py pack | gil | model | timm | reduce | wait | gpu | tiles | assembly
+studies.py partition [PEERS] | boxes PEERS | detr COCO_JSON
+"""
 
 import io
 import json
@@ -167,6 +171,103 @@ def model() -> None:
             f"{name}: agrees on {(found == expected).mean():.1%}; "
             f"right on {(found == labels).mean():.1%} (Pillow {(expected == labels).mean():.1%})"
         )
+
+
+def boxes(peers: str) -> None:
+    """Boxes for each image, and their sizes at three percentiles, in an epoch of YOLO's input."""
+    rows = [row[:, 2:] - row[:, :2] for batch in ours.yolo_loader() for row in batch["boxes"]]
+    print("pixfeed", inputs.box_statistics(rows), flush=True)
+    code = "from peers import yolo; yolo.boxes()"
+    subprocess.run(
+        [Path(peers, "yolo/bin/python").absolute(), "-c", code], cwd=Path(__file__).parent
+    )
+
+
+def tiles() -> None:
+    """The CPU time of 88 tiles of a large image, over that of one decode and 88 copies."""
+    picture = Image.open(inputs.kinds() / "large/photo/0.jpg").resize((4000, 3000))
+
+    def by_hand(path: Path, places: np.ndarray) -> None:
+        image = np.asarray(Image.open(path))
+        for some in np.split(places, 11):
+            np.stack([image[top : top + 512, left : left + 512] for _, top, left in some])
+
+    with tempfile.TemporaryDirectory() as folder:
+        for kind in ("tiff", "png"):
+            picture.save(path := Path(folder, f"large.{kind}"))
+            ratios = []
+            for _ in range(8):
+                made = pf.tiles(pf.from_arrays(image=pf.files([path])), 512, stride=384)
+                places, start = made.column("tile"), time.process_time()
+                assert sum(len(batch["image"]) for batch in pf.Loader(made, 8)) == 88
+                middle = time.process_time()
+                by_hand(path, places)
+                ratios.append((middle - start) / (time.process_time() - middle))
+            print(f"{kind}: {np.median(ratios[1:]):.2f}x")
+
+
+def detr(annotations: str) -> None:
+    """DETR's mAP through `pf.to_source`, and through its own processor."""
+    import torch
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+    from transformers import AutoImageProcessor, AutoModelForObjectDetection
+
+    processor = AutoImageProcessor.from_pretrained(name := "facebook/detr-resnet-50")
+    network = AutoModelForObjectDetection.from_pretrained(name).eval().requires_grad_(False)
+    ds, truth = pf.load(annotations, skip_bad=True), COCO(annotations)
+    normalize = T.Normalize(processor.image_mean, processor.image_std)
+    made = ds.map(T.Resize(800, max_size=1333), normalize, T.ChannelsFirst(), T.RecordGeometry())
+    found = {"pixfeed": [], "processor": []}
+    for row, batch in zip(ds, pf.Loader(made, 1, framework="torch"), strict=True):
+        output = network(batch["image"])
+        scores, labels = output.logits[0].softmax(-1)[:, :-1].max(-1)
+        (own,) = pf.to_source(batch, boxes=output.pred_boxes, format="cxcywh", normalized=True)
+        output = network(**processor(Image.fromarray(row["image"]), return_tensors="pt"))
+        (other,) = processor.post_process_object_detection(output, 0, [row["image"].shape[:2]])
+        sides = (
+            (torch.tensor(own), scores, labels),
+            (other[k] for k in ("boxes", "scores", "labels")),
+        )
+        for results, side in zip(found.values(), sides, strict=True):
+            for (x1, y1, x2, y2), score, label in zip(*(it.tolist() for it in side), strict=True):
+                results.append([row["image_id"], x1, y1, x2 - x1, y2 - y1, score, label])
+    for name, results in found.items():
+        scoring = COCOeval(truth, truth.loadRes(np.array(results)), "bbox")
+        scoring.params.imgIds = ds.column("image_id").tolist()
+        scoring.evaluate(), scoring.accumulate(), scoring.summarize()
+        print(f"{name}: mAP {scoring.stats[0]:.4f} on {len(ds)} images")
+
+
+def gpu(rows: str = "20000") -> None:
+    """An epoch of ResNet-18 on the photographs, fed by pixfeed and by torchvision's DataLoader."""
+    import torch
+    from torchvision import datasets, models, transforms
+
+    device, size = "cuda" if torch.cuda.is_available() else "cpu", inputs.PHOTO_BATCH
+    steps = [transforms.RandomResizedCrop(inputs.SIDE), transforms.RandomHorizontalFlip()]
+    chain = transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(0.45, 0.25)])
+    folder, picks = inputs.photo_folder(), np.arange(int(rows)) % len(inputs.photos())
+    own = pf.load(folder)[picks].map(T.from_torchvision(chain))
+    on_device = {"framework": "torch", "device": device}
+    loaders = {
+        "pixfeed": pf.Loader(own, size, shuffle=True, as_tuple=True, **on_device),
+        "DataLoader": torch.utils.data.DataLoader(
+            torch.utils.data.Subset(datasets.ImageFolder(folder, chain), picks), size, shuffle=True,
+            num_workers=os.cpu_count(), pin_memory=device == "cuda", persistent_workers=True,
+        ),
+    }  # fmt: skip
+    network = models.resnet18().to(device)
+    optimizer = torch.optim.SGD(network.parameters(), 0.01)
+    for name, loader in [*loaders.items()] * 3:
+        start = time.perf_counter()
+        for batch in loader:
+            images, labels = (part.to(device, non_blocking=True) for part in batch)
+            with torch.autocast(device, enabled=device == "cuda"):
+                loss = torch.nn.functional.cross_entropy(network(images), labels)
+            loss.backward(), optimizer.step(), optimizer.zero_grad()
+        last = loss.item()  # which waits for the device
+        print(f"{name} on {device}: {time.perf_counter() - start:.1f} s, loss {last:.2f}")
 
 
 def wait() -> None:

@@ -222,6 +222,27 @@ def singles():
     def through(transform):
         return lambda image: transform(image=image)["image"]
 
+    rng, levels, side = np.random.default_rng(0), np.arange(256), inputs.SIDE
+    noise = np.empty((side, side, 3), np.int16)
+    corners = np.float32([[0, 0], [1, 0], [1, 1], [0, 1]]) * side
+
+    def scale(image):
+        matrix = cv2.getRotationMatrix2D((side / 2, side / 2), 0, rng.uniform(0.5, 1.5))
+        return cv2.warpAffine(image, matrix, (side, side), borderValue=(114,) * 3)
+
+    def quarter_turn(image):
+        return cv2.rotate(image, turn) if (turn := int(rng.integers(4))) < 3 else image
+
+    def perspective(image):
+        moved = np.float32(np.abs(corners - rng.uniform(0, side / 4, (4, 2))))
+        return cv2.warpPerspective(image, cv2.getPerspectiveTransform(corners, moved), (side, side))
+
+    def hsv(image):
+        hue, *gains = rng.uniform(-1, 1, 3) * [0.015, 0.7, 0.4]
+        tables = [(levels + 180 * hue) % 180, *(np.minimum(levels * (1 + k), 255) for k in gains)]
+        changed = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), np.uint8(np.dstack(tables)))
+        return cv2.cvtColor(changed, cv2.COLOR_HSV2RGB)
+
     functions = {
         "flip": lambda image: cv2.flip(image, 1),
         "crop": lambda image: image[16:208, 16:208],
@@ -237,6 +258,17 @@ def singles():
         "affine": through(A.Affine((0.9, 1.1), (-0.1, 0.1), rotate=(-15, 15), p=1)),
         "blur": through(A.GaussianBlur(blur_limit=(23, 23), sigma_limit=(0.1, 2.0), p=1)),
         "cutout": through(A.CoarseDropout((1, 1), (56, 56), (56, 56), p=1)),
+        "scale": scale,
+        "quarter turn": quarter_turn,
+        "perspective": perspective,
+        "hsv": hsv,
+        "gamma": lambda image: cv2.LUT(
+            image, np.uint8(255 * (levels / 255) ** rng.uniform(0.8, 1.2))
+        ),
+        "noise": lambda image: cv2.add(
+            image, cv2.randn(noise, (0,) * 3, (25,) * 3), dtype=cv2.CV_8U
+        ),
+        "lanczos": lambda image: cv2.resize(image, (160, 160), interpolation=cv2.INTER_LANCZOS4),
     }
     images = inputs.single_input()
 
