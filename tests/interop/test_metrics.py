@@ -53,3 +53,26 @@ def test_metrics_match_scikit_learn(ds, tmp_path):
     report.plot(tmp_path / "a.png")
     report.plot_reliability(tmp_path / "b.png")
     assert pillow(tmp_path / "a.png").std() > 5 < pillow(tmp_path / "b.png").std()
+
+
+@pytest.mark.parametrize("score", ["max_probability", "entropy", "max_logit", "energy"])
+def test_ood_metrics_are_scikit_learns(score):
+    from scipy import special, stats
+    from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
+
+    is_clean = np.arange(500) < 283
+    logits = np.random.default_rng(0).normal(size=(500, 4)) * (1 + is_clean[:, None])
+    logits[::9] = logits[0]  # ties
+    probs = special.softmax(logits, 1)
+    values = {
+        "max_probability": probs.max(1), "entropy": -stats.entropy(probs, axis=1),
+        "max_logit": logits.max(1), "energy": special.logsumexp(logits, 1),
+    }[score]  # fmt: skip
+    ds = pf.from_arrays(image=logits[:, None, None], label=np.zeros(500, int))
+    suite = {"clean": ds[is_clean], "ood": ds[~is_clean].select("image")}
+    found = pf.shift.evaluate(lambda x: x[:, 0, 0], suite, logits=True, ood_score=score)["ood"]
+    false, true, _ = roc_curve(is_clean, values, drop_intermediate=False)
+    wanted = roc_auc_score(is_clean, values), average_precision_score(is_clean, values)
+    assert (found.auroc, found.aupr, found.fpr95) == pytest.approx(
+        (*wanted, false[true >= 0.95][0])
+    )

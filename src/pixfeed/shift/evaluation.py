@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pixfeed.base import checks
+from pixfeed.base.arrays import as_numpy
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.progress import progress
 from pixfeed.dataset.dataset import Dataset
@@ -13,16 +14,14 @@ from pixfeed.dataset.row_views import refuse_negative_classes
 from pixfeed.formats.classes import renumbered
 from pixfeed.loader.loader import Loader
 from pixfeed.ops.base import Transform
-from pixfeed.shift import metrics
+from pixfeed.shift import metrics, rankings
 from pixfeed.shift.report import Report, summed_up
 from pixfeed.shift.suites import Shift, Suite, dataset_of
 
 
 def _array(value: Any) -> np.ndarray:
-    if hasattr(value, "detach"):  # a torch tensor, perhaps on a GPU or in bfloat16
-        value = value.detach().cpu().double()
     try:
-        return np.asarray(value, np.float64)
+        return as_numpy(value).astype(np.float64)
     except (TypeError, ValueError):
         raise ConfigError(f"predict must return an array, not {type(value).__name__}") from None
 
@@ -53,12 +52,13 @@ def evaluate(
     bins: int = 15,
     temperature: float = 1.0,
     keep_probabilities: bool = False,
+    ood_score: rankings.OodScore = "max_probability",
     **loader_options: Any,
 ) -> Report:
     """Score `predict(images) -> class probabilities` (or `logits`) on every set of a suite.
 
     `transforms`, such as normalisation, apply after the shift. ECE uses `bins` equal bins. Memory
-    is a batch, and one number for each row of the clean and out-of-distribution sets.
+    is a batch, and one or two numbers for each row.
 
     Args:
         predict: From a batch of images to probabilities, or to an ensemble's, as members x rows x
@@ -70,6 +70,9 @@ def evaluate(
         bins: The bins of the calibration error.
         temperature: Divides the logits; see `fit_temperature`.
         keep_probabilities: Keeps each row's, for `Report.examples` and `Report.interval`.
+        ood_score: What tells the clean set from out-of-distribution ones: "max_probability",
+            "entropy", "max_logit", "energy", or a function from what `predict` returns to a number
+            for each row, which is higher in distribution.
         loader_options: Passed to the `Loader`.
 
     >>> suite = pf.shift.suite(ds, types=["contrast"], severities=[1])
@@ -86,6 +89,7 @@ def evaluate(
         loader_options["distributed"] = False
     bins, logits = checks.integer("bins", bins, 1), checks.flag("logits", logits)
     temperature = checks.positive("temperature", temperature)
+    rankings.check_score(ood_score, logits)
     shifts, tallies, width, classes = {}, {}, None, None
     with progress("Evaluating", len(suite)) as advance:
         for name in suite:
@@ -108,7 +112,7 @@ def evaluate(
             tally = tallies[name] = metrics.Tally(bins)
             data = ds.select(*filter(None, (image, label))).map(transforms)
             for batch in (loader := Loader(data, batch_size, **loader_options)):
-                output, rows = _array(predict(batch[image])), len(batch[image])
+                output, rows = _array(returned := predict(batch[image])), len(batch[image])
                 width = width or (output.shape[-1] if output.ndim else None)
                 labels = _array(batch[label]).astype(np.int64) if label else np.full(rows, -1)
                 if may_be_signed and labels.min() < 0:
@@ -125,9 +129,11 @@ def evaluate(
                         "model's classes, load it with classes= the model's."
                     )
                 real = _array(batch["mask"]) > 0 if "mask" in batch else slice(None)
-                probs = _among(own, metrics.probabilities(output, logits, temperature)[real])
-                tally.add(probs, labels[real])
-                tally.confidences += [probs.max(axis=1)] * (shift.kind in ("clean", "ood"))
+                every = _among(own, metrics.probabilities(output, logits, temperature))
+                tally.add(probs := every[real], labels[real])
+                if shift.kind in ("clean", "ood"):
+                    scores = rankings.ood_scores(ood_score, returned, every, temperature)
+                    tally.ood_scores.append(scores[real])
                 if keep_probabilities and len(probs):
                     index = _array(batch["index"]).astype(np.int64)[real]
                     tally.examples.append(metrics.Examples(index, labels[real], probs))
@@ -135,7 +141,8 @@ def evaluate(
                 raise ConfigError(f"suite[{name!r}] gave no rows")
             advance(1)
     is_imagenet = isinstance(suite, Suite) and suite.family == "imagenet" and width == 1000
-    return summed_up(shifts, tallies, is_imagenet, (loader.rank, loader.world_size))
+    score_name = "a function" if callable(ood_score) else ood_score
+    return summed_up(shifts, tallies, is_imagenet, score_name, (loader.rank, loader.world_size))
 
 
 def fit_temperature(

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixfeed.base.errors import ConfigError
+from pixfeed.shift import rankings
 
 _LEAST = 1e-12  # a probability of 0 for the true class counts as this, so that NLL stays finite
 # Sums are whole numbers of this unit, so that they are the same in any order and on any ranks.
 _UNIT = 2.0**-44
+_CLASS_UNIT = 2.0**-30  # coarser, so that a table of classes x bins fits int64
 FINE_BINS = 50
 
 
@@ -57,7 +59,7 @@ def per_row(probs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
         "accuracy": (probs.argmax(axis=1) == labels).astype(float),
         "nll": -np.log(np.maximum(true, _LEAST)),
         "brier": np.square(probs).sum(axis=1) - 2 * true + 1,
-        "entropy": -(probs * np.log(np.where(probs > 0, probs, 1))).sum(axis=1),
+        "entropy": rankings.entropies(probs),
         "confidence": probs.max(axis=1),
     }
 
@@ -71,6 +73,19 @@ def _binned(where: np.ndarray, values: np.ndarray, bins: int) -> np.ndarray:
     sums = np.zeros(bins, object)
     np.add.at(sums, where, np.rint(values / _UNIT).astype(np.int64).astype(object))
     return sums
+
+
+def _class_gaps(probs: np.ndarray, labels: np.ndarray, bins: int) -> np.ndarray:
+    """For each class and each bin of its probability, the sum of that less its true rows."""
+    gaps = probs.copy()
+    gaps[np.arange(len(labels)), labels] -= 1
+    cells = bin_of(probs, bins) + bins * np.arange(probs.shape[1])
+    sums = np.bincount(cells.ravel(), np.rint(gaps / _CLASS_UNIT).ravel(), bins * probs.shape[1])
+    return sums.astype(np.int64).reshape(-1, bins)
+
+
+def _classwise_ece(gaps: np.ndarray, rows: int) -> float:
+    return float(np.abs(gaps).sum(axis=1).mean() * _CLASS_UNIT / rows)
 
 
 class Tally:
@@ -89,14 +104,20 @@ class Tally:
             "entropies": FINE_BINS,
         }
         self.sums: dict[str, np.ndarray] = {k: np.zeros(v, object) for k, v in shapes.items()}
-        self.confidences: list[np.ndarray] = []  # only where AUROC needs them
+        self.ood_scores: list[np.ndarray] = []  # only for the clean and out-of-distribution sets
+        self.outcomes: list[
+            np.ndarray
+        ] = []  # each labelled row's confidence, negated if it is wrong
+        self.class_gaps: Any = 0
         self.examples: list[Examples] = []  # only if they were asked for
 
     def add(self, probs: np.ndarray, labels: np.ndarray) -> None:
         rows, known, ones = per_row(probs, labels), labels >= 0, np.ones(len(labels))
         means = ones, rows["entropy"], rows["confidence"], rows["nll"][known], rows["brier"][known]
         self.sums["means"] += [_binned(np.zeros(len(v), int), v, 1)[0] for v in means]
-        self.classes = probs.shape[1]
+        self.classes, bins = probs.shape[1], self.sums["bins"].shape[1]
+        self.outcomes.append((rows["confidence"] * (2 * rows["accuracy"] - 1))[known])
+        self.class_gaps += _class_gaps(probs[known], labels[known], bins)
         shares = rows["entropy"] / math.log(max(self.classes, 2))
         self.sums["entropies"] += _binned(bin_of(shares, FINE_BINS), ones, FINE_BINS)
         for table in (self.sums["bins"], self.sums["fine"]):
@@ -116,6 +137,10 @@ class Tally:
         means = {
             name: float(total / labelled) if labelled else None for name, total in sums.items()
         }
+        outcomes = np.concatenate([[], *self.outcomes])
+        if labelled and len(outcomes) == labelled:  # unless a part was saved without them
+            means |= rankings.selective(np.abs(outcomes), outcomes > 0, bins.shape[1])
+            means["classwise_ece"] = _classwise_ece(self.class_gaps, labelled)
         return means | {
             "rows": int(rows),
             "entropy": float(entropy / max(rows, 1)),
@@ -128,15 +153,21 @@ class Tally:
         whole = cls(parts[0].sums["bins"].shape[1], max(part.classes for part in parts))
         for part in parts:
             whole.sums = {name: sums + part.sums[name] for name, sums in whole.sums.items()}
-            whole.confidences += part.confidences
+            whole.ood_scores += part.ood_scores
+            whole.outcomes += part.outcomes
+            if part.classes == whole.classes:
+                whole.class_gaps = whole.class_gaps + part.class_gaps
             whole.examples += part.examples
         return whole
 
-    def to_json(self, with_confidences: bool) -> dict[str, Any]:
+    def to_json(self, is_part: bool) -> dict[str, Any]:
+        """Only one rank's part needs a number for each row, to be merged later."""
         return {
             "classes": self.classes,
             "sums": {name: sums.tolist() for name, sums in self.sums.items()},
-            "confidences": [some.tolist() for some in self.confidences if with_confidences],
+            "confidences": [some.tolist() for some in self.ood_scores if is_part or self.examples],
+            "outcomes": [some.tolist() for some in self.outcomes if is_part],
+            "class_gaps": np.asarray(self.class_gaps if is_part else 0).tolist(),
             "examples": [[column.tolist() for column in some] for some in self.examples],
         }
 
@@ -144,16 +175,11 @@ class Tally:
     def from_json(cls, saved: dict[str, Any]) -> "Tally":
         tally = cls(1, saved["classes"])
         tally.sums = {name: np.array(saved["sums"][name], object) for name in tally.sums}
-        tally.confidences = [np.array(some) for some in saved["confidences"]]
+        tally.ood_scores = [np.array(some) for some in saved["confidences"]]
+        tally.outcomes = [np.array(some) for some in saved.get("outcomes", ())]
+        tally.class_gaps = np.array(saved.get("class_gaps", 0))
         tally.examples = [Examples(*map(np.array, some)) for some in saved["examples"]]
         return tally
-
-
-def auroc(familiar: np.ndarray, strange: np.ndarray) -> float:
-    """The chance that a familiar row scores above a strange one; ties count half."""
-    ordered = np.sort(strange)
-    below = np.searchsorted(ordered, familiar, "left") + np.searchsorted(ordered, familiar, "right")
-    return float(below.mean() / (2 * len(strange)))
 
 
 def bootstrapped(
@@ -161,12 +187,30 @@ def bootstrapped(
 ) -> np.ndarray:
     """The metric in each of some draws of the rows with replacement."""
     counts = (examples.labels >= 0) | (metric in ("entropy", "confidence"))
-    rows = per_row(examples.probabilities[counts], examples.labels[counts])
+    probs, labels = examples.probabilities[counts], examples.labels[counts]
+    rows = per_row(probs, labels)
     where, gaps = bin_of(rows["confidence"], bins), rows["confidence"] - rows["accuracy"]
     picks = (rng.randint(len(gaps), size=len(gaps)) for _ in range(resamples))
     if metric == "ece":
         return np.array([np.abs(np.bincount(where[k], gaps[k])).sum() / len(k) for k in picks])
+    if metric == "classwise_ece":
+        tables = (_class_gaps(probs[k], labels[k], bins) for k in picks)
+        return np.array([_classwise_ece(table, len(labels)) for table in tables])
+    if metric in ("adaptive_ece", "aurc"):
+        found = (
+            rankings.selective(rows["confidence"][k], rows["accuracy"][k], bins) for k in picks
+        )
+        return np.array([scores[metric] for scores in found])
     return np.array([rows[metric][k].mean() for k in picks])
+
+
+def bootstrapped_detection(
+    clean: Tally, strange: Tally, metric: str, resamples: int, rng: np.random.RandomState
+) -> np.ndarray:
+    """Like `bootstrapped`, for a metric that compares two sets, both of which are resampled."""
+    both = [np.sort(np.concatenate(tally.ood_scores)) for tally in (clean, strange)]
+    samples = ([rng.choice(scores, len(scores)) for scores in both] for _ in range(resamples))
+    return np.array([rankings.detection(*sample)[metric] for sample in samples])
 
 
 def best_temperature(examples: Examples) -> float:

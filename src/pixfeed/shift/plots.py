@@ -9,7 +9,7 @@ import numpy as np
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, require
 from pixfeed.base.files import PathLike, atomic_write
-from pixfeed.shift.result import METRICS, Result
+from pixfeed.shift.result import METRICS, OOD_METRICS, Result
 
 
 def new_figure(width: float, height: float) -> Any:
@@ -32,13 +32,21 @@ def saved(figure: Any, path: PathLike | None) -> Any:
     return figure
 
 
-CURVES = ("reliability", "entropy", "confidence")
-_TITLES = {"nll": "NLL", "ece": "ECE", "brier": "Brier score"}
+CURVES = ("reliability", "entropy", "confidence", "risk_coverage")
+_TITLES = {name: name.upper() for name in ("nll", "ece", "aurc", "auroc", "aupr")}
+_TITLES |= {
+    "brier": "Brier score",
+    "adaptive_ece": "Adaptive ECE",
+    "classwise_ece": "Class-wise ECE",
+}
+_TITLES |= {"fpr95": "FPR at 95% TPR"}
+_BY_NAME = ("natural", "ood")  # the kinds of set that have no levels
 _AXES = {
     "corruption": "Severity",
     "roll": "Roll in pixels",
     "rotation": "Rotation in degrees",
     "natural": "",
+    "ood": "",
 }
 _DASHES = ("-", "--", ":", "-.")
 
@@ -49,16 +57,19 @@ def _groups(results: Results, kind: str, metric: str) -> dict[Any, list[float]]:
     """The scores at each level of one kind of shift, after the clean set's."""
     groups: dict[Any, list[float]] = {}
     for result in results.values():
-        if result.kind in ("clean", kind) and result.accuracy is not None:
-            place = result.name if kind == "natural" else result.level
+        is_scored = kind == "ood" or result.accuracy is not None
+        if result.kind in ("clean", kind) and is_scored and getattr(result, metric) is not None:
+            place = result.name if kind in _BY_NAME else result.level
             groups.setdefault(place, []).append(getattr(result, metric))
-    return groups if kind == "natural" else dict(sorted(groups.items()))
+    return groups if kind in _BY_NAME else dict(sorted(groups.items()))
 
 
 def _panel(axes: Any, reports: Mapping[str, Results], kind: str, metric: str) -> list[Any]:
     found = [_groups(results, kind, metric) for results in reports.values()]
     places = list(dict.fromkeys(place for groups in found for place in groups))
-    places, width, handles = places if kind == "natural" else sorted(places), 0.7 / len(found), []
+    if not places:
+        raise ConfigError(f"the report has no set with a score for {metric!r}")
+    places, width, handles = places if kind in _BY_NAME else sorted(places), 0.7 / len(found), []
     for number, groups in enumerate(found):
         colour, values = f"C{number % 10}", list(groups.values())
         beside = [places.index(place) + (number + 0.5) * width - 0.35 for place in groups]
@@ -69,14 +80,14 @@ def _panel(axes: Any, reports: Mapping[str, Results], kind: str, metric: str) ->
                 medianprops={"color": colour, "linewidth": 2},
             )  # fmt: skip
             handles.append(boxes["boxes"][0])
-        elif kind == "natural":
+        elif kind in _BY_NAME:
             handles.append(axes.bar(beside, np.ravel(values), width, color=colour))
         else:
             handles += axes.plot(
                 list(groups), [np.mean(some) for some in values], ".-", color=colour
             )
-    labels = [literal(it) if kind == "natural" else f"{it:g}" if it else "clean" for it in places]
-    if kind in ("corruption", "natural"):
+    labels = [literal(it) if kind in _BY_NAME else f"{it:g}" if it else "clean" for it in places]
+    if kind in ("corruption", *_BY_NAME):
         axes.set_xticks(range(len(places)), labels)
     axes.set(xlabel=_AXES[kind], ylabel=_TITLES.get(metric, metric.title()))
     axes.grid(axis="y", alpha=0.3)
@@ -90,15 +101,28 @@ def scores(reports: Mapping[str, Results], path: PathLike | None, metrics: Seque
         for it in results.values()
         if it.accuracy is not None
     }
-    kinds = [kind for kind in _AXES if kind in labelled] or ["corruption"] * ("clean" in labelled)
-    if not kinds:
+    kinds = [kind for kind in _AXES if kind in labelled]
+    if not kinds and "clean" in labelled:
+        kinds = ["corruption"]
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    of_ood = [it for it in metrics if checks.choice("metrics", it, METRICS) in OOD_METRICS]
+    others = [metric for metric in metrics if metric not in OOD_METRICS]
+    if not metrics or (others and not kinds):
         raise ConfigError("the report has no labelled clean or corrupted sets to plot")
-    figure = new_figure(4.2 * len(metrics), 3.4 * len(kinds))
-    for kind, row in zip(
-        kinds, figure.subplots(len(kinds), len(metrics), squeeze=False), strict=True
+    rows = {
+        kind: shown
+        for kind, shown in (dict.fromkeys(kinds, others) | {"ood": of_ood}).items()
+        if shown
+    }
+    across = max(map(len, rows.values()))
+    figure = new_figure(4.2 * across, 3.4 * len(rows))
+    for (kind, shown), row in zip(
+        rows.items(), figure.subplots(len(rows), across, squeeze=False), strict=True
     ):
-        for axes, metric in zip(row, metrics, strict=True):
-            handles = _panel(axes, reports, kind, checks.choice("metrics", metric, METRICS[:-1]))
+        for axes, metric in zip(row, shown, strict=False):
+            handles = _panel(axes, reports, kind, metric)
+        for axes in row[len(shown) :]:
+            axes.remove()
         if any(reports):
             row[0].legend(handles, [literal(str(name)) for name in reports], frameon=False)
     return saved(figure, path)
@@ -123,6 +147,8 @@ def _lines(kind: str, table: np.ndarray, classes: int) -> list[tuple[np.ndarray,
     if kind == "entropy":
         edges = np.linspace(0, math.log(max(classes, 2)), len(table) + 1)
         return [(edges.repeat(2)[1:-1], (table / table.sum()).repeat(2))]
+    if kind == "risk_coverage":
+        return [(np.arange(1, len(table) + 1) / len(table), table)]
     count, confidence, correct = table
     if kind == "reliability":
         used = count > 0
@@ -141,6 +167,7 @@ def curves(
         raise ConfigError(f"the report has no sets for a plot of {kind}; name some with sets=")
     labels = {
         "reliability": [("Confidence", "Accuracy")],
+        "risk_coverage": [("Coverage", "Risk (error rate)")],
         "entropy": [("Entropy in nats", "Share of the rows")],
         "confidence": [("Threshold of confidence", f"{y} above it") for y in ("Accuracy", "Share")],
     }[kind]
@@ -156,7 +183,7 @@ def curves(
             "linestyle": _DASHES[models.index(model) % 4],
         }
         for axes, line, (x, y) in zip(panels, _lines(kind, *sums), labels, strict=True):
-            drawn = axes.plot(*line, marker="." * (kind == "reliability"), **style)
+            drawn = axes.plot(*line, marker="." if kind == "reliability" else "", **style)
             axes.set(xlabel=x, ylabel=y)
         handles += drawn
     names = [literal(", ".join(filter(None, map(str, key)))) for key in tables]

@@ -14,9 +14,9 @@ from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest
 from pixfeed.base.files import PathLike, atomic_write, write_json
 from pixfeed.base.hashing import frozen_rng
 from pixfeed.ops.corruption_names import CORRUPTIONS, LEVELS
-from pixfeed.shift import metrics, plots
+from pixfeed.shift import metrics, plots, rankings
 from pixfeed.shift.metrics import Examples, Tally
-from pixfeed.shift.result import METRICS, Result
+from pixfeed.shift.result import METRICS, OOD_METRICS, Result
 from pixfeed.shift.suites import Shift
 from pixfeed.shift.tables import ALEXNET, ALEXNET_CLEAN
 from pixfeed.store.reading import blaming
@@ -33,6 +33,7 @@ class Report(Mapping[str, Result]):
     def __init__(self, results: dict[str, Result], is_imagenet: bool) -> None:
         self._results, self._is_imagenet = results, is_imagenet
         self._tallies: dict[str, Tally] = {}
+        self._ood_score = "max_probability"
         self._part = (0, 1)  # the rank whose rows it has, and the number of ranks
 
     @staticmethod
@@ -49,11 +50,13 @@ class Report(Mapping[str, Result]):
                 f"Report.merge needs a list with each rank's report once, not {ranks}"
             )
         first = parts[0]
-        if any(list(part._tallies) != list(first) for part in parts):
-            raise ConfigError("the reports must all be of the same suite")
+        if any(
+            (list(it._tallies), it._ood_score) != (list(first), first._ood_score) for it in parts
+        ):
+            raise ConfigError("the reports must all be of the same suite and ood_score")
         shifts = {name: Shift(*result[1:5]) for name, result in first.items()}
         tallies = {name: Tally.merged([part._tallies[name] for part in parts]) for name in first}
-        return summed_up(shifts, tallies, first._is_imagenet)
+        return summed_up(shifts, tallies, first._is_imagenet, first._ood_score)
 
     @classmethod
     def from_json(cls, path: PathLike) -> "Report":
@@ -69,6 +72,7 @@ class Report(Mapping[str, Result]):
             report._tallies = {k: Tally.from_json(v) for k, v in saved.get("sums", {}).items()}
             rank, world_size = saved.get("part", (0, 1))
             report._part = rank, world_size
+            report._ood_score = saved.get("ood_score", report._ood_score)
         return report
 
     def _tally(self, name: str) -> Tally:
@@ -93,18 +97,25 @@ class Report(Mapping[str, Result]):
         """A score's percentile bootstrap interval, over the rows of its set.
 
         Args:
-            name: The set.
-            metric: Any but "auroc".
+            metric: Any score of a `Result`. For "auroc", "aupr" and "fpr95", the clean set is
+                resampled too.
             level: The share of the resamples that lie inside.
             resamples: How many there are.
             seed: Fixes them.
         """
-        if getattr(self[name], checks.choice("metric", metric, METRICS[:-1])) is None:
-            raise ConfigError(f"{name!r} has no labels, and so no {metric}")
+        if getattr(self[name], checks.choice("metric", metric, METRICS)) is None:
+            lack = "is not out of distribution" if metric in OOD_METRICS else "has no labels"
+            raise ConfigError(f"{name!r} {lack}, and so has no {metric}")
         count, bins = checks.integer("resamples", resamples, 1), len(self[name].bins[0])
         rng = frozen_rng("bootstrap", checks.seed(seed))
         tail = (1 - checks.positive("level", level, 1)) / 2
-        values = metrics.bootstrapped(self.examples(name), metric, bins, count, rng)
+        if metric in OOD_METRICS and self._tally(name).ood_scores:
+            both = self._tally("clean"), self._tally(name)
+            values = metrics.bootstrapped_detection(*both, metric, count, rng)
+        elif metric in OOD_METRICS:
+            raise ConfigError("the report has no scores; evaluate with keep_probabilities=True")
+        else:
+            values = metrics.bootstrapped(self.examples(name), metric, bins, count, rng)
         return float(np.quantile(values, tail)), float(np.quantile(values, 1 - tail))
 
     def __getitem__(self, name: str) -> Result:
@@ -153,15 +164,17 @@ class Report(Mapping[str, Result]):
 
     def __repr__(self) -> str:
         width = max(4, *map(len, self))
+        shown = [m for m in METRICS if any(getattr(it, m) is not None for it in self.values())]
+        widths = {metric: max(len(metric), 7) + 1 for metric in shown}
         lines = [
-            f"{'set':{width}}  {'origin':8} {'rows':>7}" + "".join(f" {m:>10}" for m in METRICS)
+            f"{'set':{width}}  {'origin':8} {'rows':>7}"
+            + "".join(map(str.rjust, shown, widths.values()))
         ]
         for name, result in self.items():
-            scores = (getattr(result, metric) for metric in METRICS)
-            cells = "".join(
-                f" {'-':>10}" if score is None else f" {score:10.4f}" for score in scores
-            )
-            lines.append(f"{name:{width}}  {result.origin:8} {result.rows:7}{cells}")
+            scores = (getattr(result, metric) for metric in shown)
+            cells = ("-" if score is None else f"{score:.4f}" for score in scores)
+            row = "".join(map(str.rjust, cells, widths.values()))
+            lines.append(f"{name:{width}}  {result.origin:8} {result.rows:7}{row}")
         lines += [
             f"{name}: {value:.4f}" for name, value in self._summary().items() if value is not None
         ]
@@ -182,8 +195,9 @@ class Report(Mapping[str, Result]):
             path: Where to write.
         """
         text = io.StringIO()
-        rows = [[_as_text(cell) for cell in result[:-1]] for result in self.values()]
-        csv.writer(text).writerows([Result._fields[:-1], *rows])
+        fields = [name for name in Result._fields if name not in ("bins", "risks")]
+        rows = [[_as_text(getattr(result, name)) for name in fields] for result in self.values()]
+        csv.writer(text).writerows([fields, *rows])
         with atomic_write(path) as file:
             file.write(text.getvalue().encode())
 
@@ -196,14 +210,15 @@ class Report(Mapping[str, Result]):
         sums = {name: tally.to_json(self._part[1] > 1) for name, tally in self._tallies.items()}
         sets = [result._asdict() for result in self.values()]
         more = {"is_imagenet": self._is_imagenet, "part": self._part, "sums": sums}
-        write_json(path, self._summary() | {"sets": sets} | more)
+        write_json(path, self._summary() | {"sets": sets, "ood_score": self._ood_score} | more)
 
     def plot(
         self, path: PathLike | None = None, metrics: Sequence[str] = ("accuracy", "ece")
     ) -> Any:
         """Quartiles over the corruption types at each severity, as in Ovadia et al.
 
-        Rolls, rotations and natural shifts each get a row of their own. It gives the figure.
+        Rolls, rotations and natural shifts each get a row of their own, and so do "auroc", "aupr"
+        and "fpr95". Every plot returns its figure, and also writes it if given a `path`.
 
         Args:
             path: Where to write.
@@ -231,6 +246,12 @@ class Report(Mapping[str, Result]):
         """
         return compare({"": self}, path, kind="confidence", sets=sets)
 
+    def plot_risk_coverage(
+        self, path: PathLike | None = None, sets: Sequence[str] | None = None
+    ) -> Any:
+        """Plot the error rate against the share of the rows kept, the most confident first."""
+        return compare({"": self}, path, kind="risk_coverage", sets=sets)
+
     def plot_reliability(
         self, path: PathLike | None = None, sets: Sequence[str] | None = None
     ) -> Any:
@@ -247,18 +268,20 @@ def summed_up(
     shifts: Mapping[str, Shift],
     tallies: dict[str, Tally],
     is_imagenet: bool,
+    ood_score: str,
     part: tuple[int, int] = (0, 1),
 ) -> Report:
     """The report that some sums come to."""
     results = {}
     for name, tally in tallies.items():
-        clean, auroc = tallies.get("clean"), None
-        if shifts[name].kind == "ood" and clean and clean.confidences:
-            both = [np.concatenate(it.confidences) for it in (clean, tally)]
-            auroc = metrics.auroc(*both) if all(map(len, both)) else None
-        results[name] = Result(name, *shifts[name], auroc=auroc, **tally.scores())
+        clean = tallies.get("clean")
+        scores: dict[str, Any] = tally.scores() | {"auroc": None}
+        if shifts[name].kind == "ood" and clean and clean.ood_scores:
+            both = [np.concatenate(it.ood_scores) for it in (clean, tally)]
+            scores |= rankings.detection(*both) if all(map(len, both)) else {}
+        results[name] = Result(name, *shifts[name], **scores)
     report = Report(results, is_imagenet)
-    report._tallies, report._part = tallies, part
+    report._tallies, report._part, report._ood_score = tallies, part, ood_score
     return report
 
 
@@ -276,8 +299,8 @@ def compare(
         reports: Each model's name and report.
         path: Where to write.
         metrics: Which metrics, for "scores".
-        kind: "scores", "reliability", "entropy" or "confidence", as a report's own plots.
-        sets: Which sets, for the last three.
+        kind: "scores", "reliability", "entropy", "confidence" or "risk_coverage".
+        sets: The names of the sets to draw, for any kind but "scores".
     """
     if (
         not isinstance(reports, Mapping)
@@ -292,6 +315,10 @@ def compare(
         for title, names in plots.grouped(report, kind, sets).items():
             if kind == "reliability":
                 table, classes = np.sum([report[name].bins for name in names], axis=0), 0
+            elif kind == "risk_coverage":
+                if not all(risks := [report[name].risks or [] for name in names]):
+                    raise ConfigError(f"the report has no risks for {title!r}; evaluate it again")
+                table, classes = np.mean(risks, axis=0), 0
             else:
                 tally = Tally.merged([report._tally(name) for name in names])
                 table = tally.table("fine" if kind == "confidence" else "entropies")

@@ -2,11 +2,17 @@
 
 from typing import NamedTuple
 
-METRICS = ("accuracy", "nll", "brier", "ece", "entropy", "confidence", "auroc")
+LABELLED_METRICS = ("accuracy", "nll", "brier", "ece", "adaptive_ece", "classwise_ece", "aurc")
+OOD_METRICS = ("auroc", "aupr", "fpr95")
+METRICS = (*LABELLED_METRICS, "entropy", "confidence", *OOD_METRICS)
 
 
 class Result(NamedTuple):
-    """One set's scores; None where one does not apply. `bins` is (count, confidence, correct)."""
+    """One set's scores, with None for those that do not apply to it.
+
+    `bins` has the count, summed confidence and correct rows of each calibration bin. `risks` has
+    the error rate among the most confident 1%, 2% and so on up to 100% of the rows.
+    """
 
     name: str
     kind: str
@@ -22,3 +28,10 @@ class Result(NamedTuple):
     confidence: float
     auroc: float | None
     bins: list[list[float]]
+    # Reports of version 0.2 lack the rest.
+    aupr: float | None = None
+    fpr95: float | None = None
+    adaptive_ece: float | None = None
+    classwise_ece: float | None = None
+    aurc: float | None = None
+    risks: list[float] | None = None
