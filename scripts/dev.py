@@ -81,7 +81,8 @@ def main(command: str = "--help", *arguments: str) -> None:
     elif command == "test-more":
         usual.install(LIGHT_EXTRAS, "test")
         usual.install(HEAVY_EXTRAS, "interop")
-        usual.pytest("-m", "interop", *arguments)
+        (flower := Environment(".venv-flower")).install(group="flower")
+        usual.pytest("-m", "interop", *arguments, PIXFEED_TEST_FLOWER=str(flower.tools / "python"))
     elif command == "test-gpu":
         usual.install(LIGHT_EXTRAS, "test")
         usual.install(group="gpu")

@@ -30,8 +30,8 @@ def test_clients(clients, ds):
     assert sorted(clients.pooled().indices) == list(range(50)) and list(
         clients.subset(["3", b"0"])
     ) == ["3", "0"]
-    with pytest.raises(KeyError, match="no client 2"):
-        clients[2]
+    with pytest.raises(KeyError, match="no client '9'"):
+        clients["9"]
     train, test = clients.split(0.8)
     assert (train.sizes["3"], test.sizes["3"]) == (16, 4)
     assert sorted([*train["3"].indices, *test["3"].indices]) == sorted(clients["3"].indices)

@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,11 +23,13 @@ from pixfeed.dataset.row_views import has_negative_classes, labels_of, refuse_ne
 from pixfeed.federated.batching import Batch
 from pixfeed.federated.cohorts import cohort
 from pixfeed.ops.base import Transform
+from pixfeed.shift.plots import literal, new_figure, saved
 from pixfeed.shift.transform import Corrupt
 
 Rows = range | np.ndarray
 Preprocess = Callable[[str, Dataset], Dataset]
 PARTITION_VERSION = 1
+_CLIENTS_PLOTTED, _CLASSES_NAMED = 200, 20
 
 
 def text_id(client: Any) -> Any:
@@ -53,7 +56,8 @@ def _cut(rows: Rows, ends: Sequence[int], firsts: np.ndarray | None) -> Sequence
 class Clients(Mapping[str, Dataset]):
     """From text id to dataset, in stored order. Made by `load` and `partition`; never changed.
 
-    In any Loader, each client has an order and draws of its own, and starts no thread.
+    In any Loader, each client has an order and draws of its own, and starts no thread. An integer
+    indexes by position, as Flower's partition ids do.
     """
 
     def __init__(self, dataset: Dataset, rows: Mapping[str, Rows]) -> None:
@@ -72,6 +76,11 @@ class Clients(Mapping[str, Dataset]):
         return list(self._rows)
 
     def _known(self, client: Any) -> str:
+        """The id of a client that is given by its id or by its position."""
+        if isinstance(client, numbers.Integral) and not isinstance(client, bool):
+            if not -len(self) <= int(client) < len(self):
+                raise UnknownKeyError(f"no client at position {client}: there are {len(self)}")
+            return self._ids[int(client)]
         if not isinstance(found := text_id(client), str) or found not in self._rows:
             some = ", ".join(map(repr, itertools.islice(self._rows, 3)))
             raise UnknownKeyError(
@@ -79,7 +88,7 @@ class Clients(Mapping[str, Dataset]):
             )
         return found
 
-    def __getitem__(self, client: str) -> Dataset:
+    def __getitem__(self, client: str | int) -> Dataset:
         client = self._known(client)
         hints, whole = LoaderHints(f"{self._round}/{client}", inline=True), self._dataset
         ds = derived(whole, Take(whole.node, self._rows[client]))
@@ -103,13 +112,17 @@ class Clients(Mapping[str, Dataset]):
 
     def __repr__(self) -> str:
         return (
-            f"Clients({len(self)} clients with {sum(self.sizes.values())} rows of {self._dataset})"
+            f"Clients({len(self)} clients with {sum(self._row_counts())} rows of {self._dataset})"
         )
+
+    def _row_counts(self) -> list[int]:
+        """Each client's number of rows before any `preprocess`."""
+        return [len(rows) for rows in self._rows.values()]
 
     @property
     def sizes(self) -> dict[str, int]:
-        """Each client's number of rows, before any `preprocess`."""
-        return {client: len(rows) for client, rows in self._rows.items()}
+        """Each client's number of rows, after any `preprocess`."""
+        return {client: len(rows) for client, rows in (self if self._steps else self._rows).items()}
 
     def subset(self, ids: Iterable[str]) -> "Clients":
         """Only these clients, in the order given.
@@ -226,6 +239,11 @@ class Clients(Mapping[str, Dataset]):
         """
         return concat(self.values()) if self._steps and self else self._dataset[self._all_rows()]
 
+    def _preprocessed(self) -> "Clients":
+        """The same clients as views of one dataset, with nothing left to preprocess."""
+        pooled = self.pooled()
+        return grouped(pooled, self._ids, [*self.sizes.values()], range(len(pooled)))
+
     def split(self, *fractions: float, seed: int = 0, shuffle: bool = True) -> list["Clients"]:
         """Split inside each client, as `Dataset.split` does: `train, test = clients.split(0.8)`.
 
@@ -250,11 +268,13 @@ class Clients(Mapping[str, Dataset]):
         return [self._but(rows=part) for part in parts]
 
     def label_counts(self) -> np.ndarray:
-        """Clients x classes: how many rows each has of each label, before any `preprocess`.
+        """Clients x classes: how many rows each has of each label, after any `preprocess`.
 
         >>> clients.label_counts().shape
         (2, 2)
         """
+        if self._steps and self:
+            return self._preprocessed().label_counts()
         labels = labels_of(self._dataset, "label_counts")
         refuse_negative_classes(self._dataset, labels, "label_counts")
         return self._counts(labels)
@@ -262,9 +282,23 @@ class Clients(Mapping[str, Dataset]):
     def _counts(self, labels: np.ndarray) -> np.ndarray:
         width = max(len(self._dataset.classes or ()), int(labels.max(initial=-1)) + 1)
         labels = labels[self._all_rows()]
-        owners = np.repeat(np.arange(len(self)), [*self.sizes.values()])
+        owners = np.repeat(np.arange(len(self)), self._row_counts())
         cells = (owners * width + labels)[labels >= 0]
         return np.bincount(cells, minlength=len(self) * width).reshape(len(self), width)
+
+    def plot(self, path: PathLike | None = None) -> Any:
+        """Draw each client's label counts as a heat map, and return the Matplotlib figure."""
+        counts, figure = self.label_counts(), new_figure(9, 3.6)
+        axes, shown = figure.subplots(), counts[:_CLIENTS_PLOTTED]
+        image = axes.imshow(shown.T, aspect="auto", interpolation="nearest", cmap="Blues")
+        figure.colorbar(image, label="Rows")
+        title = "Client" if len(shown) == len(counts) else f"Client (the first {len(shown)})"
+        axes.set(xlabel=title, ylabel="Class")
+        axes.locator_params(integer=True)
+        classes = self[0].classes if self else None
+        if classes and len(classes) <= _CLASSES_NAMED:
+            axes.set_yticks(range(len(classes)), [literal(name) for name in classes])
+        return saved(figure, path)
 
     def cohort(
         self,
@@ -307,7 +341,7 @@ class Clients(Mapping[str, Dataset]):
                 file,
                 version=PARTITION_VERSION,
                 ids=np.array(self._ids, str),
-                sizes=np.array([*self.sizes.values()], np.int64),
+                sizes=np.array(self._row_counts(), np.int64),
                 rows=self._all_rows(),
                 dataset=_identity(self._dataset),
             )
@@ -322,6 +356,8 @@ def _identity(ds: Dataset) -> str:
 
 def counts_by_class(clients: Clients, ds: Dataset) -> dict[int, np.ndarray]:
     """For each label of `ds`, how many rows of that class each of these clients has."""
+    if clients._steps and clients:
+        clients = clients._preprocessed()
     own = clients._dataset
     labels = labels_of(own, "like")
     lowest = int(labels.min()) if has_negative_classes(own, labels) else 0
@@ -351,10 +387,10 @@ def load_partition(path: PathLike, ds: Dataset) -> Clients:
     {'0': 4, '1': 4}
     """
     try:
-        with open(path, "rb") as file, np.load(file) as saved:
-            if saved["version"] != PARTITION_VERSION:
-                raise DataError(f"{path} has format version {saved['version']}; upgrade pixfeed")
-            ids, sizes, rows, identity = (saved[k] for k in ("ids", "sizes", "rows", "dataset"))
+        with open(path, "rb") as file, np.load(file) as arrays:
+            if arrays["version"] != PARTITION_VERSION:
+                raise DataError(f"{path} has format version {arrays['version']}; upgrade pixfeed")
+            ids, sizes, rows, identity = (arrays[k] for k in ("ids", "sizes", "rows", "dataset"))
         if identity != _identity(ds):
             problem = f"{path} was made for another dataset: ds differs in length or labels."
             raise ConfigError(f"{problem} {ds.schema.renumbering_advice()}".strip())

@@ -189,11 +189,11 @@ class FederatedData:
         return iter(self.source)
 
     def client_sizes(self) -> Iterator[tuple[str, int]]:
-        """(id, rows before preprocessing), in stored order."""
+        """Each client's id and its number of rows before `preprocess_client`, in stored order."""
         return iter(self.source.sizes.items())
 
     def client_size(self, client_id: str) -> int:
-        """Rows before preprocessing."""
+        """A client's number of rows before `preprocess_client`."""
         return self.source.subset([client_id]).sizes.popitem()[1]
 
     def slice(self, start: str | None = None, stop: str | None = None) -> "FederatedData":
