@@ -291,3 +291,10 @@ def test_all_forms_of_the_same_real_boxes_agree_within_a_pixel(shared):
             for kind, box in objects:
                 alike = [its for name, its in other[path] if name == kind]
                 assert np.abs(np.subtract(alike, box)).max(axis=1).min() <= 1.01
+
+
+def test_yolo_labels_may_be_beside_the_yaml_file_and_not_the_images(tmp_path):
+    save(tmp_path / "images/train/a.png", np.zeros((40, 50, 3), "u1"))
+    put(tmp_path / "detection/labels/train/a.txt", "1 0.5 0.5 0.2 0.5\n")
+    config = put(tmp_path / "detection/data.yaml", "train: ../images/train\nnames: [cat, dog]\n")
+    assert pf.load(config)[0]["boxes"].tolist() == [[20, 10, 30, 30]]

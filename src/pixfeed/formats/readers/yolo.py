@@ -75,10 +75,14 @@ def _is_config(tree: Tree, path: str) -> bool:
     return not {"names", "nc"}.isdisjoint(keys) and not set(_SPLITS).isdisjoint(keys)
 
 
-def _labels_of(tree: Tree, image: str) -> str | None:
-    """Find an image's label file, in "labels" for the last "images", or else beside it."""
+def _labels_of(tree: Tree, image: str, config: str) -> str | None:
+    """Find an image's label file under "labels", beside the image, or beside the YAML file."""
     beside = posixpath.splitext(image)[0] + ".txt"
-    return next(filter(tree.is_file, ("/labels/".join(beside.rsplit("/images/", 1)), beside)), None)
+    parts = beside.rsplit("/images/", 1)
+    candidates = ["/labels/".join(parts), beside]
+    if len(parts) == 2:
+        candidates.append(posixpath.join(posixpath.dirname(config), "labels", parts[1]))
+    return next(filter(tree.is_file, candidates), None)
 
 
 class _Split(NamedTuple):
@@ -133,7 +137,9 @@ class _Split(NamedTuple):
             names = images = [*filter(naming.looks_like_image, tree.below(place))]  # type: ignore[assignment]
         for name, image in zip(names, images, strict=True):
             yield Pair(
-                tree.shown(image) if image else name, image, image and _labels_of(tree, image)
+                tree.shown(image) if image else name,
+                image,
+                image and _labels_of(tree, image, self.path),
             )
 
     def samples(self, index: SplitFacts) -> Iterator[Sample]:
