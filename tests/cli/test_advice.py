@@ -12,7 +12,7 @@ from pixfeed.cli.running import STAGES, advice
     ("stage", "side", "remedy"),
     [
         ("reading", 50, "local disk"),
-        ("decoding", 50, "pack --codec jpeg"),
+        ("decoding", 50, "pack --codec coefficients"),
         ("decoding", 1000, "reduce=True"),
         ("transforming", 50, "All cores are in use"),
     ],

@@ -4,7 +4,6 @@ import io
 import zipfile
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -101,7 +100,10 @@ def test_tables_beside_an_archive(tmp_path):
     assert (levels(test), labels(test)) == ([2], [1])
 
 
+@pytest.mark.interop
 def test_a_frame_with_intervals(tmp_path):
+    import pandas as pd
+
     flat_files(tmp_path, "0.png", "1.png")
     frame = pd.DataFrame({"file": ["0.png", "1.png"], "label": [1, 0], "age": pd.cut([1, 9], 2)})
     assert labels(pf.load(frame, root=tmp_path)) == [1, 0]
