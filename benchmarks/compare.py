@@ -32,6 +32,7 @@ WORKLOADS = {
     "segment": (["segment"], [("opencv", "opencv:segment")]),
     **{name: ([name], [("torch", f"torchvision:{name}")]) for name in ("coco", "deit", "dino")},
     "yolo": (["yolo"], [("yolo", "yolo:train")]),
+    "duplicates": (["duplicates"], [("opencv", "opencv:duplicates")]),
     "singles": (["singles"], [("opencv", "opencv:singles")]),
     "glow": (["glow"], [("tf", "others:keras")]),
     "randaugment": (["randaugment"], [("torch", "torchvision:randaugment")]),

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import tempfile
+from pathlib import Path
 
 import inputs
 import numpy as np
@@ -151,6 +153,15 @@ def yolo_loader():
 
 def yolo():
     return (batch["image"] for batch in yolo_loader().steps())
+
+
+def duplicates():
+    """With an empty cache each time, so that every file is decoded as for the first time."""
+    while True:
+        with tempfile.TemporaryDirectory() as folder:
+            for number, (name, _) in enumerate(inputs.photos() * 2):
+                Path(folder, f"{number}.jpg").symlink_to(Path(name).resolve())
+            yield pf.duplicates(pf.load(folder))
 
 
 def deit():

@@ -1,6 +1,6 @@
 """Measurements that are not a race between loaders.
 
-studies.py pack | gil | model | timm | reduce | wait | gpu | tiles | assembly
+studies.py pack | gil | model | timm | reduce | wait | gpu | tiles | duplicates | assembly
 studies.py partition [PEERS] | boxes PEERS | detr COCO_JSON
 """
 
@@ -181,6 +181,35 @@ def boxes(peers: str) -> None:
     subprocess.run(
         [Path(peers, "yolo/bin/python").absolute(), "-c", code], cwd=Path(__file__).parent
     )
+
+
+def duplicates() -> None:
+    """How many planted copies are found, and what grouping a million hashes costs."""
+    import resource
+
+    from pixfeed.checking.duplicates import Signatures, groups_of
+
+    names, kinds = [name for name, _ in inputs.photos()], ("quality 60", "half size", "PNG")
+    with tempfile.TemporaryDirectory() as folder:
+        copies = [[Path(folder, f"{kind}{k}") for k in range(len(names))] for kind in kinds]
+        for name, poorer, smaller, lossless in zip(names, *copies, strict=True):
+            image = Image.open(name).convert("RGB")
+            image.save(poorer, "JPEG", quality=60)
+            image.resize((image.width // 2, image.height // 2)).save(smaller, "JPEG")
+            image.save(lossless, "PNG", compress_level=1)
+        ds = pf.from_arrays(image=pf.files([*names, *np.ravel(copies)]))
+        own, *others = pf.duplicates(ds).reshape(4, -1)
+    for kind, groups in zip(kinds, others, strict=True):
+        print(f"{kind}: {(groups == own).mean():.1%} found")
+    print(f"false merges: {len(own) - len(set(own))} among {len(own)} photographs")
+    rng, count = np.random.default_rng(0), 1_000_000
+    hashes = rng.integers(-(2**63), 2**63 - 1, count)
+    thumbnails = rng.integers(-20, 20, (count, 256), np.int8)
+    hashes[1::10], thumbnails[1::10] = hashes[::10] ^ 0x10204, thumbnails[::10]
+    start = time.perf_counter()
+    groups = groups_of(Signatures(hashes, thumbnails, np.full((count, 5), 50, np.float32)))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    print(f"{groups.max() + 1:,} groups in {time.perf_counter() - start:.1f} s, {peak:.0f} MB")
 
 
 def tiles() -> None:

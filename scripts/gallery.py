@@ -8,7 +8,7 @@ from skimage import data
 
 import pixfeed as pf
 from pixfeed import transforms as T
-from pixfeed.sheets import sheet_of
+from pixfeed.viewing.sheets import sheet_of
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 TRANSFORMS = {

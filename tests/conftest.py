@@ -1,7 +1,10 @@
 """Each test has a cache of its own, apart from compiled kernels, and can reach only loopback."""
 
+import json
 import os
 import socket
+import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +71,23 @@ def server(tmp_path_factory):
 def ds():
     images = np.random.default_rng(0).integers(0, 256, (50, 11, 14, 3), np.uint8)
     return pf.from_arrays(image=images, label=np.arange(50) % 5)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs the command. Gives its exit status and its output, parsed if it is JSON."""
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)  # restored afterwards
+
+    from pixfeed import cli
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["pixfeed", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        out = capsys.readouterr().out
+        return ended.value.code, json.loads(out) if "--json" in arguments and out else out
+
+    return command
 
 
 @pytest.fixture

@@ -216,6 +216,23 @@ def turboloader():
         yield from (images for images, _ in loader)
 
 
+def _phash(name):
+    import imagehash
+    from PIL import Image
+
+    return imagehash.phash(Image.open(name))
+
+
+def duplicates():
+    """Only the hashing, in a process for each core."""
+    import multiprocessing
+
+    names = [name for name, _ in inputs.photos()]
+    with multiprocessing.Pool(inputs.CORES) as pool:
+        while True:
+            yield pool.map(_phash, names, chunksize=5)
+
+
 def singles():
     """Each transform on one core, into a batch. OpenCV is called directly where that is simple."""
 

@@ -10,6 +10,7 @@ from .base.errors import DataError as DataError
 from .base.errors import DownloadError as DownloadError
 from .base.errors import PixfeedError as PixfeedError
 from .base.errors import PixfeedWarning as PixfeedWarning
+from .checking.duplicates import duplicates as duplicates
 from .data.pixel_options import files as files
 from .data.roles import Boxes as Boxes
 from .data.roles import Keypoints as Keypoints
@@ -32,6 +33,6 @@ from .loading import load as load
 from .loading import splits as splits
 from .ops.source_geometry import to_source as to_source
 from .packing.pack import pack as pack
-from .showing import show as show
+from .viewing.show import show as show
 
 __version__: str

@@ -66,6 +66,7 @@ def _request(format: str | None, options: Options) -> _Request:
         [columns] if isinstance(columns, str) else list(columns or ()),
         skip_bad,
         checked_palette(options.pop("palette", None), encoding),
+        keeps_unreadable=options.pop("_keeps_unreadable", False),
     )
     general = {"exif": exif, "classes": wanted.classes, "columns": wanted.columns or None}
     options |= {name: value for name, value in general.items() if value is not None}

@@ -15,6 +15,7 @@ from pixfeed import transforms as T
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, DataError
 from pixfeed.base.home import can_write, home
+from pixfeed.checking.duplicates import Signatures, groups_of
 from pixfeed.data import outlines
 from pixfeed.data.pixel_options import files
 from pixfeed.dataset.build import from_arrays
@@ -70,6 +71,7 @@ def _all_the_rest(folder: Path) -> None:
     ).with_roles(seg="mask", boxes="boxes")
     _read(annotated.map(T.RandomIoUCrop(), view))
     _read(mosaic(annotated, 32))
+    groups_of(Signatures(np.zeros(1, np.int64), np.zeros((1, 4), np.int8), np.ones((1, 5), "f4")))
     outlines.to_masks(outlines.from_masks(np.ones((1, 2, 2), np.uint8)))
     pack(photos, folder / "pack")
     pack(photos, folder / "coefficients", codec="coefficients")

@@ -1,9 +1,7 @@
-import json
 import os
 import re
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -11,23 +9,7 @@ from helpers import noise, photo, pillow, put, python, save, start, write_client
 from support.streaming import write_shards
 
 import pixfeed as pf
-from pixfeed import cli
 from pixfeed.cli.presets import PRESETS
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    """Runs the command. Gives its exit status and its output, parsed if it is JSON."""
-    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)  # restored afterwards
-
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["pixfeed", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        out = capsys.readouterr().out
-        return ended.value.code, json.loads(out) if "--json" in arguments and out else out
-
-    return command
 
 
 @pytest.fixture

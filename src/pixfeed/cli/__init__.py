@@ -8,7 +8,7 @@ import typer
 
 import pixfeed as pf
 from pixfeed.base.errors import PixfeedError, printable_lines
-from pixfeed.cli import inspecting, running, upkeep, writing
+from pixfeed.cli import info, running, upkeep, verify, writing
 
 app = typer.Typer(
     add_completion=False,
@@ -19,10 +19,10 @@ app = typer.Typer(
 _COMMANDS: dict[str, Any] = {
     "run": running.run,
     "list": upkeep.list_entries,
-    "info": inspecting.info,
+    "info": info.info,
     "fetch": upkeep.fetch,
     "pack": writing.pack,
-    "verify": inspecting.verify,
+    "verify": verify.verify,
     "corrupt": writing.corrupt,
     "partition": writing.partition,
     "index": upkeep.index,

@@ -75,12 +75,12 @@ def skew(clients: "Clients") -> tuple[dict[str, Any], list[str]]:
 
 
 def load(
-    source: str, split: str | None, data_dir: str | None, pairs: Sequence[str] | None
+    source: str, split: str | None, data_dir: str | None, pairs: Sequence[str] | None, **more: Any
 ) -> "Dataset":
-    """Clients are pooled."""
+    """Open a command's source. Federated clients are pooled."""
     if (found := clients(source, split, data_dir)) is not None:
         return found.pooled()
-    options: dict[str, Any] = {"data_dir": data_dir} | parsed(pairs)
+    options: dict[str, Any] = {"data_dir": data_dir} | parsed(pairs) | more
     return pf.load(source, split, **options)
 
 

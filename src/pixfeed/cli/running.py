@@ -82,10 +82,10 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Stream an epoch through a preset, and report its speed and what limits it."""
-    from pixfeed import sheets
     from pixfeed.base import checks
     from pixfeed.base.progress import progress
     from pixfeed.cli import presets
+    from pixfeed.viewing import sheets
 
     if preset is not None:
         checks.choice("--preset", preset := preset.replace("_", "-"), presets.PRESETS)

@@ -10,7 +10,7 @@ from pixfeed.cli import common
 from pixfeed.cli.common import AsJson, DataDir, Engine, LoadOptions, Seed, Source, Split
 
 if TYPE_CHECKING:
-    import numpy as np
+    pass
 
 Out = Annotated[str, typer.Argument(help="The folder or URL to write.")]
 
@@ -94,7 +94,7 @@ def corrupt(
 ) -> None:
     """Write a corrupted ("-C") version of a dataset. Run it again to resume."""
     from pixfeed.base.urls import redact
-    from pixfeed.sheets import save_sheet, sheet_of
+    from pixfeed.viewing.sheets import save_sheet, sheet_of
 
     if out is None and sheet is None:
         raise ConfigError("give OUT, or --sheet, or both")
@@ -117,21 +117,6 @@ def corrupt(
         pf.shift.write(ds, out, layout=layout, engine=engine, **chosen)
         lines.append(f"Wrote {len(names)} sets of {len(ds):,} rows into {redact(out)}")
     common.report(as_json, {"path": out and redact(out), "rows": len(ds), "sets": names}, lines)
-
-
-def _plot(counts: "np.ndarray", classes: list[str] | None, path: str) -> None:
-    from pixfeed.shift.plots import literal, new_figure, saved
-
-    figure, shown = new_figure(9, 3.6), counts[:200]
-    axes = figure.subplots()
-    figure.colorbar(
-        axes.imshow(shown.T, aspect="auto", interpolation="nearest", cmap="Blues"), label="Rows"
-    )
-    axes.set(xlabel="Client" + " (the first 200)" * (len(counts) > 200), ylabel="Class")
-    axes.locator_params(integer=True)
-    if classes and len(classes) <= 20:
-        axes.set_yticks(range(len(classes)), [literal(name) for name in classes])
-    saved(figure, path)
 
 
 def partition(
@@ -173,7 +158,7 @@ def partition(
     made.save(out)
     stats, lines = common.skew(made)
     if plot is not None:
-        _plot(made.label_counts(), ds.classes, plot)
+        made.plot(plot)
     total = sum(made.sizes.values())
     lines = [f"Wrote {len(made):,} clients with {total:,} rows to {out}", *lines]
     common.report(as_json, {"path": out, "clients": len(made), "rows": total} | stats, lines)

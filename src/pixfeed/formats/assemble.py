@@ -30,6 +30,7 @@ from pixfeed.formats import class_table, mask_roles, whole_passes
 from pixfeed.formats.class_table import ClassTable
 from pixfeed.formats.classes import renumbered
 from pixfeed.formats.layouts import naming
+from pixfeed.formats.left_out import LeftOutError
 from pixfeed.formats.rows import (
     ClassNames,
     Contents,
@@ -51,6 +52,7 @@ class Wanted(NamedTuple):
     columns: Sequence[str] = ()
     skip_bad: bool = False
     palette: MaskForm | None = None
+    keeps_unreadable: bool = False  # for `pixfeed verify`, which goes on to list such rows
     # A streamed shard is soon gone, so it is not decoded into the cache. Its masks are judged with
     # those of the other shards.
     is_shard: bool = False
@@ -227,7 +229,7 @@ def _from_parts(opened: Opened, split: str, parts: Sequence[Rows], wanted: Wante
     if left_out and not (wanted.skip_bad and any(map(len, parts))):
         can_skip = any(map(len, parts)) and not wanted.is_shard
         remedy = ".\nTo leave those out, pass skip_bad=True" if can_skip else ""
-        raise DataError(f"{opened.name}: " + ".\n".join(left_out) + remedy)
+        raise LeftOutError.of(opened.name, left_out, remedy)
     own, tables = joined_names(parts), _tables(opened, split, parts, wanted.classes)
     try:
         roles = _roles(parts, wanted)
@@ -240,7 +242,7 @@ def _from_parts(opened: Opened, split: str, parts: Sequence[Rows], wanted: Wante
     ]
     ds = assuming(
         datasets[0] if len(datasets) == 1 else concat(datasets),
-        [Assumption(f"left out: {k}") for k in left_out],
+        [Assumption(f"left out: {reason[0]}") for reason in left_out],
     )
     if any(table.is_by_value for table in tables.values()):
         ds = derived(ds, ds.node, ds.schema.replace(numbered_by_value=True))
@@ -264,7 +266,7 @@ def assemble(opened: Opened, split: str, wanted: Wanted) -> Dataset:
     ds = _showing(ds, wanted.columns)
     if wanted.palette is not None and "mask" not in map(name_of, ds.roles.values()):
         raise ConfigError(f"palette is for masks, and {opened.name} has none")
-    if wanted.skip_bad:
+    if wanted.skip_bad and not wanted.keeps_unreadable:
         ds, problems = whole_passes.without_bad(ds)
         if problems and not len(ds):
             raise DataError(f"no row of {opened.name} can be read, first {problems[0]}")

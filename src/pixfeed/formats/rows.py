@@ -17,6 +17,7 @@ from pixfeed.dataset.annotations import Annotated
 from pixfeed.dataset.build import concat
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Renaming, Table, Take
+from pixfeed.formats.left_out import LeftOut
 
 
 class ClassNames(NamedTuple):
@@ -52,7 +53,7 @@ class Rows:
     shard_rows: Sequence[int] | None = None
     layout: Mapping[str, Any] | None = None
     assumptions: Sequence[Assumption] = ()
-    left_out: Sequence[str] = ()  # why rows are missing, which is an error without `skip_bad`
+    left_out: Sequence[LeftOut] = ()  # why rows are missing, which is an error without `skip_bad`
     picked: np.ndarray | None = None  # the rows that count, in order, if those are not all
     is_from_tfds: bool = False
     left_alone: Sequence[str] = ()  # the columns whose role is None

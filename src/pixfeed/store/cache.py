@@ -28,7 +28,7 @@ from pixfeed.store.reading import Store
 from pixfeed.store.writing import MANIFEST, Json, Part, ShardWriter, files_of, manifest_of
 
 # Raise this when a format would now index or decode the same file differently.
-_GENERATION = 6
+_GENERATION = 7
 _SEAL = "seal.json"
 
 # Appends rows, and may return notes to keep. It may add to the list of files to watch.

@@ -31,7 +31,7 @@ from pixfeed.streaming.pool import Pool, current_pool
 from pixfeed.streaming.shards import FETCHED, Reader, Server, Shard, Stopped, as_remote
 
 # Raise this when a shard's folder is laid out differently.
-_GENERATION = 3
+_GENERATION = 4
 PAUSE = 0.01  # seconds between two looks at a cache that has no room
 _TIMEOUTS_TO_WAIT = 4  # for other processes to let go of shards
 _Opened = tuple[Dataset, bool]  # with whether it `has_own_classes`

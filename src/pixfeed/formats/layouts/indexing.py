@@ -20,6 +20,7 @@ from pixfeed.formats.containers.trees import Tree, tree_of
 from pixfeed.formats.layouts import naming, partners, patterns, proposing, split_finding
 from pixfeed.formats.layouts.partners import Files, Folder
 from pixfeed.formats.layouts.patterns import Layout, Pairing
+from pixfeed.formats.left_out import listing_each
 from pixfeed.store.cache import CacheEntry
 from pixfeed.store.writing import Json, ShardWriter
 
@@ -263,13 +264,19 @@ class _Indexer:
                     ]
                     others = self._without(column, layout)
                     own.left_out.append(
-                        f"{len(bad):,} of {total:,} images have {problem} file for {column!r} by "
-                        f"{' or '.join(layout[column])}, such as {', '.join(examples)}"
-                        + (
-                            ""
-                            if self.options.layout
-                            or _takes_partners(others, layout[column], self.listing)
-                            else f". To do without that column, pass {patterns.argument(others)}"
+                        listing_each(
+                            f"{len(bad):,} of {total:,} images have {problem} file for {column!r} "
+                            f"by {' or '.join(layout[column])}, such as {', '.join(examples)}"
+                            + (
+                                ""
+                                if self.options.layout
+                                or _takes_partners(others, layout[column], self.listing)
+                                else f". To go without it, pass {patterns.argument(others)}"
+                            ),
+                            (
+                                f"{rows.images[k]} has {problem} file for {column!r}"
+                                for k in sorted(bad)
+                            ),
                         )
                     )
                     own.rows[:] = [row for row in own.rows if row not in bad]
@@ -319,8 +326,14 @@ class _Indexer:
             if len(lost):
                 kind = other_kinds.kind_of(self.listing.files.member(unread.images[lost[0]]).head)
                 own.left_out.append(
-                    f"{len(lost):,} images cannot be read, first {unread.images[lost[0]]}"
-                    + (f": it is {kind}" if kind else "")
+                    listing_each(
+                        f"{len(lost):,} images cannot be read, first {unread.images[lost[0]]}"
+                        + (f": it is {kind}" if kind else ""),
+                        (
+                            f"{unread.images[k]}: pixfeed cannot read this kind of file"
+                            for k in lost
+                        ),
+                    )
                 )
             present = {classes[k] for k in np.unique(labels[own.rows]).tolist()}
             present.update(

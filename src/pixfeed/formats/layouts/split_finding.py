@@ -10,6 +10,7 @@ from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.layouts.partners import Folder
+from pixfeed.formats.left_out import LeftOut, listing_each
 from pixfeed.ops.corruption_names import CORRUPTIONS, LEVELS
 
 _CORRUPTED = {(name, str(level)) for name in CORRUPTIONS for level in LEVELS}
@@ -78,7 +79,7 @@ class Listed(NamedTuple):
 
     path: str
     rows: list[int]
-    left_out: list[str]  # why some of its lines give no row
+    left_out: list[LeftOut]  # why some of its lines give no row
 
 
 def is_list(path: str) -> bool:
@@ -139,8 +140,14 @@ def _without_leaks(listed: dict[str, Listed], images: Sequence[str]) -> None:
         for one in (own, plain[str(training)]):
             one.rows[:] = [row for row in one.rows if row not in both]
             one.left_out.append(
-                f"{len(both):,} images are listed for both {training} and {split}, first "
-                f"{images[min(both)]}"
+                listing_each(
+                    f"{len(both):,} images are listed for both {training} and {split}, first "
+                    f"{images[min(both)]}",
+                    (
+                        f"{images[row]} is listed for both {training} and {split}"
+                        for row in sorted(both)
+                    ),
+                )
             )
 
 
@@ -164,8 +171,12 @@ def of_lists(
         listed[split] = Listed(path, [row for some in rows for row in some], [])
         if missing := [line for line, some in zip(lines[path], rows, strict=True) if not some]:
             listed[split].left_out.append(
-                f"{len(missing):,} of the {len(rows):,} lines of {path} name no image or several, "
-                f"first line {missing[0][0]}: {missing[0][1][:80]!r}"
+                listing_each(
+                    f"{len(missing):,} of the {len(rows):,} lines of {path} "
+                    "name no image or several, "
+                    f"first line {missing[0][0]}: {missing[0][1][:80]!r}",
+                    (f"{path}, line {k}: {line!r:.80} names no one image" for k, line in missing),
+                )
             )
     _without_leaks(listed, images)
     return listed

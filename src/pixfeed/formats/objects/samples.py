@@ -17,6 +17,7 @@ from pixfeed.data.schema import Assumption
 from pixfeed.data.spec import Lists, list_spec
 from pixfeed.dataset.annotations import box_fault, look_normalised
 from pixfeed.formats.containers.trees import Tree
+from pixfeed.formats.left_out import LeftOut, LeftOutError, listing_each
 from pixfeed.formats.objects.alignment import Fitter, Size
 from pixfeed.formats.rows import ClassNames, Rows, Split
 from pixfeed.kernels.codes import FINE, Outline
@@ -69,7 +70,7 @@ class SplitFacts:
         self.flip: list[tuple[int, int]] | None = None  # None if the keypoints' pairs are not known
         self.needs_masks = False  # whether a bad outline makes its row bad
         self.assumptions: list[str] = []
-        self.left_out: list[str] = []
+        self.left_out: list[LeftOut] = []
         self._last: tuple[str, Header] | None = None
 
     def header(self, path: str) -> Header:
@@ -181,16 +182,22 @@ class _Builder:
         index, total = self.index, self.rows + len(self.missing)
         if self.missing:
             index.left_out.append(
-                f"{len(self.missing):,} of {total:,} listed images are missing, first "
-                f"{self.missing[0]}. If they are elsewhere, pass root="
+                listing_each(
+                    f"{len(self.missing):,} of {total:,} listed images are missing, first "
+                    f"{self.missing[0]}. If they are elsewhere, pass root=",
+                    (f"{place}: the image is missing" for place in self.missing),
+                )
             )
         if self.faults:
             first = next(iter(self.faults.values()))
             index.left_out.append(
-                f"{len(self.faults):,} of {total:,} images have bad annotations, first {first}"
+                listing_each(
+                    f"{len(self.faults):,} of {total:,} images have bad annotations, first {first}",
+                    self.faults.values(),
+                )
             )
         if not self.rows:
-            raise DataError(f"{where}: {'. '.join(index.left_out) or 'there are no images'}")
+            raise LeftOutError.of(where, index.left_out or [["there are no images"] * 2])
         said = [*index.assumptions, *sorted(self.fitter.lessons)]
         return {
             "names": index.names,

@@ -17,6 +17,7 @@ from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import Tree, checked_root, may_hold, stem_of, tree_of
 from pixfeed.formats.layouts import evidence, naming
+from pixfeed.formats.left_out import listing_each
 from pixfeed.formats.objects import coco_json
 from pixfeed.formats.objects.coco_json import Annotation
 from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
@@ -197,8 +198,14 @@ def _samples(request: _Request, index: SplitFacts) -> Iterator[Sample]:
         raise DataError(f"{name}: {repeats} images repeat the id of another")
     if strays := by_image.keys() - set(map(str, ids)):
         index.left_out.append(
-            f"in {name}, {len(strays):,} images such as {min(strays)} have annotations but "
-            "are not listed"
+            listing_each(
+                f"in {name}, {len(strays):,} images such as {min(strays)} have annotations but "
+                "are not listed",
+                (
+                    f"in {name}, image {it} has annotations but is not listed"
+                    for it in sorted(strays)
+                ),
+            )
         )
     if (
         request.needs_masks

@@ -19,6 +19,7 @@ from pixfeed.formats.containers import arrow
 from pixfeed.formats.containers.image_finder import ImageFinder
 from pixfeed.formats.containers.trees import Tree
 from pixfeed.formats.layouts import evidence, naming
+from pixfeed.formats.left_out import LeftOut, listing_each
 from pixfeed.formats.rows import Rows
 from pixfeed.formats.tables import box_columns, labels
 from pixfeed.formats.tables.delimited import FILE_HEADS, Delimited
@@ -345,18 +346,30 @@ class ImageTable:
         left_out = [self._why(name, np.concatenate(rows), split) for name, rows in bad.items()]
         return {"pictures": [*pictures], "said": said, "left_out": left_out, "rows": writer.rows}
 
-    def _why(self, column: str, rows: np.ndarray, split: str) -> str:
+    def _why(self, column: str, rows: np.ndarray, split: str) -> LeftOut:
         """Say why rows are left out: a column's file is missing, or they are trained on."""
-        name = self.table.cells[column or self.file_column][int(rows[0])].as_py()
-        first = f"first {self.table.place(rows[0])}"
+
+        def case(row: int) -> str:
+            name, place = (
+                self.table.cells[column or self.file_column][row].as_py(),
+                self.table.place(row),
+            )
+            if not column:
+                return f"{place} ({name!r:.200})"
+            if name in ("", None):
+                return f"{place}: there is no file name"
+            return f"{place}: there is no file {name!r:.200}"
+
+        first, cases = case(int(rows[0])), map(case, map(int, rows))
         if not column:
-            count = f"{len(rows):,} images of {split}"
-            return f"{count} are in the training split too, {first} ({name!r:.200})"
-        problem = (
-            f"there is no file {name!r:.200}" if name not in ("", None) else "there is no file name"
-        )
+            summary = (
+                f"{len(rows):,} images of {split} are in the training split too, first {first}"
+            )
+            return listing_each(summary, (f"{it} is in the training split too" for it in cases))
         remedy = "If they are elsewhere, pass root="
-        return f"{len(rows):,} listed images are missing, {first}: {problem}. {remedy}"
+        return listing_each(
+            f"{len(rows):,} listed images are missing, first {first}. {remedy}", cases
+        )
 
     def indexed(self, split: str, training: "Training" = ()) -> CacheEntry:
         """Where a split's files lie. None of them may be in the splits `training`."""

@@ -1,0 +1,1 @@
+"""Checks of a dataset before training: bad rows, duplicates, leaks, and summaries."""

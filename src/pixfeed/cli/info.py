@@ -1,0 +1,101 @@
+"""`pixfeed info`."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pixfeed.base.errors import DataError, some_of
+from pixfeed.cli import common
+from pixfeed.cli.common import AsJson, DataDir, LoadOptions, Source, Split
+
+if TYPE_CHECKING:
+    from pixfeed.dataset.dataset import Dataset
+
+_SHOWN_CLASSES = 40
+
+
+def _shapes(specs: dict[str, Any]) -> dict[str, Any]:
+    return {
+        k: s and {"shape": s.array_shape, "dtype": "str" if s.dtype.kind == "U" else s.dtype.name}
+        for k, s in specs.items()
+    }
+
+
+def _describe(ds: "Dataset", stats: bool) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+    """A split as data, and as the rows of a table."""
+    from pixfeed.checking import summaries
+
+    about: dict[str, Any] = {"rows": len(ds), "columns": _shapes(ds.columns)}
+    roles = {name: f", as {role}" for name, role in ds.roles.items()}
+    rows = [(name, f"{spec}{roles.get(name, '')}") for name, spec in ds.columns.items()]
+    rows += [(name, f"{spec}, spare") for name, spec in ds.spare.items()]
+    if ds.spare:
+        about["spare"] = _shapes(ds.spare)
+    if ds.roles:
+        about["roles"] = {name: str(role) for name, role in ds.roles.items()}
+    if ds.layout:
+        about["layout"] = ds.layout
+        rows.append(("layout", str(ds.layout)))
+    if sizes := summaries.image_sizes(ds):
+        about["sizes"] = sizes
+        least, median, most = ("{} x {}".format(*sizes[key]) for key in ("min", "median", "max"))
+        spread = least if least == most else f"{least} to {most}, median {median}"
+        sampled = f", in {sizes['rows']:,} images" if sizes["rows"] < len(ds) else ""
+        rows.append(("height x width", spread + sampled))
+    for column, unit, counts in summaries.class_counts(ds):
+        about.setdefault("class_counts", counts)
+        about.setdefault("class_counts_by_column", {})[column] = counts
+        # If not all fit, the commonest say the most.
+        shown = (
+            [*counts] if len(counts) <= _SHOWN_CLASSES else sorted(counts, key=lambda k: -counts[k])
+        )
+        listed = some_of([f"{name}: {counts[name]}" for name in shown], _SHOWN_CLASSES)
+        is_label = column == ds.schema.label_key and unit == "images"
+        rows.append(("classes", listed if is_label else f"{listed} ({unit}, by {column})"))
+    for name, values in summaries.channel_statistics(ds).items() if stats and len(ds) else ():
+        about[name] = values
+        rows.append((name, " ".join(f"{value:.5f}" for value in values)))
+    if ds.assumptions:
+        about["assumed"] = [str(assumption) for assumption in ds.assumptions]
+        rows += [("assumed", text) for text in about["assumed"]]
+    return about, [(f"  {name}", text) for name, text in rows]
+
+
+def info(
+    source: Source,
+    split: Split = None,
+    stats: Annotated[
+        bool, typer.Option("--stats", help="Also each channel's mean and deviation.")
+    ] = False,
+    data_dir: DataDir = None,
+    option: LoadOptions = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a dataset's layout, splits, columns, image sizes and class counts."""
+    data: dict[str, Any] = {"splits": {}}
+    lines, failures = [], []
+    for name in common.split_names(source, split, option):
+        try:
+            clients = common.clients(source, name, data_dir)
+            ds = (
+                common.load(source, name, data_dir, option) if clients is None else clients.pooled()
+            )
+        except DataError as error:  # the other splits may be fine
+            data["splits"][name] = {"error": str(error)}
+            lines += f"{name}: {error}".split("\n")
+            failures.append(error)
+            continue
+        data = dataclasses.asdict(ds.info) | data
+        about, rows = _describe(ds, stats)
+        data["splits"][name] = about
+        lines += [f"{name}: {len(ds):,} rows", *common.table(rows)]
+        if clients is not None:
+            stats_of_clients, table = common.skew(clients)
+            about |= {"clients": len(clients)} | stats_of_clients
+            lines += [f"  {line}" for line in (f"{len(clients):,} clients", *table)]
+    if failures and len(failures) == len(data["splits"]):
+        raise failures[0]
+    common.report(
+        as_json, data, [*filter(None, [data.get("name"), data.get("description")]), *lines]
+    )
