@@ -89,3 +89,16 @@ def test_a_stratified_split_shares_the_rare_class_of_box(found, seed):
     assert [sum(2 in row for row in part.column("box_labels")) for part in parts] == [3, 1]
     for _, part in found.folds(4, stratify="box_labels", seed=seed):
         assert sum(2 in row for row in part.column("box_labels")) == 1
+
+
+def test_objects_are_not_dropped_once_boxes_have_lost_their_role(found):
+    formatted = found.map(T.BoxFormat("cxcywh"))
+    with pytest.raises(pf.ConfigError, match="before BoxFormat"):
+        formatted.keep_classes(["dog"])
+    with pytest.raises(pf.ConfigError, match="before BoxFormat"):
+        formatted.filter_objects(lambda objects: objects["box_labels"] > 0)
+
+
+def test_a_number_finds_a_renamed_column_of_classes(found):
+    row = found.rename(box_labels="labels").keep_classes(1)[0]
+    assert (row["labels"].tolist(), row["boxes"].tolist()) == ([0], [[1, 0, 6, 6]])

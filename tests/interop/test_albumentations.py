@@ -115,3 +115,17 @@ def test_more_of_torchvision_is_ported():
     np.testing.assert_allclose(
         ds.map(T.from_torchvision(chain))[0]["boxes"], chain(picture, boxes)[1]
     )
+
+
+def test_columns_without_a_role_are_refused_and_steps_can_look_at_the_mask():
+    import albumentations
+
+    mask = np.zeros((1, 40, 40), "u1")
+    mask[0, 30:34, 30:34] = 1
+    rows = pf.from_arrays(image=np.zeros((1, 40, 40, 3), "u1"), mask=mask)
+    crop = T.from_albumentations(
+        albumentations.Compose([albumentations.CropNonEmptyMaskIfExists(6, 6)])
+    )
+    assert all(rows.map(crop, seed=seed)[0]["mask"].any() for seed in range(10))
+    with pytest.raises(pf.ConfigError, match="leave behind 'boxes'"):
+        rows.with_columns(boxes=[[[1, 1, 9, 9]]]).map(crop)

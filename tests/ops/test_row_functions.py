@@ -66,3 +66,50 @@ def test_a_batch_function_takes_and_gives_mixed_sizes(ds):
     images = pf.from_arrays(image=[row["image"] for row in ds])
     cropped = images.map(T.ApplyBatch(lambda images: np.stack([it[:8] for it in images])))
     assert pf.Loader(cropped, 3).peek()["image"].shape == (3, 8, 30, 3)
+
+
+@pytest.fixture
+def boxed():
+    boxes = [[[1, 1, 5, 5], [10, 2, 14, 8]][: k % 3] for k in range(6)]
+    rows = pf.from_arrays(image=np.zeros((6, 12, 16, 3), "u1"), boxes=boxes)
+    return rows.with_roles(boxes="boxes")
+
+
+def test_an_added_value_for_each_box_follows_its_box(boxed):
+    lefts = boxed.map(T.ApplyRow(lambda row: {"left": row["boxes"][:, 0].tolist()}))
+    assert lefts.roles["left"] == "objects"
+    batch = pf.Loader(lefts.filter_objects(lambda it: it["boxes"][:, 0] > 5), 3).peek()
+    assert [row.tolist() for row in batch["left"]] == [[], [], [10]]
+
+
+def test_an_empty_python_list_keeps_its_columns_dtype(boxed):
+    labelled = boxed.with_columns(kinds=[[7] * (k % 3) for k in range(6)])
+    step = T.ApplyRow(lambda row: {"kinds": row["kinds"].tolist()})
+    assert labelled.with_roles(kinds="objects").map(step)[0]["kinds"].dtype == np.int64
+
+
+def test_a_function_may_put_many_channels_first():
+    rows = pf.from_arrays(image=np.zeros((2, 16, 20, 8), "u1"), mask=np.zeros((2, 16, 20), "u1"))
+    step = T.ApplyRow(lambda row: {"image": row["image"].transpose(2, 0, 1)})
+    batch = pf.Loader(rows.with_roles(mask="mask").map(step), 2).peek()
+    assert (batch["image"].shape, batch["mask"].shape) == ((2, 8, 16, 20), (2, 16, 20))
+
+
+@pytest.mark.parametrize("move", [lambda ds: pf.tiles(ds, 8), lambda ds: pf.mosaic(ds, 8)])
+def test_nothing_moves_pixels_after_their_geometry_is_recorded(boxed, move):
+    with pytest.raises(pf.ConfigError, match="before RecordGeometry"):
+        move(boxed.map(T.RecordGeometry()))
+
+
+def test_yolo_finds_boxes_by_their_role(boxed):
+    renamed = pf.recipes.yolo.augment(boxed.rename(boxes="bboxes"), 32)
+    ours, usual = (
+        pf.Loader(it, 6, seed=0).peek() for it in (renamed, pf.recipes.yolo.augment(boxed, 32))
+    )
+    assert [it.tolist() for it in ours["bboxes"]] == [it.tolist() for it in usual["boxes"]]
+
+
+def test_a_mosaic_refuses_a_second_image_of_another_size(boxed):
+    pairs = boxed.with_columns(small=np.zeros((6, 5, 9, 3), "u1")).with_roles(small="image")
+    with pytest.raises(pf.DataError, match="'small' is of size 5 x 9"):
+        pf.mosaic(pairs, 8)[0]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import noise, same_batches
+from PIL import Image
 
 import pixfeed as pf
 
@@ -96,3 +97,28 @@ def test_an_interrupted_or_refused_run_leaves_nothing(tmp_path, latents):
     ]:
         with pytest.raises(pf.DataError, match=message):
             pf.pack(batches, tmp_path / "bad")
+
+
+def packed(batches, path):
+    pf.pack(batches, path)
+    return pf.load(path)
+
+
+def test_only_its_name_makes_a_column_the_image(tmp_path):
+    batches = [{"tokens": np.ones((2, length, 16), "f4")} for length in (5, 7)]
+    shapes = [row["tokens"].shape for row in packed(batches, tmp_path / "a")]
+    assert shapes == [(5, 16), (5, 16), (7, 16), (7, 16)]
+
+
+def test_a_loaders_padding_is_dropped_and_a_column_named_mask_is_kept(tmp_path):
+    rows = pf.from_arrays(image=np.zeros((5, 4, 4), "u1"), mask=np.arange(5) % 2 == 1)
+    for number, options in enumerate([{}, {"remainder": "pad", "mask_name": "real"}]):
+        stored = packed(pf.Loader(rows, 3, **options), tmp_path / f"{number}")
+        assert stored.column("mask").tolist() == [False, True, False, True, False]
+
+
+def test_pillow_images_keep_their_colours_and_ragged_ones_need_channels_last(tmp_path):
+    red = Image.new("RGB", (8, 9), (255, 0, 0)).convert("P")
+    assert packed([{"image": [red]}], tmp_path / "a")[0]["image"][0, 0].tolist() == [255, 0, 0]
+    with pytest.raises(pf.DataError, match="channels last"):
+        pf.pack([{"image": np.ones((2, 3, side, 9), "u1")} for side in (8, 10)], tmp_path / "b")

@@ -221,8 +221,10 @@ def check_sizes(
         for slot in np.flatnonzero(differs)[:1].tolist():
             its, images = (" x ".join(map(str, size[slot])) for size in (found, wanted))
             is_turned = (found[slot] == wanted[slot, ::-1]).all()
-            hint = ". If it ignores the image's EXIF turn, load with exif=False" * bool(is_turned)
-            if name_of(roles[name]) == "image" and not is_turned:
+            hint = ""
+            if is_turned:
+                hint = ". If it ignores the image's EXIF turn, load with exif=False"
+            elif name_of(roles[name]) == "image" and scales is not None:
                 hint = ". One must be a whole multiple of the other, the same in every row"
             raise SlotError(slot, f"{name!r} is of size {its}, but the image is {images}{hint}")
     return wanted

@@ -129,6 +129,8 @@ def _may_be_image(spec: Spec) -> bool:
     """For a column whose name does not say so. Latents and features are often channels-first."""
     if len(spec.shape) == 3 and spec.is_list:
         return spec.shape[2] is not None
+    if len(spec.shape) == 2 and spec.is_list and spec.shape[1] in (2, 3, 4):  # points or boxes
+        return False
     return not spec.is_fixed or spec.planar or not looks_channels_first(spec.shape)
 
 

@@ -16,7 +16,7 @@ from pixfeed.dataset import access, following, lookalikes
 from pixfeed.dataset.annotations import check_sizes
 from pixfeed.dataset.nodes import Node, Renaming, Request
 from pixfeed.dataset.row_nodes import with_box_format, with_row_function
-from pixfeed.dataset.transform_nodes import Batched, Mapped
+from pixfeed.dataset.transform_nodes import Batched, Mapped, refuse_stale_geometry
 from pixfeed.ops.base import Draws, Salted, Transform, with_salts
 from pixfeed.ops.boxes import BoxFormat, RecordCrop
 from pixfeed.ops.choices import Views, inner_salt, is_for_one_image
@@ -71,22 +71,14 @@ def _shown(schema: Schema, column: str | None = None) -> str:
     return name
 
 
-def _refuse_stale_geometry(node: Node, mover: Transform) -> None:
-    records = (it.crops.values() for it in node.tree() if isinstance(it, Mapped))
-    is_recorded = any(isinstance(record, RecordGeometry) for own in records for _, record in own)
-    if is_recorded and mover.is_geometric:
-        raise ConfigError(f"{type(mover).__name__} moves pixels, so put it before RecordGeometry")
-
-
 def _without_uncarried(
     node: Node, schema: Schema, transforms: Sequence[Transform]
 ) -> tuple[Node, Schema]:
     """A column that cannot follow is refused if it is in the batches, and otherwise goes."""
     if mover := next((step for step in transforms if step.acts_on_roles), None):
         node, schema = lookalikes.settled(node, schema, type(mover).__name__)
-    if "geometry" in schema.names:
-        for transform in transforms:
-            _refuse_stale_geometry(node, transform)
+    if mover := next((step for step in transforms if step.is_geometric), None):
+        refuse_stale_geometry(node, schema, type(mover).__name__)
     lost = set()
     for name, role in schema.roles.items():
         spec = node.specs.get(name)

@@ -38,8 +38,13 @@ def _columns(
     usual = [k for k in (schema.label_key, "box_labels", *masks) if k and k in node.specs]
     named = {k: names for k, names in schema.classes.items() if k in node.specs}
     if wanted and all(map(_is_number, wanted)):
-        shown = [name for name in usual if name in schema.names]
-        main = next((named[name] for name in shown if name in named), None)
+        usual += [k for k in named if k not in usual and schema.roles.get(k) == "objects"]
+        shown = [name for name in usual if name in schema.names and name in named]
+        main = named[shown[0]] if shown else None
+        for other in (name for name in shown if named[name] != main):
+            raise ConfigError(
+                f"{shown[0]!r} and {other!r} number their classes differently, so give names"
+            )
         columns = {name: main for name in usual if named.get(name) == main}
         count = len(main) if main else _MOST_UNNAMED
         for number in (number for number in wanted if not 0 <= int(number) < count or not columns):

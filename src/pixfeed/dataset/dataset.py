@@ -236,7 +236,7 @@ class Dataset(RowViews):
             classes[label] = tuple(map(str, names))
         return derived(self, self.node, self.schema.replace(classes=classes))
 
-    def keep_classes(self, names: Sequence[str | int]) -> "Dataset":
+    def keep_classes(self, names: Sequence[str | int] | str | int) -> "Dataset":
         """Only these classes, numbered from 0 in this order.
 
         Rows with another label and boxes of another class are dropped. In a mask, other classes
@@ -248,7 +248,7 @@ class Dataset(RowViews):
         >>> ds.keep_classes(["dog"]).column("label").tolist()
         [0, 0, 0, 0]
         """
-        names = [names] if isinstance(names, str) else list(names)
+        names = [names] if isinstance(names, str | int | np.integer) else list(names)
         return self._edited(class_editing.keeping(self.node, self.schema, names))
 
     def remap_classes(self, mapping: Mapping[Any, str | int | None]) -> "Dataset":

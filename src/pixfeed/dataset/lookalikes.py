@@ -15,7 +15,7 @@ from pixfeed.data.roles import Mask, Role, with_roles_call
 from pixfeed.data.schema import Schema
 from pixfeed.data.spec import Spec
 from pixfeed.dataset import access, following
-from pixfeed.dataset.annotations import with_roles
+from pixfeed.dataset.annotations import per_object, with_roles
 from pixfeed.dataset.nodes import Node, Request
 from pixfeed.ops.planner import materialize
 
@@ -166,8 +166,8 @@ def _refusal(mover: str, image: str, names: list[str], kind: Kind) -> ConfigErro
     )
 
 
-def settled(node: Node, schema: Schema, mover: str) -> tuple[Node, Schema]:
-    """Give the roles that are certain, and refuse any other suspect that is in the batches.
+def settled(node: Node, schema: Schema, mover: str, strict: bool = True) -> tuple[Node, Schema]:
+    """Give the roles that are certain. If `strict`, refuse any other suspect in the batches.
 
     A suspect that is in no batch is marked as left behind, so that selecting it is refused.
     """
@@ -180,15 +180,25 @@ def settled(node: Node, schema: Schema, mover: str) -> tuple[Node, Schema]:
             roles[name] = "objects" if is_per_box else None
         else:
             doubtful[name] = kind
-    if shown := [name for name in doubtful if name in schema.names]:
+    shown = [name for name in doubtful if name in schema.names]
+    if shown and strict:
         raise _refusal(mover, schema.image_key, shown, doubtful[shown[0]])
-    return with_roles(node, schema.replace(left_behind=(*schema.left_behind, *doubtful)), roles)
+    unseen = [name for name in doubtful if name not in shown]
+    return with_roles(node, schema.replace(left_behind=(*schema.left_behind, *unseen)), roles)
 
 
 def with_object_lists(node: Node, schema: Schema) -> tuple[Node, Schema]:
     """Before objects are dropped, give their role to the lists with an entry for each box."""
     roles: dict[str, Role | None] = {}
-    for name in (name for name, kind in suspects(node, schema).items() if kind == "list"):
+    kinds = suspects(node, schema)
+    places = [name for name in schema.names if kinds.get(name) == "places"]
+    if places and per_object(schema.roles):
+        raise ConfigError(
+            f"{places[0]!r} looks like boxes or points but has no role, so it would keep the "
+            "objects that other columns drop. Drop objects before BoxFormat, or give it a role "
+            f"with {with_roles_call(places[0], '...')}."
+        )
+    for name in (name for name, kind in kinds.items() if kind == "list"):
         if (is_per_box := _is_per_box(node, schema, name)) is None and name in schema.names:
             if_so, if_not = with_roles_call(name, '"objects"'), with_roles_call(name, "None")
             raise ConfigError(f"does {name!r} have a value for each box? Say {if_so} or {if_not}")

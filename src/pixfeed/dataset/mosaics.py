@@ -22,7 +22,7 @@ from pixfeed.dataset.blocks import Runs, runs_of
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.nodes import Gathering, Node, Request, Values, some_rows
-from pixfeed.dataset.transform_nodes import Drawing
+from pixfeed.dataset.transform_nodes import Drawing, refuse_stale_geometry
 from pixfeed.ops.base import Draws, Geometric, Random, Transform
 from pixfeed.ops.instructions import Call, Instruction
 from pixfeed.ops.planner import infer_spec, materialize, program_for, route_for
@@ -233,6 +233,10 @@ class Mosaic(_Partnered):
         names: Sequence[str],
         request: Request,
     ) -> Values:
+        seconds = {name: self.roles[name] for name in self.pictures[1:] if name in names}
+        for number, part in enumerate(parts if seconds else ()):
+            with self._reading(parts, number):
+                check_sizes(part.values, self.image, seconds, self.parents[0].specs)
         made: Values = {
             k: self._picture(k, parts, draws, request) for k in names if k in self.pictures
         }
@@ -320,6 +324,7 @@ def mosaic(
     (48, 48, 3)
     """
     ds = _settled(ds, "mosaic")
+    refuse_stale_geometry(ds.node, ds.schema, "mosaic")
     return derived(ds, Mosaic(ds, size, p, fill, seed))
 
 

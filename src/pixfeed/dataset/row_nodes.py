@@ -10,19 +10,21 @@ from pixfeed.base.arrays import as_numpy
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.base.text import is_text, text_array
-from pixfeed.data.image_refs import Images
+from pixfeed.data.image_refs import Images, as_image_refs
 from pixfeed.data.roles import PER_OBJECT, from_corners, name_of
 from pixfeed.data.schema import Schema
 from pixfeed.data.spec import Lists, as_lists, list_spec, looks_channels_first
-from pixfeed.dataset import following, lookalikes
+from pixfeed.dataset import access, following, lookalikes
 from pixfeed.dataset.annotations import Annotated, check_sizes, per_object
 from pixfeed.dataset.nodes import Gathering, Node, Request
-from pixfeed.dataset.transform_nodes import Drawing
+from pixfeed.dataset.transform_nodes import Drawing, refuse_stale_geometry
 from pixfeed.ops.base import Draws
 from pixfeed.ops.boxes import BoxFormat
-from pixfeed.ops.planner import materialize
+from pixfeed.ops.planner import infer_spec, materialize
 from pixfeed.ops.rows import ApplyRow, Row
 from pixfeed.ops.user import stack_if_alike
+
+_ROWS_TRIED = 8
 
 
 def _as_rows(values: Mapping[str, Images], count: int, space: Workspace) -> list[Row]:
@@ -44,32 +46,58 @@ class RowMapped(Drawing):
         self.lists = {k for k in self.names if (spec := parent.specs[k]) and spec.is_list}
         self.lists |= set(per_object(roles))
         self.pictures = {schema.image_key, *(k for k, it in roles.items() if it == "image")}
-        self.made = dict.fromkeys([*self.names, *self._added()])
+        examples = self._examples()
+        self.made = dict.fromkeys([*self.names, *(examples[0] if examples else ())])
         self.specs = parent.specs | self.made
+        self.added_objects = self._per_box(examples, following.boxes_among(roles))
+        self.lists |= set(self.added_objects)
+        for name in self.added_objects:
+            self.specs[name] = as_lists([row[name] for row in examples]).spec
         for name, role in roles.items():
             if name_of(role) == "instance_masks":
                 self.specs[name] = list_spec((None, None), np.uint8)
             elif name_of(role) in PER_OBJECT:
                 self.specs[name] = parent.specs[name]
 
-    def _added(self) -> list[str]:
-        """The columns that the function adds to the first row. A failure is reported later."""
-        rows, space = np.arange(min(self.length, 1)), Workspace()
-        with contextlib.suppress(SlotError):
-            values = self.parents[0].fetch(rows, self.names, Request(space))
-            for row in _as_rows(values, len(rows), space):
-                return list(self.step.apply_row(row, Draws(self.key, rows), 0, self.salt))
-        return []
+    def _examples(self) -> list[Row]:
+        """The function's results for a few rows. A failure is reported when its row is read."""
+        examples, space = [], Workspace()
+        for rows in access.sample_rows(self.parents[0], _ROWS_TRIED)[:, None]:
+            with contextlib.suppress(SlotError):
+                values = self.parents[0].fetch(rows, self.names, Request(space))
+                (row,) = _as_rows(values, 1, space)
+                examples.append(self.step.apply_row(row, Draws(self.key, rows), 0, self.salt))
+        return examples
+
+    def _per_box(self, examples: Sequence[Row], boxes: str | None) -> list[str]:
+        """The added columns whose length follows the number of boxes."""
+
+        def lengths(name: str) -> list[int]:
+            values: list[Any] = [row.get(name) for row in examples]
+            is_sized = all(isinstance(it, list) or getattr(it, "ndim", 0) for it in values)
+            return [*map(len, values)] if is_sized else []
+
+        if boxes is None or len(set(lengths(boxes))) < 2:
+            return []
+        added = [name for name in self.made if name not in self.names]
+        return [name for name in added if lengths(name) == lengths(boxes)]
 
     def _column(self, name: str, rows: Sequence[Row]) -> Images:
         values = [row[name] for row in rows]
         try:
             if name in self.lists:
-                return as_lists(values)
+                lists, spec = as_lists(values), self.specs[name]
+                if spec is not None and not any(map(len, lists)) and spec.dtype.kind != "U":
+                    return Lists((row.astype(spec.dtype) for row in lists), spec)  # [] has no dtype
+                return lists
             if all(isinstance(value, str) for value in values):
                 return text_array(values)
             arrays = [self.step.checked_array(value, slot) for slot, value in enumerate(values)]
-            arrays = [*map(np.atleast_3d, arrays)] if name in self.pictures else arrays
+            if name in self.pictures:
+                arrays = [*map(np.atleast_3d, arrays)]
+                spec = infer_spec(arrays, self.parents[0].specs[name])
+                images = stack_if_alike(arrays, spec.planar)
+                return as_image_refs(images, spec) if spec.planar else images
             if all(array.ndim == 2 for array in arrays):  # masks, whose sizes may differ
                 return arrays
             return stack_if_alike(arrays, looks_channels_first(arrays[0].shape))
@@ -103,14 +131,13 @@ def with_row_function(
     """Annotations that the function does not see are dropped, since it may move the image."""
     if node.per_batch:
         raise ConfigError("ApplyRow must come before the transforms that need a whole batch")
-    unseen = [name for name in lookalikes.suspects(node, schema) if name not in schema.names]
-    with contextlib.suppress(ConfigError):  # a column with no role is the function's own business
-        node, schema = lookalikes.settled(node, schema, "ApplyRow")
+    mover = "from_albumentations" if step.needs_roles else "ApplyRow"
+    if step.needs_roles:
+        refuse_stale_geometry(node, schema, mover)
+    node, schema = lookalikes.settled(node, schema, mover, strict=step.needs_roles)
     node, schema = following.without(node, schema, schema.roles.keys() - set(schema.names))
-    schema = schema.replace(
-        left_behind=(*schema.left_behind, *(k for k in unseen if k in node.specs))
-    )
     made = RowMapped(node, schema, step.for_columns(schema.image_key, schema.roles), seed)
+    schema = schema.replace(roles={**schema.roles, **dict.fromkeys(made.added_objects, "objects")})
     checked = Annotated(made, schema.roles, list(schema.roles), schema.image_key)
     return checked, schema.showing(list(made.made))
 

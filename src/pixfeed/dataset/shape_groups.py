@@ -138,5 +138,5 @@ def grouped_by_shape(ds: Dataset, by: str) -> Sampled:
     if not len(ds) or (spec is not None and (not spec.shape or spec.dtype.kind == "U")):
         raise ConfigError(f"by must name a column of arrays in a dataset with rows, not {by!r}")
     groups = np.unique(_shapes_of(ds.node, by), axis=0, return_inverse=True)[1].ravel()
-    is_list = spec is None or spec.is_list
+    is_list = (spec is None or spec.is_list) and by not in ds.roles  # objects stay lists
     return Sampled(derived(ds, _Stacked(ds.node, by)) if is_list else ds, ShapeGroups(groups))

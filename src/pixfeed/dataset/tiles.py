@@ -21,7 +21,7 @@ from pixfeed.dataset.annotations import check_sizes
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.nodes import Gathering, Node, Request, Take, Values, by_part, in_slots
-from pixfeed.dataset.transform_nodes import Mapped
+from pixfeed.dataset.transform_nodes import Mapped, refuse_stale_geometry
 from pixfeed.ops import decoding
 from pixfeed.ops.base import Draws
 from pixfeed.ops.planner import materialize, program_for
@@ -303,6 +303,7 @@ def tiles(ds: Dataset, size: Size, stride: Size | None = None) -> Tiles:
         raise ConfigError(f"stride={stride} is larger than size={size}, which would leave gaps")
     if ds.node.per_batch or ds.schema.views or PLACE in ds.columns:
         raise ConfigError(f"tiles needs one image in each row, and no column named {PLACE!r}")
+    refuse_stale_geometry(ds.node, ds.schema, "tiles")
     ds = derived(ds, *lookalikes.settled(ds.node, ds.schema, "tiles"))
     spare, alone = ((*names, PLACE) for names in (ds.schema.spare, ds.schema.left_alone))
     schema = ds.schema.replace(spare=spare, left_alone=alone)

@@ -24,6 +24,7 @@ from pixfeed.ops.boxes import RecordCrop
 from pixfeed.ops.planner import Chain, infer_spec, materialize, route_for
 from pixfeed.ops.scenes import Scene
 from pixfeed.ops.sharing import run_together
+from pixfeed.ops.source_geometry import RecordGeometry
 from pixfeed.ops.user import Apply, ApplyBatch, BatchTransform
 
 
@@ -230,3 +231,11 @@ class Batched(Drawing):
                 scene = Scene(sizes_of(batch[image], spec.planar))
                 scene.check(sizes_of(made[image], after.planar), self.transform)
         return {name: value for name, value in made.items() if name in names or name not in wanted}
+
+
+def refuse_stale_geometry(node: Node, schema: Schema, mover: str) -> None:
+    """Refuse to move pixels after `RecordGeometry`, whose column would then be out of date."""
+    for other in node.tree():
+        for name, (_, record) in other.crops.items() if isinstance(other, Mapped) else ():
+            if isinstance(record, RecordGeometry) and name in schema.names:
+                raise ConfigError(f"{mover} moves pixels, so put it before RecordGeometry")

@@ -111,6 +111,7 @@ class Loader:
             mask_name,
         )
         schema, mask = sampled.dataset.schema, (mask_name,) if remainder == "pad" else ()
+        self.padding_mask = mask_name if remainder == "pad" else None
         self._tuple: tuple[Any, ...] | None = None
         if checks.flag("as_tuple", as_tuple):
             if not set(schema.training_keys) <= set(schema.names):

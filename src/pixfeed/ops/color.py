@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.data.spec import Spec
@@ -150,7 +148,7 @@ class GaussianNoise(Random, Scaling):
     clip: bool = False
 
     def __post_init__(self) -> None:
-        if np.max(self.sigma) > 1:
+        if max(checks.interval("sigma", self.sigma, 0, math.inf)) > 1:
             self.refuse(
                 f"takes sigma as a share of white, so divide {self.sigma!r} by 255 for uint8"
             )

@@ -4,7 +4,7 @@ import copy
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,13 +24,15 @@ class ApplyRow(Calling):
 
     `fn` returns a dict of the columns that it changes or adds, and may move pixels and annotations
     to any size. If it takes a second argument, or one named `rng`, that is a seeded NumPy
-    generator. It is also called once on the first row by `map`, to learn which columns it adds.
+    generator. `map` also calls it on a few rows, to learn which columns it adds.
 
     >>> ds.map(T.ApplyRow(lambda row: {"top": row["image"][0]}))[0]["top"].shape
     (32, 3)
     """
 
     fn: Callable[..., Any]
+    # Whether it moves only the columns that have a role. A user's function sees all of them.
+    needs_roles: ClassVar[bool] = False
 
     def for_columns(self, image: str, roles: Mapping[str, Role]) -> "ApplyRow":
         """Itself, once it knows which column is the image and what the others are."""
@@ -61,6 +63,11 @@ class _Pipeline:
     def _named(self, *kinds: str) -> list[str]:
         return [name for name, role in self.roles.items() if name_of(role) in kinds]
 
+    def _targets(self) -> dict[str, str]:
+        """Albumentations' name for each mask and second image. Some steps look only at "mask"."""
+        targets = {name: f"_{name}" for name in self._named("image", "mask")}
+        return targets | dict.fromkeys(self._named("mask")[:1], "mask")
+
     def _own_compose(self) -> Any:
         """With the user's steps and box filters, but with our formats and labels."""
         if not hasattr(self._local, "compose"):
@@ -73,7 +80,7 @@ class _Pipeline:
                 boxes.format, boxes.label_fields, boxes.clip = "pascal_voc", ["numbers"], True
             if self._named("keypoints"):
                 points = albumentations.KeypointParams("xy", remove_invisible=False)
-            pictures = {f"_{k}": name_of(self.roles[k]) for k in self._named("image", "mask")}
+            pictures = {key: name_of(self.roles[name]) for name, key in self._targets().items()}
             self._local.compose = albumentations.Compose(
                 given.transforms, boxes, points, pictures, given.p
             )
@@ -94,14 +101,10 @@ class _Pipeline:
         return points
 
     def __call__(self, row: Row, rng: np.random.Generator) -> Row:
-        compose, image, pictures = (
-            self._own_compose(),
-            row[self.image],
-            self._named("image", "mask"),
-        )
+        compose, image, targets = self._own_compose(), row[self.image], self._targets()
         compose.set_random_seed(int(rng.integers(2**32)))
         size: Any = np.array(image.shape[1::-1])
-        given = {"image": image} | {f"_{name}": row[name] for name in pictures}
+        given = {"image": image} | {key: row[name] for name, key in targets.items()}
         for name in self._named("boxes"):
             boxes = row[name].clip(0, np.tile(size, 2))
             numbers = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))
@@ -115,7 +118,7 @@ class _Pipeline:
         made = compose(**given)
 
         result: Row = {self.image: np.asarray(made["image"])}
-        result |= {name: np.asarray(made[f"_{name}"]) for name in pictures}
+        result |= {name: np.asarray(made[key]) for name, key in targets.items()}
         shape = result[self.image].shape
         size = shape[:0:-1] if hasattr(made["image"], "permute") else shape[1::-1]  # a tensor
         for name in self._named("keypoints"):
@@ -134,12 +137,14 @@ class _Pipeline:
 
 
 class _Albumentations(ApplyRow):
+    needs_roles = True
+
     def for_columns(self, image: str, roles: Mapping[str, Role]) -> ApplyRow:
         return ApplyRow(_Pipeline(self.fn, image, roles))
 
 
 def from_albumentations(compose: Any) -> ApplyRow:
-    """Run an Albumentations `Compose` on the image, masks, boxes and keypoints.
+    """Run `compose`, an Albumentations pipeline, on the image, masks, boxes and keypoints.
 
     Its randomness follows the loader's seed, on any number of threads. Its `bbox_params` may give
     filters such as `min_visibility`. Their format and label fields are replaced by pixfeed's.

@@ -16,7 +16,7 @@ from pixfeed.ops.scenes import Scene, projected
 
 @dataclass(frozen=True)
 class RecordGeometry(RecordCrop):
-    """Add the column "geometry", with which `pf.to_source` undoes the crops, resizes and warps.
+    """Add a column, `column_name`, with which `pf.to_source` undoes crops, resizes and warps.
 
     It holds 13 floats: the 3 x 3 matrix from the source's (y, x, 1) to the output's, the source's
     height and width, and the output's.

@@ -17,6 +17,8 @@ from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.dataset import Dataset
 
 _ADDED_BY_LOADERS = ("index", "source")
+# A model's outputs often have an image's shape, so only a column's name makes it the image.
+_IMAGE_NAMES = ("image", "images", "img", "imgs", "pixels")
 
 
 class _Rows(Column):
@@ -56,6 +58,8 @@ class _Spool:
 
     def append(self, values: Any) -> None:
         is_list = isinstance(values, list | tuple)
+        if is_list and self.name in _IMAGE_NAMES:  # Pillow gives a palette's indices as the array
+            values = [it.convert("RGB") if getattr(it, "mode", "") == "P" else it for it in values]
         for part in [as_numpy(row)[None] for row in values] if is_list else [as_numpy(values)]:
             is_text = part.dtype.kind in "UOT"
             if is_text and self.kind is None and not self.texts:  # so far it had only empty lists
@@ -71,7 +75,7 @@ class _Spool:
         if self.texts or self.kind is None:
             empty = [[] for shape in self.runs for _ in range(shape[0])]  # type: ignore[var-annotated]
             return arrays.column_of(self.name, self.texts or empty)
-        (dtype, axes), is_image = self.kind, self.name in arrays.IMAGE_NAMES
+        (dtype, axes), is_image = self.kind, self.name in _IMAGE_NAMES
         flat = np.asarray(np.memmap(self.path, np.uint8, "r")).view(dtype)
         if len(shapes := {shape[1:] for shape in self.runs}) == 1:
             shape = shapes.pop()
@@ -82,26 +86,23 @@ class _Spool:
         runs = [it if len(it) == axes else (it[0], 0, *usual[2:]) for it in self.runs]
         parts = np.split(flat, np.cumsum([np.prod(shape) for shape in runs])[:-1])
         rows = [row for part, shape in zip(parts, runs, strict=True) for row in part.reshape(shape)]
+        if is_image and all(looks_channels_first(row.shape) for row in rows):
+            raise DataError(f"{self.name!r} has images of several sizes, so put channels last")
         is_picture = is_image and axes == 4 and len({row.shape[2] for row in rows}) == 1
         return ImageList(rows) if is_picture else _Rows(rows)
 
 
-def _without_padding(batch: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A Loader's `remainder="pad"` repeats rows, which its "mask" marks."""
-    mask = as_numpy(batch["mask"]) if "index" in batch and "mask" in batch else None
-    if mask is None or mask.ndim != 1 or mask.dtype != bool:
-        return batch
-    return {name: values[: mask.sum()] for name, values in batch.items() if name != "mask"}
-
-
 def spooled(batches: Iterable[Any], folder: Path) -> Dataset:
-    """All the rows of some batches, as a dataset whose files lie in `folder`."""
+    """All the rows of some batches, as a dataset whose files are in `folder`."""
+    padding = getattr(batches, "padding_mask", None)  # a Loader's repeated rows are left out
     spools: dict[str, _Spool] = {}
     for number, batch in enumerate(batches):
         if not isinstance(batch, Mapping) or not all(isinstance(name, str) for name in batch):
             raise ConfigError(f"batch {number} is {type(batch).__name__}, not a dict of columns")
         try:
-            batch = _without_padding(batch)
+            if padding is not None:
+                is_real = as_numpy(batch[padding])
+                batch = {k: it[: is_real.sum()] for k, it in batch.items() if k != padding}
             spools = spools or {name: _Spool(name, folder / f"{k}") for k, name in enumerate(batch)}
             if batch.keys() != spools.keys():
                 raise ValueError(f"it has {list(batch)}, but the first has {list(spools)}")
@@ -115,4 +116,8 @@ def spooled(batches: Iterable[Any], folder: Path) -> Dataset:
     if not any(spool.runs or spool.texts for spool in spools.values()):
         raise DataError("there are no rows to pack")
     columns = {name: spool.column() for name, spool in spools.items()}
-    return from_columns(columns, spare=[name for name in _ADDED_BY_LOADERS if name in columns])
+    spare = [name for name in _ADDED_BY_LOADERS if name in columns]
+    if any(name in columns for name in _IMAGE_NAMES):
+        return from_columns(columns, spare=spare)
+    label = next((name for name in arrays.LABEL_NAMES if name in columns), None)
+    return from_columns(columns, keys=("image", label), spare=spare)

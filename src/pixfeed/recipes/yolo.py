@@ -1,5 +1,6 @@
 """YOLO's training input, with the option names and defaults of Ultralytics 8.4."""
 
+import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from pixfeed import transforms as T
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
-from pixfeed.dataset import mosaics
+from pixfeed.dataset import following, mosaics
 from pixfeed.dataset.dataset import Dataset
 
 __all__ = ["augment"]
@@ -15,8 +16,8 @@ __all__ = ["augment"]
 _GREY, _LEAST_SIDE, _LEAST_VISIBLE, _MOST_ASPECT = 114, 2, 0.1, 100
 
 
-def _is_not_a_sliver(objects: Mapping[str, np.ndarray]) -> np.ndarray:
-    sides = objects["boxes"][:, 2:] - objects["boxes"][:, :2]
+def _is_not_a_sliver(boxes: str, objects: Mapping[str, np.ndarray]) -> np.ndarray:
+    sides = objects[boxes][:, 2:] - objects[boxes][:, :2]
     return np.asarray(sides.max(axis=1) < _MOST_ASPECT * sides.min(axis=1))
 
 
@@ -72,9 +73,9 @@ def augment(
         perspective=perspective,
     )  # fmt: skip
     ds = mosaics.mosaic(ds, size, mosaic, _GREY)
-    if ds.roles.get("boxes") == "boxes":
+    if boxes := following.boxes_among(ds.roles):
         ds = ds.map(warp, T.DropBoxes(_LEAST_SIDE, min_visibility=_LEAST_VISIBLE))
-        ds = ds.filter_objects(_is_not_a_sliver)
+        ds = ds.filter_objects(functools.partial(_is_not_a_sliver, boxes))
     else:
         ds = ds.map(warp)
     ds = mosaics.blend(ds, mixup) if mixup else ds
