@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import tempfile
-from pathlib import Path
 
 import inputs
 import numpy as np
@@ -156,12 +154,10 @@ def yolo():
 
 
 def duplicates():
-    """With an empty cache each time, so that every file is decoded as for the first time."""
+    """In a new order each time, so that no hash comes from the cache."""
+    names, rng = [name for name, _ in inputs.photos()] * 10, np.random.default_rng()
     while True:
-        with tempfile.TemporaryDirectory() as folder:
-            for number, (name, _) in enumerate(inputs.photos() * 2):
-                Path(folder, f"{number}.jpg").symlink_to(Path(name).resolve())
-            yield pf.duplicates(pf.load(folder))
+        yield pf.duplicates(pf.from_arrays(image=pf.files(rng.permutation(names).tolist())))
 
 
 def deit():

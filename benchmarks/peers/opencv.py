@@ -227,7 +227,7 @@ def duplicates():
     """Only the hashing, in a process for each core."""
     import multiprocessing
 
-    names = [name for name, _ in inputs.photos()]
+    names = [name for name, _ in inputs.photos()] * 10
     with multiprocessing.Pool(inputs.CORES) as pool:
         while True:
             yield pool.map(_phash, names, chunksize=5)

@@ -29,6 +29,7 @@ from pixfeed.store.writing import ShardWriter
 _SIDE, _FREQUENCIES = 32, 8
 _SHRINK = Chain(((Resize((_SIDE, _SIDE), reduce=True), 0),))
 _COSINES = np.cos(np.pi * np.outer(np.arange(_FREQUENCIES), np.arange(_SIDE) + 0.5) / _SIDE)
+_AVERAGE = np.full(_SIDE**2, 1 / _SIDE**2, np.float32)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _BLANK_LEVELS, _BLANK_SHARE = 2.0, 1e-4  # of contrast: in uint8's levels, and of the brightness
 
@@ -49,7 +50,9 @@ def _of_rows(ds: Dataset, rows: np.ndarray, space: Workspace) -> Signatures:
         images = ds.node.fetch(rows, [name], Request(space))[name]
         small = np.asarray(_SHRINK.run(images, ds.node.specs[name], Draws(0, rows), space))
     level, channels = float(small.dtype == np.uint8), small.shape[3]
-    small = np.nan_to_num(small.astype(np.float32), copy=False, posinf=0, neginf=0)
+    if small.dtype.kind == "f":
+        small = np.nan_to_num(small, posinf=0, neginf=0)
+    small = small.astype(np.float32)
     colours = small[..., :3] if channels >= 3 else small[..., :1].repeat(3, axis=3)
     grey = colours @ _LUMA if channels <= 4 else small.mean(axis=3)
     spectrum = (_COSINES @ grey @ _COSINES.T).reshape(len(rows), -1)
@@ -68,7 +71,7 @@ def _of_rows(ds: Dataset, rows: np.ndarray, space: Workspace) -> Signatures:
         )
         digest = hashlib.blake2b(str(pixels.shape).encode() + pixels.tobytes(), digest_size=8)
         hashes[slot], contrast[slot] = np.frombuffer(digest.digest(), np.int64)[0], 0
-    means = np.einsum("nyxc->nc", colours) / _SIDE**2
+    means = _AVERAGE @ colours.reshape(len(rows), -1, 3)  # a product is quicker than mean()
     return Signatures(
         hashes, thumbnails, np.c_[np.full(len(rows), level), contrast, means].astype("f4")
     )
