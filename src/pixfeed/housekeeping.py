@@ -18,7 +18,7 @@ _SECTIONS, _ONLY_LISTED = ("cache", "datasets", "kernels", "remote", "stream"), 
 _DISCARDED = ".discarded-"
 
 
-class Entry(NamedTuple):
+class CachedItem(NamedTuple):
     name: str  # its path in the home
     source: str
     bytes: int
@@ -43,7 +43,7 @@ def _source(path: Path, urls: dict[str, str]) -> str:
     return known.get(section, "the catalogue")
 
 
-def _entries(root: Path, in_use: set[str]) -> Iterator[Entry]:
+def _entries(root: Path, in_use: set[str]) -> Iterator[CachedItem]:
     notes = filter(None, map(files.read_json, root.glob("remote/*.json")))
     urls = {Path(note["mirror"]).parent.name: note.get("url", "a URL") for note in notes}
     for section in _SECTIONS:
@@ -52,12 +52,12 @@ def _entries(root: Path, in_use: set[str]) -> Iterator[Entry]:
             with contextlib.suppress(FileNotFoundError):
                 if path.suffix != ".json":
                     idle = time.time() - path.lstat().st_mtime
-                    yield Entry(
+                    yield CachedItem(
                         name, _source(path, urls), files.size_of(path), idle, name in in_use
                     )
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CachedItem]:
     """The longest idle first."""
     root = writable_home()
     with presence.in_use(root) as in_use:
@@ -65,7 +65,7 @@ def entries() -> list[Entry]:
     return sorted(_entries(root, in_use), key=lambda entry: -entry.idle)
 
 
-def _discard(root: Path, entry: Entry) -> bool:
+def _discard(root: Path, entry: CachedItem) -> bool:
     """It is renamed while no job can start on it, and deleted at leisure."""
     path, aside = root / entry.name, root / f"{_DISCARDED}{uuid.uuid4().hex}"
     with presence.in_use(root) as in_use:
@@ -77,13 +77,15 @@ def _discard(root: Path, entry: Entry) -> bool:
     return True
 
 
-def _is_old_code(entry: Entry) -> bool:
+def _is_old_code(entry: CachedItem) -> bool:
     from pixfeed.kernels.core.cache import folder_name
 
     return entry.name.startswith("kernels/") and entry.name != folder_name()
 
 
-def trim(older_than: float | None, most_bytes: int | None, dry_run: bool = False) -> list[Entry]:
+def trim(
+    older_than: float | None, most_bytes: int | None, dry_run: bool = False
+) -> list[CachedItem]:
     """Remove other versions' kernels, what has been idle too long, and then the longest idle."""
     root, found, removed = writable_home(), entries(), []
     total = sum(entry.bytes for entry in found)

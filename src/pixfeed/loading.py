@@ -30,7 +30,7 @@ from pixfeed.remote.mirror import fetch_url
 Options = dict[str, Any]
 
 
-class _Request(NamedTuple):
+class _LoadArguments(NamedTuple):
     """The arguments of `load`, checked. `options` are those that may go to a reader."""
 
     format: str | None
@@ -41,7 +41,7 @@ class _Request(NamedTuple):
     options: Options
 
 
-def _request(format: str | None, options: Options) -> _Request:
+def _request(format: str | None, options: Options) -> _LoadArguments:
     options = dict(options)
     data_dir = options.pop("data_dir", None)
     encoding = checked_encoding(options.pop("encoding", None))
@@ -70,7 +70,7 @@ def _request(format: str | None, options: Options) -> _Request:
     )
     general = {"exif": exif, "classes": wanted.classes, "columns": wanted.columns or None}
     options |= {name: value for name, value in general.items() if value is not None}
-    return _Request(format, data_dir, encoding, stream, wanted, options)
+    return _LoadArguments(format, data_dir, encoding, stream, wanted, options)
 
 
 def pick_split(wanted: str | None, known: Sequence[str], name: str) -> str:
@@ -88,7 +88,7 @@ def pick_split(wanted: str | None, known: Sequence[str], name: str) -> str:
 
 
 def _entry_files(
-    entry: catalog.Entry, split: str, data_dir: PathLike | None, request: _Request
+    entry: catalog.Entry, split: str, data_dir: PathLike | None, request: _LoadArguments
 ) -> tuple[Opened, str]:
     """A catalogue entry's files, fetched if need be, and the name of this split among them."""
     if entry.format == "federated":
@@ -118,7 +118,7 @@ def _entry_files(
 
 
 def _from_entry(
-    entry: catalog.Entry, split: str, data_dir: PathLike | None, request: _Request
+    entry: catalog.Entry, split: str, data_dir: PathLike | None, request: _LoadArguments
 ) -> Dataset:
     wanted = request.wanted
     own = wanted if entry.classes is None else wanted._replace(classes=None)
@@ -144,7 +144,7 @@ class _Found(NamedTuple):
     default: str | None = None
 
 
-def _in_catalog(name: str, request: _Request) -> _Found | None:
+def _in_catalog(name: str, request: _LoadArguments) -> _Found | None:
     entry, splits = catalog.find_splits(name)
     if entry is None:
         if request.format == "catalog":
@@ -166,7 +166,7 @@ def _is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _from_files(source: Any, split_names: list[str] | None, request: _Request) -> Opened:
+def _from_files(source: Any, split_names: list[str] | None, request: _LoadArguments) -> Opened:
     format, options = request.format, dict(request.options)
     if request.data_dir is not None:
         hint = catalog.suggest_name(source) if isinstance(source, str) else ""
@@ -208,7 +208,7 @@ def _from_frame(frame: Any, options: Options) -> Opened:
     return Opened(name, csv.read_frame(frame, **registry.options_for("csv", name, options)))
 
 
-def _streamed(source: Any, request: _Request) -> Opened:
+def _streamed(source: Any, request: _LoadArguments) -> Opened:
     from pixfeed.streaming import opening  # which imports requests
 
     if not _is_path(source) or (catalog.find(str(source)) and not os.path.exists(source)):
@@ -216,7 +216,7 @@ def _streamed(source: Any, request: _Request) -> Opened:
     return opening.read(os.fspath(source), request.format, request.options, request.wanted)
 
 
-def _find(source: Any, split_names: list[str] | None, request: _Request) -> _Found:
+def _find(source: Any, split_names: list[str] | None, request: _LoadArguments) -> _Found:
     may_be_name = request.format == "catalog" or (
         request.format is None and isinstance(source, str)
     )
@@ -255,7 +255,7 @@ def splits(source: Any, *, format: str | None = None, **options: Any) -> list[st
     return list(_find(source, None, _request(format, options)).splits)
 
 
-def _split_of(source: Any, split: str | None, request: _Request) -> Dataset:
+def _split_of(source: Any, split: str | None, request: _LoadArguments) -> Dataset:
     found = _find(source, split_strings.names_in(split), request)
 
     @functools.cache

@@ -11,12 +11,12 @@ from torchvision.transforms.v2 import functional as F
 
 import pixfeed as pf
 from pixfeed import transforms as T
-from pixfeed.kernels.codes import Operation
+from pixfeed.kernels.codes import OperationCode
 from pixfeed.kernels.core.records import Packed, reader_of
 from pixfeed.kernels.images.augment import Policy, draw_operation, operate
 
 pytestmark = pytest.mark.kernels
-POLICY_OPS = [operation.name.lower() for operation in Operation][:14]
+POLICY_OPS = [operation.name.lower() for operation in OperationCode][:14]
 NAMES = dict(zip(POLICY_OPS, v2.RandAugment._AUGMENTATION_SPACE, strict=True))
 
 

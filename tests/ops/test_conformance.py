@@ -126,7 +126,7 @@ def test_geometry_maps_each_point_to_where_its_pixel_goes(transform):
     for row, example in enumerate(ds.map(transform, seed=0)):
         made, size, matrix = example["image"], (104, 120), np.eye(3)
         for call in calls_of(transform, ds):
-            key = int(step_keys(np.array([row]), map_key(0), call.salt)[0]) if call.draws else 0
+            key = int(step_keys(np.array([row]), map_key(0), call.salt)[0]) if call.is_random else 0
             packed = Packed([call.params])
             own, *size = geometry_at(call.op.geometry.address, *size, packed.address, key)
             matrix = np.reshape([*own, 0, 0, 1], (3, 3)) @ matrix
@@ -169,12 +169,12 @@ def test_a_record_that_does_not_fit_fails_loudly():
         (Move(MoveKind.PAD, top=1.5), "Move.top: expected int"),
         (Move(MoveKind.PAD, scale=(1, 2, 3)), "Move.scale"),
         (Table(np.zeros(3)), "Table.values: expected 1 axes of float32"),
-        (window.Window((Table(()),), np.zeros(0, "u1"), False), "expected Moves"),
+        (window.WindowParams((Table(()),), np.zeros(0, "u1"), False), "expected Moves"),
     ):
         with pytest.raises(TypeError, match=message):
             Packed([record])
     with pytest.raises(TypeError, match="takes a Solarize"):
-        Call(color.solarize, color.Grayscale(1))
+        Call(color.solarize, color.GrayscaleParams(1))
 
 
 def test_a_transform_that_disagrees_with_its_op_fails_loudly(ds):
@@ -186,7 +186,7 @@ def test_a_transform_that_disagrees_with_its_op_fails_loudly(ds):
     @dataclasses.dataclass(frozen=True)
     class Unchecked(T.Roll):
         def instructions(self, spec, salt):
-            return [Call(color.solarize, color.Solarize(1))]
+            return [Call(color.solarize, color.SolarizeParams(1))]
 
     with pytest.raises(TypeError, match="draws but is not random"):
         ds.map(Undeclared(1))[0]

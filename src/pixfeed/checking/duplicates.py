@@ -20,7 +20,7 @@ from pixfeed.dataset import access
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.nodes import Request
 from pixfeed.dataset.plan_names import plan_name
-from pixfeed.ops.base import Draws
+from pixfeed.ops.base import RowKeys
 from pixfeed.ops.planner import Chain, materialize
 from pixfeed.ops.resampling import Resize
 from pixfeed.store.cache import cached
@@ -48,7 +48,7 @@ def _of_rows(ds: Dataset, rows: np.ndarray, space: Workspace) -> Signatures:
     name = ds.schema.image_key
     with access.naming_rows(ds.node, rows):
         images = ds.node.fetch(rows, [name], Request(space))[name]
-        small = np.asarray(_SHRINK.run(images, ds.node.specs[name], Draws(0, rows), space))
+        small = np.asarray(_SHRINK.run(images, ds.node.specs[name], RowKeys(0, rows), space))
     level, channels = float(small.dtype == np.uint8), small.shape[3]
     if small.dtype.kind == "f":
         small = np.nan_to_num(small, posinf=0, neginf=0)

@@ -13,7 +13,7 @@ from pixfeed.base.errors import DataError
 MAGIC = b"\x93NUMPY"
 
 
-class Header(NamedTuple):
+class NpyHeader(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
     fortran: bool
@@ -26,7 +26,7 @@ class Header(NamedTuple):
         return tuple(self.dtype.itemsize * math.prod(sides) for sides in inner)
 
 
-def read_header(file: IO[bytes], name: str, size: int) -> Header:
+def read_header(file: IO[bytes], name: str, size: int) -> NpyHeader:
     """`size` is the whole file's; a header that claims more is refused."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of headers written by Python 2
@@ -41,7 +41,7 @@ def read_header(file: IO[bytes], name: str, size: int) -> Header:
         raise
     except Exception as error:  # the header is a Python literal, which can be wrong in many ways
         raise DataError(f"{name} has a damaged .npy header ({error})") from error
-    header = Header(shape, dtype, fortran, file.tell())
+    header = NpyHeader(shape, dtype, fortran, file.tell())
     needed = header.offset + math.prod(shape) * dtype.itemsize
     if not dtype.hasobject and (needed > size or not all(0 <= n < 1 << 48 for n in shape)):
         raise DataError(

@@ -19,7 +19,7 @@ _HAS_EXIF = 0x08  # among the flags of an extended file
 _MARGIN = 2  # pixels: chroma is filtered, and a part's own edges would count as the image's
 
 
-class _Config(ctypes.Structure):
+class _DecoderConfig(ctypes.Structure):
     """WebPDecoderConfig, flattened, with the fields that are not used here as padding."""
 
     _fields_ = [
@@ -54,7 +54,7 @@ def _library() -> Any:
 
 def decode(file: np.ndarray, part_of: Callable[[int, int], tuple[int, ...]]) -> np.ndarray | None:
     """RGB or RGBA, with only `part_of(height, width)` filled in. None leaves it to Pillow."""
-    config, library, where = _Config(), _library(), file.ctypes.data
+    config, library, where = _DecoderConfig(), _library(), file.ctypes.data
     is_turned = file[12:16].tobytes() == b"VP8X" and file[20:21].sum() & _HAS_EXIF
     is_whole = int.from_bytes(file[4:8].tobytes(), "little") + 8 == len(file)
     if file[12:16].tobytes() != b"VP8X":  # its only chunk must fill it, to within a padding byte

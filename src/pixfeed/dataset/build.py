@@ -16,7 +16,7 @@ from pixfeed.dataset import arrays
 from pixfeed.dataset.class_matching import common_category_ids, with_common_classes
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.many_parts import MANY, ManyParts
-from pixfeed.dataset.nodes import Concat, Specs, Table
+from pixfeed.dataset.nodes import ColumnSource, Concat, Specs
 
 
 def from_columns(
@@ -54,7 +54,7 @@ def from_columns(
         spare=tuple(name for name in columns if name in spare),
         classes={name: tuple(found) for name, found in (classes or {}).items() if found},
     )
-    table = Table(hidden | columns, watched)
+    table = ColumnSource(hidden | columns, watched)
     table.shard_rows, table.originals = shard_rows, dict(originals or {})
     return Dataset(table, schema, info or Info())
 

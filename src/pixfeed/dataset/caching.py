@@ -13,7 +13,7 @@ from pixfeed.data.derived_columns import SizeColumn
 from pixfeed.dataset import access, annotations, arrays
 from pixfeed.dataset.access import View
 from pixfeed.dataset.encoding import Encoder
-from pixfeed.dataset.nodes import Node, Table
+from pixfeed.dataset.nodes import ColumnSource, Node
 from pixfeed.dataset.plan_names import plan_name
 from pixfeed.store.reading import Store
 from pixfeed.store.writing import MANIFEST, ShardWriter
@@ -40,9 +40,9 @@ def _opened(ds: View, folder: Path) -> Node:
     if "path" in ds.node.specs and len(ds):
         paths = access.read_all(ds.node, ["path"])["path"]
         columns["path"] = arrays.column_of("path", paths.tolist())
-    table = Table(columns)
+    table = ColumnSource(columns)
     # Later transforms must draw as they would without the cache.
-    table.salts, table.cuts = ds.node.salts, ds.node.cuts
+    table.next_salt, table.cuts = ds.node.next_salt, ds.node.cuts
     return annotations.with_roles(table, ds.schema.replace(roles={}), store.roles())[0]
 
 

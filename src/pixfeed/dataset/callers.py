@@ -12,18 +12,18 @@ import numpy as np
 from pixfeed.base.hashing import key_of
 from pixfeed.base.memory import Workspace
 from pixfeed.dataset.nodes import Node, Request
-from pixfeed.ops.base import Draws
+from pixfeed.ops.base import RowKeys
 
 _keys: contextvars.ContextVar[Iterator[int] | None] = contextvars.ContextVar("keys", default=None)
 
 
 @contextlib.contextmanager
-def lending_draws(draws: Draws | None, slot: int) -> Iterator[None]:
+def lending_draws(row_keys: RowKeys | None, slot: int) -> Iterator[None]:
     """Pass a Loader's draws through another library's dataset, which may wrap one of ours."""
-    if draws is None:
+    if row_keys is None:
         yield
         return
-    keys = (key_of("wrapped", draws.key, draws.counters[slot], k) for k in itertools.count())
+    keys = (key_of("wrapped", row_keys.key, row_keys.counters[slot], k) for k in itertools.count())
     token = _keys.set(keys)
     try:
         yield
@@ -52,4 +52,4 @@ def callers_request(node: Node, rows: np.ndarray) -> Request | None:
         key = int(sys.modules["torch"].randint(2**62, (), device="cpu"))
     else:
         return None
-    return Request(Workspace(), Draws(key, rows))
+    return Request(Workspace(), RowKeys(key, rows))

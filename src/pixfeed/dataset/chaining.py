@@ -17,7 +17,7 @@ from pixfeed.dataset.annotations import check_sizes
 from pixfeed.dataset.nodes import Node, Renaming, Request
 from pixfeed.dataset.row_nodes import with_box_format, with_row_function
 from pixfeed.dataset.transform_nodes import Batched, Mapped, refuse_stale_geometry
-from pixfeed.ops.base import Draws, Salted, Transform, with_salts
+from pixfeed.ops.base import RowKeys, SaltedSteps, Transform, with_salts
 from pixfeed.ops.boxes import BoxFormat, RecordCrop
 from pixfeed.ops.choices import Views, inner_salt, is_for_one_image
 from pixfeed.ops.planner import Chain, Scaling, infer_spec, materialize
@@ -57,10 +57,10 @@ def transformed(
                 node, schema = _batched(node, schema, transform, seed)
             else:
                 name = _shown(schema, getattr(transform, "column", None))
-                steps = {name: with_salts((transform,), node.salts)}
+                steps = {name: with_salts((transform,), node.next_salt)}
                 if name == schema.image_key:
                     node, schema = _without_uncarried(node, schema, [transform])
-                node = _mapped(node, schema, steps, seed, node.salts + transform.is_random)
+                node = _mapped(node, schema, steps, seed, node.next_salt + transform.is_random)
     return node, schema
 
 
@@ -111,14 +111,14 @@ def _scale_of(node: Node, picture: str, second: str) -> Fraction:
     return found.most_common(1)[0][0] if found else Fraction(1)
 
 
-def _on_grid(chain: Salted, scale: Fraction, cell: int) -> Salted:
+def _on_grid(chain: SaltedSteps, scale: Fraction, cell: int) -> SaltedSteps:
     """The chain for a picture at this scale, where the main one has `cell` pixels to a cell."""
     own = int(scale * cell)
     return tuple((OnGrid(it, cell, own) if it.is_geometric else it, salt) for it, salt in chain)
 
 
 def _mapped(
-    node: Node, schema: Schema, chains: Mapping[str, Salted], seed: int | None, salts: int
+    node: Node, schema: Schema, chains: Mapping[str, SaltedSteps], seed: int | None, next_salt: int
 ) -> Node:
     """Each picture's chain, and with it all that lies on that picture."""
     steps, followers, watched, scales = dict(chains), {}, {}, dict[str, Fraction]()
@@ -144,7 +144,7 @@ def _mapped(
                 scales |= own
         if not all(transform.is_compiled for transform, _ in chain):
             watched[picture] = _needing_its_size(node, schema, picture)
-    return Mapped(node, steps, seed, salts, followers, watched=watched, scales=scales)
+    return Mapped(node, steps, seed, next_salt, followers, watched=watched, scales=scales)
 
 
 def _needing_its_size(node: Node, schema: Schema, picture: str, guess: bool = True) -> set[str]:
@@ -159,14 +159,14 @@ def _needing_its_size(node: Node, schema: Schema, picture: str, guess: bool = Tr
 def _chained(
     node: Node, schema: Schema, transforms: tuple[Transform, ...], seed: int | None
 ) -> tuple[Node, Schema]:
-    own = with_salts(transforms, node.salts)
+    own = with_salts(transforms, node.next_salt)
     steps = {_shown(schema): own}
     for name in schema.views:
         if name in schema.names and name not in steps:
             steps[name] = tuple((transform, inner_salt(salt, name)) for transform, salt in own)
     node, schema = _without_uncarried(node, schema, transforms)
-    salts = node.salts + sum(step.is_random for step in transforms)
-    return _mapped(node, schema, steps, seed, salts), schema
+    next_salt = node.next_salt + sum(step.is_random for step in transforms)
+    return _mapped(node, schema, steps, seed, next_salt), schema
 
 
 def _viewed(node: Node, schema: Schema, views: Views, seed: int | None) -> tuple[Node, Schema]:
@@ -184,7 +184,9 @@ def _viewed(node: Node, schema: Schema, views: Views, seed: int | None) -> tuple
         """Each new name, with the column that it comes from."""
         return {new: old for old in columns for new in copies.get(old, [old])}
 
-    steps = {name: with_salts(chain, inner_salt(node.salts, name)) for name, chain in views.chains}
+    steps = {
+        name: with_salts(chain, inner_salt(node.next_salt, name)) for name, chain in views.chains
+    }
     schema = schema.replace(
         names=tuple(spread(schema.names)),
         spare=tuple(spread(schema.spare)),
@@ -194,7 +196,7 @@ def _viewed(node: Node, schema: Schema, views: Views, seed: int | None) -> tuple
         views=names,
     )
     sources = spread(node.specs) | spread(copies)
-    return _mapped(Renaming(node, sources), schema, steps, seed, node.salts + 1), schema
+    return _mapped(Renaming(node, sources), schema, steps, seed, node.next_salt + 1), schema
 
 
 def _batched(
@@ -224,7 +226,7 @@ def _recorded(node: Node, schema: Schema, record: RecordCrop) -> tuple[Node, Sch
     }
     if taken := crops.keys() & {*schema.names, *schema.spare}:
         record.refuse(f"would replace the column {min(taken)!r}; choose another name")
-    made = Mapped(node, dict.fromkeys(pictures, ()), None, node.salts, crops=crops)
+    made = Mapped(node, dict.fromkeys(pictures, ()), None, node.next_salt, crops=crops)
     for other in made.tree():
         if other.hides_geometry:
             record.refuse(f"cannot see through {other.hides_geometry}, which may move pixels")
@@ -257,4 +259,4 @@ def _check_scale(node: Node, name: str, chain: Chain) -> None:
         except SlotError:  # a bad row is reported when it is read
             continue
         with access.naming_rows(node, rows):
-            chain.check_scale(images, infer_spec(images, spec), Draws(0, rows))
+            chain.check_scale(images, infer_spec(images, spec), RowKeys(0, rows))

@@ -176,7 +176,7 @@ class Foreign(Leaf):
         guard: Any = _READING if self.needs_lock else contextlib.nullcontext()
         for slot, row in enumerate(rows.tolist() if names else ()):
             try:
-                with guard, lending_draws(request.draws, slot):
+                with guard, lending_draws(request.row_keys, slot):
                     item = _flat_fields(self.source[row])
                     # Still under the lock, since Pillow reads a file only when it is converted.
                     for name, spec in specs.items():

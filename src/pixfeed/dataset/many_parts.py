@@ -11,7 +11,7 @@ from pixfeed.base.stamps import Stamp
 from pixfeed.data.columns import Column, InMemory
 from pixfeed.data.image_refs import ImageRefs, Images
 from pixfeed.data.spec import Spec
-from pixfeed.dataset.nodes import Concat, Gathering, Node, Renaming, Request, Table, Take
+from pixfeed.dataset.nodes import ColumnSource, Concat, Gathering, Node, Renaming, Request, Take
 from pixfeed.dataset.transform_nodes import Mapped
 
 MANY = 4  # parts
@@ -50,7 +50,7 @@ def column_behind(node: Node, name: str) -> tuple[Column, np.ndarray] | None:
         else:
             return found, rows
         node = node.parents[0]
-    return (node.columns[source], rows) if isinstance(node, Table) else None
+    return (node.columns[source], rows) if isinstance(node, ColumnSource) else None
 
 
 def _transforms_of(node: Node) -> Any:
@@ -104,7 +104,7 @@ class ManyParts(Concat):
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         together = self._transformed_together
-        if together is not None and (request.draws or not together.is_random):
+        if together is not None and (request.row_keys or not together.is_random):
             return (yield together, rows, names, request)
         values = {}
         for name in names if len(rows) > MANY and not request.original else ():

@@ -22,8 +22,8 @@ from pixfeed.dataset.blocks import Runs, runs_of
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.nodes import Gathering, Node, Request, Values, some_rows
-from pixfeed.dataset.transform_nodes import Drawing, refuse_stale_geometry
-from pixfeed.ops.base import Draws, Geometric, Random, Transform
+from pixfeed.dataset.transform_nodes import RandomNode, refuse_stale_geometry
+from pixfeed.ops.base import Geometric, Random, RowKeys, Transform
 from pixfeed.ops.instructions import Call, Instruction
 from pixfeed.ops.planner import infer_spec, materialize, program_for, route_for
 from pixfeed.ops.scenes import Scene
@@ -41,7 +41,7 @@ class _Part(NamedTuple):
     values: Values
 
 
-class _Partnered(Drawing):
+class _Partnered(RandomNode):
     """With probability `chance`, a row's image and annotations are joined by others'."""
 
     count: int  # the rows in one
@@ -52,7 +52,7 @@ class _Partnered(Drawing):
             raise ConfigError(
                 f"{self.hides_geometry} needs one image in each row, before any Views"
             )
-        self.chance, self.salt = checks.number("p", chance, 0, 1), self.salts
+        self.chance, self.salt = checks.number("p", chance, 0, 1), self.next_salt
         self._keyed_by(None if seed is None else checks.seed(seed), True, self.salt + 1)
         self.image = ds.schema.image_key
         self.roles = following.by_picture(ds.schema.roles, self.image, self.specs).get(
@@ -66,10 +66,10 @@ class _Partnered(Drawing):
         runs = runs_of(self.parents[0])
         return runs, None if runs.table is None else np.argsort(runs.table)
 
-    def _partners(self, rows: np.ndarray, draws: Draws, number: int) -> np.ndarray:
+    def _partners(self, rows: np.ndarray, row_keys: RowKeys, number: int) -> np.ndarray:
         from pixfeed.kernels.order import uniforms
 
-        shares = uniforms(draws.counters, key_of("partner", draws.key, self.salt, number))
+        shares = uniforms(row_keys.counters, key_of("partner", row_keys.key, self.salt, number))
         if not self.is_streamed:
             return np.asarray(shares * self.length, np.int64)
         runs, places = self._shards  # a row's own shard is the one that is sure to be open
@@ -78,20 +78,22 @@ class _Partnered(Drawing):
         return runs.rows(first + (shares * (stop - first)).astype(np.int64))
 
     def _parts(
-        self, rows: np.ndarray, names: Sequence[str], request: Request, draws: Draws
+        self, rows: np.ndarray, names: Sequence[str], request: Request, row_keys: RowKeys
     ) -> Generator[Any, Values, list[_Part]]:
         """Read the rows and their partners in one go."""
         from pixfeed.kernels.order import branch_draws
 
-        chosen = np.flatnonzero(branch_draws(draws.counters, draws.key, self.salt) < self.chance)
+        chosen = np.flatnonzero(
+            branch_draws(row_keys.counters, row_keys.key, self.salt) < self.chance
+        )
         groups = [np.arange(len(rows)), *[chosen] * (self.count - 1 if len(chosen) else 0)]
         slots, ends = np.concatenate(groups), np.cumsum([*map(len, groups)])
-        others = [self._partners(rows, draws, k)[chosen] for k in range(1, len(groups))]
+        others = [self._partners(rows, row_keys, k)[chosen] for k in range(1, len(groups))]
         every = np.concatenate([rows, *others])
-        if request.draws:
+        if request.row_keys:
             apart = np.searchsorted(ends, np.arange(len(slots)), "right") * _PARTNER_COUNTERS
-            counters = request.draws.counters[slots] + apart * (2 * self.salt + 1)
-            request = request._replace(draws=Draws(request.draws.key, counters))
+            counters = request.row_keys.counters[slots] + apart * (2 * self.salt + 1)
+            request = request._replace(row_keys=RowKeys(request.row_keys.key, counters))
         with self._naming(_Part(slots, every, {}), partners_from=len(rows)):
             values = yield self.parents[0], every, names, request
         runs = (slice(end - len(own), end) for own, end in zip(groups, ends.tolist(), strict=True))
@@ -117,7 +119,7 @@ class _Partnered(Drawing):
     def _joined(
         self,
         parts: list[_Part],
-        draws: Draws,
+        row_keys: RowKeys,
         names: Sequence[str],
         request: Request,
     ) -> Values:
@@ -139,9 +141,9 @@ class _Partnered(Drawing):
         if not joined or not len(rows):
             return (yield self.parents[0], rows, names, request)
         needs = [*names, self.image, following.boxes_among(self.roles) or self.image]
-        draws = self._draws(rows, request)
-        parts = yield from self._parts(rows, list(dict.fromkeys(needs)), request, draws)
-        made = parts[0].values | self._joined(parts, draws, joined, request)
+        row_keys = self._draws(rows, request)
+        parts = yield from self._parts(rows, list(dict.fromkeys(needs)), request, row_keys)
+        made = parts[0].values | self._joined(parts, row_keys, joined, request)
         return {name: made[name] for name in names}
 
 
@@ -204,11 +206,13 @@ class Mosaic(_Partnered):
         if turns or transform.dtype or {transform.fill} != set(self.fill):
             return None
         fused = copy.copy(self)
-        fused.salts += 1
+        fused.next_salt += 1
         fused._seen_through(transform)
         return fused
 
-    def _picture(self, name: str, parts: list[_Part], draws: Draws, request: Request) -> np.ndarray:
+    def _picture(
+        self, name: str, parts: list[_Part], row_keys: RowKeys, request: Request
+    ) -> np.ndarray:
         out = None
         for corner, (slots, _, values) in zip(self.corners, parts, strict=False):
             images: Any = values[name]
@@ -223,13 +227,13 @@ class Mosaic(_Partnered):
                 own = slice(slots[run[0]], slots[run[-1]] + 1)
                 with self._reading(parts, corner.number), at_slots(run):
                     size = program.result.shape
-                    program.fill(refs.take(run), draws.take(own), size, out[own], request.space)
+                    program.fill(refs.take(run), row_keys.take(own), size, out[own], request.space)
         return np.asarray(out)
 
     def _joined(
         self,
         parts: list[_Part],
-        draws: Draws,
+        row_keys: RowKeys,
         names: Sequence[str],
         request: Request,
     ) -> Values:
@@ -238,7 +242,7 @@ class Mosaic(_Partnered):
             with self._reading(parts, number):
                 check_sizes(part.values, self.image, seconds, self.parents[0].specs)
         made: Values = {
-            k: self._picture(k, parts, draws, request) for k in names if k in self.pictures
+            k: self._picture(k, parts, row_keys, request) for k in names if k in self.pictures
         }
         if not (annotations := [name for name in names if name not in made]):
             return made
@@ -247,7 +251,7 @@ class Mosaic(_Partnered):
             with self._reading(parts, corner.number):
                 sizes = check_sizes(values, self.image, self.roles, self.parents[0].specs)
             scene = Scene(sizes, values.get(following.boxes_among(self.roles) or ""))  # type: ignore[arg-type]
-            scene.follow(route_for(((corner, self.salt),), plain), draws.take(slots))
+            scene.follow(route_for(((corner, self.salt),), plain), row_keys.take(slots))
             moved = following.carried(scene, self.roles, values, self.specs, request.space)
             carried.append(_Part(slots, rows, moved))
         for name in annotations:
@@ -268,7 +272,7 @@ class Blend(_Partnered):
         super().__init__(ds, p, seed)
         self.alpha = checks.positive("alpha", alpha)
 
-    def _picture(self, name: str, parts: list[_Part], draws: Draws, request: Request) -> Any:
+    def _picture(self, name: str, parts: list[_Part], row_keys: RowKeys, request: Request) -> Any:
         images = materialize(parts[0].values[name], request.space)
         for part in parts[1:]:
             with self._naming(part):
@@ -278,7 +282,7 @@ class Blend(_Partnered):
                 if own.shape != other.shape:
                     shapes = f"{name!r} is {own.shape} and its partner's is {other.shape}"
                     raise SlotError(slot, f"{shapes}. Give images one size before blend()")
-                key = key_of("blend", draws.key, draws.counters[slot], self.salt) % 2**64
+                key = key_of("blend", row_keys.key, row_keys.counters[slot], self.salt) % 2**64
                 share = np.float32(np.random.default_rng(key).beta(self.alpha, self.alpha))
                 mixed = own * share + other * (1 - share)
                 own[:] = mixed if own.dtype.kind not in "iu" else np.rint(mixed)
@@ -287,11 +291,11 @@ class Blend(_Partnered):
     def _joined(
         self,
         parts: list[_Part],
-        draws: Draws,
+        row_keys: RowKeys,
         names: Sequence[str],
         request: Request,
     ) -> Values:
-        made = {k: self._picture(k, parts, draws, request) for k in names if k in self.pictures}
+        made = {k: self._picture(k, parts, row_keys, request) for k in names if k in self.pictures}
         return made | {name: self._all_objects(name, parts) for name in names if name not in made}
 
 

@@ -20,7 +20,7 @@ from pixfeed.data.columns import Column, MappedColumn
 from pixfeed.data.image_refs import ImageRefs, Images, as_image_refs, merge
 from pixfeed.data.ragged import joined_text
 from pixfeed.data.spec import UNKNOWN_BYTES, Lists, Spec, as_lists
-from pixfeed.ops.base import Draws, Transform
+from pixfeed.ops.base import RowKeys, Transform
 from pixfeed.ops.planner import materialize
 from pixfeed.ops.user import stack_if_alike
 
@@ -71,7 +71,7 @@ class Request(NamedTuple):
     """What goes with a read: where results should go, and in a loader this epoch's draws."""
 
     space: Workspace
-    draws: Draws | None = None
+    row_keys: RowKeys | None = None
     original: bool = False  # the files' own bytes, even where decoded pixels are cached
     turn: Any = None  # in a loader of streamed shards, the job's place among the reads
 
@@ -111,7 +111,7 @@ class Node:
     length: int
     specs: Specs
     parents: tuple["Node", ...] = ()
-    salts = 0  # how many random transforms lie at or below it
+    next_salt = 0  # how many random transforms lie at or below it
     redraws = False  # whether any of them has no seed
     per_batch = False  # whether any transform depends on the batch
     is_foreign = False  # whether any rows come from another library's dataset
@@ -126,7 +126,7 @@ class Node:
         self.parents = parents
         self.length, self.specs, self.cuts = parents[0].length, parents[0].specs, parents[0].cuts
         for parent in parents:
-            self.salts = max(self.salts, parent.salts)
+            self.next_salt = max(self.next_salt, parent.next_salt)
             self.redraws |= parent.redraws
             self.per_batch |= parent.per_batch
             self.is_foreign |= parent.is_foreign
@@ -306,7 +306,7 @@ def streamed_leaf(top: Node) -> StreamedLeaf | None:
     return next((node for node in nodes if isinstance(node, StreamedLeaf)), None)
 
 
-class Table(Leaf):
+class ColumnSource(Leaf):
     """Columns of equal length. `watched` are further files whose change makes it stale."""
 
     def __init__(self, columns: Mapping[str, Column], watched: Sequence[Stamp] = ()) -> None:
@@ -404,7 +404,7 @@ class Concat(Node):
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         parts: list[tuple[np.ndarray, Values]] = []
         for number, slots, own in by_part(self.starts, rows):
-            its = request._replace(draws=request.draws and request.draws.take(slots))
+            its = request._replace(row_keys=request.row_keys and request.row_keys.take(slots))
             with at_slots(slots):
                 values = yield self.parents[number], own, names, its
             parts.append((slots, values))

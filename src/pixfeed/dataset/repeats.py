@@ -8,7 +8,7 @@ import numpy as np
 from pixfeed.data.columns import ArrayColumn, Column
 from pixfeed.data.image_columns import DecodedFiles, DecodedInPython, FileRanges, LooseFiles
 from pixfeed.data.schema import Schema
-from pixfeed.dataset.nodes import Concat, Node, Renaming, Table, Take, by_part
+from pixfeed.dataset.nodes import ColumnSource, Concat, Node, Renaming, Take, by_part
 
 _NAMES_AT_ONCE = 1 << 14
 # A store has no files to tell by, so it keeps the first row of each image in this spare column.
@@ -27,11 +27,11 @@ def _may_repeat(node: Node) -> bool:
     nodes = node.tree()
     parents = [parent for one in nodes for parent in one.parents]
     columns = [column for one in nodes for column in one.own_columns()]
-    columns += [c for one in nodes if isinstance(one, Table) for c in one.originals.values()]
+    columns += [c for one in nodes if isinstance(one, ColumnSource) for c in one.originals.values()]
     return (
         len(set(parents)) < len(parents)
         or any(one.tile_starts is not None for one in nodes)
-        or any(isinstance(one, Table) and _FIRST_ROW in one.columns for one in nodes)
+        or any(isinstance(one, ColumnSource) and _FIRST_ROW in one.columns for one in nodes)
         or any(isinstance(one, Take) and isinstance(one.rows, np.ndarray) for one in nodes)
         or any(isinstance(_files_of(column), LooseFiles | FileRanges) for column in columns)
     )
@@ -43,9 +43,9 @@ def _holders(top: Node, image: str) -> Iterator[tuple[Column | Node, np.ndarray,
     stack = [(top, image, everything, everything)]
     while stack:
         node, name, rows, slots = stack.pop()
-        if isinstance(node, Table) and name in node.columns and _FIRST_ROW in node.columns:
+        if isinstance(node, ColumnSource) and name in node.columns and _FIRST_ROW in node.columns:
             yield node, node.columns[_FIRST_ROW].values(rows), slots
-        elif isinstance(node, Table) and name in node.columns:
+        elif isinstance(node, ColumnSource) and name in node.columns:
             yield _files_of(node.originals.get(name, node.columns[name])), rows, slots
         elif isinstance(node, Renaming) and name in node.sources:
             source = node.sources[name]

@@ -17,8 +17,8 @@ from pixfeed.data.spec import Lists, as_lists, list_spec, looks_channels_first
 from pixfeed.dataset import access, following, lookalikes
 from pixfeed.dataset.annotations import Annotated, check_sizes, per_object
 from pixfeed.dataset.nodes import Gathering, Node, Request
-from pixfeed.dataset.transform_nodes import Drawing, refuse_stale_geometry
-from pixfeed.ops.base import Draws
+from pixfeed.dataset.transform_nodes import RandomNode, refuse_stale_geometry
+from pixfeed.ops.base import RowKeys
 from pixfeed.ops.boxes import BoxFormat
 from pixfeed.ops.planner import infer_spec, materialize
 from pixfeed.ops.rows import ApplyRow, Row
@@ -33,14 +33,14 @@ def _as_rows(values: Mapping[str, Images], count: int, space: Workspace) -> list
     return [{name: column[slot] for name, column in columns.items()} for slot in range(count)]
 
 
-class RowMapped(Drawing):
+class RowMapped(RandomNode):
     """A user's function of the columns `names`. Only lists of objects keep a known spec."""
 
     hides_geometry = "ApplyRow"
 
     def __init__(self, parent: Node, schema: Schema, step: ApplyRow, seed: int | None) -> None:
         self._inherit(parent)
-        self.step, self.salt, self.names = step, parent.salts, schema.names
+        self.step, self.salt, self.names = step, parent.next_salt, schema.names
         self._keyed_by(seed, step.is_random, self.salt + step.is_random)
         roles = schema.shown_roles
         self.lists = {k for k in self.names if (spec := parent.specs[k]) and spec.is_list}
@@ -66,7 +66,7 @@ class RowMapped(Drawing):
             with contextlib.suppress(SlotError):
                 values = self.parents[0].fetch(rows, self.names, Request(space))
                 (row,) = _as_rows(values, 1, space)
-                examples.append(self.step.apply_row(row, Draws(self.key, rows), 0, self.salt))
+                examples.append(self.step.apply_row(row, RowKeys(self.key, rows), 0, self.salt))
         return examples
 
     def _per_box(self, examples: Sequence[Row], boxes: str | None) -> list[str]:
@@ -111,9 +111,9 @@ class RowMapped(Drawing):
         values = yield self.parents[0], rows, [*self.names, *others], request
         if not len(rows):
             return {name: values.get(name, np.empty(0)) for name in names}
-        draws, given = self._draws(rows, request), {name: values[name] for name in self.names}
+        row_keys, given = self._draws(rows, request), {name: values[name] for name in self.names}
         made = [
-            self.step.apply_row(row, draws, slot, self.salt)
+            self.step.apply_row(row, row_keys, slot, self.salt)
             for slot, row in enumerate(_as_rows(given, len(rows), request.space))
         ]
         for slot, row in enumerate(made):

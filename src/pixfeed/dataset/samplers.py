@@ -261,8 +261,8 @@ class Drawn(Sampler):
     def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
         from pixfeed.kernels.order import uniforms
 
-        draws: np.ndarray = uniforms(positions, key_of("weighted", epoch.seed, epoch.number))
-        rows = np.searchsorted(self.totals, draws, "right")
+        row_keys: np.ndarray = uniforms(positions, key_of("weighted", epoch.seed, epoch.number))
+        rows = np.searchsorted(self.totals, row_keys, "right")
         return rows, {"index": rows.copy()}
 
     def fingerprint(self, dataset: str) -> str:

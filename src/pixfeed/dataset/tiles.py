@@ -23,7 +23,7 @@ from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.nodes import Gathering, Node, Request, Take, Values, by_part, in_slots
 from pixfeed.dataset.transform_nodes import Mapped, refuse_stale_geometry
 from pixfeed.ops import decoding
-from pixfeed.ops.base import Draws
+from pixfeed.ops.base import RowKeys
 from pixfeed.ops.planner import materialize, program_for
 from pixfeed.ops.program import naming_slot
 from pixfeed.ops.scenes import Scene
@@ -121,13 +121,15 @@ class Tiled(Node):
     def _source(self, image: int, names: Sequence[str], request: Request, tiles: int) -> Values:
         """An image's row. Its pictures are decoded, unless they are JPEGs with few tiles wanted."""
         row, parent = np.array([image]), self.parents[0]
-        draws = request.draws and Draws(request.draws.key, row)  # all its tiles share them
-        key = image, tuple(names), draws and parent.redraws and draws.key
+        row_keys = request.row_keys and RowKeys(
+            request.row_keys.key, row
+        )  # all its tiles share them
+        key = image, tuple(names), row_keys and parent.redraws and row_keys.key
         if self._recent.process != os.getpid():  # a forked child could inherit a held lock
             self._recent = _Recent()
 
         def fetched() -> Values:
-            return parent.fetch(row, names, request._replace(draws=draws, original=False))
+            return parent.fetch(row, names, request._replace(row_keys=row_keys, original=False))
 
         def decoded(values: Any) -> Values:
             # The references stay too, since pixels that were not copied lie in their memory.
@@ -165,7 +167,9 @@ class Tiled(Node):
                 tile[:] = 0
             if isinstance(source, ImageRefs):
                 crop = program_for(((Crop(top, left, height, width), 0),), spec)
-                tile[:height, :width] = crop.run(source, Draws(0, corners[0, :1]), request.space)[0]
+                tile[:height, :width] = crop.run(source, RowKeys(0, corners[0, :1]), request.space)[
+                    0
+                ]
             else:
                 tile[:height, :width] = source[0][top : top + height, left : left + width]
         return out
@@ -194,7 +198,9 @@ class Tiled(Node):
         cut = [name for name in names if name == self.image or name in self.roles]
         others = [name for name in names if (name not in cut or not len(rows)) and name != PLACE]
         images = self.route(rows)[0][1]
-        shared = request._replace(draws=request.draws and Draws(request.draws.key, images))
+        shared = request._replace(
+            row_keys=request.row_keys and RowKeys(request.row_keys.key, images)
+        )
         values = (yield self.parents[0], images, others, shared) if others else {}
         parts, places = [], np.empty((len(rows), 3), np.int64)
         for image, slots, numbers in by_part(self.tile_starts, rows) if len(rows) else ():

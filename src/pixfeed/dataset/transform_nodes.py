@@ -19,7 +19,7 @@ from pixfeed.dataset.access import stacked
 from pixfeed.dataset.annotations import check_counts, check_sizes, per_object
 from pixfeed.dataset.following import Roles
 from pixfeed.dataset.nodes import Gathering, Node, Request, Values
-from pixfeed.ops.base import Draws, Salted
+from pixfeed.ops.base import RowKeys, SaltedSteps
 from pixfeed.ops.boxes import RecordCrop
 from pixfeed.ops.planner import Chain, infer_spec, materialize, route_for
 from pixfeed.ops.scenes import Scene
@@ -34,17 +34,19 @@ def map_key(seed: int) -> int:
     return key_of("map", seed)
 
 
-class Drawing(Node):
-    def _keyed_by(self, seed: int | None, is_random: bool, salts: int) -> None:
-        self.seed, self.key, self.salts = seed, map_key(seed or 0), salts
+class RandomNode(Node):
+    def _keyed_by(self, seed: int | None, is_random: bool, next_salt: int) -> None:
+        self.seed, self.key, self.next_salt = seed, map_key(seed or 0), next_salt
         self.is_random = is_random
         self.redraws |= is_random and seed is None
 
-    def _draws(self, rows: np.ndarray, request: Request) -> Draws:
-        return request.draws if request.draws and self.seed is None else Draws(self.key, rows)
+    def _draws(self, rows: np.ndarray, request: Request) -> RowKeys:
+        return (
+            request.row_keys if request.row_keys and self.seed is None else RowKeys(self.key, rows)
+        )
 
 
-class Mapped(Drawing):
+class Mapped(RandomNode):
     """A chain of transforms for each of some columns.
 
     `followers` has, for a column whose pixels move, the roles of those that lie on it. `crops`
@@ -56,9 +58,9 @@ class Mapped(Drawing):
     def __init__(
         self,
         parent: Node,
-        steps: Mapping[str, Salted],
+        steps: Mapping[str, SaltedSteps],
         seed: int | None,
-        salts: int,
+        next_salt: int,
         followers: Mapping[str, Roles] | None = None,
         crops: Mapping[str, tuple[str, RecordCrop]] | None = None,
         watched: Mapping[str, set[str]] | None = None,
@@ -80,7 +82,7 @@ class Mapped(Drawing):
             seed, is_random = seed if is_random else parent.seed, is_random or parent.is_random
             parent = parent.parents[0]
         self._inherit(parent)
-        self._keyed_by(seed, is_random, salts)
+        self._keyed_by(seed, is_random, next_salt)
         self.chains: dict[str, Chain] = {name: Chain(chain) for name, chain in steps.items()}
         made = {name: chain.output(parent.specs[name]) for name, chain in self.chains.items()}
         self.followers: dict[str, Roles] = followers
@@ -95,7 +97,7 @@ class Mapped(Drawing):
         made |= {k: Spec((it.values,), np.dtype(np.float32)) for k, (_, it) in crops.items()}
         self.specs = parent.specs | made
 
-    def fuses_with(self, steps: Mapping[str, Salted], followers: Mapping[str, Roles]) -> bool:
+    def fuses_with(self, steps: Mapping[str, SaltedSteps], followers: Mapping[str, Roles]) -> bool:
         """Not if a function of the user's on a mask or on boxes must come between their moves."""
         moves = any(step.is_geometric for chain in steps.values() for step, _ in chain)
         if self.crops and (moves or not self.crops.keys().isdisjoint(steps)):
@@ -117,15 +119,15 @@ class Mapped(Drawing):
         follows = self.followers or self.crops
         needs = self._needs(names) if follows else names
         values = yield parent, rows, needs, request
-        draws, space = self._draws(rows, request), request.space
+        row_keys, space = self._draws(rows, request), request.space
         scenes = self._scenes(values) if (follows or self.watched) and len(rows) else {}
-        done = self._views(values, draws, space) if len(self.chains) > 1 else {}
+        done = self._views(values, row_keys, space) if len(self.chains) > 1 else {}
         for name, chain in self.chains.items():
             scene = scenes.get(name)
             if name in values and name not in done:
-                done[name] = chain.run(values[name], parent.specs[name], draws, space, scene)
+                done[name] = chain.run(values[name], parent.specs[name], row_keys, space, scene)
             elif scene is not None:
-                scene.follow(route_for(chain.steps, values[name].spec), draws)  # type: ignore[union-attr]
+                scene.follow(route_for(chain.steps, values[name].spec), row_keys)  # type: ignore[union-attr]
         for picture, roles in self.followers.items():
             if picture in scenes:
                 done |= following.carried(scenes[picture], roles, values, self.specs, space)
@@ -171,7 +173,7 @@ class Mapped(Drawing):
             scenes[picture] = Scene(check_sizes(values, picture, {}, self.parents[0].specs))
         return scenes
 
-    def _views(self, values: Values, draws: Draws, space: Workspace) -> Values:
+    def _views(self, values: Values, row_keys: RowKeys, space: Workspace) -> Values:
         """Those columns that are made from the very same files."""
         refs = next((values[name] for name in self.chains if name in values), None)
         if not isinstance(refs, ImageRefs) or refs.spec.is_fixed:
@@ -180,7 +182,9 @@ class Mapped(Drawing):
         programs = {
             k: found for k, chain in chains.items() if (found := chain.only_program(refs.spec))
         }
-        made = run_together([*programs.values()], refs, draws, space) if len(programs) > 1 else None
+        made = (
+            run_together([*programs.values()], refs, row_keys, space) if len(programs) > 1 else None
+        )
         return dict(zip(programs, made, strict=True)) if made else {}
 
 
@@ -189,7 +193,7 @@ def _array_or_list(values: Images, space: Workspace) -> Any:
     return np.stack(made) if type(made) is list and len({it.shape for it in made}) == 1 else made
 
 
-class Batched(Drawing):
+class Batched(RandomNode):
     """One transform that needs the whole batch. It may add columns that were not asked for."""
 
     def __init__(
@@ -203,7 +207,7 @@ class Batched(Drawing):
         """`watched` are the columns that must change too if the images change their size."""
         self._inherit(parent)
         self.watched = watched
-        self.transform, self.salt, self.per_batch = transform, parent.salts, True
+        self.transform, self.salt, self.per_batch = transform, parent.next_salt, True
         self._keyed_by(seed, transform.is_random, self.salt + transform.is_random)
         self.names, self.keys = schema.names, schema.keys
         self.made = transform.outputs({name: self.specs[name] for name in self.names}, self.keys)
@@ -213,7 +217,7 @@ class Batched(Drawing):
         parent = self.parents[0]
         if self.made.keys().isdisjoint(names):
             return (yield parent, rows, names, request)
-        if request.draws is None:
+        if request.row_keys is None:
             name = type(self.transform).__name__
             raise ConfigError(f"{name} depends on the batch, so it works only in a Loader")
         wanted = list(dict.fromkeys([*self.names, *(n for n in names if n in parent.specs)]))
@@ -223,8 +227,8 @@ class Batched(Drawing):
         else:
             batch = stacked(values, request.space)
         spec = parent.specs[self.keys[0]] or infer_spec(batch[self.keys[0]], None)
-        draws, image = self._draws(rows, request), self.keys[0]
-        made = self.transform.apply_batch(batch, spec, self.keys, draws, self.salt)
+        row_keys, image = self._draws(rows, request), self.keys[0]
+        made = self.transform.apply_batch(batch, spec, self.keys, row_keys, self.salt)
         if any(made[name] is batch[name] for name in self.watched.intersection(names)):
             after = infer_spec(made[image], spec)
             if after.is_image:

@@ -10,10 +10,10 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.sampled import Sampled
 from pixfeed.federated.batching import Batch, in_passes, inline_batches
 from pixfeed.loader.batches import PREFETCH_BYTES
-from pixfeed.loader.buffers import Pool
+from pixfeed.loader.buffers import BufferPool
 
 # A round's memory serves a later one once nothing refers to it.
-_POOL = Pool(2, PREFETCH_BYTES)
+_POOL = BufferPool(2, PREFETCH_BYTES)
 
 
 def _fill(place: Batch, ds: Dataset, count: int, size: int, seed: int, round: int) -> None:

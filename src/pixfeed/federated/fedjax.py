@@ -18,7 +18,7 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Request
 from pixfeed.federated.batching import Batch, bucket_size, step_count, zero_padded
 from pixfeed.federated.clients import Clients
-from pixfeed.ops.base import Draws
+from pixfeed.ops.base import RowKeys
 
 MASK = "__mask__"
 
@@ -158,8 +158,8 @@ class _DrawingClient(ClientDataset):
 
 
 def _drawn(ds: Dataset, rows: np.ndarray) -> Batch:
-    draws = Draws(int(np.random.randint(2**63, dtype=np.int64)), np.arange(len(rows)))
-    return access.read_rows(ds.node, rows, tuple(ds.columns), Request(Workspace(), draws))
+    row_keys = RowKeys(int(np.random.randint(2**63, dtype=np.int64)), np.arange(len(rows)))
+    return access.read_rows(ds.node, rows, tuple(ds.columns), Request(Workspace(), row_keys))
 
 
 class FederatedData:

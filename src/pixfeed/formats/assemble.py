@@ -25,7 +25,7 @@ from pixfeed.data.roles import Role, name_of
 from pixfeed.data.schema import Assumption
 from pixfeed.dataset.build import concat, from_columns
 from pixfeed.dataset.dataset import Dataset, annotated, assuming, derived
-from pixfeed.dataset.nodes import Table
+from pixfeed.dataset.nodes import ColumnSource
 from pixfeed.formats import class_table, mask_roles, whole_passes
 from pixfeed.formats.class_table import ClassTable
 from pixfeed.formats.classes import renumbered
@@ -143,7 +143,7 @@ def _roles(parts: Sequence[Rows], wanted: Wanted) -> Mapping[str, Role]:
     first = parts[0]
     if first.are_roles_final or wanted.is_shard:
         return first.roles
-    node, image = Table(first.columns), first.keys[0] if first.keys else "image"
+    node, image = ColumnSource(first.columns), first.keys[0] if first.keys else "image"
     roles = {
         **first.roles,
         **mask_roles.found_roles(node, image, [*first.roles, *first.incomplete]),
@@ -151,7 +151,7 @@ def _roles(parts: Sequence[Rows], wanted: Wanted) -> Mapping[str, Role]:
     for name in [name for name, role in roles.items() if role == "mask"]:
         if isinstance(first.columns[name], EncodedColumn):
             columns = [*(part.columns[name] for part in parts), *first.other_masks(name)]
-            samples = [it if isinstance(it, list) else Table({name: it}) for it in columns]
+            samples = [it if isinstance(it, list) else ColumnSource({name: it}) for it in columns]
             roles[name] = mask_roles.mask_role(
                 samples, name, wanted.palette, first.palette, first.keeps_mask_values
             )

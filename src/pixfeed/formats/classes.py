@@ -18,7 +18,7 @@ from pixfeed.dataset.build import from_arrays
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.rows import Rows
-from pixfeed.store.reading import blaming
+from pixfeed.store.reading import naming_file
 
 # Beside exported class folders: the label and the true name that each stands for.
 _NOTE = ".classes.json"
@@ -123,7 +123,7 @@ def as_exported(rows: Rows, folder: Path | None) -> Rows:
     """Class folders with the labels and names that `write_class_folders` noted, if it did."""
     if folder is None or "label" not in rows.names or not (folder / _NOTE).is_file():
         return rows
-    with blaming(folder / _NOTE):
+    with naming_file(folder / _NOTE):
         note = json.loads((folder / _NOTE).read_bytes())
         numbers = {_UNLABELLED: -1} | {name: k for k, name in enumerate(note["folders"])}
         labels = Recoded(rows.columns["label"], [numbers[k] for k in rows.names["label"].names])

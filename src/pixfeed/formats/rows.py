@@ -16,7 +16,7 @@ from pixfeed.data.schema import Assumption, Info, Keys
 from pixfeed.dataset.annotations import Annotated
 from pixfeed.dataset.build import concat
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.nodes import Renaming, Table, Take
+from pixfeed.dataset.nodes import ColumnSource, Renaming, Take
 from pixfeed.formats.left_out import LeftOut
 
 
@@ -94,7 +94,7 @@ class Rows:
         if isinstance(node, Annotated):
             roles, node = node.roles, node.parents[0]
         table = node.parents[0] if isinstance(node, Renaming) else node
-        if not isinstance(table, Table) or table.originals:
+        if not isinstance(table, ColumnSource) or table.originals:
             return None
         sources = node.sources if isinstance(node, Renaming) else table.columns
         columns = {k: table.columns[v] if isinstance(v, str) else v for k, v in sources.items()}

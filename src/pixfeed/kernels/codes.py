@@ -82,7 +82,7 @@ class Move(NamedTuple):
         return "CROP" in self.kind.name or self.kind == MoveKind.CENTER_SQUARE
 
     @property
-    def draws(self) -> bool:
+    def is_random(self) -> bool:
         return self.kind in (
             MoveKind.RANDOM_CROP, MoveKind.FLIP, MoveKind.AREA_CROP, MoveKind.TENSORFLOW_AREA_CROP,
             MoveKind.SIZED_CROP, MoveKind.ZOOM_OUT,
@@ -103,7 +103,7 @@ class Target(NamedTuple):
     salt: int = 0
 
 
-class Operation(IntEnum):
+class OperationCode(IntEnum):
     """In torchvision's order, in which those that move pixels come first, and then two more."""
 
     IDENTITY = 0

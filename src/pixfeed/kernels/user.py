@@ -133,6 +133,6 @@ def op_for(
             return f"Compiled({function.__name__}) raised {type(error).__name__}: {error}"
         return f"Compiled({function.__name__}) raised an exception"
 
-    made = Op(numba.njit(run), record, (source.dtype,), draws="key" in arguments)
+    made = Op(numba.njit(run), record, (source.dtype,), is_random="key" in arguments)
     made.explain = explain
     return made

@@ -26,11 +26,11 @@ from pixfeed.dataset.sampled import Sampled
 from pixfeed.dataset.samplers import Epoch
 from pixfeed.loader import finishing
 from pixfeed.loader.frameworks import Batch, Output
-from pixfeed.loader.schedule import Schedule, Step
+from pixfeed.loader.schedule import BatchSpan, Schedule
 from pixfeed.loader.shaping import Shaping
 from pixfeed.loader.state import Cursor
 from pixfeed.loader.stats import Stats
-from pixfeed.ops.base import Draws
+from pixfeed.ops.base import RowKeys
 
 # A thread takes steps until it has this much work, so that Python's share of it stays small.
 # It holds 1,536 CIFAR images as floats (18 MiB) with their labels. A third more is about 4%
@@ -46,7 +46,7 @@ _AS_THEY_ARE = Shaping()
 
 class Job(NamedTuple):
     place: Cursor
-    steps: list[Step]
+    steps: list[BatchSpan]
     turn: Any = None  # set as it starts, if any shards are streamed
 
 
@@ -163,7 +163,7 @@ class BatchBuilder:
             return np.arange(job.steps[0].start, job.steps[-1].stop)
         return np.concatenate([np.arange(step.start, step.stop) for step in job.steps])
 
-    def _in_lanes(self, step: Step, epoch: Epoch) -> np.ndarray:
+    def _in_lanes(self, step: BatchSpan, epoch: Epoch) -> np.ndarray:
         """This rank's part of the global batch, once that is arranged. Padding stays at its end."""
         positions, real = np.arange(step.first, step.end), self.schedule.length - step.first
         positions[:real] = self.sampler.by_lane(epoch, positions[:real])
@@ -186,9 +186,9 @@ class BatchBuilder:
 
     def make(self, job: Job, space: Workspace | None = None) -> list[Batch]:
         dataset, (positions, rows, extra) = self.dataset, self._locate(job)
-        draws = Draws(key_of("draws", self.key, job.place.epoch), positions)
+        row_keys = RowKeys(key_of("draws", self.key, job.place.epoch), positions)
         request = Request(
-            space or Workspace(self.output.allocate or self.allocate), draws, turn=job.turn
+            space or Workspace(self.output.allocate or self.allocate), row_keys, turn=job.turn
         )
         try:
             whole = self.shaping.batch(

@@ -42,7 +42,7 @@ class _Lease:
             self.free.append(self.block)
 
 
-class Pool:
+class BufferPool:
     """Keeps free blocks of each size: two, or as many as `most` and `most_bytes` allow.
 
     The last freed, which is still in the CPU's cache, goes first.
@@ -53,7 +53,7 @@ class Pool:
         self._free: dict[int, list[tuple[np.ndarray, int]]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[int, int]]:
-        return Pool, (self.most, self.most_bytes)
+        return BufferPool, (self.most, self.most_bytes)
 
     def clear(self) -> None:
         lists, self._free = list(self._free.values()), {}

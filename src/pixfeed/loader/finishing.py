@@ -9,7 +9,7 @@ import numpy as np
 from pixfeed.data.spec import Spec
 from pixfeed.dataset.nodes import Concat, Node, Renaming, Take
 from pixfeed.dataset.transform_nodes import Mapped
-from pixfeed.ops.base import Salted
+from pixfeed.ops.base import SaltedSteps
 from pixfeed.ops.instructions import Convert
 from pixfeed.ops.planner import Chain, instructions
 from pixfeed.ops.values import Cast, ChannelsFirst, Normalize, ToFloat
@@ -44,7 +44,7 @@ class Finish(NamedTuple):
         return cast(images, self.result.dtype.name)
 
 
-def _tail_start(steps: Salted, spec: Spec | None) -> int | None:
+def _tail_start(steps: SaltedSteps, spec: Spec | None) -> int | None:
     """Where the last steps start, if they only turn bytes into floats."""
     start = len(steps)
     while start and type(steps[start - 1][0]) in (ToFloat, Normalize, Cast, ChannelsFirst):

@@ -31,7 +31,7 @@ def _keras_shard() -> tuple[int, int]:
     return getattr(distribution, "data_shard_id", 0), getattr(distribution, "num_data_shards", 1)
 
 
-class _Pass:
+class _KerasEpoch:
     """The loader's next len(loader) batches, or this host's share of them."""
 
     def __init__(self, loader: "Loader", first: int, stride: int) -> None:
@@ -102,7 +102,7 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         mask = builder.shaping.mask_name if builder.schedule.remainder == "pad" and label else None
         self.loader, self._names = loader, [name for name in (image, label, mask) if name]
         self._own_order = builder.shuffle or not isinstance(loader.data, Dataset)
-        self._pass: _Pass | None = None
+        self._pass: _KerasEpoch | None = None
         self._left_at = Cursor()  # where this last put the loader
         self._in_epoch = self._watched = False
         self._steps_in_epoch = 0  # how many batches Keras will use, as it may read more
@@ -143,7 +143,7 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         if self._pass is None or self._pass.is_over or self.loader._start() != self._left_at:
             self._drop_pass()
             share = (first, stride) if self.loader.world_size == 1 else (0, 1)
-            self._pass, self._left_at = _Pass(self.loader, *share), self.loader._start()
+            self._pass, self._left_at = _KerasEpoch(self.loader, *share), self.loader._start()
         in_order = number == first + stride * self._pass.served
         if not (in_order or self._own_order or self._pass.is_shuffled):
             self._pass.shuffle_rest()  # any order will do, and threads must know it in advance

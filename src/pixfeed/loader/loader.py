@@ -16,7 +16,7 @@ from pixfeed.dataset.sampled import Sampled
 from pixfeed.dataset.samplers import Drawn
 from pixfeed.loader import ranks, state
 from pixfeed.loader.batches import JOB_BYTES, PREFETCH_BYTES, BatchBuilder
-from pixfeed.loader.buffers import Pool
+from pixfeed.loader.buffers import BufferPool
 from pixfeed.loader.frameworks import Batch, Framework, Output, output_for
 from pixfeed.loader.schedule import Remainder, Schedule
 from pixfeed.loader.seeds import Seed
@@ -94,7 +94,7 @@ class Loader:
             raise ConfigError("window is for shuffle='blocks'")
         self.data, self.batch_size = data, checks.integer("batch_size", batch_size, 1)
         shuffled = bool(sampled.sampler.blocks) or checks.flag("shuffle (if not 'blocks')", shuffle)
-        self._choice = ranks.Choice(
+        self._choice = ranks.RankOptions(
             distributed,
             rank,
             world_size,
@@ -124,7 +124,7 @@ class Loader:
         if spanning := output.sharding_ranks():
             self._choice.follow(*spanning)
         limit = checks.byte_count("prefetch_bytes", prefetch_bytes)
-        self._pool, self._seed = Pool(0, limit), Seed(seed, sampled.dataset)
+        self._pool, self._seed = BufferPool(0, limit), Seed(seed, sampled.dataset)
         self._sampled, self._remainder, self._shaping = sampled, remainder, shaping
         self._unseen_mask: str | None = None
         self._builder_for = functools.partial(

@@ -113,7 +113,7 @@ def _is_one_ranks_share(ds: Dataset, ranks: Ranks) -> bool:
     return verdicts.pop()
 
 
-class Choice:
+class RankOptions:
     """A loader's arguments about ranks. Launchers start late, so it may be asked again.
 
     `by_default` says whether the loader shards its data when the arguments are left out.

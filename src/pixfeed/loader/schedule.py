@@ -8,7 +8,7 @@ from pixfeed.base.errors import ConfigError
 Remainder = Literal["keep", "pad", "drop"]
 
 
-class Step(NamedTuple):
+class BatchSpan(NamedTuple):
     """One rank's positions, start to stop, and the position at which the next step begins.
 
     The ranks' positions together are `first` to `end`.
@@ -43,13 +43,13 @@ class Schedule(NamedTuple):
         has_short_step = tail > 0 and self.remainder != "drop"
         return full + 1 if has_short_step else full
 
-    def steps(self, position: int) -> Iterator[Step]:
+    def steps(self, position: int) -> Iterator[BatchSpan]:
         """The last step is followed by `length`, even if a tail was dropped."""
         length, batch_size, rank, world_size, remainder = self
         for left in reversed(range(self.count(position))):
             if world_size == 1 and left:  # the usual case, which needs no dealing
                 start, position = position, position + batch_size
-                yield Step(start, position, position, start, position)
+                yield BatchSpan(start, position, position, start, position)
                 continue
             size = batch_size * world_size
             if remainder == "keep":  # leave a row for each rank in the last step
@@ -58,4 +58,4 @@ class Schedule(NamedTuple):
             start = position + rank * each + min(rank, more)
             first, position = position, position + size
             stop = start + each + (rank < more)
-            yield Step(start, stop, position if left else length, first, position)
+            yield BatchSpan(start, stop, position if left else length, first, position)

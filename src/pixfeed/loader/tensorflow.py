@@ -19,7 +19,7 @@ def _spec(array: Any, mixed_sizes: bool) -> Any:
     return tf.TensorSpec(shape, tf.string if is_text(array) else tf.as_dtype(array.dtype))
 
 
-class _Pass:
+class _TensorFlowEpoch:
     """One epoch, as tf.data takes it."""
 
     is_whole = False
@@ -34,7 +34,7 @@ class _Pass:
 
 
 def _one_pass(loader: "Loader") -> Iterator[Any]:
-    own = _Pass()
+    own = _TensorFlowEpoch()
     yield from loader._serve(loader._endless, None, ahead=own.is_ahead)
     own.is_whole = True
 

@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from pixfeed.kernels.core.op import Op
 
 
-class Draws(NamedTuple):
+class RowKeys(NamedTuple):
     """Image i draws from a hash of `key`, `counters[i]` and the transform's salt."""
 
     key: int
     counters: np.ndarray
 
-    def take(self, slots: Any) -> "Draws":
-        return Draws(self.key, self.counters[slots])
+    def take(self, slots: Any) -> "RowKeys":
+        return RowKeys(self.key, self.counters[slots])
 
 
 class Transform:
@@ -141,7 +141,7 @@ class OpTransform(Transform):
 
     @property
     def is_random(self) -> bool:
-        return self.op.draws
+        return self.op.is_random
 
     @property
     def is_geometric(self) -> bool:
@@ -181,10 +181,10 @@ class Geometric(AlsoForSecondImages):
         return True
 
 
-Salted = tuple[tuple[Transform, int], ...]
+SaltedSteps = tuple[tuple[Transform, int], ...]
 
 
-def with_salts(transforms: Iterable[Transform], first: int) -> Salted:
+def with_salts(transforms: Iterable[Transform], first: int) -> SaltedSteps:
     """Number the random transforms from `first`, so that adding a fixed one moves no draw."""
     result = []
     for transform in transforms:

@@ -12,7 +12,7 @@ from pixfeed.data import roles
 from pixfeed.data.image_refs import ImageArrays
 from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Limits
-from pixfeed.ops.base import AlsoForSecondImages, Draws, Geometric, Random, Transform
+from pixfeed.ops.base import AlsoForSecondImages, Geometric, Random, RowKeys, Transform
 from pixfeed.ops.instructions import Call, Instruction
 from pixfeed.ops.planner import Interpreted
 from pixfeed.ops.scenes import Scene
@@ -109,7 +109,12 @@ class RandomIoUCrop(Random, Geometric, Interpreted):
         return True
 
     def run_in_python(
-        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int, scene: Scene | None
+        self,
+        images: ImageArrays,
+        spec: Spec | None,
+        row_keys: RowKeys,
+        salt: int,
+        scene: Scene | None,
     ) -> ImageArrays:
         from pixfeed.kernels.images.crops import by_overlap
         from pixfeed.kernels.order import step_keys
@@ -117,7 +122,7 @@ class RandomIoUCrop(Random, Geometric, Interpreted):
         assert scene is not None and scene.first_boxes is not None
         ranges = self.min_scale, self.max_scale, self.min_aspect_ratio, self.max_aspect_ratio
         rule = np.array(ranges, np.float64), np.array(self.sampler_options), self.trials
-        keys = step_keys(draws.counters, draws.key, salt).tolist()
+        keys = step_keys(row_keys.counters, row_keys.key, salt).tolist()
         rows = zip(scene.sizes.tolist(), *scene.boxes(scene.first_boxes), keys, strict=True)
         crops = [by_overlap(h, w, boxes[kept], key, *rule) for (h, w), boxes, kept, key in rows]
         scene.crop(np.array(crops, np.int64))

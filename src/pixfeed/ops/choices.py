@@ -15,7 +15,7 @@ from pixfeed.data.image_refs import ImageArrays
 from pixfeed.data.roles import Role
 from pixfeed.data.spec import Spec
 from pixfeed.ops import planner
-from pixfeed.ops.base import Draws, Random, Salted, Transform, with_salts
+from pixfeed.ops.base import Random, RowKeys, SaltedSteps, Transform, with_salts
 from pixfeed.ops.boxes import BoxFormat, RecordCrop
 from pixfeed.ops.instructions import Branch, Instruction
 from pixfeed.ops.rows import ApplyRow
@@ -131,7 +131,7 @@ class OneOf(Random, planner.Interpreted):
         )
         return other
 
-    def _arms(self, salt: int) -> list[Salted]:
+    def _arms(self, salt: int) -> list[SaltedSteps]:
         return [with_salts(option, inner_salt(salt, k)) for k, option in enumerate(self.options)]
 
     def output(self, spec: Spec) -> Spec:
@@ -146,11 +146,16 @@ class OneOf(Random, planner.Interpreted):
         return [Branch(self.weights, arms, salt)]
 
     def run_in_python(
-        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int, scene: Scene | None
+        self,
+        images: ImageArrays,
+        spec: Spec | None,
+        row_keys: RowKeys,
+        salt: int,
+        scene: Scene | None,
     ) -> ImageArrays:
         from pixfeed.kernels.order import branch_draws
 
-        chances = branch_draws(draws.counters, draws.key, salt)
+        chances = branch_draws(row_keys.counters, row_keys.key, salt)
         picks = np.searchsorted(np.cumsum(self.weights)[:-1], chances, side="right")
         results = list(images)
         for k, arm in enumerate(self._arms(salt)):
@@ -158,7 +163,7 @@ class OneOf(Random, planner.Interpreted):
             some = images[slots] if isinstance(images, np.ndarray) else [images[s] for s in slots]
             part = scene and scene.take(slots)
             try:
-                made = planner.Chain(arm).run(some, spec, draws.take(slots), Workspace(), part)
+                made = planner.Chain(arm).run(some, spec, row_keys.take(slots), Workspace(), part)
             except SlotError as error:
                 raise SlotError(slots[error.slot], error.reason) from error.__cause__
             if scene and part:

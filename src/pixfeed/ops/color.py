@@ -206,7 +206,7 @@ class Grayscale(OpTransform):
     def params(self, spec: Spec) -> tuple[Any, ...]:
         from pixfeed.kernels.images import color
 
-        return color.Grayscale(self.channels or spec.channels)
+        return color.GrayscaleParams(self.channels or spec.channels)
 
 
 @dataclass(frozen=True)
@@ -230,7 +230,7 @@ class Solarize(OpTransform):
     def params(self, spec: Spec) -> tuple[Any, ...]:
         from pixfeed.kernels.images import color
 
-        return color.Solarize(self.threshold)
+        return color.SolarizeParams(self.threshold)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class Cutout(OpTransform):
         from pixfeed.kernels.images import erasing
 
         pixel = np.frombuffer(fill_pixel(self, self.fill, spec), np.uint8)
-        return erasing.Cutout(*checks.size("size", self.size), pixel)
+        return erasing.CutoutParams(*checks.size("size", self.size), pixel)
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,7 @@ class Halve(Geometric):
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         from pixfeed.kernels.images import reducing
 
-        return [Call(reducing.halve, reducing.Halve(self.side))]
+        return [Call(reducing.halve, reducing.HalveParams(self.side))]
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,8 @@ class Call:
             raise TypeError(f"{self.op} takes a {self.op.params.__name__}, not {self.params!r}")
 
     @property
-    def draws(self) -> bool:
-        return self.op.draws
+    def is_random(self) -> bool:
+        return self.op.is_random
 
     def call(self) -> "Call":
         return self
@@ -43,14 +43,16 @@ class Window:
     fill: bytes | None = None
 
     @property
-    def draws(self) -> bool:
-        return any(move.draws for move in self.moves)
+    def is_random(self) -> bool:
+        return any(move.is_random for move in self.moves)
 
     def call(self) -> Call:
         from pixfeed.kernels.images import window
 
         fill = np.frombuffer(self.fill or b"", np.uint8)
-        params = window.Window(self.moves, fill, fill_is_zero=len(fill) > 0 and not fill.any())
+        params = window.WindowParams(
+            self.moves, fill, fill_is_zero=len(fill) > 0 and not fill.any()
+        )
         is_one_block = all(move.border == Border.CONSTANT for move in self.moves)
         return Call(window.block if is_one_block else window.window, params)
 
@@ -74,15 +76,15 @@ class Resample:
     grid: int = 1
 
     @property
-    def draws(self) -> bool:
+    def is_random(self) -> bool:
         varies = len(self.targets) > 1 or any(it.scale[0] != it.scale[1] for it in self.targets)
         varies |= self.filter == Filter.RANDOM
-        return varies or any(move.draws for move in self.before + self.after)
+        return varies or any(move.is_random for move in self.before + self.after)
 
     def call(self) -> Call:
         from pixfeed.kernels.images import reducing, resample
 
-        params = resample.Resample(
+        params = resample.ResampleParams(
             self.filter, *self.size, self.source, self.target, self.before, self.after,
             self.targets, self.salt, self.grid,
         )  # fmt: skip
@@ -98,7 +100,7 @@ class Warp:
     """An affine warp, with the horizontal flip that follows it if it `takes_flip`."""
 
     plain: Call
-    draws: bool
+    is_random: bool
     takes_flip: bool
     flip: Move | None = None
 
@@ -119,7 +121,7 @@ class Convert:
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     planar: bool = False
-    draws = False
+    is_random = False
 
     @property
     def normalizes(self) -> bool:
@@ -136,7 +138,7 @@ class Planes:
     """Channels first."""
 
     channels: int
-    draws = False
+    is_random = False
 
     def call(self) -> Call:
         from pixfeed.kernels.images import values
@@ -150,7 +152,7 @@ class Erase:
 
     plain: Call
     planes: int = 1
-    draws = True
+    is_random = True
 
     def call(self) -> Call:
         return dataclasses.replace(
@@ -165,7 +167,7 @@ class Branch:
     chances: tuple[float, ...]
     arms: tuple[list["Instruction"], ...]
     salt: int
-    draws = True
+    is_random = True
 
 
 Instruction = Call | Window | Resample | Warp | Convert | Planes | Erase | Branch

@@ -45,7 +45,7 @@ def link(
             first = steps[0].op
             footprint, reduction, reduced = first.footprint, first.reduction, first.reduced
     linked = tuple(
-        Step(step.op.kernel, [step.params], step.draws, step.salt, in_place=step.op.in_place)
+        Step(step.op.kernel, [step.params], step.is_random, step.salt, in_place=step.op.in_place)
         if isinstance(step, Call)
         else step
         for step in steps
@@ -60,7 +60,7 @@ def link(
 def link_geometry(steps: list[Call | Step]) -> Linked:
     """With each op's geometry in place of its kernel."""
     linked = tuple(
-        Step(step.op.geometry, [step.params], step.draws, step.salt, tilt=step.op.tilt)
+        Step(step.op.geometry, [step.params], step.is_random, step.salt, tilt=step.op.tilt)
         if isinstance(step, Call)
         else step
         for step in steps

@@ -5,7 +5,7 @@ import numpy as np
 from pixfeed.base.errors import SlotError
 from pixfeed.base.hashing import key_of
 from pixfeed.base.memory import Workspace
-from pixfeed.ops.base import Draws
+from pixfeed.ops.base import RowKeys
 from pixfeed.ops.scenes import Scene
 
 _TRIES = 10
@@ -22,14 +22,14 @@ def _largest_share(mask: np.ndarray, fill: int) -> float:
 
 
 def crops_with_several_classes(
-    scene: Scene, size: tuple[int, int], most: float, draws: Draws, salt: int
+    scene: Scene, size: tuple[int, int], most: float, row_keys: RowKeys, salt: int
 ) -> list[tuple[int, int]]:
     """Each image's top and left. If no try has every class within `most`, the last one stands."""
     from pixfeed.kernels.order import uniforms
 
     assert scene.first_mask is not None
-    keys = (key_of("class crop", draws.key, salt, number) for number in range(2 * _TRIES))
-    shares = np.stack([uniforms(draws.counters, key) for key in keys], axis=1)
+    keys = (key_of("class crop", row_keys.key, salt, number) for number in range(2 * _TRIES))
+    shares = np.stack([uniforms(row_keys.counters, key) for key in keys], axis=1)
     corners = []
     for slot, mask in enumerate(scene.masks(*scene.first_mask, Workspace())):
         spare = np.subtract(mask.shape, size)

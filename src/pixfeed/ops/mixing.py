@@ -12,7 +12,7 @@ from pixfeed.base import checks
 from pixfeed.base.errors import SlotError
 from pixfeed.base.hashing import frozen_rng
 from pixfeed.data.spec import Spec
-from pixfeed.ops.base import Draws, Random, Transform
+from pixfeed.ops.base import Random, RowKeys, Transform
 from pixfeed.ops.user import Batch, BatchTransform
 
 Region = tuple[slice, ...]
@@ -133,14 +133,17 @@ class _Mixing(Random, BatchTransform):
         return result, shares
 
     def apply_batch(
-        self, batch: Batch, spec: Spec, keys: tuple[str, str | None], draws: Draws, salt: int
+        self, batch: Batch, spec: Spec, keys: tuple[str, str | None], row_keys: RowKeys, salt: int
     ) -> Batch:
         images, labels, count = batch[keys[0]], batch[keys[1] or ""], self.num_classes or 0
         if labels.ndim == 1 and len(bad := np.flatnonzero((labels < 0) | (labels >= count))):
             raise SlotError(
                 int(bad[0]), f"its label {labels[bad[0]]} is outside num_classes={count}"
             )
-        rng, rows = frozen_rng(draws.key, int(draws.counters[0]), salt), np.arange(len(labels))
+        rng, rows = (
+            frozen_rng(row_keys.key, int(row_keys.counters[0]), salt),
+            np.arange(len(labels)),
+        )
         partners = np.roll(rows, 1) if self.pairing == "previous" else rows[::-1].copy()
         images, shares = self._mix(images, spec.planar, partners, rng)
         target = np.full((len(labels), count), self.label_smoothing / count, np.float32)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 WarpFilter = Literal["nearest", "bilinear", "bicubic", "random"]
 Fill = float | Sequence[float]
 WARP_FILTERS = {name: Filter[name.upper()] for name in ("nearest", "bilinear", "bicubic", "random")}
-NAMES = [operation.name.lower() for operation in codes.Operation]
+NAMES = [operation.name.lower() for operation in codes.OperationCode]
 _ENHANCERS = ("brightness", "color", "contrast", "sharpness")  # whose kernels take factor - 1
 _SHIFTS = ("translate_x", "translate_y")
 

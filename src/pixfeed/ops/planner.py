@@ -12,7 +12,7 @@ from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Workspace
 from pixfeed.data.image_refs import ImageArrays, ImageRefs, Images, as_image_refs, sizes_of
 from pixfeed.data.spec import Lists, Spec, looks_channels_first
-from pixfeed.ops.base import Draws, Salted, Transform
+from pixfeed.ops.base import RowKeys, SaltedSteps, Transform
 from pixfeed.ops.instructions import Branch, Instruction, fuse
 from pixfeed.ops.program import Program
 from pixfeed.ops.scenes import Route, Scene
@@ -39,17 +39,22 @@ class Interpreted(Transform):
     has_known_output = False  # whether `output` holds for it even then
 
     def run_in_python(
-        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int, scene: Scene | None
+        self,
+        images: ImageArrays,
+        spec: Spec | None,
+        row_keys: RowKeys,
+        salt: int,
+        scene: Scene | None,
     ) -> ImageArrays:
         """If it moves pixels, it tells `scene`, which is None if nothing lies on the images."""
         raise NotImplementedError
 
 
-def _layout_last(steps: Salted) -> Salted:
+def _layout_last(steps: SaltedSteps) -> SaltedSteps:
     return tuple(sorted(steps, key=lambda step: isinstance(step[0], LayoutChange)))
 
 
-def compiled_output(steps: Salted, spec: Spec) -> Spec:
+def compiled_output(steps: SaltedSteps, spec: Spec) -> Spec:
     for transform, _ in _layout_last(steps):
         if not spec.is_image:
             name = type(transform).__name__
@@ -65,13 +70,13 @@ def compiled_output(steps: Salted, spec: Spec) -> Spec:
 
 def _check_declarations(transform: Transform, own: list[Instruction], spec: Spec) -> None:
     """Catch a transform that disagrees with its ops, which would give wrong pixels in silence."""
-    if any(instruction.draws for instruction in own) and not transform.is_random:
+    if any(instruction.is_random for instruction in own) and not transform.is_random:
         raise TypeError(f"{transform} draws but is not random, so it would share another's draws")
     if own and not isinstance(own[0], Branch):
         transform.check_input(own[0].call().op, spec)
 
 
-def instructions(steps: Salted, spec: Spec) -> list[Instruction]:
+def instructions(steps: SaltedSteps, spec: Spec) -> list[Instruction]:
     """The fused kernel calls of compiled transforms that `compiled_output` has accepted."""
     calls = []
     for transform, salt in _layout_last(steps):
@@ -82,7 +87,7 @@ def instructions(steps: Salted, spec: Spec) -> list[Instruction]:
     return fuse(calls)
 
 
-def route(steps: Salted, spec: Spec) -> list[Instruction]:
+def route(steps: SaltedSteps, spec: Spec) -> list[Instruction]:
     """What masks, boxes and keypoints follow, of compiled transforms."""
     legs = []
     for transform, salt in _layout_last(steps):
@@ -109,14 +114,14 @@ def infer_spec(images: ImageArrays, before: Spec | None) -> Spec:
 
 
 @functools.lru_cache(maxsize=1024)
-def program_for(steps: Salted, spec: Spec) -> Program:
+def program_for(steps: SaltedSteps, spec: Spec) -> Program:
     check = functools.partial(compiled_output, steps)
     check(spec)
     return Program(instructions(steps, spec), spec, check)
 
 
 @functools.lru_cache(maxsize=1024)
-def route_for(steps: Salted, spec: Spec) -> Route:
+def route_for(steps: SaltedSteps, spec: Spec) -> Route:
     return Route(route(steps, spec))
 
 
@@ -124,8 +129,8 @@ def materialize(images: Images, space: Workspace | None = None) -> ImageArrays:
     """Arrays of our own for images that are held by reference."""
     if not isinstance(images, ImageRefs):
         return images
-    draws = Draws(0, np.zeros(len(images), np.int64))
-    return program_for((), images.spec).run(images, draws, space or Workspace())
+    row_keys = RowKeys(0, np.zeros(len(images), np.int64))
+    return program_for((), images.spec).run(images, row_keys, space or Workspace())
 
 
 def _first_past_one(images: ImageArrays) -> int | None:
@@ -142,7 +147,7 @@ def _first_past_one(images: ImageArrays) -> int | None:
 class Chain:
     """Transforms in order, each with the salt of its draws."""
 
-    def __init__(self, steps: Salted) -> None:
+    def __init__(self, steps: SaltedSteps) -> None:
         self.steps = steps
         self._runs = [
             (compiled, tuple(run))
@@ -162,7 +167,7 @@ class Chain:
         return spec
 
     @cached_property
-    def _first_scaling(self) -> tuple[int, Salted, Scaling] | None:
+    def _first_scaling(self) -> tuple[int, SaltedSteps, Scaling] | None:
         """The number of its run, the steps before it in that run, and the step itself."""
         for number, (_, run) in enumerate(self._runs):
             for place, (step, _) in enumerate(run):
@@ -180,12 +185,14 @@ class Chain:
         reaching = compiled_output(before, spec)
         return reaching.dtype.kind == "f" and not reaching.is_0_to_255
 
-    def check_scale(self, images: ImageArrays, spec: Spec, draws: Draws) -> None:
+    def check_scale(self, images: ImageArrays, spec: Spec, row_keys: RowKeys) -> None:
         """Refuse input to a run for which `assumes_scale` holds, if its values say otherwise."""
         assert self._first_scaling is not None
         _, before, step = self._first_scaling
         if before and _first_past_one(images) is not None:  # those steps may scale them down
-            images = program_for(before, spec).run(as_image_refs(images, spec), draws, Workspace())
+            images = program_for(before, spec).run(
+                as_image_refs(images, spec), row_keys, Workspace()
+            )
         if (slot := _first_past_one(images)) is not None:
             top = np.nanmax(images[slot])
             raise SlotError(
@@ -210,7 +217,7 @@ class Chain:
         self,
         images: Images,
         spec: Spec | None,
-        draws: Draws,
+        row_keys: RowKeys,
         space: Workspace,
         scene: Scene | None = None,
     ) -> ImageArrays:
@@ -225,17 +232,17 @@ class Chain:
             if compiled:
                 program = self._program(number, spec)
                 if not is_foreseen and self.assumes_scale(spec, number):
-                    self.check_scale(materialize(images, space), spec, draws)
-                images = program.run(as_image_refs(images, spec), draws, space)
+                    self.check_scale(materialize(images, space), spec, row_keys)
+                images = program.run(as_image_refs(images, spec), row_keys, space)
                 if scene is not None:
-                    scene.follow(route_for(run, spec), draws)
+                    scene.follow(route_for(run, spec), row_keys)
                 spec = program.result
                 continue
             is_foreseen = False
             for transform, salt in run:
                 assert isinstance(transform, Interpreted)
                 images = transform.run_in_python(
-                    materialize(images, space), spec, draws, salt, scene
+                    materialize(images, space), spec, row_keys, salt, scene
                 )
                 space.charge(sum(getattr(image, "nbytes", 0) for image in images))
                 spec = infer_spec(images, spec)

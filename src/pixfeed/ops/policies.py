@@ -214,5 +214,5 @@ class AugMix(Random, Transform):
             if name not in left_out
         )
         sizes = self.severity, self.mixture_width, max(self.chain_depth, 0)
-        params = operations.AugMix(records, *sizes, self.alpha)  # type: ignore[arg-type]
+        params = operations.AugMixParams(records, *sizes, self.alpha)  # type: ignore[arg-type]
         return [Call(operations.augmix, params, salt)]

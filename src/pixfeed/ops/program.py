@@ -18,7 +18,7 @@ from pixfeed.data.image_refs import ImageRefs, as_image_refs
 from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Outcome
 from pixfeed.ops import decoding
-from pixfeed.ops.base import Draws
+from pixfeed.ops.base import RowKeys
 from pixfeed.ops.instructions import Call, Instruction
 
 # A compiled call cannot be interrupted or shared, so where that matters it is kept to this size.
@@ -48,12 +48,14 @@ def naming_slot(slot: int) -> Iterator[None]:
         raise SlotError(slot, str(error)) from error.__cause__
 
 
-def decoded(one: ImageRefs, draws: Draws, programs: int, count: int, space: Workspace) -> ImageRefs:
+def decoded(
+    one: ImageRefs, row_keys: RowKeys, programs: int, count: int, space: Workspace
+) -> ImageRefs:
     """A declined file's pixels, as far as the `count` Linked at `programs` need them."""
     from pixfeed.kernels.core.machine import needs_of_row
 
     def part_of(height: int, width: int) -> tuple[int, ...]:
-        return needs_of_row(programs, count, height, width, draws.key, int(draws.counters[0]))
+        return needs_of_row(programs, count, height, width, row_keys.key, int(row_keys.counters[0]))
 
     start = time.perf_counter()
     file, exif = one.file_in_place(0), bool(one[0].exif)
@@ -102,7 +104,7 @@ class Program:
     def _execute(
         self,
         refs: ImageRefs,
-        draws: Draws,
+        row_keys: RowKeys,
         size: tuple[int, ...],
         out: np.ndarray,
         space: Workspace,
@@ -112,7 +114,7 @@ class Program:
         machine, program, status = _machine(), self._address(refs), np.zeros(len(refs), np.uint8)
         try:
             last, largest, spent, step, key = machine(
-                program, refs.table, size[0], size[1], *draws, out, status
+                program, refs.table, size[0], size[1], *row_keys, out, status
             )
         except MemoryError:
             slot = status.tobytes().index(Outcome.RUNNING)
@@ -120,11 +122,11 @@ class Program:
         outcomes = status.tobytes()
         if Outcome.UNDECODED in outcomes and not had_declined:
             self._has_declined = True
-            return self._execute(refs, draws, size, out, space)
+            return self._execute(refs, row_keys, size, out, space)
         space.decoding += spent / 1e9
         if (slot := outcomes.find(Outcome.REFUSED)) >= 0:
             if out.size:  # alone, it fails again and leaves the refused image to look at
-                self._one(refs, draws, slot, space)
+                self._one(refs, row_keys, slot, space)
             raise SlotError(slot, self._explain(refs, slot, self._steps[step], last, key))
         space.scratch = max(space.scratch, 2 * largest)  # the decoder holds planes beside the image
         return outcomes, last
@@ -145,45 +147,50 @@ class Program:
         return f"at {height} x {width}, the image is smaller than the crop, or too large to resize"
 
     def _one(
-        self, refs: ImageRefs, draws: Draws, slot: int, space: Workspace, declined: bool = False
+        self,
+        refs: ImageRefs,
+        row_keys: RowKeys,
+        slot: int,
+        space: Workspace,
+        declined: bool = False,
     ) -> np.ndarray:
         """One image, of whatever size comes out."""
-        one, its = refs.take(slice(slot, slot + 1)), draws.take(slice(slot, slot + 1))
+        one, its = refs.take(slice(slot, slot + 1)), row_keys.take(slice(slot, slot + 1))
         with naming_slot(slot):
             if declined:
                 one = decoded(one, its, self._address(one), 1, space)
             status, made = self._execute(one, its, (0, 0), _NO_ROOM, space)
         if status[0] == Outcome.UNDECODED:
-            return self._one(refs, draws, slot, space, declined=True)
+            return self._one(refs, row_keys, slot, space, declined=True)
         shape = self.result.sized(*made.shape[:2]).array_shape
         return made.reshape(-1).view(self.result.dtype).reshape(shape).copy()
 
     def fill(
         self,
         refs: ImageRefs,
-        draws: Draws,
+        row_keys: RowKeys,
         size: tuple[int, ...],
         out: np.ndarray,
         space: Workspace,
     ) -> bool:
         """Write the images into `out`. False if one has another size."""
         slots = out.reshape(len(out), -1).view(np.uint8)
-        status, _ = self._execute(refs, draws, size, slots, space)
+        status, _ = self._execute(refs, row_keys, size, slots, space)
         if Outcome.MISFIT in status:
             return False
         slot = -1
         while (slot := status.find(Outcome.UNDECODED, slot + 1)) >= 0:
             own = slice(slot, slot + 1)
             with naming_slot(slot):
-                pixels = decoded(refs.take(own), draws.take(own), self._address(refs), 1, space)
-                if not self.fill(pixels, draws.take(own), size, out[own], space):
+                pixels = decoded(refs.take(own), row_keys.take(own), self._address(refs), 1, space)
+                if not self.fill(pixels, row_keys.take(own), size, out[own], space):
                     return False
         return True
 
     def _fill_in_pieces(
         self,
         refs: ImageRefs,
-        draws: Draws,
+        row_keys: RowKeys,
         size: tuple[int, ...],
         out: np.ndarray,
         space: Workspace,
@@ -191,35 +198,37 @@ class Program:
         weight = max(out.nbytes, space.held, len(out) * self.source.nbytes)
         interruptible = threading.current_thread() is threading.main_thread()
         if weight <= _PIECE_BYTES or not (interruptible or space.threads > 1):
-            return self.fill(refs, draws, size, out, space)
+            return self.fill(refs, row_keys, size, out, space)
         step = max(1, len(out) * _PIECE_BYTES // weight)
 
         def fill_piece(start: int) -> bool:
             piece = slice(start, start + step)
             try:
-                return self.fill(refs.take(piece), draws.take(piece), size, out[piece], space)
+                return self.fill(refs.take(piece), row_keys.take(piece), size, out[piece], space)
             except SlotError as error:
                 raise SlotError(start + error.slot, error.reason) from error.__cause__
 
         threads = space.threads if space.threads > 1 else 0
         return all(ordered_map(fill_piece, range(0, len(out), step), threads))
 
-    def run(self, refs: ImageRefs, draws: Draws, space: Workspace) -> np.ndarray | list[np.ndarray]:
+    def run(
+        self, refs: ImageRefs, row_keys: RowKeys, space: Workspace
+    ) -> np.ndarray | list[np.ndarray]:
         """The transformed images: an array, or a list if their sizes differ."""
         count, spec = len(refs), self.result
         if count == 0:
             return np.empty((0, *(n or 0 for n in spec.array_shape)), spec.dtype)
         if spec.is_fixed:
             out = space.allocate((count, *spec.array_shape), spec.dtype)
-            if self._fill_in_pieces(refs, draws, spec.shape, out, space):
+            if self._fill_in_pieces(refs, row_keys, spec.shape, out, space):
                 return out
         images = []
         for slot in range(count):
-            images.append(self._one(refs, draws, slot, space))
+            images.append(self._one(refs, row_keys, slot, space))
             space.charge(images[-1].nbytes)
             if slot == 1 and images[0].shape == images[1].shape:  # then the rest may well agree
                 out = space.allocate((count, *images[0].shape), spec.dtype)
                 size = out.shape[2:] if spec.planar else out.shape[1:3]
-                if self._fill_in_pieces(refs, draws, size, out, space):
+                if self._fill_in_pieces(refs, row_keys, size, out, space):
                     return out
         return images[0][None] if count == 1 else images

@@ -216,5 +216,5 @@ class Downsample(Geometric):
 
         calls, source = as_float32(spec)
         if self.factor > 1:
-            calls.append(Call(values.downsample, values.Downsample(source, self.factor)))
+            calls.append(Call(values.downsample, values.DownsampleParams(source, self.factor)))
         return [*calls, *back_from_float32(spec)]

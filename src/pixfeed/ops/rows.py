@@ -10,7 +10,7 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, SlotError
 from pixfeed.data.roles import PER_OBJECT, Role, name_of, with_roles_call
-from pixfeed.ops.base import Draws
+from pixfeed.ops.base import RowKeys
 from pixfeed.ops.user import Calling
 
 Row = dict[str, Any]
@@ -38,8 +38,8 @@ class ApplyRow(Calling):
         """Itself, once it knows which column is the image and what the others are."""
         return self
 
-    def apply_row(self, row: Row, draws: Draws, slot: int, salt: int) -> Row:
-        result = self._call(dict(row), draws, slot, salt)
+    def apply_row(self, row: Row, row_keys: RowKeys, slot: int, salt: int) -> Row:
+        result = self._call(dict(row), row_keys, slot, salt)
         if not isinstance(result, Mapping):
             raise SlotError(slot, f"{self._name} must return a dict, not {type(result).__name__}")
         return row | dict(result)

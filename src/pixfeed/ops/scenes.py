@@ -10,7 +10,7 @@ from pixfeed.base.errors import SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.data.image_refs import ImageArrays, address_of
 from pixfeed.kernels.codes import Border, Limits
-from pixfeed.ops.base import Draws
+from pixfeed.ops.base import RowKeys
 from pixfeed.ops.instructions import Call, Instruction
 
 _MATRIX = ("yy", "yx", "y0", "xy", "xx", "x0", "wy", "wx", "w1")
@@ -77,11 +77,11 @@ class Scene:
         self.first_sizes, self.sizes, self.first_boxes = sizes, sizes.copy(), boxes
         self.stages = np.zeros((len(sizes), 0), STAGE)
 
-    def follow(self, route: Route, draws: Draws) -> None:
+    def follow(self, route: Route, row_keys: RowKeys) -> None:
         from pixfeed.kernels.images.carrying import trace
 
         stages = np.tile(route.blank, (len(self.sizes), 1))
-        trace(route.linked.address, self.sizes, *draws, stages)
+        trace(route.linked.address, self.sizes, *row_keys, stages)
         self.stages = np.hstack([self.stages, stages])
 
     def crop(self, boxes: np.ndarray, by_centre: bool = True) -> None:

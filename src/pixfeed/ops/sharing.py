@@ -9,7 +9,7 @@ import numpy as np
 from pixfeed.base.memory import Workspace
 from pixfeed.data.image_refs import ImageRefs, address_of
 from pixfeed.kernels.codes import Outcome, Storage
-from pixfeed.ops.base import Draws
+from pixfeed.ops.base import RowKeys
 from pixfeed.ops.program import Program, decoded, naming_slot
 
 _FILES_AT_ONCE = 16  # a compiled call cannot be interrupted
@@ -25,7 +25,7 @@ def _linked_together(programs: tuple[Program, ...]) -> Any:
 
 
 def run_together(
-    programs: Sequence[Program], refs: ImageRefs, draws: Draws, space: Workspace
+    programs: Sequence[Program], refs: ImageRefs, row_keys: RowKeys, space: Workspace
 ) -> list[np.ndarray] | None:
     """Each program's images, or None if they are better run one by one."""
     are_files = len(refs) and all(
@@ -41,7 +41,7 @@ def run_together(
     outs = [space.allocate((len(refs), *spec.array_shape), spec.dtype) for spec in specs]
     for start in range(0, len(refs), _FILES_AT_ONCE):
         some = slice(start, start + _FILES_AT_ONCE)
-        files, own = refs.take(some), draws.take(some)
+        files, own = refs.take(some), row_keys.take(some)
         places = [(address_of(out[start]), out[0].nbytes) for out in outs]
         targets = np.array(
             [(*spec.shape[:2], *place) for spec, place in zip(specs, places, strict=True)]
@@ -54,11 +54,11 @@ def run_together(
             one = slice(slot, slot + 1)
             with naming_slot(slot):  # it was declined, or one of them must say why it refuses
                 pixels = decoded(
-                    refs.take(one), draws.take(one), linked.address, len(programs), space
+                    refs.take(one), row_keys.take(one), linked.address, len(programs), space
                 )
                 for program, out in zip(programs, outs, strict=True):
                     if not program.fill(
-                        pixels, draws.take(one), program.result.shape, out[one], space
+                        pixels, row_keys.take(one), program.result.shape, out[one], space
                     ):
                         return None
     return outs

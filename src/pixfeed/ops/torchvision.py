@@ -50,7 +50,7 @@ class _RandomAffine(Random, Geometric):
         from pixfeed.kernels.images import operations
 
         fields: Any = *self.ranges, WARP_FILTERS[self.filter], pixel_of(self, self.fill, spec)
-        return [Call(operations.affine, operations.Affine(*fields), salt)]
+        return [Call(operations.affine, operations.AffineParams(*fields), salt)]
 
 
 def _refuse(step: Any, reason: str) -> NoReturn:

@@ -15,7 +15,7 @@ from pixfeed.base.lazy import cached_property
 from pixfeed.data.image_refs import ImageArrays
 from pixfeed.data.spec import Lists, Spec, as_lists
 from pixfeed.ops import torch_steps
-from pixfeed.ops.base import Draws, OpTransform, Transform
+from pixfeed.ops.base import OpTransform, RowKeys, Transform
 from pixfeed.ops.planner import Interpreted
 from pixfeed.ops.scenes import Scene
 
@@ -77,14 +77,18 @@ class Calling(Transform):
     def is_geometric(self) -> bool:
         return torch_steps.moves_pixels(self.fn)
 
-    def _call(self, value: Any, draws: Draws, slot: int, salt: int, planar: bool = False) -> Any:
+    def _call(
+        self, value: Any, row_keys: RowKeys, slot: int, salt: int, planar: bool = False
+    ) -> Any:
         try:
             if torch_steps.is_v2(self.fn):
                 result = torch_steps.call_v2(self.fn, value, planar)
             elif self._rng_place is None:
                 result = self.fn(value)
             else:
-                rng = np.random.default_rng(key_of(draws.key, draws.counters[slot], salt) % 2**64)
+                rng = np.random.default_rng(
+                    key_of(row_keys.key, row_keys.counters[slot], salt) % 2**64
+                )
                 by_name = self._rng_place == "keyword"
                 result = self.fn(value, rng=rng) if by_name else self.fn(value, rng)
         except Exception as error:
@@ -126,13 +130,18 @@ class Apply(Calling, Interpreted):
     column: str | None = None
 
     def run_in_python(
-        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int, scene: Scene | None
+        self,
+        images: ImageArrays,
+        spec: Spec | None,
+        row_keys: RowKeys,
+        salt: int,
+        scene: Scene | None,
     ) -> ImageArrays:
         if isinstance(images, Lists):
-            return as_lists([self._call(row, draws, k, salt) for k, row in enumerate(images)])
+            return as_lists([self._call(row, row_keys, k, salt) for k, row in enumerate(images)])
         results, planar = [], bool(spec and spec.planar)
         for slot, image in enumerate(images):
-            result = self.checked_array(self._call(image, draws, slot, salt, planar), slot)
+            result = self.checked_array(self._call(image, row_keys, slot, salt, planar), slot)
             results.append(result[..., None] if result.ndim == 2 and image.ndim == 3 else result)
         return stack_if_alike(results, planar)
 
@@ -204,7 +213,7 @@ class BatchTransform(Transform):
         raise NotImplementedError
 
     def apply_batch(
-        self, batch: Batch, spec: Spec, keys: tuple[str, str | None], draws: Draws, salt: int
+        self, batch: Batch, spec: Spec, keys: tuple[str, str | None], row_keys: RowKeys, salt: int
     ) -> Batch:
         raise NotImplementedError
 
@@ -241,10 +250,10 @@ class ApplyBatch(Calling, BatchTransform):
         return dict.fromkeys(specs if self.columns else keys[:1])
 
     def apply_batch(
-        self, batch: Batch, spec: Spec, keys: tuple[str, str | None], draws: Draws, salt: int
+        self, batch: Batch, spec: Spec, keys: tuple[str, str | None], row_keys: RowKeys, salt: int
     ) -> Batch:
         given = dict(batch) if self.columns else batch[keys[0]]
-        result = self._call(given, draws, 0, salt, spec.planar)
+        result = self._call(given, row_keys, 0, salt, spec.planar)
         if self.columns and not isinstance(result, dict):
             raise SlotError(0, f"{self._name} must return a dict, not {type(result).__name__}")
         made = result if self.columns else {keys[0]: result}
@@ -256,7 +265,7 @@ class ApplyBatch(Calling, BatchTransform):
         made = {k: lists.get(k) or self.checked_array(value, 0) for k, value in made.items()}
         for name, value in made.items():
             shape = (len(value),) if name in lists else value.shape
-            if shape[:1] != (len(draws.counters),):
-                rows = f"{len(draws.counters)} rows"
+            if shape[:1] != (len(row_keys.counters),):
+                rows = f"{len(row_keys.counters)} rows"
                 raise SlotError(0, f"{self._name} got {rows} but gave {name!r} as {shape}")
         return batch | made

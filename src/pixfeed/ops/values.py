@@ -174,7 +174,10 @@ class Standardize(_Numeric):
         from pixfeed.kernels.images import values
 
         calls, source = as_float32(spec)
-        return [*calls, Call(values.standardize, values.Standardize(source, self.min_std or 0))]
+        return [
+            *calls,
+            Call(values.standardize, values.StandardizeParams(source, self.min_std or 0)),
+        ]
 
 
 @dataclass(frozen=True)
@@ -199,7 +202,7 @@ class Dequantize(OpTransform):
     def params(self, spec: Spec) -> tuple[Any, ...]:
         from pixfeed.kernels.images import values
 
-        return values.Dequantize(self.bits)
+        return values.DequantizeParams(self.bits)
 
     def output(self, spec: Spec) -> Spec:
         return super().output(spec).replace(dtype="float32")

@@ -83,7 +83,7 @@ class _Warp(Interpolating):
         from pixfeed.kernels.images import warp
 
         calls, source = as_float32(spec)
-        params = warp.Warp(
+        params = warp.WarpParams(
             source=source,
             target=self._target(spec),
             border=Border.EDGE if isinstance(self.fill, str) else Border.CONSTANT,
@@ -95,10 +95,12 @@ class _Warp(Interpolating):
         )
         bilinear = warp.warp_bytes if source == Dtype.UINT8 else warp.warp
         plain = Call(warp.warp_spline if spline else bilinear, params, salt)
-        draws = any(low != high for low, high in parts) or params.perspective or params.distortion
+        row_keys = (
+            any(low != high for low, high in parts) or params.perspective or params.distortion
+        )
         return [
             *calls,
-            Warp(plain, bool(draws), takes_flip=not spline),
+            Warp(plain, bool(row_keys), takes_flip=not spline),
             *back_from_float32(self._typed(spec)),
         ]
 

@@ -13,7 +13,7 @@ from pixfeed.data.image_refs import ImageArrays
 from pixfeed.data.roles import Role, name_of, with_roles_call
 from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Border, Move, MoveKind
-from pixfeed.ops.base import Draws, Geometric, Random, Transform
+from pixfeed.ops.base import Geometric, Random, RowKeys, Transform
 from pixfeed.ops.instructions import Call, Instruction, Window
 from pixfeed.ops.mask_crops import crops_with_several_classes
 from pixfeed.ops.planner import Chain, Interpreted
@@ -266,13 +266,18 @@ class RandomCrop(Random, _Padding, Interpreted):
         return not self.needs_mask
 
     def run_in_python(
-        self, images: ImageArrays, spec: Spec | None, draws: Draws, salt: int, scene: Scene | None
+        self,
+        images: ImageArrays,
+        spec: Spec | None,
+        row_keys: RowKeys,
+        salt: int,
+        scene: Scene | None,
     ) -> ImageArrays:
         assert scene is not None and self.max_class_share is not None
         if any(_margins(self.padding)):
-            images = Chain(((self._pad(), salt),)).run(images, spec, draws, Workspace(), scene)
+            images = Chain(((self._pad(), salt),)).run(images, spec, row_keys, Workspace(), scene)
         height, width = size = checks.size("size", self.size)
-        corners = crops_with_several_classes(scene, size, self.max_class_share, draws, salt)
+        corners = crops_with_several_classes(scene, size, self.max_class_share, row_keys, salt)
         scene.crop(np.array([(*corner, *size) for corner in corners]), by_centre=False)
         channels = (slice(None),) if spec and spec.planar else ()
         places = [(*channels, slice(y, y + height), slice(x, x + width)) for y, x in corners]

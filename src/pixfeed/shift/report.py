@@ -19,7 +19,7 @@ from pixfeed.shift.metrics import Examples, Tally
 from pixfeed.shift.result import METRICS, OOD_METRICS, Result
 from pixfeed.shift.suites import Shift
 from pixfeed.shift.tables import ALEXNET, ALEXNET_CLEAN
-from pixfeed.store.reading import blaming
+from pixfeed.store.reading import naming_file
 
 
 def _as_text(cell: Any) -> Any:
@@ -65,7 +65,7 @@ class Report(Mapping[str, Result]):
         Args:
             path: The file.
         """
-        with blaming(path):
+        with naming_file(path):
             saved = json.loads(Path(path).read_bytes())
             results = {result["name"]: Result(**result) for result in saved["sets"]}
             report = cls(results, saved.get("is_imagenet", saved["mce"] is not None))

@@ -14,7 +14,7 @@ from pixfeed.data.image_refs import as_image_refs
 from pixfeed.data.spec import Spec
 from pixfeed.dataset.build import from_arrays
 from pixfeed.dataset.transform_nodes import map_key
-from pixfeed.ops.base import Draws, Random, Transform, with_salts
+from pixfeed.ops.base import Random, RowKeys, Transform, with_salts
 from pixfeed.ops.choices import inner_salt
 from pixfeed.ops.corruption_names import CORRUPTIONS as CORRUPTIONS
 from pixfeed.ops.instructions import Branch, Instruction
@@ -149,6 +149,6 @@ def corrupt(
         program = _planned(batch.shape[1:], batch.dtype, name, severity, **options)
     except TypeError:  # a list cannot be a key
         program = _planned.__wrapped__(batch.shape[1:], batch.dtype, name, severity, **options)
-    draws = Draws(map_key(checks.seed(seed)), np.arange(len(batch)))
+    row_keys = RowKeys(map_key(checks.seed(seed)), np.arange(len(batch)))
     pixels = as_image_refs(batch if batch.ndim == 4 else batch[..., None], program.source)
-    return np.asarray(program.run(pixels, draws, Workspace())).reshape(images.shape)
+    return np.asarray(program.run(pixels, row_keys, Workspace())).reshape(images.shape)

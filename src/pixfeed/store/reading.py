@@ -33,7 +33,7 @@ _MALFORMED = (
 
 
 @contextlib.contextmanager
-def blaming(path: object) -> Iterator[None]:
+def naming_file(path: object) -> Iterator[None]:
     """Blame a JSON file for whatever goes wrong in following it."""
     try:
         yield
@@ -46,7 +46,7 @@ def blaming(path: object) -> Iterator[None]:
 
 
 def parse_manifest(data: bytes, name: object) -> Json:
-    with blaming(name):
+    with naming_file(name):
         manifest: Json = json.loads(data)
         if manifest["format"] != FORMAT:
             raise DataError(f"{name} is not the manifest of a pixfeed store")
@@ -63,10 +63,10 @@ class Store:
 
     def __init__(self, folder: Path, manifest: Json | None = None) -> None:
         self.folder, path = folder, folder / MANIFEST
-        with blaming(path):
+        with naming_file(path):
             self.manifest = manifest or parse_manifest(path.read_bytes(), path)
 
-    def _array(self, file: Json, rows: int | None) -> tuple[Extent, npy.Header]:
+    def _array(self, file: Json, rows: int | None) -> tuple[Extent, npy.NpyHeader]:
         stamp = Stamp.of(self.folder / file["name"])
         if stamp.size != file["bytes"]:
             raise DataError(f"{stamp.path} has {stamp.size} bytes, but should have {file['bytes']}")
@@ -139,7 +139,7 @@ class Store:
         return RaggedImages(files, self._mapped(name, "sizes", SIZE), spec)
 
     def columns(self) -> dict[str, Column]:
-        with blaming(self.folder / MANIFEST):
+        with naming_file(self.folder / MANIFEST):
             if sum(shard["rows"] for shard in self.manifest["shards"]) != self.manifest["rows"]:
                 raise ValueError("the shards' rows do not add up")
             return {k: self._column(k, about) for k, about in self.manifest["columns"].items()}
@@ -151,7 +151,7 @@ class Store:
     def verify(self) -> list[str]:
         """What is wrong with each file that does not match its checksum."""
         problems = []
-        with blaming(self.folder / MANIFEST):
+        with naming_file(self.folder / MANIFEST):
             for file in files_of(self.manifest["shards"]):
                 path = self.folder / file["name"]
                 if not path.is_file():

@@ -16,7 +16,7 @@ from pixfeed.formats.containers.source import expand_braces
 from pixfeed.formats.layouts import naming
 from pixfeed.remote import hub
 from pixfeed.remote.mirror import divided, fits, folder_above, is_pattern
-from pixfeed.streaming.shards import Server, check_names
+from pixfeed.streaming.shards import ShardFolder, check_names
 
 if TYPE_CHECKING:
     from pixfeed.remote.servers import Object
@@ -34,7 +34,7 @@ def _format_of(name: str) -> str | None:
     return next((format for format, names in _NAMED.items() if names.fullmatch(name)), None)
 
 
-class Place:
+class StreamAddress:
     """A folder, and the `pattern` of some of its files, or "" for all.
 
     The options that say how to reach it are taken out of `options`.
@@ -51,7 +51,7 @@ class Place:
             url, storage, self._splits, self.classes = hub.on_the_web(source, options)
         else:
             (url, self.pattern), storage = _divided(source), options.pop("storage_options", None)
-        self.server = Server(url, storage)
+        self.server = ShardFolder(url, storage)
 
     def small_file(self, name: str) -> bytes | None:
         """None if it is absent, or if the server answers with a web page."""

@@ -17,11 +17,11 @@ from pixfeed.base.threads import ordered_map
 from pixfeed.base.version import __version__
 from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
 from pixfeed.formats.readers import parquet, store, tfds
-from pixfeed.store.reading import Store, blaming, parse_manifest
+from pixfeed.store.reading import Store, naming_file, parse_manifest
 from pixfeed.store.writing import MANIFEST, Json, files_of, is_manifest
-from pixfeed.streaming.addresses import Place
+from pixfeed.streaming.addresses import StreamAddress
 from pixfeed.streaming.description import Description
-from pixfeed.streaming.shards import Known, Reader, Shard, check_names, scratch_folder
+from pixfeed.streaming.shards import FileVersion, Reader, Shard, check_names, scratch_folder
 
 _REQUESTS = 16
 _JPEG_START = b"\xff\xd8\xff\xe0"  # enough to be taken for an image
@@ -30,7 +30,7 @@ _FOOTER_END = 8  # a Parquet file ends with its footer's length and "PAR1"
 _NOTE_BYTES, _BYTES_PER_PIECE, _BYTES_PER_CELL = 2048, 1024, 64
 
 
-def stores(place: Place) -> dict[str, tuple[str, bytes]]:
+def stores(place: StreamAddress) -> dict[str, tuple[str, bytes]]:
     """For each split that is a store, its folder and its manifest."""
     if place.pattern or place.is_hub:
         return {}
@@ -43,15 +43,15 @@ def stores(place: Place) -> dict[str, tuple[str, bytes]]:
     return {k: (k, data) for k, data in found.items() if is_manifest(data)}
 
 
-def of_store(place: Place, folder: str, data: bytes) -> tuple[list[Shard], Description]:
+def of_store(place: StreamAddress, folder: str, data: bytes) -> tuple[list[Shard], Description]:
     where = place.server.address(posixpath.join(folder, MANIFEST))
     manifest, shards = parse_manifest(data, where), []
     head = manifest | {"rows": 0, "shards": []}
     tag, is_indexed = digest(json.dumps(head)), manifest.get("container") == "tfrecord"
-    with blaming(where):
+    with naming_file(where):
         for shard in manifest["shards"]:
             own = {
-                posixpath.join(folder, file["name"]): Known.listed(file)
+                posixpath.join(folder, file["name"]): FileVersion.listed(file)
                 for file in files_of([shard])
             }
             kept = sum(file.size or 0 for file in own.values())
@@ -70,7 +70,7 @@ def _index_bytes(rows: int, columns: int) -> int:
     return (columns + 1) * (_BYTES_PER_CELL * rows + 2 * _BYTES_PER_PIECE)
 
 
-def _size(place: Place, name: str) -> int:
+def _size(place: StreamAddress, name: str) -> int:
     found, remote = place.listed.get(name), place.server.remote
     try:
         size = found.size if found else remote.server.size(remote.address(name))
@@ -85,7 +85,7 @@ def _tfds_notes(notes: Mapping[str, bytes], info: Json, split: Json) -> dict[str
     return {**notes, tfds.INFO: json.dumps(info | {"splits": [split]}).encode()}
 
 
-def tfds_info(place: Place) -> tuple[str, Json] | None:
+def tfds_info(place: StreamAddress) -> tuple[str, Json] | None:
     """The folder and the description of the one TFDS dataset here, if there is one."""
     folders = [
         posixpath.dirname(name)
@@ -95,12 +95,12 @@ def tfds_info(place: Place) -> tuple[str, Json] | None:
     name = posixpath.join(*folders[:1], tfds.INFO)
     if len(folders) != 1 or name not in place.listed:
         return None
-    with blaming(place.server.address(name)):
+    with naming_file(place.server.address(name)):
         info = json.loads(place.server.tail(name)[0])
         return folders[0], info | {"splits": {str(it["name"]): it for it in info["splits"]}}
 
 
-def of_tfds(place: Place, folder: str, info: Json, split: Json) -> list[Shard]:
+def of_tfds(place: StreamAddress, folder: str, info: Json, split: Json) -> list[Shard]:
     names = [posixpath.join(folder, name) for name in tfds.shard_names(info, split)]
     check_names(place.server, names)
     notes = {
@@ -117,7 +117,7 @@ def of_tfds(place: Place, folder: str, info: Json, split: Json) -> list[Shard]:
         kept = size + note_bytes + _index_bytes(int(count), columns)
         peak = kept if ".tfrecord" in name else kept + size  # ArrayRecords are rewritten
         listed = place.listed.get(name)
-        own = {name: Known(size, listed.version if listed else None)}
+        own = {name: FileVersion(size, listed.version if listed else None)}
         beside = functools.partial(_tfds_notes, notes, info, alone)
         shards.append(Shard(own, int(count), kept, peak, beside, tag))
     return shards
@@ -133,7 +133,7 @@ class _Footer(NamedTuple):
     tag: str
 
 
-def _footer(place: Place, name: str, guess: int) -> tuple[_Footer, bytes]:
+def _footer(place: StreamAddress, name: str, guess: int) -> tuple[_Footer, bytes]:
     """Read a footer, in one request if it has at most `guess` bytes. Also gives those bytes."""
     import pyarrow.parquet
 
@@ -150,7 +150,7 @@ def _footer(place: Place, name: str, guess: int) -> tuple[_Footer, bytes]:
             "Run `pixfeed index`."
         )
     data = data[-length:]
-    with blaming(place.server.address(name)):
+    with naming_file(place.server.address(name)):
         meta = pyarrow.parquet.read_metadata(io.BytesIO(b"PAR1" + data))
     unpacked = sum(meta.row_group(k).total_byte_size for k in range(meta.num_row_groups))
     kept = max(size, unpacked) + _NOTE_BYTES + 2 * len(data)
@@ -158,7 +158,7 @@ def _footer(place: Place, name: str, guess: int) -> tuple[_Footer, bytes]:
     return _Footer(size, about.version, meta.num_rows, kept, digest(data)), data
 
 
-def _footers(place: Place, names: Sequence[str]) -> Json:
+def _footers(place: StreamAddress, names: Sequence[str]) -> Json:
     """Read every footer. The first gives the schema, and a guess at the length of the others."""
     with progress("Reading footers", len(names)) as advance:
         first, data = _footer(place, names[0], _FOOTER_END)
@@ -170,7 +170,7 @@ def _footers(place: Place, names: Sequence[str]) -> Json:
     return {"footers": footers, "first": data.hex()}
 
 
-def of_parquet(place: Place, names: Sequence[str]) -> tuple[list[Shard], Any]:
+def of_parquet(place: StreamAddress, names: Sequence[str]) -> tuple[list[Shard], Any]:
     """The shards, and the first one's Arrow schema."""
     import pyarrow.parquet
 
@@ -187,7 +187,7 @@ def of_parquet(place: Place, names: Sequence[str]) -> tuple[list[Shard], Any]:
     else:
         found = _footers(place, names)
     shards = [
-        Shard({name: Known(size, version)}, rows, kept, kept + size, tag=tag)
+        Shard({name: FileVersion(size, version)}, rows, kept, kept + size, tag=tag)
         for name, (size, version, rows, kept, tag) in zip(names, found["footers"], strict=True)
     ]
     return shards, pyarrow.parquet.read_schema(io.BytesIO(b"PAR1" + bytes.fromhex(found["first"])))
@@ -209,5 +209,5 @@ def from_schema(schema: Any, reader: Reader) -> Description | None:
     ]
     with scratch_folder() as folder:
         pyarrow.parquet.write_table(pyarrow.table(row, schema=schema), folder / "the.parquet")
-        shard = Shard({"the.parquet": Known()}, 1, 0, 0)
+        shard = Shard({"the.parquet": FileVersion()}, 1, 0, 0)
         return reader.open(shard, folder)[1]

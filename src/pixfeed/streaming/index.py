@@ -28,16 +28,16 @@ from pixfeed.formats.layouts.naming import INDEX
 from pixfeed.formats.rows import ClassNames
 from pixfeed.packing.engines import check_engine, run_all
 from pixfeed.remote.servers import Web
-from pixfeed.store.reading import blaming
+from pixfeed.store.reading import naming_file
 from pixfeed.store.writing import Json, file_entry
 from pixfeed.streaming import counting
-from pixfeed.streaming.addresses import FORMATS, Place
+from pixfeed.streaming.addresses import FORMATS, StreamAddress
 from pixfeed.streaming.description import Description, merged
 from pixfeed.streaming.shards import (
-    Known,
+    FileVersion,
     Reader,
-    Server,
     Shard,
+    ShardFolder,
     as_remote,
     scratch_folder,
 )
@@ -46,7 +46,7 @@ FORMAT, VERSION = "pixfeed-index", 1
 _SLACK = 4096  # for the paths in a shard's notes, which are longer in another home
 
 
-def _own_path(place: Place) -> str:
+def _own_path(place: StreamAddress) -> str:
     """Where in the home an index is kept that could not be written beside its shards."""
     return f"indexes/{urls.identity(place.server.url, place.server.options)}.json"
 
@@ -60,7 +60,7 @@ def _plain(options: Mapping[str, Any]) -> Json:
 
 
 class Index:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: StreamAddress) -> None:
         self.place, self.groups = place, list[Json]()
 
     def read(self, path: files.PathLike | None = None) -> "Index":
@@ -69,7 +69,7 @@ class Index:
             self.add(_groups(self.place.small_file(INDEX), self.place.server.address(INDEX)))
         own = Path(path).expanduser() if path else in_home(_own_path(self.place))
         if path or own.is_file():
-            with blaming(own):
+            with naming_file(own):
                 self.add(_groups(own.read_bytes(), own))
         return self
 
@@ -97,7 +97,7 @@ class Index:
                     f"{self.place.server.address(name)} {fault}, and streaming needs its number "
                     f"of rows. Run `pixfeed index {self.place.name}`."
                 )
-            own = {name: Known.listed(about)}
+            own = {name: FileVersion.listed(about)}
             shards.append(Shard(own, about["rows"], about["kept"] + _SLACK, about["peak"] + _SLACK))
         return shards
 
@@ -127,7 +127,7 @@ class Index:
 def _groups(data: bytes | None, where: object) -> list[Json]:
     if data is None:
         return []
-    with blaming(where):
+    with naming_file(where):
         saved = json.loads(data)
         if saved["format"] != FORMAT or saved["version"] != VERSION:
             raise DataError(f"{where} is not an index of version {VERSION}; upgrade pixfeed")
@@ -142,9 +142,9 @@ def _groups(data: bytes | None, where: object) -> list[Json]:
 
 
 def _examined(
-    server: Server, reader: Reader, names: Sequence[str], number: int, _: int, advance: Advance
+    server: ShardFolder, reader: Reader, names: Sequence[str], number: int, _: int, advance: Advance
 ) -> tuple[Json, Description | None]:
-    shard, rows, about = Shard({names[number]: Known()}, 0, 0, 0), 0, None
+    shard, rows, about = Shard({names[number]: FileVersion()}, 0, 0, 0), 0, None
     with scratch_folder() as folder:
         server.fetch(shard, folder, threading.Event())
         path = folder / posixpath.basename(shard.name)
@@ -170,7 +170,7 @@ class Written(NamedTuple):
     rows: int = 0
 
 
-def _save(place: Place, data: bytes, out: files.PathLike | None) -> str:
+def _save(place: StreamAddress, data: bytes, out: files.PathLike | None) -> str:
     remote = place.server.remote
     if out is None and not isinstance(remote.server, Web):
         try:
@@ -191,7 +191,7 @@ def write(
     """Read every shard once. `options` are those of `load`."""
     check_engine(engine)
     options = dict(options)
-    wanted, place = options.pop("format", None), Place(source, options)
+    wanted, place = options.pop("format", None), StreamAddress(source, options)
     if counting.stores(place) or counting.tfds_info(place):
         return Written(None)
     index = Index(place)

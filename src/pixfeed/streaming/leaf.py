@@ -17,7 +17,7 @@ from pixfeed.dataset.build import common_spec
 from pixfeed.dataset.nodes import Node, Request, Specs, StreamedLeaf, Values, by_part, in_slots
 from pixfeed.dataset.samplers import Sampler
 from pixfeed.streaming import prefetch
-from pixfeed.streaming.supply import Supply, Turn, holding
+from pixfeed.streaming.supply import ReadTicket, ShardSource, holding
 
 
 def _fits(found: Spec | None, wanted: Spec | None) -> bool:
@@ -40,7 +40,7 @@ def _own_copy(values: Images, spec: Spec | None, space: Workspace) -> Images:
 
 
 class Streamed(StreamedLeaf):
-    def __init__(self, supply: Supply, specs: Specs) -> None:
+    def __init__(self, supply: ShardSource, specs: Specs) -> None:
         self.supply, self.specs, self.shard_rows = supply, specs, supply.rows.tolist()
         self.starts = np.append(0, np.cumsum(supply.rows))
         self.length = int(self.starts[-1])
@@ -56,7 +56,7 @@ class Streamed(StreamedLeaf):
         return list(dict.fromkeys((np.searchsorted(self.starts, rows, "right") - 1).tolist()))
 
     def _from(self, shard: int, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
-        supply, turn = self.supply, request.turn or Turn()
+        supply, turn = self.supply, request.turn or ReadTicket()
         with holding(supply, shard, turn):
             node = supply.opened(shard, turn.stopped)
             for name in names:

@@ -10,26 +10,28 @@ from pixfeed.data.pixel_options import Pixels
 from pixfeed.dataset.dataset import Dataset, annotated
 from pixfeed.formats import mask_roles, registry
 from pixfeed.formats.assemble import Opened, Wanted
-from pixfeed.store.reading import blaming
+from pixfeed.store.reading import naming_file
 from pixfeed.streaming import counting
-from pixfeed.streaming.addresses import FORMATS, Place
+from pixfeed.streaming.addresses import FORMATS, StreamAddress
 from pixfeed.streaming.description import Description
 from pixfeed.streaming.index import Index
 from pixfeed.streaming.leaf import Streamed
 from pixfeed.streaming.shards import Reader, Shard
-from pixfeed.streaming.supply import Supply
+from pixfeed.streaming.supply import ShardSource
 
 # A split's shards, and their description if that is known without reading one.
 Counted = tuple[list[Shard], Description | None]
 Counting = Callable[[Reader], Counted]
 
 
-def _store(place: Place, folder: str, manifest: bytes, reader: Reader) -> Counted:
+def _store(place: StreamAddress, folder: str, manifest: bytes, reader: Reader) -> Counted:
     return counting.of_store(place, folder, manifest)
 
 
-def _tfds(place: Place, folder: str, info: dict[str, Any], split: str, reader: Reader) -> Counted:
-    with blaming(f"the description of {place.name}"):
+def _tfds(
+    place: StreamAddress, folder: str, info: dict[str, Any], split: str, reader: Reader
+) -> Counted:
+    with naming_file(f"the description of {place.name}"):
         return counting.of_tfds(place, folder, info, info["splits"][split]), None
 
 
@@ -41,7 +43,9 @@ def _files(index: Index, names: Sequence[str], reader: Reader) -> Counted:
     return index.shards(names), index.description(names, reader.options)
 
 
-def _found(place: Place, format: str | None, index_path: Any) -> tuple[str, dict[str, Counting]]:
+def _found(
+    place: StreamAddress, format: str | None, index_path: Any
+) -> tuple[str, dict[str, Counting]]:
     if stores := counting.stores(place):
         return "store", {k: functools.partial(_store, place, *it) for k, it in stores.items()}
     if format in (None, "tfds") and (tfds := counting.tfds_info(place)):
@@ -52,12 +56,12 @@ def _found(place: Place, format: str | None, index_path: Any) -> tuple[str, dict
 
 
 def _dataset(
-    place: Place, count: Counting, reader: Reader, limit: int | None, wanted: Wanted
+    place: StreamAddress, count: Counting, reader: Reader, limit: int | None, wanted: Wanted
 ) -> Dataset:
     (shards, known), classes = count(reader), wanted.classes or place.classes
     if not any(shard.rows for shard in shards):
         raise NoRows(f"{place.name} has no rows")
-    supply = Supply(place.server, shards, reader, limit)
+    supply = ShardSource(place.server, shards, reader, limit)
     # These arguments change the columns in ways that only a shard can show.
     needs_sample = known is None or reader.pixels != Pixels() or "columns" in reader.options
     about = supply.sample() if needs_sample or known is None else known
@@ -94,7 +98,7 @@ def read(
     limit, index_path = options.pop("cache_limit", None), options.pop("index", None)
     limit = None if limit is None else checks.byte_count("cache_limit", limit)
     checks.choice("format (with stream=True)", format, (None, *FORMATS))
-    place = Place(source, options)
+    place = StreamAddress(source, options)
     format, counts = _found(place, format, index_path)
     reader = Reader(format, registry.options_for(format, place.name, options), wanted.pixels)
     return Opened(

@@ -29,7 +29,7 @@ class _Open:
     opening: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
 
-class Pool:
+class OpenShards:
     """The ledger is touched only when a shard is opened or closed, and not for each batch."""
 
     def __init__(self, folder: Path) -> None:
@@ -168,10 +168,10 @@ class Pool:
             return book.is_filling(limit)
 
 
-_pools: dict[tuple[int, Path], Pool] = {}
+_pools: dict[tuple[int, Path], OpenShards] = {}
 
 
-def current_pool() -> Pool:
+def current_pool() -> OpenShards:
     """The pool of this process and home. A forked child has its own."""
     key = os.getpid(), writable_home() / "stream"
-    return _pools.get(key) or _pools.setdefault(key, Pool(key[1]))
+    return _pools.get(key) or _pools.setdefault(key, OpenShards(key[1]))

@@ -15,10 +15,10 @@ from pixfeed.dataset.nodes import Node, StreamedLeaf
 from pixfeed.dataset.samplers import Sampler
 from pixfeed.loader import ranks
 from pixfeed.streaming.ledger import Urgency
-from pixfeed.streaming.supply import PAUSE, Supply, Turn
+from pixfeed.streaming.supply import PAUSE, ReadTicket, ShardSource
 
 Job = TypeVar("Job")
-Use = tuple[Supply, int]
+Use = tuple[ShardSource, int]
 
 _FETCHERS, _SECONDS_TO_LET_GO = 8, 1
 # The horizon grows by so many jobs for each that is started, so that the first does not wait.
@@ -42,39 +42,39 @@ def _shards_under(node: Node, rows: np.ndarray) -> Iterator[Use]:
             yield from ((leaf.supply, shard) for shard in leaf.shards_of(own))  # type: ignore[attr-defined]
 
 
-class _PlannedTurn(Turn):
+class _PlannedTicket(ReadTicket):
     def __init__(self, plan: "Lookahead[Job]", uses: list[Use]) -> None:
         self.plan, self.uses, self.stopped = plan, uses, plan.stopped
 
     def is_next(self) -> bool:
         return self.plan.is_next(self)
 
-    def done(self, supply: Supply, shard: int) -> None:
-        self.plan.strike(self, [(supply, shard)])
+    def done(self, supply: ShardSource, shard: int) -> None:
+        self.plan.finish_uses(self, [(supply, shard)])
 
     def finish(self) -> None:
-        self.plan.strike(self, list(self.uses))
+        self.plan.finish_uses(self, list(self.uses))
 
 
 class Lookahead(Generic[Job]):
     """For one run of jobs. `rows_of` gives the rows of `node` that a job will read."""
 
     def __init__(
-        self, node: Node, rows_of: Callable[[Job], np.ndarray], shares: Mapping[Supply, Share]
+        self, node: Node, rows_of: Callable[[Job], np.ndarray], shares: Mapping[ShardSource, Share]
     ) -> None:
         self._node, self._rows_of, self._shares = node, rows_of, shares
         self.stopped = threading.Event()
         self._changed = threading.Condition(_LOCK)
         # These dicts keep their order, which is that of first use.
-        self._turns: dict[_PlannedTurn, None] = {}  # those with something left to read
+        self._turns: dict[_PlannedTicket, None] = {}  # those with something left to read
         self._reads: collections.Counter[Use] = collections.Counter()  # how many each has left
         self._unfetched: dict[Use, None] = {}
-        self._first: _PlannedTurn | None = None
+        self._first: _PlannedTicket | None = None
         self._choosing = threading.Lock()
 
-    def _turn_for(self, job: Job) -> _PlannedTurn:
+    def _turn_for(self, job: Job) -> _PlannedTicket:
         uses = list(_shards_under(self._node, self._rows_of(job)))
-        turn = _PlannedTurn(self, uses)
+        turn = _PlannedTicket(self, uses)
         with self._changed:
             new = [use for use in uses if use not in self._reads]
             self._reads.update(uses)
@@ -89,9 +89,9 @@ class Lookahead(Generic[Job]):
             supply.expect(self, [shard for own, shard in self._reads if own is supply])
             self._changed.notify_all()
 
-    def turns(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Turn]]:
+    def turns(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, ReadTicket]]:
         """Each job with its turn, which must be `finish`ed."""
-        jobs, ahead = iter(jobs), collections.deque[tuple[Job, Turn]]()
+        jobs, ahead = iter(jobs), collections.deque[tuple[Job, ReadTicket]]()
         most_shards = sum(share.shards for share in self._shares.values())
         for _ in range(_FETCHERS):
             threading.Thread(target=self._fetch_ahead, name="pixfeed", daemon=True).start()
@@ -105,11 +105,11 @@ class Lookahead(Generic[Job]):
                 return
             yield ahead.popleft()
 
-    def is_next(self, turn: _PlannedTurn) -> bool:
+    def is_next(self, turn: _PlannedTicket) -> bool:
         with self._changed:
             return turn not in self._turns or next(iter(self._turns)) is turn
 
-    def strike(self, turn: _PlannedTurn, uses: list[Use]) -> None:
+    def finish_uses(self, turn: _PlannedTicket, uses: list[Use]) -> None:
         """These reads are over."""
         with self._changed:
             spent = []
@@ -180,7 +180,7 @@ class Lookahead(Generic[Job]):
 _LEAST_AHEAD = 4  # shards
 
 
-def shards_reached(node: Node) -> tuple[dict[Supply, set[int]], bool]:
+def shards_reached(node: Node) -> tuple[dict[ShardSource, set[int]], bool]:
     """The shards that a view reads, and whether its own order jumps about among them."""
     runs, found = runs_of(node), collections.defaultdict(set)
     for supply, shard in _shards_under(node, runs.rows(runs.starts[:-1])):
@@ -188,7 +188,7 @@ def shards_reached(node: Node) -> tuple[dict[Supply, set[int]], bool]:
     return found, runs.table is not None
 
 
-def _largest(supply: Supply, shards: set[int], count: int) -> int:
+def _largest(supply: ShardSource, shards: set[int], count: int) -> int:
     return int(np.sort(supply.kept[list(shards)])[::-1][:count].sum())
 
 
@@ -198,7 +198,7 @@ def _lanes_of(window: int, ranks: int, world_size: int) -> int:
     return min(window, window * ranks // world_size + (0 if is_even else 2))
 
 
-def require_room_for_all(reached: dict[Supply, set[int]], why: str, remedy: str) -> None:
+def require_room_for_all(reached: dict[ShardSource, set[int]], why: str, remedy: str) -> None:
     needed = collections.Counter[str]()
     for supply, shards in reached.items():
         needed[supply.limit.address] += _largest(supply, shards, len(shards))
@@ -212,7 +212,7 @@ def require_room_for_all(reached: dict[Supply, set[int]], why: str, remedy: str)
 class _Need(NamedTuple):
     """What one source of a sampler reads of one supply at a time."""
 
-    supply: Supply
+    supply: ShardSource
     shards: set[int]
     window: int
     on_host: int  # how many shards this host has open
@@ -223,7 +223,7 @@ def _require_room_for_windows(needs: list[_Need]) -> None:
     """The supplies all count against one limit."""
     supply, shards, window, on_host, _ = needs[0]
     room = max(int((it.supply.peak - it.supply.kept).max()) for it in needs)
-    taken = collections.Counter[Supply]()
+    taken = collections.Counter[ShardSource]()
     for need in needs:
         taken[need.supply] += _largest(need.supply, need.shards, need.on_host)
     needed = room + sum(min(size, int(own.kept.sum())) for own, size in taken.items())
@@ -241,7 +241,7 @@ def _require_room_for_windows(needs: list[_Need]) -> None:
 
 def _shares_for(
     node: Node, sampler: Sampler, shuffle: bool, world_size: int
-) -> dict[Supply, Share]:
+) -> dict[ShardSource, Share]:
     """Raises ConfigError if the shards that are open at once cannot fit."""
     known = ranks.on_this_host()
     local = min(known or 1, world_size)
@@ -271,7 +271,7 @@ def _shares_for(
         for need in needs:
             _require_room_for_windows([need])
             by_limit[need.supply.limit.address].append(need)
-    shares = collections.defaultdict[Supply, Share](lambda: Share(0, 0))
+    shares = collections.defaultdict[ShardSource, Share](lambda: Share(0, 0))
     for needs in by_limit.values():
         if len(sampler.sources(node)) > 1:  # a mix reads its sources at the same time
             _require_room_for_windows(needs)

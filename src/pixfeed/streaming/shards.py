@@ -40,7 +40,7 @@ class Stopped(Exception):
     """The loop that wanted a shard has ended."""
 
 
-class Known(NamedTuple):
+class FileVersion(NamedTuple):
     """What is known of a file on a server. The last of these that it has is checked."""
 
     size: int | None = None
@@ -49,7 +49,7 @@ class Known(NamedTuple):
     crc32c: str | None = None
 
     @classmethod
-    def listed(cls, entry: Mapping[str, Any]) -> "Known":
+    def listed(cls, entry: Mapping[str, Any]) -> "FileVersion":
         """In a manifest or an index."""
         return cls(entry["bytes"], None, entry["sha256"], entry.get("crc32c"))
 
@@ -61,7 +61,7 @@ class Shard(NamedTuple):
     that for a store's. `tag` helps to tell it from an earlier shard of the same name and size.
     """
 
-    files: Mapping[str, Known]
+    files: Mapping[str, FileVersion]
     rows: int
     kept: int
     peak: int
@@ -74,7 +74,7 @@ class Shard(NamedTuple):
         return next(iter(self.files))
 
 
-class Server:
+class ShardFolder:
     """A folder's address and options. Each process that uses it connects for itself."""
 
     def __init__(self, url: str, options: dict[str, Any] | None) -> None:
@@ -82,7 +82,7 @@ class Server:
         self._remotes: dict[int, Remote] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Server, (self.url, self.options)
+        return ShardFolder, (self.url, self.options)
 
     @property
     def remote(self) -> Remote:
@@ -119,7 +119,9 @@ class Server:
         except Dropped as error:
             raise DownloadError(f"cannot fetch {self.address(name)}: {error}") from None
 
-    def _fetch_file(self, name: str, known: Known, path: Path, tick: Callable[[int], None]) -> None:
+    def _fetch_file(
+        self, name: str, known: FileVersion, path: Path, tick: Callable[[int], None]
+    ) -> None:
         read = functools.partial(self.remote.server.read, self.remote.address(name))
         file = download.File(size=known.size, sha256=known.sha256, crc32c=known.crc32c)
         # Most shards are deleted before the system writes them out. The ledger sees to a restart.
@@ -235,7 +237,7 @@ def _decompress(path: Path) -> int:
     return member.size
 
 
-def as_remote(error: PixfeedError, folder: Path, server: Server, shard: Shard) -> PixfeedError:
+def as_remote(error: PixfeedError, folder: Path, server: ShardFolder, shard: Shard) -> PixfeedError:
     """The same error, with the shard's address in place of its passing path."""
     if isinstance(error, NoSpace):  # which is about this machine's folder
         return error
@@ -257,7 +259,7 @@ def scratch_folder() -> Iterator[Path]:
         shutil.rmtree(folder.parents[1], ignore_errors=True)
 
 
-def check_names(server: Server, names: Sequence[str]) -> None:
+def check_names(server: ShardFolder, names: Sequence[str]) -> None:
     for name in names:
         if not files.is_plain_name(name):
             raise DataError(f"{server.address('')} has {name!r}, which leads outside it")

@@ -27,8 +27,8 @@ from pixfeed.formats.classes import renumbered
 from pixfeed.streaming import ledger
 from pixfeed.streaming.description import Description
 from pixfeed.streaming.ledger import Limit, Urgency
-from pixfeed.streaming.pool import Pool, current_pool
-from pixfeed.streaming.shards import FETCHED, Reader, Server, Shard, Stopped, as_remote
+from pixfeed.streaming.pool import OpenShards, current_pool
+from pixfeed.streaming.shards import FETCHED, Reader, Shard, ShardFolder, Stopped, as_remote
 
 # Raise this when a shard's folder is laid out differently.
 _GENERATION = 4
@@ -37,7 +37,7 @@ _TIMEOUTS_TO_WAIT = 4  # for other processes to let go of shards
 _Opened = tuple[Dataset, bool]  # with whether it `has_own_classes`
 
 
-class Supply:
+class ShardSource:
     """The shards of one split, and the cache that they pass through.
 
     `kept` has the bytes that each shard takes in the cache, and `peak` those while it is fetched.
@@ -47,7 +47,7 @@ class Supply:
     classes: Sequence[str] | None = None
 
     def __init__(
-        self, server: Server, shards: Sequence[Shard], reader: Reader, limit: int | None
+        self, server: ShardFolder, shards: Sequence[Shard], reader: Reader, limit: int | None
     ) -> None:
         self.server, self.shards, self.reader = server, shards, reader
         self.name = server.address("")
@@ -64,12 +64,12 @@ class Supply:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._pools: dict[int, Pool] = {}
+        self._pools: dict[int, OpenShards] = {}
         self._keys: dict[int, str] = {}
         self._numbered = weakref.WeakKeyDictionary[Dataset, Node]()
 
     @property
-    def _pool(self) -> Pool:
+    def _pool(self) -> OpenShards:
         if os.getpid() not in self._pools:
             current_pool().use(self.folder, self.name)
             self._pools[os.getpid()] = current_pool()
@@ -160,11 +160,11 @@ class Supply:
     def sample(self) -> Description:
         """That of the smallest shard that has rows."""
         number = int(np.where(self.rows > 0, self.peak, self.peak.max() + 1).argmin())
-        with holding(self, number, Turn()):
+        with holding(self, number, ReadTicket()):
             return Description.of(*self._dataset(number, threading.Event()))
 
 
-class Turn:
+class ReadTicket:
     """A read's place among those of its loop. This one suits a read that is in no loop."""
 
     stopped = threading.Event()
@@ -173,14 +173,14 @@ class Turn:
         """Whether no earlier read is left, so that waiting would free nothing."""
         return True
 
-    def done(self, supply: Supply, shard: int) -> None:
+    def done(self, supply: ShardSource, shard: int) -> None:
         """The read is over with this shard."""
 
     def finish(self) -> None:
         """And with all: a job that fails, or needs no column of a source, leaves some unread."""
 
 
-def _claim(supply: Supply, shard: int, turn: Turn) -> None:
+def _claim(supply: ShardSource, shard: int, turn: ReadTicket) -> None:
     if supply.peak[shard] > supply.limit.bytes:
         raise ConfigError(
             f"{supply.limit}, but fetching {supply.address(shard)} alone takes "
@@ -204,7 +204,7 @@ def _claim(supply: Supply, shard: int, turn: Turn) -> None:
 
 
 @contextlib.contextmanager
-def holding(supply: Supply, shard: int, turn: Turn) -> Iterator[None]:
+def holding(supply: ShardSource, shard: int, turn: ReadTicket) -> Iterator[None]:
     _claim(supply, shard, turn)
     try:
         yield

@@ -41,7 +41,7 @@ class Stored(NamedTuple):
 Container = tuple[str, Mapping[str, Stored]]  # a file's name, and its arrays
 
 
-class Choice(NamedTuple):
+class ArraySelection(NamedTuple):
     """The user's say in which arrays are the image and the label, and how images lie."""
 
     image_key: str | None = None
@@ -78,7 +78,7 @@ def _paired(containers: Sequence[Container]) -> list[Container]:
     return paired
 
 
-def image_name(found: Mapping[str, Stored], choice: Choice) -> str | None:
+def image_name(found: Mapping[str, Stored], choice: ArraySelection) -> str | None:
     if choice.image_key is not None:
         return choice.image_key if choice.image_key in found else None
     ranks = (3, 4) if choice.shape is None else (2, 3, 4)
@@ -97,7 +97,7 @@ def holds_images(source: Source, found: Mapping[str, Stored]) -> bool:
     return bool(_by_name({k: v for k, v in found.items() if len(v.shape) >= 3}, arrays.IMAGE_NAMES))
 
 
-def shaped(column: Column, choice: Choice, path: str) -> MappedColumn:
+def shaped(column: Column, choice: ArraySelection, path: str) -> MappedColumn:
     """Read flat rows as images of `shape`, and channels-first rows in place."""
     if not isinstance(column, MappedColumn):
         raise DataError(f"{path} holds {column.spec} in each row, which is not an image")
@@ -141,7 +141,7 @@ def _is_one_image(shape: tuple[int, ...], found: Mapping[str, Stored]) -> bool:
     return (shape[2] in (3, 4) and min(shape[:2]) >= _LEAST_SIDE) or (shape[0] == 3 and has_map)
 
 
-def _rows(found: Mapping[str, Stored], choice: Choice) -> Rows:
+def _rows(found: Mapping[str, Stored], choice: ArraySelection) -> Rows:
     image = image_name(found, choice)
     assert image is not None
     rows, path = found[image].shape[0], found[image].member.path
@@ -181,13 +181,13 @@ def _rows(found: Mapping[str, Stored], choice: Choice) -> Rows:
 
 
 def _joined(
-    parts: Sequence[Mapping[str, Stored]], choice: Choice, said: Sequence[Assumption]
+    parts: Sequence[Mapping[str, Stored]], choice: ArraySelection, said: Sequence[Assumption]
 ) -> list[Rows]:
     return [_rows(part, choice).replace(assumptions=said) for part in parts]
 
 
 def splits_of(
-    containers: Sequence[Container], choice: Choice, where: str
+    containers: Sequence[Container], choice: ArraySelection, where: str
 ) -> dict[str, Callable[[], list[Rows]]]:
     """Arrays go to the split in their own name, or else their file's. Files join in order."""
     parts, unused = collections.defaultdict(list), []

@@ -23,7 +23,7 @@ from pixfeed.formats.layouts import naming
 _LEVELS = 4
 
 
-class Parts:
+class PublishedFiles:
     """Paths are given by their ends, such as "labels/train1.txt"."""
 
     def __init__(self, source: Source) -> None:

@@ -18,7 +18,7 @@ from pixfeed.formats.containers.archives import is_archive
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import Tree, tree_of
 from pixfeed.formats.layouts import naming, partners, patterns, proposing, split_finding
-from pixfeed.formats.layouts.partners import Files, Folder
+from pixfeed.formats.layouts.partners import Folder, FolderContents
 from pixfeed.formats.layouts.patterns import Layout, Pairing
 from pixfeed.formats.left_out import listing_each
 from pixfeed.store.cache import CacheEntry
@@ -30,7 +30,7 @@ _NEVER_IMAGES = (".txt", ".caption", ".json", ".xml", ".csv", ".mat", ".npy")
 _EXAMPLES = 3
 
 
-class Options(NamedTuple):
+class LayoutOptions(NamedTuple):
     layout: Layout | None = None
     class_depth: int | None = None
     suffix: str = ""  # if given, the files that end so are the images
@@ -40,7 +40,7 @@ class Options(NamedTuple):
 class FoundFiles(NamedTuple):
     """The files of a source by folder, and the same as paths below its top."""
 
-    files: Files
+    files: FolderContents
     images: list[str]
     others: list[str]
     empty_folders: list[str]
@@ -98,7 +98,7 @@ def _listed(source: Source, tree: Tree, top: str, suffix: str) -> FoundFiles:
         return [prefix + name for folder, prefix in prefixes.items() for name in by_folder[folder]]
 
     archive = naming.stem(source.archives[0].name) if tree.stamps else ""
-    files = Files(
+    files = FolderContents(
         images, others, lambda path: tree.member(posixpath.join(top, path)), source.name, archive
     )
     listed = paths(images)
@@ -134,7 +134,7 @@ def _why_no_images(source: Source, listing: FoundFiles) -> DataError:
 
 
 class _Indexer:
-    def __init__(self, source: Source, tree: Tree, top: str, options: Options) -> None:
+    def __init__(self, source: Source, tree: Tree, top: str, options: LayoutOptions) -> None:
         self.source, self.tree, self.top, self.options = source, tree, top, options
         self.listing = _listed(source, tree, top, options.suffix)
         self.assumptions: list[tuple[str, str]] = []
@@ -398,7 +398,7 @@ def _numbered(values: np.ndarray) -> tuple[list[str], np.ndarray]:
     return names, np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
 
 
-def indexed(source: Source, options: Options) -> tuple[Tree, str, CacheEntry]:
+def indexed(source: Source, options: LayoutOptions) -> tuple[Tree, str, CacheEntry]:
     """The tree, the top folder, and what `_Indexer.build` wrote."""
     tree, top = place_of(source)
     top = options.below or top

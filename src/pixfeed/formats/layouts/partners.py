@@ -23,7 +23,7 @@ _PREFIX = re.compile(r"^[^\W\d_]+(?:[-_. ]|(?=\d))")
 _SUFFIX_START = re.compile(r"[-_. ](?=[^\W\d_]|\d[^\W\d_])|(?<=\d)(?=[^\W\d_])")
 
 
-class Files(NamedTuple):
+class FolderContents(NamedTuple):
     """The names in each folder, sorted, and a way to open a file by its path."""
 
     images: Mapping[Folder, Sequence[str]]
@@ -107,7 +107,7 @@ class Link(NamedTuple):
         written = new if spelled is folder else tuple(map(patterns.escaped, new))
         return spelled[:start] + written + spelled[start + len(old) :]
 
-    def folders(self, files: Files) -> dict[Folder, Folder]:
+    def folders(self, files: FolderContents) -> dict[Folder, Folder]:
         """Each folder of images that has a folder of such partners, and that folder."""
         among = files.others if self.partner.is_text else files.images
         found = {folder: self.partner_folder(folder) for folder in files.images}
@@ -159,7 +159,7 @@ class _Match(NamedTuple):
 
 
 class _Search:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: FolderContents) -> None:
         self.files = files
         self.look_at = functools.cache(self._look_at)
         self.groups = functools.cache(self._groups)
@@ -313,7 +313,7 @@ def _samples_of_each_shape(folders: Mapping[Folder, Sequence[str]]) -> list[Fold
     return [folder for _, folder in ranked[:_MOST_FOLDERS]]
 
 
-def links_among(files: Files) -> list[Link]:
+def links_among(files: FolderContents) -> list[Link]:
     """The ways in which files belong to images, as far as their names or their content show."""
     search, links = _Search(files), list[Link]()
     explained: set[Group] = set()  # the partners of the links so far, in all their folders
@@ -335,7 +335,7 @@ def links_among(files: Files) -> list[Link]:
     return [link for link in links if not _is_chance(link, files)]
 
 
-def _is_chance(link: Link, files: Files) -> bool:
+def _is_chance(link: Link, files: FolderContents) -> bool:
     """Whether a few files happen to lie beside others of their name, with no word for a role."""
     partner = link.partner
     words = evidence.words_of(f"{partner.prefix} {partner.suffix}")

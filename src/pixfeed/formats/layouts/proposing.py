@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pixfeed.base.errors import ConfigError, DataError, PixfeedError, some_of
 from pixfeed.formats.layouts import evidence, naming, patterns, split_finding
-from pixfeed.formats.layouts.partners import Files, Folder, Group, Link, spread
+from pixfeed.formats.layouts.partners import Folder, FolderContents, Group, Link, spread
 from pixfeed.formats.layouts.patterns import Layout, Pattern, escaped
 
 _MOST_STRAYS, _SHARE_OF_STRAYS = 10, 0.01
@@ -25,7 +25,7 @@ def are_few(strays: int, rows: int) -> bool:
     return strays <= max(_MOST_STRAYS, _SHARE_OF_STRAYS * rows) and 2 * strays <= rows
 
 
-def _groups(files: Files) -> list[str]:
+def _groups(files: FolderContents) -> list[str]:
     """Lines that count the files by the shape of their paths."""
     folders = {*files.images, *files.others}
     names = collections.defaultdict(set)
@@ -43,14 +43,17 @@ def _groups(files: Files) -> list[str]:
 
 
 def unclear(
-    files: Files, reason: str, *advice: tuple[str, str], error: type[PixfeedError] = DataError
+    files: FolderContents,
+    reason: str,
+    *advice: tuple[str, str],
+    error: type[PixfeedError] = DataError,
 ) -> PixfeedError:
     """The error for files that can be read in several ways, each a meaning and its argument."""
     lines = [f"{meaning}, pass {argument}" for meaning, argument in dict(advice).items()]
     return error("\n".join([f"{files.name}: {reason}. It holds:", *_groups(files), *lines]))
 
 
-def unexplained(files: Files, layout: Layout, strays: Sequence[str]) -> PixfeedError:
+def unexplained(files: FolderContents, layout: Layout, strays: Sequence[str]) -> PixfeedError:
     return unclear(
         files,
         f"{len(strays):,} files fit no layout together with the others, such as {strays[0]}",
@@ -60,7 +63,7 @@ def unexplained(files: Files, layout: Layout, strays: Sequence[str]) -> PixfeedE
     )
 
 
-def known_layouts(files: Files) -> Iterator[tuple[str, Layout]]:
+def known_layouts(files: FolderContents) -> Iterator[tuple[str, Layout]]:
     """The names and layouts of the rows of known.toml whose folders are here."""
     common = posixpath.commonprefix(list(files.images))
     listed = "".join(f"\0{'/'.join(folder)}/" for folder in files.images) + "\0"
@@ -88,7 +91,9 @@ class _Place(NamedTuple):
 
 
 class _Planner:
-    def __init__(self, files: Files, links: Sequence[Link], class_depth: int | None) -> None:
+    def __init__(
+        self, files: FolderContents, links: Sequence[Link], class_depth: int | None
+    ) -> None:
         self.files, self.class_depth = files, class_depth
         self.depth = 1 if class_depth is None else class_depth
         self.is_paired = any(link.column != "caption" for link in links)
@@ -322,7 +327,7 @@ def _split_in_name(folder: Folder, name: str) -> tuple[str, str, str] | None:
     )
 
 
-def _with_splits_in_names(files: Files, layout: Layout) -> Layout:
+def _with_splits_in_names(files: FolderContents, layout: Layout) -> Layout:
     """With no folders for splits, the files' names may give them, as in cat/train_7.jpg."""
     named = [
         (f, k)
@@ -359,7 +364,7 @@ def _with_splits_in_names(files: Files, layout: Layout) -> Layout:
     return split
 
 
-def _settled(files: Files, links: Sequence[Link]) -> list[Link]:
+def _settled(files: FolderContents, links: Sequence[Link]) -> list[Link]:
     """The links to follow. Of several kinds of mask, that in "masks" is meant.
 
     YOLO's files beside VOC's or LabelMe's are a conversion of those, without the class names.
@@ -393,13 +398,13 @@ def _settled(files: Files, links: Sequence[Link]) -> list[Link]:
     return links
 
 
-def other_masks(files: Files, links: Sequence[Link]) -> set[str]:
+def other_masks(files: FolderContents, links: Sequence[Link]) -> set[str]:
     """The folders of masks that were found, but are not those that are meant."""
     rivals = set(links) - set(_settled(files, links))
     return {"/".join(folder) for link in rivals for folder in link.folders(files).values()}
 
 
-def propose(files: Files, links: Sequence[Link], class_depth: int | None) -> Layout:
+def propose(files: FolderContents, links: Sequence[Link], class_depth: int | None) -> Layout:
     """The layout that the folders' names and the links between files suggest."""
     planner = _Planner(files, _settled(files, [link for link in links if link.column]), class_depth)
     layout = planner.layout()

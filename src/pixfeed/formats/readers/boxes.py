@@ -25,7 +25,7 @@ from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
 from pixfeed.formats.rows import ClassNames, Rows, Splits
 from pixfeed.formats.tables import box_columns, discovery, labels
 from pixfeed.formats.tables.box_columns import BoxColumns
-from pixfeed.formats.tables.image_table import ImageTable, Options, Training
+from pixfeed.formats.tables.image_table import ImageTable, TableOptions, Training
 from pixfeed.formats.tables.table import chosen_column, key_of_head, usual_column
 from pixfeed.kernels.codes import Outline
 
@@ -376,7 +376,7 @@ def detect(source: Source, root: PathLike | None = None, file_column: str | None
         and not all(naming.is_table(it.name) for it in source.files)
     ):
         return False
-    top, found = discovery.find(source, Options(checked_root(root), file_column), choose)
+    top, found = discovery.find(source, TableOptions(checked_root(root), file_column), choose)
     return bool(choose(found, top))
 
 
@@ -404,7 +404,7 @@ def read(
             return bool(_box_columns(listing, boxes) or _run_column(listing))
         return False
 
-    options = Options(checked_root(root), file_column, label_column)
+    options = TableOptions(checked_root(root), file_column, label_column)
     top, listings = discovery.find(source, options, lambda found, _: [*filter(has_objects, found)])
     if not listings:
         top, listings = discovery.find(source, options, lambda found, _: list(found[:1]))

@@ -24,7 +24,7 @@ from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
 from pixfeed.formats.objects.sidecars import stated_size
 from pixfeed.formats.rows import ClassNames, Split, Splits
 from pixfeed.kernels.codes import Outline
-from pixfeed.store.reading import blaming
+from pixfeed.store.reading import naming_file
 
 # How the files of each task begin. Any other file is taken for one of instances.
 _PREFIXES = {"instances": "instances_", "keypoints": "person_keypoints_", "captions": "captions_"}
@@ -33,7 +33,7 @@ _OTHER_TASKS = ("panoptic_", "stuff_", "densepose_")
 _SAMPLED_BYTES, _MOST_FILES = 1 << 18, 32
 
 
-class _Request(NamedTuple):
+class _CocoSplit(NamedTuple):
     path: str
     captions: str | None  # a second file, whose captions are wanted too
     root: str | None
@@ -164,7 +164,7 @@ def _by_image(annotations: Sequence[Annotation]) -> dict[str, list[Annotation]]:
     return found
 
 
-def _samples(request: _Request, index: SplitFacts) -> Iterator[Sample]:
+def _samples(request: _CocoSplit, index: SplitFacts) -> Iterator[Sample]:
     tree = index.tree
     if index.is_dry:
         index.names = _names(coco_json.categories_in(tree.member(request.path)))
@@ -230,8 +230,8 @@ def _samples(request: _Request, index: SplitFacts) -> Iterator[Sample]:
         yield Sample(place, path, id if has_numbers else str(id), values, size, fault)
 
 
-def _blamed(request: _Request, index: SplitFacts) -> Iterator[Sample]:
-    with blaming(index.tree.shown(request.path)):
+def _blamed(request: _CocoSplit, index: SplitFacts) -> Iterator[Sample]:
+    with naming_file(index.tree.shown(request.path)):
         yield from _samples(request, index)
 
 
@@ -271,7 +271,7 @@ def read(
             path = _sibling(tree, path, str(task))
         needs_captions = "captions" in columns and _task_of(path) != "captions"
         captions = _sibling(tree, path, "captions") if needs_captions else None
-        request = _Request(path, captions, root, split, "instance_masks" in columns)
+        request = _CocoSplit(path, captions, root, split, "instance_masks" in columns)
         return Objects(tree, path, tuple(request), functools.partial(_blamed, request), exif)
 
     def as_split(split: str, path: str) -> Split:

@@ -16,7 +16,7 @@ from pixfeed.formats.layouts import naming
 from pixfeed.formats.readers import folders
 from pixfeed.formats.rows import NamedSplits, Splits
 from pixfeed.formats.tables import discovery
-from pixfeed.formats.tables.image_table import ImageTable, Options
+from pixfeed.formats.tables.image_table import ImageTable, TableOptions
 from pixfeed.formats.tables.structured import Frame
 
 
@@ -44,7 +44,9 @@ def detect(source: Source, root: PathLike | None = None, file_column: str | None
             and all(map(_may_be_table, source.files))
         )
     return bool(
-        discovery.find(source, Options(checked_root(root), file_column), discovery.of_labels)[1]
+        discovery.find(source, TableOptions(checked_root(root), file_column), discovery.of_labels)[
+            1
+        ]
     )
 
 
@@ -57,7 +59,9 @@ def read(
     label_separator: str | Literal[False] | None = None,
     classes: Any = None,
 ) -> Splits:
-    options = Options(checked_root(root), file_column, label_column, label_separator, bool(classes))
+    options = TableOptions(
+        checked_root(root), file_column, label_column, label_separator, bool(classes)
+    )
     top, listings = discovery.find(source, options, discovery.of_labels)
     if not listings:
         top, listings = discovery.find(source, options, lambda found, _: list(found))
@@ -84,7 +88,7 @@ def read_frame(
     label_separator: str | Literal[False] | None = None,
     classes: Any = None,
 ) -> Splits:
-    options = Options(
+    options = TableOptions(
         checked_root(root or os.curdir), file_column, label_column, label_separator, bool(classes)
     )
     path = posixpath.join(absolute(os.curdir), "")

@@ -8,7 +8,7 @@ from pixfeed.base.errors import DataError
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member, path_named_in
-from pixfeed.formats.containers.published_files import Parts
+from pixfeed.formats.containers.published_files import PublishedFiles
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.rows import Splits
 
@@ -26,7 +26,7 @@ def _by_id(member: Member) -> dict[str, str]:
 
 
 def _dataset(source: Source, flag: str) -> Dataset:
-    parts = Parts(source)
+    parts = PublishedFiles(source)
     lists = [parts.file(name) for name in _LISTS]
     files, kinds, flags = map(_by_id, lists)
     if names := parts.find("classes.txt") if source.archives else source.named("classes.txt"):

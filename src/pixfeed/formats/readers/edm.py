@@ -12,7 +12,7 @@ from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import Tree, tree_of
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.rows import Rows, Splits
-from pixfeed.store.reading import blaming
+from pixfeed.store.reading import naming_file
 from pixfeed.store.writing import Json, ShardWriter
 
 
@@ -31,7 +31,7 @@ def _rows(tree: Tree, path: str) -> Rows:
     top = posixpath.dirname(path)
 
     def build(writer: ShardWriter) -> Json:
-        with blaming(tree.shown(path)):
+        with naming_file(tree.shown(path)):
             listed = dict(json.loads(text_files.text_of(tree.member(path)))["labels"] or ())
             images = sorted(filter(naming.looks_like_image, tree.below(top)))
             names = [image[len(top) :].lstrip("/") for image in images]

@@ -31,7 +31,9 @@ _FILES_LOOKED_AT = 50
 class LaidOut:
     """The rows of a source's splits, as they lie in the cache."""
 
-    def __init__(self, source: Source, options: indexing.Options, exif: bool | None = None) -> None:
+    def __init__(
+        self, source: Source, options: indexing.LayoutOptions, exif: bool | None = None
+    ) -> None:
         self.source, self.options, self.exif = source, options, exif
         self.entry: CacheEntry
         self.tree, self.top, self.entry = indexing.indexed(source, options)
@@ -142,10 +144,10 @@ class LaidOut:
         }
 
 
-def checked(layout: Any, class_depth: int | None, suffix: str = "") -> indexing.Options:
+def checked(layout: Any, class_depth: int | None, suffix: str = "") -> indexing.LayoutOptions:
     if layout is not None and class_depth is not None:
         raise ConfigError("layout says where the classes are, so it takes no class_depth")
-    return indexing.Options(
+    return indexing.LayoutOptions(
         None if layout is None else patterns.checked(layout),
         None if class_depth is None else checks.integer("class_depth", class_depth, 0),
         suffix,
@@ -154,7 +156,7 @@ def checked(layout: Any, class_depth: int | None, suffix: str = "") -> indexing.
 
 def only(source: Source) -> Rows:
     """The rows of a source that is one split."""
-    index = LaidOut(source, indexing.Options())
+    index = LaidOut(source, indexing.LayoutOptions())
     return index.rows(next(iter(index.entry.notes["splits"])))
 
 
@@ -167,7 +169,7 @@ def split_in(source: Source, tree: Tree, folder: str) -> Split | None:
 
     @functools.cache
     def only_split() -> Split:
-        index = LaidOut(source, indexing.Options(below=folder))
+        index = LaidOut(source, indexing.LayoutOptions(below=folder))
         return next(iter(index.splits().values()))
 
     def read() -> Contents:  # its layout holds for its own folder, and not for the source

@@ -13,7 +13,7 @@ from pixfeed.base.errors import DataError, PixfeedError
 from pixfeed.base.progress import progress
 from pixfeed.data.columns import ArrayColumn, Column, MappedColumn
 from pixfeed.formats.containers.members import Member
-from pixfeed.formats.containers.named_arrays import Choice, Stored, holds_images, splits_of
+from pixfeed.formats.containers.named_arrays import ArraySelection, Stored, holds_images, splits_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.rows import Splits
 from pixfeed.store.cache import cached
@@ -110,7 +110,7 @@ def read(
     channels_first: bool = False,
 ) -> Splits:
     members = source.having(is_hdf5)
-    choice = Choice(image_key, label_key, shape, channels_first)
+    choice = ArraySelection(image_key, label_key, shape, channels_first)
     if members and all(member.head.startswith(b"MATLAB") for member in members):
         choice = choice._replace(channels_first=True, transposed=True)  # it reverses all axes
     return splits_of([(member.name, arrays_in(member)) for member in members], choice, source.name)

@@ -10,7 +10,7 @@ from pixfeed.base.errors import DataError
 from pixfeed.base.files import PathLike
 from pixfeed.data.columns import MappedColumn
 from pixfeed.formats.containers.members import Member
-from pixfeed.formats.containers.named_arrays import Choice, Stored, splits_of
+from pixfeed.formats.containers.named_arrays import ArraySelection, Stored, splits_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.rows import Splits
@@ -72,4 +72,4 @@ def read(source: Source, *, labels: PathLike | None = None) -> Splits:
         listed = ", ".join(name for name, _ in containers)
         raise DataError(f"{source.name} holds several datasets ({listed}); choose one with a glob")
     is_emnist = all(name.lower().startswith("emnist-") for name, _ in containers)
-    return splits_of(containers, Choice(transposed=is_emnist), source.name)
+    return splits_of(containers, ArraySelection(transposed=is_emnist), source.name)

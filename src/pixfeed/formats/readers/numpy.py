@@ -13,7 +13,7 @@ from pixfeed.data.columns import MappedColumn
 from pixfeed.data.derived_columns import Recoded
 from pixfeed.formats.containers import archives, text_files
 from pixfeed.formats.containers.members import Member
-from pixfeed.formats.containers.named_arrays import Choice, Stored, holds_images, splits_of
+from pixfeed.formats.containers.named_arrays import ArraySelection, Stored, holds_images, splits_of
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.rows import Rows, Splits
@@ -95,7 +95,9 @@ def _small_imagenet(
         }
         names = [wnids.get(id, id) for id in names]
     wanted = [(name, {key: found[key] for key in ("data", "labels")}) for name, found in containers]
-    splits = splits_of(wanted, Choice(shape=(side, side, 3), channels_first=True), source.name)
+    splits = splits_of(
+        wanted, ArraySelection(shape=(side, side, 3), channels_first=True), source.name
+    )
     return {
         split: functools.partial(_counted_from_one, read, names) for split, read in splits.items()
     }
@@ -135,5 +137,5 @@ def read(
         (group,) = groups.values()
         used = {array.member.path for array in group.values()}
         group |= {naming.stem(m.name): stored(m) for m in loose if m.path not in used}
-    choice = Choice(image_key, label_key, shape, channels_first)
+    choice = ArraySelection(image_key, label_key, shape, channels_first)
     return splits_of([*containers, *groups.items()], choice, source.name)

@@ -30,13 +30,13 @@ from pixfeed.formats.tables import labels
 from pixfeed.formats.tables.structured import ArrowFiles
 from pixfeed.formats.tables.table import chosen_column
 from pixfeed.store.cache import CacheEntry, cached
-from pixfeed.store.reading import blaming
+from pixfeed.store.reading import naming_file
 from pixfeed.store.writing import Encoded, Json, Part, ShardWriter
 
 Shards = Sequence[Member]
 
 
-class Options(NamedTuple):
+class ParquetOptions(NamedTuple):
     image_key: str | None = None
     label_key: str | Sequence[str] | bool | None = None
     label_separator: str | bool | None = None
@@ -75,7 +75,7 @@ def _class_lists(feature: Any, name: str = "") -> Iterator[tuple[str, list[str]]
 
 
 def declared_classes(shard: Member) -> dict[str, list[str]]:
-    with blaming(f"the metadata of {shard.path}"):
+    with naming_file(f"the metadata of {shard.path}"):
         about = json.loads((arrow.schema_of(shard).metadata or {}).get(b"huggingface", "{}"))
         return dict(_class_lists(about.get("info", {}).get("features", {})))
 
@@ -149,10 +149,12 @@ def _flat_columns(source: Source, shards: Shards, kinds: dict[str, str], image: 
     return entry
 
 
-class _Shards:
+class _ParquetShards:
     """The files of one split. `firsts` has the first file of every split."""
 
-    def __init__(self, source: Source, shards: Shards, options: Options, firsts: Shards) -> None:
+    def __init__(
+        self, source: Source, shards: Shards, options: ParquetOptions, firsts: Shards
+    ) -> None:
         self.source, self.shards, self.options, self.path = source, shards, options, shards[0].path
         self.firsts = firsts
 
@@ -212,7 +214,7 @@ class _Shards:
             return names
 
         is_text = self.kinds[names[0]] == "text"
-        options = labels.Options(
+        options = labels.LabelOptions(
             self.options.label_separator, is_vector, is_text, self.options.has_classes
         )
         label = labels.Label(table, names, checked_names, options)
@@ -325,12 +327,14 @@ def read(
 ) -> Splits:
     if not (groups := _by_split(source)):
         raise DataError(f"{source.name} holds no Parquet files")
-    options = Options(
+    options = ParquetOptions(
         image_key,
         label_key if label_column is None else label_column,
         label_separator,
         bool(classes),
     )
     firsts = [shards[0] for shards in groups.values()]
-    found = {split: _Shards(source, shards, options, firsts) for split, shards in groups.items()}
+    found = {
+        split: _ParquetShards(source, shards, options, firsts) for split, shards in groups.items()
+    }
     return {split: Split(shards.rows, shards.class_names) for split, shards in found.items()}

@@ -13,7 +13,7 @@ from pixfeed.data.columns import MappedColumn
 from pixfeed.data.derived_columns import RunColumn
 from pixfeed.data.schema import Assumption
 from pixfeed.formats.containers.members import Member
-from pixfeed.formats.containers.named_arrays import Choice, shaped
+from pixfeed.formats.containers.named_arrays import ArraySelection, shaped
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.rows import Rows, Split, Splits
@@ -123,7 +123,7 @@ def _image(
             channels_first = _are_planes(flat, side, where)
             order = "three planes" if channels_first else "RGB pixels"
             said.append(Assumption(f"a row's {count} values are {order} of {side} x {side}"))
-    image = shaped(flat, Choice(shape=shape, channels_first=bool(channels_first)), where)
+    image = shaped(flat, ArraySelection(shape=shape, channels_first=bool(channels_first)), where)
     return Rows(
         {"image": image, "label": RunColumn([-1], [len(image)])},
         ("image", "label"),
@@ -148,7 +148,7 @@ def _label(rest: _Rest, wanted: str | bool | None) -> labels.Label:
             )
         return [usual] if usual else likely
 
-    return labels.Label(rest, wanted, choose, labels.Options())
+    return labels.Label(rest, wanted, choose, labels.LabelOptions())
 
 
 def _rows(table: Delimited, split: str, label_column: str | bool | None, **layout: Any) -> Rows:

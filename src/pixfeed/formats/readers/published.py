@@ -21,11 +21,11 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats.classes import wnids
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member, stamps_of
-from pixfeed.formats.containers.published_files import Parts
+from pixfeed.formats.containers.published_files import PublishedFiles
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.readers import idx
 from pixfeed.formats.rows import Contents, Rows, Splits, parts_of
-from pixfeed.store.reading import blaming
+from pixfeed.store.reading import naming_file
 
 _THREE = ("train", "validation", "test")
 _KITTI_TYPES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
@@ -41,7 +41,7 @@ def _short(split: str) -> str:
     return "val" if split == "validation" else split
 
 
-def _caltech101(parts: Parts, split: str) -> Dataset:
+def _caltech101(parts: PublishedFiles, split: str) -> Dataset:
     """TFDS's draw of 30 from each class, but from sorted listings. A smaller class gives half."""
     tree, rng, chosen = parts.tree, np.random.RandomState(1234), []
     named = (
@@ -56,14 +56,14 @@ def _caltech101(parts: Parts, split: str) -> Dataset:
     return parts.dataset(chosen, [_folder_of(path).lower() for path in chosen], exif=False)
 
 
-def _dtd(parts: Parts, split: str) -> Dataset:
+def _dtd(parts: PublishedFiles, split: str) -> Dataset:
     root, names = parts.folder("dtd/images", "images"), parts.lines(f"labels/{_short(split)}1.txt")
     return parts.dataset(
         [f"{root}/{name}" for name in names], [*map(_folder_of, names)], exif=False
     )
 
 
-def _flowers102(parts: Parts, split: str) -> Dataset:
+def _flowers102(parts: PublishedFiles, split: str) -> Dataset:
     import scipy.io
 
     def array(file: str, name: str) -> np.ndarray:
@@ -75,7 +75,7 @@ def _flowers102(parts: Parts, split: str) -> Dataset:
     return parts.dataset(paths, labels[numbers - 1] - 1, exif=False)
 
 
-def _pets(parts: Parts, split: str) -> Dataset:
+def _pets(parts: PublishedFiles, split: str) -> Dataset:
     lines = parts.lines(f"annotations/{'trainval' if split == 'train' else split}.txt")
     rows, root = [line.split() for line in lines if line[0] != "#"], parts.folder("images")
     species = {"species": np.array([int(row[2]) - 1 for row in rows])}
@@ -83,7 +83,7 @@ def _pets(parts: Parts, split: str) -> Dataset:
     return parts.dataset([f"{root}/{row[0]}.jpg" for row in rows], labels, species, exif=False)
 
 
-def _sun397(parts: Parts, split: str) -> Dataset:
+def _sun397(parts: PublishedFiles, split: str) -> Dataset:
     root, names = parts.folder("SUN397"), parts.lines(f"sun397_tfds_{split[:2]}.txt")
     names = [name for name in names if not name.endswith("sun_aophkoiosslinihb.jpg")]  # damaged
     return parts.dataset(
@@ -91,7 +91,7 @@ def _sun397(parts: Parts, split: str) -> Dataset:
     )
 
 
-def _retinopathy(parts: Parts, split: str) -> Dataset:
+def _retinopathy(parts: PublishedFiles, split: str) -> Dataset:
     table = parts.lines("trainLabels.csv" if split == "train" else "retinopathy_solution.csv")
     usage = {"validation": "Public", "test": "Private"}.get(split)
     rows = [row for row in csv.DictReader(table) if row.get("Usage") == usage]
@@ -100,7 +100,7 @@ def _retinopathy(parts: Parts, split: str) -> Dataset:
     return parts.dataset(paths, [int(row["level"]) for row in rows], exif=False)
 
 
-def _clevr(parts: Parts, split: str) -> Dataset:
+def _clevr(parts: PublishedFiles, split: str) -> Dataset:
     """It has no label. The scenes' objects are spare, under TFDS's name."""
     paths = parts.images(parts.folder(f"images/{_short(split)}"))
     spare = {}
@@ -115,7 +115,7 @@ def _clevr(parts: Parts, split: str) -> Dataset:
     return parts.dataset(paths, np.full(len(paths), -1), spare)
 
 
-def _kitti(parts: Parts, split: str) -> Dataset:
+def _kitti(parts: PublishedFiles, split: str) -> Dataset:
     """It has no label. Its splits are TFDS's, which keep each drive together."""
     mapping = [line.split()[1] for line in parts.lines("mapping/train_mapping.txt")]
     order = "".join(parts.lines("mapping/train_rand.txt")).split(",")
@@ -151,7 +151,7 @@ def _norb_array(member: Member) -> tuple[Member, int, tuple[int, ...], np.dtype]
     return member.plain(), 8 + 4 * max(3, rank), tuple(sizes[:rank]), _NORB_TYPES[magic]
 
 
-def _smallnorb(parts: Parts, split: str) -> Dataset:
+def _smallnorb(parts: PublishedFiles, split: str) -> Dataset:
     """The image is the first of a stereo pair, and the label its category."""
     files = {
         k: next(f for f in parts.source.files if f"{split}ing-{k}" in f.name)
@@ -184,13 +184,13 @@ def _smallnorb(parts: Parts, split: str) -> Dataset:
     )
 
 
-def _food101(parts: Parts, split: str) -> Dataset:
+def _food101(parts: PublishedFiles, split: str) -> Dataset:
     listed, root = json.loads(parts.file(f"meta/{split}.json").read()), parts.folder("images")
     names = [name for some in listed.values() for name in some]
     return parts.dataset([f"{root}/{name}.jpg" for name in names], [*map(_folder_of, names)])
 
 
-def _tiny_imagenet(parts: Parts, split: str) -> Dataset:
+def _tiny_imagenet(parts: PublishedFiles, split: str) -> Dataset:
     classes, paths = sorted(parts.lines("wnids.txt")), parts.images(parts.folder(_short(split)))
     names = {path: _folder_of(posixpath.dirname(path)) for path in paths if split == "train"}
     if split == "validation":
@@ -201,7 +201,7 @@ def _tiny_imagenet(parts: Parts, split: str) -> Dataset:
     return parts.dataset(paths, labels, exif=False).with_classes(classes)
 
 
-def _imagenet_v2(parts: Parts, split: str) -> Dataset:
+def _imagenet_v2(parts: PublishedFiles, split: str) -> Dataset:
     """Its folders are the classes' numbers."""
     named = (
         parts.tree.folder_named(top, lambda k: k.endswith("-format-val")) for top in parts.tops
@@ -212,7 +212,7 @@ def _imagenet_v2(parts: Parts, split: str) -> Dataset:
     return parts.dataset(paths, [wnids()[int(_folder_of(path))] for path in paths], exif=False)
 
 
-def _emnist(config: str, parts: Parts, split: str) -> Rows:
+def _emnist(config: str, parts: PublishedFiles, split: str) -> Rows:
     kinds = (f"emnist-{config}-{split}-{kind}-ubyte" for kind in ("images-idx3", "labels-idx1"))
     files = tuple(parts.find(name) or parts.file(f"{name}.gz") for name in kinds)
     (read,) = idx.read(Source(parts.source.name, files)).values()
@@ -222,7 +222,7 @@ def _emnist(config: str, parts: Parts, split: str) -> Rows:
     return rows
 
 
-_LAYOUTS: dict[str, tuple[Callable[[Parts, str], Contents], tuple[str, ...]]] = {
+_LAYOUTS: dict[str, tuple[Callable[[PublishedFiles, str], Contents], tuple[str, ...]]] = {
     "caltech101": (_caltech101, ("train", "test")),
     "clevr": (_clevr, _THREE),
     "dtd": (_dtd, _THREE),
@@ -250,7 +250,7 @@ def read(source: Source, *, dataset: str | None = None) -> Splits:
     make, splits = _LAYOUTS[checks.choice("dataset", str(dataset), _LAYOUTS)]
 
     def opened(split: str) -> Contents:
-        with blaming(source.name):
-            return make(Parts(source), split)
+        with naming_file(source.name):
+            return make(PublishedFiles(source), split)
 
     return {split: functools.partial(opened, split) for split in splits}

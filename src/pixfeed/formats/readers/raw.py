@@ -18,7 +18,7 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.archives import is_zip
 from pixfeed.formats.containers.members import Member, stamps_of
-from pixfeed.formats.containers.named_arrays import Choice, shaped, whole_labels
+from pixfeed.formats.containers.named_arrays import ArraySelection, shaped, whole_labels
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
@@ -90,7 +90,7 @@ def read(
                     f"it has {rows} whole records and {spare} bytes more"
                 )
             extents.append(part.extent(0, rows))
-        choice = Choice(shape=shape, channels_first=channels_first)
+        choice = ArraySelection(shape=shape, channels_first=channels_first)
         columns: dict[str, Column] = {
             "image": shaped(MappedColumn(extents, (count,), item), choice, source.name)
         }

@@ -12,12 +12,12 @@ from pixfeed.dataset.build import from_columns
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member, stamps_of
-from pixfeed.formats.containers.named_arrays import Choice, shaped
+from pixfeed.formats.containers.named_arrays import ArraySelection, shaped
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.rows import Splits
 
 _IMAGE_BYTES = 3 * 96 * 96
-_CHOICE = Choice(shape=(96, 96, 3), channels_first=True, transposed=True)
+_CHOICE = ArraySelection(shape=(96, 96, 3), channels_first=True, transposed=True)
 
 
 def _image_files(source: Source) -> dict[str, Member]:

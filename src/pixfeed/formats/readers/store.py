@@ -14,7 +14,7 @@ from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
 from pixfeed.formats.readers import tfrecord
 from pixfeed.formats.rows import Splits
-from pixfeed.store.reading import Store, blaming
+from pixfeed.store.reading import Store, naming_file
 from pixfeed.store.writing import MANIFEST, Json, files_of, is_manifest
 
 
@@ -47,7 +47,7 @@ def folder_of(source: Source) -> Path:
 
 
 def _exported(store: Store) -> Dataset:
-    with blaming(store.folder / MANIFEST):
+    with naming_file(store.folder / MANIFEST):
         manifest, info = store.manifest, dict(store.manifest["info"])
         fields = {
             name: tfrecord.Field(
@@ -71,7 +71,7 @@ def _exported(store: Store) -> Dataset:
 def of_columns(store: Store) -> Dataset:
     """A store of .npy files."""
     columns, manifest = store.columns(), store.manifest
-    with blaming(store.folder / MANIFEST):
+    with naming_file(store.folder / MANIFEST):
         known = {field.name for field in dataclasses.fields(Info)}
         info = Info(**{k: v for k, v in manifest.get("info", {}).items() if k in known})
         image, label = info.supervised_keys

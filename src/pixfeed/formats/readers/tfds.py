@@ -21,7 +21,7 @@ from pixfeed.formats.readers import tfrecord
 from pixfeed.formats.readers.tfrecord import Field
 from pixfeed.formats.rows import Rows, Splits
 from pixfeed.store.cache import cached
-from pixfeed.store.reading import blaming
+from pixfeed.store.reading import naming_file
 from pixfeed.store.writing import ShardWriter
 
 _RECORDS_AT_ONCE = 256
@@ -66,7 +66,7 @@ Json = dict[str, Any]
 def _json(source: Source, name: str) -> Any:
     if (member := source.named(name)) is None:
         raise DataError(f"{source.name} has no {name}")
-    with blaming(member.path):
+    with naming_file(member.path):
         return json.loads(member.read())
 
 
@@ -150,7 +150,7 @@ def shard_names(info: Json, split: Json) -> Iterator[str]:
 
 def _rows(source: Source, info: Json, split: Json) -> Rows:
     features = _json(source, FEATURES)
-    with blaming(f"{source.name}: {INFO} or {FEATURES}"):
+    with naming_file(f"{source.name}: {INFO} or {FEATURES}"):
         name, kind = info["name"], info.get("fileFormat", "tfrecord")
         if kind not in ("tfrecord", "array_record"):
             raise DataError(
@@ -193,5 +193,5 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Splits:
     info = _json(source, INFO)
-    with blaming(f"{source.name}: {INFO}"):
+    with naming_file(f"{source.name}: {INFO}"):
         return {str(s["name"]): functools.partial(_rows, source, info, s) for s in info["splits"]}

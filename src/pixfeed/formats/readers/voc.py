@@ -62,7 +62,7 @@ def _by_split(tree: Tree, top: str) -> dict[str, _Folders]:
     return {}
 
 
-class _Split(NamedTuple):
+class _VocSplit(NamedTuple):
     tree: Tree
     folders: _Folders
     listed: str | None  # the file of its ids
@@ -196,7 +196,9 @@ def read(
         }
     else:
         places = {split or naming.DEFAULT_SPLIT: (own, None) for split, own in found.items()}  # type: ignore[misc]
-    splits = {k: _Split(tree, *place, task == "segmentation", root) for k, place in places.items()}
+    splits = {
+        k: _VocSplit(tree, *place, task == "segmentation", root) for k, place in places.items()
+    }
     return {
         k: Split(functools.partial(it.rows, exif), it.objects(exif).class_names)
         for k, it in splits.items()

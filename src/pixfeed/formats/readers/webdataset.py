@@ -84,7 +84,7 @@ def _grouped(listing: Listing) -> Iterator[tuple[str, Sample]]:
         yield f"{listing.archives[number].path}: sample {key!r}", sample
 
 
-def _arrays_in(field: str, member: Member) -> Iterator[tuple[str, Member, npy.Header]]:
+def _arrays_in(field: str, member: Member) -> Iterator[tuple[str, Member, npy.NpyHeader]]:
     """Each array of a .npy or .npz field, by its column's name. Only its header is read."""
     files = {field: member}
     if field.endswith("npz"):
@@ -130,7 +130,7 @@ def _is_array(field: str) -> bool:
     return field.rpartition(".")[2] in ("npy", "npz")
 
 
-def _is_bulk(header: npy.Header) -> bool:
+def _is_bulk(header: npy.NpyHeader) -> bool:
     """Whether an array stays in its shard. Single values and text go into the table of fields."""
     return bool(header.shape) and header.dtype.kind in "iufb"
 
@@ -260,7 +260,7 @@ def _image_field(sample: Sample, image_key: str | None, where: str) -> str:
     return image
 
 
-class _Shards:
+class _TarShards:
     """The shards of one split. The fields `shown` are asked for by name."""
 
     def __init__(
@@ -304,7 +304,7 @@ class _Shards:
 
     @cached_property
     def label(self) -> labels.Label:
-        options = labels.Options(
+        options = labels.LabelOptions(
             False if self.label_key == "cls" else None, has_classes=self.has_classes
         )
         return labels.Label(self.fields, self.label_key, self._label_columns, options)
@@ -394,7 +394,7 @@ def read(
         raise DataError(f"{source.name} holds no tar shards")
     groups = naming.by_split(_shards(source), source.keeps_order)
     found = {
-        k: _Shards(some, source.whole, image_key, label_key, columns, bool(classes))
+        k: _TarShards(some, source.whole, image_key, label_key, columns, bool(classes))
         for k, some in groups.items()
     }
     return {split: Split(shards.rows, shards.class_names) for split, shards in found.items()}

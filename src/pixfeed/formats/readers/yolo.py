@@ -21,7 +21,7 @@ from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
 from pixfeed.formats.objects.sidecars import Pair
 from pixfeed.formats.readers import folders
 from pixfeed.formats.rows import Splits
-from pixfeed.store.reading import blaming
+from pixfeed.store.reading import naming_file
 
 _SPLITS = ("train", "val", "valid", "validation", "minival", "test")
 _NULLS = ("", "~", "null", "None")
@@ -85,7 +85,7 @@ def _labels_of(tree: Tree, image: str, config: str) -> str | None:
     return next(filter(tree.is_file, candidates), None)
 
 
-class _Split(NamedTuple):
+class _YoloSplit(NamedTuple):
     tree: Tree
     path: str  # of the YAML file
     key: str
@@ -143,7 +143,7 @@ class _Split(NamedTuple):
             )
 
     def samples(self, index: SplitFacts) -> Iterator[Sample]:
-        with blaming(self.tree.shown(self.path)):
+        with naming_file(self.tree.shown(self.path)):
             config = _config(self.tree, self.path)
             classes, (base, *_) = _classes(config), _texts(config, "path") or ["."]
             shape = [*map(int, _texts(config, "kpt_shape"))]
@@ -234,7 +234,9 @@ def detect(source: Source) -> bool:
 def read(source: Source, *, root: PathLike | None = None, exif: bool | None = None) -> Splits:
     tree, top = tree_of(source, root := checked_root(root))
     if path := _config_in(source, tree, top):
-        splits = [_Split(tree, path, key, root) for key in _SPLITS if _config(tree, path).get(key)]
+        splits = [
+            _YoloSplit(tree, path, key, root) for key in _SPLITS if _config(tree, path).get(key)
+        ]
         return {it.key: Objects(tree, path, it[2:], it.samples, exif).as_split() for it in splits}
     if apart := _label_folders(tree, top):
         samples = {

@@ -14,7 +14,7 @@ from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import Tree, may_hold, tree_of
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.rows import ClassNames, NamedSplits, Rows, Split, joined_names
-from pixfeed.formats.tables.image_table import ImageTable, Options, Training
+from pixfeed.formats.tables.image_table import ImageTable, TableOptions, Training
 
 _USUAL = ("labels", "metadata", "annotations", "captions", "")
 # The tables that lie in each split's own folder, in Hugging Face's, Roboflow's and Tiny ImageNet's.
@@ -26,7 +26,7 @@ _SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".txt", ".gz")
 _MOST_TRIED = 64
 
 
-def _listing(tree: Tree, path: str, options: Options, split: str | None = None) -> ImageTable:
+def _listing(tree: Tree, path: str, options: TableOptions, split: str | None = None) -> ImageTable:
     *_, folder, name = ["", *path.split("/")]
     words = (
         naming.split_in(name)[0],
@@ -39,7 +39,7 @@ def _is_usual(name: str) -> bool:
     return naming.split_in(naming.stem(name))[1].lower() in _USUAL or name in _IN_SPLIT_FOLDER
 
 
-def _in_folder(tree: Tree, folder: str, options: Options) -> list[ImageTable]:
+def _in_folder(tree: Tree, folder: str, options: TableOptions) -> list[ImageTable]:
     """All that may be tables."""
     names = [name for name in tree.entries(folder).files if name.lower().endswith(_SUFFIXES)]
     lists = [k for k in names if k.endswith(".txt") and (_is_usual(k) or naming.split_in(k)[0])]
@@ -55,7 +55,7 @@ def split_folders(tree: Tree, top: str) -> dict[str, str]:
     return {split: posixpath.join(top, name) for name, split in names.items() if has_words}
 
 
-def _in_split_folders(tree: Tree, top: str, options: Options) -> Iterator[ImageTable]:
+def _in_split_folders(tree: Tree, top: str, options: TableOptions) -> Iterator[ImageTable]:
     for split, folder in list(split_folders(tree, top).items())[:_MOST_TRIED]:
         paths = (posixpath.join(folder, name) for name in _IN_SPLIT_FOLDER)
         if path := next(filter(tree.is_file, paths), None):
@@ -144,7 +144,7 @@ def _named(listings: Sequence[ImageTable]) -> list[ImageTable]:
 Choose = Callable[[Sequence[ImageTable], str], list[ImageTable]]
 
 
-def find(source: Source, options: Options, choose: Choose) -> tuple[str, list[ImageTable]]:
+def find(source: Source, options: TableOptions, choose: Choose) -> tuple[str, list[ImageTable]]:
     """The folder of a source's tables, and those that `choose` picks among all in one place."""
     if not may_hold(source, *_SUFFIXES):
         return "", []
@@ -172,7 +172,7 @@ def _passed_over(top: str, listings: Sequence[ImageTable]) -> list[Assumption]:
     tree, read = listings[0].tree, {listing.path for listing in listings}
     tables = [
         it.name
-        for it in _in_folder(tree, top, Options())
+        for it in _in_folder(tree, top, TableOptions())
         if it.path not in read and naming.is_table(it.name)
     ]
     firsts = [listing.first_file or "" for listing in listings[:_MOST_TRIED]]

@@ -41,7 +41,7 @@ _CELLS_TRIED, _CELLS_SAMPLED, _FOLDER_COLUMNS_TRIED, _ROWS_AT_ONCE = 50, 200, 3,
 _Named = tuple[np.ndarray, np.ndarray]
 
 
-class Options(NamedTuple):
+class TableOptions(NamedTuple):
     root: str | None = None
     file_column: str | None = None
     label_column: str | Sequence[str] | bool | None = None
@@ -62,7 +62,7 @@ class ImageTable:
     """
 
     def __init__(
-        self, tree: Tree, path: str, options: Options, split: str, frame: Table | None = None
+        self, tree: Tree, path: str, options: TableOptions, split: str, frame: Table | None = None
     ) -> None:
         self.tree = tree
         self.path = path
@@ -235,7 +235,7 @@ class ImageTable:
                 digits_are_names = not trained.as_vector and any(map(str.isdigit, trained.names))
             if self.training and own <= self.training.table.head.keys():
                 as_in_training = [name for name in self.training.label.columns if name in own]
-        options = labels.Options(
+        options = labels.LabelOptions(
             self.options.label_separator,
             isinstance(wanted, list | tuple),
             digits_are_names,

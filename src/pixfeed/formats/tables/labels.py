@@ -46,7 +46,7 @@ def named_columns(
     return [chosen_column(names, name, argument, where) for name in listed]
 
 
-class Options(NamedTuple):
+class LabelOptions(NamedTuple):
     """How cells become a label."""
 
     separator: str | bool | None = None  # between tags. False says that each cell is one class
@@ -112,7 +112,7 @@ def _numbers(table: Table, name: str) -> tuple[np.ndarray, bool]:
     return found.values, found.are_whole
 
 
-def _vector(table: Table, names: Sequence[str], options: Options) -> _Label:
+def _vector(table: Table, names: Sequence[str], options: LabelOptions) -> _Label:
     values = np.stack([_numbers(table, name)[0].astype(np.float32) for name in names], axis=1)
     gaps = [name for name, own in zip(names, values.T, strict=True) if np.isnan(own).any()]
     what = f"the empty cells of {some_of(gaps, 3)} are NaN in the label"
@@ -181,7 +181,7 @@ def _refuse_doubtful(table: Table, name: str, classes: Collection[str]) -> None:
         )
 
 
-def _from_names(table: Table, name: str, options: Options) -> _Label:
+def _from_names(table: Table, name: str, options: LabelOptions) -> _Label:
     from pixfeed.formats.tables import cells
 
     texts, codes = cells.distinct(table.cells[name])
@@ -201,7 +201,7 @@ def _from_names(table: Table, name: str, options: Options) -> _Label:
     return _Label(numbers[codes], ClassNames(names))
 
 
-def _label_of(table: Table, names: Sequence[str], options: Options) -> _Label:
+def _label_of(table: Table, names: Sequence[str], options: LabelOptions) -> _Label:
     from pixfeed.formats.tables import cells
 
     if len(names) > 1 or options.is_vector:
@@ -227,7 +227,11 @@ class Label:
     """A table's label, which is worked out once. `choose` gives the columns that make it."""
 
     def __init__(
-        self, table: Table, identity: Any, choose: Callable[[], Sequence[str]], options: Options
+        self,
+        table: Table,
+        identity: Any,
+        choose: Callable[[], Sequence[str]],
+        options: LabelOptions,
     ) -> None:
         if (
             not (options.separator in (None, False) or isinstance(options.separator, str))

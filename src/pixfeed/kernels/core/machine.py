@@ -39,7 +39,7 @@ class Step(NamedTuple):
 
     kernel: Code
     params: Cells = ()
-    draws: bool = True
+    is_random: bool = True
     salt: int = 0
     arms: tuple[Arm, ...] = ()
     in_place: bool = False
@@ -77,7 +77,7 @@ _PREFETCH_BYTES, _LINES_PER_OP = 4096, 26
 
 @internal(inline=True)
 def key_for(step: Step, row_key: int) -> int:
-    return salted(row_key, step.salt) if step.draws else 0
+    return salted(row_key, step.salt) if step.is_random else 0
 
 
 @entry(nogil=False)

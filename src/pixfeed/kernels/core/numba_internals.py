@@ -153,7 +153,7 @@ def is_loaded(dispatcher: Any, signature: Any) -> bool:
     return arguments_of(signature) in dispatcher.overloads
 
 
-class Files(Protocol):
+class CompiledFiles(Protocol):
     """Where one function's compiled versions are kept, by the types of their arguments."""
 
     def read(self, arguments: Any) -> bytes | None: ...
@@ -179,7 +179,7 @@ class _Cache:
 
     cache_path = None
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: CompiledFiles) -> None:
         self.files = files
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -216,7 +216,7 @@ def _compile(dispatcher: Any, compile: Callable[[Any], Any], signature: Any) -> 
         raise
 
 
-def use_cache(dispatcher: Any, files: Files) -> None:
+def use_cache(dispatcher: Any, files: CompiledFiles) -> None:
     with _or_without_cache():
         compile, _ = dispatcher.compile, dispatcher._cache
         dispatcher._cache = _Cache(files)

@@ -68,7 +68,7 @@ class Op:
         params: type,
         dtypes: tuple[str, ...] | None = None,
         channels: tuple[int, ...] | None = None,
-        draws: bool = False,
+        is_random: bool = False,
         footprint: Any = None,
         geometry: Any = None,
         reduced: Any = None,
@@ -76,7 +76,12 @@ class Op:
         tilt: Any = None,
     ) -> None:
         self.name, self.in_place = function.__name__, in_place
-        self.params, self.dtypes, self.channels, self.draws = params, dtypes, channels, draws
+        self.params, self.dtypes, self.channels, self.is_random = (
+            params,
+            dtypes,
+            channels,
+            is_random,
+        )
         kind = type_of(params)
         self.kernel = Kernel(function, _op_signature(kind))
         self.footprint = Kernel(footprint, _size_signature(BOX, kind)) if footprint else None
@@ -93,7 +98,7 @@ def op(
     *,
     dtypes: tuple[str, ...] | None = None,
     channels: tuple[int, ...] | None = None,
-    draws: bool = False,
+    is_random: bool = False,
     footprint: Any = None,
     geometry: Any = None,
     reduced: tuple[Any, Any] | None = None,
@@ -124,7 +129,7 @@ def op(
             params,
             dtypes,
             channels,
-            draws,
+            is_random,
             footprint,
             geometry,
             reduced,

@@ -76,7 +76,7 @@ class Glass(NamedTuple):
     passes: float
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def glass_blur(image: Array, params: Glass, key: int, out: Array) -> Array:
     """The original means to swap pixels, but only copies one way."""
     height, width, depth = image.shape
@@ -130,7 +130,7 @@ class Motion(NamedTuple):
     sigma: float
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def motion_blur(image: Array, params: Motion, key: int, out: Array) -> Array:
     values = streaked(
         to_floats(image, 1.0), image.shape, params.radius, params.sigma, between(key, 0, -45, 45)

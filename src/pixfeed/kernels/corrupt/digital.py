@@ -149,7 +149,7 @@ class Elastic(NamedTuple):
     jolt: float
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def elastic_transform(image: Array, params: Elastic, key: int, out: Array) -> Array:
     """An affine map that jolts three points, then a smooth random displacement."""
     height, width, depth = image.shape

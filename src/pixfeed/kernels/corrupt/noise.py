@@ -25,7 +25,7 @@ class Noise(NamedTuple):
     normals: Floats
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def gaussian_noise(image: Array, params: Noise, key: int, out: Array) -> Array:
     flat = recast(image, u8)
     values = normals(image.size, 0.0, 255 * params.deviation, key, params.normals)
@@ -34,7 +34,7 @@ def gaussian_noise(image: Array, params: Noise, key: int, out: Array) -> Array:
     return to_image(values, 1.0, 0.0, image, out)
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def speckle_noise(image: Array, params: Noise, key: int, out: Array) -> Array:
     flat = recast(image, u8)
     values = normals(image.size, 1.0, params.deviation, key, params.normals)
@@ -47,7 +47,7 @@ class Impulses(NamedTuple):
     share: float
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def impulse_noise(image: Array, params: Impulses, key: int, out: Array) -> Array:
     result, picks = like(image, out), random_shorts(image.size, key)
     source, target, limit = recast(image, u8), recast(result, u8), u16(params.share * 32768 + 0.5)
@@ -62,7 +62,7 @@ class Shot(NamedTuple):
     normals: Floats
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def shot_noise(image: Array, params: Shot, key: int, out: Array) -> Array:
     """Large means use the Cornish-Fisher quantile, off by 1e-3."""
     photons = round(1e6 / max(params.variance, 1e-6)) / 1e6

@@ -20,7 +20,7 @@ class Severity(NamedTuple):
     floats: int  # how many leading fields of a record are floats, which fractions interpolate
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def corrupt(image: Array, params: Severity, key: int, out: Array) -> Array:
     severity = within(part(key, 0), 0, params.severity)
     if severity == 0:

@@ -128,7 +128,7 @@ class Spatter(NamedTuple):
     normals: Floats
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def spatter(image: Array, params: Spatter, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     count, plane, is_mud = height * width, (height, width, 1), params.mud >= 0.5

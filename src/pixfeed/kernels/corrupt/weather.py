@@ -40,7 +40,7 @@ class Snow(NamedTuple):
     normals: Floats
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def snow(image: Array, params: Snow, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     count, plane = height * width, (height, width, 1)
@@ -81,7 +81,7 @@ class Frost(NamedTuple):
     pictures: tuple[Picture, ...]
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def frost(image: Array, params: Frost, key: int, out: Array) -> Array:
     """A picture smaller than the image is mirrored to cover it."""
     height, width, depth = image.shape
@@ -153,7 +153,7 @@ class Fog(NamedTuple):
     decay: float
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def fog(image: Array, params: Fog, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     side, flat = _cloud_side(height, width), recast(image, u8)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from pixfeed.kernels.codes import Filter, Operation
+from pixfeed.kernels.codes import Filter, OperationCode
 from pixfeed.kernels.core.compiler import Array, entry, f32, i32, internal, u8, u64
 from pixfeed.kernels.core.memory import recast
 from pixfeed.kernels.core.op import (
@@ -19,7 +19,7 @@ from pixfeed.kernels.images import color
 from pixfeed.kernels.images.crops import round_even
 from pixfeed.kernels.images.warp import inverted
 
-_OPERATIONS = int(Operation.EQUALIZE) + 1
+_OPERATIONS = int(OperationCode.EQUALIZE) + 1
 
 
 class Policy(NamedTuple):
@@ -62,15 +62,15 @@ def moved(image: Array, matrix: Matrix, fill: Array, out: Array) -> Array:
 def reading(which: int, amount: float, height: int, width: int) -> Matrix:
     """Where an operation that moves pixels reads, as Pillow takes it: x comes before y."""
     a, b, c, d, e, f = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
-    if which == Operation.SHEAR_X:
+    if which == OperationCode.SHEAR_X:
         b = amount
-    elif which == Operation.SHEAR_Y:
+    elif which == OperationCode.SHEAR_Y:
         d = amount
-    elif which == Operation.TRANSLATE_X:
+    elif which == OperationCode.TRANSLATE_X:
         c = -amount
-    elif which == Operation.TRANSLATE_Y:
+    elif which == OperationCode.TRANSLATE_Y:
         f = -amount
-    elif which == Operation.ROTATE:
+    elif which == OperationCode.ROTATE:
         cx, cy = width / 2, height / 2
         a, d = math.cos(math.radians(amount)), math.sin(math.radians(amount))
         b, e = -d, a
@@ -81,23 +81,23 @@ def reading(which: int, amount: float, height: int, width: int) -> Matrix:
 @internal(allocates=True)
 def operate(image: Array, which: int, amount: float, fill: Array, out: Array) -> Array:
     """One Operation, with its magnitude as torchvision gives it."""
-    if which == Operation.IDENTITY:
+    if which == OperationCode.IDENTITY:
         return image
-    if which <= Operation.ROTATE:
+    if which <= OperationCode.ROTATE:
         return moved(image, reading(which, amount, image.shape[0], image.shape[1]), fill, out)
-    if which == Operation.BRIGHTNESS:
+    if which == OperationCode.BRIGHTNESS:
         return color.brightness(image, 1 + amount, out)
-    if which == Operation.COLOR:
+    if which == OperationCode.COLOR:
         return color.saturation(image, 1 + amount, out)
-    if which == Operation.CONTRAST:
+    if which == OperationCode.CONTRAST:
         return color.contrast(image, 1 + amount, out)
-    if which == Operation.SHARPNESS:
+    if which == OperationCode.SHARPNESS:
         return color.sharpness(image, 1 + amount, out)
-    if which == Operation.POSTERIZE:
+    if which == OperationCode.POSTERIZE:
         return color.posterize(image, int(amount), out)
-    if which == Operation.SOLARIZE:
+    if which == OperationCode.SOLARIZE:
         return color.solarized(image, amount, out)
-    return color.stretched(image, which == Operation.EQUALIZE, out)
+    return color.stretched(image, which == OperationCode.EQUALIZE, out)
 
 
 @internal()
@@ -108,16 +108,16 @@ def draw_operation(height: int, width: int, params: Policy, key: int) -> tuple[i
     magnitude = below(key, 3 * turn + 1, bins) if params.magnitude < 0 else params.magnitude
     strength = magnitude / (bins - 1)
     signed = strength * (2 * below(key, 3 * turn + 2, 2) - 1)
-    if which == Operation.POSTERIZE:
+    if which == OperationCode.POSTERIZE:
         return which, float(8 - round_even(strength * (6 if wide else 4)))
-    if which == Operation.SOLARIZE:
+    if which == OperationCode.SOLARIZE:
         return which, 255 * (1 - strength)
-    if Operation.TRANSLATE_X <= which <= Operation.TRANSLATE_Y:
-        side = width if which == Operation.TRANSLATE_X else height
+    if OperationCode.TRANSLATE_X <= which <= OperationCode.TRANSLATE_Y:
+        side = width if which == OperationCode.TRANSLATE_X else height
         return which, float(int(signed * (32.0 if wide else 150 / 331 * side)))
-    if which == Operation.ROTATE:
+    if which == OperationCode.ROTATE:
         return which, signed * (135 if wide else 30)
-    return which, signed * (0.99 if wide else 0.3 if which <= Operation.SHEAR_Y else 0.9)
+    return which, signed * (0.99 if wide else 0.3 if which <= OperationCode.SHEAR_Y else 0.9)
 
 
 @internal()
@@ -132,10 +132,10 @@ def policy_geometry(height: int, width: int, params: Policy, key: int) -> Geomet
     return geometry_of(which, amount, height, width)
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True, geometry=policy_geometry)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True, geometry=policy_geometry)
 def policy(image: Array, params: Policy, key: int, out: Array) -> Array:
     which, amount = draw_operation(image.shape[0], image.shape[1], params, key)
-    if params.moves_only and which > Operation.ROTATE:
+    if params.moves_only and which > OperationCode.ROTATE:
         return image
     return operate(image, which, amount, params.fill, out)
 

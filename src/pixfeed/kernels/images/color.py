@@ -275,7 +275,7 @@ class Jitter(NamedTuple):
     hue: Range
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def jitter(image: Array, params: Jitter, key: int, out: Array) -> Array:
     """The four changes, in a drawn order."""
     ranges = params.brightness, params.contrast, params.saturation, params.hue
@@ -322,7 +322,7 @@ class Hsv(NamedTuple):
     value: Range
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def scale_hsv(image: Array, params: Hsv, key: int, out: Array) -> Array:
     """Turn the hue, and multiply the saturation and the value, each up to its greatest."""
     gain = f32(within(key, 2, params.value))
@@ -350,7 +350,7 @@ class Gamma(NamedTuple):
     gain: float
 
 
-@op(dtypes=BYTES_ONLY, draws=True)
+@op(dtypes=BYTES_ONLY, is_random=True)
 def gamma(image: Array, params: Gamma, key: int, out: Array) -> Array:
     """By the table that torchvision makes for a Pillow image."""
     power, table = within(key, 0, params.gamma), empty_bytes(256)
@@ -368,12 +368,12 @@ def gamma(image: Array, params: Gamma, key: int, out: Array) -> Array:
     return result
 
 
-class Grayscale(NamedTuple):
+class GrayscaleParams(NamedTuple):
     channels: int  # to give
 
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)
-def grayscale(image: Array, params: Grayscale, key: int, out: Array) -> Array:
+def grayscale(image: Array, params: GrayscaleParams, key: int, out: Array) -> Array:
     channels = params.channels
     result = canvas(out, image.shape[0], image.shape[1], channels)
     source, target = recast(image, u8), recast(result, u8)
@@ -396,12 +396,12 @@ def grayscale(image: Array, params: Grayscale, key: int, out: Array) -> Array:
     return result
 
 
-class Solarize(NamedTuple):
+class SolarizeParams(NamedTuple):
     threshold: float
 
 
 @op(dtypes=BYTES_ONLY)
-def solarize(image: Array, params: Solarize, key: int, out: Array) -> Array:
+def solarize(image: Array, params: SolarizeParams, key: int, out: Array) -> Array:
     return solarized(image, params.threshold, out)
 
 
@@ -414,7 +414,7 @@ def binarize(image: Array, params: NoParams, key: int, out: Array) -> Array:
     return result
 
 
-@op(draws=True, dtypes=BYTES_ONLY)
+@op(is_random=True, dtypes=BYTES_ONLY)
 def shuffle_channels(image: Array, params: NoParams, key: int, out: Array) -> Array:
     result, depth = like(image, out), image.shape[2]
     source, target = recast(image, u8), recast(result, u8)

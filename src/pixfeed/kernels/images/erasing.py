@@ -15,14 +15,14 @@ from pixfeed.kernels.images.values import fill_random
 from pixfeed.kernels.images.window import paint
 
 
-class Cutout(NamedTuple):
+class CutoutParams(NamedTuple):
     height: int
     width: int
     pixel: Bytes
 
 
-@op(draws=True)
-def cutout(image: Array, params: Cutout, key: int, out: Array) -> Array:
+@op(is_random=True)
+def cutout(image: Array, params: CutoutParams, key: int, out: Array) -> Array:
     """The hole's centre is uniform."""
     height, width, depth = image.shape
     result = color.like(image, out)
@@ -67,7 +67,7 @@ def _noise(values: Array, key: int, quantiles: Array) -> None:
         values[k] = quantiles[picks[k]]
 
 
-@op(draws=True, in_place=True)
+@op(is_random=True, in_place=True)
 def erase(image: Array, params: Erasing, key: int, out: Array) -> Array:
     """It draws the same values whatever the layout."""
     if uniform(key, 0) >= params.chance:

@@ -209,7 +209,7 @@ def _drawn_weights(params: Blur, key: int) -> Array:
     return gaussian_weights(sigma, params.radius if params.radius >= 0 else math.ceil(3 * sigma))
 
 
-@op(dtypes=BYTES_ONLY, draws=True)
+@op(dtypes=BYTES_ONLY, is_random=True)
 def gaussian_blur(image: Array, params: Blur, key: int, out: Array) -> Array:
     """torchvision's."""
     weights = _drawn_weights(params, key)
@@ -239,7 +239,7 @@ def _three_boxes(sigma: float) -> Array:
     return weights
 
 
-@op(dtypes=BYTES_ONLY, draws=True)
+@op(dtypes=BYTES_ONLY, is_random=True)
 def box_blurs(image: Array, params: Blur, key: int, out: Array) -> Array:
     """Pillow's, with no rounding between its passes."""
     weights = _three_boxes(within(key, 0, params.sigma))
@@ -248,7 +248,7 @@ def box_blurs(image: Array, params: Blur, key: int, out: Array) -> Array:
     return _separable_bytes(image, weights, Border.SYMMETRIC, out)
 
 
-@op(dtypes=("float32",), draws=True)
+@op(dtypes=("float32",), is_random=True)
 def blur_floats(image: Array, params: Blur, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     weights, border = _drawn_weights(params, key), Border.MIRROR

@@ -23,7 +23,9 @@ class Corner(NamedTuple):
     size: int  # the image's long side, and half the canvas's
     chance: float  # of a mosaic. Otherwise the first image lies alone in the middle
     fill: Bytes
-    views: tuple[warp.Warp, ...]  # at most one warp of the canvas, which only scales and shifts
+    views: tuple[
+        warp.WarpParams, ...
+    ]  # at most one warp of the canvas, which only scales and shifts
     view_salt: int  # how far that warp's salt is from this op's
 
 
@@ -78,7 +80,7 @@ def _footprint(height: int, width: int, params: Corner, key: int) -> Box:
     return top, left, bottom, right
 
 
-@op(dtypes=BYTES_ONLY, draws=True, footprint=_footprint, geometry=_on_canvas)
+@op(dtypes=BYTES_ONLY, is_random=True, footprint=_footprint, geometry=_on_canvas)
 def place(image: Array, params: Corner, key: int, out: Array) -> Array:
     """The four corners write into one `out`, in order. The first also paints it."""
     height, width, depth = image.shape

@@ -40,7 +40,7 @@ class AddedNoise(NamedTuple):
     quantiles: Floats
 
 
-@op(dtypes=BYTES_OR_FLOATS, draws=True)
+@op(dtypes=BYTES_OR_FLOATS, is_random=True)
 def add_noise(image: Array, params: AddedNoise, key: int, out: Array) -> Array:
     result, sigma = like(image, out), within(key, 0, params.sigma)
     low, high, is_bytes = f32(params.limits[0]), f32(params.limits[1]), params.source == Dtype.UINT8

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from pixfeed.kernels.codes import Filter, Operation, Range, Rounding, Scale
+from pixfeed.kernels.codes import Filter, OperationCode, Range, Rounding, Scale
 from pixfeed.kernels.core.compiler import Array, entry, f32, i32, internal, u8
 from pixfeed.kernels.core.memory import empty_floats, recast
 from pixfeed.kernels.core.op import BYTES_ONLY, GREY_OR_RGB, Geometry, Matrix, op
@@ -38,7 +38,7 @@ def _normal(key: int, n: int) -> float:
 def draw(params: Applied, level: float, height: int, width: int, key: int) -> tuple[int, float]:
     """An Operation, which is IDENTITY if this one is not to act, and its amount."""
     if uniform(key, 0) >= params.chance:
-        return Operation.IDENTITY.value, 0.0
+        return OperationCode.IDENTITY.value, 0.0
     if math.isinf(params.noise):
         level *= uniform(key, 2)
     elif params.noise:
@@ -46,7 +46,7 @@ def draw(params: Applied, level: float, height: int, width: int, key: int) -> tu
     scale = params.scale[0]
     reach = scale.span * min(max(level, 0.0), params.most)
     if scale.relative:
-        reach *= width if params.which == Operation.TRANSLATE_X.value else height
+        reach *= width if params.which == OperationCode.TRANSLATE_X.value else height
     if scale.rounding != Rounding.NONE:
         reach = math.floor(reach + 1e-9) if scale.rounding == Rounding.DOWN else round_even(reach)
     if scale.signed and below(key, 1, 2):
@@ -66,13 +66,13 @@ def _warped(image: Array, matrix: Matrix, kind: Filter, fill: Array, key: int, o
 def _operate(
     image: Array, which: int, amount: float, kind: Filter, fill: Array, key: int, out: Array
 ) -> Array:
-    if Operation.IDENTITY < which <= Operation.ROTATE:
+    if OperationCode.IDENTITY < which <= OperationCode.ROTATE:
         matrix = augment.reading(which, amount, image.shape[0], image.shape[1])
         return _warped(image, matrix, kind, fill, key, out)
-    if which == Operation.INVERT:
+    if which == OperationCode.INVERT:
         return color.solarized(image, 0.0, out)
-    if which != Operation.SOLARIZE_ADD:
-        amount = min(amount, 8.0) if which == Operation.POSTERIZE else amount
+    if which != OperationCode.SOLARIZE_ADD:
+        amount = min(amount, 8.0) if which == OperationCode.POSTERIZE else amount
         return augment.operate(image, which, amount, fill, out)
     result, added = color.like(image, out), u8(min(amount, 128.0))
     source, target = recast(image, u8), recast(result, u8)
@@ -87,22 +87,22 @@ def _geometry(height: int, width: int, params: Applied, key: int) -> Geometry:
     return augment.geometry_of(which, amount, height, width)
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True, geometry=_geometry)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True, geometry=_geometry)
 def operation(image: Array, params: Applied, key: int, out: Array) -> Array:
     which, amount = draw(params, params.level, image.shape[0], image.shape[1], key)
     return _operate(image, which, amount, params.filter, params.fill, key, out)
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True, geometry=augment.policy_geometry)
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True, geometry=augment.policy_geometry)
 def smooth_policy(image: Array, params: Policy, key: int, out: Array) -> Array:
     """`augment.policy` for the other filters."""
     which, amount = augment.draw_operation(image.shape[0], image.shape[1], params, key)
-    if params.moves_only and which > Operation.ROTATE:
+    if params.moves_only and which > OperationCode.ROTATE:
         return image
     return _operate(image, which, amount, params.filter, params.fill, part(key, params.turn), out)
 
 
-class AugMix(NamedTuple):
+class AugMixParams(NamedTuple):
     operations: tuple[Applied, ...]
     severity: int
     width: int
@@ -122,8 +122,8 @@ def _gamma(alpha: float, key: int) -> float:
         n += 3
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True)
-def augmix(image: Array, params: AugMix, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
+def augmix(image: Array, params: AugMixParams, key: int, out: Array) -> Array:
     own, others = _gamma(params.alpha, part(key, 0)), _gamma(params.alpha, part(key, 1))
     share, chains = own / (own + others), 0.0
     for k in range(params.width):
@@ -149,7 +149,7 @@ def augmix(image: Array, params: AugMix, key: int, out: Array) -> Array:
     return result
 
 
-class Affine(NamedTuple):
+class AffineParams(NamedTuple):
     """What torchvision's RandomAffine draws from. Shifts are shares of the sides."""
 
     degrees: Range
@@ -163,7 +163,7 @@ class Affine(NamedTuple):
 
 
 @internal()
-def _affine_reading(height: int, width: int, params: Affine, key: int) -> Matrix:
+def _affine_reading(height: int, width: int, params: AffineParams, key: int) -> Matrix:
     turn, scale = math.radians(within(key, 0, params.degrees)), within(key, 1, params.scale)
     right = round_even(within(key, 2, params.right) * width)
     down = round_even(within(key, 3, params.down) * height)
@@ -177,12 +177,12 @@ def _affine_reading(height: int, width: int, params: Affine, key: int) -> Matrix
 
 
 @entry()
-def _affine_geometry(height: int, width: int, params: Affine, key: int) -> Geometry:
+def _affine_geometry(height: int, width: int, params: AffineParams, key: int) -> Geometry:
     xx, xy, x0, yx, yy, y0 = inverted(_affine_reading(height, width, params, key))
     return (yy, yx, y0, xy, xx, x0), height, width
 
 
-@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, draws=True, geometry=_affine_geometry)
-def affine(image: Array, params: Affine, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True, geometry=_affine_geometry)
+def affine(image: Array, params: AffineParams, key: int, out: Array) -> Array:
     matrix = _affine_reading(image.shape[0], image.shape[1], params, key)
     return _warped(image, matrix, params.filter, params.fill, key, out)

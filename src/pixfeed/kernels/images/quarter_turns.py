@@ -37,7 +37,7 @@ def _copy_line(image: Array, start: int, step: int, result: Array, at: int, coun
             copy_bytes(image, start + step * x, result, at + depth * x, depth)
 
 
-@op(draws=True, geometry=_geometry)
+@op(is_random=True, geometry=_geometry)
 def quarter_turn(image: Array, params: NoParams, key: int, out: Array) -> Array:
     """Anticlockwise, as `np.rot90` turns."""
     height, width, depth = image.shape

@@ -6,11 +6,11 @@ from pixfeed.kernels.codes import Filter
 from pixfeed.kernels.core.compiler import Array, entry
 from pixfeed.kernels.core.op import BYTES_ONLY, Box, Geometry, op
 from pixfeed.kernels.images import resample
-from pixfeed.kernels.images.resample import Resample, reduced_resample
+from pixfeed.kernels.images.resample import ResampleParams, reduced_resample
 
 
 @entry()
-def _factor(height: int, width: int, params: Resample, key: int) -> int:
+def _factor(height: int, width: int, params: ResampleParams, key: int) -> int:
     """The largest that leaves the crop as large as the output."""
     (_, _, h, w), tall, wide = resample.crop_and_size(height, width, params, key)
     factor = 1
@@ -20,7 +20,7 @@ def _factor(height: int, width: int, params: Resample, key: int) -> int:
 
 
 @entry()
-def _footprint(height: int, width: int, params: Resample, key: int) -> Box:
+def _footprint(height: int, width: int, params: ResampleParams, key: int) -> Box:
     """A reduced pixel that the filter only touches reaches further."""
     top, left, bottom, right = resample.footprint(height, width, params, key)
     more = _factor(height, width, params, key)
@@ -33,28 +33,28 @@ def _footprint(height: int, width: int, params: Resample, key: int) -> Box:
 
 
 @entry()
-def _from_reduced(image: Array, params: Resample, key: int, out: Array) -> Array:
+def _from_reduced(image: Array, params: ResampleParams, key: int, out: Array) -> Array:
     factor = _factor(image.shape[0], image.shape[1], params, key)
     return reduced_resample(image, factor, params, key, out)
 
 
 @op(
     dtypes=BYTES_ONLY,
-    draws=True,
+    is_random=True,
     footprint=_footprint,
     geometry=resample.geometry,
     reduced=(_factor, _from_reduced),
 )
-def resample_reducing(image: Array, params: Resample, key: int, out: Array) -> Array:
+def resample_reducing(image: Array, params: ResampleParams, key: int, out: Array) -> Array:
     return reduced_resample(image, 1, params, key, out)
 
 
-class Halve(NamedTuple):
+class HalveParams(NamedTuple):
     side: int
 
 
 @entry()
-def _halved_geometry(height: int, width: int, params: Halve, key: int) -> Geometry:
+def _halved_geometry(height: int, width: int, params: HalveParams, key: int) -> Geometry:
     tall, wide = height, width
     while min(tall, wide) >= 2 * params.side:
         tall, wide = tall // 2, wide // 2
@@ -62,7 +62,7 @@ def _halved_geometry(height: int, width: int, params: Halve, key: int) -> Geomet
 
 
 @op(dtypes=BYTES_ONLY, geometry=_halved_geometry)
-def halve(image: Array, params: Halve, key: int, out: Array) -> Array:
+def halve(image: Array, params: HalveParams, key: int, out: Array) -> Array:
     while min(image.shape[0], image.shape[1]) >= 2 * params.side:
         image = resample.resized(
             image, image.shape[0] // 2, image.shape[1] // 2, Filter.BOX, out[:0]

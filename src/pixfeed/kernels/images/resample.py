@@ -57,7 +57,7 @@ from pixfeed.kernels.images.weights import (
 from pixfeed.kernels.images.window import counting, in_pixels, moved_geometry, place, trace
 
 
-class Resample(NamedTuple):
+class ResampleParams(NamedTuple):
     filter: Filter
     height: int  # or, if `width` is 0, the short side
     width: int
@@ -103,7 +103,7 @@ def _crop(move: Move, height: int, width: int, key: int) -> Box:
 
 
 @internal(inline=True)
-def _filter(params: Resample, key: int) -> Filter:
+def _filter(params: ResampleParams, key: int) -> Filter:
     return drawn_filter(params.filter, part(salted(key, params.salt), 0))
 
 
@@ -127,7 +127,9 @@ def _size_for(targets: tuple[Target, ...], height: int, width: int, key: int) ->
 
 
 @internal()
-def crop_and_size(height: int, width: int, params: Resample, key: int) -> tuple[Box, int, int]:
+def crop_and_size(
+    height: int, width: int, params: ResampleParams, key: int
+) -> tuple[Box, int, int]:
     """The crop, and its size once resized: 0 if the crop does not fit or that is too large."""
     top, left, grid = 0, 0, params.grid
     if min(height, width) < grid:
@@ -151,7 +153,7 @@ def crop_and_size(height: int, width: int, params: Resample, key: int) -> tuple[
 
 @internal(allocates=True)
 def layout(
-    height: int, width: int, params: Resample, key: int
+    height: int, width: int, params: ResampleParams, key: int
 ) -> tuple[Box, tuple[int, int], Array, Array]:
     """`crop_and_size`, and the resized rows and columns that are wanted: none, to refuse."""
     box, tall, wide = crop_and_size(height, width, params, key)
@@ -169,7 +171,7 @@ def _extremes(values: Array) -> tuple[int, int]:
 
 
 @entry()
-def footprint(height: int, width: int, params: Resample, key: int) -> Box:
+def footprint(height: int, width: int, params: ResampleParams, key: int) -> Box:
     (top, left, h, w), (tall, wide), rows, columns = layout(height, width, params, key)
     if len(rows) == 0:
         return 0, 0, 1, 1
@@ -187,7 +189,7 @@ def footprint(height: int, width: int, params: Resample, key: int) -> Box:
 
 
 @entry()
-def geometry(height: int, width: int, params: Resample, key: int) -> Geometry:
+def geometry(height: int, width: int, params: ResampleParams, key: int) -> Geometry:
     (top, left, h, w), tall, wide = crop_and_size(height, width, params, key)
     resized = tall / h, 0.0, -top * tall / h, 0.0, wide / w, -left * wide / w
     return moved_geometry((resized, tall, wide), params.after, key)
@@ -349,7 +351,9 @@ def resized(image: Array, height: int, width: int, kind: Filter, out: Array) -> 
 
 
 @internal(allocates=True)
-def reduced_resample(image: Array, factor: int, params: Resample, key: int, out: Array) -> Array:
+def reduced_resample(
+    image: Array, factor: int, params: ResampleParams, key: int, out: Array
+) -> Array:
     """`image` has the full shape, but starts with its pixels reduced by `factor`."""
     height, width, depth = image.shape
     (top, left, h, w), size, rows, columns = layout(height, width, params, key)
@@ -364,13 +368,13 @@ def reduced_resample(image: Array, factor: int, params: Resample, key: int, out:
     )
 
 
-@op(dtypes=BYTES_ONLY, draws=True, footprint=footprint, geometry=geometry)
-def resample_bytes(image: Array, params: Resample, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_ONLY, is_random=True, footprint=footprint, geometry=geometry)
+def resample_bytes(image: Array, params: ResampleParams, key: int, out: Array) -> Array:
     return reduced_resample(image, 1, params, key, out)
 
 
-@op(dtypes=BYTES_OR_FLOATS, draws=True, footprint=footprint, geometry=geometry)
-def resample_floats(image: Array, params: Resample, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_OR_FLOATS, is_random=True, footprint=footprint, geometry=geometry)
+def resample_floats(image: Array, params: ResampleParams, key: int, out: Array) -> Array:
     """With no rounding between the passes. A result made from bytes is clipped to 0..255."""
     box, (tall, wide), rows, columns = layout(image.shape[0], image.shape[1], params, key)
     if len(rows) == 0:

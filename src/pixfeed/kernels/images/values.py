@@ -50,7 +50,7 @@ _LANES = 8
 _SHORTEST_PERIOD = 3 * _LANES
 
 
-class Convert(NamedTuple):
+class ConvertParams(NamedTuple):
     """(x * scale - mean) * gain, cast. Made by `conversion`."""
 
     source: Dtype
@@ -68,14 +68,14 @@ def conversion(
     mean: Sequence[float],
     std: Sequence[float],
     planar: bool,
-) -> Convert:
+) -> ConvertParams:
     terms = np.array([mean, np.reciprocal(std)], np.float32)
     period = math.lcm(_SHORTEST_PERIOD, len(mean))
     if planar:
         table = np.repeat(terms.T[:, :, None], period + _LANES, axis=2)
     else:
         table = terms[None, :, np.arange(period + _LANES) % len(mean)]
-    return Convert(source, target, scale, len(table), period, table.ravel())
+    return ConvertParams(source, target, scale, len(table), period, table.ravel())
 
 
 class Channels(NamedTuple):
@@ -122,7 +122,7 @@ def _scale_bytes(
 
 
 @op(dtypes=BYTES_OR_FLOATS)
-def convert(image: Array, params: Convert, key: int, out: Array) -> Array:
+def convert(image: Array, params: ConvertParams, key: int, out: Array) -> Array:
     source, target, scale = params.source, params.target, f32(params.scale)
     planes, period, table = params.planes, params.period, params.table
     height, width, depth = image.shape
@@ -285,13 +285,13 @@ def to_rgb(image: Array, params: Channels, key: int, out: Array) -> Array:
     return result
 
 
-class Standardize(NamedTuple):
+class StandardizeParams(NamedTuple):
     source: Dtype
     least_deviation: float  # to divide by, or 0 for 1 / sqrt(number of values)
 
 
 @op(dtypes=BYTES_OR_FLOATS)
-def standardize(image: Array, params: Standardize, key: int, out: Array) -> Array:
+def standardize(image: Array, params: StandardizeParams, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     from_bytes = params.source == Dtype.UINT8
     result = canvas(out, height, width, 4 * depth if from_bytes else depth)
@@ -330,12 +330,12 @@ def fill_random(words: Array, key: int) -> None:
         words[k] = bits(key, k)
 
 
-class Dequantize(NamedTuple):
+class DequantizeParams(NamedTuple):
     bits: int  # how many of each byte to keep
 
 
-@op(dtypes=BYTES_ONLY, draws=True)
-def dequantize(image: Array, params: Dequantize, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_ONLY, is_random=True)
+def dequantize(image: Array, params: DequantizeParams, key: int, out: Array) -> Array:
     result = canvas(out, image.shape[0], image.shape[1], 4 * image.shape[2])
     raw, values = recast(image, u8), recast(result, f32)
     words = recast(empty_bytes(2 * len(raw) + 8), u64)
@@ -348,19 +348,19 @@ def dequantize(image: Array, params: Dequantize, key: int, out: Array) -> Array:
     return result
 
 
-class Downsample(NamedTuple):
+class DownsampleParams(NamedTuple):
     dtype: Dtype
     factor: int
 
 
 @entry()
-def _downsampled_geometry(height: int, width: int, params: Downsample, key: int) -> Geometry:
+def _downsampled_geometry(height: int, width: int, params: DownsampleParams, key: int) -> Geometry:
     scale = 1 / params.factor
     return (scale, 0.0, 0.0, 0.0, scale, 0.0), height // params.factor, width // params.factor
 
 
 @op(dtypes=BYTES_OR_FLOATS, geometry=_downsampled_geometry)
-def downsample(image: Array, params: Downsample, key: int, out: Array) -> Array:
+def downsample(image: Array, params: DownsampleParams, key: int, out: Array) -> Array:
     """Block means, rounded half up for bytes."""
     height, width, depth = image.shape
     from_bytes, side = params.dtype == Dtype.UINT8, params.factor

@@ -33,7 +33,7 @@ from pixfeed.kernels.images.projections import Projection, shift, then
 from pixfeed.kernels.images.window import flips, fold
 
 
-class Warp(NamedTuple):
+class WarpParams(NamedTuple):
     """Each range is drawn from; a fixed warp has equal ends."""
 
     source: Dtype
@@ -68,7 +68,7 @@ _LEAST_DEPTH = 1e-9  # points beyond the horizon get this, which sends them off 
 
 
 @internal()
-def draw_affine(params: Warp, key: int) -> tuple[float, float, float, float, float, float]:
+def draw_affine(params: WarpParams, key: int) -> tuple[float, float, float, float, float, float]:
     return (
         within(key, 0, params.degrees),
         within(key, 1, params.down),
@@ -80,12 +80,12 @@ def draw_affine(params: Warp, key: int) -> tuple[float, float, float, float, flo
 
 
 @internal(inline=True)
-def _size(height: int, width: int, params: Warp) -> tuple[int, int]:
+def _size(height: int, width: int, params: WarpParams) -> tuple[int, int]:
     return (params.height, params.width) if params.height else (height, width)
 
 
 @internal()
-def _matrix(height: int, width: int, params: Warp, key: int) -> Matrix:
+def _matrix(height: int, width: int, params: WarpParams, key: int) -> Matrix:
     """Output pixel p reads centre + rotation (shift + shear zoom (p - centre))."""
     degrees, down, right, shear, tall, wide = draw_affine(params, key)
     scale, (rows, columns) = within(key, 6, params.scale), _size(height, width, params)
@@ -111,12 +111,12 @@ def inverted(matrix: Matrix) -> Matrix:
 
 
 @internal(inline=True)
-def _has_perspective(params: Warp) -> bool:
+def _has_perspective(params: WarpParams) -> bool:
     return params.perspective != 0 or params.distortion != 0
 
 
 @internal()
-def _reading(height: int, width: int, params: Warp, key: int) -> Projection:
+def _reading(height: int, width: int, params: WarpParams, key: int) -> Projection:
     """Where each output pixel reads, counted from the pixels' centres."""
     if params.distortion and uniform(key, 0) < params.chance:
         moved = projections.with_drawn_corners(height, width, params.distortion, part(key, 0))
@@ -133,7 +133,7 @@ def _reading(height: int, width: int, params: Warp, key: int) -> Projection:
 
 
 @internal()
-def _forward(height: int, width: int, params: Warp, key: int) -> Projection:
+def _forward(height: int, width: int, params: WarpParams, key: int) -> Projection:
     """From input to output in continuous pixels, whose centres lie at a half."""
     if _has_perspective(params):
         reading = _reading(height, width, params, key)
@@ -149,19 +149,19 @@ def _forward(height: int, width: int, params: Warp, key: int) -> Projection:
 
 
 @entry()
-def geometry(height: int, width: int, params: Warp, key: int) -> Geometry:
+def geometry(height: int, width: int, params: WarpParams, key: int) -> Geometry:
     rows, columns = _size(height, width, params)
     return _forward(height, width, params, key)[:6], rows, columns
 
 
 @entry()
-def _tilt(height: int, width: int, params: Warp, key: int) -> Geometry:
+def _tilt(height: int, width: int, params: WarpParams, key: int) -> Geometry:
     g, h, i = _forward(height, width, params, key)[6:]
     return (g, h, i, 0.0, 0.0, 0.0), 0, 0
 
 
 @internal(inline=True)
-def _mirrored(params: Warp, key: int) -> bool:
+def _mirrored(params: WarpParams, key: int) -> bool:
     return len(params.flips) > 0 and flips(params.flips[0], key)
 
 
@@ -241,8 +241,8 @@ def store_rgb(result: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
     store(result, at + 16, _tail(pixels))
 
 
-@op(dtypes=BYTES_ONLY, draws=True, geometry=geometry, tilt=_tilt)
-def warp_bytes(image: Array, params: Warp, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_ONLY, is_random=True, geometry=geometry, tilt=_tilt)
+def warp_bytes(image: Array, params: WarpParams, key: int, out: Array) -> Array:
     """Bilinear, eight pixels at a time: for grey or RGB bytes at least eight pixels wide."""
     height, width, depth = image.shape
     rows, columns = _size(height, width, params)
@@ -312,8 +312,8 @@ def _put(result: Array, at: int, value: float, target: Dtype) -> None:
         recast(result, f32)[at] = value
 
 
-@op(dtypes=BYTES_OR_FLOATS, draws=True, geometry=geometry, tilt=_tilt)
-def warp(image: Array, params: Warp, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_OR_FLOATS, is_random=True, geometry=geometry, tilt=_tilt)
+def warp(image: Array, params: WarpParams, key: int, out: Array) -> Array:
     """Bilinear, for any size and number of channels, bytes or float32."""
     values, target = _doubles(image, params.source), params.target
     height, width, channels = values.shape
@@ -368,8 +368,8 @@ def _spline(distance: float) -> float:
     return 2 / 3 - t * t * (1 - t / 2) if t < 1 else (2 - t) * (2 - t) * (2 - t) / 6
 
 
-@op(dtypes=BYTES_OR_FLOATS, draws=True, geometry=geometry)
-def warp_spline(image: Array, params: Warp, key: int, out: Array) -> Array:
+@op(dtypes=BYTES_OR_FLOATS, is_random=True, geometry=geometry)
+def warp_spline(image: Array, params: WarpParams, key: int, out: Array) -> Array:
     """Cubic B-spline interpolation, as SciPy's of order 3."""
     values, target = _doubles(image, params.source), params.target
     height, width, channels = values.shape

@@ -30,7 +30,7 @@ Axis = tuple[int, int, int, int]
 _LONG_ROW, _ROWS_AHEAD = 256, 4
 
 
-class Window(NamedTuple):
+class WindowParams(NamedTuple):
     moves: tuple[Move, ...]
     fill: Bytes  # one pixel, or empty if no move pads with one
     fill_is_zero: bool
@@ -263,7 +263,7 @@ def paint(flat: Array, pixel: Array) -> None:
 
 
 @internal(inline=True)
-def _fill(flat: Array, params: Window) -> None:
+def _fill(flat: Array, params: WindowParams) -> None:
     if params.fill_is_zero:
         for k in range(len(flat)):
             flat[k] = 0
@@ -289,19 +289,19 @@ def _extent(index: Array) -> tuple[int, int]:
 
 
 @entry()
-def _footprint(height: int, width: int, params: Window, key: int) -> Box:
+def _footprint(height: int, width: int, params: WindowParams, key: int) -> Box:
     rows, columns = trace(params.moves, height, width, key)
     (top, bottom), (left, right) = _extent(rows), _extent(columns)
     return top, left, bottom, right
 
 
 @entry()
-def _geometry(height: int, width: int, params: Window, key: int) -> Geometry:
+def _geometry(height: int, width: int, params: WindowParams, key: int) -> Geometry:
     return moved_geometry(((1.0, 0.0, 0.0, 0.0, 1.0, 0.0), height, width), params.moves, key)
 
 
-@op(draws=True, footprint=_footprint, geometry=_geometry)
-def block(image: Array, params: Window, key: int, out: Array) -> Array:
+@op(is_random=True, footprint=_footprint, geometry=_geometry)
+def block(image: Array, params: WindowParams, key: int, out: Array) -> Array:
     """`window` for moves whose only border is the fill."""
     height, width, depth = image.shape
     pitch = width * depth
@@ -329,8 +329,8 @@ def block(image: Array, params: Window, key: int, out: Array) -> Array:
     return result
 
 
-@op(draws=True, footprint=_footprint, geometry=_geometry)
-def window(image: Array, params: Window, key: int, out: Array) -> Array:
+@op(is_random=True, footprint=_footprint, geometry=_geometry)
+def window(image: Array, params: WindowParams, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     rows, columns = trace(params.moves, height, width, key)
     if len(rows) == 0:
