@@ -79,17 +79,29 @@ def test_every_public_name_has_a_docstring():
     ] == []
 
 
-def test_every_public_function_describes_its_arguments():
-    """But for FedJAX's interface, which its own manual describes."""
-    mirrors = ("pixfeed.federated.ClientDataset", "pixfeed.federated.FederatedData")
-    missing = []
+def documented_arguments(value):
+    section = re.search(r"^Args:\n((?:    .*\n?)+)", inspect.getdoc(value) or "", re.MULTILINE)
+    entries = (
+        re.findall(r"^    (\w+): (.*(?:\n        .*)*)", section[1], re.MULTILINE)
+        if section
+        else []
+    )
+    return dict(entries)
+
+
+def test_each_documented_argument_exists_and_says_more_than_its_name():
+    """An argument needs no entry. One that has an entry needs a reason for it."""
+    empty = set(re.findall(r"\w+", "a an the its it of for each in this that which how to is are"))
+    stale, filler = [], []
     for path, value in public():
-        is_transform = inspect.isclass(value) and issubclass(value, pf.transforms.Transform)
-        if (inspect.isroutine(value) or is_transform) and not path.startswith(mirrors):
-            names = set(inspect.signature(value).parameters) - {"self"}
-            text = inspect.getdoc(value)
-            missing += [(path, n) for n in names if not re.search(rf"`{n}\b|\b{n}: ", text)]
-    assert missing == []
+        if inspect.isroutine(value) or (inspect.isclass(value) and documented_arguments(value)):
+            names = inspect.signature(value).parameters if documented_arguments(value) else ()
+            is_open = any(it.kind == it.VAR_KEYWORD for it in dict(names).values())
+            for name, text in documented_arguments(value).items():
+                stale += [] if name in names or is_open else [(path, name)]
+                words = set(re.findall(r"\w+", text.lower())) - empty - set(name.split("_"))
+                filler += [] if len(words) > 1 else [(path, name)]
+    assert (stale, filler) == ([], [])
 
 
 if __name__ == "__main__":
