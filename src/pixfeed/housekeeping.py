@@ -1,4 +1,4 @@
-"""Lists what the home holds, and trims it without disturbing running jobs."""
+"""Lists the entries of the cache directory, and trims it without disturbing running jobs."""
 
 import contextlib
 import shutil
@@ -58,7 +58,7 @@ def _entries(root: Path, in_use: set[str]) -> Iterator[CachedItem]:
 
 
 def entries() -> list[CachedItem]:
-    """The longest idle first."""
+    """List the cache's entries, least recently used first."""
     root = writable_home()
     with presence.in_use(root) as in_use:
         pass
@@ -66,7 +66,10 @@ def entries() -> list[CachedItem]:
 
 
 def _discard(root: Path, entry: CachedItem) -> bool:
-    """It is renamed while no job can start on it, and deleted at leisure."""
+    """Delete an entry unless it is in use, and return whether it was deleted.
+
+    Only the rename happens under the lock, so that other jobs do not wait for the deletion.
+    """
     path, aside = root / entry.name, root / f"{_DISCARDED}{uuid.uuid4().hex}"
     with presence.in_use(root) as in_use:
         if entry.name in in_use or not path.exists():
@@ -86,7 +89,7 @@ def _is_old_code(entry: CachedItem) -> bool:
 def trim(
     older_than: float | None, most_bytes: int | None, dry_run: bool = False
 ) -> list[CachedItem]:
-    """Remove other versions' kernels, what has been idle too long, and then the longest idle."""
+    """Remove other versions' kernels, entries idle too long, then the least recently used."""
     root, found, removed = writable_home(), entries(), []
     total = sum(entry.bytes for entry in found)
     for left in () if dry_run else root.glob(f"{_DISCARDED}*"):  # by a trim that was killed

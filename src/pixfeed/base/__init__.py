@@ -1,1 +1,1 @@
-"""What every layer needs: errors, argument checks, hashing, files and threads."""
+"""Helpers for every layer: errors, argument checks, hashing, files and threads."""

@@ -1,4 +1,4 @@
-"""Takes the arrays of any framework, without importing one."""
+"""Converts the arrays of any framework to NumPy, without importing the framework."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 def as_numpy(value: Any) -> np.ndarray:
-    """An array on the host, from one of NumPy, PyTorch, JAX or TensorFlow, or from a list."""
+    """Convert a NumPy, PyTorch, JAX or TensorFlow array, or a list, to a NumPy array."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         if str(value.dtype) == "torch.bfloat16":  # which torch cannot hand to NumPy

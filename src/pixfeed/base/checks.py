@@ -50,7 +50,7 @@ def positive(name: str, value: Any, high: float | None = None) -> float:
 
 
 def byte_count(name: str, value: Any) -> int:
-    """A number of bytes, or text such as "500MB" or "2GiB"."""
+    """Parse a number of bytes, given as an integer or as text such as "500MB" or "2GiB"."""
     found = isinstance(value, str) and re.fullmatch(r"(\d+\.?\d*) ?([KMGT]?)(I?)B", value.upper())
     if not found:
         return integer(f"{name} (if not text such as '2GB')", value, 1)
@@ -83,7 +83,7 @@ def is_sequence(value: Any) -> bool:
 
 
 def pair(name: str, value: Any) -> tuple[Any, Any]:
-    """Two values as they are, or one value twice."""
+    """Return a pair of values unchanged, or repeat a single value."""
     if not is_sequence(value):
         return value, value
     if len(value) != 2:
@@ -113,7 +113,7 @@ def interval(
 
 
 def weights(name: str, values: Any, count: int, of: str) -> np.ndarray:
-    """`count` non-negative numbers, scaled to sum to 1."""
+    """Check for `count` non-negative numbers, and scale them to sum to 1."""
     try:
         array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError):

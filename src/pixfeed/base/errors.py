@@ -16,17 +16,17 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    """Write control characters as Python's escapes, so that a name cannot command a terminal."""
+    """Escape control characters, so that a file name cannot send commands to a terminal."""
     return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def printable_lines(text: str) -> str:
-    """Like `printable`, for a message whose line breaks are meant."""
+    """Escape control characters as `printable` does, but keep line breaks."""
     return "\n".join(map(printable, text.split("\n")))
 
 
 class PixfeedError(Exception):
-    """Base of every error that pixfeed raises."""
+    """The base class of every error that pixfeed raises."""
 
     def __str__(self) -> str:
         # Messages quote names from the data. Exception's own method is called because KeyError's
@@ -43,11 +43,11 @@ class DataError(PixfeedError):
 
 
 class NoRows(DataError):
-    """Files that are sound, but empty."""
+    """Files that are valid but have no rows."""
 
 
 class NoSpace(DataError):
-    """A disk that is full."""
+    """A write that failed, or would fail, because the disk is full."""
 
 
 class DownloadError(PixfeedError):
@@ -55,15 +55,15 @@ class DownloadError(PixfeedError):
 
 
 class AccessDenied(DownloadError):
-    """A server's refusal. Many give it for a file that does not exist, too."""
+    """A request that a server refused. Many servers also refuse requests for missing files."""
 
 
 class Mismatch(DownloadError):
-    """A file that arrived whole, but is not the one that was expected."""
+    """A complete download whose size, checksum or version is not the expected one."""
 
 
 class PixfeedWarning(UserWarning):
-    """A cost in time, memory or disk space. The result is right all the same."""
+    """A warning about a cost in time, memory or disk space. The result is still correct."""
 
 
 class RowIndexError(ConfigError, IndexError):
@@ -92,7 +92,7 @@ class SlotError(Exception):
 
 @contextlib.contextmanager
 def at_slots(slots: Any) -> Iterator[None]:
-    """For work on some slots of a batch: a failure is given its slot in the whole batch."""
+    """Translate a SlotError raised for a subset of a batch to its slot in the whole batch."""
     try:
         yield
     except SlotError as error:
@@ -100,7 +100,7 @@ def at_slots(slots: Any) -> Iterator[None]:
 
 
 def warn(message: str) -> None:
-    """Warn, blaming the first caller outside pixfeed."""
+    """Issue a PixfeedWarning, attributed to the first caller outside pixfeed."""
     package = os.path.dirname(os.path.dirname(__file__)) + os.sep
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
@@ -109,13 +109,13 @@ def warn(message: str) -> None:
 
 
 def some_of(names: Sequence[str], most: int) -> str:
-    """'a, b and 7 more'."""
+    """List at most `most` names, as in "a, b and 7 more"."""
     shown = ", ".join(names[:most])
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def suggest(name: Any, known: Any) -> str:
-    """' Did you mean ...?' for the nearest of `known`, or nothing."""
+    """Return " Did you mean ...?" for the closest match in `known`, or "" if none is close."""
     spellings = {str(other).lower(): str(other) for other in known}
     close = get_close_matches(str(name).lower(), spellings, n=1)
     return f" Did you mean {spellings[close[0]]!r}?" if close else ""

@@ -1,4 +1,4 @@
-"""Atomic writes, locks, checksums, and errors for a disk that takes no more."""
+"""Atomic writes, locks, checksums, and errors for full or read-only disks."""
 
 import contextlib
 import errno
@@ -44,7 +44,7 @@ def require_space(folder: Path, needed: int, purpose: str) -> None:
 
 
 def is_plain_name(name: str) -> bool:
-    """Whether a name from a server, archive or manifest stays below the folder it is joined to."""
+    """Return whether an untrusted relative path stays inside the folder it is joined to."""
     if "\0" in name or (system.COLON_NAMES_DRIVE and ":" in name):
         return False
     return not {"", ".", ".."} & set(name.replace("\\", "/").split("/"))
@@ -61,7 +61,7 @@ def _create(file: Path, purpose: Path, mode: int = 0o666) -> None:
 
 @contextlib.contextmanager
 def atomic_write(path: PathLike, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """A file that appears at `path` whole, or not at all."""
+    """Open a file for writing that appears at `path` only once it is complete."""
     path = Path(path)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
@@ -83,7 +83,7 @@ def write_json(path: PathLike, value: Any) -> None:
 
 
 def read_json(path: PathLike) -> Any:
-    """The parsed file, or None if it is absent or damaged: for notes that can be made again."""
+    """Parse a JSON file that can be regenerated. Returns None if it is missing or damaged."""
     try:
         return json.loads(Path(path).read_bytes())
     except (OSError, ValueError):
@@ -91,7 +91,10 @@ def read_json(path: PathLike) -> Any:
 
 
 def open_lock(lock: Path, wait: bool = True) -> int | None:
-    """A descriptor for `system.unlock`, or None if another has the lock and `wait` is False."""
+    """Lock a file and return a descriptor to pass to `system.unlock`.
+
+    Returns None if the lock is taken and `wait` is False.
+    """
     with contextlib.ExitStack() as undo:
         descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
         undo.callback(os.close, descriptor)
@@ -112,22 +115,22 @@ def _lock_of(path: Path) -> Path:
 
 
 def is_held(lock: Path) -> bool:
-    """Whether someone has `open_lock(lock)` just now."""
+    """Return whether any thread or process currently holds `open_lock(lock)`."""
     if (descriptor := open_lock(lock, wait=False)) is not None:
         system.unlock(descriptor)
     return descriptor is None
 
 
 def is_locked(path: Path) -> bool:
-    """Whether someone is inside `locked(path)` just now."""
+    """Return whether any thread or process is currently inside `locked(path)`."""
     return is_held(_lock_of(path))
 
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[Path]:
-    """Exclude other threads and processes from making `path`. A dead holder's lock is freed.
+    """Keep other threads and processes from creating `path`, and yield the lock file.
 
-    Gives the lock's file.
+    The lock is released if its holder dies.
     """
     lock = _lock_of(path)
     with writing(path):
@@ -141,7 +144,7 @@ def locked(path: Path) -> Iterator[Path]:
 
 
 def size_of(path: Path) -> int:
-    """The bytes of a file, or of all files below a folder. Links are not followed."""
+    """Return the size in bytes of a file or a folder tree, without following links."""
     inside = (Path(top, name) for top, _, names in os.walk(path) for name in names)
     total = 0
     for file in inside if path.is_dir() else [path]:
@@ -151,7 +154,11 @@ def size_of(path: Path) -> int:
 
 
 def checksum(path: PathLike, algorithm: str = "sha256") -> str:
-    """By any of hashlib's algorithms, or "crc32c", which finds only accidents but is quicker."""
+    """Return a file's checksum in hexadecimal.
+
+    `algorithm` is any of hashlib's, or "crc32c", which is faster but detects only accidental
+    damage.
+    """
     with open(path, "rb", buffering=0) as file:
         if algorithm == "crc32c":
             import google_crc32c

@@ -1,4 +1,4 @@
-"""The folder that holds downloads, indexes and compiled kernels. Several users may share it."""
+"""The cache directory, which holds downloads, indexes and kernels. Several users may share it."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ _SECTIONS = ("cache", "datasets", "kernels", "remote", "running", "stream")
 
 
 def home() -> Path:
-    """The folder that the user chose, or the default. It may not exist or be writable."""
+    """Return the cache directory, $PIXFEED_HOME if set. It may not exist or be writable."""
     if chosen := os.environ.get("PIXFEED_HOME"):
         return Path(chosen).expanduser().absolute()
     return user_cache() / "pixfeed"
@@ -36,7 +36,7 @@ def _is_anothers(section: Path) -> bool:
 
 
 def _make_private(folder: Path) -> bool:
-    """Make a folder for this user alone. False if someone else got there first."""
+    """Create a folder for this user alone. Returns False if another user controls it."""
     with contextlib.suppress(FileExistsError):
         folder.mkdir(mode=0o700)
     status = folder.lstat()
@@ -44,10 +44,10 @@ def _make_private(folder: Path) -> bool:
 
 
 def writable_home() -> Path:
-    """Where this user writes.
+    """Return the directory in which this user writes cache entries.
 
-    That is the home; or a private folder in it, if another user has filled it; or a temporary
-    folder, if it is read-only. Readers look in the home itself first.
+    That is normally the cache directory. If another user has filled that, it is a private folder
+    inside it, and if that is read-only, a temporary folder. Readers try the cache directory first.
     """
     shared = home()
     if can_write(shared):
@@ -68,13 +68,13 @@ def _temporary_home(wanted: Path) -> Path:
 
 
 def in_home(relative: PathLike) -> Path:
-    """A path in the home if it is already there, else the path at which it can be made."""
+    """Return a path in the cache directory if it exists, or else the path to create it at."""
     path = home() / relative
     return path if path.exists() else writable_home() / relative
 
 
 def _folder_of(path: PathLike, section: str, depth: int) -> Path | None:
-    """The folder, so many levels into a section of the home, that a file lies below."""
+    """Return the folder, `depth` levels into a section of the cache, that contains `path`."""
     for root in (home(), writable_home()) if section in Path(path).parts else ():
         if Path(path).is_relative_to(root / section):
             return root.joinpath(*Path(path).relative_to(root).parts[: depth + 1])
@@ -82,17 +82,17 @@ def _folder_of(path: PathLike, section: str, depth: int) -> Path | None:
 
 
 def mirror_of(path: PathLike) -> Path | None:
-    """The folder of the download that a file is part of, if it is part of one."""
+    """Return the folder of the download or streamed shard that contains `path`, or None."""
     return _folder_of(path, "remote", 1) or shard_folder_of(path)
 
 
 def shard_folder_of(path: PathLike) -> Path | None:
-    """The folder of the streamed shard that a file is part of, if it is part of one."""
+    """Return the folder of the streamed shard that contains `path`, or None."""
     return _folder_of(path, "stream", 2)
 
 
 def write_code(relative: str, data: bytes) -> None:
-    """Keep machine code where `read_code` will trust it, whatever the umask is."""
+    """Write machine code with permissions that `read_code` trusts, whatever the umask is."""
     path = writable_home() / relative
     for folder in (path.parent.parent, path.parent):
         folder.mkdir(exist_ok=True)
@@ -103,7 +103,7 @@ def write_code(relative: str, data: bytes) -> None:
 
 
 def read_code(path: Path) -> bytes | None:
-    """A file that will be run, if it is there and no other user can have written it."""
+    """Read a file of machine code. Returns None if it is missing or others can write to it."""
     with contextlib.suppress(OSError):
         return read_trusted(path)
     return None

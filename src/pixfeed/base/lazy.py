@@ -1,4 +1,4 @@
-"""Work that waits until it is needed: imports of public names, and cached properties."""
+"""Lazy imports of public names, and cached properties."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ if TYPE_CHECKING or sys.version_info >= (3, 12):
 else:
 
     class cached_property(functools.cached_property):  # noqa: TID251
-        """Drops Python 3.11's lock, which all instances share and a forked child may find held."""
+        """A `cached_property` without Python 3.11's lock, which a forked child may find held."""
 
         def __init__(self, func: Callable[[Any], Any]) -> None:
             super().__init__(func)
@@ -26,7 +26,10 @@ else:
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Importing and compiling make many lasting objects, which it would visit again and again."""
+    """Pause the garbage collector.
+
+    Importing and compiling create many long-lived objects, which it would scan again and again.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -37,7 +40,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def exports(module_name: str) -> tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]:
-    """Its `__getattr__`, `__dir__` and `__all__`, from the `.pyi` file that editors read."""
+    """Build a module's lazy `__getattr__`, `__dir__` and `__all__` from its `.pyi` stub."""
     own = sys.modules[module_name]
     stub = Path(f"{own.__file__}i").read_text("utf-8")
     places = {name: place for place, name in _EXPORT.findall(stub)}

@@ -1,4 +1,4 @@
-"""Sizes past which input is refused before memory or disk is spent on it.
+"""Size limits, above which input is rejected before it uses memory or disk space.
 
 Each is well above real data: ImageNet's largest picture has 61 million pixels and 15 MB, and
 dSprites' pixels deflate about 150 times.

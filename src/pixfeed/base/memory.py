@@ -1,4 +1,4 @@
-"""Counts the bytes that jobs take, so that those in hand stay within a limit."""
+"""Tracks the memory that jobs use, so that the jobs in flight stay within a limit."""
 
 import collections
 import math
@@ -10,11 +10,11 @@ Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
 
 
 class TooLarge(Exception):
-    """A job passed its workspace's limit, and must be done again in smaller parts."""
+    """Raised when a job exceeds its workspace's limit and must be redone in smaller parts."""
 
 
 class Workspace:
-    """Where one job gets its arrays, how many threads it may use, and what it has taken."""
+    """One job's allocator and thread count, and a record of the memory and time it has used."""
 
     __slots__ = ("_allocate", "decoding", "held", "limit", "reading", "scratch", "threads")
 
@@ -37,10 +37,10 @@ class Workspace:
 
 
 class Budget:
-    """Says how many jobs fit in `limit` bytes, by the largest of the recent ones.
+    """An estimate of how many jobs fit in `limit` bytes, based on the largest recent job.
 
-    Two always do. `guess` is a job's size until one has been measured; with None, only those two
-    start.
+    Two jobs are always allowed. `guess` is a job's size until one has been measured. If it is None,
+    only two jobs start until then.
     """
 
     def __init__(self, limit: int, guess: int | None) -> None:
@@ -58,7 +58,7 @@ class Budget:
         return max(2, self.limit // max(1, sum(self._largest)))
 
     def threads_per_job(self, threads: int) -> int:
-        """When fewer jobs fit than there are threads, each job shares its images among several."""
+        """Return the threads for each job, which are several if fewer jobs fit than threads."""
         scratch = self._largest[1]
         affordable = min(threads, self.limit // scratch) if scratch else threads
         return max(1, -(-affordable // self.most_jobs()))

@@ -20,7 +20,7 @@ _MOST_MAPS, _MOST_MAPS_AT_ONCE = 20_000, 4096
 
 
 class _Map:
-    """Owns the pages; NumPy keeps it alive for as long as any view of them."""
+    """The owner of mapped pages. NumPy keeps it alive for as long as any view of them."""
 
     alive: ClassVar["weakref.WeakSet[_Map]"] = weakref.WeakSet()
 
@@ -40,7 +40,7 @@ def may_map(count: int) -> bool:
 
 
 def map_file(stamp: Stamp, scattered: bool = False) -> np.ndarray:
-    """The file's bytes. `scattered` turns the system's read-ahead off."""
+    """Map a file as a uint8 array. `scattered` turns the system's read-ahead off."""
     stamp.check()
     if stamp.size == 0:
         return np.empty(0, np.uint8)

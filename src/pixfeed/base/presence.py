@@ -1,6 +1,6 @@
-"""Which processes are running on a home, and which of its entries they use.
+"""Tracks which processes are using the cache directory, and which entries they use.
 
-Each holds a lock in the folder "running" for as long as it lives, and lists its entries beside it.
+Each process holds a lock in the folder "running" until it exits, and lists its entries beside it.
 """
 
 import contextlib
@@ -44,7 +44,7 @@ def _present() -> _Presence:
 
 
 def token() -> str:
-    """What `is_alive` knows this process by."""
+    """Return the id that identifies this process to `is_alive`."""
     return _present().token
 
 
@@ -58,7 +58,7 @@ def is_alive(root: Path, token: str) -> bool:
 
 @contextlib.contextmanager
 def in_use(root: Path) -> Iterator[set[str]]:
-    """The entries that live processes use. None can start on another until the block ends."""
+    """Yield the entries that live processes use. No entry can be added until the block ends."""
     with files.locked(root / RUNNING / "entries"):
         entries: set[str] = set()
         for name in os.listdir(root / RUNNING):
@@ -75,7 +75,7 @@ def in_use(root: Path) -> Iterator[set[str]]:
 def use(entry: str) -> None:
     """Keep an entry such as "cache/listing-1a2b" from being trimmed while this process lives.
 
-    Call it before looking at the entry. It also makes the entry's age start again.
+    Call this before reading the entry. It also resets the entry's idle time.
     """
     if not can_write(home()):  # no one can trim it either
         return

@@ -13,7 +13,7 @@ _showing = threading.Lock()
 
 @contextlib.contextmanager
 def progress(title: str, total: int | None, *, in_bytes: bool = False) -> Iterator[Advance]:
-    """Gives a function to call with each amount done. Only the outermost bar is drawn."""
+    """Show a progress bar and yield a function that advances it. Nested bars are hidden."""
     watched = (sys.stderr is not None and sys.stderr.isatty()) or "ipykernel" in sys.modules
     if not watched or not _showing.acquire(blocking=False):
         yield lambda amount: None

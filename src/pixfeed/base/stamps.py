@@ -35,7 +35,7 @@ class Stamp(NamedTuple):
             raise DataError(f"cannot read {path}: {error.strerror}") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another host may hold its own copy at the same path, so the inode is left behind."""
+        """Pickle without the inode, since another host may have its own copy at this path."""
         return Stamp, (self.path, self.size, self.modified)
 
     def check(self) -> None:
@@ -54,7 +54,7 @@ class Stamp(NamedTuple):
 
 
 def state_of(path: str) -> tuple[int, ...]:
-    """A stamp's four numbers, or MISSING if the file cannot be reached."""
+    """Return a file's size, mtime, ctime and inode, or MISSING if it cannot be reached."""
     try:
         return _status(path)
     except OSError:
@@ -66,6 +66,6 @@ def states_of(paths: Iterable[str]) -> np.ndarray:
 
 
 def check_states(paths: Sequence[str], states: np.ndarray) -> None:
-    """Raise DataError for the first file that is no longer as `states_of` found it."""
+    """Raise DataError for the first file that has changed since `states_of` was called."""
     for row in np.flatnonzero((states_of(paths) != states).any(axis=1)).tolist():
         Stamp(paths[row], *states[row].tolist()).check()

@@ -1,4 +1,4 @@
-"""What differs between POSIX systems and Windows. `kernels/core/system.py` is its compiled twin."""
+"""Hides the differences between POSIX and Windows. `kernels/core/system.py` does so for kernels."""
 
 import contextlib
 import ctypes
@@ -26,7 +26,7 @@ if sys.platform == "win32":
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK if is_locked else msvcrt.LK_UNLCK, 1)
 
     def user_id() -> int:
-        """Python gives every file this owner. Access lists are what keep users apart."""
+        """Return 0, the owner that Python reports for every file on Windows."""
         return 0
 
     def read_trusted(path: Path) -> bytes | None:
@@ -54,7 +54,7 @@ else:
         return os.getuid()
 
     def read_trusted(path: Path) -> bytes | None:
-        """A file's bytes, unless another user could have put it or its two folders there."""
+        """Read a file. Returns None if another user can write it or the two folders above it."""
         with contextlib.ExitStack() as opened:
             # Each step opens below the last, so nothing can be swapped once it has been checked.
             descriptor = None
@@ -77,7 +77,10 @@ else:
         return libc
 
     def map_pages(descriptor: int, size: int, scattered: bool) -> tuple[int, Callable[[], object]]:
-        """The address of a read-only map, and what ends it. Python's would keep the file open."""
+        """Map a file read-only, and return the address and a function that unmaps it.
+
+        Python's `mmap` would keep the file open.
+        """
         address = _libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
         if address == ctypes.c_void_p(-1).value:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -101,7 +104,7 @@ else:
 
 
 def is_trusted(status: os.stat_result) -> bool:
-    """Whether only this user or root can have written a file or folder."""
+    """Return whether only this user or root can have written a file or folder."""
     return status.st_uid in (0, user_id()) and not status.st_mode & OTHERS_WRITE
 
 
@@ -113,12 +116,12 @@ def user_cache() -> Path:
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
-    """With "/" between its parts on any system, as the readers expect."""
+    """Return an absolute path with "/" as its separator on any system, as readers expect."""
     return os.path.abspath(path).replace(os.sep, "/")
 
 
 def c_path(path: str) -> bytes:
-    """As compiled code opens it, but for the zeros that must follow."""
+    """Encode a path for compiled code, without the terminating zeros."""
     return path.encode(*_PATH_ENCODING) if IS_WINDOWS else os.fsencode(path)
 
 
@@ -127,7 +130,7 @@ def from_c_path(data: bytes) -> str:
 
 
 def still_maps(address: int, path: str) -> bool:
-    """False if the system says that the map at an address is of a file no longer at `path`."""
+    """Return whether the map at `address` is still of the file at `path`, or True if unknown."""
     try:
         with open("/proc/self/maps", "rb") as table:
             lines = table.read().splitlines()
@@ -142,7 +145,10 @@ def still_maps(address: int, path: str) -> bool:
 
 
 def lock(descriptor: int, wait: bool = True) -> bool:
-    """Lock an open file against all who open it anew. Its holder's death frees it."""
+    """Lock an open file exclusively, and return whether that succeeded.
+
+    The lock is released if its holder dies.
+    """
     pause = 0.0005
     while True:
         try:
@@ -157,13 +163,13 @@ def lock(descriptor: int, wait: bool = True) -> bool:
 
 
 def unlock(descriptor: int) -> None:
-    """Also closes it. Closing alone would leave the lock with any child that was forked since."""
+    """Unlock and close a file. Closing alone would leave the lock with any forked child."""
     _set_lock(descriptor, False)
     os.close(descriptor)
 
 
 @functools.cache
 def boot_id() -> str:
-    """What changes when the machine restarts, or "" if the system does not tell."""
+    """Return an id that changes when the machine restarts, or "" if the system has none."""
     path = Path("/proc/sys/kernel/random/boot_id")
     return path.read_text("ascii").strip() if path.exists() else ""

@@ -1,4 +1,4 @@
-"""Text in NumPy arrays, whose fixed-width type would make every row as wide as the longest."""
+"""Stores text in NumPy arrays without padding every row to one very long string."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +26,7 @@ def is_worth_padding(lengths: np.ndarray) -> bool:
 
 
 def text_array(texts: Sequence[str]) -> np.ndarray:
-    """Fixed-width strings or, where a few are far longer than the rest, Python's own."""
+    """Make a fixed-width string array, or an object array if a few strings are far longer."""
     lengths = np.fromiter(map(len, texts), np.int64, len(texts))
     return np.array(texts, str if is_worth_padding(lengths) else object)
 
@@ -40,7 +40,7 @@ def from_bytes(data: bytes) -> str:
 
 
 def decoded(values: np.ndarray) -> np.ndarray:
-    """An array of UTF-8 bytes as one of str."""
+    """Decode an array of UTF-8 bytes to an array of str."""
     try:
         return values.astype(str)  # much the faster, but for ASCII only
     except UnicodeDecodeError:

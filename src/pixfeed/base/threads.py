@@ -1,4 +1,4 @@
-"""How many cores this process may use, and an ordered parallel map whose threads end with it."""
+"""Counts the usable CPU cores, and provides an ordered parallel map on short-lived threads."""
 
 import collections
 import math
@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 
 
 def cpu_count() -> int:
-    """By the process's affinity and its cgroup's quota."""
+    """Count the cores that this process may use, given its affinity and its cgroup's quota."""
     if hasattr(os, "sched_getaffinity"):
         cores = len(os.sched_getaffinity(0))
     else:
@@ -30,7 +30,7 @@ def _words(path: Path) -> list[str]:
 def cgroup_quota(
     root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> float:
-    """The tightest CPU quota, in cores, of this process's cgroup and those above it.
+    """Return the tightest CPU quota, in cores, of this process's cgroup and its ancestors.
 
     The libraries that count cores read only the root, and so miss a batch job's nested quota.
     """
@@ -95,7 +95,7 @@ class _Workers(Generic[Job, Result]):
             del task
 
     def submit(self, job: Job, in_hand: int) -> _Task[Job, Result]:
-        """Queue a job. A thread is added only while there are fewer than jobs in hand."""
+        """Queue a job, and add a thread if there are fewer threads than jobs in flight."""
         task: _Task[Job, Result] = _Task(job)
         self._queue.put(task)
         if len(self._threads) < min(self._most, in_hand + 1):
@@ -122,13 +122,13 @@ def ordered_map(
     threads: int,
     most_in_hand: Callable[[], int] | None = None,
 ) -> Generator[Result, None, None]:
-    """`map(work, jobs)` on threads. A forked child may carry on with it.
+    """Run `map(work, jobs)` on threads. A forked child may continue the iteration.
 
-    At most `threads + 2` jobs are running or waiting to be taken, and no more than
-    `most_in_hand()`, which is asked before each.
+    At most `threads + 2` jobs are running or waiting to be consumed, and no more than
+    `most_in_hand()`, which is called for each job.
 
-    An executor would not do: its threads are joined at exit, which hangs a program that ends
-    with an iterator still open, and its futures cost more than a small batch does.
+    An executor would not do: its threads are joined at exit, which hangs a program that ends with
+    an iterator still open, and its futures cost more than a small batch does.
     """
     if threads == 0:
         yield from map(work, jobs)
@@ -161,6 +161,6 @@ def ordered_map(
 
 
 def in_background(work: Callable[[Job], Result], job: Job) -> Result:
-    """`work(job)` on another thread, so that Ctrl-C reaches this one whatever the work does."""
+    """Run `work(job)` on another thread, so that Ctrl-C always reaches this one."""
     (result,) = ordered_map(work, [job], 1)
     return result

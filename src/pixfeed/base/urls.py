@@ -1,4 +1,4 @@
-"""URLs: telling them from paths, keeping their secrets out of messages, and their file systems."""
+"""URL helpers: detection, redaction of credentials, and fsspec file systems."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ def is_web(url: str) -> bool:
 
 
 def keep_secret(value: object, is_secret: bool = False) -> None:
-    """Make `redact` hide the credentials among some options, which a library's error may quote."""
+    """Register the credentials in some options with `redact`, as errors may quote them."""
     if isinstance(value, Mapping):
         for name, inner in value.items():
             keep_secret(inner, is_secret or bool(_SECRET_OPTION.search(str(name))))
@@ -63,7 +63,7 @@ def redact(text: object) -> str:
 
 
 def timeout() -> float:
-    """Seconds of silence after which a server has stalled."""
+    """Return the seconds of silence after which a server counts as stalled."""
     chosen = os.environ.get("PIXFEED_TIMEOUT") or "30"
     if not re.fullmatch(r"\d*\.?\d+", chosen) or float(chosen) == 0:
         raise ConfigError(f"PIXFEED_TIMEOUT must be a number of seconds, not {chosen!r}")
@@ -75,14 +75,14 @@ def offline() -> bool:
 
 
 def flat_options(options: dict[str, Any] | None) -> dict[str, Any]:
-    """`storage_options`, with those under "client_kwargs" among the others."""
+    """Return `storage_options` with its "client_kwargs" merged into the top level."""
     flat = dict(options or {})
     inner: dict[str, Any] = flat.pop("client_kwargs", {})
     return flat | inner
 
 
 def identity(url: str, options: dict[str, Any] | None) -> str:
-    """A digest of all that says which data a URL names: not its password or its signature."""
+    """Hash what identifies the data at a URL, ignoring its password and signature."""
     address, _, query = url.partition("?") if is_web(url) else (url, "", "")
     fields = parse_qsl(query, keep_blank_values=True)
     if any(_SIGNATURE.fullmatch(name.lower()) for name, _ in fields):
@@ -96,7 +96,7 @@ def identity(url: str, options: dict[str, Any] | None) -> str:
 
 
 def mirror_name(url: str, options: dict[str, Any] | None) -> str:
-    """Where in the home a remote folder is copied to.
+    """Return the path, relative to the cache directory, of a remote folder's local copy.
 
     Its own name is kept, since "val" or "ILSVRC2012_img_val" says what a folder holds.
     """
@@ -105,7 +105,7 @@ def mirror_name(url: str, options: dict[str, Any] | None) -> str:
 
 
 def file_system(url: str, options: dict[str, Any] | None = None) -> tuple[Any, str]:
-    """fsspec's file system for a URL, and the path in it. It retries as its own library does."""
+    """Return the fsspec file system for a URL, and the path in it. Its client does retries."""
     scheme, options = url.partition(":")[0], dict(options or {})
     keep_secret(options)
     package = _PACKAGES.get(scheme, "fsspec")
@@ -131,7 +131,10 @@ def file_system(url: str, options: dict[str, Any] | None = None) -> tuple[Any, s
 
 @contextlib.contextmanager
 def reaching(url: str) -> Iterator[None]:
-    """Name the URL in whatever a library gives up with. FileNotFoundError passes as it is."""
+    """Turn a library's errors into a DownloadError that names the URL.
+
+    FileNotFoundError and pixfeed's own errors pass through unchanged.
+    """
     try:
         yield
     except (FileNotFoundError, PixfeedError):

@@ -1,3 +1,3 @@
-"""The release's number."""
+"""The version of pixfeed."""
 
 __version__ = "0.3.0"

@@ -1,4 +1,4 @@
-"""Makes the batches of a run of steps, on threads or inline."""
+"""Builds the batches for a sequence of steps, on threads or inline."""
 
 import collections
 import contextlib
@@ -45,6 +45,7 @@ _AS_THEY_ARE = Shaping()
 
 
 class Job(NamedTuple):
+    """The steps of one epoch that a thread builds together."""
     place: Cursor
     steps: list[BatchSpan]
     turn: Any = None  # set as it starts, if any shards are streamed
@@ -59,7 +60,7 @@ class _Outcome(NamedTuple):
 
 
 def _one_early(items: Iterator[Any]) -> Iterator[Any]:
-    """The same items and error, with each item taken before the last is handed over."""
+    """Yield the items, fetching one ahead. An error is raised after the items before it."""
     held: collections.deque[Any] = collections.deque()
     try:
         for item in items:
@@ -73,7 +74,7 @@ def _one_early(items: Iterator[Any]) -> Iterator[Any]:
 
 
 def _refitted(texts: np.ndarray) -> np.ndarray:
-    """A step's text must have a type that does not depend on the other steps of its job."""
+    """Rebuild a text array, so that its dtype does not depend on the other steps of its job."""
     return text_array(texts.ravel().tolist()).reshape(texts.shape)
 
 
@@ -86,7 +87,7 @@ def refuse_clash(dataset: Dataset, name: str, remedy: str = "") -> None:
 
 
 class BatchBuilder:
-    """A pure function from a place in the data to batches."""
+    """A pure function from a position in the data to batches."""
 
     def __init__(
         self,
@@ -136,21 +137,21 @@ class BatchBuilder:
         return Budget(self.prefetch_bytes, None if is_guess else job_bytes)
 
     def _give(self, output: Output) -> None:
-        """`_node` makes the rows, as far as the device does not finish them."""
+        """Set the output, and move the last transforms to its device if it is an accelerator."""
         self.output, self._node = output, self.dataset.node
         self._finishes: dict[str, finishing.Finish] = {}
         if output.is_accelerator and self.shaping.mixed_sizes is None:
             self._node, self._finishes = finishing.split(self._node)
 
     def _grow_jobs(self, done: _Outcome) -> None:
-        """What an image file costs is known only once some have been decoded."""
+        """Resize jobs by the measured cost of decoding, which is not known in advance."""
         if self._may_grow and done.space.decoding and done.batches:
             share = min(_JOB_SECONDS / done.seconds, 3 * JOB_BYTES / (done.space.held + 1))
             most = min(self.schedule.count(), self.prefetch_bytes // JOB_BYTES * 4) // _LEAST_JOBS
             self.steps_per_job = max(1, min(int(share * len(done.batches)), most))
 
     def giving(self, output: Output) -> "BatchBuilder":
-        """The same batches, in another framework or on another device."""
+        """Return a builder of the same batches for another framework or device."""
         twin = copy.copy(self)
         twin._budget = self._budget
         twin._give(output)
@@ -164,13 +165,13 @@ class BatchBuilder:
         return np.concatenate([np.arange(step.start, step.stop) for step in job.steps])
 
     def _in_lanes(self, step: BatchSpan, epoch: Epoch) -> np.ndarray:
-        """This rank's part of the global batch, once that is arranged. Padding stays at its end."""
+        """Return this rank's positions in a global batch sorted by lane, with padding last."""
         positions, real = np.arange(step.first, step.end), self.schedule.length - step.first
         positions[:real] = self.sampler.by_lane(epoch, positions[:real])
         return positions[step.start - step.first : step.stop - step.first]
 
     def _locate(self, job: Job) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        """A job's positions, its rows, and the columns that the loader adds."""
+        """Return a job's positions, its rows, and the columns that the loader adds."""
         length, number = self.schedule.length, job.place.epoch
         epoch = Epoch(self.key, number, self.shuffle, number * length + job.place.shift)
         positions, padded = self._positions(job, epoch), self.schedule.remainder == "pad"
@@ -215,7 +216,7 @@ class BatchBuilder:
         return batches
 
     def _class_shares(self, source: Node) -> np.ndarray:
-        """Estimate from a sample. Streamed labels are not at hand, so all classes count alike."""
+        """Estimate class frequencies from a sample, or as uniform if labels are not local."""
         key, classes = self.dataset.schema.label_key or "", len(self.dataset.classes or ())
         if source.is_streamed or source.is_foreign:  # the sources of a mix may have only some
             return np.full(classes * (len(self._watches) == 1), 1 / max(classes, 1))
@@ -286,7 +287,7 @@ class BatchBuilder:
     def run(
         self, jobs: Iterable[Job], threads: int, stats: Stats
     ) -> Generator[tuple[Any, Cursor], None, None]:
-        """Each batch, with the place that follows it."""
+        """Yield each batch with the cursor that follows it."""
         self.output.start()
         with contextlib.closing(self._sent(jobs, threads, stats)) as sending:
             early = threads > 0 and self.output.sends_early
@@ -304,7 +305,7 @@ class BatchBuilder:
         return batch
 
     def _checking(self, jobs: Iterable[Job]) -> Iterator[Job]:
-        """Reads check the files that they touch. Each epoch starts with a look at all of them."""
+        """Yield the jobs, checking as each epoch starts that no file has changed."""
         epoch = None
         for job in jobs:
             if job.place.epoch != epoch:

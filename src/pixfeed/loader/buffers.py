@@ -15,14 +15,14 @@ _OWN_PAGES = 1 << 22
 
 
 def _fresh(size: int) -> np.ndarray:
-    """Large blocks bypass malloc, which would keep them in each thread's heap once freed."""
+    """Allocate a block. Large ones bypass malloc, which would keep them in each thread's heap."""
     if size < _OWN_PAGES:
         return np.empty(size, np.uint8)
     return np.frombuffer(fresh_pages(size), np.uint8)
 
 
 class _Lease:
-    """Every view of a batch, in any framework, keeps this alive. Only then is the memory free."""
+    """The owner of a batch's memory, which frees it once no view in any framework is left."""
 
     __slots__ = ("__array_interface__", "block", "free", "most")
 
@@ -43,9 +43,10 @@ class _Lease:
 
 
 class BufferPool:
-    """Keeps free blocks of each size: two, or as many as `most` and `most_bytes` allow.
+    """A pool of free memory blocks, grouped by size.
 
-    The last freed, which is still in the CPU's cache, goes first.
+    Each size keeps two blocks, or as many as `most` and `most_bytes` allow. The most recently freed
+    block is reused first, since it is still in the CPU's cache.
     """
 
     def __init__(self, most: int, most_bytes: int) -> None:

@@ -1,4 +1,4 @@
-"""Moves the last steps of a chain to an accelerator, so that bytes cross the bus and not floats."""
+"""Moves the last transforms to an accelerator, so that uint8 is transferred instead of floats."""
 
 import copy
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _MOST_VIEWS = 16  # between the loader and the transforms
 
 
 class Finish(NamedTuple):
-    """What a device does to a batch of channels-last bytes."""
+    """The conversions that a device applies to a batch of channels-last uint8 images."""
 
     conversions: tuple[Convert, ...]
     result: Spec
@@ -26,7 +26,7 @@ class Finish(NamedTuple):
     def apply(
         self, images: Any, cast: Callable[[Any, str], Any], constant: Callable[[np.ndarray], Any]
     ) -> Any:
-        """Each operation is the one that the CPU's kernel does, so both round alike.
+        """Convert images with the same operations as the CPU kernel, so that both round alike.
 
         Args:
             images: A framework's array, which is channels-first already if the result is.
@@ -45,7 +45,7 @@ class Finish(NamedTuple):
 
 
 def _tail_start(steps: SaltedSteps, spec: Spec | None) -> int | None:
-    """Where the last steps start, if they only turn bytes into floats."""
+    """Return the index of the trailing transforms that only convert uint8 to floats, or None."""
     start = len(steps)
     while start and type(steps[start - 1][0]) in (ToFloat, Normalize, Cast, ChannelsFirst):
         start -= 1
@@ -72,7 +72,7 @@ def _without_tails(node: Mapped) -> tuple[Node, dict[str, Finish]]:
 
 
 def split(node: Node, depth: int = _MOST_VIEWS) -> tuple[Node, dict[str, Finish]]:
-    """The same rows without their last steps, and for each column what is left to do."""
+    """Return the node without its trailing conversions, and those conversions for each column."""
     if isinstance(node, Mapped):
         return _without_tails(node)
     if not depth or not isinstance(node, Take | Renaming | Concat):

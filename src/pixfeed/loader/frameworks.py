@@ -1,4 +1,4 @@
-"""Hands batches to a framework, without a copy where it allows. Text stays NumPy."""
+"""Converts batches to a framework's arrays, without a copy where possible. Text stays NumPy."""
 
 import functools
 import math
@@ -22,11 +22,11 @@ Framework = Literal["numpy", "torch", "jax", "tensorflow"]
 
 
 class Output:
-    """NumPy. A batch passes through three stages, of which the others use what they need.
+    """The NumPy output, and the base class for other frameworks. A batch has three stages.
 
-    `prepare` runs on a worker and keeps to host memory. `send` starts the transfer, on the
-    caller's thread and at most one batch early, so that few batches are ever on a device.
-    `receive` is the last thing before the caller has it.
+    `prepare` runs on a worker and uses only host memory. `send` starts the transfer, on the
+    caller's thread and at most one batch early, so that few batches are ever on a device. `receive`
+    runs just before the caller gets the batch.
     """
 
     name = "numpy"
@@ -41,11 +41,11 @@ class Output:
         return output_for, (self.name, self.device)
 
     def sharding_ranks(self) -> tuple[Ranks, bool] | None:
-        """If the device spans hosts: this host's rank, and whether hosts must hold equal rows."""
+        """Return this host's rank and whether any hosts are replicas, if the device spans hosts."""
         return None
 
     def start(self) -> None:
-        """Called on the caller's thread as each loop begins."""
+        """Prepare for a loop. This runs on the caller's thread."""
 
     def prepare(self, batch: Batch) -> Batch:
         return batch
@@ -71,12 +71,12 @@ def _converted(batch: Batch, convert: Callable[[Any], Any]) -> Batch:
 
 @functools.cache
 def _copy_stream(device: Any) -> Any:
-    """One for each GPU, whatever the epoch or loader: torch caches memory for every stream."""
+    """Return a GPU's copy stream. All loaders share it, as torch caches memory per stream."""
     return require("torch", "framework='torch'").cuda.Stream(device)
 
 
 class TorchOutput(Output):
-    """A device with no index, such as "cuda", means the one that is current as a loop begins."""
+    """The PyTorch output. A device with no index, such as "cuda", is resolved for each loop."""
 
     name = "torch"
 
@@ -109,14 +109,14 @@ class TorchOutput(Output):
             self.allocate = self._pinned if self.sends_early else None
 
     def _pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """Torch keeps such blocks for reuse, each once the copies from it have ended."""
+        """Allocate pinned memory, which torch reuses once the copies from it have ended."""
         torch, size = self.torch, math.prod(shape) * dtype.itemsize
         with torch.cuda.device(self._current):
             block = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
         return np.asarray(block.numpy().view(dtype).reshape(shape))
 
     def _block_of(self, array: np.ndarray) -> Any:
-        """The bytes of an array as a view of the pinned tensor that it lies in, or None."""
+        """Return an array's memory as a view of the pinned tensor that owns it, or None."""
         owner: Any = array
         while isinstance(owner, np.ndarray):
             owner = owner.base
@@ -190,7 +190,7 @@ class _Jax(Output):
         self._ranks = self._ranks_across_hosts() if spans_hosts else None
 
     def _shards_rows(self) -> bool:
-        """Whether only the batch axis is sharded, so that the others may still change places."""
+        """Return whether only the batch axis is sharded, so that the others may be transposed."""
         if isinstance(self.device, self.jax.sharding.NamedSharding):
             return not any(tuple(self.device.spec)[1:])
         return not isinstance(self.device, self.jax.sharding.Sharding)
@@ -200,7 +200,7 @@ class _Jax(Output):
         return finish.apply(images, lambda it, name: it.astype(name), np.asarray)
 
     def _placement(self, axes: int) -> Any:
-        """A sharding for images also serves the columns that have fewer axes."""
+        """Return the device, or the sharding truncated for a column with this many axes."""
         if not isinstance(self.device, self.jax.sharding.NamedSharding):
             return self.device
         spec = self.jax.sharding.PartitionSpec(*tuple(self.device.spec)[:axes])
@@ -209,7 +209,7 @@ class _Jax(Output):
         )
 
     def _ranks_across_hosts(self) -> tuple[Ranks, bool]:
-        """Hosts whose devices hold the same rows are replicas, and must load the same."""
+        """Derive this host's rank from the sharding. Hosts with the same rows share a rank."""
         count = len(self.device.device_set)
         held: dict[int, set[int]] = {}
         for device, (rows,) in self._placement(1).devices_indices_map((count,)).items():
@@ -283,7 +283,7 @@ def output_for(framework: str, device: Any) -> Output:
 
 
 def running_method(owner: type, *names: str) -> Mapping[str, Any]:
-    """The variables of the innermost running method of `owner` with one of these names, if any."""
+    """Return the locals of the innermost running method of `owner` with one of these names."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if frame.f_code.co_name in names and isinstance(frame.f_locals.get("self"), owner):

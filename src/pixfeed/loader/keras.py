@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def _keras_shard() -> tuple[int, int]:
-    """Keras gives host `number` of `count` every `count`-th batch, unless it is told not to."""
+    """Return `(number, count)`: Keras gives host `number` every `count`-th batch."""
     distribution = keras.distribution.distribution()
     if not getattr(distribution, "auto_shard_dataset", False):
         return 0, 1
@@ -48,7 +48,7 @@ class _KerasEpoch:
         return self.served >= len(self._numbers)
 
     def place_after(self, batches: int) -> Cursor:
-        """Where the loader stands once every host has had this many."""
+        """Return the loader's cursor once every host has had this many batches."""
         count = len(self._steps) if batches >= len(self._numbers) else batches * self._stride
         place, step = self._steps[count - 1]
         return place._replace(position=step.following)
@@ -87,7 +87,7 @@ class _KerasEpoch:
 
 
 class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
-    """Gives (image, label), with the mask as sample weights when padding.
+    """A PyDataset of (image, label) batches, with the mask as sample weights when padding.
 
     A loader that shuffles keeps its own order, whatever batch numbers Keras asks for. For one that
     does not, `fit(shuffle=True)` shuffles whole batches.
@@ -110,7 +110,7 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         self.callback = _Position(self)
 
     def __len__(self) -> int:
-        """A loader with ranks has its share already, so Keras's sharding must leave it whole."""
+        """Count the batches, scaled so that Keras does not shard a sharded loader again."""
         steps, (number, count) = len(self.loader), _keras_shard()
         if count == 1 or self.loader.world_size == 1:
             return steps
@@ -123,7 +123,10 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
 
     @property
     def num_batches(self) -> int:
-        """Keras asks as it starts a pass and as it drops one, which is how both are known."""
+        """Count the batches and end the current pass.
+
+        Keras reads this when it starts or abandons a pass, and gives no other sign of either.
+        """
         self._drop_pass()
         return len(self)
 
@@ -165,7 +168,7 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         return tuple(batch[k].astype("float32") if k == "mask" else batch[k] for k in self._names)
 
     def on_epoch_begin(self) -> None:
-        """Keras tells a dataset neither the epoch nor its length, so both come from the call."""
+        """Read the epoch and its length from the running call, as Keras passes neither."""
         call = running_method(keras.Model, "fit", "evaluate", "predict")
         steps = call.get("steps_per_epoch") or call.get("steps") or len(self.loader)
         together = getattr(call.get("self"), "steps_per_execution", 1)
@@ -204,7 +207,7 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
 
 
 class _Position(keras.callbacks.Callback):  # type: ignore[misc]
-    """Keeps the loader's state exact after every step."""
+    """A callback that keeps the loader's state exact after every step."""
 
     def __init__(self, data: KerasData) -> None:
         super().__init__()

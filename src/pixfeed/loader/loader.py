@@ -26,7 +26,7 @@ from pixfeed.loader.stats import Stats
 
 
 class Loader:
-    """Batches of a dataset, or of a `mix` or its like. Each `for` loop is the next epoch.
+    """An iterable of batches from a dataset or a `mix`. Each `for` loop is the next epoch.
 
     A batch is a dict of the columns plus "index", and is a pure function of the arguments and its
     position.
@@ -173,7 +173,7 @@ class Loader:
             self._plan(self._ranks)
 
     def _look_for_ranks(self, starting: bool = False, insist: bool = False) -> None:
-        """Trainers start their ranks after the loader is made."""
+        """Detect the ranks again, since trainers start them after the loader is made."""
         if (chosen := self._choice.look(starting, insist)) != self._ranks:
             self._plan(chosen)
         if self._restored is not None:
@@ -182,7 +182,7 @@ class Loader:
             self._seed.note_start(self._sharded_epoch(self._start().epoch))
 
     def _sharded_epoch(self, number: int) -> Hashable | None:
-        """Stands for this rank's part of an epoch, if that is random and has other ranks."""
+        """Return a key for this rank's part of an epoch, or None unless random and sharded."""
         builder = self._builder
         is_random = (
             builder.shuffle or builder.dataset.node.redraws or isinstance(builder.sampler, Drawn)
@@ -197,7 +197,7 @@ class Loader:
 
     @property
     def threads(self) -> int:
-        """As it was given, or else this rank's share of the host's cores."""
+        """The number of worker threads, by default this rank's share of the host's cores."""
         return ranks.default_threads() if self._threads is None else self._threads
 
     @threads.setter
@@ -209,7 +209,7 @@ class Loader:
         return f"Loader({self.data}, batch_size={self.batch_size}, epoch={self.epoch}{where})"
 
     def __len__(self) -> int:
-        """The steps in an epoch, the same on every rank."""
+        """Return the number of batches in an epoch, which is the same on every rank."""
         self._look_for_ranks(insist=True)
         return self._length
 
@@ -217,7 +217,7 @@ class Loader:
         return self.steps() if self._endless else self._serve(False, None)
 
     def steps(self, n: int | None = None) -> Iterator[Any]:
-        """The next `n` batches, or batches without end, across epochs.
+        """Iterate over the next `n` batches across epochs, or endlessly if `n` is None.
 
         >>> len(list(pf.Loader(ds, 4).steps(5)))
         5
@@ -227,7 +227,7 @@ class Loader:
         return self._serve(True, n)
 
     def peek(self) -> Any:
-        """The next batch, without using it up.
+        """Return the next batch without advancing the loader.
 
         >>> pf.Loader(ds, 4).peek()["index"].tolist()
         [0, 1, 2, 3]
@@ -241,7 +241,7 @@ class Loader:
         raise ConfigError(f"{self} has no batches: there are too few rows")
 
     def stats(self) -> dict[str, float]:
-        """Where the time has gone, over all loops so far.
+        """Return counts and timings, summed over all loops so far.
 
         "waited" is the seconds that the caller waited for its "batches", which held "images". If it
         is small beside the training time, the loader is fast enough. "reading", "decoding" and
@@ -271,7 +271,7 @@ class Loader:
             self._settle_seed(self._builder.seed if self._place.position else 0)
 
     def state_dict(self) -> dict[str, Any]:
-        """A few plain values that say which row comes next. They are the same on every rank."""
+        """Return the loader's position as a dict of plain values, the same on every rank."""
         if self._ahead is not None and self._ahead():
             raise ConfigError(
                 "tf.data reads ahead of the model, so behind to_tf() the state is known only "
@@ -284,7 +284,7 @@ class Loader:
         return saved | dict(self._restored or {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Make the next loop start where the state was saved, on any threads and ranks.
+        """Resume from a `state_dict()` at the next loop, with any number of threads and ranks.
 
         Args:
             state_dict: What `state_dict` gave.
@@ -297,7 +297,7 @@ class Loader:
         self._restore(state_dict)
 
     def _restore(self, saved: Mapping[str, Any], starting: bool = False) -> None:
-        """The global batch size may change until a loop starts, so the state is kept until then."""
+        """Move to a saved state. It is kept until a loop starts, as the ranks may yet change."""
         setting = self._setting._replace(seed=self._seed.given)
         try:
             place = state.restore(saved, setting, self._sampled.sampler)
@@ -315,11 +315,11 @@ class Loader:
 
     @property
     def sampler(self) -> "Loader":
-        """Itself: Lightning and other trainers set the epoch with `loader.sampler.set_epoch(n)`."""
+        """The loader itself, because trainers such as Lightning call `sampler.set_epoch(n)`."""
         return self
 
     def to_torch(self, *, drop: Sequence[str] = ()) -> Any:
-        """A `DataLoader` for Accelerate, Hugging Face's Trainer and Lightning, sharded only once.
+        """Wrap the loader in a `DataLoader` for Accelerate, Hugging Face's Trainer or Lightning.
 
         It shares this loader's position, and finds the ranks unless it was told them.
 
@@ -332,14 +332,14 @@ class Loader:
         return as_dataloader(self, [drop] if isinstance(drop, str) else list(drop))
 
     def to_keras(self) -> Any:
-        """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`."""
+        """Wrap the loader in a `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`."""
         require("keras", "to_keras")
         from pixfeed.loader.keras import KerasData
 
         return KerasData(self)
 
     def to_tf(self) -> Any:
-        """A `tf.data.Dataset` of this loader's batches. Each pass is the next epoch."""
+        """Wrap the loader in a `tf.data.Dataset`. Each pass over it is the next epoch."""
         require("tensorflow", "to_tf")
         from pixfeed.loader.tensorflow import as_tf_dataset
 

@@ -13,7 +13,7 @@ _MODEL_DIMENSIONS = (
 
 
 def data_parallel_rank() -> tuple[int, int] | None:
-    """This process's data-parallel rank and their number, if a mesh splits the model."""
+    """Return the data-parallel rank and world size, or None if no mesh splits the model."""
     torch = sys.modules.get("torch.distributed")
     meshes = sys.modules.get("torch.distributed.device_mesh")
     if torch is None or meshes is None or not (torch.is_available() and torch.is_initialized()):

@@ -39,7 +39,7 @@ class Ranks(NamedTuple):
 
     @property
     def has_peers(self) -> bool:
-        """Whether other processes need the same order, if only as parts of one model."""
+        """Whether other processes need the same order, even if only for model parallelism."""
         return self.world_size > 1 or bool(self.found_in)
 
 
@@ -52,7 +52,7 @@ _SAY_WHICH = (
 
 
 def _variable(name: str) -> int | None:
-    """The leading number of an environment variable: SLURM writes counts as "4(x2)"."""
+    """Parse the leading number of an environment variable: SLURM writes counts as "4(x2)"."""
     found = (text := os.environ.get(name)) and re.match(r"\d+", text)
     return int(found[0]) if found else None
 
@@ -66,7 +66,7 @@ def _has_ranks(jax: Any) -> bool:
 
 
 def find() -> Ranks | None:
-    """Asks only frameworks that are already running, so it imports and starts nothing."""
+    """Detect the ranks from running frameworks and the environment. Imports and starts nothing."""
     torch = sys.modules.get("torch.distributed")
     if torch is not None and torch.is_available() and torch.is_initialized():
         return Ranks(torch.get_rank(), torch.get_world_size(), "torch.distributed")
@@ -95,7 +95,7 @@ def _checked(ranks: Ranks) -> Ranks:
 
 
 def _is_one_ranks_share(ds: Dataset, ranks: Ranks) -> bool:
-    """Whether the program has dealt out the rows itself."""
+    """Return whether the program has already split the rows between ranks."""
     verdicts = set()
     for cuts in ds.node.cuts:
         slices = [cut.number for cut in cuts if cut.is_slice and cut.parts == ranks.world_size]
@@ -114,7 +114,7 @@ def _is_one_ranks_share(ds: Dataset, ranks: Ranks) -> bool:
 
 
 class RankOptions:
-    """A loader's arguments about ranks. Launchers start late, so it may be asked again.
+    """A loader's arguments about ranks, resolved repeatedly because launchers start late.
 
     `by_default` says whether the loader shards its data when the arguments are left out.
     """
@@ -142,12 +142,12 @@ class RankOptions:
 
     @property
     def may_change(self) -> bool:
-        """Whether there is a sign that the ranks will be others by the first loop."""
+        """Whether the ranks look likely to change before the first loop."""
         is_looking = self._settled is None and (self._is_asked or self._by_default)
         return is_looking and (self._is_asked or find() is not None)
 
     def find_them(self) -> None:
-        """Shard as "auto" does, unless the user has said otherwise or dealt out the rows."""
+        """Shard as "auto" does, unless the user has said otherwise or already split the rows."""
         self._is_asked = True
 
     def follow(self, sharding: Ranks, has_replicas: bool) -> None:
@@ -163,10 +163,10 @@ class RankOptions:
         self._settled = sharding._replace(rank=(given or sharding).rank)
 
     def look(self, starting: bool = False, insist: bool = False) -> Ranks:
-        """The ranks as they now appear.
+        """Return the ranks as they now appear.
 
-        `starting` says that batches are about to be made, which settles any ranks that there are.
-        That, or `insist`, makes it an error if they may be independent jobs.
+        `starting` says that batches are about to be made, so any ranks that are found become final.
+        With `starting` or `insist`, ranks that may be independent jobs raise ConfigError.
         """
         if self._settled is not None:
             return self._settled
@@ -208,13 +208,13 @@ class RankOptions:
 
 
 def on_this_host() -> int | None:
-    """How many ranks share this host, if the launcher says."""
+    """Return the number of ranks on this host, or None if the launcher does not say."""
     names = ("LOCAL_WORLD_SIZE", *_BINDING_LOCAL_SIZES, "SLURM_STEP_TASKS_PER_NODE")
     return next(filter(None, map(_variable, names)), None)
 
 
 def default_threads() -> int:
-    """This rank's share of the host's cores."""
+    """Return this rank's share of the host's cores."""
     cores, found = cpu_count(), find()
     if sharing := _variable("LOCAL_WORLD_SIZE"):
         return max(1, cores // sharing)

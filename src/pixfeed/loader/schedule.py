@@ -1,4 +1,4 @@
-"""Deals the positions of an epoch to steps and ranks."""
+"""Splits the positions of an epoch between steps and ranks."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -9,9 +9,10 @@ Remainder = Literal["keep", "pad", "drop"]
 
 
 class BatchSpan(NamedTuple):
-    """One rank's positions, start to stop, and the position at which the next step begins.
+    """The positions in the epoch that one step covers.
 
-    The ranks' positions together are `first` to `end`.
+    This rank has `start` to `stop`, and all ranks together have `first` to `end`. The next step
+    begins at `following`.
     """
 
     start: int
@@ -22,7 +23,7 @@ class BatchSpan(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """Positions at or past `length` are padding."""
+    """One rank's division of an epoch into batches. Positions from `length` on are padding."""
 
     length: int
     batch_size: int
@@ -31,7 +32,10 @@ class Schedule(NamedTuple):
     remainder: Remainder
 
     def count(self, position: int = 0) -> int:
-        """The steps from `position` on, which all ranks share. Refuses if there is no such deal."""
+        """Count the batches left in the epoch, which is the same on every rank.
+
+        Raises ConfigError if remainder="keep" would give a rank an empty batch.
+        """
         rows = self.length - position
         full, tail = divmod(rows, self.batch_size * self.world_size)
         short = self.remainder == "keep" and 0 < tail < self.world_size
@@ -44,7 +48,7 @@ class Schedule(NamedTuple):
         return full + 1 if has_short_step else full
 
     def steps(self, position: int) -> Iterator[BatchSpan]:
-        """The last step is followed by `length`, even if a tail was dropped."""
+        """Yield the steps from `position` on. The last is always followed by `length`."""
         length, batch_size, rank, world_size, remainder = self
         for left in reversed(range(self.count(position))):
             if world_size == 1 and left:  # the usual case, which needs no dealing

@@ -1,4 +1,4 @@
-"""The seed of a loader that was given none, so that one made anew each epoch does not repeat."""
+"""Chooses default seeds, so that a loader that is recreated each epoch does not repeat itself."""
 
 import collections
 import weakref
@@ -14,7 +14,7 @@ from pixfeed.loader.ranks import Ranks
 
 @dataclass(slots=True)
 class _History:
-    """What this process's unseeded loaders have done with one view."""
+    """A record of how this process's unseeded loaders have used one view."""
 
     loaders: int = 0  # how many have iterated it
     served: frozenset[Hashable] = frozenset()  # the whole epochs, when sharded
@@ -44,9 +44,9 @@ def _history_of(ds: Dataset) -> _History:
 
 
 class Seed:
-    """By default, the number of unseeded loaders that had iterated the view when this was made.
+    """A loader's seed, by default the number of unseeded loaders that had iterated the view.
 
-    Ranks may have made different numbers of loaders, so a sharded one keeps to 0.
+    Ranks may have made different numbers of loaders, so a sharded loader defaults to 0.
     """
 
     def __init__(self, given: int | None, ds: Dataset) -> None:
@@ -62,7 +62,11 @@ class Seed:
         return 0 if ranks.has_peers else self._earlier_loaders
 
     def note_start(self, epoch: Hashable | None) -> None:
-        """A loop starts. `epoch` stands for its order and draws, if it is sharded and random."""
+        """Record that a loop starts, and raise ConfigError if it repeats a sharded epoch.
+
+        `epoch` is a key for the order and augmentations, or None unless they are random and
+        sharded.
+        """
         if self.settled is None and epoch in self._earlier_epochs:
             raise ConfigError(
                 "this rank has already served this epoch from another Loader, and would repeat "

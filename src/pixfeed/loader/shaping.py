@@ -1,4 +1,4 @@
-"""Gives a batch's columns of varying shape the form that the user chose."""
+"""Pads or lists the columns of a batch whose rows differ in shape."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -21,7 +21,7 @@ MixedSizes = Literal["list", "pad"]
 def _padded(
     rows: list[np.ndarray], shape: tuple[int, ...], dtype: Any, fill: int = 0
 ) -> np.ndarray:
-    """Each row in the first corner of `shape`."""
+    """Stack the rows, padding each at the end of every axis to `shape`."""
     padded = np.full((len(rows), *shape), np.array(fill).astype(dtype))
     for slot, row in enumerate(rows):
         padded[slot][tuple(slice(side) for side in row.shape)] = row
@@ -33,13 +33,13 @@ def _largest(rows: list[np.ndarray]) -> tuple[int, ...]:
 
 
 def _size_name(ds: Dataset) -> str:
-    """The name for the images' sizes before padding, beside any "size" of their sources."""
+    """Name the column of sizes before padding, avoiding an existing "size" column."""
     return "unpadded_size" if "size" in ds.schema.names else "size"
 
 
 @dataclass(frozen=True)
 class Shaping:
-    """The Loader's arguments of these names."""
+    """The Loader's arguments that control padding."""
 
     pad_lists: int | None = None
     mixed_sizes: MixedSizes | None = None

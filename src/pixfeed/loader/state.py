@@ -1,4 +1,4 @@
-"""A loader's place in its data, and the saved form of that."""
+"""Saves and restores a loader's position in its data."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ VERSION = 1
 
 
 class Cursor(NamedTuple):
-    """The next row to hand over.
+    """The position of the next row that a loader will serve.
 
     A mix's sources carry on across epochs, at epoch * length + shift + position. The shift is 0
     until a resume with another global batch size changes the length of an epoch.
@@ -28,7 +28,7 @@ class Cursor(NamedTuple):
 
 
 class RunIdentity(NamedTuple):
-    """What a saved place is a place in."""
+    """The data, order and batch size that a saved cursor refers to."""
 
     seed: int | None  # None takes a state's own
     shuffle: bool | str
@@ -38,7 +38,7 @@ class RunIdentity(NamedTuple):
 
 
 def class_digest(schema: Schema) -> str:
-    """Stands for the number that each class has, or is "" if the classes have no names."""
+    """Hash the class names in their order, or return "" if the classes have no names."""
     shown = [(name, names) for name, names in schema.classes.items() if name in schema.names]
     return digest(sorted(shown)) if shown else ""
 
@@ -62,7 +62,7 @@ def check_classes(state: Mapping[str, Any], schema: Schema) -> None:
 
 
 def saved_place(state: Mapping[str, Any], setting: RunIdentity) -> Cursor:
-    """The place as it was saved, if the state is of this data and order."""
+    """Return the cursor as it was saved, after checking that the data and order match."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError(f"state must come from Loader.state_dict(), not be {state!r:.100}")
     if state["version"] != VERSION:
@@ -87,7 +87,7 @@ def saved_place(state: Mapping[str, Any], setting: RunIdentity) -> Cursor:
 
 
 def restore(state: Mapping[str, Any], setting: RunIdentity, sampler: Sampler) -> Cursor:
-    """The saved place, in terms of this setting's global batch size."""
+    """Return the saved cursor, converted to the current global batch size."""
     epoch, position, shift = saved_place(state, setting)
     size = setting.global_batch_size
     if state["global_batch_size"] != size and sampler.depends_on_batch:

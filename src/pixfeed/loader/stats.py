@@ -1,11 +1,11 @@
-"""Where a loader's time goes."""
+"""A loader's counts and timings."""
 
 import dataclasses
 
 
 @dataclasses.dataclass
 class Stats:
-    """`waited` is the caller's. The last three are seconds of all threads together."""
+    """Counts and seconds. `waited` is the caller's time, and the other times sum over threads."""
 
     batches: int = 0
     images: int = 0

@@ -20,12 +20,12 @@ def _spec(array: Any, mixed_sizes: bool) -> Any:
 
 
 class _TensorFlowEpoch:
-    """One epoch, as tf.data takes it."""
+    """The progress of one epoch that tf.data is reading."""
 
     is_whole = False
 
     def is_ahead(self) -> bool:
-        """Whether the model may not have had all that was taken.
+        """Return whether tf.data may hold batches that the model has not seen.
 
         The last batches may wait in a prefetch or shuffle buffer for as long as an iterator lives.
         """

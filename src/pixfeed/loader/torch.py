@@ -23,13 +23,13 @@ _HIDDEN_MASK = "padding for Accelerate"
 
 
 def _accelerate() -> Any:
-    """Its module `state`, if an Accelerator has been made."""
+    """Return the module `accelerate.state` if an Accelerator has been made, or else None."""
     state = sys.modules.get("accelerate.state")
     return state if state is not None and state.is_initialized() else None
 
 
 class _AcceleratorOptions(NamedTuple):
-    """The attributes of an Accelerator that bear on a loader, with their defaults."""
+    """The attributes of an Accelerator that affect a loader, with their defaults."""
 
     device_placement: bool = True
     even_batches: bool = True
@@ -37,13 +37,13 @@ class _AcceleratorOptions(NamedTuple):
 
 
 class _Ticket(list[int]):
-    """Stands for the step at `place`. For Lightning's prediction writers it also lists the rows."""
+    """A request for the step at `cursor`. It lists the rows for Lightning's prediction writers."""
 
     place: Cursor
 
 
 class _Batches:
-    """The dataset. To Accelerate it is also the record of the loop that is running."""
+    """The DataLoader's dataset, which Accelerate also tracks as the active dataloader."""
 
     def __init__(self, loader: "Loader", drop: Sequence[str]) -> None:
         self.loader, self.drop = loader, {*drop, _HIDDEN_MASK}
@@ -60,7 +60,7 @@ class _Batches:
         return self.loader._builder.schedule.length
 
     def settle(self, starting: bool = False) -> None:
-        """Accelerate gathers from all ranks, so under it the last batches are padded to agree."""
+        """Update the ranks and padding. Accelerate's gather needs equal batches on all ranks."""
         gathers = (state := _accelerate()) and state.PartialState().num_processes > 1
         self.loader._pad_unseen(_HIDDEN_MASK if gathers and self.options.even_batches else None)
         self.loader._look_for_ranks(starting)
@@ -103,7 +103,7 @@ class _Batches:
 
 
 class _Tickets(DistributedSampler):  # type: ignore[misc]
-    """Its class tells Lightning that the ranks have been seen to.
+    """The batch sampler. Being a DistributedSampler keeps Lightning from sharding it again.
 
     Lightning makes a new one as it would a BatchSampler: around the old one to predict, and around
     a SequentialSampler for `overfit_batches`, which wants the same batches in every epoch.
@@ -163,7 +163,7 @@ def _as_it_is(batch: Any) -> Any:
 
 
 class TorchLoader(DataLoader):  # type: ignore[misc]
-    """Lightning rebuilds it from a DataLoader's arguments, of which only these two matter."""
+    """A DataLoader over a Loader. It ignores the other arguments that Lightning passes."""
 
     def __init__(self, dataset: _Batches, batch_sampler: Any = None, **ignored: Any) -> None:
         tickets = _Tickets(dataset) if batch_sampler is None else batch_sampler
@@ -195,7 +195,10 @@ class TorchLoader(DataLoader):  # type: ignore[misc]
 
     @_is_accelerate_prepared.setter
     def _is_accelerate_prepared(self, value: bool) -> None:
-        """`prepare` marks all that it returns."""
+        """Always True, so that `prepare` does not shard the data again.
+
+        `prepare` does nothing else with the loader, so its options are recorded here.
+        """
 
     @property
     def use_stateful_dataloader(self) -> bool:

@@ -22,7 +22,7 @@ _IMAGE_NAMES = ("image", "images", "img", "imgs", "pixels")
 
 
 class _Rows(Column):
-    """Arrays of several shapes."""
+    """A list column held as one array per row, whose shapes may differ."""
 
     def __init__(self, rows: list[np.ndarray]) -> None:
         sides = zip(*{row.shape[1:] for row in rows}, strict=True)
@@ -37,7 +37,7 @@ class _Rows(Column):
 
 
 class _Spool:
-    """One column: numbers end to end in a file, or text in memory."""
+    """A buffer for one column, which appends numbers to a file and keeps text in memory."""
 
     def __init__(self, name: str, path: Path) -> None:
         self.name, self.path, self.texts = name, path, list[Any]()
@@ -93,7 +93,7 @@ class _Spool:
 
 
 def spooled(batches: Iterable[Any], folder: Path) -> Dataset:
-    """All the rows of some batches, as a dataset whose files are in `folder`."""
+    """Write the batches to files in `folder`, and return a dataset of all their rows."""
     padding = getattr(batches, "padding_mask", None)  # a Loader's repeated rows are left out
     spools: dict[str, _Spool] = {}
     for number, batch in enumerate(batches):

@@ -1,4 +1,4 @@
-"""Runs numbered pieces of work here or on Ray."""
+"""Runs numbered pieces of work locally or on Ray."""
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ Work = Callable[[int, int, Advance], T]
 
 
 def check_engine(engine: str) -> None:
-    """Before anything is written."""
+    """Check that the engine is known and installed. Call this before writing anything."""
     if checks.choice("engine", engine, ENGINES) == "ray":
         require("ray", "engine='ray'")
 
@@ -33,7 +33,7 @@ def _on_ray(work: Work[Any], number: int) -> Iterator[dict[str, Any]]:
 
 
 def run_all(engine: str, work: Work[T], sizes: Sequence[int], advance: Advance) -> list[T]:
-    """Locally one piece at a time on all cores; on Ray, a task of one core for each."""
+    """Run all pieces: locally one at a time on all cores, or on Ray as one-core tasks."""
     if engine == "local":
         return [work(number, cpu_count(), advance) for number in range(len(sizes))]
     results = {}

@@ -34,7 +34,7 @@ class _Packer:
     records: bool
 
     def write(self, number: int, threads: int, advance: Advance) -> Json:
-        """The one way in which a shard is written, whatever the engine."""
+        """Write one shard unless an earlier run finished it, and return its manifest entry."""
         if (shard := self.target.finished(number)) is not None:
             advance(shard["rows"])
             return shard
@@ -63,7 +63,10 @@ class _Packer:
 
 
 def _shrinking(ds: Dataset, max_side: int) -> tuple[Dataset, int | None]:
-    """Annotations must shrink with the image, so then a transform does the encoder's work."""
+    """Return the dataset to pack, and the `max_side` that is left for the encoder to apply.
+
+    Annotations must shrink with the image, so a dataset that has them is resized by a transform.
+    """
     spec = ds.columns.get(ds.schema.image_key)
     if spec is not None and spec.is_fixed and max(spec.shape[:2]) <= max_side:
         return ds, max_side
@@ -73,7 +76,10 @@ def _shrinking(ds: Dataset, max_side: int) -> tuple[Dataset, int | None]:
 
 @contextlib.contextmanager
 def _as_dataset(batches: Any, path: PathLike, overwrite: bool) -> Iterator[Dataset]:
-    """Batches wait in files beside a local path, which is checked first, as they cost to make."""
+    """Yield the batches as a dataset in temporary files, beside `path` if that is local.
+
+    A local path is checked first, because the batches may be expensive to compute.
+    """
     if not isinstance(batches, Iterable) or isinstance(batches, Mapping | str):
         raise ConfigError(f"ds must be a dataset, or an iterable of batches, not {batches!r:.80}")
     parent = None

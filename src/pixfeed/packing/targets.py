@@ -1,4 +1,4 @@
-"""Where `pack` writes: a folder or a URL. Finished shards leave notes, so a rerun skips them."""
+"""The folder or URL that `pack` writes to. Finished shards are recorded, so a rerun skips them."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from pixfeed.store.writing import MANIFEST, Json, files_of
 
 
 def _files_listed(manifest: bytes) -> set[str]:
-    """A pack's own files, with its manifest. Nothing, if this is not a sound manifest."""
+    """Return the names of a pack's files and manifest, or none if the manifest is invalid."""
     try:
         shards = parse_manifest(manifest, MANIFEST)["shards"]
     except DataError:
@@ -43,7 +43,7 @@ def _old_files(folder: Path) -> set[str]:
 
 
 class Folder:
-    """Shards gather in a hidden folder beside the path, which is renamed when all are there."""
+    """A local target. Shards are written to a hidden folder, which is renamed at the end."""
 
     def __init__(self, path: files.PathLike, plan: str) -> None:
         self.path = Path(path).expanduser().resolve()
@@ -52,7 +52,7 @@ class Folder:
         self._is_source = False  # whether the new pack is read from the one that it replaces
 
     def replaceable_files(self, overwrite: bool) -> set[str]:
-        """Those of a pack that is already there. Raises ConfigError if the path is taken."""
+        """Return the files of an existing pack. Raises ConfigError if the path is taken."""
         if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
             return set()
         _refuse_to_replace(self.path, old := _old_files(self.path), overwrite)
@@ -60,7 +60,7 @@ class Folder:
 
     @contextlib.contextmanager
     def opened(self, overwrite: bool, sources: Sequence[Stamp]) -> Iterator[None]:
-        """`sources` are the files that the new pack is made from."""
+        """Lock and prepare the target. `sources` are the files that the new pack is made from."""
         with contextlib.ExitStack() as after, files.locked(self.path) as lock:
             after.callback(self._drop_lock, lock)
             self._clear_replaced()
@@ -78,7 +78,7 @@ class Folder:
                 lock.unlink()
 
     def _clear_replaced(self) -> None:
-        """Delete the old pack's own files, and move all else back. A killed run may leave this."""
+        """Delete the replaced pack's files and move any others back, even after a killed run."""
         if not self._replaced.exists():
             return
         if not self.path.exists():
@@ -133,7 +133,7 @@ class Folder:
 
 
 class Bucket:
-    """Each shard is uploaded as it is finished. The manifest goes last and makes them a store."""
+    """A remote target. Each shard is uploaded when it is finished, and the manifest last."""
 
     def __init__(self, url: str, plan: str, options: dict[str, Any] | None) -> None:
         if urls.is_web(url):
@@ -149,7 +149,7 @@ class Bucket:
             return action(path, *arguments, **options)
 
     def _written_before(self, names: set[str]) -> set[str]:
-        """The files of unfinished runs: each says what it will write or delete before it does."""
+        """Return the files of unfinished runs, which record them before writing or deleting."""
         notes = [name for name in names if name.startswith(".partial/") and name.endswith(".json")]
         listed = [files_of([json.loads(self._do("cat_file", note))]) for note in notes]
         return {file["name"] for some in listed for file in some}

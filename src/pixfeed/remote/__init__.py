@@ -1,1 +1,1 @@
-"""Brings files from servers into the cache."""
+"""Downloads files from servers into the cache."""

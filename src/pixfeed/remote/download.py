@@ -26,7 +26,7 @@ _WEB_PAGE = re.compile(rb"\W*(<!--.*?-->\s*)*<?(!?doctype html|html|head)\b", re
 
 @dataclass(frozen=True)
 class File:
-    """Where a file can be downloaded, tried in order, and whatever is known to check it by."""
+    """A downloadable file: its URLs, tried in order, and its size and checksums if known."""
 
     urls: Sequence[str] = ()
     size: int | None = None
@@ -48,14 +48,14 @@ def _reader(source: str) -> Read:
 
 
 def _expected(file: File) -> tuple[str, str | None]:
-    """The algorithm and the checksum to go by. A CRC is given only where speed matters most."""
+    """Choose the algorithm and checksum to verify. A CRC comes first, being the fastest."""
     if file.crc32c:
         return "crc32c", file.crc32c
     return ("md5", file.md5) if file.md5 and not file.sha256 else ("sha256", file.sha256)
 
 
 def mismatch(path: Path, file: File) -> str | None:
-    """How a file differs from what is known of it."""
+    """Describe how a file differs from its expected size or checksum, or return None."""
     (algorithm, wanted), size = _expected(file), path.stat().st_size
     if file.size not in (None, size):
         return f"it has {size:,} bytes instead of {file.size:,}"
@@ -69,12 +69,12 @@ def _part(path: Path) -> Path:
 
 
 def bytes_held(path: Path) -> int:
-    """How much of a file an earlier transfer has left."""
+    """Return the number of bytes that an unfinished transfer has left on disk."""
     return _part(path).stat().st_size if _part(path).exists() else 0
 
 
 def _attempt(read: Read, path: Path, file: File, advance: Advance, durable: bool) -> "Object":
-    """Bring the part file to the end. Pieces join only if a version or checksum vouches for it."""
+    """Download the rest of the part file. Resuming requires a version or a checksum."""
     from pixfeed.remote.servers import Dropped, Object
 
     part, held, has_checksum = _part(path), bytes_held(path), _expected(file)[1] is not None
@@ -111,7 +111,7 @@ def _attempt(read: Read, path: Path, file: File, advance: Advance, durable: bool
 
 
 def retrying(attempt: Callable[[], Result], progress: Callable[[], int]) -> Result:
-    """Repeat a transfer that breaks off. An attempt that gets further is not counted."""
+    """Retry a transfer that breaks off. Attempts that make progress are not counted."""
     from pixfeed.remote import servers
 
     retry = fresh = servers.RETRY.new(total=servers.RETRY.read)
@@ -133,7 +133,7 @@ def transfer(
 ) -> "Object":
     """Fetch a file to `path`, or raise DownloadError.
 
-    Unless it is `durable`, a power cut may leave the file with its name but without its bytes.
+    With `durable=False`, a power cut may leave the file with its name but without its contents.
     """
     advance(bytes_held(path))
     about = retrying(lambda: _attempt(read, path, file, advance, durable), lambda: bytes_held(path))
@@ -150,7 +150,7 @@ def _note(path: Path) -> Path:
 
 
 def is_checked(path: Path, version: Any) -> bool:
-    """Whether the file is as it was when it last passed as this version."""
+    """Return whether the file is unchanged since it was verified as this version."""
     return path.is_file() and files.read_json(_note(path)) == [*Stamp.of(path)[1:3], version]
 
 
@@ -159,7 +159,7 @@ def mark_checked(path: Path, version: Any) -> None:
 
 
 def download(relative: str, file: File, sources: Sequence[str], advice: str = "") -> Path:
-    """The file at `relative` in the home, fetched unless a sound copy is there."""
+    """Return the file at `relative` in the cache, downloading it unless a valid copy exists."""
     path, version = in_home(relative), _expected(file)[1]
     if is_checked(path, version) or (
         path.is_file() and not can_write(path.parent) and not mismatch(path, file)

@@ -57,7 +57,7 @@ _TRANSFERS, _MOST_STRAYS = 8, 10
 
 
 def is_repository(source: Any) -> bool:
-    """An address with a path inside the repository is an ordinary URL, for fsspec."""
+    """Return whether `source` names a whole Hub repository. Paths inside one go to fsspec."""
     return isinstance(source, str) and _ADDRESS.fullmatch(source) is not None
 
 
@@ -125,7 +125,7 @@ class _Repository:
         return Path(path)
 
     def fetch(self, names: Sequence[str]) -> tuple[Path, list[Path]]:
-        """The folder that stands for the repository, and these files in it."""
+        """Download these files, and return the snapshot's folder and their paths in it."""
         paths = [self._file(names[0])]
         root = paths[0].parents[names[0].count("/")]
         self.commit = root.name
@@ -136,7 +136,7 @@ class _Repository:
         return root, paths
 
     def file_named(self, cell: str) -> str:
-        """The local copy of the file that a table's cell names. It must be in this repository."""
+        """Fetch the file that a table's cell names, which must be in this repository."""
         name = re.sub(rf"^hf://datasets/{re.escape(self.name)}(@(refs/\w+/\w+|[^/]+))?/", "", cell)
         if name not in self.files:
             raise DataError(
@@ -145,7 +145,7 @@ class _Repository:
         return str(self.fetch([name])[1][0])
 
     def view(self, names: Sequence[str]) -> Path:
-        """Make a folder of links to just these files. The client's has all that it fetched."""
+        """Make a folder of links to only these files, as the client's may hold others too."""
         paths = self.fetch(names)[1]
         entry = f"remote/hub-{digest(paths)}"
         presence.use(entry)
@@ -164,7 +164,7 @@ class _Repository:
         return Path(folder)
 
     def web_folder(self, name: str) -> tuple[str, dict[str, Any]]:
-        """Where the files of one commit lie, found by asking about one of them."""
+        """Return the base URL of the commit that has this file, and the request options."""
         where = {"repo_type": "dataset", "endpoint": self.api.endpoint}
         with self._explaining():
             url = self.hub.hf_hub_url(self.name, name, revision=self.revision, **where)
@@ -204,7 +204,7 @@ class _Repository:
         return (self.hub.metadata_load(self.fetch(["README.md"])[1][0]) if has_card else None) or {}
 
     def declared_classes(self, config: str) -> dict[str, list[str]]:
-        """The class names that the card gives each column of a config."""
+        """Return the class names that the dataset card declares for each column of a config."""
         with self._blaming_card():
             infos = self._card.get("dataset_info") or []
             infos = [infos] if isinstance(infos, dict) else infos
@@ -242,7 +242,7 @@ def _config(repository: _Repository, wanted: str | None) -> dict[str, Any]:
 
 
 def _patterns(data_files: Any) -> dict[str, list[str]]:
-    """A config's `data_files`, in any of its forms, as the patterns of each split."""
+    """Convert a config's `data_files`, in any of its forms, to the patterns of each split."""
     if isinstance(data_files, list) and all(isinstance(item, dict) for item in data_files):
         data_files = {item["split"]: item["path"] for item in data_files}
     named = data_files if isinstance(data_files, dict) else {naming.DEFAULT_SPLIT: data_files}
@@ -258,7 +258,7 @@ class _Files(NamedTuple):
 
 
 def _without_companions(names: list[str]) -> list[str]:
-    """Beside shards, a pattern may also match their checksums, indexes and previews."""
+    """Drop the checksums, indexes and previews that a pattern matched beside the shards."""
     kinds = collections.Counter(
         suffix
         for name in names
@@ -297,7 +297,7 @@ def _matched(names: Sequence[str], patterns: Sequence[str]) -> _Files:
 
 
 def _split_files(repository: _Repository, config: dict[str, Any]) -> tuple[str, dict[str, _Files]]:
-    """The config's folder, and each split's files. No split means that a reader must find them."""
+    """Return the config's folder and each split's files, or no splits if they are unknown."""
     folder = f"{config['data_dir'].strip('/')}/" if config.get("data_dir") else ""
     names = [name for name in repository.files if name.startswith(folder)]
     if config.get("data_files"):
@@ -319,7 +319,7 @@ def _split_files(repository: _Repository, config: dict[str, Any]) -> tuple[str, 
 
 
 def _with_classes(rows: Rows, declared: Mapping[str, list[str]], label_column: Any) -> Rows:
-    """With the card's class names, where the files give only numbers or only the names in use."""
+    """Apply the card's class names, where the files have only numbers or some of the names."""
     label = label_column if isinstance(label_column, str) else usual_label(declared)
     classes = {
         name: names for name, names in declared.items() if name in rows.columns and name != "label"
@@ -395,7 +395,7 @@ class _Config:
 def on_the_web(
     address: str, options: dict[str, Any]
 ) -> tuple[str, dict[str, Any], dict[str, dict[str, "Object | None"]], list[str] | None]:
-    """Give what streaming needs: the commit's URL and options, the shards and the classes."""
+    """Return what streaming needs: the commit's URL and options, the shards and the classes."""
     config = _Config(address, options)
     repository = config.repository
     listed = [name for some in config.splits.values() for name in some.names]

@@ -1,4 +1,4 @@
-"""Mirrors what a URL holds into the cache, which all processes of a host share."""
+"""Copies the files at a URL into the cache, which all processes of a host share."""
 
 import contextlib
 import fnmatch
@@ -39,7 +39,7 @@ _OWN_NAME = re.compile(r"\.(unfinished|.*\.(checked|lock|part|tmp))", re.I | re.
 
 
 def glob_matches(name: str, pattern: str) -> bool:
-    """As in a shell: `*` stays within one part of a path, and `**` stands for whole folders."""
+    """Match a path as a shell does: `*` stays within one part, and `**` spans folders."""
     return _parts_match(name.split("/"), pattern.split("/"))
 
 
@@ -56,19 +56,19 @@ def _parts_match(names: Sequence[str], patterns: Sequence[str]) -> bool:
 
 
 def fits(name: str, pattern: str) -> bool:
-    """Whether a file is the one that a pattern names, lies in its folder, or matches its glob."""
+    """Return whether a file is the one that a pattern names, is inside it, or matches its glob."""
     if not _WILDCARD.search(pattern):
         return not pattern or name == pattern or name.startswith(f"{pattern}/")
     return glob_matches(name, pattern)
 
 
 def folder_above(pattern: str) -> str:
-    """The deepest folder that holds all that a pattern can name."""
+    """Return the deepest folder that contains everything a pattern can match."""
     return posixpath.dirname(_PATTERN.split(pattern)[0])
 
 
 def divided(url: str) -> tuple[str, str] | None:
-    """The URL of the folder above what a URL names, and the name or pattern within that."""
+    """Split a URL into its parent folder and a name or pattern, or return None if it has none."""
     address, mark, query = url.partition("?") if urls.is_web(url) else (url, "", "")
     scheme, _, path = address.rstrip("/").partition("://")
     if not (folder := folder_above(path)) or address.endswith("/"):
@@ -82,7 +82,7 @@ def is_pattern(name: str) -> bool:
 
 
 class Remote:
-    """A folder on a server, and its copy here. Names are relative to it."""
+    """A folder on a server, and its local copy. File names are relative to the folder."""
 
     def __init__(self, url: str, options: dict[str, Any] | None = None) -> None:
         from pixfeed.remote.servers import server_for
@@ -98,7 +98,7 @@ class Remote:
         return f"{self.url}/{name}{self._query}"
 
     def find(self, name: str) -> "Object | None":
-        """The file of this name, if there is one."""
+        """Return the file of this name, or None if it is missing or access is denied."""
         try:
             return self.server.info(self.address(name))
         except AccessDenied as error:  # what a bucket that cannot be listed says of a missing key
@@ -116,7 +116,7 @@ class Remote:
             ) from None
 
     def names(self, below: str = "") -> "dict[str, Object | None]":
-        """Every visible file, with whatever the listing says of it. The web's are index pages."""
+        """List the visible files, with any size and version that the listing gives."""
         try:
             listed = self.server.walk(self.address(below))
         except FileNotFoundError:
@@ -129,20 +129,20 @@ class Remote:
         return {posixpath.join(below, k): v for k, v in listed.items()}
 
     def walk(self, below: str = "") -> Objects:
-        """`names`, with a size and version for each."""
+        """List the visible files, requesting the size and version where the listing has none."""
         found = self.names(below)
         unknown = [name for name, about in found.items() if about is None]
         found |= zip(unknown, ordered_map(self._listed, unknown, _TRANSFERS), strict=True)
         return {name: about for name, about in found.items() if about is not None}
 
     def matching(self, pattern: str) -> Objects:
-        """A file, a folder's files, or the files that fit a glob."""
+        """Return the named file, the files in the named folder, or those that match a glob."""
         if not _WILDCARD.search(pattern):
             return {pattern: found} if (found := self.find(pattern)) else self.walk(pattern)
         return {k: v for k, v in self.walk(folder_above(pattern)).items() if fits(k, pattern)}
 
     def absent(self, name: str) -> Exception:
-        """The error for something that was looked for in vain."""
+        """Return the error to raise for a name that was not found."""
         where = urls.redact(posixpath.join(self.url, name).rstrip("/"))
         if self.denied is not None:
             return DownloadError(f"{where} does not exist or may not be read: {self.denied}")
@@ -165,7 +165,7 @@ class Remote:
             return download.mark_checked(path, list(found if found.sha256 else got))
 
     def fetch(self, objects: Objects) -> Path:
-        """Copy these in parallel, unless they are here already. Gives the local folder."""
+        """Download the missing or outdated files in parallel, and return the local folder."""
         presence.use(posixpath.dirname(self.relative))
         local = writable_home() / self.relative
         for name in objects:
@@ -216,7 +216,7 @@ class Remote:
                 os.rmdir(folder)  # only if it is empty, when it would count as a class
 
     def fetch_all(self, wanted: Callable[[str], bool]) -> Path:
-        """A store by its manifest, or a folder by its listing less the shards not `wanted`."""
+        """Download a whole store, or else a folder's `wanted` files. Returns the local folder."""
         from pixfeed.remote.servers import Object
 
         objects, manifest = {}, self.find(MANIFEST)
@@ -243,7 +243,7 @@ def _is_current(path: Path, found: "Object") -> bool:
 
 
 def whole_copy(url: str, mirror: Path) -> Path:
-    """A mirror for use offline, unless its last update stopped half way."""
+    """Return a mirror for offline use. Raises DownloadError if its last update is unfinished."""
     if (mirror / _UNFINISHED).exists():
         raise DownloadError(f"{urls.redact(url)} is only partly cached, and PIXFEED_OFFLINE is set")
     return mirror
@@ -252,7 +252,7 @@ def whole_copy(url: str, mirror: Path) -> Path:
 def _fetch(
     url: str, splits: Sequence[str] | None, options: dict[str, Any] | None
 ) -> tuple[Path, list[Path]]:
-    """The mirror, and the folder or files in it that stand for the URL."""
+    """Download a URL, and return the mirror and the folder or files in it that the URL names."""
 
     def wanted(name: str) -> bool:
         base = posixpath.basename(name)
@@ -283,7 +283,7 @@ def _fetch(
 
 
 def fetch_url(url: str, splits: Sequence[str] | None, options: dict[str, Any] | None) -> list[str]:
-    """The local folder or files that stand for a URL. Offline, those of the last fetch."""
+    """Download a URL and return its local folder or files. Offline, return the last fetch's."""
     name = f"remote/{digest(urls.identity(url, options), splits)}.json"
     for folder in (url, *(divided(url) or [url])[:1]):
         presence.use(posixpath.dirname(urls.mirror_name(folder, options)))

@@ -1,4 +1,4 @@
-"""The web, fsspec's file systems and a disk, which all tell of files and read them."""
+"""One interface for listing and reading files over HTTP, through fsspec, and on disk."""
 
 import contextlib
 import email.utils
@@ -30,7 +30,7 @@ _VERSION_KEYS = (
 
 class _Retry(urllib3.Retry):
     def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
-        """Also obey the Hugging Face Hub's `RateLimit: "resolvers";r=0;t=SECONDS`."""
+        """Return the wait, obeying also the Hub's `RateLimit: "resolvers";r=0;t=SECONDS`."""
         spent = re.search(r"\br=0;\s*t=(\d+)", response.headers.get("RateLimit", ""))
         if spent and response.status == requests.codes.too_many_requests:
             return min(int(spent[1]) + 1, _LONGEST_WAIT)
@@ -46,7 +46,7 @@ RETRY = _Retry(
 
 
 class Dropped(DownloadError):
-    """A transfer that broke off, and may go on if it is tried again."""
+    """A transfer that broke off, and that a retry may resume."""
 
 
 class Object(NamedTuple):
@@ -67,23 +67,23 @@ class Body(NamedTuple):
 
 class Server:
     def info(self, url: str) -> Object | None:
-        """None for what is not a file. FileNotFoundError if there is nothing."""
+        """Describe a file, or return None for a non-file. Raises FileNotFoundError if absent."""
         raise NotImplementedError
 
     def size(self, url: str) -> int | None:
         return found.size if (found := self.info(url)) else None
 
     def walk(self, url: str) -> dict[str, Object | None]:
-        """The visible files below a folder, with whatever its listing says of each."""
+        """List the visible files below a folder, with any size and version that are listed."""
         raise NotImplementedError
 
     def read(self, url: str, offset: int, version: str | None) -> Body:
-        """From `offset` on if the file is still that version, and else whole."""
+        """Read a file from `offset` if it is still this version, or else from the start."""
         raise NotImplementedError
 
 
 def _validator(reply: requests.Response) -> str | None:
-    """What If-Range may carry: a strong ETag, or a time at least a second before the reply's."""
+    """Return a value for If-Range: a strong ETag, or a time at least a second in the past."""
     tag = reply.headers.get("ETag", "W/")
     if not tag.startswith("W/"):
         return tag
@@ -102,7 +102,7 @@ class _Links(html.parser.HTMLParser):
 
 
 class Web(Server):
-    """HTTP servers, through requests."""
+    """A client for HTTP servers, built on requests."""
 
     _retry: urllib3.Retry = RETRY
 
@@ -119,7 +119,7 @@ class Web(Server):
         self._local = threading.local()  # a session is not safe to share
 
     def _get(self, url: str, method: str = "GET", **headers: str) -> requests.Response:
-        """The body is not read yet."""
+        """Send a request, and return the response with its body unread."""
         if not hasattr(self._local, "session"):
             session = self._local.session = requests.Session()
             for scheme in ("http://", "https://"):
@@ -146,7 +146,7 @@ class Web(Server):
         return kinds.get(reply.status_code, OSError)(f"HTTP {reply.status_code} {reply.reason}")
 
     def _must_decode(self, reply: requests.Response, url: str) -> bool:
-        """Some servers compress unasked, and some only label a .gz file as compressed."""
+        """Return whether the server compressed the body, rather than just labelling a .gz."""
         encoded = reply.headers.get("Content-Encoding", "identity") != "identity"
         return encoded and not url.partition("?")[0].endswith((".gz", ".tgz"))
 
@@ -159,13 +159,16 @@ class Web(Server):
         return Object(int(size) if is_known else None, version)
 
     def info(self, url: str) -> Object | None:
-        """None for a web page, which may be a folder's index. Signed URLs often refuse HEAD."""
+        """Describe a file, or return None for a web page.
+
+        Uses GET, as signed URLs may refuse HEAD.
+        """
         with urls.reaching(url), self._get(url) as reply:
             is_page = "text/html" in reply.headers.get("Content-Type", "")
             return None if is_page else self._about(reply, url)
 
     def size(self, url: str) -> int | None:
-        """By HEAD where that is allowed, since a server starts sending a file on a GET."""
+        """Return a file's size, trying HEAD first, since a GET starts sending the file."""
         with contextlib.suppress(OSError), self._get(url, "HEAD") as reply:
             if (size := self._about(reply, url).size) is not None:
                 return size
@@ -178,7 +181,7 @@ class Web(Server):
             return _Links(reply.content.decode("utf-8", "surrogateescape")).found
 
     def walk(self, url: str) -> dict[str, Object | None]:
-        """The files below a folder, by the links of its index pages. Nothing is known of each."""
+        """List the files below a folder by following its index pages. Sizes are not known."""
         root, mark, query = url.partition("?")
         root = root.rstrip("/") + "/"
         found: dict[str, Object | None] = {}
@@ -233,7 +236,7 @@ def _object(info: dict[str, Any]) -> Object:
 
 
 class FileSystem(Server):
-    """Whatever fsspec reaches below `url`."""
+    """A client for the files below `url` on any fsspec file system."""
 
     def __init__(self, url: str, options: dict[str, Any] | None = None) -> None:
         self._url = url
@@ -262,7 +265,7 @@ class FileSystem(Server):
         }
 
     def read(self, url: str, offset: int, version: str | None) -> Body:
-        """By ranges, so that a stall or a drop costs one range."""
+        """Read a file in ranges, so that a stall or a dropped connection loses only one."""
         about = self.info(url) or Object(None, None)
         offset = offset if version in (None, about.version) else 0
 
@@ -284,7 +287,7 @@ class FileSystem(Server):
 
 
 class _SignatureRefused(DownloadError):
-    """S3's answer to a signed address that it will never take. It may name the bucket's region."""
+    """S3's permanent rejection of a signed URL, which may name the bucket's region."""
 
     def __init__(self, region: str | None) -> None:
         super().__init__(region)
@@ -292,7 +295,7 @@ class _SignatureRefused(DownloadError):
 
 
 class _Signed(Web):
-    """S3's objects as they are stored. A request that fails is left to S3's own client."""
+    """An HTTP client for signed S3 URLs. It never decodes, and leaves retries to s3fs."""
 
     _retry = urllib3.Retry(0, read=False)
 
@@ -306,7 +309,7 @@ class _Signed(Web):
 
 
 class S3(FileSystem):
-    """Reads by signed addresses: s3fs takes four times the CPU time, and all on one thread."""
+    """An S3 client that reads signed URLs, as s3fs takes four times the CPU, all on one thread."""
 
     # Other options, such as proxies and keys for encryption, are followed only by s3fs.
     PLAIN_OPTIONS = frozenset(
@@ -336,7 +339,7 @@ class S3(FileSystem):
         return super().read(url, offset, version)
 
     def _sign_for(self, region: str | None) -> None:
-        """botocore signs an address for the client's region, and the bucket may be in another."""
+        """Switch to signing for the bucket's region, or stop signing if that never worked."""
         if region not in (None, self._region):
             options = {k: v for k, v in self._options.items() if k != "region_name"}
             options["client_kwargs"] = {"region_name": region}
@@ -346,7 +349,7 @@ class S3(FileSystem):
 
 
 class Disk(Server):
-    """A file system that is mounted here, whose URLs are paths."""
+    """A client for a mounted file system, whose URLs are paths."""
 
     def info(self, url: str) -> Object | None:
         with urls.reaching(url):

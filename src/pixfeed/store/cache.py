@@ -1,6 +1,6 @@
-"""Indexes and decoded arrays, made once and kept as stores under the cache folder.
+"""Indexes and decoded arrays, made once and kept as stores in the cache directory.
 
-An entry is built beside its place under a lock and published by rename. It is built again when a
+An entry is built in a scratch folder under a lock and published by rename. It is rebuilt when a
 file that it was made from has changed, or when it is damaged.
 """
 
@@ -47,7 +47,7 @@ class CacheEntry(NamedTuple):
 
 
 class _Collector(ShardWriter):
-    """Keeps what is appended, in place of writing it."""
+    """A ShardWriter that keeps its rows in memory instead of writing them."""
 
     def __init__(self) -> None:
         super().__init__(Path())
@@ -60,7 +60,7 @@ class _Collector(ShardWriter):
 
 
 def in_memory(build: Callable[[ShardWriter], Json]) -> CacheEntry:
-    """An entry that is not kept, for what has no file to be recognised by."""
+    """Build an entry in memory, for data that has no file to key the cache by."""
     notes, columns = build(collector := _Collector()), dict[str, Column]()
     for name, parts in collector.parts.items():
         if isinstance(parts[0], Lists):
@@ -106,9 +106,9 @@ def cached(
     state: str = "",
     holds: Callable[[CacheEntry], bool] = lambda entry: True,
 ) -> CacheEntry:
-    """The entry for these files and `identity`.
+    """Return the entry for these files and `identity`, building it if it is missing or stale.
 
-    It is stale if they or `state` have changed, or if it no longer `holds`.
+    An entry is stale if the files or `state` have changed, or if `holds(entry)` is false.
     """
     name = f"cache/{kind}-{digest(_GENERATION, identity, [stamp.path for stamp in stamps])}"
     # What is made from a streamed shard lies with it, so that it is counted and evicted with it.

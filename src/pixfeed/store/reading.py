@@ -34,7 +34,7 @@ _MALFORMED = (
 
 @contextlib.contextmanager
 def naming_file(path: object) -> Iterator[None]:
-    """Blame a JSON file for whatever goes wrong in following it."""
+    """Turn errors in reading or interpreting a file into a DataError that names it."""
     try:
         yield
     except PixfeedError:
@@ -149,7 +149,7 @@ class Store:
         return {name: roles.from_json(name, about) for name, about in stored.items()}
 
     def verify(self) -> list[str]:
-        """What is wrong with each file that does not match its checksum."""
+        """Return a message for each file that is missing or does not match its checksum."""
         problems = []
         with naming_file(self.folder / MANIFEST):
             for file in files_of(self.manifest["shards"]):

@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 
 class Encoded(NamedTuple):
-    """Image files, and how they are to be decoded."""
+    """Encoded image files, with the options for decoding them."""
 
     files: Sequence[bytes]
     channels: int = 3
@@ -35,7 +35,7 @@ Part = np.ndarray | Encoded | Lists | list[np.ndarray]
 
 
 def is_manifest(data: bytes) -> bool:
-    """By its start, since other programs write a manifest.json too."""
+    """Return whether a manifest.json is pixfeed's, since other programs use that name too."""
     return FORMAT.encode() in data[:1024]
 
 
@@ -63,7 +63,7 @@ def describe(part: Part) -> Json:
 
 
 class ShardWriter:
-    """Takes a shard's rows a chunk at a time. It holds none of them in memory."""
+    """A writer of one shard, which takes rows a chunk at a time and keeps none in memory."""
 
     def __init__(self, folder: Path, number: int = 0) -> None:
         self.folder, self.number, self.rows = folder, number, 0
@@ -79,7 +79,7 @@ class ShardWriter:
                 writer.file.close()
 
     def restart(self) -> None:
-        """Forget all that was appended."""
+        """Delete everything that was appended."""
         self.__exit__()
         for writer in self._files.values():
             writer.path.unlink()
@@ -125,7 +125,7 @@ class ShardWriter:
         self.rows += len(part.files if isinstance(part, Encoded) else part)
 
     def finish(self) -> Json:
-        """The shard's entry in the manifest, with "columns" added."""
+        """Close the files, and return the shard's manifest entry with "columns" added."""
         files: Json = {name: {} for name in self.columns}
         for (name, piece), writer in self._files.items():
             writer.close()

@@ -1,4 +1,4 @@
-"""From an address to the names of its shards, by split."""
+"""Resolves a path or URL to the names of its shards, by split."""
 
 import glob
 import os
@@ -35,9 +35,9 @@ def _format_of(name: str) -> str | None:
 
 
 class StreamAddress:
-    """A folder, and the `pattern` of some of its files, or "" for all.
+    """The location of a streamed dataset: a folder, and a `pattern` of files ("" for all).
 
-    The options that say how to reach it are taken out of `options`.
+    The connection options are removed from `options`.
     """
 
     def __init__(self, source: str, options: dict[str, Any]) -> None:
@@ -54,7 +54,7 @@ class StreamAddress:
         self.server = ShardFolder(url, storage)
 
     def small_file(self, name: str) -> bytes | None:
-        """None if it is absent, or if the server answers with a web page."""
+        """Read a whole file. Returns None if it is absent or the server sends a web page."""
         if self.is_hub and name not in self.listed:
             return None
         try:
@@ -68,7 +68,7 @@ class StreamAddress:
 
     @cached_property
     def listed(self) -> "dict[str, Object | None]":
-        """Its files, with what a listing says of each. Spelt-out names are not asked for."""
+        """The files, with any size and version listed. Literal names need no request."""
         if self._splits is not None:
             return {name: about for some in self._splits.values() for name, about in some.items()}
         found: dict[str, Object | None] = {}
@@ -86,7 +86,7 @@ class StreamAddress:
     def shards(
         self, format: str | None, known: Iterable[str] = ()
     ) -> tuple[str, dict[str, list[str]]]:
-        """The format, and each split's files. `known` stands in for a listing that is refused."""
+        """Return the format and each split's files. `known` is used if listing is refused."""
         names = list(self.listed) or [name for name in known if self.has(name)]
         if not names:
             raise self.server.remote.absent(self.pattern)

@@ -1,4 +1,4 @@
-"""The shards of the formats that count their own rows: stores, TFDS folders and Parquet."""
+"""Lists the shards of formats that record their row counts: stores, TFDS folders and Parquet."""
 
 import functools
 import io
@@ -31,7 +31,7 @@ _NOTE_BYTES, _BYTES_PER_PIECE, _BYTES_PER_CELL = 2048, 1024, 64
 
 
 def stores(place: StreamAddress) -> dict[str, tuple[str, bytes]]:
-    """For each split that is a store, its folder and its manifest."""
+    """Return the folder and manifest of each split that is a store."""
     if place.pattern or place.is_hub:
         return {}
     if is_manifest(data := place.small_file(MANIFEST) or b""):
@@ -86,7 +86,7 @@ def _tfds_notes(notes: Mapping[str, bytes], info: Json, split: Json) -> dict[str
 
 
 def tfds_info(place: StreamAddress) -> tuple[str, Json] | None:
-    """The folder and the description of the one TFDS dataset here, if there is one."""
+    """Return the folder and info of the TFDS dataset here, or None unless there is just one."""
     folders = [
         posixpath.dirname(name)
         for name in place.listed
@@ -124,7 +124,7 @@ def of_tfds(place: StreamAddress, folder: str, info: Json, split: Json) -> list[
 
 
 class _Footer(NamedTuple):
-    """What a Parquet file's footer says of it. `kept` is the most that it takes in the cache."""
+    """A summary of a Parquet footer. `kept` is the most bytes the file takes in the cache."""
 
     size: int
     version: str | None
@@ -134,7 +134,7 @@ class _Footer(NamedTuple):
 
 
 def _footer(place: StreamAddress, name: str, guess: int) -> tuple[_Footer, bytes]:
-    """Read a footer, in one request if it has at most `guess` bytes. Also gives those bytes."""
+    """Return a footer's summary and bytes, in one request if it has at most `guess` bytes."""
     import pyarrow.parquet
 
     size = _size(place, name)
@@ -171,7 +171,7 @@ def _footers(place: StreamAddress, names: Sequence[str]) -> Json:
 
 
 def of_parquet(place: StreamAddress, names: Sequence[str]) -> tuple[list[Shard], Any]:
-    """The shards, and the first one's Arrow schema."""
+    """Return the shards of some Parquet files, and the first file's Arrow schema."""
     import pyarrow.parquet
 
     listed = [place.listed.get(name) for name in names]
@@ -194,7 +194,10 @@ def of_parquet(place: StreamAddress, names: Sequence[str]) -> tuple[list[Shard],
 
 
 def from_schema(schema: Any, reader: Reader) -> Description | None:
-    """By opening a file of one made-up row. None if a column is nested: its values shape it."""
+    """Describe the columns of an Arrow schema by opening a file of one dummy row.
+
+    Returns None if a column is nested, since its shape then depends on its values.
+    """
     import pyarrow.parquet
 
     cells = {"image": {"bytes": _JPEG_START}, "binary": _JPEG_START, "text": "a"}

@@ -1,4 +1,4 @@
-"""What a streamed dataset's columns are, which must be known before any shard is read."""
+"""Describes a streamed dataset's columns, which must be known before any shard is read."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,7 +17,10 @@ from pixfeed.store.writing import Json
 
 
 class Description(NamedTuple):
-    """`has_own_classes` says that the class names are only those that its rows happen to have."""
+    """The columns and metadata of a shard or a split.
+
+    `has_own_classes` is true if the class names are only those that occur in its rows.
+    """
 
     specs: Specs
     schema: Schema
@@ -33,7 +36,7 @@ class Description(NamedTuple):
         return self.schema.classes.get(self.schema.label_key or "")
 
     def with_classes(self, classes: Sequence[str]) -> "Description":
-        """As it is once each shard has been `renumbered`."""
+        """Return the description that holds once each shard is renumbered to `classes`."""
         label = self.schema.label_key
         if label is None or (spec := self.specs[label]) is None or self.classes == tuple(classes):
             return self
@@ -45,7 +48,7 @@ class Description(NamedTuple):
         return self._replace(specs=self.specs | {label: spec}, schema=schema)
 
     def to_json(self) -> Json:
-        """The formats that are indexed have no `Info` of their own."""
+        """Serialize all but `info`, which the indexed formats do not have."""
         specs = {k: v.to_json() for k, v in self.specs.items() if v}
         fields = ("names", "image_key", "label_key", "spare", "classes")
         schema = {name: getattr(self.schema, name) for name in fields}
@@ -73,7 +76,7 @@ class Description(NamedTuple):
 
 
 def merged(parts: Sequence[tuple[str, Description]]) -> Description:
-    """What the named shards have in common. A spare column that they disagree on is left out."""
+    """Merge the descriptions of named shards, dropping spare columns that they disagree on."""
     first = parts[0][1]
     if has_own := any(part.has_own_classes for _, part in parts):
         names = in_order(name for _, part in parts for name in part.classes or ())

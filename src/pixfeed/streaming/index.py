@@ -47,12 +47,12 @@ _SLACK = 4096  # for the paths in a shard's notes, which are longer in another h
 
 
 def _own_path(place: StreamAddress) -> str:
-    """Where in the home an index is kept that could not be written beside its shards."""
+    """Return the path in the cache for an index that cannot be written beside its shards."""
     return f"indexes/{urls.identity(place.server.url, place.server.options)}.json"
 
 
 def _plain(options: Mapping[str, Any]) -> Json:
-    """As they come back from the file. `columns` and `classes` change no row."""
+    """Return the options as JSON stores them, less `columns` and `classes`, which change no row."""
     kept: Json = json.loads(
         json.dumps({k: v for k, v in options.items() if k not in ("columns", "classes")})
     )
@@ -64,7 +64,7 @@ class Index:
         self.place, self.groups = place, list[Json]()
 
     def read(self, path: files.PathLike | None = None) -> "Index":
-        """The file that the user names, or else the one beside the shards and any kept here."""
+        """Load the index at `path`, or else the one beside the shards and any in the cache."""
         if path is None:
             self.add(_groups(self.place.small_file(INDEX), self.place.server.address(INDEX)))
         own = Path(path).expanduser() if path else in_home(_own_path(self.place))
@@ -74,7 +74,7 @@ class Index:
         return self
 
     def add(self, groups: list[Json]) -> None:
-        """Of two groups that have a shard in common, the newer stays."""
+        """Add groups of shards. Where two groups share a shard, the newer group is kept."""
         everything, self.groups = [*self.groups, *groups], []
         for new in sorted(everything, key=lambda group: group["time"]):
             others = (old for old in self.groups if new["shards"].keys().isdisjoint(old["shards"]))
@@ -105,7 +105,7 @@ class Index:
         return [group for group in self.groups if group["options"] == _plain(options)]
 
     def description(self, names: Sequence[str], options: Mapping[str, Any]) -> Description | None:
-        """None unless these shards were indexed with these options."""
+        """Describe these shards, or return None unless all were indexed with these options."""
         groups = [it for it in self._alike(options) if not it["shards"].keys().isdisjoint(names)]
         if set(names) - {name for group in groups for name in group["shards"]}:
             return None
@@ -163,7 +163,7 @@ def _examined(
 
 
 class Written(NamedTuple):
-    """`path` is None if the source counts its own rows, and needs no index."""
+    """The result of indexing. `path` is None if the source records its own row counts."""
 
     path: str | None
     shards: int = 0
@@ -188,7 +188,7 @@ def _save(place: StreamAddress, data: bytes, out: files.PathLike | None) -> str:
 def write(
     source: str, options: Mapping[str, Any], engine: str, out: files.PathLike | None
 ) -> Written:
-    """Read every shard once. `options` are those of `load`."""
+    """Read every shard once, and save the index. `options` are those of `load`."""
     check_engine(engine)
     options = dict(options)
     wanted, place = options.pop("format", None), StreamAddress(source, options)

@@ -1,4 +1,4 @@
-"""The leaf whose shards are fetched only when they are read.
+"""The dataset node whose shards are fetched only when they are read.
 
 A read holds one shard at a time and copies its rows out. So no batch keeps a shard in the cache,
 and a read can always finish once there is room for one.
@@ -52,7 +52,7 @@ class Streamed(StreamedLeaf):
         prefetch.require_room_for_all(prefetch.shards_reached(top)[0], why, remedy)
 
     def shards_of(self, rows: np.ndarray) -> list[int]:
-        """In the order in which `read` takes them: by their first rows, so lane by lane."""
+        """Return the shards that hold these rows, in order of first use, as `read` takes them."""
         return list(dict.fromkeys((np.searchsorted(self.starts, rows, "right") - 1).tolist()))
 
     def _from(self, shard: int, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:

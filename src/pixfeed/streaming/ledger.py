@@ -1,7 +1,7 @@
-"""The account of the cached shards, which all the processes of a host keep together.
+"""The record of cached shards, which all the processes of a host share.
 
-Each shard is a folder, and its key is its path in the cache: "<address>/shard-<digest>". Room for
-it is booked before it is made and given back after it is deleted, so the files never take more than
+Each shard is a folder, and its key is its path in the cache: "<address>/shard-<digest>". Space is
+booked before a shard is fetched and released after it is deleted, so the files never take more than
 the ledger says. Bookings are appended to a journal, so that a change costs the same however many
 shards are cached.
 """
@@ -25,7 +25,7 @@ _READERS, _JOURNAL = ".readers.json", ".journal"
 
 
 class Urgency(enum.IntEnum):
-    """What may be evicted to make room for a shard."""
+    """The urgency of a claim, which decides what may be evicted to make room for its shard."""
 
     NONE = 0  # nothing: it is taken only if it is there
     AHEAD = 1  # what no reader expects to use
@@ -33,7 +33,7 @@ class Urgency(enum.IntEnum):
 
 
 class Limit(NamedTuple):
-    """The most that the cached shards of one address may take, or of all if `address` is ""."""
+    """A limit on the cached shards of one address, or of all addresses if `address` is ""."""
 
     address: str
     bytes: int
@@ -44,14 +44,14 @@ class Limit(NamedTuple):
 
 
 class Booking(NamedTuple):
-    """Of the shards that no one expects, the one with the lowest `priority` is evicted first."""
+    """The space reserved for a shard. Unneeded shards are evicted lowest `priority` first."""
 
     bytes: int
     priority: float = 0
 
 
 class Ledger:
-    """One process's copy, which is current within `with ledger.opened()`.
+    """One process's copy of the ledger, which is up to date inside `with ledger.opened()`.
 
     `readers` has, for each live process, the shards that it has "open" and those that it "expects".
     """
@@ -65,7 +65,11 @@ class Ledger:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator["Ledger"]:
-        """Nothing is synced to disk, which would wait for the shards. A restart empties it all."""
+        """Lock the ledger and bring it up to date.
+
+        Nothing is synced to disk, as that would wait for the shards too. The cached shards are
+        therefore evicted after a reboot.
+        """
         with files.locked(self.folder / "ledger"):
             saved = files.read_json(self.folder / _READERS) or {}
             self.readers = {
@@ -96,7 +100,7 @@ class Ledger:
         self._totals.update({"": change, key.partition("/")[0]: change})
 
     def _catch_up(self, journal_id: str) -> bool:
-        """Apply what other processes have booked. False if the journal is missing or damaged."""
+        """Apply other processes' bookings. Returns False if the journal is missing or damaged."""
         try:
             with open(self.folder / _JOURNAL, "rb") as file:
                 if file.readline().decode().strip() != journal_id:
@@ -115,7 +119,7 @@ class Ledger:
         return True
 
     def _rewrite_journal(self) -> None:
-        """Start it again from the folders that exist, since users and `trim` delete some."""
+        """Rebuild the journal from the folders that exist, since users and `trim` delete some."""
         known, self._bookings = self._bookings, {}
         self._totals.clear()
         for path in self.folder.glob("*/shard-*"):
@@ -146,7 +150,7 @@ class Ledger:
         return {key for key in keys if key.startswith(limit.address)}
 
     def is_filling(self, limit: Limit) -> bool:
-        """Whether a shard under this limit is being fetched, after which it may take less."""
+        """Return whether a shard under this limit is being fetched, and so may yet shrink."""
         return any(not (self.folder / key / READY).exists() for key in self._open(limit))
 
     def _victims(self, limit: Limit, even_expected: bool) -> list[str]:
@@ -169,7 +173,10 @@ class Ledger:
         self._book(key, None)
 
     def admit(self, key: str, size: int, limit: Limit, even_expected: bool) -> bool:
-        """Book room for a shard unless it has some. If there cannot be any, nothing is evicted."""
+        """Book room for a shard, evicting others.
+
+        Returns False, evicting none, if it cannot fit.
+        """
         if key in self._bookings and not (self.folder / key).exists():
             self._book(key, None)
         needed = 0 if key in self._bookings else size

@@ -1,4 +1,4 @@
-"""`load(..., stream=True)`: each split of a source as a dataset, from its counts alone."""
+"""`load(..., stream=True)`: opens each split as a dataset, from its shards' row counts."""
 
 import functools
 from collections.abc import Callable, Sequence

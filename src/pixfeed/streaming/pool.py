@@ -1,4 +1,4 @@
-"""One process's hold on the cached shards. All its threads and loaders share it."""
+"""Tracks the cached shards that one process has open, for all its threads and loaders."""
 
 import contextlib
 import dataclasses
@@ -30,7 +30,7 @@ class _Open:
 
 
 class OpenShards:
-    """The ledger is touched only when a shard is opened or closed, and not for each batch."""
+    """The shards that this process has open. Only opening or closing one touches the ledger."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -41,13 +41,13 @@ class OpenShards:
         self._token = presence.token()
 
     def use(self, address: str, name: str) -> None:
-        """Keep an address's folder from being trimmed, and note whose it is."""
+        """Keep an address's folder from being trimmed, and record the source's name in it."""
         presence.use(f"{self.folder.name}/{address}")
         if not (self.folder / address / SOURCE).exists():
             files.write_json(self.folder / address / SOURCE, name)
 
     def default_limit(self) -> Limit:
-        """Half of what the disk could give, for all addresses together."""
+        """Return a limit of half the available disk space, for all addresses together."""
         with self._lock, self._ledger() as book:
             return Limit("", (shutil.disk_usage(self.folder).free + book.booked_bytes) // 2)
 
@@ -55,7 +55,7 @@ class OpenShards:
         return dict.fromkeys(key for keys in self._expected.values() for key in keys)
 
     def _idle(self, address: str) -> list[str]:
-        """The shards that are open only because a loop will read them again, soonest first."""
+        """List the shards that are open only because a loop will read them again, soonest first."""
         keys = (key for key in self._all_expected() if key.startswith(address))
         return [key for key in keys if key in self._open and not self._open[key].users]
 
@@ -97,7 +97,11 @@ class OpenShards:
             return True
 
     def opened(self, key: str, load: Callable[[Path], Any]) -> Any:
-        """`load` runs in one thread of one process at a time. Those who wait share a failure."""
+        """Return a claimed shard's data, calling `load` if it is not loaded yet.
+
+        `load` runs in one thread of one process at a time. If it fails, the threads that were
+        waiting get the same error.
+        """
         shard, asked = self._open[key], time.monotonic()
         with shard.opening:
             if shard.rows is None:
@@ -112,7 +116,7 @@ class OpenShards:
             return shard.rows
 
     def settle(self, key: str, limit: Limit) -> None:
-        """Book what a shard really takes, now that it is ready, and evict others if need be."""
+        """Book the real size of a shard that is now ready, and evict others if necessary."""
         size = files.size_of(self.folder / key) + ENTRY_BYTES
         with self._lock, self._ledger() as book:
             book.revise(key, bytes=size)
@@ -172,6 +176,6 @@ _pools: dict[tuple[int, Path], OpenShards] = {}
 
 
 def current_pool() -> OpenShards:
-    """The pool of this process and home. A forked child has its own."""
+    """Return the OpenShards of this process and cache directory. A forked child has its own."""
     key = os.getpid(), writable_home() / "stream"
     return _pools.get(key) or _pools.setdefault(key, OpenShards(key[1]))

@@ -30,7 +30,7 @@ system.hold_during_fork(_LOCK)
 
 
 class Share(NamedTuple):
-    """What one rank may take of a supply's cache, for what it reads and fetches ahead."""
+    """The part of a source's cache that one rank may use for reading and prefetching."""
 
     shards: int
     bytes: int
@@ -57,7 +57,7 @@ class _PlannedTicket(ReadTicket):
 
 
 class Lookahead(Generic[Job]):
-    """For one run of jobs. `rows_of` gives the rows of `node` that a job will read."""
+    """The prefetching for one loop. `rows_of` gives the rows of `node` that a job will read."""
 
     def __init__(
         self, node: Node, rows_of: Callable[[Job], np.ndarray], shares: Mapping[ShardSource, Share]
@@ -90,7 +90,7 @@ class Lookahead(Generic[Job]):
             self._changed.notify_all()
 
     def turns(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, ReadTicket]]:
-        """Each job with its turn, which must be `finish`ed."""
+        """Yield each job with its ticket, on which the caller must call `finish`."""
         jobs, ahead = iter(jobs), collections.deque[tuple[Job, ReadTicket]]()
         most_shards = sum(share.shards for share in self._shares.values())
         for _ in range(_FETCHERS):
@@ -110,7 +110,7 @@ class Lookahead(Generic[Job]):
             return turn not in self._turns or next(iter(self._turns)) is turn
 
     def finish_uses(self, turn: _PlannedTicket, uses: list[Use]) -> None:
-        """These reads are over."""
+        """Record that a job has finished reading these shards."""
         with self._changed:
             spent = []
             for use in uses:
@@ -137,7 +137,7 @@ class Lookahead(Generic[Job]):
         return use if fits else None
 
     def _claim_next(self) -> Use | None:
-        """Room is made in the order of use, so that a later shard never takes an earlier's."""
+        """Claim the next shard in order of use, so that it never takes an earlier one's room."""
         with self._choosing:
             while True:
                 with self._changed:
@@ -181,7 +181,7 @@ _LEAST_AHEAD = 4  # shards
 
 
 def shards_reached(node: Node) -> tuple[dict[ShardSource, set[int]], bool]:
-    """The shards that a view reads, and whether its own order jumps about among them."""
+    """Return the shards that a view reads, and whether its order jumps between them."""
     runs, found = runs_of(node), collections.defaultdict(set)
     for supply, shard in _shards_under(node, runs.rows(runs.starts[:-1])):
         found[supply].add(shard)
@@ -193,7 +193,7 @@ def _largest(supply: ShardSource, shards: set[int], count: int) -> int:
 
 
 def _lanes_of(window: int, ranks: int, world_size: int) -> int:
-    """The most lanes that so many neighbouring ranks read. Unevenly dealt, they share some."""
+    """Return the most lanes that `ranks` neighbouring ranks read. Uneven splits share lanes."""
     is_even = window % world_size == 0 and world_size.bit_count() == 1
     return min(window, window * ranks // world_size + (0 if is_even else 2))
 
@@ -210,7 +210,7 @@ def require_room_for_all(reached: dict[ShardSource, set[int]], why: str, remedy:
 
 
 class _Need(NamedTuple):
-    """What one source of a sampler reads of one supply at a time."""
+    """The shards of one ShardSource that one input of a sampler keeps open at a time."""
 
     supply: ShardSource
     shards: set[int]
@@ -220,7 +220,7 @@ class _Need(NamedTuple):
 
 
 def _require_room_for_windows(needs: list[_Need]) -> None:
-    """The supplies all count against one limit."""
+    """Raise ConfigError unless these windows fit together in the limit that they share."""
     supply, shards, window, on_host, _ = needs[0]
     room = max(int((it.supply.peak - it.supply.kept).max()) for it in needs)
     taken = collections.Counter[ShardSource]()
@@ -242,7 +242,7 @@ def _require_room_for_windows(needs: list[_Need]) -> None:
 def _shares_for(
     node: Node, sampler: Sampler, shuffle: bool, world_size: int
 ) -> dict[ShardSource, Share]:
-    """Raises ConfigError if the shards that are open at once cannot fit."""
+    """Compute this rank's share of each cache. Raises ConfigError if open shards cannot fit."""
     known = ranks.on_this_host()
     local = min(known or 1, world_size)
     by_limit = collections.defaultdict[str, list[_Need]](list)
@@ -285,7 +285,7 @@ def _shares_for(
 
 
 class Prefetcher:
-    """What a loader keeps for its streamed sources."""
+    """A loader's prefetching limits for its streamed sources."""
 
     def __init__(self, node: Node, sampler: Sampler, shuffle: bool, world_size: int) -> None:
         self.node, self.shares = node, _shares_for(node, sampler, shuffle, world_size)

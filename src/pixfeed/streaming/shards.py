@@ -1,4 +1,4 @@
-"""A shard on a server, and how it becomes a small dataset in a folder of its own."""
+"""Fetches a shard from a server into its own folder, and opens it as a small dataset."""
 
 import contextlib
 import functools
@@ -37,11 +37,11 @@ _ATTEMPTS, _PAUSE = 3, 0.25  # for a file that has changed
 
 
 class Stopped(Exception):
-    """The loop that wanted a shard has ended."""
+    """Raised when the loop that requested a shard has ended."""
 
 
 class FileVersion(NamedTuple):
-    """What is known of a file on a server. The last of these that it has is checked."""
+    """The expected size, version and checksums of a remote file. A CRC overrides SHA-256."""
 
     size: int | None = None
     version: str | None = None
@@ -50,15 +50,17 @@ class FileVersion(NamedTuple):
 
     @classmethod
     def listed(cls, entry: Mapping[str, Any]) -> "FileVersion":
-        """In a manifest or an index."""
+        """Read a file's entry in a manifest or an index."""
         return cls(entry["bytes"], None, entry["sha256"], entry.get("crc32c"))
 
 
 class Shard(NamedTuple):
-    """`kept` is the most that it takes in the cache, and `peak` the most while it is fetched.
+    """The files, row count and disk usage of one shard.
 
-    `beside()` gives the small files that make a TFDS shard a whole dataset, and `manifest` does
-    that for a store's. `tag` helps to tell it from an earlier shard of the same name and size.
+    `kept` is the most bytes that it takes in the cache, and `peak` the most while it is fetched.
+    `beside()` returns the small files that make a TFDS shard a whole dataset, and `manifest` does
+    that for a store's shard. `tag` distinguishes it from an earlier shard of the same name and
+    size.
     """
 
     files: Mapping[str, FileVersion]
@@ -75,7 +77,7 @@ class Shard(NamedTuple):
 
 
 class ShardFolder:
-    """A folder's address and options. Each process that uses it connects for itself."""
+    """The URL and options of a folder of shards. Each process makes its own connection."""
 
     def __init__(self, url: str, options: dict[str, Any] | None) -> None:
         self.url, self.options = url, options
@@ -91,11 +93,14 @@ class ShardFolder:
         return self._remotes[os.getpid()]
 
     def address(self, name: str) -> str:
-        """As it may be shown."""
+        """Return a file's URL without credentials, for use in messages."""
         return urls.redact(self.remote.address(name).partition("?")[0].rstrip("/"))
 
     def tail(self, name: str, offset: int = 0) -> tuple[bytes, "Object", bool]:
-        """A file from an offset on, what the server says of it, and whether it sent no more."""
+        """Read a file from `offset` to its end.
+
+        Returns the bytes, the file's metadata, and whether the server honoured the range.
+        """
         from pixfeed.remote.servers import Dropped
 
         read = functools.partial(self.remote.server.read, self.remote.address(name))
@@ -131,7 +136,7 @@ class ShardFolder:
             raise Mismatch(f"its version is {got.version} instead of {known.version}")
 
     def fetch(self, shard: Shard, folder: Path, stopped: threading.Event) -> None:
-        """Each file is checked against all that is known of it."""
+        """Download a shard's files to `folder`, checking each against its FileVersion."""
 
         def tick(_: int) -> None:
             if stopped.is_set():
@@ -170,7 +175,7 @@ class Reader(NamedTuple):
     pixels: Pixels = Pixels()
 
     def open(self, shard: Shard, folder: Path) -> tuple[Dataset, Description]:
-        """Open the files in `folder`. What the reader makes from them is kept for the next time."""
+        """Open the files in `folder`. Any index that the reader builds is cached with them."""
         path = folder / posixpath.basename(shard.name)
         if self.format == "store":
             read: Callable[[], Contents] = functools.partial(store.dataset, folder, shard.manifest)
@@ -197,9 +202,9 @@ class Reader(NamedTuple):
         return ds.classes not in (None, self.options.get("label_column"), *declared)
 
     def prepare(self, shard: Shard, folder: Path) -> tuple[Dataset, Description, int]:
-        """Open files that were just fetched, and leave only one copy of their images.
+        """Open files that were just fetched, and leave only one copy of their images on disk.
 
-        Also gives the bytes that this freed.
+        Returns the dataset, its description, and the number of bytes freed.
         """
         path = folder / posixpath.basename(shard.name)
         freed = _decompress(path) if self.format in ("webdataset", "tfrecord") else 0
@@ -224,7 +229,7 @@ class Reader(NamedTuple):
 
 
 def _decompress(path: Path) -> int:
-    """Replace a compressed file with its content. Gives the size that it had, or 0 if plain."""
+    """Decompress a file in place. Returns its compressed size, or 0 if it was not compressed."""
     member, plain = Member.of(path), path.with_name(f".{path.name}.part")
     with open(path, "rb") as file:
         if file.read(len(member.head)) == member.head:
@@ -238,7 +243,7 @@ def _decompress(path: Path) -> int:
 
 
 def as_remote(error: PixfeedError, folder: Path, server: ShardFolder, shard: Shard) -> PixfeedError:
-    """The same error, with the shard's address in place of its passing path."""
+    """Return the error with the shard's URL in place of its temporary local path."""
     if isinstance(error, NoSpace):  # which is about this machine's folder
         return error
     there = server.address(posixpath.dirname(shard.name))
@@ -247,7 +252,7 @@ def as_remote(error: PixfeedError, folder: Path, server: ShardFolder, shard: Sha
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """For a shard that is only looked at. What is made from its files goes with it."""
+    """Yield a temporary folder for inspecting a shard. Derived files are deleted with it."""
     entry = f"stream/scratch-{uuid.uuid4().hex[:12]}"
     presence.use(entry)
     folder = writable_home() / entry / "shard" / FETCHED

@@ -1,4 +1,4 @@
-"""The shards of one split, as the streamed leaf asks for them."""
+"""Serves the shards of one split through the cache."""
 
 import contextlib
 import functools
@@ -40,8 +40,8 @@ _Opened = tuple[Dataset, bool]  # with whether it `has_own_classes`
 class ShardSource:
     """The shards of one split, and the cache that they pass through.
 
-    `kept` has the bytes that each shard takes in the cache, and `peak` those while it is fetched.
-    `classes` are those by which every shard's labels are numbered.
+    `kept` holds the bytes that each shard takes in the cache, and `peak` the bytes while it is
+    fetched. Every shard's labels are renumbered to `classes`.
     """
 
     classes: Sequence[str] | None = None
@@ -88,22 +88,22 @@ class ShardSource:
         return self.server.address(self.shards[shard].name)
 
     def claim(self, shard: int, urgency: Urgency) -> bool:
-        """Make room for a shard and hold it until `release`. False if there is none now."""
+        """Make room for a shard and hold it until `release`. Returns False if there is none."""
         return self._pool.claim(self._key(shard), int(self.peak[shard]), self.limit, urgency)
 
     def release(self, shard: int, was_read: bool) -> None:
         self._pool.release(self._key(shard), was_read)
 
     def expect(self, reader: object, shards: Sequence[int]) -> None:
-        """Say which shards a loop will read, soonest first. They stay open between its reads."""
+        """Declare the shards that a loop will read, soonest first. They stay open between reads."""
         self._pool.expect((reader, self), [self._key(shard) for shard in shards])
 
     def is_filling(self) -> bool:
-        """Whether any process is fetching a shard, after which there may be room."""
+        """Return whether any process is fetching a shard, after which there may be room."""
         return self._pool.is_filling(self.limit)
 
     def located(self, shard: int, paths: np.ndarray) -> np.ndarray:
-        """Paths in the cache as the addresses that they were fetched from."""
+        """Translate paths in the cache to the URLs that they were fetched from."""
         here = f"{self._pool.folder.as_posix()}/{self._key(shard)}/{FETCHED}/"
         there = f"{self.server.address(posixpath.dirname(self.shards[shard].name))}/"
         return text_array([path.replace(here, there) for path in paths.tolist()])
@@ -145,7 +145,7 @@ class ShardSource:
         return cast(_Opened, self._pool.opened(self._key(shard), load))
 
     def opened(self, shard: int, stopped: threading.Event) -> Node:
-        """The rows of a claimed shard, which is fetched unless it is there."""
+        """Return the rows of a claimed shard, fetching it if it is not cached."""
         ds, _ = self._dataset(shard, stopped)
         if ds not in self._numbered:
             if self.classes is None and ds.classes and ds.schema.label_key:
@@ -158,26 +158,26 @@ class ShardSource:
         return self._numbered[ds]
 
     def sample(self) -> Description:
-        """That of the smallest shard that has rows."""
+        """Describe the columns by opening the smallest shard that has rows."""
         number = int(np.where(self.rows > 0, self.peak, self.peak.max() + 1).argmin())
         with holding(self, number, ReadTicket()):
             return Description.of(*self._dataset(number, threading.Event()))
 
 
 class ReadTicket:
-    """A read's place among those of its loop. This one suits a read that is in no loop."""
+    """A read's position in its loop's queue. This base class is for reads outside any loop."""
 
     stopped = threading.Event()
 
     def is_next(self) -> bool:
-        """Whether no earlier read is left, so that waiting would free nothing."""
+        """Return whether no earlier read is left, so that waiting would free nothing."""
         return True
 
     def done(self, supply: ShardSource, shard: int) -> None:
-        """The read is over with this shard."""
+        """Record that the read has finished with this shard."""
 
     def finish(self) -> None:
-        """And with all: a job that fails, or needs no column of a source, leaves some unread."""
+        """Give up any unread shards, which a job leaves if it fails or skips a source."""
 
 
 def _claim(supply: ShardSource, shard: int, turn: ReadTicket) -> None:
