@@ -13,13 +13,14 @@ from pixfeed.base.home import writable_home
 from pixfeed.store.writing import MANIFEST
 from pixfeed.streaming.pool import SOURCE
 
-# A catalogue dataset's folder may hold files that were put there by hand, so it is only listed.
-_SECTIONS, _ONLY_LISTED = ("cache", "datasets", "kernels", "remote", "stream"), "datasets"
+_SECTIONS = ("cache", "datasets", "kernels", "remote", "stream")
+# A catalogue dataset's folder may hold files that were put there by hand, so it is never trimmed.
+_ONLY_LISTED = "datasets"
 _DISCARDED = ".discarded-"
 
 
 class CachedItem(NamedTuple):
-    name: str  # its path in the home
+    name: str  # its path in the cache directory
     source: str
     bytes: int
     idle: float  # seconds since a process last began to use it
@@ -30,13 +31,15 @@ def _source(path: Path, urls: dict[str, str]) -> str:
     section = path.parent.name
     if section == "cache":
         manifest = files.read_json(path / MANIFEST) or {}
-        # An index of folders has the first that it listed, and no file that it watches.
+        # An index of folders watches no files, so use the first folder that it listed.
         watched = manifest.get("watched") or [manifest.get("notes", {}).get("seen", "").split("\0")]
         origin = Path(watched[0][0]).parent
         if origin.parent == path.parent and origin != path:  # it was made from another entry
             return _source(origin, urls)
+        if path.is_file():
+            return "JPEG checkpoints"
         more = f" and {len(watched) - 1:,} more" if len(watched) > 1 else ""
-        return "JPEG checkpoints" if path.is_file() else watched[0][0] + more or "arrays in memory"
+        return f"{watched[0][0]}{more}" or "arrays in memory"
     if section == "stream":
         return str(files.read_json(path / SOURCE) or "an unfinished index")
     known = {"remote": urls.get(path.name, "a URL"), "kernels": "compiled code"}
@@ -70,7 +73,8 @@ def _discard(root: Path, entry: CachedItem) -> bool:
 
     Only the rename happens under the lock, so that other jobs do not wait for the deletion.
     """
-    path, aside = root / entry.name, root / f"{_DISCARDED}{uuid.uuid4().hex}"
+    path = root / entry.name
+    aside = root / f"{_DISCARDED}{uuid.uuid4().hex}"
     with presence.in_use(root) as in_use:
         if entry.name in in_use or not path.exists():
             return False
@@ -90,10 +94,13 @@ def trim(
     older_than: float | None, most_bytes: int | None, dry_run: bool = False
 ) -> list[CachedItem]:
     """Remove other versions' kernels, entries idle too long, then the least recently used."""
-    root, found, removed = writable_home(), entries(), []
+    root = writable_home()
+    found = entries()
     total = sum(entry.bytes for entry in found)
-    for left in () if dry_run else root.glob(f"{_DISCARDED}*"):  # by a trim that was killed
-        shutil.rmtree(left, ignore_errors=True)
+    if not dry_run:
+        for leftover in root.glob(f"{_DISCARDED}*"):  # from a trim that was killed
+            shutil.rmtree(leftover, ignore_errors=True)
+    removed = []
     for entry in sorted(found, key=lambda entry: not _is_old_code(entry)):
         is_old = _is_old_code(entry) or (older_than is not None and entry.idle > older_than)
         is_extra = most_bytes is not None and total > most_bytes

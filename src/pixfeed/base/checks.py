@@ -27,7 +27,7 @@ def _within(value: Any, low: float | None, high: float | None) -> bool:
 
 
 def integer(name: str, value: Any, low: int | None = None, high: int | None = None) -> int:
-    # The abstract class is slow to ask, and a federated client's loader asks it often.
+    # Checking the abstract class is slow, and federated clients' loaders call this often.
     whole = type(value) is int or (
         isinstance(value, numbers.Integral) and not isinstance(value, bool)
     )
@@ -51,7 +51,8 @@ def positive(name: str, value: Any, high: float | None = None) -> float:
 
 def byte_count(name: str, value: Any) -> int:
     """Parse a number of bytes, given as an integer or as text such as "500MB" or "2GiB"."""
-    found = isinstance(value, str) and re.fullmatch(r"(\d+\.?\d*) ?([KMGT]?)(I?)B", value.upper())
+    pattern = r"(\d+\.?\d*) ?([KMGT]?)(I?)B"
+    found = re.fullmatch(pattern, value.upper()) if isinstance(value, str) else None
     if not found:
         return integer(f"{name} (if not text such as '2GB')", value, 1)
     amount, prefix, binary = found.groups()

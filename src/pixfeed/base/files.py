@@ -28,7 +28,7 @@ def writing(path: PathLike) -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise NoSpace(f"{problem} Free some space and run again.") from error
         if error.errno in (errno.EROFS, errno.EACCES):
-            raise DataError(f"{problem} Choose a writable place.") from error
+            raise DataError(f"{problem} Choose a writable location.") from error
         raise
 
 
@@ -145,9 +145,11 @@ def locked(path: Path) -> Iterator[Path]:
 
 def size_of(path: Path) -> int:
     """Return the size in bytes of a file or a folder tree, without following links."""
-    inside = (Path(top, name) for top, _, names in os.walk(path) for name in names)
+    paths = [path]
+    if path.is_dir():
+        paths = [Path(top, name) for top, _, names in os.walk(path) for name in names]
     total = 0
-    for file in inside if path.is_dir() else [path]:
+    for file in paths:
         with contextlib.suppress(FileNotFoundError):  # another process has just removed it
             total += file.lstat().st_size
     return total

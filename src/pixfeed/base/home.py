@@ -75,7 +75,9 @@ def in_home(relative: PathLike) -> Path:
 
 def _folder_of(path: PathLike, section: str, depth: int) -> Path | None:
     """Return the folder, `depth` levels into a section of the cache, that contains `path`."""
-    for root in (home(), writable_home()) if section in Path(path).parts else ():
+    if section not in Path(path).parts:
+        return None
+    for root in (home(), writable_home()):
         if Path(path).is_relative_to(root / section):
             return root.joinpath(*Path(path).relative_to(root).parts[: depth + 1])
     return None

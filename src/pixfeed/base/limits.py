@@ -1,6 +1,6 @@
 """Size limits, above which input is rejected before it uses memory or disk space.
 
-Each is well above real data: ImageNet's largest picture has 61 million pixels and 15 MB, and
+Each is well above real data: ImageNet's largest image has 61 million pixels and 15 MB, and
 dSprites' pixels deflate about 150 times.
 """
 

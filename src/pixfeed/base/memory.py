@@ -45,7 +45,8 @@ class Budget:
 
     def __init__(self, limit: int, guess: int | None) -> None:
         self.limit = limit
-        self._largest = limit if guess is None else guess, 0
+        held = limit if guess is None else guess
+        self._largest = (held, 0)  # the largest job's held and scratch bytes
         self._recent: collections.deque[tuple[int, int]] = collections.deque(maxlen=64)
 
     def record(self, workspace: Workspace) -> None:

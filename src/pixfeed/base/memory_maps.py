@@ -11,7 +11,7 @@ from pixfeed.base.errors import DataError
 from pixfeed.base.stamps import Stamp
 
 # From this size on a file may well not be in memory, and the system's read-ahead around each
-# shuffled row would be wasted: rows are asked for one by one instead.
+# shuffled row would be wasted: rows are requested one by one instead.
 LARGE_FILE = 1 << 28
 
 # Linux allows a process 65,530 maps, and threads and libraries need their share. Files past these

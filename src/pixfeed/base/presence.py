@@ -19,9 +19,11 @@ RUNNING = "running"
 
 class _Presence:
     def __init__(self, root: Path) -> None:
-        self.root, self.process, self.token = root, os.getpid(), uuid.uuid4().hex[:12]
+        self.root = root
+        self.process = os.getpid()
+        self.token = uuid.uuid4().hex[:12]
         self.entries: set[str] = set()
-        with in_use(root):  # which also clears away the files of the dead
+        with in_use(root):  # this also deletes the files of dead processes
             self.descriptor = files.open_lock(root / RUNNING / f"{self.token}.lock")
 
 
@@ -52,7 +54,7 @@ def is_alive(root: Path, token: str) -> bool:
     lock = root / RUNNING / f"{token}.lock"
     if not lock.exists():
         return False
-    with files.locked(root / RUNNING / "looking"):  # two who look at once would see each other
+    with files.locked(root / RUNNING / "looking"):  # concurrent probes would see each other
         return files.is_held(lock)
 
 

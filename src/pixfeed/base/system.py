@@ -42,7 +42,7 @@ if sys.platform == "win32":
         return mmap.mmap(-1, size)
 
     def hold_during_fork(*locks: Any) -> None:
-        """Windows has no fork."""
+        """Do nothing, since Windows has no fork."""
 
 else:
     import fcntl
@@ -159,7 +159,8 @@ def lock(descriptor: int, wait: bool = True) -> bool:
                 raise
         if not wait:
             return False
-        time.sleep(pause := min(2 * pause, 0.05))
+        pause = min(2 * pause, 0.05)
+        time.sleep(pause)
 
 
 def unlock(descriptor: int) -> None:

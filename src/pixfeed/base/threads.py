@@ -52,7 +52,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-# How long a map that is closed early waits for the jobs in hand. Slower ones finish unwatched.
+# How long a map that is closed early waits for running jobs. Slower ones finish on their own.
 _GRACE_SECONDS = 1.0
 
 
@@ -80,7 +80,8 @@ class _Workers(Generic[Job, Result]):
     """Threads that serve one queue. They exist only in the process that made them."""
 
     def __init__(self, work: Callable[[Job], Result], most: int) -> None:
-        self._work, self._most, self.process = work, most, os.getpid()
+        self._work, self._most = work, most
+        self.process = os.getpid()
         self._queue: SimpleQueue[_Task[Job, Result] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._stopped = False
@@ -120,12 +121,12 @@ def ordered_map(
     work: Callable[[Job], Result],
     jobs: Iterable[Job],
     threads: int,
-    most_in_hand: Callable[[], int] | None = None,
+    most_in_flight: Callable[[], int] | None = None,
 ) -> Generator[Result, None, None]:
     """Run `map(work, jobs)` on threads. A forked child may continue the iteration.
 
     At most `threads + 2` jobs are running or waiting to be consumed, and no more than
-    `most_in_hand()`, which is called for each job.
+    `most_in_flight()`, which is called for each job.
 
     An executor would not do: its threads are joined at exit, which hangs a program that ends with
     an iterator still open, and its futures cost more than a small batch does.
@@ -145,7 +146,7 @@ def ordered_map(
         return waiting.popleft().take()
 
     def is_full() -> bool:
-        too_many = most_in_hand is not None and len(waiting) >= most_in_hand()
+        too_many = most_in_flight is not None and len(waiting) >= most_in_flight()
         return too_many or len(waiting) >= threads + 2
 
     try:

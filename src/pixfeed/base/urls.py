@@ -35,6 +35,11 @@ def is_web(url: str) -> bool:
     return url.startswith(("http://", "https://"))
 
 
+def partition_query(url: str) -> tuple[str, str, str]:
+    """Partition a web URL at its "?". In other URLs, that character is a wildcard."""
+    return url.partition("?") if is_web(url) else (url, "", "")
+
+
 def keep_secret(value: object, is_secret: bool = False) -> None:
     """Register the credentials in some options with `redact`, as errors may quote them."""
     if isinstance(value, Mapping):
@@ -83,7 +88,7 @@ def flat_options(options: dict[str, Any] | None) -> dict[str, Any]:
 
 def identity(url: str, options: dict[str, Any] | None) -> str:
     """Hash what identifies the data at a URL, ignoring its password and signature."""
-    address, _, query = url.partition("?") if is_web(url) else (url, "", "")
+    address, _, query = partition_query(url)
     fields = parse_qsl(query, keep_blank_values=True)
     if any(_SIGNATURE.fullmatch(name.lower()) for name, _ in fields):
         fields = [field for field in fields if not _SIGNING.fullmatch(field[0].lower())]
@@ -91,7 +96,8 @@ def identity(url: str, options: dict[str, Any] | None) -> str:
     # Buckets of one name on different servers, or in different accounts, are different.
     settings = flat_options(options)
     server = [settings.get(name) for name in ("endpoint_url", "endpoint", "account_name", "host")]
-    server += [os.environ.get(name) for name in _ENDPOINT_VARIABLES if url.startswith("s3")]
+    if url.startswith("s3"):
+        server += [os.environ.get(name) for name in _ENDPOINT_VARIABLES]
     return digest(address, fields, server)
 
 
@@ -106,7 +112,8 @@ def mirror_name(url: str, options: dict[str, Any] | None) -> str:
 
 def file_system(url: str, options: dict[str, Any] | None = None) -> tuple[Any, str]:
     """Return the fsspec file system for a URL, and the path in it. Its client does retries."""
-    scheme, options = url.partition(":")[0], dict(options or {})
+    scheme = url.partition(":")[0]
+    options = dict(options or {})
     keep_secret(options)
     package = _PACKAGES.get(scheme, "fsspec")
     fsspec = require("fsspec", f"A {scheme}:// URL", " ".join(dict.fromkeys(["fsspec", package])))
@@ -114,7 +121,7 @@ def file_system(url: str, options: dict[str, Any] | None = None) -> tuple[Any, s
     settings: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
     if package == "s3fs":
         config = {"connect_timeout": timeout(), "read_timeout": timeout()}
-        signing = {"signature_version": "s3v4"}  # signed addresses default to a retired one
+        signing = {"signature_version": "s3v4"}  # signed URLs default to a retired version
         retries = {"retries": {"mode": "standard", "total_max_attempts": _S3_ATTEMPTS}}
         settings["config_kwargs"] = config | signing | retries | options.pop("config_kwargs", {})
     elif package == "gcsfs":  # a plain number would limit the whole transfer, not its silences

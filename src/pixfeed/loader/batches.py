@@ -32,23 +32,23 @@ from pixfeed.loader.state import Cursor
 from pixfeed.loader.stats import Stats
 from pixfeed.ops.base import RowKeys
 
-# A thread takes steps until it has this much work, so that Python's share of it stays small.
-# It holds 1,536 CIFAR images as floats (18 MiB) with their labels. A third more is about 4%
-# faster, but takes the loader's memory past 250 MB on two threads.
+# The target size of a job: large enough to hide Python's overhead, small enough to keep memory low.
 JOB_BYTES = 19 * 2**20
 _LABELS_SAMPLED = 1 << 14
 _JOB_ROWS = 2048
-# Jobs of image files grow to this time, as long as an epoch still has enough of them to share out.
-_JOB_SECONDS, _LEAST_JOBS = 0.1, 32
+# Jobs that decode images grow to this duration, as long as an epoch keeps `_LEAST_JOBS` of them.
+_JOB_SECONDS = 0.1
+_LEAST_JOBS = 32
 PREFETCH_BYTES = 1 << 30
 _AS_THEY_ARE = Shaping()
 
 
 class Job(NamedTuple):
     """The steps of one epoch that a thread builds together."""
+
     place: Cursor
     steps: list[BatchSpan]
-    turn: Any = None  # set as it starts, if any shards are streamed
+    turn: Any = None  # a ReadTicket, set when the job starts, if any shards are streamed
 
 
 class _Outcome(NamedTuple):
@@ -111,12 +111,12 @@ class BatchBuilder:
             refuse_clash(dataset, shaping.mask_name, ", or pass mask_name=")
         self.key = key_of(seed, dataset.hints.scope) if dataset.hints.scope else seed
         self.row_bytes = row_bytes(dataset.node, dataset.schema.names)
-        known = dataset.node.is_fixed(dataset.schema.names)
+        is_fixed = dataset.node.is_fixed(dataset.schema.names)
         rows = min(_JOB_ROWS, min(JOB_BYTES, prefetch_bytes // 2) // self.row_bytes)
-        together = known and not dataset.node.per_batch and not self.sampler.has_fillers
-        self.steps_per_job = max(1, rows // schedule.batch_size) if together else 1
+        can_group = is_fixed and not dataset.node.per_batch and not self.sampler.has_fillers
+        self.steps_per_job = max(1, rows // schedule.batch_size) if can_group else 1
         self.prefetch_bytes = prefetch_bytes
-        self._may_grow = together and not dataset.node.is_streamed
+        self._may_grow = can_group and not dataset.node.is_streamed
         sources = self.sampler.sources(dataset.node) if self.sampler.blocks else ()
         self._watches = [
             SortedWatch(blocks, functools.partial(self._class_shares, source), schedule.batch_size)
@@ -166,7 +166,8 @@ class BatchBuilder:
 
     def _in_lanes(self, step: BatchSpan, epoch: Epoch) -> np.ndarray:
         """Return this rank's positions in a global batch sorted by lane, with padding last."""
-        positions, real = np.arange(step.first, step.end), self.schedule.length - step.first
+        positions = np.arange(step.first, step.end)
+        real = self.schedule.length - step.first
         positions[:real] = self.sampler.by_lane(epoch, positions[:real])
         return positions[step.start - step.first : step.stop - step.first]
 
@@ -174,11 +175,13 @@ class BatchBuilder:
         """Return a job's positions, its rows, and the columns that the loader adds."""
         length, number = self.schedule.length, job.place.epoch
         epoch = Epoch(self.key, number, self.shuffle, number * length + job.place.shift)
-        positions, padded = self._positions(job, epoch), self.schedule.remainder == "pad"
+        positions = self._positions(job, epoch)
+        padded = self.schedule.remainder == "pad"
         is_real = positions < length if padded else None
         if self.sampler.has_fillers:
             is_real = ~self.sampler.fillers(epoch, positions)
-            positions = positions if padded else positions[is_real]
+            if not padded:
+                positions = positions[is_real]
         real = self.sampler.padding(positions, length) if padded else positions
         rows, extra = self.sampler.locate(epoch, real)
         if padded and is_real is not None:
@@ -186,7 +189,8 @@ class BatchBuilder:
         return positions, rows, extra
 
     def make(self, job: Job, space: Workspace | None = None) -> list[Batch]:
-        dataset, (positions, rows, extra) = self.dataset, self._locate(job)
+        dataset = self.dataset
+        positions, rows, extra = self._locate(job)
         row_keys = RowKeys(key_of("draws", self.key, job.place.epoch), positions)
         request = Request(
             space or Workspace(self.output.allocate or self.allocate), row_keys, turn=job.turn
@@ -197,29 +201,34 @@ class BatchBuilder:
             )
         except SlotError as error:
             name = f"row {extra['index'][error.slot]}"
-            name += f" of source {extra['source'][error.slot]}" if "source" in extra else ""
+            if "source" in extra:
+                name += f" of source {extra['source'][error.slot]}"
             raise access.failure(dataset.node, error, rows, name) from error.__cause__
         if self._watches:
             self._check_order(rows, whole.get(dataset.schema.label_key or ""), extra.get("source"))
         columns = ({name: whole[name] for name in dataset.schema.names} | whole | extra).items()
         long_texts = [k for k, v in whole.items() if type(v) is np.ndarray and v.dtype.hasobject]
-        batches, at = [], 0
+        batches = []
+        start = 0
         for step in job.steps:
-            end = at + step.stop - step.start
-            batch, own = {}, slice(at, end)
+            end = start + step.stop - step.start
+            batch, part = {}, slice(start, end)
             for name, values in columns:
-                batch[name] = values[own]
+                batch[name] = values[part]
             for name in long_texts:
                 batch[name] = _refitted(batch[name])
             batches.append(self.output.prepare(batch))
-            at = end
+            start = end
         return batches
 
     def _class_shares(self, source: Node) -> np.ndarray:
         """Estimate class frequencies from a sample, or as uniform if labels are not local."""
-        key, classes = self.dataset.schema.label_key or "", len(self.dataset.classes or ())
-        if source.is_streamed or source.is_foreign:  # the sources of a mix may have only some
-            return np.full(classes * (len(self._watches) == 1), 1 / max(classes, 1))
+        key = self.dataset.schema.label_key or ""
+        if source.is_streamed or source.is_foreign:
+            if len(self._watches) > 1:  # each source of a mix may have only some of the classes
+                return np.empty(0)
+            classes = len(self.dataset.classes or ())
+            return np.full(classes, 1 / max(classes, 1))
         labels = access.read_rows(source, access.sample_rows(source, _LABELS_SAMPLED), [key])[key]
         return np.asarray(np.unique(labels, return_counts=True)[1] / len(labels))
 
@@ -262,9 +271,10 @@ class BatchBuilder:
     ) -> Generator[tuple[Any, Cursor], None, None]:
         attempt = functools.partial(self._attempt, threads)
         with contextlib.ExitStack() as stack:
-            plan = self._prefetcher and self._prefetcher.lookahead(lambda it: self._locate(it)[1])
-            if plan:
-                jobs = (job._replace(turn=turn) for job, turn in plan.turns(jobs))
+            plan = None
+            if self._prefetcher is not None:
+                plan = self._prefetcher.lookahead(lambda job: self._locate(job)[1])
+                jobs = (job._replace(ticket=ticket) for job, ticket in plan.with_tickets(jobs))
             outcomes = ordered_map(attempt, self._checking(jobs), threads, self._budget.most_jobs)
             stack.callback(outcomes.close)
             if plan:

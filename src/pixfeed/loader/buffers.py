@@ -9,9 +9,9 @@ from pixfeed.base.system import fresh_pages
 from pixfeed.data.image_refs import address_of
 
 _ALIGNMENT = 64  # what JAX and TensorFlow need to take an array without a copy
-_SMALLEST = 1 << 16
-_SIZES = 8
-_OWN_PAGES = 1 << 22
+_SMALLEST = 1 << 16  # bytes; smaller arrays are not pooled
+_MOST_SIZES = 8
+_OWN_PAGES = 1 << 22  # bytes; larger blocks are mapped directly
 
 
 def _fresh(size: int) -> np.ndarray:
@@ -67,7 +67,7 @@ class BufferPool:
             return np.empty(shape, dtype)
         if size not in self._free:
             idle = sum(other * len(free) for other, free in list(self._free.items()))
-            if len(self._free) >= _SIZES or idle + size > self.most_bytes:  # reuse is unlikely
+            if len(self._free) >= _MOST_SIZES or idle + size > self.most_bytes:  # reuse is unlikely
                 self.clear()
         free = self._free.setdefault(size, [])
         try:

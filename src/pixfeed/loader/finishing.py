@@ -29,9 +29,9 @@ class Finish(NamedTuple):
         """Convert images with the same operations as the CPU kernel, so that both round alike.
 
         Args:
-            images: A framework's array, which is channels-first already if the result is.
-            cast: Gives such an array another dtype.
-            constant: Puts a NumPy array where the images are.
+            images: A framework's array, already transposed if the result is channels-first.
+            cast: Converts such an array to the named dtype.
+            constant: Moves a NumPy array to the images' device.
         """
         images = cast(images, "float32")
         shape = (-1, 1, 1) if self.result.planar else (-1,)
@@ -57,7 +57,8 @@ def _tail_start(steps: SaltedSteps, spec: Spec | None) -> int | None:
 
 
 def _without_tails(node: Mapped) -> tuple[Node, dict[str, Finish]]:
-    shorter, finishes = copy.copy(node), {}
+    finishes = {}
+    shorter = copy.copy(node)
     shorter.chains, shorter.specs = dict(node.chains), dict(node.specs)
     for name, chain in node.chains.items():
         source, result = node.parents[0].specs[name], node.specs[name]

@@ -31,7 +31,7 @@ class Output:
 
     name = "numpy"
     sends_early = False
-    is_accelerator = False  # if it is, it finishes the chain
+    is_accelerator = False  # if true, the last transforms run on the device
     allocate: Allocate | None = None  # for batches, if it has memory of its own
 
     def __init__(self, device: Any) -> None:
@@ -82,7 +82,9 @@ class TorchOutput(Output):
 
     def __init__(self, device: Any, drop: Collection[str] = ()) -> None:
         self.torch = torch = require("torch", "framework='torch'")
-        self._drop, self._current, self._stream = drop, None, None
+        self._drop = drop
+        self._current: Any = None
+        self._stream: Any = None
         try:
             self.device = None if device is None else torch.device(device)
         except (RuntimeError, TypeError) as error:
@@ -93,7 +95,7 @@ class TorchOutput(Output):
             # Using a GPU starts CUDA, after which a launcher cannot fork. Counting GPUs does not.
             count = getattr(getattr(torch, self.device.type, None), "device_count", None)
             if count and (self.device.index or 0) >= count():
-                self._current_device()  # for torch's own account of what is wrong
+                self._current_device()  # raises with torch's own message
 
     def _current_device(self) -> Any:
         try:
@@ -110,7 +112,8 @@ class TorchOutput(Output):
 
     def _pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Allocate pinned memory, which torch reuses once the copies from it have ended."""
-        torch, size = self.torch, math.prod(shape) * dtype.itemsize
+        torch = self.torch
+        size = math.prod(shape) * dtype.itemsize
         with torch.cuda.device(self._current):
             block = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
         return np.asarray(block.numpy().view(dtype).reshape(shape))
@@ -126,13 +129,15 @@ class TorchOutput(Output):
         return owner.view(-1).view(self.torch.uint8)[start : start + array.nbytes]
 
     def _on_host(self, array: np.ndarray) -> Any:
-        torch, is_bfloat16 = self.torch, array.dtype.name == "bfloat16"
+        torch = self.torch
+        is_bfloat16 = array.dtype.name == "bfloat16"
         array = np.require(array.view(np.int16) if is_bfloat16 else array, requirements=["C", "W"])
         tensor = torch.from_numpy(array)
         if self._stream is not None and array.size:
             if (block := self._block_of(array)) is None:
                 # NumPy copies on this thread alone, where pin_memory() would start an OpenMP team.
-                np.copyto(pinned := self._pinned(array.shape, array.dtype), array)
+                pinned = self._pinned(array.shape, array.dtype)
+                np.copyto(pinned, array)
                 block = self._block_of(pinned)
             tensor = block.view(tensor.dtype).view(array.shape)
         return tensor.view(torch.bfloat16) if is_bfloat16 else tensor
@@ -145,7 +150,9 @@ class TorchOutput(Output):
     def send(self, batch: Batch) -> Any:
         device, stream = self._current, self._stream
         if stream is None:
-            return _converted(batch, lambda tensor: tensor.to(device)) if device else batch, None
+            if device is not None:
+                batch = _converted(batch, lambda tensor: tensor.to(device))
+            return batch, None
         with self.torch.cuda.stream(stream):
             moved = _converted(batch, lambda tensor: tensor.to(device, non_blocking=True))
             return moved, stream.record_event()
@@ -244,7 +251,8 @@ class _TensorFlow(Output):
     name = "tensorflow"
 
     def __init__(self, device: Any) -> None:
-        self.tf, self.device = require("tensorflow", "framework='tensorflow'"), device
+        self.tf = require("tensorflow", "framework='tensorflow'")
+        self.device = device
         try:
             self.send(self.prepare({"probe": np.zeros(1)}))
         except (ValueError, RuntimeError) as error:

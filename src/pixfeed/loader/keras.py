@@ -35,10 +35,12 @@ class _KerasEpoch:
     """The loader's next len(loader) batches, or this host's share of them."""
 
     def __init__(self, loader: "Loader", first: int, stride: int) -> None:
-        self._loader, self.start = loader, loader._start()
+        self._loader = loader
+        self.start = loader._start()
         jobs = loader._builder.jobs(self.start, True, len(loader))
         self._steps = [(job.place, step) for job in jobs for step in job.steps]
-        self._stride, self._numbers = stride, list(range(first, len(loader), stride))
+        self._stride = stride
+        self._numbers = list(range(first, len(loader), stride))
         self._run: Generator[tuple[Any, Cursor], None, None] | None = None
         self.served = self.trained = 0
         self.is_shuffled = False
@@ -61,7 +63,8 @@ class _KerasEpoch:
         self.close()
         rest = self._numbers[self.served :]
         order = permutation(len(rest), "keras", self._loader._builder.seed, *self.start)
-        self._numbers[self.served :], self.is_shuffled = [rest[k] for k in order], True
+        self._numbers[self.served :] = [rest[k] for k in order]
+        self.is_shuffled = True
 
     def _jobs(self) -> Iterator[Job]:
         adjacent = self._stride == 1 and not self.is_shuffled
@@ -95,12 +98,14 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
 
     def __init__(self, loader: "Loader") -> None:
         super().__init__()
-        schema, builder = loader._builder.dataset.schema, loader._builder
+        builder = loader._builder
+        schema = builder.dataset.schema
         image, label = schema.training_keys
         if builder.output.name != "numpy" or image not in schema.names:
             raise ConfigError("to_keras needs an image column, and framework='numpy'")
         mask = builder.shaping.mask_name if builder.schedule.remainder == "pad" and label else None
-        self.loader, self._names = loader, [name for name in (image, label, mask) if name]
+        self.loader = loader
+        self._names = [name for name in (image, label, mask) if name]
         self._own_order = builder.shuffle or not isinstance(loader.data, Dataset)
         self._pass: _KerasEpoch | None = None
         self._left_at = Cursor()  # where this last put the loader
@@ -111,7 +116,8 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
 
     def __len__(self) -> int:
         """Count the batches, scaled so that Keras does not shard a sharded loader again."""
-        steps, (number, count) = len(self.loader), _keras_shard()
+        steps = len(self.loader)
+        number, count = _keras_shard()
         if count == 1 or self.loader.world_size == 1:
             return steps
         if (self.loader.rank, self.loader.world_size) != (number, count):
@@ -146,7 +152,8 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         if self._pass is None or self._pass.is_over or self.loader._start() != self._left_at:
             self._drop_pass()
             share = (first, stride) if self.loader.world_size == 1 else (0, 1)
-            self._pass, self._left_at = _KerasEpoch(self.loader, *share), self.loader._start()
+            self._pass = _KerasEpoch(self.loader, *share)
+            self._left_at = self.loader._start()
         in_order = number == first + stride * self._pass.served
         if not (in_order or self._own_order or self._pass.is_shuffled):
             self._pass.shuffle_rest()  # any order will do, and threads must know it in advance
@@ -173,7 +180,8 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         steps = call.get("steps_per_epoch") or call.get("steps") or len(self.loader)
         together = getattr(call.get("self"), "steps_per_execution", 1)
         with self._lock:
-            self._in_epoch, self._steps_in_epoch = True, -(-steps // together) * together
+            self._in_epoch = True
+            self._steps_in_epoch = -(-steps // together) * together
             if call.get("epoch") and call["epoch"] == call.get("initial_epoch"):
                 self._skip_epochs(call["epoch"])
 
@@ -196,7 +204,8 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
 
     def _commit(self) -> None:
         """Move the loader past what Keras has used, unless the callback keeps it exact."""
-        current, steps, self._steps_in_epoch = self._pass, self._steps_in_epoch, 0
+        current, steps = self._pass, self._steps_in_epoch
+        self._steps_in_epoch = 0
         if current is None or self._watched or not (current.served and steps):
             return
         current.trained = min(current.served, current.trained + steps)
@@ -211,7 +220,8 @@ class _Position(keras.callbacks.Callback):  # type: ignore[misc]
 
     def __init__(self, data: KerasData) -> None:
         super().__init__()
-        self._data, self._steps_done = data, 0
+        self._data = data
+        self._steps_done = 0
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._data._watched = True

@@ -24,6 +24,8 @@ from pixfeed.loader.shaping import MixedSizes, Shaping
 from pixfeed.loader.state import Cursor
 from pixfeed.loader.stats import Stats
 
+_MOST_THREADS = 1024
+
 
 class Loader:
     """An iterable of batches from a dataset or a `mix`. Each `for` loop is the next epoch.
@@ -32,27 +34,29 @@ class Loader:
     position.
 
     Args:
-        data: A dataset, or a `mix`, `weighted`, `repeated` or `bucketed` one.
+        data: A dataset, or the result of `mix`, `weighted`, `repeated` or `bucketed`.
         batch_size: Rows in a batch, on each rank.
-        shuffle: Whether each epoch has a new random order. "blocks" shuffles the shards, and draws
-            from only a few at a time, as streaming and slow disks need.
-        window: For "blocks": how many shards are drawn from at a time, over all ranks. By default
-            a sixteenth of them, from 4 to 64.
-        seed: Fixes the order and the draws. By default it is 0, plus one for each unseeded loader
-            that has iterated the same data, so that a loader made each epoch does not repeat.
-        remainder: For the last rows: "keep", "pad" (which adds "mask") or "drop".
-        distributed: Whether to shard the data across ranks. True insists on them now, and "auto"
-            is content with one. By default a loader that shuffles, mixes or weights is sharded.
-        rank: This rank, if it is not to be found.
-        world_size: The number of ranks, with `rank`.
+        shuffle: Whether each epoch has a new random order. "blocks" shuffles the shards, and
+            samples from only a few at a time, as streaming and slow disks need.
+        window: For "blocks", the number of shards that are read at a time, over all ranks. By
+            default a sixteenth of them, from 4 to 64.
+        seed: Seeds the order and the random transforms. By default it is 0, plus one for each
+            unseeded loader that has iterated the same data, so that a loader made each epoch does
+            not repeat.
+        remainder: What to do with a short last batch: "keep", "pad" (which adds "mask") or "drop".
+        distributed: Whether to shard the data across ranks. True requires the ranks to exist now,
+            and "auto" also accepts a single process. By default a loader that shuffles, mixes or
+            weights is sharded.
+        rank: Overrides the detected rank. Must be given with `world_size`.
+        world_size: Overrides the detected number of ranks.
         threads: By default this rank's share of the cores. 0 runs inline.
-        framework: Whose arrays the batches hold.
-        device: Where they go, in the framework's terms.
-        as_tuple: Gives (image, label) in place of a dict.
-        endless: A `for` loop runs on across epochs, as `steps()` does.
-        prefetch_bytes: Bounds the batches that are made ahead, though two always may be.
-        pad_lists: Makes list columns dense arrays of this length, with "<name>_length".
-        mixed_sizes: For images that differ in size: a "list", or "pad", which adds "size".
+        framework: The array type of the batches: "numpy", "torch", "jax" or "tensorflow".
+        device: A device of that framework, such as "cuda", or a JAX sharding.
+        as_tuple: Yields (image, label) instead of a dict.
+        endless: Makes a `for` loop continue across epochs, as `steps()` does.
+        prefetch_bytes: Limits the memory of prefetched batches, though two are always allowed.
+        pad_lists: Pads list columns to dense arrays of this length, and adds "<name>_length".
+        mixed_sizes: For images that differ in size: "list", or "pad", which adds "size".
         mask_name: Another name for the "mask" of `remainder="pad"`.
 
     >>> loader = pf.Loader(ds, 4, shuffle=True)
@@ -92,7 +96,8 @@ class Loader:
             )
         elif window is not None:
             raise ConfigError("window is for shuffle='blocks'")
-        self.data, self.batch_size = data, checks.integer("batch_size", batch_size, 1)
+        self.data = data
+        self.batch_size = checks.integer("batch_size", batch_size, 1)
         shuffled = bool(sampled.sampler.blocks) or checks.flag("shuffle (if not 'blocks')", shuffle)
         self._choice = ranks.RankOptions(
             distributed,
@@ -110,7 +115,7 @@ class Loader:
             checks.choice("mixed_sizes", mixed_sizes, (None, *get_args(MixedSizes))),
             mask_name,
         )
-        schema, mask = sampled.dataset.schema, (mask_name,) if remainder == "pad" else ()
+        schema = sampled.dataset.schema
         self.padding_mask = mask_name if remainder == "pad" else None
         self._tuple: tuple[Any, ...] | None = None
         if checks.flag("as_tuple", as_tuple):
@@ -119,12 +124,15 @@ class Loader:
                     f"as_tuple needs an image and a label or one mask, not {list(schema.names)}. "
                     "Name the two with with_info(supervised_keys=(..., ...))."
                 )
-            self._tuple = (*schema.training_keys, *mask)
+            self._tuple = tuple(schema.training_keys)
+            if remainder == "pad":
+                self._tuple += (mask_name,)
         output = output_for(framework, device)
         if spanning := output.sharding_ranks():
             self._choice.follow(*spanning)
         limit = checks.byte_count("prefetch_bytes", prefetch_bytes)
-        self._pool, self._seed = BufferPool(0, limit), Seed(seed, sampled.dataset)
+        self._pool = BufferPool(0, limit)
+        self._seed = Seed(seed, sampled.dataset)
         self._sampled, self._remainder, self._shaping = sampled, remainder, shaping
         self._unseen_mask: str | None = None
         self._builder_for = functools.partial(
@@ -142,15 +150,17 @@ class Loader:
                 "device is a sharding over several hosts, which must agree on the shape of the "
                 "last batch. Use remainder='pad' or 'drop'."
             )
-        small = (
-            self._builder.schedule.length * self._builder.row_bytes <= JOB_BYTES and device is None
-        )
-        if threads is None and (small or sampled.dataset.hints.inline):
+        epoch_bytes = self._builder.schedule.length * self._builder.row_bytes
+        is_small = epoch_bytes <= JOB_BYTES and device is None
+        if threads is None and (is_small or sampled.dataset.hints.inline):
             threads = 0
-        self._threads = None if threads is None else checks.integer("threads", threads, 0, 1024)
+        self._threads: int | None = None
+        if threads is not None:
+            self.threads = threads
         self._restored: Mapping[str, Any] | None = None  # a state, until a loop starts from it
         self._endless = checks.flag("endless", endless)
-        self._place, self._stats = Cursor(), Stats()
+        self._place = Cursor()
+        self._stats = Stats()
         self._spent = False  # a `for` loop has taken from the epoch of `_place`
         self._reader: object | None = None  # the one iterator that may move `_place`
         self._ahead: Callable[[], bool] | None = None  # whether tf.data is ahead of the model
@@ -202,7 +212,7 @@ class Loader:
 
     @threads.setter
     def threads(self, count: int) -> None:
-        self._threads = checks.integer("threads", count, 0, 1024)
+        self._threads = checks.integer("threads", count, 0, _MOST_THREADS)
 
     def __repr__(self) -> str:
         where = f", rank {self.rank} of {self.world_size}" if self.world_size > 1 else ""
@@ -222,7 +232,9 @@ class Loader:
         >>> len(list(pf.Loader(ds, 4).steps(5)))
         5
         """
-        if (n is None or checks.integer("n", n, 0)) and not len(self):
+        if n is not None:
+            checks.integer("n", n, 0)
+        if n != 0 and not len(self):
             raise ConfigError(f"{self} has no batches: there are too few rows")
         return self._serve(True, n)
 
@@ -234,18 +246,17 @@ class Loader:
         """
         self._look_for_ranks(insist=True)
         place = self._saved_place() if self._reader else self._start()
-        for batch, _ in self._builder.run(
-            self._builder.jobs(place, bool(len(self)), 1), 0, Stats()
-        ):
+        jobs = self._builder.jobs(place, endless=len(self) > 0, limit=1)
+        for batch, _ in self._builder.run(jobs, 0, Stats()):
             return self._shaped(batch)
         raise ConfigError(f"{self} has no batches: there are too few rows")
 
     def stats(self) -> dict[str, float]:
         """Return counts and timings, summed over all loops so far.
 
-        "waited" is the seconds that the caller waited for its "batches", which held "images". If it
-        is small beside the training time, the loader is fast enough. "reading", "decoding" and
-        "transforming" are seconds of all threads together, and say what limits it if not.
+        "batches" and "images" count what was served. "waited" is the seconds that the caller spent
+        waiting: if that is small next to the training time, the loader is fast enough. "reading",
+        "decoding" and "transforming" are seconds summed over threads, and show the bottleneck.
 
         >>> loader = pf.Loader(ds, 4)
         >>> len(list(loader)), loader.stats()["images"]
@@ -286,9 +297,6 @@ class Loader:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Resume from a `state_dict()` at the next loop, with any number of threads and ranks.
 
-        Args:
-            state_dict: What `state_dict` gave.
-
         >>> saved = pf.Loader(ds, 4).state_dict()
         >>> pf.Loader(ds, 4).load_state_dict(saved)
         """
@@ -321,7 +329,8 @@ class Loader:
     def to_torch(self, *, drop: Sequence[str] = ()) -> Any:
         """Wrap the loader in a `DataLoader` for Accelerate, Hugging Face's Trainer or Lightning.
 
-        It shares this loader's position, and finds the ranks unless it was told them.
+        The `DataLoader` shares this loader's position, and detects the ranks unless they were
+        given. Trainers do not shard it a second time.
 
         Args:
             drop: Keys to leave out of the batches, such as "index".
@@ -357,15 +366,17 @@ class Loader:
 
     @property
     def _setting(self) -> state.RunIdentity:
-        builder, size = self._builder, self.batch_size * self.world_size
+        builder = self._builder
+        size = self.batch_size * self.world_size
         shuffle = "blocks" if builder.sampler.blocks else builder.shuffle
         return state.RunIdentity(
             builder.seed, shuffle, self._fingerprint, size, builder.schedule.length
         )
 
     def _move(self, place: Cursor) -> None:
-        self._place, self._spent, self._reader = place, False, None
-        self._restored = self._ahead = None
+        self._place = place
+        self._spent = False
+        self._reader = self._restored = self._ahead = None
         if self._at_end():
             self._seed.note_end(self._sharded_epoch(place.epoch))
 
@@ -391,7 +402,8 @@ class Loader:
     ) -> Generator[Any, None, None]:
         self._look_for_ranks(starting=True)
         builder = self._builder.giving(output) if output else self._builder
-        start, threads, self._ahead = self._start(), self.threads, ahead
+        start, threads = self._start(), self.threads
+        self._ahead = ahead
         self._pool.most = threads + 4
         reader = self._reader = object()
         try:
@@ -400,7 +412,8 @@ class Loader:
             ) as run:
                 for batch, place in run:
                     if self._reader is reader:
-                        self._place, self._spent = place, not endless
+                        self._place = place
+                        self._spent = not endless
                     if place.position == builder.schedule.length:
                         self._seed.note_end(self._sharded_epoch(place.epoch))
                     yield self._shaped(batch)

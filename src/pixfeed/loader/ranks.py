@@ -53,16 +53,17 @@ _SAY_WHICH = (
 
 def _variable(name: str) -> int | None:
     """Parse the leading number of an environment variable: SLURM writes counts as "4(x2)"."""
-    found = (text := os.environ.get(name)) and re.match(r"\d+", text)
+    found = re.match(r"\d+", os.environ.get(name, ""))
     return int(found[0]) if found else None
 
 
 def _has_ranks(jax: Any) -> bool:
-    if getattr(getattr(jax, "distributed", None), "is_initialized", bool)():
+    is_initialized = getattr(getattr(jax, "distributed", None), "is_initialized", None)
+    if is_initialized is not None and is_initialized():
         return True
     # The hosts of a TPU pod find each other without `jax.distributed`, as the backend starts.
-    is_running = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", bool)
-    return bool(is_running() and jax.process_count() > 1)
+    is_running = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", None)
+    return bool(is_running is not None and is_running() and jax.process_count() > 1)
 
 
 def find() -> Ranks | None:
@@ -154,7 +155,10 @@ class RankOptions:
         """Take the ranks that a JAX sharding over several hosts implies."""
         given = self._settled
         # Without replicas, any order of the ranks gives each host rows of its own.
-        if given and (given[1] != sharding[1] or (has_replicas and given[0] != sharding[0])):
+        if given and (
+            given.world_size != sharding.world_size
+            or (has_replicas and given.rank != sharding.rank)
+        ):
             raise ConfigError(
                 f"device is a sharding that makes this host rank {sharding.rank} of "
                 f"{sharding.world_size}, not {given.rank} of {given.world_size}. "
@@ -215,7 +219,8 @@ def on_this_host() -> int | None:
 
 def default_threads() -> int:
     """Return this rank's share of the host's cores."""
-    cores, found = cpu_count(), find()
+    cores = cpu_count()
+    found = find()
     if sharing := _variable("LOCAL_WORLD_SIZE"):
         return max(1, cores // sharing)
     if sharing := next(filter(None, map(_variable, _BINDING_LOCAL_SIZES)), None):

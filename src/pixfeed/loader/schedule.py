@@ -41,8 +41,9 @@ class Schedule(NamedTuple):
         short = self.remainder == "keep" and 0 < tail < self.world_size
         if short and (full == 0 or self.batch_size == 1):
             raise ConfigError(
-                f"remainder='keep' cannot deal {rows} rows to {self.world_size} ranks in batches "
-                f"of {self.batch_size} without an empty batch. Use remainder='pad' (or 'drop')."
+                f"remainder='keep' cannot split {rows} rows between {self.world_size} ranks in "
+                f"batches of {self.batch_size} without an empty batch. "
+                "Use remainder='pad' (or 'drop')."
             )
         has_short_step = tail > 0 and self.remainder != "drop"
         return full + 1 if has_short_step else full
@@ -51,15 +52,16 @@ class Schedule(NamedTuple):
         """Yield the steps from `position` on. The last is always followed by `length`."""
         length, batch_size, rank, world_size, remainder = self
         for left in reversed(range(self.count(position))):
-            if world_size == 1 and left:  # the usual case, which needs no dealing
+            if world_size == 1 and left:  # the usual case, with nothing to split
                 start, position = position, position + batch_size
                 yield BatchSpan(start, position, position, start, position)
                 continue
             size = batch_size * world_size
             if remainder == "keep":  # leave a row for each rank in the last step
-                size = min(size, length - position - (world_size if left else 0))
+                reserved = world_size if left else 0
+                size = min(size, length - position - reserved)
             each, more = divmod(size, world_size)
             start = position + rank * each + min(rank, more)
             first, position = position, position + size
-            stop = start + each + (rank < more)
+            stop = start + (each + 1 if rank < more else each)
             yield BatchSpan(start, stop, position if left else length, first, position)

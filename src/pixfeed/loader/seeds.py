@@ -31,7 +31,7 @@ def _history_of(ds: Dataset) -> _History:
     leaf = ds.node
     while leaf.parents:
         leaf = leaf.parents[0]
-    source = leaf.source if isinstance(leaf, Foreign) else leaf  # each Loader wraps that anew
+    source = leaf.source if isinstance(leaf, Foreign) else leaf  # each Loader wraps it again
     if id(source) not in _HISTORIES:
         try:
             weakref.finalize(source, _HISTORIES.pop, id(source), None)

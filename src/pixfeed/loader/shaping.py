@@ -92,10 +92,7 @@ class Shaping:
         if isinstance(images, list):
             made[name] = _padded(images, _largest(images), images[0].dtype, fill_of(role))
         if name == ds.schema.image_key:
-            sides = (
-                slice(1, 3)
-                if (ds.node.specs[name] or infer_spec(images, None)).planar
-                else slice(2)
-            )
+            spec = ds.node.specs[name] or infer_spec(images, None)
+            sides = slice(1, 3) if spec.planar else slice(2)
             made[_size_name(ds)] = np.array([image.shape[sides] for image in images], np.int64)
         return made

@@ -30,7 +30,7 @@ class Cursor(NamedTuple):
 class RunIdentity(NamedTuple):
     """The data, order and batch size that a saved cursor refers to."""
 
-    seed: int | None  # None takes a state's own
+    seed: int | None  # None accepts the seed that a state was saved with
     shuffle: bool | str
     fingerprint: str
     global_batch_size: int
@@ -76,10 +76,10 @@ def saved_place(state: Mapping[str, Any], setting: RunIdentity) -> Cursor:
                 f"but this loader has {name}={getattr(setting, name)!r}"
             )
     if state["fingerprint"] != setting.fingerprint:
-        raise ConfigError(
-            "state was saved from other data: its fingerprint (of length, "
-            f"columns and views{', shards and window' * (setting.shuffle == 'blocks')}) differs"
-        )
+        parts = "length, columns and views"
+        if setting.shuffle == "blocks":
+            parts += ", shards and window"
+        raise ConfigError(f"state was saved from other data: its fingerprint (of {parts}) differs")
     length = checks.integer("state's length", state["length"], 0)
     epoch = checks.integer("state's epoch", state["epoch"], 0)
     position = checks.integer("state's position", state["position"], 0, length)

@@ -40,7 +40,8 @@ def _one_pass(loader: "Loader") -> Iterator[Any]:
 
 
 def as_tf_dataset(loader: "Loader") -> Any:
-    first, mixed_sizes = loader.peek(), bool(loader._builder.shaping.mixed_sizes)
+    first = loader.peek()
+    mixed_sizes = bool(loader._builder.shaping.mixed_sizes)
     columns = first.values() if isinstance(first, dict) else first
     if any(isinstance(column, list) for column in columns):
         raise ConfigError("to_tf needs arrays; pass pad_lists= and mixed_sizes='pad'")

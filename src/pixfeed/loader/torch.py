@@ -46,9 +46,11 @@ class _Batches:
     """The DataLoader's dataset, which Accelerate also tracks as the active dataloader."""
 
     def __init__(self, loader: "Loader", drop: Sequence[str]) -> None:
-        self.loader, self.drop = loader, {*drop, _HIDDEN_MASK}
+        self.loader = loader
+        self.drop = {*drop, _HIDDEN_MASK}
         self.options = _AcceleratorOptions()
-        self.end_of_dataloader, self.remainder = False, -1
+        self.end_of_dataloader = False
+        self.remainder = -1
         self._stream: Generator[Any, None, None] | None = None
         self._next: Cursor | None = None
 
@@ -61,7 +63,8 @@ class _Batches:
 
     def settle(self, starting: bool = False) -> None:
         """Update the ranks and padding. Accelerate's gather needs equal batches on all ranks."""
-        gathers = (state := _accelerate()) and state.PartialState().num_processes > 1
+        state = _accelerate()
+        gathers = state is not None and state.PartialState().num_processes > 1
         self.loader._pad_unseen(_HIDDEN_MASK if gathers and self.options.even_batches else None)
         self.loader._look_for_ranks(starting)
 
@@ -79,7 +82,8 @@ class _Batches:
 
     def _served(self) -> Generator[Any, None, None]:
         loader, state = self.loader, _accelerate()
-        schedule, loops = loader._builder.schedule, state and state.GradientState()
+        schedule = loader._builder.schedule
+        loops: Any = None if state is None else state.GradientState()
         size = schedule.batch_size * schedule.world_size
         self.remainder = schedule.length % size if schedule.remainder == "pad" else 0
         if loops is not None:
@@ -167,7 +171,7 @@ class TorchLoader(DataLoader):  # type: ignore[misc]
 
     def __init__(self, dataset: _Batches, batch_sampler: Any = None, **ignored: Any) -> None:
         tickets = _Tickets(dataset) if batch_sampler is None else batch_sampler
-        # With a generator of its own, a loop takes no draw from the model's.
+        # With a generator of its own, a loop does not advance the model's random state.
         super().__init__(
             dataset, batch_sampler=tickets, collate_fn=_as_it_is, generator=torch.Generator()
         )
@@ -177,15 +181,19 @@ class TorchLoader(DataLoader):  # type: ignore[misc]
         object.__setattr__(self, "batch_size", self.loader.batch_size)
 
     def __iter__(self) -> Any:
-        with torch.device("cpu"):  # DataLoader draws a seed on the default device
+        with torch.device("cpu"):  # DataLoader samples a seed on the default device
             return super().__iter__()
 
     @property
     def _is_accelerate_prepared(self) -> bool:
-        """True, so that `prepare` does not shard it again. Asking is all that `prepare` does."""
+        """Always True, so that `prepare` does not shard the data again.
+
+        `prepare` does nothing else with the loader, so its options are recorded here.
+        """
         owner = getattr(sys.modules.get("accelerate"), "Accelerator", None)
         if owner and (call := running_method(owner, "prepare_data_loader")):
-            accelerator, moves = call["self"], call.get("device_placement")
+            accelerator = call["self"]
+            moves = call.get("device_placement")
             self.dataset.options = _AcceleratorOptions(
                 accelerator.device_placement if moves is None else moves,
                 accelerator.even_batches,
@@ -195,10 +203,7 @@ class TorchLoader(DataLoader):  # type: ignore[misc]
 
     @_is_accelerate_prepared.setter
     def _is_accelerate_prepared(self, value: bool) -> None:
-        """Always True, so that `prepare` does not shard the data again.
-
-        `prepare` does nothing else with the loader, so its options are recorded here.
-        """
+        """Ignore the mark that `prepare` sets on everything it returns."""
 
     @property
     def use_stateful_dataloader(self) -> bool:

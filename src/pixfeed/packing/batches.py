@@ -27,7 +27,8 @@ class _Rows(Column):
     def __init__(self, rows: list[np.ndarray]) -> None:
         sides = zip(*{row.shape[1:] for row in rows}, strict=True)
         entry = tuple(some[0] if len(set(some)) == 1 else None for some in sides)
-        self.rows, self.spec = rows, list_spec(entry, rows[0].dtype)
+        self.rows = rows
+        self.spec = list_spec(entry, rows[0].dtype)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -40,7 +41,8 @@ class _Spool:
     """A buffer for one column, which appends numbers to a file and keeps text in memory."""
 
     def __init__(self, name: str, path: Path) -> None:
-        self.name, self.path, self.texts = name, path, list[Any]()
+        self.name, self.path = name, path
+        self.texts: list[Any] = []
         self.runs: list[tuple[int, ...]] = []  # the shape of each array of rows
         self.kind: tuple[np.dtype, int] | None = None
 
@@ -56,15 +58,22 @@ class _Spool:
             file.write(part.tobytes())
         self.runs.append(part.shape)
 
+    def _empty_rows(self) -> list[Any]:
+        return [[] for shape in self.runs for _ in range(shape[0])]
+
     def append(self, values: Any) -> None:
         is_list = isinstance(values, list | tuple)
         if is_list and self.name in _IMAGE_NAMES:  # Pillow gives a palette's indices as the array
             values = [it.convert("RGB") if getattr(it, "mode", "") == "P" else it for it in values]
-        for part in [as_numpy(row)[None] for row in values] if is_list else [as_numpy(values)]:
+        parts = [as_numpy(row)[None] for row in values] if is_list else [as_numpy(values)]
+        for part in parts:
             is_text = part.dtype.kind in "UOT"
             if is_text and self.kind is None and not self.texts:  # so far it had only empty lists
-                self.texts, self.runs = [[] for shape in self.runs for _ in range(shape[0])], []
-            if is_text != bool(self.texts) and (self.kind if is_text else part.size):
+                self.texts = self._empty_rows()
+                self.runs = []
+            text_after_numbers = is_text and not self.texts and self.kind is not None
+            numbers_after_text = not is_text and bool(self.texts) and part.size > 0
+            if text_after_numbers or numbers_after_text:
                 raise ValueError(f"{self.name!r} has both text and numbers")
             if is_text or self.texts:
                 self.texts += part.tolist()
@@ -73,9 +82,9 @@ class _Spool:
 
     def column(self) -> Column:
         if self.texts or self.kind is None:
-            empty = [[] for shape in self.runs for _ in range(shape[0])]  # type: ignore[var-annotated]
-            return arrays.column_of(self.name, self.texts or empty)
-        (dtype, axes), is_image = self.kind, self.name in _IMAGE_NAMES
+            return arrays.column_of(self.name, self.texts or self._empty_rows())
+        dtype, axes = self.kind
+        is_image = self.name in _IMAGE_NAMES
         flat = np.asarray(np.memmap(self.path, np.uint8, "r")).view(dtype)
         if len(shapes := {shape[1:] for shape in self.runs}) == 1:
             shape = shapes.pop()
@@ -88,8 +97,9 @@ class _Spool:
         rows = [row for part, shape in zip(parts, runs, strict=True) for row in part.reshape(shape)]
         if is_image and all(looks_channels_first(row.shape) for row in rows):
             raise DataError(f"{self.name!r} has images of several sizes, so put channels last")
-        is_picture = is_image and axes == 4 and len({row.shape[2] for row in rows}) == 1
-        return ImageList(rows) if is_picture else _Rows(rows)
+        if is_image and axes == 4 and len({row.shape[2] for row in rows}) == 1:
+            return ImageList(rows)
+        return _Rows(rows)
 
 
 def spooled(batches: Iterable[Any], folder: Path) -> Dataset:

@@ -24,6 +24,7 @@ from pixfeed.packing.targets import Bucket, Folder
 from pixfeed.store.writing import MANIFEST, Json, ShardWriter, describe, file_entry
 
 _SHARD_BYTES = 1 << 28
+_MAX_JPEG_SIDE = 65_500  # libjpeg's limit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +72,9 @@ def _shrinking(ds: Dataset, max_side: int) -> tuple[Dataset, int | None]:
     if spec is not None and spec.is_fixed and max(spec.shape[:2]) <= max_side:
         return ds, max_side
     ds = derived(ds, *lookalikes.settled(ds.node, ds.schema, "pack(max_side=)"))
-    return (ds.map(Fit(max_side, "bicubic", enlarge=False)), None) if ds.roles else (ds, max_side)
+    if ds.roles:
+        return ds.map(Fit(max_side, "bicubic", enlarge=False)), None
+    return ds, max_side
 
 
 @contextlib.contextmanager
@@ -87,7 +90,8 @@ def _as_dataset(batches: Any, path: PathLike, overwrite: bool) -> Iterator[Datas
         if not urls.is_url(path):
             target = Folder(path, plan="")
             target.replaceable_files(overwrite)
-            (parent := target.path.parent).mkdir(parents=True, exist_ok=True)
+            parent = target.path.parent
+            parent.mkdir(parents=True, exist_ok=True)
         waiting = tempfile.TemporaryDirectory(".batches", ".", parent, ignore_cleanup_errors=True)
     with waiting as folder:
         yield spooled(batches, Path(folder))
@@ -114,17 +118,14 @@ def pack(
 
     Args:
         ds: A dataset, or any iterable of batches, each a dict of arrays, tensors or lists.
-        path: Where to write.
-        codec: How images are stored. "auto" loses nothing. "coefficients" is the fastest to
-            read, and has exactly the pixels of JPEG files unless `max_side` or `quality` is given.
+        codec: How images are stored. "auto" is lossless. "coefficients" is the fastest to read,
+            and has exactly the pixels of JPEG files unless `max_side` or `quality` is given.
             The others are "raw", "original" (the files' own bytes), "png" and "jpeg".
-        max_side: Larger images shrink to this.
-        quality: That of the JPEGs that it encodes, by default 90.
-        engine: Where the work runs.
-        format: What kind of files to write.
-        shard_rows: Rows in a shard; by default about 256 MB of them.
-        shuffle: Writes the rows as `ds.shuffled(seed)` has them, so that any few shards mix well.
-        seed: Fixes that order.
+        max_side: Images with a longer side, in pixels, are scaled down to this.
+        quality: The JPEG quality of images that are encoded, by default 90.
+        engine: "local" uses this machine's cores, and "ray" a Ray cluster.
+        shard_rows: By default, as many rows as take about 256 MB.
+        shuffle: Writes the rows in the order of `ds.shuffled(seed)`, so that shards are well mixed.
         overwrite: Whether an existing pack may be replaced.
         storage_options: Passed to fsspec.
 
@@ -157,7 +158,7 @@ def pack(
         )
     access.check_files(ds.node)
     if max_side is not None and codec != "original":
-        ds, max_side = _shrinking(ds, checks.integer("max_side", max_side, 1, 65_500))
+        ds, max_side = _shrinking(ds, checks.integer("max_side", max_side, 1, _MAX_JPEG_SIDE))
     encoder = Encoder.choose(ds, codec, max_side, quality, records)
     if shard_rows is None:
         shard_rows = max(1, _SHARD_BYTES // encoder.stored_row_bytes())

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +32,9 @@ def _refuse_to_replace(name: object, old: set[str], overwrite: bool) -> None:
         raise ConfigError(f"path {name} already holds a pack; pass overwrite=True to replace it")
 
 
-def _refuse_clash(name: object, clashing: Iterable[str]) -> None:
-    for file in sorted(clashing):
+def _refuse_clash(name: object, clashing: set[str]) -> None:
+    if clashing:
+        file = min(clashing)
         raise ConfigError(f"path {name} holds {file}, which is not the old pack's; move it away")
 
 
@@ -47,7 +48,8 @@ class Folder:
 
     def __init__(self, path: files.PathLike, plan: str) -> None:
         self.path = Path(path).expanduser().resolve()
-        self.work, self.plan = self.path.with_name(f".{self.path.name}.partial"), plan
+        self.plan = plan
+        self.work = self.path.with_name(f".{self.path.name}.partial")
         self._replaced = self.path.with_name(f".{self.path.name}.replaced")
         self._is_source = False  # whether the new pack is read from the one that it replaces
 
@@ -55,7 +57,8 @@ class Folder:
         """Return the files of an existing pack. Raises ConfigError if the path is taken."""
         if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
             return set()
-        _refuse_to_replace(self.path, old := _old_files(self.path), overwrite)
+        old = _old_files(self.path)
+        _refuse_to_replace(self.path, old, overwrite)
         return old
 
     @contextlib.contextmanager
@@ -84,7 +87,8 @@ class Folder:
         if not self.path.exists():
             self._replaced.rename(self.path)
             return
-        old, kept = _old_files(self._replaced), None
+        old = _old_files(self._replaced)
+        kept = None
         if self._is_source:
             kept = Path(tempfile.mkdtemp(prefix=f".{self.path.name}.source-", dir=self.path.parent))
         # The manifest goes last, since it is what tells the two kinds apart.
@@ -104,7 +108,9 @@ class Folder:
 
     def finished(self, number: int) -> Json | None:
         shard: Json | None = files.read_json(self.work / f".{self.plan}" / f"{number}.json")
-        for file in files_of([shard]) if shard else ():
+        if not shard:
+            return None
+        for file in files_of([shard]):
             path = self.work / file["name"]
             if not path.is_file() or files.checksum(path) != file["sha256"]:
                 return None
@@ -141,10 +147,11 @@ class Bucket:
         self.url, self.plan = url.rstrip("/"), plan
         self.system, self.root = urls.file_system(self.url, options)
         self._mirror = urls.mirror_name(self.url, options)
-        self._others: set[str] = set()  # what lies there and is no pack's
+        self._others: set[str] = set()  # existing files that belong to no pack
 
     def _do(self, method: str, name: str, *arguments: Any, **options: Any) -> Any:
-        action, path = getattr(self.system, method), f"{self.root}/{name}".rstrip("/")
+        action = getattr(self.system, method)
+        path = f"{self.root}/{name}".rstrip("/")
         with urls.reaching(f"{self.url}/{name}"):
             return action(path, *arguments, **options)
 

@@ -56,7 +56,8 @@ def _expected(file: File) -> tuple[str, str | None]:
 
 def mismatch(path: Path, file: File) -> str | None:
     """Describe how a file differs from its expected size or checksum, or return None."""
-    (algorithm, wanted), size = _expected(file), path.stat().st_size
+    algorithm, wanted = _expected(file)
+    size = path.stat().st_size
     if file.size not in (None, size):
         return f"it has {size:,} bytes instead of {file.size:,}"
     if wanted and (found := files.checksum(path, algorithm)) != wanted.lower():
@@ -77,7 +78,8 @@ def _attempt(read: Read, path: Path, file: File, advance: Advance, durable: bool
     """Download the rest of the part file. Resuming requires a version or a checksum."""
     from pixfeed.remote.servers import Dropped, Object
 
-    part, held, has_checksum = _part(path), bytes_held(path), _expected(file)[1] is not None
+    part, held = _part(path), bytes_held(path)
+    has_checksum = _expected(file)[1] is not None
     if held and has_checksum and file.size in (None, held) and not mismatch(part, file):
         return Object(held, None)
     version = None if has_checksum else files.read_json(_note(part))
@@ -106,7 +108,9 @@ def _attempt(read: Read, path: Path, file: File, advance: Advance, durable: bool
     if problem := mismatch(part, file):
         part.unlink()
         advance(-reached)
-        raise (Dropped if offset else Mismatch)(problem)
+        if offset:  # the resumed part may be at fault, so a retry starts from scratch
+            raise Dropped(problem)
+        raise Mismatch(problem)
     return about
 
 
@@ -160,12 +164,14 @@ def mark_checked(path: Path, version: Any) -> None:
 
 def download(relative: str, file: File, sources: Sequence[str], advice: str = "") -> Path:
     """Return the file at `relative` in the cache, downloading it unless a valid copy exists."""
-    path, version = in_home(relative), _expected(file)[1]
+    path = in_home(relative)
+    version = _expected(file)[1]
     if is_checked(path, version) or (
         path.is_file() and not can_write(path.parent) and not mismatch(path, file)
     ):
         return path
-    path, reasons = writable_home() / relative, []
+    path = writable_home() / relative
+    reasons = []
     with files.locked(path):
         if is_checked(path, version):
             return path

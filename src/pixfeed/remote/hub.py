@@ -53,7 +53,8 @@ _ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/
 _COUNTED = re.compile(r"data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}.*")  # as `push_to_hub` names them
 _SHARDS = (".parquet", ".arrow", ".tar", ".tfrecord")
 _CONVERTED = "refs/convert/parquet"  # the Hub's own copy, as CONFIG/SPLIT/0000.parquet
-_TRANSFERS, _MOST_STRAYS = 8, 10
+_TRANSFERS = 8
+_MOST_STRAYS = 10  # this many images beside shards are taken to be previews
 
 
 def is_repository(source: Any) -> bool:
@@ -66,7 +67,8 @@ class _Repository:
         self, address: str, revision: str | None, token: Any, endpoint: str | None
     ) -> None:
         self.hub = require("huggingface_hub", "hf://", "'pixfeed[hub]'")
-        self.address, (self.name, named) = address, _ADDRESS.findall(address)[0]
+        self.address = address
+        self.name, named = _ADDRESS.findall(address)[0]
         self.revision = unquote(named) or revision
         urls.keep_secret({"token": token})
         token = token.strip() if isinstance(token, str) else token
@@ -105,9 +107,9 @@ class _Repository:
 
     def _cached_snapshot(self) -> str:
         found = self.hub.scan_cache_dir(self.hub.constants.HF_HUB_CACHE).repos
-        for repository in (
-            it for it in found if (it.repo_type, it.repo_id) == ("dataset", self.name)
-        ):
+        for repository in found:
+            if (repository.repo_type, repository.repo_id) != ("dataset", self.name):
+                continue
             for revision in repository.revisions:
                 if (self.revision or "main") in (revision.commit_hash, *revision.refs):
                     return str(revision.snapshot_path)
@@ -200,8 +202,10 @@ class _Repository:
 
     @cached_property
     def _card(self) -> dict[str, Any]:
-        has_card = "README.md" in self.files and self.revision != _CONVERTED
-        return (self.hub.metadata_load(self.fetch(["README.md"])[1][0]) if has_card else None) or {}
+        if "README.md" not in self.files or self.revision == _CONVERTED:
+            return {}
+        _, (path,) = self.fetch(["README.md"])
+        return self.hub.metadata_load(path) or {}
 
     def declared_classes(self, config: str) -> dict[str, list[str]]:
         """Return the class names that the dataset card declares for each column of a config."""
@@ -209,16 +213,15 @@ class _Repository:
             infos = self._card.get("dataset_info") or []
             infos = [infos] if isinstance(infos, dict) else infos
             own = [it for it in infos if str(it.get("config_name", config)) == config]
+            if not own:
+                return {}
             found = {}
-            for feature in (own[0].get("features") or []) if own else []:
+            for feature in own[0].get("features") or []:
                 if isinstance(dtype := feature.get("dtype"), dict) and "class_label" in dtype:
                     names = dtype["class_label"].get("names") or []
-                    in_order = (
-                        names
-                        if isinstance(names, list)
-                        else [names[k] for k in sorted(names, key=int)]
-                    )
-                    found[feature["name"]] = [*map(str, in_order)]
+                    if not isinstance(names, list):
+                        names = [names[k] for k in sorted(names, key=int)]
+                    found[feature["name"]] = [str(name) for name in names]
             return found
 
 
@@ -287,7 +290,9 @@ def _matched(names: Sequence[str], patterns: Sequence[str]) -> _Files:
     # A table of metadata counts though no pattern names it, unless it is about other images too.
     others = set(filter(naming.looks_like_image, names)) - set(found)
     has_own = any(_is_metadata(name) and name.startswith(top) for name in names)
-    for table in filter(_is_metadata, names) if any(map(naming.looks_like_image, found)) else ():
+    has_images = any(map(naming.looks_like_image, found))
+    tables = [name for name in names if has_images and _is_metadata(name)]
+    for table in tables:
         folder = table.removesuffix(posixpath.basename(table))
         if table.startswith(top) and not any(other.startswith(folder) for other in others):
             found.append(table)
@@ -325,7 +330,8 @@ def _with_classes(rows: Rows, declared: Mapping[str, list[str]], label_column: A
         name: names for name, names in declared.items() if name in rows.columns and name != "label"
     }
     rows = rows.replace(classes=classes | {k: it for k, it in rows.classes.items() if it})
-    names, own = declared.get(label or ""), rows.names.get("label")
+    names = declared.get(label or "")
+    own = rows.names.get("label")
     if names is None or "label" not in rows.columns or rows.classes.get("label"):
         return rows
     if own is None:
@@ -344,7 +350,8 @@ class _Config:
 
     def __init__(self, address: str, options: dict[str, Any]) -> None:
         given = options.pop("storage_options", None) or {}
-        token, revision = options.pop("token", given.get("token")), options.pop("revision", None)
+        token = options.pop("token", given.get("token"))
+        revision = options.pop("revision", None)
         self.repository = _Repository(address, revision, token, given.get("endpoint"))
         config = _config(self.repository, options.pop("config", None))
         self.folder, self.splits = _split_files(self.repository, config)
@@ -352,7 +359,8 @@ class _Config:
         self.options = options
 
     def _source(self, split: str, encoding: str | None) -> Source:
-        repository, (names, top, _) = self.repository, self.splits[split]
+        repository = self.repository
+        names, top, _ = self.splits[split]
         if not names:
             raise DataError(f"{repository.address} has no files for its split {split!r}")
         root = repository.view(names)

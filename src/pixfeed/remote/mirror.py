@@ -32,8 +32,9 @@ if TYPE_CHECKING:
 Objects = dict[str, "Object"]
 
 _TRANSFERS = 8
-_WILDCARD, _PATTERN = re.compile(r"[*?\[]"), re.compile(r"[*?\[{]")
-# Lies in a mirror while several files are being fetched into it, so that it is not used offline.
+_WILDCARD = re.compile(r"[*?\[]")
+_PATTERN = re.compile(r"[*?\[{]")
+# Marks a mirror while several files are being fetched into it, so that it is not used offline.
 _UNFINISHED = ".unfinished"
 _OWN_NAME = re.compile(r"\.(unfinished|.*\.(checked|lock|part|tmp))", re.I | re.S)
 
@@ -69,7 +70,7 @@ def folder_above(pattern: str) -> str:
 
 def divided(url: str) -> tuple[str, str] | None:
     """Split a URL into its parent folder and a name or pattern, or return None if it has none."""
-    address, mark, query = url.partition("?") if urls.is_web(url) else (url, "", "")
+    address, mark, query = urls.partition_query(url)
     scheme, _, path = address.rstrip("/").partition("://")
     if not (folder := folder_above(path)) or address.endswith("/"):
         return None
@@ -87,7 +88,7 @@ class Remote:
     def __init__(self, url: str, options: dict[str, Any] | None = None) -> None:
         from pixfeed.remote.servers import server_for
 
-        base, mark, query = url.partition("?") if urls.is_web(url) else (url, "", "")
+        base, mark, query = urls.partition_query(url)
         self.url, self._query = base.rstrip("/"), mark + query
         self.relative = urls.mirror_name(url, options)
         self.server = server_for(self.url, options)
@@ -154,7 +155,7 @@ class Remote:
         with files.locked(path):
             if _is_current(path, found):
                 return tick(found.size or 0)
-            # The size may change between the question and the transfer; a checksum may not.
+            # The size may change between the listing and the transfer; a checksum may not.
             known = File((), found.size, found.sha256) if found.sha256 else File()
             try:
                 read = functools.partial(self.server.read, self.address(name))
@@ -219,7 +220,8 @@ class Remote:
         """Download a whole store, or else a folder's `wanted` files. Returns the local folder."""
         from pixfeed.remote.servers import Object
 
-        objects, manifest = {}, self.find(MANIFEST)
+        objects = {}
+        manifest = self.find(MANIFEST)
         if manifest is not None:
             data = (self.fetch({MANIFEST: manifest}) / MANIFEST).read_bytes()
             if is_manifest(data):
@@ -274,7 +276,8 @@ def _fetch(
                 objects |= some
         elif found := remote.find(pattern):
             objects[pattern] = found
-        if objects := {name: found for name, found in objects.items() if wanted(name)} or objects:
+        objects = {name: found for name, found in objects.items() if wanted(name)} or objects
+        if objects:
             local = remote.fetch(objects)
             return local, [local / name for name in sorted(objects, key=naming.natural)]
         whole.denied = remote.denied
@@ -285,7 +288,9 @@ def _fetch(
 def fetch_url(url: str, splits: Sequence[str] | None, options: dict[str, Any] | None) -> list[str]:
     """Download a URL and return its local folder or files. Offline, return the last fetch's."""
     name = f"remote/{digest(urls.identity(url, options), splits)}.json"
-    for folder in (url, *(divided(url) or [url])[:1]):
+    parent = divided(url)
+    folders = [url, parent[0]] if parent else [url]
+    for folder in folders:
         presence.use(posixpath.dirname(urls.mirror_name(folder, options)))
     if not urls.offline():
         mirror, paths = _fetch(url, splits, options)

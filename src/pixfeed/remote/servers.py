@@ -19,7 +19,8 @@ from pixfeed.base.errors import AccessDenied, ConfigError, DownloadError
 from pixfeed.base.version import __version__
 from pixfeed.formats.layouts import naming
 
-_LEAST_BLOCK, _LARGEST_BLOCK, _RANGE = 1 << 16, 1 << 19, 1 << 23
+_LEAST_BLOCK, _LARGEST_BLOCK = 1 << 16, 1 << 19
+_RANGE = 1 << 23
 _DEEPEST_INDEX = 32
 _LONGEST_WAIT = 900  # seconds; the Hub's windows last 300
 _VERSION_KEYS = (
@@ -115,7 +116,7 @@ class Web(Server):
         urls.keep_secret(self._options)
         # A token that was read from a file ends with a newline, which a header cannot hold.
         given = dict(self._options.get("headers", {})).items()
-        self._headers = {name: value and value.strip() for name, value in given}
+        self._headers = {name: value.strip() if value else value for name, value in given}
         self._local = threading.local()  # a session is not safe to share
 
     def _get(self, url: str, method: str = "GET", **headers: str) -> requests.Response:
@@ -207,17 +208,22 @@ class Web(Server):
         return found
 
     def read(self, url: str, offset: int, version: str | None) -> Body:
-        headers = {"Range": f"bytes={offset}-"} | ({"If-Range": version} if version else {})
+        headers = {}
+        if offset:
+            headers["Range"] = f"bytes={offset}-"
+            if version:
+                headers["If-Range"] = version
         with urls.reaching(url):
-            reply = self._get(url, **headers if offset else {})
-        about, decode = self._about(reply, url), self._must_decode(reply, url)
+            reply = self._get(url, **headers)
+        about = self._about(reply, url)
+        decode = self._must_decode(reply, url)
         resumed = re.match(rf"bytes {offset}-", reply.headers.get("Content-Range", "")) is not None
         same = version in (None, about.version)  # a server may ignore If-Range
         if offset and reply.status_code != requests.codes.ok and (decode or not (resumed and same)):
             reply.close()
             return self.read(url, 0, None)
 
-        # Large blocks cost less time, but a stall loses the block in hand.
+        # Large blocks cost less time, but a stall loses the unfinished block.
         block = min(max((about.size or 0) // 64, _LEAST_BLOCK), _LARGEST_BLOCK)
 
         def blocks() -> Iterator[bytes]:
@@ -318,8 +324,10 @@ class S3(FileSystem):
 
     def __init__(self, url: str, options: dict[str, Any] | None = None) -> None:
         super().__init__(url, options)
-        self._options, self._signed = urls.flat_options(options), _Signed()
-        self._signer, self._region = self._system, self._options.get("region_name")
+        self._options = urls.flat_options(options)
+        self._signed = _Signed()
+        self._signer = self._system
+        self._region = self._options.get("region_name")
         self._has_worked = False
 
     def read(self, url: str, offset: int, version: str | None) -> Body:
@@ -329,7 +337,7 @@ class S3(FileSystem):
                     address = signer.sign(self._path(url))
                 body = self._signed.read(address, offset, version)
             except _SignatureRefused as refusal:
-                if signer is self._signer:  # or another thread has seen to it
+                if signer is self._signer:  # otherwise another thread has already switched
                     self._sign_for(refusal.region)
             except (FileNotFoundError, DownloadError):
                 pass
@@ -344,7 +352,7 @@ class S3(FileSystem):
             options = {k: v for k, v in self._options.items() if k != "region_name"}
             options["client_kwargs"] = {"region_name": region}
             self._signer, self._region = urls.file_system(self._url, options)[0], region
-        elif not self._has_worked:  # a bucket's policy may forbid signed addresses
+        elif not self._has_worked:  # a bucket's policy may forbid signed URLs
             self._signer = None
 
 

@@ -61,7 +61,9 @@ class _Collector(ShardWriter):
 
 def in_memory(build: Callable[[ShardWriter], Json]) -> CacheEntry:
     """Build an entry in memory, for data that has no file to key the cache by."""
-    notes, columns = build(collector := _Collector()), dict[str, Column]()
+    collector = _Collector()
+    notes = build(collector)
+    columns: dict[str, Column] = {}
     for name, parts in collector.parts.items():
         if isinstance(parts[0], Lists):
             columns[name] = ragged.in_memory(Lists(itertools.chain(*parts), parts[0].spec))
@@ -80,7 +82,8 @@ def _seal(folder: Path, manifest: Json) -> Json:
 def _open(folder: Path, stamps: Sequence[Stamp], state: str) -> CacheEntry | None:
     try:
         store = Store(folder)
-        sealed, now = files.read_json(folder / _SEAL), _seal(folder, store.manifest)
+        sealed = files.read_json(folder / _SEAL)
+        now = _seal(folder, store.manifest)
         if not isinstance(sealed, dict) or sealed.get("manifest") != now["manifest"]:
             return None
         watched = [Stamp(*stamp) for stamp in store.manifest["watched"]]
@@ -111,8 +114,9 @@ def cached(
     An entry is stale if the files or `state` have changed, or if `holds(entry)` is false.
     """
     name = f"cache/{kind}-{digest(_GENERATION, identity, [stamp.path for stamp in stamps])}"
-    # What is made from a streamed shard lies with it, so that it is counted and evicted with it.
-    if (shard := shard_folder_of(stamps[0].path) if stamps else None) is None:
+    # An entry made from a streamed shard is stored with it, to be counted and evicted with it.
+    shard = shard_folder_of(stamps[0].path) if stamps else None
+    if shard is None:
         presence.use(name)
     else:
         stamps = ()  # the shard cache checks its own files, and empties those that were copied out

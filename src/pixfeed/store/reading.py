@@ -62,7 +62,8 @@ class Store:
     """A store's manifest and columns. Sizes and headers are checked; checksums only by `verify`."""
 
     def __init__(self, folder: Path, manifest: Json | None = None) -> None:
-        self.folder, path = folder, folder / MANIFEST
+        self.folder = folder
+        path = folder / MANIFEST
         with naming_file(path):
             self.manifest = manifest or parse_manifest(path.read_bytes(), path)
 
@@ -114,8 +115,10 @@ class Store:
             return parts[0] if len(parts) == 1 else JoinedColumn(parts)
         levels = name in self.manifest.get("levels", ())
         if about["kind"] == "array":
-            shape, planar = tuple(about["shape"]), name in self.manifest.get("channels_first", ())
-            shape = (*shape[1:], shape[0]) if planar else shape
+            shape = tuple(about["shape"])
+            planar = name in self.manifest.get("channels_first", ())
+            if planar:
+                shape = (*shape[1:], shape[0])
             return self._mapped(
                 name, "data", Spec(shape, dtype_named(about["dtype"]), planar, levels)
             )
@@ -123,7 +126,8 @@ class Store:
         files = MappedFiles(blobs, self._mapped(name, "ends", _OFFSET), [s["rows"] for s in shards])
         channels = about["channels"]
         if about["kind"] == "encoded" and channels in (1, 3, 4):
-            files.spec, files.exif = encoded_spec(int(channels)), bool(about["exif"])
+            files.spec = encoded_spec(int(channels))
+            files.exif = bool(about["exif"])
             files.as_packed(about.get("conversion", {}))
             if shards and all("index" in shard["files"][name] for shard in shards):
                 slots = [

@@ -16,7 +16,9 @@ from pixfeed.codecs.conversion import AS_PILLOW, Conversion
 from pixfeed.data import ragged
 from pixfeed.data.spec import TEXT, Lists
 
-FORMAT, VERSION, MANIFEST = "pixfeed-store", 3, "manifest.json"
+FORMAT = "pixfeed-store"
+VERSION = 3
+MANIFEST = "manifest.json"
 Json = dict[str, Any]
 
 
@@ -46,12 +48,10 @@ def file_entry(path: Path) -> Json:
 
 def describe(part: Part) -> Json:
     if isinstance(part, Encoded):
-        about = {"kind": "encoded", "channels": part.channels, "exif": part.exif}
-        return (
-            about
-            if part.conversion == AS_PILLOW
-            else about | {"conversion": part.conversion.to_json()}
-        )
+        about: Json = {"kind": "encoded", "channels": part.channels, "exif": part.exif}
+        if part.conversion != AS_PILLOW:
+            about["conversion"] = part.conversion.to_json()
+        return about
     if isinstance(part, Lists):
         dtype = "str" if part.spec.dtype.kind == "U" else part.spec.dtype.name
         return {"kind": "list", "shape": list(part.spec.shape[1:]), "dtype": dtype}
@@ -66,7 +66,8 @@ class ShardWriter:
     """A writer of one shard, which takes rows a chunk at a time and keeps none in memory."""
 
     def __init__(self, folder: Path, number: int = 0) -> None:
-        self.folder, self.number, self.rows = folder, number, 0
+        self.folder, self.number = folder, number
+        self.rows = 0
         self.columns: dict[str, Json] = {}
         self._files: dict[tuple[str, str], npy.Writer] = {}
 
@@ -83,21 +84,24 @@ class ShardWriter:
         self.__exit__()
         for writer in self._files.values():
             writer.path.unlink()
-        self.rows, self.columns, self._files = 0, {}, {}
+        self.rows = 0
+        self.columns = {}
+        self._files = {}
 
     def _write(self, name: str, piece: str, rows: np.ndarray) -> int:
         if (name, piece) not in self._files:
             plain = re.fullmatch(r"[a-z][a-z0-9_]{0,60}", name)
             stem = name if plain else f"_{list(self.columns).index(name)}"
-            path = (
-                self.folder / f"{stem}{'' if piece == 'data' else f'.{piece}'}-{self.number:05}.npy"
-            )
+            if piece != "data":
+                stem += f".{piece}"
+            path = self.folder / f"{stem}-{self.number:05}.npy"
             self._files[name, piece] = npy.Writer(path, rows.shape[1:], rows.dtype)
         self._files[name, piece].append(rows)
         return self._files[name, piece].rows
 
     def _append_ragged(self, name: str, part: np.ndarray | Lists) -> None:
-        spec, pieces = part.spec if isinstance(part, Lists) else TEXT, ragged.pieces_of(part)
+        spec = part.spec if isinstance(part, Lists) else TEXT
+        pieces = ragged.pieces_of(part)
         written = {piece: file.rows for (own, piece), file in self._files.items() if own == name}
         for piece, rows in pieces.items():
             if piece in ("ends", "list_ends"):

@@ -43,14 +43,16 @@ class StreamAddress:
     def __init__(self, source: str, options: dict[str, Any]) -> None:
         if urls.is_url(source) and urls.offline():
             raise DownloadError(f"{urls.redact(source)} cannot stream: PIXFEED_OFFLINE is set")
-        self.name, self.pattern = urls.redact(source), ""
+        self.name = urls.redact(source)
+        self.pattern = ""
         self._splits: dict[str, dict[str, Object | None]] | None = None
         self.classes: Sequence[str] | None = None  # those that a card on the Hub declares
         self.is_hub = hub.is_repository(source)
         if self.is_hub:
             url, storage, self._splits, self.classes = hub.on_the_web(source, options)
         else:
-            (url, self.pattern), storage = _divided(source), options.pop("storage_options", None)
+            url, self.pattern = _divided(source)
+            storage = options.pop("storage_options", None)
         self.server = ShardFolder(url, storage)
 
     def small_file(self, name: str) -> bytes | None:
@@ -114,15 +116,13 @@ class StreamAddress:
 def _divided(source: str) -> tuple[str, str]:
     if urls.is_url(source):
         parent = divided(source)
-        return (
-            parent if parent and (is_pattern(parent[1]) or _format_of(parent[1])) else (source, "")
-        )
+        if parent and (is_pattern(parent[1]) or _format_of(parent[1])):
+            return parent
+        return source, ""
     path = Path(source).expanduser().absolute()
+    if path.is_dir():
+        return path.as_posix(), ""
     if path.exists():
-        return (
-            (path.as_posix(), "")
-            if path.is_dir()
-            else (path.parent.as_posix(), glob.escape(path.name))
-        )
+        return path.parent.as_posix(), glob.escape(path.name)
     folder = folder_above(path.as_posix())
     return folder, path.as_posix()[len(folder) :].lstrip("/")

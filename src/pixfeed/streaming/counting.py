@@ -27,7 +27,10 @@ _REQUESTS = 16
 _JPEG_START = b"\xff\xd8\xff\xe0"  # enough to be taken for an image
 _FOOTER_END = 8  # a Parquet file ends with its footer's length and "PAR1"
 # Bounds on what a shard's folder holds beside the files that were fetched.
-_NOTE_BYTES, _BYTES_PER_PIECE, _BYTES_PER_CELL = 2048, 1024, 64
+_NOTE_BYTES = 2048
+_BYTES_PER_PIECE = 1024
+_BYTES_PER_CELL = 64
+_ASSUMED_COLUMNS = 16  # if a TFDS description does not list them
 
 
 def stores(place: StreamAddress) -> dict[str, tuple[str, bytes]]:
@@ -45,9 +48,11 @@ def stores(place: StreamAddress) -> dict[str, tuple[str, bytes]]:
 
 def of_store(place: StreamAddress, folder: str, data: bytes) -> tuple[list[Shard], Description]:
     where = place.server.address(posixpath.join(folder, MANIFEST))
-    manifest, shards = parse_manifest(data, where), []
+    manifest = parse_manifest(data, where)
     head = manifest | {"rows": 0, "shards": []}
-    tag, is_indexed = digest(json.dumps(head)), manifest.get("container") == "tfrecord"
+    tag = digest(json.dumps(head))
+    is_indexed = manifest.get("container") == "tfrecord"
+    shards = []
     with naming_file(where):
         for shard in manifest["shards"]:
             own = {
@@ -56,12 +61,13 @@ def of_store(place: StreamAddress, folder: str, data: bytes) -> tuple[list[Shard
             }
             kept = sum(file.size or 0 for file in own.values())
             kept += _BYTES_PER_PIECE // 2 * len(own)
-            kept += _index_bytes(shard["rows"], len(manifest["columns"])) * is_indexed
+            if is_indexed:
+                kept += _index_bytes(shard["rows"], len(manifest["columns"]))
             alone = head | {"rows": shard["rows"], "shards": [shard]}
             shards.append(Shard(own, shard["rows"], kept, kept, tag=tag, manifest=alone))
         if sum(shard.rows for shard in shards) != manifest["rows"]:
             raise ValueError("the shards' rows do not add up")
-    if is_indexed:  # records keep neither
+    if is_indexed:  # TFRecord files store neither property
         head = head | {"channels_first": [], "levels": []}
     return shards, Description.of(store.of_columns(Store(Path(), head)))
 
@@ -71,7 +77,8 @@ def _index_bytes(rows: int, columns: int) -> int:
 
 
 def _size(place: StreamAddress, name: str) -> int:
-    found, remote = place.listed.get(name), place.server.remote
+    found = place.listed.get(name)
+    remote = place.server.remote
     try:
         size = found.size if found else remote.server.size(remote.address(name))
     except FileNotFoundError:
@@ -110,8 +117,9 @@ def of_tfds(place: StreamAddress, folder: str, info: Json, split: Json) -> list[
     }
     note_bytes = sum(map(len, notes.values())) + 2 * len(json.dumps(info)) + _NOTE_BYTES
     tag = digest(split)
-    columns = notes[tfds.FEATURES].count(b"pythonClassName") or 16
-    sizes, shards = ordered_map(functools.partial(_size, place), names, _REQUESTS), []
+    columns = notes[tfds.FEATURES].count(b"pythonClassName") or _ASSUMED_COLUMNS
+    sizes = ordered_map(functools.partial(_size, place), names, _REQUESTS)
+    shards = []
     for name, count, size in zip(names, split["shardLengths"], sizes, strict=True):
         alone = split | {"shardLengths": [count], "filepathTemplate": posixpath.basename(name)}
         kept = size + note_bytes + _index_bytes(int(count), columns)
@@ -139,7 +147,7 @@ def _footer(place: StreamAddress, name: str, guess: int) -> tuple[_Footer, bytes
 
     size = _size(place, name)
     data, about, has_ranges = place.server.tail(name, max(size - guess, min(size, 1)))
-    length = int.from_bytes(data[-8:-4], "little") + 8
+    length = int.from_bytes(data[-8:-4], "little") + _FOOTER_END
     if data[-4:] != b"PAR1" or length > size:
         raise DataError(f"{place.server.address(name)} is truncated or damaged: it has no footer")
     if length > len(data):
@@ -162,7 +170,8 @@ def _footers(place: StreamAddress, names: Sequence[str]) -> Json:
     """Read every footer. The first gives the schema, and a guess at the length of the others."""
     with progress("Reading footers", len(names)) as advance:
         first, data = _footer(place, names[0], _FOOTER_END)
-        read, footers = functools.partial(_footer, place, guess=len(data) * 9 // 8), [first]
+        read = functools.partial(_footer, place, guess=len(data) * 9 // 8)
+        footers = [first]
         advance(1)
         for footer, _ in ordered_map(read, names[1:], _REQUESTS):
             footers.append(footer)
@@ -177,13 +186,13 @@ def of_parquet(place: StreamAddress, names: Sequence[str]) -> tuple[list[Shard],
     listed = [place.listed.get(name) for name in names]
     if all(about and about.version for about in listed):
         # Servers ration requests, so the ranks and jobs of a host read each version's footers once.
-        address = urls.identity(place.server.url, place.server.options)
-        path = (
-            writable_home() / f"indexes/footers-{digest(__version__, address, names, listed)}.json"
-        )
+        identity = urls.identity(place.server.url, place.server.options)
+        key = digest(__version__, identity, names, listed)
+        path = writable_home() / f"indexes/footers-{key}.json"
         with files.locked(path):
             if (found := files.read_json(path)) is None:
-                files.write_json(path, found := _footers(place, names))
+                found = _footers(place, names)
+                files.write_json(path, found)
     else:
         found = _footers(place, names)
     shards = [

@@ -82,7 +82,8 @@ def merged(parts: Sequence[tuple[str, Description]]) -> Description:
         names = in_order(name for _, part in parts for name in part.classes or ())
         parts = [(where, part.with_classes(names)) for where, part in parts]
         first = parts[0][1]
-    specs, left_out = dict(first.specs), set()
+    specs = dict(first.specs)
+    left_out: set[str] = set()
     for where, part in parts[1:]:
         left_out |= part.specs.keys() - specs.keys()
         for name in list(specs):

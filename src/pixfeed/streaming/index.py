@@ -43,7 +43,7 @@ from pixfeed.streaming.shards import (
 )
 
 FORMAT, VERSION = "pixfeed-index", 1
-_SLACK = 4096  # for the paths in a shard's notes, which are longer in another home
+_SLACK = 4096  # for the paths in a shard's notes, which may be longer in another cache directory
 
 
 def _own_path(place: StreamAddress) -> str:
@@ -61,7 +61,8 @@ def _plain(options: Mapping[str, Any]) -> Json:
 
 class Index:
     def __init__(self, place: StreamAddress) -> None:
-        self.place, self.groups = place, list[Json]()
+        self.place = place
+        self.groups: list[Json] = []
 
     def read(self, path: files.PathLike | None = None) -> "Index":
         """Load the index at `path`, or else the one beside the shards and any in the cache."""
@@ -75,7 +76,8 @@ class Index:
 
     def add(self, groups: list[Json]) -> None:
         """Add groups of shards. Where two groups share a shard, the newer group is kept."""
-        everything, self.groups = [*self.groups, *groups], []
+        everything = [*self.groups, *groups]
+        self.groups = []
         for new in sorted(everything, key=lambda group: group["time"]):
             others = (old for old in self.groups if new["shards"].keys().isdisjoint(old["shards"]))
             self.groups = [*others, new]
@@ -119,8 +121,8 @@ class Index:
         splits = {split: ClassNames(sorted(own)) for split, own in classes.items()}
         names = class_table.numbered(splits, groups[0]["split"], self.place.name).names
         label = found.specs[found.schema.label_key or ""]
-        if label and label.shape and all(map(str.isdigit, names)):  # tags keep their places
-            names = [str(place) for place in range(max(map(int, names)) + 1)]
+        if label and label.shape and all(map(str.isdigit, names)):  # tags keep their indices
+            names = [str(number) for number in range(max(map(int, names)) + 1)]
         return found.with_classes(names)._replace(has_own_classes=False)
 
 
@@ -144,11 +146,13 @@ def _groups(data: bytes | None, where: object) -> list[Json]:
 def _examined(
     server: ShardFolder, reader: Reader, names: Sequence[str], number: int, _: int, advance: Advance
 ) -> tuple[Json, Description | None]:
-    shard, rows, about = Shard({names[number]: FileVersion()}, 0, 0, 0), 0, None
+    shard = Shard({names[number]: FileVersion()}, rows=0, kept=0, peak=0)
+    rows = freed = 0
+    about = None
     with scratch_folder() as folder:
         server.fetch(shard, folder, threading.Event())
         path = folder / posixpath.basename(shard.name)
-        entry, freed = file_entry(path), 0
+        entry = file_entry(path)
         try:
             if entry["bytes"]:
                 ds, about, freed = reader.prepare(shard, folder)
@@ -191,13 +195,16 @@ def write(
     """Read every shard once, and save the index. `options` are those of `load`."""
     check_engine(engine)
     options = dict(options)
-    wanted, place = options.pop("format", None), StreamAddress(source, options)
+    wanted = options.pop("format", None)
+    place = StreamAddress(source, options)
     if counting.stores(place) or counting.tfds_info(place):
         return Written(None)
     index = Index(place)
     with contextlib.suppress(DataError):  # a damaged one is about to be replaced
         index.read()
-    format, splits = place.shards(wanted and checks.choice("format", wanted, FORMATS), index.names)
+    if wanted:
+        checks.choice("format", wanted, FORMATS)
+    format, splits = place.shards(wanted, index.names)
     reader = Reader(format, registry.options_for(format, place.name, _plain(options)))
     names = [name for some in splits.values() for name in some]
     with progress("Indexing", len(names)) as advance:

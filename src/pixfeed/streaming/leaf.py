@@ -41,7 +41,8 @@ def _own_copy(values: Images, spec: Spec | None, space: Workspace) -> Images:
 
 class Streamed(StreamedLeaf):
     def __init__(self, supply: ShardSource, specs: Specs) -> None:
-        self.supply, self.specs, self.shard_rows = supply, specs, supply.rows.tolist()
+        self.supply, self.specs = supply, specs
+        self.shard_rows = supply.rows.tolist()
         self.starts = np.append(0, np.cumsum(supply.rows))
         self.length = int(self.starts[-1])
 
@@ -56,7 +57,8 @@ class Streamed(StreamedLeaf):
         return list(dict.fromkeys((np.searchsorted(self.starts, rows, "right") - 1).tolist()))
 
     def _from(self, shard: int, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
-        supply, turn = self.supply, request.turn or ReadTicket()
+        supply = self.supply
+        turn = request.turn or ReadTicket()
         with holding(supply, shard, turn):
             node = supply.opened(shard, turn.stopped)
             for name in names:

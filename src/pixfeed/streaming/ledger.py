@@ -21,7 +21,8 @@ from pixfeed.base import files, presence, system
 
 READY = "ready.json"  # the last file to appear in a shard's folder
 ENTRY_BYTES = 1024  # a shard's part of the ledger itself
-_READERS, _JOURNAL = ".readers.json", ".journal"
+_READERS = ".readers.json"
+_JOURNAL = ".journal"
 
 
 class Urgency(enum.IntEnum):
@@ -61,7 +62,8 @@ class Ledger:
         self.readers: dict[str, dict[str, list[str]]] = {}
         self._bookings: dict[str, Booking] = {}
         self._totals = collections.Counter[str]()  # for each address, and under "" for all
-        self._journal_id, self._journal_bytes, self._journal_lines = "", 0, 0
+        self._journal_id = ""
+        self._journal_bytes = self._journal_lines = 0
 
     @contextlib.contextmanager
     def opened(self) -> Iterator["Ledger"]:
@@ -108,10 +110,11 @@ class Ledger:
                 if journal_id == self._journal_id:
                     file.seek(self._journal_bytes)
                 else:
-                    self._bookings, self._journal_lines = {}, 0
+                    self._bookings = {}
+                    self._journal_lines = 0
                     self._totals.clear()
                 for key, booking in map(json.loads, file):
-                    self._apply(key, booking and Booking(*booking))
+                    self._apply(key, Booking(*booking) if booking else None)
                     self._journal_lines += 1
                 self._journal_id, self._journal_bytes = journal_id, file.tell()
         except (OSError, ValueError, TypeError):
@@ -127,7 +130,8 @@ class Ledger:
             self._apply(key, known.get(key) or Booking(files.size_of(path) + ENTRY_BYTES))
         self._journal_id = uuid.uuid4().hex
         lines = [self._journal_id, *map(json.dumps, self._bookings.items()), ""]
-        self._replace(_JOURNAL, data := "\n".join(lines).encode())
+        data = "\n".join(lines).encode()
+        self._replace(_JOURNAL, data)
         self._journal_bytes, self._journal_lines = len(data), len(self._bookings)
 
     def _book(self, key: str, booking: Booking | None) -> None:
@@ -180,11 +184,13 @@ class Ledger:
         if key in self._bookings and not (self.folder / key).exists():
             self._book(key, None)
         needed = 0 if key in self._bookings else size
-        excess, chosen = self._totals[limit.address] + needed - limit.bytes, []
-        for victim in self._victims(limit, even_expected) if excess > 0 else ():
-            if excess > 0 and victim != key:
-                chosen.append(victim)
-                excess -= self._bookings[victim].bytes
+        excess = self._totals[limit.address] + needed - limit.bytes
+        chosen = []
+        if excess > 0:
+            for victim in self._victims(limit, even_expected):
+                if excess > 0 and victim != key:
+                    chosen.append(victim)
+                    excess -= self._bookings[victim].bytes
         if needed and excess > 0:
             return False
         for victim in chosen:

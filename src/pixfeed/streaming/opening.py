@@ -58,12 +58,13 @@ def _found(
 def _dataset(
     place: StreamAddress, count: Counting, reader: Reader, limit: int | None, wanted: Wanted
 ) -> Dataset:
-    (shards, known), classes = count(reader), wanted.classes or place.classes
+    shards, known = count(reader)
+    classes = wanted.classes or place.classes
     if not any(shard.rows for shard in shards):
         raise NoRows(f"{place.name} has no rows")
     supply = ShardSource(place.server, shards, reader, limit)
     # These arguments change the columns in ways that only a shard can show.
-    needs_sample = known is None or reader.pixels != Pixels() or "columns" in reader.options
+    needs_sample = reader.pixels != Pixels() or "columns" in reader.options
     about = supply.sample() if needs_sample or known is None else known
     if known is not None and not known.has_own_classes:
         classes = classes or known.classes
@@ -80,11 +81,11 @@ def _dataset(
         return ds
     # Spare columns are left alone, since judging them would fetch a shard.
     roles = mask_roles.found_roles(ds.node, ds.schema.image_key, [*ds.roles, *ds.spare])
-    files = [name for name, spec in ds.columns.items() if spec and not spec.is_fixed]
-    for name in (name for name in files if roles.get(name) == "mask"):
-        roles[name] = mask_roles.mask_role(
-            [ds.node], name, wanted.palette, None, reader.format == "tfds"
-        )
+    for name, spec in ds.columns.items():
+        if spec and not spec.is_fixed and roles.get(name) == "mask":
+            roles[name] = mask_roles.mask_role(
+                [ds.node], name, wanted.palette, None, reader.format == "tfds"
+            )
     return annotated(ds, roles)
 
 
@@ -95,8 +96,10 @@ def read(
     wanted: Wanted,
 ) -> Opened:
     options = dict(options)
-    limit, index_path = options.pop("cache_limit", None), options.pop("index", None)
-    limit = None if limit is None else checks.byte_count("cache_limit", limit)
+    index_path = options.pop("index", None)
+    limit = options.pop("cache_limit", None)
+    if limit is not None:
+        limit = checks.byte_count("cache_limit", limit)
     checks.choice("format (with stream=True)", format, (None, *FORMATS))
     place = StreamAddress(source, options)
     format, counts = _found(place, format, index_path)

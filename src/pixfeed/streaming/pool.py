@@ -34,7 +34,8 @@ class OpenShards:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._lock, self._book = threading.Lock(), Ledger(folder)
+        self._lock = threading.Lock()
+        self._book = Ledger(folder)
         self._open: dict[str, _Open] = {}
         self._expected: dict[object, Sequence[str]] = {}
         self._watcher: threading.Thread | None = None
@@ -102,7 +103,8 @@ class OpenShards:
         `load` runs in one thread of one process at a time. If it fails, the threads that were
         waiting get the same error.
         """
-        shard, asked = self._open[key], time.monotonic()
+        shard = self._open[key]
+        asked = time.monotonic()
         with shard.opening:
             if shard.rows is None:
                 if shard.failure and shard.failure[0] > asked:
@@ -140,7 +142,7 @@ class OpenShards:
                 self._watcher = threading.Thread(target=self._watch, name="pixfeed", daemon=True)
                 self._watcher.start()
             expected = self._all_expected()
-            # A loop is done with these for the epoch, while older shards may yet have their turn.
+            # A loop is done with these for the epoch, while older shards may still be needed.
             spent = [k for k, shard in self._open.items() if not shard.users and k not in expected]
             self._close(spent, priority=-time.time())
 

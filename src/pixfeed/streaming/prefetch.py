@@ -20,9 +20,12 @@ from pixfeed.streaming.supply import PAUSE, ReadTicket, ShardSource
 Job = TypeVar("Job")
 Use = tuple[ShardSource, int]
 
-_FETCHERS, _SECONDS_TO_LET_GO = 8, 1
-# The horizon grows by so many jobs for each that is started, so that the first does not wait.
-_JOBS_AT_A_TIME, _MOST_JOBS = 16, 8192
+_FETCHERS = 8
+_SECONDS_TO_LET_GO = 1
+# The lookahead grows by this many jobs for each one started, so that the first need not wait.
+_JOBS_AT_A_TIME = 16
+_MOST_JOBS = 8192
+_LEAST_AHEAD = 4  # shards
 
 # All plans share one lock, which a fork waits for, so that the child can go on with its loop.
 _LOCK = threading.RLock()
@@ -79,7 +82,8 @@ class Lookahead(Generic[Job]):
             new = [use for use in uses if use not in self._reads]
             self._reads.update(uses)
             self._unfetched |= dict.fromkeys(new)
-            self._turns |= {turn: None} if uses else {}
+            if uses:
+                self._turns[turn] = None
             self._first = self._first or turn
             self._publish(new)
         return turn
@@ -91,7 +95,8 @@ class Lookahead(Generic[Job]):
 
     def turns(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, ReadTicket]]:
         """Yield each job with its ticket, on which the caller must call `finish`."""
-        jobs, ahead = iter(jobs), collections.deque[tuple[Job, ReadTicket]]()
+        jobs = iter(jobs)
+        ahead: collections.deque[tuple[Job, ReadTicket]] = collections.deque()
         most_shards = sum(share.shards for share in self._shares.values())
         for _ in range(_FETCHERS):
             threading.Thread(target=self._fetch_ahead, name="pixfeed", daemon=True).start()
@@ -145,14 +150,15 @@ class Lookahead(Generic[Job]):
                         self._changed.wait()
                 if self.stopped.is_set() or use is None:
                     return None
-                if use[0].claim(use[1], Urgency.AHEAD):
+                supply, shard = use
+                if supply.claim(shard, Urgency.AHEAD):
                     with self._changed:
                         self._unfetched.pop(use, None)
                     return use
                 self.stopped.wait(2 * PAUSE)
 
     def _fetch_ahead(self) -> None:
-        # Whatever fails here fails again at the shard's turn, where the caller hears of it.
+        # Whatever fails here fails again when the shard is read, and is reported then.
         with contextlib.suppress(Exception):
             while (use := self._claim_next()) is not None:
                 supply, shard = use
@@ -166,7 +172,7 @@ class Lookahead(Generic[Job]):
             self._changed.notify_all()
         # The garbage collector may be calling, on a thread that already holds a supply's lock.
         letting_go = threading.Thread(target=self._let_go, name="pixfeed", daemon=True)
-        with contextlib.suppress(RuntimeError):  # at exit, which lets go of everything anyway
+        with contextlib.suppress(RuntimeError):  # at exit, which releases everything anyway
             if threading.main_thread().is_alive():
                 letting_go.start()
                 letting_go.join(_SECONDS_TO_LET_GO)
@@ -177,12 +183,10 @@ class Lookahead(Generic[Job]):
                 supply.expect(self, [])
 
 
-_LEAST_AHEAD = 4  # shards
-
-
 def shards_reached(node: Node) -> tuple[dict[ShardSource, set[int]], bool]:
     """Return the shards that a view reads, and whether its order jumps between them."""
-    runs, found = runs_of(node), collections.defaultdict(set)
+    runs = runs_of(node)
+    found = collections.defaultdict(set)
     for supply, shard in _shards_under(node, runs.rows(runs.starts[:-1])):
         found[supply].add(shard)
     return found, runs.table is not None
@@ -246,8 +250,8 @@ def _shares_for(
     known = ranks.on_this_host()
     local = min(known or 1, world_size)
     by_limit = collections.defaultdict[str, list[_Need]](list)
-    for number, source in enumerate(sampler.sources(node)):
-        reached, is_scattered = shards_reached(source)
+    for number, part in enumerate(sampler.sources(node)):
+        reached, is_scattered = shards_reached(part)
         window = sampler.blocks[number].window if sampler.blocks else 1
         reads_all = not sampler.blocks and (shuffle or sampler.is_random or is_scattered)
         if reads_all:
@@ -276,7 +280,8 @@ def _shares_for(
         if len(sampler.sources(node)) > 1:  # a mix reads its sources at the same time
             _require_room_for_windows(needs)
         for supply, shards, _, _, own in needs:
-            wanted, fair = own + max(own, _LEAST_AHEAD), supply.limit.bytes // len(needs)
+            wanted = own + max(own, _LEAST_AHEAD)
+            fair = supply.limit.bytes // len(needs)
             if sampler.blocks:  # ranks read different shards, and may all be on this host
                 fair //= local if known else world_size
             most = max(_largest(supply, shards, own), min(_largest(supply, shards, wanted), fair))
@@ -288,7 +293,8 @@ class Prefetcher:
     """A loader's prefetching limits for its streamed sources."""
 
     def __init__(self, node: Node, sampler: Sampler, shuffle: bool, world_size: int) -> None:
-        self.node, self.shares = node, _shares_for(node, sampler, shuffle, world_size)
+        self.node = node
+        self.shares = _shares_for(node, sampler, shuffle, world_size)
         # A job of more rows than this would need shards beyond the window.
         self.most_rows = min((int(supply.rows.mean()) for supply in self.shares), default=0)
 

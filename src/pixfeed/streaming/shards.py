@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from pixfeed.remote.servers import Object
 
 FETCHED = "files"  # within a shard's folder, so that a server cannot name a file of pixfeed's own
-_ATTEMPTS, _PAUSE = 3, 0.25  # for a file that has changed
+_ATTEMPTS = 3  # to fetch a file that does not match its version or checksum
+_PAUSE = 0.25  # seconds
 
 
 class Stopped(Exception):
@@ -104,7 +105,8 @@ class ShardFolder:
         from pixfeed.remote.servers import Dropped
 
         read = functools.partial(self.remote.server.read, self.remote.address(name))
-        data, version = bytearray(), None
+        data = bytearray()
+        version = None
 
         def attempt() -> tuple[bytes, "Object", bool]:
             nonlocal version
@@ -129,7 +131,7 @@ class ShardFolder:
     ) -> None:
         read = functools.partial(self.remote.server.read, self.remote.address(name))
         file = download.File(size=known.size, sha256=known.sha256, crc32c=known.crc32c)
-        # Most shards are deleted before the system writes them out. The ledger sees to a restart.
+        # Most shards are deleted before the system writes them out. The ledger handles a reboot.
         got = download.transfer(read, path, file, tick, durable=not system.boot_id())
         if known.version and got.version not in (None, known.version):
             path.unlink()
@@ -186,13 +188,8 @@ class Reader(NamedTuple):
             shard.name, read, Wanted(self.pixels._replace(is_read_again=False), is_shard=True)
         )
         if self.format == "tfrecord":  # only all the shards together name the objects' classes
-            ds = derived(
-                ds,
-                ds.node,
-                ds.schema.replace(
-                    classes={k: it for k, it in ds.schema.classes.items() if k != "box_labels"}
-                ),
-            )
+            classes = {k: it for k, it in ds.schema.classes.items() if k != "box_labels"}
+            ds = derived(ds, ds.node, ds.schema.replace(classes=classes))
         return ds, Description.of(ds, self._has_own_classes(ds, path))
 
     def _has_own_classes(self, ds: Dataset, path: Path) -> bool:
@@ -230,7 +227,8 @@ class Reader(NamedTuple):
 
 def _decompress(path: Path) -> int:
     """Decompress a file in place. Returns its compressed size, or 0 if it was not compressed."""
-    member, plain = Member.of(path), path.with_name(f".{path.name}.part")
+    member = Member.of(path)
+    plain = path.with_name(f".{path.name}.part")
     with open(path, "rb") as file:
         if file.read(len(member.head)) == member.head:
             return 0

@@ -32,8 +32,8 @@ from pixfeed.streaming.shards import FETCHED, Reader, Shard, ShardFolder, Stoppe
 
 # Raise this when a shard's folder is laid out differently.
 _GENERATION = 4
-PAUSE = 0.01  # seconds between two looks at a cache that has no room
-_TIMEOUTS_TO_WAIT = 4  # for other processes to let go of shards
+PAUSE = 0.01  # seconds between polls of a cache that has no room
+_TIMEOUTS_TO_WAIT = 4  # for other processes to release shards
 _Opened = tuple[Dataset, bool]  # with whether it `has_own_classes`
 
 
@@ -110,8 +110,11 @@ class ShardSource:
 
     def _filled(self, number: int, folder: Path, stopped: threading.Event) -> _Opened:
         shard = self.shards[number]
-        for old in folder.iterdir():  # what a killed process left, or what is no longer sound
-            shutil.rmtree(old) if old.is_dir() else old.unlink()
+        for old in folder.iterdir():  # what a killed process left, or what is no longer valid
+            if old.is_dir():
+                shutil.rmtree(old)
+            else:
+                old.unlink()
         (folder / FETCHED).mkdir()
         self.server.fetch(shard, folder / FETCHED, stopped)
         try:
