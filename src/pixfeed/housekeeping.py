@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pixfeed.base import files, presence
 from pixfeed.base.home import writable_home
 from pixfeed.store.writing import MANIFEST
-from pixfeed.streaming.pool import SOURCE
+from pixfeed.streaming.open_shards import SOURCE
 
 _SECTIONS = ("cache", "datasets", "kernels", "remote", "stream")
 # A catalogue dataset's folder may hold files that were put there by hand, so it is never trimmed.

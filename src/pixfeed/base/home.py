@@ -28,7 +28,7 @@ def can_write(folder: Path) -> bool:
     return os.access(folder, os.W_OK)
 
 
-def _is_anothers(section: Path) -> bool:
+def _belongs_to_another_user(section: Path) -> bool:
     try:
         return section.stat().st_uid != user_id() or not os.access(section, os.W_OK)
     except OSError:
@@ -51,7 +51,7 @@ def writable_home() -> Path:
     """
     shared = home()
     if can_write(shared):
-        if not any(_is_anothers(shared / name) for name in _SECTIONS):
+        if not any(_belongs_to_another_user(shared / name) for name in _SECTIONS):
             return shared
         if _make_private(own := shared / f"user-{user_id()}"):
             return own

@@ -43,17 +43,17 @@ def exports(module_name: str) -> tuple[Callable[[str], Any], Callable[[], list[s
     """Build a module's lazy `__getattr__`, `__dir__` and `__all__` from its `.pyi` stub."""
     own = sys.modules[module_name]
     stub = Path(f"{own.__file__}i").read_text("utf-8")
-    places = {name: place for place, name in _EXPORT.findall(stub)}
+    modules = {name: module for module, name in _EXPORT.findall(stub)}
 
     def find(name: str) -> Any:
-        if name not in places:
+        if name not in modules:
             raise AttributeError(f"module {module_name!r} has no attribute {name!r}")
-        is_module = places[name] == "."
+        is_module = modules[name] == "."
         with collector_paused():
             module = importlib.import_module(
-                f".{name}" if is_module else places[name], own.__package__
+                f".{name}" if is_module else modules[name], own.__package__
             )
         setattr(own, name, module if is_module else getattr(module, name))
         return getattr(own, name)
 
-    return find, lambda: sorted(places), sorted(places)
+    return find, lambda: sorted(modules), sorted(modules)

@@ -95,11 +95,11 @@ class _Workers(Generic[Job, Result]):
             task.done.release()
             del task
 
-    def submit(self, job: Job, in_hand: int) -> _Task[Job, Result]:
+    def submit(self, job: Job, in_flight: int) -> _Task[Job, Result]:
         """Queue a job, and add a thread if there are fewer threads than jobs in flight."""
         task: _Task[Job, Result] = _Task(job)
         self._queue.put(task)
-        if len(self._threads) < min(self._most, in_hand + 1):
+        if len(self._threads) < min(self._most, in_flight + 1):
             thread = threading.Thread(target=self._serve, name="pixfeed", daemon=True)
             thread.start()
             self._threads.append(thread)
@@ -141,8 +141,8 @@ def ordered_map(
         nonlocal workers
         if workers.process != os.getpid():  # a fork copies no threads
             workers = _Workers(work, threads)
-            for place, task in enumerate(list(waiting)):
-                waiting[place] = workers.submit(task.job, place)
+            for position, task in enumerate(list(waiting)):
+                waiting[position] = workers.submit(task.job, position)
         return waiting.popleft().take()
 
     def is_full() -> bool:

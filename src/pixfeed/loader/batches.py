@@ -40,15 +40,15 @@ _JOB_ROWS = 2048
 _JOB_SECONDS = 0.1
 _LEAST_JOBS = 32
 PREFETCH_BYTES = 1 << 30
-_AS_THEY_ARE = Shaping()
+_NO_PADDING = Shaping()
 
 
 class Job(NamedTuple):
     """The steps of one epoch that a thread builds together."""
 
-    place: Cursor
+    cursor: Cursor
     steps: list[BatchSpan]
-    turn: Any = None  # a ReadTicket, set when the job starts, if any shards are streamed
+    ticket: Any = None  # a ReadTicket, set when the job starts, if any shards are streamed
 
 
 class _Outcome(NamedTuple):
@@ -59,7 +59,7 @@ class _Outcome(NamedTuple):
     seconds: float
 
 
-def _one_early(items: Iterator[Any]) -> Iterator[Any]:
+def _prefetch_one(items: Iterator[Any]) -> Iterator[Any]:
     """Yield the items, fetching one ahead. An error is raised after the items before it."""
     held: collections.deque[Any] = collections.deque()
     try:
@@ -98,13 +98,13 @@ class BatchBuilder:
         output: Output,
         allocate: Allocate,
         prefetch_bytes: int = PREFETCH_BYTES,
-        shaping: Shaping = _AS_THEY_ARE,
+        shaping: Shaping = _NO_PADDING,
     ) -> None:
         dataset = self.dataset = data.dataset
         self.sampler = data.sampler.for_batches(schedule.batch_size, schedule.world_size)
         self.schedule, self.seed, self.shuffle = schedule, seed, shuffle
         self.allocate, self.shaping = allocate, shaping
-        self._give(output)
+        self._set_output(output)
         for name in (*self.sampler.extra_columns, *shaping.added_columns(dataset)):
             refuse_clash(dataset, name)
         if schedule.remainder == "pad":
@@ -136,7 +136,7 @@ class BatchBuilder:
         job_bytes = self.steps_per_job * self.schedule.batch_size * self.row_bytes
         return Budget(self.prefetch_bytes, None if is_guess else job_bytes)
 
-    def _give(self, output: Output) -> None:
+    def _set_output(self, output: Output) -> None:
         """Set the output, and move the last transforms to its device if it is an accelerator."""
         self.output, self._node = output, self.dataset.node
         self._finishes: dict[str, finishing.Finish] = {}
@@ -154,7 +154,7 @@ class BatchBuilder:
         """Return a builder of the same batches for another framework or device."""
         twin = copy.copy(self)
         twin._budget = self._budget
-        twin._give(output)
+        twin._set_output(output)
         return twin
 
     def _positions(self, job: Job, epoch: Epoch) -> np.ndarray:
@@ -173,8 +173,8 @@ class BatchBuilder:
 
     def _locate(self, job: Job) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
         """Return a job's positions, its rows, and the columns that the loader adds."""
-        length, number = self.schedule.length, job.place.epoch
-        epoch = Epoch(self.key, number, self.shuffle, number * length + job.place.shift)
+        length, number = self.schedule.length, job.cursor.epoch
+        epoch = Epoch(self.key, number, self.shuffle, number * length + job.cursor.shift)
         positions = self._positions(job, epoch)
         padded = self.schedule.remainder == "pad"
         is_real = positions < length if padded else None
@@ -191,9 +191,9 @@ class BatchBuilder:
     def make(self, job: Job, space: Workspace | None = None) -> list[Batch]:
         dataset = self.dataset
         positions, rows, extra = self._locate(job)
-        row_keys = RowKeys(key_of("draws", self.key, job.place.epoch), positions)
+        row_keys = RowKeys(key_of("draws", self.key, job.cursor.epoch), positions)
         request = Request(
-            space or Workspace(self.output.allocate or self.allocate), row_keys, turn=job.turn
+            space or Workspace(self.output.allocate or self.allocate), row_keys, turn=job.ticket
         )
         try:
             whole = self.shaping.batch(
@@ -253,18 +253,18 @@ class BatchBuilder:
                     good += self.make(job._replace(steps=[step]))
             return _Outcome(job, good, [error], space, time.perf_counter() - start)
         finally:
-            if job.turn is not None:
-                job.turn.finish()
+            if job.ticket is not None:
+                job.ticket.finish()
 
-    def jobs(self, place: Cursor, endless: bool, limit: int | None) -> Iterator[Job]:
+    def jobs(self, cursor: Cursor, endless: bool, limit: int | None) -> Iterator[Job]:
         while limit != 0:
-            steps = itertools.islice(self.schedule.steps(place.position), limit)
+            steps = itertools.islice(self.schedule.steps(cursor.position), limit)
             while some := list(itertools.islice(steps, self.steps_per_job)):
                 limit = None if limit is None else limit - len(some)
-                yield Job(place, some)
+                yield Job(cursor, some)
             if not endless:
                 return
-            place = place.next_epoch()
+            cursor = cursor.next_epoch()
 
     def _sent(
         self, jobs: Iterable[Job], threads: int, stats: Stats
@@ -289,8 +289,8 @@ class BatchBuilder:
                 batches.reverse()
                 for step in job.steps[: len(batches)]:
                     stats.images += step.stop - step.start
-                    place = Cursor(job.place.epoch, step.following, job.place.shift)
-                    yield self.output.send(batches.pop()), place
+                    cursor = Cursor(job.cursor.epoch, step.following, job.cursor.shift)
+                    yield self.output.send(batches.pop()), cursor
                 if failures:
                     raise failures.pop()
 
@@ -302,10 +302,10 @@ class BatchBuilder:
         with contextlib.closing(self._sent(jobs, threads, stats)) as sending:
             early = threads > 0 and self.output.sends_early
             asked = time.perf_counter()
-            for sent, place in _one_early(sending) if early else sending:
+            for sent, cursor in _prefetch_one(sending) if early else sending:
                 stats.batches += 1
                 stats.waited += time.perf_counter() - asked
-                yield self._finished(self.output.receive(sent)), place
+                yield self._finished(self.output.receive(sent)), cursor
                 asked = time.perf_counter()
 
     def _finished(self, batch: Batch) -> Batch:
@@ -318,8 +318,8 @@ class BatchBuilder:
         """Yield the jobs, checking as each epoch starts that no file has changed."""
         epoch = None
         for job in jobs:
-            if job.place.epoch != epoch:
-                epoch = job.place.epoch
+            if job.cursor.epoch != epoch:
+                epoch = job.cursor.epoch
                 # A client's loader lives for a few batches, whose reads check the mapped files.
                 access.check_files(self.dataset.node, mapped_too=not self.dataset.hints.scope)
             yield job

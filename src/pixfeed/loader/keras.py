@@ -38,7 +38,7 @@ class _KerasEpoch:
         self._loader = loader
         self.start = loader._start()
         jobs = loader._builder.jobs(self.start, True, len(loader))
-        self._steps = [(job.place, step) for job in jobs for step in job.steps]
+        self._steps = [(job.cursor, step) for job in jobs for step in job.steps]
         self._stride = stride
         self._numbers = list(range(first, len(loader), stride))
         self._run: Generator[tuple[Any, Cursor], None, None] | None = None
@@ -49,15 +49,15 @@ class _KerasEpoch:
     def is_over(self) -> bool:
         return self.served >= len(self._numbers)
 
-    def place_after(self, batches: int) -> Cursor:
+    def cursor_after(self, batches: int) -> Cursor:
         """Return the loader's cursor once every host has had this many batches."""
         count = len(self._steps) if batches >= len(self._numbers) else batches * self._stride
-        place, step = self._steps[count - 1]
-        return place._replace(position=step.following)
+        cursor, step = self._steps[count - 1]
+        return cursor._replace(position=step.following)
 
     @property
     def end(self) -> Cursor:
-        return self.place_after(len(self._numbers))
+        return self.cursor_after(len(self._numbers))
 
     def shuffle_rest(self) -> None:
         self.close()
@@ -70,9 +70,9 @@ class _KerasEpoch:
         adjacent = self._stride == 1 and not self.is_shuffled
         most = self._loader._builder.steps_per_job if adjacent else 1
         chosen = (self._steps[number] for number in self._numbers[self.served :])
-        for place, group in itertools.groupby(chosen, lambda pair: pair[0]):
+        for cursor, group in itertools.groupby(chosen, lambda pair: pair[0]):
             while steps := [step for _, step in itertools.islice(group, most)]:
-                yield Job(place, steps)
+                yield Job(cursor, steps)
 
     def take(self) -> Any:
         loader = self._loader
@@ -142,8 +142,8 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
                 self._pass.close()
             self._pass = None
 
-    def _move(self, place: Cursor) -> None:
-        self.loader._move(place)
+    def _move(self, cursor: Cursor) -> None:
+        self.loader._move(cursor)
         self._left_at = self.loader._start()
 
     def _next_batch(self, number: int) -> Any:
@@ -210,7 +210,7 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
             return
         current.trained = min(current.served, current.trained + steps)
         if self._own_order:
-            self._move(current.place_after(current.trained))
+            self._move(current.cursor_after(current.trained))
         elif current.is_over or current.is_shuffled:  # never into the middle of fixed rows
             self._move(current.end)
 
@@ -233,7 +233,7 @@ class _Position(keras.callbacks.Callback):  # type: ignore[misc]
         with self._data._lock:
             if (current := self._data._pass) is not None:
                 current.trained += batch + 1 - self._steps_done
-                self._data._move(current.place_after(min(current.trained, current.served)))
+                self._data._move(current.cursor_after(min(current.trained, current.served)))
             self._steps_done = batch + 1
 
     def on_train_end(self, logs: Any = None) -> None:

@@ -99,7 +99,7 @@ class Loader:
         self.data = data
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         shuffled = bool(sampled.sampler.blocks) or checks.flag("shuffle (if not 'blocks')", shuffle)
-        self._choice = ranks.RankOptions(
+        self._rank_options = ranks.RankOptions(
             distributed,
             rank,
             world_size,
@@ -129,12 +129,12 @@ class Loader:
                 self._tuple += (mask_name,)
         output = output_for(framework, device)
         if spanning := output.sharding_ranks():
-            self._choice.follow(*spanning)
+            self._rank_options.follow(*spanning)
         limit = checks.byte_count("prefetch_bytes", prefetch_bytes)
         self._pool = BufferPool(0, limit)
         self._seed = Seed(seed, sampled.dataset)
         self._sampled, self._remainder, self._shaping = sampled, remainder, shaping
-        self._unseen_mask: str | None = None
+        self._hidden_mask: str | None = None
         self._builder_for = functools.partial(
             BatchBuilder,
             sampled,
@@ -143,7 +143,7 @@ class Loader:
             allocate=self._pool.allocate,
             prefetch_bytes=limit,
         )
-        self._plan(self._choice.look())
+        self._plan(self._rank_options.look())
         uneven = self._builder.schedule.length % (self.batch_size * self.world_size)
         if spanning and self.world_size > 1 and remainder == "keep" and uneven:
             raise ConfigError(
@@ -159,10 +159,10 @@ class Loader:
             self.threads = threads
         self._restored: Mapping[str, Any] | None = None  # a state, until a loop starts from it
         self._endless = checks.flag("endless", endless)
-        self._place = Cursor()
+        self._cursor = Cursor()
         self._stats = Stats()
-        self._spent = False  # a `for` loop has taken from the epoch of `_place`
-        self._reader: object | None = None  # the one iterator that may move `_place`
+        self._spent = False  # a `for` loop has taken from the epoch of `_cursor`
+        self._reader: object | None = None  # the one iterator that may move `_cursor`
         self._ahead: Callable[[], bool] | None = None  # whether tf.data is ahead of the model
 
     def _plan(self, chosen: ranks.Ranks) -> None:
@@ -170,21 +170,21 @@ class Loader:
         self.rank, self.world_size, _ = chosen
         length = self._sampled.sampler.length(self.batch_size * self.world_size)
         remainder, shaping = self._remainder, self._shaping
-        if self._unseen_mask and remainder == "keep" and self.world_size > 1:
-            remainder, shaping = "pad", dataclasses.replace(shaping, mask_name=self._unseen_mask)
+        if self._hidden_mask and remainder == "keep" and self.world_size > 1:
+            remainder, shaping = "pad", dataclasses.replace(shaping, mask_name=self._hidden_mask)
         schedule = Schedule(length, self.batch_size, self.rank, self.world_size, remainder)
         self._length = schedule.count()
         self._builder = self._builder_for(schedule, self._seed.on(chosen), shaping=shaping)
 
-    def _pad_unseen(self, mask_name: str | None) -> None:
+    def _pad_with_hidden_mask(self, mask_name: str | None) -> None:
         """Pad where ranks would have got uneven batches, with a mask that the caller drops."""
-        if mask_name != self._unseen_mask:
-            self._unseen_mask = mask_name
+        if mask_name != self._hidden_mask:
+            self._hidden_mask = mask_name
             self._plan(self._ranks)
 
     def _look_for_ranks(self, starting: bool = False, insist: bool = False) -> None:
         """Detect the ranks again, since trainers start them after the loader is made."""
-        if (chosen := self._choice.look(starting, insist)) != self._ranks:
+        if (chosen := self._rank_options.look(starting, insist)) != self._ranks:
             self._plan(chosen)
         if self._restored is not None:
             self._restore(self._restored, starting)
@@ -245,8 +245,8 @@ class Loader:
         [0, 1, 2, 3]
         """
         self._look_for_ranks(insist=True)
-        place = self._saved_place() if self._reader else self._start()
-        jobs = self._builder.jobs(place, endless=len(self) > 0, limit=1)
+        cursor = self._saved_cursor() if self._reader else self._start()
+        jobs = self._builder.jobs(cursor, endless=len(self) > 0, limit=1)
         for batch, _ in self._builder.run(jobs, 0, Stats()):
             return self._shaped(batch)
         raise ConfigError(f"{self} has no batches: there are too few rows")
@@ -267,7 +267,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch of the loop that is running, or else of the next one."""
-        return self._place.epoch if self._reader else self._start().epoch
+        return self._cursor.epoch if self._reader else self._start().epoch
 
     def set_epoch(self, n: int) -> None:
         """Make `n` the next epoch. A position restored within that epoch is kept.
@@ -276,10 +276,10 @@ class Loader:
 
         >>> pf.Loader(ds, 4, shuffle=True).set_epoch(3)
         """
-        if checks.integer("n", n, 0) != self._place.epoch or self._spent or self._at_end():
-            self._move(Cursor(int(n), 0, self._place.shift))
+        if checks.integer("n", n, 0) != self._cursor.epoch or self._spent or self._at_end():
+            self._move(Cursor(int(n), 0, self._cursor.shift))
         if self._seed.settled is None:  # an epoch that has begun must keep its order
-            self._settle_seed(self._builder.seed if self._place.position else 0)
+            self._settle_seed(self._builder.seed if self._cursor.position else 0)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the loader's position as a dict of plain values, the same on every rank."""
@@ -290,8 +290,8 @@ class Loader:
                 "the loader itself with framework='tensorflow', or give Keras loader.to_keras()."
             )
         self._look_for_ranks()
-        saved = state.save(self._setting, self._classes, self._saved_place())
-        # A restored place that is not used yet may be in terms of another global batch size.
+        saved = state.save(self._identity, self._classes, self._saved_cursor())
+        # A restored cursor that is not used yet may be in terms of another global batch size.
         return saved | dict(self._restored or {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -306,17 +306,17 @@ class Loader:
 
     def _restore(self, saved: Mapping[str, Any], starting: bool = False) -> None:
         """Move to a saved state. It is kept until a loop starts, as the ranks may yet change."""
-        setting = self._setting._replace(seed=self._seed.given)
+        identity = self._identity._replace(seed=self._seed.given)
         try:
-            place = state.restore(saved, setting, self._sampled.sampler)
-            self._builder.schedule.count(place.position)
+            cursor = state.restore(saved, identity, self._sampled.sampler)
+            self._builder.schedule.count(cursor.position)
         except ConfigError:
-            if starting or not self._choice.may_change:
+            if starting or not self._rank_options.may_change:
                 raise
-            place = state.saved_place(saved, setting)
+            cursor = state.saved_cursor(saved, identity)
         state.check_classes(saved, self._sampled.dataset.schema)
         self._settle_seed(checks.seed(saved["seed"]))
-        self._move(place)
+        self._move(cursor)
         self._restored = None if starting else dict(saved)
 
     batch_sampler = None  # Lightning reads this wherever there is a `sampler`
@@ -365,7 +365,7 @@ class Loader:
         return state.class_digest(self._sampled.dataset.schema)
 
     @property
-    def _setting(self) -> state.RunIdentity:
+    def _identity(self) -> state.RunIdentity:
         builder = self._builder
         size = self.batch_size * self.world_size
         shuffle = "blocks" if builder.sampler.blocks else builder.shuffle
@@ -373,22 +373,22 @@ class Loader:
             builder.seed, shuffle, self._fingerprint, size, builder.schedule.length
         )
 
-    def _move(self, place: Cursor) -> None:
-        self._place = place
+    def _move(self, cursor: Cursor) -> None:
+        self._cursor = cursor
         self._spent = False
         self._reader = self._restored = self._ahead = None
         if self._at_end():
-            self._seed.note_end(self._sharded_epoch(place.epoch))
+            self._seed.note_end(self._sharded_epoch(cursor.epoch))
 
     def _at_end(self) -> bool:
         waiting = self._restored is not None  # its position may be in an epoch of another length
-        return not waiting and 0 < self._builder.schedule.length <= self._place.position
+        return not waiting and 0 < self._builder.schedule.length <= self._cursor.position
 
-    def _saved_place(self) -> Cursor:
-        return self._place.next_epoch() if self._at_end() else self._place
+    def _saved_cursor(self) -> Cursor:
+        return self._cursor.next_epoch() if self._at_end() else self._cursor
 
     def _start(self) -> Cursor:
-        return self._place.next_epoch() if self._spent or self._at_end() else self._place
+        return self._cursor.next_epoch() if self._spent or self._at_end() else self._cursor
 
     def _shaped(self, batch: Batch) -> Any:
         return batch if self._tuple is None else tuple(batch[name] for name in self._tuple)
@@ -410,15 +410,15 @@ class Loader:
             with contextlib.closing(
                 builder.run(builder.jobs(start, endless, limit), threads, self._stats)
             ) as run:
-                for batch, place in run:
+                for batch, cursor in run:
                     if self._reader is reader:
-                        self._place = place
+                        self._cursor = cursor
                         self._spent = not endless
-                    if place.position == builder.schedule.length:
-                        self._seed.note_end(self._sharded_epoch(place.epoch))
+                    if cursor.position == builder.schedule.length:
+                        self._seed.note_end(self._sharded_epoch(cursor.epoch))
                     yield self._shaped(batch)
             if self._reader is reader and not endless and start.position and not self._spent:
-                self._place = start.next_epoch()  # a restored position left no whole batch
+                self._cursor = start.next_epoch()  # a restored position left no whole batch
         except BaseException:
             self._pool.clear()
             raise

@@ -147,7 +147,7 @@ class RankOptions:
         is_looking = self._settled is None and (self._is_asked or self._by_default)
         return is_looking and (self._is_asked or find() is not None)
 
-    def find_them(self) -> None:
+    def enable_detection(self) -> None:
         """Shard as "auto" does, unless the user has said otherwise or already split the rows."""
         self._is_asked = True
 

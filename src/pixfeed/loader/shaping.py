@@ -85,9 +85,9 @@ class Shaping:
 
     def _mixed(self, ds: Dataset, name: str, images: Any) -> Batch:
         role = ds.schema.roles.get(name, "objects")
-        is_picture = name in (ds.schema.image_key, *ds.schema.views) or name_of(role) != "objects"
+        is_image = name in (ds.schema.image_key, *ds.schema.views) or name_of(role) != "objects"
         if self.mixed_sizes == "list":
-            return {name: list(images) if is_picture else images}
+            return {name: list(images) if is_image else images}
         made = {name: images}
         if isinstance(images, list):
             made[name] = _padded(images, _largest(images), images[0].dtype, fill_of(role))

@@ -43,8 +43,8 @@ def class_digest(schema: Schema) -> str:
     return digest(sorted(shown)) if shown else ""
 
 
-def save(setting: RunIdentity, classes: str, place: Cursor) -> dict[str, Any]:
-    state = {"version": VERSION, **setting._asdict(), **place._asdict()}
+def save(identity: RunIdentity, classes: str, cursor: Cursor) -> dict[str, Any]:
+    state = {"version": VERSION, **identity._asdict(), **cursor._asdict()}
     return state | {"classes": classes} if classes else state
 
 
@@ -61,7 +61,7 @@ def check_classes(state: Mapping[str, Any], schema: Schema) -> None:
         )
 
 
-def saved_place(state: Mapping[str, Any], setting: RunIdentity) -> Cursor:
+def saved_cursor(state: Mapping[str, Any], identity: RunIdentity) -> Cursor:
     """Return the cursor as it was saved, after checking that the data and order match."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError(f"state must come from Loader.state_dict(), not be {state!r:.100}")
@@ -70,14 +70,14 @@ def saved_place(state: Mapping[str, Any], setting: RunIdentity) -> Cursor:
     if missing := [name for name in (*RunIdentity._fields, *Cursor._fields) if name not in state]:
         raise ConfigError(f"state lacks {missing[0]!r}")
     for name in ("seed", "shuffle"):
-        if getattr(setting, name) not in (state[name], None):
+        if getattr(identity, name) not in (state[name], None):
             raise ConfigError(
                 f"state was saved with {name}={state[name]!r}, "
-                f"but this loader has {name}={getattr(setting, name)!r}"
+                f"but this loader has {name}={getattr(identity, name)!r}"
             )
-    if state["fingerprint"] != setting.fingerprint:
+    if state["fingerprint"] != identity.fingerprint:
         parts = "length, columns and views"
-        if setting.shuffle == "blocks":
+        if identity.shuffle == "blocks":
             parts += ", shards and window"
         raise ConfigError(f"state was saved from other data: its fingerprint (of {parts}) differs")
     length = checks.integer("state's length", state["length"], 0)
@@ -86,10 +86,10 @@ def saved_place(state: Mapping[str, Any], setting: RunIdentity) -> Cursor:
     return Cursor(epoch, position, checks.integer("state's shift", state["shift"]))
 
 
-def restore(state: Mapping[str, Any], setting: RunIdentity, sampler: Sampler) -> Cursor:
+def restore(state: Mapping[str, Any], identity: RunIdentity, sampler: Sampler) -> Cursor:
     """Return the saved cursor, converted to the current global batch size."""
-    epoch, position, shift = saved_place(state, setting)
-    size = setting.global_batch_size
+    epoch, position, shift = saved_cursor(state, identity)
+    size = identity.global_batch_size
     if state["global_batch_size"] != size and sampler.depends_on_batch:
         if position:
             raise ConfigError(
@@ -98,6 +98,6 @@ def restore(state: Mapping[str, Any], setting: RunIdentity, sampler: Sampler) ->
             )
     elif state["global_batch_size"] != size and sampler.always_full:
         served = epoch * state["length"] + shift + position
-        position = min(position // size * size, setting.length - size)
-        shift = served - epoch * setting.length - position
+        position = min(position // size * size, identity.length - size)
+        shift = served - epoch * identity.length - position
     return Cursor(epoch, position, shift)

@@ -39,7 +39,7 @@ class _AcceleratorOptions(NamedTuple):
 class _Ticket(list[int]):
     """A request for the step at `cursor`. It lists the rows for Lightning's prediction writers."""
 
-    place: Cursor
+    cursor: Cursor
 
 
 class _Batches:
@@ -65,7 +65,9 @@ class _Batches:
         """Update the ranks and padding. Accelerate's gather needs equal batches on all ranks."""
         state = _accelerate()
         gathers = state is not None and state.PartialState().num_processes > 1
-        self.loader._pad_unseen(_HIDDEN_MASK if gathers and self.options.even_batches else None)
+        self.loader._pad_with_hidden_mask(
+            _HIDDEN_MASK if gathers and self.options.even_batches else None
+        )
         self.loader._look_for_ranks(starting)
 
     def stop(self) -> None:
@@ -97,12 +99,12 @@ class _Batches:
                 loops._remove_dataloader(self)
 
     def __getitems__(self, ticket: _Ticket) -> Any:
-        if self._stream is None or ticket.place != self._next:
+        if self._stream is None or ticket.cursor != self._next:
             self.stop()
-            self.loader._move(ticket.place)
+            self.loader._move(ticket.cursor)
             self._stream = self._served()
         batch = next(self._stream)
-        self._next = self.loader._place
+        self._next = self.loader._cursor
         return batch
 
 
@@ -145,16 +147,16 @@ class _Tickets(DistributedSampler):  # type: ignore[misc]
         self.batches.settle(starting=True)
         if self._repeats:
             loader.set_epoch(0)
-        place, builder = loader._start(), loader._builder
+        cursor, builder = loader._start(), loader._builder
         try:
-            for step in builder.schedule.steps(place.position):
+            for step in builder.schedule.steps(cursor.position):
                 ticket = _Ticket()
-                ticket.place = place
+                ticket.cursor = cursor
                 if self._lists_rows:
-                    ticket += builder._locate(Job(place, [step]))[2]["index"].tolist()
+                    ticket += builder._locate(Job(cursor, [step]))[2]["index"].tolist()
                 yield ticket
-                place = place._replace(position=step.following)
-            loader._move(place.next_epoch())
+                cursor = cursor._replace(position=step.following)
+            loader._move(cursor.next_epoch())
         finally:
             self.batches.stop()
 
@@ -162,7 +164,7 @@ class _Tickets(DistributedSampler):  # type: ignore[misc]
         self.batches.loader.set_epoch(epoch)
 
 
-def _as_it_is(batch: Any) -> Any:
+def _identity(batch: Any) -> Any:
     return batch
 
 
@@ -173,7 +175,7 @@ class TorchLoader(DataLoader):  # type: ignore[misc]
         tickets = _Tickets(dataset) if batch_sampler is None else batch_sampler
         # With a generator of its own, a loop does not advance the model's random state.
         super().__init__(
-            dataset, batch_sampler=tickets, collate_fn=_as_it_is, generator=torch.Generator()
+            dataset, batch_sampler=tickets, collate_fn=_identity, generator=torch.Generator()
         )
         self.loader = dataset.loader
         # DataLoader forbids the plain way of setting these.
@@ -227,5 +229,5 @@ class TorchLoader(DataLoader):  # type: ignore[misc]
 
 
 def as_dataloader(loader: "Loader", drop: Sequence[str]) -> TorchLoader:
-    loader._choice.find_them()
+    loader._rank_options.enable_detection()
     return TorchLoader(_Batches(loader, drop))

@@ -108,7 +108,7 @@ class StreamAddress:
         splits = naming.paths_by_split(own)
         if not self.pattern or "*" in self.pattern:
             for some in splits.values():
-                addresses = map(self.server.address, some)
+                addresses = map(self.server.url_of, some)
                 naming.check_shards([Member(it, Stamp(it, 0, 0), 0, 0) for it in addresses])
         return chosen, splits
 

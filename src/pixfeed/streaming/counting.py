@@ -33,21 +33,21 @@ _BYTES_PER_CELL = 64
 _ASSUMED_COLUMNS = 16  # if a TFDS description does not list them
 
 
-def stores(place: StreamAddress) -> dict[str, tuple[str, bytes]]:
+def stores(address: StreamAddress) -> dict[str, tuple[str, bytes]]:
     """Return the folder and manifest of each split that is a store."""
-    if place.pattern or place.is_hub:
+    if address.pattern or address.is_hub:
         return {}
-    if is_manifest(data := place.small_file(MANIFEST) or b""):
+    if is_manifest(data := address.small_file(MANIFEST) or b""):
         return {DEFAULT_SPLIT: ("", data)}
     folders = [
-        name.partition("/")[0] for name in place.listed if name.partition("/")[2] == MANIFEST
+        name.partition("/")[0] for name in address.listed if name.partition("/")[2] == MANIFEST
     ]
-    found = {folder: place.server.tail(f"{folder}/{MANIFEST}")[0] for folder in folders}
+    found = {folder: address.server.tail(f"{folder}/{MANIFEST}")[0] for folder in folders}
     return {k: (k, data) for k, data in found.items() if is_manifest(data)}
 
 
-def of_store(place: StreamAddress, folder: str, data: bytes) -> tuple[list[Shard], Description]:
-    where = place.server.address(posixpath.join(folder, MANIFEST))
+def of_store(address: StreamAddress, folder: str, data: bytes) -> tuple[list[Shard], Description]:
+    where = address.server.url_of(posixpath.join(folder, MANIFEST))
     manifest = parse_manifest(data, where)
     head = manifest | {"rows": 0, "shards": []}
     tag = digest(json.dumps(head))
@@ -76,15 +76,15 @@ def _index_bytes(rows: int, columns: int) -> int:
     return (columns + 1) * (_BYTES_PER_CELL * rows + 2 * _BYTES_PER_PIECE)
 
 
-def _size(place: StreamAddress, name: str) -> int:
-    found = place.listed.get(name)
-    remote = place.server.remote
+def _size(address: StreamAddress, name: str) -> int:
+    found = address.listed.get(name)
+    remote = address.server.remote
     try:
         size = found.size if found else remote.server.size(remote.address(name))
     except FileNotFoundError:
         raise remote.absent(name) from None
     if size is None:
-        raise DataError(f"{place.server.address(name)} has no known size; run `pixfeed index`")
+        raise DataError(f"{address.server.url_of(name)} has no known size; run `pixfeed index`")
     return size
 
 
@@ -92,39 +92,39 @@ def _tfds_notes(notes: Mapping[str, bytes], info: Json, split: Json) -> dict[str
     return {**notes, tfds.INFO: json.dumps(info | {"splits": [split]}).encode()}
 
 
-def tfds_info(place: StreamAddress) -> tuple[str, Json] | None:
+def tfds_info(address: StreamAddress) -> tuple[str, Json] | None:
     """Return the folder and info of the TFDS dataset here, or None unless there is just one."""
     folders = [
         posixpath.dirname(name)
-        for name in place.listed
+        for name in address.listed
         if posixpath.basename(name) == tfds.FEATURES
     ]
     name = posixpath.join(*folders[:1], tfds.INFO)
-    if len(folders) != 1 or name not in place.listed:
+    if len(folders) != 1 or name not in address.listed:
         return None
-    with naming_file(place.server.address(name)):
-        info = json.loads(place.server.tail(name)[0])
+    with naming_file(address.server.url_of(name)):
+        info = json.loads(address.server.tail(name)[0])
         return folders[0], info | {"splits": {str(it["name"]): it for it in info["splits"]}}
 
 
-def of_tfds(place: StreamAddress, folder: str, info: Json, split: Json) -> list[Shard]:
+def of_tfds(address: StreamAddress, folder: str, info: Json, split: Json) -> list[Shard]:
     names = [posixpath.join(folder, name) for name in tfds.shard_names(info, split)]
-    check_names(place.server, names)
+    check_names(address.server, names)
     notes = {
-        posixpath.basename(name): place.server.tail(name)[0]
-        for name in place.listed
+        posixpath.basename(name): address.server.tail(name)[0]
+        for name in address.listed
         if posixpath.dirname(name) == folder and name.endswith((tfds.FEATURES, ".labels.txt"))
     }
     note_bytes = sum(map(len, notes.values())) + 2 * len(json.dumps(info)) + _NOTE_BYTES
     tag = digest(split)
     columns = notes[tfds.FEATURES].count(b"pythonClassName") or _ASSUMED_COLUMNS
-    sizes = ordered_map(functools.partial(_size, place), names, _REQUESTS)
+    sizes = ordered_map(functools.partial(_size, address), names, _REQUESTS)
     shards = []
     for name, count, size in zip(names, split["shardLengths"], sizes, strict=True):
         alone = split | {"shardLengths": [count], "filepathTemplate": posixpath.basename(name)}
         kept = size + note_bytes + _index_bytes(int(count), columns)
         peak = kept if ".tfrecord" in name else kept + size  # ArrayRecords are rewritten
-        listed = place.listed.get(name)
+        listed = address.listed.get(name)
         own = {name: FileVersion(size, listed.version if listed else None)}
         beside = functools.partial(_tfds_notes, notes, info, alone)
         shards.append(Shard(own, int(count), kept, peak, beside, tag))
@@ -141,24 +141,24 @@ class _Footer(NamedTuple):
     tag: str
 
 
-def _footer(place: StreamAddress, name: str, guess: int) -> tuple[_Footer, bytes]:
+def _footer(address: StreamAddress, name: str, guess: int) -> tuple[_Footer, bytes]:
     """Return a footer's summary and bytes, in one request if it has at most `guess` bytes."""
     import pyarrow.parquet
 
-    size = _size(place, name)
-    data, about, has_ranges = place.server.tail(name, max(size - guess, min(size, 1)))
+    size = _size(address, name)
+    data, about, has_ranges = address.server.tail(name, max(size - guess, min(size, 1)))
     length = int.from_bytes(data[-8:-4], "little") + _FOOTER_END
     if data[-4:] != b"PAR1" or length > size:
-        raise DataError(f"{place.server.address(name)} is truncated or damaged: it has no footer")
+        raise DataError(f"{address.server.url_of(name)} is truncated or damaged: it has no footer")
     if length > len(data):
-        data, about, has_ranges = place.server.tail(name, size - length)
+        data, about, has_ranges = address.server.tail(name, size - length)
     if not has_ranges and guess == _FOOTER_END:
         warn(
-            f"{place.name} ignores ranges, so each footer costs its whole file. "
+            f"{address.name} ignores ranges, so each footer costs its whole file. "
             "Run `pixfeed index`."
         )
     data = data[-length:]
-    with naming_file(place.server.address(name)):
+    with naming_file(address.server.url_of(name)):
         meta = pyarrow.parquet.read_metadata(io.BytesIO(b"PAR1" + data))
     unpacked = sum(meta.row_group(k).total_byte_size for k in range(meta.num_row_groups))
     kept = max(size, unpacked) + _NOTE_BYTES + 2 * len(data)
@@ -166,11 +166,11 @@ def _footer(place: StreamAddress, name: str, guess: int) -> tuple[_Footer, bytes
     return _Footer(size, about.version, meta.num_rows, kept, digest(data)), data
 
 
-def _footers(place: StreamAddress, names: Sequence[str]) -> Json:
+def _footers(address: StreamAddress, names: Sequence[str]) -> Json:
     """Read every footer. The first gives the schema, and a guess at the length of the others."""
     with progress("Reading footers", len(names)) as advance:
-        first, data = _footer(place, names[0], _FOOTER_END)
-        read = functools.partial(_footer, place, guess=len(data) * 9 // 8)
+        first, data = _footer(address, names[0], _FOOTER_END)
+        read = functools.partial(_footer, address, guess=len(data) * 9 // 8)
         footers = [first]
         advance(1)
         for footer, _ in ordered_map(read, names[1:], _REQUESTS):
@@ -179,22 +179,22 @@ def _footers(place: StreamAddress, names: Sequence[str]) -> Json:
     return {"footers": footers, "first": data.hex()}
 
 
-def of_parquet(place: StreamAddress, names: Sequence[str]) -> tuple[list[Shard], Any]:
+def of_parquet(address: StreamAddress, names: Sequence[str]) -> tuple[list[Shard], Any]:
     """Return the shards of some Parquet files, and the first file's Arrow schema."""
     import pyarrow.parquet
 
-    listed = [place.listed.get(name) for name in names]
+    listed = [address.listed.get(name) for name in names]
     if all(about and about.version for about in listed):
         # Servers ration requests, so the ranks and jobs of a host read each version's footers once.
-        identity = urls.identity(place.server.url, place.server.options)
+        identity = urls.identity(address.server.url, address.server.options)
         key = digest(__version__, identity, names, listed)
         path = writable_home() / f"indexes/footers-{key}.json"
         with files.locked(path):
             if (found := files.read_json(path)) is None:
-                found = _footers(place, names)
+                found = _footers(address, names)
                 files.write_json(path, found)
     else:
-        found = _footers(place, names)
+        found = _footers(address, names)
     shards = [
         Shard({name: FileVersion(size, version)}, rows, kept, kept + size, tag=tag)
         for name, (size, version, rows, kept, tag) in zip(names, found["footers"], strict=True)

@@ -97,10 +97,10 @@ def merged(parts: Sequence[tuple[str, Description]]) -> Description:
                     ) from None
                 left_out.add(name)
                 del specs[name]
-    doubts = first.schema.assumptions
+    assumptions = first.schema.assumptions
     if left_out:
         what = f"the shards disagree on the spare columns {sorted(left_out)}, which are left out"
-        doubts = (*doubts, Assumption(what))
+        assumptions = (*assumptions, Assumption(what))
     spare = tuple(name for name in first.schema.spare if name in specs)
-    schema = first.schema.replace(spare=spare, assumptions=doubts)
+    schema = first.schema.replace(spare=spare, assumptions=assumptions)
     return Description(specs, schema, first.info, has_own)

@@ -46,9 +46,9 @@ FORMAT, VERSION = "pixfeed-index", 1
 _SLACK = 4096  # for the paths in a shard's notes, which may be longer in another cache directory
 
 
-def _own_path(place: StreamAddress) -> str:
+def _own_path(address: StreamAddress) -> str:
     """Return the path in the cache for an index that cannot be written beside its shards."""
-    return f"indexes/{urls.identity(place.server.url, place.server.options)}.json"
+    return f"indexes/{urls.identity(address.server.url, address.server.options)}.json"
 
 
 def _plain(options: Mapping[str, Any]) -> Json:
@@ -60,15 +60,15 @@ def _plain(options: Mapping[str, Any]) -> Json:
 
 
 class Index:
-    def __init__(self, place: StreamAddress) -> None:
-        self.place = place
+    def __init__(self, address: StreamAddress) -> None:
+        self.address = address
         self.groups: list[Json] = []
 
     def read(self, path: files.PathLike | None = None) -> "Index":
         """Load the index at `path`, or else the one beside the shards and any in the cache."""
         if path is None:
-            self.add(_groups(self.place.small_file(INDEX), self.place.server.address(INDEX)))
-        own = Path(path).expanduser() if path else in_home(_own_path(self.place))
+            self.add(_groups(self.address.small_file(INDEX), self.address.server.url_of(INDEX)))
+        own = Path(path).expanduser() if path else in_home(_own_path(self.address))
         if path or own.is_file():
             with naming_file(own):
                 self.add(_groups(own.read_bytes(), own))
@@ -90,14 +90,14 @@ class Index:
         known = {name: about for group in self.groups for name, about in group["shards"].items()}
         shards = []
         for name in names:
-            about, listed = known.get(name), self.place.listed.get(name)
+            about, listed = known.get(name), self.address.listed.get(name)
             if about is None or (listed and listed.size != about["bytes"]):
                 fault = (
                     "is not in the index" if about is None else "has changed since it was indexed"
                 )
                 raise DataError(
-                    f"{self.place.server.address(name)} {fault}, and streaming needs its number "
-                    f"of rows. Run `pixfeed index {self.place.name}`."
+                    f"{self.address.server.url_of(name)} {fault}, and streaming needs its number "
+                    f"of rows. Run `pixfeed index {self.address.name}`."
                 )
             own = {name: FileVersion.listed(about)}
             shards.append(Shard(own, about["rows"], about["kept"] + _SLACK, about["peak"] + _SLACK))
@@ -119,7 +119,7 @@ class Index:
             own = Description.from_json(group["description"]).classes
             classes.setdefault(group["split"], set()).update(own or ())
         splits = {split: ClassNames(sorted(own)) for split, own in classes.items()}
-        names = class_table.numbered(splits, groups[0]["split"], self.place.name).names
+        names = class_table.numbered(splits, groups[0]["split"], self.address.name).names
         label = found.specs[found.schema.label_key or ""]
         if label and label.shape and all(map(str.isdigit, names)):  # tags keep their indices
             names = [str(number) for number in range(max(map(int, names)) + 1)]
@@ -174,16 +174,16 @@ class Written(NamedTuple):
     rows: int = 0
 
 
-def _save(place: StreamAddress, data: bytes, out: files.PathLike | None) -> str:
-    remote = place.server.remote
+def _save(address: StreamAddress, data: bytes, out: files.PathLike | None) -> str:
+    remote = address.server.remote
     if out is None and not isinstance(remote.server, Web):
         try:
             remote.server.write(remote.address(INDEX), data)
-            (writable_home() / _own_path(place)).unlink(missing_ok=True)
-            return place.server.address(INDEX)
+            (writable_home() / _own_path(address)).unlink(missing_ok=True)
+            return address.server.url_of(INDEX)
         except (AccessDenied, DataError) as error:
             warn(f"the index is kept on this machine, so other hosts must make their own: {error}")
-    path = Path(out).expanduser() if out else writable_home() / _own_path(place)
+    path = Path(out).expanduser() if out else writable_home() / _own_path(address)
     with files.atomic_write(path) as file:
         file.write(data)
     return str(path)
@@ -196,27 +196,29 @@ def write(
     check_engine(engine)
     options = dict(options)
     wanted = options.pop("format", None)
-    place = StreamAddress(source, options)
-    if counting.stores(place) or counting.tfds_info(place):
+    address = StreamAddress(source, options)
+    if counting.stores(address) or counting.tfds_info(address):
         return Written(None)
-    index = Index(place)
+    index = Index(address)
     with contextlib.suppress(DataError):  # a damaged one is about to be replaced
         index.read()
     if wanted:
         checks.choice("format", wanted, FORMATS)
-    format, splits = place.shards(wanted, index.names)
-    reader = Reader(format, registry.options_for(format, place.name, _plain(options)))
+    format, splits = address.shards(wanted, index.names)
+    reader = Reader(format, registry.options_for(format, address.name, _plain(options)))
     names = [name for some in splits.values() for name in some]
     with progress("Indexing", len(names)) as advance:
-        work = functools.partial(_examined, place.server, reader, names)
+        work = functools.partial(_examined, address.server, reader, names)
         found = dict(zip(names, run_all(engine, work, [1] * len(names), advance), strict=True))
     groups = []
     for split, some in splits.items():
-        parts = [(place.server.address(k), about) for k in some if (about := found[k][1])]
+        parts = [(address.server.url_of(k), about) for k in some if (about := found[k][1])]
         if not parts:
-            raise NoRows(f"the split {split!r} of {place.name} has no rows")
+            raise NoRows(f"the split {split!r} of {address.name} has no rows")
         group = {"split": split, "options": reader.options, "description": merged(parts).to_json()}
         groups.append(group | {"time": time.time(), "shards": {k: found[k][0] for k in some}})
     index.add(groups)
     data = json.dumps({"format": FORMAT, "version": VERSION, "groups": index.groups}).encode()
-    return Written(_save(place, data, out), len(names), sum(it["rows"] for it, _ in found.values()))
+    return Written(
+        _save(address, data, out), len(names), sum(it["rows"] for it, _ in found.values())
+    )

@@ -17,7 +17,7 @@ from pixfeed.dataset.build import common_spec
 from pixfeed.dataset.nodes import Node, Request, Specs, StreamedLeaf, Values, by_part, in_slots
 from pixfeed.dataset.samplers import Sampler
 from pixfeed.streaming import prefetch
-from pixfeed.streaming.supply import ReadTicket, ShardSource, holding
+from pixfeed.streaming.shard_source import ReadTicket, ShardSource, holding
 
 
 def _fits(found: Spec | None, wanted: Spec | None) -> bool:
@@ -40,10 +40,10 @@ def _own_copy(values: Images, spec: Spec | None, space: Workspace) -> Images:
 
 
 class Streamed(StreamedLeaf):
-    def __init__(self, supply: ShardSource, specs: Specs) -> None:
-        self.supply, self.specs = supply, specs
-        self.shard_rows = supply.rows.tolist()
-        self.starts = np.append(0, np.cumsum(supply.rows))
+    def __init__(self, source: ShardSource, specs: Specs) -> None:
+        self.shard_source, self.specs = source, specs
+        self.shard_rows = source.rows.tolist()
+        self.starts = np.append(0, np.cumsum(source.rows))
         self.length = int(self.starts[-1])
 
     def prefetcher(self, top: Node, sampler: Sampler, shuffle: bool, world_size: int) -> Any:
@@ -57,14 +57,14 @@ class Streamed(StreamedLeaf):
         return list(dict.fromkeys((np.searchsorted(self.starts, rows, "right") - 1).tolist()))
 
     def _from(self, shard: int, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
-        supply = self.supply
-        turn = request.turn or ReadTicket()
-        with holding(supply, shard, turn):
-            node = supply.opened(shard, turn.stopped)
+        source = self.shard_source
+        ticket = request.turn or ReadTicket()
+        with holding(source, shard, ticket):
+            node = source.opened(shard, ticket.stopped)
             for name in names:
                 if name not in node.specs or not _fits(node.specs[name], self.specs[name]):
                     raise DataError(
-                        f"{supply.address(shard)} has {node.specs.get(name) or 'nothing'} for "
+                        f"{source.address(shard)} has {node.specs.get(name) or 'nothing'} for "
                         f"{name!r}, but the dataset was opened with {self.specs[name]}. If shards "
                         "differ, `pixfeed index` finds what they have in common. Pixels of more "
                         "than 8 bits need dtype=."
@@ -75,7 +75,7 @@ class Streamed(StreamedLeaf):
             }
             del found, node  # the last references to its maps
         if "path" in values and self.specs["path"] and self.specs["path"].kind == "text":
-            values["path"] = supply.located(shard, values["path"])
+            values["path"] = source.located(shard, values["path"])
         return values
 
     def read(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
@@ -89,4 +89,4 @@ class Streamed(StreamedLeaf):
 
     def own_origin(self, row: int) -> str:
         (shard,) = self.shards_of(np.array([row]))
-        return f"{self.supply.address(shard)}, row {row - self.starts[shard]} of the shard"
+        return f"{self.shard_source.address(shard)}, row {row - self.starts[shard]} of the shard"

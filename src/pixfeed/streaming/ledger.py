@@ -160,8 +160,8 @@ class Ledger:
     def _victims(self, limit: Limit, even_expected: bool) -> list[str]:
         due: dict[str, int] = {}
         for claims in self.readers.values():
-            for place, key in enumerate(claims["expects"]):
-                due[key] = min(place, due.get(key, place))
+            for position, key in enumerate(claims["expects"]):
+                due[key] = min(position, due.get(key, position))
         closed = {key for key in self._bookings if key.startswith(limit.address)}
         closed -= self._open(limit)
         spent = sorted(closed - due.keys(), key=lambda key: self._bookings[key].priority)

@@ -16,67 +16,67 @@ from pixfeed.streaming.addresses import FORMATS, StreamAddress
 from pixfeed.streaming.description import Description
 from pixfeed.streaming.index import Index
 from pixfeed.streaming.leaf import Streamed
+from pixfeed.streaming.shard_source import ShardSource
 from pixfeed.streaming.shards import Reader, Shard
-from pixfeed.streaming.supply import ShardSource
 
 # A split's shards, and their description if that is known without reading one.
 Counted = tuple[list[Shard], Description | None]
 Counting = Callable[[Reader], Counted]
 
 
-def _store(place: StreamAddress, folder: str, manifest: bytes, reader: Reader) -> Counted:
-    return counting.of_store(place, folder, manifest)
+def _store(address: StreamAddress, folder: str, manifest: bytes, reader: Reader) -> Counted:
+    return counting.of_store(address, folder, manifest)
 
 
 def _tfds(
-    place: StreamAddress, folder: str, info: dict[str, Any], split: str, reader: Reader
+    address: StreamAddress, folder: str, info: dict[str, Any], split: str, reader: Reader
 ) -> Counted:
-    with naming_file(f"the description of {place.name}"):
-        return counting.of_tfds(place, folder, info, info["splits"][split]), None
+    with naming_file(f"the description of {address.name}"):
+        return counting.of_tfds(address, folder, info, info["splits"][split]), None
 
 
 def _files(index: Index, names: Sequence[str], reader: Reader) -> Counted:
     has_footers = reader.format == "parquet" and not any(name.endswith(".arrow") for name in names)
     if has_footers and not set(names) <= set(index.names):
-        shards, schema = counting.of_parquet(index.place, names)
+        shards, schema = counting.of_parquet(index.address, names)
         return shards, counting.from_schema(schema, reader._replace(pixels=Pixels()))
     return index.shards(names), index.description(names, reader.options)
 
 
 def _found(
-    place: StreamAddress, format: str | None, index_path: Any
+    address: StreamAddress, format: str | None, index_path: Any
 ) -> tuple[str, dict[str, Counting]]:
-    if stores := counting.stores(place):
-        return "store", {k: functools.partial(_store, place, *it) for k, it in stores.items()}
-    if format in (None, "tfds") and (tfds := counting.tfds_info(place)):
-        return "tfds", {k: functools.partial(_tfds, place, *tfds, k) for k in tfds[1]["splits"]}
-    index = Index(place).read(index_path)
-    format, splits = place.shards(format, index.names)
+    if stores := counting.stores(address):
+        return "store", {k: functools.partial(_store, address, *it) for k, it in stores.items()}
+    if format in (None, "tfds") and (tfds := counting.tfds_info(address)):
+        return "tfds", {k: functools.partial(_tfds, address, *tfds, k) for k in tfds[1]["splits"]}
+    index = Index(address).read(index_path)
+    format, splits = address.shards(format, index.names)
     return format, {k: functools.partial(_files, index, names) for k, names in splits.items()}
 
 
 def _dataset(
-    place: StreamAddress, count: Counting, reader: Reader, limit: int | None, wanted: Wanted
+    address: StreamAddress, count: Counting, reader: Reader, limit: int | None, wanted: Wanted
 ) -> Dataset:
     shards, known = count(reader)
-    classes = wanted.classes or place.classes
+    classes = wanted.classes or address.classes
     if not any(shard.rows for shard in shards):
-        raise NoRows(f"{place.name} has no rows")
-    supply = ShardSource(place.server, shards, reader, limit)
+        raise NoRows(f"{address.name} has no rows")
+    source = ShardSource(address.server, shards, reader, limit)
     # These arguments change the columns in ways that only a shard can show.
     needs_sample = reader.pixels != Pixels() or "columns" in reader.options
-    about = supply.sample() if needs_sample or known is None else known
+    about = source.sample() if needs_sample or known is None else known
     if known is not None and not known.has_own_classes:
         classes = classes or known.classes
     if about.has_own_classes and not classes:
         raise ConfigError(
-            f"the labels of {place.name} are names, and numbering them needs all of its shards. "
+            f"the labels of {address.name} are names, and numbering them needs all of its shards. "
             "Pass classes= (or label_column=False for no label), or run `pixfeed index` with the "
             "same options."
         )
     about = about.with_classes(classes) if classes else about
-    supply.classes = about.classes
-    ds = Dataset(Streamed(supply, about.specs), about.schema, about.info)
+    source.classes = about.classes
+    ds = Dataset(Streamed(source, about.specs), about.schema, about.info)
     if reader.format == "store":
         return ds
     # Spare columns are left alone, since judging them would fetch a shard.
@@ -101,13 +101,13 @@ def read(
     if limit is not None:
         limit = checks.byte_count("cache_limit", limit)
     checks.choice("format (with stream=True)", format, (None, *FORMATS))
-    place = StreamAddress(source, options)
-    format, counts = _found(place, format, index_path)
-    reader = Reader(format, registry.options_for(format, place.name, options), wanted.pixels)
+    address = StreamAddress(source, options)
+    format, counts = _found(address, format, index_path)
+    reader = Reader(format, registry.options_for(format, address.name, options), wanted.pixels)
     return Opened(
-        place.name,
+        address.name,
         {
-            split: functools.partial(_dataset, place, count, reader, limit, wanted)
+            split: functools.partial(_dataset, address, count, reader, limit, wanted)
             for split, count in counts.items()
         },
     )

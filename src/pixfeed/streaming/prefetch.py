@@ -15,13 +15,13 @@ from pixfeed.dataset.nodes import Node, StreamedLeaf
 from pixfeed.dataset.samplers import Sampler
 from pixfeed.loader import ranks
 from pixfeed.streaming.ledger import Urgency
-from pixfeed.streaming.supply import PAUSE, ReadTicket, ShardSource
+from pixfeed.streaming.shard_source import PAUSE, ReadTicket, ShardSource
 
 Job = TypeVar("Job")
 Use = tuple[ShardSource, int]
 
 _FETCHERS = 8
-_SECONDS_TO_LET_GO = 1
+_SECONDS_TO_RELEASE = 1
 # The lookahead grows by this many jobs for each one started, so that the first need not wait.
 _JOBS_AT_A_TIME = 16
 _MOST_JOBS = 8192
@@ -42,7 +42,7 @@ class Share(NamedTuple):
 def _shards_under(node: Node, rows: np.ndarray) -> Iterator[Use]:
     for leaf, own in node.descend(rows):
         if isinstance(leaf, StreamedLeaf):
-            yield from ((leaf.supply, shard) for shard in leaf.shards_of(own))  # type: ignore[attr-defined]
+            yield from ((leaf.shard_source, shard) for shard in leaf.shards_of(own))  # type: ignore[attr-defined]
 
 
 class _PlannedTicket(ReadTicket):
@@ -52,8 +52,8 @@ class _PlannedTicket(ReadTicket):
     def is_next(self) -> bool:
         return self.plan.is_next(self)
 
-    def done(self, supply: ShardSource, shard: int) -> None:
-        self.plan.finish_uses(self, [(supply, shard)])
+    def done(self, source: ShardSource, shard: int) -> None:
+        self.plan.finish_uses(self, [(source, shard)])
 
     def finish(self) -> None:
         self.plan.finish_uses(self, list(self.uses))
@@ -69,31 +69,31 @@ class Lookahead(Generic[Job]):
         self.stopped = threading.Event()
         self._changed = threading.Condition(_LOCK)
         # These dicts keep their order, which is that of first use.
-        self._turns: dict[_PlannedTicket, None] = {}  # those with something left to read
+        self._tickets: dict[_PlannedTicket, None] = {}  # those with something left to read
         self._reads: collections.Counter[Use] = collections.Counter()  # how many each has left
         self._unfetched: dict[Use, None] = {}
         self._first: _PlannedTicket | None = None
         self._choosing = threading.Lock()
 
-    def _turn_for(self, job: Job) -> _PlannedTicket:
+    def _ticket_for(self, job: Job) -> _PlannedTicket:
         uses = list(_shards_under(self._node, self._rows_of(job)))
-        turn = _PlannedTicket(self, uses)
+        ticket = _PlannedTicket(self, uses)
         with self._changed:
             new = [use for use in uses if use not in self._reads]
             self._reads.update(uses)
             self._unfetched |= dict.fromkeys(new)
             if uses:
-                self._turns[turn] = None
-            self._first = self._first or turn
+                self._tickets[ticket] = None
+            self._first = self._first or ticket
             self._publish(new)
-        return turn
+        return ticket
 
     def _publish(self, changed: list[Use]) -> None:
-        for supply in {supply for supply, _ in changed}:
-            supply.expect(self, [shard for own, shard in self._reads if own is supply])
+        for source in {source for source, _ in changed}:
+            source.expect(self, [shard for own, shard in self._reads if own is source])
             self._changed.notify_all()
 
-    def turns(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, ReadTicket]]:
+    def with_tickets(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, ReadTicket]]:
         """Yield each job with its ticket, on which the caller must call `finish`."""
         jobs = iter(jobs)
         ahead: collections.deque[tuple[Job, ReadTicket]] = collections.deque()
@@ -105,30 +105,30 @@ class Lookahead(Generic[Job]):
                 is_far = len(self._reads) > most_shards or len(ahead) >= _MOST_JOBS
                 if (is_far and len(ahead) > 1) or (job := next(jobs, None)) is None:
                     break
-                ahead.append((job, self._turn_for(job)))
+                ahead.append((job, self._ticket_for(job)))
             if not ahead:
                 return
             yield ahead.popleft()
 
-    def is_next(self, turn: _PlannedTicket) -> bool:
+    def is_next(self, ticket: _PlannedTicket) -> bool:
         with self._changed:
-            return turn not in self._turns or next(iter(self._turns)) is turn
+            return ticket not in self._tickets or next(iter(self._tickets)) is ticket
 
-    def finish_uses(self, turn: _PlannedTicket, uses: list[Use]) -> None:
+    def finish_uses(self, ticket: _PlannedTicket, uses: list[Use]) -> None:
         """Record that a job has finished reading these shards."""
         with self._changed:
             spent = []
             for use in uses:
-                if use in turn.uses and not self.stopped.is_set():
-                    turn.uses.remove(use)
+                if use in ticket.uses and not self.stopped.is_set():
+                    ticket.uses.remove(use)
                     self._unfetched.pop(use, None)
                     self._reads[use] -= 1
                     if not self._reads[use]:
                         del self._reads[use]
                         spent.append(use)
-            if not turn.uses:
-                self._turns.pop(turn, None)
-                if turn is self._first:
+            if not ticket.uses:
+                self._tickets.pop(ticket, None)
+                if ticket is self._first:
                     self._changed.notify_all()
             self._publish(spent)
 
@@ -136,9 +136,9 @@ class Lookahead(Generic[Job]):
         use = next(iter(self._unfetched), None)
         if use is None or (self._first and self._first.uses and use not in self._first.uses):
             return None  # the first batch has all the bandwidth to itself
-        supply, shard = use
-        taken = [k for own, k in self._reads if own is supply and (own, k) not in self._unfetched]
-        fits = supply.kept[[*taken, shard]].sum() <= self._shares[supply].bytes
+        source, shard = use
+        taken = [k for own, k in self._reads if own is source and (own, k) not in self._unfetched]
+        fits = source.kept[[*taken, shard]].sum() <= self._shares[source].bytes
         return use if fits else None
 
     def _claim_next(self) -> Use | None:
@@ -150,8 +150,8 @@ class Lookahead(Generic[Job]):
                         self._changed.wait()
                 if self.stopped.is_set() or use is None:
                     return None
-                supply, shard = use
-                if supply.claim(shard, Urgency.AHEAD):
+                source, shard = use
+                if source.claim(shard, Urgency.AHEAD):
                     with self._changed:
                         self._unfetched.pop(use, None)
                     return use
@@ -161,39 +161,39 @@ class Lookahead(Generic[Job]):
         # Whatever fails here fails again when the shard is read, and is reported then.
         with contextlib.suppress(Exception):
             while (use := self._claim_next()) is not None:
-                supply, shard = use
+                source, shard = use
                 with contextlib.suppress(Exception):
-                    supply.opened(shard, self.stopped)
-                supply.release(shard, was_read=False)
+                    source.opened(shard, self.stopped)
+                source.release(shard, was_read=False)
 
     def close(self) -> None:
         with self._changed:
             self.stopped.set()
             self._changed.notify_all()
-        # The garbage collector may be calling, on a thread that already holds a supply's lock.
-        letting_go = threading.Thread(target=self._let_go, name="pixfeed", daemon=True)
+        # The garbage collector may be calling, on a thread that already holds a ShardSource's lock.
+        releasing = threading.Thread(target=self._release, name="pixfeed", daemon=True)
         with contextlib.suppress(RuntimeError):  # at exit, which releases everything anyway
             if threading.main_thread().is_alive():
-                letting_go.start()
-                letting_go.join(_SECONDS_TO_LET_GO)
+                releasing.start()
+                releasing.join(_SECONDS_TO_RELEASE)
 
-    def _let_go(self) -> None:
-        for supply in self._shares:
+    def _release(self) -> None:
+        for source in self._shares:
             with contextlib.suppress(DataError):  # a full disk, which the loop has reported
-                supply.expect(self, [])
+                source.expect(self, [])
 
 
 def shards_reached(node: Node) -> tuple[dict[ShardSource, set[int]], bool]:
     """Return the shards that a view reads, and whether its order jumps between them."""
     runs = runs_of(node)
     found = collections.defaultdict(set)
-    for supply, shard in _shards_under(node, runs.rows(runs.starts[:-1])):
-        found[supply].add(shard)
+    for source, shard in _shards_under(node, runs.rows(runs.starts[:-1])):
+        found[source].add(shard)
     return found, runs.table is not None
 
 
-def _largest(supply: ShardSource, shards: set[int], count: int) -> int:
-    return int(np.sort(supply.kept[list(shards)])[::-1][:count].sum())
+def _largest(source: ShardSource, shards: set[int], count: int) -> int:
+    return int(np.sort(source.kept[list(shards)])[::-1][:count].sum())
 
 
 def _lanes_of(window: int, ranks: int, world_size: int) -> int:
@@ -204,19 +204,19 @@ def _lanes_of(window: int, ranks: int, world_size: int) -> int:
 
 def require_room_for_all(reached: dict[ShardSource, set[int]], why: str, remedy: str) -> None:
     needed = collections.Counter[str]()
-    for supply, shards in reached.items():
-        needed[supply.limit.address] += _largest(supply, shards, len(shards))
-        if needed[supply.limit.address] > supply.limit.bytes:
+    for source, shards in reached.items():
+        needed[source.limit.address] += _largest(source, shards, len(shards))
+        if needed[source.limit.address] > source.limit.bytes:
             raise ConfigError(
-                f"{why} reads from all {len(shards):,} shards of {supply.name} at once, which "
-                f"needs {needed[supply.limit.address]:,} bytes, but {supply.limit}. {remedy}."
+                f"{why} reads from all {len(shards):,} shards of {source.name} at once, which "
+                f"needs {needed[source.limit.address]:,} bytes, but {source.limit}. {remedy}."
             )
 
 
 class _Need(NamedTuple):
     """The shards of one ShardSource that one input of a sampler keeps open at a time."""
 
-    supply: ShardSource
+    source: ShardSource
     shards: set[int]
     window: int
     on_host: int  # how many shards this host has open
@@ -225,19 +225,19 @@ class _Need(NamedTuple):
 
 def _require_room_for_windows(needs: list[_Need]) -> None:
     """Raise ConfigError unless these windows fit together in the limit that they share."""
-    supply, shards, window, on_host, _ = needs[0]
-    room = max(int((it.supply.peak - it.supply.kept).max()) for it in needs)
+    source, shards, window, on_host, _ = needs[0]
+    room = max(int((it.source.peak - it.source.kept).max()) for it in needs)
     taken = collections.Counter[ShardSource]()
     for need in needs:
-        taken[need.supply] += _largest(need.supply, need.shards, need.on_host)
+        taken[need.source] += _largest(need.source, need.shards, need.on_host)
     needed = room + sum(min(size, int(own.kept.sum())) for own, size in taken.items())
-    if needed > supply.limit.bytes:
+    if needed > source.limit.bytes:
         more = f", and takes {room:,} more to fetch one" if room else ""
         if len(needs) > 1:
             more += f", beside the windows of {len(needs) - 1} other source(s)"
         raise ConfigError(
-            f"{supply.limit}, but {supply.name} needs {needed:,}: this host has {on_host} "
-            f"shard(s) of a window of {window} open, of up to {_largest(supply, shards, 1):,} "
+            f"{source.limit}, but {source.name} needs {needed:,}: this host has {on_host} "
+            f"shard(s) of a window of {window} open, of up to {_largest(source, shards, 1):,} "
             f"bytes each{more}. Raise the limit, lower the Loader's window=, or pack smaller "
             "shards."
         )
@@ -264,28 +264,28 @@ def _shares_for(
             )
         needs = [
             _Need(
-                supply,
+                source,
                 shards,
                 window,
                 min(_lanes_of(window, local, world_size), len(shards)),
                 len(shards) if reads_all else _lanes_of(window, 1, world_size),
             )
-            for supply, shards in reached.items()
+            for source, shards in reached.items()
         ]
         for need in needs:
             _require_room_for_windows([need])
-            by_limit[need.supply.limit.address].append(need)
+            by_limit[need.source.limit.address].append(need)
     shares = collections.defaultdict[ShardSource, Share](lambda: Share(0, 0))
     for needs in by_limit.values():
         if len(sampler.sources(node)) > 1:  # a mix reads its sources at the same time
             _require_room_for_windows(needs)
-        for supply, shards, _, _, own in needs:
+        for source, shards, _, _, own in needs:
             wanted = own + max(own, _LEAST_AHEAD)
-            fair = supply.limit.bytes // len(needs)
+            fair = source.limit.bytes // len(needs)
             if sampler.blocks:  # ranks read different shards, and may all be on this host
                 fair //= local if known else world_size
-            most = max(_largest(supply, shards, own), min(_largest(supply, shards, wanted), fair))
-            shares[supply] = Share(shares[supply].shards + wanted, shares[supply].bytes + most)
+            most = max(_largest(source, shards, own), min(_largest(source, shards, wanted), fair))
+            shares[source] = Share(shares[source].shards + wanted, shares[source].bytes + most)
     return dict(shares)
 
 
@@ -296,7 +296,7 @@ class Prefetcher:
         self.node = node
         self.shares = _shares_for(node, sampler, shuffle, world_size)
         # A job of more rows than this would need shards beyond the window.
-        self.most_rows = min((int(supply.rows.mean()) for supply in self.shares), default=0)
+        self.most_rows = min((int(source.rows.mean()) for source in self.shares), default=0)
 
     def lookahead(self, rows_of: Callable[[Job], np.ndarray]) -> Lookahead[Job]:
         return Lookahead(self.node, rows_of, self.shares)

@@ -93,7 +93,7 @@ class ShardFolder:
             self._remotes[os.getpid()] = Remote(self.url, self.options)
         return self._remotes[os.getpid()]
 
-    def address(self, name: str) -> str:
+    def url_of(self, name: str) -> str:
         """Return a file's URL without credentials, for use in messages."""
         return urls.redact(self.remote.address(name).partition("?")[0].rstrip("/"))
 
@@ -124,7 +124,7 @@ class ShardFolder:
         try:
             return download.retrying(attempt, lambda: len(data))
         except Dropped as error:
-            raise DownloadError(f"cannot fetch {self.address(name)}: {error}") from None
+            raise DownloadError(f"cannot fetch {self.url_of(name)}: {error}") from None
 
     def _fetch_file(
         self, name: str, known: FileVersion, path: Path, tick: Callable[[int], None]
@@ -152,13 +152,13 @@ class ShardFolder:
                 except Mismatch as error:
                     if attempt == _ATTEMPTS:
                         raise DownloadError(
-                            f"{self.address(name)} has changed since it was opened or indexed, or "
+                            f"{self.url_of(name)} has changed since it was opened or indexed, or "
                             f"is damaged: {error}, after {attempt} attempts"
                         ) from None
                     time.sleep(_PAUSE * attempt)
                 except DownloadError as error:
                     reason = urls.redact(error)
-                    raise DownloadError(f"cannot fetch {self.address(name)}: {reason}") from None
+                    raise DownloadError(f"cannot fetch {self.url_of(name)}: {reason}") from None
         for name, data in shard.beside().items():
             (folder / name).write_bytes(data)
 
@@ -244,7 +244,7 @@ def as_remote(error: PixfeedError, folder: Path, server: ShardFolder, shard: Sha
     """Return the error with the shard's URL in place of its temporary local path."""
     if isinstance(error, NoSpace):  # which is about this machine's folder
         return error
-    there = server.address(posixpath.dirname(shard.name))
+    there = server.url_of(posixpath.dirname(shard.name))
     return type(error)(str(error).replace(folder.as_posix(), there))
 
 
@@ -265,4 +265,4 @@ def scratch_folder() -> Iterator[Path]:
 def check_names(server: ShardFolder, names: Sequence[str]) -> None:
     for name in names:
         if not files.is_plain_name(name):
-            raise DataError(f"{server.address('')} has {name!r}, which leads outside it")
+            raise DataError(f"{server.url_of('')} has {name!r}, which leads outside it")

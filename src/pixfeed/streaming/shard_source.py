@@ -27,7 +27,7 @@ from pixfeed.formats.classes import renumbered
 from pixfeed.streaming import ledger
 from pixfeed.streaming.description import Description
 from pixfeed.streaming.ledger import Limit, Urgency
-from pixfeed.streaming.pool import OpenShards, current_pool
+from pixfeed.streaming.open_shards import OpenShards, current_open_shards
 from pixfeed.streaming.shards import FETCHED, Reader, Shard, ShardFolder, Stopped, as_remote
 
 # Raise this when a shard's folder is laid out differently.
@@ -50,10 +50,10 @@ class ShardSource:
         self, server: ShardFolder, shards: Sequence[Shard], reader: Reader, limit: int | None
     ) -> None:
         self.server, self.shards, self.reader = server, shards, reader
-        self.name = server.address("")
+        self.name = server.url_of("")
         # All splits of one address share a folder, and so a limit.
         self.folder = urls.identity(server.url, server.options)
-        self.limit = Limit(self.folder, limit) if limit else current_pool().default_limit()
+        self.limit = Limit(self.folder, limit) if limit else current_open_shards().default_limit()
         self.rows = np.array([shard.rows for shard in shards], np.int64)
         self.kept = np.array([shard.kept for shard in shards]) + ledger.ENTRY_BYTES
         self.peak = np.array([shard.peak for shard in shards]) + ledger.ENTRY_BYTES
@@ -64,16 +64,16 @@ class ShardSource:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._pools: dict[int, OpenShards] = {}
+        self._by_process: dict[int, OpenShards] = {}
         self._keys: dict[int, str] = {}
         self._numbered = weakref.WeakKeyDictionary[Dataset, Node]()
 
     @property
-    def _pool(self) -> OpenShards:
-        if os.getpid() not in self._pools:
-            current_pool().use(self.folder, self.name)
-            self._pools[os.getpid()] = current_pool()
-        return self._pools[os.getpid()]
+    def _open_shards(self) -> OpenShards:
+        if os.getpid() not in self._by_process:
+            current_open_shards().use(self.folder, self.name)
+            self._by_process[os.getpid()] = current_open_shards()
+        return self._by_process[os.getpid()]
 
     def _key(self, shard: int) -> str:
         if shard not in self._keys:
@@ -85,27 +85,27 @@ class ShardSource:
         return self._keys[shard]
 
     def address(self, shard: int) -> str:
-        return self.server.address(self.shards[shard].name)
+        return self.server.url_of(self.shards[shard].name)
 
     def claim(self, shard: int, urgency: Urgency) -> bool:
         """Make room for a shard and hold it until `release`. Returns False if there is none."""
-        return self._pool.claim(self._key(shard), int(self.peak[shard]), self.limit, urgency)
+        return self._open_shards.claim(self._key(shard), int(self.peak[shard]), self.limit, urgency)
 
     def release(self, shard: int, was_read: bool) -> None:
-        self._pool.release(self._key(shard), was_read)
+        self._open_shards.release(self._key(shard), was_read)
 
     def expect(self, reader: object, shards: Sequence[int]) -> None:
         """Declare the shards that a loop will read, soonest first. They stay open between reads."""
-        self._pool.expect((reader, self), [self._key(shard) for shard in shards])
+        self._open_shards.expect((reader, self), [self._key(shard) for shard in shards])
 
     def is_filling(self) -> bool:
         """Return whether any process is fetching a shard, after which there may be room."""
-        return self._pool.is_filling(self.limit)
+        return self._open_shards.is_filling(self.limit)
 
     def located(self, shard: int, paths: np.ndarray) -> np.ndarray:
         """Translate paths in the cache to the URLs that they were fetched from."""
-        here = f"{self._pool.folder.as_posix()}/{self._key(shard)}/{FETCHED}/"
-        there = f"{self.server.address(posixpath.dirname(self.shards[shard].name))}/"
+        here = f"{self._open_shards.folder.as_posix()}/{self._key(shard)}/{FETCHED}/"
+        there = f"{self.server.url_of(posixpath.dirname(self.shards[shard].name))}/"
         return text_array([path.replace(here, there) for path in paths.tolist()])
 
     def _filled(self, number: int, folder: Path, stopped: threading.Event) -> _Opened:
@@ -131,7 +131,7 @@ class ShardSource:
             str(name): Stamp.of(folder / name)[1:3] for name in found if name.suffix != ".lock"
         }
         (folder / ledger.READY).write_text(json.dumps(states), "utf-8")
-        self._pool.settle(self._key(number), self.limit)
+        self._open_shards.settle(self._key(number), self.limit)
         return ds, about.has_own_classes
 
     def _load(self, number: int, stopped: threading.Event, folder: Path) -> _Opened:
@@ -145,7 +145,7 @@ class ShardSource:
 
     def _dataset(self, shard: int, stopped: threading.Event) -> _Opened:
         load = functools.partial(self._load, shard, stopped)
-        return cast(_Opened, self._pool.opened(self._key(shard), load))
+        return cast(_Opened, self._open_shards.opened(self._key(shard), load))
 
     def opened(self, shard: int, stopped: threading.Event) -> Node:
         """Return the rows of a claimed shard, fetching it if it is not cached."""
@@ -176,41 +176,41 @@ class ReadTicket:
         """Return whether no earlier read is left, so that waiting would free nothing."""
         return True
 
-    def done(self, supply: ShardSource, shard: int) -> None:
+    def done(self, source: ShardSource, shard: int) -> None:
         """Record that the read has finished with this shard."""
 
     def finish(self) -> None:
         """Give up any unread shards, which a job leaves if it fails or skips a source."""
 
 
-def _claim(supply: ShardSource, shard: int, turn: ReadTicket) -> None:
-    if supply.peak[shard] > supply.limit.bytes:
+def _claim(source: ShardSource, shard: int, ticket: ReadTicket) -> None:
+    if source.peak[shard] > source.limit.bytes:
         raise ConfigError(
-            f"{supply.limit}, but fetching {supply.address(shard)} alone takes "
-            f"{supply.peak[shard]:,}"
+            f"{source.limit}, but fetching {source.address(shard)} alone takes "
+            f"{source.peak[shard]:,}"
         )
     deadline = None
     while True:
-        is_next = turn.is_next()
-        if supply.claim(shard, Urgency.NOW if is_next else Urgency.NONE):
+        is_next = ticket.is_next()
+        if source.claim(shard, Urgency.NOW if is_next else Urgency.NONE):
             return
-        if turn.stopped.wait(PAUSE):
+        if ticket.stopped.wait(PAUSE):
             raise Stopped
-        if deadline is None or not is_next or supply.is_filling():
+        if deadline is None or not is_next or source.is_filling():
             deadline = time.monotonic() + _TIMEOUTS_TO_WAIT * urls.timeout()
         elif time.monotonic() > deadline:
             raise ConfigError(
-                f"there is no room for {supply.address(shard)}, of {supply.peak[shard]:,} bytes: "
-                f"{supply.limit}, and other ranks or jobs on this host have the rest open. Raise "
+                f"there is no room for {source.address(shard)}, of {source.peak[shard]:,} bytes: "
+                f"{source.limit}, and other ranks or jobs on this host have the rest open. Raise "
                 "it to hold all their windows."
             )
 
 
 @contextlib.contextmanager
-def holding(supply: ShardSource, shard: int, turn: ReadTicket) -> Iterator[None]:
-    _claim(supply, shard, turn)
+def holding(source: ShardSource, shard: int, ticket: ReadTicket) -> Iterator[None]:
+    _claim(source, shard, ticket)
     try:
         yield
     finally:
-        supply.release(shard, was_read=True)
-    turn.done(supply, shard)
+        source.release(shard, was_read=True)
+    ticket.done(source, shard)

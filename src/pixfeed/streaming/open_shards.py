@@ -17,7 +17,7 @@ from pixfeed.streaming.ledger import ENTRY_BYTES, Ledger, Limit, Urgency
 
 SOURCE = "source.json"  # in an address's folder, for listing the cache
 _WANTED = ".wanted"  # a process that finds no room under a limit touches this file
-_SECONDS_BETWEEN_LOOKS = 0.1
+_POLL_SECONDS = 0.1
 
 
 @dataclasses.dataclass
@@ -150,7 +150,7 @@ class OpenShards:
         """Close idle shards when another process finds no room, as this one may be at a barrier."""
         seen: dict[str, int] = {}
         while True:
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_POLL_SECONDS)
             with self._lock:
                 if not self._expected:
                     self._watcher = None
@@ -174,10 +174,10 @@ class OpenShards:
             return book.is_filling(limit)
 
 
-_pools: dict[tuple[int, Path], OpenShards] = {}
+_by_process: dict[tuple[int, Path], OpenShards] = {}
 
 
-def current_pool() -> OpenShards:
+def current_open_shards() -> OpenShards:
     """Return the OpenShards of this process and cache directory. A forked child has its own."""
     key = os.getpid(), writable_home() / "stream"
-    return _pools.get(key) or _pools.setdefault(key, OpenShards(key[1]))
+    return _by_process.get(key) or _by_process.setdefault(key, OpenShards(key[1]))
