@@ -1,1 +1,1 @@
-"""What the readers of boxes, masks and keypoints share."""
+"""Code shared by the readers of boxes, masks and keypoints."""

@@ -1,4 +1,4 @@
-"""Parses COCO's JSON. Each annotation is made compact as soon as it is read, to bound memory."""
+"""Parses COCO's JSON, compacting each annotation as soon as it is read, to bound memory."""
 
 import contextlib
 import json
@@ -54,7 +54,7 @@ def _keypoints(values: Any) -> np.ndarray | None:
     points = np.array(values, np.float32).reshape(-1, 3)
     if not np.isfinite(points).all():
         raise ValueError("a keypoint is NaN")
-    points[points[:, 2] > 0, :2] += 0.5  # they number pixels, whose centres lie at a half
+    points[points[:, 2] > 0, :2] += 0.5  # from pixel indices to pixel centres
     return points
 
 
@@ -70,18 +70,18 @@ def _box(record: dict[str, Any], parts: Sequence[outlines.Part]) -> tuple[float,
 
 
 def plain_id(value: Any) -> Any:
-    """pandas writes the id 1 as 1.0."""
+    """Convert a whole float to an int, since pandas writes the id 1 as 1.0."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _compact(record: dict[str, Any]) -> Any:
     if "image_id" not in record or ("file_name" in record and "segments_info" not in record):
         return record
-    made = Annotation(record.get("id"), plain_id(record["image_id"]))
+    annotation = Annotation(record.get("id"), plain_id(record["image_id"]))
     if "segments_info" in record:
-        return made._replace(fault=_PANOPTIC)
+        return annotation._replace(fault=_PANOPTIC)
     if "caption" in record and "bbox" not in record:
-        return made._replace(caption=str(record["caption"]))
+        return annotation._replace(caption=str(record["caption"]))
     mask_fault = None
     try:
         parts, size = _parts(record.get("segmentation"))
@@ -90,17 +90,19 @@ def _compact(record: dict[str, Any]) -> Any:
     try:
         box = _box(record, parts)
         return Annotation(
-            made.id, made.image_id, int(record["category_id"]), box,
+            annotation.id, annotation.image_id, int(record["category_id"]), box,
             int(record.get("iscrowd") or record.get("is_crowd") or 0),
             float(record.get("area") or (box[2] - box[0]) * (box[3] - box[1])),
             parts, size, _keypoints(record.get("keypoints")), mask_fault=mask_fault,
         )  # fmt: skip
     except _MALFORMED as error:
-        return made._replace(fault=f"it lacks {error}" if type(error) is KeyError else str(error))
+        return annotation._replace(
+            fault=f"it lacks {error}" if type(error) is KeyError else str(error)
+        )
 
 
 def parse(member: Member) -> dict[str, Any]:
-    """The file, with an Annotation for each of its "annotations"."""
+    """Parse a COCO file, converting each of its "annotations" to an `Annotation`."""
     text = "".join(text_files.pieces(member)).lstrip("\ufeff")
     if not text.strip():
         raise DataError(f"{member.path} is empty")
@@ -120,7 +122,8 @@ def parse(member: Member) -> dict[str, Any]:
 
 def categories_in(member: Member) -> list[Any]:
     """Find a file's categories without parsing its annotations, unless it lists none."""
-    text, used = "", set[str]()
+    text = ""
+    used: set[str] = set()
     for piece in text_files.pieces(member):
         text += piece
         if start := _CATEGORIES.search(text):
@@ -135,7 +138,7 @@ def categories_in(member: Member) -> list[Any]:
 
 
 def mirror_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
-    """The keypoints that are named alike but for "left" and "right", or "L" and "R"."""
+    """Pair the keypoints whose names differ only in "left" and "right", or "L" and "R"."""
     plain = [_WORD_START.sub("_", str(name)).lower() for name in names]
     others = [_SIDE.sub(lambda side: "r" if side[0] == "l" else "right", name) for name in plain]
     # A side's letter may also be joined to the rest, as in "lknee".

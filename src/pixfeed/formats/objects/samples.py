@@ -1,4 +1,4 @@
-"""Checks the annotations that a reader finds against their images, and keeps them in the cache."""
+"""Checks a reader's annotations against their images, and stores them in the cache."""
 
 import contextlib
 import itertools
@@ -18,7 +18,7 @@ from pixfeed.data.spec import Lists, list_spec
 from pixfeed.dataset.annotations import box_fault, look_normalised
 from pixfeed.formats.containers.trees import Tree
 from pixfeed.formats.left_out import LeftOut, LeftOutError, listing_each
-from pixfeed.formats.objects.alignment import Fitter, Size
+from pixfeed.formats.objects.alignment import Aligner, Size
 from pixfeed.formats.rows import ClassNames, Rows, Split
 from pixfeed.kernels.codes import FINE, Outline
 from pixfeed.store.writing import Json, Part, ShardWriter
@@ -37,33 +37,35 @@ _LISTS: dict[str, tuple[tuple[int, ...], Any, Role | None]] = {
     "captions": ((), str, None),
 }
 _SPARE = ("instance_masks", "category_ids", "area", "difficult", "truncated")
-_CHUNK_ROWS, _HEADS = 2048, (1 << 12, 1 << 17)
+_CHUNK_ROWS = 2048
+_HEADER_READS = (1 << 12, 1 << 17)  # the bytes of each successive read for a JPEG header
 _FARTHEST_CORNER = 4  # in sides of the image. The time to fill a polygon grows with its edges
 
 
 class Sample(NamedTuple):
-    """One row. `place` names it in messages. One with no `image`, or with a `fault`, is bad.
+    """One image and its annotations. A sample with a `fault`, or with no `image`, is bad.
 
-    `values` has its lists, where "instance_masks" has the parts of each object's outline.
+    `location` names the row in messages. `values` has its list columns, where "instance_masks" has
+    the parts of each object's outline.
     """
 
-    place: str
+    location: str
     image: str | None
     id: str | int
     values: Mapping[str, Any]
-    size: Size | None = None  # what the annotations say that it is
+    size: Size | None = None  # the image size that the annotations state
     fault: str | None = None
     mask: str | None = None  # the path of its class map
 
 
 class SplitFacts:
-    """What holds for all rows of a split. A reader fills it in before it gives its first sample.
+    """The facts that hold for a whole split, which a reader sets before its first sample.
 
-    One that `is_dry` wants only the class names, and so looks at no image.
+    With `names_only`, only the class names are wanted, so no image is read.
     """
 
-    def __init__(self, tree: Tree, exif: bool, is_dry: bool = False) -> None:
-        self.tree, self.exif, self.is_dry = tree, exif, is_dry
+    def __init__(self, tree: Tree, exif: bool, names_only: bool = False) -> None:
+        self.tree, self.exif, self.names_only = tree, exif, names_only
         self.columns = ["boxes", "box_labels"]
         self.names: ClassNames | None = None  # what "box_labels" stands for, if it has names
         self.keypoints = 0
@@ -75,17 +77,20 @@ class SplitFacts:
 
     def header(self, path: str) -> Header:
         if self._last is None or self._last[0] != path:
-            member, head, found = self.tree.member(path), b"", None
+            member = self.tree.member(path)
+            head = b""
+            found = None
             with member.open() as file:
-                for most in _HEADS:
-                    if found := image_files.jpeg_header(head := head + file.read(most)):
+                for count in _HEADER_READS:
+                    head += file.read(count)
+                    if found := image_files.jpeg_header(head):
                         break
             self._last = path, found or image_files.header(member.read())
         return self._last[1]
 
     def size(self, path: str | None) -> Size:
-        """An image's height and width as it is served, for annotations that are shares of them."""
-        return (1, 1) if self.is_dry or path is None else self.header(path).size(self.exif)
+        """Return an image's decoded height and width, for scaling normalised coordinates."""
+        return (1, 1) if self.names_only or path is None else self.header(path).size(self.exif)
 
 
 Samples = Callable[[SplitFacts], Iterable[Sample]]
@@ -105,62 +110,63 @@ def _without_far_corners(objects: Sequence[Sequence[outlines.Part]], size: Size)
 
 
 class _Builder:
-    """One pass over the samples."""
+    """A single pass that checks the samples and writes them to the cache."""
 
-    def __init__(self, index: SplitFacts, fitter: Fitter) -> None:
-        self.index, self.fitter = index, fitter
+    def __init__(self, facts: SplitFacts, aligner: Aligner) -> None:
+        self.facts, self.aligner = facts, aligner
         self.missing: list[str] = []
         self.faults: dict[int, str] = {}
-        self.rows, self.first_normalised, self.has_pixels = 0, "", False
+        self.rows = 0
+        self.first_normalised = ""
+        self.has_pixels = False
 
     def _values(self, sample: Sample, image: str) -> Mapping[str, Any]:
-        """Raises ValueError for bad annotations."""
-        values, index = sample.values, self.index
+        """Return a sample's values, aligned with its image. Raises ValueError if they are bad."""
+        values, facts = sample.values, self.facts
         boxes = np.array(values.get("boxes", ()), np.float32).reshape(-1, 4)
         if fault := sample.fault or box_fault(boxes):
             raise ValueError(fault)
         if look_normalised(boxes):
-            self.first_normalised = self.first_normalised or sample.place
+            self.first_normalised = self.first_normalised or sample.location
         else:
             self.has_pixels |= bool(boxes.max(initial=0) > 1)
         size = sample.size or (1, 1)
-        if "instance_masks" in index.columns or (sample.size and len(boxes)):
+        if "instance_masks" in facts.columns or (sample.size and len(boxes)):
             with contextlib.suppress(DataError):  # a damaged image is reported when it is read
-                values = (
-                    self.fitter.fitted(values, sample.size, index.header(image))
-                    if sample.size
-                    else values
-                )
-                size = index.size(image)
-        if "instance_masks" not in index.columns:
+                if sample.size:
+                    values = self.aligner.align(values, sample.size, facts.header(image))
+                size = facts.size(image)
+        if "instance_masks" not in facts.columns:
             return values
         objects = _without_far_corners(values.get("instance_masks", ()), size)
-        if index.needs_masks and objects is not values.get("instance_masks", objects):
+        if facts.needs_masks and objects is not values.get("instance_masks", objects):
             raise ValueError("a polygon has a corner far outside the image")
         return {**values, "instance_masks": outlines.coded(*size, objects)}
 
     def _checked(self, samples: Iterable[Sample]) -> Iterable[Sample]:
-        """A row with a fault stays, with no objects, so that it can be left out by its number."""
+        """Yield checked samples. A bad one stays, emptied, so it can be left out by row number."""
         for sample in samples:
             if sample.image is None:
-                self.missing.append(sample.place)
+                self.missing.append(sample.location)
                 continue
             try:
                 yield sample._replace(values=self._values(sample, sample.image))
             except ValueError as error:
-                self.faults[self.rows] = f"{sample.place}: {error}"
+                self.faults[self.rows] = f"{sample.location}: {error}"
                 yield sample._replace(values={"instance_masks": outlines.coded(1, 1, [])})
             self.rows += 1
 
     def _chunk(self, samples: Sequence[Sample]) -> dict[str, Part]:
-        index = self.index
-        chunk: dict[str, Part] = dict(index.tree.located([str(sample.image) for sample in samples]))
-        if "segmentation" in index.columns:
-            masks = index.tree.located([str(sample.mask or sample.image) for sample in samples])
+        facts = self.facts
+        chunk: dict[str, Part] = dict(facts.tree.located([str(sample.image) for sample in samples]))
+        if "segmentation" in facts.columns:
+            masks = facts.tree.located([str(sample.mask or sample.image) for sample in samples])
             chunk |= {f"mask_{name}": values for name, values in masks.items()}
-        for name in (name for name in index.columns if name in _LISTS):
+        for name in facts.columns:
+            if name not in _LISTS:
+                continue
             entry, dtype, _ = _LISTS[name]
-            entry = (index.keypoints, *entry) if name == "keypoints" else entry
+            entry = (facts.keypoints, *entry) if name == "keypoints" else entry
             rows = [sample.values.get(name, []) for sample in samples]
             if dtype is not str:
                 rows = [np.asarray(row, dtype).reshape(len(row), *entry) for row in rows]
@@ -179,37 +185,38 @@ class _Builder:
                 f"{self.first_normalised}, and all the others: the boxes look normalised, from 0 "
                 "to 1, but must be in pixels. For a table, pass normalized=True."
             )
-        index, total = self.index, self.rows + len(self.missing)
+        facts = self.facts
+        total = self.rows + len(self.missing)
         if self.missing:
-            index.left_out.append(
+            facts.left_out.append(
                 listing_each(
                     f"{len(self.missing):,} of {total:,} listed images are missing, first "
                     f"{self.missing[0]}. If they are elsewhere, pass root=",
-                    (f"{place}: the image is missing" for place in self.missing),
+                    (f"{location}: the image is missing" for location in self.missing),
                 )
             )
         if self.faults:
             first = next(iter(self.faults.values()))
-            index.left_out.append(
+            facts.left_out.append(
                 listing_each(
                     f"{len(self.faults):,} of {total:,} images have bad annotations, first {first}",
                     self.faults.values(),
                 )
             )
         if not self.rows:
-            raise LeftOutError.of(where, index.left_out or [["there are no images"] * 2])
-        said = [*index.assumptions, *sorted(self.fitter.lessons)]
+            raise LeftOutError.of(where, facts.left_out or [["there are no images"] * 2])
+        assumptions = [*facts.assumptions, *sorted(self.aligner.findings)]
         return {
-            "names": index.names,
-            "flip": index.flip,
-            "said": said,
-            "left_out": index.left_out,
+            "names": facts.names,
+            "flip": facts.flip,
+            "said": assumptions,
+            "left_out": facts.left_out,
             "bad": list(self.faults),
         }
 
 
 class Objects(NamedTuple):
-    """One split's annotations. `identity` has all that `samples` depends on, but for files."""
+    """One split's annotations. `identity` has everything but files that `samples` depends on."""
 
     tree: Tree
     source: str  # the path that they are read from
@@ -219,11 +226,11 @@ class Objects(NamedTuple):
     spare: Collection[str] = ()
 
     def _build(self, writer: ShardWriter) -> Json:
-        fitter = Fitter(self.exif is not False)
+        aligner = Aligner(self.exif is not False)
         for is_last in (False, True):
-            builder = _Builder(SplitFacts(self.tree, fitter.exif), fitter)
-            builder.write(self.samples(builder.index), writer)
-            if is_last or not fitter.is_stale:
+            builder = _Builder(SplitFacts(self.tree, aligner.exif), aligner)
+            builder.write(self.samples(builder.facts), writer)
+            if is_last or not aligner.is_stale:
                 break
             writer.restart()
         return builder.notes(self.tree.shown(self.source))
@@ -241,32 +248,35 @@ class Objects(NamedTuple):
         images, paths = files("")
         masks = {"segmentation": files("mask_")[0]} if "mask_path" in stored else {}
         roles: dict[str, Any] = {name: _LISTS[name][2] for name in stored if name in _LISTS}
-        roles |= {"keypoints": Keypoints(notes["flip"])} if "keypoints" in roles else {}
+        if "keypoints" in roles:
+            roles["keypoints"] = Keypoints(notes["flip"])
+        roles |= dict.fromkeys(masks, "mask")
+        names = {}
+        if notes["names"] and "box_labels" in stored:
+            names["box_labels"] = ClassNames(*notes["names"])
+        watched = list(tree.stamps)
+        if tree.is_file(self.source):
+            watched.append(tree.member(self.source).stamp)
         return Rows(
             {"image": images} | masks | stored,
             keys=("image", None),
-            names={"box_labels": ClassNames(*notes["names"])}
-            if notes["names"] and "box_labels" in stored
-            else {},
-            roles={name: role for name, role in roles.items() if role}
-            | dict.fromkeys(masks, "mask"),
+            names=names,
+            roles={name: role for name, role in roles.items() if role},
             spare=(*_SPARE, *self.spare),
             paths=paths,
-            watched=[
-                *tree.stamps,
-                *([tree.member(self.source).stamp] if tree.is_file(self.source) else []),
-            ],
+            watched=watched,
             assumptions=[*map(Assumption, notes["said"])],
             left_out=notes["left_out"],
             picked=np.delete(np.arange(len(images)), notes["bad"]) if notes["bad"] else None,
         )
 
     def class_names(self) -> dict[str, ClassNames]:
-        """A reader knows them by its first sample."""
+        """Return the class names, which a reader sets before it yields its first sample."""
 
         def build(writer: ShardWriter) -> Json:
-            next(iter(self.samples(index := SplitFacts(self.tree, True, is_dry=True))), None)
-            return {"names": index.names}
+            facts = SplitFacts(self.tree, True, names_only=True)
+            next(iter(self.samples(facts)), None)
+            return {"names": facts.names}
 
         names = self.tree.cached("names", (self.source, self.identity), build).notes["names"]
         return {"box_labels": ClassNames(*names)} if names else {}

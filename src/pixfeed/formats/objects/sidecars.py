@@ -1,4 +1,4 @@
-"""A file of annotations for each image: YOLO's text, Pascal VOC's XML or LabelMe's JSON."""
+"""Reads annotation files that each describe one image: YOLO text, VOC XML or LabelMe JSON."""
 
 import json
 import math
@@ -31,9 +31,9 @@ _CORNERS_OF_A_CIRCLE = 64
 
 
 class Pair(NamedTuple):
-    """The paths of an image and of its files, or None where absent. `place` names the row."""
+    """The paths of an image and its annotation files. `location` names the row in messages."""
 
-    place: str
+    location: str
     image: str | None
     annotations: str | None
     mask: str | None = None
@@ -41,7 +41,7 @@ class Pair(NamedTuple):
 
 
 class Record(NamedTuple):
-    """What one file says. `values` lacks the labels, which are `names` here."""
+    """The content of one annotation file. Its labels are in `names`, not in `values`."""
 
     names: Sequence[str] = ()
     values: Mapping[str, Any] = {}
@@ -66,28 +66,25 @@ def listed_classes(tree: Tree, folders: Iterable[str]) -> list[str]:
 
 
 def xml_of(member: Member) -> ElementTree.Element:
-    """Raises ValueError if it is not sound."""
+    """Parse an XML file. Raises ValueError if it is empty, malformed or declares entities."""
     data = member.read().strip(b" \t\r\n\x1a") if member.head[:1] != b"\xff" else member.read()
     if not data:
         raise ValueError("it is empty")
     if re.search(rb"<!(ENTITY|ATTLIST)", data.replace(b"\0", b"")):  # these expand without bound
         raise ValueError("it declares an XML entity or attribute, which is not allowed")
-    has_mark = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # which outranks what it declares
+    has_bom = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # overrides the declared encoding
     try:
-        is_told = member.encoding or has_mark
-        return ElementTree.fromstring(
-            text_files.decoded(data, "it", member.encoding).strip() if is_told else data
-        )
+        if member.encoding or has_bom:
+            return ElementTree.fromstring(text_files.decoded(data, "it", member.encoding).strip())
+        return ElementTree.fromstring(data)
     except (ElementTree.ParseError, ValueError, LookupError, DataError) as error:
+        if data.isascii():
+            raise ValueError(str(error)) from None
+        advice = "encoding="
         declared = _DECLARED.search(data[:200])
-        advice = (
-            f"encoding={declared[1].decode()!r}"
-            if declared and b"utf" not in declared[1].lower()
-            else "encoding="
-        )
-        raise ValueError(
-            f"{error}" + ("" if data.isascii() else f". If it is not UTF-8, pass {advice}")
-        ) from None
+        if declared and b"utf" not in declared[1].lower():
+            advice += repr(declared[1].decode())
+        raise ValueError(f"{error}. If it is not UTF-8, pass {advice}") from None
 
 
 def number_in(text: str | None, what: str) -> float:
@@ -101,9 +98,9 @@ def _voc_box(box: ElementTree.Element) -> list[float]:
     left, top, right, bottom = (
         number_in(box.findtext(k), k) for k in ("xmin", "ymin", "xmax", "ymax")
     )
-    if max(right, bottom) <= 1 or left > right or top > bottom:  # so that the fault is seen
+    if max(right, bottom) <= 1 or left > right or top > bottom:  # left for the checks to report
         return [left, top, right, bottom]
-    # Pixels count from 1, and both ends are inside. Many tools count from 0 all the same.
+    # VOC coordinates are 1-based and inclusive, but many tools write 0, so stop at 0.
     return [left - min(left, 1), top - min(top, 1), right, bottom]
 
 
@@ -113,7 +110,8 @@ def stated_size(height: Any, width: Any) -> tuple[int, int] | None:
 
 
 def _voc(member: Member) -> Record:
-    root, names = xml_of(member), []
+    root = xml_of(member)
+    names = []
     values: dict[str, Any] = {"boxes": [], "difficult": [], "truncated": []}
     for element in root.findall("object"):
         names.append((element.findtext("name") or "").strip())
@@ -156,8 +154,9 @@ def _labelme_shapes(shape: Mapping[str, Any]) -> list[np.ndarray]:
 
 
 def _labelme(member: Member) -> Record:
-    """Shapes that share a label and a group are one object."""
-    whole, objects = json.loads(text_files.text_of(member)), dict[Any, list[np.ndarray]]()
+    """Parse a LabelMe file. Shapes that share a label and a group are one object."""
+    whole = json.loads(text_files.text_of(member))
+    objects: dict[Any, list[np.ndarray]] = {}
     for number, shape in enumerate(whole["shapes"]):
         group = f"shape {number}" if shape.get("group_id") is None else shape["group_id"]
         if (name := str(shape["label"]).strip()) != "__ignore__":
@@ -172,7 +171,7 @@ def _labelme(member: Member) -> Record:
 
 
 def record_of(tree: Tree, path: str) -> Record:
-    """What a file of VOC's or LabelMe's says, or its fault."""
+    """Parse a VOC or LabelMe file. A bad file gives a record with a `fault`."""
     try:
         member = tree.member(path)
         if not member.length:
@@ -187,7 +186,7 @@ def record_of(tree: Tree, path: str) -> Record:
 def class_names(
     records: Iterable[Record], listed: Sequence[str], is_official: bool = False
 ) -> ClassNames:
-    """A list of the classes counts only if it has all that are used."""
+    """Return the class names: `listed` or VOC's if they cover those in use, or else those used."""
     records = list(records)
     used = {name for record in records for name in record.names}
     listed = [
@@ -201,34 +200,36 @@ def class_names(
 
 
 def named_samples(
-    index: SplitFacts, pairs: Sequence[Pair], records: Mapping[str, Record]
+    facts: SplitFacts, pairs: Sequence[Pair], records: Mapping[str, Record]
 ) -> Iterator[Sample]:
-    """The rows of VOC's or LabelMe's files, once the index has its class names."""
-    labels = {name: number for number, name in enumerate(index.names.names if index.names else ())}
+    """Yield a sample for each VOC or LabelMe file. `facts.names` must be set first."""
+    labels = {name: number for number, name in enumerate(facts.names.names if facts.names else ())}
     for pair in pairs:
         record = records.get(pair.annotations or "", Record())
         values = {**record.values, "box_labels": [labels[name] for name in record.names]}
-        place = index.tree.shown(pair.annotations) if pair.annotations else pair.place
+        location = facts.tree.shown(pair.annotations) if pair.annotations else pair.location
         id = stem_of(pair.annotations or pair.image or "")
         yield Sample(
-            place, pair.image, id, values, record.size, pair.fault or record.fault, pair.mask
+            location, pair.image, id, values, record.size, pair.fault or record.fault, pair.mask
         )
 
 
 def yolo_samples(
-    index: SplitFacts,
+    facts: SplitFacts,
     pairs: Sequence[Pair],
     classes: Sequence[str],
     pose: tuple[int, int] | None = None,
     by_folder: Mapping[str, Sequence[str]] = {},
 ) -> Iterator[Sample]:
-    """`pose` is the number of keypoints, and of values for each.
+    """Yield a sample for each image with YOLO labels.
 
-    `by_folder` has the lists of the folders that number the classes in a way of their own.
+    `pose` is the number of keypoints and the number of values for each. `by_folder` has the class
+    lists of folders that number their classes differently.
     """
-    tree, parsed = index.tree, dict[str, list[yolo_text.Line] | str]()
-    index.names = ClassNames(classes, "declared") if classes else None
-    if index.is_dry:
+    tree = facts.tree
+    parsed: dict[str, list[yolo_text.Line] | str] = {}  # each file's lines, or its error
+    facts.names = ClassNames(classes, "declared") if classes else None
+    if facts.names_only:
         return
     if pose and not 0 < pose[0] <= limits.MAX_KEYPOINTS:
         raise DataError(f"kpt_shape is past the limit of {limits.MAX_KEYPOINTS:,} keypoints")
@@ -239,25 +240,35 @@ def yolo_samples(
             parsed[path] = str(error)
     good = (line for lines in parsed.values() if isinstance(lines, list) for line in lines)
     has_polygons = not pose and any(len(line.values) > 5 for line in good)
-    index.columns += ["keypoints"] if pose else ["instance_masks"] if has_polygons else []
-    index.keypoints = pose[0] if pose else 0
+    if pose:
+        facts.columns.append("keypoints")
+        facts.keypoints = pose[0]
+    elif has_polygons:
+        facts.columns.append("instance_masks")
     for pair in pairs:
-        lines, values, fault = parsed.get(pair.annotations or "", []), {}, pair.fault
+        lines = parsed.get(pair.annotations or "", [])
+        values = {}
+        fault = pair.fault
         try:
             if isinstance(lines, str):
                 raise ValueError(lines)
             own = by_folder.get(posixpath.dirname(pair.annotations or ""), classes)
-            for line in (line for line in lines if own and line.label >= len(own)):
-                raise ValueError(f"line {line.number}: there is no class {line.label}")
+            for line in lines:
+                if own and line.label >= len(own):
+                    raise ValueError(f"line {line.number}: there is no class {line.label}")
             if own is not classes:
                 lines = [line._replace(label=classes.index(own[line.label])) for line in lines]
             values = yolo_text.values_of(
-                lines, index.size(pair.image if lines else None), pose, has_polygons
+                lines, facts.size(pair.image if lines else None), pose, has_polygons
             )
         except (ValueError, DataError) as error:
             fault = str(error)
-        place = tree.shown(pair.annotations) if pair.image and pair.annotations else pair.place
-        yield Sample(place, pair.image, stem_of(pair.image or pair.place), values, fault=fault)
+        location = (
+            tree.shown(pair.annotations) if pair.image and pair.annotations else pair.location
+        )
+        yield Sample(
+            location, pair.image, stem_of(pair.image or pair.location), values, fault=fault
+        )
 
 
 def _classes_above(tree: Tree, top: str, folder: str) -> list[str]:
@@ -266,20 +277,20 @@ def _classes_above(tree: Tree, top: str, folder: str) -> list[str]:
     return listed_classes(tree, (path.rstrip("/") or "/" for path in above))
 
 
-def samples(pairs: Sequence[Pair], top: str, index: SplitFacts) -> Iterator[Sample]:
-    """Read the rows of files in any of the three forms, and the lists of classes above them."""
+def samples(pairs: Sequence[Pair], top: str, facts: SplitFacts) -> Iterator[Sample]:
+    """Read YOLO, VOC or LabelMe files, with the class lists in or above their folders."""
     paths = [pair.annotations for pair in pairs if pair.annotations]
     folders = dict.fromkeys(map(posixpath.dirname, paths)) or [top]
-    lists = {folder: _classes_above(index.tree, top, folder) for folder in folders}
+    lists = {folder: _classes_above(facts.tree, top, folder) for folder in folders}
     first = next(filter(None, lists.values()), [])
     differing = {folder: own for folder, own in lists.items() if own and own != first}
     further = dict.fromkeys(name for own in differing.values() for name in own if name not in first)
     listed = [*first, *further]
     if not any(path.lower().endswith((".xml", ".json")) for path in paths):
-        return yolo_samples(index, pairs, listed, by_folder=differing)
-    records = {path: record_of(index.tree, path) for path in paths}
-    index.names = class_names(records.values(), listed)
-    index.columns += (
+        return yolo_samples(facts, pairs, listed, by_folder=differing)
+    records = {path: record_of(facts.tree, path) for path in paths}
+    facts.names = class_names(records.values(), listed)
+    facts.columns += (
         ["instance_masks"] if paths[0].lower().endswith(".json") else ["difficult", "truncated"]
     )
-    return named_samples(index, pairs, records)
+    return named_samples(facts, pairs, records)

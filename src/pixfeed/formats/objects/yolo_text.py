@@ -1,4 +1,4 @@
-"""Parses the label files of YOLO: a line for each object, in shares of the image's sides."""
+"""Parses YOLO label files, which have a line for each object in normalised coordinates."""
 
 import re
 from typing import Any, NamedTuple
@@ -9,8 +9,9 @@ from pixfeed.data import outlines
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
 
+MOST_CLASSES = 1 << 20
 _SLACK = 0.01  # what rounding may put outside the image
-_CORNER_SLACK = 1.0  # the corners of a turned box or a polygon may lie well outside
+_CORNER_SLACK = 1.0  # the corners of a rotated box or a polygon may be well outside the image
 _LINE = re.compile(
     r"\s*\d+(\.0+)?([ \t]+-?([01]?[.,]\d+|[01]|\d[.,]?\d*e-\d+)(e[-+]0+)?(?![^\s])){4}"
 )
@@ -23,12 +24,12 @@ class Line(NamedTuple):
 
 
 def is_line(text: str) -> bool:
-    """Whether text starts with a class and four shares."""
+    """Return whether text starts with a class and four normalised coordinates."""
     return _LINE.match(text) is not None
 
 
 def lines_of(member: Member) -> list[Line]:
-    """With no repeats. Raises ValueError for a bad one."""
+    """Parse a label file, dropping repeated lines. Raises ValueError for a bad line."""
     found: dict[tuple[str, ...], Line] = {}
     for number, text in enumerate(text_files.text_of(member).split("\n"), 1):
         if not (words := tuple(text.split())) or words[0].startswith("#"):
@@ -38,7 +39,7 @@ def lines_of(member: Member) -> list[Line]:
             values = np.array([word.replace(",", ".") for word in words[1:]], np.float64)
         except ValueError:
             values = np.zeros(0)
-        if label is None or not 0 <= label < 1 << 20 or len(values) < 4:
+        if label is None or not 0 <= label < MOST_CLASSES or len(values) < 4:
             raise ValueError(
                 f"line {number}: {text[:60]!r} is not a class and four or more numbers"
             )
@@ -46,8 +47,8 @@ def lines_of(member: Member) -> list[Line]:
     return list(found.values())
 
 
-def _in_pixels(shares: np.ndarray, size: tuple[int, int], slack: float = _SLACK) -> np.ndarray:
-    points = shares.reshape(-1, 2)
+def _in_pixels(fractions: np.ndarray, size: tuple[int, int], slack: float = _SLACK) -> np.ndarray:
+    points = fractions.reshape(-1, 2)
     if not np.isfinite(points).all():
         raise ValueError("a value is NaN")
     if points.min() < -slack or points.max() > 1 + slack:
@@ -65,9 +66,12 @@ def _box(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 def _keypoints(values: np.ndarray, size: tuple[int, int], shape: tuple[int, int]) -> np.ndarray:
     if len(values) != shape[0] * shape[1]:
         raise ValueError(f"it has {len(values)} numbers after the box, but kpt_shape is {shape}")
-    given, points = values.reshape(shape), np.zeros((shape[0], 3))
-    # With no third number, a point that is absent is written as zeros or as less.
-    points[:, 2] = given[:, 2] if shape[1] == 3 else 2 * (given.min(1) >= 0) * given.any(1)
+    given = values.reshape(shape)
+    points = np.zeros((shape[0], 3))
+    if shape[1] == 3:
+        points[:, 2] = given[:, 2]
+    else:  # with no visibility flag, an absent point is written as zeros or as negative
+        points[(given.min(1) >= 0) & given.any(1), 2] = 2
     if (seen := points[:, 2] > 0).any():
         points[seen, :2] = _in_pixels(given[seen, :2], size)
     return points
@@ -76,7 +80,7 @@ def _keypoints(values: np.ndarray, size: tuple[int, int], shape: tuple[int, int]
 def values_of(
     lines: list[Line], size: tuple[int, int], pose: tuple[int, int] | None, has_polygons: bool
 ) -> dict[str, Any]:
-    """One image's columns. `pose` is the number of keypoints, and of values for each."""
+    """Convert one image's lines to columns. `pose` is (keypoints, values for each keypoint)."""
     boxes, keypoints, objects = [], [], []
     for number, _, values in lines:
         try:

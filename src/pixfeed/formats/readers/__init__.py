@@ -10,7 +10,7 @@ MODULES = {
     )
 } | {"masks": "folders"}  # fmt: skip
 
-# This takes any files that no other format claims, and says why if they hold no images.
+# The format for files that no other format claims. It explains why if they hold no images.
 LAST_RESORT = "folders"
-# These are not looked for in subfolders, where a table is more likely a stray among images.
+# Formats that are not detected in subfolders, where a table is more likely a stray file.
 ONLY_AT_THE_TOP = ("csv", "pixel_tables", "boxes", "coco", "cvat", "voc", "yolo", "edm")

@@ -1,4 +1,4 @@
-"""A .npy file for each image, in folders as image files may be."""
+"""Reads a .npy file for each image, in the same folder layouts as image files."""
 
 import functools
 import itertools
@@ -24,7 +24,7 @@ _NAME_OF_MANY = re.compile(
 
 
 def is_one_image(shape: tuple[int, ...]) -> bool:
-    """Whether an array is plainly height x width x bands, and not a stack of grey images."""
+    """Return whether a shape is clearly one image, and not a stack of grey images."""
     if len(shape) != 3:
         return len(shape) == 2
     height, width, bands = shape
@@ -33,7 +33,7 @@ def is_one_image(shape: tuple[int, ...]) -> bool:
 
 
 def _has_bands_first(shape: tuple[int, ...]) -> bool:
-    """Whether an array may be bands x height x width. It may be a few grey images too."""
+    """Return whether a shape may be one channels-first image. It may also be a few grey ones."""
     return (
         len(shape) == 3
         and not is_one_image(shape)
@@ -55,7 +55,9 @@ def _shapes(source: Source) -> list[tuple[int, ...]]:
     if source.is_in_archive or source.has_images or any(map(naming.looks_like_image, some)):
         return []
     shapes = []
-    for path in (path for path in some if path.endswith(".npy")):
+    for path in some:
+        if not path.endswith(".npy"):
+            continue
         stem = os.path.basename(path).removesuffix(".npy")
         if _NAME_OF_MANY.search(stem) or stem.lower() in naming.SPLIT_NAMES:
             return []
@@ -98,10 +100,9 @@ def read(
             )
         channels_first = True  # folders of classes hold images, and not stacks of them
     try:
-        decode = functools.partial(
-            _pixels, channels_first=bool(channels_first), dtype=dtype and np.dtype(dtype)
-        )
+        dtype = np.dtype(dtype) if dtype else None
     except TypeError:
         raise ConfigError(f"dtype must be a NumPy dtype, not {dtype!r}") from None
-    index = folders.LaidOut(source, folders.checked(layout, class_depth, ".npy"))
+    decode = functools.partial(_pixels, channels_first=bool(channels_first), dtype=dtype)
+    index = folders.FolderIndex(source, folders.checked(layout, class_depth, ".npy"))
     return index.splits(lambda files: DecodedInPython(files, decode))

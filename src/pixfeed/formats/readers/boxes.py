@@ -1,4 +1,4 @@
-"""A table with a row for each object: a box, or a mask in Kaggle's run lengths."""
+"""Reads tables with a row for each object: a box, or a mask in Kaggle's run-length encoding."""
 
 import contextlib
 import functools
@@ -29,8 +29,8 @@ from pixfeed.formats.tables.image_table import ImageTable, TableOptions, Trainin
 from pixfeed.formats.tables.table import chosen_column, key_of_head, usual_column
 from pixfeed.kernels.codes import Outline
 
-_OPEN_IMAGES = {"ImageID", "LabelName", "XMin"}  # whose boxes are normalised
-_RUN_HEADS = (
+_OPEN_IMAGES = {"ImageID", "LabelName", "XMin"}  # these headers mean normalised boxes
+_RUN_COLUMNS = (
     "encodedpixels",
     "rle",
     "rlemask",
@@ -45,7 +45,8 @@ _FILE_AND_CLASS = re.compile(r"(.+\.(?:jpe?g|png))_(.+)")  # as in "0011165.jpg_
 _NOT_CLASSES = re.compile(
     r"source|split|.*(id|name|path|url|width|height|confidence|score)|is[a-z]+|column0"
 )
-_TABLES_TRIED, _IMAGES_TRIED, _OVERHANG = 16, 200, 1.05
+_TABLES_TRIED, _IMAGES_TRIED = 16, 200
+_OVERHANG = 1.05  # boxes may reach this multiple of the image's size
 
 
 class _Boxes(NamedTuple):
@@ -67,39 +68,32 @@ def _box_columns(listing: ImageTable, given: _Boxes) -> BoxColumns | None:
             chosen_column(list(head), name, "box_columns", listing.table.name)
             for name in given.names
         ]
-        found: BoxColumns | None = (
-            box_columns.find(names) or BoxColumns(names, "xyxy", "xywh")
-        )._replace(names=names)
-    elif list(head) == [
-        f"column{k}" for k in range(6)
-    ]:  # a file, four numbers and a class, with no header
+        usual = box_columns.find(names) or BoxColumns(names, "xyxy", "xywh")
+        found: BoxColumns | None = usual._replace(names=names)
+    elif list(head) == [f"column{k}" for k in range(6)]:
+        # With no header, six columns may be a file, four numbers and a class.
         numbers = [name for name in head if _are_numbers(head[name])]
-        found = (
-            BoxColumns(numbers[:4], "xyxy", "xywh")
-            if numbers[:1] == ["column1"] and len(numbers) >= 4
-            else None
-        )
+        if len(numbers) < 4 or numbers[0] != "column1":
+            return None
+        found = BoxColumns(numbers[:4], "xyxy", "xywh")
     else:
         found = box_columns.find(head)
-    return found and (BoxColumns(found.names, given.format) if given.format else found)
+    if found and given.format:
+        return BoxColumns(found.names, given.format)
+    return found
 
 
 def _run_column(listing: ImageTable) -> str | None:
     head = listing.table.head
-    named = filter(None, (usual_column(head, [key]) for key in _RUN_HEADS))
-    texts = ((name, [str(cell or "")[:200] for cell in head[name]]) for name in named)
-    return next(
-        (
-            k
-            for k, cells in texts
-            if all(re.fullmatch(r"[-\d ]*", it) for it in cells) and any(" " in it for it in cells)
-        ),
-        None,
-    )
+    for name in filter(None, (usual_column(head, [key]) for key in _RUN_COLUMNS)):
+        cells = [str(cell or "")[:200] for cell in head[name]]
+        if all(re.fullmatch(r"[-\d ]*", it) for it in cells) and any(" " in it for it in cells):
+            return name
+    return None
 
 
 def _has_row_for_each_object(listing: ImageTable) -> bool:
-    """If no file repeats, it is a table of labels that also has a box for each."""
+    """Return whether rows are objects. If no file repeats, they are images that have a box."""
     with contextlib.suppress(PixfeedError):
         if _run_column(listing):
             return True
@@ -123,25 +117,27 @@ def _label_column(listing: ImageTable, taken: Sequence[str | None]) -> str | Non
         return usual
     if others == ["column5"]:
         return others[0]
-    worded = [
+    textual = [
         k
         for k in others
         if not _NOT_CLASSES.fullmatch(key_of_head(k)) and not _are_numbers(table.head[k])
     ]
-    if len(worded := [name for name in worded if any(table.head[name])]) > 1:
+    if len(textual := [name for name in textual if any(table.head[name])]) > 1:
         raise DataError(
-            f"{table.name} has {worded}; say which holds the classes with label_column=, or "
+            f"{table.name} has {textual}; say which holds the classes with label_column=, or "
             "False for none"
         )
-    return next(iter(worded), None)
+    return next(iter(textual), None)
 
 
 def _numbered(texts: Sequence[str], used: np.ndarray) -> tuple[ClassNames | None, np.ndarray]:
-    """Give the class names in use, and each text's label. Whole numbers stay as they are."""
-    own = {texts[place] for place in np.unique(used).tolist()} - {""}
+    """Return the class names in use, and each text's label. Whole numbers stay as they are."""
+    own = {texts[code] for code in np.unique(used).tolist()} - {""}
     numbers: dict[str, Any] = {text: whole_number(text) for text in own}
-    names = ClassNames(sorted(own)) if None in numbers.values() else None
-    numbers = {text: place for place, text in enumerate(names.names)} if names else numbers
+    names = None
+    if None in numbers.values():
+        names = ClassNames(sorted(own))
+        numbers = {text: number for number, text in enumerate(names.names)}
     return names, np.array([numbers.get(text, -1) for text in texts], np.int64)
 
 
@@ -153,7 +149,7 @@ class _Table(NamedTuple):
     boxes: _Boxes
 
     def _column(self, name: str | None, default: str) -> tuple[list[str], np.ndarray]:
-        """A column's different cells, and the place of each row's among them."""
+        """Return a column's distinct values, and each row's index into them."""
         from pixfeed.formats.tables import cells
 
         table = self.listing.table
@@ -178,150 +174,146 @@ class _Table(NamedTuple):
             yield name, finder.find(name), rows[start:stop]
 
     def _format(
-        self, index: SplitFacts, found: BoxColumns, values: np.ndarray, images: Iterator[Any]
+        self, facts: SplitFacts, found: BoxColumns, values: np.ndarray, images: Iterator[Any]
     ) -> str:
-        """Where the heads allow two formats, the one in which the boxes fit their images."""
-        misfits = dict.fromkeys((found.format, str(found.rival)), 0)
+        """Choose between two possible box formats by which one keeps boxes inside the images."""
+        outside = dict.fromkeys((found.format, str(found.rival)), 0)
         for _, path, rows in itertools.islice(images, _IMAGES_TRIED):
+            if not path:
+                continue
             with contextlib.suppress(DataError):
-                sides = np.tile((1, 1) if self.boxes.normalized else index.size(path)[::-1], 2)
-                for format in misfits if path else ():
+                sides = np.tile((1, 1) if self.boxes.normalized else facts.size(path)[::-1], 2)
+                for format in outside:
                     boxes = box_columns.corners(values[rows], format) / sides
                     is_bad = (
                         (boxes[:, 2:] < boxes[:, :2])
                         | (boxes[:, 2:] > _OVERHANG)
                         | (boxes[:, :2] < 1 - _OVERHANG)
                     )
-                    misfits[format] += int(is_bad.any(axis=1).sum())
-        best, other = sorted(misfits, key=misfits.__getitem__)
-        if misfits[other] <= 2 * misfits[best] and len(found.names) == 1:
+                    outside[format] += int(is_bad.any(axis=1).sum())
+        best, other = sorted(outside, key=outside.__getitem__)
+        if outside[other] <= 2 * outside[best] and len(found.names) == 1:
             raise DataError(
                 f"{self.listing.table.name}: {found.names[0]!r} may be corners, or a corner and a "
                 "size. Say which with box_format='xyxy' or box_format='xywh'"
             )
-        best = best if misfits[other] > 2 * misfits[best] else found.format
-        index.assumptions.append(f"{list(found.names)} are boxes of the form {best!r}")
+        best = best if outside[other] > 2 * outside[best] else found.format
+        facts.assumptions.append(f"{list(found.names)} are boxes of the form {best!r}")
         return best
 
-    def box_samples(self, index: SplitFacts) -> Iterator[Sample]:
+    def box_samples(self, facts: SplitFacts) -> Iterator[Sample]:
         listing, table = self.listing, self.listing.table
         listing.note_read()
         if (found := _box_columns(listing, self.boxes)) is None:
             raise DataError(f"{table.name} has no usual columns of boxes; pass box_columns=")
-        texts, kinds = self._column(_label_column(listing, found.names), "0")
+        texts, codes = self._column(_label_column(listing, found.names), "0")
         values, has_box = box_columns.values(table, found.names)
-        index.names, numbers = _numbered(texts, kinds[has_box])
-        if index.is_dry:
+        facts.names, numbers = _numbered(texts, codes[has_box])
+        if facts.names_only:
             return
-        index.columns.append("iscrowd")
-        flags, marks = self._column(usual_column(table.head, ("iscrowd", "isgroupof")), "0")
+        facts.columns.append("iscrowd")
+        flags, flag_codes = self._column(usual_column(table.head, ("iscrowd", "isgroupof")), "0")
         is_crowd = np.array([flag.lower() in ("1", "1.0", "true") for flag in flags])
         images = functools.partial(self._by_file, *self._column(listing.file_column, ""))
-        format = self._format(index, found, values, images()) if found.rival else found.format
+        format = self._format(facts, found, values, images()) if found.rival else found.format
         is_normalised = (
             table.head.keys() >= _OPEN_IMAGES
             if self.boxes.normalized is None
             else self.boxes.normalized
         )
         for name, path, rows in images():
-            place, fault, rows = rows[0], None, rows[has_box[rows]]
-            boxes, own = box_columns.corners(values[rows], format), numbers[kinds[rows]]
+            shown_row = rows[0]
+            fault = None
+            rows = rows[has_box[rows]]
+            boxes = box_columns.corners(values[rows], format)
+            own = numbers[codes[rows]]
             if box_fault(boxes) or (own < 0).any():
-                place, fault = next(
+                shown_row, fault = next(
                     (row, fault)
                     for row, box, label in zip(rows, boxes, own, strict=True)
                     if (fault := _fault(box, label))
                 )
             try:
-                boxes = boxes * np.tile(index.size(path)[::-1], 2) if is_normalised else boxes
+                boxes = boxes * np.tile(facts.size(path)[::-1], 2) if is_normalised else boxes
             except DataError as error:
                 fault = str(error)
-            made = {"boxes": boxes, "box_labels": own, "iscrowd": is_crowd[marks[rows]]}
-            yield Sample(f"{table.place(place)} ({name})", path, name, made, fault=fault)
+            annotations = {"boxes": boxes, "box_labels": own, "iscrowd": is_crowd[flag_codes[rows]]}
+            yield Sample(f"{table.place(shown_row)} ({name})", path, name, annotations, fault=fault)
 
     def _files_and_classes(self, runs: str) -> tuple[list[str], np.ndarray, list[str], np.ndarray]:
         head = self.listing.table.head
-        joined = next(
-            (
-                k
-                for k, cells in head.items()
-                if all(_FILE_AND_CLASS.fullmatch(str(it)) for it in cells)
-            ),
-            None,
-        )
-        if joined is None:
-            return *self._column(self.listing.file_column, ""), *self._column(
-                _label_column(self.listing, [runs]), "1"
-            )
-        cells, places = self._column(joined, "")
+        combined = [
+            name
+            for name, cells in head.items()
+            if all(_FILE_AND_CLASS.fullmatch(str(cell)) for cell in cells)
+        ]
+        if not combined:
+            names, owners = self._column(self.listing.file_column, "")
+            return names, owners, *self._column(_label_column(self.listing, [runs]), "1")
+        cells, codes = self._column(combined[0], "")
         files, texts = zip(
             *((_FILE_AND_CLASS.findall(cell) or [(cell, "")])[0] for cell in cells), strict=True
         )
-        names = {name: place for place, name in enumerate(dict.fromkeys(files))}
-        return list(names), np.array([*map(names.get, files)])[places], list(texts), places
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(files))}
+        return list(numbers), np.array([*map(numbers.get, files)])[codes], list(texts), codes
 
-    def run_samples(self, index: SplitFacts) -> Iterator[Sample]:
-        listing, table, column = self.listing, self.listing.table, str(_run_column(self.listing))
+    def run_samples(self, facts: SplitFacts) -> Iterator[Sample]:
+        listing, table = self.listing, self.listing.table
+        column = str(_run_column(listing))
         listing.note_read()
-        files, owners, texts, kinds = self._files_and_classes(column)
-        names, numbers = _numbered(texts, kinds)
+        files, owners, texts, codes = self._files_and_classes(column)
+        names, numbers = _numbered(texts, codes)
         if names:  # numbered from 1, since 0 is the background
             names = ClassNames(["background", *class_table.in_order(names.names)], "declared")
             numbers = np.array([names.names.index(text) if text else -1 for text in texts])
-        numbers += 0 in numbers
-        index.names, index.needs_masks = names, True
-        index.columns.append("instance_masks")
-        for name, path, rows in () if index.is_dry else self._by_file(files, owners):
-            place = rows[0]
+        if 0 in numbers:
+            numbers += 1
+        facts.names, facts.needs_masks = names, True
+        facts.columns.append("instance_masks")
+        if facts.names_only:
+            return
+        for name, path, rows in self._by_file(files, owners):
+            row = rows[0]
             fault = None
-            made = dict[str, list[Any]](boxes=[], box_labels=[], instance_masks=[])
+            annotations = dict[str, list[Any]](boxes=[], box_labels=[], instance_masks=[])
+            readable = rows.tolist() if path else []
             try:
-                for place in rows.tolist() if path else ():
-                    if found := _runs(table.cells[column][place].as_py() or "", index.size(path)):
-                        made["boxes"].append(found[0])
-                        made["instance_masks"].append([found[1]])
-                        made["box_labels"].append(max(numbers[kinds[place]], 1))
+                for row in readable:
+                    if found := _runs(table.cells[column][row].as_py() or "", facts.size(path)):
+                        annotations["boxes"].append(found[0])
+                        annotations["instance_masks"].append([found[1]])
+                        annotations["box_labels"].append(max(numbers[codes[row]], 1))
             except (ValueError, DataError) as error:
                 fault = str(error)
-            yield Sample(f"{table.place(place)} ({name})", path, name, made, fault=fault)
+            yield Sample(f"{table.place(row)} ({name})", path, name, annotations, fault=fault)
 
     def objects(self, exif: bool | None) -> Objects:
         listing = self.listing
         identity = self.split, self.boxes, listing.options
         if not self.boxes.names and _run_column(listing):
-            return Objects(
-                listing.tree,
-                listing.path,
-                identity,
-                self.run_samples,
-                exif,
-                ["boxes", "box_labels"],
-            )
+            spare = ["boxes", "box_labels"]
+            return Objects(listing.tree, listing.path, identity, self.run_samples, exif, spare)
         return Objects(listing.tree, listing.path, identity, self.box_samples, exif, ["iscrowd"])
 
 
 def _fault(box: np.ndarray, label: int) -> str | None:
     if np.isnan(box).any():
         return "its box is not four numbers"
-    fault = box_fault(box[None])
-    return (
-        fault.replace("box 0", "its box")
-        if fault
-        else "its box has no label"
-        if label < 0
-        else None
-    )
+    if fault := box_fault(box[None]):
+        return fault.replace("box 0", "its box")
+    return "its box has no label" if label < 0 else None
 
 
 def _runs(text: str, size: tuple[int, int]) -> tuple[list[int], outlines.Part] | None:
-    """The box and the outline of pairs of a first pixel, counted from 1, and a length."""
+    """Convert (1-based start, length) pairs to a box and an outline, or None if they are empty."""
     if not _RUNS.fullmatch(text):
         raise ValueError(f"its runs are {text[:40]!r}, not pairs of whole numbers")
     pairs = np.array(text.split() if text.strip() != "-1" else [], np.int64).reshape(-1, 2)
     if not len(pairs := pairs[pairs[:, 1] > 0]):
         return None
-    starts, (height, width) = pairs[:, 0] - 1, size
-    # Most count down the columns. The next run of a shape starts about one line further on.
+    starts = pairs[:, 0] - 1
+    height, width = size
+    # Most tables are column-major. The order shows in that runs start about one line apart.
     steps = np.diff(starts)
     near = [
         np.count_nonzero(np.abs(steps - side) <= min(abs(height - width) / 4, 3)) for side in size
@@ -358,7 +350,7 @@ def _rows(
     return rows.replace(
         columns={"image": rows.columns["image"], "segmentation": painted} | rows.columns,
         roles={**rows.roles, "segmentation": "mask"},
-        classes={"segmentation": names and names.names},
+        classes={"segmentation": names.names if names else None},
     )
 
 

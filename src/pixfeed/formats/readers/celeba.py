@@ -1,4 +1,4 @@
-"""Aligned CelebA: its images, as a folder or a zip, and whichever of its tables lie beside them."""
+"""Reads aligned CelebA: a folder or zip of images, and whichever tables are beside it."""
 
 import functools
 import os
@@ -26,10 +26,12 @@ _TABLES = {
 
 
 def _table(member: Member) -> CacheEntry:
-    """Rows sorted by file name, and the names of the values."""
+    """Parse a table into the cache, with its rows sorted by file name and its header as a note."""
 
     def build(writer: ShardWriter, _: object) -> Json:
-        names, rows, header = list[str](), [], []
+        names: list[str] = []
+        rows = []
+        header = []
         for number, line in text_files.lines(member):
             name, *cells = line.split()
             if not names and "." not in name:  # the count line or the names line
@@ -57,9 +59,8 @@ def _find(wanted: np.ndarray, among: np.ndarray, where: str) -> np.ndarray:
     order = np.argsort(among)
     rows = order[np.minimum(np.searchsorted(among, wanted, sorter=order), len(among) - 1)]
     if len(missing := wanted[among[rows] != wanted]):
-        raise DataError(
-            f"{where} lacks {missing[0]}" + f" and {len(missing) - 1} more" * (len(missing) > 1)
-        )
+        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise DataError(f"{where} lacks {missing[0]}{more}")
     return np.asarray(rows)
 
 
@@ -83,7 +84,8 @@ def _rows(source: Source, partition: Member, number: int) -> Rows:
             values = np.zeros((len(found), *table.columns["values"].spec.shape), np.int64)
             values[picked] = table.columns["values"].values(rows)
             if column == "attributes":
-                values, classes[column] = values > 0, table.notes["header"]
+                values = values > 0
+                classes[column] = table.notes["header"]
             columns[column] = ArrayColumn(values[:, 0] if column == "identity" else values)
     return Rows(columns, images.keys, classes, paths=images.paths, picked=picked)
 

@@ -1,4 +1,4 @@
-"""CIFAR-10 and CIFAR-100: binary batches are mapped in place; pickles are converted once."""
+"""Reads CIFAR-10 and CIFAR-100. Binary batches are memory-mapped; pickles are converted once."""
 
 import functools
 import io
@@ -24,7 +24,7 @@ from pixfeed.store.writing import Json, ShardWriter
 
 
 class _Recorded:
-    """Stands in for a NumPy class or function, and only notes what it is given."""
+    """A stand-in for a pickled NumPy class or function, which only records its arguments."""
 
     state: Any = None
 
@@ -41,12 +41,8 @@ def _bytes(text: Any, *_: Any) -> bytes:
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy" and name in (
-            "_reconstruct",
-            "_frombuffer",
-            "ndarray",
-            "dtype",
-        ):
+        is_numpy = module.partition(".")[0] == "numpy"
+        if is_numpy and name in ("_reconstruct", "_frombuffer", "ndarray", "dtype"):
             return type(name, (_Recorded,), {})
         if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in protocol 2
             return lambda *arguments: _bytes(*arguments)
@@ -85,7 +81,7 @@ def load_dict(data: bytes, path: str) -> dict[str, Any]:
 
 
 _BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
-_PIXELS = 3072
+_PIXELS = 32 * 32 * 3
 _PICKLED = {"labels": "label", "fine_labels": "label", "coarse_labels": "coarse_label"}
 _NAME_FILES = {
     "batches.meta.txt": "label",
@@ -126,7 +122,8 @@ def _classes(source: Source) -> dict[str, list[str]]:
 
 def _binary(batches: list[Member]) -> tuple[dict[str, Column], list[int]]:
     labels = ("label",) if "batch" in batches[0].name else ("coarse_label", "label")
-    record, plain = len(labels) + _PIXELS, [batch.plain() for batch in batches]
+    record = len(labels) + _PIXELS
+    plain = [batch.plain() for batch in batches]
     for batch in plain:
         if batch.size % record:
             raise DataError(f"{batch.path} is truncated, in record {batch.size // record}")
@@ -148,7 +145,8 @@ def _pickled(batches: list[Member]) -> tuple[dict[str, Column], list[int]]:
         for batch in batches:
             require_room(batch, writer.folder)
             found = load_dict(batch.read(), batch.path)
-            data, keys = found.get("data"), [key for key in _PICKLED if key in found]
+            data = found.get("data")
+            keys = [key for key in _PICKLED if key in found]
             if (
                 not isinstance(data, np.ndarray)
                 or data.shape[1:] != (_PIXELS,)

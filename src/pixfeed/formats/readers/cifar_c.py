@@ -1,4 +1,4 @@
-"""CIFAR-10-C and CIFAR-100-C: a .npy file per corruption, five severities long.
+"""Reads CIFAR-10-C and CIFAR-100-C: a .npy file for each corruption, with five severities.
 
 Splits are named TYPE_SEVERITY, such as "fog_3".
 """

@@ -1,4 +1,4 @@
-"""COCO's JSON files of instances, keypoints and captions, alone or in a dataset's folder."""
+"""Reads COCO JSON files of instances, keypoints and captions, alone or in a dataset's folder."""
 
 import collections
 import functools
@@ -26,7 +26,7 @@ from pixfeed.formats.rows import ClassNames, Split, Splits
 from pixfeed.kernels.codes import Outline
 from pixfeed.store.reading import naming_file
 
-# How the files of each task begin. Any other file is taken for one of instances.
+# The file name prefix of each task. Any other file is assumed to hold instances.
 _PREFIXES = {"instances": "instances_", "keypoints": "person_keypoints_", "captions": "captions_"}
 _OWN_NAMES = (*_PREFIXES.values(), "image_info_")
 _OTHER_TASKS = ("panoptic_", "stuff_", "densepose_")
@@ -42,7 +42,7 @@ class _CocoSplit(NamedTuple):
 
 
 def _is_coco(member: Member, alone: bool) -> bool:
-    """By both ends of the file. Among other files, it must be seen to have boxes or captions."""
+    """Detect COCO from both ends of a file. Unless `alone`, it must show boxes or captions."""
     with member.open() as file:
         ends = file.read(_SAMPLED_BYTES)
         if member.inflated < 0:
@@ -56,7 +56,7 @@ def _is_coco(member: Member, alone: bool) -> bool:
 
 
 def _files(tree: Tree, top: str) -> list[str]:
-    """Those at the top, in a folder of annotations, or in each split's folder."""
+    """Find COCO files at the top level, in an annotations folder, or in each split's folder."""
     for folder in tree.unwrapped(top):
         names = tree.entries(folder).folders
         inner = [
@@ -64,11 +64,11 @@ def _files(tree: Tree, top: str) -> list[str]:
             for k in names
             if evidence.says("truth", evidence.words_of(k)) or naming.split_in(k)[0]
         ]
-        places = [folder, *(posixpath.join(folder, name) for name in inner)]
+        folders = [folder, *(posixpath.join(folder, name) for name in inner)]
         paths = [
-            posixpath.join(place, name)
-            for place in places[:_MOST_FILES]
-            for name in tree.entries(place).files
+            posixpath.join(folder_path, name)
+            for folder_path in folders[:_MOST_FILES]
+            for name in tree.entries(folder_path).files
             if name.lower().endswith(".json") and not name.startswith(_OTHER_TASKS)
         ]
         if found := [path for path in paths[:_MOST_FILES] if _is_coco(tree.member(path), False)]:
@@ -81,13 +81,13 @@ def _task_of(path: str) -> str:
     return next((task for task, start in _PREFIXES.items() if name.startswith(start)), "instances")
 
 
-def _ending(path: str) -> str:
-    """What a file's name has after its task, such as "val2017"."""
+def _name_suffix(path: str) -> str:
+    """Return the part of a file's name after its task prefix, such as "val2017"."""
     return re.sub(f"^({'|'.join(_OWN_NAMES)})", "", stem_of(path))
 
 
 def _sibling(tree: Tree, path: str, task: str) -> str:
-    other = posixpath.join(posixpath.dirname(path), f"{_PREFIXES[task]}{_ending(path)}.json")
+    other = posixpath.join(posixpath.dirname(path), f"{_PREFIXES[task]}{_name_suffix(path)}.json")
     if not tree.is_file(other):
         raise ConfigError(
             f"there are no {task} beside {tree.shown(path)}: no file {stem_of(other)}"
@@ -97,12 +97,14 @@ def _sibling(tree: Tree, path: str, task: str) -> str:
 
 def _by_split(paths: Sequence[str]) -> dict[str, str]:
     def split_of(path: str) -> str:
-        ending = re.sub(r"20\d\d$", "", _ending(path))
+        ending = re.sub(r"20\d\d$", "", _name_suffix(path))
         word = naming.split_in(ending)[0] or naming.split_in(path.split("/")[-2])[0]
         return ending if ending == "test-dev" else word or naming.DEFAULT_SPLIT
 
     uses = collections.Counter(map(split_of, paths))
-    return {split_of(path) if uses[split_of(path)] == 1 else _ending(path): path for path in paths}
+    return {
+        split_of(path) if uses[split_of(path)] == 1 else _name_suffix(path): path for path in paths
+    }
 
 
 def _name_of(image: dict[str, Any]) -> str:
@@ -120,7 +122,9 @@ def _names(categories: Sequence[Any]) -> ClassNames:
 def _flip(categories: Sequence[Any], keypoints: int) -> list[tuple[int, int]] | None:
     skeletons = {tuple(it["keypoints"][:keypoints]) for it in categories if it.get("keypoints")}
     pairs = {tuple(coco_json.mirror_pairs(skeleton)) for skeleton in skeletons}
-    return list(pairs.pop()) or None if len(pairs) == 1 else None
+    if len(pairs) != 1:
+        return None
+    return list(pairs.pop()) or None
 
 
 def _object_values(
@@ -164,40 +168,44 @@ def _by_image(annotations: Sequence[Annotation]) -> dict[str, list[Annotation]]:
     return found
 
 
-def _samples(request: _CocoSplit, index: SplitFacts) -> Iterator[Sample]:
-    tree = index.tree
-    if index.is_dry:
-        index.names = _names(coco_json.categories_in(tree.member(request.path)))
+def _samples(request: _CocoSplit, facts: SplitFacts) -> Iterator[Sample]:
+    tree = facts.tree
+    if facts.names_only:
+        facts.names = _names(coco_json.categories_in(tree.member(request.path)))
         return
-    name, whole = tree.shown(request.path), coco_json.parse(tree.member(request.path))
-    images, everything = whole["images"], whole.get("annotations") or []
-    objects = [it for it in everything if it.caption is None]
+    name = tree.shown(request.path)
+    whole = coco_json.parse(tree.member(request.path))
+    images = whole["images"]
+    annotations = whole.get("annotations") or []
+    objects = [it for it in annotations if it.caption is None]
     if request.captions is not None:
-        everything = coco_json.parse(tree.member(request.captions)).get("annotations") or []
-    captions = _by_image([it for it in everything if it.caption is not None])
+        annotations = coco_json.parse(tree.member(request.captions)).get("annotations") or []
+    captions = _by_image([it for it in annotations if it.caption is not None])
     categories = whole.get("categories") or [
         {"id": id} for id in {it.category for it in objects} - {None}
     ]
-    index.names, index.needs_masks = _names(categories), request.needs_masks
-    index.keypoints = max(
+    facts.names, facts.needs_masks = _names(categories), request.needs_masks
+    facts.keypoints = max(
         (len(it.keypoints) for it in objects if it.keypoints is not None), default=0
     )
-    index.flip = _flip(categories, index.keypoints)
-    present = {
-        **dict.fromkeys(
-            ("boxes", "box_labels", "iscrowd", "category_ids", "area"), objects or not captions
-        ),
-        "keypoints": index.keypoints,
-        "instance_masks": any(it.parts for it in objects),
-        "captions": captions,
-    }
-    index.columns = [column for column, is_present in present.items() if is_present]
-    labels = {category: label for label, category in enumerate(index.names.ids)}
-    by_image, ids = _by_image(objects), [coco_json.plain_id(image["id"]) for image in images]
+    facts.flip = _flip(categories, facts.keypoints)
+    has_outlines = any(it.parts for it in objects)
+    facts.columns = []
+    if objects or not captions:
+        facts.columns += ["boxes", "box_labels", "iscrowd", "category_ids", "area"]
+    if facts.keypoints:
+        facts.columns.append("keypoints")
+    if has_outlines:
+        facts.columns.append("instance_masks")
+    if captions:
+        facts.columns.append("captions")
+    labels = {category: label for label, category in enumerate(facts.names.ids)}
+    by_image = _by_image(objects)
+    ids = [coco_json.plain_id(image["id"]) for image in images]
     if repeats := len(ids) - len(set(map(str, ids))):
         raise DataError(f"{name}: {repeats} images repeat the id of another")
     if strays := by_image.keys() - set(map(str, ids)):
-        index.left_out.append(
+        facts.left_out.append(
             listing_each(
                 f"in {name}, {len(strays):,} images such as {min(strays)} have annotations but "
                 "are not listed",
@@ -207,36 +215,34 @@ def _samples(request: _CocoSplit, index: SplitFacts) -> Iterator[Sample]:
                 ),
             )
         )
-    if (
-        request.needs_masks
-        and present["instance_masks"]
-        and (bare := sum(not it.parts for it in objects))
-    ):
-        index.assumptions.append(f"{bare:,} objects have no outline, so empty masks")
+    if request.needs_masks and has_outlines and (bare := sum(not it.parts for it in objects)):
+        facts.assumptions.append(f"{bare:,} objects have no outline, so empty masks")
     has_numbers = all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
     files = [_name_of(image) for image in images]
     finder = ImageFinder(tree, posixpath.dirname(request.path), request.root, request.split, files)
     for row, (image, id, file) in enumerate(zip(images, ids, files, strict=True)):
-        own, path = by_image.get(str(id), []), finder.find(file)
-        size, fault = stated_size(image.get("height"), image.get("width")), _fault(own, labels)
-        values = {} if fault else _object_values(own, labels, index.keypoints)
-        if present["instance_masks"] and path and not fault:
+        own = by_image.get(str(id), [])
+        path = finder.find(file)
+        size = stated_size(image.get("height"), image.get("width"))
+        fault = _fault(own, labels)
+        values = {} if fault else _object_values(own, labels, facts.keypoints)
+        if has_outlines and path and not fault:
             size = size or next((it.runs_size for it in own if it.runs_size), None)
             bad = _mask_fault(own, size)
             values["instance_masks"] = [((Outline.BAD, b""),) if bad else it.parts for it in own]
             fault = bad if request.needs_masks else None
         values["captions"] = [it.caption for it in captions.get(str(id), ())]
-        place = f"{name}, images[{row}] ({file})"
-        yield Sample(place, path, id if has_numbers else str(id), values, size, fault)
+        location = f"{name}, images[{row}] ({file})"
+        yield Sample(location, path, id if has_numbers else str(id), values, size, fault)
 
 
-def _blamed(request: _CocoSplit, index: SplitFacts) -> Iterator[Sample]:
-    with naming_file(index.tree.shown(request.path)):
-        yield from _samples(request, index)
+def _samples_naming_file(request: _CocoSplit, facts: SplitFacts) -> Iterator[Sample]:
+    with naming_file(facts.tree.shown(request.path)):
+        yield from _samples(request, facts)
 
 
-def _chosen(source: Source) -> list[str]:
-    """The JSON files that were named one by one."""
+def _named_files(source: Source) -> list[str]:
+    """Return the source's paths if it consists only of JSON files, or else an empty list."""
     are_json = source.folder is None and all(f.name.lower().endswith(".json") for f in source.files)
     return [file.path for file in source.files] if are_json else []
 
@@ -244,7 +250,7 @@ def _chosen(source: Source) -> list[str]:
 def detect(source: Source) -> bool:
     if not may_hold(source, ".json"):
         return False
-    if _chosen(source):
+    if _named_files(source):
         return all(_is_coco(file, True) for file in source.files)
     return bool(source.folder or source.archives) and bool(_files(*tree_of(source)))
 
@@ -259,7 +265,7 @@ def read(
 ) -> Splits:
     tree, top = tree_of(source, root := checked_root(root))
     checks.choice("task", task, (None, *_PREFIXES))
-    if not (paths := _chosen(source) or _files(tree, top)):
+    if not (paths := _named_files(source) or _files(tree, top)):
         raise DataError(f"{source.name} holds no JSON file in COCO's form")
     tasks = {_task_of(path) for path in paths}
     if task is None and "keypoints" in columns and "keypoints" in tasks:
@@ -272,7 +278,9 @@ def read(
         needs_captions = "captions" in columns and _task_of(path) != "captions"
         captions = _sibling(tree, path, "captions") if needs_captions else None
         request = _CocoSplit(path, captions, root, split, "instance_masks" in columns)
-        return Objects(tree, path, tuple(request), functools.partial(_blamed, request), exif)
+        return Objects(
+            tree, path, tuple(request), functools.partial(_samples_naming_file, request), exif
+        )
 
     def as_split(split: str, path: str) -> Split:
         return Split(

@@ -1,4 +1,4 @@
-"""Tables that list image files: CSV, TSV, list files, JSON Lines, Parquet and DataFrames."""
+"""Reads tables that list image files: CSV, TSV, list files, JSON Lines, Parquet and DataFrames."""
 
 import os
 import posixpath
@@ -21,12 +21,14 @@ from pixfeed.formats.tables.structured import Frame
 
 
 def _may_be_table(member: Member) -> bool:
-    """By its name, or by its first bytes in whatever encoding."""
+    """Guess whether a file is a table, from its name or its first bytes in any encoding."""
     text = member.head.decode("ascii", "ignore").replace("\0", "").lower()
-    heads = text.partition("\n")[0]
-    is_headed = "label" in heads and any(word in heads for word in ("file", "image", "path", "id"))
+    header = text.partition("\n")[0]
+    has_header = "label" in header and any(
+        word in header for word in ("file", "image", "path", "id")
+    )
     is_text = b"\0\0\0" not in member.head and not is_archive(member)
-    names_images = is_headed or any(suffix in text for suffix in naming.IMAGE_SUFFIXES)
+    names_images = has_header or any(suffix in text for suffix in naming.IMAGE_SUFFIXES)
     return naming.is_table(member.name) or (
         is_text and (names_images or member.name.endswith(".txt"))
     )
@@ -43,11 +45,9 @@ def detect(source: Source, root: PathLike | None = None, file_column: str | None
             and not source.is_in_archive
             and all(map(_may_be_table, source.files))
         )
-    return bool(
-        discovery.find(source, TableOptions(checked_root(root), file_column), discovery.of_labels)[
-            1
-        ]
-    )
+    options = TableOptions(checked_root(root), file_column)
+    _, listings = discovery.find(source, options, discovery.of_labels)
+    return bool(listings)
 
 
 def read(
@@ -67,9 +67,12 @@ def read(
         top, listings = discovery.find(source, options, lambda found, _: list(found))
     if not listings:
         raise DataError(f"{source.name} holds no CSV, TSV, JSON Lines or Parquet file")
-    splits, tree = _splits(top, listings), listings[0].tree
+    splits = _splits(top, listings)
+    if not top:
+        return splits
+    tree = listings[0].tree
     # A split that no table lists, such as a competition's test images, is read from its folder.
-    for split, folder in discovery.split_folders(tree, top).items() if top else ():
+    for split, folder in discovery.split_folders(tree, top).items():
         word = naming.split_in(posixpath.basename(folder))[0]
         firsts = (listing.first_file or "" for listing in listings)
         is_listed = any(first.startswith(f"{folder}/") for first in firsts)

@@ -1,4 +1,4 @@
-"""Caltech's birds (CUB-200-2011) and its kin: four lists that share the images' ids."""
+"""Reads CUB-200-2011 and datasets like it, which have four lists keyed by image id."""
 
 import functools
 import os
@@ -28,25 +28,25 @@ def _by_id(member: Member) -> dict[str, str]:
 def _dataset(source: Source, flag: str) -> Dataset:
     parts = PublishedFiles(source)
     lists = [parts.file(name) for name in _LISTS]
-    files, kinds, flags = map(_by_id, lists)
-    if names := parts.find("classes.txt") if source.archives else source.named("classes.txt"):
+    files, class_ids, flags = map(_by_id, lists)
+    names = parts.find("classes.txt") if source.archives else source.named("classes.txt")
+    if names:
         classes = _by_id(names)
     else:
-        found = {kinds.get(image, ""): os.path.dirname(file) for image, file in files.items()}
+        found = {class_ids.get(image, ""): os.path.dirname(file) for image, file in files.items()}
         classes = dict(sorted(found.items(), key=lambda pair: (len(pair[0]), pair[0])))
-    numbers = {kind: number for number, kind in enumerate(classes)}
+    numbers = {class_id: number for number, class_id in enumerate(classes)}
     for image in files:
-        if kinds.get(image) not in numbers or flags.get(image) not in _SPLITS.values():
+        if class_ids.get(image) not in numbers or flags.get(image) not in _SPLITS.values():
             raise DataError(f"{source.name}: image {image} of images.txt has no class or no split")
     ids = [image for image in files if flags[image] == flag]
     root = parts.folder("images")
     paths = [posixpath.normpath(f"{root}/{files[image]}") for image in ids]
     if not source.archives:
         paths = [path_named_in(lists[0], path) for path in paths]
-    labels = [numbers[kinds[image]] for image in ids]
-    return parts.dataset(paths, labels, check=bool(source.archives)).with_classes(
-        [*classes.values()]
-    )
+    labels = [numbers[class_ids[image]] for image in ids]
+    ds = parts.dataset(paths, labels, check=bool(source.archives))
+    return ds.with_classes([*classes.values()])
 
 
 def detect(source: Source) -> bool:

@@ -1,4 +1,4 @@
-"""CVAT's own export for images: one XML file with the shapes of all of them."""
+"""Reads the "CVAT for images" export, in which one XML file has the shapes of all images."""
 
 import functools
 import posixpath
@@ -37,17 +37,16 @@ def _points(shape: Element) -> list[np.ndarray]:
     if shape.tag == "ellipse":
         points = sidecars.ellipse(_numbers(shape, "cx", "cy"), _numbers(shape, "rx", "ry"))
     else:
-        points = _numbers(shape, "xtl", "ytl", "xbr", "ytl", "xbr", "ybr", "xtl", "ybr").reshape(
-            4, 2
-        )
+        corners = _numbers(shape, "xtl", "ytl", "xbr", "ytl", "xbr", "ybr", "xtl", "ybr")
+        points = corners.reshape(4, 2)
     if angle := np.radians(float(shape.get("rotation", 0))):  # clockwise, about the centre
-        turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-        points = (points - points.mean(axis=0)) @ turn + points.mean(axis=0)
+        matrix = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+        points = (points - points.mean(axis=0)) @ matrix + points.mean(axis=0)
     return [points]
 
 
 def _runs(shape: Element, size: tuple[int, int]) -> outlines.Part:
-    """A mask's runs cover only its box, row by row."""
+    """Convert a mask's row-major runs, which cover only its box, to runs over the whole image."""
     top, left, height, width = (
         _numbers(shape, "top", "left", "height", "width").astype(int).tolist()
     )
@@ -55,7 +54,8 @@ def _runs(shape: Element, size: tuple[int, int]) -> outlines.Part:
     is_inside = 0 <= top <= size[0] - height and 0 <= left <= size[1] - width
     if not is_inside or runs.min() < 0 or runs.sum() != height * width:
         raise ValueError("a mask's runs do not fit its box")
-    mask, inside = np.zeros(size, np.uint8), np.repeat(np.arange(len(runs)) % 2, runs)
+    mask = np.zeros(size, np.uint8)
+    inside = np.repeat(np.arange(len(runs)) % 2, runs)
     mask[top : top + height, left : left + width] = inside.reshape(height, width)
     return outlines.row_runs(mask)
 
@@ -77,15 +77,16 @@ def _split_of(image: Element, path: str) -> str:
     )
 
 
-def _samples(path: str, split: str, root: str | None, index: SplitFacts) -> Iterator[Sample]:
-    tree = index.tree
+def _samples(path: str, split: str, root: str | None, facts: SplitFacts) -> Iterator[Sample]:
+    tree = facts.tree
     whole = _root(tree, path)
     shapes = [shape for shape in whole.iterfind("image/*") if shape.tag in _SHAPES]
     listed = [(name.text or "").strip() for name in whole.iterfind("meta/*/labels/label/name")]
     names = list(dict.fromkeys([*listed, *sorted({shape.get("label", "") for shape in shapes})]))
-    index.names = ClassNames(names, "declared" if listed else "typed")
+    facts.names = ClassNames(names, "declared" if listed else "typed")
     labels = {k: n for n, k in enumerate(names)}
-    index.columns += ["instance_masks"] if any(shape.tag != "box" for shape in shapes) else []
+    if any(shape.tag != "box" for shape in shapes):
+        facts.columns.append("instance_masks")
     images = [image for image in whole.iterfind("image") if _split_of(image, path) == split]
     files = [image.get("name", "") for image in images]
     finder = ImageFinder(tree, posixpath.dirname(path), root, split, files, own_name="default")
@@ -99,7 +100,8 @@ def _samples(path: str, split: str, root: str | None, index: SplitFacts) -> Iter
             values = sidecars.outlined([_points(shape) for shape in own])
             values["box_labels"] = [labels[shape.get("label", "")] for shape in own]
             for parts, shape in zip(values["instance_masks"], own, strict=True):
-                parts += [_runs(shape, size or index.size(found))] if shape.tag == "mask" else []
+                if shape.tag == "mask":
+                    parts.append(_runs(shape, size or facts.size(found)))
         except (ValueError, DataError) as error:
             fault = str(error)
         yield Sample(f"{tree.shown(path)} ({file})", found, stem_of(file), values, size, fault)
@@ -135,11 +137,8 @@ def read(source: Source, *, root: PathLike | None = None, exif: bool | None = No
     for path in paths:
 
         def find_splits(_: object, path: str = path) -> dict[str, list[str]]:
-            return {
-                "names": list(
-                    dict.fromkeys(_split_of(it, path) for it in _root(tree, path).iterfind("image"))
-                )
-            }
+            images = _root(tree, path).iterfind("image")
+            return {"names": list(dict.fromkeys(_split_of(image, path) for image in images))}
 
         for split in tree.cached("subsets", path, find_splits).notes["names"]:
             objects = Objects(

@@ -1,4 +1,4 @@
-"""dSprites, as HDF5 or .npz, with pixels of 0 and 255 and a column per factor.
+"""Reads dSprites from HDF5 or .npz, with pixels of 0 and 255 and a column for each factor.
 
 It is never detected: without `format="dsprites"` those files load as they are stored.
 """

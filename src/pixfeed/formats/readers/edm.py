@@ -1,4 +1,4 @@
-"""What the dataset tools of EDM and StyleGAN write: images, and their labels in dataset.json."""
+"""Reads the output of EDM's and StyleGAN's dataset tools: images, with labels in dataset.json."""
 
 import json
 import posixpath
@@ -21,10 +21,10 @@ def _manifest(source: Source) -> tuple[Tree, str] | None:
         return None
     tree, top = tree_of(source)
     path = posixpath.join(top, "dataset.json")
-    is_theirs = tree.is_file(path) and re.match(
-        rb'\s*\{\s*"labels"\s*:\s*(null|\[\s*\[)', tree.member(path).head
-    )
-    return (tree, path) if is_theirs else None
+    start = rb'\s*\{\s*"labels"\s*:\s*(null|\[\s*\[)'
+    if tree.is_file(path) and re.match(start, tree.member(path).head):
+        return tree, path
+    return None
 
 
 def _rows(tree: Tree, path: str) -> Rows:

@@ -1,4 +1,4 @@
-"""Image files by a layout, loose or in tar and zip files: class folders, masks, captions, pairs."""
+"""Reads folders and archives of images by their layout: classes, masks, captions or pairs."""
 
 import functools
 import itertools
@@ -28,8 +28,8 @@ from pixfeed.store.cache import CacheEntry
 _FILES_LOOKED_AT = 50
 
 
-class LaidOut:
-    """The rows of a source's splits, as they lie in the cache."""
+class FolderIndex:
+    """The cached index of a source's files, from which the rows of each split are built."""
 
     def __init__(
         self, source: Source, options: indexing.LayoutOptions, exif: bool | None = None
@@ -38,25 +38,25 @@ class LaidOut:
         self.entry: CacheEntry
         self.tree, self.top, self.entry = indexing.indexed(source, options)
 
-    def _run(self, split: str, column: str) -> dict[str, Column]:
+    def _stored_columns(self, split: str, column: str) -> dict[str, Column]:
         start, stop = self.entry.notes["splits"][split]["runs"][column]
         return {name: whole.between(start, stop) for name, whole in self.entry.columns.items()}
 
     def _objects(self, split: str) -> Objects | None:
         if "boxes" not in self.entry.notes["splits"][split]["runs"]:
             return None
-        images = self._run(split, "image")["in_tree"].values().tolist()
-        run = self._run(split, "boxes")
+        images = self._stored_columns(split, "image")["in_tree"].values().tolist()
+        run = self._stored_columns(split, "boxes")
         files = dict(
             zip(run["number"].values().tolist(), run["in_tree"].values().tolist(), strict=True)
         )
 
-        def samples(index: SplitFacts) -> Iterator[Sample]:
+        def samples(facts: SplitFacts) -> Iterator[Sample]:
             pairs = [
                 sidecars.Pair(self.tree.shown(path), path, files.get(row))
                 for row, path in enumerate(images)
             ]
-            return sidecars.samples(pairs, self.top, index)
+            return sidecars.samples(pairs, self.top, facts)
 
         return Objects(
             self.tree, self.top, digest(images, list(files.items())), samples, self._exif
@@ -64,14 +64,15 @@ class LaidOut:
 
     @property
     def _exif(self) -> bool | None:
-        """ImageNet's own layouts ignore EXIF unasked, as published results do."""
+        """Return the `exif` option. It defaults to False for ImageNet, as in published results."""
         is_imagenet = naming.are_wnids(list(filter(None, self.entry.notes["classes"])))
         return False if self.exif is None and is_imagenet else self.exif
 
     def class_names(self, split: str) -> dict[str, ClassNames]:
-        return self._label_names(split) | (
-            objects.class_names() if (objects := self._objects(split)) else {}
-        )
+        names = self._label_names(split)
+        if objects := self._objects(split):
+            names |= objects.class_names()
+        return names
 
     def _label_names(self, split: str) -> dict[str, ClassNames]:
         names = self.entry.notes["splits"][split]["classes"]
@@ -79,9 +80,9 @@ class LaidOut:
         return {"label": ClassNames(names, "chosen" if is_chosen else "folders")} if names else {}
 
     def _partner(self, split: str, column: str, rows: int) -> tuple[Column, Role | None]:
-        run = self._run(split, column)
+        run = self._stored_columns(split, column)
         if column == "caption":
-            return self._run(split, "image")["text"], None
+            return self._stored_columns(split, "image")["text"], None
         files = self.tree.images(run)[0]
         if column == "instance_masks":
             return MaskStacks(files, run["number"], rows), "instance_masks"
@@ -90,23 +91,30 @@ class LaidOut:
     def rows(self, split: str, decoded: Callable[[EncodedColumn], Column] | None = None) -> Rows:
         notes = self.entry.notes
         own = self.entry.notes["splits"][split]
-        run = self._run(split, "image")
+        run = self._stored_columns(split, "image")
         images, paths = self.tree.images(run)
         images.exif = self._exif is not False
         columns: dict[str, Column] = {"image": decoded(images) if decoded else images}
         has_classes = any(notes["classes"])
         if has_classes or notes["layout"].keys() <= {"image", "caption"}:
-            places = {name: place for place, name in enumerate(own["classes"])}
-            columns["label"] = Recoded(run["number"], [places.get(k, -1) for k in notes["classes"]])
+            numbers = {name: number for number, name in enumerate(own["classes"])}
+            columns["label"] = Recoded(
+                run["number"], [numbers.get(k, -1) for k in notes["classes"]]
+            )
         roles: dict[str, Role] = {}
-        for column in (name for name in own["runs"] if name not in ("image", "boxes")):
+        for column in own["runs"]:
+            if column in ("image", "boxes"):
+                continue
             columns[column], role = self._partner(split, column, len(images))
-            roles |= {column: role} if role else {}
+            if role:
+                roles[column] = role
+        names = self._label_names(split)
+        if has_classes and not names:
+            names = {"label": ClassNames([], "folders")}
         rows = Rows(
             columns | {name: run[f"field_{name}"] for name in notes["spare"]},
             keys=("image", "label" if "label" in columns else None),
-            names=self._label_names(split)
-            or ({"label": ClassNames([], "folders")} if has_classes else {}),
+            names=names,
             roles=roles,
             spare=notes["spare"],
             paths=paths,
@@ -116,14 +124,9 @@ class LaidOut:
             left_out=own["left_out"],
         )
         if "segmentation" in columns:
-            folders = [
-                *self.tree.unwrapped(self.top),
-                *(
-                    posixpath.join(self.top, k)
-                    for k in self.tree.entries(self.top).folders[:8]
-                    if naming.is_split(k)
-                ),
-            ]
+            inner = filter(naming.is_split, self.tree.entries(self.top).folders[:8])
+            folders = [*self.tree.unwrapped(self.top)]
+            folders += [posixpath.join(self.top, name) for name in inner]
             with_masks = [
                 name for name, its in notes["splits"].items() if "segmentation" in its["runs"]
             ]
@@ -155,13 +158,13 @@ def checked(layout: Any, class_depth: int | None, suffix: str = "") -> indexing.
 
 
 def only(source: Source) -> Rows:
-    """The rows of a source that is one split."""
-    index = LaidOut(source, indexing.LayoutOptions())
+    """Return the rows of a source that has one split."""
+    index = FolderIndex(source, indexing.LayoutOptions())
     return index.rows(next(iter(index.entry.notes["splits"])))
 
 
 def split_in(source: Source, tree: Tree, folder: str) -> Split | None:
-    """One folder of a source as a split of its own, if it holds images."""
+    """Return one folder of a source as a split, or None if it holds no images."""
     if not any(
         map(naming.looks_like_image, itertools.islice(tree.below(folder), _FILES_LOOKED_AT))
     ):
@@ -169,7 +172,7 @@ def split_in(source: Source, tree: Tree, folder: str) -> Split | None:
 
     @functools.cache
     def only_split() -> Split:
-        index = LaidOut(source, indexing.LayoutOptions(below=folder))
+        index = FolderIndex(source, indexing.LayoutOptions(below=folder))
         return next(iter(index.splits().values()))
 
     def read() -> Contents:  # its layout holds for its own folder, and not for the source
@@ -183,12 +186,13 @@ def _holds_images(tree: Tree, paths: Any) -> bool:
 
 
 def class_names(source: Source) -> Mapping[str, ClassNames] | None:
-    """Those of a folder of plain class folders, without listing its files. Otherwise None."""
+    """Return the names of plain class folders without listing all files, or else None."""
     if source.folder is None or source.has_images or len(source.subfolders) < 2:
         return None
     if any(map(evidence.is_telling, (path.name.lower() for path in source.subfolders))):
         return None
-    tree, names = Tree(), []
+    tree = Tree()
+    names = []
     for path in source.subfolders:
         some = list(itertools.islice(tree.below(path.as_posix()), _FILES_LOOKED_AT))
         if not some or _holds_images(tree, some) or some[0].endswith(".npy"):
@@ -211,4 +215,4 @@ def read(
 ) -> Splits:
     if source.whole:
         naming.check_shards(source.archives)
-    return LaidOut(source, checked(layout, class_depth), exif).splits()
+    return FolderIndex(source, checked(layout, class_depth), exif).splits()

@@ -1,4 +1,4 @@
-"""HDF5. Contiguous arrays are mapped in place; chunked ones are copied once into the cache."""
+"""Reads HDF5. Contiguous arrays are memory-mapped; chunked ones are copied once into the cache."""
 
 import contextlib
 import functools
@@ -28,13 +28,14 @@ def is_hdf5(head: bytes) -> bool:
 
 
 def _open_file(member: Member, file: IO[bytes]) -> Any:
-    """By name where possible: reads then skip Python, and links to other files resolve."""
+    """Open by name where possible, so that reads bypass Python and external links resolve."""
     import h5py
 
     # HDF5 opens a name twice in one process only with the same locking, and not while writing.
-    for locking in (False, None) if member.offset == 0 else ():
-        with contextlib.suppress(OSError):
-            return h5py.File(member.stamp.path, "r", locking=locking)
+    if member.offset == 0:
+        for locking in (False, None):
+            with contextlib.suppress(OSError):
+                return h5py.File(member.stamp.path, "r", locking=locking)
     return h5py.File(file, "r")
 
 
@@ -51,11 +52,11 @@ def _opened(member: Member) -> Iterator[Any]:
 
 
 def _slabs(array: Any) -> Iterator[np.ndarray]:
-    """Whole chunks' worth of rows where those fit in memory, so that each is inflated once."""
-    row = max(1, math.prod(array.shape[1:]) * array.dtype.itemsize)
-    tall = array.chunks[0] if array.chunks else 1
-    rows = max(tall, _SLAB_BYTES // row // tall * tall)
-    rows = max(1, min(rows, _LARGEST_SLAB // row))
+    """Yield slabs of rows, aligned to chunks where they fit in memory, to decompress each once."""
+    row_bytes = max(1, math.prod(array.shape[1:]) * array.dtype.itemsize)
+    chunk_rows = array.chunks[0] if array.chunks else 1
+    rows = max(chunk_rows, _SLAB_BYTES // row_bytes // chunk_rows * chunk_rows)
+    rows = max(1, min(rows, _LARGEST_SLAB // row_bytes))
     reader = array.asstr() if array.dtype.hasobject else array
     for start in range(0, max(len(array), 1), rows):
         yield reader[start : start + rows]
@@ -82,7 +83,8 @@ def _column(member: Member, key: str) -> Column:
 def arrays_in(member: Member) -> dict[str, Stored]:
     import h5py
 
-    found, member = {}, member.plain()
+    member = member.plain()
+    found = {}
 
     def visit(key: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and item.shape and isinstance(key, str):
@@ -112,5 +114,5 @@ def read(
     members = source.having(is_hdf5)
     choice = ArraySelection(image_key, label_key, shape, channels_first)
     if members and all(member.head.startswith(b"MATLAB") for member in members):
-        choice = choice._replace(channels_first=True, transposed=True)  # it reverses all axes
+        choice = choice._replace(channels_first=True, transposed=True)  # MATLAB reverses axes
     return splits_of([(member.name, arrays_in(member)) for member in members], choice, source.name)

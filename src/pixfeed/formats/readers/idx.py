@@ -1,4 +1,4 @@
-"""IDX, the format of MNIST and its kin, plain or gzipped."""
+"""Reads IDX, the format of MNIST and similar datasets, plain or gzipped."""
 
 import math
 import re
@@ -26,10 +26,12 @@ def stored(member: Member) -> Stored:
     head = member.head
     if not is_idx(head) or len(head) < 4 + 4 * head[3]:
         raise DataError(f"{member.path} does not start with an IDX header: {head[:8]!r}")
-    shape, dtype = struct.unpack_from(f">{head[3]}I", head, 4), np.dtype(_DTYPES[head[2]])
+    shape = struct.unpack_from(f">{head[3]}I", head, 4)
+    dtype = np.dtype(_DTYPES[head[2]])
 
     def open_column() -> MappedColumn:
-        plain, skip = member.plain(), 4 + 4 * len(shape)
+        plain = member.plain()
+        skip = 4 + 4 * len(shape)
         if (needed := skip + math.prod(shape) * dtype.itemsize) > plain.size:
             raise DataError(
                 f"{member.path} is truncated: its header claims {list(shape)}, "
@@ -52,7 +54,8 @@ def read(source: Source, *, labels: PathLike | None = None) -> Splits:
     members = source.having(is_idx) or list(source.files[:1])
     if len(members) == 1 and labels is None:
         guess = members[0].name.replace("images", "labels").replace("idx3", "idx1")
-        members += filter(None, [source.named(guess)])
+        if label_file := source.named(guess):
+            members.append(label_file)
     groups: dict[str, dict[str, Stored]] = {}
     # torchvision keeps each file both plain and gzipped; the plain one is mapped in place.
     for member in sorted(

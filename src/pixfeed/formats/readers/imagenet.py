@@ -1,4 +1,4 @@
-"""ImageNet 2012 as it is handed out: a tar of class tars, and a flat tar labelled by the devkit."""
+"""Reads ImageNet 2012 as distributed: a tar of class tars, and a flat tar labelled by a devkit."""
 
 import functools
 import io
@@ -42,7 +42,7 @@ def _from_devkit(devkit: Source) -> list[str]:
         by_id = {int(synset["ILSVRC2012_ID"]): str(synset["WNID"]) for synset in synsets}
         return [by_id[int(line)] for _, line in text_files.lines(found[_TRUTH])]
     except Exception as error:  # SciPy's reader fails in many ways
-        raise DataError(f"{devkit.name} lacks a sound {_META} or {_TRUTH} ({error!r})") from error
+        raise DataError(f"{devkit.name} lacks a valid {_META} or {_TRUTH} ({error!r})") from error
 
 
 def _validation_labels(path: PathLike) -> np.ndarray:
@@ -81,14 +81,15 @@ def _rows(path: Path, split: str, labels: PathLike | None) -> Rows:
 
 
 def _labelled(rows: Rows, labels: PathLike) -> Column:
-    truth, places = _validation_labels(labels), []
+    truth = _validation_labels(labels)
+    indices = []
     assert rows.paths is not None
     for name in rows.paths.values().tolist():
         number = re.search(r"_(\d+)\.\w+$", name)
         if number is None or not 1 <= int(number[1]) <= len(truth):
             raise DataError(f"{labels} has {len(truth)} labels, and none for {name}")
-        places.append(int(number[1]) - 1)
-    return ArrayColumn(truth[places])
+        indices.append(int(number[1]) - 1)
+    return ArrayColumn(truth[indices])
 
 
 def _parts(source: Source) -> dict[str, Path]:
@@ -104,7 +105,10 @@ def detect(source: Source) -> bool:
 
 
 def read(source: Source, *, labels: PathLike | None = None) -> Splits:
-    """With `format="imagenet"`, any folder or tar; one named for validation is labelled."""
+    """Read the splits. With `format="imagenet"`, any folder or tar is accepted.
+
+    It is the validation split if `labels` is given or its name contains "val".
+    """
     parts = _parts(source)
     if not parts:
         path = source.folder or Path(source.name)

@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz. Pickled arrays are never loaded."""
+"""Reads NumPy's .npy and .npz files. Pickled arrays are never loaded."""
 
 import collections
 import functools
@@ -34,7 +34,7 @@ def _is_npz(head: bytes) -> bool:
 
 
 def stored(member: Member) -> Stored:
-    """An array's header; its data is decompressed, if need be, only when it is opened."""
+    """Read an array's header. Compressed data is unpacked only when the array is opened."""
     if member.inflated < 0:
         member = member.plain()
     with member.open() as file:
@@ -77,7 +77,7 @@ def _counted_from_one(read: Callable[[], list[Rows]], names: Sequence[str]) -> l
 def _small_imagenet(
     source: Source, containers: Sequence[tuple[str, dict[str, Stored]]]
 ) -> Splits | None:
-    """ImageNet32 and its kin have rows of three planes, and labels from 1 in the devkit's order."""
+    """Read ImageNet32 or ImageNet64: channels-first rows, and 1-based labels in devkit order."""
     if not containers or not all(
         _SMALL_IMAGENET.fullmatch(name) and {"data", "labels"} <= found.keys()
         for name, found in containers
@@ -105,7 +105,9 @@ def _small_imagenet(
 
 def detect(source: Source) -> bool:
     loose = {member.name: stored(member) for member in source.having(is_npy)}
-    containers = [*map(_in_npz, source.having(_is_npz)), *([loose] if loose else [])]
+    containers = [*map(_in_npz, source.having(_is_npz))]
+    if loose:
+        containers.append(loose)
     return any(holds_images(source, found) for found in containers)
 
 

@@ -1,4 +1,4 @@
-"""Parquet and Arrow files that hold images, as Hugging Face writes them.
+"""Reads Parquet and Arrow files that hold images, as Hugging Face writes them.
 
 Pages cannot be read at random, so the image files are copied out once.
 """
@@ -62,7 +62,7 @@ def _kinds(shard: Member) -> dict[str, str]:
 
 
 def _class_lists(feature: Any, name: str = "") -> Iterator[tuple[str, list[str]]]:
-    """The names of each ClassLabel among Hugging Face's features, however it is nested."""
+    """Yield the path and class names of each ClassLabel in Hugging Face's nested features."""
     if isinstance(feature, list):
         yield from (found for inner in feature for found in _class_lists(inner, name))
     elif isinstance(feature, dict) and isinstance(feature.get("names"), list):
@@ -81,7 +81,7 @@ def declared_classes(shard: Member) -> dict[str, list[str]]:
 
 
 def _file(value: Any, shard: Member, source: Source) -> bytes:
-    """The content of a cell that holds a file, or only names one."""
+    """Return the bytes of the file that a cell holds or refers to."""
     data, path = (value["bytes"], value.get("path")) if isinstance(value, dict) else (value, None)
     if data is not None or path is None:
         return data or b""
@@ -99,16 +99,15 @@ def _part(values: Any, kind: str, shard: Member, source: Source) -> Part:
         return Encoded([_file(value, shard, source) for value in values.to_pylist()])
     if kind == "text":
         return np.array([text or "" for text in values.to_pylist()], object)
-    found, is_valid = cells.as_numpy(values.drop_null()), cells.as_numpy(values.is_valid())
-    filled = np.full(
-        len(values), {"f": np.nan, "b": False, "u": 0, "i": -1}[found.dtype.kind], found.dtype
-    )
-    filled[is_valid] = found
+    found = cells.as_numpy(values.drop_null())
+    null_value = {"f": np.nan, "b": False, "u": 0, "i": -1}[found.dtype.kind]
+    filled = np.full(len(values), null_value, found.dtype)
+    filled[cells.as_numpy(values.is_valid())] = found
     return filled
 
 
 def _blobs(shard: Member, kinds: Mapping[str, str], image: str) -> list[str]:
-    """The binary columns, such as of embeddings, whose first rows show that they hold no images."""
+    """Return the binary columns, such as embeddings, whose first rows hold no images."""
     names = [name for name, kind in kinds.items() if kind == "binary" and name != image]
     first = next(arrow.batches(shard, names), None) if names else None
     cells = {name: first[name].to_pylist() if first else () for name in names}
@@ -116,16 +115,19 @@ def _blobs(shard: Member, kinds: Mapping[str, str], image: str) -> list[str]:
 
 
 def _flat_columns(source: Source, shards: Shards, kinds: dict[str, str], image: str) -> CacheEntry:
-    """The columns of numbers, text and files.
+    """Copy the columns of numbers, text and files into the cache.
 
-    Its notes have the rows with no image, and the other columns in which some files are no images.
+    The entry's notes list the rows with no image, and the other columns that have a file that is
+    not an image.
     """
 
     def build(writer: ShardWriter, _: object) -> Json:
         require_space(writer.folder, sum(shard.size for shard in shards), "Reading Parquet")
         blobs = _blobs(shards[0], kinds, image)
         flat = [name for name, kind in kinds.items() if kind != "other" and name not in blobs]
-        counts, empty, incomplete = [], list[int](), set[str]()
+        counts = []
+        empty: list[int] = []
+        incomplete: set[str] = set()
         with progress("Reading Parquet", len(shards)) as advance:
             for shard in shards:
                 start = writer.rows
@@ -144,7 +146,7 @@ def _flat_columns(source: Source, shards: Shards, kinds: dict[str, str], image: 
     identity = [shard.path for shard in shards], kinds, image
     entry = cached("parquet", identity, stamps_of(list(shards)), build)
     for column in entry.columns.values():
-        if isinstance(column, EncodedColumn):  # these are the files as they came, unlike a store's
+        if isinstance(column, EncodedColumn):  # unlike a store's, these are the original files
             column.conversion, column.is_packed = Conversion(), False
     return entry
 
@@ -159,7 +161,7 @@ class _ParquetShards:
         self.firsts = firsts
 
     def _other_masks(self, name: str) -> Iterator[list[bytes]]:
-        """The first rows of a column in each other split."""
+        """Yield the files in the first rows of a column, for each other split."""
         for shard in self.firsts:
             with contextlib.suppress(DataError, StopIteration):  # reported if it is loaded
                 if shard.path != self.path and _kinds(shard).get(name) == self.kinds[name]:
@@ -202,8 +204,9 @@ class _ParquetShards:
         )
 
     def _label(self) -> labels.Label | None:
-        """None if there is no label, or if one column is the label as it is stored."""
-        names, is_vector = self.label_columns, isinstance(self.options.label_key, list | tuple)
+        """Build the label. Returns None if there is none, or if a column serves as it is."""
+        names = self.label_columns
+        is_vector = isinstance(self.options.label_key, list | tuple)
         if not names or (self.kinds[names[0]] in ("number", "image") and not is_vector):
             return None
         table = ArrowFiles(self.shards, names)
@@ -218,7 +221,8 @@ class _ParquetShards:
             self.options.label_separator, is_vector, is_text, self.options.has_classes
         )
         label = labels.Label(table, names, checked_names, options)
-        declared, found = declared_classes(self.shards[0]).get(names[0]), label.names.get("label")
+        declared = declared_classes(self.shards[0]).get(names[0])
+        found = label.names.get("label")
         if declared and found and found.as_vector:  # its numbers stand for named classes
             if len(found.names) > len(declared):
                 raise DataError(
@@ -233,18 +237,22 @@ class _ParquetShards:
     def rows(self) -> Rows:
         if self.source.whole:
             naming.check_shards(self.shards)
-        kinds, image, names, label = self.kinds, self.image, self.label_columns, self._label()
+        kinds, image, names = self.kinds, self.image, self.label_columns
+        label = self._label()
         entry = _flat_columns(self.source, self.shards, kinds, image)
-        stored, notes, said = entry.columns, entry.notes, []
-        shown, classes = {"image": stored[image]}, declared_classes(self.shards[0])
+        stored, notes = entry.columns, entry.notes
+        assumptions = []
+        shown = {"image": stored[image]}
+        classes = declared_classes(self.shards[0])
         lists = [name for name in LABEL_NAMES if kinds.get(name) == "other"]
         if label is not None:
             classes.pop("label", None)
         elif names:
-            shown["label"], classes["label"] = as_label(stored[names[0]]), classes.get(names[0], [])
+            shown["label"] = as_label(stored[names[0]])
+            classes["label"] = classes.get(names[0], [])
         elif lists and self.options.label_key is None:
             what = f"{lists[0]!r} is a spare column, and there is no label"
-            said.append(Assumption(what, f"For a vector, pass label_column={lists[0]!r}"))
+            assumptions.append(Assumption(what, f"For a vector, pass label_column={lists[0]!r}"))
         taken = {image, "image", "label", *names[:1], *notes["incomplete"]}
         shown |= {k: it for k, it in stored.items() if k not in taken and kinds[k] != "binary"}
         spare = {name: column for name, column in stored.items() if name != image}
@@ -254,7 +262,7 @@ class _ParquetShards:
         spare = {name: column for name, column in spare.items() if name not in taken}
         if empty := notes["empty"]:  # as img2dataset writes for the downloads that failed
             what = f"left out {len(empty):,} rows that have no image, first row {empty[0]}"
-            said.append(Assumption(what))
+            assumptions.append(Assumption(what))
         rows = Rows(
             shown | spare,
             keys=("image", "label" if "label" in shown else None),
@@ -264,7 +272,7 @@ class _ParquetShards:
             paths=RunColumn([shard.path for shard in self.shards], notes["counts"]),
             watched=entry.watched,
             shard_rows=notes["counts"],
-            assumptions=said,
+            assumptions=assumptions,
             other_masks=self._other_masks,
             picked=np.delete(np.arange(len(stored[image])), empty) if empty else None,
         )
@@ -280,11 +288,10 @@ def _lists_of_files(shard: Member) -> list[str]:
 
 
 def _holds_images(shard: Member) -> bool:
-    """A table of paths or of captions is for another reader. A damaged file is for this one."""
+    """Return whether a file holds images. A damaged file counts, so that it is reported."""
     try:
-        return not {"image", "binary"}.isdisjoint(_kinds(shard).values()) or bool(
-            _lists_of_files(shard)
-        )
+        kinds = _kinds(shard).values()
+        return "image" in kinds or "binary" in kinds or bool(_lists_of_files(shard))
     except DataError:
         return True
 
@@ -301,7 +308,7 @@ def _shards(source: Source) -> list[Member]:
 
 
 def _by_split(source: Source) -> dict[str, list[Member]]:
-    """A saved DatasetDict has a folder for each split, of any name."""
+    """Group the shards by split. A saved DatasetDict has a folder for each split, of any name."""
     if source.folder is None or source.named("dataset_dict.json") is None:
         return naming.by_split(_shards(source), source.keeps_order)
     found = {folder.name: _shards(Source.at(folder)) for folder in source.subfolders}

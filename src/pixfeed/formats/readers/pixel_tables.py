@@ -1,4 +1,4 @@
-"""A CSV whose rows are the pixels, as Kaggle has MNIST: a column for each, or one for all."""
+"""Reads CSV files of pixel values, such as Kaggle's MNIST: a column per pixel, or one for all."""
 
 import functools
 import math
@@ -23,21 +23,21 @@ from pixfeed.formats.tables.table import LINES, Table, usual_column
 from pixfeed.store.writing import Json, ShardWriter
 
 _ROWS_COMPARED = 64
-_SMOOTHER = 0.8  # the most roughness that the right order of the values has, beside the wrong one
-_PIXEL_HEAD = re.compile(r"(pixel|pix|px)[ _.-]?\d+|\d+x\d+|\d+(\.\d+)*|pixels", re.IGNORECASE)
+_SMOOTHER = 0.8  # the right channel order is at most this rough, relative to the wrong one
+_PIXEL_HEADER = re.compile(r"(pixel|pix|px)[ _.-]?\d+|\d+x\d+|\d+(\.\d+)*|pixels", re.IGNORECASE)
 _PIXELS = re.compile(
     rb"(?:(?:pixel|pix|px)[ _.-]?\d+\W+){4}|(?:\d+x\d+\W+){8}|(?:\d{1,4}[,; ]){60}", re.I
 )
 
 
 def _table(member: Member) -> Delimited:
-    """A first row of numbers is data, unless it counts upwards as pandas's header does."""
+    """Open a table. A first row of numbers is data unless all differ, as in pandas's header."""
     heads = Delimited(member).dialect[1].heads
     is_data = all(map(str.isdigit, heads)) and len(set(heads)) < len(heads)
     return Delimited(member, is_headed=not is_data)
 
 
-class _Rest(Table):
+class _OtherColumns(Table):
     """The columns that are not pixels."""
 
     is_typed = False
@@ -53,7 +53,7 @@ class _Rest(Table):
 def _pixel_columns(table: Delimited) -> tuple[list[str], list[str]]:
     names = table.names
     if table.dialect[1].heads:
-        pixels = [name for name in names if _PIXEL_HEAD.fullmatch(name)]
+        pixels = [name for name in names if _PIXEL_HEADER.fullmatch(name)]
     else:  # the label comes first, if the pixels leave room for one
         pixels = names if math.isqrt(len(names)) ** 2 == len(names) else names[1:]
     return pixels, sorted(set(names) - set(pixels), key=names.index)
@@ -74,17 +74,18 @@ def _pixels(table: Delimited, names: Sequence[str]) -> MappedColumn:
                 lists = pc.utf8_split_whitespace(part[names[0]])
                 lengths = cells.as_numpy(pc.list_value_length(lists))
                 width = width or lengths[0]
-                for row in np.flatnonzero(lengths != width)[:1]:
+                if (lengths != width).any():
+                    row = np.argmax(lengths != width)
                     raise DataError(
                         f"{table.name}, line {lines[row]}: {lengths[row]} pixels, not {width}"
                     )
                 values = cells.numbers(pc.list_flatten(lists)).values.reshape(len(part), width)
-            for row in np.flatnonzero((values != values.clip(0, 255).round()).any(axis=1))[:1]:
-                fault = (
-                    "a pixel is no number"
-                    if np.isnan(values[row]).any()
-                    else "pixels must be whole, from 0 to 255"
-                )
+            is_bad = (values != values.clip(0, 255).round()).any(axis=1)
+            if is_bad.any():
+                row = np.argmax(is_bad)
+                fault = "pixels must be whole, from 0 to 255"
+                if np.isnan(values[row]).any():
+                    fault = "a pixel is no number"
                 raise DataError(f"{table.name}, line {lines[row]}: {fault}")
             writer.append({"pixels": values.astype(np.uint8)})
         return {}
@@ -92,8 +93,8 @@ def _pixels(table: Delimited, names: Sequence[str]) -> MappedColumn:
     return table.derived("pixels", None, build).mapped("pixels")
 
 
-def _are_planes(flat: MappedColumn, side: int, where: str) -> bool:
-    """In the right order, neighbouring pixels are far more alike than in the wrong one."""
+def _is_channels_first(flat: MappedColumn, side: int, where: str) -> bool:
+    """Infer the channel order: in the right one, neighbouring pixels are far more alike."""
     rows = flat.values(np.arange(min(len(flat), _ROWS_COMPARED))).astype(np.int16)
     orders = rows.reshape(-1, 3, side, side).transpose(0, 2, 3, 1), rows.reshape(-1, side, side, 3)
     planes, pixels = (
@@ -111,7 +112,7 @@ def _are_planes(flat: MappedColumn, side: int, where: str) -> bool:
 def _image(
     flat: MappedColumn, shape: Sequence[int] | None, channels_first: bool | None, where: str
 ) -> Rows:
-    said = []
+    assumptions = []
     if shape is None:
         count = flat.shape[0]
         channels = next((c for c in (1, 3) if math.isqrt(count // c) ** 2 * c == count), None)
@@ -120,27 +121,29 @@ def _image(
         side = math.isqrt(count // channels)
         shape = side, side, channels
         if channels == 3 and channels_first is None:
-            channels_first = _are_planes(flat, side, where)
+            channels_first = _is_channels_first(flat, side, where)
             order = "three planes" if channels_first else "RGB pixels"
-            said.append(Assumption(f"a row's {count} values are {order} of {side} x {side}"))
+            assumptions.append(Assumption(f"a row's {count} values are {order} of {side} x {side}"))
     image = shaped(flat, ArraySelection(shape=shape, channels_first=bool(channels_first)), where)
     return Rows(
         {"image": image, "label": RunColumn([-1], [len(image)])},
         ("image", "label"),
-        assumptions=said,
+        assumptions=assumptions,
     )
 
 
-def _usage(others: Sequence[str]) -> str | None:
+def _split_column(others: Sequence[str]) -> str | None:
     return usual_column(others, ("usage", "split"))
 
 
-def _label(rest: _Rest, wanted: str | bool | None) -> labels.Label:
+def _label(rest: _OtherColumns, wanted: str | bool | None) -> labels.Label:
     def choose() -> list[str]:
         if wanted is not None:
             return labels.named_columns(wanted, rest.names, rest.name)
         likely = [
-            k for k in rest.names if k != _usage(rest.names) and k.lower() not in ("id", "index")
+            k
+            for k in rest.names
+            if k != _split_column(rest.names) and k.lower() not in ("id", "index")
         ]
         if (usual := labels.usual_label(likely)) is None and len(likely) > 1:
             raise DataError(
@@ -156,19 +159,19 @@ def _rows(table: Delimited, split: str, label_column: str | bool | None, **layou
     rows = _image(_pixels(table, pixels), where=table.name, **layout).replace(watched=table.stamps)
     if not others:
         return rows
-    rest = _Rest(table, others)
+    rest = _OtherColumns(table, others)
     spare = {name: column for name, column in rest.columns().items() if name not in rows.columns}
     rows = _label(rest, label_column).added_to(
         rows.replace(columns=rows.columns | spare, spare=spare)
     )
-    if usage := _usage(others):
+    if usage := _split_column(others):
         rows.picked = np.flatnonzero(np.char.lower(spare[usage].values().astype(str)) == split)
     return rows
 
 
 def _class_names(table: Delimited, label_column: str | bool | None) -> dict[str, Any]:
     others = _pixel_columns(table)[1]
-    return _label(_Rest(table, others), label_column).names if others else {}
+    return _label(_OtherColumns(table, others), label_column).names if others else {}
 
 
 def _tables(source: Source) -> list[Member]:
@@ -198,14 +201,16 @@ def read(
     splits, members = {}, _tables(source) or source.files
     by_file = naming.split_names(naming.stem(member.name) for member in members)
     for member in members:
-        table, stem = _table(member), naming.stem(member.name)
+        table = _table(member)
+        stem = naming.stem(member.name)
         others = _pixel_columns(table)[1]
         names = [
             by_file[stem] if len(members) > 1 or naming.split_in(stem)[0] else naming.DEFAULT_SPLIT
         ]
-        if usage := _usage(others):
+        if usage := _split_column(others):
             names = [
-                cell.lower() for cell in _Rest(table, others).cells[usage].unique().to_pylist()
+                cell.lower()
+                for cell in _OtherColumns(table, others).cells[usage].unique().to_pylist()
             ]
         for name in names:
             rows = functools.partial(

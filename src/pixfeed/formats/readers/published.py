@@ -1,4 +1,4 @@
-"""Datasets whose labels and splits lie in files of their own design. The catalogue names them."""
+"""Reads catalogue datasets that keep their labels and splits in files of their own design."""
 
 import csv
 import functools
@@ -27,7 +27,7 @@ from pixfeed.formats.readers import idx
 from pixfeed.formats.rows import Contents, Rows, Splits, parts_of
 from pixfeed.store.reading import naming_file
 
-_THREE = ("train", "validation", "test")
+_ALL_SPLITS = ("train", "validation", "test")
 _KITTI_TYPES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
 _NORB_TYPES: dict[int, np.dtype] = {0x1E3D4C55: np.dtype("u1"), 0x1E3D4C54: np.dtype("<i4")}
 _CALTECH_TRAINING = 30
@@ -42,8 +42,13 @@ def _short(split: str) -> str:
 
 
 def _caltech101(parts: PublishedFiles, split: str) -> Dataset:
-    """TFDS's draw of 30 from each class, but from sorted listings. A smaller class gives half."""
-    tree, rng, chosen = parts.tree, np.random.RandomState(1234), []
+    """Read Caltech-101, sampling 30 training images from each class, or half of a smaller class.
+
+    The sampling follows TFDS, but starts from sorted listings.
+    """
+    tree = parts.tree
+    rng = np.random.RandomState(1234)
+    chosen = []
     named = (
         tree.folder_named(top, lambda k: k.endswith("_ObjectCategories")) for top in parts.tops
     )
@@ -51,13 +56,14 @@ def _caltech101(parts: PublishedFiles, split: str) -> Dataset:
     for name in tree.entries(root).folders:
         files = [path for path in parts.images(f"{root}/{name}") if path.endswith(".jpg")]
         count = _CALTECH_TRAINING if len(files) > _CALTECH_TRAINING else len(files) // 2
-        drawn = set(rng.permutation(len(files))[:count].tolist())
-        chosen += [path for k, path in enumerate(files) if (k in drawn) == (split == "train")]
+        sampled = set(rng.permutation(len(files))[:count].tolist())
+        chosen += [path for k, path in enumerate(files) if (k in sampled) == (split == "train")]
     return parts.dataset(chosen, [_folder_of(path).lower() for path in chosen], exif=False)
 
 
 def _dtd(parts: PublishedFiles, split: str) -> Dataset:
-    root, names = parts.folder("dtd/images", "images"), parts.lines(f"labels/{_short(split)}1.txt")
+    root = parts.folder("dtd/images", "images")
+    names = parts.lines(f"labels/{_short(split)}1.txt")
     return parts.dataset(
         [f"{root}/{name}" for name in names], [*map(_folder_of, names)], exif=False
     )
@@ -70,21 +76,24 @@ def _flowers102(parts: PublishedFiles, split: str) -> Dataset:
         return np.ravel(scipy.io.loadmat(io.BytesIO(parts.file(file).read()))[name]).astype(int)
 
     numbers = array("setid.mat", {"train": "trnid", "validation": "valid", "test": "tstid"}[split])
-    root, labels = parts.folder("jpg", "images/jpg"), array("imagelabels.mat", "labels")
+    root = parts.folder("jpg", "images/jpg")
+    labels = array("imagelabels.mat", "labels")
     paths = [f"{root}/image_{number:05}.jpg" for number in numbers]
     return parts.dataset(paths, labels[numbers - 1] - 1, exif=False)
 
 
 def _pets(parts: PublishedFiles, split: str) -> Dataset:
     lines = parts.lines(f"annotations/{'trainval' if split == 'train' else split}.txt")
-    rows, root = [line.split() for line in lines if line[0] != "#"], parts.folder("images")
+    rows = [line.split() for line in lines if line[0] != "#"]
+    root = parts.folder("images")
     species = {"species": np.array([int(row[2]) - 1 for row in rows])}
     labels = [int(row[1]) - 1 for row in rows]
     return parts.dataset([f"{root}/{row[0]}.jpg" for row in rows], labels, species, exif=False)
 
 
 def _sun397(parts: PublishedFiles, split: str) -> Dataset:
-    root, names = parts.folder("SUN397"), parts.lines(f"sun397_tfds_{split[:2]}.txt")
+    root = parts.folder("SUN397")
+    names = parts.lines(f"sun397_tfds_{split[:2]}.txt")
     names = [name for name in names if not name.endswith("sun_aophkoiosslinihb.jpg")]  # damaged
     return parts.dataset(
         [root + name for name in names], [*map(posixpath.dirname, names)], exif=False
@@ -101,7 +110,7 @@ def _retinopathy(parts: PublishedFiles, split: str) -> Dataset:
 
 
 def _clevr(parts: PublishedFiles, split: str) -> Dataset:
-    """It has no label. The scenes' objects are spare, under TFDS's name."""
+    """Read CLEVR, which has no label. Object positions are a spare column, under TFDS's name."""
     paths = parts.images(parts.folder(f"images/{_short(split)}"))
     spare = {}
     if split != "test":
@@ -110,13 +119,15 @@ def _clevr(parts: PublishedFiles, split: str) -> Dataset:
         whole = json.loads(text, object_hook=lambda it: {k: it[k] for k in wanted if k in it})
         if len(whole["scenes"]) != len(paths):
             raise DataError(f"CLEVR has {len(whole['scenes']):,} scenes for {len(paths):,} images")
-        places = ([it["pixel_coords"] for it in scene["objects"]] for scene in whole["scenes"])
-        spare["objects/pixel_coords"] = [np.array(row, np.float32).reshape(-1, 3) for row in places]
+        locations = ([it["pixel_coords"] for it in scene["objects"]] for scene in whole["scenes"])
+        spare["objects/pixel_coords"] = [
+            np.array(row, np.float32).reshape(-1, 3) for row in locations
+        ]
     return parts.dataset(paths, np.full(len(paths), -1), spare)
 
 
 def _kitti(parts: PublishedFiles, split: str) -> Dataset:
-    """It has no label. Its splits are TFDS's, which keep each drive together."""
+    """Read KITTI, which has no label, with TFDS's splits, which keep each drive together."""
     mapping = [line.split()[1] for line in parts.lines("mapping/train_mapping.txt")]
     order = "".join(parts.lines("mapping/train_rand.txt")).split(",")
     rest = sorted({mapping[int(line) - 1] for line in order})
@@ -130,21 +141,21 @@ def _kitti(parts: PublishedFiles, split: str) -> Dataset:
     paths = parts.images(parts.folder("training/image_2"))
     paths = [path for path in paths if mapping[int(order[int(path[-10:-4])]) - 1] in own]
     texts = {path[-10:-4]: path for path in parts.tree.below(parts.folder("training/label_2"))}
-    kinds, places = [], []
+    kinds, locations = [], []
     for path in paths:
         lines = text_files.text_of(parts.tree.member(texts[path[-10:-4]])).splitlines()
         rows = [words for words in map(str.split, lines) if words and words[0] != "DontCare"]
         kinds.append(np.array([_KITTI_TYPES.index(words[0]) for words in rows], np.int64))
-        places.append(np.array([words[11:14] for words in rows], np.float32).reshape(-1, 3))
+        locations.append(np.array([words[11:14] for words in rows], np.float32).reshape(-1, 3))
     spare = {
         "objects/type": Lists(kinds, list_spec((), np.int64)),
-        "objects/location": Lists(places, list_spec((3,), np.float32)),
+        "objects/location": Lists(locations, list_spec((3,), np.float32)),
     }
     return parts.dataset(paths, np.full(len(paths), -1), spare)
 
 
 def _norb_array(member: Member) -> tuple[Member, int, tuple[int, ...], np.dtype]:
-    """The plain file, where its values start, and their shape and type."""
+    """Return the uncompressed file, the offset of its values, and their shape and dtype."""
     magic, rank, *sizes = struct.unpack_from("<6i", member.head.ljust(24))
     if magic not in _NORB_TYPES or not 1 <= rank <= 4 or min(sizes[:rank]) < 0:
         raise DataError(f"{member.path} is not one of smallNORB's files")
@@ -152,7 +163,7 @@ def _norb_array(member: Member) -> tuple[Member, int, tuple[int, ...], np.dtype]
 
 
 def _smallnorb(parts: PublishedFiles, split: str) -> Dataset:
-    """The image is the first of a stereo pair, and the label its category."""
+    """Read smallNORB. The image is the first of a stereo pair, and the label is its category."""
     files = {
         k: next(f for f in parts.source.files if f"{split}ing-{k}" in f.name)
         for k in ("dat", "cat", "info")
@@ -172,9 +183,8 @@ def _smallnorb(parts: PublishedFiles, split: str) -> Dataset:
         for k, name in enumerate(("image", "image2"))
     }
     names = "instance", "label_elevation", "label_azimuth", "label_lighting"
-    factors = dict(zip(names, (values["info"] // (1, 1, 2, 1)).T, strict=True)) | {
-        "label": values["cat"]
-    }
+    factors = dict(zip(names, (values["info"] // (1, 1, 2, 1)).T, strict=True))
+    factors["label"] = values["cat"]
     return from_columns(
         views | {name: ArrayColumn(some.astype(np.int64)) for name, some in factors.items()},
         keys=("image", "label"),
@@ -185,13 +195,15 @@ def _smallnorb(parts: PublishedFiles, split: str) -> Dataset:
 
 
 def _food101(parts: PublishedFiles, split: str) -> Dataset:
-    listed, root = json.loads(parts.file(f"meta/{split}.json").read()), parts.folder("images")
+    listed = json.loads(parts.file(f"meta/{split}.json").read())
+    root = parts.folder("images")
     names = [name for some in listed.values() for name in some]
     return parts.dataset([f"{root}/{name}.jpg" for name in names], [*map(_folder_of, names)])
 
 
 def _tiny_imagenet(parts: PublishedFiles, split: str) -> Dataset:
-    classes, paths = sorted(parts.lines("wnids.txt")), parts.images(parts.folder(_short(split)))
+    classes = sorted(parts.lines("wnids.txt"))
+    paths = parts.images(parts.folder(_short(split)))
     names = {path: _folder_of(posixpath.dirname(path)) for path in paths if split == "train"}
     if split == "validation":
         listed = dict(line.split()[:2] for line in parts.lines("val/val_annotations.txt"))
@@ -202,7 +214,7 @@ def _tiny_imagenet(parts: PublishedFiles, split: str) -> Dataset:
 
 
 def _imagenet_v2(parts: PublishedFiles, split: str) -> Dataset:
-    """Its folders are the classes' numbers."""
+    """Read ImageNet-V2, whose folders are named by class number."""
     named = (
         parts.tree.folder_named(top, lambda k: k.endswith("-format-val")) for top in parts.tops
     )
@@ -217,24 +229,24 @@ def _emnist(config: str, parts: PublishedFiles, split: str) -> Rows:
     files = tuple(parts.find(name) or parts.file(f"{name}.gz") for name in kinds)
     (read,) = idx.read(Source(parts.source.name, files)).values()
     (rows,) = parts_of(read())
-    if config == "letters":  # which count from 1
+    if config == "letters":  # its labels are 1-based
         rows.columns["label"] = ArrayColumn(rows.columns["label"].values().astype(np.int64) - 1)
     return rows
 
 
 _LAYOUTS: dict[str, tuple[Callable[[PublishedFiles, str], Contents], tuple[str, ...]]] = {
     "caltech101": (_caltech101, ("train", "test")),
-    "clevr": (_clevr, _THREE),
-    "dtd": (_dtd, _THREE),
-    "flowers102": (_flowers102, _THREE),
+    "clevr": (_clevr, _ALL_SPLITS),
+    "dtd": (_dtd, _ALL_SPLITS),
+    "flowers102": (_flowers102, _ALL_SPLITS),
     "food101": (_food101, ("train", "test")),
     "imagenet_v2": (_imagenet_v2, ("test",)),
-    "kitti": (_kitti, _THREE),
+    "kitti": (_kitti, _ALL_SPLITS),
     "pets": (_pets, ("train", "test")),
-    "retinopathy": (_retinopathy, _THREE),
+    "retinopathy": (_retinopathy, _ALL_SPLITS),
     "smallnorb": (_smallnorb, ("train", "test")),
-    "sun397": (_sun397, _THREE),
-    "tiny_imagenet": (_tiny_imagenet, _THREE),
+    "sun397": (_sun397, _ALL_SPLITS),
+    "tiny_imagenet": (_tiny_imagenet, _ALL_SPLITS),
     **{
         f"emnist/{config}": (functools.partial(_emnist, config), ("train", "test"))
         for config in ("byclass", "bymerge", "balanced", "letters", "digits", "mnist")

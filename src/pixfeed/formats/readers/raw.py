@@ -1,4 +1,4 @@
-"""Records of one size with no header, and a label file: .npy, IDX, or one integer a line."""
+"""Reads fixed-size records with no header. Labels come from .npy, IDX or an integer per line."""
 
 import dataclasses
 import math
@@ -45,7 +45,7 @@ def _is_ddpm(source: Source) -> bool:
 
 
 def detect(source: Source, shape: Sequence[int] | None = None) -> bool:
-    """Records have no header, so only `shape` says that files of no known kind hold them."""
+    """Detect raw records. They have no header, so this needs `shape` or a known file name."""
     if shape is None or not source.files or source.is_in_archive:
         return _is_ddpm(source)
     largest = max(source.files, key=lambda file: file.size)
@@ -61,9 +61,10 @@ def read(
     dtype: Any = "uint8",
     channels_first: bool = False,
 ) -> Splits:
-    """Without `labels`, a .npy file among the source's files is taken for them."""
+    """Read the records. Without `labels`, a .npy file in the source is used as the labels."""
     if shape is None and _is_ddpm(source):
-        shape, images = (32, 32, 3), next(f for f in source.files if f.name.endswith(".bin"))
+        shape = (32, 32, 3)
+        images = next(f for f in source.files if f.name.endswith(".bin"))
         beside = source.named(images.name.replace("images.bin", "labels.npy"))
         source = dataclasses.replace(source, files=(images, beside) if beside else (images,))
     if shape is None or not checks.is_sequence(shape):
@@ -83,11 +84,11 @@ def read(
     def dataset() -> Dataset:
         extents = []
         for part in parts:
-            rows, spare = divmod(part.size, count * item.itemsize)
-            if spare:
+            rows, extra = divmod(part.size, count * item.itemsize)
+            if extra:
                 raise DataError(
                     f"{part.path} is truncated or not of shape {tuple(shape)}: "
-                    f"it has {rows} whole records and {spare} bytes more"
+                    f"it has {rows} whole records and {extra} bytes more"
                 )
             extents.append(part.extent(0, rows))
         choice = ArraySelection(shape=shape, channels_first=channels_first)

@@ -1,4 +1,4 @@
-"""STL-10's binary files: planes of 96 x 96 stored column by column, and labels from 1 to 10."""
+"""Reads STL-10's binary files: channels-first, column-major 96 x 96 images, and 1-based labels."""
 
 import functools
 import re
@@ -17,7 +17,7 @@ from pixfeed.formats.containers.source import Source
 from pixfeed.formats.rows import Splits
 
 _IMAGE_BYTES = 3 * 96 * 96
-_CHOICE = ArraySelection(shape=(96, 96, 3), channels_first=True, transposed=True)
+_LAYOUT = ArraySelection(shape=(96, 96, 3), channels_first=True, transposed=True)
 
 
 def _image_files(source: Source) -> dict[str, Member]:
@@ -40,7 +40,7 @@ def _dataset(source: Source, split: str, file: Member) -> Dataset:
         raise DataError(f"{file.path} has {rows} images, but there are {len(labels)} labels")
     flat = MappedColumn([file.extent(0, rows)], (_IMAGE_BYTES,), np.uint8)
     return from_columns(
-        {"image": shaped(flat, _CHOICE, file.path), "label": ArrayColumn(labels)},
+        {"image": shaped(flat, _LAYOUT, file.path), "label": ArrayColumn(labels)},
         classes={"label": [line for _, line in text_files.lines(names)] if names else None},
         paths=RunColumn([file.path], [rows]),
         watched=stamps_of([file, *filter(None, [label_file])]),

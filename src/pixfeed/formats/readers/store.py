@@ -1,4 +1,4 @@
-"""A store written by `pack`."""
+"""Reads a store written by `pack`."""
 
 import dataclasses
 import functools
@@ -19,7 +19,7 @@ from pixfeed.store.writing import MANIFEST, Json, files_of, is_manifest
 
 
 def parts(source: Source) -> list[Path]:
-    """Its subfolders, if each is a store: they are then its splits."""
+    """Return the source's subfolders if all are stores, in which case they are its splits."""
     stores = all(
         (folder / MANIFEST).is_file() and is_store(Source.at(folder))
         for folder in source.subfolders
@@ -32,7 +32,7 @@ def detect(source: Source) -> bool:
 
 
 def is_store(source: Source) -> bool:
-    """Shards beside a manifest count even if that is damaged, so that it is reported."""
+    """Return whether a source is a store. A damaged manifest counts if shards are beside it."""
     names = {file.name for file in source.files}
     marked = any(f.name == MANIFEST and is_manifest(f.head) for f in source.files)
     return not source.is_in_archive and (
@@ -69,13 +69,14 @@ def _exported(store: Store) -> Dataset:
 
 
 def of_columns(store: Store) -> Dataset:
-    """A store of .npy files."""
+    """Open a store of .npy files as a dataset."""
     columns, manifest = store.columns(), store.manifest
     with naming_file(store.folder / MANIFEST):
         known = {field.name for field in dataclasses.fields(Info)}
         info = Info(**{k: v for k, v in manifest.get("info", {}).items() if k in known})
         image, label = info.supervised_keys
-        shards, first = manifest["shards"], image if image in columns else next(iter(columns))
+        shards = manifest["shards"]
+        first = image if image in columns else next(iter(columns))
         paths = [(store.folder / it["files"][first]["data"]["name"]).as_posix() for it in shards]
         counts = [shard["rows"] for shard in shards]
         ds = from_columns(
@@ -91,13 +92,13 @@ def of_columns(store: Store) -> Dataset:
 
 
 def dataset(folder: Path, manifest: Json | None = None) -> Dataset:
-    """The store in a folder, by the manifest that lies there unless one is given."""
+    """Open the store in a folder, using its own manifest unless one is given."""
     store = Store(folder, manifest)
     return _exported(store) if store.manifest.get("container") == "tfrecord" else of_columns(store)
 
 
 def read(source: Source) -> Splits:
-    folders = {folder.name: folder for folder in parts(source)} or {
-        DEFAULT_SPLIT: folder_of(source)
-    }
+    folders = {folder.name: folder for folder in parts(source)}
+    if not folders:
+        folders = {DEFAULT_SPLIT: folder_of(source)}
     return {name: functools.partial(dataset, folder) for name, folder in folders.items()}

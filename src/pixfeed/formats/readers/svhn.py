@@ -1,4 +1,4 @@
-"""SVHN's MATLAB 5 files, which are turned into plain arrays once."""
+"""Reads SVHN's MATLAB 5 files, which are converted to plain arrays once."""
 
 import functools
 import math
@@ -25,7 +25,7 @@ def _is_mat(head: bytes) -> bool:
 
 
 def _variables(member: Member) -> tuple[np.ndarray, np.ndarray]:
-    """X and y. SciPy holds them whole, which for the extra split is 1.6 GB."""
+    """Load the variables X and y. SciPy holds them in memory: 1.6 GB for the extra split."""
     from scipy.io import loadmat, whosmat
 
     with member.open() as file:
@@ -53,7 +53,7 @@ def _dataset(member: Member) -> Dataset:
         images = np.moveaxis(images.reshape(*images.shape[:3], -1), 3, 0)
         if len(images) != len(labels):
             raise DataError(f"{member.path} has {len(images)} images but {len(labels)} labels")
-        labels = np.where(labels == 10, 0, labels)
+        labels = np.where(labels == 10, 0, labels)  # the digit 0 is stored as 10
         for start in range(0, len(labels), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             writer.append({"image": images[rows], "label": labels[rows]})
@@ -69,7 +69,7 @@ def _dataset(member: Member) -> Dataset:
 
 
 def detect(source: Source) -> bool:
-    """In a folder, only under SVHN's own names: other datasets keep their annotations in .mat."""
+    """Detect SVHN. In a folder it needs SVHN's file names, since other datasets also use .mat."""
     return any(source.folder is None or "32x32" in file.name for file in source.having(_is_mat))
 
 

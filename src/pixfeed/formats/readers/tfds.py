@@ -1,4 +1,4 @@
-"""A folder prepared by TensorFlow Datasets, as TFRecords or ArrayRecords."""
+"""Reads a folder prepared by TensorFlow Datasets, as TFRecords or ArrayRecords."""
 
 import functools
 import json
@@ -28,7 +28,7 @@ _RECORDS_AT_ONCE = 256
 
 
 def as_tfrecord(member: Member) -> Member:
-    """The same records as a TFRecord file in the cache."""
+    """Convert an ArrayRecord file to a TFRecord file in the cache."""
 
     def build(writer: ShardWriter, _: object) -> None:
         module = require(
@@ -41,7 +41,7 @@ def as_tfrecord(member: Member) -> Member:
         reader = module.ArrayRecordReader(member.path)
         try:
             if not reader.ok():
-                reader.close()  # which raises the reason
+                reader.close()  # raises the reason
             for start in range(0, count := reader.num_records(), _RECORDS_AT_ONCE):
                 some = reader.read(start, min(start + _RECORDS_AT_ONCE, count))
                 writer.append(
@@ -71,7 +71,7 @@ def _json(source: Source, name: str) -> Any:
 
 
 def _unwrapped(feature: Json) -> tuple[str, Json]:
-    """A feature's kind in lower case, and its settings, from the new form or the old."""
+    """Return a feature's lower-case kind and its settings, from the new or the old JSON form."""
     if "content" in feature:
         return feature["type"].rpartition(".")[2].lower(), feature["content"]
     kind = next(
@@ -85,7 +85,7 @@ def _entries(field: Field) -> Field:
 
 
 def _fields(feature: Json, key: str, exif: bool) -> Iterator[Field]:
-    """Those whose form is known. Any other is still a spare column, as the records have it."""
+    """Yield the fields of known form in a feature. Any other becomes a spare column as stored."""
     kind, about = _unwrapped(feature)
     if kind == "sequence":
         inner = _fields(about["feature"], key, exif)
@@ -114,7 +114,9 @@ def _fields(feature: Json, key: str, exif: bool) -> Iterator[Field]:
     elif kind in ("boundingbox", "bboxfeature"):
         yield Field(key, "array", (4,), "float32", is_spare=True)
     elif kind in ("tensor", "scalar") and dtype != "string" and about.get("encoding") != "zlib":
-        absent = math.nan if "float" in dtype else 0 if dtype[0] in "ub" else -1
+        absent: float = 0 if dtype[0] in "ub" else -1  # unsigned and bool cannot hold -1
+        if "float" in dtype:
+            absent = math.nan
         if -1 not in shape:
             yield Field(
                 key, "array", shape, dtype, missing=absent if about.get("optional") else None
@@ -162,12 +164,10 @@ def _rows(source: Source, info: Json, split: Json) -> Rows:
             if (shard := source.named(file)) is None:
                 raise DataError(f"{source.name} lacks the shard {file}, which {INFO} lists")
             shards.append(as_tfrecord(shard) if kind == "array_record" else shard)
-        # TFDS ignores EXIF, so its boxes and masks lie on the image as it is stored.
+        # TFDS ignores EXIF, so its boxes and masks are aligned with the image as it is stored.
         is_annotated = re.search("bbox|boundingbox|segmentation|mask", json.dumps(features).lower())
-        fields = {
-            f.key: f
-            for f in _fields(features, "", not name.startswith("imagenet") and not is_annotated)
-        }
+        exif = not name.startswith("imagenet") and not is_annotated
+        fields = {field.key: field for field in _fields(features, "", exif)}
         spare = [key for key, field in fields.items() if field.kind == "list" or field.is_spare]
         keys = _keys(info, {key: field for key, field in fields.items() if key not in spare})
         if not shards or keys[0] not in fields:

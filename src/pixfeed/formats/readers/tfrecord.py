@@ -1,4 +1,4 @@
-"""TFRecords of tf.Examples, plain or compressed. Records are checked and indexed once."""
+"""Reads TFRecords of tf.Examples, plain or compressed. Records are checked and indexed once."""
 
 import contextlib
 import functools
@@ -35,18 +35,18 @@ Example = dict[str, list[Any]]
 _CLASSIC_LABEL = "image/class/label"
 _CLASSIC_NAME = re.compile(r"(train|validation)-\d{5}-of-\d{5}")
 _IMAGENET_SHARD = re.compile(r"train-\d{5}-of-01024|validation-\d{5}-of-00128")
-# The keys of TensorFlow's Object Detection API. Its corners are shares of the image's sides.
+# The keys of TensorFlow's Object Detection API. Its corners are normalised to 0..1.
 _CORNERS = tuple(f"image/object/bbox/{name}" for name in ("xmin", "ymin", "xmax", "ymax"))
 _OBJECT_IDS, _OBJECT_NAMES = "image/object/class/label", "image/object/class/text"
 _CHUNK_VALUES = 1 << 18
-_WHOLE = "\0record"  # the column that says where each whole record lies
+_WHOLE = "\0record"  # the column with the byte range of each whole record
 _RECORDS_LOOKED_AT, _MOST_CLASSES = 64, 1 << 16
 
 
 class Field(NamedTuple):
     """A feature to read: an "encoded" image, an "array" or "text" of this shape, or a "list".
 
-    A list's `shape` is that of one entry. If a side of it is None, the feature KEY/shape has all.
+    A list's `shape` is that of one entry. If it contains None, the feature KEY/shape is used.
     """
 
     key: str
@@ -70,12 +70,12 @@ def _examples(shard: Member) -> Iterator[tuple[int, bytes, Example]]:
 
 
 def _value(field: Field, values: list[Any]) -> Any:
-    """A record's value of an array or text field. Raises ValueError if it does not fit."""
+    """Return a record's value for an array or text field. Raises ValueError on a mismatch."""
     count = math.prod(field.shape)
     if not values and field.missing is not None:
-        return [
-            field.missing if isinstance(field.missing, str) else field.missing + field.offset
-        ] * count
+        if isinstance(field.missing, str):
+            return [field.missing] * count
+        return [field.missing + field.offset] * count
     if field.kind == "array" and len(values) == 1 and isinstance(values[0], bytes):
         values = np.frombuffer(values[0], dtype_named(field.dtype)).tolist()
     if len(values) != count or (count and isinstance(values[0], bytes) != (field.kind == "text")):
@@ -84,7 +84,7 @@ def _value(field: Field, values: list[Any]) -> Any:
 
 
 def _entries(field: Field, example: Example) -> Any:
-    """A record's row of a list field. Raises ValueError if it does not fit."""
+    """Return a record's row for a list field. Raises ValueError on a mismatch."""
     values = example.get(field.key, [])
     if values and isinstance(values[0], bytes) != (field.dtype == "str"):
         raise ValueError(f"does not have a list of {field.dtype} under {field.key!r}")
@@ -98,10 +98,8 @@ def _index(shards: Sequence[Member], fields: Mapping[str, Field], writer: ShardW
     fields = {**fields, _WHOLE: Field("", "encoded")}
     rows: dict[str, list[Any]] = {name: [] for name in fields}
     census = Census()
-    step = max(
-        1,
-        _CHUNK_VALUES // sum(5 + math.prod(filter(None, field.shape)) for field in fields.values()),
-    )
+    row_values = sum(5 + math.prod(filter(None, field.shape)) for field in fields.values())
+    step = max(1, _CHUNK_VALUES // row_values)
 
     def flush() -> None:
         chunk: dict[str, Part] = {}
@@ -139,7 +137,8 @@ def _index(shards: Sequence[Member], fields: Mapping[str, Field], writer: ShardW
                             raise ValueError(f"has no image under {field.key!r}")
                 except ValueError as error:
                     raise DataError(f"{shard.path}: record {count} {error}") from None
-                if (count := count + 1) % step == 0:
+                count += 1
+                if count % step == 0:
                     flush()
             flush()
             counts.append(count)
@@ -148,7 +147,7 @@ def _index(shards: Sequence[Member], fields: Mapping[str, Field], writer: ShardW
 
 
 def _find(payload: bytes, image: bytes) -> int:
-    """Where an image lies in its record. Any place with the same bytes will do."""
+    """Return the offset of an image in its record. Any offset with the same bytes will do."""
     at = payload.find(image[:32])
     return at if payload.startswith(image, at) else payload.find(image)
 
@@ -178,9 +177,8 @@ def rows_of(
             if field.conversion is not None:
                 images.as_packed(field.conversion)
     whole = FileRanges([shard.stamp for shard in plain], columns.pop(_WHOLE))
-    indexed = {*columns, *(field.key for field in fields.values())} | {
-        f"{name}/shape" for name in fields
-    }
+    indexed = {*columns, *(field.key for field in fields.values())}
+    indexed |= {f"{name}/shape" for name in fields}
     others = {
         key: about for key, about in sorted(entry.notes["features"].items()) if key not in indexed
     }
@@ -222,14 +220,14 @@ def _guess(key: str, example: Example, shape: Sequence[int] | None = None) -> Fi
 
 
 def _is_imagenet(name: str, example: Example) -> bool:
-    """Other data borrows ImageNet's keys and file names, but not its synsets or shard counts."""
+    """Recognise ImageNet by its synsets or shard counts, since other datasets reuse its keys."""
     if synsets := example.get("image/class/synset"):
         return from_bytes(synsets[0]) in wnids()
     return _IMAGENET_SHARD.fullmatch(name) is not None
 
 
 def _label_offset(source: Source, shard: Member, example: Example) -> int:
-    """ImageNet's scripts keep the label 0 for the background. Those who copy them may not."""
+    """Return 1 if labels are 1-based, as ImageNet's scripts write them. Copies may be 0-based."""
     if _is_imagenet(shard.name, example):
         return 1
     if not _CLASSIC_NAME.fullmatch(shard.name) and "image/class/text" not in example:
@@ -253,7 +251,7 @@ def _in_pixels(sizes: np.ndarray, *corners: Lists) -> Iterator[np.ndarray]:
 
 
 def _object_classes(ids: Any, texts: Any) -> list[str]:
-    """The name of each id up to the highest. One that no object has is named by its number."""
+    """Return a name for each id up to the highest. An unused id is named by its number."""
     pairs = (zip(own.tolist(), names, strict=False) for own, names in zip(ids, texts, strict=True))
     names = dict(itertools.chain.from_iterable(pairs))
     count = max(names, default=-1) + 1
@@ -261,8 +259,9 @@ def _object_classes(ids: Any, texts: Any) -> list[str]:
 
 
 def _with_boxes(rows: Rows) -> Rows:
-    """With the objects of the Object Detection API, whose labels keep their values."""
-    columns, classes = rows.columns, {}
+    """Add the boxes of TensorFlow's Object Detection API. Their labels keep their values."""
+    columns = rows.columns
+    classes = {}
     sources = [SizeColumn(columns["image"]), *(columns[key] for key in _CORNERS)]
     found: dict[str, Column] = {"boxes": Computed(_in_pixels, sources, list_spec((4,), np.float32))}
     if _OBJECT_IDS in columns:
@@ -324,18 +323,21 @@ def _label_field(key: str, examples: Sequence[Example]) -> Field:
     field = _guess(key, labelled[0]) if labelled else Field(key, "array")
     if len({len(example[key]) for example in labelled}) > 1:
         return Field(key, "list", dtype="str" if field.kind == "text" else field.dtype)
-    return field._replace(missing=-1) if field[1:4] == ("array", (), "int64") else field
+    is_integer = (field.kind, field.shape, field.dtype) == ("array", (), "int64")
+    return field._replace(missing=-1) if is_integer else field
 
 
-def _guessed(source: Source, shards: list[Member], options: _Options) -> Rows:
+def _rows_with_guessed_fields(source: Source, shards: list[Member], options: _Options) -> Rows:
     if source.whole:
         naming.check_shards(shards)
-    examples, where = _first_examples(shards), shards[0].path
+    examples = _first_examples(shards)
+    where = shards[0].path
     example: Example = {key: values for one in reversed(examples) for key, values in one.items()}
     image, label = _keys(example, options, where)
     fields = {"image": _image_field(image, example, options, where)}
     if label is not None:
-        fields["label"], offset = _label_field(label, examples), options.label_offset
+        fields["label"] = _label_field(label, examples)
+        offset = options.label_offset
         if fields["label"].missing == -1:
             if offset is None and label == _CLASSIC_LABEL:
                 offset = _label_offset(source, shards[0], example)
@@ -353,7 +355,7 @@ def _guessed(source: Source, shards: list[Member], options: _Options) -> Rows:
     fields |= {key: _guess(key, example) for key in asked}
     classes = {"label": wnids()} if is_classic and _is_imagenet(shards[0].name, example) else None
     spare = [key for key in fields if key.startswith("image/object/")]
-    rows = rows_of(shards, fields, ("image", label and "label"), classes, spare=spare)
+    rows = rows_of(shards, fields, ("image", "label" if label else None), classes, spare=spare)
     if has_boxes:
         return _with_boxes(rows)
     likely = [key for key in rows.spare if re.search("label|class|target", key)]
@@ -364,9 +366,9 @@ def _guessed(source: Source, shards: list[Member], options: _Options) -> Rows:
 
 
 def _shards(source: Source) -> list[Member]:
-    """Empty or damaged files count if they are named like sound ones, so that they are reported."""
-    sound = source.having(tfrecords.starts_a_record)
-    alike = {re.sub(r"\d+", "", member.name) for member in sound}
+    """List the shards. A damaged file counts if it is named like a valid one, to be reported."""
+    valid = source.having(tfrecords.starts_a_record)
+    alike = {re.sub(r"\d+", "", member.name) for member in valid}
     return [
         f
         for f in source.files
@@ -392,5 +394,6 @@ def read(
         raise DataError(f"{source.name} holds no TFRecord files")
     groups = naming.by_split(_shards(source) or source.files, source.keeps_order)
     return {
-        split: functools.partial(_guessed, source, some, options) for split, some in groups.items()
+        split: functools.partial(_rows_with_guessed_fields, source, some, options)
+        for split, some in groups.items()
     }

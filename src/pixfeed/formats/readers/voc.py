@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file of boxes for each image, class maps, and lists of each split's ids."""
+"""Reads Pascal VOC: an XML file of boxes for each image, class maps, and each split's id list."""
 
 import functools
 import posixpath
@@ -37,21 +37,22 @@ def _xmls(tree: Tree, folder: str | None) -> list[str]:
 
 
 def _has_xmls(tree: Tree, folder: str) -> bool:
-    heads = (tree.member(path).head.replace(b"\0", b"") for path in _xmls(tree, folder)[:4])
-    return any(re.search(rb"<annotation[\s>]", head) for head in heads)
+    starts = (tree.member(path).head.replace(b"\0", b"") for path in _xmls(tree, folder)[:4])
+    return any(re.search(rb"<annotation[\s>]", start) for start in starts)
 
 
 def _folders(tree: Tree, top: str) -> _Folders | None:
     inner = tree.folder_named(top, lambda name: name.lower() == "annotations")
-    has_classes = len(tree.entries(top).folders) > 1
-    places = [*filter(None, [inner]), *([] if has_classes else [top])]
-    xmls = next((folder for folder in places if _has_xmls(tree, folder)), None)
+    candidates = [inner] if inner else []
+    if len(tree.entries(top).folders) <= 1:  # more subfolders than that are likely classes
+        candidates.append(top)
+    xmls = next((folder for folder in candidates if _has_xmls(tree, folder)), None)
     masks = [posixpath.join(top, name) for name in _MASKS if name in tree.entries(top).folders]
     return _Folders(top, xmls, masks) if xmls or masks else None
 
 
 def _by_split(tree: Tree, top: str) -> dict[str, _Folders]:
-    """The folders of the whole dataset under the key "", or else those of each split."""
+    """Return the folders of each split, or those of the whole dataset under the key ""."""
     for folder in tree.unwrapped(top):
         if found := _folders(tree, folder):
             return {"": found}
@@ -82,72 +83,82 @@ class _VocSplit(NamedTuple):
         images = filter(naming.looks_like_image, tree.entries(folder).files)
         return sorted(set(map(stem_of, (*_xmls(tree, folders.xmls), *images))))
 
-    def samples(self, index: SplitFacts) -> Iterator[Sample]:
-        """All of the XML files are read, so that every split has the same classes."""
-        tree, (top, xmls, mask_folders) = self.tree, self.folders
+    def samples(self, facts: SplitFacts) -> Iterator[Sample]:
+        """Return the samples. Every XML file is read, so that all splits get the same classes."""
+        tree = self.tree
+        top, xmls, mask_folders = self.folders
         records = {path: sidecars.record_of(tree, path) for path in _xmls(tree, xmls)}
         is_official = re.search(r"VOC20\d\d$", top) is not None
-        index.names = sidecars.class_names(
+        facts.names = sidecars.class_names(
             records.values(), sidecars.listed_classes(tree, [top]), is_official
         )
-        if index.is_dry:
+        if facts.names_only:
             return iter(())
-        ids, by_id = self._ids(), {stem_of(path): path for path in records}
+        ids = self._ids()
+        by_id = {stem_of(path): path for path in records}
         finder = ImageFinder(tree, top, self.root, posixpath.basename(top), ids)
         masks = [
             next(filter(tree.is_file, (f"{it}/{name}.png" for it in mask_folders)), None)
             for name in ids
         ]
-        index.columns = (
-            [*index.columns, "difficult", "truncated"] if records and not self.by_masks else []
-        )
-        index.columns += ["segmentation"] if self.by_masks or all(masks) else []
+        if records and not self.by_masks:
+            facts.columns += ["difficult", "truncated"]
+        else:
+            facts.columns = []
+        if self.by_masks or all(masks):
+            facts.columns.append("segmentation")
         is_unlabelled = stem_of(self.listed or "") == "test"
         pairs = []
         for name, mask in zip(ids, masks, strict=True):
-            xml, fault = None if self.by_masks else by_id.get(name), None
+            xml = None if self.by_masks else by_id.get(name)
+            fault = None
             if self.by_masks and mask is None:
                 fault = f"there is no mask {tree.shown(mask_folders[0])}/{name}.png"
             elif not self.by_masks and xml is None and not is_unlabelled:
                 fault = "it has no XML file"
             image = finder.find(name) or (finder.find(records[xml].image) if xml else None)
             pairs.append(Pair(f"{tree.shown(self.listed or top)}, {name}", image, xml, mask, fault))
-        return sidecars.named_samples(index, pairs, records)
+        return sidecars.named_samples(facts, pairs, records)
 
     def objects(self, exif: bool | None) -> Objects:
-        return Objects(self.tree, self.listed or self.folders.top, self[3:], self.samples, exif)
+        identity = self.by_masks, self.root
+        return Objects(self.tree, self.listed or self.folders.top, identity, self.samples, exif)
 
     def rows(self, exif: bool | None) -> Rows:
         if self.by_masks and not self.folders.masks:
             raise ConfigError(f"{self.tree.shown(self.folders.top)} has no folder {_MASKS[0]}")
-        rows = (objects := self.objects(exif)).rows()
+        objects = self.objects(exif)
+        rows = objects.rows()
         if "segmentation" not in rows.columns:
             return rows
         palette = mask_roles.palette_in(self.tree, [self.folders.top])
         boxes = objects.class_names()["box_labels"]
         names = boxes.names if boxes.origin == "declared" else class_table.in_order(boxes.names)
-        names = palette.names if palette else ["background", *names] if names else []
+        if palette:
+            names = palette.names
+        elif names:
+            names = ["background", *names]
         return rows.replace(
             classes={"segmentation": names}, palette=palette, keeps_mask_values=True
         )
 
 
-def _listed_alone(source: Source) -> str | None:
-    """The path of a split's list, if that is what was named."""
+def _named_list(source: Source) -> str | None:
+    """Return the source's path if it is a single split's id list, or else None."""
     path = source.files[0].path if source.folder is None and len(source.files) == 1 else ""
     return path if posixpath.dirname(path).endswith(tuple(_LISTS.values())) else None
 
 
-def _found(source: Source, root: str | None) -> tuple[Tree, dict[str, _Folders]]:
+def _find_folders(source: Source, root: str | None) -> tuple[Tree, dict[str, _Folders]]:
     tree, top = tree_of(source, root)
-    if _listed_alone(source):
+    if _named_list(source):
         top = posixpath.dirname(posixpath.dirname(top))
-    is_whole = source.folder or source.archives or _listed_alone(source)
+    is_whole = source.folder or source.archives or _named_list(source)
     return tree, _by_split(tree, top) if is_whole else {}
 
 
 def _is_plain_layout(tree: Tree, folders: _Folders) -> bool:
-    """Whether it is only XML files that are named as their images are, which a layout pairs."""
+    """Return whether there are only XML files named like their images, which a layout pairs."""
     if folders.masks or "ImageSets" in tree.entries(folders.top).folders:
         return False
     ids = [stem_of(path) for path in _xmls(tree, folders.xmls)[:16]]
@@ -157,7 +168,7 @@ def _is_plain_layout(tree: Tree, folders: _Folders) -> bool:
 def detect(source: Source, task: str | None = None, root: PathLike | None = None) -> bool:
     if not may_hold(source, ".xml", ".txt"):
         return False
-    tree, found = _found(source, None)
+    tree, found = _find_folders(source, None)
     return bool(found) and bool(
         task or root or not _is_plain_layout(tree, next(iter(found.values())))
     )
@@ -171,34 +182,36 @@ def read(
     columns: Sequence[str] = (),
     exif: bool | None = None,
 ) -> Splits:
-    tree, found = _found(source, root := checked_root(root))
+    tree, found = _find_folders(source, root := checked_root(root))
     if not found:
         raise DataError(f"{source.name} holds no XML files of Pascal VOC, and no {_MASKS[0]}")
-    first, alone = next(iter(found.values())), _listed_alone(source)
-    implied = first.xmls is None or "Segmentation/" in (alone or "")
+    first = next(iter(found.values()))
+    named_list = _named_list(source)
+    implied = first.xmls is None or "Segmentation/" in (named_list or "")
     implied |= "segmentation" in columns and tree.is_folder(f"{first.top}/{_LISTS['segmentation']}")
     task = checks.choice("task", task or ("segmentation" if implied else "boxes"), _LISTS)
     folder = posixpath.join(first.top, _LISTS[task])
     names = [stem_of(name) for name in tree.entries(folder).files if name.endswith(".txt")]
     names = (
-        [stem_of(alone)] if alone else [name for name in names if not _OF_ONE_CLASS.fullmatch(name)]
+        [stem_of(named_list)]
+        if named_list
+        else [name for name in names if not _OF_ONE_CLASS.fullmatch(name)]
     )
     lists = {
         name: posixpath.join(folder, f"{name}.txt")
         for name in sorted(names, key=lambda k: (k != "train", k != "val", k != "trainval"))
     }
-    if alone and not tree.is_file(lists[names[0]]):
+    if named_list and not tree.is_file(lists[names[0]]):
         raise ConfigError(f"task={task!r} needs {lists[names[0]]}, which does not exist")
+    by_masks = task == "segmentation"
+    splits = {}
     if "" in found and lists:
-        places = {
-            naming.DEFAULT_SPLIT if list(lists) == ["default"] else k: (first, path)
-            for k, path in lists.items()
-        }
+        for name, path in lists.items():
+            split = naming.DEFAULT_SPLIT if list(lists) == ["default"] else name
+            splits[split] = _VocSplit(tree, first, path, by_masks, root)
     else:
-        places = {split or naming.DEFAULT_SPLIT: (own, None) for split, own in found.items()}  # type: ignore[misc]
-    splits = {
-        k: _VocSplit(tree, *place, task == "segmentation", root) for k, place in places.items()
-    }
+        for split, folders in found.items():
+            splits[split or naming.DEFAULT_SPLIT] = _VocSplit(tree, folders, None, by_masks, root)
     return {
         k: Split(functools.partial(it.rows, exif), it.objects(exif).class_names)
         for k, it in splits.items()

@@ -1,4 +1,4 @@
-"""WebDataset: tar shards in which neighbouring members with one key are a sample."""
+"""Reads WebDataset tar shards, in which neighbouring members with the same key form a sample."""
 
 import collections
 import contextlib
@@ -34,16 +34,18 @@ from pixfeed.formats.tables.structured import Records
 from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.writing import Json, ShardWriter
 
-_CHUNK, _FIELDS_LOOKED_AT, _MOST_KEPT = 4096, 16, 1 << 15
+_CHUNK = 4096
+_FIELDS_LOOKED_AT = 16
+_MOST_KEPT = 1 << 15  # the most members for which the grouped samples stay in memory
 _INTEGERS = ("cls", "cls2", "class", "count", "index", "inx", "id", "label")
 _TEXTS = ("txt", "text", "transcript", "caption", "xml", "csv")
-# These are names that no field has.
+# Internal column names, which cannot clash with a field.
 _PLACE, _NAME, _NUMBER, _AS_TEXT = "\0place", "\0name", "\0number", "\0text "
-_NOWHERE = [0, 0, 0, -1, -1]  # the place of an empty file
+_NOWHERE = [0, 0, 0, -1, -1]  # the location of an empty file
 
 
 class _File(NamedTuple):
-    """A member of a shard, with its row of the listing's places."""
+    """A member of a shard. `place` is its location, as the listing stores it."""
 
     name: str
     place: list[int]
@@ -55,18 +57,20 @@ _KEPT = weakref.WeakKeyDictionary[Listing, list[tuple[str, Sample]]]()
 
 
 def _files(listing: Listing) -> Iterator[tuple[tuple[int, str], str, _File]]:
-    """Each file that belongs to a sample, after its shard and key, and its field."""
-    columns, count = listing.entry.columns, len(listing.entry.columns["name"])
+    """Yield ((shard number, key), field, file) for each file that belongs to a sample."""
+    columns = listing.entry.columns
+    count = len(columns["name"])
     for start in range(0, count, _CHUNK):
         rows = np.arange(start, min(start + _CHUNK, count))
         for file in map(_File, *(columns[key].values(rows).tolist() for key in _File._fields)):
-            key, top = sample_key(file.name), file.name.partition("/")[0]
+            key = sample_key(file.name)
+            top = file.name.partition("/")[0]
             if key != file.name and not (top.startswith("__") and top.endswith("__")):
                 yield (file.place[0], key), file.name[len(key) + 1 :].lower(), file
 
 
 def _samples(listing: Listing) -> Iterator[tuple[str, Sample]]:
-    """Each sample, after its name for messages. Those of a small listing are grouped only once."""
+    """Iterate over (name for messages, sample) pairs. A small listing is grouped only once."""
     if len(listing.entry.columns["name"]) > _MOST_KEPT:
         return _grouped(listing)
     if listing not in _KEPT:
@@ -85,7 +89,7 @@ def _grouped(listing: Listing) -> Iterator[tuple[str, Sample]]:
 
 
 def _arrays_in(field: str, member: Member) -> Iterator[tuple[str, Member, npy.NpyHeader]]:
-    """Each array of a .npy or .npz field, by its column's name. Only its header is read."""
+    """Yield the column name, file and header of each array in a .npy or .npz field."""
     files = {field: member}
     if field.endswith("npz"):
         inner = [archives.member_of(member, *item[:5]) for item in archives.contents(member)]
@@ -100,7 +104,7 @@ def _arrays_in(field: str, member: Member) -> Iterator[tuple[str, Member, npy.Np
 
 
 class _Arrays(Column):
-    """A .npy field, or the array `key` of a .npz field. A sample's is read when it is wanted."""
+    """A column for a .npy field, or for the array `key` of a .npz field, read on demand."""
 
     def __init__(self, files: FileRanges, key: str | None, spec: Spec) -> None:
         self.files, self.key, self.spec, self.inputs = files, key, spec, [files]
@@ -109,7 +113,8 @@ class _Arrays(Column):
         return len(self.files)
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
-        refs, found = self.files.take(rows, space), []
+        refs = self.files.take(rows, space)
+        found = []
         empty = np.empty([side or 0 for side in self.spec.shape], self.spec.dtype)
         for slot in range(len(rows)):
             try:
@@ -131,12 +136,12 @@ def _is_array(field: str) -> bool:
 
 
 def _is_bulk(header: npy.NpyHeader) -> bool:
-    """Whether an array stays in its shard. Single values and text go into the table of fields."""
+    """Return whether an array stays in its shard. Scalars and text go into the field table."""
     return bool(header.shape) and header.dtype.kind in "iufb"
 
 
 def _values(field: str, member: Member) -> dict[str, Any]:
-    """What a member that is no image holds, by the ending of its field's name."""
+    """Parse a member that is not an image, according to its field's extension."""
     kind = field.rpartition(".")[2]
     if _is_array(field):
         small = (
@@ -162,7 +167,7 @@ def _text_or_bytes(data: bytes) -> str | bytes:
 
 
 def _records(listing: Listing, as_text: Collection[str]) -> Iterator[dict[str, Any]]:
-    """All that each sample holds beside its images."""
+    """Yield a record of the non-image fields of each sample."""
     for number, (_, sample) in enumerate(_samples(listing)):
         record: dict[str, Any] = {_NUMBER: number}  # so that a sample with no such field has a row
         for field, file in sample.items():
@@ -187,26 +192,26 @@ def _array_spec(
     return list_spec(tuple(some.pop() if len(some) == 1 else None for some in sides[1:]), dtype)
 
 
-def _places(listing: Listing, image_key: str | None) -> CacheEntry:
-    """Index where each sample's image lies, and its other images and arrays."""
+def _index_samples(listing: Listing, image_key: str | None) -> CacheEntry:
+    """Index the location of each sample's image, and of its other images and arrays."""
 
     def build(writer: ShardWriter, _: object) -> Json:
-        uses, arrays = collections.Counter[str](), collections.Counter[tuple[str, str]]()
+        uses = collections.Counter[str]()
+        arrays = collections.Counter[tuple[str, str]]()
         headers = collections.defaultdict[str, set[Any]](set)
         for where, sample in _samples(listing):
             main = _image_field(sample, image_key, where)
             for field, file in sample.items():
                 if field != main and (file.is_image or _is_array(field)):
                     uses[field] += 1
-                found = (
-                    _arrays_in(field, listing.member(file.name, file.place))
-                    if _is_array(field)
-                    else ()
-                )
-                for name, _, header in (it for it in found if _is_bulk(it[2])):
-                    arrays[field, name] += 1
-                    headers[name].add((header.shape, header.dtype))
-        samples, counts = _samples(listing), np.zeros(len(listing.archives), np.int64)
+                if not _is_array(field):
+                    continue
+                for name, _, header in _arrays_in(field, listing.member(file.name, file.place)):
+                    if _is_bulk(header):
+                        arrays[field, name] += 1
+                        headers[name].add((header.shape, header.dtype))
+        samples = _samples(listing)
+        counts = np.zeros(len(listing.archives), np.int64)
         while some := list(itertools.islice(samples, _CHUNK)):
             own = [sample[_image_field(sample, image_key, where)] for where, sample in some]
             chunk = {
@@ -261,7 +266,7 @@ def _image_field(sample: Sample, image_key: str | None, where: str) -> str:
 
 
 class _TarShards:
-    """The shards of one split. The fields `shown` are asked for by name."""
+    """The shards of one split. `shown` lists the fields that were requested by name."""
 
     def __init__(
         self,
@@ -286,14 +291,17 @@ class _TarShards:
 
     @cached_property
     def fields(self) -> Records:
-        """A whole field that is asked for by name is its text, unless it is an array."""
+        """Return the table of non-image fields. One requested by name is text, unless an array."""
         as_text = sorted(name for name in self.shown if not _is_array(name))
         return Records(self.shards, functools.partial(_records, self.listing, as_text), as_text)
 
     def _label_columns(self) -> list[str]:
-        """A field, or a key of the sample's JSON."""
-        key, known = self.label_key, [name for name in self.fields.head if "\0" not in name]
-        wanted = [key, f"json.{key}", *(["json.label"] if key == "cls" else [])]
+        """Find the label among the fields, or among the keys of the sample's JSON."""
+        key = self.label_key
+        known = [name for name in self.fields.head if "\0" not in name]
+        wanted = [key, f"json.{key}"]
+        if key == "cls":
+            wanted.append("json.label")
         if (found := [name for name in wanted if name in known]) or key == "cls":
             return found[:1]
         known = [name.removeprefix("json.") for name in known]
@@ -313,11 +321,12 @@ class _TarShards:
         return self.label.names if self.label.columns else {}
 
     def rows(self) -> Rows:
-        listing, entry = self.listing, _places(self.listing, self.image_key)
-        places, notes = dict(entry.columns), entry.notes
-        own, member_names = places.pop(_PLACE), places.pop(_NAME)
+        listing = self.listing
+        entry = _index_samples(listing, self.image_key)
+        locations, notes = dict(entry.columns), entry.notes
+        own, member_names = locations.pop(_PLACE), locations.pop(_NAME)
         others: dict[str, Column] = {
-            k: listing.images(it) for k, it in places.items() if not _is_array(k)
+            k: listing.images(it) for k, it in locations.items() if not _is_array(k)
         }
         masks = [
             k
@@ -326,7 +335,9 @@ class _TarShards:
         ]
         for field, name, spec in notes["arrays"]:
             others[name] = _Arrays(
-                listing.images(places[field]), name[len(field) + 1 :] or None, Spec.from_json(spec)
+                listing.images(locations[field]),
+                name[len(field) + 1 :] or None,
+                Spec.from_json(spec),
             )
         fields = self.fields.columns()
         others |= {name: column for name, column in fields.items() if "\0" not in name}
@@ -359,7 +370,7 @@ def _shards(source: Source) -> list[Member]:
 
 
 def _has_second_image(names: Sequence[str]) -> bool:
-    """Whether the first sample is such as 0.jpg and 0.mask.png."""
+    """Return whether the first sample has two images, such as 0.jpg and 0.mask.png."""
     key = sample_key(names[0])
     fields = [name[len(key) :] for name in names if sample_key(name) == key]
     return len(fields) > 1 and any(
@@ -368,7 +379,7 @@ def _has_second_image(names: Sequence[str]) -> bool:
 
 
 def detect(source: Source) -> bool:
-    """By its first shard: class folders with a note beside each image are not a WebDataset."""
+    """Detect WebDataset by its first shard. Class folders with a note per image do not count."""
     shards = source.having(archives.is_tar)
     if not shards:
         return False

@@ -1,6 +1,6 @@
-"""YOLO's boxes, polygons and poses by Ultralytics' YAML file, or labels whose images lie elsewhere.
+"""Reads YOLO boxes, polygons and poses from an Ultralytics YAML file or a folder of labels.
 
-Label files that lie with their images need no reader of their own: a layout pairs them.
+Label files that are stored with their images need no reader of their own: a layout pairs them.
 """
 
 import functools
@@ -19,13 +19,15 @@ from pixfeed.formats.layouts import naming
 from pixfeed.formats.objects import sidecars, yolo_text
 from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
 from pixfeed.formats.objects.sidecars import Pair
+from pixfeed.formats.objects.yolo_text import MOST_CLASSES
 from pixfeed.formats.readers import folders
 from pixfeed.formats.rows import Splits
 from pixfeed.store.reading import naming_file
 
 _SPLITS = ("train", "val", "valid", "validation", "minival", "test")
 _NULLS = ("", "~", "null", "None")
-_FILES_TRIED, _MOST_CLASSES, _LARGEST_CONFIG = 16, 1 << 20, 1 << 22
+_FILES_TRIED = 16
+_LARGEST_CONFIG = 1 << 22
 
 
 def _join(*parts: str) -> str:
@@ -33,28 +35,24 @@ def _join(*parts: str) -> str:
 
 
 def _config(tree: Tree, path: str) -> dict[str, Any]:
-    """Every value is left as text, so that a class called "no" or "010" keeps its name."""
+    """Parse the YAML with all values as text, so a class called "no" or "010" keeps its name."""
     import yaml
 
     try:
         config = yaml.load(text_files.text_of(tree.member(path)), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise DataError(f"{tree.shown(path)} is not valid YAML: {error}") from None
-    return (
-        {key: value for key, value in config.items() if value not in _NULLS}
-        if isinstance(config, dict)
-        else {}
-    )
+    if not isinstance(config, dict):
+        return {}
+    return {key: value for key, value in config.items() if value not in _NULLS}
 
 
 def _texts(config: dict[str, Any], key: str) -> list[str]:
-    """A value that is text, or a list or a dict of it. Aliases can nest any other without bound."""
+    """Return a value as a list of text. Nesting is refused, since aliases make it unbounded."""
     value = config.get(key, [])
-    found = (
-        [value]
-        if isinstance(value, str)
-        else list(value.values() if isinstance(value, dict) else value)
-    )
+    if isinstance(value, str):
+        return [value]
+    found = list(value.values() if isinstance(value, dict) else value)
     if not all(isinstance(text, str) for text in found):
         raise ValueError(f"{key} must be text, or a plain list of it")
     return found
@@ -64,8 +62,8 @@ def _classes(config: dict[str, Any]) -> list[str]:
     names = _texts(config, "names")
     if isinstance(config.get("names"), dict):
         by_number = dict(zip(map(int, config["names"]), names, strict=True))
-        return [by_number.get(k, str(k)) for k in range(min(max(by_number) + 1, _MOST_CLASSES))]
-    return names or [str(k) for k in range(min(int(config.get("nc", 0)), _MOST_CLASSES))]
+        return [by_number.get(k, str(k)) for k in range(min(max(by_number) + 1, MOST_CLASSES))]
+    return names or [str(k) for k in range(min(int(config.get("nc", 0)), MOST_CLASSES))]
 
 
 def _is_config(tree: Tree, path: str) -> bool:
@@ -91,9 +89,11 @@ class _YoloSplit(NamedTuple):
     key: str
     root: str | None
 
-    def _located(self, base: str, where: str) -> str:
-        """Find a path by ever less of it, since it may hold only on its maker's machine."""
-        tree, here, where = self.tree, posixpath.dirname(self.path), where.replace("\\", "/")
+    def _resolve(self, base: str, where: str) -> str:
+        """Resolve a path, trying its tails too, since it may come from another machine."""
+        tree = self.tree
+        here = posixpath.dirname(self.path)
+        where = where.replace("\\", "/")
         tails = [where, *("/".join(where.split("/")[k:]) for k in range(1, where.count("/")))]
         if where.startswith("../"):  # Roboflow writes this for the folders beside the file
             tails.insert(0, where.removeprefix("../"))
@@ -104,7 +104,7 @@ class _YoloSplit(NamedTuple):
             _join(here, posixpath.basename(base)),
             _join(here, ".."),
         ]
-        # What lies in the file's own folder is meant before anything outside it.
+        # Prefer the path as written and paths inside the YAML file's folder.
         paths = [
             _join(top, tail) for tail in tails for top in ([self.root] if self.root else bases)
         ]
@@ -114,58 +114,51 @@ class _YoloSplit(NamedTuple):
                 and not path.startswith(posixpath.join(here, ""))
             )
         )
-        if found := next(
-            (path for path in paths if tree.is_folder(path) or tree.is_file(path)), None
-        ):
-            return found
-        raise DataError(
-            f"{tree.shown(self.path)} names {where!r}, but there is no {tree.shown(paths[0])}"
-            + (
-                ". Pass root= to say which folder it starts in."
-                if tree.may_read(paths[0])
-                else " among the files from its server"
-            )
-        )
+        for path in paths:
+            if tree.is_folder(path) or tree.is_file(path):
+                return path
+        message = f"{tree.shown(self.path)} names {where!r}, but there is no {tree.shown(paths[0])}"
+        if tree.may_read(paths[0]):
+            raise DataError(f"{message}. Pass root= to say which folder it starts in.")
+        raise DataError(f"{message} among the files from its server")
 
-    def _pairs(self, place: str) -> Iterator[Pair]:
+    def _pairs(self, location: str) -> Iterator[Pair]:
         tree = self.tree
-        if tree.is_file(place):
-            names = [line for _, line in text_files.lines(tree.member(place))]
-            finder = ImageFinder(tree, posixpath.dirname(place), self.root, self.key, names)
+        if tree.is_file(location):
+            names = [line for _, line in text_files.lines(tree.member(location))]
+            finder = ImageFinder(tree, posixpath.dirname(location), self.root, self.key, names)
             images = [*map(finder.find, names)]
         else:
-            names = images = [*filter(naming.looks_like_image, tree.below(place))]  # type: ignore[assignment]
+            names = images = [*filter(naming.looks_like_image, tree.below(location))]  # type: ignore[assignment]
         for name, image in zip(names, images, strict=True):
             yield Pair(
                 tree.shown(image) if image else name,
                 image,
-                image and _labels_of(tree, image, self.path),
+                _labels_of(tree, image, self.path) if image else None,
             )
 
-    def samples(self, index: SplitFacts) -> Iterator[Sample]:
+    def samples(self, facts: SplitFacts) -> Iterator[Sample]:
         with naming_file(self.tree.shown(self.path)):
             config = _config(self.tree, self.path)
-            classes, (base, *_) = _classes(config), _texts(config, "path") or ["."]
+            classes = _classes(config)
+            base = next(iter(_texts(config, "path")), ".")
             shape = [*map(int, _texts(config, "kpt_shape"))]
             pose = (shape[0], shape[1]) if shape else None
             if mirrored := _texts(config, "flip_idx"):
-                index.flip = [(k, other) for k, other in enumerate(map(int, mirrored)) if k < other]
-            places = (
-                []
-                if index.is_dry
-                else [self._located(base, where) for where in _texts(config, self.key)]
-            )
-        pairs = [pair for place in places for pair in self._pairs(place)]
-        unlabelled = [pair.image and not pair.annotations for pair in pairs]
+                facts.flip = [(k, other) for k, other in enumerate(map(int, mirrored)) if k < other]
+            listed = [] if facts.names_only else _texts(config, self.key)
+            locations = [self._resolve(base, where) for where in listed]
+        pairs = [pair for location in locations for pair in self._pairs(location)]
+        unlabelled = [bool(pair.image) and not pair.annotations for pair in pairs]
         if self.key == "test" and all(unlabelled):
-            index.assumptions.append("no image has a label file, so none has an object")
-        elif 2 * sum(map(bool, unlabelled)) > len(pairs):
+            facts.assumptions.append("no image has a label file, so none has an object")
+        elif 2 * sum(unlabelled) > len(pairs):
             fault = "it has no label file, like most. Give each image with no object an empty one"
             pairs = [
                 it._replace(fault=fault) if is_bare else it
                 for it, is_bare in zip(pairs, unlabelled, strict=True)
             ]
-        return sidecars.yolo_samples(index, pairs, classes, pose)
+        return sidecars.yolo_samples(facts, pairs, classes, pose)
 
 
 def _label_files(tree: Tree, folder: str) -> list[str]:
@@ -184,22 +177,22 @@ def _has_only_labels(tree: Tree, folder: str) -> bool:
     )
 
 
-def _apart(
-    tree: Tree, folder: str, top: str, root: str | None, index: SplitFacts
+def _label_folder_samples(
+    tree: Tree, folder: str, top: str, root: str | None, facts: SplitFacts
 ) -> Iterator[Sample]:
-    """The rows of a folder of label files, whose images lie near it or in `root`."""
+    """Read a folder of label files whose images are near it or in `root`."""
     paths = _label_files(tree, folder)
     parent, name = posixpath.split(folder)
     finder = ImageFinder(tree, parent, root, name, [*map(stem_of, paths)])
     pairs = [Pair(tree.shown(path), finder.find(stem_of(path)), path) for path in paths]
     return sidecars.yolo_samples(
-        index, pairs, sidecars.listed_classes(tree, [top, folder, posixpath.dirname(top)])
+        facts, pairs, sidecars.listed_classes(tree, [top, folder, posixpath.dirname(top)])
     )
 
 
 def _config_in(source: Source, tree: Tree, top: str) -> str | None:
     if source.folder is None and not source.archives:
-        paths: Sequence[str] = [file.path for file in source.files[: len(source.files) == 1]]
+        paths: Sequence[str] = [source.files[0].path] if len(source.files) == 1 else []
     else:
         paths = [
             _join(it, name)
@@ -211,16 +204,13 @@ def _config_in(source: Source, tree: Tree, top: str) -> str | None:
 
 
 def _label_folders(tree: Tree, top: str) -> dict[str, str]:
-    """The folder of each split, if they hold only label files."""
+    """Return the folder of each split if they all hold only label files, or else nothing."""
     inner = tree.entries(top).folders
+    if not all(naming.split_in(name)[0] for name in inner):
+        return {}
     found = {split: _join(top, name) for name, split in naming.split_names(inner).items()}
-    found = (
-        found
-        if inner and all(naming.split_in(name)[0] for name in inner)
-        else {}
-        if inner
-        else {naming.DEFAULT_SPLIT: top}
-    )
+    if not inner:
+        found = {naming.DEFAULT_SPLIT: top}
     return found if all(_has_only_labels(tree, folder) for folder in found.values()) else {}
 
 
@@ -237,11 +227,17 @@ def read(source: Source, *, root: PathLike | None = None, exif: bool | None = No
         splits = [
             _YoloSplit(tree, path, key, root) for key in _SPLITS if _config(tree, path).get(key)
         ]
-        return {it.key: Objects(tree, path, it[2:], it.samples, exif).as_split() for it in splits}
-    if apart := _label_folders(tree, top):
-        samples = {
-            split: functools.partial(_apart, tree, folder, top, root)
-            for split, folder in apart.items()
+        return {
+            it.key: Objects(tree, path, (it.key, root), it.samples, exif).as_split()
+            for it in splits
         }
-        return {k: Objects(tree, apart[k], root, samples[k], exif).as_split() for k in apart}
+    if label_folders := _label_folders(tree, top):
+        samples = {
+            split: functools.partial(_label_folder_samples, tree, folder, top, root)
+            for split, folder in label_folders.items()
+        }
+        return {
+            k: Objects(tree, label_folders[k], root, samples[k], exif).as_split()
+            for k in label_folders
+        }
     return folders.read(source, exif=exif)
