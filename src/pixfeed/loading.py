@@ -1,4 +1,4 @@
-"""`load`: from a name, path, glob or URL to a dataset."""
+"""The `load` function, which opens a name, path, glob or URL as a dataset."""
 
 import dataclasses
 import functools
@@ -31,7 +31,7 @@ Options = dict[str, Any]
 
 
 class _LoadArguments(NamedTuple):
-    """The arguments of `load`, checked. `options` are those that may go to a reader."""
+    """The validated arguments of `load`. `options` holds the ones that may go to a reader."""
 
     format: str | None
     data_dir: PathLike | None
@@ -41,7 +41,7 @@ class _LoadArguments(NamedTuple):
     options: Options
 
 
-def _request(format: str | None, options: Options) -> _LoadArguments:
+def _checked_arguments(format: str | None, options: Options) -> _LoadArguments:
     options = dict(options)
     data_dir = options.pop("data_dir", None)
     encoding = checked_encoding(options.pop("encoding", None))
@@ -74,14 +74,15 @@ def _request(format: str | None, options: Options) -> _LoadArguments:
 
 
 def pick_split(wanted: str | None, known: Sequence[str], name: str) -> str:
-    """The known split that is meant. None means the only one."""
+    """Return the split in `known` that `wanted` refers to. None selects the only split."""
     listed = some_of(known, 12)
     if wanted is None and len(known) != 1:
         raise ConfigError(f"{name} has several splits; choose one with split=: {listed}")
     found = known[0] if wanted is None else naming.find_split(wanted, known)
-    word = wanted and naming.split_in(wanted)[0]
-    if found is None and wanted and os.path.isdir(name) and word in known:  # "seg_train" is "train"
-        found = word if os.path.isdir(os.path.join(name, wanted)) else None
+    if found is None and wanted and os.path.isdir(name):
+        word = naming.split_in(wanted)[0]  # the folder "seg_train" is the split "train"
+        if word in known and os.path.isdir(os.path.join(name, wanted)):
+            found = word
     if found is None:
         raise ConfigError(f"{name} has no split {wanted!r}, only {listed}.{suggest(wanted, known)}")
     return found
@@ -90,7 +91,7 @@ def pick_split(wanted: str | None, known: Sequence[str], name: str) -> str:
 def _entry_files(
     entry: catalog.Entry, split: str, data_dir: PathLike | None, request: _LoadArguments
 ) -> tuple[Opened, str]:
-    """A catalogue entry's files, fetched if need be, and the name of this split among them."""
+    """Open a catalogue entry's files, downloading if needed, and find their name for `split`."""
     if entry.format == "federated":
         raise ConfigError(
             f"{entry.name} is a set of clients; use pf.federated.load({entry.name!r})"
@@ -108,13 +109,12 @@ def _entry_files(
     if format == "tfrecord":
         naming.check_shards(source.files)
         source = dataclasses.replace(source, whole=True)  # the split's shards are all here
-    found = registry.read(
-        source, format, (dict(entry.options) if format == entry.format else {}) | options
-    )
-    is_alone = len(found) == 1 and (format != "tfds" or split not in naming.SPLIT_NAMES)
-    return Opened(entry.name, found), pick_split(
-        None if is_alone else split, list(found), source.name
-    )
+    if format == entry.format:
+        options = dict(entry.options) | options
+    found = registry.read(source, format, options)
+    takes_only_split = len(found) == 1 and (format != "tfds" or split not in naming.SPLIT_NAMES)
+    name = pick_split(None if takes_only_split else split, list(found), source.name)
+    return Opened(entry.name, found), name
 
 
 def _from_entry(
@@ -129,15 +129,16 @@ def _from_entry(
         by_name = ds.classes is not None and set(ds.classes) <= set(classes)
         if entry.own_classes and by_name:
             ds = ds.with_info(category_ids=sorted(map(classes.index, ds.classes or ())))
-        ds = renumbered(
-            ds if by_name or not ds.classes else ds.with_classes(None), classes, entry.name
-        )
-        ds = ds if wanted.classes is None else renumbered(ds, wanted.classes, entry.name)
+        if ds.classes and not by_name:
+            ds = ds.with_classes(None)
+        ds = renumbered(ds, classes, entry.name)
+        if wanted.classes is not None:
+            ds = renumbered(ds, wanted.classes, entry.name)
     return ds.with_info(**entry.about)
 
 
 class _Found(NamedTuple):
-    """A source's name, and for each of its splits a function that gives the dataset."""
+    """A source's name, and a function for each split that returns its dataset."""
 
     name: str
     splits: Mapping[str, Callable[[], Dataset]]
@@ -148,7 +149,7 @@ def _in_catalog(name: str, request: _LoadArguments) -> _Found | None:
     entry, splits = catalog.find_splits(name)
     if entry is None:
         if request.format == "catalog":
-            catalog.get(name)  # which raises, with the nearest names
+            catalog.get(name)  # raises an error that suggests similar names
         return None
     is_local = request.format is None and request.data_dir is None and os.path.exists(name)
     if is_local:
@@ -208,8 +209,8 @@ def _from_frame(frame: Any, options: Options) -> Opened:
     return Opened(name, csv.read_frame(frame, **registry.options_for("csv", name, options)))
 
 
-def _streamed(source: Any, request: _LoadArguments) -> Opened:
-    from pixfeed.streaming import opening  # which imports requests
+def _open_stream(source: Any, request: _LoadArguments) -> Opened:
+    from pixfeed.streaming import opening  # imported late, since it imports requests
 
     if not _is_path(source) or (catalog.find(str(source)) and not os.path.exists(source)):
         raise ConfigError(f"stream=True needs one URL or path of shards, not {source!r:.80}")
@@ -221,7 +222,7 @@ def _find(source: Any, split_names: list[str] | None, request: _LoadArguments) -
         request.format is None and isinstance(source, str)
     )
     if request.stream:
-        opened = _streamed(source, request)
+        opened = _open_stream(source, request)
     elif may_be_name and (in_catalog := _in_catalog(str(source), request)):
         return in_catalog
     elif _is_path(source) or (isinstance(source, list | tuple) and all(map(_is_path, source))):
@@ -242,17 +243,12 @@ def _find(source: Any, split_names: list[str] | None, request: _LoadArguments) -
 
 
 def splits(source: Any, *, format: str | None = None, **options: Any) -> list[str]:
-    """The names of the splits of anything that `load` takes.
-
-    Args:
-        source: What to open.
-        format: A format's name, which skips detection.
-        options: Those of `load`.
+    """Return the split names of a source, given the same source and options as `load`.
 
     >>> pf.splits("photos")
     ['train', 'val']
     """
-    return list(_find(source, None, _request(format, options)).splits)
+    return list(_find(source, None, _checked_arguments(format, options)).splits)
 
 
 def _split_of(source: Any, split: str | None, request: _LoadArguments) -> Dataset:
@@ -263,9 +259,8 @@ def _split_of(source: Any, split: str | None, request: _LoadArguments) -> Datase
         ds = found.splits[pick_split(name or found.default, list(found.splits), found.name)]()
         return ds if ds.info.name else ds.with_info(name=os.path.basename(found.name.rstrip("/")))
 
-    if split is None or (
-        isinstance(split, str) and split in found.splits
-    ):  # it may hold "+" or "["
+    # An exact name is not parsed, since it may contain "+" or "[".
+    if split is None or (isinstance(split, str) and split in found.splits):
         return opened(split)
     return split_strings.select(split, found.splits, opened)
 
@@ -290,31 +285,27 @@ def load(
 ) -> Dataset | list[Dataset]:
     """Open a catalogue name, a path, a glob, a list of files, a URL, a DataFrame or a dataset.
 
-    What was decided from evidence in the files is listed in the dataset's `assumptions`.
-
-    `split` takes TFDS's forms, such as "train[:80%]" and "train[:800]+test"; a list gives a list.
-    `data_dir` holds a catalogue dataset's files. `classes` (names, or "imagenet") fixes the
-    numbering. `exif=False` ignores orientation, `skip_bad=True` leaves out unreadable images, and
-    `storage_options` go to fsspec.
+    Anything that was inferred from the files is listed in the dataset's `assumptions`.
 
     Args:
-        source: What to open.
-        split: The name of a split.
+        split: A split's name, or a TFDS expression such as "train[:80%]" or "train[:800]+test".
+            A list of splits returns a list of datasets.
         format: A format's name, which skips detection, or "catalog" if `source` is never a path.
-        data_dir: Where the dataset's files already lie; nothing is then downloaded.
-        classes: Names that fix the numbering.
-        channels: 1, 3 or 4.
-        options: `layout` says which files are which column; `columns` puts spare columns in the
-            batches; `palette` gives the colours of masks; `encoding` is that of text files that are
-            not UTF-8; `dtype` is that of the pixels;
-            `background` is the colour under transparency. `stream=True` fetches shards only as
-            they are read, into a cache of `cache_limit` bytes, by the counts in the file `index`
-            if one is named. Any other is the format's own.
+        data_dir: The folder that already holds a catalogue dataset's files. Nothing is downloaded.
+        classes: Class names in label order, or "imagenet".
+        channels: Convert images to 1 (grey), 3 (RGB) or 4 (RGBA) channels.
+        options: `layout` maps files to columns. `columns` adds spare columns to the batches.
+            `palette` gives the colours of masks. `encoding` is for text files that are not UTF-8.
+            `dtype` sets the pixel type, and `background` the colour under transparency.
+            `exif=False` ignores EXIF rotation. `skip_bad=True` leaves out unreadable images.
+            `storage_options` go to fsspec. `stream=True` fetches shards only as they are read,
+            into a cache of `cache_limit` bytes, and takes row counts from the file `index` if one
+            is named. Any other option goes to the format's reader.
 
     >>> pf.load("photos", "val")
     Dataset('photos', 4 rows, image: uint8[?, ?, 3], label: int64, 2 classes)
     """
-    request = _request(
+    request = _checked_arguments(
         format, options | {"data_dir": data_dir, "classes": classes, "channels": channels}
     )
     if isinstance(split, list | tuple):

@@ -1,4 +1,4 @@
-"""File formats, a module each. `register` adds one of your own."""
+"""The file formats that `load` reads. Use `register` to add your own."""
 
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import Source

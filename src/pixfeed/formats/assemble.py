@@ -1,4 +1,4 @@
-"""Builds a dataset from what a reader found. Each rule that holds for all formats is here."""
+"""Builds a dataset from a reader's output, applying the rules that all formats share."""
 
 import copy
 import dataclasses
@@ -52,13 +52,13 @@ class Wanted(NamedTuple):
     columns: Sequence[str] = ()
     skip_bad: bool = False
     palette: MaskForm | None = None
-    keeps_unreadable: bool = False  # for `pixfeed verify`, which goes on to list such rows
-    # A streamed shard is soon gone, so it is not decoded into the cache. Its masks are judged with
-    # those of the other shards.
+    keeps_unreadable: bool = False  # for `pixfeed verify`, which lists such rows itself
+    # A streamed shard is short-lived, so it is not decoded into the cache. How to read its masks is
+    # decided once for the whole stream.
     is_shard: bool = False
 
 
-_AS_READ = Wanted()
+_DEFAULTS = Wanted()
 
 
 class Opened(NamedTuple):
@@ -66,39 +66,37 @@ class Opened(NamedTuple):
 
     name: str
     splits: Splits
-    # The class names of splits that lie beside it, if it is only one of a dataset's.
+    # Returns the class names of sibling splits, if the source is one split of a larger dataset.
     beside: Callable[[], Mapping[str, Mapping[str, ClassNames]]] = dict
 
 
-def _tables(
+def _class_tables(
     opened: Opened, split: str, parts: Sequence[Rows], classes: Sequence[str] | None
 ) -> dict[str, ClassTable]:
-    """For each column whose labels are still names, their numbers."""
+    """Build a class table for each column whose labels are not numbered yet."""
     own = joined_names(parts)
-    main = (
-        parts[0].keys[1]
-        if parts[0].keys and parts[0].keys[1]
-        else "box_labels"
-        if "box_labels" in own
-        else "label"
-    )
-    tables = {main: class_table.given(own[main], classes, split)} if classes and main in own else {}
+    main = "box_labels" if "box_labels" in own else "label"
+    if parts[0].keys and parts[0].keys[1]:
+        main = parts[0].keys[1]
+    tables = {}
+    if classes and main in own:
+        tables[main] = class_table.given(own[main], classes, split)
     if own.keys() == tables.keys():
         return tables
-    everything = dict(opened.beside())
-    if everything and len(opened.splits) == 1:
+    by_split = dict(opened.beside())
+    if by_split and len(opened.splits) == 1:
         split = naming.split_of_path(opened.name) or split
     else:
         for other in opened.splits.keys() - {split}:
             try:
-                everything[other] = class_names_of(opened.splits[other])
+                by_split[other] = class_names_of(opened.splits[other])
             except DownloadError:
                 raise
-            except PixfeedError:  # it is reported when it is loaded itself
+            except PixfeedError:  # reported when that split is loaded
                 continue
-    everything[split] = own
+    by_split[split] = own
     for column in own.keys() - tables.keys():
-        splits = {name: found[column] for name, found in everything.items() if column in found}
+        splits = {name: found[column] for name, found in by_split.items() if column in found}
         tables[column] = class_table.numbered(splits, split, opened.name)
     return tables
 
@@ -106,19 +104,22 @@ def _tables(
 def _numbered(
     rows: Rows, own: Mapping[str, ClassNames], tables: Mapping[str, ClassTable], where: str
 ) -> Rows:
-    """With numbers for its labels. `own` has the names of the whole split that it is a part of."""
-    columns, classes, info = dict(rows.columns), dict(rows.classes), rows.info
+    """Number the labels of one part of a split. `own` has the class names of the whole split."""
+    columns, classes = dict(rows.columns), dict(rows.classes)
+    info = rows.info
     for column, names in rows.names.items():
         table = tables[column]
         numbers = table.numbers
         if list(names.names) != list(own[column].names):
             by_name = dict(zip(own[column].names, table.numbers, strict=True))
             numbers = [by_name[name] for name in names.names]
-        if -2 in numbers:
+        if class_table.UNLISTED in numbers:
             _check_unused(columns[column], names, numbers, where)
         width = len(table.names) if names.as_vector else None
-        columns[column], classes[column] = Recoded(columns[column], numbers, width), table.names
-        info = dataclasses.replace(info, category_ids=tuple(table.ids)) if table.ids else info
+        columns[column] = Recoded(columns[column], numbers, width)
+        classes[column] = table.names
+        if table.ids:
+            info = dataclasses.replace(info, category_ids=tuple(table.ids))
     notes = [Assumption(what) for table in tables.values() for what in table.assumptions]
     return rows.replace(
         columns=columns,
@@ -130,24 +131,26 @@ def _numbered(
 
 
 def _check_unused(column: Column, names: ClassNames, numbers: Sequence[int], where: str) -> None:
-    """`classes` may lack a name that no row has, such as that of an empty folder."""
+    """Raise if a row has a class that `classes` lacks. An unused class may be left out."""
     found: Any = column.take(np.arange(len(column)), Workspace())
     labels = np.concatenate([[-1], *found]).astype(int) if column.spec.is_list else found
     for label in np.unique(labels[labels >= 0]).tolist():
-        if numbers[label] == -2:
+        if numbers[label] == class_table.UNLISTED:
             raise ConfigError(f"classes lacks {names.names[label]!r}, which {where} has")
 
 
+def _image_key(rows: Rows) -> str:
+    return rows.keys[0] if rows.keys else "image"
+
+
 def _roles(parts: Sequence[Rows], wanted: Wanted) -> Mapping[str, Role]:
-    """Those that the reader gave, and those of masks and second images that it did not know."""
+    """Return the reader's column roles, plus those detected for masks and second images."""
     first = parts[0]
     if first.are_roles_final or wanted.is_shard:
         return first.roles
-    node, image = ColumnSource(first.columns), first.keys[0] if first.keys else "image"
-    roles = {
-        **first.roles,
-        **mask_roles.found_roles(node, image, [*first.roles, *first.incomplete]),
-    }
+    settled = [*first.roles, *first.incomplete]
+    found = mask_roles.found_roles(ColumnSource(first.columns), _image_key(first), settled)
+    roles = {**first.roles, **found}
     for name in [name for name, role in roles.items() if role == "mask"]:
         if isinstance(first.columns[name], EncodedColumn):
             columns = [*(part.columns[name] for part in parts), *first.other_masks(name)]
@@ -159,11 +162,11 @@ def _roles(parts: Sequence[Rows], wanted: Wanted) -> Mapping[str, Role]:
 
 
 def _pixel_columns(rows: Rows, roles: Mapping[str, Role], wanted: Wanted) -> dict[str, Column]:
-    """Its columns, with image files decoded as they are wanted. A mask's values are not pixels."""
-    columns, image = dict(rows.columns), rows.keys[0] if rows.keys else "image"
+    """Return the columns with the pixel options applied. Masks take only the `exif` option."""
+    columns = dict(rows.columns)
     for name, column in rows.columns.items():
         role = name_of(roles[name]) if name in roles else None
-        if name == image:
+        if name == _image_key(rows):
             columns[name] = pixel_column(column, wanted.pixels)
         elif not isinstance(column, EncodedColumn) or wanted.is_shard:
             continue
@@ -179,8 +182,11 @@ def _pixel_columns(rows: Rows, roles: Mapping[str, Role], wanted: Wanted) -> dic
     return columns
 
 
-def _built(rows: Rows, roles: Mapping[str, Role], wanted: Wanted, decodes_once: bool) -> Dataset:
-    columns, image = _pixel_columns(rows, roles, wanted), rows.keys[0] if rows.keys else "image"
+def _build_dataset(
+    rows: Rows, roles: Mapping[str, Role], wanted: Wanted, decodes_once: bool
+) -> Dataset:
+    columns = _pixel_columns(rows, roles, wanted)
+    image = _image_key(rows)
     originals = {}
     if decodes_once and (pixels := whole_passes.decoded_once(columns.get(image))) is not None:
         originals[image], columns[image] = columns[image], pixels
@@ -204,7 +210,7 @@ def _built(rows: Rows, roles: Mapping[str, Role], wanted: Wanted, decodes_once: 
     return ds if rows.picked is None else ds[rows.picked]
 
 
-def _showing(ds: Dataset, columns: Sequence[str]) -> Dataset:
+def _show_columns(ds: Dataset, columns: Sequence[str]) -> Dataset:
     known = [*ds.schema.names, *ds.schema.spare]
     for name in columns:
         if name not in ds.node.specs:
@@ -215,7 +221,7 @@ def _showing(ds: Dataset, columns: Sequence[str]) -> Dataset:
 
 
 def _with_channels(ds: Dataset, channels: int | None, where: str) -> Dataset:
-    """Image files are decoded with the channels that are wanted, and arrays are converted."""
+    """Convert image arrays to `channels`. Image files are already decoded with that many."""
     spec = ds.columns.get(ds.info.supervised_keys[0])
     if channels is None or spec is None or spec.channels == channels:
         return ds
@@ -230,14 +236,15 @@ def _from_parts(opened: Opened, split: str, parts: Sequence[Rows], wanted: Wante
         can_skip = any(map(len, parts)) and not wanted.is_shard
         remedy = ".\nTo leave those out, pass skip_bad=True" if can_skip else ""
         raise LeftOutError.of(opened.name, left_out, remedy)
-    own, tables = joined_names(parts), _tables(opened, split, parts, wanted.classes)
+    own = joined_names(parts)
+    tables = _class_tables(opened, split, parts, wanted.classes)
     try:
         roles = _roles(parts, wanted)
     except DataError as error:
         raise DataError(f"{opened.name}: {error}") from None
     decodes_once = len(parts) == 1 and not wanted.is_shard
     datasets = [
-        _built(_numbered(part, own, tables, opened.name), roles, wanted, decodes_once)
+        _build_dataset(_numbered(part, own, tables, opened.name), roles, wanted, decodes_once)
         for part in parts
     ]
     ds = assuming(
@@ -250,7 +257,7 @@ def _from_parts(opened: Opened, split: str, parts: Sequence[Rows], wanted: Wante
 
 
 def assemble(opened: Opened, split: str, wanted: Wanted) -> Dataset:
-    """One split of a source, as a dataset."""
+    """Build the dataset for one split of a source."""
     contents = opened.splits[split]()
     if not isinstance(contents, Rows | list | Dataset):
         raise DataError(
@@ -263,7 +270,7 @@ def assemble(opened: Opened, split: str, wanted: Wanted) -> Dataset:
         ds = contents
         if not ds.node.is_streamed:
             check_arrays(ds.columns.get(ds.schema.image_key), wanted.pixels)
-    ds = _showing(ds, wanted.columns)
+    ds = _show_columns(ds, wanted.columns)
     if wanted.palette is not None and "mask" not in map(name_of, ds.roles.values()):
         raise ConfigError(f"palette is for masks, and {opened.name} has none")
     if wanted.skip_bad and not wanted.keeps_unreadable:
@@ -278,6 +285,6 @@ def assemble(opened: Opened, split: str, wanted: Wanted) -> Dataset:
     return ds if wanted.is_shard else _with_channels(ds, wanted.pixels.channels, opened.name)
 
 
-def alone(name: str, contents: Callable[[], Contents], wanted: Wanted = _AS_READ) -> Dataset:
-    """What a reader found, as a dataset that has no other splits."""
+def alone(name: str, contents: Callable[[], Contents], wanted: Wanted = _DEFAULTS) -> Dataset:
+    """Build a dataset from a reader's output, treating it as the only split."""
     return assemble(Opened(name, {naming.DEFAULT_SPLIT: contents}), naming.DEFAULT_SPLIT, wanted)

@@ -1,4 +1,4 @@
-"""Numbers the classes of all splits alike."""
+"""Numbers classes consistently across all splits of a source."""
 
 import collections
 import re
@@ -15,6 +15,7 @@ _PLACEHOLDERS = (
     "?", "-1",
 )  # fmt: skip
 _WHOLE_NUMBER = re.compile(r"[0-9]+")
+UNLISTED = -2  # the number of a name that the `classes` argument lacks
 
 
 class ClassTable(NamedTuple):
@@ -27,28 +28,28 @@ class ClassTable(NamedTuple):
     assumptions: Sequence[str] = ()
 
 
-def _composed(name: str) -> str:
-    """macOS saves "é" as two characters, and other systems as one. Word has hard spaces."""
+def _normalized(name: str) -> str:
+    """Normalise Unicode. macOS saves "é" as two characters, and Word writes no-break spaces."""
     return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """Names by value if all are whole numbers, and otherwise by code point."""
+    """Sort distinct names by value if all are whole numbers, and otherwise by code point."""
     found = sorted(set(names))
     return sorted(found, key=int) if all(map(_WHOLE_NUMBER.fullmatch, found)) else found
 
 
 def is_placeholder(name: str, split: str) -> bool:
-    """Whether a split's only folder or label plainly names no class."""
+    """Return whether a split's only folder or label is a placeholder, such as "unknown"."""
     repeats_split = name == split or naming.split_in(name)[0] not in (None, "train")
     return repeats_split or name.lower() in _PLACEHOLDERS or naming.is_image_folder(name)
 
 
 def outsiders(classes: Mapping[str, Collection[str]]) -> set[str]:
-    """The splits whose names must not shift the numbers of the others.
+    """Find the splits whose class names must not shift the numbering of the other splits.
 
-    Such a split shares no name with the others. It also has only one, as a dummy folder is, or is
-    itself no split by name, as a stray folder is.
+    Such a split shares no class name with the others. In addition, it either has a single class (a
+    dummy folder) or is not named like a split (a stray folder).
     """
     found = set()
     for split, own in classes.items():
@@ -64,8 +65,8 @@ def outsiders(classes: Mapping[str, Collection[str]]) -> set[str]:
     return found
 
 
-def _blanks(names: ClassNames) -> set[str]:
-    """The typed names that mean no value. Among codes such as "EU", "NA" is one too."""
+def _null_names(names: ClassNames) -> set[str]:
+    """Return the typed names that mean "no value". Among codes such as "EU", "NA" is a class."""
     if names.origin != "typed":
         return set()
     are_codes = all(re.fullmatch("[A-Z]{2}", name) for name in names.names) and len(names.names) > 1
@@ -73,7 +74,10 @@ def _blanks(names: ClassNames) -> set[str]:
 
 
 def _spelling_key(name: str) -> str:
-    """What spellings of one typed name share. "a" and "A" are two letters, and "C++" is no "C"."""
+    """Return a key that all spellings of one typed name share.
+
+    "a" and "A" stay distinct, as do "C++" and "C".
+    """
     if len(name) == 1:
         return name
     plain = unicodedata.normalize("NFKC", name).strip(" .,;:'\"\0")
@@ -81,7 +85,10 @@ def _spelling_key(name: str) -> str:
 
 
 def _spellings(splits: Mapping[str, Sequence[str]], where: str) -> dict[str, str]:
-    """For a name that splits spell differently, the first one's. Within a split it is an error."""
+    """Map each name to its spelling in the first split that has it.
+
+    Raises DataError if one split spells a name in two ways.
+    """
     chosen: dict[str, str] = {}
     for split, names in splits.items():
         own: dict[str, str] = {}
@@ -98,7 +105,7 @@ def _spellings(splits: Mapping[str, Sequence[str]], where: str) -> dict[str, str
 
 
 def _occurrences(names: Iterable[str]) -> list[tuple[str, int]]:
-    """A declared list may name two classes alike, as ImageNet's has two cranes."""
+    """Pair each name with its count so far, since names may repeat: ImageNet has two cranes."""
     seen: collections.Counter[str] = collections.Counter()
     found = []
     for name in names:
@@ -108,50 +115,47 @@ def _occurrences(names: Iterable[str]) -> list[tuple[str, int]]:
 
 
 def _ids(splits: Iterable[ClassNames], names: Sequence[str]) -> list[int]:
-    """Each class's id, from the first of the splits that has the class."""
+    """Return each class's id in the source, taken from the first split that has the class."""
     ids: dict[tuple[str, int], int] = {}
     for own in splits:
-        ids = dict(zip(_occurrences(map(_composed, own.names)), own.ids, strict=False)) | ids
-    return [ids.get(key, -1) for key in _occurrences(map(_composed, names))] if ids else []
+        ids = dict(zip(_occurrences(map(_normalized, own.names)), own.ids, strict=False)) | ids
+    return [ids.get(key, -1) for key in _occurrences(map(_normalized, names))] if ids else []
 
 
 def given(own: ClassNames, classes: Sequence[str], where: str) -> ClassTable:
-    """The table for the argument `classes`. A name that it lacks has the number -2."""
-    numbers = {_composed(name): number for number, name in enumerate(classes)}
+    """Build the class table for the `classes` argument. A name that it lacks gets `UNLISTED`."""
+    numbers = {_normalized(name): number for number, name in enumerate(classes)}
     spelled = {_spelling_key(name): number for name, number in numbers.items()}
-    found = [
-        numbers.get(name, spelled.get(_spelling_key(name), -2) if own.origin == "typed" else -2)
-        for name in map(_composed, own.names)
-    ]
-    blanks = _blanks(own)
-    found = [
-        -1 if number == -2 and name in blanks else number
-        for name, number in zip(own.names, found, strict=True)
-    ]
-    if found == [-2] and is_placeholder(own.names[0], where):
+    nulls = _null_names(own)
+    found = []
+    for name in own.names:
+        number = numbers.get(_normalized(name), UNLISTED)
+        if number == UNLISTED and own.origin == "typed":
+            number = spelled.get(_spelling_key(_normalized(name)), UNLISTED)
+        found.append(-1 if number == UNLISTED and name in nulls else number)
+    if found == [UNLISTED] and is_placeholder(own.names[0], where):
         found = [-1]
     return ClassTable(list(classes), found, _ids([own], classes))
 
 
 def numbered(splits: Mapping[str, ClassNames], split: str, where: str) -> ClassTable:
-    """The table for one of some splits. It has the same names whichever of them that is."""
+    """Build the class table for `split`. Every one of `splits` gets the same class numbers."""
     order = sorted(
         splits, key=lambda name: (not (naming.split_in(name)[0] or "").startswith("train"), name)
     )
-    blanks = set.intersection(
-        *(_blanks(it) | (set(naming.NO_VALUE) - set(it.names)) for it in splits.values())
+    nulls = set.intersection(
+        *(_null_names(it) | (set(naming.NO_VALUE) - set(it.names)) for it in splits.values())
     )
-    names = {k: [_composed(name) for name in splits[k].names if name not in blanks] for k in order}
+    names = {k: [_normalized(name) for name in splits[k].names if name not in nulls] for k in order}
     spellings = _spellings({k: names[k] for k in order if splits[k].origin == "typed"}, where)
     names = {k: [spellings.get(name, name) for name in own] for k, own in names.items()}
     declared = [k for k in order if splits[k].origin == "declared"]
     apart = outsiders(names) - {k for k in order if splits[k].origin in ("declared", "chosen")}
 
     keys = list(dict.fromkeys(key for k in declared for key in _occurrences(names[k])))
-    found = {name for k in order if k not in apart for name in names[k]} - {
-        name for name, _ in keys
-    }
-    keys += [(name, 0) for name in in_order(found)]
+    used = {name for k in order if k not in apart for name in names[k]}
+    undeclared = used - {name for name, _ in keys}
+    keys += [(name, 0) for name in in_order(undeclared)]
     assumptions = [
         f"{name!r} is taken for {kept!r}" for name, kept in spellings.items() if name != kept
     ]
@@ -168,13 +172,13 @@ def numbered(splits: Mapping[str, ClassNames], split: str, where: str) -> ClassT
             )
         keys += [(name, 0) for name in in_order(own)]
         assumptions.append(f"no other split has {some_of(own, 3)}, numbered last")
-    places = {key: number for number, key in enumerate(keys)}
+    positions = {key: number for number, key in enumerate(keys)}
     classes = [name for name, _ in keys]
     ids = _ids([splits[k] for k in (split, *order)], classes)
     own_keys = _occurrences(own) if split in declared else [(name, 0) for name in own]
-    numbers = (places[key] for key in own_keys)
+    numbers = (positions[key] for key in own_keys)
     assumptions += [
-        f"{name!r} is taken for no label" for name in splits[split].names if name in blanks
+        f"{name!r} is taken for no label" for name in splits[split].names if name in nulls
     ]
-    with_blanks = [-1 if name in blanks else next(numbers) for name in splits[split].names]
-    return ClassTable(classes, with_blanks, ids, not declared, assumptions)
+    with_nulls = [-1 if name in nulls else next(numbers) for name in splits[split].names]
+    return ClassTable(classes, with_nulls, ids, not declared, assumptions)

@@ -1,4 +1,4 @@
-"""Numbers a dataset's labels by a given list of class names, or by the note in an export."""
+"""Renumbers labels to match a list of class names, or the note saved with an export."""
 
 import functools
 import json
@@ -20,14 +20,15 @@ from pixfeed.formats.layouts import naming
 from pixfeed.formats.rows import Rows
 from pixfeed.store.reading import naming_file
 
-# Beside exported class folders: the label and the true name that each stands for.
+# Saved beside exported class folders, with the label and the original class name of each.
 _NOTE = ".classes.json"
-_UNLABELLED, _LONGEST_NAME = "unlabelled", 50
+_UNLABELLED = "unlabelled"
+_LONGEST_NAME = 50
 
 
 @functools.cache
 def wnids() -> tuple[str, ...]:
-    """ImageNet's 1,000 WordNet ids, in the order that pretrained models use."""
+    """Return ImageNet's 1,000 WordNet ids, in the order that pretrained models use."""
     return tuple(resources.files(__package__).joinpath("wnids.txt").read_text().split())
 
 
@@ -57,14 +58,17 @@ def _boxes_renumbered(ds: Dataset, classes: Sequence[str], where: str) -> Datase
 
 
 def renumbered(ds: Dataset, classes: Sequence[str], where: str) -> Dataset:
-    """Labels with names are matched by name. Labels without keep their numbers and get names."""
+    """Renumber a dataset's labels to match `classes`.
+
+    Labels that have names are matched by name. Other labels keep their numbers and gain names.
+    """
     key, old = ds.info.supervised_keys[1], ds.classes
     if key is None and "box_labels" in ds.roles:
         return _boxes_renumbered(ds, classes, where)
     if key is None or old == list(classes):
         return ds
     labels = ds.column(key)
-    if getattr(labels, "ndim", 1) == 2 and old is not None:  # a vector with a place for each class
+    if getattr(labels, "ndim", 1) == 2 and old is not None:  # a multi-hot vector
         if lacking := set(old) - set(classes):
             raise ConfigError(f"classes lacks {min(lacking)!r}, which {where} has")
         vectors = np.zeros((len(labels), len(classes)), labels.dtype)
@@ -93,7 +97,7 @@ def renumbered(ds: Dataset, classes: Sequence[str], where: str) -> Dataset:
     return ds.with_classes(classes)
 
 
-def _is_fit_for_a_folder(name: str) -> bool:
+def _is_safe_folder_name(name: str) -> bool:
     special = (
         naming.is_hidden(name) or name.lower() in naming.SPLIT_NAMES or naming.is_image_folder(name)
     )
@@ -104,7 +108,7 @@ def _is_fit_for_a_folder(name: str) -> bool:
 def write_class_folders(
     folder: Path, classes: Sequence[str] | None, labels: np.ndarray
 ) -> list[str]:
-    """Choose each label's folder, with that of -1 last, and note the choice in `folder`.
+    """Choose a folder name for each label, with -1 last, and record the choice in `folder`.
 
     Other tools number folders in sorted order, so names that would sort otherwise get a number.
     """
@@ -112,15 +116,17 @@ def write_class_folders(
     numbers = [f"{label:0{len(str(count - 1))}}" for label in range(count)]
     names = list(classes or numbers)
     distinct = len({name.casefold() for name in names}) == count
-    if names != sorted(names) or not distinct or not all(map(_is_fit_for_a_folder, names)):
+    if names != sorted(names) or not distinct or not all(map(_is_safe_folder_name, names)):
         tidy = (re.sub(r"[^\w-]", "_", name)[:_LONGEST_NAME] for name in names)
         names = [f"{number}_{name}" for number, name in zip(numbers, tidy, strict=True)]
     files.write_json(folder / _NOTE, {"folders": names, "classes": list(classes or numbers)})
-    return names + ([] if labels.min() >= 0 else [_UNLABELLED] if names else [""])
+    if labels.min() < 0:
+        names.append(_UNLABELLED if names else "")
+    return names
 
 
 def as_exported(rows: Rows, folder: Path | None) -> Rows:
-    """Class folders with the labels and names that `write_class_folders` noted, if it did."""
+    """Restore the labels and class names that `write_class_folders` recorded, if there are any."""
     if folder is None or "label" not in rows.names or not (folder / _NOTE).is_file():
         return rows
     with naming_file(folder / _NOTE):

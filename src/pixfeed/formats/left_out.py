@@ -1,4 +1,4 @@
-"""Why a reader left rows out: a summary for the error, and each case for `pixfeed verify`."""
+"""Reasons why a reader left rows out: a summary for errors, and each case for `pixfeed verify`."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -12,11 +12,13 @@ _MOST_CASES = 100_000
 
 def listing_each(summary: str, cases: Iterable[str]) -> LeftOut:
     listed = list(itertools.islice(cases, _MOST_CASES + 1))
-    return [summary, *listed[:_MOST_CASES], *([summary] if len(listed) > _MOST_CASES else [])]
+    if len(listed) > _MOST_CASES:
+        listed[-1] = summary  # stands in for the cases past the limit
+    return [summary, *listed]
 
 
 class LeftOutError(DataError):
-    """Its message has the summaries, and `cases` has every bad row."""
+    """An error for left-out rows. The message has the summaries, and `cases` lists each row."""
 
     cases: Sequence[str] = ()
 

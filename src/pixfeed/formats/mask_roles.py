@@ -1,4 +1,4 @@
-"""Finds which of a source's further images are masks, and how their values become class ids."""
+"""Detects which extra image columns are masks, and how mask values map to class ids."""
 
 import os
 import posixpath
@@ -23,7 +23,7 @@ from pixfeed.formats.containers.trees import Tree
 from pixfeed.formats.layouts import evidence
 
 _MASKS_SAMPLED, _PAIRS_SAMPLED = 24, 3
-_WIDER_SAMPLES = (1, 16, 256)  # for as long as every mask is blank, as most are of rare defects
+_WIDER_SAMPLES = (1, 16, 256)  # tried while all sampled masks are blank, as with rare defects
 _TABLE_NAME = re.compile(r"(?i).*(label|class|colou?r|palette).*\.(txt|csv|tsv)")
 _RGB = re.compile(r"(?<![\w.])(\d{1,3})[\s,;]+(\d{1,3})[\s,;]+(\d{1,3})(?![\w.])(?![\s,;]+\d)")
 _HEX = re.compile(r"#([0-9a-fA-F]{6})\b")
@@ -31,12 +31,14 @@ _LARGEST_TABLE = 1 << 18
 
 
 def _table_in(member: Member) -> Palette | None:
-    """A line for each class, with its colour before or after its name, as CVAT and CamVid have."""
+    """Parse a CVAT or CamVid colour table, which has a name and a colour on each line."""
     lines = [line for _, line in text_files.lines(member) if line[0] != "#" or _HEX.match(line)]
-    colours, names, ids = [], list[str](), []
+    colours = []
+    names: list[str] = []
+    ids = []
     for number, line in enumerate(lines):
         if (found := _RGB.search(line) or _HEX.search(line)) is None:
-            if number:  # only the first may be a header
+            if number:  # only the first line may be a header
                 return None
             continue
         levels = [*map(int, found.groups())] if found.re is _RGB else bytes.fromhex(found[1])
@@ -46,7 +48,8 @@ def _table_in(member: Member) -> Palette | None:
         cells = [cell for cell in (cell.strip(" \"'()[]") for cell in cells) if cell]
         colours.append(int.from_bytes(bytes(levels)))
         names.append(next((cell for cell in cells if not cell.isdigit()), str(len(names))))
-        ids += [int(cell) for cell in cells[:1] if cell.isdigit()]
+        if cells and cells[0].isdigit():
+            ids.append(int(cells[0]))
     if len(set(ids)) < len(colours):
         ids = list(range(len(colours)))
     by_id = dict(zip(ids, names, strict=True))
@@ -55,7 +58,7 @@ def _table_in(member: Member) -> Palette | None:
 
 
 def palette_in(tree: Tree, folders: Sequence[str]) -> Palette | None:
-    """The table of colours that lies in one of these folders, if there is one."""
+    """Return the first colour table found in these folders, or None."""
     for folder in folders:
         for name in filter(_TABLE_NAME.fullmatch, tree.entries(folder).files):
             member = tree.member(posixpath.join(folder, name))
@@ -78,9 +81,11 @@ def _colour(given: Any) -> int:
 
 
 def checked_palette(palette: Any, encoding: str | None) -> MaskForm | None:
-    """The argument `palette` of `load`, as the form that it gives the masks."""
-    if palette is None or palette is False:
-        return None if palette is None else MaskForm("ids", "uint16")
+    """Validate the `palette` argument of `load`, and return how masks are to be read."""
+    if palette is None:
+        return None
+    if palette is False:
+        return MaskForm("ids", "uint16")
     if isinstance(palette, str | os.PathLike):
         if (found := _table_in(Member.of(os.path.expanduser(palette), encoding))) is None:
             raise DataError(f"{palette} does not have a name and a colour on each line")
@@ -102,7 +107,7 @@ def checked_palette(palette: Any, encoding: str | None) -> MaskForm | None:
 
 
 def _sample(node: Node | list[bytes], name: str, count: int) -> list[bytes]:
-    """Sample the files of a column. A stream gives its first, to fetch only one shard."""
+    """Sample the files of a column. A stream gives its first rows, to fetch only one shard."""
     if isinstance(node, list):
         return node[:: len(node) // count + 1]
     last = min(node.length, count) if node.is_streamed else node.length
@@ -111,7 +116,7 @@ def _sample(node: Node | list[bytes], name: str, count: int) -> list[bytes]:
         try:
             refs = node.fetch(row, [name], Request(Workspace()))[name]
             files.append((refs.file(0) if isinstance(refs, ImageRefs) else None) or b"")
-        except SlotError:  # it is reported when it is read
+        except SlotError:  # reported when the row is read
             files.append(b"")
     return files
 
@@ -123,10 +128,9 @@ def _is_named_as_mask(name: str) -> bool:
 def _role_of_files(node: Node, image: str, name: str) -> Role | None:
     samples = (map(evidence.look_at, _sample(node, key, _PAIRS_SAMPLED)) for key in (image, name))
     pairs = [(first, second) for first, second in zip(*samples, strict=True) if first and second]
-    if (
-        len(pairs) < min(node.length, _PAIRS_SAMPLED)
-        or (scale := evidence.scale_between(pairs)) is None
-    ):
+    if len(pairs) < min(node.length, _PAIRS_SAMPLED):
+        return None
+    if (scale := evidence.scale_between(pairs)) is None:
         return None
     is_grey_on_colour = all(
         second.has_one_band and not first.has_one_band for first, second in pairs
@@ -148,26 +152,24 @@ def _role_of_arrays(name: str, spec: Spec, image: Spec) -> Role | None:
     ):
         return None
     if _is_named_as_mask(name) and spec.dtype.kind in "iub" and spec.shape[2:] in ((), (1,)):
-        return "mask" if spec.dtype != np.int8 else None  # which cannot hold the padding, 255
-    return (
-        "image"
-        if spec.is_image and spec.dtype == image.dtype and not _is_named_as_mask(name)
-        else None
-    )
+        return "mask" if spec.dtype != np.int8 else None  # int8 cannot hold the padding, 255
+    if spec.is_image and spec.dtype == image.dtype and not _is_named_as_mask(name):
+        return "image"
+    return None
 
 
 def found_roles(node: Node, image: str, settled: Sequence[str]) -> dict[str, Role]:
-    """The roles of a container's other columns of images, where their names or content tell."""
-    roles, own = {}, node.specs.get(image)
+    """Detect masks and second images among the other columns, from their names or content."""
+    roles = {}
+    image_spec = node.specs.get(image)
     for name, spec in node.specs.items():
-        if own is None or spec is None or name in (image, *settled) or len(spec.shape) < 2:
+        if image_spec is None or spec is None or name in (image, *settled) or len(spec.shape) < 2:
             continue
-        are_files = spec.is_image and not spec.is_fixed
-        if (
-            role := _role_of_files(node, image, name)
-            if are_files
-            else _role_of_arrays(name, spec, own)
-        ):
+        if spec.is_image and not spec.is_fixed:
+            role = _role_of_files(node, image, name)
+        else:
+            role = _role_of_arrays(name, spec, image_spec)
+        if role:
             roles[name] = role
     return roles
 
@@ -179,21 +181,21 @@ def mask_role(
     beside: Palette | None = None,
     keeps_values: bool = False,
 ) -> MaskFiles:
-    """Decide how to read mask files: as `given`, or as a sample of these splits shows."""
+    """Decide how to read mask files: as `given`, or else from a sample of these splits."""
     if given is not None:
         return MaskFiles(given)
     count = max(_MASKS_SAMPLED // len(nodes), 2)
     is_streamed = isinstance(nodes[0], Node) and nodes[0].is_streamed
-    for wider in (1,) if is_streamed else _WIDER_SAMPLES:
+    for wider in _WIDER_SAMPLES:
         sampled = (_sample(node, name, count * wider) for node in nodes[:_MASKS_SAMPLED])
         files = list(dict.fromkeys(file for some in sampled for file in some if file))
-        if not all(map(masks.is_blank, files)):
+        if is_streamed or not all(map(masks.is_blank, files)):
             break
     return MaskFiles(masks.form_of(files, beside, keeps_values))
 
 
 def class_names(roles: Mapping[str, Role]) -> dict[str, Sequence[str]]:
-    """For each column of masks whose palette has names, those names."""
+    """Return the class names of each mask column whose palette has names."""
     palettes = {
         name: role.form.palette for name, role in roles.items() if isinstance(role, MaskFiles)
     }

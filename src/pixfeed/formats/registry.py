@@ -1,4 +1,4 @@
-"""The known formats, and finding the one that a source is in."""
+"""The registry of formats, and format detection."""
 
 import contextlib
 import functools
@@ -18,7 +18,8 @@ from pixfeed.formats.rows import ClassNames, Contents, Split, Splits, class_name
 
 Options = Mapping[str, Any]
 
-_MOST_SUBFOLDERS, _DEEPEST = 8, 3
+_MOST_SUBFOLDERS = 8
+_DEEPEST = 3
 # The arguments that `load` applies to any dataset. A reader that names one is given it too.
 GENERAL = ("dtype", "columns", "exif", "classes")
 
@@ -26,7 +27,7 @@ GENERAL = ("dtype", "columns", "exif", "classes")
 class Format(NamedTuple):
     detect: Callable[..., bool]
     read: Callable[..., Splits]
-    # A quick way to the class names of a source with one split. It may give None.
+    # Returns the class names of a one-split source cheaply, or None if it cannot.
     class_names: Callable[[Source], Mapping[str, ClassNames] | None] | None = None
 
 
@@ -36,15 +37,15 @@ _registered: dict[str, Format] = {}
 def register(
     name: str, read: Callable[..., Splits], detect: Callable[[Source], bool] | None = None
 ) -> None:
-    """Teach `load` a format. Yours are tried first, and replace a built-in one of that name.
+    """Register a custom format for `load`.
 
-    `read(source, **options)` gives a dict from split name to a function that returns the dataset.
-    `detect(source)` says whether a source is in this format; without it, pass `format=name`.
+    Custom formats are tried first, and replace a built-in format of the same name.
 
     Args:
-        name: Its name.
-        read: Gives the splits.
-        detect: Says whether a source is in this format.
+        read: Called as `read(source, **options)`. Returns a dict from each split's name to a
+            function that returns its dataset.
+        detect: Called as `detect(source)`. Returns whether the source is in this format. Without
+            it, pass `format=name` to `load`.
     """
     if not isinstance(name, str) or name == "catalog":
         raise ConfigError(f"name must be text other than 'catalog', not {name!r}")
@@ -54,7 +55,7 @@ def register(
 
 
 def names() -> list[str]:
-    """What `load` takes as `format`."""
+    """Return the format names that `load` accepts as `format`."""
     return list(dict.fromkeys([*_registered, *readers.MODULES]))
 
 
@@ -66,21 +67,22 @@ def _format(name: str) -> Format:
 
 
 def _parameters(function: Callable[..., Any]) -> list[str] | None:
-    """The names of those after the source, or None if it takes any."""
+    """Return the parameter names after the source, or None if the function takes `**kwargs`."""
     parameters = list(inspect.signature(function).parameters.values())[1:]
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
     return None if takes_any else [parameter.name for parameter in parameters]
 
 
-def _unknown(name: str, options: Options) -> list[str]:
+def _unknown_options(name: str, options: Options) -> list[str]:
     known = _parameters(_format(name).read)
     return [] if known is None else [k for k in options if k not in (*known, *GENERAL)]
 
 
 def options_for(name: str, where: str, options: Options) -> dict[str, Any]:
-    """Those that go to a format's reader. Any that it does not know is refused."""
+    """Return the options that a format's reader takes. Raises ConfigError for an unknown one."""
     known = _parameters(_format(name).read)
-    for option in _unknown(name, options):
+    if unknown := _unknown_options(name, options):
+        option = unknown[0]
         raise ConfigError(
             f"{where} is in the format {name!r}, which has no option {option!r}; "
             f"it takes {known or 'none'}.{suggest(option, known or ())}"
@@ -89,14 +91,14 @@ def options_for(name: str, where: str, options: Options) -> dict[str, Any]:
 
 
 def _detects(name: str, source: Source, options: Options) -> bool:
-    """A format's `detect` is given the options that it names, since those may settle it."""
+    """Call a format's `detect` with the options that it names, since they may decide the format."""
     detect = _format(name).detect
     named = _parameters(detect) or ()
     return detect(source, **{k: value for k, value in options.items() if k in named})
 
 
 def _unwrapped(source: Source) -> Iterator[Source]:
-    """The source, and the one folder inside it if there is nothing else, as an archive unpacks."""
+    """Yield the source, then each lone folder nested in it, as an unpacked archive has."""
     for _ in range(_DEEPEST):
         yield source
         has_more = source.has_images or not all(naming.is_note(file.name) for file in source.files)
@@ -105,41 +107,43 @@ def _unwrapped(source: Source) -> Iterator[Source]:
         source = Source.at(source.subfolders[0], source.encoding)
 
 
-def _inside(
+def _find_in_subfolders(
     source: Source, among: list[str], options: Options, depth: int = 1
 ) -> list[tuple[str, Source]]:
-    """The shallowest folders inside a source at which one of these formats is detected."""
+    """Find the shallowest subfolders in which one of these formats is detected."""
     has_splits = {"train", "test"} <= {folder.name for folder in source.subfolders}
     if depth > _DEEPEST or len(source.subfolders) > (4 if has_splits else 1) * _MOST_SUBFOLDERS:
         return []
     found = []
     for inner in source.inside():
         name = next((name for name in among if _detects(name, inner, options)), None)
-        found += [(name, inner)] if name else _inside(inner, among, options, depth + 1)
+        found += [(name, inner)] if name else _find_in_subfolders(inner, among, options, depth + 1)
     return found
 
 
 def _find(source: Source, among: list[str], options: Options) -> list[tuple[str, Source]]:
-    """The format of a source and the source, or the same for each dataset in its subfolders."""
+    """Return a (format, source) pair for the source, or one for each dataset in its subfolders."""
     last = [
         name
         for name in among
         if readers.MODULES.get(name) == readers.LAST_RESORT and name not in _registered
     ]
     first = [name for name in among if name not in last]
-    for place in _unwrapped(source):
-        if name := next((name for name in first if _detects(name, place, options)), None):
-            return [(name, place)]
+    for candidate in _unwrapped(source):
+        if name := next((name for name in first if _detects(name, candidate, options)), None):
+            return [(name, candidate)]
     if last and _detects(last[0], source, options):
         return [(last[0], source)]
-    return _inside(source, [name for name in first if name not in readers.ONLY_AT_THE_TOP], options)
+    return _find_in_subfolders(
+        source, [name for name in first if name not in readers.ONLY_AT_THE_TOP], options
+    )
 
 
 def _located(source: Source, format: str | None, options: Options) -> list[tuple[str, Source]]:
     if format:
         return _find(source, [format], options) or [(format, source)]
-    # Options choose among formats. If none that takes them fits, one that fits gives the error.
-    fitting = [name for name in names() if not _unknown(name, options)]
+    # Prefer formats that accept the options. Failing that, the detected format reports the bad one.
+    fitting = [name for name in names() if not _unknown_options(name, options)]
     found = _find(source, fitting, options)
     if not found and len(fitting) < len(names()):
         found = _find(source, names(), options)
@@ -150,7 +154,7 @@ def _read(name: str, source: Source, options: Options) -> Splits:
     return _format(name).read(source, **options_for(name, source.name, options))
 
 
-def _only(name: str, source: Source, options: Options) -> Callable[[], Contents]:
+def _only_split(name: str, source: Source, options: Options) -> Callable[[], Contents]:
     splits = _read(name, source, options)
     if len(splits) > 1:
         raise ConfigError(f"{source.name} has splits of its own, {list(splits)}; load that folder")
@@ -158,12 +162,12 @@ def _only(name: str, source: Source, options: Options) -> Callable[[], Contents]
 
 
 def _as_split(name: str, source: Source, options: Options) -> Split:
-    only = functools.cache(functools.partial(_only, name, source, options))
+    only = functools.cache(functools.partial(_only_split, name, source, options))
     return Split(lambda: only()(), lambda: class_names_of(only()))
 
 
 def read(source: Source, format: str | None, options: Options) -> Splits:
-    """The splits of a source, or of the one dataset in its subfolders."""
+    """Read the splits of a source, or of the one dataset in its subfolders."""
     if source.folder is None and source.files and not any(file.size for file in source.files):
         raise NoRows(f"{source.files[0].path} is empty")
     found = _located(source, format, options)
@@ -181,21 +185,21 @@ def read(source: Source, format: str | None, options: Options) -> Splits:
 def classes_beside(
     source: Source, format: str | None, options: Options
 ) -> dict[str, Mapping[str, ClassNames]]:
-    """The class names of the splits that lie beside a source that is one split, by their names.
+    """Return the class names of each sibling split, for a source that is a single split.
 
-    So photos/val, or test.csv, numbers its classes as photos/train or train.csv does. One that
-    cannot be read is reported when it is loaded itself.
+    This lets photos/val or test.csv number its classes as photos/train or train.csv does. An
+    unreadable sibling is skipped, and is reported when it is loaded itself.
     """
     found: dict[str, Mapping[str, ClassNames]] = {}
     for split, (path, is_alike) in naming.splits_beside(Path(source.name)).items():
         with contextlib.suppress(PixfeedError):
             other = Source.at(path, source.encoding)
             own_format, own = (format, options) if is_alike else (None, {})
-            name, place = _located(other, own_format, own)[0]
+            name, candidate = _located(other, own_format, own)[0]
             quick = _format(name).class_names if own.keys() <= set(GENERAL) else None
-            if names_there := quick and quick(place):
+            if quick is not None and (names_there := quick(candidate)):
                 found[split] = names_there
                 continue
-            for inner, opener in _read(name, place, own).items():
+            for inner, opener in _read(name, candidate, own).items():
                 found[f"{split}/{inner}" if split in found else split] = class_names_of(opener)
     return found

@@ -1,4 +1,4 @@
-"""What a reader gives for each split: lazy columns, with labels still as names."""
+"""A reader's output for each split: lazy columns, with labels not yet numbered."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -21,20 +21,20 @@ from pixfeed.formats.left_out import LeftOut
 
 
 class ClassNames(NamedTuple):
-    """The names behind one split's labels. Assembly numbers them over all splits.
+    """The class names of one split, which `assemble` numbers together with the other splits'.
 
-    The label column holds places in `names`, or -1: one for each row, or a list for each row.
+    The label column holds indices into `names`, or -1: one for each row, or a list for each row.
 
     `origin` says how far the names can be trusted. A "declared" list, such as COCO's categories,
-    keeps its order. Names of "folders" are sorted, and may turn out to be a dummy's unless the user
-    has "chosen" them. Names that were "typed" into cells or annotation files are sorted too, and
-    are checked for spellings of one name.
+    keeps its order. Names of "folders" are sorted, and may turn out to be placeholders unless the
+    user has "chosen" them. Names that were "typed" into cells or annotation files are sorted too,
+    and are checked for different spellings of one name.
     """
 
     names: Sequence[str]
     origin: Literal["declared", "folders", "chosen", "typed"] = "typed"
     ids: Sequence[int] = ()  # the source's own id for each name, for `info.category_ids`
-    as_vector: bool = False  # whether each row's list becomes a vector of 0 and 1, as tags do
+    as_vector: bool = False  # whether each row's list becomes a multi-hot vector
 
 
 @dataclass
@@ -54,14 +54,14 @@ class Rows:
     layout: Mapping[str, Any] | None = None
     assumptions: Sequence[Assumption] = ()
     left_out: Sequence[LeftOut] = ()  # why rows are missing, which is an error without `skip_bad`
-    picked: np.ndarray | None = None  # the rows that count, in order, if those are not all
+    picked: np.ndarray | None = None  # the rows to keep, in order; None keeps all
     is_from_tfds: bool = False
     left_alone: Sequence[str] = ()  # the columns whose role is None
     incomplete: Collection[str] = ()  # columns of images that some rows lack, and that get no role
-    # If not, assembly finds the masks and second images, and how the masks' files are to be read.
+    # If False, `assemble` detects masks and second images, and decides how to read mask files.
     are_roles_final: bool = False
     palette: Palette | None = None  # a table of the masks' colours that came with the files
-    # From a column's name to its masks in the other splits, so that all are read alike.
+    # Returns a column's masks in the other splits, so that all splits are read the same way.
     other_masks: Callable[[str], Iterable[Column | list[bytes]]] = lambda name: ()
     keeps_mask_values: bool = False  # whether 255 is a value like any other, as in Pascal VOC
 
@@ -72,10 +72,10 @@ class Rows:
         return dataclasses.replace(self, **changes)
 
     def joined_by(self, other: "Rows") -> "Rows":
-        """With the further columns that another reader has found for the same images."""
+        """Return these rows with the extra columns that another reader found for their images."""
+        extra = {name: it for name, it in other.columns.items() if name not in self.columns}
         return self.replace(
-            columns=self.columns
-            | {k: it for k, it in other.columns.items() if k not in self.columns},
+            columns=self.columns | extra,
             names={**self.names, **other.names},
             roles={**self.roles, **other.roles},
             spare=[*self.spare, *other.spare],
@@ -86,7 +86,7 @@ class Rows:
 
     @classmethod
     def of(cls, ds: Dataset) -> "Rows | None":
-        """The columns of a dataset of image files that has not been transformed or joined."""
+        """Unpack a dataset of image files. Returns None if it was transformed or joined."""
         node: Any = ds.node
         picked, roles = None, {}
         if isinstance(node, Take) and isinstance(node.rows, np.ndarray):
@@ -119,7 +119,7 @@ class Rows:
         )
 
 
-# A list is joined end to end. A user's format gives a dataset.
+# The parts in a list are concatenated. A custom format returns a Dataset.
 Contents = Rows | list[Rows] | Dataset
 
 
@@ -139,37 +139,39 @@ Splits = Mapping[str, Callable[[], Contents]]
 
 
 class NamedSplits(dict[str, Callable[[], Contents]]):
-    """Splits, of which one may be what `load` gives when it is asked for none."""
+    """A dict of splits with an optional `default`, which `load` uses if no split is named."""
 
     default: str | None = None
 
 
 def parts_of(contents: Contents) -> list[Rows]:
-    """The rows of a split, or none if it is a dataset that cannot be taken apart."""
+    """Return the parts of a split, or an empty list for a dataset that cannot be unpacked."""
     found = Rows.of(contents) if isinstance(contents, Dataset) else contents
-    return [] if found is None else found if isinstance(found, list) else [found]
+    if found is None:
+        return []
+    return found if isinstance(found, list) else [found]
 
 
 def together(splits: Sequence[Contents]) -> Contents:
-    """Several splits, end to end."""
+    """Concatenate several splits."""
     if all(parts := [*map(parts_of, splits)]):
         return [part for some in parts for part in some]
     return splits[0] if len(splits) == 1 else concat(splits)  # type: ignore[arg-type]
 
 
 def joined_names(parts: Sequence[Rows]) -> dict[str, ClassNames]:
-    """For each column whose labels are names, those of all parts of a split."""
+    """Merge the class names of all parts of a split, for each column that has them."""
     joined: dict[str, ClassNames] = {}
     for column, own in (item for part in parts for item in part.names.items()):
         first = joined.setdefault(column, own)
         if list(own.names) != list(first.names):
             ids = dict(zip([*own.names, *first.names], [*own.ids, *first.ids], strict=False))
             names = list(dict.fromkeys([*first.names, *own.names]))
-            has_ids = bool(own.ids and first.ids)
-            joined[column] = first._replace(names=names, ids=[ids[k] for k in names if has_ids])
+            merged_ids = [ids[name] for name in names] if own.ids and first.ids else []
+            joined[column] = first._replace(names=names, ids=merged_ids)
     return joined
 
 
 def class_names_of(read: Callable[[], Contents]) -> Mapping[str, ClassNames]:
-    """The names in a split that is not being loaded."""
+    """Return a split's class names, without reading its rows if possible."""
     return read.class_names() if isinstance(read, Split) else joined_names(parts_of(read()))

@@ -1,4 +1,4 @@
-"""What `load` does to any source of encoded images: sizes, bad files, decoding once."""
+"""Cached passes over a source's image files, to read sizes, find bad files or decode once."""
 
 import contextlib
 import functools
@@ -31,16 +31,17 @@ from pixfeed.ops.planner import materialize
 from pixfeed.store.cache import CacheEntry, cached
 from pixfeed.store.writing import Json, ShardWriter
 
-# Images up to this size, if all alike, are decoded once: their headers cost more than their pixels.
+# Images of one size up to this are decoded once, since their headers cost more than their pixels.
 SMALL_PIXELS = 96 * 96
-# Decoded pixels go stale with any one file, so each must be looked at whenever they are opened.
+# A change to any file makes the decoded pixels stale, so every file is checked at each load.
 MOST_LOOSE_FILES = 250_000
 _PROBES = 16
-_CHUNK_ROWS, _DECODED_CHUNK_BYTES = 256, 1 << 26
+_CHUNK_ROWS = 256
+_DECODED_CHUNK_BYTES = 1 << 26
 
 
 class CachedSizes(SizeColumn):
-    """The first reading of all sizes goes into the cache, for later runs."""
+    """A column of image sizes that is cached the first time that most of them are read."""
 
     @cached_property
     def _stored(self) -> Column:
@@ -69,7 +70,7 @@ class CachedSizes(SizeColumn):
 
 
 def _identity(column: EncodedColumn) -> tuple[Any, np.ndarray]:
-    """What tells this column from others over the same files, and the states of loose files."""
+    """Return the column's cache identity, and the states of its files if they are loose."""
     rows = np.arange(len(column))
     states = column.row_states(rows) if column.has_file_per_row else rows[:0]
     return (column.identity(), column.spec.channels, column.exif, column.conversion), states
@@ -92,7 +93,7 @@ def _chunks(count: int, step: int) -> Iterator[np.ndarray]:
 
 
 def decoded_once(column: Column | None) -> Column | None:
-    """The pixels of small image files of one size, from the cache. Otherwise None."""
+    """Return cached, decoded pixels if the images are small and of one size, or else None."""
     if not isinstance(column, EncodedColumn):
         return None
     if isinstance(column, LooseFiles) and len(column) > MOST_LOOSE_FILES:
@@ -101,7 +102,7 @@ def decoded_once(column: Column | None) -> Column | None:
         return None
 
     def decode(rows: np.ndarray) -> np.ndarray | None:
-        """None if an image has another size, or is bad and will be reported when it is read."""
+        """Decode rows. Returns None if an image has another size or is bad (reported on read)."""
         space = Workspace(limit=_DECODED_CHUNK_BYTES)
         try:
             images = materialize(column.take(rows, space), space)
@@ -123,12 +124,12 @@ def decoded_once(column: Column | None) -> Column | None:
                 advance(len(images))
         return {}
 
-    def holds(entry: CacheEntry) -> bool:
-        """What stopped the decoding may have been a passing failure."""
+    def is_valid(entry: CacheEntry) -> bool:
+        """Check a cache entry by retrying the rows that failed, which may have been temporary."""
         return "unlike" not in entry.notes or decode(np.array(entry.notes["unlike"])) is None
 
     identity, states = _identity(column)
-    found = cached("decoded", identity, column.stamps(), build, digest(states), holds).columns
+    found = cached("decoded", identity, column.stamps(), build, digest(states), is_valid).columns
     if found and isinstance(column, LooseFiles):
         return DecodedFiles(column, found["image"], found["states"])
     return found.get("image")
@@ -147,7 +148,7 @@ def _problems(ds: Dataset, rows: np.ndarray, space: Workspace) -> list[tuple[int
 
 
 def bad_rows(ds: Dataset) -> Iterator[tuple[int, str]]:
-    """Reads every row, and gives each that fails with its message."""
+    """Read every row, and yield the index and error message of each row that fails."""
     check = functools.partial(_problems, ds)
     with progress("Checking", len(ds)) as advance:
         for rows, found in sweep(ds.node, ds.schema.names, check, cpu_count()):
@@ -156,7 +157,7 @@ def bad_rows(ds: Dataset) -> Iterator[tuple[int, str]]:
 
 
 def without_bad(ds: Dataset) -> tuple[Dataset, list[str]]:
-    """The rows that can be read, and what is wrong with the others. The search is cached."""
+    """Return the readable rows, and an error message for each other row. The scan is cached."""
     columns = [column for node in ds.node.tree() for column in node.own_columns()]
     stored = (getattr(column, "files", column) for column in columns)
     files = [it for it in (*columns, *stored) if isinstance(it, EncodedColumn)]
@@ -169,7 +170,7 @@ def without_bad(ds: Dataset) -> tuple[Dataset, list[str]]:
     identities, states = zip(*map(_identity, dict.fromkeys(files)), strict=True)
     identity = identities, fingerprint(ds), str(ds.columns)
     entry = cached("bad", identity, ds.node.files(), build, digest(*states))
-    # A failure may have been a passing one, so each suspect is tried again at every opening.
+    # A failure may have been temporary, so each suspect is tried again at every load.
     suspects = np.array(entry.notes["suspects"], np.int64)
     bad = [found for row in suspects[:, None] for found in _problems(ds, row, Workspace())]
     good = np.ones(len(ds), bool)
