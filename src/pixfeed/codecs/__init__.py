@@ -1,1 +1,1 @@
-"""Values to bytes and back: image files, .npy headers and TFRecords."""
+"""Encoders and decoders for image files, .npy headers and TFRecords."""

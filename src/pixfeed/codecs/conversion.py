@@ -1,4 +1,4 @@
-"""How an image file's pixels become grey or RGB bytes: what lies under transparency, and depth."""
+"""Rules for converting an image to grey or RGB uint8: transparency and bit depth."""
 
 import contextlib
 from collections.abc import Mapping
@@ -12,11 +12,11 @@ from pixfeed.base.errors import ConfigError, DataError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-# A background is a colour as 0xRRGGBB, or one of these. The default is white, if a drawing shows.
+# A background is a colour as 0xRRGGBB, or one of these. DEFAULT is white, if the image shows.
 DEFAULT, IGNORE = -1, -2
 _NAMES = {"default": DEFAULT, "ignore": IGNORE}
-FAINT = 8  # levels that the eye cannot tell apart
-# Their fourth band is as often infrared or padding, so it is transparency only if the user says so.
+FAINT = 8  # the largest difference in uint8 levels that the eye cannot see
+# In these formats a fourth band is often infrared or padding, so by default it is not alpha.
 _WITH_EXTRA_BANDS = ("TIFF", "BMP")
 _HIDDEN = (
     "it is transparent, and on white its whole drawing would be hidden. Pass background='gray' "
@@ -25,7 +25,7 @@ _HIDDEN = (
 
 
 def background_code(background: Any) -> int:
-    """From the argument `background`."""
+    """Convert the `background` argument to 0xRRGGBB, DEFAULT or IGNORE."""
     from PIL import ImageColor
 
     if isinstance(background, str):
@@ -42,7 +42,10 @@ def background_code(background: Any) -> int:
 
 
 class Conversion(NamedTuple):
-    """`narrows` says that whatever bytes cannot hold may be lost, as `dtype="uint8"` allows."""
+    """Options for converting decoded pixels.
+
+    `narrows` allows the loss of whatever uint8 cannot hold, as `dtype="uint8"` does.
+    """
 
     background: int = DEFAULT
     narrows: bool = False
@@ -52,7 +55,7 @@ class Conversion(NamedTuple):
         return (255, 255, 255) if self.background < 0 else tuple(self.background.to_bytes(3))
 
     def composites(self, kind: str | None, channels: int) -> bool:
-        """Whether a file of this kind, as Pillow names it, is laid on the background."""
+        """Return whether files of a Pillow format are composited onto the background."""
         if self.background == DEFAULT:
             return channels != 4 and kind not in _WITH_EXTRA_BANDS
         return self.background != IGNORE
@@ -64,7 +67,7 @@ class Conversion(NamedTuple):
 
     @classmethod
     def from_json(cls, about: Mapping[str, Any]) -> "Conversion":
-        """A store that says nothing of it was packed from files that were read `AS_PILLOW`."""
+        """Read a store's conversion. Missing keys take the values of `AS_PILLOW`."""
         background = background_code(about.get("background", "ignore"))
         return cls(background, bool(about.get("narrows", True)))
 
@@ -79,7 +82,10 @@ def has_transparency(image: "Image") -> bool:
 
 
 def refuse_hidden(layer: np.ndarray, shown: np.ndarray) -> None:
-    """Raise if a `layer`, whose last band is alpha, has a drawing that `shown` hides in white."""
+    """Raise DataError if compositing onto white has hidden the whole image.
+
+    `layer` is the original, with alpha as its last band, and `shown` is the result.
+    """
     full = np.iinfo(layer.dtype).max
     faint = FAINT * (full // 255)
     if shown.min() < full - faint:
@@ -100,15 +106,16 @@ def composited(image: "Image", conversion: Conversion) -> "Image":
 
 
 def voc_colours() -> np.ndarray:
-    """Pascal VOC's colour for each of 256 ids, whose bits are dealt in turn to red, green, blue."""
-    ids, colours = np.arange(256), np.zeros((256, 3), np.int64)
+    """Return the Pascal VOC palette, which spreads an id's bits over red, green and blue."""
+    ids = np.arange(256)
+    colours = np.zeros((256, 3), np.int64)
     for bit in range(8):
         colours[:, bit % 3] |= (ids >> bit & 1) << (7 - bit // 3)
     return colours.astype(np.uint8)
 
 
 def is_class_map(image: "Image") -> bool:
-    """Whether it is a palette file in VOC's colours, whose indices are ids."""
+    """Return whether an image uses the VOC palette, so that its indices are class ids."""
     if image.mode != "P":
         return False
     colours = np.reshape(image.getpalette() or [], (-1, 3))

@@ -1,4 +1,4 @@
-"""Image files whose values do not fit three bytes: 16 bits, floats, many bands, or class ids."""
+"""Decoding of images that are not 8-bit RGB: 16 bits, floats, many bands, or class ids."""
 
 import contextlib
 import io
@@ -15,7 +15,7 @@ from pixfeed.codecs.conversion import DEFAULT, IGNORE, Conversion, refuse_hidden
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_PNG_DEPTH, _PNG_COLOUR = 24, 25  # places in the header
+_PNG_DEPTH, _PNG_COLOUR = 24, 25  # byte offsets in the header
 _PNG_GREY, _PNG_GREY_ALPHA = 0, 4
 _PNG_BANDS = {_PNG_GREY: 1, _PNG_GREY_ALPHA: 2, 2: 3, 6: 4}
 # A binary PGM or PPM: its kind, width, height and greatest value, with comments between them.
@@ -24,13 +24,13 @@ _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I", "F")
 _TIFF_SUBFILE, _THUMBNAIL_OR_MASK = 254, 0b101  # a tag, and its bits
 _FIRST_PAGE = "Pass dtype='uint8' to keep only its first page and bands, or skip_bad=True"
 _LUMA = (0.299, 0.587, 0.114)
-# Sixteen bits survive as their high bytes if they reach this value and keep this many levels.
-_BRIGHT_AS_BYTE = 128  # lower values may be counts or depths that just fitted a byte
+_BRIGHT_UINT8 = 128  # lower values may be counts or depths that happened to fit in uint8
+# A 16-bit image may be cut to its high bytes if it reaches this value and keeps this many levels.
 _BRIGHT_ENOUGH, _LEVELS_ENOUGH = 1 << 14, 64
 
 
 class Depth(NamedTuple):
-    """What a file holds that a picture of bytes cannot. `bands` counts those of all pages."""
+    """The dtype and bands of a file that is not an 8-bit image. `bands` covers all pages."""
 
     dtype: np.dtype
     bands: int
@@ -38,30 +38,37 @@ class Depth(NamedTuple):
 
 
 def _tiff_pages(image: "Image") -> int:
-    """How many pages it has, not counting thumbnails and the lower levels of a pyramid."""
+    """Count a TIFF's pages, leaving out thumbnails and the lower levels of a pyramid."""
     from PIL import ImageSequence
 
-    (width, height), count = image.size, 0
+    width, height = image.size
+    count = 0
     for page in ImageSequence.Iterator(image):
         is_alike = abs(page.width * height - page.height * width) <= width + height
         is_reduced = page.width < width and (is_alike or 4 * max(page.size) <= max(width, height))
         is_marked = page.tag_v2.get(_TIFF_SUBFILE, 0) & _THUMBNAIL_OR_MASK  # type: ignore[attr-defined]
-        count += page.tell() == 0 or not (is_reduced or is_marked)
+        if page.tell() == 0 or not (is_reduced or is_marked):
+            count += 1
     return count
 
 
 def _tiff_depth(data: bytes) -> Depth | None:
     if (samples := image_files.tiff_samples(data)) is None:
         return None
-    (bands, dtype), pages, is_picture = samples, 1, False
+    bands, dtype = samples
+    pages = 1
+    is_8_bit = False
     with contextlib.suppress(DataError), image_files.opened(data) as image:
-        is_picture = dtype == np.uint8 and bands <= 4
+        is_8_bit = dtype == np.uint8 and bands <= 4
         pages = _tiff_pages(image)
-    return None if is_picture and pages == 1 else Depth(dtype, bands * pages, pages)
+    return None if is_8_bit and pages == 1 else Depth(dtype, bands * pages, pages)
 
 
 def depth_of(data: bytes) -> Depth | None:
-    """None for a picture of bytes. Only a TIFF must be whole; of any other its start will do."""
+    """Return a file's depth, or None for an ordinary 8-bit image.
+
+    `data` must be the whole file for a TIFF. For other formats the header is enough.
+    """
     kind = image_files.sniff(data)
     if kind == "PNG" and len(data) > _PNG_COLOUR and data[_PNG_DEPTH] == 16:
         return Depth(np.dtype(np.uint16), _PNG_BANDS.get(data[_PNG_COLOUR], 1))
@@ -78,7 +85,7 @@ def _png_bytes(data: bytes, unpacking: str, exif: bool) -> np.ndarray:
 
 
 def _deep_colour_png(data: bytes, exif: bool) -> np.ndarray:
-    """Pillow keeps one byte of each value, so it is asked for each in turn."""
+    """Decode a 16-bit colour PNG in two passes, since Pillow keeps one byte of each value."""
     if data[_PNG_COLOUR] == _PNG_GREY_ALPHA:  # its four bytes fit RGBA as they are
         both = _png_bytes(data, "RGBA", exif)
         high, low = both[..., 0::2], both[..., 1::2]
@@ -98,7 +105,7 @@ def _upright(image: "Image", exif: bool, palette: bool = False) -> np.ndarray:
 
 
 def _deep_ppm(data: bytes, bands: int) -> np.ndarray:
-    """Pillow would scale the values to the greatest one that the header allows."""
+    """Decode a 16-bit PPM without Pillow, which would rescale by the header's maximum."""
     header: Any = _PPM_HEADER.match(data)
     height, width = image_files.stored_size(data)
     if len(data) < header.end() + 2 * height * width * bands:
@@ -107,7 +114,7 @@ def _deep_ppm(data: bytes, bands: int) -> np.ndarray:
 
 
 def _tiff_pixels(data: bytes, depth: Depth) -> np.ndarray:
-    """All the full-size pages of a TIFF, with their bands last however they are stored."""
+    """Decode all full-size pages of a TIFF into one channels-last array."""
     tifffile = require("tifffile", "A TIFF of this depth or number of bands", "'pixfeed[tiff]'")
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
@@ -128,18 +135,18 @@ def _tiff_pixels(data: bytes, depth: Depth) -> np.ndarray:
 
 
 def array_pixels(data: bytes, channels_first: bool = False) -> np.ndarray:
-    """A .npy file that holds one image."""
+    """Read a .npy file that holds one image, as height x width x bands."""
     header = npy.read_header(io.BytesIO(data), "the file", len(data))
     if len(header.shape) not in (2, 3) or header.dtype.kind not in "iufb" or 0 in header.shape:
         raise DataError(f"it holds {header.dtype}{list(header.shape)}, which is not an image")
     pixels = np.ndarray(header.shape, header.dtype, data, header.offset, header.strides)
-    return (
-        np.moveaxis(pixels, 0, -1) if channels_first and pixels.ndim == 3 else np.atleast_3d(pixels)
-    )
+    if channels_first and pixels.ndim == 3:
+        return np.moveaxis(pixels, 0, -1)
+    return np.atleast_3d(pixels)
 
 
 def as_stored(data: bytes, exif: bool, palette: bool = False) -> np.ndarray:
-    """A file's own values and bands. With `palette`, a palette file gives its indices."""
+    """Decode a file with its own values and bands. `palette` keeps palette indices."""
     if data.startswith(npy.MAGIC):
         return array_pixels(data)
     kind, depth = image_files.sniff(data), depth_of(data)
@@ -158,6 +165,7 @@ def as_stored(data: bytes, exif: bool, palette: bool = False) -> np.ndarray:
 
 
 def cast(pixels: np.ndarray, dtype: np.dtype, remedy: str) -> np.ndarray:
+    """Cast pixels to `dtype`. Raises DataError if an integer dtype would change a value."""
     with np.errstate(invalid="ignore"):
         result = np.ascontiguousarray(pixels, dtype)
     if dtype.kind != "f" and not np.can_cast(pixels.dtype, dtype) and (result != pixels).any():
@@ -170,16 +178,18 @@ def _without_alpha(layer: np.ndarray, kind: str | None, conversion: Conversion) 
     if layer.dtype.kind != "u" or not conversion.composites(kind, 3):
         return layer[..., :-1]
     full = np.iinfo(layer.dtype).max
-    cover, ground = layer[..., -1:] / full, np.multiply(conversion.colour, full / 255)
-    ground = ground if layer.shape[2] == 4 else ground @ _LUMA
-    shown = np.rint(layer[..., :-1] * cover + ground * (1 - cover)).astype(layer.dtype)
+    alpha = layer[..., -1:] / full
+    background = np.multiply(conversion.colour, full / 255)
+    if layer.shape[2] != 4:
+        background = background @ _LUMA
+    shown = np.rint(layer[..., :-1] * alpha + background * (1 - alpha)).astype(layer.dtype)
     if conversion.background == DEFAULT:
         refuse_hidden(layer, shown)
     return np.asarray(shown)
 
 
 def _with_channels(pixels: np.ndarray, channels: int | None) -> np.ndarray:
-    """Grey and RGB become each other, and whole numbers take an opaque alpha band."""
+    """Convert between grey and RGB, or add an opaque alpha band to unsigned pixels."""
     bands, dtype = pixels.shape[2], pixels.dtype
     if channels in (None, bands):
         return pixels
@@ -197,12 +207,16 @@ def _with_channels(pixels: np.ndarray, channels: int | None) -> np.ndarray:
     )
 
 
-def _picture(data: bytes, channels: int | None, exif: bool, conversion: Conversion) -> np.ndarray:
-    """A file of bytes, by default with the bands that it has."""
+def _decode_8_bit(
+    data: bytes, channels: int | None, exif: bool, conversion: Conversion
+) -> np.ndarray:
+    """Decode an 8-bit image. With `channels=None` the file's mode decides the channels."""
     if channels is None:
         with image_files.opened(data) as image:
             has_alpha = image.mode == "RGBA" and conversion.background in (DEFAULT, IGNORE)
-            channels = 4 if has_alpha else 1 if image.mode in ("1", "L", "LA") else 3
+            channels = 1 if image.mode in ("1", "L", "LA") else 3
+            if has_alpha:
+                channels = 4
     return image_files.decode(data, channels, exif, conversion)
 
 
@@ -214,18 +228,20 @@ def decode(
     conversion: Conversion,
     is_inferred: bool = False,
 ) -> np.ndarray:
-    """The file's own values, unscaled. Alpha stays a band, unless `channels` or a colour asks.
+    """Decode a file to `dtype` without scaling its values.
 
-    `is_inferred` says that the dtype is that of most other files, and not the user's choice.
+    Alpha stays a band unless `channels` is 1 or 3, or the background is a colour. `is_inferred`
+    means that the dtype is that of most other files, and was not chosen by the user.
     """
-    kind, remedy = image_files.sniff(data), "pass dtype='float32'"
+    kind = image_files.sniff(data)
+    remedy = "pass dtype='float32'"
     depth = depth_of(data)
     if kind is not None and depth is None:
-        pixels = _picture(data, channels, exif, conversion)
-        if is_inferred and dtype == np.uint16 and pixels.max() >= _BRIGHT_AS_BYTE:
+        pixels = _decode_8_bit(data, channels, exif, conversion)
+        if is_inferred and dtype == np.uint16 and pixels.max() >= _BRIGHT_UINT8:
             raise DataError(
-                f"it is an 8-bit picture among files of {dtype}, so it is on another scale. Pass "
-                f"dtype='uint8' to make them all bytes, or dtype='{dtype}' to keep its values"
+                f"it is an 8-bit image among files of {dtype}, so it is on another scale. Pass "
+                f"dtype='uint8' to make them all 8-bit, or dtype='{dtype}' to keep its values"
             )
         return cast(pixels, dtype, remedy)
     pixels = as_stored(data, exif)
@@ -241,14 +257,15 @@ def _survives_as_high_bytes(pixels: np.ndarray) -> bool:
     if pixels.dtype != np.uint16:
         return False
     counts = np.bincount(pixels.ravel(), minlength=1 << 16)
-    levels, kept = np.count_nonzero(counts), np.count_nonzero(counts.reshape(256, 256).any(axis=1))
-    is_exact = not (np.flatnonzero(counts) % 257).any()  # as bytes are when saved with 16 bits
+    levels = np.count_nonzero(counts)
+    kept = np.count_nonzero(counts.reshape(256, 256).any(axis=1))
+    is_exact = not (np.flatnonzero(counts) % 257).any()  # uint8 values saved with 16 bits
     keeps_detail = kept >= levels or kept >= _LEVELS_ENOUGH
     return is_exact or bool(pixels.max() >= _BRIGHT_ENOUGH and keeps_detail)
 
 
 def as_bytes(data: bytes, channels: int, exif: bool, conversion: Conversion) -> np.ndarray:
-    """A file of a dataset of bytes. A deep one joins it only if its content survives."""
+    """Decode a file of a uint8 dataset. Raises DataError if a deeper file would lose content."""
     if conversion.narrows or (depth := depth_of(data)) is None:
         return image_files.decode(data, channels, exif, conversion)
     is_png = image_files.sniff(data) == "PNG"
@@ -256,14 +273,14 @@ def as_bytes(data: bytes, channels: int, exif: bool, conversion: Conversion) -> 
         found = (
             f"{depth.pages} pages" if depth.pages > 1 else f"{depth.bands} bands of {depth.dtype}"
         )
-        raise DataError(f"it has {found}, but the dataset is of plain pictures. {_FIRST_PAGE}")
+        raise DataError(f"it has {found}, but the dataset is of 8-bit images. {_FIRST_PAGE}")
     pixels = as_stored(data, exif)
     colours = pixels[..., :-1] if depth.bands in (2, 4) else pixels
     if _survives_as_high_bytes(colours):
         pixels = pixels >> 8
     wider = "uint16" if depth.dtype == np.uint16 else "float32"
     remedy = (
-        f"the dataset is of 8-bit pictures. Pass dtype='{wider}', channels={channels} to keep "
+        f"the dataset is of 8-bit images. Pass dtype='{wider}', channels={channels} to keep "
         "every file's values, or dtype='uint8' to accept the loss"
     )
     pixels = cast(pixels, np.dtype(np.uint8), remedy)
@@ -273,6 +290,6 @@ def as_bytes(data: bytes, channels: int, exif: bool, conversion: Conversion) -> 
 
 
 def class_ids(data: bytes, exif: bool) -> np.ndarray:
-    """Bytes as height x width x bands, where a palette file gives its indices, not its colours."""
+    """Decode to uint8 height x width x bands, with indices for a palette file."""
     pixels = as_stored(data, exif, palette=True)
     return cast(pixels, np.dtype(np.uint8), "pass dtype='uint16' to pf.files")

@@ -1,4 +1,4 @@
-"""Image files through Pillow: whatever the compiled JPEG decoder declines, and all writing."""
+"""Reading and writing of image files with Pillow, for all that the compiled decoders decline."""
 
 import contextlib
 import io
@@ -40,11 +40,13 @@ _SIGNATURES = {
 _SNIFFER = re.compile(
     b"|".join(b"(?P<%s>%s)" % (name.encode(), s) for name, s in _SIGNATURES.items()), re.DOTALL
 )
-_SMALL_NOTE = 512  # bytes, which cannot inflate to a megabyte
+_SMALL_CHUNK = 512  # bytes, which cannot inflate to a megabyte
 _BITS_PER_SAMPLE, _ORIENTATION, _SAMPLES_PER_PIXEL, _SAMPLE_FORMAT = 258, 274, 277, 339  # tags
 _SAMPLE_KINDS = {2: "i", 3: "f"}  # any other is unsigned
 _SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap height and width
-_FRAME_MARKERS, _EXIF_MARKER = (0xC0, 0xC1, 0xC2), 0xE1  # of JPEG
+_MOST_PILLOW_BANDS = 6  # in a TIFF; past this Pillow also logs an error
+_FRAME_MARKERS = (0xC0, 0xC1, 0xC2)  # JPEG's baseline, extended and progressive frames
+_EXIF_MARKER, _SCAN_MARKER = 0xE1, 0xDA
 _TABLE_MARKERS = (0xC4, 0xDB, 0xDD, 0xFE)  # Huffman and quantisation tables, restarts, comments
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Fewer MCUs to a tile waste less decoding left of a crop, but each tile costs about six bytes.
@@ -53,18 +55,18 @@ _MOST_TILES = 32_000
 
 
 def sniff(head: bytes) -> str | None:
-    """Pillow's name for the kind of image that starts with these bytes, if it is one we read."""
+    """Return Pillow's name for the format that starts with `head`, or None if unsupported."""
     found = _SNIFFER.match(head)
     return found.lastgroup if found else None
 
 
-def _without_bulky_notes(png: bytes) -> bytes:
-    """Pillow refuses a sound PNG whose colour profile or text inflates past a megabyte."""
+def _without_large_metadata(png: bytes) -> bytes:
+    """Drop large profile and text chunks, since Pillow refuses any that inflate past 1 MB."""
     at = 8
     while at + 8 <= len(png):
         length, name = struct.unpack_from(">I4s", png, at)
         end = at + length + 12
-        if name in (b"iCCP", b"zTXt", b"iTXt") and length > _SMALL_NOTE and end <= len(png):
+        if name in (b"iCCP", b"zTXt", b"iTXt") and length > _SMALL_CHUNK and end <= len(png):
             png = png[:at] + png[end:]
         else:
             at = end
@@ -72,7 +74,10 @@ def _without_bulky_notes(png: bytes) -> bytes:
 
 
 def tiff_samples(data: bytes) -> tuple[int, np.dtype] | None:
-    """A TIFF's bands and dtype, also where Pillow cannot open it. None if its tags are damaged."""
+    """Return a TIFF's band count and dtype, or None if its tags are damaged.
+
+    This also works for files that Pillow cannot open.
+    """
     from PIL import Image
 
     with contextlib.suppress(Exception):
@@ -96,6 +101,7 @@ def _why_unopened(kind: str, data: bytes) -> str:
 
 @contextlib.contextmanager
 def opened(data: bytes) -> Iterator["Image"]:
+    """Open an image with Pillow, and turn every failure into a DataError that says why."""
     from PIL import Image, UnidentifiedImageError
 
     kind = sniff(data[:SNIFF_BYTES])
@@ -104,11 +110,11 @@ def opened(data: bytes) -> Iterator["Image"]:
         if other := other_kinds.kind_of(data[: other_kinds.HEAD_BYTES]):
             what = f"is not an image that pixfeed reads: it is {other}"
         raise DataError(f"the file {what if data else 'is empty'}")
-    if kind == "COEFFICIENTS":  # a sound one never comes here
+    if kind == "COEFFICIENTS":  # the compiled decoder reads every valid one
         raise DataError("its coefficients are damaged; pack it again")
     if kind == "PNG":
-        data = _without_bulky_notes(data)
-    if kind == "TIFF" and (tiff_samples(data) or (1,))[0] > 6:  # Pillow would also log an error
+        data = _without_large_metadata(data)
+    if kind == "TIFF" and (tiff_samples(data) or (1,))[0] > _MOST_PILLOW_BANDS:
         raise DataError(_why_unopened(kind, data))
     too_large = f"the limit of {limits.MAX_PIXELS:,} pixels"
     try:
@@ -134,7 +140,7 @@ def _orientation_in(block: bytes) -> int:
         return 1
     from PIL import Image
 
-    with contextlib.suppress(Exception):  # a damaged block turns nothing
+    with contextlib.suppress(Exception):  # a damaged block means no rotation
         exif = Image.Exif()
         exif.load(block)
         return int(exif[_ORIENTATION]) if exif[_ORIENTATION] in range(1, 9) else 1
@@ -142,7 +148,10 @@ def _orientation_in(block: bytes) -> int:
 
 
 def orientation_of(image: "Image") -> int:
-    """From the EXIF block alone, as in the compiled decoder. Pillow turns TIFFs itself."""
+    """Read the orientation from the EXIF block alone, as the compiled decoder does.
+
+    A TIFF gives 1, since Pillow rotates it itself.
+    """
     return 1 if image.format == "TIFF" else _orientation_in(image.info.get("exif", b""))
 
 
@@ -157,23 +166,27 @@ def upright(image: "Image", orientation: int) -> "Image":
 
 
 class Header(NamedTuple):
-    """An image's height and width as it is stored, and its EXIF orientation, from 1 to 8."""
+    """An image's stored height and width, and its EXIF orientation, from 1 to 8."""
 
     stored: tuple[int, int]
     orientation: int = 1
 
     def size(self, exif: bool) -> tuple[int, int]:
-        """Height and width as `decode` gives them."""
+        """Return the height and width that `decode` gives."""
         height, width = self.stored
         return (width, height) if exif and self.orientation in _SIDEWAYS else (height, width)
 
 
 def jpeg_header(head: bytes) -> Header | None:
-    """That of an ordinary JPEG from its first bytes, or None. Pillow takes ten times as long."""
+    """Parse an ordinary JPEG's header, ten times faster than Pillow. Other files give None."""
     if head.startswith(COEFFICIENT_TAG) and len(head) >= COEFFICIENT_HEADER_BYTES:
-        height, width, turn = struct.unpack_from(">HH3xB", head, len(COEFFICIENT_TAG))
-        return Header((height, width), turn) if 0 < height * width <= limits.MAX_PIXELS else None
-    at, block, size = 2, b"", None
+        height, width, orientation = struct.unpack_from(">HH3xB", head, len(COEFFICIENT_TAG))
+        if not 0 < height * width <= limits.MAX_PIXELS:
+            return None
+        return Header((height, width), orientation)
+    at = 2
+    block = b""
+    size = None
     while head.startswith(b"\xff\xd8") and at + 10 <= len(head) and head[at] == 0xFF:
         marker, length, bits, height, width = struct.unpack_from(">xBHBHH", head, at)
         if marker == _EXIF_MARKER and head.startswith(b"Exif\0\0", at + 4):
@@ -185,11 +198,11 @@ def jpeg_header(head: bytes) -> Header | None:
         elif marker not in _TABLE_MARKERS and not 0xE0 <= marker <= 0xEF:
             break
         at += 2 + length
-    return size and Header(size, _orientation_in(block))
+    return Header(size, _orientation_in(block)) if size else None
 
 
 def header(data: bytes) -> Header:
-    """That of a whole file of any kind."""
+    """Return the header of an image in any format. `data` must be the whole file."""
     if found := jpeg_header(data):
         return found
     with opened(data) as image:
@@ -199,7 +212,7 @@ def header(data: bytes) -> Header:
 
 
 def stored_size(data: bytes) -> tuple[int, int]:
-    """Height and width from the start of a file, before any EXIF turn."""
+    """Return the height and width before EXIF rotation, from the start of a file."""
     if data.startswith(COEFFICIENT_TAG):
         return header(data).stored
     with opened(data) as image:
@@ -207,10 +220,14 @@ def stored_size(data: bytes) -> tuple[int, int]:
 
 
 def _uncompressed(image: Any, data: bytes) -> np.ndarray | None:
-    """A view of an upright TIFF's pixels, if they lie row after row. Pillow copies them thrice."""
+    """Return a view of a TIFF's pixels if they are raw, upright and contiguous, or else None.
+
+    Pillow would copy them three times.
+    """
     if image.format != "TIFF" or not image.tile or orientation_of(image) != 1:
         return None
-    shape, start = (image.height, image.width, len(image.mode)), image.tile[0].offset
+    shape = (image.height, image.width, len(image.mode))
+    start = image.tile[0].offset
     for codec, (left, top, right, _), offset, layout in image.tile:
         is_plain = (codec, layout, left, right) == ("raw", (image.mode, 0, 1), 0, image.width)
         if not is_plain or offset != start + top * shape[1] * shape[2]:
@@ -222,14 +239,15 @@ def _uncompressed(image: Any, data: bytes) -> np.ndarray | None:
 def decode(
     data: bytes, channels: int = 3, exif: bool = True, conversion: Conversion = AS_PILLOW
 ) -> np.ndarray:
-    """The first frame as height x width x channels bytes."""
+    """Decode the first frame to uint8 height x width x channels."""
     from PIL import Image
 
     with opened(data) as image:
         if image.mode == _MODES[channels] and (pixels := _uncompressed(image, data)) is not None:
             return pixels
         image.load()
-        kind, orientation = image.format, orientation_of(image) if exif else 1
+        kind = image.format
+        orientation = orientation_of(image) if exif else 1
         if image.mode.startswith("I;16") or (image.mode == "I" and kind == "PPM"):
             # Pillow would clip these to white; it keeps the high byte of 16-bit colour.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -245,7 +263,7 @@ def decode(
 
 
 def converted(pixels: np.ndarray, channels: int) -> np.ndarray:
-    """Decoded bytes with another number of channels, by Pillow's `convert`."""
+    """Change the number of channels of uint8 pixels with Pillow's `convert`."""
     from PIL import Image
 
     if pixels.shape[2] == channels:
@@ -255,7 +273,7 @@ def converted(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 
 def encode(pixels: np.ndarray, kind: str, **options: object) -> bytes:
-    """Bytes with 1, 3 or 4 channels as a file; `kind` and `options` are Pillow's."""
+    """Encode uint8 pixels with 1, 3 or 4 channels. `kind` and `options` go to Pillow."""
     from PIL import Image
 
     file = io.BytesIO()
@@ -264,7 +282,7 @@ def encode(pixels: np.ndarray, kind: str, **options: object) -> bytes:
 
 
 def encode_tiled(pixels: np.ndarray, quality: int) -> bytes:
-    """A 4:2:0 JPEG with restart markers, and their offsets in a segment that decoders ignore."""
+    """Encode a 4:2:0 JPEG with restart markers, indexed in a segment that other decoders skip."""
     height, width, channels = pixels.shape
     side = 8 if channels == 1 else 16
     units = -(-height // side) * -(-width // side)
@@ -272,7 +290,7 @@ def encode_tiled(pixels: np.ndarray, quality: int) -> bytes:
     sampling = {} if channels == 1 else {"subsampling": "4:2:0"}
     data = encode(pixels, "JPEG", quality=quality, restart_marker_blocks=interval, **sampling)
     at, marker = 2, 0
-    while marker != 0xDA:
+    while marker != _SCAN_MARKER:
         marker, length = struct.unpack_from(">xBH", data, at)
         at += 2 + length
     ends = [found.end() for found in re.finditer(rb"\xff[\xd0-\xd7\xd9]", data[at:])]

@@ -1,4 +1,4 @@
-"""Masks as people save them: class ids, black and white, a shape in the alpha band, or colours."""
+"""Conversion of mask files to class ids: from ids, black and white, alpha, or colours."""
 
 import collections
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ _LOSSY = "a mask is a JPEG of many values, whose classes are lost. Save the mask
 
 
 class Palette(NamedTuple):
-    """A table of colours. Each is packed as 0xRRGGBB, and has an id. `names` are by id."""
+    """A table of colours, packed as 0xRRGGBB, and their class ids. `names` is indexed by id."""
 
     colours: tuple[int, ...]
     ids: tuple[int, ...]
@@ -30,7 +30,7 @@ def _has_palette(file: bytes) -> bool:
 
 
 def _without_alpha(values: np.ndarray) -> np.ndarray:
-    """A mask that is painted in one colour on a clear layer is its alpha band."""
+    """Drop the alpha band, or return it if the mask is one colour on a transparent layer."""
     if values.shape[2] not in (2, 4):
         return values
     colours, alpha = values[..., :-1], values[..., -1:]
@@ -56,7 +56,7 @@ def _unpacked(colours: Iterable[int]) -> list[tuple[int, ...]]:
 
 
 def values_of(file: bytes, exif: bool = False) -> np.ndarray:
-    """A mask file's values. The indices of a grey GIF are no ids, since writers renumber them."""
+    """Decode a mask file. A grey GIF gives its levels, since writers renumber its indices."""
     if image_files.sniff(file) == "GIF" and _is_grey(levels := deep.as_stored(file, exif)):
         return levels[..., :1]
     return deep.as_stored(file, exif, palette=True)
@@ -69,38 +69,39 @@ def is_blank(file: bytes) -> bool:
         return True
 
 
-def _area_of(is_chosen: np.ndarray, levels: np.ndarray, tolerance: int) -> int:
-    """How many of some pixels are like their four neighbours, and so lie on no edge."""
-    inner, is_inside = levels[1:-1, 1:-1].astype(np.int16), is_chosen[1:-1, 1:-1]
+def _flat_area(is_chosen: np.ndarray, levels: np.ndarray, tolerance: int) -> int:
+    """Count the chosen pixels that match their four neighbours, and so are not on an edge."""
+    inner = levels[1:-1, 1:-1].astype(np.int16)
+    is_inside = is_chosen[1:-1, 1:-1]
     for beside in (levels[:-2, 1:-1], levels[2:, 1:-1], levels[1:-1, :-2], levels[1:-1, 2:]):
         is_inside = is_inside & (np.abs(inner - beside) <= tolerance)
     return int(is_inside.sum())
 
 
-def _is_between(levels: np.ndarray) -> np.ndarray:
+def _is_mid_grey(levels: np.ndarray) -> np.ndarray:
     return (levels >= _NEARLY) & (levels <= 255 - _NEARLY)
 
 
 def _has_grey_areas(levels: np.ndarray) -> bool:
-    """Whether a JPEG has a third class, beside black and white."""
-    return _area_of(_is_between(levels), levels, tolerance=2) > levels.size // 100
+    """Return whether a JPEG mask has a third class besides black and white."""
+    return _flat_area(_is_mid_grey(levels), levels, tolerance=2) > levels.size // 100
 
 
 def _has_soft_edges(values: np.ndarray, distinct: Sequence[int], is_jpeg: bool) -> bool:
-    """Whether all is black or white, but for an edge between them, as JPEG and resizing leave."""
+    """Return whether a mask is black and white with grey edges, as JPEG and resizing leave."""
     if values.dtype != np.uint8 or values.max() <= 127:
         return False
     levels = values.max(axis=2)
     if not is_jpeg and len(distinct) <= _MOST_IDS:  # these may as well be ids
-        has_steps = distinct[-1] == 255 and _is_between(np.array(distinct)).sum() > 1
-        return bool(has_steps) and not _area_of((levels > 0) & (levels < 255), levels, 0)
+        has_steps = distinct[-1] == 255 and _is_mid_grey(np.array(distinct)).sum() > 1
+        return bool(has_steps) and not _flat_area((levels > 0) & (levels < 255), levels, 0)
     is_white = (values > 255 - _NEARLY).all(axis=2)
     is_thin = (~is_white & (levels >= _NEARLY)).sum() <= max(is_white.sum(), levels.size // 100)
     return bool(is_thin) and not (is_jpeg and _has_grey_areas(levels))
 
 
 class MaskForm(NamedTuple):
-    """How the masks of one dataset become class ids.
+    """The rule that turns the masks of one dataset into class ids.
 
     "binary" masks are black and white, and "soft" ones have grey at their edges as well.
     """
@@ -110,8 +111,9 @@ class MaskForm(NamedTuple):
     palette: Palette | None = None
 
     def ids(self, values: np.ndarray, file: bytes) -> np.ndarray:
-        """From a file's own values, as height x width x bands."""
-        values, is_jpeg = _without_alpha(values), image_files.sniff(file) == "JPEG"
+        """Convert a file's decoded values, height x width x bands, to a map of class ids."""
+        values = _without_alpha(values)
+        is_jpeg = image_files.sniff(file) == "JPEG"
         if self.kind == "colours":
             return self._by_colour(image_files.decode(file) if _has_palette(file) else values)
         if self.kind == "soft" or (self.kind == "binary" and is_jpeg):
@@ -133,15 +135,16 @@ class MaskForm(NamedTuple):
 
     def _by_colour(self, values: np.ndarray) -> np.ndarray:
         assert self.palette is not None
-        order, found = np.argsort(self.palette.colours), _packed(values)
+        order = np.argsort(self.palette.colours)
+        found = _packed(values)
         known = np.array(self.palette.colours)[order]
-        places = np.searchsorted(known, found).clip(max=len(known) - 1)
-        if (strays := found[known[places] != found]).size:
+        positions = np.searchsorted(known, found).clip(max=len(known) - 1)
+        if (unknown := found[known[positions] != found]).size:
             raise DataError(
-                f"the mask has the colour {_unpacked(strays[:1])[0]}, which its palette lacks. "
+                f"the mask has the colour {_unpacked(unknown[:1])[0]}, which its palette lacks. "
                 "Pass palette= with all the colours"
             )
-        return np.asarray(np.array(self.palette.ids, self.dtype)[order][places])
+        return np.asarray(np.array(self.palette.ids, self.dtype)[order][positions])
 
 
 def by_colour(palette: Palette) -> MaskForm:
@@ -149,13 +152,17 @@ def by_colour(palette: Palette) -> MaskForm:
 
 
 def form_of(files: Iterable[bytes], beside: Palette | None, keeps_values: bool) -> MaskForm:
-    """Judge by a sample of a dataset's masks. `beside` is a table of colours that came with them.
+    """Infer the form of a dataset's masks from a sample of their files.
 
-    With `keeps_values`, masks of 0 and 255 stay so.
+    `beside` is a palette that came with the masks. With `keeps_values`, masks of 0 and 255 keep
+    those values.
     """
-    files, kinds, colours = list(files), collections.Counter[str](), set[int]()
-    depths = [depth.dtype for depth in map(deep.depth_of, files) if depth]
-    dtype = "int32" if any(it.itemsize > 2 for it in depths) else "uint16" if depths else "uint8"
+    files = list(files)
+    kinds = collections.Counter[str]()
+    colours = set[int]()
+    dtype = "uint8"
+    if depths := [depth.dtype for depth in map(deep.depth_of, files) if depth]:
+        dtype = "int32" if any(it.itemsize > 2 for it in depths) else "uint16"
     for file in files:
         try:
             values = _without_alpha(values_of(file))

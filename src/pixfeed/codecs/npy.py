@@ -1,4 +1,4 @@
-"""Reads the header of a .npy file, and writes one whose length is not known in advance."""
+"""A reader of .npy headers, and a writer of .npy files whose length is not known in advance."""
 
 import math
 import os
@@ -27,16 +27,13 @@ class NpyHeader(NamedTuple):
 
 
 def read_header(file: IO[bytes], name: str, size: int) -> NpyHeader:
-    """`size` is the whole file's; a header that claims more is refused."""
+    """Read a .npy header. Raises DataError if it claims more than the file's `size` bytes."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # of headers written by Python 2
-            first = np.lib.format.read_magic(file) == (1, 0)
-            read = (
-                np.lib.format.read_array_header_1_0
-                if first
-                else np.lib.format.read_array_header_2_0
-            )
-            shape, fortran, dtype = read(file)
+        with warnings.catch_warnings(action="ignore"):  # NumPy warns of Python 2's headers
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, fortran, dtype = np.lib.format.read_array_header_2_0(file)
     except DataError:
         raise
     except Exception as error:  # the header is a Python literal, which can be wrong in many ways
@@ -52,16 +49,17 @@ def read_header(file: IO[bytes], name: str, size: int) -> NpyHeader:
 
 
 class Writer:
-    """Appends rows; `close` puts their number in the header."""
+    """A .npy file that grows by rows. `close` writes the row count into the header."""
 
     def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.path, self.shape, self.rows = path, shape, 0
+        self.path, self.shape = path, shape
+        self.rows = 0
         self.dtype = np.dtype("<u2") if dtype.name == "bfloat16" else dtype.newbyteorder("<")
         self.file = open(path, "wb")  # noqa: SIM115
         self._write_header()
 
     def _write_header(self) -> None:
-        """NumPy leaves room in it for the first axis to grow."""
+        """Write the header. NumPy pads it, so its size stays the same as the row count grows."""
         about = {"descr": self.dtype.str, "fortran_order": False, "shape": (self.rows, *self.shape)}
         np.lib.format.write_array_header_1_0(self.file, about)
 

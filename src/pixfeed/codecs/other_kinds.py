@@ -1,4 +1,4 @@
-"""Names the sound files that are met in place of images, so that none is called damaged."""
+"""Detection of valid files in unsupported formats, so that errors do not call them damaged."""
 
 import re
 
@@ -32,10 +32,10 @@ _KINDS = {
 
 
 def is_named_as_image(name: str) -> bool:
-    """Whether a file's suffix is that of an image format which pixfeed does not read."""
+    """Return whether a name has the suffix of an image format that pixfeed does not read."""
     return name.lower().endswith(_SUFFIXES)
 
 
 def kind_of(head: bytes) -> str | None:
-    """What a file that starts so is, in words that follow "it is"."""
+    """Describe the file that starts with `head`, in words that follow "it is", if it is known."""
     return next((kind for start, kind in _KINDS.items() if re.match(start, head, re.DOTALL)), None)

@@ -1,4 +1,4 @@
-"""The usual kinds of PNG, as far as their filtered lines. Anything odd is left to Pillow."""
+"""Inflation of common 8-bit PNGs to filtered scanlines. Other PNGs are left to Pillow."""
 
 import struct
 import zlib
@@ -10,13 +10,13 @@ _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _CHANNELS = {0: 1, 2: 3, 3: 1, 6: 4}  # by colour type
 _PALETTE = 3
 _FIRST_CHUNK_END = 33
-_MOST_INFLATION = 1032  # that deflate can give
+_MOST_INFLATION = 1032  # the highest compression ratio of deflate
 # Chunks that change what Pillow gives: a colour key, an orientation, or frames.
 _FOR_PILLOW = (b"tRNS", b"eXIf", b"acTL")
 
 
 class Lines(NamedTuple):
-    """Each line starts with its filter's number."""
+    """A PNG's filtered scanlines. Each starts with one byte for its filter type."""
 
     height: int
     width: int
@@ -25,7 +25,10 @@ class Lines(NamedTuple):
 
 
 def lines_of(file: bytes | memoryview, indices: bool = False) -> Lines | None:
-    """With `indices` it also takes a palette file, whose colours it passes over."""
+    """Inflate a PNG's scanlines, or return None if Pillow must decode the file.
+
+    With `indices`, a palette file is accepted too, and gives its indices.
+    """
     import deflate
 
     if len(file) < _FIRST_CHUNK_END or file[: len(_START)] != _START:
@@ -40,7 +43,9 @@ def lines_of(file: bytes | memoryview, indices: bool = False) -> Lines | None:
         or not 0 < height * width <= limits.MAX_PIXELS
     ):
         return None
-    parts, at, name = [], _FIRST_CHUNK_END, b""
+    parts = []
+    at = _FIRST_CHUNK_END
+    name = b""
     while name != b"IEND":
         if at + 12 > len(file):
             return None

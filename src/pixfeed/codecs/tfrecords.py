@@ -34,11 +34,12 @@ def frame(payload: bytes) -> bytes:
 
 
 def read_records(file: IO[bytes], size: int, name: str) -> Iterator[tuple[int, bytes]]:
-    """The offset and payload of each record, with both CRCs checked."""
+    """Yield the offset and payload of each record, after checking both of its CRCs."""
     at = number = 0
     while at < size:
         head = file.read(12)
-        length, problem = int.from_bytes(head[:8], "little"), ""
+        length = int.from_bytes(head[:8], "little")
+        problem = ""
         if len(head) == 12 and not starts_a_record(head):
             problem = "has a wrong CRC for its length"
         elif at + length + 16 > size:
@@ -50,7 +51,8 @@ def read_records(file: IO[bytes], size: int, name: str) -> Iterator[tuple[int, b
         if problem:
             raise DataError(f"{name}: record {number} (at byte {at}) {problem}")
         yield at + 12, payload
-        at, number = at + length + 16, number + 1
+        at += length + 16
+        number += 1
 
 
 @functools.cache
@@ -59,7 +61,7 @@ def _example_type() -> Any:
 
 
 def parse_example(payload: bytes, where: str) -> dict[str, list[Any]]:
-    """Each feature as a list of bytes, floats or integers."""
+    """Parse a tf.Example into a list of bytes, floats or integers for each feature."""
     from google.protobuf.message import DecodeError
 
     try:

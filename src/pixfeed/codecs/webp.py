@@ -1,4 +1,4 @@
-"""Calls the libwebp that Pillow brings, which can decode a part of an image, without the GIL.
+"""Bindings to Pillow's bundled libwebp, which can decode a crop and runs without the GIL.
 
 Pillow itself goes through the decoder for animations, which takes nearly twice as long.
 """
@@ -16,7 +16,7 @@ from pixfeed.base import limits
 _ABI = 0x0209  # libwebp checks only the first byte, which has been 2 since 2012
 _OK, _MODE_RGB, _MODE_RGBA = 0, 0, 1
 _HAS_EXIF = 0x08  # among the flags of an extended file
-_MARGIN = 2  # pixels: chroma is filtered, and a part's own edges would count as the image's
+_MARGIN = 2  # pixels around a crop, so that chroma is filtered as in the whole image
 
 
 class _DecoderConfig(ctypes.Structure):
@@ -40,7 +40,7 @@ class _DecoderConfig(ctypes.Structure):
 
 @functools.cache
 def _library() -> Any:
-    """None where Pillow has no libwebp, or has it linked in with its names hidden."""
+    """Load libwebp, or return None if Pillow lacks it or hides its symbols."""
     try:
         from PIL import _webp
 
@@ -53,15 +53,21 @@ def _library() -> Any:
 
 
 def decode(file: np.ndarray, part_of: Callable[[int, int], tuple[int, ...]]) -> np.ndarray | None:
-    """RGB or RGBA, with only `part_of(height, width)` filled in. None leaves it to Pillow."""
-    config, library, where = _DecoderConfig(), _library(), file.ctypes.data
-    is_turned = file[12:16].tobytes() == b"VP8X" and file[20:21].sum() & _HAS_EXIF
+    """Decode to RGB or RGBA, or return None if Pillow must decode the file.
+
+    The array has the full size, but only the box `part_of(height, width)` is filled in.
+    """
+    config = _DecoderConfig()
+    library = _library()
+    address = file.ctypes.data
+    is_extended = file[12:16].tobytes() == b"VP8X"
+    has_exif = is_extended and file[20:21].sum() & _HAS_EXIF
     is_whole = int.from_bytes(file[4:8].tobytes(), "little") + 8 == len(file)
-    if file[12:16].tobytes() != b"VP8X":  # its only chunk must fill it, to within a padding byte
+    if not is_extended:  # its only chunk must fill it, to within a padding byte
         is_whole &= len(file) - int.from_bytes(file[16:20].tobytes(), "little") in (20, 21)
-    if library is None or is_turned or not is_whole:
+    if library is None or has_exif or not is_whole:
         return None
-    if library.WebPGetFeaturesInternal(where, len(file), ctypes.byref(config), _ABI) != _OK:
+    if library.WebPGetFeaturesInternal(address, len(file), ctypes.byref(config), _ABI) != _OK:
         return None
     height, width = config.height, config.width
     if config.has_animation or height * width > limits.MAX_PIXELS:
@@ -76,4 +82,4 @@ def decode(file: np.ndarray, part_of: Callable[[int, int], tuple[int, ...]]) -> 
     config.crops, config.top, config.left = True, top, left
     config.crop_height = min(bottom + _MARGIN, height) - top
     config.crop_width = min(right + _MARGIN, width) - left
-    return pixels if library.WebPDecode(where, len(file), ctypes.byref(config)) == _OK else None
+    return pixels if library.WebPDecode(address, len(file), ctypes.byref(config)) == _OK else None
