@@ -1,1 +1,1 @@
-"""Files, archives and text as bytes, whatever they hold."""
+"""Access to files, archives and text, independent of the dataset format."""

@@ -1,4 +1,4 @@
-"""Lists what lies where in tar and zip files, once. Nothing is ever extracted by its own name."""
+"""A cached index of the files in tar and zip archives. Nothing is extracted under its own name."""
 
 import posixpath
 import re
@@ -26,7 +26,7 @@ from pixfeed.store.cache import cached
 from pixfeed.store.writing import Json, ShardWriter
 
 # Name, offset, length, inflated length and CRC (or -1), and the first bytes.
-Listed = tuple[str, int, int, int, int, bytes]
+_IndexEntry = tuple[str, int, int, int, int, bytes]
 
 _MOST_OTHERS = 2000
 # A tar header of type "0", a regular file, whose name has no prefix.
@@ -36,7 +36,7 @@ _PLAIN_HEADER = re.compile(
 
 
 def _checksum(header: bytes | bytearray) -> int:
-    """The sum of a tar header's bytes, with spaces in place of the checksum itself."""
+    """Sum a tar header's bytes, with spaces in place of the checksum field."""
     # Adler-32's low half is such a sum, for up to 256 bytes, and takes a tenth of `sum`'s time.
     parts = header[:148], header[156:400], header[400:512]
     return 8 * ord(" ") + sum(zlib.adler32(part, 0) & 0xFFFF for part in parts)
@@ -45,7 +45,7 @@ def _checksum(header: bytes | bytearray) -> int:
 def is_tar(head: bytes) -> bool:
     if head[257:262] == b"ustar":
         return True
-    digits = head[148:156].strip(b"\0 ")  # the oldest kind has only its checksum to show
+    digits = head[148:156].strip(b"\0 ")  # V7 tar has no magic, only the checksum
     return len(head) >= 512 and digits == b"%06o" % _checksum(head)
 
 
@@ -58,7 +58,7 @@ def is_archive(member: Member) -> bool:
 
 
 class _Header(tarfile.TarInfo):
-    """Reads only the name and size of an ordinary file: the other fields take most of the time."""
+    """A faster tar header, which parses only the name and size of a regular file."""
 
     @classmethod
     def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
@@ -72,10 +72,10 @@ class _Header(tarfile.TarInfo):
 
 def _in_tar(
     file: IO[bytes], start: int, end: int, path: str, nested: bool = False
-) -> Iterator[Listed]:
+) -> Iterator[_IndexEntry]:
     file.seek(start)
     with tarfile.TarFile(fileobj=file, encoding="utf-8", tarinfo=_Header) as tar:
-        earlier: dict[str, Listed] = {}
+        earlier: dict[str, _IndexEntry] = {}
         links: dict[str, str] = {}
         while (item := tar.next()) is not None:
             tar.members.clear()  # type: ignore[attr-defined]
@@ -90,13 +90,9 @@ def _in_tar(
             file.seek(item.offset_data)
             head = file.read(min(item.size, 512))
             if is_tar(head) and not nested:
-                inner = _in_tar(
-                    file,
-                    item.offset_data,
-                    item.offset_data + item.size,
-                    f"{path}::{item.name}",
-                    True,
-                )
+                inner_end = item.offset_data + item.size
+                inner_path = f"{path}::{item.name}"
+                inner = _in_tar(file, item.offset_data, inner_end, inner_path, nested=True)
                 yield from ((f"{naming.stem(item.name)}/{found[0]}", *found[1:]) for found in inner)
             else:
                 earlier[item.name] = item.name, item.offset_data, item.size, -1, -1, head[:16]
@@ -104,16 +100,18 @@ def _in_tar(
         file.seek(tar.offset)
         if tar.offset + 512 > end or any(file.read(512)):  # tarfile takes both for the end
             raise DataError(f"{path} is truncated or damaged at byte {tar.offset - start}")
-    targets = {posixpath.normpath(name): found for name, found in earlier.items() if links}
-    for name, link in links.items():  # one that leads nowhere is an empty file, and so is reported
-        yield (name, *targets.get(posixpath.normpath(link), (name, start, 0, -1, -1, b""))[1:])
+    if links:
+        targets = {posixpath.normpath(name): found for name, found in earlier.items()}
+        dangling = ("", start, 0, -1, -1, b"")  # an empty file, so that reading it reports it
+        for name, link in links.items():
+            yield (name, *targets.get(posixpath.normpath(link), dangling)[1:])
     while (at := file.tell()) < end and not any(block := file.read(min(512, end - at))):
         pass
     if at < end and is_tar(block):  # `cat` joins archives, each with its closing zeros
         yield from _in_tar(file, at, end, path, nested)
 
 
-def _in_zip(file: IO[bytes], size: int, path: str, encoding: str | None) -> Iterator[Listed]:
+def _in_zip(file: IO[bytes], size: int, path: str, encoding: str | None) -> Iterator[_IndexEntry]:
     try:  # macOS and Linux write UTF-8 without saying so
         items = zipfile.ZipFile(file, metadata_encoding=encoding or "utf-8").infolist()
     except UnicodeError as error:
@@ -121,7 +119,8 @@ def _in_zip(file: IO[bytes], size: int, path: str, encoding: str | None) -> Iter
     for item in items:
         if item.filename.endswith("/"):  # is_dir fails on an empty name
             continue
-        where, deflated = f"{path}::{item.filename}", item.compress_type == zipfile.ZIP_DEFLATED
+        where = f"{path}::{item.filename}"
+        deflated = item.compress_type == zipfile.ZIP_DEFLATED
         if item.flag_bits & 1 or not (deflated or item.compress_type == zipfile.ZIP_STORED):
             raise DataError(f"{where} is encrypted or not deflated; extract the archive first")
         file.seek(item.header_offset)
@@ -132,18 +131,12 @@ def _in_zip(file: IO[bytes], size: int, path: str, encoding: str | None) -> Iter
         file.seek(start)
         head = file.read(min(item.compress_size, 512))
         head = zlib.decompressobj(-15).decompress(head, 16) if deflated else head
-        yield (
-            item.filename,
-            start,
-            item.compress_size,
-            item.file_size if deflated else -1,
-            item.CRC,
-            head,
-        )
+        inflated = item.file_size if deflated else -1
+        yield item.filename, start, item.compress_size, inflated, item.CRC, head
 
 
-def contents(archive: Member) -> Iterator[Listed]:
-    """The regular, visible files of an uncompressed archive, with offsets from its start."""
+def contents(archive: Member) -> Iterator[_IndexEntry]:
+    """Yield the regular, visible files of an uncompressed archive, with offsets into it."""
     with archive.open() as file:
         zipped = is_zip(archive.head)
         try:
@@ -173,8 +166,12 @@ def member_of(
     )  # fmt: skip
 
 
+def _largest_image(stored_size: int) -> int:
+    return min(limits.MAX_RECORD_BYTES, limits.expansion_limit(stored_size))
+
+
 class Listing:
-    """The members of some archives, in order, as arrays in the cache."""
+    """The members of some archives, in order, stored as arrays in the cache."""
 
     def __init__(self, archives: Sequence[Member]) -> None:
         self.archives = [archive.plain() for archive in archives]
@@ -190,13 +187,11 @@ class Listing:
                 found: list[str] = []
                 images: list[bool] = []
                 table = []
-                for name, offset, *rest, head in contents(archive):
+                for name, offset, size, inflated, crc, head in contents(archive):
                     is_image = naming.looks_like_image(name) or image_files.sniff(head) is not None
-                    if is_image and rest[1] > min(
-                        limits.MAX_RECORD_BYTES, limits.expansion_limit(rest[0])
-                    ):
+                    if is_image and inflated > _largest_image(size):
                         raise DataError(
-                            f"{archive.path}::{name} claims {rest[1]:,} bytes, past the limit"
+                            f"{archive.path}::{name} claims {inflated:,} bytes, past the limit"
                         )
                     if not is_image and len(others) < _MOST_OTHERS:
                         others.append(writer.rows + len(found))
@@ -208,10 +203,10 @@ class Listing:
                         paired = True
                     labelled = labelled or name.lower().endswith(".cls")
                     found.append(name)
-                    table.append((number, archive.offset + offset, *rest))
+                    table.append((number, archive.offset + offset, size, inflated, crc))
                     images.append(is_image)
                 writer.append({
-                    "name": encode_names(found),
+                    "name": np.array(found, object),
                     "place": np.array(table, np.int64).reshape(-1, 5),
                     "is_image": np.array(images, bool),
                 })  # fmt: skip
@@ -219,7 +214,7 @@ class Listing:
         return {"others": others, "paired": paired, "labelled": labelled}
 
     def member(self, name: str, place: Sequence[int]) -> Member:
-        """From its cells in the columns of those names."""
+        """Return the member for one row's values in the "name" and "place" columns."""
         number, offset, *rest = place
         return member_of(self.archives[number], name, offset - self.archives[number].offset, *rest)
 
@@ -237,10 +232,6 @@ class Listing:
 
 
 def sample_key(name: str) -> str:
-    """WebDataset's key: the path up to the first dot of the base name."""
+    """Return the WebDataset key, which is the path up to the first dot of the base name."""
     folder, slash, base = name.rpartition("/")
     return folder + slash + base.partition(".")[0]
-
-
-def encode_names(found: Sequence[str]) -> np.ndarray:
-    return np.array(found, object)

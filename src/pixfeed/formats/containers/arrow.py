@@ -1,4 +1,4 @@
-"""Parquet files, and the Arrow files of Hugging Face's `save_to_disk`, as batches of rows."""
+"""Batched reading of Parquet files, and of the Arrow files of Hugging Face's `save_to_disk`."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -49,6 +49,7 @@ def batches(member: Member, columns: Sequence[str] | None, rows: int = BATCH_ROW
     size = 0
     with _opened(member) as file:
         for batch in file if is_arrow(member) else file.iter_batches(rows, columns=columns):
-            limits.check_expansion(member.path, member.size, size := size + batch.nbytes)
+            size += batch.nbytes
+            limits.check_expansion(member.path, member.size, size)
             for start in range(0, len(batch), rows):
                 yield (batch.select(columns) if columns else batch).slice(start, rows)

@@ -1,4 +1,4 @@
-"""Finds the image files that a table or an annotation file names, by path or only by id."""
+"""Lookup of the image files that a table or an annotation file names, by path or by id."""
 
 import os
 import posixpath
@@ -13,11 +13,11 @@ from pixfeed.formats.layouts import evidence, naming
 
 _LEVELS_UP, _LEVELS_DOWN = 3, 2
 _NAMES_TRIED, _MOST_FOLDERS = 200, 64
-_IDS_FIRST = (".jpg", ".png", ".jpeg")  # of files with one stem, an id means the first of these
+_PREFERRED_SUFFIXES = (".jpg", ".png", ".jpeg")  # in order, where files share a stem
 
 
 def _key(name: str) -> str:
-    """Windows and macOS ignore a name's case, and macOS decomposes its accents."""
+    """Normalise a name, since Windows and macOS ignore case and macOS decomposes accents."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -26,7 +26,7 @@ def _holds_masks(folder: str) -> bool:
 
 
 class _Folder:
-    """One folder's files. The looser ways to name them are worked out only when one is needed."""
+    """The files of one folder. Lookups by stem and by normalised name are built on demand."""
 
     def __init__(self, path: str, names: Sequence[str]) -> None:
         self.prefix, self.names = posixpath.join(path, ""), frozenset(names)
@@ -39,10 +39,11 @@ class _Folder:
         if self._by_stem is None:
             images = sorted(filter(naming.looks_like_image, self.names))
             self._by_stem = {name[: name.rindex(".")]: name for name in images}
-            for suffix in reversed(_IDS_FIRST) if len(self._by_stem) < len(images) else ():
-                self._by_stem |= {
-                    k[: -len(suffix)]: k for k in images if k.lower().endswith(suffix)
-                }
+            if len(self._by_stem) < len(images):
+                for suffix in reversed(_PREFERRED_SUFFIXES):
+                    self._by_stem |= {
+                        k[: -len(suffix)]: k for k in images if k.lower().endswith(suffix)
+                    }
         if found := self._by_stem.get(wanted):
             return found
         if self._by_key is None:
@@ -55,9 +56,10 @@ _LISTED = weakref.WeakKeyDictionary[Tree, dict[str, _Folder]]()
 
 
 class ImageFinder:
-    """Looks in the folders near `folder`, or else near `root`, that have most of some names.
+    """A resolver of image names to paths.
 
-    `own_name` is that of the table, after which a folder of images may be named.
+    It searches the folders that hold most of `names`, inside `root` if that is given and otherwise
+    near `folder`. `own_name` is the table's name, which an image folder may share.
     """
 
     def __init__(
@@ -79,7 +81,7 @@ class ImageFinder:
             if not _holds_masks(ranked[0]):  # otherwise they are classes, such as "with_mask"
                 ranked = [it for it in ranked if not _holds_masks(it)]
             rivals = [it for it in ranked[1:] if not it.startswith(f"{ranked[0]}/")]
-            # In folders whose names say nothing, a file is meant only if there is no other.
+            # If the folder names give no hint, accept a match only if it is unique.
             if not is_last_resort or all(hits[ranked[0]].isdisjoint(hits[k]) for k in rivals):
                 self._use(ranked, takes_as_written=True)
                 if not any("/" in name and self.find(name) for name in some):
@@ -88,9 +90,13 @@ class ImageFinder:
         self._use([root or folder])
 
     def _use(self, folders: Sequence[str], takes_as_written: bool = False) -> None:
-        """If some paths hold as they are written, a folder that is missing is not guessed at."""
+        """Set the folders to search.
+
+        With `takes_as_written`, a relative path must exist as it is written, and its leading
+        folders are not dropped to find a match.
+        """
         self.folders, self.takes_as_written = folders, takes_as_written
-        self._places: dict[str, list[_Folder]] = {}
+        self._resolved: dict[str, list[_Folder]] = {}
 
     def _is_of_split(self, name: str, *splits: str) -> bool:
         word = naming.split_in(name)[0]
@@ -103,13 +109,14 @@ class ImageFinder:
         return is_plain or evidence.says("image", evidence.words_of(name))
 
     def _is_possible(self, name: str) -> bool:
-        """Validation rows are often taken from the training folder, and never the other way."""
+        """Return whether a folder may hold this split. Validation rows may be in "train"."""
         is_validation = naming.find_split("val", [self.split]) is not None
         splits = (self.split, "train") if is_validation else (self.split,)
         return not naming.split_in(name)[0] or self._is_of_split(name, *splits)
 
     def _inside(self, top: str, only_likely: bool) -> list[str]:
-        fits, found = self._is_likely if only_likely else self._is_possible, [top]
+        fits = self._is_likely if only_likely else self._is_possible
+        found = [top]
         level = [top]
         for _ in range(_LEVELS_DOWN):
             try:
@@ -123,10 +130,13 @@ class ImageFinder:
         return found
 
     def _candidates(self, top: str, is_root: bool) -> Iterator[tuple[list[str], bool]]:
+        """Yield groups of folders to try, and whether each group is a last resort."""
         yield self._inside(top, only_likely=True), False
         yield self._inside(top, only_likely=False)[1:], True
-        for _ in range(0 if is_root else _LEVELS_UP - 1):
-            yield self._inside(top := posixpath.dirname(top), only_likely=True), False
+        if not is_root:
+            for _ in range(_LEVELS_UP - 1):
+                top = posixpath.dirname(top)
+                yield self._inside(top, only_likely=True), False
 
     def _folder(self, path: str) -> _Folder:
         if path not in self._listed:
@@ -136,12 +146,12 @@ class ImageFinder:
                 self._listed[path] = _Folder(path, ())
         return self._listed[path]
 
-    def _folders_for(self, head: str) -> list[_Folder]:
-        """Find a folder by ever less of its path, which may be from another machine."""
-        if os.path.isabs(head) and self.tree.is_folder(absolute(head)):
-            return [self._folder(absolute(head))]
-        parts = head.split("/")
-        is_foreign = head.startswith(("/", "~")) or ":" in head
+    def _folders_for(self, directory: str) -> list[_Folder]:
+        """Find a folder by ever shorter tails of its path, which may be from another machine."""
+        if os.path.isabs(directory) and self.tree.is_folder(absolute(directory)):
+            return [self._folder(absolute(directory))]
+        parts = directory.split("/")
+        is_foreign = directory.startswith(("/", "~")) or ":" in directory
         for start in range(1 if self.takes_as_written and not is_foreign else len(parts) + 1):
             paths = (
                 posixpath.normpath("/".join([it.rstrip("/"), *filter(None, parts[start:]), "."]))
@@ -152,11 +162,13 @@ class ImageFinder:
         return []
 
     def find(self, name: str) -> str | None:
-        """The path in the tree of the file that a name stands for, if there is one."""
-        head, _, last = name.replace("\\", "/").rpartition("/")
-        if head not in self._places:
-            self._places[head] = self._folders_for(head) if "\0" not in head else []
-        for folder in self._places[head]:
+        """Return the tree path of the file that a name refers to, or None."""
+        directory, _, last = name.replace("\\", "/").rpartition("/")
+        if directory not in self._resolved:
+            self._resolved[directory] = (
+                self._folders_for(directory) if "\0" not in directory else []
+            )
+        for folder in self._resolved[directory]:
             if found := folder.name_for(last):
                 return folder.prefix + found
         return None

@@ -1,4 +1,4 @@
-"""A file, or a file inside an archive, and its uncompressed bytes."""
+"""Reading of a file, or of a file inside an archive, with transparent decompression."""
 
 import bz2
 import contextlib
@@ -30,11 +30,12 @@ _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
 
 
 class _Range(io.RawIOBase):
-    """Part of a file, as a file."""
+    """A file object for a byte range of a file."""
 
     def __init__(self, path: str, start: int, size: int) -> None:
         self.file = io.FileIO(path)
-        self.start, self.size, self.at = start, size, 0
+        self.start, self.size = start, size
+        self.at = 0
 
     def readable(self) -> bool:
         return True
@@ -64,11 +65,13 @@ class _Range(io.RawIOBase):
 
 
 class Inflater(io.RawIOBase):
-    """A deflate stream (`bits` -15) or a zlib one, as a file that is read once."""
+    """A forward-only file object that inflates a zlib stream, or raw deflate with `bits=-15`."""
 
     def __init__(self, file: IO[bytes], bits: int = 15, crc: int = -1) -> None:
-        self.file, self.state = file, zlib.decompressobj(bits)
-        self.expected, self.crc, self.at = crc, 0, 0
+        self.file = file
+        self.state = zlib.decompressobj(bits)
+        self.expected = crc
+        self.crc = self.at = 0
 
     def readable(self) -> bool:
         return True
@@ -83,14 +86,15 @@ class Inflater(io.RawIOBase):
             data = self.state.decompress(more, len(buffer))
             if not data and not more and not self.state.eof:
                 raise EOFError("the compressed data ends early")
-        self.crc, self.at = zlib.crc32(data, self.crc), self.at + len(data)
+        self.crc = zlib.crc32(data, self.crc)
+        self.at += len(data)
         if self.state.eof and self.expected not in (-1, self.crc):
             raise zlib.error("its CRC is wrong")
         buffer[: len(data)] = data
         return len(data)
 
 
-def _wrapper(head: bytes) -> Callable[[IO[bytes]], Any] | None:
+def _decompressor(head: bytes) -> Callable[[IO[bytes]], Any] | None:
     if head.startswith(b"\x1f\x8b\x08"):
         return gzip.open
     if head.startswith((b"\xfd7zXZ\0", b"\x5d\0\0")) and not head.startswith(b"\x5d" + bytes(7)):
@@ -104,7 +108,10 @@ def _wrapper(head: bytes) -> Callable[[IO[bytes]], Any] | None:
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """`size` bytes at `offset` of a file. `path` is what a user would call it."""
+    """A file on disk or inside an archive: `size` bytes at `offset` of the stamped file.
+
+    `path` is the name that messages show, such as "data.tar::cat/1.jpg".
+    """
 
     path: str
     stamp: Stamp
@@ -113,15 +120,14 @@ class Member:
     inflated: int = -1  # the true size of a deflated zip member
     crc: int = -1
     origins: tuple[Stamp, ...] = ()  # the files that it was unpacked from
-    encoding: str | None = None  # that of its text, or of the names in it, if the user gave one
+    encoding: str | None = None  # the user's encoding for its text, or for the names in it
 
     @classmethod
     def of(cls, path: PathLike, encoding: str | None = None) -> "Member":
-        """A whole file.
+        """Return the member for a whole file on disk.
 
         Args:
-            path: The file.
-            encoding: That of its text, if it is not UTF-8.
+            encoding: The file's text encoding, if it is not UTF-8.
 
         >>> pf.formats.Member.of("photos/val/cat/1.jpg").name
         '1.jpg'
@@ -131,12 +137,12 @@ class Member:
 
     @property
     def name(self) -> str:
-        """Without any folder."""
+        """The file name, without any folder or archive."""
         return os.path.basename(self.path.rpartition("::")[2])
 
     @property
     def stamps(self) -> list[Stamp]:
-        """The files on disk whose change would change it."""
+        """The stamps of the files on disk that this member depends on."""
         return [*self.origins, self.stamp]
 
     @property
@@ -145,23 +151,18 @@ class Member:
         return self.size if self.inflated < 0 else self.inflated
 
     def extent(self, skip: int, rows: int) -> Extent:
-        """Where rows lie that start `skip` bytes in.
-
-        Args:
-            skip: Bytes before the first row.
-            rows: How many rows.
-        """
+        """Return the location on disk of `rows` rows that start `skip` bytes into the member."""
         return Extent(self.stamp, self.offset + skip, rows)
 
     @contextlib.contextmanager
     def open(self, unwrap: bool = False) -> Iterator[IO[bytes]]:
-        """The content; with `unwrap`, also through gzip, bzip2, xz or zlib."""
+        """Open the content for reading. `unwrap` also decompresses gzip, bzip2, xz or zlib."""
         try:
             with io.BufferedReader(_Range(self.stamp.path, self.offset, self.size)) as raw:
                 file: Any = raw
                 if self.inflated >= 0:
                     file = io.BufferedReader(Inflater(raw, -15, self.crc))
-                wrap = _wrapper(file.peek(16)) if unwrap else None
+                wrap = _decompressor(file.peek(16)) if unwrap else None
                 yield wrap(file) if wrap else file
         except _DAMAGE as error:
             raise DataError(f"{self.path} is truncated or damaged ({error})") from error
@@ -171,7 +172,7 @@ class Member:
             raise DataError(f"cannot read {self.path}: {error.strerror or error}") from error
 
     def read(self) -> bytes:
-        """All of the content, if that is within the limits."""
+        """Read the whole content. Raises DataError if it is past the size limits."""
         if self.length > limits.MAX_RECORD_BYTES:
             limit = f"the limit of {limits.MAX_RECORD_BYTES:,} for a file that is read whole"
             raise DataError(f"{self.path} has {self.length:,} bytes, past {limit}")
@@ -184,10 +185,10 @@ class Member:
             return stream.read(self.length + 1)
 
     @cached_property
-    def _heads(self) -> tuple[bytes, bool]:
+    def _head_and_is_compressed(self) -> tuple[bytes, bool]:
         with self.open() as file:
             head = file.read(_HEAD)
-        if _wrapper(head):
+        if _decompressor(head):
             with contextlib.suppress(DataError), self.open(unwrap=True) as file:
                 return file.read(_HEAD), True
         return head, False
@@ -195,11 +196,11 @@ class Member:
     @property
     def head(self) -> bytes:
         """The first bytes of the uncompressed content, by which formats are told apart."""
-        return self._heads[0]
+        return self._head_and_is_compressed[0]
 
     def plain(self) -> "Member":
-        """Itself if it is stored as it is; else its content, decompressed once into the cache."""
-        if self.inflated < 0 and not self._heads[1]:
+        """Return an uncompressed member: this one, or a copy unpacked once into the cache."""
+        if self.inflated < 0 and not self._head_and_is_compressed[1]:
             return self
 
         def build(writer: ShardWriter, _: list[Stamp]) -> None:
@@ -215,17 +216,16 @@ class Member:
                     advance(len(block))
 
         limits.check_expansion(self.path, self.size, self.length)
-        ((stamp, offset, size),) = (
-            cached("plain", self.offset, self.stamps, build).mapped("bytes").extents
-        )
+        entry = cached("plain", self.offset, self.stamps, build)
+        ((stamp, offset, size),) = entry.mapped("bytes").extents
         return Member(self.path, stamp, offset, size, -1, -1, tuple(self.stamps), self.encoding)
 
 
 def require_room(member: Member, folder: Path) -> None:
-    """Refuse to start unpacking into a folder that cannot take what is known to be coming."""
+    """Check that `folder` has room for a member's unpacked size, as far as that is known."""
     needed = member.length
     with member.open() as file:
-        if member.inflated < 0 and member.size > 8 and _wrapper(file.read(16)) is gzip.open:
+        if member.inflated < 0 and member.size > 8 and _decompressor(file.read(16)) is gzip.open:
             file.seek(-4, os.SEEK_END)  # gzip ends in its true size, modulo 4 GiB
             needed = int.from_bytes(file.read(4), "little")
             needed += max(0, member.size - needed) // 2**32 * 2**32
@@ -234,7 +234,7 @@ def require_room(member: Member, folder: Path) -> None:
 
 
 def path_named_in(table: Member, name: str) -> str:
-    """The file that a table names. One from a server may name only what was fetched with it."""
+    """Resolve a path in a table. A downloaded table may only name files in its own mirror."""
     path = os.path.normpath(os.path.join(os.path.dirname(table.path), name))
     if (mirror := mirror_of(table.path)) and not Path(path).is_relative_to(mirror):
         raise DataError(f"{table.path} came from a server, but names {name!r}, outside its folder")

@@ -1,4 +1,4 @@
-"""Makes rows of the named arrays in .npy, .npz, HDF5 and IDX files."""
+"""Conversion of the named arrays in .npy, .npz, HDF5 and IDX files to dataset rows."""
 
 import collections
 import functools
@@ -42,7 +42,7 @@ Container = tuple[str, Mapping[str, Stored]]  # a file's name, and its arrays
 
 
 class ArraySelection(NamedTuple):
-    """The user's say in which arrays are the image and the label, and how images lie."""
+    """The user's choice of the image and label arrays, and of the images' memory layout."""
 
     image_key: str | None = None
     label_key: str | None = None
@@ -52,19 +52,19 @@ class ArraySelection(NamedTuple):
 
 
 def _by_name(found: Mapping[str, Stored], usual: Sequence[str]) -> list[str]:
-    """Arrays with a usual name, then those with one as a word of theirs."""
+    """Return the arrays that have a usual name, or else those whose name contains one."""
     exact = [key for name in usual for key in found if key.lower() == name.lower()]
     words = {key: set(re.split(r"[^a-z]+", key.lower())) for key in found}
     return exact or [key for key in found if words[key] & {name.lower() for name in usual}]
 
 
 def _is_label(key: str, stored: Stored) -> bool:
-    """Some files, such as PatchCamelyon's, keep each label as an array of 1 x 1 x 1."""
+    """Return whether an array holds labels of shape 1 x 1 x 1 or alike, as PatchCamelyon's do."""
     return key in arrays.LABEL_NAMES and set(stored.shape[1:]) == {1}
 
 
 def _paired(containers: Sequence[Container]) -> list[Container]:
-    """Files whose names differ only in the word for what they hold, as x and y do, become one."""
+    """Merge each file of images with its file of labels, such as x_train with y_train."""
     kinds = collections.defaultdict(list)
     for file, found in containers:
         kinds[_CONTENT_WORD.sub("", file)].append((file, found))
@@ -91,14 +91,18 @@ def image_name(found: Mapping[str, Stored], choice: ArraySelection) -> str | Non
 
 
 def holds_images(source: Source, found: Mapping[str, Stored]) -> bool:
-    """Beside images or subfolders, a file may be a model or statistics: it must name its images."""
+    """Return whether a file's arrays should be read as the dataset.
+
+    Next to images or subfolders, a file may hold weights or statistics. It then counts only if one
+    of its arrays is named as images.
+    """
     if not source.subfolders and not source.has_images:
         return True
     return bool(_by_name({k: v for k, v in found.items() if len(v.shape) >= 3}, arrays.IMAGE_NAMES))
 
 
 def shaped(column: Column, choice: ArraySelection, path: str) -> MappedColumn:
-    """Read flat rows as images of `shape`, and channels-first rows in place."""
+    """View rows as channels-last images without a copy, reshaping flat rows to `shape`."""
     if not isinstance(column, MappedColumn):
         raise DataError(f"{path} holds {column.spec} in each row, which is not an image")
     shape, strides = column.shape, column.strides
@@ -125,7 +129,7 @@ def shaped(column: Column, choice: ArraySelection, path: str) -> MappedColumn:
 
 
 def whole_labels(column: Column) -> Column:
-    """MATLAB and some scripts save whole-number labels as floats."""
+    """Convert float labels that are all whole numbers, as MATLAB saves them, to int64."""
     if column.spec.dtype.kind == "f" and not set(column.spec.shape) - {1}:
         values = arrays.single_values(column)
         if (np.abs(values) < 2**31).all() and (values == np.floor(values)).all():
@@ -134,7 +138,7 @@ def whole_labels(column: Column) -> Column:
 
 
 def _is_one_image(shape: tuple[int, ...], found: Mapping[str, Stored]) -> bool:
-    """Whether an array is one image in colour, as in a file for each sample with its depth map."""
+    """Return whether an array is one colour image, as in a file that holds one sample."""
     if len(shape) != 3:
         return False
     has_map = any(other.shape == shape[1:] for other in found.values())
@@ -144,7 +148,8 @@ def _is_one_image(shape: tuple[int, ...], found: Mapping[str, Stored]) -> bool:
 def _rows(found: Mapping[str, Stored], choice: ArraySelection) -> Rows:
     image = image_name(found, choice)
     assert image is not None
-    rows, path = found[image].shape[0], found[image].member.path
+    rows = found[image].shape[0]
+    path = found[image].member.path
     if choice.shape is None and _is_one_image(found[image].shape, found):
         raise DataError(
             f"{path} has an array of {list(found[image].shape)}, which looks like one image. A "
@@ -181,20 +186,21 @@ def _rows(found: Mapping[str, Stored], choice: ArraySelection) -> Rows:
 
 
 def _joined(
-    parts: Sequence[Mapping[str, Stored]], choice: ArraySelection, said: Sequence[Assumption]
+    parts: Sequence[Mapping[str, Stored]], choice: ArraySelection, assumptions: Sequence[Assumption]
 ) -> list[Rows]:
-    return [_rows(part, choice).replace(assumptions=said) for part in parts]
+    return [_rows(part, choice).replace(assumptions=assumptions) for part in parts]
 
 
 def splits_of(
     containers: Sequence[Container], choice: ArraySelection, where: str
 ) -> dict[str, Callable[[], list[Rows]]]:
-    """Arrays go to the split in their own name, or else their file's. Files join in order."""
-    parts, unused = collections.defaultdict(list), []
+    """Group arrays by the split in their name or their file's name. Files join in order."""
+    parts = collections.defaultdict(list)
+    unused = []
     containers = _paired(containers)
-    nameless = {naming.split_in(file)[0] is None for file, _ in containers} == {True, False}
+    some_lack_split = {naming.split_in(file)[0] is None for file, _ in containers} == {True, False}
     for file, found in containers:
-        default = re.sub(r"[-_.]*\d*\.\w+$", "", file) if nameless else naming.DEFAULT_SPLIT
+        default = re.sub(r"[-_.]*\d*\.\w+$", "", file) if some_lack_split else naming.DEFAULT_SPLIT
         if all(image_name({key: stored}, choice) is None for key, stored in found.items()):
             unused.append(file)
         groups: dict[str | None, dict[str, Stored]] = collections.defaultdict(dict)
@@ -214,9 +220,10 @@ def splits_of(
         wanted = f"array {choice.image_key!r}" if choice.image_key else "array of images"
         hint = suggest(choice.image_key, seen) if choice.image_key else ""
         raise DataError(f"{where} has no {wanted}, only {seen}. Flat rows need shape=.{hint}")
-    said = (
-        [Assumption(f"passed over {some_of(unused, 3)}, with no array of images")] if unused else []
-    )
+    assumptions = []
+    if unused:
+        assumptions.append(Assumption(f"passed over {some_of(unused, 3)}, with no array of images"))
     return {
-        split: functools.partial(_joined, found, choice, said) for split, found in parts.items()
+        split: functools.partial(_joined, found, choice, assumptions)
+        for split, found in parts.items()
     }

@@ -1,4 +1,4 @@
-"""Finds the parts of a published dataset in its archives, or around any of its unpacked files."""
+"""Lookup of a published dataset's files, in its archives or near any of its unpacked files."""
 
 import bisect
 import posixpath
@@ -21,13 +21,15 @@ from pixfeed.formats.containers.trees import ArchiveTree, Tree, tree_of
 from pixfeed.formats.layouts import naming
 
 _LEVELS = 4
+_MOST_ENTRIES = 8  # that are searched at each level of an archive
 
 
 class PublishedFiles:
-    """Paths are given by their ends, such as "labels/train1.txt"."""
+    """The files of a published dataset, found by path endings such as "labels/train1.txt"."""
 
     def __init__(self, source: Source) -> None:
-        self.source, (self.tree, top) = source, tree_of(source)
+        self.source = source
+        self.tree, top = tree_of(source)
         self.read: list[Member] = []
         if isinstance(self.tree, ArchiveTree):
             self._open_inner_archive()
@@ -40,16 +42,18 @@ class PublishedFiles:
 
     def _open_inner_archive(self) -> None:
         paths = list(self.tree.below("/"))
-        inner = [self.tree.member(path) for path in paths[:8] if path.endswith(".tar.gz")]
-        if inner and len(paths) <= 8 and all(map(is_archive, inner)):
+        inner = [
+            self.tree.member(path) for path in paths[:_MOST_ENTRIES] if path.endswith(".tar.gz")
+        ]
+        if inner and len(paths) <= _MOST_ENTRIES and all(map(is_archive, inner)):
             self.tree = ArchiveTree(Listing(inner[:1]))
 
     def _inside(self, folder: str, levels: int) -> list[str]:
-        names = self.tree.entries(folder).folders[:8] if levels > 1 else ()
-        return [
-            folder,
-            *(it for k in names for it in self._inside(posixpath.join(folder, k), levels - 1)),
-        ]
+        found = [folder]
+        if levels > 1:
+            for name in self.tree.entries(folder).folders[:_MOST_ENTRIES]:
+                found += self._inside(posixpath.join(folder, name), levels - 1)
+        return found
 
     def folder(self, *ends: str) -> str:
         for path in (posixpath.join(top, end) for top in self.tops for end in ends):
@@ -73,16 +77,17 @@ class PublishedFiles:
         return [line for _, line in text_files.lines(self.file(end))]
 
     def images(self, folder: str) -> list[str]:
-        """Those at or below a folder, sorted."""
+        """Return the paths of the images in a folder and its subfolders, sorted."""
         return [path for path in self.tree.below(folder) if naming.looks_like_image(path)]
 
     def dataset(
         self, paths: Sequence[str], labels: Any, spare: Mapping[str, Any] | None = None,
         exif: bool = True, check: bool = True,
     ) -> Dataset:  # fmt: skip
-        """`labels` are numbers, or names that are numbered in sorted order.
+        """Build a dataset from image paths and labels.
 
-        Without `check`, a missing file is reported only when its row is read.
+        `labels` are numbers, or names that are numbered in sorted order. Without `check`, a missing
+        file is reported only when its row is read.
         """
         if missing := [path for path in paths if check and not _is_listed(self.tree, path)]:
             first = self.tree.shown(missing[0])
@@ -112,8 +117,8 @@ class PublishedFiles:
 
 
 def _is_listed(tree: Tree, path: str) -> bool:
-    """A folder is listed once, which is quicker than asking after each of its files."""
+    """Look a file up in its folder's listing, which is quicker than a `stat` for each file."""
     folder, name = posixpath.split(path)
     files = tree.entries(folder).files
-    place = bisect.bisect_left(files, name)
-    return files[place : place + 1] == [name]
+    index = bisect.bisect_left(files, name)
+    return files[index : index + 1] == [name]

@@ -1,4 +1,4 @@
-"""The features of TFRecords that no index holds. They are parsed from a record when it is read."""
+"""Columns for TFRecord features that are not indexed, and so are parsed on each read."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ _DTYPES = {bytes: "str", float: "float32", int: "int64"}
 
 
 class Census:
-    """Each feature's type, and the fewest and most values that a record has of it."""
+    """A tally of each feature's type, and of its fewest and most values in a record."""
 
     def __init__(self) -> None:
         self.found: dict[str, list[Any]] = {}
@@ -40,8 +40,8 @@ def _dtype(value: Any) -> str:
     return "uint8" if isinstance(value, bytes) and b"\0" in value else _DTYPES[type(value)]
 
 
-def _values(whole: FileRanges, key: str, rows: np.ndarray, space: Workspace) -> list[list[Any]]:
-    payloads = whole.take(rows, space)
+def _values(records: FileRanges, key: str, rows: np.ndarray, space: Workspace) -> list[list[Any]]:
+    payloads = records.take(rows, space)
     parsed = (
         tfrecords.parse_example(payloads.file(k) or b"", "the record") for k in range(len(rows))
     )
@@ -49,14 +49,16 @@ def _values(whole: FileRanges, key: str, rows: np.ndarray, space: Workspace) -> 
 
 
 class _Feature(Column):
-    def __init__(self, whole: FileRanges, key: str, spec: Spec) -> None:
-        self.whole, self.key, self.spec, self.inputs = whole, key, spec, [whole]
+    def __init__(self, records: FileRanges, key: str, spec: Spec) -> None:
+        self.records, self.key, self.spec = records, key, spec
+        self.inputs = [records]
 
     def __len__(self) -> int:
-        return len(self.whole)
+        return len(self.records)
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
-        found, spec = _values(self.whole, self.key, rows, space), self.spec
+        found = _values(self.records, self.key, rows, space)
+        spec = self.spec
         if spec.dtype.kind == "U":
             texts = [[from_bytes(value) for value in values] for values in found]
             if spec.is_list:
@@ -74,14 +76,15 @@ class _Feature(Column):
 
 
 class _ImageFeature(EncodedColumn):
-    def __init__(self, whole: FileRanges, key: str) -> None:
-        self.whole, self.key, self.inputs = whole, key, [whole]
+    def __init__(self, records: FileRanges, key: str) -> None:
+        self.records, self.key = records, key
+        self.inputs = [records]
 
     def __len__(self) -> int:
-        return len(self.whole)
+        return len(self.records)
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
-        found = _values(self.whole, self.key, rows, space)
+        found = _values(self.records, self.key, rows, space)
         files = [np.frombuffer(b"".join(values), np.uint8) for values in found]
         addresses = np.array([address_of(file) for file in files], np.int64)
         return self._files(
@@ -89,12 +92,12 @@ class _ImageFeature(EncodedColumn):
         )
 
 
-def feature(whole: FileRanges, key: str, about: Sequence[Any]) -> Column:
-    """`whole` gives the records, and `about` is the feature's entry in a `Census`."""
+def feature(records: FileRanges, key: str, about: Sequence[Any]) -> Column:
+    """Return the column of one feature. `about` is the feature's entry in a `Census`."""
     dtype, fewest, most = about
     if dtype == "image" and most == 1:
-        return _ImageFeature(whole, key)
+        return _ImageFeature(records, key)
     dtype = "uint8" if dtype == "image" else dtype or "int64"
     if fewest != most or not most or dtype == "uint8":
-        return _Feature(whole, key, list_spec((), dtype))
-    return _Feature(whole, key, Spec(() if most == 1 else (most,), np.dtype(dtype)))
+        return _Feature(records, key, list_spec((), dtype))
+    return _Feature(records, key, Spec(() if most == 1 else (most,), np.dtype(dtype)))

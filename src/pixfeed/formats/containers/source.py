@@ -1,4 +1,4 @@
-"""What `load` was pointed at, as a format sees it."""
+"""The folder or files that were passed to `load`, as format readers see them."""
 
 import dataclasses
 import glob
@@ -23,7 +23,7 @@ _USUAL_TABLES = ("labels.csv", "metadata.csv", "metadata.jsonl", "metadata.parqu
 
 
 def expand_braces(pattern: str) -> list[str]:
-    """'a-{00..02}' and 'a-{x,y}', as in a shell."""
+    """Expand patterns such as 'a-{00..02}' and 'a-{x,y}', as a shell does."""
     try:
         return list(braceexpand.braceexpand(pattern, escape=False))
     except braceexpand.UnbalancedBracesError:  # a brace that is part of a name
@@ -31,7 +31,7 @@ def expand_braces(pattern: str) -> list[str]:
 
 
 def _visible_entries(folder: PathLike) -> Iterator[os.DirEntry[str]]:
-    """What lies in a folder, but for hidden and system files."""
+    """Yield a folder's entries, except hidden and system files."""
     try:
         with os.scandir(os.fspath(folder)) as entries:
             yield from (entry for entry in entries if not naming.is_hidden(entry.name))
@@ -41,10 +41,10 @@ def _visible_entries(folder: PathLike) -> Iterator[os.DirEntry[str]]:
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """One folder, or some files.
+    """The input of a format reader: one folder, or a list of files.
 
-    `files` are its visible files, leaving out images that lie loose in a folder. `folder` is set
-    for a folder on disk. `whole` is False for a list that the user may have cut short on purpose.
+    `files` are the visible files, except images stored directly in the folder. `folder` is set for
+    a folder on disk. `whole` is False for a list that the user may have cut short on purpose.
     """
 
     name: str
@@ -52,24 +52,23 @@ class Source:
     folder: Path | None = None
     subfolders: tuple[Path, ...] = ()
     whole: bool = True
-    has_images: bool = False  # whether files named as images lie loose in the folder
+    has_images: bool = False  # whether the folder itself holds files named as images
     keeps_order: bool = False  # whether it is the user's own list, whose order the rows follow
-    encoding: str | None = None  # that of its text files, if the user gave one
+    encoding: str | None = None  # the user's encoding for its text files
     # For a repository: fetches another of its files by name, and gives the local path.
     fetch: Callable[[str], str] | None = None
 
     @cached_property
     def trees(self) -> dict[str | None, Any]:
-        """What `tree_of` has made of it."""
+        """The cache of `tree_of`, by root folder."""
         return {}
 
     @classmethod
     def at(cls, where: PathLike | Sequence[PathLike], encoding: str | None = None) -> "Source":
-        """From a path, a glob, or a list of files.
+        """Create a source from a path, a glob, or a list of files.
 
         Args:
-            where: A path, a glob or a list.
-            encoding: That of its text files, if they are not UTF-8.
+            encoding: The encoding of text files, if they are not UTF-8.
 
         >>> [folder.name for folder in pf.formats.Source.at("photos").subfolders]
         ['train', 'val']
@@ -110,12 +109,14 @@ class Source:
     @classmethod
     def _folder(cls, folder: Path) -> "Source":
         found = {name for name in _USUAL_TABLES if (folder / name).is_file()}
-        subfolders, images = [], 0
+        subfolders = []
+        images = 0
         for entry in _visible_entries(folder):
             if entry.is_dir():
                 subfolders.append(folder / entry.name)
             elif naming.looks_like_image(entry.name):
-                if (images := images + 1) >= _ENOUGH_IMAGES:
+                images += 1
+                if images >= _ENOUGH_IMAGES:
                     break
             elif entry.is_file():
                 found.add(entry.name)
@@ -126,15 +127,11 @@ class Source:
 
     @property
     def is_in_archive(self) -> bool:
-        """Whether it is a folder inside a tar or zip file."""
+        """Whether the source is a folder inside a tar or zip file."""
         return "::" in self.name
 
     def having(self, test: Callable[[bytes], bool]) -> list[Member]:
-        """The files whose first uncompressed bytes pass the test.
-
-        Args:
-            test: Takes a file's first bytes.
-        """
+        """Return the files whose first uncompressed bytes pass `test`."""
         return [file for file in self.files if test(file.head)]
 
     @cached_property
@@ -142,11 +139,7 @@ class Source:
         return {file.name: file for file in reversed(self.files)}
 
     def named(self, name: str) -> Member | None:
-        """A file of this name, here or beside the first file.
-
-        Args:
-            name: Its name.
-        """
+        """Return the file with this name, from the source or from its first file's folder."""
         if name in self._by_name:
             return self._by_name[name]
         if self.folder is None and self.files and "::" not in self.files[0].path:
@@ -156,7 +149,7 @@ class Source:
 
     @cached_property
     def archives(self) -> list[Member]:
-        """Its tar and zip files. An .npz is a zip too, but not one of these."""
+        """The source's tar and zip files, not counting .npz files."""
         return [f for f in self.files if is_archive(f) and b".npy" not in f.head[30:160]]
 
     @cached_property
@@ -164,7 +157,7 @@ class Source:
         return Listing(self.archives)
 
     def inside(self) -> Iterator["Source"]:
-        """Its subfolders, and the folders in its archive if it has just one."""
+        """Yield a source for each subfolder, or for each folder in the only archive."""
         yield from (Source.at(folder, self.encoding) for folder in self.subfolders)
         if len(self.archives) == 1 and not self.subfolders and not self.is_in_archive:
             folders: dict[str, list[Member]] = {}

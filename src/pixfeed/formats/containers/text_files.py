@@ -1,4 +1,4 @@
-"""Text files as people save them: UTF-8, UTF-16 with a BOM or a given encoding, any line ending."""
+"""Reading of text in UTF-8, UTF-16 with a BOM or a given encoding, with any line ending."""
 
 import codecs
 import functools
@@ -16,7 +16,7 @@ _BLOCK = 1 << 16
 
 
 def checked_encoding(encoding: object) -> str | None:
-    """The argument `encoding` of `load`, by its usual name."""
+    """Validate the `encoding` argument of `load`, and return its canonical name."""
     try:
         return None if encoding is None else codecs.lookup(encoding).name  # type: ignore[arg-type]
     except (LookupError, TypeError):
@@ -42,7 +42,7 @@ def decoded(data: bytes, where: str, encoding: str | None = None) -> str:
 
 
 def text_of(member: Member) -> str:
-    """A file's text, with "\\n" for any line ending."""
+    """Read a file's text, with every line ending turned into "\\n"."""
     is_compressed = member.name.endswith((".gz", ".bz2", ".xz"))
     data = (member.plain() if is_compressed else member).read()
     text = decoded(data, member.path, member.encoding)
@@ -50,7 +50,7 @@ def text_of(member: Member) -> str:
 
 
 def lines(member: Member) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, stripped, with their numbers."""
+    """Yield the 1-based number and the stripped text of each line that is not blank."""
     for number, line in enumerate(text_of(member).split("\n"), 1):
         if line := line.strip():
             yield number, line
@@ -58,25 +58,30 @@ def lines(member: Member) -> Iterator[tuple[int, str]]:
 
 def pieces(member: Member, block: int = _BLOCK) -> Iterator[str]:
     """Yield the text of a file of any size in pieces, with "\\n" for line ends."""
-    newlines, size = io.IncrementalNewlineDecoder(None, translate=True), 0
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    size = 0
     with member.open(unwrap=True) as file:
         blocks = iter(functools.partial(file.read, block), b"")
         try:
             for piece in webencodings.iter_decode(blocks, _codec(member.encoding), "strict")[0]:
-                limits.check_expansion(member.path, member.size, size := size + len(piece))
+                size += len(piece)
+                limits.check_expansion(member.path, member.size, size)
                 yield newlines.decode(piece)
         except UnicodeError as error:
             raise not_text(member.path, member.encoding, error) from None
 
 
 def runs_of_lines(member: Member, block: int = _BLOCK) -> Generator[str, None, None]:
-    """The text of a table of any size, in pieces that each end with a whole line."""
-    rest, count = "", 0
+    """Yield the text of a file of any size in pieces that end at a line break."""
+    rest = ""
+    count = 0
     for piece in pieces(member, block):
         lines, newline, after = piece.rpartition("\n")
         if newline:
             yield rest + lines + newline
-        rest, count = after if newline else rest + after, count + piece.count("\n")
+            rest = ""
+        rest += after
+        count += piece.count("\n")
         if len(rest) > limits.MAX_LINE:
             raise DataError(
                 f"{member.path}, line {count + 1}: it is past the limit of {limits.MAX_LINE:,} "
@@ -92,7 +97,7 @@ def each_line(member: Member) -> Generator[str, None, None]:
 
 
 def whole_number(text: str) -> int | None:
-    """3, also as a spreadsheet or NumPy may write it: +3, 3.0, 3,00, 3.000e+00."""
+    """Parse an integer, also in forms such as +3, 3.0, 3,00 and 3.000e+00, or return None."""
     text = text.replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(r"[+-]?[0-9]{1,15}([.,]0+)?", text):
         return int(re.split(r"[.,]", text)[0])

@@ -1,4 +1,4 @@
-"""Files by path, for the layouts that spread over folders, whether on disk or in archives."""
+"""A common view of the folders on disk and inside archives, for formats that span folders."""
 
 import collections
 import os
@@ -37,7 +37,7 @@ class Entries(NamedTuple):
 
 
 def _listed(folder: str) -> tuple[Entries, list[str]]:
-    """The names in a folder, and the paths of its dead links, which count as files."""
+    """Return a folder's entries, and the paths of its dead links, which count as files."""
     try:
         entries = list(os.scandir(folder)) if os.path.isdir(folder) else []
     except OSError as error:
@@ -53,10 +53,9 @@ def _listed(folder: str) -> tuple[Entries, list[str]]:
 
 
 class Tree:
-    """The files on disk, by absolute path. It remembers the state of all that it looks at.
+    """The files on disk, by absolute path. It records the state of every path that it reads.
 
-    With `within`, it has only what lies in those folders. Files from a server are opened so, since
-    they must not be able to name a local file.
+    `within` restricts the tree to those folders, so that downloaded files cannot name a local file.
     """
 
     stamps: Sequence[Stamp] = ()
@@ -76,7 +75,7 @@ class Tree:
         self._seen[path] = None
 
     def entries(self, folder: str) -> Entries:
-        """The visible names in a folder. One that does not exist has none."""
+        """Return the visible names in a folder. A missing folder has none."""
         if not self.may_read(folder):
             return Entries([], [])
         self._look_at(folder)
@@ -111,8 +110,10 @@ class Tree:
         return member
 
     def cached(self, kind: str, identity: Any, build: Callable[[ShardWriter], Json]) -> CacheEntry:
-        """What `build` writes and returns. It runs again only once a folder that it listed, or a
-        file that it opened through this tree, has changed.
+        """Return the cache entry that `build` writes.
+
+        `build` runs again only if a folder that it listed, or a file that it opened through this
+        tree, has changed.
         """
 
         def recorded(writer: ShardWriter, _: object) -> Json:
@@ -137,21 +138,22 @@ class Tree:
         return entry
 
     def shown(self, path: str) -> str:
-        """What a user would call it."""
+        """Return the path as messages should show it."""
         return path
 
     def located(self, paths: Sequence[str]) -> dict[str, np.ndarray]:
-        """What `images` needs to know of these files, as arrays that can be stored."""
+        """Return the locations of files as arrays that can be cached and passed to `images`."""
         return {"path": np.array(paths, object)}
 
     def images(self, located: Mapping[str, Column]) -> tuple[EncodedColumn, Column]:
-        """The files as a column, and their paths."""
+        """Return an image column and a path column for the result of `located`."""
         return LooseFiles(located["path"]), located["path"]
 
     def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, Entries]]:
-        """A folder and all inside it, with their names. Links are followed, but not in circles."""
+        """Yield each folder at or below `folder` with its entries. Link cycles are skipped."""
         if (real := self._real(folder)) not in above:
-            yield folder, (entries := self.entries(folder))
+            entries = self.entries(folder)
+            yield folder, entries
             for name in entries.folders:
                 yield from self.walk(posixpath.join(folder, name), (*above, real))
 
@@ -159,12 +161,12 @@ class Tree:
         return os.path.realpath(folder)
 
     def below(self, folder: str) -> Iterator[str]:
-        """The paths of the files in a folder and in those inside it."""
+        """Yield the paths of the files in a folder and its subfolders."""
         for inner, entries in self.walk(folder):
             yield from (posixpath.join(inner, name) for name in entries.files)
 
     def is_image(self, path: str) -> bool:
-        """Whether a file that is not named as an image is one all the same."""
+        """Return whether a file's content is an image, whatever its name."""
         try:
             with self.member(path).open() as file:
                 return image_files.sniff(file.read(image_files.SNIFF_BYTES)) is not None
@@ -172,12 +174,12 @@ class Tree:
             return False
 
     def folder_named(self, folder: str, fits: Callable[[str], object]) -> str | None:
-        """The path of the first folder inside whose name fits."""
+        """Return the path of the first subfolder whose name passes `fits`, or None."""
         names = filter(fits, self.entries(folder).folders)
         return next((posixpath.join(folder, name) for name in names), None)
 
     def unwrapped(self, folder: str) -> Iterator[str]:
-        """The folder, and each inside it for as long as that is all that it holds."""
+        """Yield the folder, then descend while it holds only one subfolder and notes."""
         for _ in range(_MOST_WRAPPERS):
             yield folder
             files, folders = self.entries(folder)
@@ -188,12 +190,13 @@ class Tree:
 
 
 def _prefixes(archives: Sequence[Member], firsts: Mapping[int, str]) -> list[str]:
-    """Among several archives, one named for a split or a class stands for such a folder."""
+    """Return the folder for each archive. One named for a split or class acts as that folder."""
     stems = [naming.stem(archive.name) for archive in archives]
     shards = len({re.sub(r"\d+", "", stem) for stem in stems}) == 1 and not naming.are_wnids(stems)
     prefixes = []
     for number, stem in enumerate(stems):
-        split, folders = naming.split_in(stem)[0], firsts.get(number, "").split("/")[:-1]
+        split = naming.split_in(stem)[0]
+        folders = firsts.get(number, "").split("/")[:-1]
         if len(stems) == 1 or stem in folders or any(map(naming.is_split, folders)):
             prefixes.append("/")
         elif split:
@@ -204,11 +207,12 @@ def _prefixes(archives: Sequence[Member], firsts: Mapping[int, str]) -> list[str
 
 
 class ArchiveTree(Tree):
-    """Some archives, as if all were unpacked into the folder "/", beside some loose files."""
+    """A view of archives as if they were unpacked into "/", next to some loose files."""
 
     def __init__(self, listing: Listing, loose: Sequence[Member] = ()) -> None:
         super().__init__(listing.archives[0].encoding)
-        self.listing, self.stamps = listing, [*listing.stamps, *stamps_of(list(loose))]
+        self.listing = listing
+        self.stamps = [*listing.stamps, *stamps_of(list(loose))]
         self._loose = {f"/{member.name}": member for member in loose}
 
     @cached_property
@@ -217,9 +221,11 @@ class ArchiveTree(Tree):
 
     @cached_property
     def _rows(self) -> dict[str, int]:
-        names, owners = self._listed["name"].tolist(), self._listed["place"][:, 0].tolist()
+        names = self._listed["name"].tolist()
+        owners = self._listed["place"][:, 0].tolist()
         firsts = dict(zip(owners[::-1], names[::-1], strict=True))
-        prefixes, rows = _prefixes(self.listing.archives, firsts), dict[str, int]()
+        prefixes = _prefixes(self.listing.archives, firsts)
+        rows: dict[str, int] = {}
         for row, (owner, name) in enumerate(zip(owners, names, strict=True)):
             path = prefixes[owner] + name
             # Within one archive the later file wins, as `tar -u` means it. Shards repeat names.
@@ -283,7 +289,7 @@ class ArchiveTree(Tree):
 
 
 def checked_root(root: PathLike | None) -> str | None:
-    """The argument `root` of `load`, as an absolute path."""
+    """Validate the `root` argument of `load`, and return it as an absolute path."""
     if root is not None and not os.path.isdir(os.path.expanduser(root)):
         raise DataError(
             f"root={str(root)!r} is not a folder. If it is an archive, load the folder that holds "
@@ -293,7 +299,7 @@ def checked_root(root: PathLike | None) -> str | None:
 
 
 def tree_of(source: Source, root: str | None = None) -> tuple[Tree, str]:
-    """The tree of a source, and the folder that it stands for or that its first file lies in.
+    """Return a source's tree, and the source's folder in it, or else its first file's folder.
 
     All formats that look at one source share it, so that each folder is listed once.
     """
@@ -317,7 +323,7 @@ def stem_of(path: str) -> str:
 
 
 def may_hold(source: Source, *suffixes: str) -> bool:
-    """False if a quick look shows that no layout with such files is here."""
+    """Return whether a source may hold files with these suffixes, by a quick check."""
     if source.is_in_archive or not (source.folder or source.files):
         return False
     if not isinstance(tree_of(source)[0], ArchiveTree):
