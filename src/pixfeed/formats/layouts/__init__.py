@@ -1,1 +1,1 @@
-"""What names and folders say: splits, classes, and which file or array is which."""
+"""Detection of splits, classes and file roles from the names of files and folders."""

@@ -1,4 +1,4 @@
-"""What the names and the content of two groups of files say about how they belong together."""
+"""Heuristics that tell, from names and content, how two groups of files are related."""
 
 import functools
 import io
@@ -24,13 +24,13 @@ _NUMBER = re.compile(r"[-+]?\d[\d.eE+-]*")
 
 @functools.cache
 def known() -> dict[str, Any]:
-    """The words and the layouts of known.toml."""
+    """Load the words and layouts of known.toml."""
     return tomllib.loads(resources.files(__package__).joinpath("known.toml").read_text("utf-8"))
 
 
 @functools.lru_cache(4096)
 def words_of(text: str) -> tuple[str, ...]:
-    """The words of a name in lower case, as in "gtFine_labelIds" or "trainannot"."""
+    """Split a name such as "gtFine_labelIds" or "trainannot" into lower-case words."""
     hints = {word for kind in ("image", "mask", "truth") for word in known()["words"][kind]}
     words: list[str] = []
     for run in re.findall(r"[^\W\d_]+", text):
@@ -46,22 +46,22 @@ def words_of(text: str) -> tuple[str, ...]:
 
 
 def says(kind: str, words: Collection[str]) -> bool:
-    """Whether any of the words is in that list of known.toml."""
+    """Return whether any of the words is in the list `kind` of known.toml."""
     return not set(known()["words"][kind]).isdisjoint(words)
 
 
 def names_masks(name: str) -> bool:
-    """Whether the name of a column or folder suggests masks."""
+    """Return whether the name of a column or folder suggests masks."""
     return says("mask", words_of(name)) or says("truth", words_of(name))
 
 
 def is_telling(word: str) -> bool:
-    """Whether a word says what a file is."""
+    """Return whether a word names a file's role, such as "image", "mask" or "depth"."""
     return any(says(kind, [word]) for kind in ("image", "mask", "truth", "second"))
 
 
 class Look(NamedTuple):
-    """What one image file looks like."""
+    """Statistics of one image file that hint at its role."""
 
     size: tuple[int, int]
     has_one_band: bool
@@ -73,7 +73,7 @@ class Look(NamedTuple):
 
 
 def look_at(file: bytes) -> Look | None:
-    """None for a file that Pillow cannot read, which is reported when its row is."""
+    """Measure an image file. An unreadable one gives None, and is reported when it is loaded."""
     from PIL import Image
 
     try:
@@ -114,7 +114,7 @@ Pairs = Sequence[tuple[Look, Look]]
 
 
 def scale_between(pairs: Pairs) -> float | None:
-    """How many times larger the first of each pair is, if that is the same for all."""
+    """Return the size ratio of the first image to the second, if all pairs share one."""
     sides = np.array([[first.size, second.size] for first, second in pairs]).reshape(-1, 2, 2)
     if not len(sides):
         return None
@@ -124,7 +124,7 @@ def scale_between(pairs: Pairs) -> float | None:
 
 
 def _show_one_scene(pairs: Pairs) -> bool:
-    """Whether each file is like its partner, though no copy of it, and unlike the others."""
+    """Return whether each file resembles its partner, but is no copy, and not the others."""
     if len(pairs) < 2 or not all(look.is_photograph for pair in pairs for look in pair):
         return False
     firsts, seconds = (np.array([pair[k].thumbnail for pair in pairs]) for k in (0, 1))
@@ -135,7 +135,7 @@ def _show_one_scene(pairs: Pairs) -> bool:
 
 
 def _show_other_scenes(pairs: Pairs) -> bool:
-    """Whether the files are photographs, and mostly unlike their partners."""
+    """Return whether the files are photographs that mostly differ from their partners."""
     looks = [look for pair in pairs for look in pair]
     if len(pairs) < 2 or not all(look.is_photograph and look.is_smooth for look in looks):
         return False
@@ -143,16 +143,16 @@ def _show_other_scenes(pairs: Pairs) -> bool:
 
 
 class Verdict(NamedTuple):
-    """What a group of image files is to another."""
+    """The role of one group of image files relative to another."""
 
     kind: str  # "mask", "image" for a second image, or "unclear"
     by_name: bool
 
 
 def verdict(own: Collection[str], other: Collection[str], pairs: Pairs) -> Verdict | None:
-    """What the second file of each pair is to the first, or None if it is unrelated.
+    """Return the role of the second file of each pair, or None if it is unrelated to the first.
 
-    `own` and `other` are the words by which the first's and the second's paths differ.
+    `own` are the words that only the first path has, and `other` those that only the second has.
     """
     scale = scale_between(pairs)
     are_masks = any(second.is_mask for _, second in pairs)
@@ -161,8 +161,9 @@ def verdict(own: Collection[str], other: Collection[str], pairs: Pairs) -> Verdi
     is_larger = scale is not None and scale < 1
 
     def is_named(kind: str) -> bool:
-        orders = [pair[::-1] for pair in known()["words"][kind]] if is_smaller else []
-        pairs_of_words = [*known()["words"][kind], *orders]
+        pairs_of_words = known()["words"][kind]
+        if is_smaller:
+            pairs_of_words = pairs_of_words + [pair[::-1] for pair in pairs_of_words]
         return not is_larger and any(a in own and b in other for a, b in pairs_of_words)
 
     if says("mask", own) or (says("truth", own) and not is_smaller):
@@ -193,8 +194,9 @@ def verdict(own: Collection[str], other: Collection[str], pairs: Pairs) -> Verdi
 
 
 def column_of_texts(members: Sequence[Member]) -> str | None:
-    """The column that files such as these fill, if they lie one beside each image."""
-    suffix, heads = members[0].name.lower(), [member.head.replace(b"\0", b"") for member in members]
+    """Return the column that per-image text files fill: "boxes", "caption" or None."""
+    suffix = members[0].name.lower()
+    heads = [member.head.replace(b"\0", b"") for member in members]
     if suffix.endswith(".xml") and any(re.search(rb"<annotation[\s>]", head) for head in heads):
         return "boxes"
     if suffix.endswith(".json") and any(

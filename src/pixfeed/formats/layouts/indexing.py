@@ -1,4 +1,4 @@
-"""Lists the files of a source, joins them into rows by a layout, and keeps those in the cache."""
+"""Indexing of a source: its files are listed, joined into rows by a layout, and cached."""
 
 import collections
 import contextlib
@@ -20,12 +20,13 @@ from pixfeed.formats.containers.trees import Tree, tree_of
 from pixfeed.formats.layouts import naming, partners, patterns, proposing, split_finding
 from pixfeed.formats.layouts.partners import Folder, FolderContents
 from pixfeed.formats.layouts.patterns import Layout, Pairing
-from pixfeed.formats.left_out import listing_each
+from pixfeed.formats.left_out import LeftOut, listing_each
 from pixfeed.store.cache import CacheEntry
 from pixfeed.store.writing import Json, ShardWriter
 
-SEVERAL = ("instance_masks",)  # the columns that take any number of files for a row
-_ANNOTATIONS, _FEW_FILES = (".txt", ".xml", ".json", ".mat"), 10
+_MULTI_FILE_COLUMNS = ("instance_masks",)  # the columns that take any number of files for a row
+_ANNOTATIONS = (".txt", ".xml", ".json", ".mat")
+_FEW_FILES = 10
 _NEVER_IMAGES = (".txt", ".caption", ".json", ".xml", ".csv", ".mat", ".npy")
 _EXAMPLES = 3
 
@@ -33,12 +34,12 @@ _EXAMPLES = 3
 class LayoutOptions(NamedTuple):
     layout: Layout | None = None
     class_depth: int | None = None
-    suffix: str = ""  # if given, the files that end so are the images
+    suffix: str = ""  # if given, the images are the files with this suffix
     below: str = ""  # if given, only this folder of the source is read
 
 
 class FoundFiles(NamedTuple):
-    """The files of a source by folder, and the same as paths below its top."""
+    """A source's files, both by folder and as paths relative to its top folder."""
 
     files: FolderContents
     images: list[str]
@@ -47,7 +48,7 @@ class FoundFiles(NamedTuple):
 
 
 def place_of(source: Source) -> tuple[Tree, str]:
-    """The tree of a source, and the folder in it that a layout's patterns start from."""
+    """Return a source's tree, and the folder that layout patterns are relative to."""
     has_images = any(naming.looks_like_image(file.name) for file in source.files)
     if source.folder is None and source.files and (has_images or not source.archives):
         folders = [os.path.dirname(file.path) for file in source.files]
@@ -56,7 +57,7 @@ def place_of(source: Source) -> tuple[Tree, str]:
 
 
 def _names(source: Source, tree: Tree, top: str) -> Iterator[tuple[str, Sequence[str], bool]]:
-    """Each folder's path below the top, its files, and whether it has no folders either."""
+    """Yield each folder's relative path, its file names, and whether it has no subfolders."""
     if source.folder is None and not tree.stamps:
         by_folder = collections.defaultdict(list)
         for file in source.files:
@@ -70,7 +71,7 @@ def _names(source: Source, tree: Tree, top: str) -> Iterator[tuple[str, Sequence
 
 
 def _listed(source: Source, tree: Tree, top: str, suffix: str) -> FoundFiles:
-    """A file named as an image counts even if it is damaged, so that it is reported, not lost."""
+    """List a source's files. A damaged file named as an image counts, so that it is reported."""
     images: dict[Folder, list[str]] = {}
     others: dict[Folder, list[str]] = {}
     empty = []
@@ -103,15 +104,16 @@ def _listed(source: Source, tree: Tree, top: str, suffix: str) -> FoundFiles:
     )
     listed = paths(images)
     if source.keeps_order and source.folder is None and not tree.stamps:
-        known, given = set(listed), (file.path[len(top) :].lstrip("/") for file in source.files)
+        known = set(listed)
+        given = (file.path[len(top) :].lstrip("/") for file in source.files)
         listed = [path for path in given if path in known]
     return FoundFiles(files, listed, paths(others), empty)
 
 
 def _why_no_images(source: Source, listing: FoundFiles) -> DataError:
-    for path in (
-        path for path in listing.others[:50] if not naming.is_note(posixpath.basename(path))
-    ):
+    for path in listing.others[:50]:
+        if naming.is_note(posixpath.basename(path)):
+            continue
         try:
             member = listing.files.member(path)
         except DataError:
@@ -154,7 +156,8 @@ class _Indexer:
                 column: max(map(len, found), default=0) for column, found in rows.partners.items()
             }
             if len(rows.images) and all(
-                count > (column in SEVERAL) for column, count in most.items()
+                count >= (2 if column in _MULTI_FILE_COLUMNS else 1)
+                for column, count in most.items()
             ):
                 self.assumptions.append(
                     (f"the layout is that of {name}", "Pass layout= for another")
@@ -184,7 +187,7 @@ class _Indexer:
         return layout, rows
 
     def _without(self, column: str, layout: Layout) -> Layout:
-        """The layout less one column. Without annotations, folders may turn out to be classes."""
+        """Return the layout without one column. Without annotations, folders may be classes."""
         others = [link for link in self.links if link.column != column]
         if column in patterns.TEXT_COLUMNS and len(others) < len(self.links):
             with contextlib.suppress(DataError):
@@ -192,27 +195,26 @@ class _Indexer:
         return {name: texts for name, texts in layout.items() if name != column}
 
     def _strays(self, layout: Layout, rows: Pairing, links: Sequence[partners.Link]) -> list[str]:
-        """The images that are in no row, and the annotations that have no image."""
+        """Return the images that are in no row, and the annotations that have no image."""
         files, others = self.listing.files, set(self.listing.others)
         strays = {path for path in rows.unused if path not in others}
-        texts = [
-            k for k in rows.unused if k in others and not _is_beside_rows(posixpath.basename(k))
-        ]
+        texts = [k for k in rows.unused if k in others and not _is_auxiliary(posixpath.basename(k))]
         for pattern in layout.get("boxes", ()):
-            strays.update(texts[place] for place in patterns.Pattern(pattern).matches(texts).places)
-        for path in texts if len(layout) == 1 else ():  # folders that hold only annotations
-            *folder, name = path.split("/")
-            if (
-                name.endswith(_ANNOTATIONS)
-                and tuple(folder) not in files.images
-                and len(files.others[tuple(folder)]) > _FEW_FILES
-            ):
-                strays.add(path)
+            strays.update(texts[k] for k in patterns.Pattern(pattern).matches(texts).indices)
+        if len(layout) == 1:
+            for path in texts:  # folders that hold only annotations
+                *folder, name = path.split("/")
+                if (
+                    name.endswith(_ANNOTATIONS)
+                    and tuple(folder) not in files.images
+                    and len(files.others[tuple(folder)]) > _FEW_FILES
+                ):
+                    strays.add(path)
         rivals = proposing.other_masks(files, links) if strays else set()
         return sorted(path for path in strays if posixpath.dirname(path) not in rivals)
 
     def _count_unused(self, unused: Sequence[str]) -> None:
-        if unused := [path for path in unused if not _is_beside_rows(posixpath.basename(path))]:
+        if unused := [path for path in unused if not _is_auxiliary(posixpath.basename(path))]:
             kinds = collections.Counter(
                 posixpath.splitext(path)[1].lower() or "no suffix" for path in unused
             )
@@ -239,15 +241,16 @@ class _Indexer:
         return {split: split_finding.Listed("", own, []) for split, own in found.items()}
 
     def _unreadable(self, layout: Layout) -> Pairing:
-        """The rows that there would be of images in formats such as HEIC, which are not read."""
+        """Return the rows that images in unsupported formats, such as HEIC, would make."""
         unread = [path for path in self.listing.others if other_kinds.is_named_as_image(path)]
         stems = {posixpath.splitext(path)[0] for path in self.listing.images} if unread else set()
         unread = [path for path in unread if posixpath.splitext(path)[0] not in stems]
         return patterns.paired({"image": layout["image"]}, unread, [])
 
     def _complete(self, layout: Layout, rows: Pairing, own: split_finding.Listed) -> list[str]:
-        """The columns that a split has. Its rows without one partner in each are left out."""
-        columns, total = [], len(own.rows)
+        """Return a split's columns, and drop its rows that lack exactly one file for each."""
+        columns = []
+        total = len(own.rows)
         for column, found in rows.partners.items():
             if not any(found[row] for row in own.rows) and any(found):
                 continue  # as in a test set with no labels
@@ -256,34 +259,31 @@ class _Indexer:
                 bad = {row for row in own.rows if min(len(found[row]), 2) == count}
                 if problem == "no" and _is_yolo(column, layout) and 2 * len(bad) <= total:
                     continue  # YOLO gives an image with no object no file
-                if bad and (problem == "no" or column not in SEVERAL):
-                    examples = [
-                        rows.images[row]
-                        + (f" ({' and '.join(found[row][:2])})" if found[row] else "")
-                        for row in sorted(bad)[:_EXAMPLES]
-                    ]
-                    others = self._without(column, layout)
-                    own.left_out.append(
-                        listing_each(
-                            f"{len(bad):,} of {total:,} images have {problem} file for {column!r} "
-                            f"by {' or '.join(layout[column])}, such as {', '.join(examples)}"
-                            + (
-                                ""
-                                if self.options.layout
-                                or _takes_partners(others, layout[column], self.listing)
-                                else f". To go without it, pass {patterns.argument(others)}"
-                            ),
-                            (
-                                f"{rows.images[k]} has {problem} file for {column!r}"
-                                for k in sorted(bad)
-                            ),
-                        )
-                    )
+                if bad and (problem == "no" or column not in _MULTI_FILE_COLUMNS):
+                    reason = self._why_dropped(layout, rows, column, problem, sorted(bad), total)
+                    own.left_out.append(reason)
                     own.rows[:] = [row for row in own.rows if row not in bad]
         return columns
 
+    def _why_dropped(
+        self, layout: Layout, rows: Pairing, column: str, problem: str, bad: list[int], total: int
+    ) -> LeftOut:
+        examples = []
+        for row in bad[:_EXAMPLES]:
+            files = " and ".join(rows.partners[column][row][:2])
+            examples.append(f"{rows.images[row]} ({files})" if files else rows.images[row])
+        summary = (
+            f"{len(bad):,} of {total:,} images have {problem} file for {column!r} "
+            f"by {' or '.join(layout[column])}, such as {', '.join(examples)}"
+        )
+        others = self._without(column, layout)
+        if not self.options.layout and not _takes_partners(others, layout[column], self.listing):
+            summary += f". To go without it, pass {patterns.argument(others)}"
+        cases = (f"{rows.images[k]} has {problem} file for {column!r}" for k in bad)
+        return listing_each(summary, cases)
+
     def build(self, writer: ShardWriter) -> Json:
-        """All files of all splits go end to end, and the notes say which run is which column."""
+        """Write the files of all splits end to end, and return each column's row range."""
         layout = self.options.layout
         layout, rows = (layout, self.paired(layout)) if layout else self._detected()
         if not len(rows.images):
@@ -303,13 +303,17 @@ class _Indexer:
         )
 
         def append(
-            paths: Sequence[str], numbers: Any, places: np.ndarray | None, texts: Sequence[str] = ()
+            paths: Sequence[str],
+            numbers: Any,
+            indices: np.ndarray | None,
+            texts: Sequence[str] = (),
         ) -> list[int]:
-            blank, top = np.full(len(paths), "", object), posixpath.join(self.top, "")
+            blank = np.full(len(paths), "", object)
+            top = posixpath.join(self.top, "")
             chunk = self.tree.located([top + path for path in paths])
             chunk["number"] = np.asarray(numbers, np.int64)
             chunk |= {
-                f"field_{k}": blank if places is None else rows.fields[k][places] for k in spare
+                f"field_{k}": blank if indices is None else rows.fields[k][indices] for k in spare
             }
             if "boxes" in layout:
                 chunk["in_tree"] = np.array([top + path for path in paths], object)
@@ -325,31 +329,23 @@ class _Indexer:
             lost = _in_split(unread, split)
             if len(lost):
                 kind = other_kinds.kind_of(self.listing.files.member(unread.images[lost[0]]).head)
-                own.left_out.append(
-                    listing_each(
-                        f"{len(lost):,} images cannot be read, first {unread.images[lost[0]]}"
-                        + (f": it is {kind}" if kind else ""),
-                        (
-                            f"{unread.images[k]}: pixfeed cannot read this kind of file"
-                            for k in lost
-                        ),
-                    )
-                )
+                summary = f"{len(lost):,} images cannot be read, first {unread.images[lost[0]]}"
+                if kind:
+                    summary += f": it is {kind}"
+                cases = (f"{unread.images[k]}: pixfeed cannot read this kind of file" for k in lost)
+                own.left_out.append(listing_each(summary, cases))
             present = {classes[k] for k in np.unique(labels[own.rows]).tolist()}
-            present.update(
-                unread.fields.get("label", np.empty(0))[lost] if "label" in unread.fields else ()
-            )
+            if "label" in unread.fields:
+                present.update(unread.fields["label"][lost])
             if has_class_folders and any(present):
                 present.update(empty.fields["label"][_in_split(empty, split)])
             columns = self._complete(layout, rows, own)
-            places = np.array(own.rows, np.int64)
-            texts = [
-                text_files.text_of(
-                    self.listing.files.member(rows.partners["caption"][row][0])
-                ).strip()
-                for row in (own.rows if "caption" in columns else ())
-            ]
-            runs = {"image": append(rows.images[places].tolist(), labels[places], places, texts)}
+            indices = np.array(own.rows, np.int64)
+            texts = []
+            if "caption" in columns:
+                paths = (rows.partners["caption"][row][0] for row in own.rows)
+                texts = [text_files.text_of(self.listing.files.member(k)).strip() for k in paths]
+            runs = {"image": append(rows.images[indices].tolist(), labels[indices], indices, texts)}
             for column in columns:
                 found = [rows.partners[column][row] for row in own.rows]
                 owners = np.repeat(np.arange(len(found)), [len(some) for some in found])
@@ -367,8 +363,8 @@ class _Indexer:
         }  # fmt: skip
 
 
-def _is_beside_rows(name: str) -> bool:
-    """Whether a file is a note or a list of classes, and so belongs to no row."""
+def _is_auxiliary(name: str) -> bool:
+    """Return whether a file is a note or a list of classes, and so belongs to no row."""
     return naming.is_note(name) or naming.is_class_list(name) or name.endswith((".cache", ".data"))
 
 
@@ -377,9 +373,9 @@ def _is_yolo(column: str, layout: Layout) -> bool:
 
 
 def _takes_partners(layout: Layout, dropped: list[str], listing: FoundFiles) -> bool:
-    """Whether, without a column, its files would become rows."""
+    """Return whether the files of a dropped column would become rows of `layout`."""
     rows = patterns.paired(layout, listing.images, listing.others).images.tolist()
-    return any(len(patterns.Pattern(text).matches(rows).places) for text in dropped)
+    return any(len(patterns.Pattern(text).matches(rows).indices) for text in dropped)
 
 
 def _in_split(rows: Pairing, split: str) -> np.ndarray:
@@ -391,23 +387,20 @@ def _in_split(rows: Pairing, split: str) -> np.ndarray:
 
 
 def _numbered(values: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The distinct texts, sorted, and each one's place among them."""
+    """Return the sorted distinct values, and the index of each value among them."""
     texts = values.tolist()
     names = sorted(set(texts))
-    places = {name: place for place, name in enumerate(names)}
-    return names, np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
+    indices = {name: index for index, name in enumerate(names)}
+    return names, np.fromiter(map(indices.__getitem__, texts), np.int64, len(texts))
 
 
 def indexed(source: Source, options: LayoutOptions) -> tuple[Tree, str, CacheEntry]:
-    """The tree, the top folder, and what `_Indexer.build` wrote."""
+    """Return a source's tree, its top folder, and the cache entry of its rows."""
     tree, top = place_of(source)
     top = options.below or top
     chosen = [] if source.folder else [file.path for file in source.files]
     identity = top, chosen, source.keeps_order, options
-    return (
-        tree,
-        top,
-        tree.cached(
-            "layout", identity, lambda writer: _Indexer(source, tree, top, options).build(writer)
-        ),
+    entry = tree.cached(
+        "layout", identity, lambda writer: _Indexer(source, tree, top, options).build(writer)
     )
+    return tree, top, entry

@@ -1,4 +1,4 @@
-"""What file names say: splits, shards, and which files are not data."""
+"""Rules for file names: which split or shard they name, and which files are not data."""
 
 import collections
 import os
@@ -52,7 +52,7 @@ _WNID = re.compile(r"n\d{8}")
 
 
 def is_visible(path: str) -> bool:
-    """Whether no part of a relative path is hidden."""
+    """Return whether no part of a relative path is hidden."""
     return not any(map(is_hidden, path.split("/")))
 
 
@@ -61,11 +61,12 @@ def is_hidden(name: str) -> bool:
 
 
 def visible(names: Iterable[str]) -> list[str]:
-    """Sort the names that are not hidden. This is `is_hidden` without a call for each name."""
+    """Return the names that are not hidden, sorted. `is_hidden` is inlined for speed."""
     return sorted([k for k in names if k[0] != "." and k.lower() not in _SYSTEM_NAMES])
 
 
 def is_note(name: str) -> bool:
+    """Return whether a file is a README, a licence or the like, and so is not data."""
     return _NOTES.fullmatch(name) is not None
 
 
@@ -81,7 +82,7 @@ def is_table(name: str) -> bool:
 
 
 def is_image_folder(name: str) -> bool:
-    """Whether a folder's name says only that it holds the images, and so is no class."""
+    """Return whether a folder has a generic name such as "images", and so is not a class."""
     return _IMAGE_FOLDER.fullmatch(name) is not None
 
 
@@ -100,7 +101,7 @@ def stem(name: str) -> str:
 
 
 def split_in(name: str) -> tuple[str | None, str]:
-    """The split that a name mentions, and the name without it."""
+    """Return the split word in a name, or None, and the name without that word."""
     spaced = name if _SPLIT_WORD.search(name) else _WORD_START.sub("_", name)
     found = list(_SPLIT_WORD.finditer(spaced))
     if not found:
@@ -112,13 +113,13 @@ def split_in(name: str) -> tuple[str | None, str]:
 
 
 def is_split(name: str) -> bool:
-    """Whether a folder's name is a split word, with nothing beside it that a class would have."""
+    """Return whether a folder's name is a split word, alone or with filler such as "images"."""
     word, rest = split_in(name)
     return word is not None and (not rest or _FILLER.fullmatch(rest) is not None)
 
 
 def split_names(names: Iterable[str]) -> dict[str, str]:
-    """For each folder's or file's name its split: "seg_train" gives "train", if no other does."""
+    """Map names to splits. "seg_train" gives "train", unless another name also has that word."""
     words = {name: split_in(name)[0] for name in names}
     uses = collections.Counter(words.values())
     return {
@@ -128,20 +129,20 @@ def split_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def siblings(path: Path) -> list[Path]:
-    """What lies beside a file or folder, and is named as it is but for the split.
+    """Return the paths next to `path` whose names differ from its name only in the split.
 
-    One name may have more before or after, as Open Images' tables do.
+    One file name may have an extra prefix, as the tables of Open Images do.
     """
     word, rest = split_in(path.name)
     if word is None:
         return []
 
     def is_alike(name: str) -> bool:
-        other, its = split_in(name)
+        other, other_rest = split_in(name)
         if other in (None, word) or not path.is_file():
-            return other not in (None, word) and its == rest
-        shorter, longer = sorted([its, rest], key=len)
-        return its == rest or (len(stem(shorter)) > 8 and longer.endswith(shorter))
+            return other not in (None, word) and other_rest == rest
+        shorter, longer = sorted([other_rest, rest], key=len)
+        return other_rest == rest or (len(stem(shorter)) > 8 and longer.endswith(shorter))
 
     try:
         names = [name for name in os.listdir(path.parent) if not looks_like_image(name)]
@@ -151,35 +152,38 @@ def siblings(path: Path) -> list[Path]:
 
 
 def _named_for_split(path: Path) -> Path | None:
-    """The path itself or its folder, whichever says that it is one split."""
-    places = [path.parent] if path.name == path.parent.name else [path, path.parent]
-    return next((place for place in places if split_in(place.name)[0]), None)
+    """Return the path or its parent, whichever is named for a split, or None."""
+    candidates = [path.parent] if path.name == path.parent.name else [path, path.parent]
+    return next((named for named in candidates if split_in(named.name)[0]), None)
 
 
 def split_of_path(path: str) -> str | None:
-    place = _named_for_split(Path(path))
-    return place.name if place else None
+    named = _named_for_split(Path(path))
+    return named.name if named else None
 
 
 def splits_beside(path: Path) -> dict[str, tuple[Path, bool]]:
-    """The other splits of a file or folder that is one, and whether each is stored as it is."""
-    place = _named_for_split(path) if path.exists() else None
-    if place is None:
+    """Find the other splits next to a file or folder that is one split.
+
+    Each name maps to the split's path, and to whether it is stored in the same way as `path`.
+    """
+    named = _named_for_split(path) if path.exists() else None
+    if named is None:
         return {}
-    if place == path:
+    if named == path:
         return {it.name: (it, True) for it in siblings(path) if it.is_dir() == path.is_dir()}
     found = {}
-    for folder in filter(Path.is_dir, siblings(place)):
-        word, other = split_in(place.name)[0], split_in(folder.name)[0]
+    for folder in filter(Path.is_dir, siblings(named)):
+        word, other = split_in(named.name)[0], split_in(folder.name)[0]
         names = path.name, path.name.replace(str(word), str(other))
         alike = next(filter(Path.exists, (folder / name for name in names)), None)
-        if alike or not path.is_dir() or path.name == place.name:
+        if alike or not path.is_dir() or path.name == named.name:
             found[folder.name] = alike or folder, alike is not None
     return found
 
 
 def find_split(wanted: str, known: Iterable[str]) -> str | None:
-    """`wanted` or its synonym: "val", "valid" and "validation" find each other."""
+    """Find `wanted` or a synonym in `known`: "val", "valid" and "validation" all match."""
     known = list(known)
     if wanted in known:
         return wanted
@@ -190,12 +194,12 @@ def find_split(wanted: str, known: Iterable[str]) -> str | None:
 
 
 def are_synonyms(first: str, second: str) -> bool:
-    """Whether two words are spellings of one split, as "val" and "validation" are."""
+    """Return whether two words name the same split, as "val" and "validation" do."""
     return any({first, second} <= group for group in _SYNONYMS[:3])
 
 
 def natural(name: str) -> list[str | int]:
-    """A sort key under which part2 comes before part10."""
+    """Return a sort key under which part2 comes before part10."""
     return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
@@ -204,7 +208,7 @@ def _base_name(path: str) -> str:
 
 
 def _shard_name(path: str) -> str:
-    """What all shards of a split have in common."""
+    """Return the part of a file name that all shards of a split share."""
     name = _base_name(path)
     if numbered := _SHARD.fullmatch(name):
         return re.sub(r"\.(tfrecords?|array_record)\W*$|[-_.]+$", "", numbered[1])
@@ -227,13 +231,13 @@ def _splits_by_name(paths: Sequence[str]) -> dict[str, str]:
 
 
 def paths_by_split(paths: Iterable[str]) -> dict[str, list[str]]:
-    """Shards in order, under the split in their names or else in their folders' names."""
+    """Group sorted shard paths by the split in their names, or else in their folders' names."""
     folders = {path: Path(path).parent.name for path in sorted(paths, key=natural)}
     by_folder, by_name = split_names(folders.values()), _splits_by_name(list(folders))
-    folders_say = len(by_folder) > 1 and any(split_in(name)[0] for name in by_folder)
+    folders_name_splits = len(by_folder) > 1 and any(split_in(name)[0] for name in by_folder)
     groups = collections.defaultdict(list)
     for path, folder in folders.items():
-        if folders_say and not split_in(_base_name(path))[0]:
+        if folders_name_splits and not split_in(_base_name(path))[0]:
             groups[by_folder[folder]].append(path)
         else:
             groups[by_name[_shard_name(path)]].append(path)
@@ -241,7 +245,8 @@ def paths_by_split(paths: Iterable[str]) -> dict[str, list[str]]:
 
 
 def by_split(members: Iterable[Member], keeps_order: bool = False) -> dict[str, list[Member]]:
-    members, found = list(members), collections.defaultdict(list)
+    members = list(members)
+    found = collections.defaultdict(list)
     for member in members:  # a list may name a file twice
         found[member.path].append(member)
     groups = paths_by_split(found)
@@ -255,7 +260,7 @@ def by_split(members: Iterable[Member], keeps_order: bool = False) -> dict[str, 
 
 
 def check_shards(members: Sequence[Member]) -> None:
-    """Refuse a set of NAME-00003-of-00008 files with some missing."""
+    """Raise DataError if a set of NAME-00003-of-00008 files is incomplete."""
     sets: dict[tuple[str, str, int], dict[int, Member]] = collections.defaultdict(dict)
     for member in members:
         if found := _SHARD.fullmatch(member.name):
@@ -263,7 +268,7 @@ def check_shards(members: Sequence[Member]) -> None:
             sets[found[1], suffix, int(found[3])][int(found[2])] = member
     for (prefix, _, total), present in sets.items():
         if len(present) < total:
-            first = int(total in present)  # some count from 1
+            first = 1 if total in present else 0  # some count from 1
             absent = next(k for k in range(first, total + first) if k not in present)
             some = next(iter(present.values()))
             name = f"{prefix}{absent:0{len(_SHARD.findall(some.name)[0][1])}}"

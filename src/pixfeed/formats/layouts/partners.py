@@ -1,4 +1,4 @@
-"""Finds the groups of files that belong to images, such as masks and captions, from samples."""
+"""Detection of partner files, such as the mask or caption of each image, from samples."""
 
 import bisect
 import collections
@@ -13,12 +13,13 @@ from pixfeed.formats.containers.members import Member
 from pixfeed.formats.layouts import evidence, naming, patterns
 
 T = TypeVar("T")
-Folder = tuple[str, ...]  # the names on the way to it
+Folder = tuple[str, ...]  # the parts of a relative path
 
-_LEAST_SHARE = 0.2  # of all images, that partners make up
+_LEAST_SHARE = 0.2  # the fraction of all images below which partners are a coincidence
 _MOST_JOINED = 3  # images that one mask may join into a row
 _FOLDERS_OF_A_SHAPE, _MOST_FOLDERS, _NEIGHBOURS = 6, 48, 10
 _NAMES_SAMPLED, _IDS_TRIED, _PAIRS_READ = 48, 8, 3
+_MOST_GROUPS = 12  # that are tried in one folder
 _PREFIX = re.compile(r"^[^\W\d_]+(?:[-_. ]|(?=\d))")
 _SUFFIX_START = re.compile(r"[-_. ](?=[^\W\d_]|\d[^\W\d_])|(?<=\d)(?=[^\W\d_])")
 
@@ -39,7 +40,7 @@ class Group(NamedTuple):
     folder: Folder
     prefix: str = ""
     suffix: str = ""
-    extension: str = ""  # "" for that of any image
+    extension: str = ""  # "" matches any image extension
     has_id: bool = True  # if not, it is one file, and the folder stands for the row
 
     @property
@@ -62,7 +63,7 @@ class Group(NamedTuple):
 
 
 def _differing(first: Folder, second: Folder) -> tuple[int, Folder, Folder]:
-    """Where two folders' paths part, and what each has before they agree again."""
+    """Return the first level at which two paths differ, and the differing part of each."""
     start = len(posixpath.commonprefix([first, second]))
     end = len(posixpath.commonprefix([first[start:][::-1], second[start:][::-1]]))
     return start, first[start : len(first) - end], second[start : len(second) - end]
@@ -81,7 +82,7 @@ def _differing_words(first: Group, second: Group) -> tuple[list[str], list[str]]
 
 
 class Link(NamedTuple):
-    """A group of images, and a group with a file for each. It stands for all folders alike."""
+    """A group of images and a group with one file for each. It applies to all similar folders."""
 
     image: Group
     partner: Group
@@ -90,12 +91,15 @@ class Link(NamedTuple):
 
     @property
     def replaced(self) -> range:
-        """The levels of an image's folder at which its partner's has other names."""
+        """The path levels at which the image folder differs from the partner folder."""
         start, old, _ = _differing(self.image.folder, self.partner.folder)
         return range(start, start + len(old))
 
     def partner_folder(self, folder: Folder, spelled: Folder | None = None) -> Folder | None:
-        """Where the partners of a folder's images would lie, as `spelled` writes that folder."""
+        """Return the folder that would hold the partners of a folder's images, or None.
+
+        If `spelled` gives `folder` as a pattern, the result is a pattern too.
+        """
         start, old, new = _differing(self.image.folder, self.partner.folder)
         spelled = folder if spelled is None else spelled
         if not old and not new:
@@ -108,19 +112,19 @@ class Link(NamedTuple):
         return spelled[:start] + written + spelled[start + len(old) :]
 
     def folders(self, files: FolderContents) -> dict[Folder, Folder]:
-        """Each folder of images that has a folder of such partners, and that folder."""
+        """Map each image folder that has such partners to the folder that holds them."""
         among = files.others if self.partner.is_text else files.images
         found = {folder: self.partner_folder(folder) for folder in files.images}
         return {
-            folder: its
-            for folder, its in found.items()
-            if its is not None
-            and any(self.partner.id_of(k) is not None for k in among.get(its, ()))
+            folder: other
+            for folder, other in found.items()
+            if other is not None
+            and any(self.partner.id_of(k) is not None for k in among.get(other, ()))
         }
 
 
 def spread(items: Sequence[T], count: int, run: int = 1) -> list[T]:
-    """About `count` items from all over a list, in runs, since partners are often neighbours."""
+    """Sample about `count` items evenly, in runs of `run`, since partners are often adjacent."""
     if len(items) <= count:
         return list(items)
     starts = {k * (len(items) - run) // (count // run - 1) for k in range(count // run)}
@@ -128,13 +132,15 @@ def spread(items: Sequence[T], count: int, run: int = 1) -> list[T]:
 
 
 def _groups_among(folder: Folder, names: Sequence[str], is_text: bool) -> list[Group]:
-    """The groups that some of a folder's names may form, the plainest first."""
+    """Return the groups that a folder's names may form, the simplest first."""
     counts: collections.Counter[Group] = collections.Counter()
     has_several_kinds = len({posixpath.splitext(name)[1] for name in names}) > 1
     for stem, extension in map(posixpath.splitext, names):
         prefixes = {"", *_PREFIX.findall(stem)}
         suffixes = {"", *[stem[found.start() :] for found in _SUFFIX_START.finditer(stem)][-3:]}
-        extensions = [extension] if is_text else ["", extension] if has_several_kinds else [""]
+        extensions = [] if is_text else [""]
+        if is_text or has_several_kinds:
+            extensions.append(extension)
         groups = [Group(folder, a, b, c) for a in prefixes for b in suffixes for c in extensions]
         counts.update(group for group in groups if group.id_of(stem + extension))
         if len(names) <= _IDS_TRIED and folder and not any(map(str.isdigit, stem)):
@@ -147,7 +153,7 @@ def _groups_among(folder: Folder, names: Sequence[str], is_text: bool) -> list[G
     ]
     return sorted(
         common, key=lambda it: (not it.has_id, len(it.prefix + it.suffix), it.extension, it)
-    )[:12]
+    )[:_MOST_GROUPS]
 
 
 class _Match(NamedTuple):
@@ -175,14 +181,14 @@ class _Search:
             return None
 
     def _groups(self, folder: Folder, is_text: bool) -> dict[Group, list[str]]:
-        """Each with the names that were sampled from it."""
+        """Map each possible group of a folder to the sampled names that belong to it."""
         among = (self.files.others if is_text else self.files.images).get(folder, ())
         names = [k for k in spread(among, _NAMES_SAMPLED, 8) if not (is_text and naming.is_note(k))]
         groups = _groups_among(folder, names, is_text)
         return {group: [k for k in names if group.id_of(k) is not None] for group in groups}
 
     def neighbours(self, folder: Folder) -> list[Folder]:
-        """The folders of images that are most likely to be those of a folder of partners."""
+        """Return the image folders that a folder of partners most likely belongs to."""
         found = {folder, folder[:-1], *spread(list(self.files.images), _MOST_FOLDERS)}
         for level in range(len(folder)):
             found.update(spread(self.alike[folder[:level], folder[level + 1 :]], _MOST_FOLDERS))
@@ -195,26 +201,28 @@ class _Search:
         return sorted(filter(self.files.images.__contains__, found), key=remoteness)[:_NEIGHBOURS]
 
     def _file(self, group: Group, id: str, other_than: str) -> str | None:
-        """The path of a group's file with this id."""
+        """Return the path of a group's file with this id, or None."""
         names = (self.files.others if group.is_text else self.files.images)[group.folder]
         at = bisect.bisect_left(names, f"{group.prefix}{id}{group.suffix}.")
         paths = ("/".join([*group.folder, k]) for k in names[at : at + 4] if group.id_of(k) == id)
         return next((path for path in paths if path != other_than), None)
 
     def _shared(self, group: Group, other: Group) -> list[tuple[str, str]]:
-        """Some files of a group, each with the other group's. None, unless most have one."""
+        """Pair sampled files of two groups by id. The result is empty if most have no match."""
         names = spread(self.groups(group.folder, group.is_text)[group], _IDS_TRIED)
         pairs = []
         for tried, name in enumerate(names, 1):
             path = "/".join([*group.folder, name])
-            if its := self._file(other, str(group.id_of(name)), path):
-                pairs.append((path, its))
+            if match := self._file(other, str(group.id_of(name)), path):
+                pairs.append((path, match))
             elif 2 * (tried - len(pairs)) > len(names):
                 return []
         return pairs
 
     def matches(self, partner: Group, neighbours: Sequence[Folder]) -> Iterator[_Match]:
-        for folder in neighbours if partner.has_id else {partner.folder} & set(neighbours):
+        if not partner.has_id:
+            neighbours = [folder for folder in neighbours if folder == partner.folder]
+        for folder in neighbours:
             taken: set[str] = set()
             for group in self.groups(folder, False):
                 splits = {_split_of(group), _split_of(partner)}
@@ -229,7 +237,7 @@ class _Search:
                 ):
                     continue
                 pairs = [pair[::-1] for pair in self._shared(partner, group)]
-                if len(splits) > 1:  # the masks of all splits may lie in one folder
+                if len(splits) > 1:  # the masks of all splits may share one folder
                     pairs = pairs or self._shared(group, partner)
                 if pairs and taken.isdisjoint(image for image, _ in pairs):
                     taken.update(image for image, _ in pairs)
@@ -284,7 +292,7 @@ class _Search:
 
 
 def _nearest(matches: Sequence[_Match]) -> Iterator[list[_Match]]:
-    """For each split, the matches that lie nearest."""
+    """Yield, for each split, the matches whose folders are nearest to the partner's."""
     for split in dict.fromkeys(_split_of(match.group) for match in matches):
         own = [match for match in matches if _split_of(match.group) == split]
         least = min(match.distance for match in own)
@@ -292,7 +300,7 @@ def _nearest(matches: Sequence[_Match]) -> Iterator[list[_Match]]:
 
 
 def _column_name(image: Group, partner: Group) -> str:
-    """A second image is named by what only its own path has, as "lr" or "depth"."""
+    """Name a second image's column by the words that only its path has, such as "depth"."""
     _, old, new = _differing(image.folder, partner.folder)
     own = re.findall(r"[^\W_]+", " ".join([*old, image.prefix, image.suffix]).lower())
     words = re.findall(r"[^\W_]+", " ".join([*new, partner.prefix, partner.suffix]).lower())
@@ -302,7 +310,7 @@ def _column_name(image: Group, partner: Group) -> str:
 
 
 def _samples_of_each_shape(folders: Mapping[Folder, Sequence[str]]) -> list[Folder]:
-    """A few folders of each depth, split, telling name and kind of file."""
+    """Sample a few folders for each combination of depth, split, role word and extension."""
     shapes = collections.defaultdict(list)
     for folder, names in folders.items():
         words = evidence.words_of("/".join(folder))
@@ -314,12 +322,14 @@ def _samples_of_each_shape(folders: Mapping[Folder, Sequence[str]]) -> list[Fold
 
 
 def links_among(files: FolderContents) -> list[Link]:
-    """The ways in which files belong to images, as far as their names or their content show."""
-    search, links = _Search(files), list[Link]()
+    """Find the groups of files that belong to images, by their names and their content."""
+    search = _Search(files)
+    links: list[Link] = []
     explained: set[Group] = set()  # the partners of the links so far, in all their folders
     for is_text in (False, True):
         for folder in _samples_of_each_shape(files.others if is_text else files.images):
-            groups, neighbours = search.groups(folder, is_text), search.neighbours(folder)
+            groups = search.groups(folder, is_text)
+            neighbours = search.neighbours(folder)
             for group, names in groups.items():
                 taken = {name for it in groups.keys() & explained for name in groups[it]}
                 if 2 * len(taken.intersection(names)) > len(names):
@@ -336,7 +346,7 @@ def links_among(files: FolderContents) -> list[Link]:
 
 
 def _is_chance(link: Link, files: FolderContents) -> bool:
-    """Whether a few files happen to lie beside others of their name, with no word for a role."""
+    """Return whether a link only comes from a few files that happen to share their names."""
     partner = link.partner
     words = evidence.words_of(f"{partner.prefix} {partner.suffix}")
     if partner.is_text or partner.folder != link.image.folder or evidence.says("mask", words):

@@ -1,4 +1,4 @@
-"""A layout maps columns to path patterns. This module checks one, and joins files into rows."""
+"""Layouts, which map columns to path patterns: their validation, and joining files into rows."""
 
 import collections
 import posixpath
@@ -27,14 +27,14 @@ _NAME = r"[^/\0]+"
 
 
 def escaped(text: str) -> str:
-    """Text as a pattern that matches it."""
+    """Escape the braces in text, so that a pattern matches them literally."""
     return text.replace("{", "{{").replace("}", "}}")
 
 
 class Matches(NamedTuple):
-    """The places of some files in a list, and the value of each field for each of them."""
+    """The indices of the matching paths in a list, and each field's value for each of them."""
 
-    places: np.ndarray
+    indices: np.ndarray
     fields: dict[str, np.ndarray]
 
     def keys(self, names: Sequence[str]) -> list[tuple[str, ...]]:
@@ -68,12 +68,10 @@ class Pattern:
             if name in self.fields:
                 return f"(?P={name})"
             self.fields.append(name)
-            more = "*" if token["depth"] == "*" else f"{{{int(token['depth'] or 1) - 1}}}"
-            return (
-                f"(?P<{name}>{_NAME}(?:/{_NAME}){more})"
-                if token["depth"]
-                else f"(?P<{name}>{_NAME})"
-            )
+            if not token["depth"]:
+                return f"(?P<{name}>{_NAME})"
+            more = "*" if token["depth"] == "*" else f"{{{int(token['depth']) - 1}}}"
+            return f"(?P<{name}>{_NAME}(?:/{_NAME}){more})"
         if token["any"]:
             return f"(?:{_NAME}/)*" if token[0].endswith("/") else r"[^\0]+"
         if token["star"]:
@@ -81,7 +79,7 @@ class Pattern:
         return re.escape(token[0][0] if token["brace"] else token[0])
 
     def _split_of_folders(self) -> str | None:
-        """The split that a folder such as "train" or "val_images" names."""
+        """Return the split that a literal folder such as "train" or "val_images" names."""
         folders = [name for name in self.text.split("/")[:-1] if "{" not in name]
         splits = [name for name in folders if naming.is_split(name)]
         return naming.split_names(splits[-1:])[splits[-1]] if splits else None
@@ -91,23 +89,23 @@ class Pattern:
         return re.search(r"(^|/|\})\{label(:.)?\}/", self.text) is not None
 
     def is_among(self, listed: str) -> bool:
-        """Whether it matches any of some paths, each of which lies between two NULs."""
+        """Return whether the pattern matches any path in `listed`, where NULs enclose each."""
         return re.search(self.strict, listed) is not None
 
     def matches(self, paths: Sequence[str], is_free: np.ndarray | None = None) -> Matches:
-        """Those of the paths that match, among the ones that are free."""
+        """Match the paths, or only those for which the mask `is_free` is true."""
         found = self.regex.findall("\0" + "\0".join(paths) + "\0")[: len(paths)]
         cells = np.array(found, object).reshape(len(paths), len(self.fields) + 1)
         is_match = cells[:, -1] == np.array("\0", object)
-        places = np.flatnonzero(is_match if is_free is None else is_match & is_free)
-        fields = {name: cells[places, k] for k, name in enumerate(self.fields)}
+        indices = np.flatnonzero(is_match if is_free is None else is_match & is_free)
+        fields = {name: cells[indices, k] for k, name in enumerate(self.fields)}
         if self.split is not None:
-            fields["split"] = np.full(len(places), self.split, object)
-        return Matches(places, fields)
+            fields["split"] = np.full(len(indices), self.split, object)
+        return Matches(indices, fields)
 
 
 def checked(layout: Any) -> Layout:
-    """The argument `layout` of `load`, with a list of patterns for each column."""
+    """Validate the `layout` argument of `load`, and give each column a list of patterns."""
     given = layout if isinstance(layout, Mapping) else {"image": layout}
     if "image" not in given:
         raise ConfigError(f"layout needs a pattern for 'image', but has only {list(given)}")
@@ -135,12 +133,12 @@ def checked(layout: Any) -> Layout:
 
 
 def shown(layout: Layout) -> dict[str, str | list[str]]:
-    """A layout as a user writes it."""
+    """Return a layout as a user would write it, with single patterns not in lists."""
     return {column: texts[0] if len(texts) == 1 else texts for column, texts in layout.items()}
 
 
 def argument(layout: Layout) -> str:
-    """A layout as an argument to paste."""
+    """Format a layout as a `layout=` argument that a user can paste."""
     return f"layout={shown(layout)['image'] if len(layout) == 1 else shown(layout)!r}"
 
 
@@ -156,10 +154,11 @@ class Pairing(NamedTuple):
 def _first_matches(
     patterns: Sequence[Pattern], paths: Sequence[str], is_free: np.ndarray
 ) -> list[Matches]:
-    is_free, found = is_free.copy(), []
+    is_free = is_free.copy()
+    found = []
     for pattern in patterns:
         found.append(pattern.matches(paths, is_free))
-        is_free[found[-1].places] = False
+        is_free[found[-1].indices] = False
     return found
 
 
@@ -183,15 +182,15 @@ def _name_splits(images: Sequence[Matches], others: Sequence[Matches]) -> None:
 
 
 def _joined(rows: Matches, candidates: Sequence[Matches], paths: Sequence[str]) -> list[list[str]]:
-    """For each row, the files of a column that agree with it on the fields that they share."""
-    found: list[list[str]] = [[] for _ in rows.places]
+    """Return, for each row, the files of a column that match it on the shared fields."""
+    found: list[list[str]] = [[] for _ in rows.indices]
     for matches in candidates:
         shared = [name for name in rows.fields if name in matches.fields]
         if not set(shared) - {"split"}:
             continue
         by_key = collections.defaultdict(list)
-        for key, place in zip(matches.keys(shared), matches.places.tolist(), strict=True):
-            by_key[key].append(paths[place])
+        for key, index in zip(matches.keys(shared), matches.indices.tolist(), strict=True):
+            by_key[key].append(paths[index])
         for files, key in zip(found, rows.keys(shared), strict=True):
             files += by_key.get(key, ())
     return found
@@ -209,7 +208,7 @@ def _check_shared_fields(patterns: Mapping[str, Sequence[Pattern]]) -> None:
 
 
 def _sorted_order(layout: Mapping[str, Sequence[Pattern]], rows: Pairing) -> np.ndarray:
-    """Rows come by folder and name. Class folders are together, and pairs go by their stems."""
+    """Return the row order: by class folder, then by stem if annotated, then as listed."""
     order = list(range(len(rows.images)))
     if layout.keys() & {"segmentation", "boxes"}:
         order.sort(key=[posixpath.splitext(path)[0] for path in rows.images].__getitem__)
@@ -221,34 +220,39 @@ def _sorted_order(layout: Mapping[str, Sequence[Pattern]], rows: Pairing) -> np.
 def paired(
     layout: Layout, images: Sequence[str], others: Sequence[str], keeps_order: bool = False
 ) -> Pairing:
-    """Join files into rows. `images` come by folder and name, unless their order is to be kept."""
+    """Join files into rows. Without `keeps_order`, `images` must be sorted by folder and name."""
     patterns = {column: [*map(Pattern, texts)] for column, texts in layout.items()}
     _check_shared_fields(patterns)
     files = {column: others if column in TEXT_COLUMNS else images for column in layout}
-    is_free, candidates = np.ones(len(images), bool), {}
-    for column in (column for column in layout if column != "image"):
+    is_free = np.ones(len(images), bool)
+    candidates = {}
+    for column in layout:
+        if column == "image":
+            continue
         everything = np.ones(len(files[column]), bool)
         candidates[column] = _first_matches(patterns[column], files[column], everything)
-        for matches in candidates[column] if files[column] is images else ():
-            is_free[matches.places] = False
+        if files[column] is images:
+            for matches in candidates[column]:
+                is_free[matches.indices] = False
     own = _first_matches(patterns["image"], images, is_free)
     _name_splits(own, [matches for some in candidates.values() for matches in some])
 
-    places = np.concatenate([matches.places for matches in own])
-    order = np.argsort(places, kind="stable")
+    indices = np.concatenate([matches.indices for matches in own])
+    order = np.argsort(indices, kind="stable")
     fields = {
         name: np.concatenate(
-            [it.fields.get(name, np.full(len(it.places), "", object)) for it in own]
+            [it.fields.get(name, np.full(len(it.indices), "", object)) for it in own]
         )[order]
         for name in dict.fromkeys(name for matches in own for name in matches.fields)
     }
-    rows = Pairing(np.array(images, object)[places[order]], fields, {}, [])
+    rows = Pairing(np.array(images, object)[indices[order]], fields, {}, [])
     final = np.arange(len(order)) if keeps_order else _sorted_order(patterns, rows)
-    partners, used = {}, set[str]()
+    partners = {}
+    used: set[str] = set()
     for column, some in candidates.items():
         found = [row for matches in own for row in _joined(matches, some, files[column])]
         partners[column] = [found[row] for row in order[final].tolist()]
         used.update(path for row in found for path in row)
-    spare_images = np.delete(np.array(images, object), places).tolist()
+    spare_images = np.delete(np.array(images, object), indices).tolist()
     unused = [path for path in (*spare_images, *others) if path not in used]
     return Pairing(rows.images[final], {k: v[final] for k, v in fields.items()}, partners, unused)

@@ -1,6 +1,6 @@
-"""Proposes the layout of some files: their splits, their classes and their partners.
+"""Inference of a layout from a source's files: their splits, classes and partner files.
 
-Where more than one reading is left, it raises an error that gives the argument for each.
+If the files are ambiguous, the error gives the argument to pass for each interpretation.
 """
 
 import collections
@@ -21,12 +21,12 @@ _WITHOUT_LABELS = "To take all images, with no labels", "class_depth=0"
 
 
 def are_few(strays: int, rows: int) -> bool:
-    """Whether so many files beside so many rows are only strays."""
+    """Return whether `strays` extra files are few enough, next to `rows` rows, to ignore."""
     return strays <= max(_MOST_STRAYS, _SHARE_OF_STRAYS * rows) and 2 * strays <= rows
 
 
 def _groups(files: FolderContents) -> list[str]:
-    """Lines that count the files by the shape of their paths."""
+    """Return lines of text that count the files by the shape of their paths."""
     folders = {*files.images, *files.others}
     names = collections.defaultdict(set)
     for folder in folders:
@@ -48,7 +48,7 @@ def unclear(
     *advice: tuple[str, str],
     error: type[PixfeedError] = DataError,
 ) -> PixfeedError:
-    """The error for files that can be read in several ways, each a meaning and its argument."""
+    """Build the error for ambiguous files. Each `advice` is a meaning and its argument."""
     lines = [f"{meaning}, pass {argument}" for meaning, argument in dict(advice).items()]
     return error("\n".join([f"{files.name}: {reason}. It holds:", *_groups(files), *lines]))
 
@@ -64,12 +64,11 @@ def unexplained(files: FolderContents, layout: Layout, strays: Sequence[str]) ->
 
 
 def known_layouts(files: FolderContents) -> Iterator[tuple[str, Layout]]:
-    """The names and layouts of the rows of known.toml whose folders are here."""
+    """Yield the name and layout of each entry of known.toml whose folders exist."""
     common = posixpath.commonprefix(list(files.images))
     listed = "".join(f"\0{'/'.join(folder)}/" for folder in files.images) + "\0"
-    for root in (
-        "".join(f"{name}/" for name in common[:depth]) for depth in range(len(common) + 1)
-    ):
+    for depth in range(len(common) + 1):
+        root = "".join(f"{name}/" for name in common[:depth])
         for row in evidence.known()["layouts"]:
             layout = {
                 column: [escaped(root) + text for text in texts]
@@ -82,12 +81,12 @@ def known_layouts(files: FolderContents) -> Iterator[tuple[str, Layout]]:
                 yield row["name"], layout
 
 
-class _Place(NamedTuple):
-    """What the levels of one folder of images mean. Any other level is always the same."""
+class _Levels(NamedTuple):
+    """The meaning of the path levels of one image folder. All other levels are constant."""
 
     split: str | None
     split_levels: tuple[int, ...]
-    rest: tuple[int, ...]  # those of its class, and of further folders
+    rest: tuple[int, ...]  # the levels of its class and of any deeper folders
 
 
 class _Planner:
@@ -103,9 +102,9 @@ class _Planner:
             for folder in folders:
                 self.links[folder].append(link)
         for link, folders in found:
-            for folder, its in folders.items():
-                if its != folder and not link.partner.is_text:
-                    self.links.pop(its, None)
+            for folder, partner_folder in folders.items():
+                if partner_folder != folder and not link.partner.is_text:
+                    self.links.pop(partner_folder, None)
         # A folder such as "images", beside "masks", says what its files are and is no class.
         roles = {
             name
@@ -121,37 +120,39 @@ class _Planner:
             if not are_few(self.count([top]), self.count([*self.links]) - self.count([top])):
                 break
             del self.links[top]
-        self.places = self._places(roles)
+        self.levels_of = self._classify_levels(roles)
         self.has_links = bool(links)
 
-    def _places(self, roles: set[str]) -> dict[Folder, _Place]:
+    def _classify_levels(self, roles: set[str]) -> dict[Folder, _Levels]:
         levels = {f: [k for k, name in enumerate(f) if name not in roles] for f in self.links}
         visible = {folder: tuple(folder[k] for k in levels[folder]) for folder in levels}
         skip = split_finding.wrappers(list(visible.values()), self.files.archive)
         if self.depth > 1:  # a class's name may start with a folder that all share
             skip = min(skip, max(0, min(map(len, visible.values())) - self.depth))
         splits = split_finding.of_folders([names[skip:] for names in visible.values()])
-        places = {}
+        levels_of = {}
         for folder, names in visible.items():
             own = levels[folder][skip:]
             if split := splits.get(names[skip:]):
                 taken = tuple(own[k] for k in split.levels)
-                places[folder] = _Place(split.name, taken, tuple(k for k in own if k not in taken))
-            elif not splits:  # otherwise these images lie beside the splits, and are strays
-                places[folder] = _Place(None, (), tuple(own))
-        return places
+                levels_of[folder] = _Levels(
+                    split.name, taken, tuple(k for k in own if k not in taken)
+                )
+            elif not splits:  # otherwise these images are outside the splits, and are strays
+                levels_of[folder] = _Levels(None, (), tuple(own))
+        return levels_of
 
     def count(self, folders: Sequence[Folder]) -> int:
         return sum(len(self.files.images[folder]) for folder in folders)
 
     def class_of(self, folder: Folder) -> str | None:
-        rest = self.places[folder].rest
+        rest = self.levels_of[folder].rest
         return (
             "/".join(folder[k] for k in rest[: self.depth]) if 0 < self.depth <= len(rest) else None
         )
 
     def _rows_of_split(self, folders: list[Folder]) -> tuple[list[Folder], bool]:
-        """Those of a split's folders that hold its rows, and whether they are named for classes."""
+        """Return the folders that hold a split's rows, and whether they are named for classes."""
         if self.is_paired:
             return [it for it in folders if self.links[it]] or folders, self._has_classes
         names = {folder: self.class_of(folder) for folder in folders}
@@ -167,23 +168,23 @@ class _Planner:
 
     @property
     def _has_classes(self) -> bool:
-        """Folders of pairs may be patients, cities or samples, which tend to have numbers."""
-        linked = [folder for folder in self.places if self.links[folder]]
+        """Whether folders of pairs are classes. Numbered ones tend to be patients or samples."""
+        linked = [folder for folder in self.levels_of if self.links[folder]]
         names = {self.class_of(folder) for folder in linked}
         if len(names) < 2 or not all(
             name and re.fullmatch(r"\D+|n\d{8}\D*", name) for name in names
         ):
             return False
-        link, level = self.links[linked[0]][0], self.places[linked[0]].rest[0]
+        link = self.links[linked[0]][0]
+        level = self.levels_of[linked[0]].rest[0]
         is_above_both = link.partner.folder == link.image.folder or level < link.replaced.start
-        is_above_both |= (
-            link.partner.extension == ".xml"
-        )  # as in ImageNet, whose two trees are alike
+        is_above_both |= link.partner.extension == ".xml"  # ImageNet's two trees are alike
         return is_above_both and self.count(linked) > len(linked)
 
     def _template(self, folder: Folder, has_classes: bool, is_mixed: bool) -> tuple[Folder, str]:
-        """A folder's path with fields, and what stands for the further folders and the id."""
-        template, rest = list(map(escaped, folder)), self.places[folder].rest
+        """Return a folder's path with fields in it, and the pattern for what is below it."""
+        template = list(map(escaped, folder))
+        rest = self.levels_of[folder].rest
         if has_classes:
             for level in rest[: self.depth]:
                 template[level] = ""
@@ -192,15 +193,17 @@ class _Planner:
         elif rest and naming.is_image_folder(folder[rest[0]]) and self.depth:
             rest = rest[1:]
         is_trailing = not rest or rest[0] == len(folder) - len(rest)
+        if is_mixed and is_trailing:  # the depth varies, so one wildcard covers all deeper folders
+            for level in rest:
+                template[level] = ""
+            return tuple(template), "{id:*}" if self.has_links else "**/*"
         for number, level in enumerate(rest, 1):
             field = "{folder}" if number == 1 else f"{{folder{number}}}"
-            template[level] = "" if is_mixed and is_trailing else field if self.has_links else "*"
-        if self.has_links:
-            return tuple(template), "{id:*}" if is_mixed and is_trailing else "{id}"
-        return tuple(template), "**/*" if is_mixed and is_trailing else "*"
+            template[level] = field if self.has_links else "*"
+        return tuple(template), "{id}" if self.has_links else "*"
 
     def _patterns(self, folder: Folder, template: Folder, id: str) -> Iterator[tuple[str, str]]:
-        """Each column of a folder's rows, and its pattern."""
+        """Yield each column of a folder's rows with its pattern."""
 
         def path(folders: Folder | None, group: Group) -> str:
             name = group.name_pattern.replace("{id}", id) if self.has_links else id
@@ -214,11 +217,11 @@ class _Planner:
 
     def layout(self) -> Layout:
         by_split = collections.defaultdict(list)
-        for folder, place in self.places.items():
-            by_split[place.split].append(folder)
+        for folder, levels in self.levels_of.items():
+            by_split[levels.split].append(folder)
         chosen = {split: self._rows_of_split(folders) for split, folders in by_split.items()}
         depths = {
-            split: {len(self.places[folder].rest) for folder in folders}
+            split: {len(self.levels_of[folder].rest) for folder in folders}
             for split, (folders, _) in chosen.items()
         }
         # The same patterns are made twice: with the splits' own folders, and with "{split}".
@@ -235,48 +238,52 @@ class _Planner:
             for ((template, id), _), folder in shapes.items():
                 for column, text in self._patterns(folder, template, id):
                     spelled[column, _in_split(text, split)] = None
-                template = _with_split_field(template, self.places[folder].split_levels)
+                template = _with_split_field(template, self.levels_of[folder].split_levels)
                 general[split] |= dict.fromkeys(self._patterns(folder, template, id))
         first, *others = general.values()
-        is_general = others and all(other == first for other in others)
+        is_general = bool(others) and all(other == first for other in others)
+        is_general = is_general and all("{split" in text for _, text in first)
         layout = collections.defaultdict(list)
-        for column, text in (
-            first if is_general and all("{split" in k for _, k in first) else spelled
-        ):
+        for column, text in first if is_general else spelled:
             layout[column].append(text)
         return dict(layout)
 
     def check_classes(self, layout: Layout) -> None:
-        """Refuse class folders that look as if they were meant otherwise."""
-        names = {folder: name for folder in self.places if (name := self.class_of(folder))}
-        classes, is_split = set(names.values()), any(it.split for it in self.places.values())
+        """Raise DataError if the class folders may be splits, or have classes of their own."""
+        names = {folder: name for folder in self.levels_of if (name := self.class_of(folder))}
+        classes = set(names.values())
+        is_split = any(it.split for it in self.levels_of.values())
         flat = {
-            place.split: f for f, place in self.places.items() if not place.rest and place.split
+            levels.split: f
+            for f, levels in self.levels_of.items()
+            if not levels.rest and levels.split
         }
         if beside := sorted(classes & flat.keys()):
             outer = "/".join(map(escaped, flat[beside[0]][:-1])) + "/{label}/*"
             kept = [text for text in layout["image"] if "{label}" in text]
             raise unclear(
                 self.files,
-                f"{beside[0]!r} is a class in the splits' folders, and also lies beside them",
+                f"{beside[0]!r} is a class in the splits' folders, and is also next to them",
                 (
                     "To train on the outer ones",
                     patterns.argument({"image": ["{split=train}" + outer.lstrip("/"), *kept]}),
                 ),
                 ("To leave them out", patterns.argument({"image": kept})),
             )
-        # A train is a vehicle, and things are valid or invalid.
-        innocent = {"train"} if len(classes) > 2 else set()
-        innocent |= {
+        # Split words that may be classes: "train" among several, and "valid" next to "invalid".
+        class_words = {"train"} if len(classes) > 2 else set()
+        class_words |= {
             name.lower().removeprefix("in") for name in classes if name.lower() == "invalid"
         }
-        odd = [f for f, name in names.items() if name.lower() in set(naming.SPLIT_NAMES) - innocent]
+        odd = [
+            f for f, name in names.items() if name.lower() in set(naming.SPLIT_NAMES) - class_words
+        ]
         if odd and not is_split and len(classes) > 1:
             own = {"image": ["/".join([*map(escaped, odd[0]), "**/*"])]}
             rest = [_in_split(text, naming.DEFAULT_SPLIT) for text in layout["image"]]
             raise unclear(
                 self.files,
-                f"the folder {names[odd[0]]!r} lies beside the classes, but is named as a split",
+                f"the folder {names[odd[0]]!r} is next to the classes, but is named as a split",
                 (
                     "If it is a split with no labels",
                     patterns.argument({"image": own["image"] + rest}),
@@ -285,7 +292,7 @@ class _Planner:
             )
         inner = collections.defaultdict(set)
         for folder, name in names.items():
-            below = (folder[level] for level in self.places[folder].rest[1:])
+            below = (folder[level] for level in self.levels_of[folder].rest[1:])
             inner[name].add(next((k for k in below if not naming.is_image_folder(k)), ""))
         several = [name for name in sorted(inner) if len(inner[name]) > 1]
         if several and all("" not in some for some in inner.values()):
@@ -301,22 +308,24 @@ class _Planner:
 
 
 def _with_split_field(template: Folder, levels: tuple[int, ...]) -> Folder:
-    """A split may be one folder, the same one twice, or a corruption and its severity."""
+    """Put "{split}" at the split's levels: one folder, one twice, or corruption and severity."""
     names = [template[level] for level in levels]
     fields = ["{split}"] * len(levels) if len(set(names)) == 1 else ["{split:2}", ""]
     return tuple(dict(zip(levels, fields, strict=False)).get(k, v) for k, v in enumerate(template))
 
 
 def _in_split(text: str, split: str | None) -> str:
-    """The pattern, with its split stated if its folders do not say it."""
+    """Prefix a pattern with its split, unless its folders already name that split."""
     return text if split in (None, Pattern(text).split) else f"{{split={split}}}{text}"
 
 
 def _split_in_name(folder: Folder, name: str) -> tuple[str, str, str] | None:
-    """The split word in a file's name, between the marks that part it from the rest."""
+    """Return the split word in a file name, between patterns for the text on each side."""
     stem = posixpath.splitext(name)[0]
     word = None if folder and stem.startswith(folder[-1]) else naming.split_in(stem)[0]
-    found = word and re.search(rf"(?i)(^|.)({word})(?![a-z])(.|$)", stem)
+    if not word:
+        return None
+    found = re.search(rf"(?i)(^|.)({word})(?![a-z])(.|$)", stem)
     if not found:
         return None
     before, after = (re.sub(r"[^\W_]", "", mark) for mark in (found[1], found[3]))
@@ -328,7 +337,7 @@ def _split_in_name(folder: Folder, name: str) -> tuple[str, str, str] | None:
 
 
 def _with_splits_in_names(files: FolderContents, layout: Layout) -> Layout:
-    """With no folders for splits, the files' names may give them, as in cat/train_7.jpg."""
+    """Add splits to a layout if the file names give them, as in cat/train_7.jpg."""
     named = [
         (f, k)
         for f in spread(list(files.images), 16)
@@ -364,10 +373,11 @@ def _with_splits_in_names(files: FolderContents, layout: Layout) -> Layout:
     return split
 
 
-def _settled(files: FolderContents, links: Sequence[Link]) -> list[Link]:
-    """The links to follow. Of several kinds of mask, that in "masks" is meant.
+def _chosen_links(files: FolderContents, links: Sequence[Link]) -> list[Link]:
+    """Choose among competing links.
 
-    YOLO's files beside VOC's or LabelMe's are a conversion of those, without the class names.
+    Of several kinds of mask, the one in a folder named "masks" wins. VOC or LabelMe files win over
+    YOLO files, which are a conversion of them without the class names.
     """
     named = {it.image for it in links if it.column == "boxes" and it.partner.extension != ".txt"}
     links = [
@@ -379,7 +389,9 @@ def _settled(files: FolderContents, links: Sequence[Link]) -> list[Link]:
     for link in links:
         if link.column == "segmentation":
             masks[link.image].append(link)
-    for rivals in (some for some in masks.values() if len(some) > 1):
+    for rivals in masks.values():
+        if len(rivals) == 1:
+            continue
         others = [link for link in links if link not in rivals]
         plain = [link for link in rivals if "masks" in map(str.lower, link.partner.folder)]
         if len(plain) != 1:
@@ -399,22 +411,24 @@ def _settled(files: FolderContents, links: Sequence[Link]) -> list[Link]:
 
 
 def other_masks(files: FolderContents, links: Sequence[Link]) -> set[str]:
-    """The folders of masks that were found, but are not those that are meant."""
-    rivals = set(links) - set(_settled(files, links))
+    """Return the folders of the masks that were found but not chosen."""
+    rivals = set(links) - set(_chosen_links(files, links))
     return {"/".join(folder) for link in rivals for folder in link.folders(files).values()}
 
 
 def propose(files: FolderContents, links: Sequence[Link], class_depth: int | None) -> Layout:
-    """The layout that the folders' names and the links between files suggest."""
-    planner = _Planner(files, _settled(files, [link for link in links if link.column]), class_depth)
+    """Return the layout that the folder names and the links between files suggest."""
+    planner = _Planner(
+        files, _chosen_links(files, [link for link in links if link.column]), class_depth
+    )
     layout = planner.layout()
     if planner.depth > 1 and not any("{label" in text for text in layout["image"]):
         folder, names = next(iter(files.images.items()))
         raise ConfigError(
-            f"class_depth={class_depth}, but no image lies so deep, as in "
+            f"class_depth={class_depth}, but no image is that deep, as in "
             f"{'/'.join([*folder, names[0]])}"
         )
-    for link in (link for link in links if not link.is_certain):
+    if link := next((link for link in links if not link.is_certain), None):
         raise unclear(
             files,
             f"the files in {link.partner} may be partners of those in {link.image}, or a class",
@@ -423,14 +437,14 @@ def propose(files: FolderContents, links: Sequence[Link], class_depth: int | Non
         )
     if class_depth is None and not planner.is_paired:
         planner.check_classes(layout)
-    if not any(place.split for place in planner.places.values()):
+    if not any(levels.split for levels in planner.levels_of.values()):
         layout = _with_splits_in_names(files, layout)
-    for link in (link for link in links if not link.column):
-        if len(layout) == 1 and not any("{label" in text for text in layout["image"]):
-            raise unclear(
-                files,
-                f"the files in {link.partner} belong to the images, but are not annotations in a "
-                "format that pixfeed reads",
-                ("To take the images alone", patterns.argument(layout)),
-            )
+    link = next((link for link in links if not link.column), None)
+    if link and len(layout) == 1 and not any("{label" in text for text in layout["image"]):
+        raise unclear(
+            files,
+            f"the files in {link.partner} belong to the images, but are not annotations in a "
+            "format that pixfeed reads",
+            ("To take the images alone", patterns.argument(layout)),
+        )
     return layout

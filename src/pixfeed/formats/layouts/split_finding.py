@@ -1,4 +1,4 @@
-"""Finds a layout's splits: in the names of its folders, or in lists of ids such as train.txt."""
+"""Detection of a layout's splits, from folder names or from lists of ids such as train.txt."""
 
 import collections
 import functools
@@ -17,17 +17,18 @@ _CORRUPTED = {(name, str(level)) for name in CORRUPTIONS for level in LEVELS}
 
 
 class SplitFolder(NamedTuple):
-    """A folder's split, and the levels of its path that say so."""
+    """A folder's split, and the levels of its path that name the split."""
 
     name: str
     levels: tuple[int, ...]
 
 
 def wrappers(folders: Sequence[Folder], archive: str) -> int:
-    """How many leading folders only wrap the data, as an archive's top folder does."""
+    """Count the leading folders that only wrap the data, as an archive's top folder does."""
     depth = 0
     while len({parts[depth : depth + 1] for parts in folders}) == 1 and len(folders[0]) > depth:
-        name, leaf = folders[0][depth], any(len(parts) == depth + 1 for parts in folders)
+        name = folders[0][depth]
+        leaf = any(len(parts) == depth + 1 for parts in folders)
         deeper = any(len(parts) > depth + 1 for parts in folders)
         if naming.is_split(name) or folders[0][depth : depth + 2] in _CORRUPTED:
             break
@@ -38,7 +39,7 @@ def wrappers(folders: Sequence[Folder], archive: str) -> int:
 
 
 def _tops_are_splits(folders: Sequence[Folder]) -> bool:
-    """A split word alone does not tell: "train" and "test_tube" are also classes."""
+    """Return whether the top folders are splits. "train" and "test_tube" may also be classes."""
     tops = {parts[0] for parts in folders}
     with_subfolders = {parts[0] for parts in folders if len(parts) > 1}
     exact = set(filter(naming.is_split, tops))
@@ -47,14 +48,14 @@ def _tops_are_splits(folders: Sequence[Folder]) -> bool:
     words = {name: word for name in tops if (word := naming.split_in(name)[0])}
     if len(words) == len(tops) and with_subfolders == tops:
         return True
-    if len({naming.split_in(name)[1] for name in words}) < len(words):  # they differ in it alone
+    if len({naming.split_in(name)[1] for name in words}) < len(words):  # only that word differs
         return len(set(words.values())) > 1
     several = len(set(words.values())) > 1
     return several and (len(words) == len(tops) or bool(with_subfolders & words.keys()))
 
 
 def of_folders(folders: Sequence[Folder]) -> dict[Folder, SplitFolder]:
-    """The split of each folder that has one. The result is empty if no level names splits."""
+    """Map each folder to its split. The result is empty if no level names splits."""
     inner = [parts for parts in folders if parts]
     if not inner:
         return {}
@@ -75,7 +76,7 @@ _MOST_LISTS, _LINES_TRIED = 64, 20
 
 
 class Listed(NamedTuple):
-    """One split, as its list gives it."""
+    """The rows of one split, and the path of the file that lists them, if any."""
 
     path: str
     rows: list[int]
@@ -83,14 +84,14 @@ class Listed(NamedTuple):
 
 
 def is_list(path: str) -> bool:
-    """Whether a file is named as a split's list."""
+    """Return whether a file is named like a split's list, such as train.txt."""
     stem, extension = posixpath.splitext(posixpath.basename(path))
     names_split = bool(naming.split_in(stem)[0]) or "trainval" in stem.lower()
     return extension.lower() in (".txt", ".lst") and names_split
 
 
 def _finder(images: Sequence[str]) -> Callable[[str], list[int]]:
-    """A function from a line to its rows. A line ends as a row's path does, or names its folder."""
+    """Return a function from a list's line to its rows, by the end of their path or folder."""
     stems = [posixpath.splitext(path)[0] for path in images]
 
     @functools.cache
@@ -105,7 +106,7 @@ def _finder(images: Sequence[str]) -> Callable[[str], list[int]]:
             parts = [part for part in cell.replace("\\", "/").split("/") if part not in ("", ".")]
             if parts and naming.looks_like_image(parts[-1]):
                 parts[-1] = posixpath.splitext(parts[-1])[0]
-            for start in range(len(parts)):  # the path may be of another machine
+            for start in range(len(parts)):  # the path may be from another machine
                 rows = by_ending(len(parts) - start, False).get("/".join(parts[start:]), [])
                 if len(rows) == 1:
                     return rows
@@ -117,7 +118,7 @@ def _finder(images: Sequence[str]) -> Callable[[str], list[int]]:
 
 
 def _split_names(paths: Sequence[str]) -> dict[str, str]:
-    """Lists in several folders, as for two years of a challenge, are told apart by those."""
+    """Name the split of each list, with its folder as a prefix if file names repeat."""
     depth = min(path.count("/") for path in paths)
     stems = {
         path: posixpath.splitext(path)[0].split("/") for path in paths if path.count("/") == depth
@@ -128,42 +129,41 @@ def _split_names(paths: Sequence[str]) -> dict[str, str]:
     return {path: splits[name] for path, name in names.items()}
 
 
-def _without_leaks(listed: dict[str, Listed], images: Sequence[str]) -> None:
-    """A row that is listed for training and for testing is in neither."""
+def _remove_leaks(listed: dict[str, Listed], images: Sequence[str]) -> None:
+    """Remove the rows that are listed for both training and another split from both."""
     plain = {split: own for split, own in listed.items() if split.lower() in naming.SPLIT_NAMES}
     training = naming.find_split("train", plain)
+    if training is None:
+        return
     for split, own in plain.items():
-        if training in (None, split) or not (
-            both := set(own.rows) & set(plain[str(training)].rows)
-        ):
+        if split == training:
             continue
-        for one in (own, plain[str(training)]):
-            one.rows[:] = [row for row in one.rows if row not in both]
-            one.left_out.append(
-                listing_each(
-                    f"{len(both):,} images are listed for both {training} and {split}, first "
-                    f"{images[min(both)]}",
-                    (
-                        f"{images[row]} is listed for both {training} and {split}"
-                        for row in sorted(both)
-                    ),
-                )
-            )
+        if not (both := sorted(set(own.rows) & set(plain[training].rows))):
+            continue
+        leaked = set(both)
+        where = f"listed for both {training} and {split}"
+        summary = f"{len(both):,} images are {where}, first {images[both[0]]}"
+        for one in (own, plain[training]):
+            one.rows[:] = [row for row in one.rows if row not in leaked]
+            cases = (f"{images[row]} is {where}" for row in both)
+            one.left_out.append(listing_each(summary, cases))
 
 
 def of_lists(
     images: Sequence[str], others: Sequence[str], member: Callable[[str], Member]
 ) -> dict[str, Listed]:
-    """The splits that the lists among the other files give, with the rows in the lists' order."""
+    """Return the splits that list files among `others` define, with rows in list order."""
     paths = [path for path in others if is_list(path)]
-    find, lines = _finder(images) if paths else None, {}
-    for path in paths if find and len(paths) <= _MOST_LISTS else ():
+    if not 0 < len(paths) <= _MOST_LISTS:
+        return {}
+    find = _finder(images)
+    lines = {}
+    for path in paths:
         found = [(number, k) for number, k in text_files.lines(member(path)) if k[0] != "#"]
-        if 2 * sum(bool(find and find(k)) for _, k in found[:_LINES_TRIED]) >= max(
-            1, len(found[:_LINES_TRIED])
-        ):
+        tried = found[:_LINES_TRIED]
+        if tried and 2 * sum(1 for _, line in tried if find(line)) >= len(tried):
             lines[path] = found
-    if not lines or not find:
+    if not lines:
         return {}
     listed = {}
     for path, split in _split_names(list(lines)).items():
@@ -178,5 +178,5 @@ def of_lists(
                     (f"{path}, line {k}: {line!r:.80} names no one image" for k, line in missing),
                 )
             )
-    _without_leaks(listed, images)
+    _remove_leaks(listed, images)
     return listed
