@@ -1,1 +1,1 @@
-"""Tables: their cells from any kind of file, their columns' types, and their labels."""
+"""Reading of tables from any kind of file, and inference of their column types and labels."""

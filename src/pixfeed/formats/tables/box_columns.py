@@ -1,5 +1,6 @@
-"""Which columns of a table hold boxes, and in what form."""
+"""Detection of the table columns that hold bounding boxes, and of their format."""
 
+import contextlib
 import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from pixfeed.formats.tables.table import Table, key_of_head
 
-# The heads of each form, after any "bbox" or "box" in front.
+# The headers of each format, after any "bbox" or "box" in front.
 _FORMS = (
     ("xyxy", ("xmin", "ymin", "xmax", "ymax")),
     ("xyxy", ("x1", "y1", "x2", "y2")),
@@ -28,44 +29,40 @@ _FORMS = (
 class BoxColumns(NamedTuple):
     names: Sequence[str]  # four, or one whose cells have four numbers
     format: str
-    rival: str | None = None  # another format that the heads allow
+    rival: str | None = None  # another format that the headers allow
 
 
 def find(names: Collection[str]) -> BoxColumns | None:
     plain = {key_of_head(name): name for name in names}
-    heads = plain | {
+    headers = plain | {
         re.sub("^b?box(?=.)", "", key): name for key, name in plain.items() if "box" in key
     }
     for form, keys in _FORMS:
-        if all(key in heads for key in keys):
+        if all(key in headers for key in keys):
             return BoxColumns(
-                [heads[key] for key in keys], form, "cxcywh" if keys[0] == "x" else None
+                [headers[key] for key in keys], form, "cxcywh" if keys[0] == "x" else None
             )
     name = plain.get("bbox") or plain.get("box")
     return BoxColumns([name], "xywh", "xyxy") if name else None
 
 
 def certain(names: Collection[str]) -> BoxColumns | None:
-    """The columns of boxes, if their heads leave no doubt of the format."""
+    """Return the box columns if their headers allow only one format, or else None."""
     return found if (found := find(names)) and not found.rival else None
 
 
 def _four_numbers(cell: object) -> list[float]:
     words = re.findall(r"[^\s,;()\[\]]+", str(cell or "").replace("\N{MINUS SIGN}", "-"))
-    try:
-        return (
-            [float(word) for word in words]
-            if len(words) == 4
-            else [np.nan, *[np.inf] * 3]
-            if words
-            else [np.nan] * 4
-        )
-    except ValueError:
-        return [np.nan, *[np.inf] * 3]
+    if not words:
+        return [np.nan] * 4
+    if len(words) == 4:
+        with contextlib.suppress(ValueError):
+            return [float(word) for word in words]
+    return [np.nan, np.inf, np.inf, np.inf]  # not all NaN, so it is an invalid box and not a blank
 
 
 def values(table: Table, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's four numbers, with NaN for what is none, and whether the row has a box at all."""
+    """Return each row's four numbers, with NaN for non-numbers, and whether it has a box."""
     from pixfeed.formats.tables import cells
 
     if len(names) == 1:
@@ -79,6 +76,6 @@ def values(table: Table, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def corners(boxes: np.ndarray, format: str) -> np.ndarray:
-    place, size = boxes[:, :2], boxes[:, 2:]
-    first = place - size / 2 if format == "cxcywh" else place
+    position, size = boxes[:, :2], boxes[:, 2:]
+    first = position - size / 2 if format == "cxcywh" else position
     return boxes if format == "xyxy" else np.hstack([first, first + size])

@@ -1,4 +1,4 @@
-"""Turns Arrow's columns into pixfeed's: numbers, text and lists.
+"""Conversion of Arrow columns to pixfeed's numbers, text and lists.
 
 pyarrow imports pandas, which takes half a second, as soon as it is given a Python value or asked
 for a NumPy array. So arrays cross over as buffers here.
@@ -22,7 +22,7 @@ Cells = Any  # an Arrow array, chunked or not
 
 _NUMBER = r"^[-+\x{2212}]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?$"
 _BLANK = f"^({'|'.join(NO_VALUE)}|None|)$"
-# 1,234 may be a thousand or one. A column is told by any cell that cannot be thousands.
+# 1,234 may be a thousand or one. Any cell that cannot be thousands settles it for the column.
 _THOUSANDS = r"^[+-]?[1-9][0-9]{0,2},[0-9]{3}$"
 _LARGEST_EXACT = 1e15  # a longer number is an id, whose digits a float would lose
 _CELLS_TRIED, _CELLS_AT_ONCE = 256, 1 << 14
@@ -30,7 +30,7 @@ _PLAIN_WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,14})$"
 
 
 def as_numpy(cells: Cells) -> np.ndarray:
-    """Numbers or booleans with no nulls."""
+    """Convert numbers or booleans that have no nulls to a NumPy array."""
     if pa.types.is_boolean(cells.type):
         return as_numpy(cells.cast(pa.uint8())).view(bool)
     chunks = [chunk for chunk in getattr(cells, "chunks", [cells]) if len(chunk)]
@@ -48,7 +48,7 @@ def as_arrow(numbers: np.ndarray) -> Cells:
 
 
 def where(is_true: Cells) -> np.ndarray:
-    """A mask of the cells that are true, and not false or null."""
+    """Return a boolean mask of the true cells, with nulls as false."""
     return as_numpy(pc.and_kleene(is_true, is_true.is_valid()))
 
 
@@ -82,14 +82,16 @@ def is_list(kind: Any) -> bool:
 
 
 def text_of(value: Any) -> str:
-    """A cell of any type as text. Nested values become JSON."""
+    """Convert a cell of any type to text. Nested values become JSON."""
     if isinstance(value, list | tuple | dict | np.ndarray):
         return json.dumps(
             value, default=lambda it: it.tolist() if hasattr(it, "tolist") else str(it)
         )
     if isinstance(value, float) and value.is_integer():  # pandas makes floats of ids with a gap
         return str(int(value))
-    return "" if value is None else from_bytes(value) if isinstance(value, bytes) else str(value)
+    if isinstance(value, bytes):
+        return from_bytes(value)
+    return "" if value is None else str(value)
 
 
 def as_text(cells: Cells) -> Cells:
@@ -97,7 +99,7 @@ def as_text(cells: Cells) -> Cells:
 
 
 def distinct(cells: Cells) -> tuple[list[str], np.ndarray]:
-    """The different cells as text, and the place of each cell among them."""
+    """Return the distinct cells as text, and the index of each cell among them."""
     encoded = pc.dictionary_encode(as_text(cells), null_encoding="encode")
     chunks = getattr(encoded, "chunks", [encoded])  # which share one dictionary
     names = [name or "" for name in chunks[-1].dictionary.to_pylist()] if chunks else []
@@ -105,7 +107,7 @@ def distinct(cells: Cells) -> tuple[list[str], np.ndarray]:
 
 
 class Numbers(NamedTuple):
-    """What a column's cells spell. A cell that is no number has the value NaN."""
+    """A column parsed as numbers. A cell that is not a number has the value NaN."""
 
     values: np.ndarray
     words: np.ndarray  # the rows that are neither blank nor numbers
@@ -118,12 +120,13 @@ class Numbers(NamedTuple):
 
 
 def whole_numbers(cells: Cells) -> np.ndarray | None:
-    """A column in which every cell is plainly a whole number, without a copy of it in floats."""
+    """Parse a text column of plain integers without a float copy, or else return None."""
     if not is_text(cells) or cells.null_count:
         return None
     values = np.empty(len(cells), np.int64)
     for start in range(0, len(cells), _CELLS_AT_ONCE):
-        if not matching(some := cells[start : start + _CELLS_AT_ONCE], _PLAIN_WHOLE_NUMBER).all():
+        some = cells[start : start + _CELLS_AT_ONCE]
+        if not matching(some, _PLAIN_WHOLE_NUMBER).all():
             return None
         values[start : start + len(some)] = as_numpy(some.cast(pa.int64()))
     return values
@@ -155,8 +158,8 @@ def numbers(cells: Cells) -> Numbers:
     )
 
 
-def _spelt_spec(texts: Cells) -> Spec:
-    """Text is taken for numbers only if nothing is lost, as the zeros of the id 007 would be."""
+def _text_spec(texts: Cells) -> Spec:
+    """Return a numeric spec for a text column only if nothing is lost, such as 007's zeros."""
     if len(texts) > _CELLS_TRIED and len(numbers(texts[:_CELLS_TRIED]).words):
         return TEXT
     if whole_numbers(texts) is not None:
@@ -173,8 +176,9 @@ def _spelt_spec(texts: Cells) -> Spec:
 
 
 def _list_spec(cells: Cells) -> Spec:
-    """TEXT stands for lists that no array can hold, such as polygons, which are kept as JSON."""
-    entries, shape = pc.list_flatten(cells), list[int | None]()
+    """Return the spec of a list column. Lists that fit no array become JSON text."""
+    entries = pc.list_flatten(cells)
+    shape: list[int | None] = []
     while is_list(entries.type):
         lengths = as_numpy(pc.list_value_length(entries.drop_null()))
         is_even = not entries.null_count and (lengths == lengths[:1]).all()
@@ -184,21 +188,22 @@ def _list_spec(cells: Cells) -> Spec:
         return list_spec((), TEXT.dtype)
     if not is_number(entries.type) and not pa.types.is_null(entries.type):
         return TEXT
-    try:
-        for start in range(0, len(cells), _CELLS_TRIED) if None in shape else ():
-            as_lists([row or [] for row in cells[start : start + _CELLS_TRIED].to_pylist()])
-    except SlotError:
-        return TEXT
+    if None in shape:
+        try:
+            for start in range(0, len(cells), _CELLS_TRIED):
+                as_lists([row or [] for row in cells[start : start + _CELLS_TRIED].to_pylist()])
+        except SlotError:
+            return TEXT
     if pa.types.is_floating(entries.type) or entries.null_count:
         return list_spec(tuple(shape), np.float64)
     return list_spec(tuple(shape), bool if pa.types.is_boolean(entries.type) else np.int64)
 
 
 def spec_of(cells: Cells, may_spell_numbers: bool) -> Spec:
-    """What a column becomes. Whole numbers with gaps become floats, with NaN in the gaps."""
+    """Infer a column's spec. Integers with missing values become floats with NaN."""
     kind = cells.type
     if is_text(cells) and may_spell_numbers:
-        return _spelt_spec(cells)
+        return _text_spec(cells)
     if is_number(kind) and (cells.null_count or pa.types.is_floating(kind)):
         return Spec((), np.dtype(np.float64))
     if is_number(kind):
@@ -217,7 +222,7 @@ def _entries(row: Any, spec: Spec) -> Any:
 
 
 def values_of(cells: Cells, spec: Spec) -> np.ndarray | Lists:
-    """Some cells of a column with this spec, as a batch holds them."""
+    """Convert some cells of a column to the array or lists that a batch holds."""
     if spec.is_list:
         return Lists((_entries(row, spec) for row in cells.to_pylist()), spec)
     if spec == TEXT:
@@ -227,12 +232,12 @@ def values_of(cells: Cells, spec: Spec) -> np.ndarray | Lists:
 
 
 def extracted(cells: Cells, pattern: str) -> Cells:
-    """What the one named group of a pattern matches in each cell."""
+    """Return the text that a pattern's one named group matches in each cell."""
     return pc.struct_field(pc.extract_regex(as_text(cells), pattern), 0)
 
 
 def _fields(cells: Cells) -> Iterator[tuple[str, Cells]]:
-    """The fields of records, or of lists of records as a list for each field."""
+    """Yield the fields of a struct column. A list of structs gives a list for each field."""
     if pa.types.is_struct(cells.type):
         yield from zip((field.name for field in cells.type), cells.flatten(), strict=True)
     elif is_list(cells.type):
@@ -243,19 +248,19 @@ def _fields(cells: Cells) -> Iterator[tuple[str, Cells]]:
 
 
 def flat_columns(name: str, cells: Cells) -> dict[str, Cells]:
-    """One column, with categories spelt out, and with the fields of records under dotted names."""
+    """Decode a categorical column, and flatten struct fields into dotted column names."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
     if str(cells.type) in ("string_view", "binary_view"):
         cells = cells.cast(pa.large_string() if "string" in str(cells.type) else pa.large_binary())
     elif pa.types.is_decimal(cells.type):
         cells = cells.cast(pa.float64())
-    inner = (flat_columns(f"{name}.{field}", its) for field, its in _fields(cells))
+    inner = (flat_columns(f"{name}.{field}", values) for field, values in _fields(cells))
     return {key: column for columns in inner for key, column in columns.items()} or {name: cells}
 
 
 def from_values(values: Sequence[Any]) -> Cells:
-    """Python's values as a column of the type that Arrow finds for them, or else as text."""
+    """Convert Python values to a column of the type that Arrow infers, or else of text."""
     with contextlib.suppress(pa.ArrowException, OverflowError, RecursionError, UnicodeError):
         typed = pa.array(values, from_pandas=True)
         if "extension<" not in str(typed.type):  # such as pandas's intervals
@@ -264,7 +269,7 @@ def from_values(values: Sequence[Any]) -> Cells:
 
 
 def joined(parts: Sequence[Cells]) -> Cells:
-    """Parts of a column end to end, with the type that covers them all, or else as text."""
+    """Concatenate parts of a column, as a type that covers them all or else as text."""
     try:
         tables = [pa.table({"": part}) for part in parts]
         return pa.concat_tables(tables, promote_options="permissive")[0]

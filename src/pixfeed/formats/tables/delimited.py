@@ -1,4 +1,4 @@
-"""CSV, TSV and list files. The first lines give the delimiter and header; pyarrow parses."""
+"""Reading of CSV, TSV and list files with pyarrow, after detecting the delimiter and header."""
 
 import contextlib
 import csv
@@ -19,7 +19,7 @@ from pixfeed.formats.containers.members import Member
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.tables.table import HEAD_ROWS, LINES, Table, key_of_head
 
-FILE_HEADS = (
+FILE_HEADERS = (
     "filename", "filepath", "file", "path", "imagepath", "imgpath", "imagename", "imagefile",
     "image", "img", "imageid", "imagefilename", "imgname", "imgid", "fname", "name", "id", "idcode",
 )  # fmt: skip
@@ -35,18 +35,19 @@ Row = tuple[int, list[str]]
 
 
 class Start(NamedTuple):
-    """Where the rows of a table start. `heads` is empty if there is no header."""
+    """The line at which a table's rows start, and its header. `heads` is empty if it has none."""
 
     line: int
     heads: list[str]
-    width: int  # the cells of the first row that are filled
+    width: int  # the number of filled cells in the first row
     names_files: bool
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
-    """The rows that are not blank, each with the number of its first line."""
+    """Yield the rows that are not blank, each with the number of its first line."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.MAX_LINE))
-    reader, before = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 0
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    before = 0
     for row in reader:
         if any(cells := [cell.strip(_BLANKS) for cell in row]):
             yield before + 1, cells
@@ -54,24 +55,27 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
 
 
 def _start(rows: list[Row], file_column: str | None) -> Start | None:
+    """Find the header and the first row, below any titles and notes."""
+
     def after(header: int | None, first: int, names_files: bool = True) -> Start:
         line, cells = rows[first] if first < len(rows) else (rows[-1][0] + 1, [])
         heads = [] if header is None else rows[header][1]
         return Start(line, heads, sum(map(bool, cells)), names_files)
 
-    wanted = (key_of_head(file_column),) if file_column else FILE_HEADS
+    wanted = (key_of_head(file_column),) if file_column else FILE_HEADERS
     top = [cells for _, cells in rows[:_PREAMBLE]]
     headers = [k for k, cells in enumerate(top) if any(key_of_head(c) in wanted for c in cells)]
-    for number, cells in enumerate(top if not (file_column and headers) else ()):
+    if file_column and headers:
+        return after(headers[0], headers[0] + 1)
+    for number, cells in enumerate(top):
         files = [k for k, cell in enumerate(cells) if naming.looks_like_image(cell)]
         if files:
             # A header above rows that name no image file is still the header.
             if earlier := [k for k in headers if k < number and len(top[k]) >= len(cells) > 1]:
                 return after(earlier[-1], earlier[-1] + 1)
             above = top[number - 1] if number else []
-            is_header = len(above) > files[0] and sum(map(bool, above)) >= min(
-                2, sum(map(bool, cells))
-            )
+            least_filled = min(2, sum(map(bool, cells)))
+            is_header = len(above) > files[0] and sum(map(bool, above)) >= least_filled
             return after(number - 1 if is_header else None, number)
     if headers:
         return after(headers[0], headers[0] + 1)
@@ -80,29 +84,33 @@ def _start(rows: list[Row], file_column: str | None) -> Start | None:
     return None if first is None else after(first, first + 1, names_files=False)
 
 
-def _distinct(heads: Sequence[str]) -> list[str]:
+def _unique_names(headers: Sequence[str]) -> list[str]:
     names: dict[str, None] = {}
-    for number, head in enumerate(heads):
-        names[f"column{number}" if not head else f"{head}.{number}" if head in names else head] = (
-            None
-        )
+    for number, name in enumerate(headers):
+        if not name:
+            name = f"column{number}"
+        elif name in names:
+            name = f"{name}.{number}"
+        names[name] = None
     return list(names)
 
 
 def _top_of(member: Member) -> str:
-    """The first lines: a header and a row at least, and more if they are short."""
-    lines, size = [], 0
+    """Read the first lines: at least a header and a row, and more if they are short."""
+    lines = []
+    size = 0
     with contextlib.closing(text_files.each_line(member)) as file:
         for line in itertools.islice(file, HEAD_ROWS):
             lines.append(line)
-            if (size := size + len(line)) > _HEAD_CHARACTERS and len(lines) > 2:
+            size += len(line)
+            if size > _HEAD_CHARACTERS and len(lines) > 2:
                 break
     return "".join(lines)
 
 
 @functools.lru_cache(64)
 def _dialect(member: Member, file_column: str | None) -> tuple[str, Start, list[Row]]:
-    """The delimiter, where the rows start, and the first of them."""
+    """Detect the delimiter and where the rows start, and parse the first rows."""
     top = _top_of(member)
     if not top.strip(_BLANKS + "\n"):
         raise DataError(f"{member.path} is empty")
@@ -126,7 +134,7 @@ def _dialect(member: Member, file_column: str | None) -> tuple[str, Start, list[
 
 
 class Delimited(Table):
-    """Without `is_headed`, what looks like a header is the first row."""
+    """A table in a text file. Without `is_headed`, an apparent header is the first row."""
 
     is_typed = False
 
@@ -152,10 +160,10 @@ class Delimited(Table):
         width = len(first)
         if delimiter == " " and not start.heads and "/" in first[0]:
             width -= next((k for k, cell in enumerate(first) if naming.looks_like_image(cell)), 0)
-        return _distinct(start.heads or [""] * width)
+        return _unique_names(start.heads or [""] * width)
 
     def _fitted(self, cells: list[str]) -> list[str]:
-        """A row with a cell for each column, unless it has more that are filled."""
+        """Pad or trim a row to the number of columns. Extra cells that are filled are kept."""
         delimiter, start, _ = self.dialect
         width = len(self.names)
         extra = len(cells) - width
@@ -174,7 +182,7 @@ class Delimited(Table):
         return dict(zip(self.names, zip(*rows, strict=False), strict=False))
 
     def _runs(self) -> Iterator[str]:
-        """The text below the header, in pieces that end with a line."""
+        """Yield the text below the header, in pieces that end at a line break."""
         above = self.dialect[1].line - 1
         block = min(_BYTES_PER_COLUMN * len(self.names), _MOST_BYTES_AT_ONCE)
         for run in text_files.runs_of_lines(self.member, block):
@@ -184,13 +192,15 @@ class Delimited(Table):
                 yield lines[-1]
 
     def _read(self, text: str) -> tuple[Any, list[int]]:
-        """The rows of some text, with short ones padded, and which of them have too many cells."""
+        """Parse text into a table with short rows padded, and list the rows that are too long."""
         import pyarrow as pa
         from pyarrow import csv as arrow_csv
 
         from pixfeed.formats.tables.cells import as_arrow
 
-        delimiter, data, odd = self.dialect[0], text.encode(), dict[int, list[str]]()
+        delimiter = self.dialect[0]
+        data = text.encode()
+        odd: dict[int, list[str]] = {}  # the rows with the wrong number of cells
 
         def set_aside(row: Any) -> str:
             odd[row.number - 1] = self._fitted(next(_rows(row.text, delimiter), (0, []))[1])
@@ -209,9 +219,9 @@ class Delimited(Table):
         )
         if odd:
             columns = [*map(list, zip(*odd.values(), strict=False))][: len(self.names)]
-            places = np.append(np.delete(np.arange(len(table) + len(odd)), list(odd)), list(odd))
+            indices = np.append(np.delete(np.arange(len(table) + len(odd)), list(odd)), list(odd))
             table = pa.concat_tables([table, pa.table(columns, schema=table.schema)])
-            table = table.take(as_arrow(np.argsort(places)))
+            table = table.take(as_arrow(np.argsort(indices)))
         return table, [row for row, cells in odd.items() if len(cells) > len(self.names)]
 
     def _open_quote(self, line: int) -> DataError:
@@ -220,7 +230,7 @@ class Delimited(Table):
         )
 
     def _lines(self, table: Any, first: int, count: int) -> np.ndarray:
-        """The first line of each row that was read from `count` lines."""
+        """Return the first line number of each row of a table parsed from `count` lines."""
         import pyarrow.compute as pc
 
         from pixfeed.formats.tables.cells import as_numpy, matching
@@ -237,7 +247,7 @@ class Delimited(Table):
         return lines
 
     def _tidied(self, table: Any, lines: np.ndarray, has_late_quotes: bool) -> Any:
-        """With trimmed cells, and without blank rows or the header that joined files repeat."""
+        """Trim cells, and drop blank rows and the headers that concatenated files repeat."""
         import pyarrow as pa
         import pyarrow.compute as pc
 
@@ -259,13 +269,15 @@ class Delimited(Table):
 
     def parse(self) -> Iterator[Any]:
         delimiter, (line, *_), _ = self.dialect
-        has_late_quotes, rest = f'{delimiter} "' in _top_of(self.member), ""
+        has_late_quotes = f'{delimiter} "' in _top_of(self.member)
+        rest = ""
         for run in self._runs():
-            # One more row is put last. If a quoted cell is still open, that swallows it, and the
+            # A sentinel row goes last. If a quoted cell is still open, it swallows that, and the
             # row with that cell is left for the next piece.
             text = f"{rest}{run}end{delimiter * (len(self.names) - 1)}\n"
             table, too_long = self._read(text)
-            lines = self._lines(table, line, count := text.count("\n"))
+            count = text.count("\n")
+            lines = self._lines(table, line, count)
             if too_long and too_long[0] < len(table) - 1:
                 raise DataError(
                     f"{self.name}, line {lines[too_long[0]]}: more than {len(self.names)} cells. "

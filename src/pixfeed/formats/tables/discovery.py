@@ -1,4 +1,4 @@
-"""Finds the tables of a source, and the splits that they give."""
+"""Discovery of a source's tables, and of the splits that they define."""
 
 import collections
 import contextlib
@@ -17,7 +17,7 @@ from pixfeed.formats.rows import ClassNames, NamedSplits, Rows, Split, joined_na
 from pixfeed.formats.tables.image_table import ImageTable, TableOptions, Training
 
 _USUAL = ("labels", "metadata", "annotations", "captions", "")
-# The tables that lie in each split's own folder, in Hugging Face's, Roboflow's and Tiny ImageNet's.
+# The tables that Hugging Face, Roboflow and Tiny ImageNet store in each split's folder.
 _IN_SPLIT_FOLDER = (
     "metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv", "_annotations.csv",
     "labels.csv", "annotations.csv", "val_annotations.txt",
@@ -40,7 +40,7 @@ def _is_usual(name: str) -> bool:
 
 
 def _in_folder(tree: Tree, folder: str, options: TableOptions) -> list[ImageTable]:
-    """All that may be tables."""
+    """Return the files of a folder that may be tables."""
     names = [name for name in tree.entries(folder).files if name.lower().endswith(_SUFFIXES)]
     lists = [k for k in names if k.endswith(".txt") and (_is_usual(k) or naming.split_in(k)[0])]
     names = [*filter(naming.is_table, names), *(lists if len(lists) <= _MOST_TRIED else ())]
@@ -49,7 +49,7 @@ def _in_folder(tree: Tree, folder: str, options: TableOptions) -> list[ImageTabl
 
 
 def split_folders(tree: Tree, top: str) -> dict[str, str]:
-    """The path of each split's folder, if any folder is named for a split."""
+    """Map splits to subfolder paths. The result is empty if none is named for a split."""
     names = naming.split_names(tree.entries(top).folders)
     has_words = any(naming.split_in(name)[0] for name in names)
     return {split: posixpath.join(top, name) for name, split in names.items() if has_words}
@@ -63,13 +63,13 @@ def _in_split_folders(tree: Tree, top: str, options: TableOptions) -> Iterator[I
 
 
 def _is_list_of_ids(listing: ImageTable, top: str) -> bool:
-    """Such a list of files that lie here only gives splits to their layout."""
+    """Return whether a table only lists ids of files under `top`, and so only gives a split."""
     is_here = (listing.first_file or "").startswith(posixpath.join(top, ""))
     return listing.name.endswith(".txt") and is_here and len(listing.table.head) == 1
 
 
 def _lists_images(listing: ImageTable) -> bool:
-    """A table whose files are missing is still one, and so is one that cannot be read."""
+    """Return whether a table lists images, even if they are missing or it is unreadable."""
     try:
         return bool(listing.first_file or (listing.file_column and naming.is_table(listing.name)))
     except PixfeedError as error:
@@ -77,7 +77,7 @@ def _lists_images(listing: ImageTable) -> bool:
 
 
 def _says_more_than_folders(listing: ImageTable, top: str) -> bool:
-    """Whether a table counts, though its files may lie in class folders."""
+    """Return whether a table should be read, although its files may be in class folders."""
     if (first := listing.first_file) is None:
         return False
     folder = posixpath.dirname(first)
@@ -103,11 +103,14 @@ def of_labels(listings: Sequence[ImageTable], top: str) -> list[ImageTable]:
         if stem.isdigit() and listing.tree.is_folder(posixpath.join(top, stem)):
             usual.append(listing)  # img2dataset's: a table for each folder of files
         elif listing.folder == top and _is_usual(listing.name):
-            usual += (
-                [listing] if _lists_images(listing) and not _is_list_of_ids(listing, top) else []
-            )
-        elif len(listings) <= _MOST_TRIED and _says_more_than_folders(listing, top):
-            others += [] if _is_list_of_ids(listing, top) else [listing]
+            if _lists_images(listing) and not _is_list_of_ids(listing, top):
+                usual.append(listing)
+        elif (
+            len(listings) <= _MOST_TRIED
+            and _says_more_than_folders(listing, top)
+            and not _is_list_of_ids(listing, top)
+        ):
+            others.append(listing)
     covered = {listing.split for listing in usual}
     others = [
         it
@@ -118,10 +121,10 @@ def of_labels(listings: Sequence[ImageTable], top: str) -> list[ImageTable]:
 
 
 def _named(listings: Sequence[ImageTable]) -> list[ImageTable]:
-    """Of several tables for one split, shards stay together and variants get their own names.
+    """Resolve tables that share a split: shards stay together, and variants get their own split.
 
-    Of those that are only other forms of one table, such as labels.csv and metadata.csv, the first
-    is kept.
+    Of tables that are only other forms of each other, such as labels.csv and metadata.csv, the
+    first is kept.
     """
     kept: list[ImageTable] = []
     first_stems: dict[str, str] = {}
@@ -145,7 +148,7 @@ Choose = Callable[[Sequence[ImageTable], str], list[ImageTable]]
 
 
 def find(source: Source, options: TableOptions, choose: Choose) -> tuple[str, list[ImageTable]]:
-    """The folder of a source's tables, and those that `choose` picks among all in one place."""
+    """Return the folder of a source's tables, and the tables there that `choose` picks."""
     if not may_hold(source, *_SUFFIXES):
         return "", []
     tree, top = tree_of(source, options.root)
@@ -168,8 +171,9 @@ def _training_beside(listing: ImageTable, others: Sequence[ImageTable]) -> Image
 
 
 def _passed_over(top: str, listings: Sequence[ImageTable]) -> list[Assumption]:
-    """The tables that are not read, and the folders of images that no table reaches."""
-    tree, read = listings[0].tree, {listing.path for listing in listings}
+    """Report the tables that are not read, and the image folders that no table refers to."""
+    tree = listings[0].tree
+    read = {listing.path for listing in listings}
     tables = [
         it.name
         for it in _in_folder(tree, top, TableOptions())
@@ -183,13 +187,14 @@ def _passed_over(top: str, listings: Sequence[ImageTable]) -> list[Assumption]:
         and not naming.split_in(name)[0]
         and any(map(naming.looks_like_image, tree.entries(posixpath.join(top, name)).files))
     ]
-    said = (
-        [Assumption(f"passed over {some_of(tables, 3)}", "To read one, load that file")]
-        if tables
-        else []
-    )
-    what = f"passed over the images in {some_of(folders, 3)}"
-    return said + ([Assumption(what, "To read them, load that folder")] if folders else [])
+    assumptions = []
+    if tables:
+        what = f"passed over {some_of(tables, 3)}"
+        assumptions.append(Assumption(what, "To read one, load that file"))
+    if folders:
+        what = f"passed over the images in {some_of(folders, 3)}"
+        assumptions.append(Assumption(what, "To read them, load that folder"))
+    return assumptions
 
 
 def splits_of(
@@ -198,7 +203,10 @@ def splits_of(
     rows: Callable[[ImageTable, str, Training], Rows],
     class_names: Callable[[ImageTable], Mapping[str, ClassNames]],
 ) -> NamedSplits:
-    """`rows` reads one split of one table, which must have no image of the training split."""
+    """Return the splits that some tables define.
+
+    `rows` reads one split of one table, and must leave out the images of the training split.
+    """
     groups = collections.defaultdict[str, list[ImageTable]](list)
     for listing in listings:
         listing.training = _training_beside(listing, listings)
@@ -218,8 +226,8 @@ def splits_of(
         )
         trained = [(other, str(training)) for other in groups[str(training)]] if is_held_out else []
         first, *rest = (rows(listing, split, trained) for listing in groups[split])
-        said = [*first.assumptions, *(_passed_over(top, listings) if top else ())]
-        return [first.replace(assumptions=said), *rest]
+        assumptions = [*first.assumptions, *(_passed_over(top, listings) if top else ())]
+        return [first.replace(assumptions=assumptions), *rest]
 
     def names_in(split: str) -> Mapping[str, ClassNames]:
         return joined_names([Rows({}, names=class_names(listing)) for listing in groups[split]])

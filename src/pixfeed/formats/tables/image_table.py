@@ -1,4 +1,4 @@
-"""A table that lists image files: which column names them, where they lie, and their splits."""
+"""Tables that list image files: their file column, the files' locations, and their splits."""
 
 import contextlib
 import posixpath
@@ -22,7 +22,7 @@ from pixfeed.formats.layouts import evidence, naming
 from pixfeed.formats.left_out import LeftOut, listing_each
 from pixfeed.formats.rows import Rows
 from pixfeed.formats.tables import box_columns, labels
-from pixfeed.formats.tables.delimited import FILE_HEADS, Delimited
+from pixfeed.formats.tables.delimited import FILE_HEADERS, Delimited
 from pixfeed.formats.tables.split_column import RowSplits
 from pixfeed.formats.tables.structured import ArrowFiles, json_lines
 from pixfeed.formats.tables.table import (
@@ -36,9 +36,9 @@ from pixfeed.store.cache import CacheEntry, in_memory
 from pixfeed.store.writing import Json, Part, ShardWriter
 
 _NEVER_LABELS = re.compile(r"column0|unnamed\d+|index|id|k?fold|width|height|url|licen[cs]e|usage")
-_ID_HEAD = re.compile(r"id$|name|file|im(age|g)|key|path|photo|pic|^column0", re.IGNORECASE)
+_ID_HEADER = re.compile(r"id$|name|file|im(age|g)|key|path|photo|pic|^column0", re.IGNORECASE)
 _CELLS_TRIED, _CELLS_SAMPLED, _FOLDER_COLUMNS_TRIED, _ROWS_AT_ONCE = 50, 200, 3, 1 << 13
-_Named = tuple[np.ndarray, np.ndarray]
+_RowsAndPaths = tuple[np.ndarray, np.ndarray]
 
 
 class TableOptions(NamedTuple):
@@ -50,15 +50,16 @@ class TableOptions(NamedTuple):
 
 
 def texts_of(cells: Sequence[Any]) -> list[str]:
-    """Cells that may name files, as text. pandas makes floats of ids that have a gap."""
+    """Convert cells that may name files to text. pandas makes floats of ids with gaps."""
     whole = (int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in cells)
     return [str(cell) if isinstance(cell, str | int) else "" for cell in whole]
 
 
 class ImageTable:
-    """`path` is the table's in the tree. A DataFrame has none, and comes as `frame`.
+    """A table that lists image files.
 
-    `split` is that of rows which name none.
+    `path` is the table's path in the tree. A DataFrame has no file, and is passed as `frame`.
+    `split` is the split of rows that name none.
     """
 
     def __init__(
@@ -70,9 +71,7 @@ class ImageTable:
         self.split = split
         self._frame = frame
         self.folder, self.name = posixpath.split(path)
-        self.training: ImageTable | None = (
-            None  # the table of the training split, if that is another
-        )
+        self.training: ImageTable | None = None  # the training split's table, if that is another
 
     def _table(self, is_headed: bool) -> Table:
         if self._frame is not None:
@@ -90,7 +89,7 @@ class ImageTable:
             self.tree.member(self.path)
 
     def cached(self, kind: str, identity: Any, build: Callable[[ShardWriter], Json]) -> CacheEntry:
-        """Something that depends on the table and on the folders that are looked into."""
+        """Return a cache entry that depends on the table and on the folders that are searched."""
         if self._frame is not None:
             return in_memory(build)
 
@@ -106,7 +105,7 @@ class ImageTable:
         )
 
     def _first_file(self, table: Table, name: str) -> str | None:
-        """The first of a column's top cells that leads to an image file."""
+        """Return the path of the first image file that a column's top cells name, or None."""
         cells = texts_of(table.head[name][:_CELLS_TRIED])
         beside = (str(own[0]).lower() for key, own in table.head.items() if key != name)
         split = next((cell for cell in beside if cell in naming.SPLIT_NAMES), self.split)
@@ -117,14 +116,15 @@ class ImageTable:
         table = self._table(is_headed=True)
         names = list(table.head)
         firsts = {name: str(cells[0]) for name, cells in table.head.items()}
-        spelt = [name for name in names if naming.looks_like_image(firsts[name])]
-        usual = [name for key in FILE_HEADS if (name := usual_column(names, [key]))]
+        with_suffix = [name for name in names if naming.looks_like_image(firsts[name])]
+        usual = [name for key in FILE_HEADERS if (name := usual_column(names, [key]))]
         likely = (
-            sorted(spelt, key=lambda name: (evidence.names_masks(name), name not in usual)) + usual
+            sorted(with_suffix, key=lambda name: (evidence.names_masks(name), name not in usual))
+            + usual
         )
-        # Any small number may happen to be some file's name, so one needs a head that says so.
+        # Any small number may happen to be some file's name, so one needs a header that says so.
         possible = [
-            k for k in names[:3] if _ID_HEAD.search(k) or k.isdigit() or not firsts[k].isdigit()
+            k for k in names[:3] if _ID_HEADER.search(k) or k.isdigit() or not firsts[k].isdigit()
         ]
         if self.options.file_column is not None:
             likely = [chosen_column(names, self.options.file_column, "file_column", table.name)]
@@ -180,7 +180,7 @@ class ImageTable:
 
     @property
     def _is_download_log(self) -> bool:
-        """Whether it is img2dataset's, which also lists the images that it failed to fetch."""
+        """Whether the table is from img2dataset, which also lists failed downloads."""
         return {"key", "status"} <= self.table.head.keys()
 
     def _may_be_label(self, name: str) -> bool:
@@ -228,7 +228,9 @@ class ImageTable:
     @cached_property
     def label(self) -> labels.Label:
         # A table for testing has the columns of that for training, less the labels.
-        as_in_training, own, wanted = None, self.table.head.keys(), self.options.label_column
+        as_in_training = None
+        own = self.table.head.keys()
+        wanted = self.options.label_column
         digits_are_names = False
         with contextlib.suppress(PixfeedError):
             if self.training and (trained := self.training.label.names.get("label")):
@@ -246,10 +248,12 @@ class ImageTable:
             self.table, identity, lambda: self._label_columns(as_in_training), options
         )
 
-    def _naming(self, column: str, split: str, sampled: list[int]) -> tuple[Any, ImageFinder]:
-        """The names of a column's files, and their finder. Another column may give their folders.
+    def _names_and_finder(
+        self, column: str, split: str, sampled: list[int]
+    ) -> tuple[Any, ImageFinder]:
+        """Return a column's file names and their finder. Another column may give the folders.
 
-        In a table such as train.csv, a column of splits is the user's own division of that folder.
+        In a table such as train.csv, a split column is the user's own division of the train folder.
         """
         import pyarrow.compute as pc
 
@@ -275,20 +279,20 @@ class ImageTable:
                 return pc.binary_join_element_wise(*parts, "/"), below
         return self.table.cells[column], finder
 
-    def _paths(self, column: str, split: str, is_own: np.ndarray) -> Iterator[_Named]:
-        """Some rows at a time, with the file that each names in a column, or None."""
+    def _paths(self, column: str, split: str, is_own: np.ndarray) -> Iterator[_RowsAndPaths]:
+        """Yield chunks of rows, with the path that each names in a column, or None if missing."""
         from pixfeed.formats.tables import cells
 
         sampled = np.flatnonzero(is_own)[:: int(is_own.sum()) // _CELLS_SAMPLED + 1].tolist()
-        names, finder = self._naming(column, split, sampled)
+        names, finder = self._names_and_finder(column, split, sampled)
         for start in range(0, len(is_own), _ROWS_AT_ONCE):
             some = slice(start, start + _ROWS_AT_ONCE)
             if len(own := np.flatnonzero(is_own[some])):
                 texts, codes = cells.distinct(names[some].take(cells.as_arrow(own)))
                 yield own + start, np.array([*map(finder.find, texts)], object)[codes]
 
-    def _pictures(self, split: str, is_own: np.ndarray) -> dict[str, np.ndarray]:
-        """For each further column that names image files, the path in every row of the table."""
+    def _other_image_columns(self, split: str, is_own: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the path in every row for each other column that names image files."""
         found = {}
         for name, cells in self.table.head.items():
             first = next(filter(None, texts_of(cells)), "")
@@ -302,65 +306,73 @@ class ImageTable:
         return found
 
     def _boxes(self) -> np.ndarray | None:
-        """The one box of each row, if the heads leave no doubt of its form."""
+        """Return each row's box, or None unless the format is unambiguous and all are valid."""
         if (found := box_columns.certain(self.table.head)) is None:
             return None
         boxes = box_columns.corners(box_columns.values(self.table, found.names)[0], found.format)
-        are_sound = not box_fault(boxes) and not look_normalised(boxes)
-        return boxes.astype(np.float32)[:, None] if are_sound else None
+        are_valid = not box_fault(boxes) and not look_normalised(boxes)
+        return boxes.astype(np.float32)[:, None] if are_valid else None
 
     def _index(self, split: str, training: "Training", writer: ShardWriter) -> Json:
         from pixfeed.formats.tables import cells
 
-        is_own, said = self.splits.has(split), []
+        is_own = self.splits.has(split)
+        assumptions = []
         if self._is_download_log:
             has_failed = is_own & ~cells.matching(self.table.cells["status"], "^success$")
             is_own = is_own & ~has_failed
             if has_failed.any():
-                said.append(f"left out {has_failed.sum():,} rows whose download failed")
-        pictures = self._pictures(split, is_own)
+                assumptions.append(f"left out {has_failed.sum():,} rows whose download failed")
+        others = self._other_image_columns(split, is_own)
         boxes = self._boxes()
         trained = _hashes_of(training)
-        bad, hashes = dict[str, list[np.ndarray]](), np.empty(is_own.sum(), np.int64)
+        bad: dict[str, list[np.ndarray]] = {}  # by column, with "" for rows also in training
+        hashes = np.empty(is_own.sum(), np.int64)
         with progress("Finding files", len(hashes)) as advance:
             for rows, paths in self._paths(self.file_column, split, is_own):
                 if not writer.rows and not bad:  # a column may only repeat the image's name
-                    pictures = {k: own for k, own in pictures.items() if own[rows[0]] != paths[0]}
+                    others = {k: own for k, own in others.items() if own[rows[0]] != paths[0]}
                 own = np.fromiter(map(hash, paths), np.int64, len(paths))
                 is_trained = trained.searchsorted(own) < trained.searchsorted(own, "right")
                 tests = {self.file_column: ~paths.astype(bool), "": is_trained}
-                tests |= {name: ~found[rows].astype(bool) for name, found in pictures.items()}
-                for name in (name for name, is_bad in tests.items() if is_bad.any()):
-                    bad.setdefault(name, []).append(rows[tests[name]])
+                tests |= {name: ~found[rows].astype(bool) for name, found in others.items()}
+                for name, is_bad in tests.items():
+                    if is_bad.any():
+                        bad.setdefault(name, []).append(rows[is_bad])
                 is_good = ~np.any(list(tests.values()), axis=0)
                 chunk: dict[str, Part] = {"row": rows[is_good], **self.tree.located(paths[is_good])}
-                for name, found in pictures.items():
+                for name, found in others.items():
                     located = self.tree.located(found[rows[is_good]])
                     chunk |= {f"{key}:{name}": values for key, values in located.items()}
                 hashes[writer.rows : writer.rows + is_good.sum()] = own[is_good]
                 writer.append(chunk if boxes is None else chunk | {"boxes": boxes[rows[is_good]]})
                 advance(len(rows))
-        (hashes := hashes[: writer.rows]).sort()
+        hashes = hashes[: writer.rows]
+        hashes.sort()
         if repeats := np.count_nonzero(hashes[1:] == hashes[:-1]):
-            said.append(f"{repeats:,} rows repeat a file, and each is an example")
+            assumptions.append(f"{repeats:,} rows repeat a file, and each is an example")
         left_out = [self._why(name, np.concatenate(rows), split) for name, rows in bad.items()]
-        return {"pictures": [*pictures], "said": said, "left_out": left_out, "rows": writer.rows}
+        return {
+            "pictures": [*others],
+            "said": assumptions,
+            "left_out": left_out,
+            "rows": writer.rows,
+        }
 
     def _why(self, column: str, rows: np.ndarray, split: str) -> LeftOut:
-        """Say why rows are left out: a column's file is missing, or they are trained on."""
+        """Explain why rows are left out: `column` lacks a file, or, if "", training has them."""
 
         def case(row: int) -> str:
-            name, place = (
-                self.table.cells[column or self.file_column][row].as_py(),
-                self.table.place(row),
-            )
+            name = self.table.cells[column or self.file_column][row].as_py()
+            where = self.table.place(row)
             if not column:
-                return f"{place} ({name!r:.200})"
+                return f"{where} ({name!r:.200})"
             if name in ("", None):
-                return f"{place}: there is no file name"
-            return f"{place}: there is no file {name!r:.200}"
+                return f"{where}: there is no file name"
+            return f"{where}: there is no file {name!r:.200}"
 
-        first, cases = case(int(rows[0])), map(case, map(int, rows))
+        first = case(int(rows[0]))
+        cases = map(case, map(int, rows))
         if not column:
             summary = (
                 f"{len(rows):,} images of {split} are in the training split too, first {first}"
@@ -372,12 +384,13 @@ class ImageTable:
         )
 
     def indexed(self, split: str, training: "Training" = ()) -> CacheEntry:
-        """Where a split's files lie. None of them may be in the splits `training`."""
+        """Index the locations of a split's files, leaving out any that `training` also has."""
         identity = split, self.splits.column, [(other.path, name) for other, name in training]
         return self.cached("files", identity, lambda writer: self._index(split, training, writer))
 
     def rows(self, split: str, training: "Training" = ()) -> Rows:
-        label, entry = self.label, self.indexed(split, training)
+        label = self.label
+        entry = self.indexed(split, training)
         stored, notes = entry.columns, entry.notes
         if not stored:
             raise DataError(f"{self.table.name} has no rows for {split!r}")
@@ -391,13 +404,11 @@ class ImageTable:
             )
 
         images, paths = files("")
-        shown = {"image": images} | ({"boxes": stored["boxes"]} if "boxes" in stored else {})
-        spare = {
-            k: own(it)
-            for k, it in self.table.columns(
-                [self.file_column, *filter(None, [self.splits.column])]
-            ).items()
-        }
+        shown = {"image": images}
+        if "boxes" in stored:
+            shown["boxes"] = stored["boxes"]
+        as_text = [self.file_column, *filter(None, [self.splits.column])]
+        spare = {name: own(column) for name, column in self.table.columns(as_text).items()}
         for name in notes["pictures"]:
             if evidence.names_masks(name) and "segmentation" not in shown:
                 shown["segmentation"] = files(f":{name}")[0]
@@ -419,11 +430,9 @@ class ImageTable:
             assumptions=[*self.splits.assumptions, *map(Assumption, notes["said"])],
             left_out=notes["left_out"],
         )
-        return (
-            rows
-            if "segmentation" in shown and not label.columns
-            else label.added_to(rows, own(label.column))
-        )
+        if "segmentation" in shown and not label.columns:
+            return rows
+        return label.added_to(rows, own(label.column))
 
 
 Training = Sequence[tuple[ImageTable, str]]  # the tables of the training split, each with its name

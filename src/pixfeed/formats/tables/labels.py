@@ -1,4 +1,4 @@
-"""The rule for labels: which column it is, and whether it is a class, a number or a vector."""
+"""Inference of a table's label: its column, and whether it is a class, a number or a vector."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -21,7 +21,7 @@ _USUAL = (
     *LABEL_NAMES[:4], "class", "class_name", "class_id", "category", *LABEL_NAMES[4:], "label_name",
     "category_id", "category_name",
 )  # fmt: skip
-_PROSE_HEADS = re.compile(
+_PROSE_HEADERS = re.compile(
     r".*(text|caption|prompt|description|sentence|comment|question|answer)s?\d*|alt|title|notes?|txt"
 )
 _TRUTH = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": 0, "true": 1, "": -1}
@@ -32,27 +32,29 @@ _MANY_ROWS, _MOST_NUMBERED_TAGS = 20, 1 << 16
 
 
 def usual_label(names: Iterable[str]) -> str | None:
-    """The column or array whose name says that it is the label, if there is one."""
+    """Return the column or array that has a usual name for labels, or None."""
     return usual_column(names, _USUAL)
 
 
 def named_columns(
     wanted: Any, names: Sequence[str], where: str, argument: str = "label_column"
 ) -> list[str]:
-    """The columns that the user has named as the label. False names none."""
+    """Return the columns that the user chose as the label. False chooses none."""
     if isinstance(wanted, list | tuple) and not wanted:
         raise ConfigError(f"{argument} is an empty list; for no label, pass False")
-    listed = wanted if isinstance(wanted, list | tuple) else [] if wanted is False else [wanted]
+    if wanted is False:
+        return []
+    listed = wanted if isinstance(wanted, list | tuple) else [wanted]
     return [chosen_column(names, name, argument, where) for name in listed]
 
 
 class LabelOptions(NamedTuple):
-    """How cells become a label."""
+    """Options for turning a table's cells into labels."""
 
     separator: str | bool | None = None  # between tags. False says that each cell is one class
     is_vector: bool = False  # whether even one column is a vector
     digits_are_names: bool = False  # as in a column of text, or beside a split that has such names
-    has_classes: bool = False  # whether the user has listed the classes, which leaves no doubt
+    has_classes: bool = False  # whether the user has listed the classes, so none is ambiguous
 
 
 class _Label(NamedTuple):
@@ -62,7 +64,7 @@ class _Label(NamedTuple):
 
 
 def _is_prose(texts: Sequence[str], codes: np.ndarray, is_usual: bool) -> bool:
-    """One that is named as labels are needs more to show it."""
+    """Return whether cells are free text. A usual label name needs stronger evidence."""
     rows = len(codes) - (np.count_nonzero(codes == texts.index("")) if "" in texts else 0)
     texts = [text for text in texts if text]
     if not texts or len(texts) < 0.9 * rows:
@@ -74,7 +76,7 @@ def _is_prose(texts: Sequence[str], codes: np.ndarray, is_usual: bool) -> bool:
 
 
 def is_prose(table: Table, name: str) -> bool:
-    """Whether a column is free text, or an id for each row."""
+    """Return whether a column is free text, or a unique id for each row."""
     from pixfeed.formats.tables import cells
 
     if not cells.is_text(column := table.cells[name]) or not len(cells.numbers(column).words):
@@ -82,7 +84,7 @@ def is_prose(table: Table, name: str) -> bool:
     texts, codes = cells.distinct(column)
     if all(map(_NAMED_BOXES.fullmatch, texts)):
         return False
-    return bool(_PROSE_HEADS.fullmatch(key_of_head(name))) or _is_prose(texts, codes, False)
+    return bool(_PROSE_HEADERS.fullmatch(key_of_head(name))) or _is_prose(texts, codes, False)
 
 
 def is_flag(table: Table, name: str) -> bool:
@@ -90,7 +92,7 @@ def is_flag(table: Table, name: str) -> bool:
 
 
 def _numbers(table: Table, name: str) -> tuple[np.ndarray, bool]:
-    """A column's values with NaN for none, and whether they are whole."""
+    """Return a column's numbers, with NaN for blanks, and whether all are integers."""
     from pixfeed.formats.tables import cells
 
     column = table.cells[name]
@@ -99,12 +101,14 @@ def _numbers(table: Table, name: str) -> tuple[np.ndarray, bool]:
         is_true, is_false = (cells.matching(column, f"^{k}$", True) for k in ("true", "false"))
         found.values[is_true], found.values[is_false] = 1, 0
         found = found._replace(words=found.words[~(is_true | is_false)[found.words]])
-    for row in found.thousands[:1].tolist():
+    if len(found.thousands):
+        row = int(found.thousands[0])
         raise DataError(
             f"{table.place(row)}: {column[row].as_py()!r} may have a decimal comma or a thousands "
             "separator. Write the column with decimal points and no separators."
         )
-    for row in found.words[:1].tolist():
+    if len(found.words):
+        row = int(found.words[0])
         raise DataError(
             f"{table.place(row)}: the label {column[row].as_py()!r:.80} is not a number like the "
             "rest. If a cell may hold several labels, pass label_separator=."
@@ -128,22 +132,23 @@ def _tags_in(text: str, separator: str) -> list[str]:
 
 
 def _tags(lists: Sequence[Sequence[Any]], codes: np.ndarray) -> _Label:
-    """`codes` say which list each row has. Tags that are all whole numbers are their own places."""
+    """Number the tags of a multi-label column. `codes` gives each row's index in `lists`.
+
+    If all tags are small whole numbers, each is its own class id.
+    """
     names = sorted({str(tag) for tags in lists for tag in tags})
-    places: dict[str, Any] = {name: whole_number(name) for name in names}
-    if names and all(
-        place is not None and 0 <= place < _MOST_NUMBERED_TAGS for place in places.values()
-    ):
-        names = [str(place) for place in range(max(places.values()) + 1)]
+    class_ids: dict[str, Any] = {name: whole_number(name) for name in names}
+    if names and all(k is not None and 0 <= k < _MOST_NUMBERED_TAGS for k in class_ids.values()):
+        names = [str(k) for k in range(max(class_ids.values()) + 1)]
     else:
-        places = {name: place for place, name in enumerate(names)}
-    arrays = [np.array([places[str(tag)] for tag in tags], np.int64) for tags in lists]
+        class_ids = {name: k for k, name in enumerate(names)}
+    arrays = [np.array([class_ids[str(tag)] for tag in tags], np.int64) for tags in lists]
     values = Lists(map(arrays.__getitem__, codes.tolist()), list_spec((), np.int64))
     return _Label(values, ClassNames(names, as_vector=True))
 
 
 def _from_lists(table: Table, name: str) -> _Label:
-    """Lists of one length are a vector if they hold amounts or flags. Any others are tags."""
+    """Read a list column as a vector if it has floats or flags of one length, or else as tags."""
     from pixfeed.formats.tables import cells
 
     spec = cells.spec_of(table.cells[name], False)
@@ -160,8 +165,8 @@ def _from_lists(table: Table, name: str) -> _Label:
     return _tags(lists, np.arange(len(lists)))
 
 
-def _refuse_doubtful(table: Table, name: str, classes: Collection[str]) -> None:
-    """Refuse cells that look like several tags or like amounts, and not like one class."""
+def _refuse_ambiguous(table: Table, name: str, classes: Collection[str]) -> None:
+    """Raise DataError if cells look like several tags or like amounts, and not one class."""
     for separator in "|;, ":
         several = {text: tags for text in classes if len(tags := _tags_in(text, separator)) > 1}
         every = [tag for text in classes for tag in _tags_in(text, separator)]
@@ -194,10 +199,10 @@ def _from_names(table: Table, name: str, options: LabelOptions) -> _Label:
             what = f"{name!r} is free text, so the label is that text and there are no classes"
             return _Label(None, None, [Assumption(what, "For no label, pass label_column=False")])
         if any(texts):
-            _refuse_doubtful(table, name, set(texts) - {""})
+            _refuse_ambiguous(table, name, set(texts) - {""})
     names = sorted({text.strip() for text in texts} - {""})
-    places = {text: place for place, text in enumerate(names)}
-    numbers = np.array([places.get(text.strip(), -1) for text in texts], np.int64)
+    class_ids = {text: k for k, text in enumerate(names)}
+    numbers = np.array([class_ids.get(text.strip(), -1) for text in texts], np.int64)
     return _Label(numbers[codes], ClassNames(names))
 
 
@@ -224,7 +229,7 @@ def _label_of(table: Table, names: Sequence[str], options: LabelOptions) -> _Lab
 
 
 class Label:
-    """A table's label, which is worked out once. `choose` gives the columns that make it."""
+    """A table's label, computed once and cached. `choose` returns the columns that make it."""
 
     def __init__(
         self,
@@ -263,7 +268,7 @@ class Label:
         return self.table.columns()[self.columns[0]] if self._values is None else self._values
 
     def added_to(self, rows: Rows, column: Column | None = None) -> Rows:
-        """Add this label to rows. `column` stands in for it if they are only some rows."""
+        """Add this label to rows. Pass `column` if they are only a subset of the table."""
         label = self.column if column is None else column
         return rows.replace(
             columns={"image": rows.columns["image"], "label": label}

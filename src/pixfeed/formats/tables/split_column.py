@@ -1,4 +1,4 @@
-"""Finds the column that gives each row its split, by its values and whatever its header."""
+"""Detection of the column that gives each row's split, by its header or by its values."""
 
 import collections
 import difflib
@@ -27,21 +27,21 @@ _FLAGS = {
 _SPLIT_FOLDER = rf"(?i)^(?:.*[/\\])?(?P<split>{'|'.join(naming.SPLIT_NAMES)})[/\\]"
 
 
-def _tidy(cell: Any) -> str:
+def _normalised(cell: Any) -> str:
     return unicodedata.normalize("NFKC", str(cell or "")).casefold().strip(" .,;:*'\"")
 
 
 def _names_splits(cells: Sequence[Any]) -> bool:
-    """Whether nearly all of some cells are words for splits. File names and classes are not."""
+    """Return whether nearly all cells are split words, and not file names or classes."""
     counts = collections.Counter(str(cell).strip() for cell in cells if cell)
     are_words = {
-        k: n for k, n in counts.items() if naming.split_in(k)[0] and k.count(".") <= k.endswith(".")
+        k: n for k, n in counts.items() if naming.split_in(k)[0] and "." not in k.removesuffix(".")
     }
     return 0 < len(counts) <= 8 and sum(are_words.values()) >= 0.9 * counts.total()
 
 
 def _merged(counts: Mapping[str, int]) -> dict[str, str]:
-    """For each tidy cell its split. Synonyms and slips join the spelling that is commonest."""
+    """Map each normalised cell to its split. Synonyms and typos join the commonest spelling."""
     splits: dict[str, str] = {}
     for cell in sorted(counts, key=lambda it: (it not in naming.SPLIT_NAMES, -counts[it])):
         plain = [split for split in splits.values() if split in naming.SPLIT_NAMES]
@@ -53,9 +53,10 @@ def _merged(counts: Mapping[str, int]) -> dict[str, str]:
 
 
 class RowSplits:
-    """`default` is the split of rows that name none. The columns `taken` have other meanings.
+    """The split of each row of a table.
 
-    If no column gives the splits, the folders in the column `paths` may.
+    `default` is the split of rows that name none. The columns in `taken` have other meanings. If no
+    column gives the splits, the folders in the column `paths` may.
     """
 
     def __init__(
@@ -71,7 +72,8 @@ class RowSplits:
         if paths and any(re.match(_SPLIT_FOLDER, str(cell)) for cell in table.head[paths]):
             self._candidates.append(paths)
         self.column: str | None = None
-        self.names, self.assumptions = [default], list[Assumption]()
+        self.names = [default]
+        self.assumptions: list[Assumption] = []
         self._numbers: Column | None = None
         if self._candidates:
             entry = table.derived("splits", (default, self._candidates), self._build)
@@ -88,9 +90,9 @@ class RowSplits:
             if name == self._paths:
                 column = cells.extracted(column, _SPLIT_FOLDER)
             texts, codes = cells.distinct(column)
-            texts = [*map(_tidy, texts)]
+            texts = [*map(_normalised, texts)]
             if flags := _FLAGS.get(key_of_head(name)):
-                texts = [flags[text in ("1", "1.0", "true")] for text in texts]
+                texts = [flags[1] if text in ("1", "1.0", "true") else flags[0] for text in texts]
             counts = collections.Counter[str]()
             for text, count in zip(texts, np.bincount(codes).tolist(), strict=False):
                 counts[text or self.default] += count
@@ -103,17 +105,18 @@ class RowSplits:
             own = [splits[text or self.default] for text in texts]
             names = list(dict.fromkeys(own))
             writer.append({"number": np.array([*map(names.index, own)], np.int32)[codes]})
-            said = [
+            assumptions = [
                 f"the split {k!r} is taken for {split!r}"
                 for k, split in splits.items()
                 if k != split
             ]
-            said += [] if name == self._usual else [f"{name!r} gives the splits"]
-            return {"column": name, "names": names, "assumptions": said}
+            if name != self._usual:
+                assumptions.append(f"{name!r} gives the splits")
+            return {"column": name, "names": names, "assumptions": assumptions}
         return {}
 
     def has(self, split: str) -> np.ndarray:
-        """A mask of a split's rows."""
+        """Return a boolean mask of a split's rows."""
         if self._numbers is None:
             return np.ones(len(self.table), bool)
         return np.asarray(self._numbers.values() == self.names.index(split))

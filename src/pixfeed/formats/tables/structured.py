@@ -29,14 +29,14 @@ def _flat(columns: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """Arrow takes neither paths nor arrays of several axes."""
+    """Convert paths and multidimensional arrays, which Arrow rejects, to strings and lists."""
     if isinstance(value, np.ndarray) and value.ndim != 1:
         return value.tolist()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 class Records(Table):
-    """What a function gives, such as the fields of each sample of a shard."""
+    """A table of the records that a function yields, such as the samples of a shard."""
 
     def __init__(
         self,
@@ -44,7 +44,9 @@ class Records(Table):
         records: Callable[[], Iterator[Record]],
         identity: Any = None,
     ) -> None:
-        self.name, self.records, self.stamps = members[0].path, records, stamps_of(list(members))
+        self.name = members[0].path
+        self.records = records
+        self.stamps = stamps_of(list(members))
         self.identity = [(member.path, member.encoding) for member in members], identity
 
     def parse(self) -> Iterator[Any]:
@@ -52,15 +54,16 @@ class Records(Table):
 
         from pixfeed.formats.tables import cells
 
-        records, counts = self.records(), list[int]()
+        records = self.records()
+        counts: list[int] = []
         parts = collections.defaultdict[str, dict[int, Any]](dict)
         while some := list(itertools.islice(records, _RECORDS_AT_ONCE)):
-            # Nested fields are parted first, so that one of mixed types does not spoil the others.
+            # Flatten nested fields first, so that one of mixed types does not spoil the others.
             some = [*map(flattened, some)]
             for name in dict.fromkeys(name for record in some for name in record):
                 parts[name][len(counts)] = cells.from_values([it.get(name) for it in some])
             counts.append(len(some))
-        # An empty list of records, whose fields the other rows have made columns of, says nothing.
+        # Drop an all-null parent column if other rows have given its fields their own columns.
         stems = {name.rpartition(".")[0] for name in parts}
         columns = {
             name: cells.joined([own.get(k, pa.nulls(count)) for k, count in enumerate(counts)])
@@ -91,11 +94,12 @@ def json_lines(member: Member) -> Table:
 
 
 class ArrowFiles(Table):
-    """Some columns of Parquet or Arrow files, whose rows run on from file to file."""
+    """A table of some columns of Parquet or Arrow files, concatenated in order."""
 
     def __init__(self, members: Sequence[Member], columns: Sequence[str] | None = None) -> None:
         self.members, self.wanted = members, columns
-        self.name, self.stamps = members[0].path, stamps_of(list(members))
+        self.name = members[0].path
+        self.stamps = stamps_of(list(members))
         self.identity = [member.path for member in members], columns
 
     def parse(self) -> Iterator[Any]:
@@ -116,13 +120,13 @@ class ArrowFiles(Table):
 
 
 def is_frame(value: Any) -> bool:
-    """Whether it is a table of pandas, Polars or Arrow."""
+    """Return whether a value is a pandas, Polars or Arrow table."""
     library = type(value).__module__.partition(".")[0]
     return library in ("pandas", "polars", "pyarrow") and hasattr(value, "columns")
 
 
 class Frame(Table):
-    """Its rows in their order, whatever its index says."""
+    """A table over a DataFrame, with rows in their stored order whatever the index is."""
 
     name = "the DataFrame"
 

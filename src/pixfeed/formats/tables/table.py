@@ -1,4 +1,4 @@
-"""A table, whatever file holds it. It is parsed once, and kept in the cache as Arrow."""
+"""The base class of tables, which are parsed once and kept in the cache as Arrow."""
 
 import io
 import itertools
@@ -20,11 +20,12 @@ from pixfeed.store.cache import CacheEntry, cached, in_memory
 from pixfeed.store.writing import Json, ShardWriter
 
 LINES = "\0lines"  # the column of line numbers, under a name that no table has
-HEAD_ROWS, _BUFFER_BYTES = 1000, 1 << 18
+HEAD_ROWS = 1000
+_BUFFER_BYTES = 1 << 18
 
 
 def in_system_memory(build: Callable[[ShardWriter], Json], writer: ShardWriter) -> Json:
-    """Run `build`. Arrow's own allocator would keep what that used, through all of the training."""
+    """Run `build` with the system allocator, since Arrow's own would not release the memory."""
     import pyarrow as pa
 
     usual = pa.default_memory_pool()
@@ -50,7 +51,7 @@ class _Sink(io.RawIOBase):
 
 
 def _opened(stored: Column) -> Any:
-    """The Arrow table whose bytes a column holds. Those in the cache are mapped and not read."""
+    """Open the Arrow table whose bytes a column holds. A cached one is memory-mapped."""
     import pyarrow as pa
 
     if isinstance(stored, MappedColumn):
@@ -63,7 +64,8 @@ def _opened(stored: Column) -> Any:
 
 class _TableColumn(Column):
     def __init__(self, stored: Column, name: str, spec: Spec, rows: int) -> None:
-        self.inputs, self.name, self.spec, self.rows = [stored], name, spec, rows
+        self.inputs = [stored]
+        self.name, self.spec, self.rows = name, spec, rows
 
     def __len__(self) -> int:
         return self.rows
@@ -80,7 +82,7 @@ class _TableColumn(Column):
 
 
 class Table:
-    """Named columns of cells. A subclass says how they are parsed."""
+    """A table of named columns. Subclasses implement `parse`."""
 
     name: str  # for messages
     is_typed = True  # False if every cell is text, which may spell a number
@@ -88,11 +90,11 @@ class Table:
     identity: Any = None  # tells it from other tables in the same files
 
     def parse(self) -> Iterator[Any]:
-        """Arrow tables of one schema, with no nested records."""
+        """Yield Arrow tables that share one schema and have no nested structs."""
         raise NotImplementedError
 
     def derived(self, kind: str, identity: Any, build: Callable[[ShardWriter], Json]) -> CacheEntry:
-        """Something that is worked out from the table once."""
+        """Return a cache entry that `build` computes from the table once."""
         if not self.stamps:
             return in_memory(build)
         identity = type(self).__name__, self.identity, identity
@@ -101,7 +103,8 @@ class Table:
     def _store(self, writer: ShardWriter) -> Json:
         import pyarrow as pa
 
-        parts, rows = self.parse(), 0
+        parts = self.parse()
+        rows = 0
         if (first := next(parts, None)) is not None:
             names = [name for name in first.column_names if name != LINES]
             sink = io.BufferedWriter(_Sink(writer), _BUFFER_BYTES)
@@ -132,19 +135,19 @@ class Table:
 
     @cached_property
     def _line_numbers(self) -> np.ndarray:
-        """Only messages need these, so the table is parsed again for them."""
+        """The line number of each row. Only messages need it, so the table is parsed again."""
         from pixfeed.formats.tables.cells import as_numpy
 
         return np.concatenate([as_numpy(part[LINES]) for part in self.parse()])
 
     def place(self, row: int) -> str:
-        """Where a user finds a row."""
+        """Describe a row's location for a message: the file, and the line or row number."""
         if self._stored.notes["has_lines"]:
             return f"{self.name}, line {self._line_numbers[row]}"
         return f"{self.name}, row {row}"
 
     def columns(self, as_text: Sequence[str] = ()) -> dict[str, Column]:
-        """Every column, with the type that its cells have. Those `as_text` stay as they are."""
+        """Return every column with its inferred type. The columns in `as_text` stay text."""
 
         def find_specs(writer: ShardWriter) -> Json:
             from pixfeed.formats.tables.cells import spec_of
@@ -160,7 +163,7 @@ class Table:
 
 
 def key_of_head(head: str) -> str:
-    """A column's name without what people vary: case, spaces and punctuation."""
+    """Normalise a column header by dropping case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", head).lower()
 
 
