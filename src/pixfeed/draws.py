@@ -1,6 +1,7 @@
-"""Random draws for the function of a `T.Compiled`. Importing this imports Numba.
+"""Random numbers for the function of a `T.Compiled`. Importing this module imports Numba.
 
-The `n`-th draw of a `key` is always the same, so give each draw of an image its own `n`.
+The same `key` and `n` always give the same number, so use a different `n` for each random number
+that an image needs.
 """
 
 from pixfeed.kernels.core import random
@@ -11,7 +12,7 @@ __all__ = ["integer", "uniform"]
 
 @entry(nogil=False)
 def uniform(key: int, n: int) -> float:
-    """The `n`-th draw of `key`, from 0 up to but not including 1.
+    """Return the `n`-th random number of `key`, uniform in [0, 1).
 
     >>> 0 <= pf.draws.uniform(7, 0) < 1
     True
@@ -21,7 +22,7 @@ def uniform(key: int, n: int) -> float:
 
 @entry(nogil=False)
 def integer(key: int, n: int, count: int) -> int:
-    """The `n`-th draw of `key`, from 0 to `count` - 1.
+    """Return the `n`-th random number of `key`, as an integer from 0 to `count` - 1.
 
     >>> pf.draws.integer(7, 0, 10) in range(10)
     True

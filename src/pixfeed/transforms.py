@@ -1,4 +1,4 @@
-"""Every transform. The usual import is `from pixfeed import transforms as T`."""
+"""All image transforms. The usual import is `from pixfeed import transforms as T`."""
 
 from pixfeed.base import lazy
 

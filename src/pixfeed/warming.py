@@ -1,4 +1,4 @@
-"""Fills the cache of kernels before they are needed, for this CPU or for a family of CPUs."""
+"""Ahead-of-time compilation of the kernel cache, for this CPU or for a family of CPUs."""
 
 import importlib
 import os
@@ -42,7 +42,7 @@ def _photographs(folder: Path, kind: str, bands: int = 3) -> Dataset:
 
 
 def _common(folder: Path) -> None:
-    """CIFAR's chain, and ImageNet's for training and for evaluation."""
+    """Compile the usual CIFAR chain, and the ImageNet chains for training and evaluation."""
     from pixfeed.kernels.reading import request_pages
 
     photos = _photographs(folder, "jpg")
@@ -54,7 +54,11 @@ def _common(folder: Path) -> None:
 
 
 def _all_the_rest(folder: Path) -> None:
-    """Ops declare their types. The kernels that Python calls learn theirs by being called."""
+    """Compile every other kernel.
+
+    Ops declare their types, so they compile directly. Kernels that Python calls get their types
+    from a call, so each feature is run once.
+    """
     from pixfeed.kernels.core.kernel import DECLARED, compile_together
 
     for module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
@@ -80,7 +84,7 @@ def _all_the_rest(folder: Path) -> None:
 
 
 def fill(only_common: bool) -> None:
-    """For this process's CPU."""
+    """Compile kernels into the cache, for this process's CPU target."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         _common(Path(folder))
         if not only_common:
@@ -88,7 +92,10 @@ def fill(only_common: bool) -> None:
 
 
 def compile_for(cpu: str, only_common: bool) -> str:
-    """In a process of its own, since Numba chooses its CPU as it is imported. Gives the choice."""
+    """Compile kernels for a CPU family, and return the name of the family that was used.
+
+    This runs in a subprocess, because Numba fixes its CPU target when it is imported.
+    """
     from pixfeed.kernels.core.numba_internals import target
 
     own = next(name for name, it in FAMILIES.items() if it == portable_target(target()[2]))

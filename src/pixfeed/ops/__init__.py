@@ -1,1 +1,1 @@
-"""Descriptions of transforms, and the planner that turns a chain of them into kernel calls."""
+"""The transform classes, and the planner that turns a chain of them into kernel calls."""

@@ -1,6 +1,6 @@
 """AutoAugment's published policies (Cubuk et al. 2019)."""
 
-# A line for each pair. A step is its operation, its probability and any level from 0 to 9.
+# Each line is a sub-policy of two steps: operation, probability and optional level from 0 to 9.
 _TABLES = {
     "imagenet": """
         posterize 0.4 8; rotate 0.6 9
@@ -88,6 +88,7 @@ POLICIES = tuple(_TABLES)
 
 
 def pairs_of(policy: str) -> list[list[tuple[str, float, int]]]:
+    """Return a policy's sub-policies, each as two (operation, probability, level) steps."""
     lines = (line.split(";") for line in _TABLES[policy].strip().splitlines())
     pairs = ([[*step.split(), "0"] for step in line] for line in lines)
     return [[(step[0], float(step[1]), int(step[2])) for step in pair] for pair in pairs]

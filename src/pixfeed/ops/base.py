@@ -1,4 +1,4 @@
-"""What all transforms have in common, and the draws that they are given."""
+"""The base classes of all transforms, and the keys that seed their random parameters."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 
 class RowKeys(NamedTuple):
-    """Image i draws from a hash of `key`, `counters[i]` and the transform's salt."""
+    """The random keys of a batch's rows.
+
+    Image i gets its random numbers from a hash of `key`, `counters[i]` and the transform's salt, an
+    integer that keeps different transforms independent.
+    """
 
     key: int
     counters: np.ndarray
@@ -25,14 +29,15 @@ class RowKeys(NamedTuple):
 
 
 class Transform:
-    """One step of `Dataset.map`.
+    """The base class of the steps that `Dataset.map` takes.
 
     To write your own, subclass it and define one of two methods:
 
-    - `expand(self)` gives the transforms that it stands for, which may include a `Compiled`. They
-      fuse with their neighbours, and run without the GIL.
-    - `apply(self, image)` gives the new image, in Python, as the function of an `Apply` does. Add
-      an argument `rng` to draw. Set `is_geometric = True` if it moves pixels.
+    - `expand(self)` returns a list of other transforms, which may include a `Compiled`. They fuse
+      with their neighbours and run without the GIL.
+    - `apply(self, image)` returns the new image. It runs in Python, like the function of an
+      `Apply`. Add an argument `rng` to get a seeded NumPy generator. Set `is_geometric = True` if
+      it moves pixels.
 
     >>> class Darken(T.Transform):
     ...     def apply(self, image):
@@ -58,19 +63,19 @@ class Transform:
 
     @property
     def takes_planes(self) -> bool:
-        """Whether it also works on images that are already channels-first."""
+        """Whether the transform also accepts channels-first images."""
         return False
 
     def output(self, spec: Spec) -> Spec:
-        """What this makes of such images. Raises ConfigError if it cannot take them."""
+        """Return the spec of the output images. Raises ConfigError if the input is unsupported."""
         return spec
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
-        """The kernel calls for images that `output` has accepted."""
+        """Return the kernel calls for an input spec that `output` has accepted."""
         raise NotImplementedError
 
     def for_classes(self, count: int) -> "Transform":
-        """Itself, with what it left to the dataset filled in. `count` is 0 if it is not known."""
+        """Return the transform with the dataset's class count filled in (0 means unknown)."""
         return self
 
     @property
@@ -87,16 +92,16 @@ class Transform:
         return False
 
     def carries(self, role: Role) -> bool:
-        """Whether a column with this role can stay in line with the image."""
+        """Return whether a column with this role stays aligned with the transformed image."""
         return not self.is_geometric
 
     def route(self, spec: Spec, salt: int) -> list[Instruction]:
-        """Those of its instructions that masks, boxes and keypoints follow."""
+        """Return the geometric instructions, which masks, boxes and keypoints must follow."""
         own = self.instructions(spec, salt) if self.is_geometric else []
         return [instruction for instruction in own if instruction.call().op.geometry]  # type: ignore[union-attr]
 
     def for_second_image(self) -> "Transform | None":
-        """What it does to a column with the role "image", or None if it leaves that alone."""
+        """Return the transform for other columns with the role "image", or None to skip them."""
         return None
 
     def refuse_role(self, column: str, role: Role) -> NoReturn:
@@ -120,7 +125,7 @@ class Transform:
             self.refuse(f"needs {' or '.join(dtypes)} images, but these are {spec}. {remedy}.")
 
     def check_input(self, op: "Op", spec: Spec) -> None:
-        """Refuse images that an op does not declare."""
+        """Raise ConfigError if `op` does not support the images' dtype or channel count."""
         if op.dtypes is not None:
             self._needs(spec, *op.dtypes)
         if op.channels is not None and spec.channels not in op.channels:
@@ -129,14 +134,14 @@ class Transform:
 
 
 class OpTransform(Transform):
-    """A transform that is one op, whose declaration says what it takes and whether it draws."""
+    """A transform made of one kernel op, which declares its input types and its randomness."""
 
     @property
     def op(self) -> "Op":
         raise NotImplementedError
 
     def params(self, spec: Spec) -> tuple[Any, ...]:
-        """The op's record, for such images."""
+        """Return the op's parameter record for this input spec."""
         return self.op.params()  # type: ignore[no-any-return]
 
     @property
@@ -156,7 +161,7 @@ class OpTransform(Transform):
 
 
 class Random:
-    """Marks a transform that draws."""
+    """A mixin for transforms that sample random parameters."""
 
     @property
     def is_random(self) -> bool:
@@ -164,14 +169,14 @@ class Random:
 
 
 class AlsoForSecondImages(Transform):
-    """For a transform that a column with the role "image" undergoes too, with the same draws."""
+    """A transform that also applies to other "image" columns, with the same random parameters."""
 
     def for_second_image(self) -> Transform | None:
         return self
 
 
 class Geometric(AlsoForSecondImages):
-    """Marks a transform that moves pixels."""
+    """A transform that moves pixels, and moves masks, boxes and keypoints with them."""
 
     @property
     def is_geometric(self) -> bool:
@@ -185,7 +190,11 @@ SaltedSteps = tuple[tuple[Transform, int], ...]
 
 
 def with_salts(transforms: Iterable[Transform], first: int) -> SaltedSteps:
-    """Number the random transforms from `first`, so that adding a fixed one moves no draw."""
+    """Pair each transform with a salt, counting from `first`.
+
+    Only random transforms advance the count, so inserting a deterministic one leaves the random
+    numbers of the others unchanged.
+    """
     result = []
     for transform in transforms:
         result.append((transform, first))

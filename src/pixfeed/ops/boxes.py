@@ -1,4 +1,4 @@
-"""The transforms that look at the boxes, or make one."""
+"""Transforms that filter, convert or depend on bounding boxes, and the record of a crop."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,12 +20,14 @@ from pixfeed.ops.scenes import Scene
 
 @dataclass(frozen=True)
 class DropBoxes(AlsoForSecondImages):
-    """Drop the boxes that are too small by now, with their labels, keypoints and instance masks.
+    """Drop boxes that have become too small, with their labels, keypoints and instance masks.
+
+    Put it after the crops and resizes: boxes are measured at this point in the chain.
 
     Args:
-        min_size: The least width and height, in pixels.
-        min_area: The least area, in pixels.
-        min_visibility: The least share of a box that the crops before this must have left.
+        min_size: The minimum width and height, in pixels.
+        min_area: The minimum area, in pixels.
+        min_visibility: The minimum fraction of a box, from 0 to 1, that earlier crops left visible.
 
     >>> found = ds[:1].with_columns(boxes=[[[0, 0, 2, 9], [5, 5, 9, 9]]]).with_roles(boxes="boxes")
     >>> len(found.map(T.DropBoxes(4))[0]["boxes"])
@@ -66,16 +68,18 @@ class DropBoxes(AlsoForSecondImages):
 
 @dataclass(frozen=True)
 class RandomIoUCrop(Random, Geometric, Interpreted):
-    """SSD's crop, as torchvision draws it. Boxes whose centres it leaves out are dropped.
+    """Take a random crop that overlaps a box, as in SSD and torchvision's `RandomIoUCrop`.
+
+    Boxes whose centres fall outside the crop are dropped. The dataset must have a boxes column.
 
     Args:
-        min_scale: The least share of each side that is kept.
-        max_scale: The greatest.
-        min_aspect_ratio: The crop's least width over height.
-        max_aspect_ratio: Its greatest.
-        sampler_options: The overlaps to choose from, which some box must have with the crop. One
-            of 1 or more leaves the image alone.
-        trials: How many crops are tried before another overlap is chosen.
+        min_scale: The smallest fraction of each side to keep.
+        max_scale: The largest fraction of each side to keep.
+        min_aspect_ratio: The smallest width / height of the crop.
+        max_aspect_ratio: The largest width / height of the crop.
+        sampler_options: IoU thresholds, of which one is sampled per image. At least one box must
+            overlap the crop by that much. A threshold of 1 or more leaves the image uncropped.
+        trials: The number of crops to try before sampling another threshold.
 
     >>> found = ds[:1].with_columns(boxes=[[[8, 8, 24, 24]]]).with_roles(boxes="boxes")
     >>> len(found.map(T.RandomIoUCrop())[0]["boxes"])
@@ -101,7 +105,7 @@ class RandomIoUCrop(Random, Geometric, Interpreted):
 
     @property
     def is_compiled(self) -> bool:
-        """It needs the boxes as they are by then, so the chain pauses here."""
+        """Always False: the crop depends on the current boxes, so it is chosen in Python."""
         return False
 
     @property
@@ -135,11 +139,13 @@ class RandomIoUCrop(Random, Geometric, Interpreted):
 
 @dataclass(frozen=True)
 class BoxFormat(Transform):
-    """Give the boxes in the form that a model takes. It comes after all that moves pixels.
+    """Convert boxes to the format that a model expects. Put it after all geometric transforms.
 
     Args:
-        format: "xyxy", "xywh" (a corner and the size) or "cxcywh" (the centre and the size).
-        normalized: Divides by the image's width and height, before any padding by the Loader.
+        format: "xyxy" (two corners), "xywh" (top left corner and size) or "cxcywh" (centre and
+            size).
+        normalized: Divide by the image's width and height, measured before any padding by the
+            Loader.
 
     >>> found = ds[:1].with_columns(boxes=[[[0, 0, 16, 8]]]).with_roles(boxes="boxes")
     >>> found.map(T.BoxFormat("cxcywh", normalized=True))[0]["boxes"].tolist()
@@ -156,13 +162,13 @@ class BoxFormat(Transform):
 
 @dataclass(frozen=True)
 class RecordCrop(Transform):
-    """Add a column with the part of the source that the image now shows, as SDXL needs.
+    """Add a column with the region of the source that the output shows, for SDXL conditioning.
 
-    It is float32 top, left, height and width. `select("size", ...)` adds the source's own size.
+    Each row is float32 (top, left, height, width). `select("size", ...)` adds the source's size.
 
     Args:
-        column_name: The new column's.
-        units: The "source" image's pixels, or the "output"'s, as if all of it had been resized.
+        units: "source" measures in the source image's pixels. "output" measures in output pixels,
+            as if the whole source had been resized before cropping.
 
     >>> ds.map(T.Crop(2, 4, 10, 20), T.Resize(5), T.RecordCrop())[0]["crop"].tolist()
     [2.0, 4.0, 10.0, 20.0]
@@ -170,7 +176,7 @@ class RecordCrop(Transform):
 
     column_name: str = "crop"
     units: Literal["source", "output"] = "source"
-    values: ClassVar[int] = 4  # in each row of the column
+    values: ClassVar[int] = 4  # the length of each row of the column
 
     def __post_init__(self) -> None:
         checks.choice("units", self.units, ("source", "output"))

@@ -1,4 +1,4 @@
-"""Transforms that hold other transforms."""
+"""Transforms that contain other transforms: random choices and multiple views."""
 
 import copy
 from collections.abc import Sequence
@@ -24,12 +24,12 @@ from pixfeed.ops.user import BatchTransform, chain_of, stack_if_alike
 
 
 def inner_salt(salt: int, place: int | str) -> int:
-    """The first salt of a nested chain."""
+    """Return the first salt of a nested chain."""
     return key_of("nested", salt, place) % 2**48
 
 
 def is_for_one_image(transform: Transform) -> bool:
-    """Whether it can be a step of an image's chain, where the others need a node of their own."""
+    """Return whether a transform fits in a per-image chain, or needs its own dataset node."""
     has_own_node = isinstance(transform, Views | BatchTransform | RecordCrop | ApplyRow | BoxFormat)
     return not has_own_node and getattr(transform, "column", None) is None
 
@@ -44,7 +44,7 @@ def _per_image(name: str, transforms: Any) -> tuple[Transform, ...]:
 
 @dataclass(frozen=True)
 class _Skipped(Transform):
-    """Keeps the place of a transform, so that those after it draw as they would have."""
+    """A no-op that stands in for a transform, so that later ones keep their salts."""
 
     was_random: bool
 
@@ -62,13 +62,14 @@ class _Skipped(Transform):
 
 @dataclass(frozen=True, init=False)
 class OneOf(Random, planner.Interpreted):
-    """Apply one of the options, each a transform or a list of them, drawn per image.
+    """Apply one randomly chosen option to each image.
 
-    Options are equally likely unless `weights` are given, and must agree in what they output.
+    All options must give the same dtype, channel count and layout. Their sizes may differ.
 
     Args:
-        options: Transforms, or lists of them.
-        weights: A weight for each.
+        options: Each is a transform or a list of transforms. A single list is taken as the list of
+            options.
+        weights: The relative probability of each option. By default all are equally likely.
 
     >>> augmented = ds.map(T.OneOf(T.Solarize(), T.Cutout(8)))
     """
@@ -174,11 +175,7 @@ class OneOf(Random, planner.Interpreted):
 
 
 class Maybe(OneOf):
-    """Apply the transforms, all or none, with probability `p` per image.
-
-    Args:
-        p: The probability that it acts.
-        transforms: Transforms, or lists of them, in order.
+    """Apply the transforms in order, all of them or none, with probability `p` per image.
 
     >>> augmented = ds.map(T.Maybe(0.2, T.Solarize()))
     """
@@ -193,13 +190,13 @@ class Maybe(OneOf):
 
 @dataclass(frozen=True, init=False)
 class Views(Random, Transform):
-    """Read each image once and give it a column per chain: `Views(image=[...], image2=[...])`.
+    """Make several augmented views of each image: `Views(image=[...], image2=[...])`.
 
-    The chains draw independently, and transforms that follow apply to every view. Each view gets
-    its own masks, boxes and keypoints, such as "image2.boxes"; one named as the image keeps theirs.
+    Each keyword names an output column and gives its transforms. The image is read once, and each
+    chain samples its own random parameters. Transforms after `Views` apply to every view.
 
-    Args:
-        chains: For each new column, its transforms.
+    Each view gets its own masks, boxes and keypoints, in columns such as "image2.boxes". A view
+    with the name of the image column keeps their original names.
 
     >>> list(ds.map(T.Views(small=T.RandomCrop(16), whole=T.RandomFlip())).columns)
     ['small', 'whole', 'label']

@@ -1,4 +1,4 @@
-"""Training transforms of single images: colour, blur and noise."""
+"""Colour, blur and noise augmentations."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ Amount = float | Sequence[float]
 
 
 def _range_of(name: str, value: Any) -> Range:
-    """From a range, or from how far a factor may differ from 1, or a hue from 0."""
+    """Return a checked range. A single number is the distance from 1, or from 0 for hue."""
     centre, low, high = (0, -0.5, 0.5) if name == "hue" else (1, 0, 1000)
     if not checks.is_sequence(value):
         reach = checks.number(name, value, 0, high)
@@ -31,19 +31,23 @@ def _range_of(name: str, value: Any) -> Range:
 
 
 def _filtered(spec: Spec) -> Spec:
-    """What a step that works in floats gives: uint8 and uint16 stay, and the rest are float32."""
+    """Return the output spec of a filter: uint8 and uint16 are kept, and others become float32."""
     return spec if spec.dtype.name in ("uint8", "uint16") else spec.replace(dtype="float32")
 
 
 @dataclass(frozen=True)
 class ColorJitter(OpTransform):
-    """Changes drawn from plus or minus each value, or from a range, in a random order.
+    """Randomly change the brightness, contrast, saturation and hue, in a random order.
+
+    Each argument is a (low, high) range to sample uniformly, or a single number as in torchvision.
+    Takes uint8 images.
 
     Args:
-        brightness: How far it may change.
-        contrast: How far it may change.
-        saturation: How far it may change.
-        hue: How far it may turn, up to 0.5.
+        brightness: A number x samples a factor from max(0, 1 - x) to 1 + x.
+        contrast: A factor, sampled as for `brightness`.
+        saturation: A factor, sampled as for `brightness`.
+        hue: A number x, at most 0.5, samples a shift from -x to x, as a fraction of the colour
+            circle.
 
     >>> augmented = ds.map(T.ColorJitter(0.4, 0.4, 0.4, 0.1))
     """
@@ -73,12 +77,15 @@ class ColorJitter(OpTransform):
 
 @dataclass(frozen=True)
 class RandomHSV(OpTransform):
-    """YOLO's colour change: turn the hue, and scale the saturation and the value, in one step.
+    """Randomly shift the hue and scale the saturation and value in one step, as YOLO does.
+
+    Each argument is a (low, high) range to sample uniformly, or a single number.
 
     Args:
-        hue: How far it may turn, as a share of the colour circle, or a range.
-        saturation: How far its factor may differ from 1, or a range.
-        value: Likewise.
+        hue: A number x, at most 0.5, samples a shift from -x to x, as a fraction of the colour
+            circle.
+        saturation: A number x samples a factor from max(0, 1 - x) to 1 + x.
+        value: A factor, sampled as for `saturation`.
 
     >>> augmented = ds.map(T.RandomHSV())
     """
@@ -103,11 +110,12 @@ class RandomHSV(OpTransform):
 
 @dataclass(frozen=True)
 class RandomGamma(OpTransform):
-    """Raise the values, on the scale of 0 to 1, to a random power, as `adjust_gamma` does.
+    """Apply a random gamma correction to a uint8 image, as torchvision's `adjust_gamma` does.
+
+    On a scale of 0 to 1, each value x becomes `gain * x ** gamma`.
 
     Args:
-        gamma: The power, or the range to draw it from. More than 1 darkens.
-        gain: A factor for the result.
+        gamma: A fixed exponent, or a (low, high) range to sample uniformly. Above 1 darkens.
 
     >>> augmented = ds.map(T.RandomGamma((0.7, 1.5)))
     """
@@ -133,12 +141,14 @@ class RandomGamma(OpTransform):
 
 @dataclass(frozen=True)
 class GaussianNoise(Random, Scaling):
-    """Add normal noise to each value of a uint8, uint16 or float image.
+    """Add Gaussian noise to each value of a uint8, uint16 or float image.
+
+    `mean` and `sigma` are fractions of the full range: 255 for uint8, 65,535 for uint16 and 1 for
+    floats.
 
     Args:
-        mean: The noise's mean, as a share of white: of 255, of 65,535 or of 1.
-        sigma: Its deviation on that scale, or the range to draw it from.
-        clip: Keeps floats between black and white too. Integers always are.
+        sigma: A fixed standard deviation, or a (low, high) range to sample per image.
+        clip: Clip floats to the range from black to white. Integers are always clipped.
 
     >>> augmented = ds.map(T.GaussianNoise(sigma=0.05))
     """
@@ -183,7 +193,10 @@ class GaussianNoise(Random, Scaling):
 
 @dataclass(frozen=True)
 class Grayscale(OpTransform):
-    """Luma (ITU-R 601), in `channels` equal channels: by default as many as the image had.
+    """Convert a uint8 image to grayscale, with the ITU-R 601 luma weights.
+
+    Args:
+        channels: 1, or 3 for three equal channels. By default the channel count is unchanged.
 
     >>> print(ds.map(T.Grayscale()).columns["image"])
     uint8[32, 32, 3]
@@ -211,7 +224,7 @@ class Grayscale(OpTransform):
 
 @dataclass(frozen=True)
 class Solarize(OpTransform):
-    """Invert the values at or above `threshold`, which is from 0 to 256.
+    """Invert the uint8 values at or above `threshold`, which is from 0 to 256.
 
     >>> augmented = ds.map(T.Solarize(128))
     """
@@ -235,7 +248,7 @@ class Solarize(OpTransform):
 
 @dataclass(frozen=True)
 class Binarize(OpTransform):
-    """255 for every value but 0.
+    """Set every nonzero value of a uint8 image to 255.
 
     >>> augmented = ds.map(T.Binarize())
     """
@@ -249,14 +262,15 @@ class Binarize(OpTransform):
 
 @dataclass(frozen=True)
 class GaussianBlur(Random, Transform):
-    """Blur with a deviation drawn from `sigma`. `kernel_size` is odd, by default six deviations.
+    """Blur each image with a Gaussian of random strength.
 
-    uint8 and uint16 images keep their dtype, and other numbers give float32.
+    uint8 and uint16 images keep their dtype. Other dtypes become float32.
 
     Args:
-        kernel_size: The number of taps.
-        sigma: The deviation, or the range to draw it from.
-        method: "torchvision", or "pillow" for its three box filters, whose radius `sigma` is.
+        kernel_size: An odd width in pixels. By default it spans six standard deviations.
+        sigma: A fixed standard deviation in pixels, or a (low, high) range to sample per image.
+        method: The library to match. "pillow" uses three box filters with `sigma` as Pillow's
+            radius, and takes no `kernel_size`.
 
     >>> augmented = ds.map(T.GaussianBlur(5))
     """
@@ -296,7 +310,7 @@ class GaussianBlur(Random, Transform):
 
 @dataclass(frozen=True)
 class ShuffleChannels(OpTransform):
-    """Put the channels in a drawn order, as the last step of SSD's colour changes does.
+    """Put the channels of a uint8 image in random order, as SSD's photometric distortion does.
 
     >>> augmented = ds.map(T.ShuffleChannels())
     """

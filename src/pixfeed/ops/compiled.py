@@ -19,11 +19,12 @@ _DTYPES = ("uint8", "uint16", "int16", "int32", "int64", "float32", "float64")
 
 
 def _plain(name: str, value: Any) -> Any:
+    """Convert a parameter to a bool, int, float or array that Numba can take."""
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
-    array = np.array(value)  # a copy, so that the transform stays as it was made
+    array = np.array(value)  # a copy, so later changes by the caller have no effect
     if not array.ndim or array.dtype.kind not in "biuf" or array.dtype.name == "float16":
         raise ConfigError(f"{name} must be a number or an array of them, not {value!r}")
     return array
@@ -31,17 +32,19 @@ def _plain(name: str, value: Any) -> Any:
 
 @dataclass(frozen=True, init=False, eq=False)
 class Compiled(Transform):
-    """Run a Numba function of your own on each image, inside the fused chain and without the GIL.
+    """Run your own Numba function on each image, inside the fused chain and without the GIL.
 
     Args:
         fn: `fn(image, out, ...)`, with or without `numba.njit`. It reads `image` and fills `out`,
             both height x width x channel. `out` starts as a copy of the image, or as zeros if
-            `output` makes it differ. Each further argument is one of `params`, or `key`, which
-            seeds the functions of `pixfeed.draws`.
-        output: How the result differs from the image: a dict of any of "size", "channels" and
-            "dtype".
-        bounds_check: Whether an index out of bounds is an error. Without it, one is a crash.
-        **params: Numbers or arrays. Other values of the same types compile nothing new.
+            `output` changes its shape or dtype. Each further argument is one of `params`, or `key`,
+            which seeds the random functions in `pixfeed.draws`.
+        output: How the result differs from the input: a dict with any of the keys "size",
+            "channels" and "dtype".
+        bounds_check: Raise an error for an out-of-bounds index. With False, such an index can crash
+            the process.
+        **params: Numbers or arrays to pass to `fn`. New values of the same types do not recompile
+            it.
 
     >>> def lift(image, out, amount):
     ...     out[:] = np.minimum(image, 255 - amount) + amount

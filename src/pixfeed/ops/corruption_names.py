@@ -1,4 +1,4 @@
-"""The names of the common corruptions, in the benchmark's order and by ImageNet-C's archives."""
+"""The names of the common corruptions, in benchmark order and grouped as ImageNet-C's archives."""
 
 GROUPS = {
     "noise": ("gaussian_noise", "shot_noise", "impulse_noise"),

@@ -1,4 +1,4 @@
-"""Decodes a file that the compiled JPEG decoder has declined, in the fastest way that suits it."""
+"""Fallback decoders for the files that the compiled JPEG decoder does not handle."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from pixfeed.codecs import deep, image_files, masks, png, webp
 from pixfeed.codecs.conversion import DEFAULT, FAINT, Conversion
 from pixfeed.data.coefficient_files import for_pillow
 
-# Gives the (top, left, bottom, right) that is wanted of an image of this height and width.
+# Maps an image's height and width to the (top, left, bottom, right) region that is needed.
 PartOf = Callable[[int, int], tuple[int, ...]]
 
 
@@ -17,6 +17,7 @@ def _whole(height: int, width: int) -> tuple[int, ...]:
 
 
 def _unfiltered(lines: png.Lines, part_of: PartOf) -> np.ndarray | None:
+    """Undo PNG's row filters as far as the needed region. Returns None if that fails."""
     from pixfeed.kernels.png import SPARE, unfilter
 
     height, width, depth, data = lines
@@ -31,7 +32,11 @@ def _unfiltered(lines: png.Lines, part_of: PartOf) -> np.ndarray | None:
 
 
 def _composited(layer: np.ndarray, conversion: Conversion, part_of: PartOf) -> np.ndarray | None:
-    """None if nothing shows in this part, since only the whole image can tell if it is hidden."""
+    """Blend the needed region of an RGBA image onto the background colour.
+
+    Returns None if the region is blank on the default background, since only the whole image can
+    show whether that background hides its content.
+    """
     from pixfeed.kernels.png import SPARE, composite
 
     height, width, _ = layer.shape
@@ -47,7 +52,7 @@ def _composited(layer: np.ndarray, conversion: Conversion, part_of: PartOf) -> n
 def decode(
     file: np.ndarray, channels: int, exif: bool, conversion: Conversion, part_of: PartOf = _whole
 ) -> np.ndarray:
-    """The pixels that Pillow gives, of which only the wanted part need be filled in."""
+    """Decode a file to the same pixels as Pillow. Only the `part_of` region is sure to be set."""
     kind, pixels = image_files.sniff(file[: image_files.SNIFF_BYTES].tobytes()), None
     if kind == "PNG" and (lines := png.lines_of(file.data)):
         pixels = _unfiltered(lines, part_of)
@@ -61,13 +66,14 @@ def decode(
 
 
 def stored_values(file: bytes, exif: bool) -> np.ndarray:
-    """A file's own values, as height x width x bands. A palette file gives its indices."""
+    """Decode a file's raw values as height x width x bands. A palette file gives its indices."""
     lines = png.lines_of(file, indices=True)
     values = None if lines is None else _unfiltered(lines, _whole)
     return masks.values_of(file, exif) if values is None else values
 
 
 def class_ids(file: bytes, exif: bool) -> np.ndarray:
+    """Decode a mask file to uint8 class ids."""
     return deep.cast(
         stored_values(file, exif), np.dtype(np.uint8), "pass dtype='uint16' to pf.files"
     )

@@ -1,4 +1,4 @@
-"""Transforms that paint over rectangles."""
+"""Transforms that erase random rectangles."""
 
 import functools
 import statistics
@@ -23,7 +23,7 @@ _QUANTILES = 1 << 16
 
 @functools.cache
 def normal_quantiles() -> np.ndarray:
-    """The table from which kernels draw standard normal values."""
+    """Return the lookup table from which kernels sample standard normal values."""
     normal = statistics.NormalDist()
     lower = [normal.inv_cdf((k + 0.5) / _QUANTILES) for k in range(_QUANTILES // 2)]
     return np.array([*lower, *(-z for z in reversed(lower))], np.float32)
@@ -31,11 +31,13 @@ def normal_quantiles() -> np.ndarray:
 
 @dataclass(frozen=True)
 class Cutout(OpTransform):
-    """Fill a rectangle whose centre is uniform over the image, so it may overhang the edge.
+    """Erase one rectangle of a fixed size at a random position.
+
+    Its centre is uniform over the image, so it may extend past the edge.
 
     Args:
-        size: One side, or height and width.
-        fill: The value of new pixels.
+        size: The side of a square, or (height, width), in pixels.
+        fill: The value for erased pixels: one number, or one per channel.
 
     >>> augmented = ds.map(T.Cutout(8))
     """
@@ -65,15 +67,18 @@ class Cutout(OpTransform):
 
 @dataclass(frozen=True)
 class RandomErasing(Random, Transform):
-    """Paint over a box of a drawn area and shape, wholly inside the image. It follows `Normalize`.
+    """Erase a rectangle of random area and shape, fully inside the image.
+
+    It usually comes after `Normalize`, as in torchvision and timm.
 
     Args:
-        p: The probability that it acts.
-        scale: The range of the box's share of the area.
-        ratio: The range of its height over its width.
-        value: A number, or one for each channel. "random" is standard normal noise, and
-            "random_color" one such value for each channel.
-        max_count: The number of boxes is drawn from 1 to this, and they share the area.
+        p: The probability of erasing, per image.
+        scale: The range of the erased area, as a fraction of the image's.
+        ratio: The range of the rectangle's height / width.
+        value: One number, or one per channel. "random" is standard normal noise per pixel, and
+            "random_color" is one such value per channel. Both need float32 images.
+        max_count: The number of rectangles is sampled from 1 to this, and the area is divided
+            between them.
 
     >>> augmented = ds.map(T.Normalize(0.5, 0.25), T.RandomErasing(0.25, value="random"))
     """

@@ -16,16 +16,16 @@ from pixfeed.ops.windows import Size, fill_pixel, fill_values, within_limit
 
 @dataclass(frozen=True, init=False)
 class RandomResize(Random, Interpolating):
-    """Resize to a drawn size that keeps the image's proportions. Sides are floored.
+    """Resize to a random size, keeping the aspect ratio. Sides are rounded down.
 
     Args:
-        size: The short sides to choose from, as a list or a `range`. With `scale` it is instead
-            the size to fit inside: one side, or height and width.
-        cap: `max_size` by position, which only a list or a `range` of sides may have after it.
-        max_size: A cap on the long side, before any `scale`.
-        scale: The range of a further factor, which gives scale jitter.
-        filter: How pixels are interpolated.
-        dtype: The type of the result.
+        size: The short sides to choose from, as a list or a `range`. With `scale`, it is instead
+            the size to fit inside: one side, or (height, width).
+        cap: `max_size` as a positional argument, allowed only after a list or a `range`.
+        max_size: An upper limit on the long side, applied before `scale`.
+        scale: The (low, high) range of an extra random factor, for scale jitter.
+        filter: The interpolation filter, as in `Resize`.
+        dtype: The output dtype, as in `Resize`.
 
     >>> ds.map(T.RandomResize([48, 64], max_size=100))[0]["image"].shape[0] in (48, 64)
     True
@@ -87,14 +87,14 @@ class RandomResize(Random, Interpolating):
 
 @dataclass(frozen=True)
 class Fit(Interpolating):
-    """Resize in proportion, to fit inside a size or to cover it. Sides are rounded.
+    """Resize to fit inside a size or to cover it, keeping the aspect ratio. Sides are rounded.
 
     Args:
-        size: One side, or height and width.
-        filter: How pixels are interpolated.
-        cover: Whether the result covers the size, or lies inside it.
-        enlarge: Whether a small image grows, or stays as it is.
-        dtype: The type of the result.
+        size: The side of a square, or (height, width).
+        filter: The interpolation filter, as in `Resize`.
+        cover: Make both sides at least `size`, instead of at most `size`.
+        enlarge: With False, images are only ever scaled down.
+        dtype: The output dtype, as in `Resize`.
 
     >>> print(ds.map(T.Fit((16, 64))).columns["image"])
     uint8[16, 16, 3]
@@ -131,9 +131,9 @@ class Fit(Interpolating):
 
 @dataclass(frozen=True)
 class Halve(Geometric):
-    """Halve both sides with Pillow's box filter, for as long as they stay at least `side`.
+    """Halve a uint8 image with Pillow's box filter, for as long as both sides stay >= `side`.
 
-    It is the first step of ADM's crops.
+    This is the first step of ADM's crops. See `pixfeed.recipes.diffusion`.
 
     >>> ds.map(T.Halve(7))[0]["image"].shape
     (8, 8, 3)
@@ -156,15 +156,16 @@ class Halve(Geometric):
 
 @dataclass(frozen=True)
 class PadTo(Geometric):
-    """Pad to at least a size, or to a multiple. A side that is long enough stays as it is.
+    """Pad to a minimum size, or to a multiple of one. Sides that are long enough are unchanged.
 
     Args:
-        size: One side, or height and width.
-        multiple: Each side is padded to a multiple of this, after any `size`.
-        letterbox: First resizes the image to fit inside `size`, so that all come out alike.
-        position: Where the image lies. By default it is central in a letterbox, and else top left.
-        fill: The value of new pixels.
-        filter: How a letterbox interpolates.
+        size: The side of a square, or (height, width).
+        multiple: Pad each side to a multiple of this, after padding to `size`.
+        letterbox: First resize the image to fit inside `size`, so that all outputs have one size.
+        position: Where the image goes on the canvas. The default is "center" with `letterbox`, and
+            "top_left" without.
+        fill: The padding value: one number, or one per channel.
+        filter: The interpolation filter for `letterbox`, as in `Resize`.
 
     >>> print(ds.map(T.PadTo(multiple=24)).columns["image"])
     uint8[48, 48, 3]
@@ -215,12 +216,12 @@ class PadTo(Geometric):
 
 @dataclass(frozen=True)
 class RandomZoomOut(Random, Geometric):
-    """Put the image at a drawn place on a larger canvas, as SSD does.
+    """Put the image at a random position on a larger canvas, as SSD does.
 
     Args:
-        fill: The value of new pixels.
-        side_range: The range of the factor by which both sides grow.
-        p: The probability that it acts.
+        fill: The canvas colour: one number, or one per channel.
+        side_range: The (low, high) range of the factor by which both sides grow.
+        p: The probability of zooming out, per image.
 
     >>> augmented = ds.map(T.RandomZoomOut((123, 117, 104)), T.Resize((32, 32)))
     """

@@ -1,6 +1,6 @@
-"""What transforms ask the kernels for, and the rules by which neighbours become one call.
+"""The instructions that transforms compile to, and the rules that fuse adjacent ones.
 
-Kernels are imported where they are used, since that imports Numba.
+Kernels are imported inside functions, because importing them imports Numba.
 """
 
 import dataclasses
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Call:
-    """An op with its record. The other instructions become one of these once they are fused."""
+    """A kernel op with its parameter record. Other instructions become a Call after fusing."""
 
     op: "Op"
     params: Any
@@ -37,7 +37,7 @@ class Call:
 
 @dataclasses.dataclass(frozen=True)
 class Window:
-    """Moves of whole pixels. `fill` is the padding's pixel, if there is such padding."""
+    """A sequence of pads, crops, flips and rolls. `fill` is the pixel for constant padding."""
 
     moves: tuple[Move, ...]
     fill: bytes | None = None
@@ -59,9 +59,9 @@ class Window:
 
 @dataclasses.dataclass(frozen=True)
 class Resample:
-    """A resize with the crops before it and the moves after it.
+    """A resize, fused with the crops before it and the moves after it.
 
-    `size` is (height, width), or (short side, 0). `targets` take its place.
+    `size` is (height, width) or (short side, 0). `targets`, if given, replace it.
     """
 
     filter: Filter
@@ -97,7 +97,7 @@ class Resample:
 
 @dataclasses.dataclass(frozen=True)
 class Warp:
-    """An affine warp, with the horizontal flip that follows it if it `takes_flip`."""
+    """An affine warp. If `takes_flip` is set, a following horizontal flip fuses into it."""
 
     plain: Call
     is_random: bool
@@ -113,7 +113,7 @@ class Warp:
 
 @dataclasses.dataclass(frozen=True)
 class Convert:
-    """(x * scale - mean) / std, cast. Skipped parts are exact, so fusing changes no bit."""
+    """The conversion (x * scale - mean) / std, then a cast. Fusing two is bit-exact."""
 
     source: Dtype
     target: Dtype
@@ -135,7 +135,7 @@ class Convert:
 
 @dataclasses.dataclass(frozen=True)
 class Planes:
-    """Channels first."""
+    """A transpose to channels-first."""
 
     channels: int
     is_random = False
@@ -148,7 +148,7 @@ class Planes:
 
 @dataclasses.dataclass(frozen=True)
 class Erase:
-    """A call whose record has `planes`, so that it can come after a change of layout."""
+    """An erasing call. Its record has a `planes` field, so it can also run channels-first."""
 
     plain: Call
     planes: int = 1
@@ -162,7 +162,7 @@ class Erase:
 
 @dataclasses.dataclass(frozen=True)
 class Branch:
-    """One of several lists of instructions, by a draw."""
+    """A random choice between several lists of instructions."""
 
     chances: tuple[float, ...]
     arms: tuple[list["Instruction"], ...]
@@ -174,12 +174,13 @@ Instruction = Call | Window | Resample | Warp | Convert | Planes | Erase | Branc
 
 
 def _pads_for(pad: Move, crop: Move) -> bool:
+    """Return whether `pad` pads up to exactly the size of the random crop that follows it."""
     is_pair = (pad.kind, crop.kind) == (MoveKind.PAD_TO, MoveKind.RANDOM_CROP)
     return is_pair and (pad.height, pad.width) == (crop.height, crop.width)
 
 
 def _joined(first: Instruction, second: Instruction) -> list[Instruction] | None:
-    """What stands for two neighbours, if anything better does."""
+    """Return a faster equivalent of two adjacent instructions, or None if there is none."""
     replace = dataclasses.replace
     match first, second:
         case Window(moves, fill), Window(more, other) if None in (fill, other) or fill == other:
@@ -199,7 +200,7 @@ def _joined(first: Instruction, second: Instruction) -> list[Instruction] | None
                 return [replace(earlier, target=later.target)]
             if not earlier.normalizes and 1 in (earlier.scale, later.scale):
                 return [replace(later, source=earlier.source, scale=earlier.scale * later.scale)]
-        case Convert(planar=False) as convert, Planes():  # bytes are cheaper to move than floats
+        case Convert(planar=False) as convert, Planes():  # uint8 is cheaper to move than floats
             return [second, replace(convert, planar=True)]
         case Erase(planes=1) as erase, Planes(channels):
             return [second, replace(erase, planes=channels)]
@@ -207,6 +208,7 @@ def _joined(first: Instruction, second: Instruction) -> list[Instruction] | None
 
 
 def fuse(instructions: Iterable[Instruction]) -> list[Instruction]:
+    """Merge adjacent instructions until no rule applies."""
     fused: list[Instruction] = []
     waiting = list(instructions)[::-1]
     while waiting:

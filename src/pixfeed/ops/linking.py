@@ -1,4 +1,4 @@
-"""Turns fused instructions into the record that the machine runs. This imports Numba."""
+"""Linking of fused instructions into a record for `kernels.core.machine`. This imports Numba."""
 
 import itertools
 
@@ -8,7 +8,7 @@ from pixfeed.ops.instructions import Branch, Call, Instruction
 
 
 def flattened(instructions: list[Instruction], first: int = 0) -> list[Call | Step]:
-    """Calls, with branches as jumps between them. `first` is the number of the first."""
+    """Flatten instructions to calls, with jumps for branches. Steps are numbered from `first`."""
     steps: list[Call | Step] = []
     for instruction in instructions:
         if not isinstance(instruction, Branch):
@@ -29,7 +29,11 @@ def flattened(instructions: list[Instruction], first: int = 0) -> list[Call | St
 def link(
     steps: list[Call | Step], bytes_per_pixel: int, planar: bool, encoded: bool, is_unusual: bool
 ) -> Linked:
-    """The flags say whether a source image may be planes, a file, and a JPEG of a rarer form."""
+    """Compile the kernels that the steps need, and return the record that runs them.
+
+    The flags say what the source images may be: channels-first (`planar`), undecoded files
+    (`encoded`), or progressive JPEGs and coefficient files (`is_unusual`).
+    """
     from_planes = decoder = footprint = reduction = reduced = None
     readers: tuple[Kernel | None, ...] = (None, None)
     if planar:
@@ -52,13 +56,13 @@ def link(
     )
     for_files = decoder, *readers, footprint, reduction, reduced
     ops = [step.kernel for step in linked]
-    # Roughly the slowest first. The first op shares much code with what it declares.
+    # Roughly the slowest first. The first op shares much code with its decoding helpers.
     compile_together(filter(None, (*for_files, *ops[:1], EXECUTE, *ops[1:], from_planes)))
     return Linked(linked, bytes_per_pixel, from_planes, *for_files)
 
 
 def link_geometry(steps: list[Call | Step]) -> Linked:
-    """With each op's geometry in place of its kernel."""
+    """Link the steps with each op's geometry function instead of its pixel kernel."""
     linked = tuple(
         Step(step.op.geometry, [step.params], step.is_random, step.salt, tilt=step.op.tilt)
         if isinstance(step, Call)

@@ -1,4 +1,4 @@
-"""Chooses crops by the classes that their masks show."""
+"""The choice of class-balanced crops for `RandomCrop(max_class_share=...)`."""
 
 import numpy as np
 
@@ -12,7 +12,10 @@ _TRIES = 10
 
 
 def _largest_share(mask: np.ndarray, fill: int) -> float:
-    """That of the commonest class. A fill of 0 is the background, and any other marks no class."""
+    """Return the fraction of the labelled pixels that belong to the most common class.
+
+    A `fill` of 0 counts as the background class. Any other `fill` marks unlabelled pixels.
+    """
     flat = mask.ravel()  # a mask has few runs, so they are quicker to count than its pixels
     starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
     classes, owners = np.unique(flat[starts], return_inverse=True)
@@ -24,7 +27,10 @@ def _largest_share(mask: np.ndarray, fill: int) -> float:
 def crops_with_several_classes(
     scene: Scene, size: tuple[int, int], most: float, row_keys: RowKeys, salt: int
 ) -> list[tuple[int, int]]:
-    """Each image's top and left. If no try has every class within `most`, the last one stands."""
+    """Return the (top, left) of a crop per image in which no class exceeds the fraction `most`.
+
+    If no attempt qualifies, the last one is used.
+    """
     from pixfeed.kernels.order import uniforms
 
     assert scene.first_mask is not None

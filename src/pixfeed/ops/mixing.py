@@ -1,4 +1,4 @@
-"""MixUp and CutMix. By default they are torchvision's; the options give timm's."""
+"""MixUp and CutMix. The defaults match torchvision, and the options can match timm."""
 
 import dataclasses
 import math
@@ -19,6 +19,7 @@ Region = tuple[slice, ...]
 
 
 def _blended(images: np.ndarray, partners: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Blend each image with its partner. `shares` are the weights of the images themselves."""
     from pixfeed.kernels.images.augment import mix_rows
 
     is_bytes = images.dtype == np.uint8
@@ -29,6 +30,7 @@ def _blended(images: np.ndarray, partners: np.ndarray, shares: np.ndarray) -> np
 
 
 def _box(sides: Sequence[int], share: float, rng: np.random.RandomState) -> Region:
+    """Sample a box that leaves about `share` of the area uncovered. It is clipped at the edges."""
     box = []
     for side in sides:
         centre, reach = rng.randint(side), int(0.5 * math.sqrt(1 - share) * side)
@@ -39,6 +41,7 @@ def _box(sides: Sequence[int], share: float, rng: np.random.RandomState) -> Regi
 def _box_within(
     sides: Sequence[int], shares: Sequence[float], rng: np.random.RandomState
 ) -> Region:
+    """Sample a box inside the image, each side a fraction of the image's in the range `shares`."""
     box = []
     for side in sides:
         least, most = (int(side * share) for share in shares)
@@ -101,13 +104,13 @@ class _Mixing(Random, BatchTransform):
         return {keys[0]: specs[keys[0]], "target": Spec((self.num_classes,), np.dtype(np.float32))}
 
     def _choose(self, rng: np.random.RandomState) -> tuple[float, bool]:
-        """The parameter of the beta distribution, and whether to paste a box or to blend."""
+        """Return the alpha of the beta distribution, and True for CutMix or False for MixUp."""
         raise NotImplementedError
 
     def _draw(
         self, sides: Sequence[int], rng: np.random.RandomState
     ) -> tuple[float, Region | None]:
-        """The share of an image that stays its own, and the box if one is pasted."""
+        """Sample the weight that an image keeps, and the box to paste if CutMix is chosen."""
         if rng.random_sample() >= self.p:
             return 1.0, None
         alpha, pastes = self._choose(rng)
@@ -120,6 +123,7 @@ class _Mixing(Random, BatchTransform):
     def _mix(
         self, images: np.ndarray, planar: bool, partners: np.ndarray, rng: np.random.RandomState
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mixed images, and the weight of each row's own label."""
         rows, sides = np.arange(len(images)), images.shape[2:] if planar else images.shape[1:3]
         owners = {"batch": 0 * rows, "pair": np.minimum(rows, partners), "elem": rows}[self.mode]
         drawn = [self._draw(sides, rng) for _ in range(owners.max() + 1)]
@@ -158,21 +162,24 @@ class _Mixing(Random, BatchTransform):
 
 @dataclass(frozen=True, kw_only=True)
 class MixUp(_Mixing):
-    """Blend images by a share drawn from Beta(alpha, alpha), and add "target", their class weights.
+    """Blend pairs of images in a batch, and add their soft labels as the column "target".
 
-    A batch is mixed with probability `p`. With `cutmix_alpha`, half the batches get CutMix instead.
+    "target" is float32, with one weight per class. The label column is unchanged. MixUp needs whole
+    batches, so read the dataset through a `Loader`.
 
     Args:
-        alpha: The parameter of the beta distribution that the share is drawn from.
-        num_classes: By default the dataset's.
-        p: The probability that it acts.
-        label_smoothing: The weight that is spread over all classes.
-        pairing: A row's partner is the "previous" one, or with "reversed" the one as far from the
-            batch's end, as in timm.
-        mode: Whether the "batch" draws once, or each "pair" of the reversed pairing, or "elem".
-        cutmix_minmax: The range of a box's sides, as shares, in place of the drawn area.
-        cutmix_alpha: Turns on CutMix for some of the batches.
-        switch_prob: The share of them.
+        alpha: The blending weight is sampled from Beta(alpha, alpha).
+        num_classes: Defaults to the dataset's class count.
+        p: The probability of mixing, for each batch, pair or row according to `mode`.
+        label_smoothing: The weight, from 0 to 1, that is spread evenly over all classes.
+        pairing: "previous" mixes each row with the one before it, as torchvision does. "reversed"
+            mixes the batch with its reverse, as timm does.
+        mode: Sample parameters once per "batch", per "pair" of rows, or per row ("elem"). "pair"
+            implies the reversed pairing.
+        cutmix_minmax: The (low, high) range of a CutMix box's sides, as fractions of the image's.
+            It turns CutMix on, and replaces the beta distribution for it.
+        cutmix_alpha: Turns CutMix on, with this alpha.
+        switch_prob: The probability of using CutMix instead of MixUp, if CutMix is on.
 
     >>> list(ds.map(T.MixUp(0.2)).columns)
     ['image', 'label', 'target']
@@ -196,17 +203,14 @@ class MixUp(_Mixing):
 
 @dataclass(frozen=True)
 class CutMix(_Mixing):
-    """Paste a box from another image, of an area drawn as for `MixUp`, and add "target".
+    """Paste a box from another image of the batch, and add soft labels as the column "target".
+
+    Labels are weighted by area. The other arguments are those of `MixUp`.
 
     Args:
-        alpha: The parameter of the beta distribution that the share is drawn from.
-        num_classes: By default the dataset's.
-        p: The probability that it acts.
-        label_smoothing: The weight that is spread over all classes.
-        pairing: A row's partner is the "previous" one, or with "reversed" the one as far from the
-            batch's end, as in timm.
-        mode: Whether the "batch" draws once, or each "pair" of the reversed pairing, or "elem".
-        cutmix_minmax: The range of a box's sides, as shares, in place of the drawn area.
+        alpha: The fraction of the area that an image keeps is sampled from Beta(alpha, alpha).
+        cutmix_minmax: The (low, high) range of the box's sides, as fractions of the image's. It
+            replaces the beta distribution.
 
     >>> list(ds.map(T.CutMix()).columns)
     ['image', 'label', 'target']

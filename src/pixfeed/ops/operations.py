@@ -1,4 +1,4 @@
-"""One of Pillow's operations as a transform, and the ranges that policies give them."""
+"""The Pillow operations of augmentation policies, and each library's magnitude ranges."""
 
 import math
 from collections.abc import Sequence
@@ -53,7 +53,7 @@ RANGES = {
     "timm_increasing": _INCREASING,
     "timm_original": _TIMM | {"posterize": Scale(4, 4, rounding=Rounding.DOWN)},
 }
-# The least and the most that Pillow's own argument may be.
+# The valid range of Pillow's own argument.
 _BOUNDS = {"posterize": (0, 8), "solarize": (0, 256), "solarize_add": (0, 128)}
 
 
@@ -63,21 +63,23 @@ def pixel_of(transform: Transform, fill: Fill, spec: Spec) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Operation(OpTransform):
-    """One of the operations that policies are made of, as Pillow does it.
+    """Apply one of the Pillow operations that policies such as RandAugment are built from.
 
     Args:
         name: "shear_x", "shear_y", "translate_x", "translate_y", "rotate", "brightness", "color",
             "contrast", "sharpness", "posterize", "solarize", "solarize_add", "autocontrast",
             "equalize", "invert" or "identity".
-        amount: The slope, pixels, degrees, factor, bits or threshold. With `ranges` it is a level
-            from 0 to 1.
-        p: The probability that it acts.
-        ranges: Whose amounts the level stands for, with a drawn sign where they have one:
-            "torchvision", "augmix", "timm", "timm_increasing" or "timm_original".
-        noise: The deviation of a level that is drawn. Infinity draws it uniformly from 0 up.
-        most: The cap on a level.
-        filter: How a warp interpolates. "random" is bilinear or bicubic, by a coin.
-        fill: The value of new pixels.
+        amount: The operation's own argument: a slope, pixels, degrees, factor, bits or threshold.
+            With `ranges`, it is instead a magnitude from 0 to 1.
+        p: The probability of applying the operation, per image.
+        ranges: The table that maps a magnitude to an amount: "torchvision", "augmix", "timm",
+            "timm_increasing" or "timm_original". Signed amounts get a random sign.
+        noise: The standard deviation of Gaussian noise added to the magnitude. With infinity, the
+            magnitude is uniform from 0 to `amount`. Needs `ranges`.
+        most: The upper limit on the magnitude.
+        filter: The interpolation for shears, shifts and rotations: "nearest", "bilinear",
+            "bicubic", or "random" for either of the last two.
+        fill: The value for pixels outside the source image: one number, or one per channel.
 
     >>> int(ds.map(T.Operation("posterize", 1))[0]["image"].max())
     128

@@ -1,4 +1,4 @@
-"""Plans a chain of transforms once, as compiled programs between any steps that run in Python."""
+"""The planner, which splits a chain into compiled programs and steps that run in Python."""
 
 import functools
 import itertools
@@ -21,22 +21,22 @@ _PLAINLY_PAST_ONE = 8  # noise and bright spots take floats a little past 1
 
 
 class Scaling(Transform):
-    """Marks a transform that has to know which value is white."""
+    """A transform that needs to know the value of white, such as 1 or 255."""
 
     @property
     def assumes_white_is_one(self) -> bool:
-        """Whether its arguments leave the scale of floats unstated."""
+        """Whether float input is assumed to run from 0 to 1, because no argument gives a scale."""
         return True
 
 
 class LayoutChange(Transform):
-    """Marks ChannelsFirst, which the planner moves to the end of its compiled run."""
+    """The marker for ChannelsFirst, which the planner moves to the end of its compiled run."""
 
 
 class Interpreted(Transform):
     """A transform that may have to run in Python."""
 
-    has_known_output = False  # whether `output` holds for it even then
+    has_known_output = False  # whether `output` is still valid when it runs in Python
 
     def run_in_python(
         self,
@@ -46,7 +46,10 @@ class Interpreted(Transform):
         salt: int,
         scene: Scene | None,
     ) -> ImageArrays:
-        """If it moves pixels, it tells `scene`, which is None if nothing lies on the images."""
+        """Transform the images, and record any geometric change in `scene`.
+
+        `scene` is None if the images have no masks, boxes or keypoints.
+        """
         raise NotImplementedError
 
 
@@ -55,6 +58,7 @@ def _layout_last(steps: SaltedSteps) -> SaltedSteps:
 
 
 def compiled_output(steps: SaltedSteps, spec: Spec) -> Spec:
+    """Return the output spec of compiled steps. Raises ConfigError if one rejects its input."""
     for transform, _ in _layout_last(steps):
         if not spec.is_image:
             name = type(transform).__name__
@@ -69,7 +73,7 @@ def compiled_output(steps: SaltedSteps, spec: Spec) -> Spec:
 
 
 def _check_declarations(transform: Transform, own: list[Instruction], spec: Spec) -> None:
-    """Catch a transform that disagrees with its ops, which would give wrong pixels in silence."""
+    """Raise if a transform disagrees with its ops, which would silently give wrong pixels."""
     if any(instruction.is_random for instruction in own) and not transform.is_random:
         raise TypeError(f"{transform} draws but is not random, so it would share another's draws")
     if own and not isinstance(own[0], Branch):
@@ -77,7 +81,7 @@ def _check_declarations(transform: Transform, own: list[Instruction], spec: Spec
 
 
 def instructions(steps: SaltedSteps, spec: Spec) -> list[Instruction]:
-    """The fused kernel calls of compiled transforms that `compiled_output` has accepted."""
+    """Return the fused kernel calls for steps that `compiled_output` has accepted."""
     calls = []
     for transform, salt in _layout_last(steps):
         own = transform.instructions(spec, salt)
@@ -88,7 +92,7 @@ def instructions(steps: SaltedSteps, spec: Spec) -> list[Instruction]:
 
 
 def route(steps: SaltedSteps, spec: Spec) -> list[Instruction]:
-    """What masks, boxes and keypoints follow, of compiled transforms."""
+    """Return the unfused instructions that masks, boxes and keypoints follow through the steps."""
     legs = []
     for transform, salt in _layout_last(steps):
         legs += transform.route(spec, salt)
@@ -97,7 +101,7 @@ def route(steps: SaltedSteps, spec: Spec) -> list[Instruction]:
 
 
 def infer_spec(images: ImageArrays, before: Spec | None) -> Spec:
-    """The spec of what a user's function returned."""
+    """Infer the spec of the images that a user's function returned."""
     if isinstance(images, Lists):
         return images.spec
     shape, dtype = images[0].shape, images[0].dtype
@@ -126,7 +130,7 @@ def route_for(steps: SaltedSteps, spec: Spec) -> Route:
 
 
 def materialize(images: Images, space: Workspace | None = None) -> ImageArrays:
-    """Arrays of our own for images that are held by reference."""
+    """Decode or copy images that are held by reference into new arrays. Arrays pass through."""
     if not isinstance(images, ImageRefs):
         return images
     row_keys = RowKeys(0, np.zeros(len(images), np.int64))
@@ -134,7 +138,7 @@ def materialize(images: Images, space: Workspace | None = None) -> ImageArrays:
 
 
 def _first_past_one(images: ImageArrays) -> int | None:
-    """The slot of the first image that neither runs from 0 to 1 nor is standardised."""
+    """Return the index of the first image that is neither from 0 to 1 nor standardised."""
     if isinstance(images, np.ndarray) and images.max() <= _PLAINLY_PAST_ONE:
         return None
     for slot, image in enumerate(images):
@@ -145,7 +149,7 @@ def _first_past_one(images: ImageArrays) -> int | None:
 
 
 class Chain:
-    """Transforms in order, each with the salt of its draws."""
+    """A sequence of salted transforms, grouped into compiled runs and Python runs."""
 
     def __init__(self, steps: SaltedSteps) -> None:
         self.steps = steps
@@ -153,14 +157,14 @@ class Chain:
             (compiled, tuple(run))
             for compiled, run in itertools.groupby(steps, lambda step: step[0].is_compiled)
         ]
-        # Hashing a chain costs more than running a small batch's Python does.
+        # Cached here too, since hashing the steps would dominate a small batch's overhead.
         self._programs: dict[tuple[int, Spec], Program] = {}
 
     def __reduce__(self) -> tuple[Callable[..., "Chain"], tuple[Any, ...]]:
         return Chain, (self.steps,)
 
     def output(self, spec: Spec | None) -> Spec | None:
-        """Check the chain. None stands for the result of a user's function, as yet unknown."""
+        """Validate the chain and return its output spec, or None if a user's function hides it."""
         for compiled, run in self._runs:
             is_known = compiled or all(getattr(it, "has_known_output", False) for it, _ in run)
             spec = compiled_output(run, spec) if is_known and spec else None
@@ -168,7 +172,7 @@ class Chain:
 
     @cached_property
     def _first_scaling(self) -> tuple[int, SaltedSteps, Scaling] | None:
-        """The number of its run, the steps before it in that run, and the step itself."""
+        """The first Scaling step, as (index of its run, earlier steps of that run, the step)."""
         for number, (_, run) in enumerate(self._runs):
             for place, (step, _) in enumerate(run):
                 if isinstance(step, Scaling):
@@ -176,7 +180,7 @@ class Chain:
         return None
 
     def assumes_scale(self, spec: Spec, number: int = 0) -> bool:
-        """Whether this run would take floats to run from 0 to 1, though nothing says they do."""
+        """Return whether run `number` assumes, unverified, that its floats run from 0 to 1."""
         if self._first_scaling is None or self._first_scaling[0] != number:
             return False
         _, before, step = self._first_scaling
@@ -186,7 +190,7 @@ class Chain:
         return reaching.dtype.kind == "f" and not reaching.is_0_to_255
 
     def check_scale(self, images: ImageArrays, spec: Spec, row_keys: RowKeys) -> None:
-        """Refuse input to a run for which `assumes_scale` holds, if its values say otherwise."""
+        """Raise SlotError if pixel values contradict the range that `assumes_scale` reports."""
         assert self._first_scaling is not None
         _, before, step = self._first_scaling
         if before and _first_past_one(images) is not None:  # those steps may scale them down
@@ -204,7 +208,7 @@ class Chain:
             )
 
     def only_program(self, spec: Spec) -> Program | None:
-        """If all of it is compiled."""
+        """Return the chain's single program, or None unless the whole chain is compiled."""
         is_compiled = len(self._runs) == 1 and self._runs[0][0]
         return self._program(0, spec) if is_compiled else None
 

@@ -1,4 +1,4 @@
-"""The augmentation policies, which draw for each image among Pillow's operations."""
+"""Augmentation policies, which sample Pillow operations for each image."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -19,7 +19,7 @@ from pixfeed.ops.windows import fill_values
 
 class _Policy(Random, Geometric):
     def _records(self, spec: Spec) -> list[Any]:
-        """A kernel's Policy for each operation that an image gets."""
+        """Return one `augment.Policy` record for each operation that an image gets."""
         raise NotImplementedError
 
     def _check_warps(self, fill: Fill, filter: str) -> None:
@@ -50,6 +50,8 @@ class _Policy(Random, Geometric):
 
 @dataclass(frozen=True)
 class _MovesOf(_Policy):
+    """Only the geometric operations of a policy, for a second image that keeps its colours."""
+
     policy: _Policy
 
     def _records(self, spec: Spec) -> list[Any]:
@@ -58,14 +60,12 @@ class _MovesOf(_Policy):
 
 @dataclass(frozen=True)
 class RandAugment(_Policy):
-    """`num_ops` of torchvision's 14 operations, drawn per image, at one `magnitude`.
+    """Apply `num_ops` random operations to each uint8 image, from torchvision's set of 14.
 
     Args:
-        num_ops: How many operations each image gets.
-        magnitude: Their strength, as a bin.
-        num_magnitude_bins: How many strengths there are.
-        fill: The value of new pixels.
-        filter: How warps interpolate.
+        magnitude: The strength of every operation, from 0 to `num_magnitude_bins` - 1.
+        fill: The value for pixels outside the source image: one integer, or one per channel.
+        filter: The interpolation for geometric operations, as in `Operation`.
 
     >>> augmented = ds.map(T.RandAugment())
     """
@@ -93,12 +93,12 @@ class RandAugment(_Policy):
 
 @dataclass(frozen=True)
 class TrivialAugment(_Policy):
-    """One operation at a drawn magnitude, over the ranges of torchvision's TrivialAugmentWide.
+    """Apply one random operation at a random strength, as torchvision's TrivialAugmentWide does.
 
     Args:
-        num_magnitude_bins: How many strengths there are.
-        fill: The value of new pixels.
-        filter: How warps interpolate.
+        num_magnitude_bins: The number of evenly spaced strengths to sample from.
+        fill: The value for pixels outside the source image: one integer, or one per channel.
+        filter: The interpolation for geometric operations, as in `Operation`.
 
     >>> augmented = ds.map(T.TrivialAugment())
     """
@@ -120,13 +120,15 @@ class TrivialAugment(_Policy):
 
 
 class AutoAugment(OneOf):
-    """One of a published policy's 25 pairs of operations, each of which has its own probability.
+    """Apply one of the 25 sub-policies of a published AutoAugment policy to each image.
+
+    A sub-policy is two operations, each with its own probability and magnitude.
 
     Args:
         policy: "imagenet", "cifar10" or "svhn".
-        filter: How warps interpolate.
-        fill: The value of new pixels.
-        ranges: Whose amounts the levels stand for, as in `Operation`.
+        filter: The interpolation for geometric operations, as in `Operation`.
+        fill: The value for pixels outside the source image: one number, or one per channel.
+        ranges: The table that maps magnitudes to amounts, as in `Operation`.
 
     >>> augmented = ds.map(T.AutoAugment("cifar10"))
     """
@@ -155,16 +157,19 @@ class AutoAugment(OneOf):
 
 @dataclass(frozen=True)
 class AugMix(Random, Transform):
-    """Blend the image with several chains of drawn operations, as torchvision does.
+    """Blend each image with several randomly augmented copies, as torchvision's AugMix does.
+
+    The copies are warped differently, so masks, boxes and keypoints are not supported.
 
     Args:
-        severity: From 1 to 10.
-        mixture_width: The number of chains.
-        chain_depth: The operations in each, or -1 to draw from 1 to 3.
-        alpha: The parameter of the distributions that the weights are drawn from.
-        all_ops: False leaves out the four that overlap with the corruption benchmark.
-        filter: How warps interpolate.
-        fill: The value of new pixels.
+        severity: The strength of the operations, from 1 to 10.
+        mixture_width: The number of augmented copies.
+        chain_depth: The number of operations per copy, or -1 to sample it from 1 to 3.
+        alpha: The parameter of the Dirichlet and beta distributions of the blending weights.
+        all_ops: False leaves out brightness, color, contrast and sharpness, which overlap with the
+            corruption benchmarks.
+        filter: The interpolation for geometric operations, as in `Operation`.
+        fill: The value for pixels outside the source image: one number, or one per channel.
 
     >>> augmented = ds.map(T.AugMix())
     """

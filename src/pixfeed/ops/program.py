@@ -1,4 +1,4 @@
-"""Runs a planned chain over a batch, with other decoders for the files that ours declines."""
+"""Execution of a compiled chain on a batch, with fallback decoders for unsupported files."""
 
 import contextlib
 import functools
@@ -21,7 +21,7 @@ from pixfeed.ops import decoding
 from pixfeed.ops.base import RowKeys
 from pixfeed.ops.instructions import Call, Instruction
 
-# A compiled call cannot be interrupted or shared, so where that matters it is kept to this size.
+# A compiled call cannot be interrupted or split between threads, so batches run in such pieces.
 _PIECE_BYTES = 1 << 22
 _NO_ROOM = np.empty((1, 0), np.uint8)
 _LARGEST_REUSED_BLOCK = 30 << 20
@@ -31,15 +31,15 @@ _LARGEST_REUSED_BLOCK = 30 << 20
 def _machine() -> Callable[..., Any]:
     from pixfeed.kernels.core.machine import execute
 
-    # glibc hands freed blocks over 128 KB back to the system, to be faulted in again for the next
-    # image, until it has seen a larger one freed. This is that block; it is never touched.
+    # glibc returns freed blocks over 128 KB to the system, so each image would page-fault them in
+    # again. Freeing one larger block raises that threshold. This block is never touched.
     np.empty(_LARGEST_REUSED_BLOCK, np.uint8)
     return execute
 
 
 @contextlib.contextmanager
 def naming_slot(slot: int) -> Iterator[None]:
-    """For work on one image of a batch."""
+    """Attribute any data error in the block to the image at index `slot` of the batch."""
     try:
         yield
     except SlotError as error:
@@ -51,7 +51,10 @@ def naming_slot(slot: int) -> Iterator[None]:
 def decoded(
     one: ImageRefs, row_keys: RowKeys, programs: int, count: int, space: Workspace
 ) -> ImageRefs:
-    """A declined file's pixels, as far as the `count` Linked at `programs` need them."""
+    """Decode one file with the fallback decoders, only as far as the programs need it.
+
+    `programs` is the address of `count` consecutive `Linked` records.
+    """
     from pixfeed.kernels.core.machine import needs_of_row
 
     def part_of(height: int, width: int) -> tuple[int, ...]:
@@ -66,10 +69,11 @@ def decoded(
 
 
 class Program:
-    """A run of compiled transforms for one kind of input.
+    """A run of compiled transforms, planned for one input spec.
 
-    `check` gives the output for an input of known size, or raises the ConfigError that explains
-    why an op refused it: that is how images of varying size get the same messages as fixed ones.
+    `check` maps an input spec to the output spec, or raises ConfigError. It is called again with an
+    image's real size when a kernel refuses that image, so variable-size images get the same error
+    messages as fixed-size ones.
     """
 
     def __init__(
@@ -78,7 +82,7 @@ class Program:
         self.source, self.check, self.result = source, check, check(source)
         self._instructions = instructions
         self._linked: dict[tuple[bool, bool, bool], Any] = {}
-        self._has_declined = False  # until then, it does without the readers of rarer JPEGs
+        self._has_declined = False  # readers for rarer JPEG forms are linked only when needed
 
     @cached_property
     def _steps(self) -> list[Any]:
@@ -87,12 +91,12 @@ class Program:
         return flattened(self._instructions)
 
     def _address(self, refs: ImageRefs) -> int:
-        """Ops are compiled, and what they need is fetched, only when the first image is run."""
+        """Return the address of the linked program for these images, compiling it on first use."""
         storages = *refs.storages(), self._has_declined
         if storages not in self._linked:
             from pixfeed.kernels.core.records import Packed
 
-            # Of two threads that link at once, both must use the one result that is kept alive.
+            # If two threads link at once, both must use the result that the dict keeps alive.
             self._linked.setdefault(storages, Packed([self.linked(*storages)]))
         return int(self._linked[storages].address)
 
@@ -109,7 +113,7 @@ class Program:
         out: np.ndarray,
         space: Workspace,
     ) -> tuple[bytes, np.ndarray]:
-        """Each image's Outcome, and the last image if `out` has no room for it."""
+        """Run the kernels. Return each image's Outcome, and the last image if `out` is too small."""
         had_declined = self._has_declined
         machine, program, status = _machine(), self._address(refs), np.zeros(len(refs), np.uint8)
         try:
@@ -125,13 +129,14 @@ class Program:
             return self._execute(refs, row_keys, size, out, space)
         space.decoding += spent / 1e9
         if (slot := outcomes.find(Outcome.REFUSED)) >= 0:
-            if out.size:  # alone, it fails again and leaves the refused image to look at
+            if out.size:  # run it alone, to fail again with the refused image available
                 self._one(refs, row_keys, slot, space)
             raise SlotError(slot, self._explain(refs, slot, self._steps[step], last, key))
         space.scratch = max(space.scratch, 2 * largest)  # the decoder holds planes beside the image
         return outcomes, last
 
     def _explain(self, refs: ImageRefs, slot: int, call: Call, image: np.ndarray, key: int) -> str:
+        """Return the reason why a kernel refused an image."""
         if call.op.explain is not None:
             from pixfeed.kernels.core.records import Packed
 
@@ -154,7 +159,7 @@ class Program:
         space: Workspace,
         declined: bool = False,
     ) -> np.ndarray:
-        """One image, of whatever size comes out."""
+        """Transform a single image, whatever its output size."""
         one, its = refs.take(slice(slot, slot + 1)), row_keys.take(slice(slot, slot + 1))
         with naming_slot(slot):
             if declined:
@@ -173,7 +178,7 @@ class Program:
         out: np.ndarray,
         space: Workspace,
     ) -> bool:
-        """Write the images into `out`. False if one has another size."""
+        """Write the transformed images into `out`. Return False if one does not have `size`."""
         slots = out.reshape(len(out), -1).view(np.uint8)
         status, _ = self._execute(refs, row_keys, size, slots, space)
         if Outcome.MISFIT in status:
@@ -214,7 +219,7 @@ class Program:
     def run(
         self, refs: ImageRefs, row_keys: RowKeys, space: Workspace
     ) -> np.ndarray | list[np.ndarray]:
-        """The transformed images: an array, or a list if their sizes differ."""
+        """Return the transformed images as one array, or as a list if their sizes differ."""
         count, spec = len(refs), self.result
         if count == 0:
             return np.empty((0, *(n or 0 for n in spec.array_shape)), spec.dtype)
@@ -226,7 +231,7 @@ class Program:
         for slot in range(count):
             images.append(self._one(refs, row_keys, slot, space))
             space.charge(images[-1].nbytes)
-            if slot == 1 and images[0].shape == images[1].shape:  # then the rest may well agree
+            if slot == 1 and images[0].shape == images[1].shape:  # the rest probably match too
                 out = space.allocate((count, *images[0].shape), spec.dtype)
                 size = out.shape[2:] if spec.planar else out.shape[1:3]
                 if self._fill_in_pieces(refs, row_keys, size, out, space):

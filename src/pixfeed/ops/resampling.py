@@ -34,7 +34,7 @@ _SAMPLERS = {"torchvision": MoveKind.AREA_CROP, "tensorflow": MoveKind.TENSORFLO
 
 
 class Interpolating(Geometric):
-    """Bytes give rounded bytes, unless `dtype` asks for float32 on the same scale of 0 to 255."""
+    """A transform that interpolates. uint8 is rounded, unless `dtype` asks for float32 in 0..255."""
 
     dtype: ResultDtype
 
@@ -51,6 +51,7 @@ class Interpolating(Geometric):
             )
 
     def _typed(self, spec: Spec) -> Spec:
+        """Return `spec` with the output dtype. Raises ConfigError for an unsupported input dtype."""
         self._needs(spec, "uint8", *(() if self.dtype == "uint8" else NUMBERS[1:]))
         if spec.dtype.name == "uint16" and self.dtype is None:
             return spec
@@ -87,19 +88,18 @@ class Interpolating(Geometric):
 
 @dataclass(frozen=True)
 class Resize(Interpolating):
-    """Resize to (height, width), or to an int for the short side.
-
-    "bilinear", "bicubic", "lanczos", "box" and "nearest" match Pillow. "tf_bilinear" matches
-    TensorFlow, and "tf_legacy_bilinear" and "tf_legacy_bicubic" its version 1. Those three do not
-    antialias.
+    """Resize each image to a fixed size, or to a fixed short side.
 
     Args:
-        size: The short side, or height and width.
-        filter: How pixels are interpolated.
-        dtype: The type of the result.
-        reduce: Lets a JPEG decode at 1/2, 1/4 or 1/8, never below the output's size. It is much
-            faster for large photographs, and changes their pixels a little.
-        max_size: A cap on the long side, if `size` is the short one.
+        size: (height, width), or an int for the short side, which keeps the aspect ratio.
+        filter: "bilinear", "bicubic", "lanczos", "box" and "nearest" match Pillow. "tf_bilinear"
+            matches TensorFlow 2, and "tf_legacy_bilinear" and "tf_legacy_bicubic" match TensorFlow
+            1. The TensorFlow filters do not antialias.
+        dtype: By default uint8 and uint16 images keep their dtype, and others become float32.
+            "float32" skips the rounding and keeps the scale, such as 0 to 255.
+        reduce: Let JPEGs decode at 1/2, 1/4 or 1/8 scale, never below the output size. This is much
+            faster for large photographs, and changes their pixels slightly.
+        max_size: An upper limit on the long side, if `size` is an int.
 
     >>> print(ds.map(T.Resize(64)).columns["image"])
     uint8[64, 64, 3]
@@ -142,19 +142,18 @@ class Resize(Interpolating):
 
 @dataclass(frozen=True)
 class RandomResizedCrop(Random, Interpolating):
-    """Crop a drawn share (`scale`) of the area with a drawn width / height (`ratio`); resize it.
-
-    `sampler` is "torchvision", or "tensorflow" for the crops of TensorFlow's ImageNet pipelines.
+    """Crop a region of random area and aspect ratio, and resize it to `size`.
 
     Args:
-        size: One side, or height and width.
-        scale: The range of the crop's share of the area.
-        ratio: The range of its width over its height.
-        filter: How pixels are interpolated. "random" is bilinear or bicubic, by a coin.
-        sampler: Whose way of drawing the crop to follow.
-        dtype: The type of the result.
-        reduce: Lets a JPEG decode at 1/2, 1/4 or 1/8, never below the output's size. It is much
-            faster for large photographs, and changes their pixels a little.
+        size: The side of a square, or (height, width).
+        scale: The range of the crop's area, as a fraction of the image's.
+        ratio: The range of the crop's width / height.
+        filter: The interpolation filter, as in `Resize`. "random" picks bilinear or bicubic per
+            image.
+        sampler: Sample crops as "torchvision" does, or as the "tensorflow" ImageNet pipelines do.
+        dtype: The output dtype, as in `Resize`.
+        reduce: Let JPEGs decode at 1/2, 1/4 or 1/8 scale, never below the output size. This is much
+            faster for large photographs, and changes their pixels slightly.
 
     >>> print(ds.map(T.RandomResizedCrop(24)).columns["image"])
     uint8[24, 24, 3]
@@ -191,7 +190,9 @@ class RandomResizedCrop(Random, Interpolating):
 
 @dataclass(frozen=True)
 class Downsample(Geometric):
-    """Average blocks of `factor` x `factor` pixels. Bytes are rounded half up.
+    """Shrink by averaging blocks of `factor` x `factor` pixels.
+
+    `factor` must divide both sides. uint8 values are rounded half up.
 
     >>> print(ds.map(T.Downsample(2)).columns["image"])
     uint8[16, 16, 3]

@@ -14,17 +14,18 @@ from pixfeed.ops.base import RowKeys
 from pixfeed.ops.user import Calling
 
 Row = dict[str, Any]
-# Three more keypoints, whose orientation shows whether the image was mirrored.
+# Three extra keypoints, whose orientation shows whether the image was mirrored.
 _TRIANGLE = np.array([[0, 0], [1, 0], [0, 1]], np.float32)
 
 
 @dataclass(frozen=True)
 class ApplyRow(Calling):
-    """Call `fn(row)` on each row, a dict of the batch's columns. It holds the GIL.
+    """Call `fn(row)` on each row, given as a dict of its columns. It runs in Python, with the GIL.
 
-    `fn` returns a dict of the columns that it changes or adds, and may move pixels and annotations
-    to any size. If it takes a second argument, or one named `rng`, that is a seeded NumPy
-    generator. `map` also calls it on a few rows, to learn which columns it adds.
+    `fn` returns a dict of the columns that it changes or adds. It may move pixels and annotations
+    together, and change the image's size. If `fn` takes a second argument, or one named `rng`, it
+    is passed a seeded NumPy generator. `map` also calls `fn` on a few rows, to find out which
+    columns it adds.
 
     >>> ds.map(T.ApplyRow(lambda row: {"top": row["image"][0]}))[0]["top"].shape
     (32, 3)
@@ -35,7 +36,7 @@ class ApplyRow(Calling):
     needs_roles: ClassVar[bool] = False
 
     def for_columns(self, image: str, roles: Mapping[str, Role]) -> "ApplyRow":
-        """Itself, once it knows which column is the image and what the others are."""
+        """Return the transform, bound to the name of the image column and the other roles."""
         return self
 
     def apply_row(self, row: Row, row_keys: RowKeys, slot: int, salt: int) -> Row:
@@ -46,7 +47,10 @@ class ApplyRow(Calling):
 
 
 class _Pipeline:
-    """Calls a copy of a `Compose` on each thread, since seeding a shared one would race."""
+    """A row function that runs an Albumentations `Compose`.
+
+    Each thread has its own copy, because seeding a shared one would be a race.
+    """
 
     __name__ = "from_albumentations"
 
@@ -64,12 +68,15 @@ class _Pipeline:
         return [name for name, role in self.roles.items() if name_of(role) in kinds]
 
     def _targets(self) -> dict[str, str]:
-        """Albumentations' name for each mask and second image. Some steps look only at "mask"."""
+        """Map each mask and second image to its name in Albumentations.
+
+        The first mask is named "mask", because some transforms look only at that name.
+        """
         targets = {name: f"_{name}" for name in self._named("image", "mask")}
         return targets | dict.fromkeys(self._named("mask")[:1], "mask")
 
     def _own_compose(self) -> Any:
-        """With the user's steps and box filters, but with our formats and labels."""
+        """Return this thread's Compose: the user's steps and box filters, in pixfeed's formats."""
         if not hasattr(self._local, "compose"):
             import albumentations
 
@@ -80,13 +87,16 @@ class _Pipeline:
                 boxes.format, boxes.label_fields, boxes.clip = "pascal_voc", ["numbers"], True
             if self._named("keypoints"):
                 points = albumentations.KeypointParams("xy", remove_invisible=False)
-            pictures = {key: name_of(self.roles[name]) for name, key in self._targets().items()}
+            extra_targets = {
+                key: name_of(self.roles[name]) for name, key in self._targets().items()
+            }
             self._local.compose = albumentations.Compose(
-                given.transforms, boxes, points, pictures, given.p
+                given.transforms, boxes, points, extra_targets, given.p
             )
         return self._local.compose
 
     def _keypoints(self, name: str, before: np.ndarray, moved: Any, size: Any) -> np.ndarray:
+        """Convert keypoints back from Albumentations, and swap left and right if mirrored."""
         moved, points = np.asarray(moved, np.float32), before.copy()
         if len(moved) != before[..., 0].size + len(_TRIANGLE):
             raise ValueError(f"it copied or removed some of {name!r}, as a reflecting border does")
@@ -112,7 +122,7 @@ class _Pipeline:
         for name in self._named("keypoints"):  # Albumentations counts from the pixels' centres
             points = row[name][..., :2].reshape(-1, 2) - 0.5
             given["keypoints"] = np.vstack([size / 2 + _TRIANGLE * size / 4, points])
-        for name in self._named("instance_masks"):  # a blank one gives the size of an empty stack
+        for name in self._named("instance_masks"):  # an extra blank mask keeps the stack non-empty
             blank = np.zeros((1, *image.shape[:2]), np.uint8)
             given["masks"] = np.concatenate([row[name].reshape(-1, *blank.shape[1:]), blank])
         made = compose(**given)
@@ -144,10 +154,11 @@ class _Albumentations(ApplyRow):
 
 
 def from_albumentations(compose: Any) -> ApplyRow:
-    """Run `compose`, an Albumentations pipeline, on the image, masks, boxes and keypoints.
+    """Wrap an Albumentations `Compose` as a transform of the image, masks, boxes and keypoints.
 
-    Its randomness follows the loader's seed, on any number of threads. Its `bbox_params` may give
-    filters such as `min_visibility`. Their format and label fields are replaced by pixfeed's.
+    Its randomness follows the loader's seed, with any number of threads. Filters in its
+    `bbox_params`, such as `min_visibility`, are kept. The box format and label fields are replaced
+    by pixfeed's.
     """
     if not (hasattr(compose, "processors") and hasattr(compose, "set_random_seed")):
         raise ConfigError(

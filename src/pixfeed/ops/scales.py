@@ -1,7 +1,7 @@
-"""Transforms for pictures at two scales, as in super-resolution.
+"""Geometric transforms for image pairs at two scales, as in super-resolution.
 
-All geometry is worked out on the coarsest picture's grid and multiplied up, so each picture gets
-the same part of the scene.
+Geometry is computed on the pixel grid of the smallest image and then scaled up, so that every image
+shows the same region.
 """
 
 import dataclasses
@@ -20,9 +20,10 @@ _LENGTHS = ("top", "left", "bottom", "right", "height", "width")
 
 @dataclass(frozen=True)
 class OnGrid(Transform):
-    """`inner` has sizes in the main image's pixels, which has `main` of them to a cell of the grid.
+    """A geometric transform, rescaled for an image at a different scale than the main one.
 
-    The picture that it is applied to has `own`.
+    The lengths in `inner` are in the main image's pixels. One grid cell is `main` pixels wide in
+    the main image, and `own` pixels wide in the image that this transform is applied to.
     """
 
     inner: Transform
@@ -50,11 +51,12 @@ class OnGrid(Transform):
 
     def _refuse_scales(self) -> NoReturn:
         self.inner.refuse(
-            "cannot move pictures at two scales alike. Crops, pads, flips, quarter turns, resizes "
+            "cannot move images at two scales alike. Crops, pads, flips, quarter turns, resizes "
             "and RandomAffine can."
         )
 
     def _cells(self, length: float) -> int:
+        """Convert a length from the main image's pixels to grid cells."""
         if length % self.main:
             raise ConfigError(
                 f"{type(self.inner).__name__} has a length of {length:g}, which must be a multiple "
@@ -66,21 +68,22 @@ class OnGrid(Transform):
         return spec.sized(*(side and side // self.own * self.main for side in spec.shape[:2]))
 
     def output(self, spec: Spec) -> Spec:
-        self.instructions(spec, 0)  # to refuse at once what cannot be scaled
+        self.instructions(spec, 0)  # raises early if a step cannot be rescaled
         made = self.inner.output(self._as_main(spec))
         if not made.is_fixed or made.shape[:2] == self._as_main(spec).shape[:2]:
             return made.sized(*spec.shape[:2]) if made.is_fixed else made
         if self.inner.output(spec.sized(None, None)).is_fixed:
             return made.sized(*(self._cells(side) * self.own for side in made.shape[:2]))
-        return made.sized(None, None)  # it is rounded on the grid
+        return made.sized(None, None)  # the size depends on rounding to the grid
 
     def _move(self, move: Move) -> Move:
         lengths = {name: self._cells(getattr(move, name)) for name in _LENGTHS}
-        # A mirror through the last pixel's centre would lie elsewhere at each scale.
+        # MIRROR reflects about the last pixel's centre, whose position differs between scales.
         border = Border.SYMMETRIC if move.border == Border.MIRROR else move.border
         return move._replace(grid=self.own, border=border, **lengths)  # type: ignore[arg-type]
 
     def _scaled(self, step: Instruction) -> Instruction:
+        """Convert an instruction's lengths to the grid. Raises ConfigError if that is impossible."""
         from pixfeed.kernels.images.quarter_turns import quarter_turn
 
         replace, cells = dataclasses.replace, self._cells

@@ -1,4 +1,4 @@
-"""Takes masks, boxes and keypoints to where a chain has taken their images' pixels."""
+"""Tracking of geometric transforms, so that masks, boxes and keypoints follow their image."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -14,9 +14,9 @@ from pixfeed.ops.base import RowKeys
 from pixfeed.ops.instructions import Call, Instruction
 
 _MATRIX = ("yy", "yx", "y0", "xy", "xx", "x0", "wy", "wx", "w1")
-# One op's map for one image: (y, x) goes to (yy y + yx x + y0, xy y + xx x + x0), in an image of
-# this height and width. Perspective divides both by wy y + wx x + w1 + 1. A height of 0 marks an
-# op that the image did not reach.
+# A stage is one op's coordinate map for one image: (y, x) goes to (yy y + yx x + y0,
+# xy y + xx x + x0), in an output of this height and width. Perspective divides both by
+# wy y + wx x + w1 + 1. A height of 0 marks an op that was not applied to the image.
 STAGE = np.dtype(
     [(name, "f8") for name in _MATRIX]
     + [(name, "i8") for name in ("height", "width", "border")]
@@ -26,7 +26,10 @@ STAGE = np.dtype(
 
 
 class Route:
-    """The geometry of some unfused instructions. Fused ones would hide where boxes are clipped."""
+    """The linked geometry of a list of instructions.
+
+    They must be unfused, because fusing would hide the steps at which boxes are clipped.
+    """
 
     def __init__(self, instructions: list[Instruction]) -> None:
         from pixfeed.kernels.core.records import Packed
@@ -43,28 +46,30 @@ class Route:
 
 
 def _matrices(stages: np.ndarray) -> np.ndarray:
-    """The 3 x 3 map of each stage, which acts on (y, x, 1)."""
+    """Return the 3 x 3 matrix of each stage, which acts on (y, x, 1)."""
     matrices = np.stack([stages[name] for name in _MATRIX], axis=1).reshape(-1, 3, 3)
     matrices[:, 2, 2] += 1
     return matrices
 
 
 def projected(matrix: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where one 3 x 3 map takes some points, or where each of a stack takes its row of points."""
+    """Map points by one 3 x 3 matrix, or each row of points by its own matrix. Returns (x, y)."""
     rows = matrix if matrix.ndim == 2 else np.moveaxis(matrix, 0, -1)[..., None]
     down, right, depth = (by_y * y + by_x * x + shift for by_y, by_x, shift in rows)
     return right / depth, down / depth
 
 
 def _by_row(flat: np.ndarray, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Split a concatenated array back into parts as long as `rows`."""
     ends = itertools.accumulate(map(len, rows), initial=0)
     return [flat[start:stop] for start, stop in itertools.pairwise(ends)]
 
 
 class Scene:
-    """The stages that a batch's images have passed so far.
+    """The geometric stages that each image of a batch has passed through so far.
 
-    `boxes` are their first ones. `mask` is their first masks with their fill, if a step needs it.
+    `sizes` and `boxes` are those of the source images. `mask` is the source masks and their fill
+    value, given only if a transform needs to look at them.
     """
 
     def __init__(
@@ -78,6 +83,7 @@ class Scene:
         self.stages = np.zeros((len(sizes), 0), STAGE)
 
     def follow(self, route: Route, row_keys: RowKeys) -> None:
+        """Append the stages that `route` produces with these random keys."""
         from pixfeed.kernels.images.carrying import trace
 
         stages = np.tile(route.blank, (len(self.sizes), 1))
@@ -85,7 +91,10 @@ class Scene:
         self.stages = np.hstack([self.stages, stages])
 
     def crop(self, boxes: np.ndarray, by_centre: bool = True) -> None:
-        """Add a stage for each (top, left, height, width). It may keep boxes by their centres."""
+        """Append a crop per image, given as (top, left, height, width).
+
+        With `by_centre`, boxes whose centres fall outside the crop are dropped.
+        """
         stages = np.zeros(len(boxes), STAGE)
         stages["yy"], stages["xx"], stages["border"] = 1, 1, Border.CONSTANT
         stages["y0"], stages["x0"] = -boxes[:, :2].T
@@ -101,24 +110,25 @@ class Scene:
         return part
 
     def put(self, slots: np.ndarray, part: "Scene") -> None:
-        """Undoes `take`."""
+        """Write back a part that was made by `take`, with any stages that it has gained."""
         more = max(part.stages.shape[1] - self.stages.shape[1], 0)
         self.stages = np.hstack([self.stages, np.zeros((len(self.sizes), more), STAGE)])
         self.stages[slots, : part.stages.shape[1]], self.sizes[slots] = part.stages, part.sizes
 
     def check(self, sizes: np.ndarray, culprit: object) -> None:
-        """For after a user's function, whose geometry is not known."""
+        """Raise SlotError if a user's function changed a size, which annotations cannot follow."""
         for slot in np.flatnonzero((sizes != self.sizes).any(axis=1))[:1].tolist():
             change = f"{tuple(self.sizes[slot].tolist())} to {tuple(sizes[slot].tolist())}"
             raise SlotError(
                 slot,
                 f"{type(culprit).__name__} changed the image from {change}, which its masks, boxes "
                 "and keypoints cannot follow. Use pixfeed's own transforms to move pixels. If a "
-                "column does not lie on the image, give it the role None with with_roles() first.",
+                "column is not aligned with the image, give it the role None with with_roles() "
+                "first.",
             )
 
     def _reached(self, rows: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each stage, which of all the rows' objects reach it, and their images' maps."""
+        """Yield, per stage, the indices of the objects that it applies to, and their stages."""
         owners = np.repeat(np.arange(len(rows)), [len(row) for row in rows])
         for stage in self.stages[owners].T:
             own = np.flatnonzero(stage["height"])
@@ -126,7 +136,7 @@ class Scene:
                 yield own, stage[own]
 
     def boxes(self, rows: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Each row's boxes as they are now, and which of them are kept."""
+        """Return each row's transformed boxes, and a boolean array per row of those to keep."""
         from pixfeed.kernels.images.carrying import move_boxes
 
         boxes, counts = (
@@ -138,6 +148,7 @@ class Scene:
         return _by_row(boxes.astype(np.float32), rows), _by_row(kept, rows)
 
     def keypoints(self, rows: Sequence[np.ndarray], pairs: Sequence[Any]) -> list[np.ndarray]:
+        """Return each row's transformed keypoints. `pairs` swap where an image is mirrored."""
         if not (filled := [row for row in rows if len(row)]):
             return list(rows)
         if len({row.shape[1] for row in filled}) > 1:
@@ -158,7 +169,7 @@ class Scene:
         return _by_row(points.astype(np.float32), rows)
 
     def matrices(self) -> np.ndarray:
-        """Each image's 3 x 3 map from its first pixels to its last."""
+        """Return each image's 3 x 3 matrix from source coordinates to output coordinates."""
         whole = np.tile(np.eye(3), (len(self.sizes), 1, 1))
         for stage in self.stages.T:
             own = np.flatnonzero(stage["height"])
@@ -166,13 +177,13 @@ class Scene:
         return whole
 
     def crops(self) -> np.ndarray:
-        """The (top, left, height, width) in each first image around all that its last one shows."""
+        """Return the (top, left, height, width) of the source region that each output covers."""
         y, x = self.sizes[:, :1] * [[0.0, 0, 1, 1]], self.sizes[:, 1:] * [[0.0, 1, 0, 1]]
         x, y = projected(np.linalg.inv(self.matrices()), x, y)
         return np.stack([y.min(1), x.min(1), np.ptp(y, axis=1), np.ptp(x, axis=1)], axis=1)
 
     def _carry(self, stacks: Any, results: Any, repeats: bool, fill: int) -> None:
-        """Each has, for each image, an array of planes."""
+        """Warp each image's stack of 2-D masks from `stacks` into `results`."""
         from pixfeed.kernels.images.carrying import carry_planes
 
         dtype, table = results[0].dtype, np.empty((len(stacks), 6), np.int64)
@@ -182,7 +193,7 @@ class Scene:
         carry_planes(table, self.stages, repeats, np.array([fill], dtype).view(np.uint8))
 
     def masks(self, masks: ImageArrays, fill: int, space: Workspace) -> ImageArrays:
-        """They must be of their images' first sizes."""
+        """Return the transformed masks. Each input mask must have its source image's size."""
         dtype = masks[0].dtype
         if isinstance(masks, np.ndarray):
             stacks: Any = np.ascontiguousarray(masks)

@@ -1,4 +1,4 @@
-"""Runs several programs on the same files, as `Views` needs, and decodes each file only once."""
+"""Shared decoding for `Views`: several programs run on each file, which is decoded once."""
 
 import functools
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _FILES_AT_ONCE = 16  # a compiled call cannot be interrupted
 
 @functools.lru_cache(maxsize=64)
 def _linked_together(programs: tuple[Program, ...]) -> Any:
-    """None if one has a reduced size to decode at, which the others could not use."""
+    """Link the programs, or return None if one decodes at a reduced size that others cannot use."""
     from pixfeed.kernels.core.records import Packed
 
     linked = [program.linked(planar=False, encoded=True, is_unusual=True) for program in programs]
@@ -27,7 +27,7 @@ def _linked_together(programs: tuple[Program, ...]) -> Any:
 def run_together(
     programs: Sequence[Program], refs: ImageRefs, row_keys: RowKeys, space: Workspace
 ) -> list[np.ndarray] | None:
-    """Each program's images, or None if they are better run one by one."""
+    """Return each program's output images, or None if the programs must run separately."""
     are_files = len(refs) and all(
         refs[slot].storage == Storage.ENCODED for slot in range(len(refs))
     )

@@ -1,4 +1,4 @@
-"""Records how each image was moved, and takes a model's predictions back to the source image."""
+"""Recording of each image's geometry, and mapping of predictions back to the source image."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,10 +16,10 @@ from pixfeed.ops.scenes import Scene, projected
 
 @dataclass(frozen=True)
 class RecordGeometry(RecordCrop):
-    """Add a column, `column_name`, with which `pf.to_source` undoes crops, resizes and warps.
+    """Add a column that lets `pf.to_source` undo the crops, resizes and warps before it.
 
-    It holds 13 floats: the 3 x 3 matrix from the source's (y, x, 1) to the output's, the source's
-    height and width, and the output's.
+    Each row has 13 floats: the 3 x 3 matrix from source (y, x, 1) to output coordinates, the
+    source's height and width, and the output's height and width.
 
     >>> ds.map(T.Resize(16), T.RecordGeometry())[0]["geometry"][9:].tolist()
     [32.0, 32.0, 16.0, 16.0]
@@ -58,7 +58,7 @@ def _keypoints(points: np.ndarray, geometry: np.ndarray, flip: Any, normalized: 
     if np.linalg.det(matrix) < 0 and points.ndim > 1 and points.shape[-2] > 1:
         if flip is None:
             raise ConfigError(
-                "an image was mirrored, so pass flip= the pairs of keypoints that change places, "
+                "an image was mirrored, so pass flip= the pairs of keypoints that swap, "
                 "or flip=[] if none do"
             )
         for first, second in flip:
@@ -91,17 +91,20 @@ def to_source(
     flip: Any = None,
     fill: float = 0,
 ) -> list[np.ndarray]:
-    """Take one kind of prediction back to the source images' pixels, with an array for each row.
+    """Map predictions back to the coordinates of the source images. Returns an array per row.
+
+    Pass exactly one of `boxes`, `keypoints` and `masks`.
 
     Args:
-        batch: A batch that has the column of `T.RecordGeometry`.
-        boxes: For each row, (n, 4). The result is x1, y1, x2, y2, clipped to the source image.
-        keypoints: For each row, an array that ends in x, y and any further values.
-        masks: For each row, (height, width) or (n, height, width), resampled by nearest neighbour.
-        format: How `boxes` are given: "xyxy", "xywh" or "cxcywh".
-        normalized: Whether coordinates are shares of the image's sides, before any padding.
-        flip: The pairs of keypoints that change places, if an image was mirrored.
-        fill: What a mask gets where the source was cropped away.
+        batch: A batch with the "geometry" column that `T.RecordGeometry` adds.
+        boxes: An (n, 4) array per row. The result is x1, y1, x2, y2, clipped to the source image.
+        keypoints: An array per row, whose last axis is x, y and any further values.
+        masks: A (height, width) or (n, height, width) array per row. It is resampled by nearest
+            neighbour.
+        format: The format of `boxes`: "xyxy", "xywh" or "cxcywh".
+        normalized: Whether coordinates are fractions of the image's sides, before any padding.
+        flip: The pairs of keypoint indices that swap, needed if an image was mirrored.
+        fill: The mask value for the parts of the source that were cropped away.
 
     >>> batch = pf.Loader(ds.map(T.Resize(16), T.RecordGeometry()), 1).peek()
     >>> pf.to_source(batch, boxes=[[[0, 0, 8, 4]]])[0].tolist()

@@ -1,4 +1,4 @@
-"""Runs torchvision's v2 transforms on arrays, which they would otherwise return untouched."""
+"""Support for calling torchvision's v2 transforms, which ignore NumPy arrays, on arrays."""
 
 import inspect
 import re
@@ -18,7 +18,7 @@ def is_v2(fn: Any) -> bool:
 
 
 def _kind(step: Any) -> str:
-    """The name of one of torchvision's own transforms, and "" for anything else."""
+    """Return the class name of one of torchvision's own transforms, or "" for anything else."""
     return type(step).__name__ if type(step).__module__.startswith("torchvision.") else ""
 
 
@@ -29,19 +29,20 @@ def _steps(fn: Any) -> list[Any]:
 
 
 def _needs_tensor(step: Any) -> bool:
-    """Whether it would pass over an array. A Lambda's function is the user's, and takes one."""
+    """Return whether a step would ignore an array. A Lambda's function is given the array."""
     if _kind(step) and hasattr(step, "transforms"):
         return all(map(_needs_tensor, step.transforms[:1]))
     return is_v2(step) and _kind(step) != "Lambda" and not _CONVERTS.search(_kind(step))
 
 
 def moves_pixels(fn: Any) -> bool:
+    """Guess from its class names whether a torchvision transform is geometric."""
     inner = getattr(fn, "transforms", ()) if _kind(fn) else ()
     return bool(_MOVES.search(_kind(fn))) or any(map(moves_pixels, inner))
 
 
 def call_v2(transform: Any, value: Any, planar: bool) -> Any:
-    """Call each step on an image or a batch, as a tensor where it needs one."""
+    """Call a transform on an image or a batch, converting to a tensor for steps that need one."""
     torch = sys.modules["torch"]
     for step in _steps(transform):
         if not (isinstance(value, np.ndarray) and _needs_tensor(step)):
@@ -57,7 +58,7 @@ def call_v2(transform: Any, value: Any, planar: bool) -> Any:
 
 
 def gives_arrays_to_v2(fn: Any) -> bool:
-    """Whether a function names a v2 transform, and nothing that would convert an array for it."""
+    """Return whether `fn` seems to call a v2 transform without converting its array first."""
     v2, owner = sys.modules.get("torchvision.transforms.v2"), getattr(fn, "__self__", fn)
     function = fn if inspect.isroutine(fn) else type(fn).__call__
     function = getattr(function, "__func__", function)

@@ -1,4 +1,4 @@
-"""`from_torchvision`: its transforms as ours, with its meaning. It never imports torchvision."""
+"""Conversion of torchvision's transforms to pixfeed's, without importing torchvision."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -68,14 +68,15 @@ def _around(reach: float) -> Range:
 
 
 class _Porter:
-    """Goes through the steps in order, since what one means depends on those before it."""
+    """A converter that tracks the image's type and size, since each step's meaning depends on them."""
 
     def __init__(self) -> None:
         self.is_tensor = False
-        self.scale = 0  # what white is, once the values are floats: 1 or 255
-        self.least = (1, 1)  # the smallest that an image can be by now
+        self.scale = 0  # the value of white for floats (1 or 255), or 0 for uint8
+        self.least = (1, 1)  # the smallest possible height and width at this step
 
     def chain(self, step: Any) -> Chain:
+        """Convert one step, or a container of steps."""
         name, module = type(step).__name__, type(step).__module__
         if isinstance(step, list | tuple) or name in ("Sequential", "ModuleList"):
             return [made for inner in step for made in self.chain(inner)]
@@ -97,6 +98,7 @@ class _Porter:
         return made
 
     def filter(self, step: Any, is_warp: bool = False) -> Any:
+        """Return the name of the pixfeed filter that matches a step's interpolation."""
         name = str(getattr(step.interpolation, "value", step.interpolation))
         name = _PILLOW_FILTERS.get(int(name), name) if name.isdigit() else name
         is_plain = not is_warp and self.is_tensor and not getattr(step, "antialias", True)
@@ -112,7 +114,7 @@ class _Porter:
         return name
 
     def preset(self, step: Any) -> Chain:
-        """What `weights.transforms()` returns."""
+        """Convert the object that a model's `weights.transforms()` returns."""
         kind, chain = type(step).__name__, Chain()
         if kind not in ("ImageClassification", "SemanticSegmentation", "ObjectDetection"):
             _refuse(step, "it is not for single images")
@@ -151,6 +153,7 @@ class _Porter:
         return resampling.RandomResizedCrop(step.size, step.scale, step.ratio, self.filter(step))
 
     def _may_be_small(self, size: Sequence[int]) -> bool:
+        """Return whether an image may be smaller than a crop, and record the crop's size."""
         is_small, self.least = np.less(self.least, size).any(), (size[0], size[1])
         return bool(is_small)
 
@@ -256,7 +259,7 @@ class _Porter:
         return [light, order, Maybe(step.p, color.ShuffleChannels())]
 
     def warps(self, step: Any) -> dict[str, Any]:
-        """The options that all the policies share."""
+        """Return the `filter` and `fill` options that all policies take."""
         return {"filter": self.filter(step, True), "fill": [int(level) for level in _fill(step)]}
 
 
@@ -331,13 +334,11 @@ _ON_BYTES: dict[str, Port] = {
 
 
 def from_torchvision(transform: Any) -> list[Transform]:
-    """The chain that does what a v1 or v2 transform does to a Pillow image, or a refusal.
+    """Convert a torchvision v1 or v2 transform, such as a `Compose`, to pixfeed transforms.
 
-    The draws have the same distributions, but come from the loader's seed. A chain that makes a
-    tensor gives its images channels first.
-
-    Args:
-        transform: One transform, or a `Compose`.
+    The result does what the original does to a Pillow image. Random parameters have the same
+    distributions, but come from the loader's seed. If the original makes a tensor, the images come
+    out channels-first. Raises ConfigError for a step that has no equivalent.
     """
     porter = _Porter()
     chain = porter.chain(transform)

@@ -1,4 +1,4 @@
-"""Transforms that call a function of the user's, and the base of those that see a whole batch."""
+"""Transforms that call a user's Python function, and the base class of batch transforms."""
 
 import dataclasses
 import inspect
@@ -23,7 +23,10 @@ Batch = dict[str, Any]
 
 
 def stack_if_alike(items: list[np.ndarray], planar: bool = False) -> ImageArrays:
-    """One array if the shapes agree. Images may differ in height and width, and nothing else."""
+    """Stack the items if their shapes match, and otherwise return the list.
+
+    Raises SlotError if they differ in anything but height and width.
+    """
     first = items[0]
     for slot, item in enumerate(items):
         axis = 0 if planar else -1
@@ -39,7 +42,7 @@ def stack_if_alike(items: list[np.ndarray], planar: bool = False) -> ImageArrays
 
 
 class Calling(Transform):
-    """A transform that calls a function of the user's, with a generator if that takes one."""
+    """A transform that calls a user's function, with a seeded generator if it accepts one."""
 
     fn: Callable[..., Any]
 
@@ -49,7 +52,7 @@ class Calling(Transform):
 
     @cached_property
     def _rng_place(self) -> str | None:
-        """How `fn` takes a generator: by the name `rng`, as its second argument, or not at all."""
+        """How `fn` takes a generator: by "keyword", by "position", or not at all (None)."""
         try:
             parameters = list(inspect.signature(self.fn).parameters.values())[1:]
         except (TypeError, ValueError):
@@ -118,9 +121,12 @@ class Calling(Transform):
 
 @dataclass(frozen=True)
 class Apply(Calling, Interpreted):
-    """Call `fn(image)` on each image, or on each value of another `column`. It holds the GIL.
+    """Call `fn(image)` on each image. It runs in Python, with the GIL.
 
-    If `fn` takes a second argument, or one named `rng`, that is a seeded NumPy generator.
+    Args:
+        fn: Takes an array and returns one. If it takes a second argument, or one named `rng`, it is
+            passed a seeded NumPy generator.
+        column: Apply `fn` to the values of this column instead of the image.
 
     >>> augmented = ds.map(T.Apply(lambda image: 255 - image))
     """
@@ -148,7 +154,7 @@ class Apply(Calling, Interpreted):
 
 @dataclass(frozen=True)
 class _Subclassed(Apply):
-    """Runs the `apply` method of a user's Transform."""
+    """The adapter that runs the `apply` method of a user's Transform subclass."""
 
     @property
     def _owner(self) -> Transform:
@@ -164,7 +170,10 @@ class _Subclassed(Apply):
 
 
 def _built_in(transform: Transform) -> tuple[Transform, ...]:
-    """A user's subclass never reaches the planner, whose cache relies on our own equality."""
+    """Replace a user's Transform subclass with built-in transforms.
+
+    The planner caches by equality, so it must only see classes whose equality is reliable.
+    """
     name = type(transform).__name__
     if hasattr(transform, "expand"):
         return chain_of(f"{name}.expand", transform.expand())
@@ -179,7 +188,7 @@ def _built_in(transform: Transform) -> tuple[Transform, ...]:
 
 
 def chain_of(name: str, transforms: Any) -> tuple[Transform, ...]:
-    """One transform, or lists of them, as a flat tuple of built-in ones."""
+    """Flatten a transform, or nested lists of transforms, to a tuple of built-in ones."""
     if isinstance(transforms, Transform):
         return _built_in(transforms)
     if isinstance(transforms, list | tuple):
@@ -198,9 +207,9 @@ def _are_mixed_images(values: Any) -> bool:
 
 
 class BatchTransform(Transform):
-    """Depends on the whole batch, so it works only in a Loader."""
+    """A transform that needs the whole batch, and so works only in a Loader."""
 
-    target: ClassVar[str | None] = None  # the column that it makes to stand for the label
+    target: ClassVar[str | None] = None  # the column it adds to replace the label, if any
 
     @property
     def is_compiled(self) -> bool:
@@ -209,7 +218,7 @@ class BatchTransform(Transform):
     def outputs(
         self, specs: dict[str, Spec | None], keys: tuple[str, str | None]
     ) -> dict[str, Spec | None]:
-        """The columns that it adds or changes. `keys` name the image and the label."""
+        """Return the specs of the added or changed columns. `keys` name the image and the label."""
         raise NotImplementedError
 
     def apply_batch(
@@ -220,15 +229,14 @@ class BatchTransform(Transform):
 
 @dataclass(frozen=True)
 class ApplyBatch(Calling, BatchTransform):
-    """Call `fn(images)` on each batch's image array, with a generator as for `Apply`.
-
-    With `columns=True`, `fn` takes and returns the dict of all columns instead. Images of mixed
-    sizes come as a list, and may be returned as one.
+    """Call `fn(images)` on each batch that a Loader makes. It runs in Python, with the GIL.
 
     Args:
-        fn: The function.
-        columns: Whether it sees all columns. Those that it leaves out of its result stay.
-        drop: Columns that leave the batches once it has run.
+        fn: Takes the batch's image array and returns one. Images of mixed sizes come as a list, and
+            may be returned as one. It can take a seeded generator, as in `Apply`.
+        columns: Pass `fn` a dict of all columns, and expect a dict back. Columns that it leaves out
+            are unchanged.
+        drop: Columns to remove from the batch after `fn` has run.
 
     >>> augmented = ds.map(T.ApplyBatch(lambda images: images // 2))
     """

@@ -23,7 +23,7 @@ NUMBERS = ("uint8", "float32", "float64", *_WIDE_INTEGERS)
 
 
 def as_float32(spec: Spec) -> tuple[list[Instruction], Dtype]:
-    """The calls that make wider numbers float32, and the dtype that kernels will then see."""
+    """Return the calls that convert wide dtypes to float32, and the dtype that kernels then see."""
     from pixfeed.kernels.images import values
 
     if spec.dtype.name == "float64":
@@ -35,20 +35,21 @@ def as_float32(spec: Spec) -> tuple[list[Instruction], Dtype]:
 
 
 def back_from_float32(spec: Spec) -> list[Instruction]:
-    """The calls that end a step which worked in floats and gives `spec`."""
+    """Return the calls that convert a float32 result back to uint16, if `spec` needs that."""
     from pixfeed.kernels.images import values
 
     return [Call(values.to_uint16, values.to_uint16.params())] if spec.dtype == np.uint16 else []
 
 
 def white_of(spec: Spec) -> int:
+    """Return the value of white: 1, 255 or 65,535."""
     if spec.dtype.name == "uint16":
         return 65535
     return 255 if spec.dtype.name == "uint8" or spec.is_0_to_255 else 1
 
 
 class _Numeric(AlsoForSecondImages):
-    """Gives float32 from bytes or floats, whatever their layout."""
+    """A transform from any numeric dtype to float32, in either channel layout."""
 
     @property
     def takes_planes(self) -> bool:
@@ -66,10 +67,12 @@ class _Numeric(AlsoForSecondImages):
 
 @dataclass(frozen=True)
 class ToFloat(_Numeric, Scaling):
-    """Float32 from 0 to 1: bytes over 255, uint16 over 65,535. Floats keep their values.
+    """Convert to float32 from 0 to 1. uint8 is divided by 255, and uint16 by 65,535.
+
+    Floats keep their values, unless an earlier transform made them from uint8 without scaling.
 
     Args:
-        max_value: The value that becomes 1, where the dtype does not tell: 255 for floats that
+        max_value: The value that becomes 1, when the dtype does not imply it: 255 for floats that
             were saved on that scale, or 4095 for a 12-bit sensor.
 
     >>> print(ds.map(T.ToFloat()).columns["image"])
@@ -94,7 +97,7 @@ class ToFloat(_Numeric, Scaling):
 
 @dataclass(frozen=True)
 class ToBytes(_Numeric, Scaling):
-    """Undo `ToFloat`: floor(255.5 x), clipped, as TensorFlow converts images.
+    """Convert floats from 0 to 1 back to uint8: floor(255.5 x), clipped, as TensorFlow does.
 
     >>> print(ds.map(T.ToFloat(), T.ToBytes()).columns["image"])
     uint8[32, 32, 3]
@@ -111,11 +114,13 @@ class ToBytes(_Numeric, Scaling):
 
 @dataclass(frozen=True)
 class Normalize(_Numeric, Scaling):
-    """(x - mean) / std per channel, with all three on the scale of 0 to 1. Takes bytes too.
+    """Compute (x - mean) / std per channel, as float32.
+
+    Images are first scaled to 0..1 as by `ToFloat`, so uint8 input needs no separate conversion.
 
     Args:
-        mean: For each channel, or one for all.
-        std: For each channel, or one for all.
+        mean: One number, or one per channel, on the scale of 0 to 1.
+        std: One number, or one per channel, on the same scale.
 
     >>> print(ds.map(T.Normalize(0.5, 0.25)).columns["image"])
     float32[32, 32, 3]
@@ -139,7 +144,7 @@ class Normalize(_Numeric, Scaling):
 
     @property
     def assumes_white_is_one(self) -> bool:
-        """A deviation above 1 cannot be that of values from 0 to 1."""
+        """Whether `std` is at most 1. A larger one cannot describe values from 0 to 1."""
         return bool(np.max(self.std) <= 1)
 
     def output(self, spec: Spec) -> Spec:
@@ -156,9 +161,10 @@ class Normalize(_Numeric, Scaling):
 
 @dataclass(frozen=True)
 class Standardize(_Numeric):
-    """Give each image mean 0 and deviation 1, as TensorFlow's per_image_standardization.
+    """Scale each image to mean 0 and variance 1, like TensorFlow's `per_image_standardization`.
 
-    The divisor is at least `min_std`: by default 1 / sqrt(number of values).
+    Args:
+        min_std: A lower limit on the divisor. The default is 1 / sqrt(number of values).
 
     >>> print(ds.map(T.Standardize()).columns["image"])
     float32[32, 32, 3]
@@ -182,7 +188,9 @@ class Standardize(_Numeric):
 
 @dataclass(frozen=True)
 class Dequantize(OpTransform):
-    """Keep the top `bits` of each byte and add uniform noise: float32 in [-0.5, 0.5), as Glow.
+    """Keep the top `bits` bits of each uint8 value and add uniform noise, as Glow does.
+
+    The result is float32 in [-0.5, 0.5).
 
     >>> print(ds.map(T.Dequantize(5)).columns["image"])
     float32[32, 32, 3]
@@ -210,12 +218,11 @@ class Dequantize(OpTransform):
 
 @dataclass(frozen=True)
 class Cast(_Numeric):
-    """Change the dtype but not the scale: "float32", "bfloat16", "float16" or "uint8".
-
-    Floats round to the nearest; "uint8" floors and clips.
+    """Change the dtype without rescaling the values.
 
     Args:
-        dtype: The type of the result.
+        dtype: "float32", "bfloat16", "float16" or "uint8". Casts to a float round to nearest. A
+            cast to "uint8" rounds down and clips.
 
     >>> print(ds.map(T.Cast("float32")).columns["image"])
     float32[32, 32, 3]
@@ -249,7 +256,7 @@ class Cast(_Numeric):
 
 @dataclass(frozen=True)
 class ToRGB(Transform):
-    """Three channels: grey is repeated and alpha is dropped.
+    """Convert to three channels, by repeating a gray channel and dropping any alpha channel.
 
     >>> print(ds.map(T.ToRGB()).columns["image"])
     uint8[32, 32, 3]
@@ -268,7 +275,7 @@ class ToRGB(Transform):
 
 @dataclass(frozen=True)
 class ChannelsFirst(AlsoForSecondImages, LayoutChange):
-    """Channel x height x width, as PyTorch's layers expect.
+    """Transpose to channel x height x width, the layout that PyTorch expects.
 
     >>> print(ds.map(T.ChannelsFirst()).columns["image"])
     uint8[3, 32, 32]

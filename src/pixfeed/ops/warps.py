@@ -1,4 +1,4 @@
-"""Affine and perspective warps, and quarter turns."""
+"""Affine and perspective warps, and rotations."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -18,7 +18,7 @@ Fill = Literal["edge"] | float
 
 
 class _Parts(NamedTuple):
-    """The range that each part of a warp is drawn from."""
+    """The range from which each parameter of a warp is sampled."""
 
     degrees: Range = (0, 0)
     down: Range = (0, 0)
@@ -30,7 +30,7 @@ class _Parts(NamedTuple):
 
 
 class _Shift(NamedTuple):
-    """The most that an image shifts, as shares of its height and of its width."""
+    """The largest shift, as fractions of the image's height and width."""
 
     y: float
     x: float
@@ -79,7 +79,7 @@ class _Warp(Interpolating):
     def _warp(
         self, spec: Spec, salt: int, parts: _Parts, spline: bool = False, **fields: Any
     ) -> list[Instruction]:
-        """`fields` are further ones of the kernel's record."""
+        """Return the instructions of a warp. `fields` are extra fields of `WarpParams`."""
         from pixfeed.kernels.images import warp
 
         calls, source = as_float32(spec)
@@ -107,19 +107,21 @@ class _Warp(Interpolating):
 
 @dataclass(frozen=True)
 class Affine(_Warp):
-    """A fixed bilinear warp: what `RandomAffine` applies once it has drawn.
+    """Apply a fixed affine warp with bilinear interpolation.
 
-    In (row, column) terms, output pixel p reads c + R (translate + S Z (p - c)), where R turns by
-    `degrees`, S shears by `shear` degrees and Z scales by `zoom`. `translate` is in pixels.
+    The arguments map output pixels to source pixels, as in Keras. In (row, column) coordinates,
+    output pixel p reads c + R (translate + S Z (p - c)), where c is the centre, R the rotation, S
+    the shear and Z the zoom.
 
     Args:
-        degrees: The angle.
-        translate: The shift, in pixels.
-        zoom: The scale.
-        shear: The shear, in degrees.
-        fill: The value of new pixels.
-        center: The point that stays in place.
-        dtype: The type of the result.
+        degrees: The clockwise rotation.
+        translate: The shift in pixels: one number, or (rows, columns). Positive values move the
+            content up and left.
+        zoom: One factor, or (rows, columns). Above 1 makes the content smaller.
+        shear: The shear angle, in degrees.
+        fill: The value for pixels outside the source image, or "edge" to repeat the border.
+        center: The (row, column) to warp around. The default is the image's centre.
+        dtype: The output dtype, as in `Resize`.
 
     >>> augmented = ds.map(T.Affine(degrees=10, zoom=1.2))
     """
@@ -156,23 +158,25 @@ class Affine(_Warp):
 
 @dataclass(frozen=True)
 class RandomAffine(Random, _Warp):
-    """Draw an `Affine` per image, each part uniform within plus or minus the value given.
+    """Apply a random affine warp to each image, with bilinear interpolation.
 
-    `degrees` and `shear` are in degrees; `translate` and `zoom` are fractions, drawn per axis.
-    `fill` is "edge" or a value. `center` is (row, column), by default the true centre.
+    `degrees`, `translate`, `zoom` and `shear` are each sampled uniformly within plus or minus the
+    given value. `translate` and `zoom` are sampled separately for each axis.
 
     Args:
-        degrees: The most that it turns.
-        translate: The most that it shifts, as a share of each side: one number, or
-            `{"x": sideways, "y": up and down}`.
-        zoom: The most that the scale differs from 1.
-        shear: The most that it shears, in degrees.
-        fill: The value of new pixels.
-        center: The point that stays in place.
-        dtype: The type of the result.
-        scale: The range of one further factor for both axes, which keeps objects' proportions.
-        size: The result's side, or height and width, if not the image's. The two share a centre.
-        perspective: The most that the depth changes from one pixel to the next, as in YOLO.
+        degrees: The largest rotation, in either direction.
+        translate: The largest shift, as a fraction of each side: one number, or `{"x": horizontal,
+            "y": vertical}`.
+        zoom: The largest difference of the zoom factor from 1: one number, or (rows, columns).
+        shear: The largest shear angle, in degrees.
+        fill: The value for pixels outside the source image, or "edge" to repeat the border.
+        center: The (row, column) to warp around. The default is the image's centre.
+        dtype: The output dtype, as in `Resize`.
+        scale: The (low, high) range of a factor for both axes, which keeps the aspect ratio. Above
+            1 enlarges the content.
+        size: The output's side, or (height, width), centred on the image. The default is the
+            input's size.
+        perspective: The largest change in depth from one pixel to the next, as in YOLO.
 
     >>> augmented = ds.map(T.RandomAffine(degrees=15, scale=(0.5, 1.5)))
     """
@@ -225,13 +229,13 @@ class RandomAffine(Random, _Warp):
 
 @dataclass(frozen=True)
 class RandomPerspective(Random, _Warp):
-    """Move the image's four corners inwards by random amounts, as torchvision does.
+    """Apply a perspective warp that moves the four corners randomly inwards, as in torchvision.
 
     Args:
-        distortion_scale: The furthest that a corner moves, as a share of half the side.
-        p: The probability that it acts.
-        fill: The value of new pixels, or "edge".
-        dtype: The type of the result.
+        distortion_scale: The furthest that a corner moves, as a fraction of half the side.
+        p: The probability of warping, per image.
+        fill: The value for pixels outside the source image, or "edge" to repeat the border.
+        dtype: The output dtype, as in `Resize`.
 
     >>> augmented = ds.map(T.RandomPerspective(0.3))
     """
@@ -255,7 +259,7 @@ class RandomPerspective(Random, _Warp):
 
 @dataclass(frozen=True)
 class RandomRotate90(Random, Geometric):
-    """Turn by 0, 90, 180 or 270 degrees, each as likely. It takes any dtype.
+    """Rotate by 0, 90, 180 or 270 degrees, with equal probability. Takes any dtype.
 
     >>> augmented = ds.map(T.RandomRotate90())
     """
@@ -271,14 +275,13 @@ class RandomRotate90(Random, Geometric):
 
 @dataclass(frozen=True)
 class Rotate(_Warp):
-    """Turn anticlockwise. `filter` is "bilinear", or "spline" for SciPy's cubic B-spline.
+    """Rotate anticlockwise by a fixed angle, keeping the image's size.
 
     Args:
-        degrees: The angle.
-        filter: How pixels are interpolated.
-        fill: The value of new pixels.
-        center: The point that stays in place.
-        dtype: The type of the result.
+        filter: "bilinear", or "spline" for SciPy's cubic B-spline.
+        fill: The value for pixels outside the source image, or "edge" to repeat the border.
+        center: The (row, column) to rotate around. The default is the image's centre.
+        dtype: The output dtype, as in `Resize`.
 
     >>> augmented = ds.map(T.Rotate(30))
     """

@@ -32,6 +32,7 @@ _BORDERS = {
 
 
 def within_limit(transform: Transform, spec: Spec) -> Spec:
+    """Return `spec`, or raise ConfigError if its images would have too many pixels."""
     if spec.is_fixed and spec.shape[0] * spec.shape[1] > limits.MAX_PIXELS:
         transform.refuse(f"would make {spec} images, past {limits.MAX_PIXELS:,} pixels")
     return spec
@@ -42,6 +43,7 @@ def fill_values(fill: float | Sequence[float]) -> tuple[float, ...]:
 
 
 def fill_pixel(transform: Transform, fill: float | Sequence[float], spec: Spec) -> bytes:
+    """Return `fill` as the raw bytes of one pixel. Raises ConfigError if it does not fit `spec`."""
     values = np.ravel(fill)
     if len(values) not in (1, spec.channels):
         transform.refuse(f"has {len(values)} values in fill, but the images are {spec}")
@@ -53,6 +55,7 @@ def fill_pixel(transform: Transform, fill: float | Sequence[float], spec: Spec) 
 
 
 def _margins(padding: Size) -> tuple[int, ...]:
+    """Expand 1, 2 or 4 integers to (left, top, right, bottom)."""
     sides = tuple(padding) if checks.is_sequence(padding) else (padding,)  # type: ignore[arg-type]
     if len(sides) not in (1, 2, 4):
         raise ConfigError(f"padding must be 1, 2 or 4 integers, not {padding!r}")
@@ -71,7 +74,7 @@ def _cropped(transform: Transform, spec: Spec, size: Size, corner: Size = 0) -> 
 
 
 class _Padding(Geometric):
-    """A border that repeats the image shows objects again, and those copies have no annotation."""
+    """A transform that pads, and rejects modes that would repeat objects without annotations."""
 
     padding: Size
     mode: PadMode
@@ -89,15 +92,14 @@ class _Padding(Geometric):
 
 @dataclass(frozen=True)
 class Pad(_Padding):
-    """Add a border: all round, (left and right, top and bottom), or (left, top, right, bottom).
-
-    `mode` is "constant" (with `fill`), "edge", "reflect", "symmetric", "wrap" or (for bytes)
-    "minimum", as in NumPy.
+    """Add a border around each image.
 
     Args:
-        padding: Pixels to add: one number, or more for each side.
-        mode: How the new pixels are made.
-        fill: The value of new pixels.
+        padding: The border in pixels: one number, (left and right, top and bottom), or (left, top,
+            right, bottom).
+        mode: "constant", "edge", "reflect", "symmetric", "wrap" or (for uint8 only) "minimum", as
+            in `numpy.pad`.
+        fill: The value for "constant" padding: one number, or one per channel.
 
     >>> print(ds.map(T.Pad(4)).columns["image"])
     uint8[40, 40, 3]
@@ -135,13 +137,7 @@ class Pad(_Padding):
 
 @dataclass(frozen=True)
 class Crop(Geometric):
-    """Keep the rectangle of this height and width whose corner is at (top, left).
-
-    Args:
-        top: The first row.
-        left: The first column.
-        height: The number of rows.
-        width: The number of columns.
+    """Crop a fixed rectangle, given in pixels. It must fit inside every image.
 
     >>> print(ds.map(T.Crop(2, 4, 10, 20)).columns["image"])
     uint8[10, 20, 3]
@@ -168,11 +164,12 @@ class Crop(Geometric):
 
 @dataclass(frozen=True)
 class CenterCrop(Geometric):
-    """Keep the middle. An odd margin is split as torchvision splits it.
+    """Crop the centre of each image. The image must be at least as large as the crop.
 
     Args:
-        size: One side, or height and width.
-        rounding: "down" always leaves an odd margin's smaller half before the crop.
+        size: The side of a square, or (height, width).
+        rounding: How the offset is rounded if the margin is odd: to "even" as in torchvision, or
+            "down".
 
     >>> print(ds.map(T.CenterCrop(24)).columns["image"])
     uint8[24, 24, 3]
@@ -197,7 +194,7 @@ class CenterCrop(Geometric):
 
 @dataclass(frozen=True)
 class CenterSquare(Geometric):
-    """Keep the central square of `fraction` times the short side: TensorFlow's evaluation crop.
+    """Crop a central square of `fraction` times the short side: TensorFlow's evaluation crop.
 
     >>> print(ds.map(T.CenterSquare(0.5)).columns["image"])
     uint8[16, 16, 3]
@@ -220,16 +217,17 @@ class CenterSquare(Geometric):
 
 @dataclass(frozen=True)
 class RandomCrop(Random, _Padding, Interpreted):
-    """Pad as `Pad` does, then keep a rectangle at a uniformly drawn position.
+    """Pad as `Pad` does, then crop at a uniformly random position.
 
     Args:
-        size: One side, or height and width.
-        padding: Pixels to add: one number, or more for each side.
-        mode: How the new pixels are made.
-        fill: The value of new pixels.
-        max_size: Draws each side too, from `size` to this, but never past the image's own.
-        max_class_share: Tries up to 10 times for a crop in which no class of the mask has more
-            than this share of the labelled pixels. It is mmsegmentation's `cat_max_ratio`.
+        size: The side of a square, or (height, width).
+        padding: The border to add first, as in `Pad`.
+        mode: The padding mode, as in `Pad`.
+        fill: The value for "constant" padding: one number, or one per channel.
+        max_size: Also sample each side of the crop, from `size` up to this or the image's own side,
+            whichever is smaller.
+        max_class_share: Try up to 10 times for a crop in which no class of the mask has more than
+            this fraction of the labelled pixels. This is mmsegmentation's `cat_max_ratio`.
 
     >>> print(ds.map(T.RandomCrop(32, padding=4)).columns["image"])
     uint8[32, 32, 3]
@@ -262,7 +260,7 @@ class RandomCrop(Random, _Padding, Interpreted):
 
     @property
     def is_compiled(self) -> bool:
-        """To look at the mask as it is by then, the chain must pause here."""
+        """False if the crop depends on the current mask, since it is then chosen in Python."""
         return not self.needs_mask
 
     def run_in_python(
@@ -301,11 +299,10 @@ class RandomCrop(Random, _Padding, Interpreted):
 
 @dataclass(frozen=True)
 class RandomFlip(Random, Geometric):
-    """Mirror with probability `p`, along the "horizontal" or "vertical" axis.
+    """Flip each image with probability `p`.
 
     Args:
-        p: The probability that it acts.
-        axis: Which axis is reversed.
+        axis: "horizontal" swaps left and right. "vertical" swaps top and bottom.
 
     >>> augmented = ds.map(T.RandomFlip())
     """
@@ -334,7 +331,10 @@ class RandomFlip(Random, Geometric):
 
 @dataclass(frozen=True)
 class Roll(Geometric):
-    """Shift cyclically: `shift` pixels to the right, or by (down, right).
+    """Shift the image cyclically, so that pixels leaving one edge come back at the other.
+
+    Args:
+        shift: The number of pixels to the right, or (down, right).
 
     >>> augmented = ds.map(T.Roll(4))
     """

@@ -1,4 +1,4 @@
-"""Published pipelines, each a page of calls to the public API, under the original's names."""
+"""Published input pipelines, rebuilt on pixfeed with their original names and defaults."""
 
 from pixfeed.recipes import (
     clip,

@@ -20,15 +20,15 @@ def transforms(
     resize_mode: str = "shortest",
     interpolation: Any = "bicubic",
 ) -> list[T.Transform]:
-    """Normalised float32 images, channels first. Training crops a little, and never flips.
+    """Return CLIP's preprocessing, which gives normalised channels-first float32 images.
 
     Args:
-        size: The side, or height and width.
-        is_training: Whether to draw the crop.
-        mean: For each channel, or one for all.
-        std: Likewise.
-        resize_mode: "shortest" crops the middle, "squash" keeps all, and "longest" pads.
-        interpolation: A filter's name. "random" is bicubic, as in OpenCLIP.
+        size: The side of a square, or (height, width).
+        is_training: Take a random crop of 90 to 100% of the area, resized with the bicubic filter.
+            There is no flip. `resize_mode` and `interpolation` are then unused.
+        resize_mode: "shortest" resizes and crops the centre, "squash" ignores the aspect ratio, and
+            "longest" resizes and pads.
+        interpolation: A filter name, as in `T.Resize`. "random" means bicubic, as in OpenCLIP.
 
     >>> print(ds.map(pf.recipes.clip.transforms(16)).columns["image"])
     float32[3, 16, 16]

@@ -18,7 +18,7 @@ AUGMENTATION = (T.RandomCrop(32, padding=4), T.RandomFlip())
 
 
 def _parts(path: Path) -> list[Path]:
-    """The .npz set that a file belongs to, or the one set in a folder."""
+    """Return the parts of the .npz set that a file belongs to, or of a folder's only set."""
     folder = path if path.is_dir() else path.parent
     sets: dict[str, dict[int, Path]] = {}
     for file in folder.glob("[!.]*.npz"):
@@ -34,10 +34,11 @@ def _parts(path: Path) -> list[Path]:
 
 
 def load(data_dir: PathLike | None = None) -> Dataset:
-    """The synthetic images and their labels, mapped in place.
+    """Load the synthetic images and their labels, memory-mapped from their files.
 
-    `data_dir` is the folder cifar10_ddpm_serialized or its parent; or an .npz file (any part of a
-    set brings all its parts), or a folder with one such set; or a store that `pf.pack` wrote.
+    Args:
+        data_dir: The folder cifar10_ddpm_serialized or its parent, an .npz file (one part of a set
+            loads all its parts), a folder with one such set, or a store written by `pf.pack`.
     """
     path = Path(data_dir or ".").expanduser()
     if path.suffix == ".bin":
@@ -65,16 +66,14 @@ def mixed(
     augment_synthetic: bool = False,
     steps: int | None = None,
 ) -> Sampled:
-    """For a shuffling Loader: exact shares in each batch, padded crops and flips, floats in 0..1.
+    """Mix real and synthetic images in an exact ratio per batch, for a shuffling Loader.
 
-    An epoch is `steps` batches, by default one pass over `real`.
+    Real images get a padded random crop and a random flip. All images become float32 from 0 to 1.
 
     Args:
-        real: The real images.
-        synthetic: The generated images.
-        synthetic_fraction: Their share of each batch.
-        augment_synthetic: Whether they are augmented too.
-        steps: The number of batches.
+        synthetic_fraction: The fraction of each batch that is synthetic, from 0 to 1.
+        augment_synthetic: Crop and flip the synthetic images too.
+        steps: The number of batches per epoch. The default is one pass over `real`.
 
     >>> batches = pf.Loader(pf.recipes.ddpm.mixed(ds, ds, 0.5), 4, shuffle=True)
     """

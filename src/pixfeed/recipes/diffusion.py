@@ -1,4 +1,4 @@
-"""The crops of ADM (Dhariwal and Nichol 2021), and the usual sizes for buckets."""
+"""The crops of ADM (Dhariwal and Nichol 2021), and the usual aspect ratio buckets."""
 
 import math
 
@@ -13,10 +13,7 @@ def _resized(side: int) -> list[T.Transform]:
 
 
 def center_crop(size: int) -> list[T.Transform]:
-    """The crop that published FID figures depend on. It gives bytes.
-
-    Args:
-        size: The side.
+    """Return ADM's square centre crop, on which published FID scores depend. Gives uint8.
 
     >>> print(ds.map(pf.recipes.diffusion.center_crop(12)).columns["image"])
     uint8[12, 12, 3]
@@ -25,10 +22,7 @@ def center_crop(size: int) -> list[T.Transform]:
 
 
 def random_crop(size: int) -> list[T.Transform]:
-    """A crop that keeps a drawn 80 to 100% of the short side. It gives bytes.
-
-    Args:
-        size: The side.
+    """Return ADM's square random crop, which keeps 80 to 100% of the short side. Gives uint8.
 
     >>> augmented = ds.map(pf.recipes.diffusion.random_crop(12))
     """
@@ -37,12 +31,12 @@ def random_crop(size: int) -> list[T.Transform]:
 
 
 def transforms(size: int, *, crop: str = "center", flip: bool = True) -> list[T.Transform]:
-    """ADM's and DiT's training images: float32 from -1 to 1, channels first.
+    """Return the training transforms of ADM and DiT: channels-first float32 from -1 to 1.
 
     Args:
-        size: The side.
+        size: The side of the square output.
         crop: "center" or "random".
-        flip: Whether half of them are mirrored.
+        flip: Flip horizontally with probability 0.5.
 
     >>> print(ds.map(pf.recipes.diffusion.transforms(12)).columns["image"])
     float32[3, 12, 12]
@@ -58,16 +52,14 @@ def transforms(size: int, *, crop: str = "center", flip: bool = True) -> list[T.
 def bucket_sizes(
     area: int = 512 * 768, square: int = 512, least: int = 256, most: int = 1024, step: int = 64
 ) -> list[tuple[int, int]]:
-    """Heights and widths for `pf.bucketed`, by NovelAI's rule. The defaults give its 19.
+    """Return (height, width) sizes for `pf.bucketed` by NovelAI's rule. The defaults give its 19.
 
-    Each side from `least` to `most` takes the greatest other side that keeps within `area`.
+    Each side from `least` to `most` is paired with the longest other side that fits within `area`.
 
     Args:
-        area: The most pixels.
-        square: The side of a square that is added.
-        least: The shortest side.
-        most: The longest.
-        step: Every side is a multiple of this.
+        area: The maximum number of pixels in a bucket.
+        square: The side of one square bucket that is always included.
+        step: The spacing of the side lengths, in pixels.
 
     >>> len(pf.recipes.diffusion.bucket_sizes())
     19

@@ -8,8 +8,8 @@ from pixfeed.recipes.timm import MEAN, STD
 
 __all__ = ["multi_crop"]
 
-# For each version: the area that parts local from global crops, and the first two views' chances
-# of a blur. DINOv2 asks for DINO's chances, but passes on their complements.
+# For each version: the area fraction that separates local from global crops, and the blur
+# probabilities of the two global views. DINOv2's code asks for DINO's, but applies 1 - p.
 _VERSIONS = {1: (0.4, 1.0, 0.1), 2: (0.32, 0.0, 0.9)}
 
 
@@ -22,37 +22,39 @@ def multi_crop(
     global_scale: Sequence[float] | None = None,
     local_scale: Sequence[float] | None = None,
 ) -> list[T.Transform]:
-    """The columns "global0", "global1", "local0" and so on, from one decoding of each file.
+    """Return transforms that make the view columns "global0", "global1", "local0" and so on.
 
-    They are normalised float32, channels first.
+    Each file is decoded once. The views are normalised channels-first float32.
 
     Args:
-        local_crops: How many small views there are.
-        version: 1 or 2.
+        local_crops: The number of small views.
+        version: 1 for DINO, or 2 for DINOv2.
         global_size: The side of the two large views.
-        local_size: That of the small ones.
-        global_scale: The range of a large view's share of the area; by default the version's.
-        local_scale: That of a small view.
+        local_size: The side of the small views.
+        global_scale: The range of a large view's area, as a fraction of the image's. The default is
+            (0.4, 1) for DINO and (0.32, 1) for DINOv2.
+        local_scale: The same range for small views. The default is (0.05, 0.4) for DINO and (0.05,
+            0.32) for DINOv2.
 
     >>> list(ds.map(pf.recipes.dino.multi_crop(1)).columns)
     ['global0', 'global1', 'local0', 'label']
     """
-    middle, first, second = _VERSIONS[checks.choice("version", version, _VERSIONS)]
+    split_area, first_blur, second_blur = _VERSIONS[checks.choice("version", version, _VERSIONS)]
     blur = T.GaussianBlur(method="pillow") if version == 1 else T.GaussianBlur(9)
 
-    def view(size: int, scale: Sequence[float], blurs: float) -> list[T.Transform]:
+    def view(size: int, scale: Sequence[float], blur_prob: float) -> list[T.Transform]:
         return [
             T.RandomResizedCrop(size, scale, filter="bicubic"),
             T.RandomFlip(),
             T.Maybe(0.8, T.ColorJitter(0.4, 0.4, 0.2, 0.1)),
             T.Maybe(0.2, T.Grayscale()),
-            T.Maybe(blurs, blur),
+            T.Maybe(blur_prob, blur),
         ]
 
-    large, small = global_scale or (middle, 1.0), local_scale or (0.05, middle)
+    large, small = global_scale or (split_area, 1.0), local_scale or (0.05, split_area)
     views = {
-        "global0": view(global_size, large, first),
-        "global1": [*view(global_size, large, second), T.Maybe(0.2, T.Solarize(128))],
+        "global0": view(global_size, large, first_blur),
+        "global1": [*view(global_size, large, second_blur), T.Maybe(0.2, T.Solarize(128))],
     }
     for number in range(checks.integer("local_crops", local_crops, 0, 100)):
         views[f"local{number}"] = view(local_size, small, 0.5)

@@ -18,7 +18,7 @@ TASKS = {"label_x_position": 32, "label_orientation": 40}
 
 
 def _transforms(given: Any) -> Any:
-    """The original takes any callable, or None."""
+    """Accept None or any callable as a transform, as the original API does."""
     return () if given is None else T.Apply(given) if callable(given) else given
 
 
@@ -28,16 +28,15 @@ def load(
     transform: Any = (),
     target_transform: Callable[[np.ndarray], Any] | None = None,
 ) -> Dataset:
-    """64 x 64 x 3 images of 0 and 255.
+    """Load dSprites as 64 x 64 x 3 images with the values 0 and 255.
 
-    "label" is the six factor classes, through `target_transform`. "latents_classes" and
-    "latents_values" hold all six, and there is a column for each factor.
+    "label" holds the six factor classes. So does "latents_classes", and "latents_values" holds
+    their values. Each factor also has its own column.
 
     Args:
-        data_dir: Where the dataset's files already lie; nothing is then downloaded.
-        split: The name of a split.
-        transform: Applied to the images.
-        target_transform: Applied to the labels.
+        data_dir: A folder that already has the dataset's files, so that nothing is downloaded.
+        transform: pixfeed transforms, or a function of one image.
+        target_transform: A function from a row's six factor classes to its label.
     """
     ds = loading.load("dsprites", split, format="catalog", data_dir=data_dir, channels=3)
     ds = ds.with_columns(label=ds.column("latents_classes")).map(_transforms(transform))
@@ -55,19 +54,16 @@ def vtab(
     eval_transform: Any = (),
     data_dir: PathLike | None = None,
 ) -> tuple[Dataset, Dataset, Dataset]:
-    """Train, validation and test: 80, 10 and 10 percent, or the first 800 and 200 of the first two.
-
-    `order="cerebras"` shuffles by `seed`; "tfds" gives VTAB's official splits.
+    """Return the train, validation and test sets of a VTAB task on dSprites, split 80/10/10.
 
     Args:
-        task: Which factor is the label.
-        num_classes: By default the dataset's.
-        use_1k_sample: Whether to take VTAB's 1,000 examples.
-        seed: Fixes the draws.
-        order: The order of the rows.
-        train_transform: Applied to the training set.
-        eval_transform: Applied to the others.
-        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+        task: The factor to predict: "label_x_position" or "label_orientation".
+        num_classes: The number of bins for the factor. None keeps all 32 or 40 values.
+        use_1k_sample: Keep only the first 800 training and 200 validation rows, as in VTAB-1k.
+        order: "cerebras" shuffles by `seed` before splitting. "tfds" gives VTAB's official splits.
+        train_transform: pixfeed transforms, or a function of one image.
+        eval_transform: The same, for the validation and test sets.
+        data_dir: A folder that already has the dataset's files, so that nothing is downloaded.
     """
     values = TASKS[checks.choice("task", task, TASKS)]
     count = values if num_classes is None else checks.integer("num_classes", num_classes, 2, values)

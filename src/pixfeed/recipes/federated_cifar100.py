@@ -1,8 +1,9 @@
 """FedJAX's federated CIFAR-100 (Reddi et al. 2021; Ro et al. 2021).
 
-The four pixel functions draw per image from `rng`, or from NumPy's global state.
-`legacy=True` gives FedJAX's own behaviour:
-one draw per batch, offsets of 0 to 7, and its inverted deviation floor.
+The `preprocess_image` and `preprocess_batch` functions and their `_tff` variants sample random
+parameters per image, from `rng` or else from NumPy's global state. `legacy=True` reproduces FedJAX
+exactly: one crop and flip per batch, crop offsets of 0 to 7, and an inverted lower limit on the
+standard deviation.
 """
 
 import math
@@ -34,19 +35,19 @@ CIFAR100_PIXELS_INVERSE_STDDEV = 1 / np.array(_STD, np.float32)
 
 
 def cite() -> str:
-    """The dataset's BibTeX entry."""
+    """Return the dataset's BibTeX entry."""
     return catalog.get("fed_cifar100").citation
 
 
 def load_split(
     split: str, mode: str = "sqlite", cache_dir: PathLike | None = None
 ) -> federated.FederatedData:
-    """Clients with "image", "label" and "coarse_label". Files in `cache_dir` save the download.
+    """Load one split as clients with the features "image", "label" and "coarse_label".
 
     Args:
-        split: The name of a split.
-        mode: FedJAX's, which can only be "sqlite".
-        cache_dir: Where the database already lies.
+        split: "train" or "test".
+        mode: Only "sqlite" is supported. The argument exists to match FedJAX.
+        cache_dir: A folder to look in for the database before downloading it.
     """
     checks.choice("split", split, SPLITS)
     if cache_dir is not None and mode != "sqlite":
@@ -65,31 +66,21 @@ def load_split(
 def load_data(
     mode: str = "sqlite", cache_dir: PathLike | None = None
 ) -> tuple[federated.FederatedData, federated.FederatedData]:
-    """Train and test, with the features "x" (uint8 images) and "y" (int32 labels).
+    """Load the train and test clients, with the features "x" (uint8) and "y" (int32).
 
-    Args:
-        mode: FedJAX's, which can only be "sqlite".
-        cache_dir: Where the database already lies.
+    The arguments are those of `load_split`.
     """
     train, test = (load_split(split, mode, cache_dir) for split in SPLITS)
     return train.preprocess_client(preprocess_client), test.preprocess_client(preprocess_client)
 
 
 def preprocess_client(client_id: Any, examples: Examples) -> Examples:
-    """Keep the image as "x" and the label as "y".
-
-    Args:
-        client_id: A client's id.
-        examples: A dict of arrays.
-    """
+    """Return a client's images as "x" and its int32 labels as "y". `client_id` is unused."""
     return {"x": examples["image"], "y": examples["label"].astype(np.int32)}
 
 
 def transforms(is_train: bool) -> list[T.Transform]:
-    """`preprocess_image` for `Clients.map`, which is much faster.
-
-    Args:
-        is_train: Whether to augment.
+    """Return `preprocess_image` as transforms for `Clients.map`, which is much faster.
 
     >>> augmented = ds.map(pf.recipes.federated_cifar100.transforms(True))
     """
@@ -100,13 +91,7 @@ def transforms(is_train: bool) -> list[T.Transform]:
 def transforms_tff(
     crop_height: int = 24, crop_width: int = 24, distort: bool = False
 ) -> list[T.Transform]:
-    """`preprocess_image_tff` for `Clients.map`.
-
-    Args:
-        crop_height: The height of the result.
-        crop_width: The width of the result.
-        distort: Whether the crop and the flip are random.
-    """
+    """Return `preprocess_image_tff` as transforms for `Clients.map`, which is much faster."""
     size = (
         checks.integer("crop_height", crop_height, 1, 32),
         checks.integer("crop_width", crop_width, 1, 32),
@@ -117,7 +102,7 @@ def transforms_tff(
 
 
 def _generator(rng: Any) -> Any:
-    """With no `rng`, draws come from NumPy's global state, as FedJAX's do."""
+    """Return `rng` with RandomState's interface. None means NumPy's global state, as in FedJAX."""
     if rng is None:
         return np.random
     if isinstance(rng, np.random.RandomState):
@@ -138,24 +123,23 @@ def _apply(image: np.ndarray, steps: list[T.Transform], rng: Any = None) -> np.n
 def preprocess_image(
     image: np.ndarray, is_train: bool, rng: Any = None, legacy: bool = False
 ) -> np.ndarray:
-    """Pad, crop and flip if `is_train`; then normalise.
+    """Normalise images, after a padded random crop and a random flip if `is_train`.
 
     Args:
-        image: One image or a batch.
-        is_train: Whether to augment.
-        rng: The generator to draw from.
-        legacy: Whether to reproduce the original's quirks.
+        image: One image or a batch, of shape (..., 32, 32, 3).
+        rng: A seed or a NumPy generator. The default is NumPy's global state.
+        legacy: Use one crop and flip for the whole batch, with offsets of 0 to 7, as FedJAX does.
     """
-    draw = _generator(rng) if is_train else None
-    if draw is None or not legacy:
-        return _apply(image, transforms(is_train), draw)
-    top, left = draw.randint(8, size=2).tolist()
+    generator = _generator(rng) if is_train else None
+    if generator is None or not legacy:
+        return _apply(image, transforms(is_train), generator)
+    top, left = generator.randint(8, size=2).tolist()
     return _apply(
         image,
         [
             T.Pad(4),
             T.Crop(top, left, 32, 32),
-            T.RandomFlip(int(draw.randint(2))),
+            T.RandomFlip(int(generator.randint(2))),
             *transforms(False),
         ],
     )
@@ -169,26 +153,25 @@ def preprocess_image_tff(
     rng: Any = None,
     legacy: bool = False,
 ) -> np.ndarray:
-    """Crop at the centre, or with `distort` at random and flip; then standardise each image.
+    """Crop images and standardise each one, as TensorFlow Federated does.
 
     Args:
-        image: One image or a batch.
-        crop_height: The height of the result.
-        crop_width: The width of the result.
-        distort: Whether the crop and the flip are random.
-        rng: The generator to draw from.
-        legacy: Whether to reproduce the original's quirks.
+        image: One image or a batch, of shape (..., 32, 32, 3).
+        distort: Crop and flip randomly, instead of cropping the centre.
+        rng: A seed or a NumPy generator. The default is NumPy's global state.
+        legacy: Use one crop and flip for the whole batch, and divide by at least sqrt(number of
+            values), as FedJAX does.
     """
     steps = transforms_tff(crop_height, crop_width, distort)
-    draw = _generator(rng) if distort else None
+    generator = _generator(rng) if distort else None
     if not legacy:
-        return _apply(image, steps, draw)
-    if draw is not None:
+        return _apply(image, steps, generator)
+    if generator is not None:
         room = [33 - crop_height, 33 - crop_width, 1]
-        top, left, _ = (draw.uniform(high=2**31 - 1, size=3).astype(int) % room).tolist()
+        top, left, _ = (generator.uniform(high=2**31 - 1, size=3).astype(int) % room).tolist()
         steps = [
             T.Crop(top, left, crop_height, crop_width),
-            T.RandomFlip(int(draw.randint(2))),
+            T.RandomFlip(int(generator.randint(2))),
             steps[-1],
         ]
     return _apply(image, [*steps[:-1], T.Standardize(math.sqrt(3 * crop_height * crop_width))])
@@ -197,14 +180,7 @@ def preprocess_image_tff(
 def preprocess_batch(
     examples: Examples, is_train: bool, rng: Any = None, legacy: bool = False
 ) -> Examples:
-    """`preprocess_image` on "x".
-
-    Args:
-        examples: A dict of arrays.
-        is_train: Whether to augment.
-        rng: The generator to draw from.
-        legacy: Whether to reproduce the original's quirks.
-    """
+    """Apply `preprocess_image` to `examples["x"]`, and keep "y"."""
     return {"x": preprocess_image(examples["x"], is_train, rng, legacy), "y": examples["y"]}
 
 
@@ -216,16 +192,7 @@ def preprocess_batch_tff(
     rng: Any = None,
     legacy: bool = False,
 ) -> Examples:
-    """`preprocess_image_tff` on "x".
-
-    Args:
-        examples: A dict of arrays.
-        crop_height: The height of the result.
-        crop_width: The width of the result.
-        distort: Whether the crop and the flip are random.
-        rng: The generator to draw from.
-        legacy: Whether to reproduce the original's quirks.
-    """
+    """Apply `preprocess_image_tff` to `examples["x"]`, and keep "y"."""
     return {
         "x": preprocess_image_tff(examples["x"], crop_height, crop_width, distort, rng, legacy),
         "y": examples["y"],

@@ -27,13 +27,14 @@ def _factor(resolution: int, side: int = 32) -> int:
 def augmentation(
     problem: str, level: int, resolution: int = 32, legacy: bool = False
 ) -> list[T.Transform]:
-    """Glow's steps for one of its problems, from the stored image to 3-channel bytes.
+    """Return Glow's transforms, from the stored image to a 3-channel uint8 image.
 
     Args:
-        problem: The dataset's name.
-        level: How much augmentation.
-        resolution: The side of the result.
-        legacy: Whether to reproduce the original's quirks.
+        problem: "mnist" or "cifar10".
+        level: 0 for no augmentation, or 1 for random shifts. On CIFAR-10, 2 adds rotation, zoom,
+            shear and flips.
+        resolution: The output's side, which must divide 32.
+        legacy: Warp around the original code's centre, which is one pixel off.
 
     >>> augmented = ds.map(pf.recipes.glow.augmentation("cifar10", 1, 32))
     """
@@ -52,7 +53,7 @@ def augmentation(
 
 
 class Flow:
-    """Gives the next (x, y) at each call, without end. Each rank saves and restores its own."""
+    """An endless source that returns the next (x, y) per call. Each rank checkpoints its own."""
 
     def __init__(self, loader: Loader) -> None:
         self.loader, self._steps = loader, loader.steps()
@@ -62,11 +63,11 @@ class Flow:
         return x, y
 
     def state_dict(self) -> dict[str, Any]:
-        """Its position, as `Loader.state_dict` gives it."""
+        """Return the current position, as `Loader.state_dict` does."""
         return self.loader.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a saved position."""
+        """Resume from a saved position."""
         self.loader.load_state_dict(state_dict)
         self._steps = self.loader.steps()
 
@@ -85,22 +86,18 @@ def get_data(
     data_dir: PathLike | None = None,
     legacy: bool = False,
 ) -> tuple[Flow, Flow, dict[str, np.ndarray]]:
-    """Endless train and test callables that give (x, y), and the init batch {"x", "y"}.
+    """Return endless train and test callables that give (x, y), and an init batch {"x", "y"}.
 
-    `legacy` turns about the original's centre, which is one pixel off.
+    `problem`, `resolution` and `legacy` are as in `augmentation`.
 
     Args:
-        problem: The dataset's name.
-        shards: The number of ranks.
-        rank: Which part, from 0.
-        data_augmentation_level: How much augmentation.
-        n_batch_train: Rows in a training batch.
-        n_batch_test: Rows in a test batch.
-        n_batch_init: Rows in the batch for initialising.
-        resolution: The side of the result.
-        seed: Fixes the draws.
-        data_dir: Where the dataset's files already lie; nothing is then downloaded.
-        legacy: Whether to reproduce the original's quirks.
+        shards: The number of ranks that split the data.
+        rank: This process's shard, from 0 to `shards` - 1.
+        data_augmentation_level: 0, 1 or 2: the `level` of `augmentation`, for the training set.
+        n_batch_train: The training batch size, per rank.
+        n_batch_test: The test batch size, per rank.
+        n_batch_init: The size of the batch for data-dependent initialisation.
+        data_dir: A folder that already has the dataset's files, so that nothing is downloaded.
     """
     steps = {
         "train": augmentation(problem, data_augmentation_level, resolution, legacy),
@@ -133,11 +130,9 @@ def get_data(
 
 
 def downsample(x: np.ndarray, resolution: int) -> np.ndarray:
-    """Float32 block means of a batch of images, each side of which the resolution divides.
+    """Shrink a batch of images to `resolution` x `resolution` by block means, as float32.
 
-    Args:
-        x: A batch of images.
-        resolution: The side of the result.
+    `resolution` must divide both sides.
     """
     if x.shape[1] != x.shape[2]:
         tall, wide = (_factor(resolution, side) for side in x.shape[1:3])
@@ -150,22 +145,12 @@ def downsample(x: np.ndarray, resolution: int) -> np.ndarray:
 
 
 def x_to_uint8(x: np.ndarray) -> np.ndarray:
-    """Floor, clip to 0..255 and cast.
-
-    Args:
-        x: A batch of images.
-    """
+    """Round down, clip to 0..255 and cast to uint8."""
     return np.asarray(np.clip(np.floor(x), 0, 255).astype(np.uint8))
 
 
 def shard(data: Pair, shards: int, rank: int) -> Pair:
-    """This rank's contiguous part of (x, y).
-
-    Args:
-        data: The rows.
-        shards: The number of ranks.
-        rank: Which part, from 0.
-    """
+    """Return the contiguous part of the arrays (x, y) that belongs to `rank` of `shards`."""
     (x, y), shards = data, checks.integer("shards", shards, 1)
     if len(x) != len(y):
         raise ConfigError(f"data has {len(x)} images but {len(y)} labels")
@@ -177,12 +162,9 @@ def shard(data: Pair, shards: int, rank: int) -> Pair:
 def make_batch(
     iterator: Callable[[], Pair], iterator_batch_size: int, required_batch_size: int
 ) -> dict[str, np.ndarray]:
-    """Join batches until there are `required_batch_size` rows, also past a short one.
+    """Concatenate batches from `iterator()` into one {"x", "y"} of `required_batch_size` rows.
 
-    Args:
-        iterator: Gives a batch at each call.
-        iterator_batch_size: The size of its batches.
-        required_batch_size: The size that is wanted.
+    Short batches are handled, so `iterator_batch_size` is only validated.
     """
     checks.integer("iterator_batch_size", iterator_batch_size, 1)
     wanted, batches = checks.integer("required_batch_size", required_batch_size, 1), [iterator()]

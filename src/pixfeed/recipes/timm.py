@@ -19,7 +19,7 @@ _OPERATIONS = (
 )  # fmt: skip
 _RAND_DEFAULTS = {"m": 10.0, "n": 2.0, "p": 0.5, "mstd": 0.0, "mmax": 10.0, "inc": 0.0}
 _ERASING = {"const": 0, "rand": "random_color", "pixel": "random"}
-# Options of `create_transform` that are taken only with the values that leave them switched off.
+# Unsupported options of `create_transform`, with the values that disable them and so are accepted.
 _SWITCHED_OFF: dict[str, tuple[Any, ...]] = {
     "train_crop_mode": (None, "rrc"), "crop_border_pixels": (None, 0), "re_num_splits": (0, 1),
     "tf_preprocessing": (False,), "separate": (False,), "naflex": (False,), "patchify": (False,),
@@ -29,6 +29,7 @@ Chain = list[T.Transform]
 
 
 def _options(text: str, defaults: dict[str, float]) -> dict[str, float]:
+    """Parse the options of a policy string, such as "m9" and "mstd0.5"."""
     found = dict(defaults)
     for part in text.split("-")[1:]:
         match = re.fullmatch(r"([a-z]+)(\d+\.?\d*)", part)
@@ -42,12 +43,12 @@ def _options(text: str, defaults: dict[str, float]) -> dict[str, float]:
 
 
 def policy(text: str, interpolation: Any = "random", fill: int | Sequence[int] = 128) -> Chain:
-    """A policy by its string: "rand-m9-mstd0.5-inc1" and its like, "3a" or "original".
+    """Return the transforms for one of timm's `auto_augment` strings.
 
     Args:
-        text: The string.
-        interpolation: How warps interpolate.
-        fill: The value of new pixels.
+        text: A RandAugment string such as "rand-m9-mstd0.5-inc1", or "3a", or "original".
+        interpolation: The filter for geometric operations, as in `T.Operation`.
+        fill: The value for pixels outside the source image: one integer, or one per channel.
 
     >>> len(pf.recipes.timm.policy("rand-m9-n3"))
     3
@@ -117,33 +118,30 @@ def transforms(
     normalize: bool = True,
     **others: Any,
 ) -> Chain:
-    """What `timm.data.create_transform` makes: float32 images, channels first.
+    """Return the equivalent of `timm.data.create_transform`: channels-first float32 images.
 
     Args:
-        size: One side, or height and width, with or without the channels before them.
-        is_training: Whether to augment.
-        no_aug: In training, only resizes and crops.
-        scale: The range of the crop's share of the area.
-        ratio: The range of its width over its height.
+        size: The side of a square, (height, width), or (channels, height, width).
+        no_aug: In training, only resize and crop the centre.
+        scale: The range of the crop's area, as a fraction of the image's. The default is (0.08, 1).
+        ratio: The range of the crop's width / height. The default is (3/4, 4/3).
         hflip: The probability of a horizontal flip.
-        vflip: That of a vertical one.
-        color_jitter: One reach for brightness, contrast and saturation, or three or four. Any
-            policy but "3a" switches it off.
-        color_jitter_prob: The probability of that.
-        grayscale_prob: The probability of grey.
-        gaussian_blur_prob: The probability of a blur.
-        auto_augment: A string for `policy`.
-        interpolation: A filter's name, or in training "random".
-        mean: For each channel.
-        std: For each channel.
-        re_prob: The probability of erasing.
-        re_mode: "const", "rand" or "pixel".
-        re_count: The most boxes that are erased.
-        crop_pct: In evaluation, the share of the resized side that is kept; by default 0.875.
-        crop_mode: "center", "squash" or "border".
-        use_prefetcher: Leaves the images as bytes, with no erasing.
-        normalize: False does the same.
-        others: `input_size`, as a model's configuration has it. timm's other options are refused.
+        vflip: The probability of a vertical flip.
+        color_jitter: One strength for brightness, contrast and saturation, or three or four as in
+            `T.ColorJitter`. Any `auto_augment` policy but "3a" turns it off.
+        color_jitter_prob: By default the jitter is always applied.
+        auto_augment: A policy string, as in `policy`.
+        interpolation: A filter name, as in `T.Resize`. "random" is bilinear or bicubic in training,
+            and bilinear otherwise.
+        re_prob: The probability of random erasing.
+        re_mode: Erase with zeros ("const"), one random colour ("rand") or noise ("pixel").
+        re_count: The maximum number of erased rectangles.
+        crop_pct: In evaluation, the fraction of the resized side to keep. The default is 0.875.
+        crop_mode: In evaluation, "center" (the default), "squash" or "border".
+        use_prefetcher: Leave the images as uint8, with no normalising or erasing.
+        normalize: False has the same effect as `use_prefetcher`.
+        others: `input_size`, as found in a model's data configuration. timm's other options raise
+            ConfigError unless they are turned off.
 
     >>> print(ds.map(pf.recipes.timm.transforms(24)).columns["image"])
     float32[3, 24, 24]
@@ -192,17 +190,18 @@ def mixup(
     label_smoothing: float = 0.1,
     num_classes: int | None = None,
 ) -> T.Transform:
-    """What `timm.data.Mixup` does. The soft labels are in the column "target".
+    """Return the equivalent of `timm.data.Mixup`. It adds soft labels as the column "target".
 
     Args:
-        mixup_alpha: Blending's parameter, or 0 for none.
-        cutmix_alpha: Pasting's.
-        cutmix_minmax: The range of a box's sides, as shares. It switches pasting on.
+        mixup_alpha: The beta distribution's parameter for MixUp, or 0 to turn MixUp off.
+        cutmix_alpha: The beta distribution's parameter for CutMix, or 0 to turn CutMix off.
+        cutmix_minmax: The range of a CutMix box's sides, as fractions of the image's. It turns
+            CutMix on.
         prob: The probability of mixing at all.
-        switch_prob: The probability of pasting, if both are on.
-        mode: "batch", "pair" or "elem".
-        label_smoothing: The weight that is spread over all classes.
-        num_classes: By default the dataset's.
+        switch_prob: The probability of CutMix, if both kinds are on.
+        mode: Sample parameters once per "batch", per "pair" of rows, or per row ("elem").
+        label_smoothing: The weight, from 0 to 1, that is spread evenly over all classes.
+        num_classes: Defaults to the dataset's class count.
 
     >>> list(ds.map(pf.recipes.timm.mixup(0.8, 1.0)).columns)
     ['image', 'label', 'target']

@@ -1,6 +1,6 @@
-"""The data of "Can You Trust Your Model's Uncertainty?" (Ovadia et al. 2019).
+"""The datasets of "Can You Trust Your Model's Uncertainty?" (Ovadia et al. 2019).
 
-Images are float32 in 0..1 and labels are int64, on every path.
+All builders give float32 images from 0 to 1 by default, and int64 labels.
 """
 
 import logging
@@ -40,9 +40,16 @@ _OTHER_SETS = ("svhn_cropped", "svhn", "celeb_a", "fashion_mnist", "not_mnist")
 
 @dataclass(frozen=True)
 class DataConfig:
-    """A split and its shift.
+    """A choice of split, and of the distribution shift to apply to it.
 
-    A `corruption_type` needs exactly one of a level (1 to 5) and a value.
+    Args:
+        split: "train", "valid" or "test".
+        roll_pixels: A cyclic shift to the right.
+        corruption_type: A corruption's name, as in `T.Corrupt`. It needs exactly one of
+            `corruption_level` (1 to 5) and `corruption_value`.
+        corruption_static: Read the published corrupted test set instead of computing it.
+        alt_dataset_name: An out-of-distribution dataset to use instead, such as "svhn".
+        rotate_degs: An anticlockwise rotation, in degrees.
     """
 
     split: str
@@ -61,20 +68,20 @@ class DataConfig:
         checks.number("rotate_degs", self.rotate_degs)
         checks.choice("alt_dataset_name", self.alt_dataset_name, (None, *_OTHER_SETS))
         level = checks.integer("corruption_level", self.corruption_level, 0, 5)
-        valued = self.corruption_value is not None
+        has_value = self.corruption_value is not None
         if self.corruption_type is None:
-            if level or valued or self.corruption_static:
+            if level or has_value or self.corruption_static:
                 raise ConfigError(
                     "corruption_level, corruption_value and "
                     "corruption_static need a corruption_type"
                 )
             return
         checks.choice("corruption_type", self.corruption_type, CORRUPTIONS)
-        if bool(level) == valued:
+        if bool(level) == has_value:
             raise ConfigError(
                 "corruption_type needs exactly one of corruption_level and corruption_value"
             )
-        if self.corruption_static and (self.split != "test" or valued or self.alt_dataset_name):
+        if self.corruption_static and (self.split != "test" or has_value or self.alt_dataset_name):
             raise ConfigError(
                 "corruption_static needs split='test', a corruption_level, and no alt_dataset_name"
             )
@@ -82,10 +89,10 @@ class DataConfig:
 
     @classmethod
     def from_name(cls, name: str) -> "DataConfig":
-        """A split, roll-K, rotate-T, corrupt-{static,array,value}-TYPE-X, or another set.
+        """Parse a config name, such as "test", "roll-4" or "corrupt-static-fog-3".
 
-        Args:
-            name: Its name.
+        The forms are a split, roll-K, rotate-T, corrupt-{static,array,value}-TYPE-X, and the name
+        of an out-of-distribution dataset.
 
         >>> pf.recipes.uncertainty.DataConfig.from_name("roll-4").roll_pixels
         4
@@ -109,7 +116,10 @@ class DataConfig:
             return cls(
                 "test", 0, found[1], corruption_value=values if len(values) > 1 else values[0]
             )
-        raise ConfigError(f"name {name!r} is not a config. It must be: {cls.from_name.__doc__}")
+        raise ConfigError(
+            f"name {name!r} is not a config. It must be a split, roll-K, rotate-T, "
+            "corrupt-{static,array,value}-TYPE-X, or another set."
+        )
 
     def _corruption(self, family: Family) -> list[T.Transform]:
         if self.corruption_type is None or self.corruption_static:
@@ -121,7 +131,7 @@ class DataConfig:
         ]
 
 
-def _begin(name: str, config: DataConfig, *other_sets: str) -> None:
+def _check_config(name: str, config: DataConfig, *other_sets: str) -> None:
     if not isinstance(config, DataConfig):
         raise ConfigError(
             f"config must be a DataConfig, such as DataConfig.from_name('test'), not {config!r}"
@@ -138,7 +148,7 @@ def _fake(*shape: int) -> Dataset:
 
 
 def _split(name: str, split: str, parts: int, data_dir: PathLike | None) -> Dataset:
-    """Validation is the last of `parts` equal parts of the training set."""
+    """Load a split. Validation is the last of `parts` equal parts of the training set."""
     ds = loading.load(
         name, "test" if split == "test" else "train", format="catalog", data_dir=data_dir
     )
@@ -147,7 +157,7 @@ def _split(name: str, split: str, parts: int, data_dir: PathLike | None) -> Data
 
 
 def _shifted(ds: Dataset, config: DataConfig, family: Family) -> Dataset:
-    """Corrupt once and for all, then rotate, then roll."""
+    """Apply the config's corruption with a fixed seed, then its rotation, then its roll."""
     ds = ds.select(*filter(None, ds.info.supervised_keys))
     ds = ds.map(config._corruption(family), seed=0) if config._corruption(family) else ds
     turn = (
@@ -163,15 +173,14 @@ def build_cifar(
     *,
     data_dir: PathLike | None = None,
 ) -> Dataset:
-    """CIFAR-10 (40,000 / 10,000 / 10,000), CIFAR-10-C or SVHN. Training flips, pads and crops.
+    """Load CIFAR-10 (split 40,000 / 10,000 / 10,000), CIFAR-10-C or SVHN, as `config` says.
 
     Args:
-        config: Which split, and which shift.
-        is_training: Whether to augment.
-        fake_data: Whether to make random data in place of reading any.
-        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+        is_training: Add a random flip and a padded random crop.
+        fake_data: Return random images instead of reading any files.
+        data_dir: A folder that already has the dataset's files, so that nothing is downloaded.
     """
-    _begin("CIFAR-10", config, "svhn_cropped", "svhn")
+    _check_config("CIFAR-10", config, "svhn_cropped", "svhn")
     if fake_data:
         return _fake(32, 32, 3)
     if config.corruption_static:
@@ -193,15 +202,15 @@ def build_mnist(
     *,
     data_dir: PathLike | None = None,
 ) -> Dataset:
-    """MNIST (50,000 / 10,000 / 10,000), Fashion-MNIST, or notMNIST_small in `data_dir`.
+    """Load MNIST (split 50,000 / 10,000 / 10,000), Fashion-MNIST or notMNIST, as `config` says.
 
     Args:
-        config: Which split, and which shift.
-        is_training: Whether to augment.
-        fake_data: Whether to make random data in place of reading any.
-        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+        is_training: Has no effect, since MNIST is not augmented.
+        fake_data: Return random images instead of reading any files.
+        data_dir: A folder that already has the dataset's files, so that nothing is downloaded. For
+            notMNIST, it must contain the folder notMNIST_small.
     """
-    _begin("MNIST", config, "fashion_mnist", "not_mnist")
+    _check_config("MNIST", config, "fashion_mnist", "not_mnist")
     if fake_data:
         return _fake(28, 28, 1)
     if config.corruption_static:
@@ -214,10 +223,9 @@ def build_mnist(
 
 
 def imagenet_preprocessing(is_training: bool) -> list[T.Transform]:
-    """TensorFlow's crop and legacy bicubic resize to 224, as float32 on the scale of 0 to 255.
+    """Return TensorFlow's crop and legacy bicubic resize to 224, giving float32 from 0 to 255.
 
-    Args:
-        is_training: Whether to augment.
+    Training takes a random crop and flips it. Evaluation takes the central square.
     """
     if not is_training:
         return [T.CenterSquare(0.875), T.Resize((224, 224), "tf_legacy_bicubic", dtype="float32")]
@@ -228,7 +236,7 @@ def imagenet_preprocessing(is_training: bool) -> list[T.Transform]:
 
 
 def _imagenet(split: str, data_dir: PathLike | None) -> Dataset:
-    """Validation is the first 100 of the 1,024 training shards, or that share of fewer."""
+    """Load a split. Validation is the first 100 of 1,024 training shards, or the same fraction."""
     ds = loading.load(
         "imagenet",
         "validation" if split == "test" else "train",
@@ -269,19 +277,16 @@ def build_imagenet(
     seed: int = 0,
     **loader_options: Any,
 ) -> Loader:
-    """A loader of (image, label): endless and full in training, else one pass with its tail.
+    """Return a Loader of (image, label) batches from ImageNet, ImageNet-C or CelebA.
 
     Args:
-        config: Which split, and which shift.
-        batch_size: Rows in a batch.
-        is_training: Whether to augment.
-        fake_data: Whether to make random data in place of reading any.
-        use_bfloat16: Whether images are bfloat16.
-        data_dir: Where the dataset's files already lie; nothing is then downloaded.
-        seed: Fixes the draws.
-        loader_options: Passed to the `Loader`.
+        is_training: Shuffle, augment and repeat forever, in full batches. Otherwise the loader
+            makes one pass, and its last batch may be short.
+        fake_data: Return random images instead of reading any files.
+        data_dir: A folder that already has the dataset's files, so that nothing is downloaded.
+        loader_options: Keyword arguments for the `Loader`.
     """
-    _begin("ImageNet", config, "celeb_a")
+    _check_config("ImageNet", config, "celeb_a")
     if fake_data:
         ds = _fake(224, 224, 3)
     else:
@@ -306,7 +311,7 @@ def build_imagenet(
 
 
 class ImageNetInput:
-    """The original's class for unshifted ImageNet. Further options go to `build_imagenet`."""
+    """The original code's input class for unshifted ImageNet. `options` go to `build_imagenet`."""
 
     def __init__(
         self,
@@ -329,5 +334,5 @@ class ImageNetInput:
         self._options: dict[str, Any] = options | {"data_dir": data_dir}
 
     def input_fn(self) -> Loader:
-        """A new loader of (image, label)."""
+        """Return a new Loader of (image, label) batches."""
         return build_imagenet(*self._arguments, **self._options)

@@ -23,10 +23,10 @@ __all__ = ["SPLITS", "TASKS", "Task", "load", "transforms"]
 SPLITS = ("train", "val", "test", "trainval", "train800", "val200", "train800val200")
 _UNIONS = {"trainval": ("train", "val"), "train800val200": ("train800", "val200")}
 
-# Where train, val and test lie: a split of the dataset, and the percentages that come before
-# the part and that it has (None for all the rest).
+# For each of train, val and test: the source split, the percentages of it to skip, and the
+# percentage to take (None for all the rest).
 Cuts = tuple[tuple[str, tuple[int, ...], int | None], ...]
-_OWN: Cuts = ("train", (), None), ("validation", (), None), ("test", (), None)
+_OFFICIAL: Cuts = ("train", (), None), ("validation", (), None), ("test", (), None)
 _NORB: Cuts = ("train", (), None), ("test", (), 50), ("test", (50,), None)
 
 
@@ -38,10 +38,10 @@ def _all_of_train(first: int, second: int) -> Cuts:
     return ("train", (), first), ("train", (first,), second), ("train", (first, second), None)
 
 
-def _ends(levels: int, joint: str = "/") -> Callable[[Dataset, str], Any]:
-    """Keys that are the last parts of the images' paths."""
+def _path_keys(levels: int, separator: str = "/") -> Callable[[Dataset, str], Any]:
+    """Return a function that gives each row's TFDS key: the last `levels` parts of its path."""
     return lambda ds, _: [
-        joint.join(path.replace("::", "/").split("/")[-levels:])
+        separator.join(path.replace("::", "/").split("/")[-levels:])
         for path in ds.column("path").tolist()
     ]
 
@@ -51,7 +51,7 @@ def _sun_keys(ds: Dataset, split: str) -> list[str]:
 
 
 def _stems(ds: Dataset, split: str) -> list[str]:
-    return [posixpath.splitext(name)[0] for name in _ends(1)(ds, split)]
+    return [posixpath.splitext(name)[0] for name in _path_keys(1)(ds, split)]
 
 
 def _numbered(ds: Dataset, split: str) -> list[str]:
@@ -68,22 +68,23 @@ def _clevr_distance(ds: Dataset) -> Any:
 
 
 def _kitti_distance(ds: Dataset) -> Any:
-    """That of the nearest car, van or truck, which are the types 0 to 2."""
+    """Return the distance bin of the nearest car, van or truck (object types 0 to 2)."""
     pairs = zip(_objects(ds, "type"), _objects(ds, "location"), strict=True)
-    nearest = [places[kinds < 3, 2].min(initial=1000) for kinds, places in pairs]
+    nearest = [locations[kinds < 3, 2].min(initial=1000) for kinds, locations in pairs]
     return np.searchsorted([8, 20, 999], nearest, "left")
 
 
 class Task(NamedTuple):
-    """A catalogue dataset, how it is cut, what TFDS hashes to order it, and where labels come from.
+    """The definition of a VTAB task: a catalogue dataset, its splits and its labels.
 
-    By default a row's key is its number and its label the dataset's.
+    `keys` returns the keys that TFDS hashes to order the rows, by default the row numbers. `labels`
+    returns the task's labels, by default the dataset's own.
     """
 
     dataset: str
     group: str
     num_classes: int
-    cuts: Cuts = _OWN
+    cuts: Cuts = _OFFICIAL
     keys: Callable[[Dataset, str], Any] | None = None
     labels: Callable[[Dataset], Any] | None = None
 
@@ -93,34 +94,34 @@ _CLEVR = _held_out(90, "validation")
 _SPRITES = _all_of_train(80, 10)
 _AERIAL = _all_of_train(60, 20)
 TASKS = {
-    "caltech101": Task("caltech101", _NAT, 102, _held_out(90), _ends(2)),
+    "caltech101": Task("caltech101", _NAT, 102, _held_out(90), _path_keys(2)),
     "cifar": Task("cifar100", _NAT, 100, _held_out(90)),
-    "dtd": Task("dtd", _NAT, 47, _OWN, _ends(2)),
-    "oxford_flowers102": Task("oxford_flowers102", _NAT, 102, _OWN, _ends(1)),
-    "oxford_iiit_pet": Task("oxford_iiit_pet", _NAT, 37, _held_out(80), _ends(1)),
-    "sun397": Task("sun397", _NAT, 397, _OWN, _sun_keys),
+    "dtd": Task("dtd", _NAT, 47, _OFFICIAL, _path_keys(2)),
+    "oxford_flowers102": Task("oxford_flowers102", _NAT, 102, _OFFICIAL, _path_keys(1)),
+    "oxford_iiit_pet": Task("oxford_iiit_pet", _NAT, 37, _held_out(80), _path_keys(1)),
+    "sun397": Task("sun397", _NAT, 397, _OFFICIAL, _sun_keys),
     "svhn": Task("svhn", _NAT, 10, _held_out(90)),
-    "patch_camelyon": Task("patch_camelyon", _SPEC, 2, _OWN, _numbered),
-    "eurosat": Task("eurosat", _SPEC, 10, _AERIAL, _ends(2, "_")),
-    "resisc45": Task("resisc45", _SPEC, 45, _AERIAL, _ends(2, "_")),
-    "diabetic_retinopathy": Task("diabetic_retinopathy", _SPEC, 5, _OWN, _stems),
+    "patch_camelyon": Task("patch_camelyon", _SPEC, 2, _OFFICIAL, _numbered),
+    "eurosat": Task("eurosat", _SPEC, 10, _AERIAL, _path_keys(2, "_")),
+    "resisc45": Task("resisc45", _SPEC, 45, _AERIAL, _path_keys(2, "_")),
+    "diabetic_retinopathy": Task("diabetic_retinopathy", _SPEC, 5, _OFFICIAL, _stems),
     "clevr_count": Task(
         "clevr",
         _STRUCT,
         8,
         _CLEVR,
-        _ends(1),
+        _path_keys(1),
         lambda ds: [len(row) - 3 for row in _objects(ds, "pixel_coords")],
     ),
-    "clevr_dist": Task("clevr", _STRUCT, 6, _CLEVR, _ends(1), _clevr_distance),
-    "dmlab": Task("dmlab", _STRUCT, 6, _OWN, lambda ds, _: ds.column("filename").tolist()),
+    "clevr_dist": Task("clevr", _STRUCT, 6, _CLEVR, _path_keys(1), _clevr_distance),
+    "dmlab": Task("dmlab", _STRUCT, 6, _OFFICIAL, lambda ds, _: ds.column("filename").tolist()),
     "dsprites_loc": Task(
         "dsprites", _STRUCT, 16, _SPRITES, labels=lambda ds: ds.column("label_x_position") // 2
     ),
     "dsprites_ori": Task(
         "dsprites", _STRUCT, 16, _SPRITES, labels=lambda ds: ds.column("label_orientation") * 2 // 5
     ),
-    "kitti": Task("kitti", _STRUCT, 4, _OWN, _ends(1), _kitti_distance),
+    "kitti": Task("kitti", _STRUCT, 4, _OFFICIAL, _path_keys(1), _kitti_distance),
     "smallnorb_azi": Task(
         "smallnorb", _STRUCT, 18, _NORB, labels=lambda ds: ds.column("label_azimuth")
     ),
@@ -131,6 +132,7 @@ TASKS = {
 
 
 def _noah_folder(task: str, data_dir: PathLike | None) -> Path | None:
+    """Return the task's folder if `data_dir` holds NOAH's export of VTAB-1k, or else None."""
     if data_dir is None or urls.is_url(data_dir):
         return None
     top = Path(data_dir).expanduser().absolute()
@@ -166,12 +168,15 @@ def _part(task: Task, split: str, data_dir: PathLike | None) -> Dataset:
 
 
 def load(task: str, split: str, data_dir: PathLike | None = None) -> Dataset:
-    """RGB images of their own size, with "label". `transforms` gives VTAB's input.
+    """Load a task's split as RGB images of their original size, with a "label" column.
+
+    Map `transforms()` over the result to get VTAB's model input.
 
     Args:
-        task: One of `TASKS`.
-        split: One of `SPLITS`. VTAB-1k trains on "train800val200" and scores on "test".
-        data_dir: The original files, a TFDS folder or a NOAH export; nothing is then downloaded.
+        task: A key of `TASKS`, such as "dtd".
+        split: One of `SPLITS`. VTAB-1k trains on "train800val200" and evaluates on "test".
+        data_dir: A folder with the original files, a TFDS build or a NOAH export, so that nothing
+            is downloaded.
     """
     if task not in TASKS:
         raise ConfigError(f"there is no task {task!r}. The 19 are {', '.join(TASKS)}.")
@@ -186,10 +191,9 @@ def load(task: str, split: str, data_dir: PathLike | None = None) -> Dataset:
 
 
 def transforms(size: int = 224) -> list[T.Transform]:
-    """VTAB's input: the whole image squashed by TensorFlow 1's bilinear filter, from 0 to 1.
+    """Return VTAB's preprocessing: a square resize to float32 images from 0 to 1.
 
-    Args:
-        size: The side.
+    It uses TensorFlow 1's bilinear filter, and does not keep the aspect ratio.
 
     >>> print(ds.map(pf.recipes.vtab.transforms()).columns["image"])
     float32[224, 224, 3]

@@ -39,26 +39,25 @@ def augment(
     fliplr: float = 0.5,
     **others: float,
 ) -> Dataset:
-    """Mosaic, warp, HSV and flip, to uint8 images of `size`, channels first. Boxes are in pixels.
+    """Apply YOLO's mosaic, warp, HSV and flip augmentations to a dataset.
 
-    For the last epochs, make the dataset again with `mosaic=0` and load the old loader's state.
+    Images become channels-first uint8 squares of side `size`. Boxes are in pixels. To turn mosaics
+    off for the last epochs, call this again with `mosaic=0` and load the old loader's state.
 
     Args:
-        ds: Images with boxes.
-        size: The output's side.
-        mosaic: The share of mosaics. Other images are letterboxed.
-        mixup: The share of images that are blended with another.
-        degrees: The largest rotation.
-        translate: The largest shift, as a share of `size`.
-        scale: How far the scale may differ from 1.
-        shear: The largest shear, in degrees.
-        perspective: The largest change of depth for each pixel, from 0 to 0.001.
-        hsv_h: The largest change of hue, as a share of the colour circle.
-        hsv_s: How far the gain of the saturation may differ from 1.
-        hsv_v: How far the gain of the value may differ from 1.
-        flipud: The share of images that are flipped upside down.
-        fliplr: The share of images that are mirrored.
-        others: `bgr`, `copy_paste` and `cutmix`, which must be 0.
+        mosaic: The probability of a mosaic. Other images are letterboxed.
+        mixup: The probability of blending an image with another.
+        degrees: The largest rotation, in either direction.
+        translate: The largest shift, as a fraction of `size`.
+        scale: The largest difference of the scale factor from 1.
+        shear: The largest shear angle, in degrees.
+        perspective: The largest change in depth per pixel, from 0 to 0.001.
+        hsv_h: The largest hue shift, as a fraction of the colour circle.
+        hsv_s: The largest difference of the saturation gain from 1.
+        hsv_v: The largest difference of the value gain from 1.
+        flipud: The probability of a vertical flip.
+        fliplr: The probability of a horizontal flip.
+        others: `bgr`, `copy_paste` and `cutmix`, which are unsupported and must be 0.
 
     >>> print(pf.recipes.yolo.augment(ds, 64).columns["image"])
     uint8[3, 64, 64]
