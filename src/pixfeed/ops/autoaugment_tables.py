@@ -89,6 +89,8 @@ POLICIES = tuple(_TABLES)
 
 def pairs_of(policy: str) -> list[list[tuple[str, float, int]]]:
     """Return a policy's sub-policies, each as two (operation, probability, level) steps."""
-    lines = (line.split(";") for line in _TABLES[policy].strip().splitlines())
-    pairs = ([[*step.split(), "0"] for step in line] for line in lines)
-    return [[(step[0], float(step[1]), int(step[2])) for step in pair] for pair in pairs]
+    pairs = []
+    for line in _TABLES[policy].strip().splitlines():
+        steps = (step.split() for step in line.split(";"))
+        pairs.append([(name, float(p), int(level[0]) if level else 0) for name, p, *level in steps])
+    return pairs

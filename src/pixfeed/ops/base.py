@@ -198,5 +198,6 @@ def with_salts(transforms: Iterable[Transform], first: int) -> SaltedSteps:
     result = []
     for transform in transforms:
         result.append((transform, first))
-        first += transform.is_random
+        if transform.is_random:
+            first += 1
     return tuple(result)

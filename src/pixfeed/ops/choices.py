@@ -23,9 +23,9 @@ from pixfeed.ops.scenes import Scene
 from pixfeed.ops.user import BatchTransform, chain_of, stack_if_alike
 
 
-def inner_salt(salt: int, place: int | str) -> int:
+def inner_salt(salt: int, branch: int | str) -> int:
     """Return the first salt of a nested chain."""
-    return key_of("nested", salt, place) % 2**48
+    return key_of("nested", salt, branch) % 2**48
 
 
 def is_for_one_image(transform: Transform) -> bool:
@@ -84,38 +84,42 @@ class OneOf(Random, planner.Interpreted):
             options = tuple(options[0])
         if not options:
             raise ConfigError("OneOf needs at least one option")
-        given = [1] * len(options) if weights is None else weights
+        if weights is None:
+            weights = [1] * len(options)
         self._set(
             options=tuple(_per_image(type(self).__name__, option) for option in options),
-            weights=tuple(checks.weights("weights", given, len(options), "options").tolist()),
+            weights=tuple(checks.weights("weights", weights, len(options), "options").tolist()),
         )
 
     @property
+    def _steps(self) -> list[Transform]:
+        return [step for option in self.options for step in option]
+
+    @property
     def is_compiled(self) -> bool:
-        return all(step.is_compiled for option in self.options for step in option)
+        return all(step.is_compiled for step in self._steps)
 
     @property
     def is_geometric(self) -> bool:
-        return any(step.is_geometric for option in self.options for step in option)
+        return any(step.is_geometric for step in self._steps)
 
     @property
     def acts_on_roles(self) -> bool:
-        return any(step.acts_on_roles for option in self.options for step in option)
+        return any(step.acts_on_roles for step in self._steps)
 
     @property
     def needs_boxes(self) -> bool:
-        return any(step.needs_boxes for option in self.options for step in option)
+        return any(step.needs_boxes for step in self._steps)
 
     @property
     def needs_mask(self) -> bool:
-        return any(step.needs_mask for option in self.options for step in option)
+        return any(step.needs_mask for step in self._steps)
 
     def carries(self, role: Role) -> bool:
-        return all(step.carries(role) for option in self.options for step in option)
+        return all(step.carries(role) for step in self._steps)
 
     def refuse_role(self, column: str, role: Role) -> NoReturn:
-        steps = (step for option in self.options for step in option)
-        culprit: Transform = next(step for step in steps if not step.carries(role))
+        culprit: Transform = next(step for step in self._steps if not step.carries(role))
         culprit.refuse_role(column, role)
 
     def route(self, spec: Spec, salt: int) -> list[Instruction]:
@@ -162,7 +166,7 @@ class OneOf(Random, planner.Interpreted):
         for k, arm in enumerate(self._arms(salt)):
             slots = np.flatnonzero(picks == k)
             some = images[slots] if isinstance(images, np.ndarray) else [images[s] for s in slots]
-            part = scene and scene.take(slots)
+            part = None if scene is None else scene.take(slots)
             try:
                 made = planner.Chain(arm).run(some, spec, row_keys.take(slots), Workspace(), part)
             except SlotError as error:

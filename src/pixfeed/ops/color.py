@@ -25,12 +25,12 @@ def _range_of(name: str, value: Any) -> Range:
     """Return a checked range. A single number is the distance from 1, or from 0 for hue."""
     centre, low, high = (0, -0.5, 0.5) if name == "hue" else (1, 0, 1000)
     if not checks.is_sequence(value):
-        reach = checks.number(name, value, 0, high)
-        value = max(low, centre - reach), min(high, centre + reach)
+        distance = checks.number(name, value, 0, high)
+        value = max(low, centre - distance), min(high, centre + distance)
     return checks.interval(name, value, low, high)
 
 
-def _filtered(spec: Spec) -> Spec:
+def _filter_output(spec: Spec) -> Spec:
     """Return the output spec of a filter: uint8 and uint16 are kept, and others become float32."""
     return spec if spec.dtype.name in ("uint8", "uint16") else spec.replace(dtype="float32")
 
@@ -160,7 +160,7 @@ class GaussianNoise(Random, Scaling):
     def __post_init__(self) -> None:
         if max(checks.interval("sigma", self.sigma, 0, math.inf)) > 1:
             self.refuse(
-                f"takes sigma as a share of white, so divide {self.sigma!r} by 255 for uint8"
+                f"takes sigma as a fraction of white, so divide {self.sigma!r} by 255 for uint8"
             )
         self._set(
             mean=checks.number("mean", self.mean, -1, 1),
@@ -172,21 +172,17 @@ class GaussianNoise(Random, Scaling):
         if spec.dtype.kind == "i":
             self.refuse(f"cannot tell the scale of {spec}. Put T.ToFloat(max_value=...) before it.")
         self._needs(spec, *NUMBERS)
-        return _filtered(spec)
+        return _filter_output(spec)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         from pixfeed.kernels.images import noise
 
-        (calls, source), white = as_float32(spec), white_of(spec)
+        calls, source = as_float32(spec)
+        white = white_of(spec)
         low, high = checks.pair("sigma", self.sigma)
         limits = (0, white) if self.clip or spec.dtype.kind == "u" else (-math.inf, math.inf)
-        fields: Any = (
-            source,
-            self.mean * white,
-            (low * white, high * white),
-            limits,
-            normal_quantiles,
-        )
+        sigma = low * white, high * white
+        fields: Any = source, self.mean * white, sigma, limits, normal_quantiles
         call = Call(noise.add_noise, noise.AddedNoise(*fields), salt)
         return [*calls, call, *back_from_float32(spec)]
 
@@ -281,30 +277,28 @@ class GaussianBlur(Random, Transform):
     method: Literal["torchvision", "pillow"] = "torchvision"
 
     def __post_init__(self) -> None:
-        if (
-            self.kernel_size is not None
-            and checks.integer("kernel_size", self.kernel_size, 1, 1001) % 2 == 0
-        ):
-            raise ConfigError(f"kernel_size must be odd, not {self.kernel_size}")
+        if self.kernel_size is not None:
+            checks.integer("kernel_size", self.kernel_size, 1, 1001)
+            if self.kernel_size % 2 == 0:
+                raise ConfigError(f"kernel_size must be odd, not {self.kernel_size}")
         self._set(sigma=checks.interval("sigma", self.sigma, 1e-6, 200))
-        if (
-            checks.choice("method", self.method, ("torchvision", "pillow")) == "pillow"
-            and self.kernel_size
-        ):
+        checks.choice("method", self.method, ("torchvision", "pillow"))
+        if self.method == "pillow" and self.kernel_size:
             self.refuse("takes no kernel_size with method='pillow'")
 
     def output(self, spec: Spec) -> Spec:
         self._needs(spec, *NUMBERS)
-        return _filtered(spec)
+        return _filter_output(spec)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         from pixfeed.kernels.images import filters
 
-        (calls, source), like_pillow = as_float32(spec), self.method == "pillow"
+        calls, source = as_float32(spec)
+        like_pillow = self.method == "pillow"
         radius = -1 if self.kernel_size is None else self.kernel_size // 2
         params = filters.Blur(checks.pair("sigma", self.sigma), radius, like_pillow)
-        of_bytes = filters.box_blurs if like_pillow else filters.gaussian_blur
-        call = Call(of_bytes if source == Dtype.UINT8 else filters.blur_floats, params, salt)
+        uint8_op = filters.box_blurs if like_pillow else filters.gaussian_blur
+        call = Call(uint8_op if source == Dtype.UINT8 else filters.blur_floats, params, salt)
         return [*calls, call, *back_from_float32(spec)]
 
 

@@ -18,7 +18,7 @@ from pixfeed.ops.windows import within_limit
 _DTYPES = ("uint8", "uint16", "int16", "int32", "int64", "float32", "float64")
 
 
-def _plain(name: str, value: Any) -> Any:
+def _checked_param(name: str, value: Any) -> Any:
     """Convert a parameter to a bool, int, float or array that Numba can take."""
     if isinstance(value, bool | np.bool_):
         return bool(value)
@@ -66,28 +66,30 @@ class Compiled(Transform):
         bounds_check: bool = True,
         **params: Any,
     ) -> None:
-        plain = getattr(fn, "py_func", fn)
-        if not inspect.isfunction(plain) or len(inspect.signature(plain).parameters) < 2:
+        function = getattr(fn, "py_func", fn)
+        if not inspect.isfunction(function) or len(inspect.signature(function).parameters) < 2:
             raise ConfigError(f"fn must be a function fn(image, out, ...), not {fn!r}")
-        arguments = dict(list(inspect.signature(plain).parameters.items())[2:])
-        for name in params.keys() - (arguments.keys() - {"key"}):
+        arguments = dict(list(inspect.signature(function).parameters.items())[2:])
+        if unknown := [name for name in params if name == "key" or name not in arguments]:
+            name = unknown[0]
             hint = suggest(name, arguments) or " Its own arguments must follow `image` and `out`."
-            raise ConfigError(f"{plain.__name__} takes no {name!r}.{hint}")
+            raise ConfigError(f"{function.__name__} takes no {name!r}.{hint}")
         values = {
             name: params.get(name, it.default) for name, it in arguments.items() if name != "key"
         }
-        for name in (name for name, value in values.items() if value is inspect.Parameter.empty):
-            raise ConfigError(f"{plain.__name__} needs a value for {name!r}: pass {name}=")
-        if "random" in plain.__code__.co_names and "key" not in arguments:
+        for name, value in values.items():
+            if value is inspect.Parameter.empty:
+                raise ConfigError(f"{function.__name__} needs a value for {name!r}: pass {name}=")
+        if "random" in function.__code__.co_names and "key" not in arguments:
             raise ConfigError(
-                f"{plain.__name__} uses `random`, which no seed can repeat. Give it an argument "
-                "named `key`, and draw with pixfeed.draws.uniform(key, n)."
+                f"{function.__name__} uses `random`, which no seed can repeat. Give it an argument "
+                "named `key`, and sample with pixfeed.draws.uniform(key, n)."
             )
         self._set(
             fn=fn,
             changes=_checked_changes(output or {}),
             bounds_check=checks.flag("bounds_check", bounds_check),
-            params={name: _plain(name, value) for name, value in values.items()},
+            params={name: _checked_param(name, value) for name, value in values.items()},
         )
 
     @property
@@ -116,7 +118,8 @@ class Compiled(Transform):
         from pixfeed.kernels import user
         from pixfeed.kernels.core.numba_internals import NumbaError
 
-        (height, width), result = self.changes.get("size", (0, 0)), self.output(spec)
+        height, width = self.changes.get("size", (0, 0))
+        result = self.output(spec)
         forms = (
             user.Form(0, 0, spec.channels, spec.dtype.name),
             user.Form(height, width, result.channels, result.dtype.name),
@@ -124,7 +127,7 @@ class Compiled(Transform):
         fields = tuple((name, user.annotation_for(value)) for name, value in self.params.items())
         op = user.op_for(self.fn, self._arguments, fields, forms, self.bounds_check)
         try:
-            _ = op.kernel.address
+            _ = op.kernel.address  # compiles now, so that errors are reported by `map`
         except NumbaError as error:
             raise ConfigError(f"Numba cannot compile {self.fn.__name__}: {error}") from error
         return [Call(op, op.params(**self.params), salt)]

@@ -41,9 +41,9 @@ def _composited(layer: np.ndarray, conversion: Conversion, part_of: PartOf) -> n
 
     height, width, _ = layer.shape
     top, left, bottom, right = part_of(height, width)
-    ground = np.array([*conversion.colour, 255] * 4, np.uint8)
+    background = np.array([*conversion.colour, 255] * 4, np.uint8)
     flat = np.empty(height * width * 3 + SPARE, np.uint8)
-    darkest = composite(layer.reshape(-1), width, top, left, bottom, right, ground, flat)
+    darkest = composite(layer.reshape(-1), width, top, left, bottom, right, background, flat)
     if conversion.background == DEFAULT and darkest >= 255 - FAINT:
         return None
     return flat[:-SPARE].reshape(height, width, 3)
@@ -53,7 +53,8 @@ def decode(
     file: np.ndarray, channels: int, exif: bool, conversion: Conversion, part_of: PartOf = _whole
 ) -> np.ndarray:
     """Decode a file to the same pixels as Pillow. Only the `part_of` region is sure to be set."""
-    kind, pixels = image_files.sniff(file[: image_files.SNIFF_BYTES].tobytes()), None
+    kind = image_files.sniff(file[: image_files.SNIFF_BYTES].tobytes())
+    pixels = None
     if kind == "PNG" and (lines := png.lines_of(file.data)):
         pixels = _unfiltered(lines, part_of)
     elif kind == "WEBP":

@@ -51,7 +51,7 @@ class RandomResize(Random, Interpolating):
         is_list = isinstance(size, range) or checks.is_sequence(size)
         if cap and cap[0] is not None and not is_list:
             raise ConfigError(
-                f"RandomResize({size}, {cap[0]}) reads two ways. To draw the short side from that "
+                f"RandomResize({size}, {cap[0]}) reads two ways. To pick the short side from that "
                 f"range, as torchvision does, write RandomResize(range({size}, {cap[0]})). To cap "
                 f"the long side, write RandomResize({size}, max_size={cap[0]})."
             )
@@ -193,7 +193,8 @@ class PadTo(Geometric):
         return [Fit(self.size, self.filter)] if self.letterbox and self.size else []
 
     def output(self, spec: Spec) -> Spec:
-        least, steps = checks.size("size", self.size or 1), checks.size("size", self.multiple or 1)
+        least = checks.size("size", self.size or 1)
+        steps = checks.size("size", self.multiple or 1)
         for fit in self._fits():
             spec = fit.output(spec).sized(*least)
         fill_pixel(self, self.fill, spec)
@@ -204,12 +205,13 @@ class PadTo(Geometric):
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         is_central = self.position == "center" or (self.letterbox and self.position is None)
+        fraction = 0.5 if is_central else 0.0  # of the padding that goes before the image
         calls = [call for fit in self._fits() for call in fit.instructions(spec, salt)]
         fill = fill_pixel(self, self.fill, self.output(spec))
         for kind, size in ((MoveKind.PAD_TO, self.size), (MoveKind.PAD_TO_MULTIPLE, self.multiple)):
             if size is not None:
                 height, width = checks.size("size", size)
-                move = Move(kind, height=height, width=width, fraction=0.5 * is_central)
+                move = Move(kind, height=height, width=width, fraction=fraction)
                 calls.append(Window((move,), fill))
         return calls
 

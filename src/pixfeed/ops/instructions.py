@@ -88,8 +88,8 @@ class Resample:
             self.filter, *self.size, self.source, self.target, self.before, self.after,
             self.targets, self.salt, self.grid,
         )  # fmt: skip
-        is_tensorflows = self.filter.name.startswith("TF_")
-        like_pillow = self.source == self.target == Dtype.UINT8 and not is_tensorflows
+        is_tf_filter = self.filter.name.startswith("TF_")
+        like_pillow = self.source == self.target == Dtype.UINT8 and not is_tf_filter
         if self.reduce and like_pillow:
             return Call(reducing.resample_reducing, params)
         return Call(resample.resample_bytes if like_pillow else resample.resample_floats, params)
@@ -179,7 +179,7 @@ def _pads_for(pad: Move, crop: Move) -> bool:
     return is_pair and (pad.height, pad.width) == (crop.height, crop.width)
 
 
-def _joined(first: Instruction, second: Instruction) -> list[Instruction] | None:
+def _fuse_pair(first: Instruction, second: Instruction) -> list[Instruction] | None:
     """Return a faster equivalent of two adjacent instructions, or None if there is none."""
     replace = dataclasses.replace
     match first, second:
@@ -213,7 +213,7 @@ def fuse(instructions: Iterable[Instruction]) -> list[Instruction]:
     waiting = list(instructions)[::-1]
     while waiting:
         instruction = waiting.pop()
-        if fused and (joined := _joined(fused[-1], instruction)) is not None:
+        if fused and (joined := _fuse_pair(fused[-1], instruction)) is not None:
             fused.pop()
             waiting += reversed(joined)
         else:

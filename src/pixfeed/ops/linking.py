@@ -15,7 +15,8 @@ def flattened(instructions: list[Instruction], first: int = 0) -> list[Call | St
             steps.append(instruction.call())
             continue
         # The branch, then each arm followed by a jump to the end.
-        starts, arms = [first + len(steps) + 1], []
+        starts = [first + len(steps) + 1]
+        arms = []
         for arm in instruction.arms:
             arms.append(flattened(arm, starts[-1]))
             starts.append(starts[-1] + len(arms[-1]) + 1)
@@ -44,7 +45,8 @@ def link(
         from pixfeed.kernels.jpeg import coefficients, decode, progressive
 
         decoder = decode.decoder
-        readers = (progressive.READER, coefficients.READER) if is_unusual else readers
+        if is_unusual:
+            readers = progressive.READER, coefficients.READER
         if steps and isinstance(steps[0], Call):
             first = steps[0].op
             footprint, reduction, reduced = first.footprint, first.reduction, first.reduced

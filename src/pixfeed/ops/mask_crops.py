@@ -20,7 +20,8 @@ def _largest_share(mask: np.ndarray, fill: int) -> float:
     starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
     classes, owners = np.unique(flat[starts], return_inverse=True)
     counts = np.bincount(owners, np.diff(starts, append=len(flat)))
-    counts = counts[classes != fill] if fill else counts
+    if fill:
+        counts = counts[classes != fill]
     return float(counts.max() / counts.sum()) if len(counts) else np.inf
 
 

@@ -22,10 +22,11 @@ def _blended(images: np.ndarray, partners: np.ndarray, shares: np.ndarray) -> np
     """Blend each image with its partner. `shares` are the weights of the images themselves."""
     from pixfeed.kernels.images.augment import mix_rows
 
-    is_bytes = images.dtype == np.uint8
-    rows = np.ascontiguousarray(images, None if is_bytes else np.float32).reshape(len(images), -1)
+    is_uint8 = images.dtype == np.uint8
+    rows = np.ascontiguousarray(images, None if is_uint8 else np.float32).reshape(len(images), -1)
     result = np.empty_like(rows)
-    mix_rows(rows, partners, shares, 0.5 * is_bytes, result)
+    rounding = 0.5 if is_uint8 else 0.0
+    mix_rows(rows, partners, shares, rounding, result)
     return result.reshape(images.shape).astype(images.dtype, copy=False)
 
 
@@ -33,8 +34,9 @@ def _box(sides: Sequence[int], share: float, rng: np.random.RandomState) -> Regi
     """Sample a box that leaves about `share` of the area uncovered. It is clipped at the edges."""
     box = []
     for side in sides:
-        centre, reach = rng.randint(side), int(0.5 * math.sqrt(1 - share) * side)
-        box.append(slice(max(centre - reach, 0), min(centre + reach, side)))
+        centre = rng.randint(side)
+        half = int(0.5 * math.sqrt(1 - share) * side)
+        box.append(slice(max(centre - half, 0), min(centre + half, side)))
     return tuple(box)
 
 
@@ -87,7 +89,7 @@ class _Mixing(Random, BatchTransform):
         is_class = label is None or (not label.shape and label.dtype.kind in "iu")
         is_vector = (
             keys[1] in specs
-            and label
+            and label is not None
             and label.shape == (self.num_classes,)
             and label.dtype.kind in "iubf"
         )
@@ -107,16 +109,17 @@ class _Mixing(Random, BatchTransform):
         """Return the alpha of the beta distribution, and True for CutMix or False for MixUp."""
         raise NotImplementedError
 
-    def _draw(
+    def _sample(
         self, sides: Sequence[int], rng: np.random.RandomState
     ) -> tuple[float, Region | None]:
         """Sample the weight that an image keeps, and the box to paste if CutMix is chosen."""
         if rng.random_sample() >= self.p:
             return 1.0, None
         alpha, pastes = self._choose(rng)
-        share, bounds = rng.beta(alpha, alpha), self.cutmix_minmax
+        share = rng.beta(alpha, alpha)
         if not pastes:
             return share, None
+        bounds = self.cutmix_minmax
         box = _box_within(sides, bounds, rng) if bounds else _box(sides, share, rng)
         return 1 - math.prod(part.stop - part.start for part in box) / math.prod(sides), box
 
@@ -124,30 +127,32 @@ class _Mixing(Random, BatchTransform):
         self, images: np.ndarray, planar: bool, partners: np.ndarray, rng: np.random.RandomState
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the mixed images, and the weight of each row's own label."""
-        rows, sides = np.arange(len(images)), images.shape[2:] if planar else images.shape[1:3]
+        rows = np.arange(len(images))
+        sides = images.shape[2:] if planar else images.shape[1:3]
+        channels = (slice(None),) if planar else ()
+        # Rows with the same owner use the same random parameters.
         owners = {"batch": 0 * rows, "pair": np.minimum(rows, partners), "elem": rows}[self.mode]
-        drawn = [self._draw(sides, rng) for _ in range(owners.max() + 1)]
-        shares = np.array([share for share, _ in drawn])[owners]
-        blends = np.where(np.array([box is None for _, box in drawn])[owners], shares, 1.0)
+        sampled = [self._sample(sides, rng) for _ in range(owners.max() + 1)]
+        shares = np.array([share for share, _ in sampled])[owners]
+        blends = np.where(np.array([box is None for _, box in sampled])[owners], shares, 1.0)
         result = _blended(images, partners, blends) if (blends < 1).any() else images.copy()
-        for owner, (_, box) in enumerate(drawn):
+        for owner, (_, box) in enumerate(sampled):
             if box is not None:
-                own, place = rows[owners == owner], (slice(None),) * planar + box
-                result[(own, *place)] = images[(partners[own], *place)]
+                own = rows[owners == owner]
+                result[(own, *channels, *box)] = images[(partners[own], *channels, *box)]
         return result, shares
 
     def apply_batch(
         self, batch: Batch, spec: Spec, keys: tuple[str, str | None], row_keys: RowKeys, salt: int
     ) -> Batch:
-        images, labels, count = batch[keys[0]], batch[keys[1] or ""], self.num_classes or 0
+        images, labels = batch[keys[0]], batch[keys[1] or ""]
+        count = self.num_classes or 0
         if labels.ndim == 1 and len(bad := np.flatnonzero((labels < 0) | (labels >= count))):
             raise SlotError(
                 int(bad[0]), f"its label {labels[bad[0]]} is outside num_classes={count}"
             )
-        rng, rows = (
-            frozen_rng(row_keys.key, int(row_keys.counters[0]), salt),
-            np.arange(len(labels)),
-        )
+        rng = frozen_rng(row_keys.key, int(row_keys.counters[0]), salt)
+        rows = np.arange(len(labels))
         partners = np.roll(rows, 1) if self.pairing == "previous" else rows[::-1].copy()
         images, shares = self._mix(images, spec.planar, partners, rng)
         target = np.full((len(labels), count), self.label_smoothing / count, np.float32)

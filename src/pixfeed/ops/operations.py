@@ -138,9 +138,12 @@ class Operation(OpTransform):
     def params(self, spec: Spec) -> tuple[Any, ...]:
         from pixfeed.kernels.images import operations
 
-        scale = Scale(0, self.amount - (self.name in _ENHANCERS))
         if self.ranges is not None:
             scale = RANGES[self.ranges].get(self.name, Scale(0))
+        elif self.name in _ENHANCERS:
+            scale = Scale(0, self.amount - 1)
+        else:
+            scale = Scale(0, self.amount)
         return operations.Applied(
             NAMES.index(self.name), (scale,), self.amount, self.p, self.noise, self.most,
             WARP_FILTERS[self.filter], pixel_of(self, self.fill, spec),

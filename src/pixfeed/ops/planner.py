@@ -17,7 +17,7 @@ from pixfeed.ops.instructions import Branch, Instruction, fuse
 from pixfeed.ops.program import Program
 from pixfeed.ops.scenes import Route, Scene
 
-_PLAINLY_PAST_ONE = 8  # noise and bright spots take floats a little past 1
+_UNIT_SCALE_LIMIT = 8  # noise and bright spots take floats a little past 1
 
 
 class Scaling(Transform):
@@ -93,11 +93,11 @@ def instructions(steps: SaltedSteps, spec: Spec) -> list[Instruction]:
 
 def route(steps: SaltedSteps, spec: Spec) -> list[Instruction]:
     """Return the unfused instructions that masks, boxes and keypoints follow through the steps."""
-    legs = []
+    moves = []
     for transform, salt in _layout_last(steps):
-        legs += transform.route(spec, salt)
+        moves += transform.route(spec, salt)
         spec = transform.output(spec)
-    return legs
+    return moves
 
 
 def infer_spec(images: ImageArrays, before: Spec | None) -> Spec:
@@ -110,10 +110,10 @@ def infer_spec(images: ImageArrays, before: Spec | None) -> Spec:
     if before is not None and before.is_image:
         channels = before.channels
         planar = shape[0] == channels and (before.planar or shape[2] not in (1, 3, 4, channels))
-        levels = before.is_0_to_255 and dtype == before.dtype
+        is_0_to_255 = before.is_0_to_255 and dtype == before.dtype
     else:
-        planar, levels = looks_channels_first(shape), False
-    spec = Spec((*shape[1:], shape[0]) if planar else shape, dtype, planar, levels)
+        planar, is_0_to_255 = looks_channels_first(shape), False
+    spec = Spec((*shape[1:], shape[0]) if planar else shape, dtype, planar, is_0_to_255)
     return spec if isinstance(images, np.ndarray) else spec.sized(None, None)
 
 
@@ -137,13 +137,13 @@ def materialize(images: Images, space: Workspace | None = None) -> ImageArrays:
     return program_for((), images.spec).run(images, row_keys, space or Workspace())
 
 
-def _first_past_one(images: ImageArrays) -> int | None:
+def _first_unscaled(images: ImageArrays) -> int | None:
     """Return the index of the first image that is neither from 0 to 1 nor standardised."""
-    if isinstance(images, np.ndarray) and images.max() <= _PLAINLY_PAST_ONE:
+    if isinstance(images, np.ndarray) and images.max() <= _UNIT_SCALE_LIMIT:
         return None
     for slot, image in enumerate(images):
-        is_bright = (image > _PLAINLY_PAST_ONE).any()
-        if is_bright and not (image.min() < 0 and np.abs(image).mean() < _PLAINLY_PAST_ONE):
+        is_bright = (image > _UNIT_SCALE_LIMIT).any()
+        if is_bright and not (image.min() < 0 and np.abs(image).mean() < _UNIT_SCALE_LIMIT):
             return slot
     return None
 
@@ -174,9 +174,9 @@ class Chain:
     def _first_scaling(self) -> tuple[int, SaltedSteps, Scaling] | None:
         """The first Scaling step, as (index of its run, earlier steps of that run, the step)."""
         for number, (_, run) in enumerate(self._runs):
-            for place, (step, _) in enumerate(run):
+            for index, (step, _) in enumerate(run):
                 if isinstance(step, Scaling):
-                    return number, run[:place], step
+                    return number, run[:index], step
         return None
 
     def assumes_scale(self, spec: Spec, number: int = 0) -> bool:
@@ -186,18 +186,18 @@ class Chain:
         _, before, step = self._first_scaling
         if spec.dtype == np.uint8 or not step.assumes_white_is_one:
             return False
-        reaching = compiled_output(before, spec)
-        return reaching.dtype.kind == "f" and not reaching.is_0_to_255
+        step_input = compiled_output(before, spec)
+        return step_input.dtype.kind == "f" and not step_input.is_0_to_255
 
     def check_scale(self, images: ImageArrays, spec: Spec, row_keys: RowKeys) -> None:
         """Raise SlotError if pixel values contradict the range that `assumes_scale` reports."""
         assert self._first_scaling is not None
         _, before, step = self._first_scaling
-        if before and _first_past_one(images) is not None:  # those steps may scale them down
+        if before and _first_unscaled(images) is not None:  # those steps may scale them down
             images = program_for(before, spec).run(
                 as_image_refs(images, spec), row_keys, Workspace()
             )
-        if (slot := _first_past_one(images)) is not None:
+        if (slot := _first_unscaled(images)) is not None:
             top = np.nanmax(images[slot])
             raise SlotError(
                 slot,
@@ -225,7 +225,7 @@ class Chain:
         space: Workspace,
         scene: Scene | None = None,
     ) -> ImageArrays:
-        is_foreseen = spec is not None  # `map` cannot look at what a user's function will return
+        is_checked = spec is not None  # `map` cannot check the output of a user's function
         for number, (compiled, run) in enumerate(self._runs):
             if not len(images) and not (compiled and spec):
                 break
@@ -235,14 +235,14 @@ class Chain:
                 spec = infer_spec(images, None)
             if compiled:
                 program = self._program(number, spec)
-                if not is_foreseen and self.assumes_scale(spec, number):
+                if not is_checked and self.assumes_scale(spec, number):
                     self.check_scale(materialize(images, space), spec, row_keys)
                 images = program.run(as_image_refs(images, spec), row_keys, space)
                 if scene is not None:
                     scene.follow(route_for(run, spec), row_keys)
                 spec = program.result
                 continue
-            is_foreseen = False
+            is_checked = False
             for transform, salt in run:
                 assert isinstance(transform, Interpreted)
                 images = transform.run_in_python(

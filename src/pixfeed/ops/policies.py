@@ -45,11 +45,11 @@ class _Policy(Random, Geometric):
         return [Call(augment.policy, record, salt) for record in records]
 
     def for_second_image(self) -> Transform:
-        return _MovesOf(self)
+        return _GeometryOnly(self)
 
 
 @dataclass(frozen=True)
-class _MovesOf(_Policy):
+class _GeometryOnly(_Policy):
     """Only the geometric operations of a policy, for a second image that keeps its colours."""
 
     policy: _Policy
@@ -88,7 +88,7 @@ class RandAugment(_Policy):
 
         bins, level = self.num_magnitude_bins, self.magnitude
         warps = pixel_of(self, self.fill, spec), WARP_FILTERS[self.filter]
-        return [augment.Policy(turn, bins, level, False, *warps) for turn in range(self.num_ops)]
+        return [augment.Policy(index, bins, level, False, *warps) for index in range(self.num_ops)]
 
 
 @dataclass(frozen=True)
@@ -212,7 +212,8 @@ class AugMix(Random, Transform):
         from pixfeed.kernels.images import operations
 
         left_out = ["identity", "invert", "solarize_add"]
-        left_out += [] if self.all_ops else ["brightness", "color", "contrast", "sharpness"]
+        if not self.all_ops:
+            left_out += ["brightness", "color", "contrast", "sharpness"]
         records = tuple(
             Operation(name, ranges="augmix", filter=self.filter, fill=self.fill).params(spec)
             for name in NAMES

@@ -113,11 +113,13 @@ class Program:
         out: np.ndarray,
         space: Workspace,
     ) -> tuple[bytes, np.ndarray]:
-        """Run the kernels. Return each image's Outcome, and the last image if `out` is too small."""
+        """Run the kernels. Return each Outcome, and the last image if `out` is too small."""
         had_declined = self._has_declined
-        machine, program, status = _machine(), self._address(refs), np.zeros(len(refs), np.uint8)
+        machine = _machine()
+        program = self._address(refs)
+        status = np.zeros(len(refs), np.uint8)
         try:
-            last, largest, spent, step, key = machine(
+            last, largest, nanoseconds, step, key = machine(
                 program, refs.table, size[0], size[1], *row_keys, out, status
             )
         except MemoryError:
@@ -127,10 +129,10 @@ class Program:
         if Outcome.UNDECODED in outcomes and not had_declined:
             self._has_declined = True
             return self._execute(refs, row_keys, size, out, space)
-        space.decoding += spent / 1e9
+        space.decoding += nanoseconds / 1e9
         if (slot := outcomes.find(Outcome.REFUSED)) >= 0:
             if out.size:  # run it alone, to fail again with the refused image available
-                self._one(refs, row_keys, slot, space)
+                self._run_one(refs, row_keys, slot, space)
             raise SlotError(slot, self._explain(refs, slot, self._steps[step], last, key))
         space.scratch = max(space.scratch, 2 * largest)  # the decoder holds planes beside the image
         return outcomes, last
@@ -151,7 +153,7 @@ class Program:
         height, width, _ = image.shape
         return f"at {height} x {width}, the image is smaller than the crop, or too large to resize"
 
-    def _one(
+    def _run_one(
         self,
         refs: ImageRefs,
         row_keys: RowKeys,
@@ -160,13 +162,14 @@ class Program:
         declined: bool = False,
     ) -> np.ndarray:
         """Transform a single image, whatever its output size."""
-        one, its = refs.take(slice(slot, slot + 1)), row_keys.take(slice(slot, slot + 1))
+        own = slice(slot, slot + 1)
+        one, keys = refs.take(own), row_keys.take(own)
         with naming_slot(slot):
             if declined:
-                one = decoded(one, its, self._address(one), 1, space)
-            status, made = self._execute(one, its, (0, 0), _NO_ROOM, space)
+                one = decoded(one, keys, self._address(one), 1, space)
+            status, made = self._execute(one, keys, (0, 0), _NO_ROOM, space)
         if status[0] == Outcome.UNDECODED:
-            return self._one(refs, row_keys, slot, space, declined=True)
+            return self._run_one(refs, row_keys, slot, space, declined=True)
         shape = self.result.sized(*made.shape[:2]).array_shape
         return made.reshape(-1).view(self.result.dtype).reshape(shape).copy()
 
@@ -200,11 +203,11 @@ class Program:
         out: np.ndarray,
         space: Workspace,
     ) -> bool:
-        weight = max(out.nbytes, space.held, len(out) * self.source.nbytes)
+        total_bytes = max(out.nbytes, space.held, len(out) * self.source.nbytes)
         interruptible = threading.current_thread() is threading.main_thread()
-        if weight <= _PIECE_BYTES or not (interruptible or space.threads > 1):
+        if total_bytes <= _PIECE_BYTES or not (interruptible or space.threads > 1):
             return self.fill(refs, row_keys, size, out, space)
-        step = max(1, len(out) * _PIECE_BYTES // weight)
+        step = max(1, len(out) * _PIECE_BYTES // total_bytes)
 
         def fill_piece(start: int) -> bool:
             piece = slice(start, start + step)
@@ -229,7 +232,7 @@ class Program:
                 return out
         images = []
         for slot in range(count):
-            images.append(self._one(refs, row_keys, slot, space))
+            images.append(self._run_one(refs, row_keys, slot, space))
             space.charge(images[-1].nbytes)
             if slot == 1 and images[0].shape == images[1].shape:  # the rest probably match too
                 out = space.allocate((count, *images[0].shape), spec.dtype)

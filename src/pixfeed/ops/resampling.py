@@ -34,7 +34,7 @@ _SAMPLERS = {"torchvision": MoveKind.AREA_CROP, "tensorflow": MoveKind.TENSORFLO
 
 
 class Interpolating(Geometric):
-    """A transform that interpolates. uint8 is rounded, unless `dtype` asks for float32 in 0..255."""
+    """A transform that interpolates. uint8 is rounded, unless `dtype` is "float32" (0 to 255)."""
 
     dtype: ResultDtype
 
@@ -51,14 +51,15 @@ class Interpolating(Geometric):
             )
 
     def _typed(self, spec: Spec) -> Spec:
-        """Return `spec` with the output dtype. Raises ConfigError for an unsupported input dtype."""
-        self._needs(spec, "uint8", *(() if self.dtype == "uint8" else NUMBERS[1:]))
-        if spec.dtype.name == "uint16" and self.dtype is None:
+        """Return `spec` with the output dtype. Raises ConfigError for an unsupported input."""
+        if self.dtype == "uint8":
+            self._needs(spec, "uint8")
+        else:
+            self._needs(spec, *NUMBERS)
+        if spec.dtype.name in ("uint8", "uint16") and self.dtype != "float32":
             return spec
         if spec.dtype.name == "uint8":
-            return (
-                spec.replace(dtype="float32", is_0_to_255=True) if self.dtype == "float32" else spec
-            )
+            return spec.replace(dtype="float32", is_0_to_255=True)
         return spec.replace(dtype="float32")
 
     def _target(self, spec: Spec) -> Dtype:

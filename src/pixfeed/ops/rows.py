@@ -80,24 +80,26 @@ class _Pipeline:
         if not hasattr(self._local, "compose"):
             import albumentations
 
-            given, boxes, points = copy.deepcopy(self.compose), None, None
+            given = copy.deepcopy(self.compose)
+            boxes = points = None
             if self._named("boxes"):
                 theirs = given.processors.get("bboxes")
                 boxes = theirs.params if theirs else albumentations.BboxParams("pascal_voc")
-                boxes.format, boxes.label_fields, boxes.clip = "pascal_voc", ["numbers"], True
+                boxes.format = "pascal_voc"
+                boxes.label_fields = ["numbers"]
+                boxes.clip = True
             if self._named("keypoints"):
                 points = albumentations.KeypointParams("xy", remove_invisible=False)
-            extra_targets = {
-                key: name_of(self.roles[name]) for name, key in self._targets().items()
-            }
+            extra = {key: name_of(self.roles[name]) for name, key in self._targets().items()}
             self._local.compose = albumentations.Compose(
-                given.transforms, boxes, points, extra_targets, given.p
+                given.transforms, boxes, points, extra, given.p
             )
         return self._local.compose
 
     def _keypoints(self, name: str, before: np.ndarray, moved: Any, size: Any) -> np.ndarray:
         """Convert keypoints back from Albumentations, and swap left and right if mirrored."""
-        moved, points = np.asarray(moved, np.float32), before.copy()
+        moved = np.asarray(moved, np.float32)
+        points = before.copy()
         if len(moved) != before[..., 0].size + len(_TRIANGLE):
             raise ValueError(f"it copied or removed some of {name!r}, as a reflecting border does")
         points[..., :2] = moved[3:].reshape(*before.shape[:2], 2) + 0.5
@@ -111,7 +113,9 @@ class _Pipeline:
         return points
 
     def __call__(self, row: Row, rng: np.random.Generator) -> Row:
-        compose, image, targets = self._own_compose(), row[self.image], self._targets()
+        compose = self._own_compose()
+        image = row[self.image]
+        targets = self._targets()
         compose.set_random_seed(int(rng.integers(2**32)))
         size: Any = np.array(image.shape[1::-1])
         given = {"image": image} | {key: row[name] for name, key in targets.items()}

@@ -65,13 +65,16 @@ class OnGrid(Transform):
         return int(length // self.main)
 
     def _as_main(self, spec: Spec) -> Spec:
-        return spec.sized(*(side and side // self.own * self.main for side in spec.shape[:2]))
+        sides = (side // self.own * self.main if side else side for side in spec.shape[:2])
+        return spec.sized(*sides)
 
     def output(self, spec: Spec) -> Spec:
         self.instructions(spec, 0)  # raises early if a step cannot be rescaled
         made = self.inner.output(self._as_main(spec))
-        if not made.is_fixed or made.shape[:2] == self._as_main(spec).shape[:2]:
-            return made.sized(*spec.shape[:2]) if made.is_fixed else made
+        if not made.is_fixed:
+            return made
+        if made.shape[:2] == self._as_main(spec).shape[:2]:
+            return made.sized(*spec.shape[:2])
         if self.inner.output(spec.sized(None, None)).is_fixed:
             return made.sized(*(self._cells(side) * self.own for side in made.shape[:2]))
         return made.sized(None, None)  # the size depends on rounding to the grid
@@ -83,7 +86,7 @@ class OnGrid(Transform):
         return move._replace(grid=self.own, border=border, **lengths)  # type: ignore[arg-type]
 
     def _scaled(self, step: Instruction) -> Instruction:
-        """Convert an instruction's lengths to the grid. Raises ConfigError if that is impossible."""
+        """Convert an instruction's lengths to the grid, or raise ConfigError if it cannot be."""
         from pixfeed.kernels.images.quarter_turns import quarter_turn
 
         replace, cells = dataclasses.replace, self._cells
@@ -110,7 +113,8 @@ class OnGrid(Transform):
                     self._refuse_scales()
                 height, width = (cells(side) * self.own for side in (params.height, params.width))
                 plain = replace(plain, params=params._replace(height=height, width=width))
-                return replace(step, plain=plain, flip=step.flip and self._move(step.flip))
+                flip = None if step.flip is None else self._move(step.flip)
+                return replace(step, plain=plain, flip=flip)
             case Call(op) if op.geometry and op is not quarter_turn and op.name != "drop_boxes":
                 self._refuse_scales()
         return step

@@ -36,13 +36,15 @@ class Route:
         from pixfeed.ops.linking import flattened, link_geometry
 
         steps = flattened(instructions)
-        self.linked, self.blank = Packed([link_geometry(steps)]), np.zeros(len(steps), STAGE)
+        self.linked = Packed([link_geometry(steps)])
+        self.blank = np.zeros(len(steps), STAGE)
         for stage, step in zip(self.blank, steps, strict=True):
             params = step.params if isinstance(step, Call) else None
             moves = getattr(params, "moves", ())
             stage["border"] = moves[0].border if moves else Border.CONSTANT
-            for name, least in params._asdict().items() if isinstance(params, Limits) else ():
-                stage[name] = least
+            if isinstance(params, Limits):
+                for name, least in params._asdict().items():
+                    stage[name] = least
 
 
 def _matrices(stages: np.ndarray) -> np.ndarray:
@@ -79,7 +81,9 @@ class Scene:
         mask: tuple[ImageArrays, int] | None = None,
     ) -> None:
         self.first_mask = mask
-        self.first_sizes, self.sizes, self.first_boxes = sizes, sizes.copy(), boxes
+        self.first_boxes = boxes
+        self.first_sizes = sizes
+        self.sizes = sizes.copy()
         self.stages = np.zeros((len(sizes), 0), STAGE)
 
     def follow(self, route: Route, row_keys: RowKeys) -> None:
@@ -96,15 +100,21 @@ class Scene:
         With `by_centre`, boxes whose centres fall outside the crop are dropped.
         """
         stages = np.zeros(len(boxes), STAGE)
-        stages["yy"], stages["xx"], stages["border"] = 1, 1, Border.CONSTANT
+        stages["yy"] = stages["xx"] = 1
+        stages["border"] = Border.CONSTANT
         stages["y0"], stages["x0"] = -boxes[:, :2].T
         stages["height"], stages["width"] = boxes[:, 2:].T
         stages["by_centre"] = (boxes[:, 2:] != self.sizes).any(axis=1) & by_centre
-        self.sizes, self.stages = boxes[:, 2:].copy(), np.hstack([self.stages, stages[:, None]])
+        self.sizes = boxes[:, 2:].copy()
+        self.stages = np.hstack([self.stages, stages[:, None]])
 
     def take(self, slots: np.ndarray) -> "Scene":
-        boxes = self.first_boxes and [self.first_boxes[slot] for slot in slots]
-        mask = self.first_mask and ([self.first_mask[0][k] for k in slots], self.first_mask[1])
+        boxes = mask = None
+        if self.first_boxes is not None:
+            boxes = [self.first_boxes[slot] for slot in slots]
+        if self.first_mask is not None:
+            masks, fill = self.first_mask
+            mask = [masks[slot] for slot in slots], fill
         part = Scene(self.first_sizes[slots], boxes, mask)
         part.sizes, part.stages = self.sizes[slots], self.stages[slots]
         return part
@@ -113,11 +123,13 @@ class Scene:
         """Write back a part that was made by `take`, with any stages that it has gained."""
         more = max(part.stages.shape[1] - self.stages.shape[1], 0)
         self.stages = np.hstack([self.stages, np.zeros((len(self.sizes), more), STAGE)])
-        self.stages[slots, : part.stages.shape[1]], self.sizes[slots] = part.stages, part.sizes
+        self.stages[slots, : part.stages.shape[1]] = part.stages
+        self.sizes[slots] = part.sizes
 
     def check(self, sizes: np.ndarray, culprit: object) -> None:
         """Raise SlotError if a user's function changed a size, which annotations cannot follow."""
-        for slot in np.flatnonzero((sizes != self.sizes).any(axis=1))[:1].tolist():
+        if len(changed := np.flatnonzero((sizes != self.sizes).any(axis=1))):
+            slot = int(changed[0])
             change = f"{tuple(self.sizes[slot].tolist())} to {tuple(sizes[slot].tolist())}"
             raise SlotError(
                 slot,
@@ -139,10 +151,8 @@ class Scene:
         """Return each row's transformed boxes, and a boolean array per row of those to keep."""
         from pixfeed.kernels.images.carrying import move_boxes
 
-        boxes, counts = (
-            np.concatenate(rows, dtype=np.float64),
-            np.array([*map(len, rows)], np.int64),
-        )
+        boxes = np.concatenate(rows, dtype=np.float64)
+        counts = np.array([len(row) for row in rows], np.int64)
         kept = np.ones(len(boxes), bool)
         move_boxes(np.ascontiguousarray(self.stages), counts, boxes.reshape(-1), kept)
         return _by_row(boxes.astype(np.float32), rows), _by_row(kept, rows)
@@ -186,10 +196,13 @@ class Scene:
         """Warp each image's stack of 2-D masks from `stacks` into `results`."""
         from pixfeed.kernels.images.carrying import carry_planes
 
-        dtype, table = results[0].dtype, np.empty((len(stacks), 6), np.int64)
-        table[:, 0], table[:, 4] = _addresses(stacks), _addresses(results)
+        dtype = results[0].dtype
+        table = np.empty((len(stacks), 6), np.int64)
+        table[:, 0] = _addresses(stacks)
         table[:, 1] = 1 if isinstance(stacks, np.ndarray) else [len(stack) for stack in stacks]
-        table[:, 2:4], table[:, 5] = self.first_sizes, self.sizes.prod(axis=1) * dtype.itemsize
+        table[:, 2:4] = self.first_sizes
+        table[:, 4] = _addresses(results)
+        table[:, 5] = self.sizes.prod(axis=1) * dtype.itemsize
         carry_planes(table, self.stages, repeats, np.array([fill], dtype).view(np.uint8))
 
     def masks(self, masks: ImageArrays, fill: int, space: Workspace) -> ImageArrays:

@@ -28,10 +28,8 @@ def run_together(
     programs: Sequence[Program], refs: ImageRefs, row_keys: RowKeys, space: Workspace
 ) -> list[np.ndarray] | None:
     """Return each program's output images, or None if the programs must run separately."""
-    are_files = len(refs) and all(
-        refs[slot].storage == Storage.ENCODED for slot in range(len(refs))
-    )
-    if not are_files or not all(program.result.is_fixed for program in programs):
+    are_files = all(refs[slot].storage == Storage.ENCODED for slot in range(len(refs)))
+    if not len(refs) or not are_files or not all(program.result.is_fixed for program in programs):
         return None
     if (linked := _linked_together(tuple(programs))) is None:
         return None
@@ -42,23 +40,22 @@ def run_together(
     for start in range(0, len(refs), _FILES_AT_ONCE):
         some = slice(start, start + _FILES_AT_ONCE)
         files, own = refs.take(some), row_keys.take(some)
-        places = [(address_of(out[start]), out[0].nbytes) for out in outs]
         targets = np.array(
-            [(*spec.shape[:2], *place) for spec, place in zip(specs, places, strict=True)]
+            [
+                (*spec.shape[:2], address_of(out[start]), out[0].nbytes)
+                for spec, out in zip(specs, outs, strict=True)
+            ]
         )
         outcomes = np.zeros((len(programs), len(files)), np.uint8)
-        space.decoding += (
-            execute_together(linked.address, files.table, *own, targets, outcomes) / 1e9
-        )
+        nanoseconds = execute_together(linked.address, files.table, *own, targets, outcomes)
+        space.decoding += nanoseconds / 1e9
         for slot in (start + np.flatnonzero((outcomes != Outcome.DONE).any(axis=0))).tolist():
             one = slice(slot, slot + 1)
-            with naming_slot(slot):  # it was declined, or one of them must say why it refuses
-                pixels = decoded(
-                    refs.take(one), row_keys.take(one), linked.address, len(programs), space
-                )
+            keys = row_keys.take(one)
+            # The decoder declined this file, or a program refused it and must report why.
+            with naming_slot(slot):
+                pixels = decoded(refs.take(one), keys, linked.address, len(programs), space)
                 for program, out in zip(programs, outs, strict=True):
-                    if not program.fill(
-                        pixels, row_keys.take(one), program.result.shape, out[one], space
-                    ):
+                    if not program.fill(pixels, keys, program.result.shape, out[one], space):
                         return None
     return outs

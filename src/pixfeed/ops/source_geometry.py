@@ -13,6 +13,9 @@ from pixfeed.data.roles import BoxFormat, as_corners
 from pixfeed.ops.boxes import RecordCrop
 from pixfeed.ops.scenes import Scene, projected
 
+# The parts of a row of the geometry column.
+_MATRIX, _SOURCE_SIZE, _OUTPUT_SIZE = slice(0, 9), slice(9, 11), slice(11, 13)
+
 
 @dataclass(frozen=True)
 class RecordGeometry(RecordCrop):
@@ -38,11 +41,12 @@ def _boxes(boxes: np.ndarray, geometry: np.ndarray, format: str, normalized: boo
     if boxes.size and boxes.shape[-1] != 4:
         raise ConfigError(f"boxes must be (n, 4) for each row, not {boxes.shape}")
     corners = as_corners(boxes.reshape(-1, 4).astype(np.float64), format)
-    corners *= np.tile(geometry[:10:-1], 2) if normalized else 1
-    back = np.linalg.inv(geometry[:9].reshape(3, 3))
+    if normalized:
+        corners *= np.tile(geometry[_OUTPUT_SIZE][::-1], 2)
+    back = np.linalg.inv(geometry[_MATRIX].reshape(3, 3))
     x, y = projected(back, corners[:, [0, 2, 0, 2]], corners[:, [1, 1, 3, 3]])
     around = np.stack([x.min(axis=1), y.min(axis=1), x.max(axis=1), y.max(axis=1)], axis=1)
-    return np.asarray(around.clip(0, np.tile(geometry[10:8:-1], 2)), np.float32)
+    return np.asarray(around.clip(0, np.tile(geometry[_SOURCE_SIZE][::-1], 2)), np.float32)
 
 
 def _keypoints(points: np.ndarray, geometry: np.ndarray, flip: Any, normalized: bool) -> np.ndarray:
@@ -50,8 +54,10 @@ def _keypoints(points: np.ndarray, geometry: np.ndarray, flip: Any, normalized: 
         return points.astype(np.float32)
     if points.shape[-1] < 2:
         raise ConfigError(f"keypoints must end in x and y, but a row's are {points.shape}")
-    points, matrix = points.astype(np.float32), geometry[:9].reshape(3, 3)
-    points[..., :2] *= geometry[:10:-1] if normalized else 1
+    points = points.astype(np.float32)
+    matrix = geometry[_MATRIX].reshape(3, 3)
+    if normalized:
+        points[..., :2] *= geometry[_OUTPUT_SIZE][::-1]
     points[..., 0], points[..., 1] = projected(
         np.linalg.inv(matrix), points[..., 0], points[..., 1]
     )
@@ -67,16 +73,18 @@ def _keypoints(points: np.ndarray, geometry: np.ndarray, flip: Any, normalized: 
 
 
 def _mask(mask: np.ndarray, geometry: np.ndarray, padded: tuple[int, ...], fill: Any) -> np.ndarray:
-    height, width, tall, wide = geometry[9:].astype(int).tolist()
-    if mask.shape[-2:] not in ((tall, wide), padded):
+    height, width = geometry[_SOURCE_SIZE].astype(int).tolist()
+    out_height, out_width = geometry[_OUTPUT_SIZE].astype(int).tolist()
+    if mask.shape[-2:] not in ((out_height, out_width), padded):
         raise ConfigError(
-            f"masks must end in the height and width of the batch's image, {(tall, wide)}, but a "
-            f"row's is {mask.shape}. Resize the model's output to that first."
+            "masks must end in the height and width of the batch's image, "
+            f"{(out_height, out_width)}, but a row's is {mask.shape}. Resize the model's output "
+            "to that first."
         )
     rows, columns = np.ogrid[:height, :width]
-    x, y = projected(geometry[:9].reshape(3, 3), columns + 0.5, rows + 0.5)
-    result = mask[..., y.clip(0, tall - 1).astype(int), x.clip(0, wide - 1).astype(int)]
-    result[..., (x < 0) | (x > wide) | (y < 0) | (y > tall)] = fill
+    x, y = projected(geometry[_MATRIX].reshape(3, 3), columns + 0.5, rows + 0.5)
+    result = mask[..., y.clip(0, out_height - 1).astype(int), x.clip(0, out_width - 1).astype(int)]
+    result[..., (x < 0) | (x > out_width) | (y < 0) | (y > out_height)] = fill
     return np.asarray(result)
 
 
@@ -124,5 +132,5 @@ def to_source(
         return [_boxes(*row, format, normalized) for row in rows]
     if keypoints is not None:
         return [_keypoints(*row, flip, normalized) for row in rows]
-    padded = tuple(geometries[:, 11:].max(axis=0).astype(int).tolist())
+    padded = tuple(geometries[:, _OUTPUT_SIZE].max(axis=0).astype(int).tolist())
     return [_mask(*row, padded, fill) for row in rows]

@@ -59,7 +59,8 @@ def call_v2(transform: Any, value: Any, planar: bool) -> Any:
 
 def gives_arrays_to_v2(fn: Any) -> bool:
     """Return whether `fn` seems to call a v2 transform without converting its array first."""
-    v2, owner = sys.modules.get("torchvision.transforms.v2"), getattr(fn, "__self__", fn)
+    v2 = sys.modules.get("torchvision.transforms.v2")
+    owner = getattr(fn, "__self__", fn)
     function = fn if inspect.isroutine(fn) else type(fn).__call__
     function = getattr(function, "__func__", function)
     if v2 is None or not inspect.isfunction(function):

@@ -18,7 +18,7 @@ from pixfeed.ops.operations import WARP_FILTERS, Operation, pixel_of
 
 Chain = list[Transform]
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box"}
-_NOTHING = ("Identity", "ToPureTensor", "ClampBoundingBoxes")
+_NO_OPS = ("Identity", "ToPureTensor", "ClampBoundingBoxes")
 
 
 @dataclass(frozen=True)
@@ -63,17 +63,17 @@ def _fill(step: Any) -> tuple[float, ...]:
     return windows.fill_values(0 if step.fill is None else step.fill)
 
 
-def _around(reach: float) -> Range:
-    return -reach, reach
+def _around(limit: float) -> Range:
+    return -limit, limit
 
 
 class _Porter:
-    """A converter that tracks the image's type and size, since each step's meaning depends on them."""
+    """A converter that tracks the image's type and size, on which a step's meaning depends."""
 
     def __init__(self) -> None:
         self.is_tensor = False
         self.scale = 0  # the value of white for floats (1 or 255), or 0 for uint8
-        self.least = (1, 1)  # the smallest possible height and width at this step
+        self.min_size = (1, 1)  # the smallest possible height and width at this step
 
     def chain(self, step: Any) -> Chain:
         """Convert one step, or a container of steps."""
@@ -86,43 +86,48 @@ class _Porter:
             return self.preset(step)
         if name == "Compose":
             return self.chain(step.transforms)
-        if self.scale and name in _ON_BYTES:
+        if self.scale and name in _UINT8_PORTS:
             _refuse(step, "here it works on bytes. Move it before the conversion to floats")
-        port: Callable[..., Any] | None = _PORTS.get(name) or _ON_BYTES.get(name)
-        if port is None and name not in _NOTHING:
+        port: Callable[..., Any] | None = _PORTS.get(name) or _UINT8_PORTS.get(name)
+        if port is None and name not in _NO_OPS:
             _refuse(step, "pixfeed has no such transform")
-        before, made = self.least, port(self, step) if port else []
+        before = self.min_size
+        made = port(self, step) if port else []
         made = made if isinstance(made, list) else [made]
-        if self.least is before and any(it.is_geometric for it in made) and "Flip" not in name:
-            self.least = (1, 1)
+        # A geometric step that did not set a new minimum size leaves the size unknown.
+        resizes = any(it.is_geometric for it in made) and "Flip" not in name
+        if resizes and self.min_size is before:
+            self.min_size = (1, 1)
         return made
 
     def filter(self, step: Any, is_warp: bool = False) -> Any:
         """Return the name of the pixfeed filter that matches a step's interpolation."""
         name = str(getattr(step.interpolation, "value", step.interpolation))
         name = _PILLOW_FILTERS.get(int(name), name) if name.isdigit() else name
-        is_plain = not is_warp and self.is_tensor and not getattr(step, "antialias", True)
-        if is_plain and name == "bilinear":
+        is_aliased = not is_warp and self.is_tensor and not getattr(step, "antialias", True)
+        if is_aliased and name == "bilinear":
             return "tf_bilinear"
-        is_other = (is_plain and name == "bicubic") or (
+        differs_on_tensors = (is_aliased and name == "bicubic") or (
             self.is_tensor and name == "nearest" and not is_warp
         )
         name = name.removesuffix("-exact")
         known = ("nearest", "bilinear", "bicubic") if is_warp else _PILLOW_FILTERS.values()
-        if is_other or name not in known:
-            _refuse(step, f"pixfeed lacks the filter {name!r}" + " of tensors" * self.is_tensor)
+        if differs_on_tensors or name not in known:
+            suffix = " of tensors" if self.is_tensor else ""
+            _refuse(step, f"pixfeed lacks the filter {name!r}{suffix}")
         return name
 
     def preset(self, step: Any) -> Chain:
         """Convert the object that a model's `weights.transforms()` returns."""
-        kind, chain = type(step).__name__, Chain()
+        kind = type(step).__name__
+        chain: Chain = []
         if kind not in ("ImageClassification", "SemanticSegmentation", "ObjectDetection"):
             _refuse(step, "it is not for single images")
         if size := getattr(step, "resize_size", None):
             chain.append(resampling.Resize(size[0] if len(size) == 1 else size, self.filter(step)))
-            self.least = size[0], size[-1]
+            self.min_size = size[0], size[-1]
         if size := getattr(step, "crop_size", None):
-            chain += self._middle((size[0], size[-1]))
+            chain += self._center_crop((size[0], size[-1]))
         self.is_tensor, self.scale = True, 1
         has_mean = hasattr(step, "mean")
         return [*chain, values.Normalize(step.mean, step.std) if has_mean else values.ToFloat()]
@@ -142,22 +147,23 @@ class _Porter:
         if step.size is None:
             _refuse(step, "it has no size. Use T.Fit")
         size = np.ravel(step.size).tolist()
-        self.least = (1, 1) if step.max_size else (size[0], size[-1])
+        self.min_size = (1, 1) if step.max_size else (size[0], size[-1])
         cap = step.max_size if len(size) == 1 else None
         return resampling.Resize(
             size[0] if len(size) == 1 else size, self.filter(step), max_size=cap
         )
 
     def resized_crop(self, step: Any) -> Transform:
-        self.least = tuple(step.size)
+        self.min_size = tuple(step.size)
         return resampling.RandomResizedCrop(step.size, step.scale, step.ratio, self.filter(step))
 
     def _may_be_small(self, size: Sequence[int]) -> bool:
         """Return whether an image may be smaller than a crop, and record the crop's size."""
-        is_small, self.least = np.less(self.least, size).any(), (size[0], size[1])
+        is_small = np.less(self.min_size, size).any()
+        self.min_size = size[0], size[1]
         return bool(is_small)
 
-    def _middle(self, size: Sequence[int]) -> Chain:
+    def _center_crop(self, size: Sequence[int]) -> Chain:
         pad = [framing.PadTo(size, position="center")] if self._may_be_small(size) else []
         return [*pad, windows.CenterCrop(size)]
 
@@ -205,15 +211,17 @@ class _Porter:
             dtype = next((kinds[k] for k in ("Image", "Tensor", "others") if k in kinds), None)
             if dtype is None:
                 return []
-        name, scales = str(dtype).removeprefix("torch."), getattr(step, "scale", True)
+        name = str(dtype).removeprefix("torch.")
+        scales = getattr(step, "scale", True)
         if name not in ("uint8", "float32"):
             _refuse(step, f"its dtype is {name}. Use float32, and T.Cast after all the rest")
         if not self.is_tensor or (name == "uint8") != bool(self.scale):
             return []
-        self.scale = 0 if name == "uint8" else 1 if scales else 255
-        if not scales:
-            return [values.Cast(name)]
-        return [values.ToBytes() if name == "uint8" else values.ToFloat()]
+        if name == "uint8":
+            self.scale = 0
+            return [values.ToBytes() if scales else values.Cast(name)]
+        self.scale = 1 if scales else 255
+        return [values.ToFloat() if scales else values.Cast(name)]
 
     def normalize(self, step: Any) -> Transform:
         mean, std = (np.array(it, float) / (self.scale or 1) for it in (step.mean, step.std))
@@ -221,13 +229,14 @@ class _Porter:
         return values.Normalize(mean.tolist(), std.tolist())
 
     def _arms(self, options: Sequence[Any], step: Any) -> list[Chain]:
-        state, arms = (self.is_tensor, self.scale), []
+        state = self.is_tensor, self.scale
+        arms = []
         for option in options:
-            self.least = (1, 1)
+            self.min_size = (1, 1)
             arms.append(self.chain(option))
             if (self.is_tensor, self.scale) != state:
                 _refuse(step, "it changes the type of only some images")
-        self.least = (1, 1)
+        self.min_size = (1, 1)
         return arms
 
     def maybe(self, step: Any) -> Transform:
@@ -258,7 +267,7 @@ class _Porter:
         order = OneOf([contrast, *hues], [*hues, contrast])
         return [light, order, Maybe(step.p, color.ShuffleChannels())]
 
-    def warps(self, step: Any) -> dict[str, Any]:
+    def policy_options(self, step: Any) -> dict[str, Any]:
         """Return the `filter` and `fill` options that all policies take."""
         return {"filter": self.filter(step, True), "fill": [int(level) for level in _fill(step)]}
 
@@ -271,7 +280,7 @@ Port = Callable[[_Porter, Any], Transform | Chain]
 _PORTS: dict[str, Port] = {
     "Resize": _Porter.resize,
     "RandomResizedCrop": _Porter.resized_crop,
-    "CenterCrop": lambda p, s: p._middle(s.size),
+    "CenterCrop": lambda p, s: p._center_crop(s.size),
     "RandomCrop": _Porter.random_crop,
     "Pad": lambda _, s: windows.Pad(s.padding, s.padding_mode, _fill(s)),
     "RandomHorizontalFlip": lambda _, s: windows.RandomFlip(s.p),
@@ -307,7 +316,7 @@ _PORTS: dict[str, Port] = {
     "MixUp": lambda _, s: mixing.MixUp(s.alpha, s.num_classes),
     "CutMix": lambda _, s: mixing.CutMix(s.alpha, s.num_classes),
 }
-_ON_BYTES: dict[str, Port] = {
+_UINT8_PORTS: dict[str, Port] = {
     **dict.fromkeys(("RandomAffine", "RandomRotation"), _Porter.affine),
     "ColorJitter": lambda _, s: color.ColorJitter(
         s.brightness or 0, s.contrast or 0, s.saturation or 0, s.hue or 0
@@ -322,13 +331,15 @@ _ON_BYTES: dict[str, Port] = {
     "RandomAdjustSharpness": lambda _, s: Operation("sharpness", s.sharpness_factor, p=s.p),
     "RandomChannelPermutation": lambda *_: color.ShuffleChannels(),
     "RandomPhotometricDistort": _Porter.distort,
-    "AutoAugment": lambda p, s: policies.AutoAugment(s.policy, **p.warps(s)),
+    "AutoAugment": lambda p, s: policies.AutoAugment(s.policy, **p.policy_options(s)),
     "RandAugment": lambda p, s: policies.RandAugment(
-        s.num_ops, s.magnitude, s.num_magnitude_bins, **p.warps(s)
+        s.num_ops, s.magnitude, s.num_magnitude_bins, **p.policy_options(s)
     ),
-    "TrivialAugmentWide": lambda p, s: policies.TrivialAugment(s.num_magnitude_bins, **p.warps(s)),
+    "TrivialAugmentWide": lambda p, s: policies.TrivialAugment(
+        s.num_magnitude_bins, **p.policy_options(s)
+    ),
     "AugMix": lambda p, s: policies.AugMix(
-        s.severity, s.mixture_width, s.chain_depth, s.alpha, s.all_ops, **p.warps(s)
+        s.severity, s.mixture_width, s.chain_depth, s.alpha, s.all_ops, **p.policy_options(s)
     ),
 }
 
@@ -345,7 +356,7 @@ def from_torchvision(transform: Any) -> list[Transform]:
     # The format of the boxes does not change where torchvision moves them, so it can come last.
     formats = [step for step in chain if isinstance(step, boxes.BoxFormat)]
     chain = [step for step in chain if step not in formats]
-    is_mixing = [not is_for_one_image(step) for step in chain]
-    if porter.is_tensor:
-        chain.insert([*is_mixing, True].index(True), values.ChannelsFirst())
+    if porter.is_tensor:  # the transpose goes before any batch transform, such as MixUp
+        batch_steps = (k for k, step in enumerate(chain) if not is_for_one_image(step))
+        chain.insert(next(batch_steps, len(chain)), values.ChannelsFirst())
     return [*chain, *(step for step in formats[-1:] if step.format != "xyxy")]

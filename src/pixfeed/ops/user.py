@@ -51,7 +51,7 @@ class Calling(Transform):
             raise ConfigError(f"fn must be callable, not {self.fn!r}")
 
     @cached_property
-    def _rng_place(self) -> str | None:
+    def _rng_argument(self) -> str | None:
         """How `fn` takes a generator: by "keyword", by "position", or not at all (None)."""
         try:
             parameters = list(inspect.signature(self.fn).parameters.values())[1:]
@@ -59,18 +59,15 @@ class Calling(Transform):
             return None
         if any(p.name == "rng" and p.kind != p.POSITIONAL_ONLY for p in parameters):
             return "keyword"
-        second = parameters[0] if parameters else None
-        if (
-            second
-            and second.kind <= second.POSITIONAL_OR_KEYWORD
-            and second.default is second.empty
-        ):
-            return "position"
+        if parameters:
+            second = parameters[0]
+            if second.kind <= second.POSITIONAL_OR_KEYWORD and second.default is second.empty:
+                return "position"
         return None
 
     @property
     def is_random(self) -> bool:
-        return self._rng_place is not None
+        return self._rng_argument is not None
 
     @property
     def is_compiled(self) -> bool:
@@ -86,13 +83,12 @@ class Calling(Transform):
         try:
             if torch_steps.is_v2(self.fn):
                 result = torch_steps.call_v2(self.fn, value, planar)
-            elif self._rng_place is None:
+            elif self._rng_argument is None:
                 result = self.fn(value)
             else:
-                rng = np.random.default_rng(
-                    key_of(row_keys.key, row_keys.counters[slot], salt) % 2**64
-                )
-                by_name = self._rng_place == "keyword"
+                seed = key_of(row_keys.key, row_keys.counters[slot], salt) % 2**64
+                rng = np.random.default_rng(seed)
+                by_name = self._rng_argument == "keyword"
                 result = self.fn(value, rng=rng) if by_name else self.fn(value, rng)
         except Exception as error:
             reason = f"{self._name} raised {type(error).__name__}: {error}"
@@ -145,7 +141,8 @@ class Apply(Calling, Interpreted):
     ) -> ImageArrays:
         if isinstance(images, Lists):
             return as_lists([self._call(row, row_keys, k, salt) for k, row in enumerate(images)])
-        results, planar = [], bool(spec and spec.planar)
+        planar = bool(spec and spec.planar)
+        results = []
         for slot, image in enumerate(images):
             result = self.checked_array(self._call(image, row_keys, slot, salt, planar), slot)
             results.append(result[..., None] if result.ndim == 2 and image.ndim == 3 else result)
@@ -266,8 +263,9 @@ class ApplyBatch(Calling, BatchTransform):
             raise SlotError(0, f"{self._name} must return a dict, not {type(result).__name__}")
         made = result if self.columns else {keys[0]: result}
         made = {name: value for name, value in made.items() if name not in self.drop}
-        for name in (name for name, value in made.items() if value is None and self.columns):
-            raise SlotError(0, f"{self._name} gave None for {name!r}; to drop it, pass drop=")
+        for name, value in made.items():
+            if value is None and self.columns:
+                raise SlotError(0, f"{self._name} gave None for {name!r}; to drop it, pass drop=")
         lists: Batch = {k: as_lists(v) for k, v in made.items() if isinstance(batch.get(k), Lists)}
         lists |= {k: v for k, v in made.items() if k not in lists and _are_mixed_images(v)}
         made = {k: lists.get(k) or self.checked_array(value, 0) for k, value in made.items()}

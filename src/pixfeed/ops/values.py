@@ -29,8 +29,8 @@ def as_float32(spec: Spec) -> tuple[list[Instruction], Dtype]:
     if spec.dtype.name == "float64":
         return [Call(values.from_double, values.from_double.params())], Dtype.FLOAT32
     if spec.dtype.name in _WIDE_INTEGERS:
-        about = values.Integers(spec.dtype.itemsize, spec.dtype.kind == "i")
-        return [Call(values.from_integers, about)], Dtype.FLOAT32
+        params = values.Integers(spec.dtype.itemsize, spec.dtype.kind == "i")
+        return [Call(values.from_integers, params)], Dtype.FLOAT32
     return [], Dtype.named(spec.dtype.name)
 
 
@@ -237,8 +237,8 @@ class Cast(_Numeric):
     def output(self, spec: Spec) -> Spec:
         if spec.dtype.name == self.dtype:
             return spec
-        levels = self.dtype != "uint8" and white_of(spec) == 255
-        return super().output(spec).replace(dtype=self.dtype, is_0_to_255=levels)
+        is_0_to_255 = self.dtype != "uint8" and white_of(spec) == 255
+        return super().output(spec).replace(dtype=self.dtype, is_0_to_255=is_0_to_255)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         from pixfeed.kernels.images import values

@@ -54,8 +54,8 @@ def _checked_shift(translate: Any) -> _Shift:
     return _Shift(first, second)
 
 
-def _around(middle: float, reach: float = 0) -> Range:
-    return middle - reach, middle + reach
+def _around(middle: float, distance: float = 0) -> Range:
+    return middle - distance, middle + distance
 
 
 class _Warp(Interpolating):
@@ -95,14 +95,10 @@ class _Warp(Interpolating):
         )
         bilinear = warp.warp_bytes if source == Dtype.UINT8 else warp.warp
         plain = Call(warp.warp_spline if spline else bilinear, params, salt)
-        row_keys = (
-            any(low != high for low, high in parts) or params.perspective or params.distortion
-        )
-        return [
-            *calls,
-            Warp(plain, bool(row_keys), takes_flip=not spline),
-            *back_from_float32(self._typed(spec)),
-        ]
+        varies = any(low != high for low, high in parts)
+        is_random = varies or bool(params.perspective or params.distortion)
+        step = Warp(plain, is_random, takes_flip=not spline)
+        return [*calls, step, *back_from_float32(self._typed(spec))]
 
 
 @dataclass(frozen=True)
@@ -207,9 +203,9 @@ class RandomAffine(Random, _Warp):
 
     def output(self, spec: Spec) -> Spec:
         spec = super().output(spec)
-        return (
-            within_limit(self, spec.sized(*checks.size("size", self.size))) if self.size else spec
-        )
+        if not self.size:
+            return spec
+        return within_limit(self, spec.sized(*checks.size("size", self.size)))
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         shift, zoom = checks.pair("translate", self.translate), checks.pair("zoom", self.zoom)

@@ -63,7 +63,8 @@ def _margins(padding: Size) -> tuple[int, ...]:
 
 
 def _cropped(transform: Transform, spec: Spec, size: Size, corner: Size = 0) -> Spec:
-    (height, width), (top, left) = checks.pair("size", size), checks.pair("corner", corner)
+    height, width = checks.pair("size", size)
+    top, left = checks.pair("corner", corner)
     if spec.is_fixed and (top + height > spec.shape[0] or left + width > spec.shape[1]):
         where = f" at ({top}, {left})" if top or left else ""
         transform.refuse(
@@ -278,8 +279,8 @@ class RandomCrop(Random, _Padding, Interpreted):
         corners = crops_with_several_classes(scene, size, self.max_class_share, row_keys, salt)
         scene.crop(np.array([(*corner, *size) for corner in corners]), by_centre=False)
         channels = (slice(None),) if spec and spec.planar else ()
-        places = [(*channels, slice(y, y + height), slice(x, x + width)) for y, x in corners]
-        return np.stack([image[place] for image, place in zip(images, places, strict=True)])
+        regions = [(*channels, slice(y, y + height), slice(x, x + width)) for y, x in corners]
+        return np.stack([image[region] for image, region in zip(images, regions, strict=True)])
 
     def _pad(self) -> Pad:
         return Pad(self.padding, self.mode, self.fill)
@@ -342,9 +343,8 @@ class Roll(Geometric):
     shift: Size
 
     def __post_init__(self) -> None:
-        both = checks.pair(
-            "shift", self.shift if checks.is_sequence(self.shift) else (0, self.shift)
-        )
+        shift = self.shift if checks.is_sequence(self.shift) else (0, self.shift)
+        both = checks.pair("shift", shift)
         self._set(shift=tuple(checks.integer("shift", n, -(2**24), 2**24) for n in both))
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
