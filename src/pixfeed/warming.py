@@ -37,7 +37,8 @@ def _photographs(folder: Path, kind: str, bands: int = 3) -> Dataset:
     from PIL import Image
 
     pixels = np.random.default_rng(0).integers(0, 256, (200, 200, bands), np.uint8)
-    Image.fromarray(pixels).save(path := folder / f"photo.{kind}")
+    path = folder / f"photo.{kind}"
+    Image.fromarray(pixels).save(path)
     return from_arrays(image=files([path] * 4), label=[0, 1, 0, 1])
 
 
@@ -64,7 +65,8 @@ def _all_the_rest(folder: Path) -> None:
     for module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
         importlib.import_module(module.name)
     compile_together(DECLARED.values())
-    photos, view = _photographs(folder, "jpg"), [T.RandomResizedCrop(32)]
+    photos = _photographs(folder, "jpg")
+    view = [T.RandomResizedCrop(32)]
     _read(photos.map(T.Views(image=view, other=view)))
     for mixed in (photos.map(view), photos.map(view, _NORMALIZE)):
         _read(mixed.map(T.MixUp(num_classes=2)))
@@ -104,10 +106,10 @@ def compile_for(cpu: str, only_common: bool) -> str:
         raise ConfigError(f"--cpu {cpu} needs a machine of that family, to run what it compiles")
     if not can_write(home()):
         raise DataError(f"{home()} is not writable, so nothing would be kept. Set PIXFEED_HOME.")
-    chosen = dict(
-        zip(("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"), FAMILIES.get(cpu, ()), strict=False)
-    )
+    env = dict(os.environ)
+    if cpu in FAMILIES:
+        env["NUMBA_CPU_NAME"], env["NUMBA_CPU_FEATURES"] = FAMILIES[cpu]
     code = f"from pixfeed.warming import fill; fill({only_common})"
-    if subprocess.call([sys.executable, "-c", code], env=os.environ | chosen):
+    if subprocess.call([sys.executable, "-c", code], env=env):
         raise DataError("compiling failed, for the reason above")
     return cpu

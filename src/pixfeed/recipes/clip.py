@@ -34,12 +34,13 @@ def transforms(
     float32[3, 16, 16]
     """
     height, width = size = checks.size("size", size)
-    interpolation = "bicubic" if interpolation == "random" else interpolation
-    cover = (
-        T.Resize(height, interpolation)
-        if height == width
-        else T.Fit(size, interpolation, cover=True)
-    )
+    if interpolation == "random":
+        interpolation = "bicubic"
+    cover: T.Transform
+    if height == width:
+        cover = T.Resize(height, interpolation)
+    else:
+        cover = T.Fit(size, interpolation, cover=True)
     modes: dict[str, list[T.Transform]] = {
         "shortest": [cover, T.CenterCrop(size)],
         "squash": [T.Resize(size, interpolation)],

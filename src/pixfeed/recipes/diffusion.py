@@ -41,12 +41,11 @@ def transforms(size: int, *, crop: str = "center", flip: bool = True) -> list[T.
     >>> print(ds.map(pf.recipes.diffusion.transforms(12)).columns["image"])
     float32[3, 12, 12]
     """
-    cut = (
-        center_crop
-        if checks.choice("crop", crop, ("center", "random")) == "center"
-        else random_crop
-    )
-    return [*cut(size), *[T.RandomFlip()] * flip, T.Normalize(0.5, 0.5), T.ChannelsFirst()]
+    checks.choice("crop", crop, ("center", "random"))
+    chain = center_crop(size) if crop == "center" else random_crop(size)
+    if flip:
+        chain.append(T.RandomFlip())
+    return [*chain, T.Normalize(0.5, 0.5), T.ChannelsFirst()]
 
 
 def bucket_sizes(

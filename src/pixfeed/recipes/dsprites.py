@@ -19,7 +19,9 @@ TASKS = {"label_x_position": 32, "label_orientation": 40}
 
 def _transforms(given: Any) -> Any:
     """Accept None or any callable as a transform, as the original API does."""
-    return () if given is None else T.Apply(given) if callable(given) else given
+    if given is None:
+        return ()
+    return T.Apply(given) if callable(given) else given
 
 
 def load(

@@ -114,9 +114,8 @@ def _apply(image: np.ndarray, steps: list[T.Transform], rng: Any = None) -> np.n
     if np.shape(image)[-3:] != (32, 32, 3):
         raise ConfigError(f"image must have the shape (..., 32, 32, 3), not {np.shape(image)}")
     seed = 0 if rng is None else int(rng.randint(2**63, dtype=np.int64))
-    made = (
-        from_arrays(image=np.reshape(image, (-1, 32, 32, 3))).map(steps, seed=seed).column("image")
-    )
+    images = from_arrays(image=np.reshape(image, (-1, 32, 32, 3)))
+    made = images.map(steps, seed=seed).column("image")
     return np.reshape(made, (*np.shape(image)[:-3], *made.shape[1:]))
 
 
@@ -134,15 +133,8 @@ def preprocess_image(
     if generator is None or not legacy:
         return _apply(image, transforms(is_train), generator)
     top, left = generator.randint(8, size=2).tolist()
-    return _apply(
-        image,
-        [
-            T.Pad(4),
-            T.Crop(top, left, 32, 32),
-            T.RandomFlip(int(generator.randint(2))),
-            *transforms(False),
-        ],
-    )
+    flip = T.RandomFlip(int(generator.randint(2)))
+    return _apply(image, [T.Pad(4), T.Crop(top, left, 32, 32), flip, *transforms(False)])
 
 
 def preprocess_image_tff(

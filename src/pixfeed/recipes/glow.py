@@ -39,7 +39,8 @@ def augmentation(
     >>> augmented = ds.map(pf.recipes.glow.augmentation("cifar10", 1, 32))
     """
     checks.choice("problem", problem, ("mnist", "cifar10"))
-    level, factor = checks.integer("data_augmentation_level", level, 0, 2), _factor(resolution)
+    level = checks.integer("data_augmentation_level", level, 0, 2)
+    factor = _factor(resolution)
     center = (16.5, 16.5) if legacy else None
     steps: list[T.Transform] = [T.Pad(2, mode="minimum")] if problem == "mnist" else []
     if level == 2 and problem == "cifar10":
@@ -56,7 +57,8 @@ class Flow:
     """An endless source that returns the next (x, y) per call. Each rank checkpoints its own."""
 
     def __init__(self, loader: Loader) -> None:
-        self.loader, self._steps = loader, loader.steps()
+        self.loader = loader
+        self._steps = loader.steps()
 
     def __call__(self) -> Pair:
         x, y = next(self._steps)
@@ -151,7 +153,8 @@ def x_to_uint8(x: np.ndarray) -> np.ndarray:
 
 def shard(data: Pair, shards: int, rank: int) -> Pair:
     """Return the contiguous part of the arrays (x, y) that belongs to `rank` of `shards`."""
-    (x, y), shards = data, checks.integer("shards", shards, 1)
+    x, y = data
+    shards = checks.integer("shards", shards, 1)
     if len(x) != len(y):
         raise ConfigError(f"data has {len(x)} images but {len(y)} labels")
     rank = checks.integer("rank", rank, 0, shards - 1)
@@ -167,7 +170,8 @@ def make_batch(
     Short batches are handled, so `iterator_batch_size` is only validated.
     """
     checks.integer("iterator_batch_size", iterator_batch_size, 1)
-    wanted, batches = checks.integer("required_batch_size", required_batch_size, 1), [iterator()]
+    wanted = checks.integer("required_batch_size", required_batch_size, 1)
+    batches = [iterator()]
     while sum(len(x) for x, _ in batches) < wanted and len(batches[-1][0]):
         batches.append(iterator())
     x, y = (np.concatenate(parts)[:wanted] for parts in zip(*batches, strict=True))

@@ -71,9 +71,8 @@ def policy(text: str, interpolation: Any = "random", fill: int | Sequence[int] =
         "filter": interpolation,
         "fill": fill,
     }
-    return [T.OneOf(*(T.Operation(k, options["m"] / 10, **shared) for k in _OPERATIONS))] * int(
-        options["n"]
-    )
+    choice = T.OneOf(*(T.Operation(k, options["m"] / 10, **shared) for k in _OPERATIONS))
+    return [choice] * int(options["n"])
 
 
 def _evaluation(
@@ -89,7 +88,9 @@ def _evaluation(
     resize: T.Transform = T.Resize(larger if mode == "squash" else larger[0], filter)
     if mode == "center" and larger[0] != larger[1]:
         resize = T.Fit(larger, filter, cover=True)
-    return [resize, *[T.PadTo(size, position="center")] * (share > 1), T.CenterCrop(size)]
+    if share > 1:
+        return [resize, T.PadTo(size, position="center"), T.CenterCrop(size)]
+    return [resize, T.CenterCrop(size)]
 
 
 def transforms(
@@ -151,27 +152,33 @@ def transforms(
         if given not in _SWITCHED_OFF[checks.choice("an option", name, _SWITCHED_OFF)]:
             raise ConfigError(f"{name}={given!r} is a part of timm that pixfeed does not have")
     sides = checks.size("size", size if isinstance(size, int) else size[-2:])
-    fill, filter = [min(255, round(255 * level)) for level in mean], str(interpolation)
+    fill = [min(255, round(255 * level)) for level in mean]
+    filter: Any = str(interpolation)
     finish: Chain = [T.Normalize(mean, std)] if normalize and not use_prefetcher else []
-    fixed: Any = "bilinear" if filter == "random" else filter
+    eval_filter: Any = "bilinear" if filter == "random" else filter
     if not checks.flag("is_training", is_training):
         mode = checks.choice("crop_mode", crop_mode or "center", ("center", "squash", "border"))
         share = checks.positive("crop_pct", crop_pct or 0.875)
-        return [*_evaluation(sides, share, mode, fixed, fill), *finish, T.ChannelsFirst()]
+        return [*_evaluation(sides, share, mode, eval_filter, fill), *finish, T.ChannelsFirst()]
     if no_aug:
-        resize = T.Resize(size if isinstance(size, int) else sides, fixed)
+        resize = T.Resize(size if isinstance(size, int) else sides, eval_filter)
         return [resize, T.CenterCrop(sides), *finish, T.ChannelsFirst()]
-    drawn: Any = filter
-    chain: Chain = [T.RandomResizedCrop(sides, scale or (0.08, 1), ratio or (3 / 4, 4 / 3), drawn)]
-    chain += [T.RandomFlip(hflip)] * (hflip > 0) + [T.RandomFlip(vflip, "vertical")] * (vflip > 0)
-    chain += policy(auto_augment, drawn, fill) if auto_augment else []
+    chain: Chain = [T.RandomResizedCrop(sides, scale or (0.08, 1), ratio or (3 / 4, 4 / 3), filter)]
+    if hflip > 0:
+        chain.append(T.RandomFlip(hflip))
+    if vflip > 0:
+        chain.append(T.RandomFlip(vflip, "vertical"))
+    if auto_augment:
+        chain += policy(auto_augment, filter, fill)
     if color_jitter and (not auto_augment or "3a" in auto_augment):
         jitter = T.ColorJitter(
             *(color_jitter if isinstance(color_jitter, Sequence) else [color_jitter] * 3)
         )
         chain.append(jitter if color_jitter_prob is None else T.Maybe(color_jitter_prob, jitter))
-    for chance, step in ((grayscale_prob, T.Grayscale()), (gaussian_blur_prob, T.GaussianBlur(23))):
-        chain += [T.Maybe(chance, step)] if chance else []
+    if grayscale_prob:
+        chain.append(T.Maybe(grayscale_prob, T.Grayscale()))
+    if gaussian_blur_prob:
+        chain.append(T.Maybe(gaussian_blur_prob, T.GaussianBlur(23)))
     if finish and re_prob:
         value: Any = _ERASING[checks.choice("re_mode", re_mode, _ERASING)]
         finish.append(

@@ -101,12 +101,10 @@ class DataConfig:
             return cls(name)
         if name in _OTHER_SETS:
             return cls("test", alt_dataset_name="svhn_cropped" if name == "svhn" else name)
-        if found := re.fullmatch(r"(roll|rotate)-(-?\d+)", str(name)):
-            return (
-                cls("test", int(found[2]))
-                if found[1] == "roll"
-                else cls("test", rotate_degs=int(found[2]))
-            )
+        if found := re.fullmatch(r"roll-(-?\d+)", str(name)):
+            return cls("test", roll_pixels=int(found[1]))
+        if found := re.fullmatch(r"rotate-(-?\d+)", str(name)):
+            return cls("test", rotate_degs=int(found[1]))
         if found := re.fullmatch(r"corrupt-(static|array)-(\w+)-(\d+)", str(name)):
             return cls("test", 0, found[2], found[1] == "static", int(found[3]))
         if found := re.fullmatch(
@@ -152,18 +150,23 @@ def _split(name: str, split: str, parts: int, data_dir: PathLike | None) -> Data
     ds = loading.load(
         name, "test" if split == "test" else "train", format="catalog", data_dir=data_dir
     )
+    if split == "test":
+        return ds
     cut = len(ds) - len(ds) // parts
-    return ds if split == "test" else ds[:cut] if split == "train" else ds[cut:]
+    return ds[:cut] if split == "train" else ds[cut:]
 
 
 def _shifted(ds: Dataset, config: DataConfig, family: Family) -> Dataset:
     """Apply the config's corruption with a fixed seed, then its rotation, then its roll."""
     ds = ds.select(*filter(None, ds.info.supervised_keys))
-    ds = ds.map(config._corruption(family), seed=0) if config._corruption(family) else ds
-    turn = (
-        [T.ToFloat(), T.Rotate(config.rotate_degs, filter="spline")] if config.rotate_degs else []
-    )
-    return ds.map(turn, [T.Roll(config.roll_pixels)] if config.roll_pixels else [])
+    if corruption := config._corruption(family):
+        ds = ds.map(corruption, seed=0)
+    steps: list[T.Transform] = []
+    if config.rotate_degs:
+        steps += [T.ToFloat(), T.Rotate(config.rotate_degs, filter="spline")]
+    if config.roll_pixels:
+        steps.append(T.Roll(config.roll_pixels))
+    return ds.map(steps)
 
 
 def build_cifar(
@@ -303,7 +306,8 @@ def build_imagenet(
         else:
             ds = _imagenet(config.split, data_dir).map(imagenet_preprocessing(is_training))
         ds = _shifted(ds, config, "imagenet").map(T.ToFloat())
-    ds = ds.map(T.Cast("bfloat16")) if use_bfloat16 else ds
+    if use_bfloat16:
+        ds = ds.map(T.Cast("bfloat16"))
     options: dict[str, Any] = {"shuffle": is_training, "endless": is_training, "as_tuple": True}
     return Loader(
         mix([ds], [1]) if is_training else ds, batch_size, seed=seed, **options | loader_options

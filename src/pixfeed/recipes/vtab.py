@@ -22,6 +22,8 @@ __all__ = ["SPLITS", "TASKS", "Task", "load", "transforms"]
 
 SPLITS = ("train", "val", "test", "trainval", "train800", "val200", "train800val200")
 _UNIONS = {"trainval": ("train", "val"), "train800val200": ("train800", "val200")}
+_CUT_INDEX = {"train": 0, "train800": 0, "val": 1, "val200": 1, "test": 2}
+_ROW_LIMITS = {"train800": 800, "val200": 200}
 
 # For each of train, val and test: the source split, the percentages of it to skip, and the
 # percentage to take (None for all the rest).
@@ -150,17 +152,17 @@ def _classes(task: Task) -> list[str]:
 
 
 def _part(task: Task, split: str, data_dir: PathLike | None) -> Dataset:
-    source, before, percent = task.cuts[{"tra": 0, "val": 1, "tes": 2}[split[:3]]]
+    source, before, percent = task.cuts[_CUT_INDEX[split]]
     ds = loading.load(task.dataset, source, format="catalog", data_dir=data_dir, channels=3)
     is_original = locate(get(task.dataset), source, data_dir).format != "tfds"
     if task.labels is not None:
         ds = ds.with_columns(label=np.array(task.labels(ds), np.int64))
     if is_original:  # TFDS stores its rows in this order already
-        ds = ds.in_tfds_order(source, task.keys and task.keys(ds, source))
+        ds = ds.in_tfds_order(source, task.keys(ds, source) if task.keys else None)
     ds = ds.with_info(supervised_keys=("image", "label")).select("image", "label")
     start = sum(len(ds) * share // 100 for share in before)
     ds = ds[start : None if percent is None else start + len(ds) * percent // 100]
-    ds = ds[: {"train800": 800, "val200": 200}.get(split)].with_classes(_classes(task))
+    ds = ds[: _ROW_LIMITS.get(split)].with_classes(_classes(task))
     if task.dataset == "dsprites":
         return ds.map(T.Binarize())
     prepare = vtab_pixels.AS_TFDS_STORES.get(task.dataset) if is_original else None

@@ -8,7 +8,9 @@ from pixfeed import transforms as T
 from pixfeed.codecs import image_files
 from pixfeed.dataset.build import from_arrays
 
-_SUN_PIXELS, _EYE_RADIUS, _KEPT_RADIUS = 120_000, 300, 270
+_SUN_PIXELS = 120_000
+_EYE_RADIUS = 300
+_KEPT_RADIUS = 270
 
 
 def _apply(image: np.ndarray, transform: T.Transform) -> np.ndarray:

@@ -13,12 +13,16 @@ from pixfeed.dataset.dataset import Dataset
 
 __all__ = ["augment"]
 
-_GREY, _LEAST_SIDE, _LEAST_VISIBLE, _MOST_ASPECT = 114, 2, 0.1, 100
+_GREY = 114
+# Ultralytics drops warped boxes that are outside these limits.
+_MIN_SIDE = 2
+_MIN_VISIBILITY = 0.1
+_MAX_ASPECT = 100
 
 
 def _is_not_a_sliver(boxes: str, objects: Mapping[str, np.ndarray]) -> np.ndarray:
     sides = objects[boxes][:, 2:] - objects[boxes][:, :2]
-    return np.asarray(sides.max(axis=1) < _MOST_ASPECT * sides.min(axis=1))
+    return np.asarray(sides.max(axis=1) < _MAX_ASPECT * sides.min(axis=1))
 
 
 def augment(
@@ -73,10 +77,11 @@ def augment(
     )  # fmt: skip
     ds = mosaics.mosaic(ds, size, mosaic, _GREY)
     if boxes := following.boxes_among(ds.roles):
-        ds = ds.map(warp, T.DropBoxes(_LEAST_SIDE, min_visibility=_LEAST_VISIBLE))
+        ds = ds.map(warp, T.DropBoxes(_MIN_SIDE, min_visibility=_MIN_VISIBILITY))
         ds = ds.filter_objects(functools.partial(_is_not_a_sliver, boxes))
     else:
         ds = ds.map(warp)
-    ds = mosaics.blend(ds, mixup) if mixup else ds
+    if mixup:
+        ds = mosaics.blend(ds, mixup)
     flips = [T.RandomFlip(flipud, "vertical"), T.RandomFlip(fliplr)]
     return ds.map(T.RandomHSV(hsv_h, hsv_s, hsv_v), flips, T.ChannelsFirst())
