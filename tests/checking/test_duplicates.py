@@ -82,3 +82,8 @@ def test_bad_input(ds, tmp_path):
     paths[1].write_bytes(paths[1].read_bytes()[:700])
     with pytest.raises(pf.DataError, match=r"row 1 .*1\.jpg"):
         pf.duplicates(pf.from_arrays(image=pf.files(paths)))
+
+
+def test_channels_first_images():
+    ds = pf.from_arrays(image=np.stack([photo(48, 56, k) for k in (0, 1, 0, 2)]))
+    assert pf.duplicates(ds.map(T.ChannelsFirst())).tolist() == [0, 1, 0, 2]

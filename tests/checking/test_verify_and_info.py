@@ -32,6 +32,9 @@ def test_a_split_that_is_meant_to_hold_another_is_no_leak(run, tmp_path):
             save(tmp_path / f"in/{split}/c{k % 2}/{k}.jpg", photo(120, 160, k))
     status, found = run("verify", tmp_path / "in", "--duplicates", "--json")
     assert not status and found["rows"] == 8 and found["duplicates"] == []
+    (tmp_path / "in/trainval/c0/2.jpg").rename(tmp_path / "in/trainval/c1/2.jpg")
+    status, found = run("verify", tmp_path / "in", "--duplicates", "--json")
+    assert not status and names(found["label_conflicts"]) == [["2.jpg", "2.jpg"]]
 
 
 def write_yolo(root, lines):

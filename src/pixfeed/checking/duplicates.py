@@ -4,6 +4,7 @@ A 64-bit DCT hash proposes pairs, and their 16 x 16 thumbnails decide. Blank ima
 to hash, so they count as copies only if their pixels are equal.
 """
 
+import dataclasses
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
@@ -48,7 +49,11 @@ def _of_rows(ds: Dataset, rows: np.ndarray, space: Workspace) -> Signatures:
     name = ds.schema.image_key
     with access.naming_rows(ds.node, rows):
         images = ds.node.fetch(rows, [name], Request(space))[name]
-        small = np.asarray(_SHRINK.run(images, ds.node.specs[name], RowKeys(0, rows), space))
+        spec = ds.node.specs[name]
+        if spec is not None and spec.planar:
+            images = [np.ascontiguousarray(np.moveaxis(it, 0, -1)) for it in materialize(images)]
+            spec = dataclasses.replace(spec, planar=False)
+        small = np.asarray(_SHRINK.run(images, spec, RowKeys(0, rows), space))
     level, channels = float(small.dtype == np.uint8), small.shape[3]
     if small.dtype.kind == "f":
         small = np.nan_to_num(small, posinf=0, neginf=0)

@@ -109,6 +109,7 @@ def find_copies(splits: Mapping[str, Dataset]) -> list[Copies]:
     for copies in members.values():
         names = {copy.split for copy in copies}
         is_leak = not meant.issuperset(itertools.combinations(names, 2))
-        if is_leak or len(copies) > len(names):
-            found.append(Copies(copies, is_leak))
+        group = Copies(copies, is_leak)
+        if is_leak or group.labels_differ or len(copies) > len(names):
+            found.append(group)
     return sorted(found, key=lambda it: (not it.is_leak, not it.labels_differ))
