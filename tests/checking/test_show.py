@@ -6,6 +6,7 @@ from helpers import noise
 
 import pixfeed as pf
 from pixfeed import transforms as T
+from pixfeed.viewing.overlays import Painter
 from pixfeed.viewing.sheets import colour_of
 
 GREY = np.full((2, 64, 64, 3), 128, "u1")
@@ -74,3 +75,21 @@ def test_predictions():
     assert (tile(sheet(logits), 1) != 128).any(axis=(1, 2)).tolist() == [True] * 32 + [False] * 32
     with pytest.raises(pf.ConfigError, match="has 1 rows, but 2 examples"):
         sheet([1])
+
+
+@pytest.mark.parametrize("shape", [(64, 64, 3), (16, 16, 21), (16, 24, 3), (64, 64, 1)])
+def test_predicted_masks_may_be_channels_last(shape):
+    logits = np.random.default_rng(0).normal(size=(2, *shape))
+    ids = logits.argmax(axis=-1) if shape[2] > 1 else logits[..., 0] > 0
+    wanted = pf.show(GREY, size=64, predictions=ids)
+    for form in (logits, np.moveaxis(logits, -1, 1)):
+        np.testing.assert_array_equal(pf.show(GREY, size=64, predictions=form), wanted)
+
+
+def test_the_legend_names_every_class_that_has_a_colour():
+    painter = Painter(64, {"seg": ["void", "road"], "box_labels": ["cat", "dog"]})
+    row = {"seg": np.ones((64, 64), "u1"), "boxes": np.array([[2, 2, 9, 9]]), "box_labels": [1]}
+    painter.drawn(GREY[0], row, {"seg": "mask", "boxes": "boxes"})
+    for name in ("owl", "cat", "owl"):
+        painter.drawn(GREY[0], row | {"box_labels": [name]}, {"boxes": "boxes"})
+    assert painter.legend() == {0: "cat", 1: "road / dog", 2: "owl"}

@@ -17,13 +17,29 @@ class Painter:
 
     def __init__(self, size: int, names: Mapping[str, Sequence[str]]) -> None:
         """`names` has the class names of some columns, and under "" those of all the others."""
-        self.size, self.names, self.legend = size, names, dict[int, str]()
+        self.size, self.names = size, names
+        self._drawn_classes: dict[int, list[str]] = {}
         self.has_annotations = False
 
-    def _class(self, column: str, number: int) -> tuple[tuple[int, ...], str]:
-        names = self.names.get(column) or self.names.get("") or ()
-        self.legend[number] = names[number] if 0 <= number < len(names) else str(number)
-        return colour_of(number), self.legend[number]
+    def legend(self) -> dict[int, str]:
+        """Return the text for each colour. Columns with different class lists can share one."""
+        return {number: " / ".join(names) for number, names in self._drawn_classes.items()}
+
+    def _class(self, column: str, label: Any) -> tuple[tuple[int, ...], str]:
+        """Add a class, given by name or number, to the legend. Return its colour and name."""
+        names = list(self.names.get(column) or self.names.get("") or ())
+        if not isinstance(label, str):
+            number = int(label)
+            name = names[number] if 0 <= number < len(names) else str(number)
+        elif label in names:
+            number, name = names.index(label), label
+        else:
+            known = {it: k for k, some in self._drawn_classes.items() for it in some}
+            unused = max(len(names), max(self._drawn_classes, default=-1) + 1)
+            number, name = known.get(label, unused), label
+        if name not in self._drawn_classes.setdefault(number, []):
+            self._drawn_classes[number].append(name)
+        return colour_of(number), name
 
     def _tint(self, picture: Image.Image, where: np.ndarray, colour: tuple[int, ...]) -> None:
         cover = Image.fromarray(where.astype(np.uint8) * 128)
@@ -58,12 +74,7 @@ class Painter:
                 for number, entry in enumerate(values[: columns.get(f"{name}_length")]):
                     colour, text = colour_of(number), ""
                     if labels is not None and number < len(labels):
-                        if isinstance(label := labels[number], str):
-                            known = {it: k for k, it in self.legend.items()}
-                            self.legend[code := known.get(label, len(known))] = label
-                            colour, text = colour_of(code), label
-                        else:
-                            colour, text = self._class(f"{view}box_labels", int(label))
+                        colour, text = self._class(f"{view}box_labels", labels[number])
                     if kind == "instance_masks":  # neighbours of one class must be told apart
                         self._tint(picture, entry > 0.5, colour_of(number))
                     elif kind == "boxes" and entry.shape == (4,) and np.isfinite(entry).all():

@@ -1,6 +1,6 @@
 """Turns what models return into the columns that `show` draws."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,32 @@ _COLUMNS |= dict.fromkeys(("out", "seg", "segmentation"), "segmentation")
 _COLUMNS |= {name: name for name in ("label", "boxes", "box_labels", "scores", "keypoints")}
 
 
-def _class_ids(values: np.ndarray) -> np.ndarray:
-    """Class ids from ids, or from channels-first scores. A single channel is the foreground."""
-    values = values[0] if values.ndim == 3 and len(values) == 1 else values
+def _class_axis(shape: tuple[int, ...], image_size: tuple[int, ...]) -> int:
+    """Return 0 if a mask's class scores are channels-first, and -1 if they are channels-last.
+
+    The other two axes have the image's size, or else are square, or else are the longer ones.
+    """
+    if image_size in (shape[1:], shape[:2]):
+        return 0 if shape[1:] == image_size else -1
+    if shape[1] in (shape[2], shape[0]):
+        return 0 if shape[1] == shape[2] else -1
+    return 0 if shape[0] <= shape[2] else -1
+
+
+def _class_ids(values: np.ndarray, image_size: tuple[int, ...]) -> np.ndarray:
+    """Convert a predicted mask or its scores to class ids. A single channel is the foreground."""
     if values.ndim == 3:
-        return np.asarray(values.argmax(axis=0))
+        axis = _class_axis(values.shape, image_size)
+        if values.shape[axis] > 1:
+            return np.asarray(values.argmax(axis))
+        values = values.squeeze(axis)
     if values.dtype.kind in "iub" or not (values % 1).any():
         return values.astype(np.int64)
     are_logits = values.min() < 0 or values.max() > 1
     return np.asarray(values > (0 if are_logits else 0.5), np.int64)
 
 
-def _of_row(row: Any) -> dict[str, Any]:
+def _of_row(row: Any, image_size: tuple[int, ...]) -> dict[str, Any]:
     if not isinstance(row, Mapping):
         values = as_numpy(row)
         is_boxes = values.shape[1:] == (4,) or not values.size
@@ -39,21 +53,22 @@ def _of_row(row: Any) -> dict[str, Any]:
     if label.ndim == 1 and len(label) > 1 and label.dtype.kind not in "iub":  # class scores
         columns["label"] = np.asarray(label.argmax())
     if "segmentation" in columns:
-        columns["segmentation"] = _class_ids(columns["segmentation"])
+        columns["segmentation"] = _class_ids(columns["segmentation"], image_size)
     if "instance_masks" in columns and columns["instance_masks"].ndim == 4:
         columns["instance_masks"] = columns["instance_masks"][:, 0]
     if "instance_masks" in columns and columns["instance_masks"].ndim == 2:
-        columns["segmentation"] = _class_ids(columns.pop("instance_masks"))
+        columns["segmentation"] = _class_ids(columns.pop("instance_masks"), image_size)
     return columns
 
 
-def by_row(predictions: Any, count: int) -> list[dict[str, Any]]:
-    """The first `count` rows of an array, of a list, or of a dict of those."""
+def by_row(predictions: Any, image_sizes: Sequence[tuple[int, ...]]) -> list[dict[str, Any]]:
+    """Split an array, a list, or a dict of either into the predicted columns for each image."""
+    count = len(image_sizes)
     columns = predictions.values() if isinstance(predictions, Mapping) else [predictions]
     lengths = [len(column) if hasattr(column, "__len__") else 0 for column in columns]
     if min(lengths, default=0) < count:
         found = min(lengths, default=0)
         raise ConfigError(f"predictions has {found} rows, but {count} examples are shown")
     if isinstance(predictions, Mapping):
-        return [_of_row({k: it[row] for k, it in predictions.items()}) for row in range(count)]
-    return [_of_row(predictions[row]) for row in range(count)]
+        predictions = [{k: it[row] for k, it in predictions.items()} for row in range(count)]
+    return [_of_row(predictions[row], size) for row, size in enumerate(image_sizes)]

@@ -17,7 +17,7 @@ from pixfeed.dataset.sampled import Sampled
 from pixfeed.loader.loader import Loader
 from pixfeed.viewing.overlays import Painter
 from pixfeed.viewing.predictions import by_row
-from pixfeed.viewing.sheets import sheet_of, with_legend
+from pixfeed.viewing.sheets import channels_last, sheet_of, with_legend
 
 _LINE = 36  # letters
 # A bare batch has no roles, so it gets those that the readers' column names imply.
@@ -146,13 +146,15 @@ def show(
     ds = ds if isinstance(ds, Dataset) else None
     if (isinstance(data, Dataset) and not len(data)) or not (examples := _examples(data, count)):
         raise ConfigError("data has no rows to show")
-    guesses = [{}] * len(examples) if predictions is None else by_row(predictions, len(examples))
     pictures, label = _pictures(ds, examples), "label"
+    main = next(iter(pictures))
+    sizes = [channels_last(row[main]).shape[:2] for row in examples]
+    guesses = [{}] * len(examples) if predictions is None else by_row(predictions, sizes)
     names = {"": classes or ()}
     if ds is not None:
         label = ds.schema.label_key if ds.schema.label_key in examples[0] else label
         names = names if classes else {"": ds.classes or (), **ds.schema.classes}
-    painter, tiles, captions, main = Painter(size, names), [], [], next(iter(pictures))
+    painter, tiles, captions = Painter(size, names), [], []
     for row, guess in zip(examples, guesses, strict=True):
         for name, roles in pictures.items():
             view = "" if name == main else f"{name}."
@@ -167,4 +169,4 @@ def show(
             captions.append("predicted")
     each = len(tiles) // len(examples)  # an example's tiles stay on one line
     sheet = sheet_of(tiles, captions, max(columns // each, 1) * each, size)
-    return with_legend(sheet, painter.legend) if painter.has_annotations else sheet
+    return with_legend(sheet, painter.legend()) if painter.has_annotations else sheet
