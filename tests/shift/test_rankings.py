@@ -6,6 +6,7 @@ from helpers import ROOT
 
 import pixfeed as pf
 from pixfeed.shift.result import METRICS, OOD_METRICS
+from pixfeed.shift.suites import Shift, Suite
 
 
 def rows_of(outputs, labels=None):
@@ -98,3 +99,38 @@ def test_reports_of_version_0_2_load_and_merge():
     assert whole.interval("clean", "nll")[0] < whole["clean"].nll
     with pytest.raises(pf.ConfigError, match="evaluate it again"):
         whole.plot_risk_coverage()
+
+
+def test_classwise_ece_of_a_natural_set_is_over_its_own_classes(tmp_path):
+    probs, labels = np.array([[0.9, 0.1], [0.2, 0.8], [0.7, 0.3], [0.4, 0.6]]), [0, 0, 0, 1]
+    wide = rows_of(np.c_[probs / 2, np.full((4, 2), 0.25)], labels).with_info(category_ids=[0, 1])
+    suite = Suite({"part": (Shift("natural"), wide.map)}, "cifar")
+    options = {"bins": 2, "keep_probabilities": True}
+    for k in range(2):
+        pf.shift.evaluate(predict, suite, rank=k, world_size=2, **options).to_json(
+            tmp_path / f"{k}"
+        )
+    merged = pf.shift.Report.merge(pf.shift.Report.from_json(tmp_path / f"{k}") for k in range(2))
+    narrow = pf.shift.evaluate(predict, {"part": rows_of(probs, labels)}, **options)
+    assert merged["part"].classwise_ece == pytest.approx(0.2)
+    wanted = narrow.interval("part", "classwise_ece", resamples=20)
+    assert merged.interval("part", "classwise_ece", resamples=20) == pytest.approx(wanted)
+
+
+def test_the_saved_report_of_a_single_rank_merges_without_loss(tmp_path):
+    whole = study(keep_probabilities=False)
+    whole.to_json(tmp_path / "only")
+    assert dict(pf.shift.Report.merge([pf.shift.Report.from_json(tmp_path / "only")])) == dict(
+        whole
+    )
+    with pytest.raises(pf.ConfigError, match="same number of bins"):
+        pf.shift.Report.merge(study(rank=k, world_size=2, bins=5 + k) for k in range(2))
+
+
+def test_an_interval_gives_the_true_reason_for_a_missing_score():
+    old = pf.shift.Report.from_json(ROOT / "tests/fixtures/report/whole.json")
+    for name, metric in (("clean", "aurc"), ("dark", "fpr95")):
+        with pytest.raises(pf.ConfigError, match="older pixfeed"):
+            old.interval(name, metric)
+    with pytest.raises(pf.ConfigError, match="no 'clean' set"):
+        pf.shift.evaluate(predict, {"odd": rows_of([[0.5, 0.5]])}).interval("odd", "aupr")

@@ -109,7 +109,7 @@ def evaluate(
                         "the clean set's classes with with_classes(), so that they can be matched."
                     )
             may_be_signed = bool(label) and not ds.classes
-            tally = tallies[name] = metrics.Tally(bins)
+            tally = tallies[name] = metrics.Tally(bins, scored_classes=len(own) if own else None)
             data = ds.select(*filter(None, (image, label))).map(transforms)
             for batch in (loader := Loader(data, batch_size, **loader_options)):
                 output, rows = _array(returned := predict(batch[image])), len(batch[image])

@@ -84,8 +84,8 @@ def _class_gaps(probs: np.ndarray, labels: np.ndarray, bins: int) -> np.ndarray:
     return sums.astype(np.int64).reshape(-1, bins)
 
 
-def _classwise_ece(gaps: np.ndarray, rows: int) -> float:
-    return float(np.abs(gaps).sum(axis=1).mean() * _CLASS_UNIT / rows)
+def _classwise_ece(gaps: np.ndarray, rows: int, scored_classes: int | None) -> float:
+    return float(np.abs(gaps).sum() / (scored_classes or len(gaps)) * _CLASS_UNIT / rows)
 
 
 class Tally:
@@ -95,8 +95,9 @@ class Tally:
     "entropies" counts all rows, by their share of the greatest entropy that `classes` allow.
     """
 
-    def __init__(self, bins: int, classes: int = 0) -> None:
+    def __init__(self, bins: int, classes: int = 0, scored_classes: int | None = None) -> None:
         self.classes = classes
+        self.scored_classes = scored_classes  # how many, if the set has only some of the model's
         shapes: dict[str, Any] = {
             "means": 5,
             "bins": (3, bins),
@@ -140,7 +141,7 @@ class Tally:
         outcomes = np.concatenate([[], *self.outcomes])
         if labelled and len(outcomes) == labelled:  # unless a part was saved without them
             means |= rankings.selective(np.abs(outcomes), outcomes > 0, bins.shape[1])
-            means["classwise_ece"] = _classwise_ece(self.class_gaps, labelled)
+            means["classwise_ece"] = _classwise_ece(self.class_gaps, labelled, self.scored_classes)
         return means | {
             "rows": int(rows),
             "entropy": float(entropy / max(rows, 1)),
@@ -150,7 +151,8 @@ class Tally:
 
     @classmethod
     def merged(cls, parts: Sequence["Tally"]) -> "Tally":
-        whole = cls(parts[0].sums["bins"].shape[1], max(part.classes for part in parts))
+        bins = parts[0].sums["bins"].shape[1]
+        whole = cls(bins, max(part.classes for part in parts), parts[0].scored_classes)
         for part in parts:
             whole.sums = {name: sums + part.sums[name] for name, sums in whole.sums.items()}
             whole.ood_scores += part.ood_scores
@@ -164,6 +166,7 @@ class Tally:
         """Only one rank's part needs a number for each row, to be merged later."""
         return {
             "classes": self.classes,
+            "scored_classes": self.scored_classes,
             "sums": {name: sums.tolist() for name, sums in self.sums.items()},
             "confidences": [some.tolist() for some in self.ood_scores if is_part or self.examples],
             "outcomes": [some.tolist() for some in self.outcomes if is_part],
@@ -173,7 +176,7 @@ class Tally:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Tally":
-        tally = cls(1, saved["classes"])
+        tally = cls(1, saved["classes"], saved.get("scored_classes"))
         tally.sums = {name: np.array(saved["sums"][name], object) for name in tally.sums}
         tally.ood_scores = [np.array(some) for some in saved["confidences"]]
         tally.outcomes = [np.array(some) for some in saved.get("outcomes", ())]
@@ -183,7 +186,12 @@ class Tally:
 
 
 def bootstrapped(
-    examples: Examples, metric: str, bins: int, resamples: int, rng: np.random.RandomState
+    examples: Examples,
+    metric: str,
+    bins: int,
+    scored_classes: int | None,
+    resamples: int,
+    rng: np.random.RandomState,
 ) -> np.ndarray:
     """The metric in each of some draws of the rows with replacement."""
     counts = (examples.labels >= 0) | (metric in ("entropy", "confidence"))
@@ -195,7 +203,7 @@ def bootstrapped(
         return np.array([np.abs(np.bincount(where[k], gaps[k])).sum() / len(k) for k in picks])
     if metric == "classwise_ece":
         tables = (_class_gaps(probs[k], labels[k], bins) for k in picks)
-        return np.array([_classwise_ece(table, len(labels)) for table in tables])
+        return np.array([_classwise_ece(table, len(labels), scored_classes) for table in tables])
     if metric in ("adaptive_ece", "aurc"):
         found = (
             rankings.selective(rows["confidence"][k], rows["accuracy"][k], bins) for k in picks

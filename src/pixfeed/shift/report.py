@@ -50,10 +50,13 @@ class Report(Mapping[str, Result]):
                 f"Report.merge needs a list with each rank's report once, not {ranks}"
             )
         first = parts[0]
-        if any(
-            (list(it._tallies), it._ood_score) != (list(first), first._ood_score) for it in parts
-        ):
-            raise ConfigError("the reports must all be of the same suite and ood_score")
+        if len(parts) == 1:  # it is complete, and its file has no per-row values to score again
+            return first
+        for part in parts:
+            if list(part._tallies) != list(first) or part._ood_score != first._ood_score:
+                raise ConfigError("the reports must all be of the same suite and ood_score")
+        if len({len(result.bins[0]) for part in parts for result in part.values()}) > 1:
+            raise ConfigError("the reports must all have the same number of bins")
         shifts = {name: Shift(*result[1:5]) for name, result in first.items()}
         tallies = {name: Tally.merged([part._tallies[name] for part in parts]) for name in first}
         return summed_up(shifts, tallies, first._is_imagenet, first._ood_score)
@@ -90,6 +93,16 @@ class Report(Mapping[str, Result]):
             raise ConfigError("the report has no examples; evaluate with keep_probabilities=True")
         return Examples.joined(self._tally(name).examples)
 
+    def _why_missing(self, name: str, metric: str) -> str:
+        if metric in OOD_METRICS:
+            if self[name].kind != "ood":
+                return "is not out of distribution"
+            if "clean" not in self:
+                return "has no 'clean' set to be compared with"
+        elif self[name].accuracy is None:
+            return "has no labels"
+        return "was saved by an older pixfeed"
+
     def interval(
         self, name: str, metric: str = "accuracy", *, level: float = 0.95, resamples: int = 1000,
         seed: int = 0,
@@ -104,8 +117,7 @@ class Report(Mapping[str, Result]):
             seed: Fixes them.
         """
         if getattr(self[name], checks.choice("metric", metric, METRICS)) is None:
-            lack = "is not out of distribution" if metric in OOD_METRICS else "has no labels"
-            raise ConfigError(f"{name!r} {lack}, and so has no {metric}")
+            raise ConfigError(f"{name!r} {self._why_missing(name, metric)}, and so has no {metric}")
         count, bins = checks.integer("resamples", resamples, 1), len(self[name].bins[0])
         rng = frozen_rng("bootstrap", checks.seed(seed))
         tail = (1 - checks.positive("level", level, 1)) / 2
@@ -115,7 +127,8 @@ class Report(Mapping[str, Result]):
         elif metric in OOD_METRICS:
             raise ConfigError("the report has no scores; evaluate with keep_probabilities=True")
         else:
-            values = metrics.bootstrapped(self.examples(name), metric, bins, count, rng)
+            examples, classes = self.examples(name), self._tally(name).scored_classes
+            values = metrics.bootstrapped(examples, metric, bins, classes, count, rng)
         return float(np.quantile(values, tail)), float(np.quantile(values, 1 - tail))
 
     def __getitem__(self, name: str) -> Result:
