@@ -34,3 +34,13 @@ def test_sizes_counts_and_the_plot_follow_preprocess(clients, ds, tmp_path):
     assert (tmp_path / "clients.png").read_bytes().startswith(b"\x89PNG")
     cats.save(tmp_path / "clients.npz")
     assert pf.federated.load_partition(tmp_path / "clients.npz", ds).sizes == clients.sizes
+
+
+def test_a_number_is_never_a_position_where_ids_are_asked_for(ds):
+    users = ds.with_columns(user=np.arange(8) % 4 + 1)
+    clients = pf.federated.partition(users, "column", column="user")
+    assert list(clients.subset(["2"])) == ["2"]
+    with pytest.raises(KeyError, match="ids are text"):
+        clients.subset([2])
+    with pytest.raises(KeyError, match="ids are text"):
+        clients.corrupt({2: pf.transforms.Corrupt("contrast", 1)})

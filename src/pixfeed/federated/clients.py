@@ -76,11 +76,7 @@ class Clients(Mapping[str, Dataset]):
         return list(self._rows)
 
     def _known(self, client: Any) -> str:
-        """The id of a client that is given by its id or by its position."""
-        if isinstance(client, numbers.Integral) and not isinstance(client, bool):
-            if not -len(self) <= int(client) < len(self):
-                raise UnknownKeyError(f"no client at position {client}: there are {len(self)}")
-            return self._ids[int(client)]
+        """Return a client's id as text, or raise if there is no such client."""
         if not isinstance(found := text_id(client), str) or found not in self._rows:
             some = ", ".join(map(repr, itertools.islice(self._rows, 3)))
             raise UnknownKeyError(
@@ -89,6 +85,10 @@ class Clients(Mapping[str, Dataset]):
         return found
 
     def __getitem__(self, client: str | int) -> Dataset:
+        if isinstance(client, numbers.Integral) and not isinstance(client, bool):
+            if not -len(self) <= int(client) < len(self):
+                raise UnknownKeyError(f"no client at position {client}: there are {len(self)}")
+            client = self._ids[int(client)]
         client = self._known(client)
         hints, whole = LoaderHints(f"{self._round}/{client}", inline=True), self._dataset
         ds = derived(whole, Take(whole.node, self._rows[client]))
