@@ -1,4 +1,4 @@
-"""`duplicates`: finds copies of an image, also when they were re-encoded or resized.
+"""Duplicate detection that also finds re-encoded and resized copies of an image.
 
 A 64-bit DCT hash proposes pairs, and their 16 x 16 thumbnails decide. Blank images have no pattern
 to hash, so they count as copies only if their pixels are equal.
@@ -27,20 +27,25 @@ from pixfeed.ops.resampling import Resize
 from pixfeed.store.cache import cached
 from pixfeed.store.writing import ShardWriter
 
-_SIDE, _FREQUENCIES = 32, 8
+_SIDE = 32
+_FREQUENCIES = 8
 _SHRINK = Chain(((Resize((_SIDE, _SIDE), reduce=True), 0),))
 _COSINES = np.cos(np.pi * np.outer(np.arange(_FREQUENCIES), np.arange(_SIDE) + 0.5) / _SIDE)
 _AVERAGE = np.full(_SIDE**2, 1 / _SIDE**2, np.float32)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_BLANK_LEVELS, _BLANK_SHARE = 2.0, 1e-4  # of contrast: in uint8's levels, and of the brightness
+# An image is blank if its contrast is at most so many uint8 levels plus this share of its mean.
+_BLANK_LEVELS, _BLANK_SHARE = 2.0, 1e-4
 
 
 class Signatures(NamedTuple):
-    """What stands for each image. A blank one has a contrast of 0, and a hash of its pixels."""
+    """Each image's hash, thumbnail and tones, which duplicate detection compares.
+
+    A blank image has a contrast of 0, and a hash of its exact pixels.
+    """
 
     hashes: np.ndarray
     thumbnails: np.ndarray
-    tones: np.ndarray  # as the kernel describes them
+    tones: np.ndarray  # the rounding level, the contrast, and three channel means
 
 
 def _of_rows(ds: Dataset, rows: np.ndarray, space: Workspace) -> Signatures:
@@ -54,7 +59,8 @@ def _of_rows(ds: Dataset, rows: np.ndarray, space: Workspace) -> Signatures:
             images = [np.ascontiguousarray(np.moveaxis(it, 0, -1)) for it in materialize(images)]
             spec = dataclasses.replace(spec, planar=False)
         small = np.asarray(_SHRINK.run(images, spec, RowKeys(0, rows), space))
-    level, channels = float(small.dtype == np.uint8), small.shape[3]
+    level = 1.0 if small.dtype == np.uint8 else 0.0  # the rounding error to allow for
+    channels = small.shape[3]
     if small.dtype.kind == "f":
         small = np.nan_to_num(small, posinf=0, neginf=0)
     small = small.astype(np.float32)
@@ -75,15 +81,15 @@ def _of_rows(ds: Dataset, rows: np.ndarray, space: Workspace) -> Signatures:
             materialize(images.take([slot]))[0] if isinstance(images, ImageRefs) else images[slot]
         )
         digest = hashlib.blake2b(str(pixels.shape).encode() + pixels.tobytes(), digest_size=8)
-        hashes[slot], contrast[slot] = np.frombuffer(digest.digest(), np.int64)[0], 0
+        hashes[slot] = np.frombuffer(digest.digest(), np.int64)[0]
+        contrast[slot] = 0
     means = _AVERAGE @ colours.reshape(len(rows), -1, 3)  # a product is quicker than mean()
-    return Signatures(
-        hashes, thumbnails, np.c_[np.full(len(rows), level), contrast, means].astype("f4")
-    )
+    tones = np.c_[np.full(len(rows), level), contrast, means].astype(np.float32)
+    return Signatures(hashes, thumbnails, tones)
 
 
 def signatures(ds: Dataset) -> Signatures:
-    """Those of a dataset with rows. If it is read from files, they are kept in the cache."""
+    """Compute the signatures of a non-empty dataset, and cache them if it is read from files."""
     name = ds.schema.image_key
     ds = derived(ds, ds.node, ds.schema.replace(names=(name,)))
 
@@ -107,16 +113,17 @@ def signatures(ds: Dataset) -> Signatures:
 
 
 def joined(parts: Sequence[Signatures]) -> Signatures:
-    return (
-        parts[0] if len(parts) == 1 else Signatures(*map(np.concatenate, zip(*parts, strict=True)))
-    )
+    if len(parts) == 1:
+        return parts[0]
+    return Signatures(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def groups_of(found: Signatures) -> np.ndarray:
     """Number the groups of copies, in the order of their first rows."""
     from pixfeed.kernels.similar import join_within_buckets
 
-    parents, is_blank = np.arange(len(found.hashes)), found.tones[:, 1] == 0
+    parents = np.arange(len(found.hashes))
+    is_blank = found.tones[:, 1] == 0
     blanks, rows = np.flatnonzero(is_blank), np.flatnonzero(~is_blank)
     _, firsts, owners = np.unique(found.hashes[blanks], return_index=True, return_inverse=True)
     parents[blanks] = blanks[firsts[owners]]
@@ -126,7 +133,8 @@ def groups_of(found: Signatures) -> np.ndarray:
     # Hashes that differ in at most six bits agree in two of their eight bytes.
     for pair in map(list, itertools.combinations(range(8), 2)):
         keys = np.ascontiguousarray(hashes.view(np.uint8).reshape(-1, 8)[:, pair]).view(np.uint16)
-        order, key_bytes = np.argsort(keys[:, 0], kind="stable"), np.zeros(8, np.uint8)
+        order = np.argsort(keys[:, 0], kind="stable")
+        key_bytes = np.zeros(8, np.uint8)
         key_bytes[pair] = 255
         key_bits = int(key_bytes.view(np.int64)[0])
         join_within_buckets(rows[order], hashes[order], key_bits, *found[1:], parents)

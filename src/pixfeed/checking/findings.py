@@ -1,4 +1,4 @@
-"""What `pixfeed verify` finds: each split's bad rows, and the copies within and between splits."""
+"""The findings of `pixfeed verify`: bad rows, and copies within and between splits."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,7 @@ from pixfeed.formats.whole_passes import bad_rows
 
 
 class CheckedSplit(NamedTuple):
-    """`good` has the rows that can be read, or is None if the split does not open."""
+    """The result of reading a split. `good` has its readable rows, or is None if it won't open."""
 
     rows: int
     good: Dataset | None
@@ -31,8 +31,9 @@ def check_split(load: Callable[..., Dataset]) -> CheckedSplit:
             problems += error.cases
             ds = load(skip_bad=True, _keeps_unreadable=True)
     except DataError as error:
-        is_listed = isinstance(error, LeftOutError) and problems
-        return CheckedSplit(0, None, problems if is_listed else [*problems, str(error)])
+        if not (problems and isinstance(error, LeftOutError)):  # otherwise it is listed already
+            problems.append(str(error))
+        return CheckedSplit(0, None, problems)
     bad = dict(bad_rows(derived(ds, ds.node, ds.schema.showing(ds.schema.spare))))
     good = ds[np.delete(np.arange(len(ds)), list(bad))] if bad else ds
     return CheckedSplit(len(ds), good, [*problems, *bad.values()])
@@ -46,7 +47,7 @@ class Copy(NamedTuple):
 
 
 class Copies(NamedTuple):
-    """The rows that show one image."""
+    """A group of rows that show the same image."""
 
     rows: list[Copy]
     is_leak: bool
@@ -56,8 +57,9 @@ class Copies(NamedTuple):
         return len({copy.label for copy in self.rows} - {None}) > 1
 
     def __str__(self) -> str:
-        labelled = {copy: f" ({copy.label})" if self.labels_differ else "" for copy in self.rows}
-        return " = ".join(f"{copy.split}: {copy.name}{label}" for copy, label in labelled.items())
+        if self.labels_differ:
+            return " = ".join(f"{copy.split}: {copy.name} ({copy.label})" for copy in self.rows)
+        return " = ".join(f"{copy.split}: {copy.name}" for copy in self.rows)
 
     def to_json(self) -> list[dict[str, Any]]:
         return [{"split": it.split, "name": it.name, "label": it.label} for it in self.rows]
@@ -77,28 +79,28 @@ def _label_texts(ds: Dataset) -> list[str | None]:
 
 def _described(split: str, ds: Dataset, rows: np.ndarray) -> list[Copy]:
     some = ds[rows]
-    has_paths = (spec := ds.node.specs.get("path")) is not None and not spec.is_image
+    spec = ds.node.specs.get("path")
+    has_paths = spec is not None and not spec.is_image
     names = some.column("path").tolist() if has_paths else [f"row {k}" for k in some.indices]
     return [*map(Copy, itertools.repeat(split), rows.tolist(), names, _label_texts(some))]
 
 
-def _is_part(names: Sequence[str], groups: Mapping[str, np.ndarray]) -> bool:
-    """Whether one of two splits is meant to hold the other, as "trainval" holds "val"."""
+def _are_nested(names: Sequence[str], groups: Mapping[str, np.ndarray]) -> bool:
+    """Check whether one of two splits is meant to contain the other, as "trainval" does "val"."""
     part, whole = sorted(names, key=len)
     return part in whole and bool(np.isin(groups[part], groups[whole]).all())
 
 
 def find_copies(splits: Mapping[str, Dataset]) -> list[Copies]:
-    """Each group of more than one row, with the leaks first."""
+    """Return the groups of copies, with leaks first and label conflicts next."""
     splits = {k: ds for k, ds in splits.items() if len(ds) and ds.schema.image_key in ds.columns}
     if not splits:
         return []
-    numbers = duplicates.groups_of(
-        duplicates.joined([*map(duplicates.signatures, splits.values())])
-    )
+    signatures = [duplicates.signatures(ds) for ds in splits.values()]
+    numbers = duplicates.groups_of(duplicates.joined(signatures))
     ends = np.cumsum([*map(len, splits.values())])
     groups = dict(zip(splits, np.split(numbers, ends[:-1]), strict=True))
-    meant = {pair for pair in itertools.permutations(splits, 2) if _is_part(pair, groups)}
+    nested = {pair for pair in itertools.permutations(splits, 2) if _are_nested(pair, groups)}
     members: dict[int, list[Copy]] = {}
     is_repeated = np.bincount(numbers) > 1
     for split, own in groups.items():
@@ -108,7 +110,7 @@ def find_copies(splits: Mapping[str, Dataset]) -> list[Copies]:
     found = []
     for copies in members.values():
         names = {copy.split for copy in copies}
-        is_leak = not meant.issuperset(itertools.combinations(names, 2))
+        is_leak = not nested.issuperset(itertools.combinations(names, 2))
         group = Copies(copies, is_leak)
         if is_leak or group.labels_differ or len(copies) > len(names):
             found.append(group)

@@ -1,4 +1,4 @@
-"""Writes the findings of `pixfeed verify` as one HTML page, with no scripts and no other files."""
+"""The HTML report of `pixfeed verify`: one page, with no scripts and no other files."""
 
 import base64
 import html
@@ -16,8 +16,9 @@ from pixfeed.dataset.dataset import Dataset
 from pixfeed.viewing.sheets import fitted
 from pixfeed.viewing.show import show
 
-_THUMBNAIL, _EXAMPLES = 128, 14
-_MOST_GROUPS, _MOST_COPIES = 200, 8  # that get thumbnails; the rest are named
+_THUMBNAIL_SIDE = 128
+_EXAMPLES = 14
+_MOST_GROUPS, _MOST_COPIES = 200, 8  # beyond these, copies are named without a thumbnail
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
@@ -39,58 +40,62 @@ td:nth-child(2) { text-align: right; white-space: nowrap } td:nth-child(3) { wid
 </style>"""
 
 
-def _text(value: object) -> str:
-    """Any name from the data, as text. File names need not be valid Unicode."""
+def _escaped(value: object) -> str:
+    """Escape a name from the data for HTML. File names need not be valid Unicode."""
     return html.escape(printable(str(value)).encode(errors="backslashreplace").decode())
 
 
-def _image(picture: Image.Image, description: str) -> str:
-    picture.save(file := io.BytesIO(), "JPEG", quality=85)
+def _img_tag(image: Image.Image, description: str) -> str:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=85)
     data = base64.b64encode(file.getvalue()).decode()
-    return f'<img alt="{_text(description)}" src="data:image/jpeg;base64,{data}">'
+    return f'<img alt="{_escaped(description)}" src="data:image/jpeg;base64,{data}">'
 
 
-def _bars(title: str, counts: Mapping[str, int]) -> str:
+def _bar_chart(title: str, counts: Mapping[str, int]) -> str:
     most = max([1, *counts.values()])
     rows = "".join(
-        f'<tr><td>{_text(name)}<td>{count:,}<td><div class="bar" style="width:{count / most:.1%}">'
-        "</div>"
+        f"<tr><td>{_escaped(name)}<td>{count:,}"
+        f'<td><div class="bar" style="width:{count / most:.1%}"></div>'
         for name, count in counts.items()
     )
-    return (
-        f'<section><h3>{_text(title)}</h3><div class="counts"><table>{rows}</table></div></section>'
-    )
+    table = f'<div class="counts"><table>{rows}</table></div>'
+    return f"<section><h3>{_escaped(title)}</h3>{table}</section>"
 
 
-def _items(texts: Sequence[object]) -> str:
-    return "<ul>" + "".join(f"<li>{_text(text)}" for text in texts) + "</ul>" if texts else ""
+def _bullet_list(texts: Sequence[object]) -> str:
+    return "<ul>" + "".join(f"<li>{_escaped(text)}" for text in texts) + "</ul>" if texts else ""
 
 
-def _split(name: str, ds: Dataset) -> str:
-    parts = [f"<h2>{_text(name)}: {len(ds):,} readable rows</h2>"]
+def _split_section(name: str, ds: Dataset) -> str:
+    parts = [f"<h2>{_escaped(name)}: {len(ds):,} readable rows</h2>"]
     if len(ds) and ds.schema.image_key in ds.columns:
         examples = ds[access.sample_rows(ds.node, _EXAMPLES)]
-        parts.append(_image(show(examples, columns=7, size=_THUMBNAIL), f"Examples from {name}"))
+        parts.append(
+            _img_tag(show(examples, columns=7, size=_THUMBNAIL_SIDE), f"Examples from {name}")
+        )
     parts.append('<div class="row">')
     for column, unit, counts in summaries.class_counts(ds):
-        parts.append(_bars(f"Classes of {column} ({unit})", counts))
+        parts.append(_bar_chart(f"Classes of {column} ({unit})", counts))
     if sizes := summaries.image_sizes(ds):
         others = sizes["rows"] - sum(sizes["commonest"].values())
         counts = sizes["commonest"] | ({"other sizes": others} if others else {})
-        parts.append(_bars(f"Height x width of {sizes['rows']:,} images", counts))
-    return "".join([*parts, "</div>", _items([f"Assumed: {it}" for it in ds.assumptions])])
+        parts.append(_bar_chart(f"Height x width of {sizes['rows']:,} images", counts))
+    return "".join([*parts, "</div>", _bullet_list([f"Assumed: {it}" for it in ds.assumptions])])
 
 
-def _group(group: Copies, splits: Mapping[str, CheckedSplit]) -> str:
+def _group_section(group: Copies, splits: Mapping[str, CheckedSplit]) -> str:
     figures = []
     for copy in group.rows[:_MOST_COPIES]:
         ds = splits[copy.split].good
         assert ds is not None
         pixels = ds.select(ds.schema.image_key)[copy.row][ds.schema.image_key]
         about = ", ".join(filter(None, (copy.split, copy.label)))
-        caption = f"<figcaption><b>{_text(about)}</b><br>{_text(copy.name)}</figcaption>"
-        figures.append(f"<figure>{_image(fitted(pixels, _THUMBNAIL), copy.name)}{caption}</figure>")
-    more = _items([f"{copy.split}: {copy.name}" for copy in group.rows[_MOST_COPIES:]])
+        caption = f"<figcaption><b>{_escaped(about)}</b><br>{_escaped(copy.name)}</figcaption>"
+        figures.append(
+            f"<figure>{_img_tag(fitted(pixels, _THUMBNAIL_SIDE), copy.name)}{caption}</figure>"
+        )
+    more = _bullet_list([f"{copy.split}: {copy.name}" for copy in group.rows[_MOST_COPIES:]])
     return f'<div class="group">{"".join(figures)}</div>{more}'
 
 
@@ -102,16 +107,19 @@ def write_report(
     splits: Mapping[str, CheckedSplit],
     copies: Mapping[str, Sequence[Copies]],
 ) -> None:
-    """`copies` has the groups of copies under each heading."""
+    """Write the report page. `copies` maps each heading to its groups of copies."""
     is_good = not problems and not any(it.is_leak for some in copies.values() for it in some)
-    parts = [_HEAD, f"<title>Check of {_text(source)}</title><h1>Check of {_text(source)}</h1>"]
-    parts.append(f'<p class="{"good" if is_good else "bad"}">{_text(verdict)}</p>')
+    parts = [
+        _HEAD,
+        f"<title>Check of {_escaped(source)}</title><h1>Check of {_escaped(source)}</h1>",
+    ]
+    parts.append(f'<p class="{"good" if is_good else "bad"}">{_escaped(verdict)}</p>')
     if problems:
-        parts += [f"<h2>Bad files and annotations: {len(problems):,}</h2>", _items(problems)]
+        parts += [f"<h2>Bad files and annotations: {len(problems):,}</h2>", _bullet_list(problems)]
     for heading, groups in copies.items():
-        parts.append(f"<h2>{_text(heading)}: {len(groups):,}</h2>")
-        parts += [_group(group, splits) for group in groups[:_MOST_GROUPS]]
-        parts.append(_items(groups[_MOST_GROUPS:]))
-    parts += [_split(name, it.good) for name, it in splits.items() if it.good is not None]
+        parts.append(f"<h2>{_escaped(heading)}: {len(groups):,}</h2>")
+        parts += [_group_section(group, splits) for group in groups[:_MOST_GROUPS]]
+        parts.append(_bullet_list(groups[_MOST_GROUPS:]))
+    parts += [_split_section(name, it.good) for name, it in splits.items() if it.good is not None]
     with atomic_write(path) as file:
         file.write("\n".join(parts).encode())

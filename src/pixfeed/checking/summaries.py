@@ -1,4 +1,4 @@
-"""Sums a dataset up: its class counts, its images' sizes, and their channels' statistics."""
+"""Summaries of a dataset: class counts, image sizes and channel statistics."""
 
 import collections
 import contextlib
@@ -20,12 +20,13 @@ from pixfeed.ops.values import ToFloat
 
 # Sizes and masks need each file to be opened, so a larger dataset's come from a sample.
 SIZES_SAMPLED, MASKS_SAMPLED = 5000, 1000
-_CHUNK_ROWS, _COMMONEST_SIZES = 16, 10
+_CHUNK_ROWS = 16
+_COMMONEST_SIZES = 10
 _NO_LABEL = -1
 
 
-def _readable(ds: Dataset, name: str, most: int) -> Iterator[np.ndarray]:
-    """A column's values in a sample of the rows. Broken files are for `pixfeed verify` to list."""
+def _sample_values(ds: Dataset, name: str, most: int) -> Iterator[np.ndarray]:
+    """Yield a column's values for a sample of rows, skipping files that cannot be read."""
     sample = access.sample_rows(ds.node, most)
     waiting = np.array_split(sample, len(sample) // _CHUNK_ROWS + 1)
     while waiting:
@@ -33,17 +34,18 @@ def _readable(ds: Dataset, name: str, most: int) -> Iterator[np.ndarray]:
         try:
             yield from materialize(ds.node.fetch(rows, [name], Request(Workspace()))[name])
         except SlotError as error:
-            waiting += [np.delete(rows, error.slot)] if len(rows) > 1 else []
+            if len(rows) > 1:
+                waiting.append(np.delete(rows, error.slot))
 
 
 def image_sizes(ds: Dataset) -> dict[str, Any] | None:
-    """The least, median and greatest height and width, and the commonest sizes."""
+    """Return the minimum, median and maximum height and width, and the commonest sizes."""
     spec = ds.columns.get(ds.schema.image_key)
     if spec is not None and spec.is_image and spec.is_fixed:
         sizes = collections.Counter({tuple(spec.shape[:2]): len(ds)})
     elif "size" in ds.node.specs and "size" not in (*ds.columns, *ds.spare):
         sizes = collections.Counter(
-            tuple(it.tolist()) for it in _readable(ds, "size", SIZES_SAMPLED)
+            tuple(it.tolist()) for it in _sample_values(ds, "size", SIZES_SAMPLED)
         )
     else:
         return None
@@ -61,8 +63,8 @@ def image_sizes(ds: Dataset) -> dict[str, Any] | None:
     }
 
 
-def _named(found: Sequence[np.ndarray], names: Sequence[str]) -> dict[str, int]:
-    """How often each class occurs among some arrays of classes, including those that never do."""
+def _counts_by_name(found: Sequence[np.ndarray], names: Sequence[str]) -> dict[str, int]:
+    """Count each class by name in arrays of class ids, including classes that never occur."""
     counts = dict.fromkeys(range(len(names)), 0)
     if filled := [some for some in found if len(some)]:
         values, times = np.unique(np.concatenate(filled), return_counts=True)
@@ -75,30 +77,34 @@ def _named(found: Sequence[np.ndarray], names: Sequence[str]) -> dict[str, int]:
 
 
 def class_counts(ds: Dataset) -> Iterator[tuple[str, str, dict[str, int]]]:
-    """For each column of classes: its name, what is counted, and each class's count."""
-    for name, spec in ds.columns.items() if not ds.node.is_streamed else ():
-        role, names = ds.roles.get(name), ds.classes_of(name) or ()
+    """Yield the name, the unit counted, and the count per class for each column of classes."""
+    if ds.node.is_streamed:
+        return
+    for name, spec in ds.columns.items():
+        role = ds.roles.get(name)
+        names = ds.classes_of(name) or ()
         if spec is None or spec.is_image or not len(ds):
             continue
         if role is not None and name_of(role) == "mask":
-            found = [np.unique(mask) for mask in _readable(ds, name, MASKS_SAMPLED)]
+            found = [np.unique(mask) for mask in _sample_values(ds, name, MASKS_SAMPLED)]
             found = [ids[ids != fill_of(role)] if fill_of(role) else ids for ids in found]
             sampled = f", of {len(found):,} sampled" if len(ds) > MASKS_SAMPLED else ""
-            yield name, f"images{sampled}", _named(found, names)
+            yield name, f"images{sampled}", _counts_by_name(found, names)
         elif name in (ds.schema.label_key, "box_labels") and len(spec.shape) <= 1:
             with contextlib.suppress(DataError):
                 values = ds.column(name)
                 if spec.is_list:
-                    yield name, "boxes" if role else "images", _named(values, names)
+                    yield name, "boxes" if role else "images", _counts_by_name(values, names)
                 elif not spec.shape and spec.dtype.kind in "iuU":
-                    yield name, "images", _named([values], names)
+                    yield name, "images", _counts_by_name([values], names)
                 elif spec.shape and np.isin(values, (0, 1)).all():  # tags
-                    yield name, "images", _named([np.nonzero(values)[1]], names)
+                    yield name, "images", _counts_by_name([np.nonzero(values)[1]], names)
 
 
 def channel_statistics(ds: Dataset) -> dict[str, list[float]]:
-    """The mean and the standard deviation over all pixels, on the scale that Normalize takes."""
-    name, floats = ds.schema.image_key, ds.map(ToFloat())
+    """Return each channel's mean and standard deviation, on the scale that Normalize takes."""
+    name = ds.schema.image_key
+    floats = ds.map(ToFloat())
     axis = 0 if getattr(floats.columns[name], "planar", False) else -1
 
     def sums(rows: np.ndarray, space: Workspace) -> np.ndarray:

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 Source = Annotated[str, typer.Argument(help="A catalogue name, path, glob or URL.")]
 Split = Annotated[str | None, typer.Option(help="A split, or a form such as 'train[:10%]'.")]
-DataDir = Annotated[str | None, typer.Option(help="Where a catalogue dataset's files already lie.")]
+DataDir = Annotated[
+    str | None, typer.Option(help="The folder that holds a catalogue dataset's files.")
+]
 LoadOptions = Annotated[
     list[str] | None,
     typer.Option(
@@ -23,12 +25,12 @@ LoadOptions = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
-Seed = Annotated[int, typer.Option(help="Fixes the order and the draws.")]
+Seed = Annotated[int, typer.Option(help="Seeds the order and the random transforms.")]
 Engine = Annotated[str, typer.Option(help="local or ray.")]
 
 
 def parsed(pairs: Sequence[str] | None) -> dict[str, Any]:
-    """KEY=VALUE pairs. A value is JSON, a list of it without brackets, or else text."""
+    """Parse KEY=VALUE pairs. A value is JSON, a JSON list without its brackets, or else text."""
     options = {}
     for pair in pairs or ():
         key, equals, text = pair.partition("=")
@@ -52,12 +54,12 @@ def _is_federated(source: str) -> bool:
 
 
 def clients(source: str, split: str | None, data_dir: str | None) -> "Clients | None":
-    """Those of a federated source."""
+    """Load the clients of a federated source, or return None for any other source."""
     return pf.federated.load(source, split, data_dir=data_dir) if _is_federated(source) else None
 
 
 def skew(clients: "Clients") -> tuple[dict[str, Any], list[str]]:
-    """How clients' sizes and labels are spread, as data and as a table."""
+    """Summarise how clients' sizes and labels are spread, as JSON data and as table lines."""
     import numpy as np
 
     spreads = {"rows_per_client": np.array([*clients.sizes.values()])}
@@ -65,13 +67,13 @@ def skew(clients: "Clients") -> tuple[dict[str, Any], list[str]]:
         counts = clients.label_counts()
         spreads["classes_per_client"] = np.count_nonzero(counts, axis=1)
         spreads["largest_class_share"] = counts.max(axis=1, initial=0) / counts.sum(axis=1).clip(1)
-    heads = ("min", "median", "max")
+    headers = ("min", "median", "max")
     stats = {
-        name: dict(zip(heads, np.percentile(values, [0, 50, 100]).round(3).tolist(), strict=True))
+        name: dict(zip(headers, np.percentile(values, [0, 50, 100]).round(3).tolist(), strict=True))
         for name, values in spreads.items()
     }
     rows = [(k.replace("_", " "), *(f"{x:g}" for x in v.values())) for k, v in stats.items()]
-    return stats, table([("", *heads), *rows])
+    return stats, table([("", *headers), *rows])
 
 
 def load(

@@ -1,4 +1,4 @@
-"""`pixfeed info`."""
+"""The `pixfeed info` command."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,14 +16,16 @@ _SHOWN_CLASSES = 40
 
 
 def _shapes(specs: dict[str, Any]) -> dict[str, Any]:
-    return {
-        k: s and {"shape": s.array_shape, "dtype": "str" if s.dtype.kind == "U" else s.dtype.name}
-        for k, s in specs.items()
-    }
+    shapes: dict[str, Any] = dict.fromkeys(specs)
+    for name, spec in specs.items():
+        if spec is not None:
+            dtype = "str" if spec.dtype.kind == "U" else spec.dtype.name
+            shapes[name] = {"shape": spec.array_shape, "dtype": dtype}
+    return shapes
 
 
 def _describe(ds: "Dataset", stats: bool) -> tuple[dict[str, Any], list[tuple[str, str]]]:
-    """A split as data, and as the rows of a table."""
+    """Describe a split, as JSON data and as table rows."""
     from pixfeed.checking import summaries
 
     about: dict[str, Any] = {"rows": len(ds), "columns": _shapes(ds.columns)}
@@ -46,16 +48,16 @@ def _describe(ds: "Dataset", stats: bool) -> tuple[dict[str, Any], list[tuple[st
     for column, unit, counts in summaries.class_counts(ds):
         about.setdefault("class_counts", counts)
         about.setdefault("class_counts_by_column", {})[column] = counts
-        # If not all fit, the commonest say the most.
-        shown = (
-            [*counts] if len(counts) <= _SHOWN_CLASSES else sorted(counts, key=lambda k: -counts[k])
-        )
+        shown = list(counts)
+        if len(shown) > _SHOWN_CLASSES:  # not all fit, so show the commonest
+            shown.sort(key=lambda name: -counts[name])
         listed = some_of([f"{name}: {counts[name]}" for name in shown], _SHOWN_CLASSES)
         is_label = column == ds.schema.label_key and unit == "images"
         rows.append(("classes", listed if is_label else f"{listed} ({unit}, by {column})"))
-    for name, values in summaries.channel_statistics(ds).items() if stats and len(ds) else ():
-        about[name] = values
-        rows.append((name, " ".join(f"{value:.5f}" for value in values)))
+    if stats and len(ds):
+        for name, values in summaries.channel_statistics(ds).items():
+            about[name] = values
+            rows.append((name, " ".join(f"{value:.5f}" for value in values)))
     if ds.assumptions:
         about["assumed"] = [str(assumption) for assumption in ds.assumptions]
         rows += [("assumed", text) for text in about["assumed"]]
@@ -66,7 +68,7 @@ def info(
     source: Source,
     split: Split = None,
     stats: Annotated[
-        bool, typer.Option("--stats", help="Also each channel's mean and deviation.")
+        bool, typer.Option("--stats", help="Add each channel's mean and standard deviation.")
     ] = False,
     data_dir: DataDir = None,
     option: LoadOptions = None,
@@ -78,9 +80,10 @@ def info(
     for name in common.split_names(source, split, option):
         try:
             clients = common.clients(source, name, data_dir)
-            ds = (
-                common.load(source, name, data_dir, option) if clients is None else clients.pooled()
-            )
+            if clients is None:
+                ds = common.load(source, name, data_dir, option)
+            else:
+                ds = clients.pooled()
         except DataError as error:  # the other splits may be fine
             data["splits"][name] = {"error": str(error)}
             lines += f"{name}: {error}".split("\n")
@@ -96,6 +99,5 @@ def info(
             lines += [f"  {line}" for line in (f"{len(clients):,} clients", *table)]
     if failures and len(failures) == len(data["splits"]):
         raise failures[0]
-    common.report(
-        as_json, data, [*filter(None, [data.get("name"), data.get("description")]), *lines]
-    )
+    heading = [data[key] for key in ("name", "description") if data.get(key)]
+    common.report(as_json, data, [*heading, *lines])

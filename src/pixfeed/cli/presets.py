@@ -12,38 +12,37 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def size_of(ds: Dataset) -> tuple[int, int] | None:
+    """Return the height and width that all images share, or None if they vary."""
     spec = ds.columns.get(ds.info.supervised_keys[0])
     return (spec.shape[0], spec.shape[1]) if spec and spec.is_image and spec.is_fixed else None
 
 
-def _at_32(ds: Dataset) -> Dataset:
+def _rgb_32(ds: Dataset) -> Dataset:
     return ds.map([] if size_of(ds) == (32, 32) else T.Resize((32, 32)), T.ToRGB())
 
 
 def _cifar(ds: Dataset) -> Dataset:
-    ds = ds if size_of(ds) else _at_32(ds)
+    ds = ds if size_of(ds) else _rgb_32(ds)
     spec = ds.columns[ds.info.supervised_keys[0]]
     normalize = T.Normalize(*_CIFAR) if spec and spec.channels == 3 else T.Normalize(0.5, 0.25)
     return ds.map(T.RandomCrop(size_of(ds) or 32, padding=4), T.RandomFlip(), normalize)
 
 
 def _glow(ds: Dataset) -> Dataset:
-    return (
-        ds.map(glow.augmentation("mnist", 1))
-        if size_of(ds) == (28, 28)
-        else _at_32(ds).map(glow.augmentation("cifar10", 2))
-    )
+    if size_of(ds) == (28, 28):
+        return ds.map(glow.augmentation("mnist", 1))
+    return _rgb_32(ds).map(glow.augmentation("cifar10", 2))
 
 
 def _uncertainty(ds: Dataset) -> Dataset:
     if size_of(ds) is None:
         return ds.map(uncertainty.imagenet_preprocessing(True), T.ToFloat())
-    if size_of(ds) == (28, 28):  # its MNIST is not augmented
+    if size_of(ds) == (28, 28):  # the benchmark does not augment MNIST
         return ds.map(T.ToFloat())
-    return _at_32(ds).map(uncertainty.CIFAR_AUGMENTATION, T.ToFloat())
+    return _rgb_32(ds).map(uncertainty.CIFAR_AUGMENTATION, T.ToFloat())
 
 
-# Each takes the source, and the synthetic set that only "ddpm" uses.
+# A preset takes the source dataset, and the synthetic set that only "ddpm" uses.
 PRESETS: dict[str, Callable[[Dataset, Dataset], Dataset | Sampled]] = {
     "none": lambda ds, _: ds,
     "cifar": lambda ds, _: _cifar(ds),
@@ -55,9 +54,9 @@ PRESETS: dict[str, Callable[[Dataset, Dataset], Dataset | Sampled]] = {
     "imagenet-eval": lambda ds, _: ds.map(
         T.Resize(256), T.CenterCrop(224), T.ToRGB(), T.Normalize(*_IMAGENET)
     ),
-    "ddpm": lambda ds, synthetic: ddpm.mixed(_at_32(ds), _at_32(synthetic)),
+    "ddpm": lambda ds, synthetic: ddpm.mixed(_rgb_32(ds), _rgb_32(synthetic)),
     "uncertainty": lambda ds, _: _uncertainty(ds),
-    "federated-cifar100": lambda ds, _: _at_32(ds).map(
+    "federated-cifar100": lambda ds, _: _rgb_32(ds).map(
         federated_cifar100.transforms_tff(distort=True)
     ),
     "dsprites": lambda ds, _: ds.map(vtab.transforms()),

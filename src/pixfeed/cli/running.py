@@ -1,7 +1,7 @@
-"""`pixfeed run`, and its advice on which stage limits a loader."""
+"""The `pixfeed run` command, and its advice on which stage limits a loader."""
 
 import time
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -11,10 +11,11 @@ from pixfeed.cli import common
 from pixfeed.cli.common import AsJson, DataDir, LoadOptions, Seed, Source, Split
 
 STAGES = ("reading", "decoding", "transforming")
-_LARGE_SIDE = 896  # four times the usual output's
+_LARGE_SIDE = 896  # four times the usual output size of 224
+_SMALL_IMAGE_BYTES = 1 << 16
 
 
-def _for_decoding(ds: "pf.Dataset") -> str:
+def _decoding_advice(ds: "pf.Dataset") -> str:
     sample = ds[:: len(ds) // 8 + 1]
     if "size" in ds.node.specs and sample.column("size").min(axis=1).mean() >= _LARGE_SIDE:
         return (
@@ -25,16 +26,17 @@ def _for_decoding(ds: "pf.Dataset") -> str:
 
 
 def advice(ds: "pf.Dataset", stats: dict[str, Any], threads: int) -> tuple[str, list[str]]:
-    """The slowest stage, and the lines to print."""
-    from pixfeed.base.threads import cpu_count  # which imports NumPy, and --help must not
+    """Return the slowest stage of a loader, and lines of advice on speeding it up."""
+    from pixfeed.base.threads import cpu_count  # imports NumPy, which would slow --help
 
-    total, slowest = sum(stats[stage] for stage in STAGES) or 1, max(STAGES, key=stats.__getitem__)
+    total = sum(stats[stage] for stage in STAGES) or 1
+    slowest = max(STAGES, key=stats.__getitem__)
     shares = ", ".join(f"{stage} {stats[stage] / total:.0%}" for stage in STAGES)
     remedies = []
     if slowest == "reading":
         remedies.append("`pixfeed pack` makes few large files; put them on a local disk.")
     elif slowest == "decoding":
-        remedies.append(_for_decoding(ds))
+        remedies.append(_decoding_advice(ds))
     if slowest == "reading" or 0 < threads < cpu_count():
         remedies.append("More --threads would help.")
     elif threads:
@@ -42,32 +44,29 @@ def advice(ds: "pf.Dataset", stats: dict[str, Any], threads: int) -> tuple[str, 
     return slowest, [f"Limited by {slowest} ({shares}).", *remedies]
 
 
-if TYPE_CHECKING:
-    from pixfeed.dataset.dataset import Dataset
-
-_PRESETS = (
+_PRESET_HELP = (
     "none, cifar, affine, randaugment, imagenet-train, imagenet-eval, ddpm, uncertainty, "
     "federated-cifar100, dsprites, vtab or glow. By default cifar, or imagenet-train for "
     "photographs."
 )
 
 
-def _dataset(
+def _load_split(
     source: str, split: str | None, data_dir: str | None, option: list[str] | None
-) -> "Dataset":
-    """With no split chosen, training data if there is any."""
+) -> "pf.Dataset":
+    """Load the chosen split, or by default "train" if there is one, or else the first."""
     names = common.split_names(source, split, option)
     return common.load(source, "train" if "train" in names else names[0], data_dir, option)
 
 
 def run(
     source: Source = "shapes",
-    preset: Annotated[str | None, typer.Option(help=_PRESETS)] = None,
+    preset: Annotated[str | None, typer.Option(help=_PRESET_HELP)] = None,
     split: Split = None,
     batch_size: Annotated[
         int | None, typer.Option(help="By default 256, or 64 for large images.")
     ] = None,
-    epochs: Annotated[int, typer.Option(min=1, help="How many to stream.")] = 1,
+    epochs: Annotated[int, typer.Option(min=1, help="The number of epochs to stream.")] = 1,
     threads: Annotated[int | None, typer.Option(help="By default one per core.")] = None,
     seed: Seed = 0,
     sheet: Annotated[
@@ -88,29 +87,33 @@ def run(
     from pixfeed.viewing import sheets
 
     if preset is not None:
-        checks.choice("--preset", preset := preset.replace("_", "-"), presets.PRESETS)
-    ds = _dataset(source, split, data_dir, option)
+        preset = checks.choice("--preset", preset.replace("_", "-"), presets.PRESETS)
+    ds = _load_split(source, split, data_dir, option)
     preset = preset or ("cifar" if presets.size_of(ds) else "imagenet-train")
     extra = ds
-    if preset == "ddpm":
-        extra = (
-            pf.recipes.ddpm.load(synthetic)
-            if synthetic
-            else pf.load("shapes").with_classes(ds.classes)
-        )
+    if preset == "ddpm" and synthetic:
+        extra = pf.recipes.ddpm.load(synthetic)
+    elif preset == "ddpm":
+        extra = pf.load("shapes").with_classes(ds.classes)
     data = presets.PRESETS[preset](ds, extra)
-    made = data if isinstance(data, pf.Dataset) else data.dataset
-    image = made.info.supervised_keys[0]
-    if not len(ds) or (spec := made.columns.get(image)) is None:
+    transformed = data if isinstance(data, pf.Dataset) else data.dataset
+    image = transformed.info.supervised_keys[0]
+    if not len(ds) or (spec := transformed.columns.get(image)) is None:
         raise ConfigError(f"{source} has no images to stream: {ds}")
-    size = (256 if spec.nbytes <= 1 << 16 else 64) if batch_size is None else batch_size
-    shuffle: Any = preset != "imagenet-eval" and ("blocks" if ds.node.is_streamed else True)
-    loader = pf.Loader(data, size, shuffle=shuffle, seed=seed, threads=threads, distributed=False)
+    if batch_size is None:
+        batch_size = 256 if spec.nbytes <= _SMALL_IMAGE_BYTES else 64
+    shuffle: Any = "blocks" if ds.node.is_streamed else True
+    if preset == "imagenet-eval":
+        shuffle = False
+    loader = pf.Loader(
+        data, batch_size, shuffle=shuffle, seed=seed, threads=threads, distributed=False
+    )
     with progress("Compiling", None):
         first = loader.peek()
     if sheet is not None:
         sheets.save_sheet(sheet, pf.show(loader, 48, columns=8))
-    count, start = 0, time.perf_counter()
+    count = 0
+    start = time.perf_counter()
     with progress("Streaming", epochs * len(loader)) as advance:
         for batch in loader.steps(epochs * len(loader)):
             count += len(batch[image])

@@ -1,4 +1,4 @@
-"""`pixfeed list`, `fetch`, `index`, `cache` and `compile`."""
+"""The `pixfeed list`, `fetch`, `index`, `cache` and `compile` commands."""
 
 import re
 from typing import Annotated
@@ -10,6 +10,8 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.cli import common
 from pixfeed.cli.common import AsJson, Engine, LoadOptions, report, table
 
+_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+
 
 def list_entries(as_json: AsJson = False) -> None:
     """List the datasets that are known by name."""
@@ -18,7 +20,10 @@ def list_entries(as_json: AsJson = False) -> None:
         e.about | {"aliases": list(e.aliases), "splits": list(e.splits), "manual": e.manual}
         for e in entries
     ]
-    rows = [(e.name, e.description + " Manual download." * bool(e.manual)) for e in entries]
+    rows = [
+        (e.name, f"{e.description} Manual download." if e.manual else e.description)
+        for e in entries
+    ]
     report(as_json, data, table(rows))
 
 
@@ -30,9 +35,6 @@ def fetch(
     """Download a catalogue dataset into the cache, and check it."""
     paths = [str(path) for path in pf.catalog.fetch(name, split)]
     report(as_json, {"files": paths}, paths or [f"{name} needs no files"])
-
-
-_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 def index(
@@ -49,16 +51,16 @@ def index(
 
     done = write(source, common.parsed(option), engine, out)
     line = f"Indexed {done.rows:,} rows of {done.shards:,} shards in {done.path}"
-    common.report(as_json, done._asdict(), [line if done.path else "It streams without an index."])
+    report(as_json, done._asdict(), [line if done.path else "It streams without an index."])
 
 
-def _seconds(age: str) -> float:
+def _parse_age(age: str) -> float:
     if not (found := re.fullmatch(r"(\d+\.?\d*) ?([dhms]?)", age)):
         raise ConfigError(f"--older-than must be an age such as 30d, 12h or 10m, not {age!r}")
     return float(found[1]) * _SECONDS[found[2] or "d"]
 
 
-def _age(seconds: float) -> str:
+def _format_age(seconds: float) -> str:
     unit = next((unit for unit, size in _SECONDS.items() if seconds >= size), "s")
     return f"{max(seconds, 0) // _SECONDS[unit]:.0f}{unit}"
 
@@ -66,12 +68,18 @@ def _age(seconds: float) -> str:
 def cache(
     older_than: Annotated[
         str | None,
-        typer.Option(metavar="AGE", help="Remove what has been idle so long, as in 30d."),
+        typer.Option(metavar="AGE", help="Remove entries unused for this long, such as 30d."),
     ] = None,
     max_size: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Remove the longest idle, down to say 50GB.")
+        str | None,
+        typer.Option(
+            metavar="SIZE",
+            help="Remove the least recently used entries, down to a size such as 50GB.",
+        ),
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list what would be removed.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the cache, or trim it.
@@ -85,26 +93,26 @@ def cache(
     from pixfeed.base.checks import byte_count
     from pixfeed.base.home import writable_home
 
-    age = None if older_than is None else _seconds(older_than)
-    most = None
+    age = None if older_than is None else _parse_age(older_than)
+    max_bytes = None
     if max_size is not None:
-        most = int(max_size) if max_size.isdigit() else byte_count("--max-size", max_size)
-    is_trim = age is not None or most is not None
-    removed = housekeeping.trim(age, most, dry_run) if is_trim else []
+        max_bytes = int(max_size) if max_size.isdigit() else byte_count("--max-size", max_size)
+    is_trim = age is not None or max_bytes is not None
+    removed = housekeeping.trim(age, max_bytes, dry_run) if is_trim else []
     gone = {it.name for it in removed}
     kept = [it for it in housekeeping.entries() if it.name not in gone]
     rows = [
-        (it.name, decimal(it.bytes), "in use" if it.in_use else _age(it.idle), it.source)
+        (it.name, decimal(it.bytes), "in use" if it.in_use else _format_age(it.idle), it.source)
         for it in (removed if is_trim else kept)
     ]
-    lines = common.table([("entry", "size", "idle", "source"), *rows]) if rows else []
+    lines = table([("entry", "size", "idle", "source"), *rows]) if rows else []
     if is_trim:
         verb = "Would remove" if dry_run else "Removed"
         lines.append(f"{verb} {decimal(sum(it.bytes for it in removed))}.")
     total = sum(it.bytes for it in kept)
     lines.append(f"{writable_home()} {'would hold' if dry_run else 'holds'} {decimal(total)}.")
     listed = {"entries": [it._asdict() for it in kept], "removed": [it._asdict() for it in removed]}
-    common.report(as_json, {"home": str(writable_home()), "bytes": total} | listed, lines)
+    report(as_json, {"home": str(writable_home()), "bytes": total} | listed, lines)
 
 
 def compile(
@@ -112,7 +120,7 @@ def compile(
         list[str] | None,
         typer.Option(
             help="avx2 (any x86 since 2015), generic, or native; it may be repeated. By default "
-            "the first of those that this machine is."
+            "the first of those that this machine supports."
         ),
     ] = None,
     only_common: Annotated[
@@ -127,4 +135,4 @@ def compile(
     done = [compile_for(one, only_common) for one in cpu or [""]]
     folder = str(writable_home() / "kernels")
     line = f"Compiled for {' and '.join(done)} CPUs into {folder}"
-    common.report(as_json, {"cpus": done, "path": folder}, [line])
+    report(as_json, {"cpus": done, "path": folder}, [line])

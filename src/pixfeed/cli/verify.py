@@ -1,4 +1,4 @@
-"""`pixfeed verify`."""
+"""The `pixfeed verify` command."""
 
 import functools
 from typing import Annotated, Any
@@ -19,7 +19,7 @@ _HEADINGS = {
 
 
 def _checksums(source: str, data_dir: str | None) -> tuple[int, list[str], list[str]]:
-    """The number of catalogue files that were compared, the problems, and the notes."""
+    """Compare checksums. Return the number of catalogue files, the problems, and the notes."""
     from pixfeed.base.urls import is_url
     from pixfeed.catalog.entry import find
     from pixfeed.formats.readers import store
@@ -30,11 +30,8 @@ def _checksums(source: str, data_dir: str | None) -> tuple[int, list[str], list[
         if not results and data_dir is None and entry.files:
             raise DataError(f"no files of {entry.name} are cached; fetch it, or pass --data-dir")
         problems = [f"{path}: {it}" for path, it in results if it not in ("ok", _NO_CHECKSUM)]
-        return (
-            len(results),
-            problems,
-            [f"{path}: {it}" for path, it in results if it == _NO_CHECKSUM],
-        )
+        notes = [f"{path}: {it}" for path, it in results if it == _NO_CHECKSUM]
+        return len(results), problems, notes
     if not is_url(source) and store.detect(found := pf.formats.Source.at(source)):
         folders = store.parts(found) or [store.folder_of(found)]
         return 0, [problem for folder in folders for problem in Store(folder).verify()], []
@@ -60,14 +57,16 @@ def verify(
 ) -> None:
     """List every bad file and annotation, and exit with 1 if there is one, or a leak.
 
-    A store or a catalogue dataset has checksums. Of any other source, every row is read.
+    Stores and catalogue files are compared with their checksums. Every row is read too, except
+    that catalogue files are read only with --duplicates or --report.
     """
     from pixfeed.base.urls import redact
     from pixfeed.checking.findings import Copies, check_split, find_copies
     from pixfeed.checking.report_page import write_report
 
     files, problems, notes = _checksums(source, data_dir)
-    splits, lines = {}, list(problems)
+    splits = {}
+    lines = list(problems)
     if not problems and (duplicates or report or not files):
         for name in common.split_names(source, split, option):
             splits[name] = check_split(
@@ -80,7 +79,8 @@ def verify(
             lines += own
     rows = sum(checked.rows for checked in splits.values())
     data: dict[str, Any] = {"files": files, "rows": rows, "problems": problems, "notes": notes}
-    totals, sections = [_counted(len(problems), "problem")], dict[str, list[Copies]]()
+    totals = [_counted(len(problems), "problem")]
+    sections: dict[str, list[Copies]] = {}
     if duplicates:
         groups = find_copies({name: it.good for name, it in splits.items() if it.good is not None})
         kinds = {

@@ -1,6 +1,6 @@
-"""`pixfeed pack`, `pixfeed corrupt` and `pixfeed partition`."""
+"""The `pixfeed pack`, `corrupt` and `partition` commands."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -8,9 +8,6 @@ import pixfeed as pf
 from pixfeed.base.errors import ConfigError, require
 from pixfeed.cli import common
 from pixfeed.cli.common import AsJson, DataDir, Engine, LoadOptions, Seed, Source, Split
-
-if TYPE_CHECKING:
-    pass
 
 Out = Annotated[str, typer.Argument(help="The folder or URL to write.")]
 
@@ -23,18 +20,20 @@ def pack(
         str, typer.Option(help="auto (lossless), coefficients, raw, original, png or jpeg.")
     ] = "auto",
     max_side: Annotated[int | None, typer.Option(help="Shrink images with a longer side.")] = None,
-    quality: Annotated[int | None, typer.Option(help="Of new JPEGs; by default 90.")] = None,
+    quality: Annotated[
+        int | None, typer.Option(help="The quality of new JPEGs; by default 90.")
+    ] = None,
     format: Annotated[str, typer.Option(help="store or tfrecord.")] = "store",
     engine: Engine = "local",
     shard_rows: Annotated[
-        int | None, typer.Option(help="By default, about 256 MB of them.")
+        int | None, typer.Option(help="Rows per shard; by default about 256 MB.")
     ] = None,
     shuffle: Annotated[
         bool, typer.Option("--shuffle", help="Write the rows in a random order, for streaming.")
     ] = False,
     seed: Seed = 0,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a pack that is there.")
+        bool, typer.Option("--overwrite", help="Replace an existing pack.")
     ] = False,
     data_dir: DataDir = None,
     option: LoadOptions = None,
@@ -73,8 +72,8 @@ def corrupt(
     layout: Annotated[
         str, typer.Option(help="store, npy (CIFAR-C's) or folders (ImageNet-C's).")
     ] = "store",
-    types: Annotated[str, typer.Option(help="15, 16, 19, or names with commas.")] = "19",
-    severities: Annotated[str, typer.Option(help="Levels with commas.")] = "1,2,3,4,5",
+    types: Annotated[str, typer.Option(help="15, 16, 19, or comma-separated names.")] = "19",
+    severities: Annotated[str, typer.Option(help="Comma-separated levels.")] = "1,2,3,4,5",
     family: Annotated[
         str | None, typer.Option(help="cifar or imagenet; by default from the size.")
     ] = None,
@@ -108,7 +107,8 @@ def corrupt(
     chosen: dict[str, Any] = {"severities": levels, "family": family, "seed": seed}
     chosen["types"] = int(types) if types.isdigit() else [name.strip() for name in types.split(",")]
     sets = pf.shift.suite(ds, **chosen)
-    names, lines = [name for name in sets if name != "clean"], []
+    names = [name for name in sets if name != "clean"]
+    lines = []
     if sheet is not None:
         images = [sets[name][0][ds.info.supervised_keys[0]] for name in names]
         save_sheet(sheet, sheet_of(images, names, len(levels)))
@@ -116,7 +116,8 @@ def corrupt(
     if out is not None:
         pf.shift.write(ds, out, layout=layout, engine=engine, **chosen)
         lines.append(f"Wrote {len(names)} sets of {len(ds):,} rows into {redact(out)}")
-    common.report(as_json, {"path": out and redact(out), "rows": len(ds), "sets": names}, lines)
+    path = redact(out) if out else out
+    common.report(as_json, {"path": path, "rows": len(ds), "sets": names}, lines)
 
 
 def partition(
@@ -129,7 +130,7 @@ def partition(
             "quantity, column, grouped, distribution or continuous."
         ),
     ] = "dirichlet",
-    clients: Annotated[int | None, typer.Option(help="How many.")] = None,
+    clients: Annotated[int | None, typer.Option(help="The number of clients.")] = None,
     alpha: Annotated[float | None, typer.Option(help="Smaller is more skewed.")] = None,
     setting: Annotated[
         list[str] | None,
@@ -138,7 +139,7 @@ def partition(
         ),
     ] = None,
     plot: Annotated[
-        str | None, typer.Option(metavar="FILE.png", help="Save each client's labels as a picture.")
+        str | None, typer.Option(metavar="FILE.png", help="Save a plot of each client's labels.")
     ] = None,
     split: Split = None,
     seed: Seed = 0,
@@ -146,19 +147,21 @@ def partition(
     option: LoadOptions = None,
     as_json: AsJson = False,
 ) -> None:
-    """Cut a dataset into federated clients.
+    """Split a dataset into federated clients.
 
     pf.federated.load_partition opens the result.
     """
     if plot is not None:
         require("matplotlib", "--plot")
     ds = common.load(source, split, data_dir, option)
-    settings: dict[str, Any] = common.parsed(setting) | ({} if alpha is None else {"alpha": alpha})
-    made = pf.federated.partition(ds, scheme, clients=clients, seed=seed, **settings)
-    made.save(out)
-    stats, lines = common.skew(made)
+    settings: dict[str, Any] = common.parsed(setting)
+    if alpha is not None:
+        settings["alpha"] = alpha
+    partitioned = pf.federated.partition(ds, scheme, clients=clients, seed=seed, **settings)
+    partitioned.save(out)
+    stats, lines = common.skew(partitioned)
     if plot is not None:
-        made.plot(plot)
-    total = sum(made.sizes.values())
-    lines = [f"Wrote {len(made):,} clients with {total:,} rows to {out}", *lines]
-    common.report(as_json, {"path": out, "clients": len(made), "rows": total} | stats, lines)
+        partitioned.plot(plot)
+    total = sum(partitioned.sizes.values())
+    lines = [f"Wrote {len(partitioned):,} clients with {total:,} rows to {out}", *lines]
+    common.report(as_json, {"path": out, "clients": len(partitioned), "rows": total} | stats, lines)

@@ -1,1 +1,1 @@
-"""Pictures of a dataset's rows, for people to look at."""
+"""Contact sheets of a dataset's rows, for people to look at."""

@@ -1,4 +1,4 @@
-"""Turns what models return into the columns that `show` draws."""
+"""Conversion of model outputs into the columns that `show` draws."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -39,11 +39,13 @@ def _class_ids(values: np.ndarray, image_size: tuple[int, ...]) -> np.ndarray:
     return np.asarray(values > (0 if are_logits else 0.5), np.int64)
 
 
-def _of_row(row: Any, image_size: tuple[int, ...]) -> dict[str, Any]:
+def _as_columns(row: Any, image_size: tuple[int, ...]) -> dict[str, Any]:
     if not isinstance(row, Mapping):
         values = as_numpy(row)
-        is_boxes = values.shape[1:] == (4,) or not values.size
-        row = {"boxes" if is_boxes else "label" if values.ndim < 2 else "mask": values}
+        if values.shape[1:] == (4,) or not values.size:
+            row = {"boxes": values}
+        else:
+            row = {"label" if values.ndim < 2 else "mask": values}
     columns = {_COLUMNS.get(name, name): as_numpy(values) for name, values in row.items()}
     if "box_labels" in columns and not columns["box_labels"].ndim:
         columns["label"] = columns.pop("box_labels")
@@ -66,9 +68,9 @@ def by_row(predictions: Any, image_sizes: Sequence[tuple[int, ...]]) -> list[dic
     count = len(image_sizes)
     columns = predictions.values() if isinstance(predictions, Mapping) else [predictions]
     lengths = [len(column) if hasattr(column, "__len__") else 0 for column in columns]
-    if min(lengths, default=0) < count:
-        found = min(lengths, default=0)
+    found = min(lengths, default=0)
+    if found < count:
         raise ConfigError(f"predictions has {found} rows, but {count} examples are shown")
     if isinstance(predictions, Mapping):
         predictions = [{k: it[row] for k, it in predictions.items()} for row in range(count)]
-    return [_of_row(predictions[row], size) for row, size in enumerate(image_sizes)]
+    return [_as_columns(predictions[row], size) for row, size in enumerate(image_sizes)]

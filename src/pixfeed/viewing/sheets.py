@@ -36,13 +36,13 @@ def channels_last(image: np.ndarray) -> np.ndarray:
 
 
 def fitted(image: np.ndarray, side: int) -> Image.Image:
-    """Any image as an RGB picture whose long side is `side`."""
+    """Convert any image to an RGB Pillow image whose long side is `side`."""
     pixels = viewable(channels_last(image)[None], planar=False)[0]
-    picture = Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
-    scale = side / max(picture.size)
-    size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
+    tile = Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
+    scale = side / max(tile.size)
+    size = max(1, round(tile.width * scale)), max(1, round(tile.height * scale))
     how = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BILINEAR
-    return picture.convert("RGB").resize(size, how)
+    return tile.convert("RGB").resize(size, how)
 
 
 def drawable(text: str) -> str:
@@ -52,10 +52,12 @@ def drawable(text: str) -> str:
 def sheet_of(
     images: Sequence[np.ndarray], captions: Sequence[str], columns: int, cell: int = _CELL
 ) -> Image.Image:
-    columns, lines = min(columns, len(images)), 1 + max(text.count("\n") for text in captions)
+    columns = min(columns, len(images))
+    lines = 1 + max(text.count("\n") for text in captions)
     across, down = cell + _GAP, cell + lines * _LINE + _GAP
     size = columns * across + _GAP, -(-len(images) // columns) * down + _GAP
-    draw = ImageDraw.Draw(sheet := Image.new("RGB", size, "white"))
+    sheet = Image.new("RGB", size, "white")
+    draw = ImageDraw.Draw(sheet)
     for number, (image, caption) in enumerate(zip(images, captions, strict=True)):
         x, y = _GAP + number % columns * across, _GAP + number // columns * down
         sheet.paste(fitted(image, cell), (x, y))
@@ -65,17 +67,20 @@ def sheet_of(
 
 
 def with_legend(sheet: Image.Image, names: Mapping[int, str]) -> Image.Image:
-    """The sheet with each class's colour and name below it."""
-    measure, places, x, y = ImageDraw.Draw(sheet), {}, _GAP, sheet.height
+    """Return the sheet with each class's colour and name added below it."""
+    measure = ImageDraw.Draw(sheet)
+    positions = {}
+    x, y = _GAP, sheet.height
     for number, name in sorted(names.items()):
         width = _SWATCH + _GAP + round(measure.textlength(drawable(name).replace("\n", " ")))
         if x > _GAP and x + width > sheet.width:
             x, y = _GAP, y + _LINE
-        places[number], x = (x, y), x + width + 3 * _GAP
+        positions[number] = x, y
+        x += width + 3 * _GAP
     whole = Image.new("RGB", (sheet.width, y + _LINE + _GAP), "white")
     whole.paste(sheet)
     draw = ImageDraw.Draw(whole)
-    for number, (x, y) in places.items():
+    for number, (x, y) in positions.items():
         draw.rectangle((x, y + 2, x + _SWATCH, y + 2 + _SWATCH), colour_of(number))
         draw.text((x + _SWATCH + _GAP, y + 1), drawable(names[number]).replace("\n", " "), "black")
     return whole
