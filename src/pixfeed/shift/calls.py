@@ -1,4 +1,4 @@
-"""Each corruption's op, with a row of its table as that op's record. This imports Numba."""
+"""The kernel call for each corruption, with parameters from its table. This imports Numba."""
 
 import functools
 from typing import Any
@@ -35,19 +35,22 @@ _OPS = {
 ANY_CORRUPTION = severity.corrupt
 FINAL_SAVE = Call(compression.jpeg_compression, compression.Compression(quality=85))
 
-_FROST_PICTURES = 5
+_FROST_IMAGES = 5
 
 
 @functools.cache
 def frost_picture(number: int, family: str, channels: int) -> np.ndarray:
     from pixfeed import catalog
 
-    picture = image_files.decode(catalog.fetch("frost")[number].read_bytes(), channels, exif=False)
-    return np.ascontiguousarray(picture[2::5, 2::5] if family == "cifar" else picture)
+    image = image_files.decode(catalog.fetch("frost")[number].read_bytes(), channels, exif=False)
+    return np.ascontiguousarray(image[2::5, 2::5] if family == "cifar" else image)
 
 
 def _record(name: str, row: tuple[float, ...], level: int, family: str, channels: int) -> Any:
-    """Arrays are given as functions, so that nothing is downloaded until an image is run."""
+    """Build a kernel's parameters from one row of a severity table.
+
+    Arrays are given as functions, so that nothing is downloaded until an image is processed.
+    """
     fields: dict[str, Any] = dict(zip(KINDS[name].limits, row, strict=True))
     if name == "shot_noise":  # so that fractions interpolate the variance
         fields = {"variance": 1 / fields["photons"]}
@@ -56,7 +59,7 @@ def _record(name: str, row: tuple[float, ...], level: int, family: str, channels
     elif name == "frost":
         fields["pictures"] = tuple(
             weather.Picture(functools.partial(frost_picture, number, family, channels))
-            for number in range(_FROST_PICTURES)
+            for number in range(_FROST_IMAGES)
         )
     if "normals" in _OPS[name].params.__annotations__:
         fields["normals"] = normal_quantiles
@@ -72,7 +75,10 @@ def call_for(
     channels: int,
     salt: int,
 ) -> Call:
-    """`families` are those of small images and of large ones. `value` replaces every row."""
+    """Build the kernel call for a corruption.
+
+    `families` names the tables for small images and for large ones. `value` replaces every row.
+    """
     rows = [
         _record(name, value or row, level, family, channels)
         for family in families

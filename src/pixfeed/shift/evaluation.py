@@ -1,4 +1,4 @@
-"""Runs a model over a suite."""
+"""Evaluation of a model on a suite of test sets."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from pixfeed.formats.classes import renumbered
 from pixfeed.loader.loader import Loader
 from pixfeed.ops.base import Transform
 from pixfeed.shift import metrics, rankings
-from pixfeed.shift.report import Report, summed_up
+from pixfeed.shift.report import Report, report_from
 from pixfeed.shift.suites import Shift, Suite, dataset_of
 
 
@@ -26,20 +26,28 @@ def _array(value: Any) -> np.ndarray:
         raise ConfigError(f"predict must return an array, not {type(value).__name__}") from None
 
 
-def _in_numbers_of(classes: list[str] | None, ds: Dataset, name: str) -> Dataset:
-    """A set that lists the first one's classes in another order, or some of them, is renumbered."""
+def _renumbered_to(classes: list[str] | None, ds: Dataset, name: str) -> Dataset:
+    """Renumber a set whose classes are a subset of `classes`, or the same in another order."""
     if classes and ds.classes and set(ds.classes) <= set(classes):
         return renumbered(ds, classes, name)
     return ds
 
 
-def _among(classes: list[int] | None, probs: np.ndarray) -> np.ndarray:
-    """With all of the probability on these classes, as if the model had no others."""
+def _restricted_to(classes: list[int] | None, probs: np.ndarray) -> np.ndarray:
+    """Renormalise the probabilities over these classes, as if the model had no others."""
     if classes is None:
         return probs
-    own = np.zeros_like(probs)
-    own[:, classes] = np.maximum(probs[:, classes], np.finfo(float).tiny)
-    return np.asarray(own / own.sum(axis=1, keepdims=True))
+    subset = np.zeros_like(probs)
+    subset[:, classes] = np.maximum(probs[:, classes], np.finfo(float).tiny)
+    return np.asarray(subset / subset.sum(axis=1, keepdims=True))
+
+
+def _shift_of(suite: Mapping[str, Any], name: str, has_labels: bool) -> Shift:
+    if isinstance(suite, Suite):
+        return suite.shifts[name]
+    if name == "clean":
+        return Shift("clean")
+    return Shift("given" if has_labels else "ood")
 
 
 def evaluate(
@@ -57,23 +65,22 @@ def evaluate(
 ) -> Report:
     """Score `predict(images) -> class probabilities` (or `logits`) on every set of a suite.
 
-    `transforms`, such as normalisation, apply after the shift. ECE uses `bins` equal bins. Memory
-    is a batch, and one or two numbers for each row.
+    It keeps one batch in memory, and one or two numbers for each row.
 
     Args:
-        predict: From a batch of images to probabilities, or to an ensemble's, as members x rows x
-            classes, which are averaged.
-        suite: The sets to score.
-        transforms: Transforms, or lists of them, in order.
+        predict: Maps a batch of images to probabilities. An ensemble returns members x rows x
+            classes, and its members are averaged.
+        transforms: Applied after the shift, as normalisation must be.
         batch_size: Rows in a batch, on each rank.
-        logits: Whether `predict` gives logits.
-        bins: The bins of the calibration error.
+        logits: Whether `predict` returns logits instead of probabilities.
+        bins: The number of bins for the calibration errors.
         temperature: Divides the logits; see `fit_temperature`.
-        keep_probabilities: Keeps each row's, for `Report.examples` and `Report.interval`.
-        ood_score: What tells the clean set from out-of-distribution ones: "max_probability",
-            "entropy", "max_logit", "energy", or a function from what `predict` returns to a number
-            for each row, which is higher in distribution.
-        loader_options: Passed to the `Loader`.
+        keep_probabilities: Keep each row's probabilities, for `Report.examples` and
+            `Report.interval`.
+        ood_score: The score that separates the clean set from out-of-distribution ones:
+            "max_probability", "entropy", "max_logit", "energy", or a function from what `predict`
+            returns to a number for each row, which is higher in distribution.
+        loader_options: Passed on to each set's `Loader`.
 
     >>> suite = pf.shift.suite(ds, types=["contrast"], severities=[1])
     >>> report = pf.shift.evaluate(lambda images: np.full((len(images), 2), 0.5), suite)
@@ -83,25 +90,28 @@ def evaluate(
     if not isinstance(suite, Mapping) or not suite:
         raise ConfigError("suite must map names to datasets, as pf.shift.suite(ds) does")
     if "as_tuple" in loader_options:
-        raise ConfigError("as_tuple cannot be used here: predict is given the images alone")
+        raise ConfigError("as_tuple cannot be used here: predict is given the images single_rank")
     loader_options.setdefault("seed", 0)  # so that a second evaluation gives the same scores
     if loader_options.get("distributed") is None and loader_options.get("world_size") is None:
         loader_options["distributed"] = False
-    bins, logits = checks.integer("bins", bins, 1), checks.flag("logits", logits)
+    bins = checks.integer("bins", bins, 1)
+    logits = checks.flag("logits", logits)
     temperature = checks.positive("temperature", temperature)
     rankings.check_score(ood_score, logits)
-    shifts, tallies, width, classes = {}, {}, None, None
+    shifts, tallies = {}, {}
+    width = None  # the number of classes that the model has
+    classes = None  # the names in the first labelled set, which the others are matched to
     with progress("Evaluating", len(suite)) as advance:
         for name in suite:
             ds = dataset_of(f"suite[{name!r}]", suite[name])
             image, label = ds.info.supervised_keys
-            guess = Shift("clean" if name == "clean" else "given" if label else "ood")
-            shift = shifts[name] = suite.shifts[name] if isinstance(suite, Suite) else guess
+            shift = shifts[name] = _shift_of(suite, name, has_labels=bool(label))
             label = None if shift.kind == "ood" else label
-            own = (list(ds.info.category_ids) or None) if shift.kind == "natural" else None
-            if label and own is None:
-                if shift.kind != "natural":  # which its suite has matched to the clean set
-                    ds, classes = _in_numbers_of(classes, ds, name), classes or ds.classes
+            subset = (list(ds.info.category_ids) or None) if shift.kind == "natural" else None
+            if label and subset is None:
+                if shift.kind != "natural":  # the suite has renumbered natural sets already
+                    ds = _renumbered_to(classes, ds, name)
+                    classes = classes or ds.classes
                 width = width or len(ds.classes or ())
                 if shift.kind == "natural" and ds.classes and len(ds.classes) != width:
                     raise ConfigError(
@@ -109,10 +119,15 @@ def evaluate(
                         "the clean set's classes with with_classes(), so that they can be matched."
                     )
             may_be_signed = bool(label) and not ds.classes
-            tally = tallies[name] = metrics.Tally(bins, scored_classes=len(own) if own else None)
+            tally = tallies[name] = metrics.Tally(
+                bins, scored_classes=len(subset) if subset else None
+            )
             data = ds.select(*filter(None, (image, label))).map(transforms)
-            for batch in (loader := Loader(data, batch_size, **loader_options)):
-                output, rows = _array(returned := predict(batch[image])), len(batch[image])
+            loader = Loader(data, batch_size, **loader_options)
+            for batch in loader:
+                returned = predict(batch[image])
+                output = _array(returned)
+                rows = len(batch[image])
                 width = width or (output.shape[-1] if output.ndim else None)
                 labels = _array(batch[label]).astype(np.int64) if label else np.full(rows, -1)
                 if may_be_signed and labels.min() < 0:
@@ -129,10 +144,13 @@ def evaluate(
                         "model's classes, load it with classes= the model's."
                     )
                 real = _array(batch["mask"]) > 0 if "mask" in batch else slice(None)
-                every = _among(own, metrics.probabilities(output, logits, temperature))
-                tally.add(probs := every[real], labels[real])
+                all_probs = _restricted_to(
+                    subset, metrics.probabilities(output, logits, temperature)
+                )
+                probs = all_probs[real]
+                tally.add(probs, labels[real])
                 if shift.kind in ("clean", "ood"):
-                    scores = rankings.ood_scores(ood_score, returned, every, temperature)
+                    scores = rankings.ood_scores(ood_score, returned, all_probs, temperature)
                     tally.ood_scores.append(scores[real])
                 if keep_probabilities and len(probs):
                     index = _array(batch["index"]).astype(np.int64)[real]
@@ -142,25 +160,24 @@ def evaluate(
             advance(1)
     is_imagenet = isinstance(suite, Suite) and suite.family == "imagenet" and width == 1000
     score_name = "a function" if callable(ood_score) else ood_score
-    return summed_up(shifts, tallies, is_imagenet, score_name, (loader.rank, loader.world_size))
+    return report_from(shifts, tallies, is_imagenet, score_name, (loader.rank, loader.world_size))
 
 
 def fit_temperature(
     predict: Callable[[Any], Any], validation: Dataset | Loader, **options: Any
 ) -> float:
-    """The temperature that gives the least NLL on held-out rows, for `evaluate` (Guo et al. 2017).
+    """Return the temperature that minimises NLL on held-out rows (Guo et al. 2017).
 
     Args:
-        predict: As for `evaluate`.
         validation: Labelled rows that the model was not trained on. Every rank reads them all.
-        options: Those of `evaluate`.
+        options: Passed on to `evaluate`.
 
     >>> round(pf.shift.fit_temperature(lambda images: [[0.9, 0.1]] * len(images), ds[::2]), 1) < 1
     True
     """
-    alone: dict[str, Any] = {"distributed": False, "rank": None, "world_size": None}
+    single_rank: dict[str, Any] = {"distributed": False, "rank": None, "world_size": None}
     report = evaluate(
-        predict, {"validation": validation}, keep_probabilities=True, **options | alone
+        predict, {"validation": validation}, keep_probabilities=True, **options | single_rank
     )
     if report["validation"].accuracy is None:
         raise ConfigError("validation has no labels to fit a temperature to")

@@ -1,4 +1,4 @@
-"""Writes the "-C" version of a dataset."""
+"""Export of the corrupted ("-C") version of a dataset."""
 
 import dataclasses
 import os
@@ -30,7 +30,7 @@ LAYOUTS = ("store", "npy", "folders")
 
 @dataclasses.dataclass(frozen=True)
 class _Export:
-    """A part is one set, or for "npy" the five sets of one type."""
+    """An export job, split into parts. A part is one set, or for "npy" one type's five sets."""
 
     sets: Suite
     parts: list[list[str]]
@@ -39,47 +39,46 @@ class _Export:
     target: Folder | str
 
     def write(self, number: int, threads: int, advance: Advance) -> None:
-        names, target = self.parts[number], self.target
-        shift, rows = self.sets.shifts[names[0]], len(self.sets["clean"]) * len(names)
-        places = {
+        names = self.parts[number]
+        target = self.target
+        shift = self.sets.shifts[names[0]]
+        relative_paths = {
             "store": names[0],
             "npy": f"{shift.type}.npy",
             "folders": f"{shift.type}/{shift.level:g}",
         }
         if isinstance(target, str):
             pack(self.sets[names[0]], f"{target}/{names[0]}", overwrite=True)
-        elif not (path := target.work / places[self.layout]).exists():
+        elif not (path := target.work / relative_paths[self.layout]).exists():
             with target.scratch() as scratch:
-                made = Path(scratch, "part")
+                partial = Path(scratch, "part")
                 if self.layout == "store":
-                    pack(self.sets[names[0]], made)
+                    pack(self.sets[names[0]], partial)
                 elif self.layout == "npy":
-                    _save(made, [self.sets[name] for name in names], 0, threads)
+                    sets = [self.sets[name] for name in names]
+                    _save_npy(partial, sets, sets[0].info.supervised_keys[0], threads)
                 else:
-                    self._files(made, self.sets[names[0]], threads)
+                    self._write_files(partial, self.sets[names[0]], threads)
                 path.parent.mkdir(exist_ok=True)
-                os.replace(made, path)
-        advance(rows)
+                os.replace(partial, path)
+        advance(len(self.sets["clean"]) * len(names))
 
-    def _files(self, folder: Path, ds: Dataset, threads: int) -> None:
-        image, digits = ds.info.supervised_keys[0], len(str(len(ds)))
+    def _write_files(self, folder: Path, ds: Dataset, threads: int) -> None:
+        image = ds.info.supervised_keys[0]
+        digits = len(str(len(ds)))
         labels = _labels(ds)
         folders = write_class_folders(folder, ds.classes, labels)
-        for name in folders:  # also those with no row, which count for the numbering
+        for name in folders:  # empty classes too, so that the numbering is kept
             (folder / name).mkdir(exist_ok=True)
 
         def save(rows: np.ndarray) -> None:
             for row, pixels in zip(rows.tolist(), ds[rows].column(image), strict=True):
-                path = (
-                    folder
-                    / folders[labels[row]]
-                    / f"{row:0{digits}}.{'JPEG' if self.jpeg else 'png'}"
-                )
-                path.write_bytes(
-                    image_files.encode(pixels, "JPEG", quality=85)
-                    if self.jpeg
-                    else image_files.encode(pixels, "PNG")
-                )
+                stem = folder / folders[labels[row]] / f"{row:0{digits}}"
+                if self.jpeg:
+                    data = image_files.encode(pixels, "JPEG", quality=85)
+                    stem.with_suffix(".JPEG").write_bytes(data)
+                else:
+                    stem.with_suffix(".png").write_bytes(image_files.encode(pixels, "PNG"))
 
         for _ in ordered_map(save, chunks(ds.node, [image]), threads):
             pass
@@ -89,8 +88,8 @@ def _labels(ds: Dataset) -> np.ndarray:
     label = ds.info.supervised_keys[1]
     labels = ds.column(label) if label else np.full(len(ds), -1)
     refuse_negative_classes(ds, labels, "layout='folders'")
-    whole = labels.ndim == 1 and labels.dtype.kind in "iu"
-    if not whole or labels.min() < -1 or (ds.classes and labels.max() >= len(ds.classes)):
+    are_integers = labels.ndim == 1 and labels.dtype.kind in "iu"
+    if not are_integers or labels.min() < -1 or (ds.classes and labels.max() >= len(ds.classes)):
         raise ConfigError(
             f"layout='folders' needs one class for each row, which {label!r} does not give; "
             "use layout='store'"
@@ -98,9 +97,8 @@ def _labels(ds: Dataset) -> np.ndarray:
     return labels
 
 
-def _save(path: Path, sets: Sequence[Dataset], role: int, threads: int) -> None:
-    """The images (role 0) or labels of some sets, end to end."""
-    key = sets[0].info.supervised_keys[role] or ""
+def _save_npy(path: Path, sets: Sequence[Dataset], key: str, threads: int) -> None:
+    """Write one column of several sets, end to end, to an .npy file."""
     first = sets[0][:1].column(key)
     writer = npy.Writer(path, first.shape[1:], first.dtype)
     with writer.file:
@@ -126,29 +124,22 @@ def write(
 ) -> None:
     """Save the corrupted sets of `suite`, which `load(path, "fog_3")` then opens.
 
-    `layout` is "store" (which may be a URL), CIFAR-C's "npy", or ImageNet-C's "folders". An
-    interrupted run resumes when it is called again.
+    An interrupted run resumes when it is called again. `types`, `severities`, `family`, `jpeg` and
+    `seed` are as for `suite`.
 
     Args:
-        ds: A dataset.
-        path: Where to write.
-        layout: The form of the files.
-        types: Names of corruptions.
-        severities: Which severities.
-        family: Whose table of severities to use.
-        jpeg: Whether to pass the result through JPEG, as the stored sets were.
-        seed: Fixes the draws.
-        engine: Where the work runs.
+        layout: "store" (for which `path` may be a URL), CIFAR-C's "npy", or ImageNet-C's "folders".
+        engine: "local", or "ray" to spread the work over a cluster.
 
     >>> pf.shift.write(ds, "pets-c", types=["contrast"])
     """
     checks.choice("layout", layout, LAYOUTS)
     check_engine(engine)
-    same = {"types": types, "severities": severities, "family": family, "seed": seed}
-    sets = suite(ds, **same, jpeg=jpeg)  # type: ignore[arg-type]
+    options = {"types": types, "severities": severities, "family": family, "seed": seed}
+    sets = suite(ds, **options, jpeg=jpeg)  # type: ignore[arg-type]
     jpeg = sets.family == "imagenet" if jpeg is None else jpeg
-    if layout == "folders":  # there, writing the file is the final save
-        sets = suite(ds, **same, jpeg=False)  # type: ignore[arg-type]
+    if layout == "folders":  # writing each file applies the JPEG compression
+        sets = suite(ds, **options, jpeg=False)  # type: ignore[arg-type]
     parts = [[name] for name in sets if name != "clean"]
     if layout == "npy":
         if tuple(severities) != LEVELS or ds.info.supervised_keys[1] is None:
@@ -158,18 +149,15 @@ def write(
     with progress("Corrupting", sum(sizes)) as advance, writing(urls.redact(path)):
         if urls.is_url(path):
             checks.choice("layout for a URL", layout, ("store",))
-            run_all(
-                engine,
-                _Export(sets, parts, layout, jpeg, str(path).rstrip("/")).write,
-                sizes,
-                advance,
-            )
+            export = _Export(sets, parts, layout, jpeg, str(path).rstrip("/"))
+            run_all(engine, export.write, sizes, advance)
             return
-        target = Folder(path, plan_name(ds, same, jpeg, layout))
+        target = Folder(path, plan_name(ds, options, jpeg, layout))
         with target.opened(overwrite=False, sources=()):
             run_all(engine, _Export(sets, parts, layout, jpeg, target).write, sizes, advance)
             if layout == "npy":
-                _save(target.work / "labels.npy", [ds] * len(LEVELS), 1, 0)
+                label = ds.info.supervised_keys[1] or ""
+                _save_npy(target.work / "labels.npy", [ds] * len(LEVELS), label, threads=0)
             elif layout == "folders":
                 write_class_folders(target.work, ds.classes, _labels(ds))
             target.publish({})

@@ -9,7 +9,7 @@ import numpy as np
 from pixfeed.base.errors import ConfigError
 from pixfeed.shift import rankings
 
-_LEAST = 1e-12  # a probability of 0 for the true class counts as this, so that NLL stays finite
+_MIN_PROBABILITY = 1e-12  # a floor for the true class's probability, so that NLL stays finite
 # Sums are whole numbers of this unit, so that they are the same in any order and on any ranks.
 _UNIT = 2.0**-44
 _CLASS_UNIT = 2.0**-30  # coarser, so that a table of classes x bins fits int64
@@ -17,7 +17,7 @@ FINE_BINS = 50
 
 
 def probabilities(output: np.ndarray, logits: bool, temperature: float = 1.0) -> np.ndarray:
-    """For each row, from one model's output or an ensemble's, whose members are averaged."""
+    """Convert a model's output to class probabilities. An ensemble's members are averaged."""
     if np.isnan(output).any() or not np.isfinite(output.max(axis=-1)).all():
         raise ConfigError("predict returned NaN or infinite values")
     if logits:
@@ -33,13 +33,13 @@ def probabilities(output: np.ndarray, logits: bool, temperature: float = 1.0) ->
 
 
 def tempered(probs: np.ndarray, temperature: float) -> np.ndarray:
-    """As if their logits were divided by the temperature."""
+    """Rescale probabilities as if their logits were divided by the temperature."""
     scaled = (probs / probs.max(axis=1, keepdims=True)) ** (1 / temperature)
     return np.asarray(scaled / scaled.sum(axis=1, keepdims=True))
 
 
 class Examples(NamedTuple):
-    """Each row's number in its set, its label (-1 for none), and its class probabilities."""
+    """The rows of a set: their indices, labels (-1 for none), and class probabilities."""
 
     rows: np.ndarray
     labels: np.ndarray
@@ -53,11 +53,11 @@ class Examples(NamedTuple):
 
 
 def per_row(probs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
-    """What each row adds to the means. Those that need a label are wrong for one of -1."""
+    """Return each metric's value for each row. Accuracy, NLL and Brier are invalid for label -1."""
     true = probs[np.arange(len(labels)), labels]
     return {
         "accuracy": (probs.argmax(axis=1) == labels).astype(float),
-        "nll": -np.log(np.maximum(true, _LEAST)),
+        "nll": -np.log(np.maximum(true, _MIN_PROBABILITY)),
         "brier": np.square(probs).sum(axis=1) - 2 * true + 1,
         "entropy": rankings.entropies(probs),
         "confidence": probs.max(axis=1),
@@ -65,7 +65,7 @@ def per_row(probs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def bin_of(values: np.ndarray, bins: int) -> np.ndarray:
-    """Among equal bins (low, high] from 0 to 1."""
+    """Return each value's bin, among equal bins (low, high] from 0 to 1."""
     return np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], values, "left")
 
 
@@ -76,7 +76,7 @@ def _binned(where: np.ndarray, values: np.ndarray, bins: int) -> np.ndarray:
 
 
 def _class_gaps(probs: np.ndarray, labels: np.ndarray, bins: int) -> np.ndarray:
-    """For each class and each bin of its probability, the sum of that less its true rows."""
+    """Sum the probability minus the one-hot label, for each class and each probability bin."""
     gaps = probs.copy()
     gaps[np.arange(len(labels)), labels] -= 1
     cells = bin_of(probs, bins) + bins * np.arange(probs.shape[1])
@@ -89,10 +89,10 @@ def _classwise_ece(gaps: np.ndarray, rows: int, scored_classes: int | None) -> f
 
 
 class Tally:
-    """One set's sums. Rows labelled -1 count for entropy and confidence only.
+    """The running sums for one set. Rows labelled -1 count only for entropy and confidence.
 
-    "bins" and "fine" have the count, confidence and correct of the labelled rows, by confidence.
-    "entropies" counts all rows, by their share of the greatest entropy that `classes` allow.
+    "bins" and "fine" hold the count, summed confidence and number correct of the labelled rows, in
+    bins of confidence. "entropies" is a histogram of all rows' entropy, as a share of the maximum.
     """
 
     def __init__(self, bins: int, classes: int = 0, scored_classes: int | None = None) -> None:
@@ -106,17 +106,19 @@ class Tally:
         }
         self.sums: dict[str, np.ndarray] = {k: np.zeros(v, object) for k, v in shapes.items()}
         self.ood_scores: list[np.ndarray] = []  # only for the clean and out-of-distribution sets
-        self.outcomes: list[
-            np.ndarray
-        ] = []  # each labelled row's confidence, negated if it is wrong
+        # Each labelled row's confidence, negated if the prediction is wrong.
+        self.outcomes: list[np.ndarray] = []
         self.class_gaps: Any = 0
         self.examples: list[Examples] = []  # only if they were asked for
 
     def add(self, probs: np.ndarray, labels: np.ndarray) -> None:
-        rows, known, ones = per_row(probs, labels), labels >= 0, np.ones(len(labels))
+        rows = per_row(probs, labels)
+        known = labels >= 0
+        ones = np.ones(len(labels))
         means = ones, rows["entropy"], rows["confidence"], rows["nll"][known], rows["brier"][known]
         self.sums["means"] += [_binned(np.zeros(len(v), int), v, 1)[0] for v in means]
-        self.classes, bins = probs.shape[1], self.sums["bins"].shape[1]
+        self.classes = probs.shape[1]
+        bins = self.sums["bins"].shape[1]
         self.outcomes.append((rows["confidence"] * (2 * rows["accuracy"] - 1))[known])
         self.class_gaps += _class_gaps(probs[known], labels[known], bins)
         shares = rows["entropy"] / math.log(max(self.classes, 2))
@@ -132,9 +134,11 @@ class Tally:
         return np.asarray(self.sums[name].astype(float) * _UNIT)
 
     def scores(self) -> dict[str, Any]:
-        (rows, entropy, confidence, nll, brier), bins = self.table("means"), self.table("bins")
+        rows, entropy, confidence, nll, brier = self.table("means")
+        bins = self.table("bins")
         sums = {"accuracy": bins[2].sum(), "nll": nll, "brier": brier}
-        sums["ece"], labelled = np.abs(bins[1] - bins[2]).sum(), bins[0].sum()
+        sums["ece"] = np.abs(bins[1] - bins[2]).sum()
+        labelled = bins[0].sum()
         means = {
             name: float(total / labelled) if labelled else None for name, total in sums.items()
         }
@@ -163,7 +167,7 @@ class Tally:
         return whole
 
     def to_json(self, is_part: bool) -> dict[str, Any]:
-        """Only one rank's part needs a number for each row, to be merged later."""
+        """Return the sums as JSON. A rank's partial report also keeps per-row values, to merge."""
         return {
             "classes": self.classes,
             "scored_classes": self.scored_classes,
@@ -193,11 +197,12 @@ def bootstrapped(
     resamples: int,
     rng: np.random.RandomState,
 ) -> np.ndarray:
-    """The metric in each of some draws of the rows with replacement."""
-    counts = (examples.labels >= 0) | (metric in ("entropy", "confidence"))
-    probs, labels = examples.probabilities[counts], examples.labels[counts]
+    """Return the metric for each of several resamples of the rows, with replacement."""
+    used = (examples.labels >= 0) | (metric in ("entropy", "confidence"))
+    probs, labels = examples.probabilities[used], examples.labels[used]
     rows = per_row(probs, labels)
-    where, gaps = bin_of(rows["confidence"], bins), rows["confidence"] - rows["accuracy"]
+    where = bin_of(rows["confidence"], bins)
+    gaps = rows["confidence"] - rows["accuracy"]
     picks = (rng.randint(len(gaps), size=len(gaps)) for _ in range(resamples))
     if metric == "ece":
         return np.array([np.abs(np.bincount(where[k], gaps[k])).sum() / len(k) for k in picks])
@@ -213,16 +218,16 @@ def bootstrapped(
 
 
 def bootstrapped_detection(
-    clean: Tally, strange: Tally, metric: str, resamples: int, rng: np.random.RandomState
+    clean: Tally, ood: Tally, metric: str, resamples: int, rng: np.random.RandomState
 ) -> np.ndarray:
-    """Like `bootstrapped`, for a metric that compares two sets, both of which are resampled."""
-    both = [np.sort(np.concatenate(tally.ood_scores)) for tally in (clean, strange)]
+    """Return an OOD metric for each of several resamples of both sets."""
+    both = [np.sort(np.concatenate(tally.ood_scores)) for tally in (clean, ood)]
     samples = ([rng.choice(scores, len(scores)) for scores in both] for _ in range(resamples))
     return np.array([rankings.detection(*sample)[metric] for sample in samples])
 
 
 def best_temperature(examples: Examples) -> float:
-    """That with the least NLL, from 0.01 to 100."""
+    """Return the temperature from 0.01 to 100 that minimises NLL."""
     from scipy import optimize, special
 
     known = examples.labels >= 0

@@ -17,12 +17,12 @@ def new_figure(width: float, height: float) -> Any:
 
 
 def literal(text: str) -> str:
-    """A user's text, which Matplotlib would take for mathematics between dollar signs."""
+    """Escape dollar signs in a user's text, which Matplotlib would take for mathematics."""
     return text.replace("$", r"\$")
 
 
 def saved(figure: Any, path: PathLike | None) -> Any:
-    """The figure, also written to `path` in the format that its suffix names."""
+    """Return the figure, after writing it to `path` (if given) in the format of its suffix."""
     if path is not None:
         kind = str(path).rpartition(".")[2].lower()
         if kind not in figure.canvas.get_supported_filetypes():
@@ -38,8 +38,8 @@ _TITLES |= {
     "brier": "Brier score",
     "adaptive_ece": "Adaptive ECE",
     "classwise_ece": "Class-wise ECE",
+    "fpr95": "FPR at 95% TPR",
 }
-_TITLES |= {"fpr95": "FPR at 95% TPR"}
 _BY_NAME = ("natural", "ood")  # the kinds of set that have no levels
 _AXES = {
     "corruption": "Severity",
@@ -53,42 +53,47 @@ _DASHES = ("-", "--", ":", "-.")
 Results = Mapping[str, Result]
 
 
-def _groups(results: Results, kind: str, metric: str) -> dict[Any, list[float]]:
-    """The scores at each level of one kind of shift, after the clean set's."""
+def _scores_by_level(results: Results, kind: str, metric: str) -> dict[Any, list[float]]:
+    """Group the scores of the clean set and of one kind of shift, by level or by set name."""
     groups: dict[Any, list[float]] = {}
     for result in results.values():
         is_scored = kind == "ood" or result.accuracy is not None
         if result.kind in ("clean", kind) and is_scored and getattr(result, metric) is not None:
-            place = result.name if kind in _BY_NAME else result.level
-            groups.setdefault(place, []).append(getattr(result, metric))
+            tick = result.name if kind in _BY_NAME else result.level
+            groups.setdefault(tick, []).append(getattr(result, metric))
     return groups if kind in _BY_NAME else dict(sorted(groups.items()))
 
 
-def _panel(axes: Any, reports: Mapping[str, Results], kind: str, metric: str) -> list[Any]:
-    found = [_groups(results, kind, metric) for results in reports.values()]
-    places = list(dict.fromkeys(place for groups in found for place in groups))
-    if not places:
+def _draw_panel(axes: Any, reports: Mapping[str, Results], kind: str, metric: str) -> list[Any]:
+    found = [_scores_by_level(results, kind, metric) for results in reports.values()]
+    ticks = list(dict.fromkeys(tick for groups in found for tick in groups))
+    if not ticks:
         raise ConfigError(f"the report has no set with a score for {metric!r}")
-    places, width, handles = places if kind in _BY_NAME else sorted(places), 0.7 / len(found), []
+    if kind not in _BY_NAME:
+        ticks.sort()
+    width = 0.7 / len(found)
+    handles = []
     for number, groups in enumerate(found):
-        colour, values = f"C{number % 10}", list(groups.values())
-        beside = [places.index(place) + (number + 0.5) * width - 0.35 for place in groups]
+        colour = f"C{number % 10}"
+        values = list(groups.values())
+        positions = [ticks.index(tick) + (number + 0.5) * width - 0.35 for tick in groups]
         if kind == "corruption" and values:
             boxes = axes.boxplot(
-                values, positions=beside, widths=0.85 * width, whis=(0, 100), patch_artist=True,
+                values, positions=positions, widths=0.85 * width, whis=(0, 100), patch_artist=True,
                 boxprops={"facecolor": colour, "alpha": 0.6},
                 medianprops={"color": colour, "linewidth": 2},
             )  # fmt: skip
             handles.append(boxes["boxes"][0])
         elif kind in _BY_NAME:
-            handles.append(axes.bar(beside, np.ravel(values), width, color=colour))
+            handles.append(axes.bar(positions, np.ravel(values), width, color=colour))
         else:
             handles += axes.plot(
                 list(groups), [np.mean(some) for some in values], ".-", color=colour
             )
-    labels = [literal(it) if kind in _BY_NAME else f"{it:g}" if it else "clean" for it in places]
-    if kind in ("corruption", *_BY_NAME):
-        axes.set_xticks(range(len(places)), labels)
+    if kind in _BY_NAME:
+        axes.set_xticks(range(len(ticks)), [literal(name) for name in ticks])
+    elif kind == "corruption":
+        axes.set_xticks(range(len(ticks)), [f"{level:g}" if level else "clean" for level in ticks])
     axes.set(xlabel=_AXES[kind], ylabel=_TITLES.get(metric, metric.title()))
     axes.grid(axis="y", alpha=0.3)
     return handles
@@ -109,18 +114,16 @@ def scores(reports: Mapping[str, Results], path: PathLike | None, metrics: Seque
     others = [metric for metric in metrics if metric not in OOD_METRICS]
     if not metrics or (others and not kinds):
         raise ConfigError("the report has no labelled clean or corrupted sets to plot")
-    rows = {
-        kind: shown
-        for kind, shown in (dict.fromkeys(kinds, others) | {"ood": of_ood}).items()
-        if shown
-    }
+    rows = dict.fromkeys(kinds, others) if others else {}
+    if of_ood:
+        rows["ood"] = of_ood
     across = max(map(len, rows.values()))
     figure = new_figure(4.2 * across, 3.4 * len(rows))
     for (kind, shown), row in zip(
         rows.items(), figure.subplots(len(rows), across, squeeze=False), strict=True
     ):
         for axes, metric in zip(row, shown, strict=False):
-            handles = _panel(axes, reports, kind, metric)
+            handles = _draw_panel(axes, reports, kind, metric)
         for axes in row[len(shown) :]:
             axes.remove()
         if any(reports):
@@ -129,7 +132,7 @@ def scores(reports: Mapping[str, Results], path: PathLike | None, metrics: Seque
 
 
 def grouped(results: Results, kind: str, sets: Sequence[str] | None) -> dict[str, list[str]]:
-    """For each curve of a plot, the sets that are pooled in it."""
+    """Map each curve's title to the names of the sets that are pooled in it."""
     if sets is not None:
         return {name: [results[name].name] for name in sets}
     groups: dict[str, list[str]] = {}
@@ -137,13 +140,17 @@ def grouped(results: Results, kind: str, sets: Sequence[str] | None) -> dict[str
         title = {"roll": "rolls", "rotation": "rotations"}.get(result.kind, name)
         if result.kind == "corruption":
             title = f"severity {result.level:g}" if kind == "reliability" else "corruptions"
-        if result.kind in ("clean", "ood") if kind == "entropy" else result.accuracy is not None:
+        if kind == "entropy":
+            is_shown = result.kind in ("clean", "ood")
+        else:
+            is_shown = result.accuracy is not None
+        if is_shown:
             groups.setdefault(title, []).append(name)
     return groups
 
 
 def _lines(kind: str, table: np.ndarray, classes: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The x and y of one curve, for each of the plot's axes."""
+    """Return the x and y values of one curve, for each of the plot's axes."""
     if kind == "entropy":
         edges = np.linspace(0, math.log(max(classes, 2)), len(table) + 1)
         return [(edges.repeat(2)[1:-1], (table / table.sum()).repeat(2))]
@@ -154,15 +161,18 @@ def _lines(kind: str, table: np.ndarray, classes: int) -> list[tuple[np.ndarray,
         used = count > 0
         return [(confidence[used] / count[used], correct[used] / count[used])]
     thresholds = np.arange(len(count)) / len(count)
-    above, right = (np.cumsum(some[::-1])[::-1] for some in (count, correct))
+    above, correct_above = (np.cumsum(some[::-1])[::-1] for some in (count, correct))
     used = above > 0
-    return [(thresholds[used], right[used] / above[used]), (thresholds, above / max(above[0], 1))]
+    return [
+        (thresholds[used], correct_above[used] / above[used]),
+        (thresholds, above / max(above[0], 1)),
+    ]
 
 
 def curves(
     kind: str, tables: Mapping[tuple[str, str], tuple[np.ndarray, int]], path: PathLike | None
 ) -> Any:
-    """`tables` has, for each model and group of sets, its sums and its number of classes."""
+    """Plot one curve for each (model, title) key of `tables`, from its sums and class count."""
     if not tables:
         raise ConfigError(f"the report has no sets for a plot of {kind}; name some with sets=")
     labels = {
@@ -172,7 +182,8 @@ def curves(
         "confidence": [("Threshold of confidence", f"{y} above it") for y in ("Accuracy", "Share")],
     }[kind]
     figure = new_figure(4.4 * len(labels) + 2, 4.2)
-    panels, handles = figure.subplots(1, len(labels), squeeze=False)[0], []
+    panels = figure.subplots(1, len(labels), squeeze=False)[0]
+    handles = []
     models, titles = (list(dict.fromkeys(names)) for names in zip(*tables, strict=True))
     if kind == "reliability":
         panels[0].plot([0, 1], [0, 1], color="grey", linestyle=":")

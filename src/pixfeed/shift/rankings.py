@@ -32,7 +32,7 @@ def entropies(probs: np.ndarray) -> np.ndarray:
 
 
 def ood_scores(score: OodScore, output: Any, probs: np.ndarray, temperature: float) -> np.ndarray:
-    """For each row, a number that is higher in distribution. An ensemble's are averaged."""
+    """Return a score for each row that is higher in distribution. An ensemble's are averaged."""
     from scipy import special
 
     if callable(score):
@@ -52,22 +52,26 @@ def ood_scores(score: OodScore, output: Any, probs: np.ndarray, temperature: flo
     return np.asarray(np.atleast_2d(negative_energies).mean(axis=0))
 
 
-def detection(familiar: np.ndarray, strange: np.ndarray) -> dict[str, float]:
-    """AUROC, AUPR and the FPR at 95% TPR. The familiar, in-distribution rows are the positives."""
-    familiar, strange = np.sort(familiar), np.sort(strange)
-    below, at_most = (np.searchsorted(strange, familiar, side) for side in ("left", "right"))
-    # What each familiar row's score accepts, as the threshold.
-    true, false = len(familiar) - np.searchsorted(familiar, familiar), len(strange) - below
-    rejected = len(familiar) * (100 - _TRUE_POSITIVE_PERCENT) // 100
+def detection(clean: np.ndarray, ood: np.ndarray) -> dict[str, float]:
+    """Return AUROC, AUPR and the FPR at 95% TPR. The clean rows are the positives."""
+    clean, ood = np.sort(clean), np.sort(ood)
+    below, at_most = (np.searchsorted(ood, clean, side) for side in ("left", "right"))
+    # The true and false positives with each clean row's score as the threshold.
+    true = len(clean) - np.searchsorted(clean, clean)
+    false = len(ood) - below
+    rejected = len(clean) * (100 - _TRUE_POSITIVE_PERCENT) // 100
     return {
-        "auroc": float((below + at_most).mean() / (2 * len(strange))),
+        "auroc": float((below + at_most).mean() / (2 * len(ood))),
         "aupr": float(np.mean(true / (true + false))),
-        "fpr95": float(false[rejected] / len(strange)),
+        "fpr95": float(false[rejected] / len(ood)),
     }
 
 
 def selective(confidences: np.ndarray, correct: np.ndarray, bins: int) -> dict[str, Any]:
-    """Adaptive ECE, and the risk-coverage curve with its area. Tied rows share their accuracy."""
+    """Return adaptive ECE, and the risk-coverage curve with its area.
+
+    Rows with the same confidence share their mean accuracy, so their order does not matter.
+    """
     levels, owners, counts = np.unique(confidences, return_inverse=True, return_counts=True)
     accuracies = (np.bincount(owners, correct) / counts).repeat(counts)
     gaps = np.array_split(levels.repeat(counts) - accuracies, bins)

@@ -13,22 +13,22 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, UnknownKeyError, suggest
 from pixfeed.base.files import PathLike, atomic_write, write_json
 from pixfeed.base.hashing import frozen_rng
-from pixfeed.ops.corruption_names import CORRUPTIONS, LEVELS
+from pixfeed.ops.corruption_names import LEVELS
 from pixfeed.shift import metrics, plots, rankings
 from pixfeed.shift.metrics import Examples, Tally
 from pixfeed.shift.result import METRICS, OOD_METRICS, Result
-from pixfeed.shift.suites import Shift
+from pixfeed.shift.suites import TYPES, Shift
 from pixfeed.shift.tables import ALEXNET, ALEXNET_CLEAN
 from pixfeed.store.reading import naming_file
 
 
 def _as_text(cell: Any) -> Any:
-    """A spreadsheet would take "=x" for a formula and "1-2" for a date."""
+    """Quote text that a spreadsheet would misread, as it takes "=x" for a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell and not cell[0].isalpha() else cell
 
 
 class Report(Mapping[str, Result]):
-    """From a set's name to its scores. It prints as a table."""
+    """A mapping from each set's name to its `Result`. It prints as a table."""
 
     def __init__(self, results: dict[str, Result], is_imagenet: bool) -> None:
         self._results, self._is_imagenet = results, is_imagenet
@@ -38,7 +38,7 @@ class Report(Mapping[str, Result]):
 
     @staticmethod
     def merge(reports: Iterable["Report"]) -> "Report":
-        """The reports of all the ranks as one, which is exactly what one process gives.
+        """Combine the reports of all ranks into exactly the report that one process gives.
 
         Args:
             reports: One from each rank, in any order, as from `all_gather_object` or `from_json`.
@@ -57,17 +57,13 @@ class Report(Mapping[str, Result]):
                 raise ConfigError("the reports must all be of the same suite and ood_score")
         if len({len(result.bins[0]) for part in parts for result in part.values()}) > 1:
             raise ConfigError("the reports must all have the same number of bins")
-        shifts = {name: Shift(*result[1:5]) for name, result in first.items()}
+        shifts = {name: Shift(it.kind, it.type, it.level, it.origin) for name, it in first.items()}
         tallies = {name: Tally.merged([part._tallies[name] for part in parts]) for name in first}
-        return summed_up(shifts, tallies, first._is_imagenet, first._ood_score)
+        return report_from(shifts, tallies, first._is_imagenet, first._ood_score)
 
     @classmethod
     def from_json(cls, path: PathLike) -> "Report":
-        """What `to_json` wrote.
-
-        Args:
-            path: The file.
-        """
+        """Load a report that `to_json` wrote."""
         with naming_file(path):
             saved = json.loads(Path(path).read_bytes())
             results = {result["name"]: Result(**result) for result in saved["sets"]}
@@ -84,11 +80,7 @@ class Report(Mapping[str, Result]):
         return self._tallies[name]
 
     def examples(self, name: str) -> Examples:
-        """A set's `rows`, `labels` and `probabilities`, in its own order.
-
-        Args:
-            name: The set.
-        """
+        """Return a set's `rows`, `labels` and `probabilities`, in the set's own order."""
         if not self._tally(name).examples:
             raise ConfigError("the report has no examples; evaluate with keep_probabilities=True")
         return Examples.joined(self._tally(name).examples)
@@ -107,18 +99,17 @@ class Report(Mapping[str, Result]):
         self, name: str, metric: str = "accuracy", *, level: float = 0.95, resamples: int = 1000,
         seed: int = 0,
     ) -> tuple[float, float]:  # fmt: skip
-        """A score's percentile bootstrap interval, over the rows of its set.
+        """Return a score's percentile bootstrap interval, over the rows of its set.
 
         Args:
             metric: Any score of a `Result`. For "auroc", "aupr" and "fpr95", the clean set is
                 resampled too.
-            level: The share of the resamples that lie inside.
-            resamples: How many there are.
-            seed: Fixes them.
+            level: The share of the resamples that fall inside the interval.
         """
         if getattr(self[name], checks.choice("metric", metric, METRICS)) is None:
             raise ConfigError(f"{name!r} {self._why_missing(name, metric)}, and so has no {metric}")
-        count, bins = checks.integer("resamples", resamples, 1), len(self[name].bins[0])
+        count = checks.integer("resamples", resamples, 1)
+        bins = len(self[name].bins[0])
         rng = frozen_rng("bootstrap", checks.seed(seed))
         tail = (1 - checks.positive("level", level, 1)) / 2
         if metric in OOD_METRICS and self._tally(name).ood_scores:
@@ -143,32 +134,31 @@ class Report(Mapping[str, Result]):
         return len(self._results)
 
     def _errors(self) -> np.ndarray | None:
-        """The mean error of each of the benchmark's 15 types, if all their levels were run."""
-        found = [[self.get(f"{kind}_{level}") for level in LEVELS] for kind in CORRUPTIONS[:15]]
-        scores = np.array([[result and result.accuracy for result in row] for row in found], float)
+        """Return the mean error of each of the 15 benchmark types, or None if a set is missing."""
+        found = [[self.get(f"{kind}_{level}") for level in LEVELS] for kind in TYPES[15]]
+        scores = np.array([[it.accuracy if it else None for it in row] for row in found], float)
         return None if np.isnan(scores).any() else np.asarray(1 - scores.mean(axis=1))
 
     def _against_alexnet(self, own: float, alexnet: float) -> float | None:
         if (errors := self._errors()) is None or not self._is_imagenet:
             return None
-        return float(np.mean((errors - own) / (np.array([*ALEXNET.values()][:15]) - alexnet)))
+        return float(
+            np.mean((errors - own) / (np.array([ALEXNET[kind] for kind in TYPES[15]]) - alexnet))
+        )
 
     @property
     def mean_error(self) -> float | None:
-        """The plain mean over the 15 types and 5 levels, as is reported for CIFAR."""
+        """The mean error over the 15 types and 5 levels, as is reported for CIFAR."""
         return None if (errors := self._errors()) is None else float(errors.mean())
 
     @property
     def mce(self) -> float | None:
-        """Mean corruption error, as a fraction of AlexNet's.
-
-        Defined for ImageNet's classes only.
-        """
+        """The mean corruption error relative to AlexNet's, for ImageNet's classes only."""
         return self._against_alexnet(0, 0)
 
     @property
     def relative_mce(self) -> float | None:
-        """The same for the rise in error over the clean set."""
+        """The mean rise in error over the clean set, relative to AlexNet's rise."""
         clean = self["clean"].accuracy if "clean" in self else None
         return None if clean is None else self._against_alexnet(1 - clean, ALEXNET_CLEAN)
 
@@ -179,10 +169,8 @@ class Report(Mapping[str, Result]):
         width = max(4, *map(len, self))
         shown = [m for m in METRICS if any(getattr(it, m) is not None for it in self.values())]
         widths = {metric: max(len(metric), 7) + 1 for metric in shown}
-        lines = [
-            f"{'set':{width}}  {'origin':8} {'rows':>7}"
-            + "".join(map(str.rjust, shown, widths.values()))
-        ]
+        headers = "".join(map(str.rjust, shown, widths.values()))
+        lines = [f"{'set':{width}}  {'origin':8} {'rows':>7}{headers}"]
         for name, result in self.items():
             scores = (getattr(result, metric) for metric in shown)
             cells = ("-" if score is None else f"{score:.4f}" for score in scores)
@@ -191,22 +179,15 @@ class Report(Mapping[str, Result]):
         lines += [
             f"{name}: {value:.4f}" for name, value in self._summary().items() if value is not None
         ]
-        if any(
-            result[1] == "corruption" and result.origin == "computed" for result in self.values()
-        ):
+        if any(it.kind == "corruption" and it.origin == "computed" for it in self.values()):
             lines.append("Corruptions were computed; published scores use the stored files.")
         if self._part[1] > 1:
-            lines.append(
-                "These are the rows of rank {} of {}; see Report.merge.".format(*self._part)
-            )
+            rank, world_size = self._part
+            lines.append(f"These are the rows of rank {rank} of {world_size}; see Report.merge.")
         return "\n".join(lines)
 
     def to_csv(self, path: PathLike) -> None:
-        """A row for each set. A name that a spreadsheet would misread gets a leading apostrophe.
-
-        Args:
-            path: Where to write.
-        """
+        """Write a CSV row for each set. A name that a spreadsheet would misread starts with "'"."""
         text = io.StringIO()
         fields = [name for name in Result._fields if name not in ("bins", "risks")]
         rows = [[_as_text(getattr(result, name)) for name in fields] for result in self.values()]
@@ -215,11 +196,7 @@ class Report(Mapping[str, Result]):
             file.write(text.getvalue().encode())
 
     def to_json(self, path: PathLike) -> None:
-        """Everything, with the summary errors and any probabilities that were kept.
-
-        Args:
-            path: Where to write.
-        """
+        """Write the whole report, with the summary errors and any kept probabilities, as JSON."""
         sums = {name: tally.to_json(self._part[1] > 1) for name, tally in self._tallies.items()}
         sets = [result._asdict() for result in self.values()]
         more = {"is_imagenet": self._is_imagenet, "part": self._part, "sums": sums}
@@ -228,34 +205,24 @@ class Report(Mapping[str, Result]):
     def plot(
         self, path: PathLike | None = None, metrics: Sequence[str] = ("accuracy", "ece")
     ) -> Any:
-        """Quartiles over the corruption types at each severity, as in Ovadia et al.
+        """Plot quartiles over the corruption types at each severity, as in Ovadia et al.
 
         Rolls, rotations and natural shifts each get a row of their own, and so do "auroc", "aupr"
         and "fpr95". Every plot returns its figure, and also writes it if given a `path`.
-
-        Args:
-            path: Where to write.
-            metrics: Which metrics.
         """
         return plots.scores({"": self}, path, metrics)
 
     def plot_entropy(self, path: PathLike | None = None, sets: Sequence[str] | None = None) -> Any:
-        """Histograms of entropy: for `sets`, or by default in and out of distribution.
-
-        Args:
-            path: Where to write.
-            sets: Which sets.
-        """
+        """Plot histograms of entropy for `sets`, by default the clean and OOD ones."""
         return compare({"": self}, path, kind="entropy", sets=sets)
 
     def plot_confidence(
         self, path: PathLike | None = None, sets: Sequence[str] | None = None
     ) -> Any:
-        """The accuracy and the share of the rows whose confidence passes each threshold.
+        """Plot the accuracy and the share of the rows above each threshold of confidence.
 
         Args:
-            path: Where to write.
-            sets: Which sets; by default the clean one, and the others pooled by their kind.
+            sets: By default the clean set, and the others pooled by their kind.
         """
         return compare({"": self}, path, kind="confidence", sets=sets)
 
@@ -268,33 +235,31 @@ class Report(Mapping[str, Result]):
     def plot_reliability(
         self, path: PathLike | None = None, sets: Sequence[str] | None = None
     ) -> Any:
-        """Accuracy against confidence: for `sets`, or by default pooled by severity.
-
-        Args:
-            path: Where to write.
-            sets: Which sets.
-        """
+        """Plot accuracy against confidence for `sets`, by default pooled by severity."""
         return compare({"": self}, path, kind="reliability", sets=sets)
 
 
-def summed_up(
+def report_from(
     shifts: Mapping[str, Shift],
     tallies: dict[str, Tally],
     is_imagenet: bool,
     ood_score: str,
     part: tuple[int, int] = (0, 1),
 ) -> Report:
-    """The report that some sums come to."""
+    """Compute each set's scores from its tally, and return them as a report."""
     results = {}
     for name, tally in tallies.items():
         clean = tallies.get("clean")
         scores: dict[str, Any] = tally.scores() | {"auroc": None}
         if shifts[name].kind == "ood" and clean and clean.ood_scores:
             both = [np.concatenate(it.ood_scores) for it in (clean, tally)]
-            scores |= rankings.detection(*both) if all(map(len, both)) else {}
+            if all(map(len, both)):
+                scores |= rankings.detection(*both)
         results[name] = Result(name, *shifts[name], **scores)
     report = Report(results, is_imagenet)
-    report._tallies, report._part, report._ood_score = tallies, part, ood_score
+    report._tallies = tallies
+    report._part = part
+    report._ood_score = ood_score
     return report
 
 
@@ -306,14 +271,13 @@ def compare(
     kind: str = "scores",
     sets: Sequence[str] | None = None,
 ) -> Any:
-    """Several models in one figure, which it gives.
+    """Plot several models in one figure, and return the figure.
 
     Args:
-        reports: Each model's name and report.
-        path: Where to write.
-        metrics: Which metrics, for "scores".
+        reports: Maps each model's name to its report.
+        metrics: The metrics to plot if `kind` is "scores".
         kind: "scores", "reliability", "entropy", "confidence" or "risk_coverage".
-        sets: The names of the sets to draw, for any kind but "scores".
+        sets: The names of the sets to plot, for any kind but "scores".
     """
     if (
         not isinstance(reports, Mapping)
@@ -326,12 +290,13 @@ def compare(
     curves = {}
     for model, report in reports.items():
         for title, names in plots.grouped(report, kind, sets).items():
+            classes = 0  # only the entropy plot needs the number of classes
             if kind == "reliability":
-                table, classes = np.sum([report[name].bins for name in names], axis=0), 0
+                table = np.sum([report[name].bins for name in names], axis=0)
             elif kind == "risk_coverage":
                 if not all(risks := [report[name].risks or [] for name in names]):
                     raise ConfigError(f"the report has no risks for {title!r}; evaluate it again")
-                table, classes = np.mean(risks, axis=0), 0
+                table = np.mean(risks, axis=0)
             else:
                 tally = Tally.merged([report._tally(name) for name in names])
                 table = tally.table("fine" if kind == "confidence" else "entropies")

@@ -1,4 +1,4 @@
-"""One set's scores."""
+"""The scores of one test set."""
 
 from typing import NamedTuple
 

@@ -28,13 +28,14 @@ TYPES = {
     16: tuple(n for n in CORRUPTIONS if n not in ("motion_blur", "snow", "jpeg_compression")),
     19: CORRUPTIONS,
 }
-_PROBES = 32
+_PROBES = 32  # the number of rows sampled to check sizes and ranges
 
 
 class Shift(NamedTuple):
-    """What a set is. `kind` is "clean", "corruption", "roll", "rotation", "natural" or "ood".
+    """The description of one set in a suite.
 
-    `origin` is "computed" or "stored" for a shifted set, and "given" for any other.
+    `kind` is "clean", "corruption", "roll", "rotation", "natural" or "ood". `origin` is "computed"
+    or "stored" for a shifted set, and "given" for any other.
     """
 
     kind: str
@@ -44,11 +45,12 @@ class Shift(NamedTuple):
 
 
 class Suite(Mapping[str, Dataset]):
-    """From a set's name, such as "clean" or "fog_3", to its dataset. `shifts` says what each is."""
+    """A mapping from names such as "clean" or "fog_3" to datasets, which `shifts` describes."""
 
     def __init__(self, sets: dict[str, tuple[Shift, Callable[[], Dataset]]], family: str) -> None:
         self._makers = {name: make for name, (_, make) in sets.items()}
-        self.shifts, self.family = {name: shift for name, (shift, _) in sets.items()}, family
+        self.shifts = {name: shift for name, (shift, _) in sets.items()}
+        self.family = family
 
     def __getitem__(self, name: str) -> Dataset:
         if name not in self._makers:
@@ -69,12 +71,12 @@ class Suite(Mapping[str, Dataset]):
 
 
 def dataset_of(name: str, data: Any) -> Dataset:
-    """A dataset, or the one that a loader reads."""
+    """Return the dataset itself, or the one that a loader reads."""
     return dataset_list(name, [data.data if isinstance(data, Loader) else data])[0]
 
 
-def _bytes_and_back(ds: Dataset) -> tuple[list[Transform], list[Transform]]:
-    """Corruptions take bytes, so a set of floats goes there and back."""
+def _uint8_round_trip(ds: Dataset) -> tuple[list[Transform], list[Transform]]:
+    """Return the transforms that take float images to uint8 for a corruption, and back."""
     spec = ds.columns.get(ds.info.supervised_keys[0])
     if spec is None or spec.dtype.kind != "f":
         return [], []
@@ -83,7 +85,7 @@ def _bytes_and_back(ds: Dataset) -> tuple[list[Transform], list[Transform]]:
     low, high = min(image.min() for image in images), max(image.max() for image in images)
     if low < -0.25 or (high > 1.25 and not spec.is_0_to_255):
         raise ConfigError(
-            f"ds has floats from {low:.3g} to {high:.3g}, but corruptions need 0 to 1 or bytes. "
+            f"ds has floats from {low:.3g} to {high:.3g}, but corruptions need 0 to 1 or uint8. "
             "Normalise after the shift, with evaluate(transforms=...)."
         )
     return [ToBytes()], [Cast("float32") if spec.is_0_to_255 else ToFloat()]
@@ -99,19 +101,20 @@ def chosen_types(types: int | str | Sequence[str]) -> Sequence[str]:
 
 
 def image_size(ds: Dataset) -> tuple[int, int]:
-    """Refuses images that are plainly of mixed sizes, or that no corruption can take."""
+    """Return the size of the images. Raise if a sample has mixed sizes or cannot be corrupted."""
     key = ds.info.supervised_keys[0]
     if ds.node.redraws or not len(ds):
         raise ConfigError(
-            "ds must have rows and fixed draws: pass seed= to map() with random transforms"
+            "ds must have rows and fixed random parameters: "
+            "pass seed= to map() with random transforms"
         )
-    images = ds.select(key).map(_bytes_and_back(ds)[0], Corrupt("contrast", 0))
-    spec, rows = images.columns[key], np.linspace(0, len(ds) - 1, _PROBES).astype(int).tolist()
-    sizes = (
-        {spec.shape[:2]}
-        if spec and spec.is_fixed
-        else {images[k][key].shape[:2] for k in set(rows)}
-    )
+    images = ds.select(key).map(_uint8_round_trip(ds)[0], Corrupt("contrast", 0))
+    spec = images.columns[key]
+    if spec and spec.is_fixed:
+        sizes = {spec.shape[:2]}
+    else:
+        rows = np.linspace(0, len(ds) - 1, _PROBES).astype(int).tolist()
+        sizes = {images[row][key].shape[:2] for row in set(rows)}
     if len(sizes) > 1:
         raise ConfigError(
             "ds has images of mixed sizes, but corruption comes after resizing. "
@@ -121,7 +124,7 @@ def image_size(ds: Dataset) -> tuple[int, int]:
     return height, width
 
 
-def _stored(source: Any, name: str, data_dir: PathLike | None, ds: Dataset) -> Dataset:
+def _load_stored(source: Any, name: str, data_dir: PathLike | None, ds: Dataset) -> Dataset:
     found = loading.load(source, name, data_dir=data_dir)
     if ds.classes and found.classes is None:
         found = found.with_classes(ds.classes) if found.info.supervised_keys[1] else found
@@ -131,11 +134,11 @@ def _stored(source: Any, name: str, data_dir: PathLike | None, ds: Dataset) -> D
         raise ConfigError(
             f"stored={urls.redact(source)!r} is not a version of ds: its {name} {difference}"
         )
-    return found.map(_bytes_and_back(ds)[1])
+    return found.map(_uint8_round_trip(ds)[1])
 
 
 def _difference(stored: Dataset, ds: Dataset) -> str | None:
-    """How a stored set differs from the clean one. Class folders may hold rows in another order."""
+    """Describe how a stored set differs from the clean one, if it does. Row order is ignored."""
     if len(stored) != len(ds):
         return f"has {len(stored)} rows, and ds has {len(ds)}"
     if stored.classes and ds.classes and stored.classes != ds.classes:
@@ -149,8 +152,8 @@ def _difference(stored: Dataset, ds: Dataset) -> str | None:
     return None
 
 
-def _numbered_as(natural: Dataset, classes: list[str], name: str) -> Dataset:
-    """With the clean set's numbers. `category_ids` then keeps which classes were its own."""
+def _renumbered_natural(natural: Dataset, classes: list[str], name: str) -> Dataset:
+    """Give a natural set the clean set's class numbers, and list its own in `category_ids`."""
     own = natural.classes
     if own is None or own == classes:
         return natural
@@ -174,54 +177,50 @@ def suite(
     jpeg: bool | None = None,
     seed: int = 0,
 ) -> Suite:
-    """`ds` as "clean", then as TYPE_LEVEL, roll_PIXELS and rotate_DEGREES, then the `ood` sets.
+    """Build a suite: `ds` as "clean", its shifted versions, and any `natural` and `ood` sets.
 
-    `types` is 15, 16, 19 or names. Corruptions are computed with fixed draws, by default with the
-    final JPEG save for the ImageNet family, unless `stored` names published files to read: a
-    catalogue entry such as "cifar10_c" (with `data_dir`), or a path.
+    Shifted sets are named TYPE_LEVEL, roll_PIXELS and rotate_DEGREES. Corruptions are computed,
+    with random parameters that `seed` fixes, unless `stored` is given.
 
     Args:
-        ds: A dataset.
-        types: Names of corruptions.
-        severities: Which severities.
-        rolls: Shifts, in pixels.
+        types: 15 (the benchmark's), 16 (those of Ovadia et al.), 19 (all), or names.
+        rolls: Cyclic shifts, in pixels.
         rotations: Angles, in degrees.
         ood: Datasets from another distribution, by name.
-        natural: Labelled sets such as ImageNet-R, by name. Each is scored on its class list.
-        stored: Whether to use the published files.
-        data_dir: Where the dataset's files already lie; nothing is then downloaded.
-        family: Whose table of severities to use.
-        jpeg: Whether to pass the result through JPEG, as the stored sets were.
-        seed: Fixes the order and the draws.
+        natural: Labelled sets such as ImageNet-R, by name. Each is scored on its own classes.
+        stored: Published files to read: a catalogue entry such as "cifar10_c", or a path.
+        data_dir: The folder that holds the files of `stored`; nothing is then downloaded.
+        family: The severity table, "cifar" or "imagenet". By default "cifar" up to 64 pixels on the
+            short side.
+        jpeg: Whether to end with ImageNet-C's JPEG compression; by default for "imagenet" only.
 
     >>> list(pf.shift.suite(ds, types=["contrast"], severities=[1, 2]))
     ['clean', 'contrast_1', 'contrast_2']
     """
     ds = dataset_of("ds", ds)
-    seed, small = checks.seed(seed), min(image_size(ds)) <= SMALL_SIDE
+    seed = checks.seed(seed)
+    small = min(image_size(ds)) <= SMALL_SIDE
     family = checks.choice("family", family or ("cifar" if small else "imagenet"), FAMILIES)
     jpeg = family == "imagenet" if jpeg is None else jpeg
     sets: dict[str, tuple[Shift, Callable[[], Dataset]]] = {"clean": (Shift("clean"), ds.map)}
-    to_bytes, back = _bytes_and_back(ds)
+    to_uint8, back = _uint8_round_trip(ds)
     for kind in chosen_types(types):
         for level in np.ravel(severities).tolist():
             transform = Corrupt(kind, level, family=family, jpeg=jpeg)
             name = f"{kind}_{level:g}"
             make = functools.partial(
-                ds.map, to_bytes, transform, back, seed=key_of("suite", seed, name) % 2**64
+                ds.map, to_uint8, transform, back, seed=key_of("suite", seed, name) % 2**64
             )
             if stored is not None:
                 checks.choice("severities of stored files", level, LEVELS)
-                make = functools.partial(_stored, stored, name, data_dir, ds)
-            sets[name] = (
-                Shift("corruption", kind, level, "computed" if stored is None else "stored"),
-                make,
-            )
+                make = functools.partial(_load_stored, stored, name, data_dir, ds)
+            origin = "computed" if stored is None else "stored"
+            sets[name] = Shift("corruption", kind, level, origin), make
     for pixels in rolls:
         sets[f"roll_{pixels}"] = Shift("roll", "roll", pixels, "computed"), ds.map(Roll(pixels)).map
     for degrees in rotations:
-        turned = ds.map(Rotate(degrees, filter="spline"))
-        sets[f"rotate_{degrees:g}"] = Shift("rotation", "rotate", degrees, "computed"), turned.map
+        rotated = ds.map(Rotate(degrees, filter="spline"))
+        sets[f"rotate_{degrees:g}"] = Shift("rotation", "rotate", degrees, "computed"), rotated.map
     for kind, others in (("natural", natural), ("ood", ood)):
         if not isinstance(others, Mapping | None):
             raise ConfigError(f"{kind} must be a dict from a name to a dataset")
@@ -230,6 +229,6 @@ def suite(
                 raise ConfigError(f"{kind} has the name {name!r}, which the suite uses already")
             other = dataset_of(kind, given)
             if kind == "natural" and ds.classes:
-                other = _numbered_as(other, ds.classes, name)
+                other = _renumbered_natural(other, ds.classes, name)
             sets[str(name)] = Shift(kind), other.map
     return Suite(sets, family)

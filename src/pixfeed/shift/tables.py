@@ -6,16 +6,16 @@ Row = tuple[float, ...]
 
 
 class Kind(NamedTuple):
-    """One corruption. Its tables have a row, or a lone number, for each of the levels 1 to 5."""
+    """A corruption's severity tables, with a row or a single number for each level from 1 to 5."""
 
-    limits: dict[str, tuple[float, float]]  # the columns, with what `value=` may set them to
-    # The row for severity 0, toward which fractions below 1 go. None keeps the first level's value.
+    limits: dict[str, tuple[float, float]]  # each parameter, with the range that `value=` allows
+    # The row for severity 0, for interpolating below 1. None keeps the first level's value.
     mild: tuple[float | None, ...]
     cifar: tuple[Row | float, ...]
     imagenet: tuple[Row | float, ...]
 
     def rows(self, family: str) -> list[Row]:
-        """For the severities 0 to 5."""
+        """Return the family's rows for the severities 0 to 5."""
         levels = [row if isinstance(row, tuple) else (row,) for row in getattr(self, family)]
         pairs = zip(self.mild, levels[0], strict=True)
         return [tuple(first if value is None else value for value, first in pairs), *levels]

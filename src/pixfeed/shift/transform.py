@@ -22,26 +22,23 @@ from pixfeed.ops.planner import program_for
 from pixfeed.ops.program import Program
 from pixfeed.shift.tables import KINDS
 
-SMALL_SIDE = 64  # images with no longer a short side take CIFAR's table
+SMALL_SIDE = 64  # images whose short side is at most this use CIFAR's table
 Family = Literal["cifar", "imagenet"]
 FAMILIES: tuple[Family, Family] = "cifar", "imagenet"
 
 
 @dataclass(frozen=True)
 class Corrupt(Random, Transform):
-    """One of the 19 common corruptions, on grey or RGB bytes of any size.
-
-    `severity` is from 0 (clean) to 5, and fractions interpolate. A list of names or a (low, high)
-    range draws per image. `value` replaces the table's entry instead. `family` is the table,
-    "cifar" or "imagenet": by default "cifar" up to 64 pixels on the short side. `jpeg` adds
-    ImageNet-C's final save at quality 85.
+    """One of the 19 common corruptions, for grey or RGB uint8 images of any size.
 
     Args:
-        name: A corruption, or a list to draw from.
-        severity: From 0 to 5, or a range to draw from.
-        value: A parameter to use in place of the severity's.
-        family: Whose table of severities to use.
-        jpeg: Whether to pass the result through JPEG, as the stored sets were.
+        name: A corruption, or a list from which one is sampled for each image.
+        severity: From 0 (clean) to 5, where fractions interpolate, or a (low, high) range to sample
+            from for each image.
+        value: The corruption's own parameters, to use instead of a severity.
+        family: The severity table, "cifar" or "imagenet". By default "cifar" up to 64 pixels on the
+            short side.
+        jpeg: Whether to end with ImageNet-C's JPEG compression at quality 85.
 
     >>> augmented = ds.map(T.Corrupt("fog", 3))
     """
@@ -68,9 +65,10 @@ class Corrupt(Random, Transform):
             low, high = checks.interval("severity", self.severity, 0, 5)
             self._set(severity=low if low == high else (low, high))
             return
-        limits, values = KINDS[str(names[0])].limits, np.ravel(self.value).tolist()
+        limits = KINDS[str(names[0])].limits
+        values = np.ravel(self.value).tolist()
         if names == ("spatter",) and len(values) == len(limits) - 1:
-            values.append(0)  # water, unless mud is said
+            values.append(0)  # "mud" defaults to 0, which is water
         if len(names) > 1 or len(values) != len(limits):
             raise ConfigError(
                 f"value is for one corruption; {names[0]} takes ({', '.join(limits)}), "
@@ -105,7 +103,7 @@ class Corrupt(Random, Transform):
             [call_for(name, severities, value, families, SMALL_SIDE, spec.channels, salt)]
             for name in self.names
         ]
-        # The choice must not share its draws with the corruption chosen.
+        # The choice must not share its random numbers with the corruption chosen.
         choice = Branch((1 / len(arms),) * len(arms), tuple(arms), inner_salt(salt, "type"))
         chosen: list[Instruction] = arms[0] if len(arms) == 1 else [choice]
         return [*chosen, FINAL_SAVE] if self.jpeg else chosen
@@ -113,7 +111,7 @@ class Corrupt(Random, Transform):
 
 @functools.lru_cache(maxsize=256, typed=True)
 def _planned(shape: tuple[int, ...], dtype: np.dtype, *arguments: Any, **options: Any) -> Program:
-    """Checking and planning take ten times as long as corrupting one small image does."""
+    """Return a cached program, as planning takes far longer than corrupting a small image."""
     transform = Corrupt(*arguments, **options)
     spec = from_arrays(image=np.empty((0, *shape), dtype)).columns["image"]
     assert spec is not None
@@ -130,14 +128,8 @@ def corrupt(
     """Corrupt a batch of uint8 images, or one (height x width, with or without channels).
 
     Three axes are one image if the last is at most 4 long, and otherwise a batch of grey ones.
-    The options are those of `Corrupt`. Image i draws as row i of `ds.map(Corrupt(...), seed=seed)`.
-
-    Args:
-        images: One image or a batch, as uint8.
-        name: The corruption.
-        severity: From 0 to 5, or a range to draw from.
-        seed: Fixes the draws.
-        options: Those of `Corrupt`.
+    `name`, `severity` and `options` are as for `Corrupt`. Image i gets the same random parameters
+    as row i of `ds.map(Corrupt(...), seed=seed)`.
 
     >>> pf.shift.corrupt(ds[0]["image"], "contrast", 2).shape
     (32, 32, 3)
