@@ -1,4 +1,4 @@
-"""Catalogue entries, which are data, and the table of them."""
+"""Catalogue entries, and the registry that holds them."""
 
 import functools
 import re
@@ -18,7 +18,7 @@ _FILES = ("entries", "objects", "transfer")
 
 @dataclass(frozen=True)
 class Layout:
-    """One way in which a dataset lies on disk: its format, and each split's paths or globs."""
+    """One way in which a dataset is stored on disk: a format, and each split's paths or globs."""
 
     format: str | None
     splits: SplitFiles
@@ -28,11 +28,16 @@ class Layout:
 class Entry:
     """A dataset that `load` knows by name.
 
-    `splits` names the `files` that each split downloads, to be read with `format` and `options`.
-    In `data_dir` and its `folders`, those and the other `layouts` are looked for, and so is the
-    TFDS folder `tfds` (by default the name). `optional` files are read if they are there.
-    `manual` says how to get a dataset that cannot be downloaded. With `own_classes`, it is
-    scored only on those of `classes` that it has, which `info.category_ids` then lists.
+    Args:
+        splits: For each split, the names of the `files` to download. They are read with `format`
+            and `options`.
+        manual: Instructions for getting a dataset that cannot be downloaded.
+        optional: Files that are read if they are present.
+        folders: Subfolders of `data_dir` to search too.
+        layouts: Other forms of the dataset to look for in `data_dir`, such as an unpacked one.
+        tfds: The TFDS folder to look for in `data_dir`; by default the entry's name.
+        own_classes: Score the dataset only on those of `classes` that it has, which
+            `info.category_ids` then lists.
     """
 
     name: str
@@ -66,18 +71,18 @@ class Entry:
 
     @property
     def folder(self) -> str:
-        """Its folder in the cache and on a mirror."""
+        """The name of the entry's folder, in the cache and on a mirror."""
         return self.name.partition("/")[0]
 
     @property
     def about(self) -> dict[str, str]:
-        """What goes into `Dataset.info`."""
+        """The descriptive fields that go into `Dataset.info`."""
         fields = ("name", "description", "version", "homepage", "license", "citation")
         return {name: getattr(self, name) for name in fields}
 
 
 def _expanded(splits: SplitFiles) -> SplitFiles:
-    """The split "{type}_{level}" stands for one for each corruption and severity."""
+    """Expand the split "{type}_{level}" into one split for each corruption and severity."""
     if "{type}_{level}" not in splits:
         return splits
     return {
@@ -92,9 +97,10 @@ def _expanded(splits: SplitFiles) -> SplitFiles:
 
 def _read(file_name: str) -> dict[str, Entry]:
     text = resources.files(__package__).joinpath(f"{file_name}.toml").read_text("utf-8")
-    table, everything = {}, tomllib.loads(text)
+    everything = tomllib.loads(text)
+    table = {}
     for name, own in everything.items():
-        about = dict(everything.get(own.get("like"), {}) | own)  # a variant gives what differs
+        about = dict(everything.get(own.get("like"), {}) | own)  # a variant sets only what differs
         about.pop("like", None)
         about["aliases"] = own.get("aliases", ())
         files = {file: File(**known) for file, known in about.pop("files", {}).items()}
@@ -118,12 +124,12 @@ def _is_built_in(entry: Entry) -> bool:
 
 
 def entries() -> list[Entry]:
-    """Every entry, built-in ones first."""
+    """Return every catalogue entry, with the built-in ones first."""
     return list(_table().values())
 
 
 def find(name: str) -> Entry | None:
-    """By name or alias, in any case, with "-" for "_" and with or without TFDS's ":version"."""
+    """Look up an entry by name or alias, ignoring case, "-", "_" and TFDS's ":version" suffix."""
 
     def plain(text: str) -> str:
         return re.sub(r"[-_]|:[\d.*]+$", "", text.lower())
@@ -133,7 +139,7 @@ def find(name: str) -> Entry | None:
 
 
 def find_splits(name: str) -> tuple[Entry | None, dict[str, str]]:
-    """The entry that `load` means by a name, and the entry's own name for each split.
+    """Return the entry that `load` means by a name, and the entry's own name for each split.
 
     As in TFDS, "cifar10_c/fog_3" is a dataset whose one split is "test".
     """
@@ -151,10 +157,7 @@ def suggest_name(name: str) -> str:
 
 
 def get(name: str) -> Entry:
-    """The entry with this name or alias.
-
-    Args:
-        name: Its name.
+    """Return the entry with this name or alias, or raise KeyError.
 
     >>> list(pf.catalog.get("mnist").splits)
     ['train', 'test']
@@ -167,11 +170,10 @@ def get(name: str) -> Entry:
 
 
 def register(entry: Entry, *, replace: bool = False) -> None:
-    """Make `load(entry.name)` work in this process, in place of any built-in entry so named.
+    """Make `load(entry.name)` work in this process, overriding any built-in entry of that name.
 
     Args:
-        entry: The entry.
-        replace: Whether it may replace one that was registered before.
+        replace: Allow replacing an entry that was registered earlier.
 
     >>> pf.catalog.register(pf.catalog.Entry("birds", {"train": ["birds.zip"]}))
     """

@@ -1,4 +1,4 @@
-"""Finds the files of a catalogue entry's split: in `data_dir`, in the cache, or by download."""
+"""Lookup of a catalogue split's files: in `data_dir`, in the cache, or by download."""
 
 import glob
 import os
@@ -22,27 +22,29 @@ class Located(NamedTuple):
 
 
 def _layouts(entry: Entry, split: str) -> list[Layout]:
-    """Unpacked forms come before the archive that they may have been unpacked from."""
+    """List the layouts to try, with unpacked forms before the archives that they come from."""
     layouts = [it for it in entry.layouts if split in it.splits]
     own = Layout(entry.format, entry.splits)
     packed = any(name.endswith((".gz", ".tgz", ".lzma", ".tar")) for name in entry.splits[split])
     layouts = [*layouts, own] if packed and not entry.manual else [own, *layouts]
     tfds = (entry.name if entry.tfds is None else entry.tfds).format(split=split)
-    return layouts + [Layout("tfds", {split: [f"{tfds}/*/dataset_info.json"]})] * bool(tfds)
+    if tfds:
+        layouts.append(Layout("tfds", {split: [f"{tfds}/*/dataset_info.json"]}))
+    return layouts
 
 
-def _places(entry: Entry) -> list[str]:
-    """Subfolders before the folder itself: MNIST and its kin share their file names."""
+def _search_folders(entry: Entry) -> list[str]:
+    """List the folders to search, subfolders first: MNIST and its variants share file names."""
     own = [entry.folder, *entry.folders, *(f"{entry.folder}/{sub}" for sub in entry.folders)]
     return [*own, *(f"datasets/{sub}" for sub in own), "", "datasets"]
 
 
 def _on_disk(
-    entry: Entry, split: str, root: Path, layouts: list[Layout], places: list[str] | None = None
+    entry: Entry, split: str, root: Path, layouts: list[Layout], folders: list[str] | None = None
 ) -> Located | None:
     for layout in layouts:
-        for place in places or _places(entry):
-            base = glob.escape(str(root / place))
+        for subfolder in folders or _search_folders(entry):
+            base = glob.escape(str(root / subfolder))
             matches = [
                 sorted(glob.glob(f"{base}/{p}"), key=naming.natural) for p in layout.splits[split]
             ]
@@ -56,14 +58,15 @@ def _on_disk(
 def _on_server(
     entry: Entry, split: str, url: str, options: dict[str, Any] | None
 ) -> Located | None:
-    remote, layouts = Remote(url, options), _layouts(entry, split)
+    remote = Remote(url, options)
+    layouts = _layouts(entry, split)
     if urls.offline():
         return _on_disk(entry, split, whole_copy(url, in_home(remote.relative)), layouts)
     for layout in layouts:
-        for place in _places(entry):
+        for subfolder in _search_folders(entry):
             objects: Objects = {}
             for pattern in layout.splits[split]:
-                if not (found := remote.matching(f"{place}/{pattern}".lstrip("/"))):
+                if not (found := remote.matching(f"{subfolder}/{pattern}".lstrip("/"))):
                     break
                 objects |= found
             else:
@@ -73,12 +76,13 @@ def _on_server(
                     objects = {
                         k: v for k, v in found.items() if not any(f"-{s}." in k for s in other)
                     }
-                for name in (f"{place}/{name}".lstrip("/") for name in entry.optional):
-                    objects |= {name: extra} if (extra := remote.find(name)) else {}
+                for name in (f"{subfolder}/{name}".lstrip("/") for name in entry.optional):
+                    if extra := remote.find(name):
+                        objects[name] = extra
                 local = remote.fetch(objects)
                 for pattern in layout.splits[split]:
-                    remote.forget(f"{place}/{pattern}".lstrip("/"), objects)
-                return _on_disk(entry, split, local, [layout], [place])
+                    remote.forget(f"{subfolder}/{pattern}".lstrip("/"), objects)
+                return _on_disk(entry, split, local, [layout], [subfolder])
     if remote.denied is not None:
         raise remote.absent(entry.splits[split][0])
     return None
@@ -92,7 +96,7 @@ def _download(entry: Entry, name: str) -> Path:
 
 
 def _downloaded(entry: Entry, split: str) -> Located:
-    """The entry's own files or, failing those, another layout's that has checksums."""
+    """Download the entry's own files or, if that fails, those of a layout with checksums."""
     failures: list[DownloadError] = []
     for layout in (Layout(entry.format, entry.splits), *entry.layouts):
         names = layout.splits.get(split, ())
@@ -108,12 +112,11 @@ def locate(
     entry: Entry, split: str, data_dir: files.PathLike | None, options: dict[str, Any] | None = None
 ) -> Located:
     if data_dir is None:
-        by_hand = (
-            _layouts(entry, split)
-            if entry.manual
-            else [it for it in entry.layouts if split in it.splits]
-        )
-        found = _on_disk(entry, split, home() / "datasets" / entry.folder, by_hand)
+        if entry.manual:
+            local_layouts = _layouts(entry, split)
+        else:
+            local_layouts = [it for it in entry.layouts if split in it.splits]
+        found = _on_disk(entry, split, home() / "datasets" / entry.folder, local_layouts)
         return found or _downloaded(entry, split)
     if urls.is_url(data_dir):
         found = _on_server(entry, split, str(data_dir), options)
@@ -122,11 +125,9 @@ def locate(
             entry, split, Path(data_dir).expanduser().absolute(), _layouts(entry, split)
         )
     if found is None:
-        remedy = (
-            f"{entry.manual}, and put them there"
-            if entry.manual
-            else "Leave data_dir out to download them"
-        )
+        remedy = "Leave data_dir out to download them"
+        if entry.manual:
+            remedy = f"{entry.manual}, and put them there"
         raise DataError(
             f"data_dir {urls.redact(data_dir)} lacks the {split!r} split of {entry.name}: looked "
             f"for {', '.join(entry.splits[split])} (or an unpacked form) there and in "
@@ -136,7 +137,7 @@ def locate(
 
 
 def folder_for(entry: Entry, name: str, splits: Sequence[str]) -> Path:
-    """The `data_dir` for a catalogue name that is also a local path.
+    """Return the `data_dir` for a catalogue name that is also a local path.
 
     Raises ConfigError unless the path holds the entry's files for one of these splits.
     """
@@ -153,50 +154,37 @@ def folder_for(entry: Entry, name: str, splits: Sequence[str]) -> Path:
 
 
 def fetch(name: str, split: str | None = None) -> list[Path]:
-    """Download what a split needs, or all splits, into the cache. Gives the files.
-
-    Args:
-        name: Its name.
-        split: The name of a split.
-    """
+    """Download a split's files into the cache, or by default every split's. Return their paths."""
     entry = get(name)
     if split is not None:
-        split = naming.find_split(split, entry.splits) or checks.choice(
-            "split", split, entry.splits
-        )
-    wanted = [
-        path for s in ([split] if split else entry.splits) for path in locate(entry, s, None).paths
-    ]
+        split = naming.find_split(split, entry.splits) or split
+        checks.choice("split", split, entry.splits)
+    splits = [split] if split else entry.splits
+    wanted = [path for one in splits for path in locate(entry, one, None).paths]
     return [Path(path) for path in dict.fromkeys(wanted)]
 
 
 def verify(name: str, data_dir: files.PathLike | None = None) -> Iterator[tuple[Path, str]]:
-    """Each of an entry's files that is present, with "ok", "no checksum is known", or its fault.
+    """Check the files of an entry that are present against their checksums.
+
+    Yields each path with "ok", "no checksum is known", or a description of the mismatch.
 
     Args:
-        name: Its name.
-        data_dir: Where the dataset's files already lie; nothing is then downloaded.
+        data_dir: The folder to check; by default the entry's folder in the cache.
     """
     entry = get(name)
     root = Path(data_dir).expanduser() if data_dir else in_home(f"datasets/{entry.folder}")
     for file, known in entry.files.items():
-        if path := next(
-            (p for place in _places(entry) if (p := root / place / file).is_file()), None
-        ):
+        candidates = (root / subfolder / file for subfolder in _search_folders(entry))
+        if path := next(filter(Path.is_file, candidates), None):
             checked = "ok" if known.sha256 or known.md5 else "no checksum is known"
             yield path, download.mismatch(path, known) or checked
 
 
 def holds(name: str, split: str, data_dir: files.PathLike | None) -> bool:
-    """Whether a local folder has what a split needs, in any layout.
-
-    Args:
-        name: Its name.
-        split: The name of a split.
-        data_dir: Where the dataset's files already lie; nothing is then downloaded.
-    """
+    """Check whether a local folder has the files that a split needs, in any layout."""
     entry = get(name)
     layouts = _layouts(entry, checks.choice("split", split, entry.splits))
-    return data_dir is not None and bool(
-        _on_disk(entry, split, Path(data_dir).expanduser(), layouts)
-    )
+    if data_dir is None:
+        return False
+    return _on_disk(entry, split, Path(data_dir).expanduser(), layouts) is not None

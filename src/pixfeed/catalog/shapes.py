@@ -1,4 +1,4 @@
-"""`shapes`: synthetic coloured figures, rendered from the row number. It needs no files."""
+"""The `shapes` dataset: coloured figures rendered from the row number, with no files."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A client's batches, as FedJAX cuts them. All run inline."""
+"""A client's batches, cut as FedJAX cuts them and built on the calling thread."""
 
 import itertools
 from collections.abc import Iterator
@@ -31,11 +31,11 @@ def inline_batches(
     remainder: Remainder = "keep",
     allocate: Allocate = np.empty,
 ) -> Iterator[Batch]:
-    """One epoch of a Loader, less the state and threads, which a small client cannot repay."""
+    """Yield one epoch as a Loader would, without its state and threads, which cost too much."""
     size = checks.integer("batch_size", batch_size, 1)
     schedule = Schedule(data.sampler.length(size), size, 0, 1, remainder)
     builder = BatchBuilder(data, schedule, checks.seed(seed), False, _NUMPY, allocate)
-    check_files(data.dataset.node, mapped_too=False)  # reading checks those
+    check_files(data.dataset.node, mapped_too=False)  # mapped files are checked when read
     jobs = builder.jobs(Cursor(checks.integer("round", round, 0)), False, None)
     return itertools.chain.from_iterable(map(builder.make, jobs))
 
@@ -47,13 +47,7 @@ def in_passes(ds: Dataset, count: int) -> Sampled:
 def batches(
     ds: Dataset, batch_size: int, *, drop_remainder: bool = False, seed: int = 0
 ) -> Iterator[Batch]:
-    """In order; the last may be short.
-
-    Args:
-        ds: A dataset.
-        batch_size: Rows in a batch.
-        drop_remainder: Whether a short last batch is left out.
-        seed: Fixes the draws.
+    """Yield the rows in order, in batches. The last is short, or dropped with `drop_remainder`.
 
     >>> [len(batch["label"]) for batch in pf.federated.batches(ds, 5)]
     [5, 3]
@@ -64,7 +58,7 @@ def batches(
 
 
 def bucket_size(rows: int, batch_size: int, buckets: int) -> int:
-    """The smallest of batch_size, its half, its quarter... (`buckets` in all) that holds `rows`."""
+    """Return the smallest batch_size / 2**k, for k below `buckets`, that holds `rows`."""
     return min(size for k in range(min(buckets, 64)) if (size := batch_size >> k) >= rows)
 
 
@@ -85,15 +79,9 @@ def zero_padded(batch: Batch, size: int, mask: str) -> Batch:
 def padded_batches(
     ds: Dataset, batch_size: int, *, buckets: int = 1, seed: int = 0
 ) -> Iterator[Batch]:
-    """In order, each with a boolean "mask". The last is padded with zeros.
+    """Yield the rows in order, in batches with a boolean "mask". The last is padded with zeros.
 
     With several `buckets` it is padded only to the smallest of batch_size / 2**k that holds it.
-
-    Args:
-        ds: A dataset.
-        batch_size: Rows in a batch.
-        buckets: How many sizes the last batch may have.
-        seed: Fixes the draws.
 
     >>> [int(batch["mask"].sum()) for batch in pf.federated.padded_batches(ds, 5)]
     [5, 3]
@@ -113,7 +101,9 @@ def step_count(
     count = _ENDLESS // batch_size if steps is None else checks.integer("steps", steps, 0)
     if epochs is not None:
         whole, tail = divmod(rows * checks.integer("epochs", epochs, 0), batch_size)
-        count = min(count, whole + (tail > 0 and not drop_remainder))
+        if tail and not drop_remainder:
+            whole += 1
+        count = min(count, whole)
     return count if rows else 0
 
 
@@ -127,18 +117,14 @@ def shuffle_repeat_batches(
     seed: int = 0,
     round: int = 0,
 ) -> Iterator[Batch]:
-    """Full batches over shuffled passes, for `epochs` or `steps`, whichever ends first.
+    """Yield full batches over shuffled passes, until `epochs` or `steps` runs out.
 
-    With neither, it has no end. An empty client gives nothing. Each `round` draws anew.
+    If both are None, the batches never end. An empty client yields nothing.
 
     Args:
-        ds: A dataset.
-        batch_size: Rows in a batch.
-        epochs: Passes over the rows.
-        steps: The number of batches.
-        drop_remainder: Whether a short last batch is left out.
-        seed: Fixes the draws.
-        round: The round, each of which draws anew.
+        drop_remainder: Drop the rows that do not fill a last batch, instead of filling it from the
+            next pass.
+        round: Each round has its own order and random parameters.
 
     >>> len(list(pf.federated.shuffle_repeat_batches(ds, 4, epochs=3)))
     6

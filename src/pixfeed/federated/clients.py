@@ -29,7 +29,8 @@ from pixfeed.shift.transform import Corrupt
 Rows = range | np.ndarray
 Preprocess = Callable[[str, Dataset], Dataset]
 PARTITION_VERSION = 1
-_CLIENTS_PLOTTED, _CLASSES_NAMED = 200, 20
+_CLIENTS_PLOTTED = 200
+_CLASSES_NAMED = 20
 
 
 def text_id(client: Any) -> Any:
@@ -44,8 +45,11 @@ def _corrupted(choices: Mapping[str, Corrupt], seed: int, client: str, ds: Datas
     return _mapped(choices[client], seed, client, ds) if client in choices else ds
 
 
-def _cut(rows: Rows, ends: Sequence[int], firsts: np.ndarray | None) -> Sequence[Rows]:
-    """Consecutive parts of a client's rows. Those of one image, as `firsts` has it, stay in one."""
+def _split_rows(rows: Rows, ends: Sequence[int], firsts: np.ndarray | None) -> Sequence[Rows]:
+    """Cut a client's rows into consecutive parts. Rows that share an image stay together.
+
+    `firsts` gives, for each row of the dataset, the first row with the same image.
+    """
     if firsts is None or not len(rows):
         return [rows[start:stop] for start, stop in itertools.pairwise([0, *ends])]
     _, leaders, images = np.unique(firsts[rows], return_index=True, return_inverse=True)
@@ -54,10 +58,11 @@ def _cut(rows: Rows, ends: Sequence[int], firsts: np.ndarray | None) -> Sequence
 
 
 class Clients(Mapping[str, Dataset]):
-    """From text id to dataset, in stored order. Made by `load` and `partition`; never changed.
+    """An immutable mapping from text id to dataset, as `load` and `partition` return.
 
-    In any Loader, each client has an order and draws of its own, and starts no thread. An integer
-    indexes by position, as Flower's partition ids do.
+    Clients are in stored order. `clients[3]` is the one at position 3, as Flower's partition ids
+    need, whatever its id. In any Loader, each client has its own order and random parameters, and
+    starts no thread.
     """
 
     def __init__(self, dataset: Dataset, rows: Mapping[str, Rows]) -> None:
@@ -66,6 +71,7 @@ class Clients(Mapping[str, Dataset]):
         self._round = ""
 
     def _but(self, **changes: Any) -> "Clients":
+        """Return a copy with some private attributes replaced."""
         other = copy.copy(self)
         vars(other).pop("_ids", None)
         vars(other).update({f"_{name}": value for name, value in changes.items()})
@@ -75,7 +81,7 @@ class Clients(Mapping[str, Dataset]):
     def _ids(self) -> list[str]:
         return list(self._rows)
 
-    def _known(self, client: Any) -> str:
+    def _checked_id(self, client: Any) -> str:
         """Return a client's id as text, or raise if there is no such client."""
         if not isinstance(found := text_id(client), str) or found not in self._rows:
             some = ", ".join(map(repr, itertools.islice(self._rows, 3)))
@@ -89,14 +95,15 @@ class Clients(Mapping[str, Dataset]):
             if not -len(self) <= int(client) < len(self):
                 raise UnknownKeyError(f"no client at position {client}: there are {len(self)}")
             client = self._ids[int(client)]
-        client = self._known(client)
-        hints, whole = LoaderHints(f"{self._round}/{client}", inline=True), self._dataset
-        ds = derived(whole, Take(whole.node, self._rows[client]))
+        client = self._checked_id(client)
+        hints = LoaderHints(f"{self._round}/{client}", inline=True)
+        ds = derived(self._dataset, Take(self._dataset.node, self._rows[client]))
         ds.hints = hints
         for step in self._steps:
-            if not isinstance(ds := step(client, ds), Dataset):
+            ds = step(client, ds)
+            if not isinstance(ds, Dataset):
                 raise ConfigError(f"preprocess's fn must return a Dataset, not {type(ds).__name__}")
-            if ds.hints != hints:  # it made a new dataset
+            if ds.hints != hints:  # the step made a new dataset
                 ds = ds[:]
                 ds.hints = hints
         return ds
@@ -116,33 +123,28 @@ class Clients(Mapping[str, Dataset]):
         )
 
     def _row_counts(self) -> list[int]:
-        """Each client's number of rows before any `preprocess`."""
+        """Return each client's number of rows before any `preprocess`."""
         return [len(rows) for rows in self._rows.values()]
 
     @property
     def sizes(self) -> dict[str, int]:
         """Each client's number of rows, after any `preprocess`."""
-        return {client: len(rows) for client, rows in (self if self._steps else self._rows).items()}
+        if self._steps:
+            return {client: len(ds) for client, ds in self.items()}
+        return {client: len(rows) for client, rows in self._rows.items()}
 
     def subset(self, ids: Iterable[str]) -> "Clients":
-        """Only these clients, in the order given.
-
-        Args:
-            ids: Clients' ids.
+        """Keep only the clients with these ids, in the order given.
 
         >>> list(clients.subset(["1"]))
         ['1']
         """
         if isinstance(ids, str | bytes):
             raise ConfigError(f"ids must be a list of ids, not the one id {ids!r}")
-        return self._but(rows={client: self._rows[client] for client in map(self._known, ids)})
+        return self._but(rows={client: self._rows[client] for client in map(self._checked_id, ids)})
 
     def slice(self, start: str | None = None, stop: str | None = None) -> "Clients":
-        """The clients with start <= id < stop, compared as text.
-
-        Args:
-            start: The first id.
-            stop: The id to stop before.
+        """Keep the clients with start <= id < stop, compared as text.
 
         >>> list(clients.slice(stop="1"))
         ['0']
@@ -157,12 +159,11 @@ class Clients(Mapping[str, Dataset]):
         )
 
     def sample(self, n: int, round: int, seed: int = 0) -> "Clients":
-        """`n` distinct clients, and their draws, as a pure function of the arguments.
+        """Sample `n` distinct clients, as a pure function of the arguments.
 
         Args:
-            n: How many.
-            round: The round, each of which draws anew.
-            seed: Fixes the draws.
+            round: Each round picks its own clients, and gives them new orders and random
+                parameters.
 
         >>> len(clients.sample(1, round=7))
         1
@@ -176,10 +177,6 @@ class Clients(Mapping[str, Dataset]):
         self, *transforms: Transform | Sequence[Transform], seed: int | None = None
     ) -> "Clients":
         """Transform every client's images, as `Dataset.map` does.
-
-        Args:
-            transforms: Transforms, or lists of them, in order.
-            seed: Fixes the draws.
 
         >>> flipped = clients.map(T.RandomFlip())
         """
@@ -204,21 +201,20 @@ class Clients(Mapping[str, Dataset]):
         *,
         seed: int = 0,
     ) -> "Clients":
-        """Give each client one of `types` at a severity (or one from a range), fixed by its id.
-
-        A dict from id to `Corrupt` chooses outright, and leaves the other clients clean.
+        """Give each client one corruption, chosen from its id and `seed`.
 
         Args:
-            types: Names of corruptions.
-            severity: From 1 to 5.
-            seed: Fixes the draws.
+            types: Names of corruptions to choose from. Or a dict from id to `Corrupt`, which leaves
+                the other clients clean.
+            severity: From 0 to 5, or a (low, high) range to sample from for each client.
 
         >>> shifted = clients.corrupt(["contrast", "pixelate"], severity=2)
         """
         if isinstance(types, Mapping):
-            choices = {self._known(client): transform for client, transform in types.items()}
+            choices = {self._checked_id(client): transform for client, transform in types.items()}
         else:
-            template, choices = Corrupt(types, severity), {}
+            template = Corrupt(types, severity)
+            choices = {}
             for client in self:
                 rng = frozen_rng("corrupt", checks.seed(seed), client)
                 name = template.names[rng.randint(len(template.names))]
@@ -232,7 +228,7 @@ class Clients(Mapping[str, Dataset]):
         return np.concatenate([np.arange(0), *parts])
 
     def pooled(self) -> Dataset:
-        """All clients' rows as one dataset, client by client.
+        """Return all clients' rows as one dataset, client by client.
 
         >>> len(clients.pooled())
         8
@@ -240,17 +236,12 @@ class Clients(Mapping[str, Dataset]):
         return concat(self.values()) if self._steps and self else self._dataset[self._all_rows()]
 
     def _preprocessed(self) -> "Clients":
-        """The same clients as views of one dataset, with nothing left to preprocess."""
+        """Return the same clients as views of one dataset, with `preprocess` applied."""
         pooled = self.pooled()
         return grouped(pooled, self._ids, [*self.sizes.values()], range(len(pooled)))
 
     def split(self, *fractions: float, seed: int = 0, shuffle: bool = True) -> list["Clients"]:
         """Split inside each client, as `Dataset.split` does: `train, test = clients.split(0.8)`.
-
-        Args:
-            fractions: Each part's share.
-            seed: Fixes the draws.
-            shuffle: Whether rows are taken in a random order.
 
         >>> [part.sizes for part in clients.split(0.75)]
         [{'0': 3, '1': 3}, {'0': 1, '1': 1}]
@@ -259,16 +250,15 @@ class Clients(Mapping[str, Dataset]):
         firsts = repeats.first_rows(self._dataset.node, self._dataset.schema.image_key)
         for client, rows in self._rows.items():
             if shuffle:
-                rows = np.asarray(rows, np.int64)[
-                    splitting.permutation(len(rows), "split", checks.seed(seed), client)
-                ]
+                order = splitting.permutation(len(rows), "split", checks.seed(seed), client)
+                rows = np.asarray(rows, np.int64)[order]
             ends = splitting.cut_points(fractions, len(rows))
-            for part, own in zip(parts, _cut(rows, ends, firsts), strict=True):
+            for part, own in zip(parts, _split_rows(rows, ends, firsts), strict=True):
                 part[client] = own
         return [self._but(rows=part) for part in parts]
 
     def label_counts(self) -> np.ndarray:
-        """Clients x classes: how many rows each has of each label, after any `preprocess`.
+        """Count the rows of each label as a clients x classes array, after any `preprocess`.
 
         >>> clients.label_counts().shape
         (2, 2)
@@ -288,8 +278,10 @@ class Clients(Mapping[str, Dataset]):
 
     def plot(self, path: PathLike | None = None) -> Any:
         """Draw each client's label counts as a heat map, and return the Matplotlib figure."""
-        counts, figure = self.label_counts(), new_figure(9, 3.6)
-        axes, shown = figure.subplots(), counts[:_CLIENTS_PLOTTED]
+        counts = self.label_counts()
+        shown = counts[:_CLIENTS_PLOTTED]
+        figure = new_figure(9, 3.6)
+        axes = figure.subplots()
         image = axes.imshow(shown.T, aspect="auto", interpolation="nearest", cmap="Blues")
         figure.colorbar(image, label="Rows")
         title = "Client" if len(shown) == len(counts) else f"Client (the first {len(shown)})"
@@ -309,17 +301,16 @@ class Clients(Mapping[str, Dataset]):
         epochs: int | None = 1,
         seed: int = 0,
     ) -> Batch:
-        """All clients' shuffled batches as [clients, steps, batch, ...] arrays, for `vmap`.
+        """Stack all clients' shuffled batches as [clients, steps, batch, ...] arrays, for `vmap`.
 
-        "mask" is true for real rows; the rest are zeros. A client gives `epochs` passes, cut at
-        `steps` batches, or with `epochs=None` enough to fill them. `steps` fixes the shape.
+        "mask" is true for real rows; the rest are zeros.
 
         Args:
-            batch_size: Rows in a batch.
-            round: The round, each of which draws anew.
-            steps: The number of batches.
-            epochs: Passes over the rows.
-            seed: Fixes the draws.
+            round: Each round has its own order and random parameters.
+            steps: The number of batches per client, which fixes the shape. By default, enough for
+                the largest client.
+            epochs: Passes over each client's rows, cut off at `steps`. None repeats the rows until
+                `steps` batches are full.
 
         >>> clients.cohort(2, round=0)["image"].shape
         (2, 2, 2, 32, 32, 3)
@@ -331,9 +322,6 @@ class Clients(Mapping[str, Dataset]):
 
         Transforms are not saved.
 
-        Args:
-            path: Where to write.
-
         >>> clients.save("clients.npz")
         """
         with atomic_write(path) as file:
@@ -343,19 +331,19 @@ class Clients(Mapping[str, Dataset]):
                 ids=np.array(self._ids, str),
                 sizes=np.array(self._row_counts(), np.int64),
                 rows=self._all_rows(),
-                dataset=_identity(self._dataset),
+                dataset=_fingerprint(self._dataset),
             )
 
 
-def _identity(ds: Dataset) -> str:
-    """The length and labels, by which a partition knows its dataset on any machine."""
+def _fingerprint(ds: Dataset) -> str:
+    """Hash the length and labels, by which a partition recognises its dataset on any machine."""
     label = ds.info.supervised_keys[1]
     labels = ds.column(label) if label else np.arange(0)
     return digest(len(ds), labels.astype("<i8") if labels.dtype.kind in "iub" else labels.tolist())
 
 
 def counts_by_class(clients: Clients, ds: Dataset) -> dict[int, np.ndarray]:
-    """For each label of `ds`, how many rows of that class each of these clients has."""
+    """Map each label of `ds` to the number of rows of that class that each client has."""
     if clients._steps and clients:
         clients = clients._preprocessed()
     own = clients._dataset
@@ -370,17 +358,13 @@ def counts_by_class(clients: Clients, ds: Dataset) -> dict[int, np.ndarray]:
 
 
 def grouped(ds: Dataset, ids: Sequence[str], sizes: Any, rows: Rows) -> Clients:
-    """Clients that take consecutive parts of `rows`."""
+    """Make clients that take consecutive parts of `rows`."""
     ends = itertools.pairwise(itertools.accumulate(np.asarray(sizes).tolist(), initial=0))
     return Clients(ds, {client: rows[a:b] for client, (a, b) in zip(ids, ends, strict=True)})
 
 
 def load_partition(path: PathLike, ds: Dataset) -> Clients:
-    """The clients that `Clients.save` wrote, over the same dataset.
-
-    Args:
-        path: The saved file.
-        ds: A dataset.
+    """Load the clients that `Clients.save` wrote. `ds` must be the same dataset.
 
     >>> clients.save("clients.npz")
     >>> pf.federated.load_partition("clients.npz", ds).sizes
@@ -391,7 +375,7 @@ def load_partition(path: PathLike, ds: Dataset) -> Clients:
             if arrays["version"] != PARTITION_VERSION:
                 raise DataError(f"{path} has format version {arrays['version']}; upgrade pixfeed")
             ids, sizes, rows, identity = (arrays[k] for k in ("ids", "sizes", "rows", "dataset"))
-        if identity != _identity(ds):
+        if identity != _fingerprint(ds):
             problem = f"{path} was made for another dataset: ds differs in length or labels."
             raise ConfigError(f"{problem} {ds.schema.renumbering_advice()}".strip())
         if sizes.sum() != len(rows) or (sizes < 0).any():
@@ -400,4 +384,4 @@ def load_partition(path: PathLike, ds: Dataset) -> Clients:
     except (ConfigError, DataError):
         raise
     except Exception as error:  # zipfile and NumPy fail in many ways
-        raise DataError(f"{path} is not a sound partition file ({error})") from error
+        raise DataError(f"{path} is not a valid partition file ({error})") from error

@@ -30,7 +30,7 @@ class _Preprocessor(tuple[Callable[[Batch], Batch], ...]):
         return batch
 
     def append(self, fn: Callable[[Batch], Batch]) -> "_Preprocessor":
-        """A new one, with this function last."""
+        """Return a new preprocessor that ends with this function."""
         return _Preprocessor((*self, fn))
 
 
@@ -45,10 +45,10 @@ class _Reiterable:
 
 
 def _settings(hparams: Any, given: dict[str, Any], **defaults: Any) -> dict[str, Any]:
-    """From FedJAX's HParams object, overridden by keywords. A bare number is the batch size."""
+    """Read settings from FedJAX's HParams, overridden by keywords. An int is the batch size."""
     defaults["batch_size"] = hparams if isinstance(hparams, int) else None
-    for name in given.keys() - defaults.keys():
-        raise ConfigError(f"there is no option {name!r}, only {list(defaults)}")
+    if unknown := sorted(given.keys() - defaults.keys()):
+        raise ConfigError(f"there is no option {unknown[0]!r}, only {list(defaults)}")
     found = {name: getattr(hparams, name, value) for name, value in defaults.items()} | given
     checks.integer("batch_size", found["batch_size"], 1)
     return found
@@ -74,21 +74,25 @@ class ClientDataset:
         return self.preprocessor({name: values[rows] for name, values in self.raw_examples.items()})
 
     def all_examples(self) -> Batch:
-        """Every row, preprocessed as one batch."""
+        """Return every row, preprocessed as one batch."""
         return self._take(slice(None))
 
     def batch(self, hparams: Any = None, **kwargs: Any) -> Iterable[Batch]:
-        """In order. Takes `batch_size` and `drop_remainder`."""
-        chosen = _settings(hparams, kwargs, drop_remainder=False)
-        size = chosen["batch_size"]
-        starts = range(0, len(self) - (size - 1) * chosen["drop_remainder"], size)
+        """Return the batches in order. The settings are `batch_size` and `drop_remainder`."""
+        settings = _settings(hparams, kwargs, drop_remainder=False)
+        size = settings["batch_size"]
+        stop = len(self) // size * size if settings["drop_remainder"] else len(self)
+        starts = range(0, stop, size)
         return _Reiterable(lambda: (self._take(slice(at, at + size)) for at in starts))
 
     def padded_batch(self, hparams: Any = None, **kwargs: Any) -> Iterable[Batch]:
-        """In order, with "__mask__". Takes `batch_size` and `num_batch_size_buckets`."""
-        chosen = _settings(hparams, kwargs, num_batch_size_buckets=1)
-        size = chosen["batch_size"]
-        buckets = checks.integer("num_batch_size_buckets", chosen["num_batch_size_buckets"], 1)
+        """Return the batches in order, padded and with a "__mask__" column.
+
+        The settings are `batch_size` and `num_batch_size_buckets`.
+        """
+        settings = _settings(hparams, kwargs, num_batch_size_buckets=1)
+        size = settings["batch_size"]
+        buckets = checks.integer("num_batch_size_buckets", settings["num_batch_size_buckets"], 1)
         sizes = [
             bucket_size(min(size, len(self) - at), size, buckets)
             for at in range(0, len(self), size)
@@ -98,8 +102,12 @@ class ClientDataset:
         )
 
     def shuffle_repeat_batch(self, hparams: Any = None, **kwargs: Any) -> Iterable[Batch]:
-        """Takes batch_size, num_epochs, num_steps, drop_remainder, seed and skip_shuffle."""
-        chosen = _settings(
+        """Return full batches over shuffled passes.
+
+        The settings are `batch_size`, `num_epochs`, `num_steps`, `drop_remainder`, `seed` and
+        `skip_shuffle`.
+        """
+        settings = _settings(
             hparams,
             kwargs,
             num_epochs=1,
@@ -108,15 +116,20 @@ class ClientDataset:
             seed=None,
             skip_shuffle=False,
         )
-        size = chosen["batch_size"]
+        size = settings["batch_size"]
         count = step_count(
-            len(self), size, chosen["num_epochs"], chosen["num_steps"], chosen["drop_remainder"]
+            len(self),
+            size,
+            settings["num_epochs"],
+            settings["num_steps"],
+            settings["drop_remainder"],
         )
 
         def rows() -> Iterator[int]:
-            order, rng = np.arange(len(self)), np.random.RandomState(chosen["seed"])
+            order = np.arange(len(self))
+            rng = np.random.RandomState(settings["seed"])
             while True:
-                if not chosen["skip_shuffle"]:
+                if not settings["skip_shuffle"]:
                     rng.shuffle(order)
                 yield from order.tolist()
 
@@ -127,23 +140,23 @@ class ClientDataset:
         return _Reiterable(make)
 
 
-class _DrawingClient(ClientDataset):
-    """A client with random transforms, which are drawn again for every batch.
+class _AugmentedClient(ClientDataset):
+    """A client with random transforms, whose parameters are sampled again for every batch.
 
-    As with FedJAX's own augmentation, the draws follow NumPy's global state.
+    As with FedJAX's own augmentation, they follow NumPy's global random state.
     """
 
     def __init__(
         self,
-        draw: Callable[[np.ndarray], Batch],
+        read: Callable[[np.ndarray], Batch],
         rows: np.ndarray,
         preprocessor: Callable[[Batch], Batch],
     ) -> None:
-        self._draw, self._rows, self.preprocessor = draw, rows, preprocessor
+        self._read, self._rows, self.preprocessor = read, rows, preprocessor
 
     @property
     def raw_examples(self) -> Batch:  # type: ignore[override]
-        return self._draw(self._rows)
+        return self._read(self._rows)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -151,19 +164,19 @@ class _DrawingClient(ClientDataset):
     def __getitem__(self, index: slice) -> ClientDataset:
         if not isinstance(index, slice):
             raise ConfigError(f"index must be a slice, not {index!r}")
-        return _DrawingClient(self._draw, self._rows[index], self.preprocessor)
+        return _AugmentedClient(self._read, self._rows[index], self.preprocessor)
 
     def _take(self, rows: Any) -> Batch:
-        return self.preprocessor(self._draw(self._rows[rows]))
+        return self.preprocessor(self._read(self._rows[rows]))
 
 
-def _drawn(ds: Dataset, rows: np.ndarray) -> Batch:
+def _read_augmented(ds: Dataset, rows: np.ndarray) -> Batch:
     row_keys = RowKeys(int(np.random.randint(2**63, dtype=np.int64)), np.arange(len(rows)))
     return access.read_rows(ds.node, rows, tuple(ds.columns), Request(Workspace(), row_keys))
 
 
 class FederatedData:
-    """`Clients` as FedJAX's algorithms and samplers expect them. `source` gives them back."""
+    """A wrapper that gives `Clients`, kept as `source`, the interface that FedJAX expects."""
 
     def __init__(self, source: Clients) -> None:
         if not isinstance(source, Clients):
@@ -181,49 +194,51 @@ class FederatedData:
         return other
 
     def num_clients(self) -> int:
-        """How many clients there are."""
+        """Return the number of clients."""
         return len(self.source)
 
     def client_ids(self) -> Iterator[str]:
-        """In stored order."""
+        """Yield the client ids, in stored order."""
         return iter(self.source)
 
     def client_sizes(self) -> Iterator[tuple[str, int]]:
-        """Each client's id and its number of rows before `preprocess_client`, in stored order."""
+        """Yield each client's id and number of rows before `preprocess_client`."""
         return iter(self.source.sizes.items())
 
     def client_size(self, client_id: str) -> int:
-        """A client's number of rows before `preprocess_client`."""
+        """Return a client's number of rows before `preprocess_client`."""
         return self.source.subset([client_id]).sizes.popitem()[1]
 
     def slice(self, start: str | None = None, stop: str | None = None) -> "FederatedData":
-        """The clients with start <= id < stop."""
+        """Keep the clients with start <= id < stop."""
         return self._derived(self.source.slice(start, stop))
 
     def preprocess_client(self, fn: Callable[[str, Batch], Batch]) -> "FederatedData":
-        """Also run `fn(id, columns)` on each whole client as it is loaded."""
+        """Return a copy that also runs `fn(id, columns)` on each client as it is loaded."""
         return self._derived(self.source, per_client=[fn])
 
     def preprocess_batch(self, fn: Callable[[Batch], Batch]) -> "FederatedData":
-        """Also run `fn(columns)` on each batch, after all client preprocessing."""
+        """Return a copy that also runs `fn(columns)` on each batch, after client preprocessing."""
         return self._derived(self.source, per_batch=[fn])
 
     def get_client(self, client_id: str) -> ClientDataset:
-        """Raises KeyError if there is none."""
+        """Load one client, or raise KeyError if there is none with this id."""
         ds = self.source[client_id]
         if not ds.node.redraws:
             return ClientDataset(self._prepared(client_id, ds.read()), self._per_batch)
         everything = np.arange(len(ds))
         if not self._per_client:
-            return _DrawingClient(functools.partial(_drawn, ds), everything, self._per_batch)
+            return _AugmentedClient(
+                functools.partial(_read_augmented, ds), everything, self._per_batch
+            )
 
         def whole() -> Batch:
-            return self._prepared(client_id, _drawn(ds, everything))
+            return self._prepared(client_id, _read_augmented(ds, everything))
 
-        def draw(rows: np.ndarray) -> Batch:
+        def read(rows: np.ndarray) -> Batch:
             return {name: values[rows] for name, values in whole().items()}
 
-        return _DrawingClient(draw, np.arange(len(ClientDataset(whole()))), self._per_batch)
+        return _AugmentedClient(read, np.arange(len(ClientDataset(whole()))), self._per_batch)
 
     def _prepared(self, client_id: str, columns: Batch) -> Batch:
         for fn in self._per_client:
@@ -231,18 +246,19 @@ class FederatedData:
         return columns
 
     def get_clients(self, client_ids: Iterable[str]) -> Iterator[tuple[str, ClientDataset]]:
-        """Lazy (id, dataset) pairs, in the order asked."""
+        """Yield (id, dataset) pairs lazily, in the order given."""
         return ((client, self.get_client(client)) for client in client_ids)
 
     def clients(self) -> Iterator[tuple[str, ClientDataset]]:
-        """Lazy (id, dataset) pairs, in stored order."""
+        """Yield (id, dataset) pairs lazily, in stored order."""
         return self.get_clients(self.source)
 
     def shuffled_clients(
         self, buffer_size: int, seed: int | None = None
     ) -> Iterator[tuple[str, ClientDataset]]:
-        """Passes without end, each through FedJAX's shuffle buffer."""
-        size, rng = checks.integer("buffer_size", buffer_size, 1), np.random.RandomState(seed)
+        """Yield (id, dataset) pairs forever, passing each epoch through FedJAX's shuffle buffer."""
+        size = checks.integer("buffer_size", buffer_size, 1)
+        rng = np.random.RandomState(seed)
 
         def ids() -> Iterator[str]:
             while self.source:

@@ -1,4 +1,4 @@
-"""`load`: datasets that come with clients of their own."""
+"""Loading of datasets that come with their own clients."""
 
 import os
 from typing import Any
@@ -24,10 +24,11 @@ from pixfeed.remote.mirror import fetch_url
 def _from_file(member: Member, split: str | None, any_name: bool = False) -> Clients:
     entry = sqlite.converted(member)
     known = list(entry.notes["splits"])
-    about = entry.notes["splits"][
-        pick_split(None if any_name and len(known) == 1 else split, known, member.path)
-    ]
+    if any_name and len(known) == 1:
+        split = None
+    about = entry.notes["splits"][pick_split(split, known, member.path)]
     rows = about["start"], about["start"] + sum(about["sizes"].values())
+    # Images come first, then the label, then the other columns.
     names = sorted(
         entry.columns, key=lambda name: (len(entry.columns[name].spec.shape) < 2, name != "label")
     )
@@ -42,7 +43,7 @@ def _from_file(member: Member, split: str | None, any_name: bool = False) -> Cli
 
 
 def splits(source: str) -> list[str]:
-    """Those of a catalogue name or of one database."""
+    """List the splits of a catalogue entry or of one database."""
     if entry := catalog.find(source):
         return list(entry.splits)
     (file,) = Source.at(fetch_url(source, None, None) if urls.is_url(source) else source).files
@@ -56,36 +57,30 @@ def load(
     data_dir: PathLike | None = None,
     storage_options: dict[str, Any] | None = None,
 ) -> Clients:
-    """The clients of "fed_cifar100", "fed_emnist", or an SQLite file, folder or URL.
+    """Load the clients of "fed_cifar100", "fed_emnist", or an SQLite file, folder or URL.
 
     TensorFlow Federated's files (also .lzma) and FedJAX's are converted once, into the cache.
 
     Args:
-        source: What to open.
-        split: The name of a split.
-        data_dir: Where the dataset's files already lie; nothing is then downloaded.
-        storage_options: Passed to fsspec.
+        data_dir: The folder that holds a catalogue dataset's files; nothing is then downloaded.
+        storage_options: Passed to fsspec, for a URL.
     """
     if isinstance(source, str) and (entry := catalog.find(source)):
         if entry.format != "federated":
             raise ConfigError(
                 f"{entry.name} has no clients of its own; load it and use partition()"
             )
-        split = pick_split(
-            f"all_{split}" if f"all_{split}" in entry.splits else split,
-            list(entry.splits),
-            entry.name,
-        )
+        if f"all_{split}" in entry.splits:
+            split = f"all_{split}"
+        split = pick_split(split, list(entry.splits), entry.name)
         if data_dir is None and os.path.exists(source):
             data_dir = folder_for(entry, source, [split])
-        clients = _from_file(
-            Member.of(locate(entry, split, data_dir, storage_options).paths[0]), split, True
-        )
+        path = locate(entry, split, data_dir, storage_options).paths[0]
+        clients = _from_file(Member.of(path), split, any_name=True)
         ds = clients._dataset.with_info(**entry.about)
         if entry.classes is not None:
-            ds = ds.with_classes(
-                class_list(entry.classes)[: 10 if split.startswith("digits") else None]
-            )
+            classes = class_list(entry.classes)
+            ds = ds.with_classes(classes[:10] if split.startswith("digits") else classes)
         return clients._but(dataset=ds)
     if data_dir is not None or not (urls.is_url(source) or os.path.exists(source)):
         raise ConfigError(

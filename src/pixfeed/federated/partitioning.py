@@ -1,4 +1,4 @@
-"""`partition`: cuts a dataset into clients."""
+"""Partitioning of a dataset into clients."""
 
 import inspect
 from typing import Any
@@ -39,23 +39,25 @@ def _column(ds: Dataset, option: str, given: Any) -> np.ndarray:
     return values
 
 
-def _owned(ds: Dataset, ids: list[str], owners: np.ndarray) -> Clients:
+def _clients_from_owners(ds: Dataset, ids: list[str], owners: np.ndarray) -> Clients:
+    """Make clients from each row's client number. Rows with -1 are left out."""
     rows = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
     return grouped(ds, ids, np.bincount(owners[rows], minlength=len(ids)), rows)
 
 
-def _natural(ds: Dataset, clients: int | None, *, column: Any = None) -> Clients:
+def _by_column(ds: Dataset, clients: int | None, *, column: Any = None) -> Clients:
     found, owners = np.unique(_column(ds, "column", column), return_inverse=True)
     if clients not in (None, len(found)):
         raise ConfigError(f"clients is {clients}, but the column has {len(found)} distinct ids")
-    return _owned(ds, [str(value) for value in found.tolist()], owners)
+    return _clients_from_owners(ds, [str(value) for value in found.tolist()], owners)
 
 
-def _like(
+def _owners_like(
     rng: schemes.Rng, ds: Dataset, labels: np.ndarray, values: np.ndarray, like: Clients
 ) -> np.ndarray:
-    """Each class is shared out as `like` shares it, or by size if `like` lacks it."""
-    table, sizes = counts_by_class(like, ds), np.array([*like.sizes.values()])
+    """Divide each class as `like` divides it, or by client size if `like` lacks the class."""
+    table = counts_by_class(like, ds)
+    sizes = np.array([*like.sizes.values()])
     if not sizes.any():
         raise ConfigError("like has no rows")
 
@@ -75,21 +77,19 @@ def partition(
     like: Clients | None = None,
     **options: Any,
 ) -> Clients:
-    """Disjoint clients "0", "1", ... that use every row, unless `size` or `sizes` ask for fewer.
+    """Split a dataset into disjoint clients "0", "1", and so on.
 
-    Schemes and their options: "iid" (size), "dirichlet" (alpha, min_size), "dirichlet_balanced"
-    (alpha, size), "shards" (shards_per_client), "classes" (k), "pachinko" (coarse, alpha, beta,
-    size), "quantity" (sizes, or alpha and min_size), "column" (column), "grouped" (column),
-    "distribution" (weights) and "continuous" (column, strictness). With `like`, the clients have
-    those ids and that mix of labels instead: a test set for a training partition.
+    Every row is used, unless `size` or `sizes` asks for fewer.
+
+    The schemes and their options are "iid" (size), "dirichlet" (alpha, min_size),
+    "dirichlet_balanced" (alpha, size), "shards" (shards_per_client), "classes" (k), "pachinko"
+    (coarse, alpha, beta, size), "quantity" (sizes, or alpha and min_size), "column" (column, whose
+    values become the ids), "grouped" (column), "distribution" (weights) and "continuous" (column,
+    strictness).
 
     Args:
-        ds: A dataset.
-        scheme: How rows are dealt.
-        clients: How many clients.
-        seed: Fixes the draws.
-        like: Clients whose partition is followed.
-        options: The scheme's own.
+        like: Clients whose ids and mix of labels are copied, in place of a scheme. This makes a
+            test set for a training partition.
 
     >>> pf.federated.partition(ds, "iid", clients=2).sizes
     {'0': 4, '1': 4}
@@ -103,30 +103,31 @@ def partition(
         scheme, clients = "like", len(like)
     else:
         checks.choice("scheme", scheme, SCHEMES)
-        function: Any = _natural if scheme == "column" else getattr(schemes, scheme or "")
+        function: Any = _by_column if scheme == "column" else getattr(schemes, scheme or "")
         known = [
             p.name
             for p in inspect.signature(function).parameters.values()
             if p.kind == p.KEYWORD_ONLY
         ]
-        for option in options.keys() - known:
+        if unknown := options.keys() - known:
+            option = min(unknown)
             raise ConfigError(
                 f"{scheme!r} has no option {option!r}, only {known}.{suggest(option, known)}"
             )
         if scheme == "column":
-            return _natural(ds, clients, **options)
+            return _by_column(ds, clients, **options)
     for name in ("sizes", "weights"):
         if clients is None and checks.is_sequence(options.get(name)):
             clients = len(options[name])
-    count, rng = checks.integer("clients", clients, 1), frozen_rng("partition", checks.seed(seed))
+    count = checks.integer("clients", clients, 1)
+    rng = frozen_rng("partition", checks.seed(seed))
     if not len(ds):
         raise ConfigError(f"ds has 0 rows for {count} clients")
     order = rng.permutation(len(ds))
-    labels = (
-        np.zeros(len(ds), int)
-        if scheme in ("iid", "quantity", "grouped", "continuous")
-        else labels_of(ds, f"scheme {scheme!r}")
-    )
+    if scheme in ("iid", "quantity", "grouped", "continuous"):  # these ignore the labels
+        labels = np.zeros(len(ds), int)
+    else:
+        labels = labels_of(ds, f"scheme {scheme!r}")
     values, labels = np.unique(labels[order], return_inverse=True)
     if scheme in ("grouped", "continuous"):
         options["column"] = _column(ds, "column", options.get("column"))[order]
@@ -134,9 +135,8 @@ def partition(
         coarse = _column(ds, "coarse", options.get("coarse", "coarse_label"))
         options["coarse"] = np.unique(coarse[order], return_inverse=True)[1]
     owners = np.empty(len(ds), np.int64)
-    owners[order] = (
-        function(rng, labels, count, **options)
-        if like is None
-        else _like(rng, ds, labels, values, like)
-    )
-    return _owned(ds, [str(k) for k in range(count)] if like is None else list(like), owners)
+    if like is not None:
+        owners[order] = _owners_like(rng, ds, labels, values, like)
+        return _clients_from_owners(ds, list(like), owners)
+    owners[order] = function(rng, labels, count, **options)
+    return _clients_from_owners(ds, [str(k) for k in range(count)], owners)

@@ -1,4 +1,4 @@
-"""The partition schemes. Each gives the client of every row, or -1, in one pass with no redrawing.
+"""The partition schemes. Each returns every row's client, or -1, in one pass with no retries.
 
 Rows arrive shuffled, and `labels` are numbered 0 to classes - 1 with none missing.
 """
@@ -15,7 +15,7 @@ Rng = np.random.RandomState
 
 
 def _log_gammas(rng: Rng, alpha: float, shape: int | tuple[int, ...]) -> np.ndarray:
-    """A Dirichlet draw before it is normalised. As logarithms, tiny alphas do not underflow."""
+    """Sample unnormalised Dirichlet weights, as logarithms so that tiny alphas do not underflow."""
     return np.asarray(
         np.log(rng.standard_gamma(alpha + 1, shape)) + np.log1p(-rng.random_sample(shape)) / alpha
     )
@@ -27,23 +27,24 @@ def _softmax(logs: np.ndarray) -> np.ndarray:
 
 
 def apportion(rng: Rng, total: int, weights: np.ndarray) -> np.ndarray:
-    """Whole numbers that sum to `total`, each within one of its share."""
+    """Split `total` into whole numbers, each within one of its share of `weights`."""
     ends = np.cumsum(weights, dtype=np.float64)
     ends = np.minimum((ends / ends[-1] * total + rng.random_sample()).astype(np.int64), total)
     return np.asarray(np.diff(ends, prepend=0))
 
 
-def _even(total: int, parts: int) -> np.ndarray:
+def _even_sizes(total: int, parts: int) -> np.ndarray:
     return np.diff(np.arange(parts + 1) * total // parts)
 
 
 def _runs(sizes: np.ndarray, rows: int) -> np.ndarray:
+    """Assign consecutive runs of these sizes to the clients, and -1 to the remaining rows."""
     owners = np.repeat(np.arange(len(sizes)), sizes)
     return np.append(owners, np.full(rows - len(owners), -1))
 
 
 def assign_by_class(labels: np.ndarray, counts: Callable[[int, int], np.ndarray]) -> np.ndarray:
-    """`counts(label, rows)` says how many of that class's rows each client gets."""
+    """Assign each class's rows to clients. `counts(label, rows)` gives each client's number."""
     owners = np.empty(len(labels), np.int64)
     runs = [
         _runs(counts(label, rows), rows) for label, rows in enumerate(np.bincount(labels).tolist())
@@ -52,7 +53,8 @@ def assign_by_class(labels: np.ndarray, counts: Callable[[int, int], np.ndarray]
     return owners
 
 
-def _need(rows: int, clients: int, each: int, name: str = "min_size") -> int:
+def _check_enough_rows(rows: int, clients: int, each: int, name: str = "min_size") -> int:
+    """Return `each`, or raise if there are too few rows to give every client that many."""
     if clients * checks.integer(name, each, 0) > rows:
         raise ConfigError(
             f"{clients} clients x {each} ({name}) = {clients * each} rows are needed, "
@@ -62,8 +64,10 @@ def _need(rows: int, clients: int, each: int, name: str = "min_size") -> int:
 
 
 def _equal_sizes(rows: int, clients: int, size: int | None) -> np.ndarray:
-    _need(rows, clients, 1 if size is None else checks.integer("size", size, 1), "size")
-    return _even(rows, clients) if size is None else np.full(clients, size)
+    _check_enough_rows(
+        rows, clients, 1 if size is None else checks.integer("size", size, 1), "size"
+    )
+    return _even_sizes(rows, clients) if size is None else np.full(clients, size)
 
 
 def iid(rng: Rng, labels: np.ndarray, clients: int, *, size: int | None = None) -> np.ndarray:
@@ -81,7 +85,7 @@ def quantity(
 ) -> np.ndarray:
     rows = len(labels)
     if sizes is None:
-        spare = rows - clients * _need(rows, clients, min_size)
+        spare = rows - clients * _check_enough_rows(rows, clients, min_size)
         shares = _softmax(_log_gammas(rng, checks.positive("alpha", alpha), clients))
         return _runs(min_size + apportion(rng, spare, shares), rows)
     counts = np.array([checks.integer("sizes", size, 0) for size in sizes])
@@ -96,37 +100,43 @@ def quantity(
 def dirichlet(
     rng: Rng, labels: np.ndarray, clients: int, *, alpha: float = 0.5, min_size: int = 1
 ) -> np.ndarray:
-    alpha, least = checks.positive("alpha", alpha), _need(len(labels), clients, min_size)
+    alpha = checks.positive("alpha", alpha)
+    least = _check_enough_rows(len(labels), clients, min_size)
     owners = assign_by_class(
         labels, lambda _, rows: apportion(rng, rows, _softmax(_log_gammas(rng, alpha, clients)))
     )
     sizes = np.bincount(owners, minlength=clients)
-    if lacking := int((short := np.maximum(least - sizes, 0)).sum()):
-        # The others give in proportion to what they can spare, in runs, which keeps the skew.
+    short = np.maximum(least - sizes, 0)
+    if lacking := int(short.sum()):
+        # Larger clients give up runs of rows in proportion to their surplus, which keeps the skew.
         ends = np.cumsum(np.maximum(sizes - least, 0))
-        gifts = np.diff(ends * lacking // ends[-1], prepend=0)
+        given = np.diff(ends * lacking // ends[-1], prepend=0)
         order = np.argsort(owners, kind="stable")
         ranks = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        owners[order[ranks < np.repeat(gifts, sizes)]] = np.repeat(np.arange(clients), short)
+        owners[order[ranks < np.repeat(given, sizes)]] = np.repeat(np.arange(clients), short)
     return owners
 
 
-def _filled(
+def _fill_clients(
     rng: Rng,
     labels: np.ndarray,
     sizes: np.ndarray,
     preferences: Callable[[], Callable[[np.ndarray], np.ndarray]],
 ) -> np.ndarray:
-    """Clients draw in turn by their preferences, a function of which classes have rows left."""
+    """Fill the clients one at a time, sampling classes by each client's preferences.
+
+    `preferences()` returns a function from the classes that have rows left to their probabilities.
+    """
     left = np.bincount(labels)
     table = np.zeros((len(sizes), len(left)), np.int32)
     for client in rng.permutation(len(sizes)).tolist():  # those who come last get what is left
-        wanted, chances = int(sizes[client]), preferences()
+        wanted = int(sizes[client])
+        chances = preferences()
         while wanted:  # each round fills the client or uses up a class
-            alive = np.flatnonzero(left)
-            got = np.minimum(rng.multinomial(wanted, chances(alive)), left[alive])
-            table[client, alive] += got
-            left[alive] -= got
+            available = np.flatnonzero(left)
+            got = np.minimum(rng.multinomial(wanted, chances(available)), left[available])
+            table[client, available] += got
+            left[available] -= got
             wanted -= int(got.sum())
     return assign_by_class(labels, lambda label, _: table[:, label])
 
@@ -134,13 +144,14 @@ def _filled(
 def dirichlet_balanced(
     rng: Rng, labels: np.ndarray, clients: int, *, alpha: float = 0.5, size: int | None = None
 ) -> np.ndarray:
-    alpha, count = checks.positive("alpha", alpha), int(labels.max(initial=0)) + 1
+    alpha = checks.positive("alpha", alpha)
+    count = int(labels.max(initial=0)) + 1
 
     def preferences() -> Callable[[np.ndarray], np.ndarray]:
         logs = _log_gammas(rng, alpha, count)
-        return lambda alive: _softmax(logs[alive])
+        return lambda available: _softmax(logs[available])
 
-    return _filled(rng, labels, _equal_sizes(len(labels), clients, size), preferences)
+    return _fill_clients(rng, labels, _equal_sizes(len(labels), clients, size), preferences)
 
 
 def pachinko(
@@ -154,7 +165,8 @@ def pachinko(
     size: int | None = None,
 ) -> np.ndarray:
     alpha, beta = checks.positive("alpha", alpha), checks.positive("beta", beta)
-    parents, groups = np.zeros(labels.max() + 1, np.int64), int(coarse.max()) + 1
+    groups = int(coarse.max()) + 1
+    parents = np.zeros(labels.max() + 1, np.int64)
     parents[labels] = coarse
     if (parents[labels] != coarse).any():
         raise ConfigError("coarse must give each label one coarse label, but some have several")
@@ -162,23 +174,24 @@ def pachinko(
     def preferences() -> Callable[[np.ndarray], np.ndarray]:
         outer, inner = _log_gammas(rng, alpha, groups), _log_gammas(rng, beta, len(parents))
 
-        def chances(alive: np.ndarray) -> np.ndarray:
-            own, logs, tops = parents[alive], inner[alive], np.full(groups, -np.inf)
+        def chances(available: np.ndarray) -> np.ndarray:
+            own, logs = parents[available], inner[available]
+            tops = np.full(groups, -np.inf)
             np.maximum.at(tops, own, logs)
             logs = logs - tops[own]
             return _softmax(outer[own] + logs - np.log(np.bincount(own, np.exp(logs))[own]))
 
         return chances
 
-    return _filled(rng, labels, _equal_sizes(len(labels), clients, size), preferences)
+    return _fill_clients(rng, labels, _equal_sizes(len(labels), clients, size), preferences)
 
 
 def shards(rng: Rng, labels: np.ndarray, clients: int, *, shards_per_client: int = 2) -> np.ndarray:
     each = checks.integer("shards_per_client", shards_per_client, 1)
-    count = clients * _need(len(labels), clients, each, "shards_per_client")
+    count = clients * _check_enough_rows(len(labels), clients, each, "shards_per_client")
     owners = np.empty(len(labels), np.int64)
     owners[np.argsort(labels, kind="stable")] = np.repeat(
-        rng.permutation(count) // each, _even(len(labels), count)
+        rng.permutation(count) // each, _even_sizes(len(labels), count)
     )
     return owners
 
@@ -186,22 +199,23 @@ def shards(rng: Rng, labels: np.ndarray, clients: int, *, shards_per_client: int
 def classes(rng: Rng, labels: np.ndarray, clients: int, *, k: int = 2) -> np.ndarray:
     sizes = np.bincount(labels)
     k = checks.integer("k", k, 1, len(sizes))
-    places = clients * k
-    if places < len(sizes):
+    slots = clients * k
+    if slots < len(sizes):
         raise ConfigError(
-            f"{clients} clients x {k} (k) = {places} places cannot cover {len(sizes)} classes"
+            f"{clients} clients x {k} (k) = {slots} slots cannot cover {len(sizes)} classes"
         )
-    if (room := int(np.minimum(sizes, clients).sum())) < places:
+    if (room := int(np.minimum(sizes, clients).sum())) < slots:
         raise ConfigError(
-            f"{clients} clients x {k} (k) = {places} places each need a row, "
+            f"{clients} clients x {k} (k) = {slots} slots each need a row, "
             f"but the classes can fill {room}"
         )
-    # Classes have as equal numbers of holders as their sizes allow; clients take the neediest.
-    turns = np.concatenate(
+    # Spread the classes over the clients as evenly as their sizes allow. Each client then takes
+    # the k classes that still need the most clients.
+    priorities = np.concatenate(
         [np.arange(min(size, clients)) + rng.random_sample() for size in sizes.tolist()]
     )
     holders = np.repeat(np.arange(len(sizes)), np.minimum(sizes, clients))[
-        np.argsort(turns, kind="stable")[:places]
+        np.argsort(priorities, kind="stable")[:slots]
     ]
     wanted = np.bincount(holders, minlength=len(sizes))
     table = np.zeros((clients, len(sizes)), bool)
@@ -212,14 +226,14 @@ def classes(rng: Rng, labels: np.ndarray, clients: int, *, k: int = 2) -> np.nda
 
     def counts(label: int, rows: int) -> np.ndarray:
         result = np.zeros(clients, np.int64)
-        result[table[:, label]] = _even(rows, int(table[:, label].sum()))
+        result[table[:, label]] = _even_sizes(rows, int(table[:, label].sum()))
         return result
 
     return assign_by_class(labels, counts)
 
 
 def distribution(rng: Rng, labels: np.ndarray, clients: int, *, weights: Any = None) -> np.ndarray:
-    """`weights` is clients x classes, and each class is shared out in its column's proportions."""
+    """Divide each class in proportion to its column of `weights`, which is clients x classes."""
     table = np.asarray(weights, float) if checks.is_sequence(weights) else np.zeros(0)
     if (
         table.shape != (clients, labels.max() + 1)
@@ -236,7 +250,7 @@ def distribution(rng: Rng, labels: np.ndarray, clients: int, *, weights: Any = N
 def continuous(
     rng: Rng, labels: np.ndarray, clients: int, *, column: Any = None, strictness: float = 1.0
 ) -> np.ndarray:
-    """Equal runs of the rows, sorted by a blend of their standardised values and normal noise."""
+    """Sort the rows by a blend of their standardised values and noise, and cut equal runs."""
     share = checks.number("strictness", strictness, 0, 1)
     if column.dtype.kind not in "iufb" or not np.isfinite(column).all():
         raise ConfigError("column must hold a finite number for each row")
@@ -250,8 +264,8 @@ def continuous(
 
 
 def grouped(rng: Rng, labels: np.ndarray, clients: int, *, column: Any = None) -> np.ndarray:
-    """Each client gets all the rows of some consecutive ids, and as many ids as the others."""
+    """Give each client all the rows of some consecutive ids, and an equal number of ids."""
     ids, own = np.unique(column, return_inverse=True)
     if len(ids) < clients:
         raise ConfigError(f"clients is {clients}, but the column has only {len(ids)} distinct ids")
-    return np.asarray(_runs(_even(len(ids), clients), len(ids))[own])
+    return np.asarray(_runs(_even_sizes(len(ids), clients), len(ids))[own])

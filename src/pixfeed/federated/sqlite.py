@@ -1,4 +1,4 @@
-"""Converts the SQLite files of TensorFlow Federated and FedJAX into the cache, once."""
+"""One-time conversion of TensorFlow Federated's and FedJAX's SQLite files into the cache."""
 
 import contextlib
 import itertools
@@ -34,7 +34,7 @@ def is_sqlite(head: bytes) -> bool:
     return head.startswith(b"SQLite format 3\0")
 
 
-def _extension(code: int, data: bytes) -> np.ndarray:
+def _unpack_array(code: int, data: bytes) -> np.ndarray:
     import msgpack
 
     if code == 4:
@@ -48,7 +48,7 @@ def _extension(code: int, data: bytes) -> np.ndarray:
     return np.frombuffer(raw, dtype.newbyteorder("<")).reshape(shape)
 
 
-def _fedjax(database: sqlite3.Connection, member: Member) -> Pieces:
+def _read_fedjax(database: sqlite3.Connection, member: Member) -> Pieces:
     import msgpack
 
     split = naming.split_in(member.name)[0] or naming.DEFAULT_SPLIT
@@ -62,10 +62,10 @@ def _fedjax(database: sqlite3.Connection, member: Member) -> Pieces:
             )
             if not inflater.eof:
                 raise ValueError("its data is truncated, or past the size limit")
-            columns = {str(k): v for k, v in msgpack.unpackb(data, ext_hook=_extension).items()}
+            columns = {str(k): v for k, v in msgpack.unpackb(data, ext_hook=_unpack_array).items()}
             if {values.shape[0] for values in columns.values()} != {count}:
                 raise ValueError(f"its features do not all have the {count} rows that it states")
-        except Exception as error:  # zlib, MessagePack and NumPy each have their own
+        except Exception as error:  # zlib, MessagePack and NumPy raise different types
             raise DataError(
                 f"{member.path}: client {client!r} has a damaged blob ({error})"
             ) from error
@@ -73,19 +73,20 @@ def _fedjax(database: sqlite3.Connection, member: Member) -> Pieces:
 
 
 def _feature(name: str, rows: list[list[Any]]) -> np.ndarray:
-    """A tf.Example is flat: squares of three channels or of one are images."""
+    """Convert a flat tf.Example feature to an array, restoring the shape of square images."""
     values = np.array(rows)
     values = values.astype(np.float32) if values.dtype.kind == "f" else values
-    for channels in (3, 1) if name in ("image", "pixels") else ():
-        if (side := math.isqrt(values.shape[1] // channels)) ** 2 * channels == values.shape[1]:
+    for channels in (3, 1):
+        side = math.isqrt(values.shape[1] // channels)
+        if name in ("image", "pixels") and side**2 * channels == values.shape[1]:
             if values.dtype.kind == "i" and not 0 <= values.min() <= values.max() <= 255:
-                raise ValueError(f"{name} has values that are not bytes")
+                raise ValueError(f"{name} has values that do not fit uint8")
             images = values.reshape(-1, side, side, channels)
             return images.astype(np.uint8) if values.dtype.kind == "i" else images
     return values[:, 0] if values.shape[1] == 1 else values
 
 
-def _tff(database: sqlite3.Connection, member: Member) -> Pieces:
+def _read_tff(database: sqlite3.Connection, member: Member) -> Pieces:
     # Only row numbers are sorted, so that a file with no index needs no room for its blobs.
     rows = database.execute("SELECT split_name, client_id, rowid FROM examples ORDER BY 1, 2, 3")
     for (split, client), group in itertools.groupby(rows, lambda row: row[:2]):
@@ -110,16 +111,18 @@ def _tff(database: sqlite3.Connection, member: Member) -> Pieces:
 
 @contextlib.contextmanager
 def _opened(member: Member, scratch: Path) -> Iterator[sqlite3.Connection]:
-    """Read-only, and making no journal beside the file. A compressed one is unpacked for now."""
+    """Open a database read-only, with no journal. A compressed one is unpacked temporarily."""
     if not is_sqlite(member.head):
         raise DataError(f"{member.path} is not an SQLite database, plain or compressed")
-    path, spare = Path(member.stamp.path), scratch / "unpacked.sqlite"
+    path = Path(member.stamp.path)
+    unpacked = scratch / "unpacked.sqlite"
     try:
         with member.open() as file:
             packed = not is_sqlite(file.read(16))
         if packed:
             require_room(member, scratch)
-            with member.open(unwrap=True) as file, open(path := spare, "wb") as out:
+            path = unpacked
+            with member.open(unwrap=True) as file, open(path, "wb") as out:
                 while block := file.read(1 << 20):
                     limits.check_expansion(member.path, member.size, out.tell() + len(block))
                     out.write(block)
@@ -130,11 +133,11 @@ def _opened(member: Member, scratch: Path) -> Iterator[sqlite3.Connection]:
     except (sqlite3.Error, UnicodeError) as error:
         raise DataError(f"{member.path} is truncated or damaged ({error})") from error
     finally:
-        spare.unlink(missing_ok=True)
+        unpacked.unlink(missing_ok=True)
 
 
 def converted(member: Member) -> CacheEntry:
-    """All rows, split by split.
+    """Return the cache entry that holds a database's rows, split by split.
 
     notes["splits"] gives each split's first row and its clients' sizes.
     """
@@ -160,9 +163,8 @@ def converted(member: Member) -> CacheEntry:
                     f"{member.path} has the tables {tables}, "
                     "which are neither TensorFlow Federated's schema nor FedJAX's"
                 )
-            for split, client, columns in (_tff if known[0] == "examples" else _fedjax)(
-                database, member
-            ):
+            read = _read_tff if known[0] == "examples" else _read_fedjax
+            for split, client, columns in read(database, member):
                 if writer.columns and columns.keys() != writer.columns.keys():
                     raise DataError(
                         f"{member.path}: client {client!r} has the features {list(columns)}, "
