@@ -8,7 +8,8 @@ from sklearn.neural_network import MLPClassifier
 
 import pixfeed as pf
 
-quick, out = "--quick" in sys.argv, Path("calibration")
+quick = "--quick" in sys.argv
+out = Path("calibration")
 train, validation, test = pf.load("shapes")[: 3000 if quick else 30_000].split(0.8, 0.1, 0.1)
 noise = pf.from_arrays(image=np.random.default_rng(0).integers(0, 256, (300, 32, 32, 3), "u1"))
 

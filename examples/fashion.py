@@ -7,10 +7,10 @@ from pixfeed import transforms as T
 
 
 def datasets() -> tuple[pf.Dataset, pf.Dataset, int]:
-    """Train, test, and the number of epochs."""
+    """Return the training set, the test set, and the number of epochs."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--quick", action="store_true", help="a short run with no download")
-    parser.add_argument("--data-dir", help="where Fashion-MNIST already lies")
+    parser.add_argument("--data-dir", help="the folder that holds Fashion-MNIST")
     args = parser.parse_args()
     if args.quick:
         small = pf.load("shapes").map(T.Grayscale(1), T.CenterCrop(28))

@@ -35,24 +35,24 @@ def network(weights: ArrayRecord | None = None) -> nn.Module:
 
 
 def batches(ds: pf.Dataset, size: int, **options) -> pf.Loader:
-    planar = ds.map(pf.transforms.ChannelsFirst())
-    return pf.Loader(planar, size, framework="torch", as_tuple=True, **options)
+    channels_first = ds.map(pf.transforms.ChannelsFirst())
+    return pf.Loader(channels_first, size, framework="torch", as_tuple=True, **options)
 
 
 @client_app.train()
 def train_one_client(message: Message, context: Context) -> Message:
     model = network(message.content["arrays"])
     optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.5)
-    own = clients[int(context.node_config["partition-id"])]
+    client_data = clients[int(context.node_config["partition-id"])]
     # Any of Flower's processes may run this client, so only the seed can tell the rounds apart.
     round_number = int(message.content["config"]["server-round"])
-    for images, labels in batches(own, 20, shuffle=True, seed=round_number):
+    for images, labels in batches(client_data, 20, shuffle=True, seed=round_number):
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(images), labels).backward()
         optimizer.step()
     reply = {
         "arrays": ArrayRecord(model.state_dict()),
-        "metrics": MetricRecord({"num-examples": len(own)}),
+        "metrics": MetricRecord({"num-examples": len(client_data)}),
     }
     return Message(RecordDict(reply), reply_to=message)
 
@@ -62,8 +62,10 @@ def serve(grid: Grid, context: Context) -> None:
     strategy = FedAvg(fraction_train=0.5, fraction_evaluate=0, min_available_nodes=CLIENTS)
     result = strategy.start(grid, ArrayRecord(network().state_dict()), num_rounds=5 * epochs)
     model = network(result.arrays)
-    right = sum((model(images).argmax(1) == labels).sum() for images, labels in batches(test, 500))
-    print(f"test accuracy {right / len(test):.4f}")
+    correct = sum(
+        (model(images).argmax(1) == labels).sum() for images, labels in batches(test, 500)
+    )
+    print(f"test accuracy {correct / len(test):.4f}")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,8 @@ def initial() -> Params:
 
 @jax.jit
 def logits(params: Params, images: jax.Array) -> jax.Array:
-    x, layout = images, ("NHWC", "HWIO", "NHWC")
+    x = images
+    layout = "NHWC", "HWIO", "NHWC"
     for kernel in params[:2]:
         x = jax.nn.relu(
             jax.lax.conv_general_dilated(x, kernel, (2, 2), "VALID", dimension_numbers=layout)
@@ -27,15 +28,14 @@ def logits(params: Params, images: jax.Array) -> jax.Array:
 
 
 def loss(params: Params, batch: dict[str, jax.Array]) -> jax.Array:
-    """Mean cross-entropy over the real rows."""
+    """Return the mean cross-entropy over the rows that are not padding."""
     scores = jax.nn.log_softmax(logits(params, batch["image"]))
     mask = batch.get("mask", jnp.ones(len(scores)))
-    return -(scores[jnp.arange(len(scores)), batch["label"]] * mask).sum() / jnp.maximum(
-        mask.sum(), 1
-    )
+    losses = -scores[jnp.arange(len(scores)), batch["label"]]
+    return (losses * mask).sum() / jnp.maximum(mask.sum(), 1)
 
 
 def report(params: Params, test: pf.Dataset) -> None:
     batches = pf.Loader(test, 500, framework="jax", as_tuple=True)
-    right = sum((logits(params, images).argmax(1) == labels).sum() for images, labels in batches)
-    print(f"test accuracy {right / len(test):.4f}")
+    correct = sum((logits(params, images).argmax(1) == labels).sum() for images, labels in batches)
+    print(f"test accuracy {correct / len(test):.4f}")

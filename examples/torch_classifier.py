@@ -14,9 +14,9 @@ loader = pf.Loader(train.map(T.ChannelsFirst()), 64, shuffle=True, **options)
 
 torch.manual_seed(0)
 model = nn.Sequential(
-    *(nn.Conv2d(1, 16, 5, 2), nn.ReLU(), nn.Conv2d(16, 32, 3, 2), nn.ReLU()),
-    *(nn.Flatten(), nn.Linear(800, 128), nn.ReLU(), nn.Linear(128, 10)),
-).to(device)
+    nn.Conv2d(1, 16, 5, 2), nn.ReLU(), nn.Conv2d(16, 32, 3, 2), nn.ReLU(),
+    nn.Flatten(), nn.Linear(800, 128), nn.ReLU(), nn.Linear(128, 10),
+).to(device)  # fmt: skip
 optimizer = torch.optim.Adam(model.parameters(), 2e-3)
 
 for _ in range(epochs):
@@ -27,5 +27,5 @@ for _ in range(epochs):
 
 with torch.no_grad():
     batches = pf.Loader(test.map(T.ChannelsFirst()), 500, **options)
-    right = sum((model(images).argmax(1) == labels).sum().item() for images, labels in batches)
-print(f"test accuracy {right / len(test):.4f}")
+    correct = sum((model(images).argmax(1) == labels).sum().item() for images, labels in batches)
+print(f"test accuracy {correct / len(test):.4f}")

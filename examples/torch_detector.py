@@ -1,4 +1,4 @@
-"""torchvision's FCOS detector on a small backbone. `pf.load("voc2007", "train")` fits in too."""
+"""torchvision's FCOS detector on a small backbone. `pf.load("voc2007", "train")` works too."""
 
 import torch
 from blobs import CLASSES, QUICK, SIDE, dataset
@@ -16,8 +16,9 @@ train = dataset(2000, 0).map(T.RandomIoUCrop(0.7), T.RandomFlip(), T.PadTo(SIDE)
 loader = pf.Loader(train, 16, shuffle=True, framework="torch")
 
 torch.manual_seed(0)
-layers = (nn.Conv2d(inputs, 32, 3, 2, 1) for inputs in (3, 32, 32))
-backbone = nn.Sequential(*(part for layer in layers for part in (layer, nn.ReLU())))
+backbone = nn.Sequential()
+for inputs in (3, 32, 32):
+    backbone.extend([nn.Conv2d(inputs, 32, 3, 2, 1), nn.ReLU()])
 backbone.out_channels = 32
 model = FCOS(
     backbone, CLASSES, SIDE, SIDE, anchor_generator=AnchorGenerator(((8,),), ((1.0,),)),
@@ -35,8 +36,8 @@ for batch in loader.steps(120 if QUICK else 1000):
 test = pf.Loader(dataset(100, 1).map(finish), 100, framework="torch").peek()
 with torch.no_grad():
     found = zip(model.eval()(list(test["image"])), test["boxes"], test["box_labels"], strict=True)
-    right = [
+    correct = [
         bool(best["labels"][0] == ids[0] and box_iou(best["boxes"][:1], boxes) > 0.5)
         for best, boxes, ids in found
     ]
-print(f"share of objects found {sum(right) / len(right):.4f}")
+print(f"share of objects found {sum(correct) / len(correct):.4f}")

@@ -24,6 +24,7 @@ for batch in pf.Loader(train, 16, shuffle=True, framework="torch").steps(60 if Q
     optimizer.step()
 
 test = pf.Loader(dataset(100, 1).map(finish), 100, framework="torch").peek()
-guess, truth = model(test["image"]).argmax(1), test["segmentation"]
-both, either = (guess == truth) & (truth > 0), (guess > 0) | (truth > 0)
-print(f"intersection over union of the objects {both.sum() / either.sum():.4f}")
+predicted, truth = model(test["image"]).argmax(1), test["segmentation"]
+intersection = (predicted == truth) & (truth > 0)
+union = (predicted > 0) | (truth > 0)
+print(f"intersection over union of the objects {intersection.sum() / union.sum():.4f}")
