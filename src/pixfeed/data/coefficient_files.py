@@ -1,4 +1,4 @@
-"""Coefficient files, for code outside the kernels: making one, and reading one as Pillow would."""
+"""Converts JPEGs to files of DCT coefficients, and those to a format that Pillow reads."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from pixfeed.codecs import image_files
 
 
 def from_jpeg(file: bytes) -> bytes | None:
-    """The coefficient file with a JPEG's pixels, or None if only Pillow can decode the JPEG."""
+    """Convert a JPEG losslessly to a coefficient file, or return None if only Pillow decodes it."""
     from pixfeed.kernels.jpeg import coefficients, progressive, transcode
 
     header = image_files.jpeg_header(file)
@@ -21,7 +21,7 @@ def from_jpeg(file: bytes) -> bytes | None:
 
 
 def for_pillow(file: bytes, exif: bool) -> bytes:
-    """A coefficient file's pixels as a PPM file, turned if `exif`. Other files pass through."""
+    """Convert a coefficient file to PPM, with EXIF rotation if `exif`. Others pass through."""
     if not file.startswith(COEFFICIENT_TAG):
         return file
     from PIL import Image

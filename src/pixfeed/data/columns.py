@@ -18,11 +18,12 @@ from pixfeed.data.image_refs import ImageRefs, Images, address_of, as_image_refs
 from pixfeed.data.spec import TEXT, Spec
 from pixfeed.kernels.codes import Storage
 
-_KEPT_IN_MEMORY, _COPIED_FOR_A_PART = 1 << 28, 1 << 22
+_KEPT_IN_MEMORY = 1 << 28  # the largest column, in bytes, that is copied rather than mapped
+_COPIED_FOR_A_PART = 1 << 22  # the largest that is copied for one part of a concatenation
 
 
 class InMemory(NamedTuple):
-    """Where some rows lie. `owner` keeps that memory alive."""
+    """The memory addresses of some rows. `owner` keeps that memory alive."""
 
     addresses: np.ndarray
     storage: Storage
@@ -30,7 +31,7 @@ class InMemory(NamedTuple):
 
 
 class Column:
-    """Values by row. Whatever a subclass caches under a leading underscore is not pickled."""
+    """A column of values, read by row. Attributes with a leading underscore are not pickled."""
 
     spec: Spec
     inputs: Sequence["Column"] = ()  # the columns that its values are made from
@@ -40,48 +41,48 @@ class Column:
         raise NotImplementedError
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
-        """The values at valid rows: a fresh array, or references if they are images."""
+        """Read in-range rows as a new array, or as references if they are images."""
         raise NotImplementedError
 
     def values(self, rows: np.ndarray | None = None) -> np.ndarray:
-        """`take` for a column that is not one of images; by default all of it."""
+        """Read rows of a non-image column as an array. The default is all rows."""
         values = self.take(np.arange(len(self)) if rows is None else rows, Workspace())
         assert isinstance(values, np.ndarray)
         return values
 
     def spans(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """Runs of consecutive rows, end to end, for a column that is not one of images."""
+        """Read runs of consecutive rows of a non-image column, concatenated."""
         skipped = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
         return self.values(skipped + np.arange(len(skipped)))
 
     def in_memory(self, rows: np.ndarray) -> InMemory | None:
-        """Where these rows lie, if each is one run of bytes that stays in its place."""
+        """Return the rows' addresses, or None unless each is contiguous at a fixed address."""
         return None
 
     def between(self, start: int, stop: int) -> "Column":
-        """Some consecutive rows."""
+        """Return a view of the rows from `start` to `stop`."""
         return _Between(self, start, stop)
 
     def stamps(self) -> Sequence[Stamp]:
-        """The files that must stay as they are."""
+        """Return the stamps of the files that must not change."""
         return [stamp for column in self.inputs for stamp in column.stamps()]
 
     def file_names(self) -> "Column | None":
-        """The path of each row's file, if it has one of its own."""
+        """Return a column of each row's file path, or None if rows have no files of their own."""
         return None
 
     def identity(self) -> Any:
-        """Tells this column from others that are read from the same files."""
+        """Return a value that tells this column from others that are read from the same files."""
         return len(self)
 
     def sizes(self, rows: np.ndarray, space: Workspace) -> np.ndarray:
-        """For a column of images: the height and width at each of these rows."""
+        """Return the height and width of the images at these rows."""
         if self.spec.is_fixed:
             return np.tile(np.array(self.spec.shape[:2], np.int64), (len(rows), 1))
         return as_image_refs(self.take(rows, space), self.spec).sizes.copy()
 
     def row_states(self, rows: np.ndarray) -> np.ndarray:
-        """For a column with a file per row: `states_of` those files, as they are now."""
+        """Return the current `states_of` the rows' files, in a column with a file per row."""
         raise NotImplementedError
 
     def check_rows(self, rows: np.ndarray) -> None:
@@ -107,7 +108,7 @@ class _Between(Column):
 
 
 def _layout(array: np.ndarray, spec: Spec) -> Storage | None:
-    """How the kernels can read an image of `array` in place, if they can."""
+    """Return the layout in which kernels can read the array's images in place, or None."""
     if not spec.is_image or array.dtype != spec.dtype or len(array) == 0:
         return None
     if array[0].flags.c_contiguous:
@@ -120,7 +121,7 @@ def _layout(array: np.ndarray, spec: Spec) -> Storage | None:
 
 
 def _row_layout(array: np.ndarray, spec: Spec) -> Storage | None:
-    """`_layout`, also for rows that are no images."""
+    """Return the layout as `_layout` does, but also for rows that are not images."""
     if spec.is_image:
         return _layout(array, spec)
     is_plain = array.dtype == spec.dtype and array.dtype.kind in "biuf"
@@ -139,7 +140,7 @@ def _finished(values: np.ndarray, spec: Spec) -> Images:
 
 
 class ArrayColumn(Column):
-    """The rows of an array, which is not copied."""
+    """A column over an in-memory array, which is not copied."""
 
     def __init__(self, array: np.ndarray, spec: Spec | None = None) -> None:
         self.source, self.spec = array, spec or spec_of(array.shape[1:], array.dtype)
@@ -148,10 +149,10 @@ class ArrayColumn(Column):
         return len(self.source)
 
     def identity(self) -> Any:
-        return digest(self.source)  # it has no file to tell it by
+        return digest(self.source)  # it has no file to identify it
 
     @cached_property
-    def _place(self) -> tuple[Storage | None, int]:
+    def _location(self) -> tuple[Storage | None, int]:
         return _layout(self.source, self.spec), address_of(self.source)
 
     def in_memory(self, rows: np.ndarray) -> InMemory | None:
@@ -161,7 +162,7 @@ class ArrayColumn(Column):
         return InMemory(rows * array.strides[0] + address_of(array), storage, array)
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
-        kind, address = self._place
+        kind, address = self._location
         if kind is None:
             return _finished(np.asarray(self.source[rows]), self.spec)
         return ImageRefs.of_pixels(
@@ -170,7 +171,7 @@ class ArrayColumn(Column):
 
 
 class Extent(NamedTuple):
-    """`rows` rows that start at byte `offset` of a file."""
+    """A run of `rows` rows that starts at byte `offset` of a file."""
 
     stamp: Stamp
     offset: int
@@ -178,7 +179,7 @@ class Extent(NamedTuple):
 
 
 class MappedColumn(Column):
-    """Rows that lie in one or more files. `strides` covers the row axis too, and is positive."""
+    """A column stored in one or more files. `strides` includes the row axis, and is positive."""
 
     prefers_copy = False  # for a column that is read a few rows at a time, very often
 
@@ -220,13 +221,13 @@ class MappedColumn(Column):
         return len(self), [extent.offset for extent in self.extents]
 
     def with_spec(self, spec: Spec) -> "MappedColumn":
-        """The same values in another dtype, or with one more axis of length 1 at the end."""
+        """Return the column in another dtype, or with an extra trailing axis of length 1."""
         more = len(spec.shape) - len(self.shape)
         shape, strides = (*self.shape, *[1] * more), (*self.strides, *[self.dtype.itemsize] * more)
         return MappedColumn(self.extents, shape, self.dtype, strides, spec)
 
     def between(self, start: int, stop: int) -> "MappedColumn":
-        """Some consecutive rows of a column that lies in one file."""
+        """Return a view of the rows from `start` to `stop`. The column must be in one file."""
         ((stamp, offset, _),) = self.extents
         extent = Extent(stamp, offset + start * self.strides[0], stop - start)
         return MappedColumn([extent], self.shape, self.dtype, self.strides, self.spec)
@@ -244,11 +245,10 @@ class MappedColumn(Column):
 
     @cached_property
     def _copy(self) -> np.ndarray | None:
-        """All of a small column that prefers it, lies in several files, or cannot be mapped."""
+        """Copy a small column into memory if it prefers that, spans files, or cannot be mapped."""
         small = not self.spec.is_image and len(self) * self.row_bytes <= _KEPT_IN_MEMORY
-        if len(self) and not (
-            small and (self.prefers_copy or len(self.extents) > 1 or not may_map(1))
-        ):
+        wants_copy = small and (self.prefers_copy or len(self.extents) > 1 or not may_map(1))
+        if len(self) and not wants_copy:
             return None
         values = np.empty((len(self), *self.shape), self.dtype)
         for extent, start in zip(self.extents, self.starts.tolist(), strict=False):
@@ -257,7 +257,7 @@ class MappedColumn(Column):
 
     @cached_property
     def _maps(self) -> tuple[Storage | None, np.ndarray, list[np.ndarray]] | None:
-        """The layout; for each extent the address that row 0 of the column would have; the maps."""
+        """Return the layout, the address that row 0 would have in each extent, and the maps."""
         if not may_map(len(self.extents)):
             return None
         arrays = [self._mapped(extent) for extent in self.extents]

@@ -1,4 +1,4 @@
-"""Columns whose values are worked out from other columns, or from a short list."""
+"""Columns whose values are computed from other columns, or from a short list."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ SIZE = Spec((2,), np.dtype(np.int64))
 
 
 class JoinedColumn(Column):
-    """Small columns end to end, such as padded text whose width differs from file to file."""
+    """A concatenation of small columns, such as padded text whose width differs between files."""
 
     def __init__(self, parts: Sequence[Column]) -> None:
         self.inputs, self.spec = list(parts), parts[0].spec
@@ -27,7 +27,7 @@ class JoinedColumn(Column):
 
     @cached_property
     def _values(self) -> np.ndarray:
-        # A copy leaves its map behind, so that only one file is mapped at a time.
+        # Each copy's memory map is freed with it, so that only one file is mapped at a time.
         return np.concatenate([copy.copy(part).values() for part in self.inputs])
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
@@ -35,7 +35,7 @@ class JoinedColumn(Column):
 
 
 class SizeColumn(Column):
-    """The height and width of each image of a column. A header is read only once."""
+    """A column of each image's height and width. Each header is read only once."""
 
     spec = SIZE
 
@@ -60,7 +60,7 @@ class SizeColumn(Column):
 
 
 class Computed(Column):
-    """`function(*values)` of the same rows of other columns. The function must pickle."""
+    """A column computed as `function(*values)` of other columns. The function must pickle."""
 
     def __init__(self, function: Callable[..., Any], sources: Sequence[Column], spec: Spec) -> None:
         self.function, self.inputs, self.spec = function, list(sources), spec
@@ -76,7 +76,7 @@ class Computed(Column):
 
 
 class Picked(Column):
-    """Some rows of another column."""
+    """A selection of another column's rows."""
 
     def __init__(self, whole: Column, rows: Column) -> None:
         self.inputs = self.whole, self.rows = whole, rows
@@ -90,7 +90,7 @@ class Picked(Column):
 
 
 class RunColumn(Column):
-    """One value for each run of rows, such as the name of the file that they came from."""
+    """A column with one value for each run of rows, such as the file that they came from."""
 
     def __init__(self, values: Sequence[Any], counts: Sequence[int]) -> None:
         self.runs = np.array(values, None if len(values) else str)
@@ -105,7 +105,7 @@ class RunColumn(Column):
 
 
 class LookupTextColumn(Column):
-    """The text that the first value in each row of an index stands for."""
+    """A column of strings, looked up in `texts` by the first value in each row of `index`."""
 
     spec = TEXT
 
@@ -120,7 +120,7 @@ class LookupTextColumn(Column):
 
 
 class PathColumn(Column):
-    """Stored names, each behind the prefix of its row: a folder, or an archive and "::"."""
+    """A column of paths, each a stored name after a prefix: a folder, or an archive and "::"."""
 
     spec = TEXT
 
@@ -139,10 +139,10 @@ class PathColumn(Column):
 
 
 class Recoded(Column):
-    """Labels with other numbers: one for each row, or a list for each row. -1 stays -1.
+    """A column of renumbered labels, with one label or a list of them per row. -1 stays -1.
 
-    With a `width`, each row's list becomes a vector of so many 0 and 1. A row that already is
-    such a vector is rearranged.
+    With a `width`, each row's list becomes a multi-hot vector of that length. A row that is already
+    such a vector is reordered.
     """
 
     def __init__(self, labels: Column, numbers: Sequence[int], width: int | None = None) -> None:

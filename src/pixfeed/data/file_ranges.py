@@ -16,7 +16,7 @@ _MOST_MAPS_CHECKED = 16
 
 
 def terminated(paths: Sequence[str]) -> np.ndarray:
-    """Paths as the C library takes them: rows of bytes that end in a zero."""
+    """Encode paths for the C library, as rows of null-terminated bytes."""
     names = np.array([c_path(path) for path in paths], "S")
     width = names.dtype.itemsize // 2 * 2 + 4  # Windows takes two bytes for each character
     return names.astype(f"S{width}").view(np.uint8).reshape(len(names), width)
@@ -33,7 +33,10 @@ def unreadable(names: np.ndarray, slot: int) -> SlotError:
 def read_ranges(
     names: np.ndarray, starts: np.ndarray, lengths: np.ndarray, space: Workspace
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A buffer with the ranges end to end, and the address of each. `names` are `terminated`."""
+    """Read the ranges into one buffer, and return it with the address of each range.
+
+    `names` are paths as `terminated` returns them.
+    """
     from pixfeed.kernels import reading
 
     if len(lengths) and lengths.max() > MAX_RECORD_BYTES:
@@ -54,13 +57,13 @@ def read_stamped(
     lengths: np.ndarray,
     space: Workspace,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`read_ranges` from stamps[files[k]], which must still be the files that were indexed."""
+    """Read range k from `stamps[files[k]]`, and check that those files have not changed."""
     used, slots, inverse = np.unique(files, return_index=True, return_inverse=True)
     touched = [stamps[number] for number in used.tolist()]
     read = read_ranges(
         terminated([stamp.path for stamp in touched])[inverse], starts, lengths, space
     )
-    for stamp, slot in zip(touched, slots.tolist(), strict=True):  # after, so nothing slips between
+    for stamp, slot in zip(touched, slots.tolist(), strict=True):  # after reading, to avoid a race
         try:
             stamp.check()
         except DataError as error:
@@ -69,7 +72,7 @@ def read_stamped(
 
 
 def check_mapped(stamps: Sequence[Stamp], files: np.ndarray) -> None:
-    """Look before touching maps: reading one whose file has shrunk would kill the process."""
+    """Check mapped files before use, since reading one that has shrunk would kill the process."""
     if len(stamps) > 1:
         stamps = [stamps[number] for number in set(files[:_MOST_MAPS_CHECKED].tolist())]
     for stamp in stamps:

@@ -1,4 +1,4 @@
-"""Columns of images that vary in length. Encoded ones give their bytes; kernels decode them."""
+"""Columns of images that vary in size. Encoded columns return bytes for kernels to decode."""
 
 import contextlib
 import os
@@ -11,7 +11,6 @@ import numpy as np
 
 from pixfeed.base.errors import DataError, SlotError, at_slots
 from pixfeed.base.hashing import digest
-from pixfeed.base.jpeg_tags import TILE_TAG
 from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Workspace
 from pixfeed.base.memory_maps import LARGE_FILE, map_file, may_map
@@ -22,14 +21,15 @@ from pixfeed.data import file_ranges
 from pixfeed.data.coefficient_files import for_pillow
 from pixfeed.data.columns import Column, Extent, InMemory
 from pixfeed.data.image_refs import ImageRefs, Images, address_of, as_image_refs
-from pixfeed.data.jpeg_index import JpegIndex, LearntIndex, slot_bytes
+from pixfeed.data.jpeg_index import HEADER_BYTES, JpegIndex, LearntIndex, slot_bytes, would_help
 from pixfeed.data.ragged import Offsets
 from pixfeed.data.spec import Spec
 
-_FIRST_FILES, _LENGTHS_SAMPLED, _TILE_TAG_WITHIN = 16, 256, 64
+_FIRST_FILES = 16  # tried in order, until one decodes
+_LENGTHS_SAMPLED = 256
 _SHORT_HEAD_BYTES = 1 << 12
 _HEAD_BYTES = 1 << 17  # room for the largest EXIF block, and a colour profile
-Place = tuple[str, int, int]  # a path, where an image starts in that file, and its most bytes
+Location = tuple[str, int, int]  # a path, the image's offset in it, and its maximum length
 
 
 def encoded_spec(channels: int) -> Spec:
@@ -40,47 +40,49 @@ class EncodedColumn(Column):
     spec = encoded_spec(3)
     exif = True
     conversion = Conversion()
-    is_packed = False  # if so, its files give what they gave to `pack`, and no sample decides
+    is_packed = False  # if so, files are decoded as `pack` recorded, not as a sample suggests
     jpeg_index: JpegIndex | None = None
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         raise NotImplementedError
 
     def as_packed(self, conversion: Mapping[str, Any]) -> None:
-        """Marks it as a store's column, with what the manifest says of its conversion."""
+        """Mark this as a store's column, with the conversion that the manifest records."""
         self.conversion, self.is_packed = Conversion.from_json(conversion), True
 
-    def places(self, rows: np.ndarray) -> Iterable[Place | None]:
-        """Where each row's file lies on disk, or None if it is compressed there."""
+    def locations(self, rows: np.ndarray) -> Iterable[Location | None]:
+        """Return where each row's file is on disk, or None if it is stored compressed."""
         return [None] * len(rows)
 
-    def _head(self, row: int, place: Place | None, most: int) -> bytes:
-        if place is None:
+    def _head(self, row: int, location: Location | None, most: int) -> bytes:
+        if location is None:
             return self.take(np.array([row]), Workspace()).file(0) or b""
-        path, start, length = place
+        path, start, length = location
         with open(path, "rb") as file:
             file.seek(start)
             return file.read(min(length, most, os.fstat(file.fileno()).st_size))
 
     def head(self, row: int, most: int = _HEAD_BYTES) -> bytes:
-        """Enough of an image's file for its size. Opening asks, so it avoids importing Numba."""
-        (place,) = self.places(np.array([row]))
-        return self._head(row, place, most)
+        """Read the first bytes of a row's file. `load` calls this, so it avoids importing Numba."""
+        (location,) = self.locations(np.array([row]))
+        return self._head(row, location, most)
 
     def file(self, row: int) -> bytes:
         return self.head(row, sys.maxsize)
 
     def sizes(self, rows: np.ndarray, space: Workspace) -> np.ndarray:
         sizes = np.empty((len(rows), 2), np.int64)
-        for slot, (row, place) in enumerate(zip(rows.tolist(), self.places(rows), strict=True)):
+        for slot, (row, location) in enumerate(
+            zip(rows.tolist(), self.locations(rows), strict=True)
+        ):
             with at_slots([slot]):
-                sizes[slot] = self._size(row, place)
+                sizes[slot] = self._size(row, location)
         return sizes
 
-    def _size(self, row: int, place: Place | None) -> tuple[int, int]:
-        with contextlib.suppress(OSError):  # reading the whole file says why
+    def _size(self, row: int, location: Location | None) -> tuple[int, int]:
+        with contextlib.suppress(OSError):  # reading the whole file reports the error
             for most in (_SHORT_HEAD_BYTES, _HEAD_BYTES):
-                if found := image_files.jpeg_header(self._head(row, place, most)):
+                if found := image_files.jpeg_header(self._head(row, location, most)):
                     return found.size(self.exif)
         try:
             file = self.take(np.array([row]), Workspace()).file(0) or b""
@@ -89,7 +91,7 @@ class EncodedColumn(Column):
             raise SlotError(0, str(error)) from error.__cause__
 
     def lengths(self, rows: np.ndarray) -> np.ndarray:
-        """The bytes of these rows' files."""
+        """Return the size in bytes of each row's file."""
         return self.take(rows, Workspace()).lengths
 
     def _files(
@@ -100,7 +102,7 @@ class EncodedColumn(Column):
 
 
 class LooseFiles(EncodedColumn):
-    """A file per row, read afresh each time."""
+    """A column with one image file per row, which is read from disk each time."""
 
     has_file_per_row = True
 
@@ -116,7 +118,7 @@ class LooseFiles(EncodedColumn):
     def file_names(self) -> Column:
         return self.paths
 
-    def places(self, rows: np.ndarray) -> Iterable[Place | None]:
+    def locations(self, rows: np.ndarray) -> Iterable[Location | None]:
         return [(path, 0, sys.maxsize) for path in self.paths.values(rows).tolist()]
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
@@ -138,7 +140,7 @@ class LooseFiles(EncodedColumn):
 
 
 class DecodedFiles(Column):
-    """The cached pixels of loose files, with the `states` that those had when they were decoded."""
+    """The cached pixels of loose files, with the files' `states` when they were decoded."""
 
     has_file_per_row = True
 
@@ -163,9 +165,10 @@ class DecodedFiles(Column):
 
 
 class FileRanges(EncodedColumn):
-    """Images inside containers. A row of `index` is (file, offset, length, inflated length, CRC).
+    """A column of images that are stored inside archives or other containers.
 
-    The last two are for members of a zip, and are -1 where they do not apply.
+    A row of `index` is (file, offset, length, inflated length, CRC). The last two are for zip
+    members, and are -1 where they do not apply.
     """
 
     def __init__(self, files: Sequence[Stamp], index: Column) -> None:
@@ -183,7 +186,7 @@ class FileRanges(EncodedColumn):
     def lengths(self, rows: np.ndarray) -> np.ndarray:
         return np.asarray(self.index.values(rows)[:, 2:4].max(axis=1))
 
-    def places(self, rows: np.ndarray) -> Iterable[Place | None]:
+    def locations(self, rows: np.ndarray) -> Iterable[Location | None]:
         for file, start, length, inflated, _ in self.index.values(rows).tolist():
             yield None if inflated >= 0 else (self.files[file].path, start, length)
 
@@ -208,7 +211,7 @@ class FileRanges(EncodedColumn):
 
 
 class MappedFiles(EncodedColumn):
-    """Images laid end to end in mapped shards, so that only the bytes decoded are touched.
+    """A column of images concatenated in memory-mapped shards, so only bytes in use are read.
 
     An extent's `rows` counts its bytes. `ends` holds where each image ends within its shard.
     """
@@ -231,19 +234,19 @@ class MappedFiles(EncodedColumn):
 
     @cached_property
     def _shards(self) -> tuple[list[Stamp], np.ndarray]:
-        """Their stamps, and where the images start in each."""
+        """Return the shards' stamps, and the offset at which the images start in each."""
         return [blob.stamp for blob in self.blobs], np.array([blob.offset for blob in self.blobs])
 
     @cached_property
     def _maps(self) -> tuple[list[np.ndarray], np.ndarray, bool] | None:
-        """The maps, their addresses, and whether they are too large to expect in memory."""
+        """Return the maps, their addresses, and whether they are too large to expect in memory."""
         if not may_map(len(self.blobs)):
             return None
         large = sum(blob.rows for blob in self.blobs) >= LARGE_FILE
         maps = [map_file(blob.stamp, large) for blob in self.blobs]
         return maps, np.array([address_of(data) for data in maps], np.int64), large
 
-    def places(self, rows: np.ndarray) -> Iterable[Place | None]:
+    def locations(self, rows: np.ndarray) -> Iterable[Location | None]:
         for shard, start, length in np.transpose(self.offsets.locate(rows)).tolist():
             yield self.blobs[shard].stamp.path, self.blobs[shard].offset + start, length
 
@@ -265,7 +268,7 @@ class MappedFiles(EncodedColumn):
 
 
 class RaggedImages(Column):
-    """Raw pixels of varying size: `blobs` holds each image's bytes and `sides` its size."""
+    """A column of raw images of varying size. `blobs` has the pixels and `sides` the sizes."""
 
     def __init__(self, blobs: MappedFiles, sides: Column, spec: Spec) -> None:
         self.blobs, self.sides, self.spec, self.inputs = blobs, sides, spec, [blobs, sides]
@@ -275,22 +278,23 @@ class RaggedImages(Column):
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         pixels, sizes = self.blobs.take(rows, space), self.sides.values(rows)
-        sound = ((sizes > 0) & (sizes < 1 << 24)).all(axis=1)
-        sound &= sizes.prod(axis=1) * self.spec.bytes_per_pixel == pixels.lengths
-        if not sound.all():
-            raise SlotError(int(sound.argmin()), "its stored size is damaged; pack it again")
+        valid = ((sizes > 0) & (sizes < 1 << 24)).all(axis=1)
+        valid &= sizes.prod(axis=1) * self.spec.bytes_per_pixel == pixels.lengths
+        if not valid.all():
+            raise SlotError(int(valid.argmin()), "its stored size is damaged; pack it again")
         return ImageRefs.of_sizes(pixels.addresses, sizes, self.spec, pixels.owner)
 
 
 class DecodedInPython(Column):
-    """Image files that the fast decoders cannot give as they are wanted, such as with 16 bits.
+    """A column of image files that the fast decoders cannot handle, such as 16-bit ones.
 
     `decode(data)` must pickle. The first file settles the dtype and the number of bands.
     """
 
     def __init__(self, files: EncodedColumn, decode: Callable[[bytes], np.ndarray]) -> None:
         self.files, self.decode, self.has_file_per_row = files, decode, files.has_file_per_row
-        self.inputs, self.spec, failures = [files], files.spec, []
+        self.inputs, self.spec = [files], files.spec
+        failures = []
         for row in range(min(len(files), _FIRST_FILES)):  # a bad one is reported when it is read
             try:
                 (first,) = self._decoded(np.array([row]), Workspace())
@@ -322,7 +326,8 @@ class DecodedInPython(Column):
         return super().sizes(rows, space)
 
     def _decoded(self, rows: np.ndarray, space: Workspace) -> list[np.ndarray]:
-        refs, images = self.files.take(rows, space), []
+        refs = self.files.take(rows, space)
+        images = []
         for slot in range(len(rows)):
             try:
                 images.append(self.decode(for_pillow(refs.file(slot) or b"", self.files.exif)))
@@ -337,15 +342,15 @@ class DecodedInPython(Column):
             bands, wanted = image.shape[2], self.spec.channels
             if (bands, image.dtype) != (wanted, self.spec.dtype):
                 found = f"it has {bands} bands of {image.dtype}, but the first is {self.spec}"
-                alike = "channels=3 to make them alike, or " * (
-                    bands != wanted and max(bands, wanted) <= 4
-                )
-                raise SlotError(slot, f"{found}. Pass {alike}skip_bad=True.")
+                remedy = "skip_bad=True"
+                if bands != wanted and max(bands, wanted) <= 4:
+                    remedy = f"channels=3 to make them alike, or {remedy}"
+                raise SlotError(slot, f"{found}. Pass {remedy}.")
         return as_image_refs(images, self.spec)
 
 
 class ImageList(Column):
-    """Arrays in memory that differ in height and width. They are not copied."""
+    """A column of in-memory arrays that differ in height and width. They are not copied."""
 
     def __init__(self, images: Sequence[np.ndarray]) -> None:
         self.images = list(images)
@@ -358,14 +363,12 @@ class ImageList(Column):
         return as_image_refs([self.images[row] for row in rows.tolist()], self.spec)
 
 
-def with_learnt_index(files: EncodedColumn) -> EncodedColumn:
-    """Gives a column of JPEGs that has no index one in the cache. Nothing is written yet."""
+def with_cached_index(files: EncodedColumn) -> EncodedColumn:
+    """Give a column of JPEGs an index in the cache if it has none. Nothing is written yet."""
     rows = np.unique(np.linspace(0, len(files) - 1, min(len(files), _LENGTHS_SAMPLED)).astype(int))
     with contextlib.suppress(SlotError, DataError, OSError):  # it is reported when it is read
-        heads = (files.head(row, _TILE_TAG_WITHIN) for row in rows[:: len(rows) // 4 + 1])
-        untiled = [
-            head for head in heads if image_files.sniff(head) == "JPEG" and TILE_TAG not in head
-        ]
+        headers = [files.head(row, HEADER_BYTES) for row in rows[:: len(rows) // 4 + 1]]
+        untiled = any(map(would_help, headers))
         if files.jpeg_index is None and untiled and (size := slot_bytes(files.lengths(rows))):
             paths = [stamp.path for stamp in files.stamps()[:1]]
             files.jpeg_index = LearntIndex(digest(paths, files.identity(), size), size)

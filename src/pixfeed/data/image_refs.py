@@ -1,4 +1,4 @@
-"""A batch of images by reference, so that they are first touched by the kernel that uses them."""
+"""Batches of images held by reference, so that no pixel is read before a kernel needs it."""
 
 import ctypes
 import functools
@@ -35,7 +35,7 @@ def _table(addresses: np.ndarray, shared: ImageRef) -> np.ndarray:
 
 
 class ImageRefs:
-    """A row of `table` is an ImageRef. `owner` keeps the memory that they point to alive."""
+    """A batch of image references, one per row of `table`. `owner` keeps their memory alive."""
 
     __slots__ = ("index", "owner", "spec", "table")
 
@@ -53,7 +53,7 @@ class ImageRefs:
     def of_pixels(
         cls, addresses: np.ndarray, spec: Spec, owner: Any, storage: Storage = Storage.DENSE
     ) -> "ImageRefs":
-        """Images of the one size that `spec` has."""
+        """Create references to images that all have the size in `spec`."""
         shared = ImageRef(0, spec.shape[0], spec.shape[1], storage, 0, False)
         return cls(_table(addresses, shared), spec, owner)
 
@@ -61,7 +61,7 @@ class ImageRefs:
     def of_sizes(
         cls, addresses: np.ndarray, sizes: np.ndarray, spec: Spec, owner: Any
     ) -> "ImageRefs":
-        """Images with a height and a width each."""
+        """Create references to images that each have their own height and width."""
         table = _table(addresses, ImageRef(0, 0, 0, Storage.DENSE, 0, False))
         table[:, [_HEIGHT, _WIDTH]] = sizes
         return cls(table, spec, owner)
@@ -86,27 +86,27 @@ class ImageRefs:
 
     @property
     def sizes(self) -> np.ndarray:
-        """The height and width of each image, and zeros for a file until `sizes_of` has seen it."""
+        """The height and width of each image. A file has zeros until `sizes_of` has read it."""
         return self.table[:, _HEIGHT : _WIDTH + 1]
 
     @property
     def lengths(self) -> np.ndarray:
-        """The bytes of each file, and 0 for pixels."""
+        """The size in bytes of each file, or 0 for an image that is held as pixels."""
         return self.table[:, _LENGTH]
 
     def with_index(self, slots: np.ndarray, owner: Any) -> "ImageRefs":
-        """`slots` has an IndexSlot for each file, and `owner` keeps their descriptors open."""
+        """Attach an IndexSlot to each file. `owner` keeps the slots' descriptors open."""
         self.table[:, _SLOT] = address_of(slots) + slots.strides[0] * np.arange(len(slots))
         return ImageRefs(self.table, self.spec, (self.owner, slots, owner), (slots, owner))
 
     def storages(self) -> tuple[bool, bool]:
-        """Whether any image is planar, and whether any is a file."""
-        # Through bytes, since a NumPy comparison would give the GIL away and wait to get it back.
+        """Return whether any image is stored channels-first, and whether any is a file."""
+        # Search as bytes, since a NumPy comparison would release the GIL and wait to get it back.
         found = self.table[:, _STORAGE].tobytes()
         return Storage.PLANAR in found, Storage.ENCODED in found
 
     def file(self, slot: int) -> bytes | None:
-        """The encoded image at a slot, or None if it is held as pixels."""
+        """Return the encoded image at a slot, or None if it is held as pixels."""
         ref = self[slot]
         return ctypes.string_at(ref.address, ref.length) if ref.storage == Storage.ENCODED else None
 
@@ -115,13 +115,13 @@ class ImageRefs:
         return Conversion(ref.background, bool(ref.narrows))
 
     def file_in_place(self, slot: int) -> np.ndarray:
-        """`file` without a copy. It is valid only while this is alive."""
+        """Return a file's bytes without copying. They are valid only while this object lives."""
         ref = self[slot]
         memory: Any = _ANY_MEMORY.from_address(ref.address)
         return np.frombuffer(memory, np.uint8, ref.length)
 
     def pixels_in_place(self, slot: int) -> np.ndarray | None:
-        """Like `file_in_place`, for channels-last pixels. None if they lie otherwise."""
+        """Return a view of channels-last pixels, as `file_in_place` does, or else None."""
         ref, spec = self[slot], self.spec
         if ref.storage != Storage.DENSE or spec.planar:
             return None
@@ -133,7 +133,7 @@ class ImageRefs:
         return ImageRefs(np.ascontiguousarray(self.table[slots]), self.spec, self.owner, self.index)
 
     def copied(self) -> "ImageRefs":
-        """The same images in memory of their own, so that what they lay in may go."""
+        """Copy the images into a new buffer, so that their original memory can be freed."""
         from pixfeed.kernels.reading import copy_images
 
         table = self.table.copy()
@@ -147,7 +147,7 @@ Images = ImageArrays | ImageRefs
 
 
 def as_image_refs(images: Images, spec: Spec) -> ImageRefs:
-    """Point at arrays that agree with `spec` in dtype, layout and channels."""
+    """Create references to arrays that agree with `spec` in dtype, layout and channels."""
     if isinstance(images, ImageRefs):
         return images
     sides = slice(1, 3) if spec.planar else slice(0, 2)
@@ -167,7 +167,7 @@ def as_image_refs(images: Images, spec: Spec) -> ImageRefs:
 
 
 def sizes_of(images: Images, planar: bool = False) -> np.ndarray:
-    """Each image's height and width. A file's come from its header, after its EXIF turn."""
+    """Return each image's height and width. A file's come from its header, after EXIF rotation."""
     if not isinstance(images, ImageRefs):
         sides = slice(1, 3) if planar else slice(0, 2)
         if isinstance(images, np.ndarray):
@@ -183,7 +183,7 @@ def sizes_of(images: Images, planar: bool = False) -> np.ndarray:
 
 
 def merge(parts: Sequence[tuple[np.ndarray, ImageRefs]], count: int) -> ImageRefs:
-    """One batch from (slots, images) parts that agree in dtype, layout and channels."""
+    """Merge (slots, images) parts that agree in dtype, layout and channels into one batch."""
     table = np.empty((count, len(ImageRef._fields)), np.int64)
     for slots, part in parts:
         table[slots] = part.table

@@ -1,4 +1,4 @@
-"""Where a column's JPEGs keep the checkpoints of their entropy decoder: a slot for each row.
+"""Stores entropy-decoder checkpoints for a column of JPEGs, in one slot for each row.
 
 `kernels/jpeg/index.py` fills the slots, and trusts none that does not match its file.
 """
@@ -13,22 +13,30 @@ import numpy as np
 from pixfeed.base import presence
 from pixfeed.base.errors import PixfeedError
 from pixfeed.base.home import writable_home
+from pixfeed.base.jpeg_tags import TILE_TAG
+from pixfeed.codecs import image_files
 from pixfeed.data.columns import Extent
 from pixfeed.data.image_refs import ImageRefs, address_of
 from pixfeed.kernels.codes import IndexSlot, Storage
 
-_SHARE = 0.025  # of the files' mean size, which is known only from a sample
-_LEAST_BYTES = 128  # with less room, too little is saved
+_SHARE = 0.025  # a slot's size as a fraction of the mean file size, which comes from a sample
+_LEAST_BYTES = 128  # a smaller slot saves too little decoding
+HEADER_BYTES = 64  # a tiled JPEG has its tag within this many bytes
+
+
+def would_help(header: bytes) -> bool:
+    """Return whether a file is a JPEG that is not tiled, and so would gain from an index."""
+    return image_files.sniff(header) == "JPEG" and TILE_TAG not in header[:HEADER_BYTES]
 
 
 def slot_bytes(lengths: np.ndarray) -> int:
-    """For files such as these. 0 if they are too small to need an index."""
+    """Return the slot size for files of these lengths, or 0 if they are too small to index."""
     size = int(_SHARE * lengths.mean()) // 8 * 8 if len(lengths) else 0
     return size if size >= _LEAST_BYTES else 0
 
 
 class _OpenFiles(list[int]):
-    """Descriptors that are closed as soon as the batch lets go of them."""
+    """File descriptors that are closed as soon as the batch releases them."""
 
     def __del__(self) -> None:
         for descriptor in self:
@@ -43,7 +51,7 @@ def with_slots(
     size: int,
     flags: int,
 ) -> ImageRefs:
-    """Row k's slot lies in paths[files[k]]. An index is only a help, so it need not open."""
+    """Attach index slots, with row k's in `paths[files[k]]`. Does nothing if one cannot open."""
     descriptors = _OpenFiles()
     try:
         for path in paths:
@@ -60,7 +68,7 @@ class JpegIndex:
 
 
 class LearntIndex(JpegIndex):
-    """A sparse file in the cache, which fills as the images are decoded."""
+    """An index in a sparse file in the cache directory, filled in as images are decoded."""
 
     def __init__(self, name: str, size: int) -> None:
         self.name, self.size = name, size
@@ -68,7 +76,7 @@ class LearntIndex(JpegIndex):
         presence.use(f"cache/checkpoints-{name}")
 
     def __reduce__(self) -> tuple[type, tuple[str, int]]:
-        return LearntIndex, (self.name, self.size)  # another machine has another home
+        return LearntIndex, (self.name, self.size)  # the cache directory differs by machine
 
     def attach(self, refs: ImageRefs, rows: np.ndarray) -> ImageRefs:
         with contextlib.suppress(OSError, PixfeedError):
@@ -83,7 +91,7 @@ class LearntIndex(JpegIndex):
 
 
 class PackedIndex(JpegIndex):
-    """A piece of each shard of a store, which is complete and never written to."""
+    """A complete, read-only index, stored in each shard of a packed dataset."""
 
     def __init__(self, extents: Sequence[Extent], size: int) -> None:
         self.paths, self.size = [extent.stamp.path for extent in extents], size
@@ -99,16 +107,16 @@ class PackedIndex(JpegIndex):
         )
 
 
-def learnt(refs: ImageRefs, size: int) -> np.ndarray:
-    """The complete slots of some files, for a store."""
+def build_slots(refs: ImageRefs, size: int) -> np.ndarray:
+    """Build the complete index slots of some files, for a store."""
     from pixfeed.kernels.jpeg.decode import learn_index
 
     slots = np.zeros((len(refs), size), np.uint8)
     with tempfile.TemporaryFile() as file:
         for slot in range(len(refs)):
             if refs[slot].storage == Storage.ENCODED:
-                place = np.array(IndexSlot(file.fileno(), slot * size, size))
-                learn_index(refs[slot].address, refs[slot].length, address_of(place))
+                location = np.array(IndexSlot(file.fileno(), slot * size, size))
+                learn_index(refs[slot].address, refs[slot].length, address_of(location))
         file.seek(0)
         file.readinto(slots.data)
     return slots

@@ -15,7 +15,7 @@ from pixfeed.data.spec import Lists, Spec, list_spec
 
 
 class MaskStacks(Column):
-    """`owners` has, in rising order, the row that each of the files belongs to."""
+    """A column of instance masks with one file per object. `owners` has each file's row, sorted."""
 
     spec = list_spec((None, None), np.uint8)
 
@@ -48,7 +48,7 @@ class MaskStacks(Column):
 
 
 class ClassMaps(Column):
-    """Paints each row's objects with their labels, in order, on a background of 0."""
+    """A column of masks made by painting each object's label, in order, on a background of 0."""
 
     spec = Spec((None, None, 1), np.dtype(np.uint8))
 
@@ -63,9 +63,7 @@ class ClassMaps(Column):
         maps = []
         for slot, (codes, labels) in enumerate(zip(*lists, strict=True)):
             if labels.max(initial=0) > 255:
-                raise SlotError(
-                    slot, "its classes do not fit a mask of bytes; use 'instance_masks'"
-                )
+                raise SlotError(slot, "its classes do not fit a uint8 mask; use 'instance_masks'")
             masks = outlines.to_masks(codes)
             maps.append(np.zeros((*masks.shape[1:], 1), np.uint8))
             for mask, label in zip(masks, labels, strict=True):

@@ -1,4 +1,4 @@
-"""Nested records as flat columns with dotted names."""
+"""Flattens nested records into columns with dotted names."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,10 @@ def _is_list_of_records(value: Any) -> bool:
 
 
 def flattened(record: Mapping[Any, Any]) -> dict[str, Any]:
-    """{"a": {"b": 1}} gives "a.b": 1, and {"a": [{"b": 1}, {"b": 2}]} gives "a.b": [1, 2]."""
+    """Flatten a nested record, joining the keys with dots.
+
+    {"a": {"b": 1}} gives {"a.b": 1}, and {"a": [{"b": 1}, {"b": 2}]} gives {"a.b": [1, 2]}.
+    """
     flat: dict[str, Any] = {}
     for name, value in record.items():
         if _is_list_of_records(value):

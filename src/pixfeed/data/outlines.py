@@ -1,7 +1,8 @@
-"""Instance masks in their compact form: one array of int32 for all the objects of an image.
+"""The compact encoding of instance masks: one int32 array for all the objects of an image.
 
-It holds the height, the width and the number of objects, and then parts. A part is its object's
-number, an `Outline`, a count, and so many values. An object is the union of its parts.
+The array holds the height, the width and the number of objects, followed by parts. A part is its
+object's number, an `Outline` kind, a count, and that many values. An object is the union of its
+parts.
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ Part = tuple[Outline, bytes]
 
 
 def polygon(points: Any) -> Part:
-    """From x, y, x, y and so on, in pixels. Raises ValueError if they are no polygon."""
+    """Encode a polygon given as x, y, x, y, ... in pixels. Raises ValueError if it is invalid."""
     fine = np.array(points, np.float64) * FINE + 0.5
     if fine.ndim != 1 or len(fine) % 2 or len(fine) < 6:
         raise ValueError(f"a polygon needs three or more pairs of numbers, but has {fine.size}")
@@ -32,15 +33,17 @@ def polygon(points: Any) -> Part:
 
 
 def _unpacked(text: str) -> list[int]:
-    """COCO's packed runs: groups of five bits, and from the fourth run on, differences."""
+    """Decode COCO's compressed RLE: 5-bit groups, with differences from the fourth run on."""
     runs: list[int] = []
     value = shift = 0
-    for group in (ord(letter) - 48 for letter in text):
-        value, shift = value | (group & 31) << shift, shift + 5
+    for group in (ord(letter) - ord("0") for letter in text):
+        value |= (group & 31) << shift
+        shift += 5
         if shift > 40 or not 0 <= group < 64:
             raise ValueError("its packed runs are damaged")
-        if not group & 32:
-            value -= 1 << shift if group & 16 else 0
+        if not group & 32:  # no continuation bit
+            if group & 16:  # the sign bit
+                value -= 1 << shift
             runs.append(value + (runs[-2] if len(runs) > 2 else 0))
             value = shift = 0
     return runs

@@ -1,4 +1,4 @@
-"""The options that say how image files become pixels, and `files`, which takes them."""
+"""The options for decoding image files, and `files`, which makes a column of them."""
 
 import contextlib
 import copy
@@ -21,23 +21,24 @@ from pixfeed.data.image_columns import (
     EncodedColumn,
     LooseFiles,
     encoded_spec,
-    with_learnt_index,
+    with_cached_index,
 )
 from pixfeed.data.spec import Spec
 
 PixelType = Literal["uint8", "uint16", "float32"]
-_PROBES, _HEADER_BYTES = 15, 1024
-_PROBED_BYTES = 1 << 26  # a TIFF must be read whole, and after so many no further one is
+_PROBES = 15
+_HEADER_BYTES = 1024
+_PROBED_BYTES = 1 << 26  # TIFFs must be read whole, so sampling stops after this many bytes
 
 
 class Pixels(NamedTuple):
-    """Arguments of `load`. One that is None leaves the choice to the reader and the files."""
+    """The decoding options of `load`. None leaves the choice to the reader and the files."""
 
     channels: int | None = None
     exif: bool | None = None
     dtype: Any = None
     background: Any = None
-    is_read_again: bool = True  # if not, an index of its JPEGs would never repay its room
+    is_read_again: bool = True  # if not, a JPEG index would be wasted
 
 
 def _checked_dtype(dtype: object) -> np.dtype | None:
@@ -48,7 +49,7 @@ def _checked_dtype(dtype: object) -> np.dtype | None:
 
 
 def _sampled_depths(files: EncodedColumn) -> list[deep.Depth]:
-    """Those of the deep files in a sample, if they are most of it."""
+    """Return the depths of the high-bit-depth files in a sample, if they are the majority."""
     if files.is_packed or files.conversion.narrows:
         return []
     found: list[deep.Depth | None] = []
@@ -68,7 +69,7 @@ def _sampled_depths(files: EncodedColumn) -> list[deep.Depth]:
 
 
 def check_arrays(spec: Spec | None, wanted: Pixels) -> None:
-    """Refuse the options that images which are not files cannot follow."""
+    """Refuse decoding options for images that are arrays rather than files."""
     if spec and wanted.dtype is not None and spec.dtype.name != np.dtype(wanted.dtype).name:
         raise ConfigError(f"dtype is for image files, but these are arrays of {spec}")
     if wanted.background is not None:
@@ -76,26 +77,29 @@ def check_arrays(spec: Spec | None, wanted: Pixels) -> None:
 
 
 def pixel_column(column: Column, wanted: Pixels) -> Column:
-    """A column of images, with its files decoded as they are wanted. The given one is unchanged.
+    """Return a copy of an image column that decodes its files with the `wanted` options.
 
-    Without a dtype, most files of a sample decide it. Arrays are only checked against the options.
+    With no dtype, the majority of a sample decides it. Arrays are only checked against the options.
     """
     if not isinstance(column, EncodedColumn):
         check_arrays(column.spec, wanted)
         return column
-    files, channels, dtype = copy.copy(column), wanted.channels, _checked_dtype(wanted.dtype)
+    files = copy.copy(column)
+    channels = wanted.channels
+    dtype = _checked_dtype(wanted.dtype)
     files.spec = encoded_spec(channels or files.spec.channels)
     files.exif = files.exif if wanted.exif is None else wanted.exif
     if wanted.background is not None:
         files.conversion = files.conversion._replace(background=background_code(wanted.background))
     if dtype is not None and dtype == np.uint8:
-        files.conversion, dtype = files.conversion._replace(narrows=True), None
+        files.conversion = files.conversion._replace(narrows=True)
+        dtype = None
     elif dtype is None and (depths := _sampled_depths(files)):
         dtype = np.result_type(*(depth.dtype for depth in depths))
         if channels is None and {depth.bands for depth in depths} == {1, 3}:
             channels = 3
     if dtype is None:
-        return with_learnt_index(files) if wanted.is_read_again else files
+        return with_cached_index(files) if wanted.is_read_again else files
     decode = functools.partial(
         deep.decode,
         dtype=dtype,
@@ -114,16 +118,19 @@ def files(
     dtype: PixelType | None = None,
     background: Any = None,
 ) -> Column:
-    """A column of image files, in the order given, for `from_arrays` and `with_columns`.
+    """Make a column from a list of image files, for `from_arrays` and `with_columns`.
 
-    Each is read when its row is, as fast as the files of a folder.
+    The order is kept. Each file is read only when its row is, as fast as with `load` on a folder.
 
     Args:
-        paths: A file for each row.
-        root: The folder in which relative paths start; by default the current one.
-        channels: 1, 3 or 4. By default 3, or for deep files as many as they have.
-        dtype: By default the files' own. "uint8" gives bytes, whatever that loses.
-        background: The colour under transparency, by default white; or "ignore".
+        paths: One image file for each row.
+        root: The folder that relative paths start from. The default is the working directory.
+        channels: 1, 3 or 4. The default is 3, or for files of more than 8 bits as many as they
+            have.
+        dtype: The default is the files' own. "uint8" converts deeper files, even if that loses
+            precision.
+        background: The colour behind transparent pixels, by default white. "ignore" drops the alpha
+            channel.
 
     >>> names = ["train/dog/4.jpg", "train/cat/0.jpg"]
     >>> pf.from_arrays(image=pf.files(names, root="photos"), label=[1, 0])
@@ -131,7 +138,8 @@ def files(
     """
     if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable):
         raise ConfigError(f"paths must be a list of files, not {paths!r}. For a folder, use load.")
-    folder, names = os.path.abspath(os.path.expanduser(root or ".")), []
+    folder = os.path.abspath(os.path.expanduser(root or "."))
+    names = []
     for row, path in enumerate(paths):
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise ConfigError(f"paths[{row}] is {path!r}, not the name of a file")

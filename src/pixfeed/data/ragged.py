@@ -1,4 +1,4 @@
-"""Text and list columns. Both lie as values end to end, and the offset at which each row ends.
+"""Text and list columns, stored as concatenated values and the offset at which each row ends.
 
 The layout is the same in memory, in the cache and in a store. Its pieces are:
 
@@ -24,22 +24,25 @@ from pixfeed.data.columns import ArrayColumn, Column
 from pixfeed.data.image_refs import Images
 from pixfeed.data.spec import TEXT, Lists, Spec
 
-_STRINGS_AT_ONCE = 1 << 14  # bounds the index of bytes that gathering them makes
+_STRINGS_AT_ONCE = 1 << 14  # limits the size of the temporary byte index
 
 
 class Offsets:
-    """Where each row's values lie. `ends` starts again from zero in each shard."""
+    """The location of each row's values. `ends` restarts from zero in each shard.
+
+    `rows` and `values` give the number of rows and of values in each shard.
+    """
 
     def __init__(self, ends: Column, rows: Sequence[int], values: Sequence[int]) -> None:
-        """`rows` and `values` count those of each shard."""
         self.ends = ends
         self.first_rows, self.first_values = np.cumsum([0, *rows]), np.cumsum([0, *values])
 
     def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's shard, its start within that shard, and its length."""
+        """Return each row's shard, its start within that shard, and its length."""
         shards = np.searchsorted(self.first_rows, rows, "right") - 1
         is_first = rows == self.first_rows[shards]
-        starts, stops = self.ends.values(np.append(rows - ~is_first, rows)).reshape(2, -1)
+        previous = np.where(is_first, rows, rows - 1)
+        starts, stops = self.ends.values(np.append(previous, rows)).reshape(2, -1)
         starts[is_first] = 0
         room = self.first_values[shards + 1] - self.first_values[shards]
         if (bad := (starts < 0) | (stops < starts) | (stops > room)).any():
@@ -49,7 +52,7 @@ class Offsets:
         return shards, starts, stops - starts
 
     def gather(self, values: Column, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The values of these rows end to end, and how many each row has."""
+        """Return the concatenated values of these rows, and how many each row has."""
         shards, starts, lengths = self.locate(rows)
         return values.spans(self.first_values[shards] + starts, lengths), lengths
 
@@ -69,7 +72,7 @@ class _Ragged(Column):
 
 
 class TextColumn(_Ragged):
-    """A string for each row, or as many as the shape in `spec` holds."""
+    """A column with one string per row, or an array of strings if `spec` has a shape."""
 
     def __len__(self) -> int:
         return len(self.offsets.ends) // max(1, math.prod(self.spec.shape))
@@ -91,7 +94,7 @@ class TextColumn(_Ragged):
 
 
 def joined_text(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Arrays of text end to end, without widening all to the longest string."""
+    """Concatenate arrays of text, without padding all strings to a very long one."""
     if len(parts) == 1:
         return parts[0]
     if all(text.is_narrow(part) for part in parts):
@@ -101,7 +104,7 @@ def joined_text(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 class ListColumn(_Ragged):
-    """`shapes` has each row's shape, if its entries have no one shape."""
+    """A column of variable-length rows. `shapes` has each row's shape, if the entries vary."""
 
     def __init__(self, data: Column, offsets: Offsets, spec: Spec, shapes: Column | None) -> None:
         super().__init__(data, offsets, spec)
@@ -132,7 +135,7 @@ def entries_vary(spec: Spec) -> bool:
 
 
 def data_spec(spec: Spec) -> Spec:
-    """That of the piece "data". An entry lies flat, so that it is never taken for an image."""
+    """Return the spec of the "data" piece. Entries are flat, so none is taken for an image."""
     if spec.dtype.kind == "U":
         return Spec((), np.dtype(np.uint8))
     is_flat = entries_vary(spec) or len(spec.shape) == 1
@@ -152,7 +155,7 @@ def _text_pieces(strings: Sequence[str | bytes]) -> dict[str, np.ndarray]:
 
 
 def pieces_of(values: np.ndarray | Lists) -> dict[str, np.ndarray]:
-    """Rows of text or of lists, in the layout."""
+    """Encode rows of text or of lists as the pieces of the stored layout."""
     if not isinstance(values, Lists):
         return _text_pieces(values.ravel().tolist())
     spec = values.spec
@@ -168,14 +171,14 @@ def pieces_of(values: np.ndarray | Lists) -> dict[str, np.ndarray]:
 
 
 def counted_by(piece: str, spec: Spec) -> str:
-    """The piece among whose rows the offsets in `piece` count."""
+    """Return the name of the piece that the offsets in `piece` point into."""
     return "ends" if piece == "list_ends" and spec.dtype.kind == "U" else "data"
 
 
 def column_over(
     pieces: Mapping[str, Column], counts: Mapping[str, Sequence[int]], spec: Spec
 ) -> Column:
-    """The column that these pieces hold. `counts` has each piece's rows in each shard."""
+    """Return the column that these pieces hold. `counts` has each piece's rows per shard."""
 
     def offsets(piece: str) -> Offsets:
         return Offsets(pieces[piece], counts[piece], counts[counted_by(piece, spec)])
@@ -183,9 +186,9 @@ def column_over(
     data = pieces["data"]
     if spec.dtype.kind == "U":
         data = TextColumn(data, offsets("ends"), TEXT if spec.is_list else spec)
-    return (
-        ListColumn(data, offsets("list_ends"), spec, pieces.get("sizes")) if spec.is_list else data
-    )
+    if spec.is_list:
+        return ListColumn(data, offsets("list_ends"), spec, pieces.get("sizes"))
+    return data
 
 
 def in_memory(values: np.ndarray | Lists) -> Column:

@@ -1,4 +1,4 @@
-"""What a column is to the image, which decides how transforms treat it."""
+"""Column roles, such as "mask" and "boxes", which decide how transforms treat a column."""
 
 import keyword
 from collections.abc import Sequence
@@ -19,10 +19,11 @@ PER_OBJECT = ("boxes", "keypoints", "instance_masks", "objects")
 
 @dataclass(frozen=True)
 class Mask:
-    """The role "mask", with options.
+    """The "mask" role with options, for `Dataset.with_roles`.
 
     Args:
-        fill: The id that padding takes.
+        fill: The class id for pixels that a transform adds, such as padding. It is usually the
+            loss's ignore index.
 
     >>> ds.with_columns(seg=np.zeros((8, 32, 32), "u1")).with_roles(seg=pf.Mask(fill=0)).roles
     {'seg': Mask(fill=0)}
@@ -37,10 +38,11 @@ class Mask:
 
 @dataclass(frozen=True)
 class Boxes:
-    """The role "boxes", for a column stored in another form. Batches hold x1, y1, x2, y2.
+    """The "boxes" role for a column in another box format. Batches always hold x1, y1, x2, y2.
 
     Args:
-        format: "xyxy", "xywh" (a corner and the size) or "cxcywh" (the centre and the size).
+        format: How the column stores boxes, in pixels: "xyxy" (two corners), "xywh" (the top-left
+            corner and the size) or "cxcywh" (the centre and the size).
 
     >>> found = ds[:1].with_columns(boxes=[[[1, 2, 10, 20]]]).with_roles(boxes=pf.Boxes("xywh"))
     >>> found[0]["boxes"].tolist()
@@ -56,11 +58,11 @@ class Boxes:
 
 @dataclass(frozen=True)
 class Keypoints:
-    """The role "keypoints", with options.
+    """The "keypoints" role with options, for `Dataset.with_roles`.
 
     Args:
-        flip: The pairs of keypoints that change places in a mirror, such as the two eyes. Pass
-            `[]` if none do. While they are not given, flips are refused.
+        flip: The pairs of keypoint indices that swap when the image is mirrored, such as the left
+            and right eye. Pass `[]` if none do. With the default, None, flips raise an error.
 
     >>> pf.Keypoints(flip=[(1, 2)])
     Keypoints(flip=((1, 2),))
@@ -80,7 +82,7 @@ class Keypoints:
 
 @dataclass(frozen=True)
 class Outlines:
-    """The role "instance_masks", for a column that is stored as `ops.outlines` says."""
+    """The "instance_masks" role, for a column in the compact encoding of `data.outlines`."""
 
     name: ClassVar[RoleName] = "instance_masks"
     format: Literal["outlines"] = "outlines"
@@ -88,7 +90,7 @@ class Outlines:
 
 @dataclass(frozen=True)
 class MaskFiles:
-    """The role "mask", for files whose values become class ids as `form` says."""
+    """The "mask" role, for files whose values `form` converts to class ids."""
 
     name: ClassVar[RoleName] = "mask"
     form: MaskForm
@@ -102,13 +104,13 @@ def as_corners(boxes: np.ndarray, format: str) -> np.ndarray:
     """Convert (n, 4) boxes in a BoxFormat to x1, y1, x2, y2."""
     if format == "xyxy":
         return boxes
-    place, size = boxes[:, :2], boxes[:, 2:]
-    first = place - size / 2 if format == "cxcywh" else place
+    point, size = boxes[:, :2], boxes[:, 2:]
+    first = point - size / 2 if format == "cxcywh" else point
     return np.hstack([first, first + size])
 
 
 def from_corners(boxes: np.ndarray, format: str) -> np.ndarray:
-    """The inverse of `as_corners`."""
+    """Convert (n, 4) boxes from x1, y1, x2, y2 to a BoxFormat."""
     if format == "xyxy":
         return boxes
     first, last = boxes[:, :2], boxes[:, 2:]
@@ -120,14 +122,14 @@ def name_of(role: Role) -> RoleName:
 
 
 def as_served(role: Role) -> Role:
-    """The role that a column has once it has been converted from the form that it is stored in."""
+    """Return the role that a column has once it is converted from its stored form."""
     if isinstance(role, MaskFiles) and role.form.dtype != "uint8":
-        return Mask(fill=0)  # among so many ids, 255 is an object's
+        return Mask(fill=0)  # with more than 8 bits, 255 is a real id
     return role.name if isinstance(role, Boxes | Outlines | MaskFiles) else role
 
 
 def checked(column: str, role: Any) -> Role:
-    """The role, as its bare name if it has no option but the default."""
+    """Validate a role, and reduce it to its name if all its options are the defaults."""
     if isinstance(role, Outlines | MaskFiles):
         return role
     if isinstance(role, Mask | Boxes | Keypoints):
@@ -145,7 +147,7 @@ def with_roles_call(columns: str | Sequence[str], role: str) -> str:
 
 
 def fill_of(role: Role) -> int:
-    """The value that pads a column with this role."""
+    """Return the value that pads a column with this role."""
     mask = Mask() if role == "mask" else role
     return mask.fill if isinstance(mask, Mask) else 0
 

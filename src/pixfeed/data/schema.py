@@ -1,4 +1,4 @@
-"""What a dataset's columns are called and what they mean, and what it says about itself."""
+"""A dataset's schema (column names, roles and classes), its info, and its loader hints."""
 
 import dataclasses
 import re
@@ -15,7 +15,10 @@ _WHOLE_NUMBER = re.compile(r"[-+]?\d+")
 
 
 class Assumption(NamedTuple):
-    """Something that a reader decided from evidence in the data, or left out."""
+    """An assumption that a reader made about the data, or a note of something it left out.
+
+    `what` describes it, and `remedy` says how to override it.
+    """
 
     what: str
     remedy: str = ""
@@ -26,7 +29,10 @@ class Assumption(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
-    """A node may hold more columns than are named here, such as "path", for `ds.column`."""
+    """The names, roles and classes of a dataset's columns.
+
+    A node may hold more columns than are named here, such as "path", for `ds.column`.
+    """
 
     names: tuple[str, ...]  # the columns of a batch
     image_key: str = "image"
@@ -35,14 +41,14 @@ class Schema:
     classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     roles: Mapping[str, Role] = field(default_factory=dict)
     left_alone: tuple[str, ...] = ()  # the columns whose role is None
-    left_behind: tuple[str, ...] = ()  # seeming annotations, in no batch, whose image has moved
+    left_behind: tuple[str, ...] = ()  # likely annotations, in no batch, whose image has moved
     views: tuple[str, ...] = ()  # the columns that `Views` has made from the image
     target: str | None = None  # the column of class weights that mixing has made from the label
     assumptions: tuple[Assumption, ...] = ()
     layout: Mapping[str, Any] | None = None  # the patterns by which its files were found
     # Whether a reader numbered the classes by their names' values, and no user or store gave them.
     numbered_by_value: bool = False
-    is_from_tfds: bool = False  # then a split string must give the very rows that TFDS gives
+    is_from_tfds: bool = False  # then a split string must give exactly the rows that TFDS gives
 
     @property
     def keys(self) -> Keys:
@@ -50,7 +56,7 @@ class Schema:
 
     @property
     def training_keys(self) -> Keys:
-        """The image, and what a model should predict for it."""
+        """The names of the image and of the column that a model should predict."""
         if self.target in self.names:
             return self.image_key, self.target
         masks = [name for name, role in self.shown_roles.items() if name_of(role) == "mask"]
@@ -61,8 +67,10 @@ class Schema:
         return {name: self.roles[name] for name in self.names if name in self.roles}
 
     def renumbering_advice(self) -> str:
-        """How to get the numbers that version 0.2 gave these classes, or "" if it gave the same."""
-        for names in self.classes.values() if self.numbered_by_value else ():
+        """Say how to get the class numbers that version 0.2 gave, or "" if they are the same."""
+        if not self.numbered_by_value:
+            return ""
+        for names in self.classes.values():
             if all(map(_WHOLE_NUMBER.fullmatch, names)) and list(names) != sorted(names):
                 return (
                     "Version 0.2 numbered these classes in text order, and they are now numbered "
@@ -74,12 +82,12 @@ class Schema:
         return dataclasses.replace(self, **changes)
 
     def showing(self, names: Sequence[str]) -> "Schema":
-        """With these columns in its batches too."""
+        """Return the schema with these columns in the batches too."""
         spare = tuple(name for name in self.spare if name not in names)
         return self.replace(names=tuple(dict.fromkeys([*self.names, *names])), spare=spare)
 
     def renamed(self, old_to_new: Mapping[str, str], kept: Sequence[str]) -> "Schema":
-        """`kept` are the old names that are not lost under a new one."""
+        """Rename columns. `kept` lists the old names that a renamed column does not overwrite."""
 
         def new(name: Any) -> Any:
             return old_to_new.get(name, name)
@@ -99,18 +107,19 @@ class Schema:
 
 
 class LoaderHints(NamedTuple):
-    """What a dataset asks of any loader. Views of it keep them."""
+    """A dataset's hints to any loader. Views of the dataset keep them."""
 
-    scope: str = ""  # joins the seed, so that loaders of sibling datasets draw apart
-    inline: bool = False  # it is too small to repay starting threads
+    scope: str = ""  # mixed into the seed, so that sibling datasets get different random numbers
+    inline: bool = False  # whether it is too small to be worth starting threads
 
 
 @dataclass(frozen=True)
 class Info:
-    """A dataset's description.
+    """A dataset's metadata.
 
-    `supervised_keys` names its image and label (None if it has none). `category_ids` has the
-    source's own id for each class of box, or the classes that a natural shift is scored on.
+    `supervised_keys` names the image column and the label column, which is None if there is none.
+    `category_ids` holds the source's own id for each box class or, for a natural distribution
+    shift, the classes to score on.
     """
 
     name: str = ""

@@ -1,4 +1,4 @@
-"""What is known about a column's values before any is read, and the rows of a list column."""
+"""Column specs, known before any value is read, and the `Lists` type for variable-length rows."""
 
 import dataclasses
 import math
@@ -20,9 +20,9 @@ UNKNOWN_BYTES = 1 << 14
 class Spec:
     """The shape and dtype of one example. An image's height and width are None if they vary.
 
-    `shape` stays height x width x channel even when `planar` says that it is stored channels
-    first. `is_0_to_255` says that floats are still on the scale of 0 to 255. In a list column
-    (`is_list`) the first axis counts a row's entries, and varies.
+    `shape` is always (height, width, channels) for an image, even if `planar` says that it is
+    stored channels-first. `is_0_to_255` says that floats are still on the scale of 0 to 255. In a
+    list column (`is_list`), the first axis counts a row's entries and varies in length.
     """
 
     shape: tuple[Any, ...]
@@ -61,12 +61,12 @@ class Spec:
 
     @cached_property
     def nbytes(self) -> int:
-        """Per example, taking an unknown side as that of a usual photograph."""
+        """The size of one example in bytes, estimated from typical sizes where the shape varies."""
         shape = (_USUAL_ENTRIES, *self.shape[1:]) if self.is_list else self.shape
         return int(math.prod(n or _USUAL_SIDE for n in shape)) * self.dtype.itemsize
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what is cached, since a pickle names a run of packing."""
+        """Leave out cached properties, since the pickle is hashed to name a packing run."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def replace(self, **changes: Any) -> "Spec":
@@ -78,7 +78,7 @@ class Spec:
         return self.replace(shape=(height, width, self.channels))
 
     def to_json(self) -> list[Any]:
-        """For a column as a reader gives it, which is neither planar nor scaled."""
+        """Serialise a spec as a reader produces it: channels-last, and not scaled."""
         return [self.shape, self.dtype.name, self.is_list]
 
     @classmethod
@@ -103,12 +103,17 @@ def dtype_named(dtype: Any) -> np.dtype:
 TEXT = Spec((), np.dtype(str))
 
 
+def common_shape(shapes: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Return the shape that has None on each axis where these shapes differ."""
+    return tuple(sides[0] if len(set(sides)) == 1 else None for sides in zip(*shapes, strict=True))
+
+
 def looks_channels_first(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4
 
 
 class Lists(list[Any]):
-    """For each row an array whose first axis varies, or a list of strings.
+    """The rows of a list column: arrays whose first axis varies, or lists of strings.
 
     Its own type keeps it from being taken for images of mixed sizes, and stacked.
     """
@@ -139,22 +144,19 @@ def _as_row(slot: int, row: Any) -> np.ndarray:
 
 
 def as_lists(rows: Sequence[Any]) -> Lists:
-    """Rows as a user gave them, with one dtype. A bare `[]` takes the others' shape of entry."""
+    """Convert a user's rows to one dtype. A bare `[]` takes the other rows' entry shape."""
     arrays = [_as_row(slot, row) for slot, row in enumerate(rows)]
-    telling = [(k, a) for k, a in enumerate(arrays) if len(a)]
-    telling = telling or [max(enumerate(arrays), key=lambda item: item[1].ndim)]
-    first = telling[0][1]
-    for slot, array in telling:
+    samples = [(k, a) for k, a in enumerate(arrays) if len(a)]
+    samples = samples or [max(enumerate(arrays), key=lambda item: item[1].ndim)]
+    first = samples[0][1]
+    for slot, array in samples:
         if array.ndim != first.ndim or (array.dtype == object) != (first.dtype == object):
             found, other = (f"{a.dtype}{list(a.shape)}" for a in (array, first))
             raise SlotError(slot, f"it is {found}, but an earlier row is {other}")
     if first.dtype == object:
         return Lists((array.tolist() for array in arrays), list_spec((), TEXT.dtype))
-    dtype = np.result_type(*{array.dtype for _, array in telling})
-    entries = {array.shape[1:] for _, array in telling}
-    entry = tuple(
-        sides[0] if len(set(sides)) == 1 else None for sides in zip(*entries, strict=True)
-    )
+    dtype = np.result_type(*{array.dtype for _, array in samples})
+    entry = common_shape({array.shape[1:] for _, array in samples})
     empty = np.empty((0, *(side or 0 for side in entry)), dtype)
     keeps_sides = None in entry  # an image with no object still has a height and a width
 

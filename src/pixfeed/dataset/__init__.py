@@ -1,1 +1,1 @@
-"""Datasets: columns, the nodes that remap and transform their rows, and the public class."""
+"""The `Dataset` class, and the nodes that select and transform its rows."""

@@ -26,7 +26,7 @@ _INDEX_BYTES = 8
 
 
 def row_bytes(node: Node, names: Sequence[str]) -> int:
-    """Roughly what a row costs to make: the most that its columns weigh at any stage."""
+    """Estimate the memory needed to read one row, from its peak size over all stages."""
     return node.weight(tuple(names))[0] + _INDEX_BYTES
 
 
@@ -36,13 +36,13 @@ def chunks(node: Node, names: Sequence[str], rows: range | None = None) -> Itera
     return (np.arange(start, min(start + step, rows.stop)) for start in rows[::step])
 
 
-def _measured(
+def _run_within_limit(
     work: Callable[[np.ndarray, Workspace], Result],
     jobs: Iterable[np.ndarray],
     threads: int,
     limit: float,
 ) -> Generator[tuple[np.ndarray, list[Result]], None, None]:
-    """Each job with its result, or with none if it took more than `limit` bytes."""
+    """Yield each job with `[result]`, or with `[]` if it needed more than `limit` bytes."""
     budget = Budget(_BUDGET_BYTES, None)
 
     def attempt(rows: np.ndarray) -> tuple[np.ndarray, list[Result], Workspace]:
@@ -65,18 +65,20 @@ def sweep(
     threads: int,
     rows: range | None = None,
 ) -> Generator[tuple[np.ndarray, Result], None, None]:
-    """Each chunk of rows in order, with `work(rows, workspace)`, which may be called twice.
+    """Yield each chunk of rows in order, with the result of `work(rows, workspace)`.
 
-    Where images vary in size a chunk's weight is a guess, so one that turns out far heavier is
-    abandoned and done row by row.
+    If images vary in size, a chunk's memory is only estimated. One that turns out far larger is
+    abandoned and redone row by row, so `work` may see a row twice.
     """
     limit = 4 * CHUNK_BYTES if node.weight(tuple(names))[1] else math.inf
-    with contextlib.closing(_measured(work, chunks(node, names, rows), threads, limit)) as done:
+    with contextlib.closing(
+        _run_within_limit(work, chunks(node, names, rows), threads, limit)
+    ) as done:
         for chunk, results in done:
             if results:
                 yield chunk, results.pop()
                 continue
-            for row, own in _measured(work, chunk[:, None], threads, limit):
+            for row, own in _run_within_limit(work, chunk[:, None], threads, limit):
                 yield row, own.pop()
 
 
@@ -103,7 +105,7 @@ def naming_rows(node: Node, rows: np.ndarray) -> Iterator[None]:
 
 
 def one_array(name: str, values: Images, space: Workspace) -> Any:
-    """A column's values as one array. A list column stays a list."""
+    """Stack a column's values into one array. A list column stays a list."""
     made = materialize(values, space)
     if isinstance(made, np.ndarray | Lists) or not made:
         return made
@@ -140,7 +142,7 @@ def read_rows(
 
 
 class View(Protocol):
-    """A Dataset, as the modules that it is built on know it."""
+    """The part of `Dataset` that lower modules use, since they cannot import it."""
 
     node: Node
     schema: Schema
@@ -153,14 +155,14 @@ class View(Protocol):
 
 
 def sample_rows(node: Node, count: int) -> np.ndarray:
-    """Up to `count` rows, spread evenly. Rows that are slow to get are fewer, and come first."""
+    """Return up to `count` evenly spaced rows, or only the first few if rows are slow to read."""
     if node.is_streamed or node.is_foreign:
         return np.arange(min(node.length, count, _SLOW_ROWS))
     return np.linspace(0, node.length - 1, min(node.length, count)).astype(np.int64)
 
 
 def read_all(node: Node, names: Sequence[str]) -> Batch:
-    """Large images are read in chunks, on all cores, straight into their place."""
+    """Read whole columns. Large images are read in chunks on all cores, into one array."""
     specs = [node.specs[name] for name in names]
     has_images = any(spec is None or spec.is_image for spec in specs)
     check_files(node, has_images)

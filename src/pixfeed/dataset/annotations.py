@@ -1,4 +1,4 @@
-"""The node that gives columns the shape and type that their roles promise, or refuses them."""
+"""Converts columns to the shape and dtype that their roles require, and checks them."""
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ from pixfeed.data.roles import (
 from pixfeed.data.schema import Schema
 from pixfeed.data.spec import Lists, Spec, as_lists, list_spec
 from pixfeed.dataset import access
-from pixfeed.dataset.following import Roles, by_picture
+from pixfeed.dataset.following import Roles, aligned_with, by_picture
 from pixfeed.dataset.nodes import Gathering, Node, Request, Specs, Values
 from pixfeed.ops import decoding
 from pixfeed.ops.planner import infer_spec, materialize
@@ -42,7 +42,7 @@ _SHAPES: dict[str, tuple[list[tuple[int | None, ...]], str]] = {
 }
 _MASKS = ("mask", "instance_masks")
 _SIZES_SAMPLED = 16
-_WHOLE_SIDE = 1.01  # as a share, with room for rounding
+_WHOLE_SIDE = 1.01  # the largest normalised coordinate, with room for rounding
 
 
 def _fits(shape: tuple[Any, ...], dtype: np.dtype, role: str) -> bool:
@@ -90,7 +90,7 @@ def _spec_for(name: str, spec: Spec | None, given: Role) -> Spec | None:
 
 
 def box_fault(boxes: np.ndarray) -> str | None:
-    """What is wrong with the first bad box of x1, y1, x2, y2, if one is."""
+    """Describe the first invalid x1, y1, x2, y2 box, or return None if all are valid."""
     is_good = (boxes[:, 2:] >= boxes[:, :2]).all(axis=1) & np.isfinite(boxes).all(axis=1)
     if is_good.all():
         return None
@@ -100,7 +100,7 @@ def box_fault(boxes: np.ndarray) -> str | None:
 
 
 def look_normalised(boxes: np.ndarray) -> bool:
-    """Whether they seem to be shares of the image's sides, where pixels are wanted."""
+    """Return whether boxes seem to be fractions of the image size rather than pixels."""
     return bool(boxes.size and boxes.max() <= _WHOLE_SIDE and (boxes % 1).any())
 
 
@@ -133,7 +133,8 @@ def _mask(name: str, values: Images, slot: int, role: Role, space: Workspace) ->
 
 
 def _objects(name: str, rows: Sequence[Any], role: Role, spec: Spec | None) -> Lists:
-    kind, made = name_of(role), []
+    kind = name_of(role)
+    made = []
     if kind == "objects":
         return as_lists(rows) if spec is None else Lists(map(_plain_row, rows), spec)
     for slot, row in enumerate(map(np.asarray, rows)):
@@ -191,14 +192,14 @@ def check_counts(values: Values, names: Sequence[str]) -> None:
 
 def check_sizes(
     values: Values,
-    picture: str,
+    image: str,
     roles: Roles,
     specs: Specs,
     scales: Mapping[str, Fraction] | None = None,
 ) -> np.ndarray:
-    """The sizes of the pictures, which the masks and second pictures on them must share.
+    """Return the images' sizes, and check that their masks and second images match.
 
-    `scales` has, for the second pictures at another scale, their sides over the picture's.
+    `scales` gives the relative size of each second image that is at another scale.
     """
 
     def sizes(name: str) -> np.ndarray:
@@ -207,8 +208,10 @@ def check_sizes(
             spec = infer_spec(column, None)
         return sizes_of(column, bool(spec and spec.planar))
 
-    wanted = sizes(picture)
-    for name in (name for name in roles if name in values):
+    wanted = sizes(image)
+    for name in roles:
+        if name not in values:
+            continue
         if name_of(roles[name]) in ("image", "mask"):
             found = sizes(name)
         elif name_of(roles[name]) == "instance_masks":
@@ -218,12 +221,12 @@ def check_sizes(
             continue
         scale = (scales or {}).get(name, Fraction(1))
         differs = (found * scale.denominator != wanted * scale.numerator).any(axis=1)
-        for slot in np.flatnonzero(differs)[:1].tolist():
+        if differs.any():
+            slot = int(differs.argmax())
             its, images = (" x ".join(map(str, size[slot])) for size in (found, wanted))
-            is_turned = (found[slot] == wanted[slot, ::-1]).all()
             hint = ""
-            if is_turned:
-                hint = ". If it ignores the image's EXIF turn, load with exif=False"
+            if (found[slot] == wanted[slot, ::-1]).all():
+                hint = ". If it ignores the image's EXIF rotation, load with exif=False"
             elif name_of(roles[name]) == "image" and scales is not None:
                 hint = ". One must be a whole multiple of the other, the same in every row"
             raise SlotError(slot, f"{name!r} is of size {its}, but the image is {images}{hint}")
@@ -231,7 +234,7 @@ def check_sizes(
 
 
 class Annotated(Node):
-    """`roles` are those of all its columns, of which the parent lacks the `new` ones."""
+    """A node that converts the `new` columns to fit their roles. `roles` covers all columns."""
 
     are_inherited = False  # whether the new roles come from columns that `with_columns` replaced
 
@@ -250,13 +253,13 @@ class Annotated(Node):
             if name in values:
                 role, spec = self.roles[name], self.specs[name]
                 values[name] = _conformed(name, values[name], role, spec, request.space)
-        for picture, group in self.groups.items():
+        for image, group in self.groups.items():
             present = {name: role for name, role in group.items() if name in values}
             check_counts(values, per_object(present))
             # A second image may have any size, until a transform would move both.
             masks = {name: role for name, role in present.items() if name_of(role) in _MASKS}
-            if masks and picture in values and len(rows):
-                check_sizes(values, picture, masks, self.specs)
+            if masks and image in values and len(rows):
+                check_sizes(values, image, masks, self.specs)
         return values
 
 
@@ -279,14 +282,15 @@ def with_roles(node: Node, schema: Schema, roles: Mapping[str, Any]) -> tuple[No
 
 
 def with_inherited_roles(node: Node, schema: Schema, replaced: Collection[str]) -> Node:
-    """Make columns that replace others fit the roles that those had."""
+    """Convert replacement columns to fit the roles of the columns that they replace."""
     kept = [name for name in replaced if name in schema.roles]
     if not kept:
         return node
     try:
         made = Annotated(node, schema.roles, kept, schema.image_key)
-        for name in (name for name in kept if schema.roles[name] == "boxes"):
-            _refuse_normalised(node, name)
+        for name in kept:
+            if schema.roles[name] == "boxes":
+                _refuse_normalised(node, name)
     except (ConfigError, DataError) as error:
         raise type(error)(
             f"{str(error).rstrip('.')}. A replaced column keeps its role; to drop that, first "
@@ -297,10 +301,10 @@ def with_inherited_roles(node: Node, schema: Schema, replaced: Collection[str]) 
 
 
 def check_new_images(old: Node, new: Node, schema: Schema, replaced: Collection[str]) -> None:
-    """Refuse images of other sizes under annotations that stay."""
+    """Refuse replacement images of another size, unless their annotations are replaced too."""
     image = schema.image_key
-    on_it = by_picture(schema.shown_roles, image, old.specs).get(image, {})
-    staying = [name for name, role in on_it.items() if role != "objects" and name not in replaced]
+    roles = aligned_with(image, schema.shown_roles, old.specs)
+    staying = [name for name, role in roles.items() if role != "objects" and name not in replaced]
     rows = access.sample_rows(old, _SIZES_SAMPLED)
     if not staying or not len(rows) or old.per_batch:
         return
@@ -309,7 +313,8 @@ def check_new_images(old: Node, new: Node, schema: Schema, replaced: Collection[
             check_sizes(node.fetch(rows, [image], Request(Workspace())), image, {}, node.specs)
             for node in (old, new)
         )
-    for slot in np.flatnonzero((before != after).any(axis=1))[:1]:
+    if (differs := (before != after).any(axis=1)).any():
+        slot = differs.argmax()
         raise ConfigError(
             f"in row {rows[slot]} the new image is {tuple(after[slot].tolist())}, but "
             f"{staying[0]!r} is for one of {tuple(before[slot].tolist())}. Replace both in one "
@@ -322,15 +327,16 @@ def per_object(roles: Mapping[str, Role]) -> list[str]:
 
 
 def check_objects(node: Node, roles: Roles, new: Collection[str]) -> None:
-    """Read all the lists of objects. They are light, so a bad row is found at once."""
+    """Read all the per-object columns. They are small, so a bad row is cheap to find early."""
     heavy = {name for name, role in roles.items() if role == "instance_masks" and name not in new}
     lists = [name for name in per_object(roles) if node.specs.get(name) and name not in heavy]
     if node.is_foreign or node.is_streamed or not set(lists) & set(new):
         return
     for rows in access.chunks(node, lists):
         access.read_rows(node, rows, lists)
-    for name in (name for name in lists if roles[name] == "boxes" and name in new):
-        _refuse_normalised(node, name)
+    for name in lists:
+        if roles[name] == "boxes" and name in new:
+            _refuse_normalised(node, name)
 
 
 def _refuse_normalised(node: Node, name: str) -> None:

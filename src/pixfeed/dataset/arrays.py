@@ -22,19 +22,20 @@ LABEL_NAMES = ("label", "labels", "fine_label", "fine_labels", "y", "Y", "target
 
 
 def _in_file(array: np.ndarray) -> MappedColumn | None:
-    """A read-only memory map as a place in its file, so that it pickles without its pixels."""
+    """Return a read-only memory map as a range of its file, so that it pickles without pixels."""
     root: Any = array
     while isinstance(root.base, np.ndarray):
         root = root.base
-    mapped = isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap) and root.filename
-    if not mapped or root.mode != "r" or min(array.strides) < 0 or not len(array):
+    if not isinstance(root, np.memmap) or not isinstance(root.base, mmap.mmap) or not root.filename:
+        return None
+    if root.mode != "r" or min(array.strides) < 0 or not len(array):
         return None
     try:
         stamp = Stamp.of(root.filename)
     except DataError:  # unlinked since it was mapped
         return None
     if root.base.size() != stamp.size or not still_maps(address_of(root), stamp.path):
-        return None  # the name now stands for another file, so only the array has these pixels
+        return None  # the path now names another file, so only the array has these pixels
     extent = Extent(stamp, root.offset + address_of(array) - address_of(root), len(array))
     return MappedColumn([extent], array.shape[1:], array.dtype, array.strides)
 
@@ -47,14 +48,14 @@ def _ragged_column(name: str, rows: Any) -> Column:
             f"{name} must hold numbers, text or lists, alike in every row, but in row "
             f"{error.slot} {error.reason}"
         ) from None
-    is_pictures = len(lists.spec.shape) == 3 and lists.spec.shape[1] is None
-    if is_pictures and lists.spec.shape[2] in (1, 3, 4) and all(row.size for row in lists):
+    is_images = len(lists.spec.shape) == 3 and lists.spec.shape[1] is None
+    if is_images and lists.spec.shape[2] in (1, 3, 4) and all(row.size for row in lists):
         return ImageList(lists)
     return ragged.in_memory(lists)
 
 
 def column_of(name: str, values: Any) -> Column:
-    """From an array, `pf.files`, or a list of strings, of arrays or of lists."""
+    """Make a column from an array, `pf.files`, or a list of strings, of arrays or of lists."""
     if isinstance(values, Column):
         return values
     if isinstance(values, list | tuple) and values and all(isinstance(v, str) for v in values):
@@ -107,14 +108,14 @@ def as_image(name: str, column: Column) -> Column:
 
 
 def single_values(column: Column) -> np.ndarray:
-    """All of a column that has one value in each row, with however many axes."""
+    """Return a column with one value per row as a 1-D array, whatever its number of axes."""
     if isinstance(column, MappedColumn):
         return MappedColumn(column.extents, (), column.dtype, column.strides[:1]).values()
     return (column.source if isinstance(column, ArrayColumn) else column.values()).reshape(-1)
 
 
 def as_label(column: Column) -> Column:
-    """Whole-number labels as int64 scalars, also when saved as a column vector."""
+    """Convert integer labels to int64 scalars, even if they were saved as a column vector."""
     if column.spec.dtype.kind not in "iub" or set(column.spec.shape) - {1}:
         return column
     spec = Spec((), np.dtype(np.int64))
@@ -126,7 +127,7 @@ def as_label(column: Column) -> Column:
 
 
 def _may_be_image(spec: Spec) -> bool:
-    """For a column whose name does not say so. Latents and features are often channels-first."""
+    """Return whether a spec could be an image. Channels-first ones are often latents instead."""
     if len(spec.shape) == 3 and spec.is_list:
         return spec.shape[2] is not None
     if len(spec.shape) == 2 and spec.is_list and spec.shape[1] in (2, 3, 4):  # points or boxes
@@ -138,8 +139,8 @@ def supervised_keys(specs: Mapping[str, Spec]) -> tuple[str, str | None]:
     shaped = [name for name, spec in specs.items() if len(spec.shape) in (2, 3)]
     usual = [name for name in IMAGE_NAMES if name in shaped]
     shaped = [name for name in shaped if _may_be_image(specs[name])]
-    pictures = [name for name in shaped if not specs[name].is_list]
-    image = "image" if "image" in specs else (usual or pictures or shaped or ["image"])[0]
+    dense = [name for name in shaped if not specs[name].is_list]
+    image = "image" if "image" in specs else (usual or dense or shaped or ["image"])[0]
     return image, next((name for name in LABEL_NAMES if name in specs and name != image), None)
 
 

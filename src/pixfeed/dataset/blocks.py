@@ -1,8 +1,8 @@
-"""The order of `shuffle="blocks"`, which reads only a few shards at a time.
+"""The row order of `shuffle="blocks"`, which reads only a few shards at a time.
 
-The shards are shuffled, laid end to end and cut into `window` lanes of equal length. Positions take
-a row from each lane in turn, and a shard gives its rows in a shuffled order. So each lane has one
-shard open, and a rank that keeps to some lanes needs only their shards.
+The shards are shuffled, concatenated and cut into `window` lanes of equal length. Positions take a
+row from each lane in turn, and a shard gives its rows in a shuffled order. So each lane has one
+shard open, and a rank that reads only some lanes needs only their shards.
 """
 
 import functools
@@ -16,14 +16,14 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.base.hashing import digest, key_of
 from pixfeed.dataset.nodes import Concat, Node, Shuffle, Take
 
-# The default window is a sixteenth of the shards, within these bounds. They fix the order.
+# The default window is a sixteenth of the shards, within these bounds, which affect the order.
 _SHARDS_PER_LANE, _FEWEST_LANES, _MOST_LANES = 16, 4, 64
 # A source that has no shards is cut into this many blocks, or more if they would be longer.
 _USUAL_BLOCKS, _LONGEST_BLOCK = 1024, 4096
 
 
 class Runs(NamedTuple):
-    """Rows that are stored together: block k is `starts[k]` to `starts[k + 1]`.
+    """Blocks of rows that are stored together. Block k is `starts[k]` to `starts[k + 1]`.
 
     A view that scatters its source's rows has a `table` of its own rows in the stored order.
     """
@@ -31,8 +31,8 @@ class Runs(NamedTuple):
     starts: np.ndarray
     table: np.ndarray | None = None
 
-    def rows(self, places: np.ndarray) -> np.ndarray:
-        return places if self.table is None else np.asarray(self.table[places])
+    def rows(self, indices: np.ndarray) -> np.ndarray:
+        return indices if self.table is None else np.asarray(self.table[indices])
 
 
 def _of_leaf(node: Node) -> Runs:
@@ -47,11 +47,11 @@ def _of_view(node: Take, parent: Runs) -> Runs:
     if parent.table is None and isinstance(taken, range) and taken.step > 0:
         starts = -((taken.start - parent.starts) // taken.step)
         return Runs(np.unique(starts.clip(0, node.length)))
-    places = node.lookup(np.arange(node.length))
-    places = places if parent.table is None else np.argsort(parent.table)[places]
-    order = np.argsort(places, kind="stable")
-    starts = np.unique(np.searchsorted(places[order], parent.starts))
-    return Runs(starts, order if (np.diff(places) < 0).any() else None)
+    indices = node.lookup(np.arange(node.length))
+    indices = indices if parent.table is None else np.argsort(parent.table)[indices]
+    order = np.argsort(indices, kind="stable")
+    starts = np.unique(np.searchsorted(indices[order], parent.starts))
+    return Runs(starts, order if (np.diff(indices) < 0).any() else None)
 
 
 def _of_concat(node: Concat, parts: list[Runs]) -> Runs:
@@ -64,7 +64,7 @@ def _of_concat(node: Concat, parts: list[Runs]) -> Runs:
 
 
 def _of_tiles(node: Node, tile_starts: np.ndarray, images: Runs) -> Runs:
-    """A block is one image's tiles, so that it is decoded once, or if streamed one shard's."""
+    """Make a block of each image's tiles, so it is decoded once, or of each streamed shard's."""
     if not node.is_streamed:
         return Runs(tile_starts)
     order = images.rows(np.arange(len(tile_starts) - 1))
@@ -90,19 +90,19 @@ def runs_of(top: Node) -> Runs:
 
 
 def window_for(blocks: int, wanted: int | None) -> int:
-    """The default is a power of two, since ranks mostly are."""
+    """Return the number of lanes. The default is a power of two, as world sizes usually are."""
     usual = min(max(blocks // _SHARDS_PER_LANE, _FEWEST_LANES), _MOST_LANES)
     return max(1, min(wanted or 1 << (usual.bit_length() - 1), blocks))
 
 
 class Blocks:
-    """The orders of one dataset, of which a key picks one."""
+    """The block shuffles of one dataset. A random key selects one of them."""
 
     def __init__(self, runs: Runs, window: int | None) -> None:
         self.runs, self.sizes = runs, np.diff(runs.starts)
         lanes = self.window = window_for(len(self.sizes), window)
-        # Lanes lie in the order of their turns' reversed bits. Then any run of positions gives each
-        # half, quarter or eighth of the lanes its exact share.
+        # Lanes are visited in bit-reversed order, so that any run of positions gives each half,
+        # quarter or eighth of the lanes its exact share.
         turns = sorted(range(lanes), key=lambda turn: f"{turn:032b}"[::-1])
         self._lanes = np.argsort(turns)
         lengths = (runs.starts[-1] - np.array(turns) + lanes - 1) // lanes
@@ -118,33 +118,37 @@ class Blocks:
     def at(self, key: int, positions: np.ndarray) -> np.ndarray:
         from pixfeed.kernels.order import permute_within
 
-        lanes, depths = self.lanes(positions), positions // self.window
+        lanes = self.lanes(positions)
+        depths = positions // self.window
         # Odd lanes run backwards, so that two lanes that share a shard read it at the same time.
-        places = np.where(
+        indices = np.where(
             lanes % 2, self._lane_starts[lanes + 1] - 1 - depths, self._lane_starts[lanes] + depths
         )
-        order, starts = _laid_out(self, key)
-        numbers = np.searchsorted(starts, places, "right") - 1
-        blocks, within = order[numbers], np.empty(len(places), np.int64)
-        permute_within(places - starts[numbers], blocks, self.sizes, key, within)
+        order, starts = _shuffled_blocks(self, key)
+        numbers = np.searchsorted(starts, indices, "right") - 1
+        blocks = order[numbers]
+        within = np.empty(len(indices), np.int64)
+        permute_within(indices - starts[numbers], blocks, self.sizes, key, within)
         return self.runs.rows(self.runs.starts[blocks] + within)
 
 
 @functools.lru_cache(maxsize=32)
-def _laid_out(blocks: Blocks, key: int) -> tuple[np.ndarray, np.ndarray]:
-    """The blocks in their shuffled order, and where each then starts."""
+def _shuffled_blocks(blocks: Blocks, key: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the blocks in shuffled order, and the position at which each then starts."""
     count = len(blocks.sizes)
     order = Shuffle(count, key_of("blocks", key)).at(np.arange(count))
     return order, np.append(0, np.cumsum(blocks.sizes[order]))
 
 
 class SortedWatch:
-    """Refuses rows that are stored class by class, if the window leaves a batch few classes.
+    """A check that refuses class-sorted rows if the window leaves too few classes in a batch.
 
-    It judges by the first rows that are served. `shares` gives each class's share of all the rows.
+    It judges by the first rows that are served. `shares` returns each class's fraction of all rows.
     """
 
-    _MOST_ROWS, _LEAST_CHANGES, _TIMES_FEWER = 4096, 24, 5
+    _MOST_ROWS = 4096  # the check ends after this many
+    _LEAST_CHANGES = 24  # with fewer expected changes of label, the sample is too small
+    _TIMES_FEWER = 5  # rows count as sorted if the label changes this many times less often
     _OFTEN = 0.05  # of the batches
     _ENOUGH = 0.75  # of the classes that a true shuffle would give a batch
 

@@ -1,4 +1,4 @@
-"""`bucketed`: batches that each have one size, chosen by their images' proportions."""
+"""`bucketed`: aspect-ratio bucketing, in which each batch has its own image size."""
 
 import copy
 import functools
@@ -11,7 +11,7 @@ from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.hashing import digest
 from pixfeed.data.columns import Column
-from pixfeed.data.spec import Spec
+from pixfeed.data.spec import Spec, common_shape
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.nodes import Concat
@@ -26,18 +26,19 @@ from pixfeed.ops.windows import CenterCrop, RandomCrop
 
 
 class Buckets(Sampler):
-    """Its rows count through a copy of the dataset for each size, laid end to end.
+    """A sampler over a concatenation of copies of the dataset, one copy for each size.
 
-    A global batch has one size on all ranks. The rows that fill no batch of their own bucket are
-    pooled, sorted by proportions, and cut into batches that take their middle row's size.
+    A global batch has one size on all ranks. Rows that do not fill a batch of their own bucket are
+    pooled, sorted by aspect ratio, and cut into batches that take their middle row's size.
     """
 
     depends_on_batch = is_random = True
     batch = world_size = 1
 
     def __init__(self, ratios: np.ndarray, targets: np.ndarray) -> None:
-        """Each has widths over heights: of the rows, and of the sizes."""
-        self.ratios, order = ratios, np.argsort(targets, kind="stable")
+        """Assign rows to buckets, given width / height of the rows and of the target sizes."""
+        self.ratios = ratios
+        order = np.argsort(targets, kind="stable")
         middles = (targets[order][1:] + targets[order][:-1]) / 2
         self.own = order[np.searchsorted(middles, ratios)]
         self.targets = targets
@@ -54,7 +55,7 @@ class Buckets(Sampler):
         return np.asarray(np.minimum(positions, length - 1))
 
     def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
-        rows, sizes = _arranged(self, epoch)
+        rows, sizes = _epoch_order(self, epoch)
         index = rows[positions]
         return index + len(rows) * sizes[positions // self.batch], {"index": index}
 
@@ -63,14 +64,15 @@ class Buckets(Sampler):
 
 
 @functools.lru_cache(maxsize=4)
-def _arranged(buckets: Buckets, epoch: Epoch) -> tuple[np.ndarray, np.ndarray]:
-    """An epoch's rows in order, and each global batch's size."""
-    own, size, key = buckets.own, buckets.batch, (epoch.seed, epoch.number)
+def _epoch_order(buckets: Buckets, epoch: Epoch) -> tuple[np.ndarray, np.ndarray]:
+    """Return an epoch's rows in order, and the bucket of each global batch."""
+    own, size = buckets.own, buckets.batch
+    key = epoch.seed, epoch.number
     rows = permutation(len(own), "buckets", *key) if epoch.shuffle else np.arange(len(own))
     rows = rows[np.argsort(own[rows], kind="stable")]
     counts = np.bincount(own)
-    places = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
-    is_left = places >= np.repeat(counts // size * size, counts)
+    positions = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
+    is_left = positions >= np.repeat(counts // size * size, counts)
     pool = rows[is_left][np.argsort(buckets.ratios[rows[is_left]], kind="stable")]
     rows = np.concatenate([rows[~is_left], pool])
     whole, tail = np.split(rows, [len(rows) // size * size])
@@ -91,8 +93,7 @@ def _covering(specs: Sequence[Spec | None]) -> Spec | None:
     known = [spec for spec in specs if spec is not None]
     if len(known) < len(specs):
         return None
-    sides = zip(*(spec.shape for spec in known), strict=True)
-    return known[0].replace(shape=tuple(some[0] if len(set(some)) == 1 else None for some in sides))
+    return known[0].replace(shape=common_shape(spec.shape for spec in known))
 
 
 class _Copies(Concat):
@@ -104,10 +105,11 @@ class _Copies(Concat):
 
 
 class Bucketed(Sampled):
-    """Batches of one size each. Made by `bucketed`."""
+    """A dataset whose batches each have one image size. `bucketed` returns one."""
 
     def __init__(self, parts: Sequence[Dataset], sampler: Sampler) -> None:
-        self._parts, nodes = parts, [part.node for part in parts]
+        self._parts = parts
+        nodes = [part.node for part in parts]
         specs = {name: _covering([node.specs[name] for node in nodes]) for name in nodes[0].specs}
         super().__init__(derived(parts[0], _Copies(nodes, specs)), sampler)
 
@@ -115,11 +117,11 @@ class Bucketed(Sampled):
         return f"Bucketed({len(self._parts[0])} rows, {len(self._parts)} sizes)"
 
     def map(self, *transforms: Transform | Sequence[Transform], seed: int | None = None) -> Self:
-        """The same batches, with these transforms after the resize and the crop.
+        """Apply transforms after the resize and the crop, keeping the same batches.
 
         Args:
-            transforms: Transforms, or lists of them, in order.
-            seed: Fixes the draws.
+            transforms: Transforms, or lists of them, applied in order.
+            seed: Gives each row the same random parameters in every epoch.
 
         >>> flipped = pf.bucketed(ds, [(16, 24), (24, 16)]).map(T.RandomFlip())
         """
@@ -134,18 +136,19 @@ def bucketed(
     crop: Literal["random", "center"] = "random",
     filter: FilterName = "bicubic",
 ) -> Sampled:
-    """For a Loader: batches that each have one of `sizes`, with every row once an epoch.
+    """Group rows into aspect-ratio buckets for a `Loader`, so each batch has one of `sizes`.
 
-    An image goes to the size whose width over height is nearest its own, is resized to cover it,
-    and is cropped. Rows that fill no batch of their own size share one with their neighbours.
+    Each image is assigned the size with the nearest aspect ratio, resized to cover it, and cropped.
+    Rows that do not fill a batch of their own size share one with rows of a similar aspect ratio.
+    Every row is served once per epoch.
 
     Args:
-        ds: A dataset, whose "size" column says what its images' proportions are.
-        sizes: Heights and widths.
-        by: In place of `sizes`, a column by whose shape the rows are grouped, with no resizing.
-            Each group's last batch follows the Loader's `remainder`.
-        crop: Where the crop lies.
-        filter: How pixels are interpolated.
+        ds: A dataset whose "size" column gives its images' aspect ratios.
+        sizes: The (height, width) of each bucket, in pixels.
+        by: Instead of `sizes`, the name of a column. Rows are grouped by its shape, with no
+            resizing. Each group's last batch follows the Loader's `remainder`.
+        crop: Whether the crop is at a random position or centred.
+        filter: The interpolation filter for resizing.
 
     >>> pf.Loader(pf.bucketed(ds, [(16, 16), (12, 24)]), 4).peek()["image"].shape
     (4, 16, 16, 3)
@@ -160,9 +163,8 @@ def bucketed(
     if not checks.is_sequence(sizes) or not len(sizes) or not all(map(checks.is_sequence, sizes)):
         raise ConfigError(f"sizes must be a list of (height, width), not {sizes!r}")
     shapes = [checks.size("sizes", size) for size in sizes]
-    cut = (
-        RandomCrop if checks.choice("crop", crop, ("random", "center")) == "random" else CenterCrop
-    )
+    checks.choice("crop", crop, ("random", "center"))
+    cut = RandomCrop if crop == "random" else CenterCrop
     found = ds.column("size")
     sampler = Buckets(
         found[:, 1] / found[:, 0], np.array([width / height for height, width in shapes])

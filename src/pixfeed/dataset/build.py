@@ -11,7 +11,7 @@ from pixfeed.base.stamps import Stamp
 from pixfeed.data.columns import Column
 from pixfeed.data.derived_columns import SizeColumn
 from pixfeed.data.schema import Info, Keys, LoaderHints, Schema
-from pixfeed.data.spec import Spec
+from pixfeed.data.spec import Spec, common_shape
 from pixfeed.dataset import arrays
 from pixfeed.dataset.class_matching import common_category_ids, with_common_classes
 from pixfeed.dataset.dataset import Dataset
@@ -32,11 +32,12 @@ def from_columns(
     originals: Mapping[str, Column] | None = None,
     sizes: Callable[[Column], Column] = SizeColumn,
 ) -> Dataset:
-    """A dataset over columns of equal length, with the hidden ones "path" and "size".
+    """Create a dataset from columns of equal length, adding the hidden "path" and "size".
 
     `originals` are the files of columns whose pixels were decoded into the cache.
     """
-    columns, names = dict(columns), tuple(name for name in columns if name not in spare)
+    columns = dict(columns)
+    names = tuple(name for name in columns if name not in spare)
     image, label = keys or arrays.supervised_keys({name: columns[name].spec for name in names})
     if image in columns and keys is None:
         columns[image] = arrays.as_image(image, columns[image])
@@ -60,13 +61,15 @@ def from_columns(
 
 
 def from_arrays(**columns: Any) -> Dataset:
-    """A dataset over arrays in memory or memory-mapped, which are not copied.
+    """Create a dataset from in-memory or memory-mapped arrays, without copying them.
 
-    Images are rows x height x width x channels, or without the last axis if grey. The image and
-    the label are the columns named so, or else those with another usual name such as `x` and `y`.
+    Images have the shape (rows, height, width, channels), or (rows, height, width) if greyscale.
+    The image and the label are the columns named "image" and "label", or else those with another
+    common name, such as `x` and `y`.
 
     Args:
-        columns: For each name an array, `pf.files`, or a list of strings or of arrays.
+        columns: For each name, an array, `pf.files`, or a list of strings or of arrays. All must
+            have the same length.
 
     >>> pf.from_arrays(image=np.zeros((5, 28, 28), "uint8"), label=[0, 1, 2, 1, 0])
     Dataset(5 rows, image: uint8[28, 28, 1], label: int64)
@@ -79,18 +82,15 @@ def from_arrays(**columns: Any) -> Dataset:
 
 
 def dataset_list(name: str, datasets: Any) -> list[Dataset]:
-    parts = (
-        list(datasets)
-        if isinstance(datasets, Iterable) and not isinstance(datasets, Dataset)
-        else []
-    )
+    is_list = isinstance(datasets, Iterable) and not isinstance(datasets, Dataset)
+    parts = list(datasets) if is_list else []
     if not parts or not all(isinstance(part, Dataset) for part in parts):
         raise ConfigError(f"{name} must be a list of one or more pixfeed datasets")
     return parts
 
 
 def common_spec(specs: Sequence[Spec | None]) -> Spec | None:
-    """What covers all of these; raises ValueError if nothing does."""
+    """Return a spec that covers all of these. Raises ValueError if there is none."""
     known = [spec for spec in specs if spec is not None]
     if len(known) < len(specs):
         return None
@@ -101,17 +101,17 @@ def common_spec(specs: Sequence[Spec | None]) -> Spec | None:
         if len({spec.sized(None, None) for spec in known}) == 1:
             return first.sized(None, None)
     elif len({(len(spec.shape), spec.dtype.kind == "U", spec.is_list) for spec in known}) == 1:
-        sides = zip(*(spec.shape for spec in known), strict=True)
-        shape = tuple(some[0] if len(set(some)) == 1 else None for some in sides)
+        shape = common_shape(spec.shape for spec in known)
         if None not in shape or not any(spec.is_fixed for spec in known):
             return first.replace(shape=shape, dtype=np.result_type(*(spec.dtype for spec in known)))
     raise ValueError
 
 
 def joined(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
-    """The columns `names` of each part, end to end, with their classes matched by name."""
+    """Concatenate the columns `names` of each part, with their classes matched by name."""
     parts, unmatched = with_common_classes(parts, names)
-    first, specs = parts[0], Specs()
+    first = parts[0]
+    specs: Specs = {}
     for name in first.node.specs:
         if name not in unmatched and all(name in part.node.specs for part in parts):
             found = [part.node.specs[name] for part in parts]
@@ -148,12 +148,9 @@ def joined(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """The datasets end to end. They must have the same columns; images may differ in size.
+    """Concatenate datasets that have the same columns. Their images may differ in size.
 
     Classes are matched by name: the first dataset keeps its numbers, and new names are appended.
-
-    Args:
-        datasets: A list of datasets.
 
     >>> len(pf.concat([ds, ds[:2]]))
     10

@@ -1,4 +1,4 @@
-"""`Dataset.cache`: a store of raw pixels in the cache, named by all that decides its rows."""
+"""Implements `Dataset.cache`: raw pixels stored under a hash of all that determines them."""
 
 import contextlib
 import shutil
@@ -20,7 +20,7 @@ from pixfeed.store.writing import MANIFEST, ShardWriter
 
 
 def _write(ds: View, folder: Path) -> None:
-    """The manifest comes last, so what an interrupted run leaves does not open."""
+    """Write the store, with the manifest last so that an interrupted write cannot be opened."""
     shutil.rmtree(folder, ignore_errors=True)
     encoder = Encoder.choose(ds, "raw", None, 100, records=False)
     with files.writing(folder), progress("Caching", len(ds)) as advance:
@@ -33,7 +33,8 @@ def _write(ds: View, folder: Path) -> None:
 
 
 def _opened(ds: View, folder: Path) -> Node:
-    store, image = Store(folder), ds.schema.image_key
+    store = Store(folder)
+    image = ds.schema.image_key
     columns = store.columns()
     if image in columns and columns[image].spec.is_image:
         columns.setdefault("size", SizeColumn(columns[image]))
@@ -41,13 +42,13 @@ def _opened(ds: View, folder: Path) -> Node:
         paths = access.read_all(ds.node, ["path"])["path"]
         columns["path"] = arrays.column_of("path", paths.tolist())
     table = ColumnSource(columns)
-    # Later transforms must draw as they would without the cache.
+    # Later transforms must get the same random parameters as without the cache.
     table.next_salt, table.cuts = ds.node.next_salt, ds.node.cuts
     return annotations.with_roles(table, ds.schema.replace(roles={}), store.roles())[0]
 
 
 def cached_node(ds: View) -> Node:
-    """The columns of a dataset's batches, read from the cache."""
+    """Return a node that reads the dataset's columns from the cache, writing them if needed."""
     if ds.node.redraws:
         raise ConfigError(
             "cache() would freeze one epoch's draws of the random transforms before it. Put "

@@ -1,4 +1,4 @@
-"""Finds the loader on whose behalf `ds[i]` is called, so that each of its epochs draws afresh."""
+"""Detects when a loader calls `ds[i]`, so that each epoch gets new random parameters."""
 
 import contextlib
 import contextvars
@@ -18,8 +18,8 @@ _keys: contextvars.ContextVar[Iterator[int] | None] = contextvars.ContextVar("ke
 
 
 @contextlib.contextmanager
-def lending_draws(row_keys: RowKeys | None, slot: int) -> Iterator[None]:
-    """Pass a Loader's draws through another library's dataset, which may wrap one of ours."""
+def forwarding_row_keys(row_keys: RowKeys | None, slot: int) -> Iterator[None]:
+    """Pass a Loader's random keys through another library's dataset, which may wrap ours."""
     if row_keys is None:
         yield
         return
@@ -43,7 +43,7 @@ def _in_torch_loader() -> bool:
 
 
 def callers_request(node: Node, rows: np.ndarray) -> Request | None:
-    """A request with fresh draws if a loader is asking for these rows, and otherwise None."""
+    """Return a request with new random keys if a loader is reading these rows, or else None."""
     if not node.redraws or node.per_batch:
         return None
     if (keys := _keys.get()) is not None:

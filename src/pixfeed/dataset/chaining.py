@@ -1,4 +1,4 @@
-"""How `Dataset.map` stacks its nodes, and what it refuses."""
+"""Builds the nodes for `Dataset.map`, and refuses transforms that would misalign columns."""
 
 import collections
 import itertools
@@ -33,7 +33,7 @@ _PAIRS_SAMPLED = 5
 def transformed(
     node: Node, schema: Schema, transforms: Sequence[Transform], seed: int | None
 ) -> tuple[Node, Schema]:
-    """What `Dataset.map` makes. Each run of plain transforms becomes one chain."""
+    """Return the node and schema after `transforms`. Consecutive plain ones become one chain."""
     if transforms and (fused := node.fused_with(transforms[0], seed)):
         node, transforms = fused, transforms[1:]
     # Neither changes what the other sees, but only a chain can record its geometry.
@@ -42,39 +42,40 @@ def transformed(
         transforms = [*transforms[:-2], transforms[-1], transforms[-2]]
     for plain, run in itertools.groupby(transforms, is_for_one_image):
         if plain:
-            node, schema = _chained(node, schema, tuple(run), seed)
+            node, schema = _with_chain(node, schema, tuple(run), seed)
             continue
         for transform in run:
             if isinstance(transform, Views):
-                node, schema = _viewed(node, schema, transform, seed)
+                node, schema = _with_views(node, schema, transform, seed)
             elif isinstance(transform, RecordCrop):
-                node, schema = _recorded(node, schema, transform)
+                node, schema = _with_crop_record(node, schema, transform)
             elif isinstance(transform, ApplyRow):
                 node, schema = with_row_function(node, schema, transform, seed)
             elif isinstance(transform, BoxFormat):
                 node, schema = with_box_format(node, schema, transform)
             elif isinstance(transform, BatchTransform):
-                node, schema = _batched(node, schema, transform, seed)
+                node, schema = _with_batch_transform(node, schema, transform, seed)
             else:
-                name = _shown(schema, getattr(transform, "column", None))
+                name = _column_to_transform(schema, getattr(transform, "column", None))
                 steps = {name: with_salts((transform,), node.next_salt)}
                 if name == schema.image_key:
-                    node, schema = _without_uncarried(node, schema, [transform])
-                node = _mapped(node, schema, steps, seed, node.next_salt + transform.is_random)
+                    node, schema = _without_unmovable(node, schema, [transform])
+                next_salt = node.next_salt + 1 if transform.is_random else node.next_salt
+                node = _mapped(node, schema, steps, seed, next_salt)
     return node, schema
 
 
-def _shown(schema: Schema, column: str | None = None) -> str:
+def _column_to_transform(schema: Schema, column: str | None = None) -> str:
     name = column or schema.image_key
     if name not in schema.names:
         raise ConfigError(f"there is no column {name!r} to transform, only {list(schema.names)}")
     return name
 
 
-def _without_uncarried(
+def _without_unmovable(
     node: Node, schema: Schema, transforms: Sequence[Transform]
 ) -> tuple[Node, Schema]:
-    """A column that cannot follow is refused if it is in the batches, and otherwise goes."""
+    """Drop spare columns that the transforms cannot move. Refuse any that are in the batches."""
     if mover := next((step for step in transforms if step.acts_on_roles), None):
         node, schema = lookalikes.settled(node, schema, type(mover).__name__)
     if mover := next((step for step in transforms if step.is_geometric), None):
@@ -83,25 +84,28 @@ def _without_uncarried(
     for name, role in schema.roles.items():
         spec = node.specs.get(name)
         if role == "keypoints" and spec is not None and spec.shape[1] == 1:
-            role = Keypoints(flip=())  # a single keypoint has none to change places with
-        for transform in (transform for transform in transforms if not transform.carries(role)):
-            if name in schema.names:
-                transform.refuse_role(name, role)
-            lost.add(name)
+            role = Keypoints(flip=())  # a single keypoint has no mirror partner
+        for transform in transforms:
+            if not transform.carries(role):
+                if name in schema.names:
+                    transform.refuse_role(name, role)
+                lost.add(name)
     return following.without(node, schema, lost)
 
 
-def _scale_of(node: Node, picture: str, second: str) -> Fraction:
-    """A second picture's sides over the main one's, as most of a few rows have them.
+def _scale_of(node: Node, image: str, second: str) -> Fraction:
+    """Return a second image's size relative to the main image, by majority over a few rows.
 
-    Every row is checked against it when it is read, so a bad one may be passed over here.
+    Every row is checked against the scale when it is read, so a bad row can be skipped here.
     """
+    if node.per_batch:
+        return Fraction(1)
     found = collections.Counter[Fraction]()
-    for row in () if node.per_batch else access.sample_rows(node, _PAIRS_SAMPLED)[:, None]:
+    for row in access.sample_rows(node, _PAIRS_SAMPLED)[:, None]:
         try:
-            values = node.fetch(row, [picture, second], Request(Workspace()))
+            values = node.fetch(row, [image, second], Request(Workspace()))
             main, own = (
-                check_sizes(values, k, {}, node.specs)[0].tolist() for k in (picture, second)
+                check_sizes(values, k, {}, node.specs)[0].tolist() for k in (image, second)
             )
         except SlotError:
             continue
@@ -112,7 +116,7 @@ def _scale_of(node: Node, picture: str, second: str) -> Fraction:
 
 
 def _on_grid(chain: SaltedSteps, scale: Fraction, cell: int) -> SaltedSteps:
-    """The chain for a picture at this scale, where the main one has `cell` pixels to a cell."""
+    """Adapt a chain to an image at `scale`, where a grid cell is `cell` main-image pixels."""
     own = int(scale * cell)
     return tuple((OnGrid(it, cell, own) if it.is_geometric else it, salt) for it, salt in chain)
 
@@ -120,12 +124,14 @@ def _on_grid(chain: SaltedSteps, scale: Fraction, cell: int) -> SaltedSteps:
 def _mapped(
     node: Node, schema: Schema, chains: Mapping[str, SaltedSteps], seed: int | None, next_salt: int
 ) -> Node:
-    """Each picture's chain, and with it all that lies on that picture."""
-    steps, followers, watched, scales = dict(chains), {}, {}, dict[str, Fraction]()
+    """Return a node that applies each image's chain to it and to the columns aligned with it."""
+    steps = dict(chains)
+    followers, watched = {}, {}
+    scales: dict[str, Fraction] = {}
     groups = following.by_picture(schema.roles, schema.image_key, node.specs)
-    for picture, chain in chains.items():
-        _check_scale(node, picture, Chain(chain))
-        roles = groups.get(picture, {})
+    for image, chain in chains.items():
+        _check_scale(node, image, Chain(chain))
+        roles = groups.get(image, {})
         for transform, _ in chain:
             if transform.needs_boxes and not following.boxes_among(roles):
                 transform.refuse("needs a column with the role 'boxes'; see with_roles()")
@@ -135,53 +141,54 @@ def _mapped(
         if shared := tuple((step, salt) for step, salt in seconds if step is not None):
             steps |= {name: shared for name, role in roles.items() if role == "image"}
         if roles and any(transform.acts_on_roles for transform, _ in chain):
-            followers[picture] = roles
-            own = {k: _scale_of(node, picture, k) for k, role in roles.items() if role == "image"}
+            followers[image] = roles
+            own = {k: _scale_of(node, image, k) for k, role in roles.items() if role == "image"}
             if set(own.values()) - {1}:
                 cell = math.lcm(*(scale.denominator for scale in own.values()))
-                steps[picture] = _on_grid(chain, Fraction(1), cell)
+                steps[image] = _on_grid(chain, Fraction(1), cell)
                 steps |= {name: _on_grid(shared, scale, cell) for name, scale in own.items()}
                 scales |= own
         if not all(transform.is_compiled for transform, _ in chain):
-            watched[picture] = _needing_its_size(node, schema, picture)
+            watched[image] = _needing_its_size(node, schema, image)
     return Mapped(node, steps, seed, next_salt, followers, watched=watched, scales=scales)
 
 
-def _needing_its_size(node: Node, schema: Schema, picture: str, guess: bool = True) -> set[str]:
-    """The columns that would no longer line up if a user's function resized this picture."""
-    roles = following.by_picture(schema.roles, schema.image_key, node.specs).get(picture, {})
+def _needing_its_size(node: Node, schema: Schema, image: str, guess: bool = True) -> set[str]:
+    """Return the columns that would be misaligned if a user's function resized this image."""
+    roles = following.by_picture(schema.roles, schema.image_key, node.specs).get(image, {})
     names = {name for name, role in roles.items() if role != "objects"}
-    if guess and picture == schema.image_key:
+    if guess and image == schema.image_key:
         names.update(lookalikes.named_as_annotations(node, schema))
     return names
 
 
-def _chained(
+def _with_chain(
     node: Node, schema: Schema, transforms: tuple[Transform, ...], seed: int | None
 ) -> tuple[Node, Schema]:
     own = with_salts(transforms, node.next_salt)
-    steps = {_shown(schema): own}
+    steps = {_column_to_transform(schema): own}
     for name in schema.views:
         if name in schema.names and name not in steps:
             steps[name] = tuple((transform, inner_salt(salt, name)) for transform, salt in own)
-    node, schema = _without_uncarried(node, schema, transforms)
+    node, schema = _without_unmovable(node, schema, transforms)
     next_salt = node.next_salt + sum(step.is_random for step in transforms)
     return _mapped(node, schema, steps, seed, next_salt), schema
 
 
-def _viewed(node: Node, schema: Schema, views: Views, seed: int | None) -> tuple[Node, Schema]:
-    image, names = _shown(schema), tuple(name for name, _ in views.chains)
+def _with_views(node: Node, schema: Schema, views: Views, seed: int | None) -> tuple[Node, Schema]:
+    image = _column_to_transform(schema)
+    names = tuple(name for name, _ in views.chains)
     if taken := set(names) & set(schema.names) - {image}:
         raise ConfigError(f"Views would replace the column {taken.pop()!r}; choose another name")
     inner = [step for _, chain in views.chains for step in chain]
-    node, schema = _without_uncarried(node, schema, inner)
+    node, schema = _without_unmovable(node, schema, inner)
     copies = {image: list(names)}
-    for name in following.by_picture(schema.roles, image, node.specs).get(image, {}):
+    for name in following.aligned_with(image, schema.roles, node.specs):
         bare = name.removeprefix(f"{image}.")
         copies[name] = [name if view == image else f"{view}.{bare}" for view in names]
 
     def spread(columns: Iterable[str]) -> dict[str, str]:
-        """Each new name, with the column that it comes from."""
+        """Map each new column name to the column that it is copied from."""
         return {new: old for old in columns for new in copies.get(old, [old])}
 
     steps = {
@@ -199,10 +206,10 @@ def _viewed(node: Node, schema: Schema, views: Views, seed: int | None) -> tuple
     return _mapped(Renaming(node, sources), schema, steps, seed, node.next_salt + 1), schema
 
 
-def _batched(
+def _with_batch_transform(
     node: Node, schema: Schema, transform: BatchTransform, seed: int | None
 ) -> tuple[Node, Schema]:
-    _shown(schema)
+    _column_to_transform(schema)
     if transform.target is not None or transform.is_geometric:  # annotations cannot follow
         node, schema = lookalikes.settled(node, schema, type(transform).__name__)
         for name, role in schema.shown_roles.items():
@@ -211,26 +218,27 @@ def _batched(
     watched = _needing_its_size(node, schema, schema.image_key, guess=not sees_all)
     batched = Batched(node, schema, transform, seed, watched)
     schema = schema.showing([*batched.made]).replace(target=transform.target or schema.target)
-    dropped = [_shown(schema, name) for name in getattr(transform, "drop", ())]
+    dropped = [_column_to_transform(schema, name) for name in getattr(transform, "drop", ())]
     return batched, schema.replace(names=tuple(k for k in schema.names if k not in dropped))
 
 
-def _recorded(node: Node, schema: Schema, record: RecordCrop) -> tuple[Node, Schema]:
-    pictures = [name for name in schema.views if name in schema.names] or [_shown(schema)]
-    crops = {
-        record.column_name if name == schema.image_key else f"{name}.{record.column_name}": (
-            name,
-            record,
-        )
-        for name in pictures
-    }
+def _with_crop_record(node: Node, schema: Schema, record: RecordCrop) -> tuple[Node, Schema]:
+    images = [name for name in schema.views if name in schema.names] or [
+        _column_to_transform(schema)
+    ]
+    crops = {}
+    for name in images:
+        prefix = "" if name == schema.image_key else f"{name}."
+        crops[prefix + record.column_name] = name, record
     if taken := crops.keys() & {*schema.names, *schema.spare}:
         record.refuse(f"would replace the column {min(taken)!r}; choose another name")
-    made = Mapped(node, dict.fromkeys(pictures, ()), None, node.next_salt, crops=crops)
+    made = Mapped(node, dict.fromkeys(images, ()), None, node.next_salt, crops=crops)
     for other in made.tree():
         if other.hides_geometry:
             record.refuse(f"cannot see through {other.hides_geometry}, which may move pixels")
-        for chain in other.chains.values() if isinstance(other, Mapped) else ():
+        if not isinstance(other, Mapped):
+            continue
+        for chain in other.chains.values():
             for step, _ in chain.steps:
                 if step.is_geometric and (other is not made or not step.carries("boxes")):
                     record.refuse(
@@ -241,7 +249,7 @@ def _recorded(node: Node, schema: Schema, record: RecordCrop) -> tuple[Node, Sch
 
 
 def _check_scale(node: Node, name: str, chain: Chain) -> None:
-    """Floats are taken to run from 0 to 1, but arrays are often saved from 0 to 255."""
+    """Check a sample of float images, which must be in [0, 1] but are often saved in [0, 255]."""
     spec = node.specs[name]
     if spec is None or not chain.assumes_scale(spec):
         return

@@ -16,11 +16,12 @@ from pixfeed.dataset.renumbering import Renumbered, Renumbering
 from pixfeed.dataset.row_nodes import FilteredObjects
 
 Class = str | int
-_DROPPED, _MOST_UNNAMED = -1, 1 << 16
+_DROPPED = -1
+_MOST_UNNAMED = 1 << 16  # the number of classes assumed when they have no names
 
 
 class Edit(NamedTuple):
-    """For one column: each old class's new number, and the new names if it has names."""
+    """An edit of one column: each old class's new number, and the new names if it has names."""
 
     numbers: np.ndarray
     names: tuple[str, ...] | None
@@ -33,7 +34,7 @@ def _is_number(value: object) -> bool:
 def _columns(
     node: Node, schema: Schema, wanted: Sequence[Class]
 ) -> dict[str, Sequence[str] | None]:
-    """The columns that these classes are of, each with its names."""
+    """Return the columns that hold the `wanted` classes, each with its class names."""
     masks = [name for name, role in schema.roles.items() if name_of(role) == "mask"]
     usual = [k for k in (schema.label_key, "box_labels", *masks) if k and k in node.specs]
     named = {k: names for k, names in schema.classes.items() if k in node.specs}
@@ -41,46 +42,51 @@ def _columns(
         usual += [k for k in named if k not in usual and schema.roles.get(k) == "objects"]
         shown = [name for name in usual if name in schema.names and name in named]
         main = named[shown[0]] if shown else None
-        for other in (name for name in shown if named[name] != main):
+        if others := [name for name in shown if named[name] != main]:
             raise ConfigError(
-                f"{shown[0]!r} and {other!r} number their classes differently, so give names"
+                f"{shown[0]!r} and {others[0]!r} number their classes differently, so give names"
             )
         columns = {name: main for name in usual if named.get(name) == main}
         count = len(main) if main else _MOST_UNNAMED
-        for number in (number for number in wanted if not 0 <= int(number) < count or not columns):
-            raise ConfigError(f"there is no class {number}")
+        for number in wanted:
+            if not columns or not 0 <= int(number) < count:
+                raise ConfigError(f"there is no class {number}")
         return columns  # type: ignore[return-value]
     known = [name for names in named.values() for name in names]
-    for name in (name for name in wanted if name not in known):
-        raise ConfigError(f"there is no class {name!r}.{suggest(name, known)}")
+    for key in wanted:
+        if key not in known:
+            raise ConfigError(f"there is no class {key!r}.{suggest(key, known)}")
     return {k: names for k, names in named.items() if not set(names).isdisjoint(wanted)}
 
 
 def keeping(node: Node, schema: Schema, wanted: Sequence[Class]) -> dict[str, Edit]:
     if not wanted or len(set(wanted)) < len(wanted):
         raise ConfigError(f"names must list each class to keep once, not {wanted!r:.80}")
-    edits, places = {}, {key: place for place, key in enumerate(wanted)}
+    edits = {}
+    new_numbers = {key: number for number, key in enumerate(wanted)}
     for column, old in _columns(node, schema, wanted).items():
         keys: Sequence[Class] = range(len(old) if old else _MOST_UNNAMED)
         keys = keys if _is_number(wanted[0]) else old or ()
         names = tuple(key if isinstance(key, str) else old[key] for key in wanted) if old else None
-        edits[column] = Edit(np.array([places.get(k, _DROPPED) for k in keys]), names)
+        edits[column] = Edit(np.array([new_numbers.get(k, _DROPPED) for k in keys]), names)
     return edits
 
 
 def _renamed(old: Sequence[str], mapping: Mapping[Class, Any]) -> Edit:
     new = [mapping.get(name, mapping.get(number, name)) for number, name in enumerate(old)]
-    places = {name: k for k, name in enumerate(dict.fromkeys(filter(None, new)))}
-    return Edit(np.array([places.get(name, _DROPPED) for name in new]), tuple(places))
+    new_numbers = {name: k for k, name in enumerate(dict.fromkeys(filter(None, new)))}
+    return Edit(np.array([new_numbers.get(name, _DROPPED) for name in new]), tuple(new_numbers))
 
 
 def _moved(old: Sequence[str] | None, mapping: Mapping[Class, Any], ignored: int | None) -> Edit:
-    """To new numbers. Each takes the name of the first class that gets it."""
+    """Map classes to new numbers. Each number takes the name of the first class that gets it."""
     keys: Sequence[Class] = old or range(max(map(int, mapping)) + 1)
     new = [mapping.get(key, mapping.get(number, number)) for number, key in enumerate(keys)]
     numbers = np.array([_DROPPED if it in (None, ignored) else it for it in new])
-    firsts = dict(zip(numbers[::-1].tolist(), (old or ())[::-1], strict=False))
-    return Edit(numbers, old and tuple(firsts.get(k, str(k)) for k in range(numbers.max() + 1)))  # type: ignore[arg-type]
+    if not old:
+        return Edit(numbers, None)
+    firsts = dict(zip(numbers[::-1].tolist(), old[::-1], strict=True))
+    return Edit(numbers, tuple(firsts.get(k, str(k)) for k in range(numbers.max() + 1)))
 
 
 def remapping(node: Node, schema: Schema, mapping: Mapping[Class, Any]) -> dict[str, Edit]:
@@ -103,7 +109,8 @@ def remapping(node: Node, schema: Schema, mapping: Mapping[Class, Any]) -> dict[
 
 
 def _renumbering(node: Node, schema: Schema, column: str, edit: Edit) -> Renumbering:
-    spec, role, numbers = node.specs[column], schema.roles.get(column), edit.numbers
+    spec, role = node.specs[column], schema.roles.get(column)
+    numbers = edit.numbers
     count = len(edit.names) if edit.names else int(numbers.max()) + 1
     if spec is None or spec.is_image or spec.dtype.kind not in "iubf":
         raise ConfigError(f"edit the classes of {column!r} before any function of your own")
@@ -125,7 +132,10 @@ def _has_class(column: str, objects: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 def _category_ids(info: Info, schema: Schema, edits: Mapping[str, Edit]) -> tuple[int, ...]:
-    """Those of boxes are the source's id for each class. Others list the classes to score on."""
+    """Return `info.category_ids` after the edits.
+
+    With boxes, they are the source's id for each class. Otherwise they list the classes to score.
+    """
     if "box_labels" in edits and info.category_ids:
         numbers, ids = edits["box_labels"].numbers, np.array(info.category_ids)
         olds = (ids[numbers[: len(ids)] == new] for new in range(numbers.max() + 1))
@@ -139,12 +149,13 @@ def _category_ids(info: Info, schema: Schema, edits: Mapping[str, Edit]) -> tupl
 def edited(
     node: Node, schema: Schema, info: Info, edits: Mapping[str, Edit]
 ) -> tuple[Node, Schema, Info]:
-    """A dropped class takes its rows and objects with it, and in a mask becomes the fill."""
-    if any(_DROPPED in edit.numbers for edit in edits.values()):
+    """Apply the edits. A dropped class loses its rows and objects, and becomes a mask's fill."""
+    dropping = [column for column, edit in edits.items() if _DROPPED in edit.numbers]
+    if dropping:
         node, schema = lookalikes.with_object_lists(node, schema)
     changes = {column: _renumbering(node, schema, column, it) for column, it in edits.items()}
     node = Renumbered(node, changes)
-    for column in (column for column, edit in edits.items() if _DROPPED in edit.numbers):
+    for column in dropping:
         if schema.roles.get(column) == "objects":
             node = FilteredObjects(node, schema, functools.partial(_has_class, column))
         elif column == schema.label_key and not changes[column].spec.shape:

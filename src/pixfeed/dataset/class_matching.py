@@ -1,4 +1,4 @@
-"""Gives datasets that are to be joined one list of classes, matched by name."""
+"""Matches classes by name, so that datasets that are concatenated share one list of classes."""
 
 import collections
 import dataclasses
@@ -15,23 +15,23 @@ from pixfeed.dataset.renumbering import Renumbered, Renumbering
 Names = tuple[str, ...]
 
 
-def _tidied(name: str) -> str:
+def _normalised(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()
 
 
 def _keys(names: Names) -> list[tuple[str, int]]:
-    """A list may repeat a name, as ImageNet's does "crane", so each comes with its count so far."""
+    """Pair each name with its count so far, since names can repeat, as ImageNet's "crane" does."""
     seen: collections.Counter[str] = collections.Counter()
     keys = []
-    for name in map(_tidied, names):
+    for name in map(_normalised, names):
         keys.append((name, seen[name]))
         seen[name] += 1
     return keys
 
 
-def _doubt(lists: Sequence[Names]) -> str | None:
-    """Why the names do not settle which classes are the same, if they do not."""
-    counts = [collections.Counter(map(_tidied, names)) for names in lists]
+def _ambiguity(lists: Sequence[Names]) -> str | None:
+    """Return the reason why the classes cannot be matched by name, or None if they can."""
+    counts = [collections.Counter(map(_normalised, names)) for names in lists]
     times: dict[str, int] = {}
     for name, count in (item for own in counts for item in own.items()):
         if times.setdefault(name, count) != count:
@@ -66,7 +66,7 @@ def _refusal(column: str, reason: str, is_label: bool) -> ConfigError:
 
 
 def _renumbering(ds: Dataset, column: str, numbers: list[int], count: int) -> Renumbering | None:
-    """None if the column can stay as it is. Raises ValueError if it cannot be renumbered."""
+    """Return the column's renumbering, or None if none is needed. Raises ValueError on failure."""
     spec, role = ds.node.specs[column], ds.schema.roles.get(column)
     is_vector = spec is not None and role is None and spec.shape == (len(numbers),)
     if spec is not None and spec.dtype.kind == "U":
@@ -86,19 +86,21 @@ def _renumbering(ds: Dataset, column: str, numbers: list[int], count: int) -> Re
 
 
 def _matched(parts: Sequence[Dataset], column: str, lists: Sequence[Names]) -> list[Dataset]:
-    """Raises ValueError, with the reason, if the classes of this column cannot be matched."""
-    if doubt := _doubt(lists):
-        raise ValueError(doubt)
+    """Give one column the same classes in all parts. Raises ValueError if they cannot match."""
+    if reason := _ambiguity(lists):
+        raise ValueError(reason)
     spelling: dict[tuple[str, int], str] = {}
     for names in lists:
         for key, name in zip(_keys(names), names, strict=True):
             spelling.setdefault(key, name)
-    merged, places = tuple(spelling.values()), {key: k for k, key in enumerate(spelling)}
+    merged = tuple(spelling.values())
+    new_numbers = {key: k for k, key in enumerate(spelling)}
     matched = list(parts)
     for k, part in enumerate(parts):
         if (old := part.schema.classes.get(column, merged)) == merged:
             continue
-        numbers, schema, info = [places[key] for key in _keys(old)], part.schema, part.info
+        numbers = [new_numbers[key] for key in _keys(old)]
+        schema, info = part.schema, part.info
         columns = [column]
         if column == schema.label_key and schema.target in part.node.specs:
             columns.append(schema.target or "")
@@ -121,7 +123,7 @@ def _matched(parts: Sequence[Dataset], column: str, lists: Sequence[Names]) -> l
 def with_common_classes(
     parts: Sequence[Dataset], needed: Collection[str]
 ) -> tuple[Sequence[Dataset], list[str]]:
-    """The parts under one numbering, and the columns that have none and so must be left out.
+    """Return the parts with one class numbering, and the columns that could not be matched.
 
     The first part with names keeps its numbers, and new names are appended. A part with no names
     is untouched. It is a ConfigError if one of the `needed` columns cannot be matched.
@@ -141,7 +143,7 @@ def with_common_classes(
 
 
 def common_category_ids(parts: Sequence[Dataset]) -> tuple[int, ...]:
-    """`info.category_ids` for parts that have one numbering."""
+    """Return `info.category_ids` for parts that share one class numbering."""
     found = list(dict.fromkeys(part.info.category_ids for part in parts))
     if "box_labels" in parts[0].schema.classes:  # each class's id, from the first that has one
         known = zip(*filter(None, found), strict=False)

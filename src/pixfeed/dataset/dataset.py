@@ -32,9 +32,13 @@ _NO_HINTS = LoaderHints()
 
 
 class Dataset(RowViews):
-    """Rows of named columns. Get one from `load` or `from_arrays`; every method gives a view.
+    """A lazy, immutable dataset of rows with named columns.
 
-    Its constructor, and the attributes `node`, `schema` and `hints`, are for pixfeed's own use.
+    Create one with `load` or `from_arrays`. Indexing with an integer returns one example, as a
+    dict. Slicing, and methods such as `map` and `split`, return a new view and leave the original
+    unchanged.
+
+    The constructor, and the attributes `node`, `schema` and `hints`, are internal.
 
     >>> ds[0]["image"].shape, len(ds[2:5])
     ((32, 32, 3), 3)
@@ -64,46 +68,59 @@ class Dataset(RowViews):
 
     @property
     def columns(self) -> dict[str, Spec | None]:
-        """Each column's `kind`, `shape` and `dtype`; None where a user's function decides them."""
+        """The spec of each column in the batches, with its `kind`, `shape` and `dtype`.
+
+        The spec is None if the column is the output of a user's function.
+        """
         return {name: self.node.specs[name] for name in self.schema.names}
 
     @property
     def spare(self) -> dict[str, Spec | None]:
-        """The source's other columns, which `column` reads and `select` puts in the batches."""
+        """The specs of the source's other columns, which batches leave out.
+
+        Read one with `column`, or put it in the batches with `select`.
+        """
         return {name: self.node.specs[name] for name in self.schema.spare}
 
     @property
     def assumptions(self) -> list[Assumption]:
-        """What `load` decided from evidence, or left out. Each has a `what` and a `remedy`."""
+        """The assumptions that `load` made about the data, including anything that it left out.
+
+        Each has `what`, a description, and `remedy`, which says how to override it.
+        """
         return list(self.schema.assumptions)
 
     @property
     def layout(self) -> dict[str, str | list[str]] | None:
-        """The path patterns that its files were found by, or None if a manifest lists them."""
+        """The path patterns that matched the dataset's files, or None if a manifest lists them."""
         return copy.deepcopy(dict(self.schema.layout)) if self.schema.layout else None
 
     @property
     def roles(self) -> dict[str, Role]:
-        """The role of each column that has one: its name, or an object if it has options."""
+        """The role of each column that has one: a name such as "mask", or an options object."""
         return self.schema.shown_roles
 
     @property
     def info(self) -> Info:
-        """Description, version, homepage, licence, citation and `supervised_keys`."""
+        """The dataset's description, version, homepage, licence, citation and `supervised_keys`."""
         return dataclasses.replace(self._info, supervised_keys=self.schema.keys)
 
     @property
     def classes(self) -> list[str] | None:
-        """The name of each label, or None. With no label, those of the boxes or of the mask."""
-        keys = [self.schema.label_key] if self.schema.label_key else ["box_labels", *self.roles]
-        shown = (key for key in keys if key == self.schema.label_key or key in self.roles)
-        return next(filter(None, map(self.classes_of, shown)), None)
+        """The class names in label order, or None if the classes have no names.
+
+        A dataset with no label column returns the class names of its boxes or its mask.
+        """
+        if self.schema.label_key:
+            return self.classes_of(self.schema.label_key) or None
+        roles = self.roles
+        for name in ("box_labels", *roles):
+            if name in roles and (names := self.classes_of(name)):
+                return names
+        return None
 
     def classes_of(self, name: str) -> list[str] | None:
-        """The class names of any label column, such as CIFAR-100's "coarse_label".
-
-        Args:
-            name: The column.
+        """Return the class names of a column, such as CIFAR-100's "coarse_label", or None.
 
         >>> ds.classes_of("label")
         ['cat', 'dog']
@@ -112,7 +129,7 @@ class Dataset(RowViews):
 
     @property
     def indices(self) -> np.ndarray:
-        """This view's rows in the source or concatenation that it was taken from."""
+        """The index of each row in the source or concatenation that this view was taken from."""
         return self.node.base_rows(np.arange(len(self)))
 
     @overload
@@ -120,13 +137,13 @@ class Dataset(RowViews):
     @overload
     def __getitem__(self, key: slice | Sequence[int] | np.ndarray) -> "Dataset": ...
     def __getitem__(self, key: Any) -> "Example | Dataset":
-        """One example for an integer; a view for a slice, row numbers or a mask."""
+        """Return one example for an integer, or a view for a slice, indices or a boolean mask."""
         if isinstance(key, slice):
             part = self._take(range(len(self))[key])
             part.node.note_slice(key)
             return part
-        whole = isinstance(key, numbers.Integral) or getattr(key, "ndim", None) == 0
-        if not whole or np.asarray(key).dtype.kind not in "iuO":
+        is_scalar = isinstance(key, numbers.Integral) or getattr(key, "ndim", None) == 0
+        if not is_scalar or np.asarray(key).dtype.kind not in "iuO":
             return self._take(splitting.rows_of(key, len(self)))
         return self._example(int(key))
 
@@ -134,7 +151,9 @@ class Dataset(RowViews):
         return map(self._example, range(len(self)))
 
     def read(self) -> dict[str, Any]:
-        """Every column as one array, or for a list column a list.
+        """Read the whole dataset into memory, as a dict with one array for each column.
+
+        A column whose rows vary in length, such as boxes, is a list. Images must all be one size.
 
         >>> ds.read()["image"].shape
         (8, 32, 32, 3)
@@ -142,11 +161,11 @@ class Dataset(RowViews):
         return access.read_all(self.node, self.schema.names)
 
     def column(self, name: str) -> Any:
-        """One column as `read` gives it, without reading the others.
+        """Read one column for all rows, as `read` would, without reading the other columns.
 
         Args:
-            name: A column of the batches, a spare one, "size" (each source image's height and
-                width) or, for files, "path".
+            name: A column in `columns` or `spare`, "size" (the height and width of each source
+                image) or, if the images are files, "path".
 
         >>> ds.column("size")[0].tolist()
         [32, 32]
@@ -156,11 +175,14 @@ class Dataset(RowViews):
     def map(
         self, *transforms: Transform | Sequence[Transform], seed: int | None = None
     ) -> "Dataset":
-        """Transform the images. A loader draws afresh each epoch, unless `seed` fixes the draws.
+        """Return a view that applies transforms to the images as they are read.
+
+        Columns with a role, such as masks and boxes, are kept aligned with the image.
 
         Args:
-            transforms: Transforms, or lists of them, in order.
-            seed: Fixes the draws.
+            transforms: Transforms, or lists of them, applied in order.
+            seed: Gives each row the same random parameters in every epoch. By default, a loader
+                samples new ones each epoch.
 
         >>> ds.map(T.CenterCrop(24))[0]["image"].shape
         (24, 24, 3)
@@ -173,10 +195,11 @@ class Dataset(RowViews):
         return derived(self, *transformed(self.node, self.schema, chain, seed))
 
     def with_columns(self, **columns: Any) -> "Dataset":
-        """Add or replace columns. One that is replaced keeps its role.
+        """Return a view with columns added or replaced. A replaced column keeps its role.
 
         Args:
-            columns: For each name an array, `pf.files`, or a list of strings or of arrays.
+            columns: For each name, an array, `pf.files`, or a list of strings or of arrays, with
+                one entry per row.
 
         >>> ds[:2].with_columns(note=["a cat", "a dog"])[1]["note"]
         'a dog'
@@ -202,10 +225,12 @@ class Dataset(RowViews):
         return derived(self, annotations.with_inherited_roles(node, schema, made), schema)
 
     def with_roles(self, **roles: Role | None) -> "Dataset":
-        """Say what columns are to the image, so that transforms keep them in line with it.
+        """Declare columns as masks, boxes and so on, so that transforms move them with the image.
 
         Args:
-            roles: For each column a role, or None to have transforms leave it alone.
+            roles: For each column, "image", "mask", "boxes", "keypoints", "instance_masks",
+                "objects" (one value per box), or a `Mask`, `Boxes` or `Keypoints` with options.
+                None makes transforms leave the column unchanged.
 
         >>> ds.with_columns(seg=np.zeros((8, 32, 32), "u1")).with_roles(seg="mask").roles
         {'seg': 'mask'}
@@ -220,10 +245,10 @@ class Dataset(RowViews):
         return ds
 
     def with_classes(self, names: Sequence[str] | None) -> "Dataset":
-        """Name the labels anew, or forget their names. Their numbers stay.
+        """Set the class names of the label column, without changing the labels.
 
         Args:
-            names: A name for each label, or None.
+            names: The class names in label order, or None to remove them.
 
         >>> ds.with_classes(["no", "yes"]).classes
         ['no', 'yes']
@@ -237,13 +262,13 @@ class Dataset(RowViews):
         return derived(self, self.node, self.schema.replace(classes=classes))
 
     def keep_classes(self, names: Sequence[str | int] | str | int) -> "Dataset":
-        """Only these classes, numbered from 0 in this order.
+        """Keep only the given classes, renumbered from 0 in the order given.
 
-        Rows with another label and boxes of another class are dropped. In a mask, other classes
-        get its fill, which is usually 255.
+        Rows with another label and boxes of another class are dropped. In a mask, pixels of other
+        classes are set to the mask's fill value, which is usually 255.
 
         Args:
-            names: The classes' names, or their numbers.
+            names: Class names, or class numbers.
 
         >>> ds.keep_classes(["dog"]).column("label").tolist()
         [0, 0, 0, 0]
@@ -252,11 +277,12 @@ class Dataset(RowViews):
         return self._edited(class_editing.keeping(self.node, self.schema, names))
 
     def remap_classes(self, mapping: Mapping[Any, str | int | None]) -> "Dataset":
-        """Rename, merge or drop classes, in labels, boxes and masks.
+        """Rename, merge or drop classes in labels, boxes and masks.
 
         Args:
-            mapping: From names or numbers to new names, or to new numbers. None drops a class, as
-                `keep_classes` does. Classes that it leaves out keep their name, or their number.
+            mapping: Maps old names or numbers to new names, or to new numbers. None drops a class,
+                as `keep_classes` does. Classes that are not listed keep their name, or their
+                number.
 
         >>> ds.remap_classes({"cat": "pet", "dog": "pet"}).classes
         ['pet']
@@ -267,10 +293,11 @@ class Dataset(RowViews):
         return Dataset(*class_editing.edited(self.node, self.schema, self._info, edits), self.hints)
 
     def filter_objects(self, fn: Callable[[dict[str, np.ndarray]], Any]) -> "Dataset":
-        """Drop objects, each with its box, label, keypoints and instance mask. All rows stay.
+        """Drop objects, each with its box, label, keypoints and instance mask. No row is dropped.
 
         Args:
-            fn: Takes a dict of a row's per-object columns, and returns True for each to keep.
+            fn: Takes a dict of one row's per-object columns, and returns a boolean array that is
+                True for the objects to keep.
 
         >>> found = ds[:1].with_columns(boxes=[[[0, 0, 2, 9], [5, 5, 9, 9]]])
         >>> found = found.with_roles(boxes="boxes")
@@ -283,10 +310,11 @@ class Dataset(RowViews):
         return derived(self, FilteredObjects(node, schema, fn), schema)
 
     def with_info(self, **fields: Any) -> "Dataset":
-        """Change fields of `info`; `supervised_keys=(image, label)` chooses other columns.
+        """Return a view with some fields of `info` changed.
 
         Args:
-            fields: The fields to change.
+            fields: New values, such as `name="pets"`. Pass `supervised_keys=(image, label)` to
+                choose which columns are the image and the label.
 
         >>> ds.with_info(name="pets").info.name
         'pets'
@@ -297,16 +325,14 @@ class Dataset(RowViews):
         image, label = checks.pair("supervised_keys", keys)
         if (image, label) != self.schema.keys:
             self._known(image, *([] if label is None else [label]))
-        node, schema = self.node, self.schema.replace(image_key=image, label_key=label)
+        node = self.node
+        schema = self.schema.replace(image_key=image, label_key=label)
         if image != self.schema.image_key and "size" not in (*schema.names, *schema.spare):
             node = Renaming(node, {name: name for name in node.specs if name != "size"})
         return Dataset(node, schema, dataclasses.replace(self._info, **fields), self.hints)
 
     def select(self, *names: str) -> "Dataset":
-        """Only these columns, in this order.
-
-        Args:
-            names: Columns, spare ones included.
+        """Keep only the given columns, in the order given. Spare columns can be selected too.
 
         >>> ds.select("label")
         Dataset(8 rows, label: int64, 2 classes)
@@ -319,10 +345,7 @@ class Dataset(RowViews):
         return derived(self, self.node, self.schema.replace(names=names, label_key=label, spare=()))
 
     def rename(self, **old_to_new: str) -> "Dataset":
-        """Rename columns. Transforms and `as_tuple` keep following them.
-
-        Args:
-            old_to_new: The new name for each old one.
+        """Rename columns, as in `rename(old="new")`. Transforms and `as_tuple` use the new names.
 
         >>> ds.rename(image="x").info.supervised_keys
         ('x', 'label')
@@ -341,10 +364,10 @@ class Dataset(RowViews):
         return derived(self, Renaming(self.node, sources), schema)
 
     def cache(self) -> "Dataset":
-        """The same rows, with the transforms so far done once into the cache, as raw pixels.
+        """Apply the transforms so far once, and store the raw pixels in the cache directory.
 
-        Later runs reuse it while the files and the transforms stay the same. Random transforms
-        need a seed.
+        Returns a dataset that reads the stored rows. Later runs reuse them as long as the source
+        files and the transforms are unchanged. Random transforms before `cache` need a seed.
 
         >>> ds.map(T.Resize(16)).cache()[0]["image"].shape
         (16, 16, 3)
@@ -354,7 +377,7 @@ class Dataset(RowViews):
         return derived(self, caching.cached_node(everything), schema)
 
     def to_ray(self) -> Any:
-        """A `ray.data.Dataset` whose tasks each read a slice of this one, in order."""
+        """Convert to a `ray.data.Dataset`, whose tasks each read one slice, in row order."""
         from pixfeed.dataset.ray import to_ray
 
         return to_ray(self)
@@ -381,22 +404,22 @@ def _unpickled(nodes: list[Node], schema: Schema, info: Info, hints: LoaderHints
 
 
 def derived(ds: Dataset, node: Node, schema: Schema | None = None) -> Dataset:
-    """A dataset over another node, with the description and hints of `ds`."""
+    """Return a dataset over another node, with the info and hints of `ds`."""
     return Dataset(node, schema or ds.schema, ds._info, ds.hints)
 
 
 def assuming(ds: Dataset, assumptions: Iterable[Sequence[Any]]) -> Dataset:
-    """With more assumptions, which may be the plain lists that the cache's notes give back."""
+    """Add assumptions to a dataset. They may be plain lists, as read back from the cache."""
     more = [Assumption(*cells) for cells in assumptions]
     everything = tuple(dict.fromkeys([*ds.schema.assumptions, *more]))
     return derived(ds, ds.node, ds.schema.replace(assumptions=everything))
 
 
 def annotated(ds: Dataset, roles: Mapping[str, Any]) -> Dataset:
-    """`with_roles` for a reader: each row is checked only when it is read."""
+    """Set roles as `with_roles` does, but check each row only when it is read."""
     return derived(ds, *annotations.with_roles(ds.node, ds.schema, roles)) if roles else ds
 
 
 def fingerprint(ds: Dataset) -> str:
-    """Stands for its rows and columns in a loader's state."""
+    """Return a hash that identifies the dataset's rows and columns in a loader's state."""
     return digest(len(ds), sorted(ds.schema.names), ds.node.fingerprint())

@@ -1,4 +1,4 @@
-"""Turns rows of a dataset into what `pack` and `cache` write for them."""
+"""Encodes a dataset's rows for `pack` and `cache` to write."""
 
 import dataclasses
 from collections.abc import Generator, Iterator
@@ -8,7 +8,6 @@ import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, SlotError
-from pixfeed.base.jpeg_tags import TILE_TAG
 from pixfeed.base.memory import Workspace
 from pixfeed.codecs import image_files
 from pixfeed.codecs.conversion import AS_PILLOW, Conversion
@@ -27,11 +26,12 @@ from pixfeed.store.writing import Encoded, Json, Part, manifest_of
 Codec = Literal["auto", "raw", "original", "jpeg", "png", "coefficients"]
 Chunk = dict[str, Part]
 
-_LENGTHS_SAMPLED, _USUAL_QUALITY = 256, 90
+_LENGTHS_SAMPLED = 256
+_DEFAULT_QUALITY = 90
 
 
 class _Probe(NamedTuple):
-    """What some rows of a column turned out to be."""
+    """The properties of a column, as found from a sample of its rows."""
 
     spec: Spec | None
     are_files: bool
@@ -42,18 +42,19 @@ class _Probe(NamedTuple):
 
 def _probe_one(images: Images, spec: Spec | None) -> _Probe:
     if not isinstance(images, ImageRefs):
-        return _Probe(
-            spec or (infer_spec(images, None) if len(images) else None), False, False, False
-        )
+        if spec is None and len(images):
+            spec = infer_spec(images, None)
+        return _Probe(spec, False, False, False)
     if not len(images) or images.file(0) is None:
         return _Probe(images.spec, not len(images), False, False)
     return _Probe(images.spec, True, False, bool(images[0].exif), images.conversion(0))
 
 
 def _probe(dataset: View, original: bool) -> dict[str, _Probe]:
-    """Row by row, since a concatenation may be files in one part and pixels in another."""
+    """Probe each column row by row, since a concatenation may mix files and decoded pixels."""
     found: dict[str, list[_Probe]] = {name: [] for name in dataset.columns}
-    for rows in probe_rows(dataset)[:, None] if len(dataset) else [np.arange(0)]:
+    samples = probe_rows(dataset)[:, None] if len(dataset) else [np.arange(0)]
+    for rows in samples:
         values = access.fetch(
             dataset.node, rows, list(found), Request(Workspace(), original=original)
         )
@@ -72,14 +73,20 @@ def _probe(dataset: View, original: bool) -> dict[str, _Probe]:
 
 
 def _slot_bytes(dataset: View, name: str) -> int:
-    """0 unless most of a sample are JPEGs that an index would help."""
-    lengths, helped = [], 0
+    """Return the JPEG index size per file, or 0 unless an index would help most sampled rows."""
+    lengths = []
+    helped = 0
     for row in probe_rows(dataset, _LENGTHS_SAMPLED)[:, None]:
         refs = access.fetch(dataset.node, row, [name], Request(Workspace(), original=True))[name]
         file = (refs.file(0) if isinstance(refs, ImageRefs) else None) or b""
         lengths.append(len(file))
-        helped += image_files.sniff(file) == "JPEG" and TILE_TAG not in file[:64]
+        if jpeg_index.would_help(file):
+            helped += 1
     return jpeg_index.slot_bytes(np.array(lengths)) if 2 * helped > len(lengths) else 0
+
+
+def _png(image: np.ndarray) -> bytes:
+    return image_files.encode(image, "PNG", compress_level=3)
 
 
 def _shrunk(image: np.ndarray, max_side: int | None) -> np.ndarray:
@@ -89,23 +96,24 @@ def _shrunk(image: np.ndarray, max_side: int | None) -> np.ndarray:
     if scale >= 1:
         return image
     height, width = (max(1, round(side * scale)) for side in image.shape[:2])
-    picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
-    return np.atleast_3d(np.asarray(picture.resize((width, height), Image.Resampling.BICUBIC)))
+    pil_image = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
+    return np.atleast_3d(np.asarray(pil_image.resize((width, height), Image.Resampling.BICUBIC)))
 
 
 @dataclasses.dataclass(frozen=True)
 class Encoder:
-    """`codec` applies to the image column. Other images of varying size are kept losslessly."""
+    """An encoder of a dataset's rows, with a codec for each column of images.
+
+    The requested codec applies to the image column. Other images are stored losslessly.
+    """
 
     dataset: View
     codecs: dict[str, str]
-    decoding: dict[
-        str, tuple[bool, Conversion]
-    ]  # for the columns that keep their files; EXIF first
+    decoding: dict[str, tuple[bool, Conversion]]  # (exif, conversion) for files that are kept
     max_side: int | None
     quality: int
     packs_coefficients: bool  # whether the image column's JPEGs become coefficient files
-    slots: dict[str, int]  # for the columns of JPEGs that get an index, the bytes of each file's
+    slots: dict[str, int]  # the index size per file, for JPEG columns that get an index
 
     @classmethod
     def choose(
@@ -119,11 +127,14 @@ class Encoder:
             if records:
                 raise ConfigError("TensorFlow cannot read codec='coefficients'; use codec='jpeg'")
             codec = "auto" if max_side is None and quality is None else "jpeg"
-        quality = checks.integer("quality", _USUAL_QUALITY if quality is None else quality, 1, 100)
+        quality = checks.integer(
+            "quality", _DEFAULT_QUALITY if quality is None else quality, 1, 100
+        )
         probes = _probe(dataset, codec == "original" or (packs_coefficients and codec == "auto"))
         chosen, decoding = {}, {}
         for name in names:
-            spec, wanted = dataset.columns[name], codec if name == image else "auto"
+            spec = dataset.columns[name]
+            wanted = codec if name == image else "auto"
             first, are_files, sizes_differ, exif, conversion = probes[name]
             decoding[name] = exif, conversion or AS_PILLOW
             is_mask = name_of(dataset.roles.get(name, "objects")) == "mask"
@@ -163,7 +174,7 @@ class Encoder:
         return cls(dataset, chosen, decoding, max_side, quality, packs_coefficients, slots)
 
     def stored_row_bytes(self) -> int:
-        """A guess, for sizing shards: compressed images take a fifth of their pixels."""
+        """Estimate a row's stored size, to size shards. Compression is assumed to be 5 to 1."""
         sizes = {
             name: spec.nbytes if spec else UNKNOWN_BYTES
             for name, spec in self.dataset.columns.items()
@@ -180,31 +191,31 @@ class Encoder:
             space.charge(int(images.lengths.sum()))
             kept = self._files(images, *self.decoding[name], codec == "keep")
             size = self.slots.get(name)
-            return kept._replace(slots=jpeg_index.learnt(images, size)) if size else kept
+            return kept._replace(slots=jpeg_index.build_slots(images, size)) if size else kept
         if codec is not None and name == self.dataset.schema.image_key and self.max_side:
-            images = [
-                _shrunk(image, self.max_side) for image in materialize(images, space)
-            ] or images
+            shrunk = [_shrunk(image, self.max_side) for image in materialize(images, space)]
+            images = shrunk or images
         if codec in (None, "raw") or not len(images):
             whole: Part = access.one_array(name, images, space)
-            return (
-                whole
-                if len(whole) or isinstance(whole, np.ndarray | Lists)
-                else np.empty((0, 1, 1), "u1")
-            )
+            if len(whole) or isinstance(whole, np.ndarray | Lists):
+                return whole
+            return np.empty((0, 1, 1), "u1")
         made = [np.atleast_3d(image) for image in materialize(images, space)]
         if codec == "ragged":
             return made
         if codec == "jpeg":
             files = [image_files.encode_tiled(image, self.quality) for image in made]
         else:
-            files = [image_files.encode(image, "PNG", compress_level=3) for image in made]
+            files = [_png(image) for image in made]
         return Encoded(files, made[0].shape[2], exif=False)
 
     def _files(
         self, images: ImageRefs, exif: bool, conversion: Conversion, may_convert: bool
     ) -> Encoded:
-        """The files' own bytes. Other rows, and files that are decoded otherwise, can be PNG."""
+        """Return the original file bytes. With `may_convert`, rows that differ become PNGs.
+
+        A row differs if it is not a file, or is decoded with other settings than the column's.
+        """
         files = []
         for slot in range(len(images)):
             file = images.file(slot)
@@ -214,9 +225,7 @@ class Encoder:
                 if kind is None:
                     raise SlotError(slot, "the file is not an image that pixfeed reads")
             elif may_convert:
-                file = image_files.encode(
-                    materialize(images.take([slot]))[0], "PNG", compress_level=3
-                )
+                file = _png(materialize(images.take([slot]))[0])
             else:
                 raise SlotError(slot, "it is not a file like the first row; use codec='auto'")
             files.append(file)
@@ -235,7 +244,7 @@ class Encoder:
         return chunk
 
     def manifest(self, shards: list[Json], **more: Any) -> Json:
-        """That of a store with these shards."""
+        """Return the manifest of a store with these shards."""
         ds = self.dataset
         specs = {name: spec for name, spec in ds.columns.items() if spec}
         left_alone = {name: None for name in ds.schema.left_alone if name in ds.columns}
@@ -251,7 +260,7 @@ class Encoder:
         )
 
     def chunks(self, rows: range, threads: int) -> Generator[tuple[np.ndarray, Chunk], None, None]:
-        """Some rows, a chunk at a time. Even with no row there is one, which gives the shapes."""
+        """Yield encoded chunks of rows. An empty dataset yields one chunk, to give the shapes."""
         ds = self.dataset
         yield from access.sweep(ds.node, ds.schema.names, self.chunk, threads, rows)
         if not len(ds):
@@ -259,15 +268,15 @@ class Encoder:
 
 
 def _portable(part: Encoded, row: int) -> bytes:
-    """A row's file in a format that other programs read."""
+    """Return a row's file in a format that other programs can read."""
     if image_files.sniff(file := part.files[row]) != "COEFFICIENTS":
         return file
     pixels = image_files.decode(coefficient_files.for_pillow(file, part.exif), part.channels)
-    return image_files.encode(pixels, "PNG", compress_level=3)
+    return _png(pixels)
 
 
 def as_records(chunk: Chunk, count: int) -> Iterator[bytes]:
-    """Framed tf.Examples. Arrays are flattened; their shapes are in the manifest."""
+    """Yield framed tf.Examples. Arrays are flattened, and their shapes are in the manifest."""
     for k in range(count):
         values = {
             name: _portable(part, k) if isinstance(part, Encoded) else np.asarray(part[k])

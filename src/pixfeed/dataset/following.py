@@ -1,4 +1,4 @@
-"""Which picture each column with a role lies on, and how it follows that through a chain."""
+"""Finds the image that each annotation belongs to, and moves annotations with their image."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -17,30 +17,35 @@ Roles = Mapping[str, Role]
 
 
 def by_picture(roles: Roles, image: str, specs: Specs) -> dict[str, dict[str, Role]]:
-    """A column lies on the image, unless its name starts with another picture's and a dot."""
+    """Group roles by image. A column belongs to `image` unless it is named "other_image.name"."""
     groups: dict[str, dict[str, Role]] = {}
     for name, role in roles.items():
         prefix = name.partition(".")[0]
         spec = specs.get(prefix)
         is_view = prefix != name and prefix in specs and prefix not in roles
         if name in specs:
-            picture = prefix if is_view and (spec is None or spec.is_image) else image
-            groups.setdefault(picture, {})[name] = role
+            owner = prefix if is_view and (spec is None or spec.is_image) else image
+            groups.setdefault(owner, {})[name] = role
     return groups
 
 
+def aligned_with(image: str, roles: Roles, specs: Specs) -> dict[str, Role]:
+    """Return the roles of the columns that belong to the main image."""
+    return by_picture(roles, image, specs).get(image, {})
+
+
 def boxes_among(roles: Roles) -> str | None:
-    """The column that decides which objects are dropped."""
+    """Return the first column of boxes, which decides which objects are dropped."""
     return next((name for name, role in roles.items() if name_of(role) == "boxes"), None)
 
 
 def mask_among(roles: Roles) -> str | None:
-    """The column that a class-aware crop looks at."""
+    """Return the first column of masks, which a class-aware crop reads."""
     return next((name for name, role in roles.items() if name_of(role) == "mask"), None)
 
 
 def without(node: Node, schema: Schema, lost: Collection[str]) -> tuple[Node, Schema]:
-    """Drop columns that are in no batch and cannot follow the image, so that none selects them."""
+    """Drop spare columns that cannot move with the image, so that they cannot be selected."""
     if not lost:
         return node, schema
     names = [name for name in node.specs if name not in lost]
@@ -48,7 +53,7 @@ def without(node: Node, schema: Schema, lost: Collection[str]) -> tuple[Node, Sc
 
 
 def spec_after(name: str, role: Role, spec: Spec | None, image: Spec | None) -> Spec | None:
-    """That of a column once its picture has become `image`."""
+    """Return a column's spec once the image that it belongs to has the spec `image`."""
     sides = image.shape[:2] if image else (None, None)
     if spec is not None and name_of(role) == "mask":
         if np.array(fill_of(role)).astype(spec.dtype) != fill_of(role):
@@ -69,7 +74,7 @@ def kept(row: Any, keeps: np.ndarray) -> Any:
 
 
 def carried(scene: Scene, roles: Roles, values: Values, specs: Specs, space: Workspace) -> Values:
-    """Those of `values` that have these roles, where the scene's stages take them."""
+    """Move the annotations in `values` through the geometry that the scene has recorded."""
     made: Values = {}
     moved, keeps = scene.boxes(scene.first_boxes) if scene.first_boxes else ([], [])
     for name, role in roles.items():

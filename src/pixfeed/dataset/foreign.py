@@ -19,7 +19,7 @@ from pixfeed.data.nested import flattened
 from pixfeed.data.schema import Info, Schema
 from pixfeed.data.spec import TEXT, Lists, Spec, as_lists, looks_channels_first
 from pixfeed.dataset import arrays
-from pixfeed.dataset.callers import lending_draws
+from pixfeed.dataset.callers import forwarding_row_keys
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Leaf, Request, Values
 from pixfeed.ops.user import stack_if_alike
@@ -38,7 +38,7 @@ def is_indexable(source: Any) -> bool:
 
 
 def _is_safe_on_threads(source: Any) -> bool:
-    """True for torchvision's and Hugging Face's own datasets, if they run none of a user's code."""
+    """Return whether this is a torchvision or Hugging Face dataset that runs no user code."""
     module = type(source).__module__
     if module == "datasets.arrow_dataset":
         return bool(source.format["type"] != "custom")
@@ -59,7 +59,7 @@ def _fields(item: Any) -> dict[str, Any]:
 
 
 def _flat_fields(item: Any) -> dict[str, Any]:
-    """The target in (image, target) has no name, so its fields keep their own."""
+    """Flatten an item. In (image, target), the target's fields get no "label." prefix."""
     flat = flattened(_fields(item))
     if isinstance(item, Mapping):
         return flat
@@ -67,13 +67,13 @@ def _flat_fields(item: Any) -> dict[str, Any]:
     return {name if short[name] in flat else short[name]: value for name, value in flat.items()}
 
 
-def _is_picture(value: Any) -> bool:
+def _is_pillow_image(value: Any) -> bool:
     return hasattr(value, "getbands")
 
 
 def _array(value: Any, is_image: bool, channels: int) -> np.ndarray:
-    if _is_picture(value):
-        if is_image and not value.mode.startswith(("I", "F")):  # deep pixels keep their values
+    if _is_pillow_image(value):
+        if is_image and not value.mode.startswith(("I", "F")):  # keep 16-bit and float pixels
             if channels != 4 and has_transparency(value):
                 value = composited(value, Conversion())
             value = value.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
@@ -94,26 +94,24 @@ def _plain_spec(value: Any) -> Spec | None:
 
 
 def _probed_spec(values: Sequence[Any], is_nested: bool) -> Spec | None:
-    """What some rows of a field show it to be. None if it is nothing that a column can hold."""
+    """Infer a field's spec from some of its values, or return None if no column can hold it."""
     specs = [_plain_spec(value) for value in values]
     first = specs[0]
     if first is not None and not first.shape:
         return first
-    is_picture = _is_picture(values[0]) or (
-        first and first.is_image and first.shape[2] <= 4 and not is_nested
-    )
-    is_alike = len(set(specs)) == 1 and first and 0 not in first.shape
-    if is_picture or (
-        is_alike and not is_nested
-    ):  # a nested array is most often one for each object
+    if _is_pillow_image(values[0]):
         return first
+    if first is not None and not is_nested:  # a nested array usually has an entry for each object
+        is_image = first.is_image and first.shape[2] <= 4
+        if is_image or (len(set(specs)) == 1 and 0 not in first.shape):
+            return first
     with contextlib.suppress(SlotError):
         return as_lists(values).spec
     return None
 
 
 class Foreign(Leaf):
-    """Reads one item at a time, and on one thread at a time unless more are known to be safe."""
+    """A leaf that reads another library's dataset item by item, under a lock unless it is safe."""
 
     is_foreign = True
 
@@ -168,15 +166,17 @@ class Foreign(Leaf):
         if spec.is_image and Spec((None, None, *array.shape[2:]), array.dtype) != spec:
             raise DataError(f"{name} is {array.dtype}{list(array.shape)}, not {spec}")
         # The source may write its next item into the same buffer.
-        return array if _is_picture(item[name]) else array.copy()
+        return array if _is_pillow_image(item[name]) else array.copy()
 
     def read(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
+        if not names:
+            return {}
         specs = {name: self.specs[name] or TEXT for name in names}
         found: dict[str, list[Any]] = {name: [] for name in names}
         guard: Any = _READING if self.needs_lock else contextlib.nullcontext()
-        for slot, row in enumerate(rows.tolist() if names else ()):
+        for slot, row in enumerate(rows.tolist()):
             try:
-                with guard, lending_draws(request.row_keys, slot):
+                with guard, forwarding_row_keys(request.row_keys, slot):
                     item = _flat_fields(self.source[row])
                     # Still under the lock, since Pillow reads a file only when it is converted.
                     for name, spec in specs.items():
@@ -198,14 +198,15 @@ def _column(items: list[Any], spec: Spec) -> Images:
 
 
 def from_indexable(source: Any, *, channels: int | None = None) -> Dataset:
-    """A dataset over a torchvision, Hugging Face or any other indexable dataset.
+    """Wrap a torchvision, Hugging Face or any other map-style dataset.
 
-    Items are dicts, (image, label) tuples, or images: Pillow's, arrays or tensors. The fields of
-    nested targets are spare columns, with dotted names.
+    Items may be dicts, (image, label) tuples, or bare images. Images may be Pillow images, arrays
+    or tensors. The fields of nested targets become spare columns with dotted names.
 
     Args:
-        source: Anything with a length whose items can be indexed.
-        channels: 1, 3 or 4.
+        source: Any object with `__len__` and `__getitem__`.
+        channels: Converts Pillow images to 1, 3 or 4 channels. The default is 1 if a sample of them
+            is all greyscale, and otherwise 3.
 
     >>> pf.from_indexable([(np.zeros((4, 6, 3), "uint8"), 1)])
     Dataset('list', 1 rows, image: uint8[?, ?, 3], label: int64)
@@ -213,8 +214,11 @@ def from_indexable(source: Any, *, channels: int | None = None) -> Dataset:
     if not is_indexable(source):
         hint = " For arrays, use from_arrays." if isinstance(source, np.ndarray | Mapping) else ""
         raise ConfigError(f"expected a dataset, not {type(source).__name__}.{hint}")
-    node = Foreign(source, channels and checks.choice("channels", channels, (1, 3, 4)))
-    features, label = getattr(source, "features", None), node.keys[1]
+    if channels:
+        channels = checks.choice("channels", channels, (1, 3, 4))
+    node = Foreign(source, channels)
+    label = node.keys[1]
+    features = getattr(source, "features", None)
     names = getattr(source, "classes", None)
     if isinstance(features, Mapping):
         names = getattr(features.get(label), "names", None)

@@ -1,4 +1,4 @@
-"""A concatenation that reads a batch in one go, where visiting each part would take longer."""
+"""A concatenation of many parts that reads a batch in one step, rather than part by part."""
 
 import copy
 from collections.abc import Sequence
@@ -14,13 +14,13 @@ from pixfeed.data.spec import Spec
 from pixfeed.dataset.nodes import ColumnSource, Concat, Gathering, Node, Renaming, Request, Take
 from pixfeed.dataset.transform_nodes import Mapped
 
-MANY = 4  # parts
+MANY = 4  # more parts than this are read in one step
 _MOST_FILES = 16  # of one part, since each read checks them all
 _MOST_ROWS = 1 << 25  # each takes eight bytes for each column
 
 
 class _Addresses(NamedTuple):
-    """Where every row of one column lies in memory, and the files that are mapped there."""
+    """The memory address of every row of one column, and the files that are mapped there."""
 
     rows: InMemory
     spec: Spec
@@ -40,8 +40,9 @@ class _Addresses(NamedTuple):
 
 
 def column_behind(node: Node, name: str) -> tuple[Column, np.ndarray] | None:
-    """The column that a node serves unchanged under this name, and which of its rows."""
-    rows, source = np.arange(node.length), name
+    """Return the column that a node serves unchanged as `name`, and the rows of it that it uses."""
+    rows = np.arange(node.length)
+    source = name
     while isinstance(node, Take | Renaming):
         if isinstance(node, Take):
             rows = node.lookup(rows)
@@ -54,9 +55,9 @@ def column_behind(node: Node, name: str) -> tuple[Column, np.ndarray] | None:
 
 
 def _transforms_of(node: Node) -> Any:
-    """What is equal for two nodes that treat their rows alike, or None if that cannot be told."""
+    """Return a key that is equal for nodes with the same transforms, or None if unknown."""
     if not isinstance(node, Mapped) or (node.is_random and node.seed is not None):
-        return None  # a seed's draws depend on the row's number within its part
+        return None  # seeded random parameters depend on the row's index within its part
     steps = {name: chain.steps for name, chain in node.chains.items()}
     if not all(step.is_compiled for chain in steps.values() for step, _ in chain):
         return None
@@ -72,7 +73,7 @@ class ManyParts(Concat):
 
     @cached_property
     def _transformed_together(self) -> Mapped | None:
-        """If all parts end in the same transforms: those, once, on the parts without them."""
+        """If all parts end in the same transforms, return a node that applies them just once."""
         first = _transforms_of(self.parents[0])
         if first is None or any(_transforms_of(part) != first for part in self.parents):
             return None
@@ -86,32 +87,37 @@ class ManyParts(Concat):
         return {}
 
     def _find_addresses(self, name: str) -> _Addresses | None:
-        spec, places, stamps = self.specs[name], [], []
+        spec = self.specs[name]
+        locations, stamps = [], []
         if spec is None or not spec.is_fixed or not spec.nbytes or self.length > _MOST_ROWS:
             return None
         for part in self.parents:
             found = column_behind(part, name)
-            place = found and found[0].spec == spec and found[0].in_memory(found[1])
-            if not found or not place or len(found[0].stamps()) > _MOST_FILES:
+            if found is None or found[0].spec != spec:
                 return None
-            places.append(place)
-            stamps.append(found[0].stamps())
-        if len({place.storage for place in places}) > 1:
+            column, rows = found
+            location = column.in_memory(rows)
+            if location is None or len(column.stamps()) > _MOST_FILES:
+                return None
+            locations.append(location)
+            stamps.append(column.stamps())
+        if len({location.storage for location in locations}) > 1:
             return None
-        addresses = np.concatenate([place.addresses for place in places])
-        owners = [place.owner for place in places]
-        return _Addresses(InMemory(addresses, places[0].storage, owners), spec, stamps)
+        addresses = np.concatenate([location.addresses for location in locations])
+        owners = [location.owner for location in locations]
+        return _Addresses(InMemory(addresses, locations[0].storage, owners), spec, stamps)
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         together = self._transformed_together
         if together is not None and (request.row_keys or not together.is_random):
             return (yield together, rows, names, request)
         values = {}
-        for name in names if len(rows) > MANY and not request.original else ():
-            if name not in self._addresses:
-                self._addresses[name] = self._find_addresses(name)
-            if addresses := self._addresses[name]:
-                values[name] = addresses.take(rows, self.starts)
+        if len(rows) > MANY and not request.original:
+            for name in names:
+                if name not in self._addresses:
+                    self._addresses[name] = self._find_addresses(name)
+                if addresses := self._addresses[name]:
+                    values[name] = addresses.take(rows, self.starts)
         if rest := [name for name in names if name not in values]:
             values |= yield from super().gather(rows, rest, request)
         return values

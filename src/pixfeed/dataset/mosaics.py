@@ -1,4 +1,4 @@
-"""`mosaic` and `blend`: rows that are each made of several of a dataset's rows."""
+"""`mosaic` and `blend`, which combine several rows of a dataset into one."""
 
 import contextlib
 import copy
@@ -21,7 +21,7 @@ from pixfeed.dataset.annotations import check_sizes, per_object
 from pixfeed.dataset.blocks import Runs, runs_of
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset, derived
-from pixfeed.dataset.nodes import Gathering, Node, Request, Values, some_rows
+from pixfeed.dataset.nodes import Gathering, Node, Request, Values, slice_rows
 from pixfeed.dataset.transform_nodes import RandomNode, refuse_stale_geometry
 from pixfeed.ops.base import Geometric, Random, RowKeys, Transform
 from pixfeed.ops.instructions import Call, Instruction
@@ -30,7 +30,7 @@ from pixfeed.ops.scenes import Scene
 from pixfeed.ops.warps import RandomAffine
 from pixfeed.ops.windows import fill_pixel, fill_values
 
-_PARTNER_COUNTERS = 1 << 48  # how far apart a row's and its partners' counters lie
+_PARTNER_COUNTERS = 1 << 48  # the gap between a row's counter and its partners'
 
 
 class _Part(NamedTuple):
@@ -42,9 +42,9 @@ class _Part(NamedTuple):
 
 
 class _Partnered(RandomNode):
-    """With probability `chance`, a row's image and annotations are joined by others'."""
+    """A node that combines a row with random partner rows, with probability `chance`."""
 
-    count: int  # the rows in one
+    count: int  # the number of rows that are combined
 
     def __init__(self, ds: Dataset, chance: float, seed: int | None) -> None:
         self._inherit(ds.node)
@@ -52,17 +52,16 @@ class _Partnered(RandomNode):
             raise ConfigError(
                 f"{self.hides_geometry} needs one image in each row, before any Views"
             )
-        self.chance, self.salt = checks.number("p", chance, 0, 1), self.next_salt
+        self.chance = checks.number("p", chance, 0, 1)
+        self.salt = self.next_salt
         self._keyed_by(None if seed is None else checks.seed(seed), True, self.salt + 1)
         self.image = ds.schema.image_key
-        self.roles = following.by_picture(ds.schema.roles, self.image, self.specs).get(
-            self.image, {}
-        )
+        self.roles = following.aligned_with(self.image, ds.schema.roles, self.specs)
         self.pictures = [self.image, *(k for k, role in self.roles.items() if role == "image")]
 
     @cached_property
     def _shards(self) -> tuple[Runs, np.ndarray | None]:
-        """The rows that are stored together, and each row's place among them."""
+        """Return the runs of rows that are stored together, and each row's stored position."""
         runs = runs_of(self.parents[0])
         return runs, None if runs.table is None else np.argsort(runs.table)
 
@@ -72,8 +71,8 @@ class _Partnered(RandomNode):
         shares = uniforms(row_keys.counters, key_of("partner", row_keys.key, self.salt, number))
         if not self.is_streamed:
             return np.asarray(shares * self.length, np.int64)
-        runs, places = self._shards  # a row's own shard is the one that is sure to be open
-        shards = np.searchsorted(runs.starts, rows if places is None else places[rows], "right")
+        runs, stored = self._shards  # a row's own shard is the one that is sure to be open
+        shards = np.searchsorted(runs.starts, rows if stored is None else stored[rows], "right")
         first, stop = runs.starts[shards - 1], runs.starts[shards]
         return runs.rows(first + (shares * (stop - first)).astype(np.int64))
 
@@ -86,8 +85,11 @@ class _Partnered(RandomNode):
         chosen = np.flatnonzero(
             branch_draws(row_keys.counters, row_keys.key, self.salt) < self.chance
         )
-        groups = [np.arange(len(rows)), *[chosen] * (self.count - 1 if len(chosen) else 0)]
-        slots, ends = np.concatenate(groups), np.cumsum([*map(len, groups)])
+        groups = [np.arange(len(rows))]
+        if len(chosen):
+            groups += [chosen] * (self.count - 1)
+        slots = np.concatenate(groups)
+        ends = np.cumsum([*map(len, groups)])
         others = [self._partners(rows, row_keys, k)[chosen] for k in range(1, len(groups))]
         every = np.concatenate([rows, *others])
         if request.row_keys:
@@ -98,13 +100,13 @@ class _Partnered(RandomNode):
             values = yield self.parents[0], every, names, request
         runs = (slice(end - len(own), end) for own, end in zip(groups, ends.tolist(), strict=True))
         return [
-            _Part(slots[run], every[run], {k: some_rows(it, run) for k, it in values.items()})
+            _Part(slots[run], every[run], {k: slice_rows(it, run) for k, it in values.items()})
             for run in runs
         ]
 
     @contextlib.contextmanager
     def _naming(self, part: _Part, partners_from: int = 0) -> Iterator[None]:
-        """Blame the batch's row, and name its partner if the failing slot is one."""
+        """Report a failure against the batch's row, and name the partner if that is what failed."""
         try:
             yield
         except SlotError as error:
@@ -117,11 +119,7 @@ class _Partnered(RandomNode):
         return self._naming(parts[number]) if number else contextlib.nullcontext()
 
     def _joined(
-        self,
-        parts: list[_Part],
-        row_keys: RowKeys,
-        names: Sequence[str],
-        request: Request,
+        self, parts: list[_Part], row_keys: RowKeys, names: Sequence[str], request: Request
     ) -> Values:
         raise NotImplementedError
 
@@ -141,7 +139,7 @@ class _Partnered(RandomNode):
         if not joined or not len(rows):
             return (yield self.parents[0], rows, names, request)
         needs = [*names, self.image, following.boxes_among(self.roles) or self.image]
-        row_keys = self._draws(rows, request)
+        row_keys = self._row_keys(rows, request)
         parts = yield from self._parts(rows, list(dict.fromkeys(needs)), request, row_keys)
         made = parts[0].values | self._joined(parts, row_keys, joined, request)
         return {name: made[name] for name in names}
@@ -149,7 +147,7 @@ class _Partnered(RandomNode):
 
 @dataclass(frozen=True)
 class _Corner(Random, Geometric):
-    """Puts an image in its place on the canvas, as `view` will show that."""
+    """A transform that puts an image in one corner of the canvas, as seen through `view`."""
 
     number: int
     size: int
@@ -180,37 +178,41 @@ class _Corner(Random, Geometric):
 
 
 class Mosaic(_Partnered):
-    count, hides_geometry = 4, "mosaic"
+    count = 4
+    hides_geometry = "mosaic"
 
     def __init__(self, ds: Dataset, size: int, p: float, fill: Any, seed: int | None) -> None:
         super().__init__(ds, p, seed)
-        self.size, self.fill = checks.integer("size", size, 2, 4096), fill_values(fill)
-        self._seen_through(None)
+        self.size = checks.integer("size", size, 2, 4096)
+        self.fill = fill_values(fill)
+        self._set_view(None)
 
-    def _seen_through(self, view: RandomAffine | None) -> None:
-        self.view, before = view, self.parents[0].specs
+    def _set_view(self, view: RandomAffine | None) -> None:
+        self.view = view
+        before = self.parents[0].specs
         self.corners = [_Corner(k, self.size, self.chance, self.fill, view) for k in range(4)]
-        made = {
-            name: (spec := before[name]) and self.corners[0].output(spec) for name in self.pictures
-        }
+        made: dict[str, Spec | None] = {}
+        for name in self.pictures:
+            spec = before[name]
+            made[name] = self.corners[0].output(spec) if spec else None
         for name, role in self.roles.items():
             if name not in made:
                 made[name] = following.spec_after(name, role, before[name], made[self.image])
         self.specs = before | made
 
     def fused_with(self, transform: Transform, seed: int | None) -> Node | None:
-        """A warp that only scales and shifts needs no canvas: images are resampled into place."""
+        """Fuse with an affine that only scales and shifts, which then needs no full canvas."""
         if type(transform) is not RandomAffine or self.view or seed != self.seed:
             return None
-        turns = transform.degrees or transform.shear or transform.perspective
-        if turns or transform.dtype or {transform.fill} != set(self.fill):
+        warps = transform.degrees or transform.shear or transform.perspective
+        if warps or transform.dtype or {transform.fill} != set(self.fill):
             return None
         fused = copy.copy(self)
         fused.next_salt += 1
-        fused._seen_through(transform)
+        fused._set_view(transform)
         return fused
 
-    def _picture(
+    def _combined_images(
         self, name: str, parts: list[_Part], row_keys: RowKeys, request: Request
     ) -> np.ndarray:
         out = None
@@ -231,22 +233,22 @@ class Mosaic(_Partnered):
         return np.asarray(out)
 
     def _joined(
-        self,
-        parts: list[_Part],
-        row_keys: RowKeys,
-        names: Sequence[str],
-        request: Request,
+        self, parts: list[_Part], row_keys: RowKeys, names: Sequence[str], request: Request
     ) -> Values:
         seconds = {name: self.roles[name] for name in self.pictures[1:] if name in names}
-        for number, part in enumerate(parts if seconds else ()):
-            with self._reading(parts, number):
-                check_sizes(part.values, self.image, seconds, self.parents[0].specs)
+        if seconds:
+            for number, part in enumerate(parts):
+                with self._reading(parts, number):
+                    check_sizes(part.values, self.image, seconds, self.parents[0].specs)
         made: Values = {
-            k: self._picture(k, parts, row_keys, request) for k in names if k in self.pictures
+            k: self._combined_images(k, parts, row_keys, request)
+            for k in names
+            if k in self.pictures
         }
         if not (annotations := [name for name in names if name not in made]):
             return made
-        carried, plain = [], Spec((None, None, len(self.fill)), np.dtype(np.uint8))
+        carried = []
+        plain = Spec((None, None, len(self.fill)), np.dtype(np.uint8))
         for corner, (slots, rows, values) in zip(self.corners, parts, strict=False):
             with self._reading(parts, corner.number):
                 sizes = check_sizes(values, self.image, self.roles, self.parents[0].specs)
@@ -266,13 +268,16 @@ class Mosaic(_Partnered):
 
 
 class Blend(_Partnered):
-    count, hides_geometry = 2, "blend"
+    count = 2
+    hides_geometry = "blend"
 
     def __init__(self, ds: Dataset, p: float, alpha: float, seed: int | None) -> None:
         super().__init__(ds, p, seed)
         self.alpha = checks.positive("alpha", alpha)
 
-    def _picture(self, name: str, parts: list[_Part], row_keys: RowKeys, request: Request) -> Any:
+    def _combined_images(
+        self, name: str, parts: list[_Part], row_keys: RowKeys, request: Request
+    ) -> Any:
         images = materialize(parts[0].values[name], request.space)
         for part in parts[1:]:
             with self._naming(part):
@@ -289,17 +294,17 @@ class Blend(_Partnered):
         return images
 
     def _joined(
-        self,
-        parts: list[_Part],
-        row_keys: RowKeys,
-        names: Sequence[str],
-        request: Request,
+        self, parts: list[_Part], row_keys: RowKeys, names: Sequence[str], request: Request
     ) -> Values:
-        made = {k: self._picture(k, parts, row_keys, request) for k in names if k in self.pictures}
+        made = {
+            k: self._combined_images(k, parts, row_keys, request)
+            for k in names
+            if k in self.pictures
+        }
         return made | {name: self._all_objects(name, parts) for name in names if name not in made}
 
 
-def _settled(ds: Dataset, mover: str) -> Dataset:
+def _with_inferred_roles(ds: Dataset, mover: str) -> Dataset:
     (ds,) = dataset_list("ds", [ds])
     return derived(ds, *lookalikes.settled(ds.node, ds.schema, mover))
 
@@ -312,43 +317,44 @@ def mosaic(
     *,
     seed: int | None = None,
 ) -> Dataset:
-    """Four-image mosaics of 2 x `size`, as YOLO makes them, with all masks, boxes and keypoints.
+    """Combine each image with three random others into a YOLO-style mosaic, 2 x `size` square.
 
-    Each row's image meets three random partners at a random point. Columns with no role are the
-    row's own. A streamed row's partners come from its own shard.
+    The four images meet at a random point, and bring their masks, boxes and keypoints. Columns with
+    no role come from the row itself. A streamed row's partners come from its own shard.
 
     Args:
-        ds: The rows.
-        size: The long side that each image is resized to.
-        p: The share of mosaics. In the other rows, the image lies alone in the middle.
-        fill: The canvas's value.
-        seed: Fixes the randomness. By default a loader draws afresh in each epoch.
+        size: The length in pixels that each image's long side is resized to.
+        p: The probability that a row becomes a mosaic. Otherwise its image is centred alone.
+        fill: The pixel value of the empty canvas: one number, or one per channel.
+        seed: Gives each row the same mosaic in every epoch. By default, a loader samples new ones
+            each epoch.
 
     >>> pf.mosaic(ds, 24)[0]["image"].shape
     (48, 48, 3)
     """
-    ds = _settled(ds, "mosaic")
+    ds = _with_inferred_roles(ds, "mosaic")
     refuse_stale_geometry(ds.node, ds.schema, "mosaic")
     return derived(ds, Mosaic(ds, size, p, fill, seed))
 
 
 def blend(ds: Dataset, p: float, alpha: float = 32, *, seed: int | None = None) -> Dataset:
-    """MixUp for detection: an image is blended with a random partner, and gets its objects too.
+    """Blend images with random partners and join their objects, as MixUp for detection does.
 
     Args:
-        ds: Rows whose images have one size.
-        p: The share of rows that are blended.
-        alpha: An image's weight is drawn from Beta(alpha, alpha).
-        seed: Fixes the randomness. By default a loader draws afresh in each epoch.
+        ds: A dataset whose images are all the same size.
+        p: The probability that a row is blended.
+        alpha: An image's weight is sampled from Beta(alpha, alpha).
+        seed: Gives each row the same blend in every epoch. By default, a loader samples new ones
+            each epoch.
 
     >>> found = ds.with_columns(boxes=[[[1, 1, 9, 9]]] * 8).with_roles(boxes="boxes")
     >>> len(pf.blend(found, 1)[0]["boxes"])
     2
     """
-    ds = _settled(ds, "blend")
+    ds = _with_inferred_roles(ds, "blend")
     masks = [name for name, role in ds.schema.roles.items() if name_of(role) == "mask"]
-    for name in (name for name in masks if name in ds.columns):
-        raise ConfigError(f"blend cannot mix the class ids of {name!r}. Drop it with select()")
+    if shown := [name for name in masks if name in ds.columns]:
+        raise ConfigError(f"blend cannot mix the class ids of {shown[0]!r}. Drop it with select()")
     if ds.schema.label_key in ds.columns and not per_object(ds.roles):
         raise ConfigError(
             "blend joins objects, and would not mix the labels. Use T.MixUp for those"

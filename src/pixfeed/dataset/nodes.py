@@ -1,4 +1,4 @@
-"""The tree behind a dataset: a table at each leaf, and above it nodes that remap rows or names.
+"""The node tree behind a dataset. Leaves hold columns, and other nodes remap rows or names.
 
 A program may stack thousands of views, so nothing here recurses.
 """
@@ -26,7 +26,10 @@ from pixfeed.ops.user import stack_if_alike
 
 
 def by_part(starts: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Of parts that lie end to end, each that has some rows, their slots, and its own numbers."""
+    """Group rows by the concatenated part that holds them.
+
+    Yields each part's number, the batch slots of its rows, and their indices within the part.
+    """
     owners = np.searchsorted(starts, rows, "right") - 1
     order = np.argsort(owners, kind="stable")
     for slots in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
@@ -37,7 +40,7 @@ def by_part(starts: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, np.ndar
 def in_slots(
     name: str, spec: Spec | None, parts: list[tuple[np.ndarray, dict[str, Images]]], count: int
 ) -> Images:
-    """One column of a batch that was read in parts, each with its slots."""
+    """Merge one column of a batch that was read in parts. Each part comes with its batch slots."""
     if spec is not None and spec.is_image:
         return merge([(slots, as_image_refs(values[name], spec)) for slots, values in parts], count)
     order = np.argsort(np.concatenate([slots for slots, _ in parts]))
@@ -49,14 +52,16 @@ def in_slots(
     items = [item for part in made for item in part]
     items = [items[k] for k in order]
     if isinstance(made[0], Lists):
-        if spec is None or spec.dtype.kind == "U":
-            return as_lists(items) if spec is None else Lists(items, spec)
+        if spec is None:
+            return as_lists(items)
+        if spec.dtype.kind == "U":
+            return Lists(items, spec)
         return Lists((item.astype(spec.dtype, copy=False) for item in items), spec)
     return stack_if_alike(items) if spec is None else items
 
 
-def some_rows(values: Images, slots: slice) -> Images:
-    """A run of one column of a batch."""
+def slice_rows(values: Images, slots: slice) -> Images:
+    """Return a slice of one column of a batch."""
     if isinstance(values, ImageRefs):
         return values.take(slots)
     return Lists(values[slots], values.spec) if isinstance(values, Lists) else values[slots]
@@ -68,16 +73,16 @@ Specs = dict[str, Spec | None]  # None after a user's function
 
 
 class Request(NamedTuple):
-    """What goes with a read: where results should go, and in a loader this epoch's draws."""
+    """The context of a read: the workspace for results and, in a loader, the random keys."""
 
     space: Workspace
     row_keys: RowKeys | None = None
     original: bool = False  # the files' own bytes, even where decoded pixels are cached
-    turn: Any = None  # in a loader of streamed shards, the job's place among the reads
+    turn: Any = None  # in a loader of streamed shards, the job's position in the read order
 
 
 class Cut(NamedTuple):
-    """A view that may be one rank's share: `shard(number, parts)`, or `ds[number::parts]`."""
+    """A view that may be one rank's shard: `shard(number, parts)`, or `ds[number::parts]`."""
 
     number: int
     parts: int
@@ -89,13 +94,13 @@ class Cut(NamedTuple):
 Gathering = Generator[tuple["Node", np.ndarray, Sequence[str], Request], Values, Values]
 
 
-def _remembered(method: Callable[..., T]) -> Callable[..., T]:
-    """Results are kept outside the node, so that its copies and pickles do not carry them."""
+def _memoized(method: Callable[..., T]) -> Callable[..., T]:
+    """Cache a method's results outside the node, so that copies and pickles do not carry them."""
     known: weakref.WeakKeyDictionary[Node, dict[Any, T]] = weakref.WeakKeyDictionary()
 
     @functools.wraps(method)
     def call(node: "Node", *arguments: Any) -> T:
-        while isinstance(node, Take):  # it has what its parent has, and is often short-lived
+        while isinstance(node, Take):  # same result as its parent, and often short-lived
             node = node.parents[0]
         found = known.get(node) or known.setdefault(node, {})
         if arguments not in found:
@@ -106,19 +111,19 @@ def _remembered(method: Callable[..., T]) -> Callable[..., T]:
 
 
 class Node:
-    """Rows by number. The defaults suit a node with one parent whose rows it keeps."""
+    """A table whose rows are read by index. The defaults pass one parent's rows through."""
 
     length: int
     specs: Specs
     parents: tuple["Node", ...] = ()
-    next_salt = 0  # how many random transforms lie at or below it
+    next_salt = 0  # how many random transforms are at or below it
     redraws = False  # whether any of them has no seed
     per_batch = False  # whether any transform depends on the batch
     is_foreign = False  # whether any rows come from another library's dataset
     is_streamed = False  # whether any rows are fetched only when they are read
-    hides_geometry = ""  # the public name of a node that moves pixels by no map that is known
-    tile_starts: np.ndarray | None = None  # of a node of tiles: each image's first
-    shard_rows: Sequence[int] | None = None  # of a leaf whose rows lie in shards: each one's count
+    hides_geometry = ""  # the public name of a node that moves pixels in an unknown way
+    tile_starts: np.ndarray | None = None  # in a node of tiles, each image's first tile
+    shard_rows: Sequence[int] | None = None  # in a sharded leaf, the rows in each shard
     # For each dataset that was joined to make this one, the cuts that its rows went through.
     cuts: frozenset[frozenset[Cut]] = frozenset([frozenset()])
 
@@ -137,20 +142,20 @@ class Node:
         self.cuts = frozenset(earlier | {cut} for earlier in self.cuts)
 
     def note_slice(self, key: slice) -> None:
-        """Record a slice that is spelt as `ds[rank::world_size]` is. `ds[::2]` names no rank."""
+        """Record a slice of the form `ds[rank::world_size]`. `ds[::2]` names no rank."""
         if key.start is not None and (key.step or 1) > 1 and 0 <= key.start < key.step:
             self.note_cut(Cut(int(key.start), int(key.step), is_slice=True))
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
-        """This node's share of `fetch`."""
+        """Run this node's step of `fetch`, yielding a request for each parent that it needs."""
         raise NotImplementedError
 
     def route(self, rows: np.ndarray) -> list[tuple["Node", np.ndarray]]:
-        """The parents that hold these rows, each with its own numbers for them."""
+        """Return the parents that hold these rows, each with the rows' indices in it."""
         return [(parent, rows) for parent in self.parents]
 
     def fused_with(self, transform: Transform, seed: int | None) -> "Node | None":
-        """One node that does the work of this one and of a transform after it, if there is one."""
+        """Return one node that does the work of this node and then `transform`, or None."""
         return None
 
     def own_columns(self) -> Sequence[Column]:
@@ -166,7 +171,7 @@ class Node:
         return ""
 
     def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
-        """Valid rows of some columns. A failure at one row is a SlotError."""
+        """Read some columns at in-range rows. Raises SlotError if a row fails."""
         stack = [self.gather(rows, names, request)]
         reply: Any = None
         while True:
@@ -182,12 +187,13 @@ class Node:
                 reply = finished.value
             except SlotError as error:
                 stack.pop()
-                reply = error if stack else None  # raised, it must not refer back to this frame
                 if not stack:
+                    reply = None  # avoids a reference cycle between the error and this frame
                     raise
+                reply = error
 
     def tree(self) -> list["Node"]:
-        """Every node at or below this one, once, with parents before their children."""
+        """List each node at or below this one once, with parents before their children."""
         ordered: dict[Node, None] = {}
         stack: list[tuple[Node, bool]] = [(self, False)]
         while stack:
@@ -199,60 +205,60 @@ class Node:
         return list(ordered)
 
     def descend(self, rows: np.ndarray) -> Iterator[tuple["Node", np.ndarray]]:
-        """Each node that these rows pass through, from this one down, with its numbers for them."""
+        """Yield each node that these rows pass through, top down, with the rows' indices in it."""
         stack: list[tuple[Node, np.ndarray]] = [(self, rows)]
         while stack:
             yield (step := stack.pop())
             stack += reversed(step[0].route(step[1]))
 
     def base_rows(self, rows: np.ndarray) -> np.ndarray:
-        """These rows in the source or concatenation that they were taken from."""
+        """Return the rows' indices in the source or concatenation that they were taken from."""
         steps = self.descend(rows)
         return next(own for node, own in steps if isinstance(node, Concat) or not node.parents)
 
     def origin(self, row: int) -> str:
-        """Where a row comes from, for messages."""
+        """Describe where a row comes from, for error messages."""
         *_, (leaf, rows) = self.descend(np.array([row]))
         return leaf.own_origin(int(rows[0]))
 
     def loose_columns(self) -> Iterator[tuple[Column, np.ndarray]]:
-        """Each column with a file per row, and those of its rows that this node reaches."""
+        """Yield each column with a file per row, and the rows of it that this node uses."""
         if self._has_file_per_row():
             for node, rows in self.descend(np.arange(self.length)):
                 for column in node.own_columns():
                     if column.has_file_per_row:
                         yield column, rows
 
-    @_remembered
+    @_memoized
     def _has_file_per_row(self) -> bool:
         return any(column.has_file_per_row for n in self.tree() for column in n.own_columns())
 
-    @_remembered
+    @_memoized
     def files(self) -> tuple[Stamp, ...]:
-        """The files that must stay as they are, each once."""
+        """Return the stamps of the files that must not change, without duplicates."""
         return tuple(dict.fromkeys(stamp for node in self.tree() for stamp in node.own_stamps()))
 
-    @_remembered
+    @_memoized
     def unread_files(self) -> tuple[Stamp, ...]:
-        """Those of `files` that no read checks, such as what a cached copy was made from."""
+        """Return the files that reading does not check, such as the sources of a cached copy."""
         columns = (column for node in self.tree() for column in node.own_columns())
         read = {stamp for c in columns if isinstance(c, MappedColumn) for stamp in c.stamps()}
         return tuple(stamp for stamp in self.files() if stamp not in read)
 
-    @_remembered
+    @_memoized
     def is_fixed(self, names: tuple[str, ...]) -> bool:
-        """Whether the shapes of these columns are known, and the same in every row."""
+        """Return whether these columns have known shapes that are the same in every row."""
         return all(spec and spec.is_fixed for spec in map(self.specs.get, names))
 
-    @_remembered
+    @_memoized
     def weight(self, names: tuple[str, ...]) -> tuple[int, bool]:
-        """The most bytes that a row of these columns has at any stage, and if that is a guess."""
+        """Return a row's peak size in bytes over all stages, and whether that is an estimate."""
         stages = [[node.specs[n] for n in names if n in node.specs] for node in self.tree()]
         most = max(sum(s.nbytes if s else UNKNOWN_BYTES for s in specs) for specs in stages)
         return most, not all(spec and spec.is_fixed for specs in stages for spec in specs)
 
     def fingerprint(self) -> str:
-        """Stands for which rows come in which order, and for nothing about this machine."""
+        """Return a hash of the rows and their order, which is the same on every machine."""
         found: dict[Node, str] = {}
         for node in self.tree():
             found[node] = node.own_fingerprint([found[parent] for parent in node.parents])
@@ -273,7 +279,7 @@ class Leaf(Node):
         yield  # makes this a generator that needs nothing
 
 
-def _taken(name: str, column: Column, rows: np.ndarray, request: Request) -> Images:
+def _read_column(name: str, column: Column, rows: np.ndarray, request: Request) -> Images:
     try:
         return column.take(rows, request.space)
     except SlotError as error:
@@ -285,15 +291,15 @@ def _taken(name: str, column: Column, rows: np.ndarray, request: Request) -> Ima
 
 
 class StreamedLeaf(Leaf):
-    """What a loader asks of a leaf whose shards are fetched only when they are read.
+    """The loader's interface to a leaf whose shards are fetched only when they are read.
 
-    Any one leaf answers for all that lie below `top`.
+    Any one leaf answers for all the leaves below `top`.
     """
 
     is_streamed = True
 
     def prefetcher(self, top: Node, sampler: Any, shuffle: bool, world_size: int) -> Any:
-        """What fetches shards ahead of this order. Raises ConfigError if they cannot fit."""
+        """Return a shard prefetcher for this order. Raises ConfigError if shards cannot fit."""
         raise NotImplementedError
 
     def refuse_scattered(self, top: Node, why: str, remedy: str) -> None:
@@ -307,7 +313,7 @@ def streamed_leaf(top: Node) -> StreamedLeaf | None:
 
 
 class ColumnSource(Leaf):
-    """Columns of equal length. `watched` are further files whose change makes it stale."""
+    """A leaf of equal-length columns. It goes stale if any `watched` file changes, too."""
 
     def __init__(self, columns: Mapping[str, Column], watched: Sequence[Stamp] = ()) -> None:
         self.columns, self.watched = dict(columns), list(watched)
@@ -317,7 +323,7 @@ class ColumnSource(Leaf):
 
     def read(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
         columns = self.columns | self.originals if request.original else self.columns
-        return {name: _taken(name, columns[name], rows, request) for name in names}
+        return {name: _read_column(name, columns[name], rows, request) for name in names}
 
     def own_columns(self) -> Sequence[Column]:
         return list(self.columns.values())
@@ -347,7 +353,7 @@ class Shuffle(NamedTuple):
 
 
 class Take(Node):
-    """Some of the parent's rows. A view of a view becomes one node wherever that is cheap."""
+    """A selection of the parent's rows. A view of a view becomes one node where that is cheap."""
 
     def __init__(self, parent: Node, rows: range | np.ndarray | Shuffle) -> None:
         cuts = parent.cuts
@@ -375,7 +381,7 @@ class Take(Node):
         return (yield self.parents[0], self.lookup(rows), names, request)
 
     def fetch(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
-        """At the top of a tree it needs no generator, which a small client would notice."""
+        """Read straight from the parent, which saves a generator's overhead on small reads."""
         return Node.fetch(self.parents[0], self.lookup(rows), names, request)
 
     def route(self, rows: np.ndarray) -> list[tuple[Node, np.ndarray]]:
@@ -390,7 +396,7 @@ class Take(Node):
 
 
 class Concat(Node):
-    """Its parents end to end. `specs` holds the columns that they share."""
+    """The concatenation of its parents. `specs` holds the columns that they share."""
 
     def __init__(self, parents: Sequence[Node], specs: Specs) -> None:
         self._inherit(*parents)
@@ -404,9 +410,9 @@ class Concat(Node):
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         parts: list[tuple[np.ndarray, Values]] = []
         for number, slots, own in by_part(self.starts, rows):
-            its = request._replace(row_keys=request.row_keys and request.row_keys.take(slots))
+            row_keys = request.row_keys.take(slots) if request.row_keys else None
             with at_slots(slots):
-                values = yield self.parents[number], own, names, its
+                values = yield self.parents[number], own, names, request._replace(row_keys=row_keys)
             parts.append((slots, values))
         if len(parts) == 1:
             return parts[0][1]
@@ -417,7 +423,7 @@ class Concat(Node):
 
 
 class Renaming(Node):
-    """The parent's rows under other names. A source is a column of the parent, or a new one."""
+    """A node that renames or adds columns. Each source is a parent's column name, or a column."""
 
     def __init__(self, parent: Node, sources: Mapping[str, str | Column]) -> None:
         if isinstance(parent, Renaming):
@@ -437,9 +443,10 @@ class Renaming(Node):
         found = yield self.parents[0], rows, wanted, request
         values = {name: value for name, value in found.items() if name not in wanted}
         for k, (name, source) in enumerate(zip(names, sources, strict=True)):
-            value = (
-                found[source] if isinstance(source, str) else _taken(name, source, rows, request)
-            )
+            if isinstance(source, str):
+                value = found[source]
+            else:
+                value = _read_column(name, source, rows, request)
             shared = source in sources[:k] and not isinstance(value, ImageRefs)
             values[name] = value.copy() if shared else value  # type: ignore[union-attr]
         return values

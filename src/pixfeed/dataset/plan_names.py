@@ -1,6 +1,6 @@
-"""Names a run of packing, so that only the very same work resumes it.
+"""Hashes a packing run, so that only identical work can resume it.
 
-When in doubt the name is new, and the run starts again.
+If the work cannot be hashed reliably, the name is random and the run starts again.
 """
 
 import hashlib
@@ -27,12 +27,12 @@ _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 
 
 def probe_rows(ds: View, count: int = _PROBES) -> np.ndarray:
-    """A few rows, spread evenly."""
+    """Return the indices of up to `count` evenly spaced rows."""
     return np.unique(np.linspace(0, len(ds) - 1, min(len(ds), count)).astype(np.int64))
 
 
-def _is_users(module_name: str | None) -> bool:
-    """Whether a module is code that the user may edit between two runs."""
+def _is_user_module(module_name: str | None) -> bool:
+    """Return whether a module is code that the user may edit between two runs."""
     top = (module_name or "__main__").partition(".")[0]
     if top == "pixfeed" or top in sys.stdlib_module_names:
         return False
@@ -53,7 +53,7 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
 
 
 class _Hasher(pickle.Pickler):
-    """Hashes what a pickle would hold, and all of the user's code and globals that it reaches."""
+    """A pickler that hashes its output, and all the user's code and globals that it reaches."""
 
     def __init__(self, nodes: list[Node]) -> None:
         self.state = hashlib.sha256()
@@ -68,10 +68,10 @@ class _Hasher(pickle.Pickler):
         return self._numbers.get(id(value))
 
     def _reached(self, scope: dict[str, Any], names: list[str]) -> Iterator[Any]:
-        """What these names stand for, also as attributes of the user's own modules."""
+        """Yield the values of these names, also as attributes of the user's own modules."""
         for name in names:
             value = scope.get(name)
-            if isinstance(value, types.ModuleType) and _is_users(value.__name__):
+            if isinstance(value, types.ModuleType) and _is_user_module(value.__name__):
                 if (value, *names) not in self._seen:
                     self._seen.add((value, *names))
                     yield from self._reached(vars(value), names)
@@ -99,15 +99,15 @@ class _Hasher(pickle.Pickler):
             return tuple, ([value.py_func],)
         if isinstance(value, types.CodeType):
             return tuple, ((value.co_code, value.co_consts, value.co_names),)
-        if isinstance(value, types.ModuleType) and not _is_users(value.__name__):
+        if isinstance(value, types.ModuleType) and not _is_user_module(value.__name__):
             return tuple, (_library(value.__name__),)
-        if isinstance(value, types.FunctionType | type) and _is_users(value.__module__):
+        if isinstance(value, types.FunctionType | type) and _is_user_module(value.__module__):
             return tuple, ([self._code(value)],)
         return NotImplemented
 
 
 def plan_name(ds: View, *settings: Any) -> str:
-    """Equal only for a run that would write the same."""
+    """Return a name that is equal for two runs only if they would write the same data."""
     nodes = ds.node.tree()
     hasher = _Hasher(nodes)
     try:
@@ -118,7 +118,7 @@ def plan_name(ds: View, *settings: Any) -> str:
         return uuid.uuid4().hex[:20]
     for column, rows in ds.node.loose_columns():
         hasher.state.update(column.row_states(rows).tobytes())
-    # A function may also depend on a file or a variable of the environment. A sample may show it.
+    # A function may also depend on a file or an environment variable. A sample may show it.
     for row in probe_rows(ds)[:, None]:
         try:
             for values in ds.node.fetch(row, ds.schema.names, Request(Workspace())).values():
@@ -126,6 +126,6 @@ def plan_name(ds: View, *settings: Any) -> str:
                 hasher.state.update(
                     repr(first).encode() if isinstance(first, str | list) else first.tobytes()
                 )
-        except (SlotError, PixfeedError):  # it is reported when its turn comes
+        except (SlotError, PixfeedError):  # reported later, when the row is written
             hasher.state.update(b"bad")
     return hasher.state.hexdigest()[:20]

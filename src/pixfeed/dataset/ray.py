@@ -1,4 +1,4 @@
-"""Hands a dataset to Ray Data. Workers must see its files at the same paths."""
+"""Converts a dataset to Ray Data. Workers must see its files at the same paths."""
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def ray_tasks(count: int, task: Callable[[Any, int], Iterator[dict[str, Any]]], shared: Any) -> Any:
-    """A Ray dataset of the blocks that `task(shared, k)` yields, with a Ray task for each k."""
+    """Return a Ray dataset of the blocks that `task(shared, k)` yields, with one task per k."""
     require("ray.data", "Ray Data", "'ray[data]'")
     import ray
 

@@ -1,4 +1,4 @@
-"""The node that gives classes other numbers, in labels, boxes, masks and vectors of weights."""
+"""The node that renumbers classes in labels, boxes, masks and vectors of class weights."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -14,15 +14,15 @@ from pixfeed.ops.planner import materialize
 
 @dataclasses.dataclass(frozen=True)
 class Renumbering:
-    """What becomes of one column: class k gets the number `numbers[k]`, out of `count`."""
+    """A renumbering of one column, in which class k becomes `numbers[k]` of `count` classes."""
 
     numbers: np.ndarray
     count: int
     spec: Spec  # of the result
-    is_vector: bool  # whether a row has a place for each class, rather than class numbers
+    is_vector: bool  # whether a row has an entry for each class, rather than class numbers
 
     def of(self, values: np.ndarray) -> np.ndarray:
-        """Values that name no class, such as -1 or a mask's 255, stay as they are."""
+        """Renumber values. Those that name no class, such as -1 or a mask's 255, are unchanged."""
         if self.is_vector:
             vectors = np.zeros((len(values), self.count), values.dtype)
             kept = np.flatnonzero(self.numbers >= 0)
@@ -37,7 +37,7 @@ class Renumbering:
         return result
 
     def check(self, name: str, values: Sequence[np.ndarray] | np.ndarray) -> None:
-        """A number past the old list must not come to stand for an appended class."""
+        """Raise SlotError if an out-of-range value would be mistaken for an appended class."""
         known = len(self.numbers)
         if self.is_vector or known >= self.count:
             return
@@ -49,7 +49,7 @@ class Renumbering:
 
 
 class Renumbered(Node):
-    """The parent's rows, with the classes of some columns under other numbers."""
+    """A node that renumbers the classes of some of its parent's columns."""
 
     def __init__(self, parent: Node, changes: Mapping[str, Renumbering]) -> None:
         self._inherit(parent)

@@ -1,4 +1,4 @@
-"""Finds the rows of a dataset that have one and the same image."""
+"""Finds the rows of a dataset that share an image."""
 
 import os
 from collections.abc import Iterator
@@ -11,19 +11,19 @@ from pixfeed.data.schema import Schema
 from pixfeed.dataset.nodes import ColumnSource, Concat, Node, Renaming, Take, by_part
 
 _NAMES_AT_ONCE = 1 << 14
-# A store has no files to tell by, so it keeps the first row of each image in this spare column.
+# A store has no paths to compare, so it keeps the first row of each image in this spare column.
 _FIRST_ROW = "same_image_as"
 
 
 def _files_of(column: Column) -> Column:
-    """The files that a column was decoded from, or else the column itself."""
+    """Return the files that a column was decoded from, or else the column itself."""
     while isinstance(column, DecodedFiles | DecodedInPython):
         column = column.files
     return column
 
 
 def _may_repeat(node: Node) -> bool:
-    """False if the tree's shape alone rules it out, so that a huge source is never listed."""
+    """Return whether the tree could repeat an image, without listing a huge source's rows."""
     nodes = node.tree()
     parents = [parent for one in nodes for parent in one.parents]
     columns = [column for one in nodes for column in one.own_columns()]
@@ -63,20 +63,20 @@ def _holders(top: Node, image: str) -> Iterator[tuple[Column | Node, np.ndarray,
 
 
 def _hashes(holder: Column | Node, rows: np.ndarray) -> np.ndarray:
-    """Hash each image's file, or its place in an archive, or else its row in the holder."""
+    """Hash each image's path, or its offset in an archive, or else its row in the holder."""
     if isinstance(holder, LooseFiles):
         chunks = np.array_split(rows, len(rows) // _NAMES_AT_ONCE + 1)
         paths = (path for chunk in chunks for path in holder.paths.values(chunk).tolist())
         return np.fromiter(map(hash, map(os.path.normpath, paths)), np.int64, len(rows))
     if isinstance(holder, FileRanges):
         archives = np.array([hash(stamp.path) for stamp in holder.files], np.int64)
-        places = holder.index.values(rows)
-        return np.asarray(archives[places[:, 0]] ^ places[:, 1])
+        ranges = holder.index.values(rows)
+        return np.asarray(archives[ranges[:, 0]] ^ ranges[:, 1])
     return np.asarray(rows ^ hash(f"in memory at {id(holder)}"))
 
 
 def first_rows(node: Node, image: str) -> np.ndarray | None:
-    """For each row, the first row that has the same image. None if no image is there twice.
+    """Return, for each row, the first row with the same image, or None if no image repeats.
 
     Two rows have the same image if they name one file, or are views of one row of a source.
     """
@@ -92,7 +92,7 @@ def first_rows(node: Node, image: str) -> np.ndarray | None:
 
 
 def recorded(node: Node, schema: Schema) -> tuple[Node, Schema]:
-    """With a spare column that keeps an image's rows together once it has been packed."""
+    """Add a spare column that records which rows share an image, so that packing keeps it."""
     firsts = first_rows(node, schema.image_key) if schema.image_key in node.specs else None
     if firsts is None or node.is_streamed:
         return node, schema

@@ -34,14 +34,14 @@ def _as_rows(values: Mapping[str, Images], count: int, space: Workspace) -> list
 
 
 class RowMapped(RandomNode):
-    """A user's function of the columns `names`. Only lists of objects keep a known spec."""
+    """A node that applies a user's function to whole rows. Only object lists keep a known spec."""
 
     hides_geometry = "ApplyRow"
 
     def __init__(self, parent: Node, schema: Schema, step: ApplyRow, seed: int | None) -> None:
         self._inherit(parent)
         self.step, self.salt, self.names = step, parent.next_salt, schema.names
-        self._keyed_by(seed, step.is_random, self.salt + step.is_random)
+        self._keyed_by(seed, step.is_random, self.salt + 1 if step.is_random else self.salt)
         roles = schema.shown_roles
         self.lists = {k for k in self.names if (spec := parent.specs[k]) and spec.is_list}
         self.lists |= set(per_object(roles))
@@ -60,8 +60,9 @@ class RowMapped(RandomNode):
                 self.specs[name] = parent.specs[name]
 
     def _examples(self) -> list[Row]:
-        """The function's results for a few rows. A failure is reported when its row is read."""
-        examples, space = [], Workspace()
+        """Run the function on a few rows. A failure is reported later, when its row is read."""
+        examples = []
+        space = Workspace()
         for rows in access.sample_rows(self.parents[0], _ROWS_TRIED)[:, None]:
             with contextlib.suppress(SlotError):
                 values = self.parents[0].fetch(rows, self.names, Request(space))
@@ -70,7 +71,7 @@ class RowMapped(RandomNode):
         return examples
 
     def _per_box(self, examples: Sequence[Row], boxes: str | None) -> list[str]:
-        """The added columns whose length follows the number of boxes."""
+        """Return the added columns whose length always equals the number of boxes."""
 
         def lengths(name: str) -> list[int]:
             values: list[Any] = [row.get(name) for row in examples]
@@ -111,13 +112,15 @@ class RowMapped(RandomNode):
         values = yield self.parents[0], rows, [*self.names, *others], request
         if not len(rows):
             return {name: values.get(name, np.empty(0)) for name in names}
-        row_keys, given = self._draws(rows, request), {name: values[name] for name in self.names}
+        row_keys = self._row_keys(rows, request)
+        given = {name: values[name] for name in self.names}
         made = [
             self.step.apply_row(row, row_keys, slot, self.salt)
             for slot, row in enumerate(_as_rows(given, len(rows), request.space))
         ]
         for slot, row in enumerate(made):
-            for name in row.keys() ^ self.made.keys():
+            if differing := row.keys() ^ self.made.keys():
+                name = differing.pop()
                 raise SlotError(slot, f"ApplyRow gives {name!r} for some rows and not for others")
             request.space.charge(sum(getattr(value, "nbytes", 0) for value in row.values()))
         return {
@@ -128,7 +131,7 @@ class RowMapped(RandomNode):
 def with_row_function(
     node: Node, schema: Schema, step: ApplyRow, seed: int | None
 ) -> tuple[Node, Schema]:
-    """Annotations that the function does not see are dropped, since it may move the image."""
+    """Add a row function. Annotations it does not see are dropped, since it may move the image."""
     if node.per_batch:
         raise ConfigError("ApplyRow must come before the transforms that need a whole batch")
     mover = "from_albumentations" if step.needs_roles else "ApplyRow"
@@ -143,11 +146,11 @@ def with_row_function(
 
 
 class Reboxed(Node):
-    """Boxes in a model's format. `pictures` has the picture that each column of boxes lies on."""
+    """A node that converts boxes to a model's format. `images` maps box columns to their image."""
 
-    def __init__(self, parent: Node, step: BoxFormat, pictures: Mapping[str, str]) -> None:
+    def __init__(self, parent: Node, step: BoxFormat, images: Mapping[str, str]) -> None:
         self._inherit(parent)
-        self.step, self.pictures = step, dict(pictures)
+        self.step, self.pictures = step, dict(images)
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         wanted = [name for name in names if name in self.pictures and len(rows)]
@@ -164,31 +167,30 @@ class Reboxed(Node):
 
 
 def with_box_format(node: Node, schema: Schema, step: BoxFormat) -> tuple[Node, Schema]:
-    """The boxes lose their role, so that any later move of the pixels is refused."""
+    """Convert the boxes and remove their role, so that a later geometric transform is refused."""
     groups = following.by_picture(schema.shown_roles, schema.image_key, node.specs)
-    pictures = {k: it for it, roles in groups.items() for k in roles if roles[k] == "boxes"}
-    if not pictures:
+    images = {k: image for image, roles in groups.items() for k in roles if roles[k] == "boxes"}
+    if not images:
         raise ConfigError("BoxFormat needs a column with the role 'boxes'; see with_roles()")
-    roles = {name: role for name, role in schema.roles.items() if name not in pictures}
-    return Reboxed(node, step, pictures), schema.replace(roles=roles)
+    roles = {name: role for name, role in schema.roles.items() if name not in images}
+    return Reboxed(node, step, images), schema.replace(roles=roles)
 
 
 class FilteredObjects(Node):
-    """Drops from every list of objects those that `keeps` rejects, given the columns `seen`."""
+    """A node that drops the objects that `keeps` rejects from every per-object column."""
 
     def __init__(self, parent: Node, schema: Schema, keeps: Callable[[Row], Any]) -> None:
         self._inherit(parent)
-        roles = following.by_picture(schema.roles, schema.image_key, parent.specs)
-        own = roles.get(schema.image_key, {})
+        own = following.aligned_with(schema.image_key, schema.roles, parent.specs)
         self.keeps, self.lists = keeps, per_object(own)
-        # Masks cost much to fill, so spare ones are left out.
+        # Instance masks are slow to rasterise, so spare ones are left out.
         self.seen = [k for k in self.lists if k in schema.names or own[k] != "instance_masks"]
         if not self.seen:
             raise ConfigError(
                 "there are no objects to filter: no column has a role such as 'boxes'"
             )
 
-    def _verdict(self, objects: Row, slot: int) -> np.ndarray:
+    def _keep_mask(self, objects: Row, slot: int) -> np.ndarray:
         objects = {
             k: np.array(it, str) if isinstance(it, list) else it for k, it in objects.items()
         }
@@ -211,7 +213,7 @@ class FilteredObjects(Node):
         values: Any = yield self.parents[0], rows, needs, request
         if wanted:
             objects = _as_rows({k: values[k] for k in self.seen}, len(rows), request.space)
-            keeps = [*map(self._verdict, objects, range(len(rows)))]
+            keeps = [*map(self._keep_mask, objects, range(len(rows)))]
             for name in wanted:
                 values[name] = Lists(map(following.kept, values[name], keeps), values[name].spec)
         return {name: it for name, it in values.items() if name in names or name not in needs}

@@ -1,4 +1,4 @@
-"""The methods of a Dataset that choose among its rows."""
+"""The `Dataset` methods that select rows."""
 
 import itertools
 from collections.abc import Sequence
@@ -13,12 +13,12 @@ from pixfeed.data.schema import Schema
 from pixfeed.dataset import access, repeats, splitting
 from pixfeed.dataset.nodes import Cut, Node, Shuffle
 
-# A shuffle of up to this many rows is kept as a table, which is the faster to look up.
+# A shuffle of up to this many rows is kept as a table, which is faster to look up.
 _TABLED_SHUFFLE = 1 << 20
 
 
 class RowViews:
-    """The part of `Dataset` that leaves the columns as they are."""
+    """The base class of `Dataset`, with the methods that select rows and keep the columns."""
 
     node: Node
     schema: Schema
@@ -33,7 +33,7 @@ class RowViews:
         raise NotImplementedError
 
     def _for_each_row(self, argument: str, value: Any) -> np.ndarray:
-        """From True for the label, a column's name, or an array."""
+        """Return one value per row, given True (for the label), a column name or an array."""
         if value is True:
             return labels_of(self, argument)
         if isinstance(value, str):
@@ -45,7 +45,7 @@ class RowViews:
         return np.asarray(value)
 
     def _strata(self, stratify: Any) -> np.ndarray:
-        """A row with several classes, as boxes or as tags, counts as its rarest."""
+        """Return each row's stratum. A row with several boxes or tags takes its rarest class."""
         if stratify is True and self.schema.label_key is None and "box_labels" in self.node.specs:
             stratify = "box_labels"
         name: Any = self.schema.label_key if stratify is True else stratify
@@ -56,10 +56,9 @@ class RowViews:
         return splitting.rarest_classes(rows if spec.is_list else [*map(np.flatnonzero, rows)])
 
     def shuffled(self, seed: int = 0) -> Self:
-        """The rows in one fixed random order.
+        """Return a view with the rows in one fixed random order, which depends on `seed`.
 
-        Args:
-            seed: Fixes the draws.
+        To reshuffle every epoch, give the `Loader` `shuffle=True` instead.
 
         >>> ds.shuffled(1).indices.tolist()
         [1, 5, 0, 7, 2, 3, 6, 4]
@@ -75,18 +74,18 @@ class RowViews:
         stratify: Any = None,
         groups: Any = None,
     ) -> list[Self]:
-        """Disjoint parts; one number alone gives that part and the rest.
+        """Split the rows into disjoint parts, such as train and validation.
 
-        Rows that have one image, as when a table names a file twice, stay in one part.
+        Rows that share an image, as when a table lists a file twice, stay in the same part.
 
         Args:
-            fractions_or_counts: Each part's share, or its number of rows.
-            seed: Fixes the draws.
-            shuffle: Whether rows are taken in a random order.
-            stratify: True for the label, a column's name, or an array, to keep in proportion.
-                A row with several boxes or tags counts as its rarest class.
-            groups: A column's name or an array. Rows of one group, such as a patient, stay in one
-                part, so the sizes are only near those asked for.
+            fractions_or_counts: The size of each part, as fractions or as row counts. A single
+                number returns two parts: that one and the rest.
+            shuffle: Whether to assign rows at random. False takes them in their current order.
+            stratify: Values whose proportions every part keeps: True for the label, a column name,
+                or an array. A row with several boxes or tags counts as its rarest class.
+            groups: A column name or an array. Rows with the same value, such as a patient id, stay
+                in the same part, so the sizes are approximate.
 
         >>> [len(part) for part in ds.split(0.75, stratify=True)]
         [6, 2]
@@ -122,22 +121,21 @@ class RowViews:
                 return parts
             too_few = "the dataset has only {} different images"
             return splitting.grouped(order, firsts, strata, ends, too_few)
-        return (
-            np.split(order, ends[:-1])
-            if strata is None
-            else splitting.stratified(order, strata, ends)
-        )
+        if strata is None:
+            return np.split(order, ends[:-1])
+        return splitting.stratified(order, strata, ends)
 
     def folds(
         self, k: int, stratify: Any = None, groups: Any = None, seed: int = 0
     ) -> list[tuple[Self, Self]]:
-        """`k` pairs of train and validation, in row order. Each row is in one validation part.
+        """Return `k` (train, validation) pairs for k-fold cross-validation.
+
+        Each row is in exactly one validation part. Every part keeps the dataset's row order.
 
         Args:
-            k: How many, at least 2.
-            stratify: As in `split`.
-            groups: As in `split`.
-            seed: Fixes the draws.
+            k: The number of folds, from 2 to the number of rows.
+            stratify: Values whose proportions every fold keeps, as in `split`.
+            groups: Rows with the same value stay in the same fold, as in `split`.
 
         >>> [(len(train), len(validation)) for train, validation in ds.folds(2, stratify=True)]
         [(4, 4), (4, 4)]
@@ -152,7 +150,7 @@ class RowViews:
         ]
 
     def shard(self, rank: int, count: int) -> Self:
-        """The `rank`-th of `count` contiguous parts, whose sizes differ by at most one.
+        """Return part `rank` of `count` contiguous parts, whose sizes differ by at most one.
 
         >>> ds.shard(1, 2).indices.tolist()
         [4, 5, 6, 7]
@@ -164,11 +162,9 @@ class RowViews:
         return part
 
     def per_class(self, k: int, seed: int = 0) -> Self:
-        """`k` random rows of each class that occurs, in row order.
+        """Sample `k` random rows from each class that occurs, keeping the dataset's row order.
 
-        Args:
-            k: How many.
-            seed: Fixes the draws.
+        Unlabelled rows are left out. Raises `ConfigError` if a class has fewer than `k` rows.
 
         >>> len(ds.per_class(3))
         6
@@ -183,11 +179,11 @@ class RowViews:
         return self._take(np.sort(order[ranks < k]))
 
     def in_tfds_order(self, split: str = "train", keys: Sequence[Any] | None = None) -> Self:
-        """The order in which TFDS stores a split: by the MD5 of its name and each row's key.
+        """Return the rows in the order in which TensorFlow Datasets (TFDS) stores a split.
 
         Args:
-            split: The name of a split.
-            keys: Each row's key; by default its number.
+            split: The TFDS split name. Rows are sorted by the MD5 hash of this name and their key.
+            keys: Each row's TFDS example key. The default is the row's index.
 
         >>> ds.in_tfds_order().indices.tolist()
         [6, 5, 4, 0, 3, 1, 7, 2]
@@ -207,9 +203,9 @@ def labels_of(ds: RowViews, purpose: str) -> np.ndarray:
 
 
 def has_negative_classes(ds: RowViews, labels: np.ndarray) -> bool:
-    """Whether -1 is a class, and not the mark of a row with none.
+    """Return whether -1 is a class, rather than the marker of an unlabelled row.
 
-    It is if the classes have no names, and the labels are just -1 and 1 or go on down to -2.
+    It is a class if the classes have no names, and the labels are only -1 and 1 or also include -2.
     """
     if ds.schema.label_key in ds.schema.classes or labels.dtype.kind not in "if":
         return False
@@ -218,12 +214,12 @@ def has_negative_classes(ds: RowViews, labels: np.ndarray) -> bool:
 
 
 def has_class(ds: RowViews, labels: np.ndarray) -> np.ndarray:
-    """A mask of the rows that are labelled."""
+    """Return a boolean mask of the labelled rows."""
     return np.asarray((labels != -1) | has_negative_classes(ds, labels))
 
 
 def refuse_negative_classes(ds: RowViews, labels: np.ndarray, purpose: str) -> None:
-    """For what takes a label as a position, and so would pass over such classes."""
+    """Raise ConfigError for negative classes, where labels are about to be used as indices."""
     if has_negative_classes(ds, labels):
         name = ds.schema.label_key
         raise ConfigError(

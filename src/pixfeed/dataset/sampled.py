@@ -1,4 +1,4 @@
-"""`mix`, `weighted` and `repeated`: a dataset together with a sampler, for a Loader."""
+"""`mix`, `weighted` and `repeated`, which pair a dataset with a sampling order for a Loader."""
 
 import copy
 import math
@@ -19,12 +19,14 @@ from pixfeed.ops.base import Transform
 
 # Weights with no shorter period are rounded to this many parts: 2^10 * 3^2 * 5^3.
 _LONGEST_PERIOD = 1_152_000
+_LABELS_SAMPLED = 16
 
 
 class Sampled:
-    """A dataset, and the order in which a loader takes its rows.
+    """A dataset paired with the order in which a `Loader` samples its rows.
 
-    `mix`, `weighted`, `repeated` and `bucketed` make these.
+    `mix`, `weighted`, `repeated` and `bucketed` return one. Pass it to a `Loader` as you would a
+    dataset.
     """
 
     def __init__(self, dataset: Dataset, sampler: Sampler | None = None) -> None:
@@ -34,7 +36,7 @@ class Sampled:
         return f"{self.sampler} of {self.dataset}"
 
     def __len__(self) -> int:
-        """The rows in an epoch. A mix's are rounded up to whole batches by its loader."""
+        """Count the rows in an epoch. A loader rounds a mix's epoch up to whole batches."""
         if self.sampler.depends_on_batch or getattr(self.sampler, "steps", None):
             raise TypeError("the length of this epoch depends on the batch size; use len(loader)")
         return self.sampler.length(1)
@@ -43,11 +45,11 @@ class Sampled:
         return True
 
     def map(self, *transforms: Transform | Sequence[Transform], seed: int | None = None) -> Self:
-        """The same order, with the rows transformed, as by `Dataset.map`.
+        """Apply transforms to the images as `Dataset.map` does, keeping the sampling order.
 
         Args:
-            transforms: Transforms, or lists of them, in order.
-            seed: Fixes the draws.
+            transforms: Transforms, or lists of them, applied in order.
+            seed: Gives each row the same random parameters in every epoch.
 
         >>> flipped = pf.mix([ds, ds], [1, 3]).map(T.RandomFlip())
         """
@@ -57,12 +59,12 @@ class Sampled:
 
     @property
     def classes(self) -> list[str] | None:
-        """The name of each label."""
+        """The class names in label order, or None if the classes have no names."""
         return self.dataset.classes
 
 
 def _shares(weights: np.ndarray) -> np.ndarray:
-    """Whole numbers in proportion to the weights, with as small a sum as can be."""
+    """Return the smallest whole numbers that are in proportion to the weights."""
     parts = [Fraction(weight).limit_denominator(_LONGEST_PERIOD) for weight in weights.tolist()]
     period = math.lcm(*(part.denominator for part in parts))
     if period <= _LONGEST_PERIOD and sum(parts) == 1:
@@ -72,16 +74,20 @@ def _shares(weights: np.ndarray) -> np.ndarray:
 
 
 def _refuse_stray_labels(parts: Sequence[Dataset]) -> None:
-    """A part with no class names takes the others', so its labels must be among theirs."""
+    """Refuse out-of-range labels in a part with no class names, which inherits the others'."""
     label = parts[0].schema.label_key or ""
     counts = {len(names) for part in parts if (names := part.classes_of(label))}
-    for number, part in enumerate(parts if counts else ()):
+    if not counts:
+        return
+    for number, part in enumerate(parts):
         spec = part.columns.get(label)
         if part.classes_of(label) or spec is None or spec.shape or spec.dtype.kind not in "iu":
             continue
-        # Another library's dataset decodes an image for each label, so it is only sampled.
-        some = part[:: max(1, len(part) // 16)] if part.node.is_foreign else part
-        some = part[:16] if part.node.is_streamed else some  # or every shard would be fetched
+        some = part
+        if part.node.is_streamed:  # reading all labels would fetch every shard
+            some = part[:_LABELS_SAMPLED]
+        elif part.node.is_foreign:  # another library's dataset decodes an image for each label
+            some = part[:: max(1, len(part) // _LABELS_SAMPLED)]
         if (top := some.column(label).max(initial=-1)) >= max(counts):
             raise ConfigError(
                 f"datasets[{number}] has the label {top}, but the others have {max(counts)} "
@@ -92,17 +98,15 @@ def _refuse_stray_labels(parts: Sequence[Dataset]) -> None:
 def mix(
     datasets: Iterable[Dataset], weights: Sequence[float], *, steps: int | None = None
 ) -> Sampled:
-    """Interleave datasets for a Loader, so that every batch holds its share of each.
+    """Interleave datasets for a `Loader`, so that every batch holds its share of each.
 
-    Each keeps its own transforms and, with `shuffle=True`, its own shuffle without replacement,
-    which carries on across epochs. An epoch is `steps` batches, by default one pass over the
-    first dataset. Batches have the columns that all share, and "source". Classes are matched by
-    name, as in `concat`.
+    Each dataset keeps its own transforms. With `shuffle=True`, each is shuffled separately, without
+    replacement, and continues across epochs. Batches have the columns that all the datasets share,
+    and "source", the index of each row's dataset. Classes are matched by name, as in `concat`.
 
     Args:
-        datasets: A list of datasets.
-        weights: A weight for each.
-        steps: The number of batches.
+        weights: The relative share of each dataset. They need not sum to 1.
+        steps: The number of batches in an epoch. The default is one pass over the first dataset.
 
     >>> pf.Loader(pf.mix([ds, ds], [3, 1]), 4).peek()["source"].tolist()
     [0, 0, 1, 0]
@@ -117,10 +121,9 @@ def mix(
     for number, part in enumerate(parts):
         if shares[number] and not len(part):
             raise ConfigError(f"datasets[{number}] is empty, but its weight is not 0")
-        if missing := [
-            key for key in parts[0].schema.keys if key in parts[0].columns.keys() - part.columns
-        ]:
-            raise ConfigError(f"datasets[{number}] has no column {missing[0]!r}, as the first has")
+        for key in parts[0].schema.keys:
+            if key in parts[0].columns and key not in part.columns:
+                raise ConfigError(f"datasets[{number}] has no column {key!r}, as the first has")
     parts = list(with_common_classes(parts, names)[0])
     for name in names:
         shapes = {spec.array_shape for p in parts if (spec := p.columns[name]) and spec.is_fixed}
@@ -132,14 +135,11 @@ def mix(
 
 
 def weighted(ds: Dataset, weights: Any, *, size: int | None = None) -> Sampled:
-    """For a Loader: draw `size` rows (by default len(ds)) with replacement, afresh each epoch.
-
-    `weights` has a number per row, or is "balanced" to make every class equally likely.
+    """Sample rows by weight, with replacement, for a `Loader`. Each epoch is a new sample.
 
     Args:
-        ds: A dataset.
-        weights: A weight for each.
-        size: Rows in an epoch.
+        weights: A relative weight for each row, or "balanced" to make every class equally likely.
+        size: The number of rows in an epoch. The default is `len(ds)`.
 
     >>> len(pf.weighted(ds, "balanced", size=100))
     100
@@ -155,14 +155,13 @@ def weighted(ds: Dataset, weights: Any, *, size: int | None = None) -> Sampled:
 
 
 def repeated(ds: Dataset, times: float) -> Sampled:
-    """For a Loader: repeated augmentation. Each row comes `times` in succession, with new draws.
+    """Set up repeated augmentation for a `Loader`: each row is served `times` times in a row.
 
-    As in timm, an epoch keeps its length, so it holds only one in `times` of the rows. Copies that
-    do not fit in a batch begin the next.
+    Each copy gets its own random parameters. As in timm, an epoch keeps its length, so it covers
+    only `1 / times` of the rows. Copies that do not fit in a batch start the next one.
 
     Args:
-        ds: A dataset.
-        times: At least 1. It may be a fraction.
+        times: The number of copies, at least 1. It need not be a whole number.
 
     >>> pf.Loader(pf.repeated(ds, 3), 4).peek()["index"].tolist()
     [0, 0, 0, 1]

@@ -1,4 +1,4 @@
-"""Samplers: which row stands at each position of an epoch.
+"""Samplers, which decide the row at each position of an epoch.
 
 A sampler is a pure function of the epoch and the position. That is what lets a loader use any
 threads and ranks, and resume from a few integers.
@@ -24,7 +24,7 @@ Located = tuple[np.ndarray, dict[str, np.ndarray]]
 
 
 class Epoch(NamedTuple):
-    """`start` counts the positions of all earlier epochs."""
+    """The settings of one epoch. `start` counts the positions of all earlier epochs."""
 
     seed: int
     number: int
@@ -37,64 +37,66 @@ class Sampler:
     always_full = False  # whether an epoch is whole global batches, whatever their size
     depends_on_batch = False  # whether the order changes with the global batch size
     has_fillers = False  # whether `fillers` may find any
-    is_random = False  # whether it jumps about the rows even with `shuffle=False`
+    is_random = False  # whether it reads rows out of order even with `shuffle=False`
     is_for_training = False  # whether ranks shard it by default even with `shuffle=False`
-    blocks: Sequence[Blocks] = ()  # for `shuffle="blocks"`, those of each source
+    blocks: Sequence[Blocks] = ()  # for `shuffle="blocks"`, the block order of each source
 
     def length(self, global_batch: int) -> int:
-        """The positions in an epoch."""
+        """Count the positions in an epoch."""
         raise NotImplementedError
 
     def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
         raise NotImplementedError
 
     def for_remainder(self, remainder: str) -> "Sampler":
-        """Itself, once it knows what becomes of batches that are not full."""
+        """Return the sampler configured for a way of handling partial batches."""
         return self
 
     def fillers(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
-        """Which positions only fill up a batch in the middle of the epoch."""
+        """Return a mask of the positions that only pad a batch in the middle of the epoch."""
         raise NotImplementedError
 
     def for_batches(self, batch_size: int, world_size: int) -> "Sampler":
-        """Itself, once it knows how its positions will be cut."""
+        """Return the sampler configured for a batch size and a number of ranks."""
         return self
 
     def in_blocks(self, node: Node, window: int | None) -> Self:
-        """Itself with `shuffle="blocks"`."""
+        """Return the sampler configured for `shuffle="blocks"`."""
         if self.is_random:
             raise ConfigError(
                 "shuffle='blocks' is for a dataset, a mix or repeats. Weighted and bucketed rows "
-                "are drawn from all shards at once; use shuffle=True."
+                "come from all shards at once; use shuffle=True."
             )
         made = copy.copy(self)
         made.blocks = [Blocks(runs_of(source), window) for source in self.sources(node)]
         return made
 
     def sources(self, node: Node) -> Sequence[Node]:
-        """The parts of the dataset that are each shuffled alone."""
+        """Return the parts of the dataset that are shuffled separately."""
         return [node]
 
     def by_lane(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
-        """With blocks: a global batch's positions, arranged to keep each rank to its lanes."""
+        """Reorder a global batch's positions so that each rank reads only its own block lanes."""
         raise NotImplementedError
 
     def padding(self, positions: np.ndarray, length: int) -> np.ndarray:
-        """The positions that stand in for any past the end."""
-        if self.blocks:  # the first rows' shards are long gone
+        """Replace positions past the end of the epoch with valid ones."""
+        if self.blocks:  # the first rows' shards may have been evicted
             return np.asarray(np.minimum(positions, length - 1))
         return np.asarray(positions % length)
 
-    def _shuffled(self, source: int, size: int, key: int, places: np.ndarray) -> np.ndarray:
-        return self.blocks[source].at(key, places) if self.blocks else Shuffle(size, key).at(places)
+    def _shuffled(self, source: int, size: int, key: int, indices: np.ndarray) -> np.ndarray:
+        return (
+            self.blocks[source].at(key, indices) if self.blocks else Shuffle(size, key).at(indices)
+        )
 
     def fingerprint(self, dataset: str) -> str:
-        """The dataset's fingerprint, with whatever else decides the order."""
+        """Combine the dataset's fingerprint with whatever else decides the order."""
         return dataset
 
 
 class EveryRow(Sampler):
-    """Every row once an epoch."""
+    """A sampler that serves every row once per epoch."""
 
     def __init__(self, rows: int) -> None:
         self.rows = rows
@@ -103,16 +105,15 @@ class EveryRow(Sampler):
         return self.rows
 
     def by_lane(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
-        return positions[
-            np.argsort(self.blocks[0].lanes(self._places(epoch, positions)), kind="stable")
-        ]
+        lanes = self.blocks[0].lanes(self._indices(epoch, positions))
+        return positions[np.argsort(lanes, kind="stable")]
 
-    def _places(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
-        """The places in the shuffle of all the rows."""
+    def _indices(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
+        """Map positions in the epoch to indices into the shuffle of all rows."""
         return positions
 
     def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
-        positions = self._places(epoch, positions)
+        positions = self._indices(epoch, positions)
         if epoch.shuffle:
             key = key_of("order", epoch.seed, epoch.number)
             positions = self._shuffled(0, self.rows, key, positions)
@@ -120,7 +121,7 @@ class EveryRow(Sampler):
 
 
 class Repeats(EveryRow):
-    """An epoch as long as the dataset, in which each row that comes comes `times` in succession."""
+    """A sampler that serves each row `times` times in a row, in an epoch of unchanged length."""
 
     def __init__(self, rows: int, times: float) -> None:
         super().__init__(rows)
@@ -129,18 +130,18 @@ class Repeats(EveryRow):
     def __repr__(self) -> str:
         return f"Repeated(times={self.times:g})"
 
-    def _places(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
-        places = (positions // self.times).astype(np.int64)
-        if not epoch.shuffle:  # the next epoch goes on, or most rows would never come
-            places = (places + epoch.number * math.ceil(self.rows / self.times)) % self.rows
-        return np.asarray(places)
+    def _indices(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
+        indices = (positions // self.times).astype(np.int64)
+        if not epoch.shuffle:  # continue from the last epoch, or most rows would never be served
+            indices = (indices + epoch.number * math.ceil(self.rows / self.times)) % self.rows
+        return np.asarray(indices)
 
     def fingerprint(self, dataset: str) -> str:
         return digest("repeated", dataset, self.times)
 
 
 class Passes(Sampler):
-    """`count` positions, in passes over the rows that are each shuffled anew.
+    """A sampler of `count` positions, which reshuffles for each pass over the rows.
 
     It serves one rank, so the positions that it is given are consecutive.
     """
@@ -154,7 +155,9 @@ class Passes(Sampler):
         return self.count
 
     def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
-        size, first, passes = self.rows, positions.item(0), []
+        size = self.rows
+        passes = []
+        first = positions.item(0)
         stop = first + len(positions)
         for start in range(first - first % size, stop, size):
             order = Shuffle(size, key_of("pass", epoch.seed, epoch.number, start // size))
@@ -169,7 +172,7 @@ def _pass_key(seed: int, source: int, number: int) -> int:
 
 
 class Interleaved(Sampler):
-    """Sources that lie end to end take turns, each as often in a period as its share says."""
+    """A sampler that interleaves concatenated sources in proportion to their shares."""
 
     extra_columns = ("index", "source")
     always_full = is_for_training = True
@@ -183,7 +186,7 @@ class Interleaved(Sampler):
 
     @cached_property
     def _turns(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each turn of a period: whose it is, and how many that source has had before."""
+        """Return the source at each position of a period, and its count of earlier positions."""
         from pixfeed.kernels.order import deal_turns
 
         return deal_turns(self.shares)
@@ -200,7 +203,7 @@ class Interleaved(Sampler):
         return node.parents
 
     def _served(self, epoch: Epoch, positions: np.ndarray) -> tuple[np.ndarray, ...]:
-        """For each position: its source, the passes that has made, and its place in the next."""
+        """Return each position's source, its completed passes, and the index within the pass."""
         owners, earlier = self._turns
         periods, turns = np.divmod(positions + epoch.start, len(owners))
         sources = owners[turns].astype(np.int64)
@@ -208,30 +211,33 @@ class Interleaved(Sampler):
         return sources, *np.divmod(served, np.array(self.sizes)[sources])
 
     def by_lane(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
-        """Each source keeps its slots, so that every rank still has its share of each."""
-        (sources, _, places), arranged = self._served(epoch, positions), positions.copy()
+        """Reorder within each source's slots, so that every rank keeps its share of each source."""
+        sources, _, indices = self._served(epoch, positions)
+        arranged = positions.copy()
         for source in np.unique(sources).tolist():
             slots = np.flatnonzero(sources == source)
-            order = np.argsort(self.blocks[source].lanes(places[slots]), kind="stable")
+            order = np.argsort(self.blocks[source].lanes(indices[slots]), kind="stable")
             arranged[slots] = positions[slots[order]]
         return arranged
 
-    def _in_passes(self, seed: int, groups: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """Shuffle places. Each group, which is one pass over one source, has its own order."""
+    def _in_passes(self, seed: int, groups: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """Shuffle indices, with a separate order for each group: one pass over one source."""
         from pixfeed.kernels.order import permute_groups
 
         order = np.argsort(groups, kind="stable")
         distinct, counts = np.unique(groups, return_counts=True)
         passes, sources = np.divmod(distinct, len(self.sizes))
         keys = [_pass_key(seed, *it) for it in zip(sources.tolist(), passes.tolist(), strict=True)]
-        places, ends, rows = places[order], np.cumsum(counts), np.empty_like(places)
+        indices = indices[order]
+        ends = np.cumsum(counts)
+        rows = np.empty_like(indices)
         if self.blocks:
             for source, key, end, count in zip(sources, keys, ends, counts, strict=True):
-                rows[end - count : end] = self.blocks[source].at(key, places[end - count : end])
+                rows[end - count : end] = self.blocks[source].at(key, indices[end - count : end])
         else:
-            permute_groups(places, ends, np.array(self.sizes)[sources], np.array(keys), rows)
-        places[order] = rows
-        return places
+            permute_groups(indices, ends, np.array(self.sizes)[sources], np.array(keys), rows)
+        indices[order] = rows
+        return indices
 
     def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
         sources, passes, index = self._served(epoch, positions)
@@ -244,7 +250,7 @@ class Interleaved(Sampler):
 
 
 class Drawn(Sampler):
-    """`size` rows drawn by weight, with replacement."""
+    """A sampler that picks `size` rows by weight, with replacement."""
 
     is_random = is_for_training = True
 
@@ -261,8 +267,8 @@ class Drawn(Sampler):
     def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
         from pixfeed.kernels.order import uniforms
 
-        row_keys: np.ndarray = uniforms(positions, key_of("weighted", epoch.seed, epoch.number))
-        rows = np.searchsorted(self.totals, row_keys, "right")
+        samples: np.ndarray = uniforms(positions, key_of("weighted", epoch.seed, epoch.number))
+        rows = np.searchsorted(self.totals, samples, "right")
         return rows, {"index": rows.copy()}
 
     def fingerprint(self, dataset: str) -> str:

@@ -1,4 +1,4 @@
-"""`bucketed(by=)`: batches whose rows agree in the shape of one column, such as cached latents."""
+"""Implements `bucketed(by=)`, which batches rows whose column, such as latents, has one shape."""
 
 import copy
 import functools
@@ -24,7 +24,7 @@ from pixfeed.ops.planner import materialize
 
 
 class ShapeGroups(Sampler):
-    """Each group is cut into global batches of its own. A short one is filled up with repeats."""
+    """A sampler that batches each group separately, and pads a short batch with repeats."""
 
     depends_on_batch = is_random = has_fillers = True
     batch_size = world_size = 1
@@ -57,7 +57,7 @@ class ShapeGroups(Sampler):
         return made
 
     def batch_lengths(self, count: int) -> list[int]:
-        """The real rows in each global batch of a group. With "keep", each rank must get one."""
+        """Count the real rows in each global batch of a group. "keep" needs one for each rank."""
         size = self.batch_size * self.world_size
         lengths = [size] * (count // size)
         if count % size and self.remainder != "drop":
@@ -67,10 +67,10 @@ class ShapeGroups(Sampler):
         return lengths
 
     def fillers(self, epoch: Epoch, positions: np.ndarray) -> np.ndarray:
-        return np.asarray(_arranged(self, epoch)[1][positions])
+        return np.asarray(_epoch_order(self, epoch)[1][positions])
 
     def locate(self, epoch: Epoch, positions: np.ndarray) -> Located:
-        rows = _arranged(self, epoch)[0][positions]
+        rows = _epoch_order(self, epoch)[0][positions]
         return rows, {"index": rows.copy()}
 
     def fingerprint(self, dataset: str) -> str:
@@ -78,24 +78,27 @@ class ShapeGroups(Sampler):
 
 
 @functools.lru_cache(maxsize=4)
-def _arranged(sampler: ShapeGroups, epoch: Epoch) -> tuple[np.ndarray, np.ndarray]:
-    """The row at each position of an epoch, and whether it is a filler."""
-    count, key, ranks = len(sampler.groups), (epoch.seed, epoch.number), sampler.world_size
+def _epoch_order(sampler: ShapeGroups, epoch: Epoch) -> tuple[np.ndarray, np.ndarray]:
+    """Return the row at each position of an epoch, and whether it is padding."""
+    count = len(sampler.groups)
+    key = epoch.seed, epoch.number
+    ranks = sampler.world_size
     rows = permutation(count, "shapes", *key) if epoch.shuffle else np.arange(count)
     rows = rows[np.argsort(sampler.groups[rows], kind="stable")]
     starts, lengths = list[int](), list[int]()
     for end, size in zip(np.cumsum(sampler.counts), sampler.counts.tolist(), strict=True):
         own = sampler.batch_lengths(size)
-        starts, lengths = [*starts, *(end - size + np.cumsum([0, *own])[:-1])], lengths + own
+        starts.extend(end - size + np.cumsum([0, *own])[:-1])
+        lengths.extend(own)
     order = permutation(len(starts), "shape order", *key) if epoch.shuffle else slice(None)
     firsts, filled = (np.array(it, np.int64)[order, None] for it in (starts, lengths))
     # The ranks take a global batch's rows in turn, so that a short one is shared evenly.
-    places = np.arange(sampler.batch_size * ranks).reshape(-1, ranks).T.ravel()
-    return rows[firsts + np.minimum(places, filled - 1)].ravel(), (places >= filled).ravel()
+    positions = np.arange(sampler.batch_size * ranks).reshape(-1, ranks).T.ravel()
+    return rows[firsts + np.minimum(positions, filled - 1)].ravel(), (positions >= filled).ravel()
 
 
 class _Stacked(Node):
-    """Gives a list column as one array, since a batch's rows have one shape."""
+    """A node that stacks a list column into one array, since a batch's rows have one shape."""
 
     def __init__(self, parent: Node, name: str) -> None:
         self._inherit(parent)
@@ -110,7 +113,7 @@ class _Stacked(Node):
 
 
 def _shapes_of(node: Node, name: str) -> np.ndarray:
-    """Each row's, from a column's index where it has one, and otherwise by reading it."""
+    """Return each row's shape, from the column's index if it has one, or else by reading it."""
     spec = node.specs[name]
     if spec is not None and spec.is_fixed:
         return np.zeros((node.length, 1), np.int64)

@@ -1,4 +1,4 @@
-"""The `split` argument of `load`: a name, "all", or a form such as "train[:80%]+test"."""
+"""Parses the `split` argument of `load`: a name, "all", or a form such as "train[:80%]+test"."""
 
 import re
 from collections.abc import Callable, Collection
@@ -14,7 +14,7 @@ from pixfeed.dataset.splitting import ranks_in_group
 
 _BOUND = r"\s*(-?\d[\d_]*(?:\.\d+)?%?)?\s*"
 _TERM = re.compile(rf"\s*([^\[\]+]+?)\s*(?:\[{_BOUND}:{_BOUND}\])?\s*")
-# Among this many shuffled rows, some class all but surely comes back.
+# Among this many shuffled rows, some class almost surely recurs.
 _STREAMED_ROWS_LOOKED_AT = 2048
 
 
@@ -25,7 +25,7 @@ class Bound(NamedTuple):
     is_percentage: bool
 
     def row(self, length: int) -> int:
-        """Percentages round to the nearest row, as in TFDS."""
+        """Convert to a row number. Percentages round to the nearest row, as in TFDS."""
         return round(self.value * length / 100) if self.is_percentage else int(self.value)
 
 
@@ -41,18 +41,18 @@ def _bound(text: str | None) -> Bound | None:
 
 
 def names_in(split: Any) -> list[str] | None:
-    """The names that a split string may need, or None for all of them."""
+    """Return the split names that a split string may need, or None for all of them."""
     names = [term.partition("[")[0].strip() for term in str(split).split("+")]
     return None if split is None or "all" in names else names
 
 
 def _has_one_run_each(labels: np.ndarray) -> bool:
-    heads = np.append(labels[:1], labels[1:][labels[1:] != labels[:-1]])
-    return len(np.unique(heads)) == len(heads)
+    run_labels = np.append(labels[:1], labels[1:][labels[1:] != labels[:-1]])
+    return len(np.unique(run_labels)) == len(run_labels)
 
 
 def _is_sorted_by_class(ds: Dataset, term: str) -> bool:
-    """Whether each class is one run of rows. A stream is read only until that is disproved."""
+    """Return whether each class is one run of rows. A stream is read only until disproved."""
     key = ds.schema.label_key or ""
     spec = ds.node.specs.get(key)
     if ds.schema.is_from_tfds or spec is None or spec.shape or spec.dtype.kind not in "iubU":
@@ -74,7 +74,7 @@ def _is_sorted_by_class(ds: Dataset, term: str) -> bool:
 
 
 def _share_of_each_class(labels: np.ndarray, start: float, stop: float) -> np.ndarray:
-    """A mask of the rows from `start` to `stop` percent of each class, to within one row.
+    """Return a mask of the rows from `start` to `stop` percent of each class, within one row.
 
     Each class rounds at its own point, so that the total is right even if all classes are small.
     """
@@ -85,7 +85,7 @@ def _share_of_each_class(labels: np.ndarray, start: float, stop: float) -> np.nd
 
 
 def _each_file_once(parts: list[Dataset]) -> Dataset:
-    """The parts end to end, without the images that an earlier part has, as "trainval" does."""
+    """Concatenate splits, skipping images that an earlier split has, as "trainval" may."""
     whole = concat(parts)
     firsts = repeats.first_rows(whole.node, whole.schema.image_key)
     if firsts is None:
@@ -118,14 +118,15 @@ def _rows_of(
                     f"each class, and {term[0]!r} cannot mix one with a row number. Give two "
                     "percentages, or two row numbers."
                 )
-            first, last = start.value if start else 0, stop.value if stop else 100
+            first = start.value if start else 0
+            last = stop.value if stop else 100
             return whole[_share_of_each_class(labels, first, last)]
     rows = [None if bound is None else bound.row(len(whole)) for bound in (start, stop)]
     return whole[slice(*rows)]
 
 
 def select(split: Any, known: Collection[str], opened: Callable[[str], Dataset]) -> Dataset:
-    """The rows that a split string asks for. `opened` opens a split by name, or raises."""
+    """Return the rows that a split string selects. `opened` opens a split by name, or raises."""
     terms = [_TERM.fullmatch(term) for term in split.split("+")] if isinstance(split, str) else []
     if not terms or None in terms:
         raise ConfigError(

@@ -15,7 +15,7 @@ from pixfeed.dataset.nodes import Shuffle
 
 
 def rows_of(key: Any, length: int) -> np.ndarray:
-    """Valid row numbers, in an array of our own, from integers or a mask."""
+    """Convert integers or a boolean mask to a new array of valid, non-negative row indices."""
     rows = np.asarray(key)
     if rows.dtype == object and rows.ndim == 1 and all(isinstance(row, int) for row in rows):
         raise RowIndexError(f"row {max(rows, key=abs)} is out of range: there are {length} rows")
@@ -29,20 +29,21 @@ def rows_of(key: Any, length: int) -> np.ndarray:
         if len(rows) != length:
             raise RowIndexError(f"the mask has {len(rows)} values, but there are {length} rows")
         return np.flatnonzero(rows)
-    for row in (int(rows.min()), int(rows.max())) if rows.size else ():
-        if not -length <= row < length:
-            raise RowIndexError(f"row {row} is out of range: there are {length} rows")
+    if rows.size:
+        for row in (int(rows.min()), int(rows.max())):
+            if not -length <= row < length:
+                raise RowIndexError(f"row {row} is out of range: there are {length} rows")
     rows = rows.astype(np.int64)
     return np.where(rows < 0, rows + length, rows)
 
 
 def permutation(count: int, *parts: int | str) -> np.ndarray:
-    """All of a shuffle, the same in every release."""
+    """Return a permutation of `range(count)`, which is the same in every release."""
     return Shuffle(count, key_of(*parts)).at(np.arange(count)) if count else np.arange(0)
 
 
 def cut_points(parts: Sequence[float], length: int) -> list[int]:
-    """Where each part of a split ends. One part alone is followed by the rest."""
+    """Return the row at which each part of a split ends. A single part is followed by the rest."""
     name = "fractions_or_counts"
     if not parts:
         raise ConfigError(f"{name} is empty: give fractions, as in split(0.9, 0.1), or counts")
@@ -59,7 +60,7 @@ def cut_points(parts: Sequence[float], length: int) -> list[int]:
 
 
 def ranks_in_group(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each value, how many equal ones come before it, and how many there are in all."""
+    """Count, for each value, the equal values before it and the equal values in total."""
     _, inverse, counts = np.unique(groups, return_inverse=True, return_counts=True)
     ranks = np.empty(len(groups), np.int64)
     ranks[np.argsort(inverse, kind="stable")] = np.arange(len(groups))
@@ -67,7 +68,7 @@ def ranks_in_group(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def rarest_classes(rows: Sequence[Any]) -> np.ndarray:
-    """For each row's list of classes, a number for the one that the fewest rows have, or -1."""
+    """Return an id for the rarest class in each row's list of classes, or -1 if it is empty."""
     owners = np.repeat(np.arange(len(rows)), [len(row) for row in rows])
     strata = np.full(len(rows), -1)
     if len(owners):
@@ -81,7 +82,7 @@ def rarest_classes(rows: Sequence[Any]) -> np.ndarray:
 
 
 def _interleaved(strata: np.ndarray) -> np.ndarray:
-    """An order in which every stretch has each stratum in proportion."""
+    """Return an order in which every contiguous range has each stratum in proportion."""
     ranks, sizes = ranks_in_group(strata)
     return np.argsort((ranks + 0.5) / sizes, kind="stable")
 
@@ -95,7 +96,7 @@ def stratified(order: np.ndarray, strata: np.ndarray, ends: Sequence[int]) -> li
 def by_image(
     order: np.ndarray, firsts: np.ndarray, strata: np.ndarray | None, ends: Sequence[int]
 ) -> list[np.ndarray]:
-    """Cut `order` near these ends, with every row in the part that its row in `firsts` is in."""
+    """Cut `order` near `ends`, keeping rows that share an image (by `firsts`) in the same part."""
     leaders = order[firsts[order] == order]
     if strata is not None:
         leaders = leaders[_interleaved(strata[leaders])]
@@ -106,7 +107,7 @@ def by_image(
 
 
 def joined_groups(groups: np.ndarray, firsts: np.ndarray) -> np.ndarray:
-    """Number the groups, making one of any that share an image."""
+    """Number the groups, merging any that share an image."""
     names, numbers = np.unique(groups, return_inverse=True)
     roots = np.arange(len(names))
     while (roots[numbers] != roots[numbers[firsts]]).any():
@@ -131,21 +132,21 @@ def grouped(
     _, firsts, owners, sizes = np.unique(
         groups[order], return_index=True, return_inverse=True, return_counts=True
     )
-    kinds = (
-        np.zeros(len(order), int)
-        if strata is None
-        else np.unique(strata[order], return_inverse=True)[1]
-    )
-    counts = np.diff([0, *ends, len(order)])  # the last part is what no one asked for
+    if strata is None:
+        kinds = np.zeros(len(order), int)
+    else:
+        kinds = np.unique(strata[order], return_inverse=True)[1]
+    counts = np.diff([0, *ends, len(order)])  # the last part holds the leftover rows
     if len(sizes) < np.count_nonzero(counts[:-1]):
         raise ConfigError(f"{too_few.format(len(sizes))}, too few for {len(ends)} parts")
     totals = np.bincount(kinds)
     wanted = np.outer(counts / max(len(order), 1), totals)
-    held, parts = np.zeros_like(wanted), np.empty(len(sizes), int)
+    held = np.zeros_like(wanted)
+    parts = np.empty(len(sizes), int)
     members = np.split(kinds[np.argsort(owners, kind="stable")], np.cumsum(sizes)[:-1])
     # Among groups of about one size, the shuffled order decides, so that seeds matter.
-    turns = np.lexsort((firsts, -np.log2(np.maximum(sizes, np.median(sizes))).astype(int)))
-    for left, group in zip(range(len(turns), 0, -1), turns.tolist(), strict=True):
+    queue = np.lexsort((firsts, -np.log2(np.maximum(sizes, np.median(sizes))).astype(int)))
+    for left, group in zip(range(len(queue), 0, -1), queue.tolist(), strict=True):
         own = members[group]
         fullness = ((held[:, own] + 0.5) / np.maximum(wanted[:, own], 1e-12)).mean(axis=1)
         is_empty = (counts > 0) & ~held.any(axis=1)
@@ -158,8 +159,9 @@ def grouped(
 
 
 def tfds_order(split: str, keys: Iterable[Any]) -> np.ndarray:
-    """TFDS hashes integer keys as decimal text, and text with its backslashes turned."""
-    salt, digests = split.encode(), bytearray()
+    """Return TFDS's order for these keys. It hashes them as text, with backslashes as slashes."""
+    salt = split.encode()
+    digests = bytearray()
     for key in keys:
         data = key if isinstance(key, bytes) else str(key).replace("\\", "/").encode()
         digests += hashlib.md5(salt + data, usedforsecurity=False).digest()

@@ -1,4 +1,4 @@
-"""`tiles`: large images cut into a grid, and a model's outputs for the tiles joined again."""
+"""`tiles`, which cuts large images into a grid and stitches a model's outputs back together."""
 
 import collections
 import itertools
@@ -29,13 +29,15 @@ from pixfeed.ops.program import naming_slot
 from pixfeed.ops.scenes import Scene
 from pixfeed.ops.windows import Crop, Size
 
-_KEPT_BYTES, _LEAST_KEPT = 1 << 30, 2  # of decoded images, for their further tiles
-_FEW_TILES = 2  # for so few, a JPEG is decoded only under each
-PLACE = "tile"
+# Decoded images are cached for their other tiles, within these limits.
+_KEPT_BYTES = 1 << 30
+_LEAST_KEPT, _MOST_KEPT = 2, 64
+_FEW_TILES = 2  # up to this many tiles, only their regions of a JPEG are decoded
+_TILE_COLUMN = "tile"
 
 
 class _Recent:
-    """The latest values. A thread that wants one that is being made waits for it."""
+    """A thread-safe LRU cache. A thread that wants a value that is being computed waits for it."""
 
     def __init__(self) -> None:
         self.process, self._lock = os.getpid(), threading.Lock()
@@ -61,12 +63,12 @@ class _Recent:
 
 def _is_jpeg(values: Any) -> bool:
     is_file = isinstance(values, ImageRefs) and values.lengths[0] > 0
-    head = values.file_in_place(0)[: image_files.SNIFF_BYTES].tobytes() if is_file else b""
-    return image_files.sniff(head) in ("JPEG", "COEFFICIENTS")
+    header = values.file_in_place(0)[: image_files.SNIFF_BYTES].tobytes() if is_file else b""
+    return image_files.sniff(header) in ("JPEG", "COEFFICIENTS")
 
 
 def _whole(values: Any) -> np.ndarray:
-    """The pixels of a batch's only image, with as few copies as can be."""
+    """Return the pixels of a batch's only image, with as few copies as possible."""
     if not isinstance(values, ImageRefs) or _is_jpeg(values):
         return np.asarray(materialize(values)[0])
     if not values.lengths[0]:
@@ -78,13 +80,13 @@ def _whole(values: Any) -> np.ndarray:
 
 
 def _repeated(values: Any, count: int) -> Any:
-    """A column of one row, as one of `count` rows."""
+    """Repeat a one-row column `count` times."""
     rows = [values[0]] * count
     return Lists(rows, values.spec) if isinstance(values, Lists) else rows
 
 
 class Tiled(Node):
-    """Image i has the tiles from `tile_starts[i]` on. `sizes` are the images'."""
+    """A node of tiles. Image i has the size `sizes[i]`, and tiles from `tile_starts[i]` on."""
 
     tile_starts: np.ndarray
 
@@ -93,18 +95,22 @@ class Tiled(Node):
         self.sizes, self.size, self.stride = sizes, np.array(size), np.array(stride)
         self.grids = -(-np.maximum(sizes - self.size, 0) // self.stride) + 1
         self.tile_starts = np.append(0, np.cumsum(self.grids.prod(axis=1)))
-        self.length, self.image = int(self.tile_starts[-1]), ds.schema.image_key
-        self.roles = following.by_picture(ds.schema.roles, self.image, self.specs).get(
-            self.image, {}
-        )
+        self.length = int(self.tile_starts[-1])
+        self.image = ds.schema.image_key
+        self.roles = following.aligned_with(self.image, ds.schema.roles, self.specs)
         self.pictures = [self.image, *(k for k, role in self.roles.items() if role == "image")]
-        tile = (spec := self.specs[self.image]) and spec.sized(*self.size.tolist())
+        spec = self.specs[self.image]
+        tile = spec.sized(*self.size.tolist()) if spec else None
         made = {k: following.spec_after(k, it, self.specs[k], tile) for k, it in self.roles.items()}
-        made |= {k: (own := self.specs[k]) and own.sized(None, None) for k in self.pictures}
-        self.specs = self.specs | made | {self.image: tile, PLACE: Spec((3,), np.dtype(np.int64))}
+        for name in self.pictures:
+            own = self.specs[name]
+            made[name] = own.sized(None, None) if own else None
+        self.specs = (
+            self.specs | made | {self.image: tile, _TILE_COLUMN: Spec((3,), np.dtype(np.int64))}
+        )
         pixel_bytes = 4 * len(self.pictures) * (spec.dtype.itemsize if spec else 1)
         largest = int(sizes.prod(axis=1).max(initial=1)) * pixel_bytes
-        self._most_kept = min(max(_KEPT_BYTES // largest, _LEAST_KEPT), 64)
+        self._most_kept = min(max(_KEPT_BYTES // largest, _LEAST_KEPT), _MOST_KEPT)
         self._recent = _Recent()
 
     def route(self, rows: np.ndarray) -> list[tuple[Node, np.ndarray]]:
@@ -114,17 +120,17 @@ class Tiled(Node):
         return digest(parents[0], self.size.tolist(), self.stride.tolist())
 
     def corners(self, image: int, numbers: np.ndarray) -> np.ndarray:
-        """The top and left of some tiles of an image. The last of a line is moved inward."""
-        places = np.stack(np.divmod(numbers, self.grids[image, 1]), axis=1) * self.stride
-        return np.asarray(np.minimum(places, np.maximum(self.sizes[image] - self.size, 0)))
+        """Return the (top, left) of some tiles. The last of a row or column is moved inward."""
+        locations = np.stack(np.divmod(numbers, self.grids[image, 1]), axis=1) * self.stride
+        return np.asarray(np.minimum(locations, np.maximum(self.sizes[image] - self.size, 0)))
 
     def _source(self, image: int, names: Sequence[str], request: Request, tiles: int) -> Values:
-        """An image's row. Its pictures are decoded, unless they are JPEGs with few tiles wanted."""
-        row, parent = np.array([image]), self.parents[0]
-        row_keys = request.row_keys and RowKeys(
-            request.row_keys.key, row
-        )  # all its tiles share them
-        key = image, tuple(names), row_keys and parent.redraws and row_keys.key
+        """Read an image's row. Images are decoded, unless they are JPEGs with few tiles wanted."""
+        row = np.array([image])
+        parent = self.parents[0]
+        # All the tiles of an image share its random parameters.
+        row_keys = RowKeys(request.row_keys.key, row) if request.row_keys else None
+        key = image, tuple(names), row_keys.key if row_keys and parent.redraws else None
         if self._recent.process != os.getpid():  # a forked child could inherit a held lock
             self._recent = _Recent()
 
@@ -132,7 +138,7 @@ class Tiled(Node):
             return parent.fetch(row, names, request._replace(row_keys=row_keys, original=False))
 
         def decoded(values: Any) -> Values:
-            # The references stay too, since pixels that were not copied lie in their memory.
+            # The references stay too, since they own the memory of pixels that were not copied.
             pixels = {name: [_whole(values[name])] for name in self.pictures if name in values}
             return {**values, **pixels, "\0references": values}
 
@@ -146,17 +152,17 @@ class Tiled(Node):
     def _cut(
         self, name: str, source: Any, image: int, corners: np.ndarray, request: Request
     ) -> Any:
-        """A picture's tiles. A second image may be larger or smaller by a whole factor."""
+        """Cut one image into tiles. A second image may be larger or smaller by a whole factor."""
         own, main = sizes_of(source)[0], self.sizes[image]
-        places = np.hstack([corners, np.broadcast_to(self.size, corners.shape)]) * own[0]
-        is_whole = own[0] * main[1] == own[1] * main[0] and not (places % main[0]).any()
+        locations = np.hstack([corners, np.broadcast_to(self.size, corners.shape)]) * own[0]
+        is_whole = own[0] * main[1] == own[1] * main[0] and not (locations % main[0]).any()
         if not is_whole or (name == self.image and own[0] != main[0]):
             raise SlotError(
                 0,
                 f"{name!r} is {own[0]} x {own[1]}, so it cannot be cut as an image of {main[0]} x "
                 f"{main[1]} is, by tiles and strides that are whole numbers of its pixels",
             )
-        boxes = (places // main[0]).tolist()
+        boxes = (locations // main[0]).tolist()
         spec = (
             source.spec if isinstance(source, ImageRefs) else Spec(source[0].shape, source[0].dtype)
         )
@@ -167,9 +173,8 @@ class Tiled(Node):
                 tile[:] = 0
             if isinstance(source, ImageRefs):
                 crop = program_for(((Crop(top, left, height, width), 0),), spec)
-                tile[:height, :width] = crop.run(source, RowKeys(0, corners[0, :1]), request.space)[
-                    0
-                ]
+                pixels = crop.run(source, RowKeys(0, corners[0, :1]), request.space)
+                tile[:height, :width] = pixels[0]
             else:
                 tile[:height, :width] = source[0][top : top + height, left : left + width]
         return out
@@ -177,7 +182,8 @@ class Tiled(Node):
     def _tiles(
         self, image: int, numbers: np.ndarray, names: Sequence[str], request: Request
     ) -> Values:
-        corners, count = self.corners(image, numbers), len(numbers)
+        corners = self.corners(image, numbers)
+        count = len(numbers)
         needs = [*names, following.boxes_among(self.roles) or names[0]]
         source: Any = self._source(image, list(dict.fromkeys(needs)), request, count)
         made = {
@@ -196,26 +202,31 @@ class Tiled(Node):
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         cut = [name for name in names if name == self.image or name in self.roles]
-        others = [name for name in names if (name not in cut or not len(rows)) and name != PLACE]
+        others = [
+            name for name in names if (name not in cut or not len(rows)) and name != _TILE_COLUMN
+        ]
         images = self.route(rows)[0][1]
-        shared = request._replace(
-            row_keys=request.row_keys and RowKeys(request.row_keys.key, images)
-        )
+        row_keys = RowKeys(request.row_keys.key, images) if request.row_keys else None
+        shared = request._replace(row_keys=row_keys)
         values = (yield self.parents[0], images, others, shared) if others else {}
-        parts, places = [], np.empty((len(rows), 3), np.int64)
-        for image, slots, numbers in by_part(self.tile_starts, rows) if len(rows) else ():
-            places[slots, 0], places[slots, 1:] = image, self.corners(image, numbers)
-            with at_slots(slots):
-                parts += [(slots, self._tiles(image, numbers, cut, request))] if cut else []
+        parts = []
+        locations = np.empty((len(rows), 3), np.int64)
+        if len(rows):
+            for image, slots, numbers in by_part(self.tile_starts, rows):
+                locations[slots, 0] = image
+                locations[slots, 1:] = self.corners(image, numbers)
+                if cut:
+                    with at_slots(slots):
+                        parts.append((slots, self._tiles(image, numbers, cut, request)))
         if len(parts) == 1 and (np.diff(parts[0][0]) > 0).all():
             values |= parts[0][1]
         elif parts:
             values |= {name: in_slots(name, self.specs[name], parts, len(rows)) for name in cut}
-        return {name: places if name == PLACE else values[name] for name in names}
+        return {name: locations if name == _TILE_COLUMN else values[name] for name in names}
 
 
 class Tiles(Dataset):
-    """A dataset of tiles, which can join a model's outputs for them. `tiles` makes it."""
+    """A dataset of tiles that can stitch a model's outputs together. `tiles` returns one."""
 
     node: Tiled
 
@@ -233,34 +244,32 @@ class Tiles(Dataset):
         outputs = [np.moveaxis(it, (-2, -1), (0, 1)) if is_planar else it for it in outputs]
         sides = np.maximum(self.node.sizes[image], size)
         dtype: Any = np.float64 if outputs[0].dtype == np.float64 else np.float32
-        total, counts = (
-            np.zeros((*sides, *outputs[0].shape[2:]), dtype),
-            np.zeros(sides, np.float32),
-        )
+        total = np.zeros((*sides, *outputs[0].shape[2:]), dtype)
+        counts = np.zeros(sides, np.float32)
         corners = self.node.corners(image, np.arange(len(outputs))).tolist()
         for (top, left), output in zip(corners, outputs, strict=True):
-            place = np.s_[top : top + size[0], left : left + size[1]]
-            total[place] += output.astype(dtype, copy=False)
-            counts[place] += 1
+            region = np.s_[top : top + size[0], left : left + size[1]]
+            total[region] += output.astype(dtype, copy=False)
+            counts[region] += 1
         total /= np.expand_dims(counts, tuple(range(2, total.ndim)))
         whole = total[: self.node.sizes[image, 0], : self.node.sizes[image, 1]]
         return np.moveaxis(whole, (0, 1), (-2, -1)) if is_planar else whole
 
     def _stitching(self, outputs: Iterator[Any]) -> Iterator[np.ndarray]:
         for image, (start, stop) in enumerate(itertools.pairwise(self.node.tile_starts.tolist())):
-            # Past the last image it asks for one more, to find a surplus before it ends.
-            own = list(itertools.islice(outputs, stop - start + (stop == len(self))))
+            extra = 1 if stop == len(self) else 0  # detects surplus outputs at the last image
+            own = list(itertools.islice(outputs, stop - start + extra))
             if len(own) != stop - start:
                 found = "more" if len(own) > stop - start else f"only {start + len(own):,}"
                 raise DataError(f"there are {len(self):,} tiles, but stitch got {found} outputs")
             yield self._stitched(image, [*map(as_numpy, own)])
 
     def stitch(self, outputs: Iterable[Any]) -> Iterator[np.ndarray]:
-        """Yield a float array for each image, from one for each tile. Overlaps are averaged.
+        """Stitch per-tile outputs into one float array for each image, averaging the overlaps.
 
         Args:
-            outputs: The tiles' arrays in order, channels first or last. For segmentation give the
-                logits, since a mean of class ids has no meaning.
+            outputs: One array per tile, in dataset order, channels-first or channels-last. For
+                segmentation pass the logits, since an average of class ids is meaningless.
 
         >>> tiles = pf.tiles(ds, 20)
         >>> next(tiles.stitch(row["image"] for row in tiles)).shape
@@ -289,15 +298,14 @@ def _image_sizes(ds: Dataset) -> np.ndarray:
 
 
 def tiles(ds: Dataset, size: Size, stride: Size | None = None) -> Tiles:
-    """Each image's tiles in row-major order, with their masks, boxes and keypoints.
+    """Cut each image into tiles, in row-major order, with its masks, boxes and keypoints.
 
     The last tile of a row or column is moved inward to fit, and an image that is smaller than a
-    tile is padded. The spare column "tile" has the image's row, and the tile's top and left.
+    tile is padded. The spare column "tile" holds the image's index and the tile's top and left.
 
     Args:
-        ds: The large images.
-        size: A tile's side, or its height and width.
-        stride: The distance between tiles, at most `size`, which is the default.
+        size: A tile's side in pixels, or its (height, width).
+        stride: The step between tiles in pixels. The default and the maximum is `size`.
 
     >>> len(pf.tiles(ds, 16, stride=8))
     72
@@ -307,10 +315,12 @@ def tiles(ds: Dataset, size: Size, stride: Size | None = None) -> Tiles:
     stride = size if stride is None else checks.size("stride", stride)
     if np.greater(stride, size).any():
         raise ConfigError(f"stride={stride} is larger than size={size}, which would leave gaps")
-    if ds.node.per_batch or ds.schema.views or PLACE in ds.columns:
-        raise ConfigError(f"tiles needs one image in each row, and no column named {PLACE!r}")
+    if ds.node.per_batch or ds.schema.views or _TILE_COLUMN in ds.columns:
+        raise ConfigError(
+            f"tiles needs one image in each row, and no column named {_TILE_COLUMN!r}"
+        )
     refuse_stale_geometry(ds.node, ds.schema, "tiles")
     ds = derived(ds, *lookalikes.settled(ds.node, ds.schema, "tiles"))
-    spare, alone = ((*names, PLACE) for names in (ds.schema.spare, ds.schema.left_alone))
+    spare, alone = ((*names, _TILE_COLUMN) for names in (ds.schema.spare, ds.schema.left_alone))
     schema = ds.schema.replace(spare=spare, left_alone=alone)
     return Tiles(Tiled(ds, _image_sizes(ds), size, stride), schema, ds.info, ds.hints)

@@ -30,7 +30,7 @@ from pixfeed.ops.user import Apply, ApplyBatch, BatchTransform
 
 @functools.lru_cache
 def map_key(seed: int) -> int:
-    """The key of the draws that a seed fixes."""
+    """Return the random key for a `map` seed."""
     return key_of("map", seed)
 
 
@@ -40,19 +40,22 @@ class RandomNode(Node):
         self.is_random = is_random
         self.redraws |= is_random and seed is None
 
-    def _draws(self, rows: np.ndarray, request: Request) -> RowKeys:
-        return (
-            request.row_keys if request.row_keys and self.seed is None else RowKeys(self.key, rows)
-        )
+    def _row_keys(self, rows: np.ndarray, request: Request) -> RowKeys:
+        """Return the loader's keys for this epoch, or fixed keys if seeded or outside a loader."""
+        if request.row_keys and self.seed is None:
+            return request.row_keys
+        return RowKeys(self.key, rows)
 
 
 class Mapped(RandomNode):
-    """A chain of transforms for each of some columns.
+    """A node that applies a chain of transforms to each of some columns.
 
-    `followers` has, for a column whose pixels move, the roles of those that lie on it. `crops`
-    has, for each column that it adds, the picture whose crop that holds. `watched` has, for a
-    picture that goes through a user's function, the columns that need it to keep its size.
-    `scales` has, for a second picture at another scale, its sides over the main picture's.
+    Args:
+        followers: For each image whose pixels move, the roles of the columns aligned with it.
+        crops: For each added column, the image whose crop it records, and the recording step.
+        watched: For each image that goes through a user's function, the columns that need it to
+            keep its size.
+        scales: For each second image at another scale, its size relative to the main image.
     """
 
     def __init__(
@@ -67,43 +70,51 @@ class Mapped(RandomNode):
         scales: Mapping[str, Fraction] | None = None,
     ) -> None:
         self.scales = dict(scales or {})
-        followers, crops, watched = dict(followers or {}), dict(crops or {}), dict(watched or {})
+        followers = dict(followers or {})
+        crops = dict(crops or {})
+        watched = dict(watched or {})
         is_random = any(step.is_random for chain in steps.values() for step, _ in chain)
-        # Two maps in a row become one chain, so that they fuse, unless their draws differ in kind.
+        # Consecutive maps fuse into one chain, unless both are random and their seeds differ.
         if (
             isinstance(parent, Mapped)
             and (parent.seed == seed or not (is_random and parent.is_random))
             and parent.fuses_with(steps, followers)
         ):
-            followers, crops = parent.followers | followers, parent.crops | crops
-            watched, self.scales = parent.watched | watched, parent.scales | self.scales
+            followers = parent.followers | followers
+            crops = parent.crops | crops
+            watched = parent.watched | watched
+            self.scales = parent.scales | self.scales
             earlier = {name: chain.steps for name, chain in parent.chains.items()}
             steps = earlier | {name: earlier.get(name, ()) + more for name, more in steps.items()}
-            seed, is_random = seed if is_random else parent.seed, is_random or parent.is_random
+            if not is_random:
+                seed, is_random = parent.seed, parent.is_random
             parent = parent.parents[0]
         self._inherit(parent)
         self._keyed_by(seed, is_random, next_salt)
         self.chains: dict[str, Chain] = {name: Chain(chain) for name, chain in steps.items()}
         made = {name: chain.output(parent.specs[name]) for name, chain in self.chains.items()}
         self.followers: dict[str, Roles] = followers
-        for picture, roles in followers.items():
+        for image, roles in followers.items():
             for name, role in roles.items():
                 if name not in self.chains:
-                    made[name] = following.spec_after(name, role, parent.specs[name], made[picture])
+                    made[name] = following.spec_after(name, role, parent.specs[name], made[image])
         self.crops: dict[str, tuple[str, RecordCrop]] = crops
-        # A column with a function of its own is the user's to keep in line.
+        # A column with a function of its own is the user's to keep aligned.
         own = {name for name, chain in steps.items() if not all(it.is_compiled for it, _ in chain)}
         self.watched: dict[str, set[str]] = {k: v - own for k, v in watched.items() if v - own}
         made |= {k: Spec((it.values,), np.dtype(np.float32)) for k, (_, it) in crops.items()}
         self.specs = parent.specs | made
 
     def fuses_with(self, steps: Mapping[str, SaltedSteps], followers: Mapping[str, Roles]) -> bool:
-        """Not if a function of the user's on a mask or on boxes must come between their moves."""
+        """Return whether `steps` can be appended to this node's chains.
+
+        They cannot if a user's function on a mask or on boxes must run between their moves.
+        """
         moves = any(step.is_geometric for chain in steps.values() for step, _ in chain)
         if self.crops and (moves or not self.crops.keys().isdisjoint(steps)):
             return False
-        for picture, roles in (*self.followers.items(), *followers.items()):
-            if self.followers.get(picture, roles) != followers.get(picture, roles):
+        for image, roles in (*self.followers.items(), *followers.items()):
+            if self.followers.get(image, roles) != followers.get(image, roles):
                 return False
             for name, role in roles.items():
                 own = [
@@ -119,7 +130,8 @@ class Mapped(RandomNode):
         follows = self.followers or self.crops
         needs = self._needs(names) if follows else names
         values = yield parent, rows, needs, request
-        row_keys, space = self._draws(rows, request), request.space
+        row_keys = self._row_keys(rows, request)
+        space = request.space
         scenes = self._scenes(values) if (follows or self.watched) and len(rows) else {}
         done = self._views(values, row_keys, space) if len(self.chains) > 1 else {}
         for name, chain in self.chains.items():
@@ -128,53 +140,53 @@ class Mapped(RandomNode):
                 done[name] = chain.run(values[name], parent.specs[name], row_keys, space, scene)
             elif scene is not None:
                 scene.follow(route_for(chain.steps, values[name].spec), row_keys)  # type: ignore[union-attr]
-        for picture, roles in self.followers.items():
-            if picture in scenes:
-                done |= following.carried(scenes[picture], roles, values, self.specs, space)
-        for name, (picture, record) in self.crops.items():
+        for image, roles in self.followers.items():
+            if image in scenes:
+                done |= following.carried(scenes[image], roles, values, self.specs, space)
+        for name, (image, record) in self.crops.items():
             if name in names:
                 nothing = np.empty((0, record.values), np.float32)
-                done[name] = record.of(scenes[picture]) if len(rows) else nothing
+                done[name] = record.of(scenes[image]) if len(rows) else nothing
         unasked = set(needs) - set(names) if follows else ()
         return {name: value for name, value in (values | done).items() if name not in unasked}
 
     def _needs(self, names: Sequence[str]) -> list[str]:
-        """With the pictures that these columns lie on, and those pictures' boxes."""
+        """Return the columns to read: `names`, the images they belong to, and their boxes."""
         needs = names = [self.crops[name][0] if name in self.crops else name for name in names]
-        for picture, roles in self.followers.items():
-            steps = [step for step, _ in self.chains[picture].steps]
-            looks = picture in names and any(it.needs_boxes or it.needs_mask for it in steps)
-            if looks or not roles.keys().isdisjoint(names):
-                others = following.boxes_among(roles), self._mask_looked_at(picture)
-                needs = [*needs, picture, *filter(None, others)]
+        for image, roles in self.followers.items():
+            steps = [step for step, _ in self.chains[image].steps]
+            is_needed = image in names and any(it.needs_boxes or it.needs_mask for it in steps)
+            if is_needed or not roles.keys().isdisjoint(names):
+                others = following.boxes_among(roles), self._needed_mask(image)
+                needs = [*needs, image, *filter(None, others)]
         return list(dict.fromkeys(needs))
 
-    def _mask_looked_at(self, picture: str) -> str | None:
-        looks = any(step.needs_mask for step, _ in self.chains[picture].steps)
-        return following.mask_among(self.followers[picture]) if looks else None
+    def _needed_mask(self, image: str) -> str | None:
+        is_needed = any(step.needs_mask for step, _ in self.chains[image].steps)
+        return following.mask_among(self.followers[image]) if is_needed else None
 
     def _scenes(self, values: Values) -> dict[str, Scene]:
-        """For each picture on which something lies, and for each second picture of that."""
+        """Create a scene for each image that has annotations, and for its second images."""
         scenes: dict[str, Scene] = {}
-        for picture, roles in self.followers.items():
-            if picture in values and not roles.keys().isdisjoint(values):
-                sizes = check_sizes(values, picture, roles, self.parents[0].specs, self.scales)
+        for image, roles in self.followers.items():
+            if image in values and not roles.keys().isdisjoint(values):
+                sizes = check_sizes(values, image, roles, self.parents[0].specs, self.scales)
                 check_counts(values, [name for name in per_object(roles) if name in values])
                 boxes: Any = values.get(following.boxes_among(roles) or "")
-                mask: Any = (name := self._mask_looked_at(picture)) and (
-                    values[name], fill_of(roles[name])
-                )  # fmt: skip
-                for name in (picture, *(k for k in roles if roles[k] == "image" and k in values)):
+                mask: Any = None
+                if name := self._needed_mask(image):
+                    mask = values[name], fill_of(roles[name])
+                for name in (image, *(k for k in roles if roles[k] == "image" and k in values)):
                     scale = self.scales.get(name, Fraction(1))
                     scenes[name] = Scene(sizes * scale.numerator // scale.denominator, boxes, mask)
-        traced = {picture for picture, _ in self.crops.values()}
-        traced |= {picture for picture, names in self.watched.items() if names & values.keys()}
-        for picture in (traced & values.keys()) - scenes.keys():
-            scenes[picture] = Scene(check_sizes(values, picture, {}, self.parents[0].specs))
+        traced = {image for image, _ in self.crops.values()}
+        traced |= {image for image, names in self.watched.items() if names & values.keys()}
+        for image in (traced & values.keys()) - scenes.keys():
+            scenes[image] = Scene(check_sizes(values, image, {}, self.parents[0].specs))
         return scenes
 
     def _views(self, values: Values, row_keys: RowKeys, space: Workspace) -> Values:
-        """Those columns that are made from the very same files."""
+        """Run together the chains that read the same files, and return the columns they make."""
         refs = next((values[name] for name in self.chains if name in values), None)
         if not isinstance(refs, ImageRefs) or refs.spec.is_fixed:
             return {}
@@ -182,9 +194,9 @@ class Mapped(RandomNode):
         programs = {
             k: found for k, chain in chains.items() if (found := chain.only_program(refs.spec))
         }
-        made = (
-            run_together([*programs.values()], refs, row_keys, space) if len(programs) > 1 else None
-        )
+        if len(programs) < 2:
+            return {}
+        made = run_together([*programs.values()], refs, row_keys, space)
         return dict(zip(programs, made, strict=True)) if made else {}
 
 
@@ -194,7 +206,10 @@ def _array_or_list(values: Images, space: Workspace) -> Any:
 
 
 class Batched(RandomNode):
-    """One transform that needs the whole batch. It may add columns that were not asked for."""
+    """A node for one batch transform. It may add columns that were not requested.
+
+    `watched` are the columns that must change too if the images change size.
+    """
 
     def __init__(
         self,
@@ -204,11 +219,12 @@ class Batched(RandomNode):
         seed: int | None,
         watched: set[str],
     ) -> None:
-        """`watched` are the columns that must change too if the images change their size."""
         self._inherit(parent)
         self.watched = watched
         self.transform, self.salt, self.per_batch = transform, parent.next_salt, True
-        self._keyed_by(seed, transform.is_random, self.salt + transform.is_random)
+        self._keyed_by(
+            seed, transform.is_random, self.salt + 1 if transform.is_random else self.salt
+        )
         self.names, self.keys = schema.names, schema.keys
         self.made = transform.outputs({name: self.specs[name] for name in self.names}, self.keys)
         self.specs = self.specs | self.made
@@ -227,7 +243,8 @@ class Batched(RandomNode):
         else:
             batch = stacked(values, request.space)
         spec = parent.specs[self.keys[0]] or infer_spec(batch[self.keys[0]], None)
-        row_keys, image = self._draws(rows, request), self.keys[0]
+        row_keys = self._row_keys(rows, request)
+        image = self.keys[0]
         made = self.transform.apply_batch(batch, spec, self.keys, row_keys, self.salt)
         if any(made[name] is batch[name] for name in self.watched.intersection(names)):
             after = infer_spec(made[image], spec)
@@ -240,6 +257,8 @@ class Batched(RandomNode):
 def refuse_stale_geometry(node: Node, schema: Schema, mover: str) -> None:
     """Refuse to move pixels after `RecordGeometry`, whose column would then be out of date."""
     for other in node.tree():
-        for name, (_, record) in other.crops.items() if isinstance(other, Mapped) else ():
+        if not isinstance(other, Mapped):
+            continue
+        for name, (_, record) in other.crops.items():
             if isinstance(record, RecordGeometry) and name in schema.names:
                 raise ConfigError(f"{mover} moves pixels, so put it before RecordGeometry")
