@@ -1,4 +1,4 @@
-"""Compiled loops on plain arrays. Nothing here checks its input: callers must.
+"""Numba kernels that work on plain arrays. They check nothing, so callers must validate inputs.
 
 Importing any module of this package imports Numba, so the layers above do it late.
 """

@@ -7,7 +7,7 @@ Range = tuple[float, float]
 
 
 class Border(IntEnum):
-    """What lies beyond an edge."""
+    """How pixels outside an image are filled."""
 
     CONSTANT = auto()  # a fill value
     EDGE = auto()  # aa|abc
@@ -24,7 +24,7 @@ class Filter(IntEnum):
     TF_BILINEAR = auto()
     TF_BICUBIC = auto()
     TF_LEGACY_BILINEAR = auto()
-    RANDOM = auto()  # bilinear or bicubic, by a coin
+    RANDOM = auto()  # bilinear or bicubic, with equal probability
     LANCZOS = auto()
 
 
@@ -39,7 +39,7 @@ class Dtype(IntEnum):
 
 
 class MoveKind(IntEnum):
-    """Each says which fields of a `Move` it reads."""
+    """The kinds of `Move`. The comment beside each lists the fields that it reads."""
 
     PAD = auto()  # top, left, bottom, right, border
     CROP = auto()  # top, left, height, width
@@ -59,7 +59,7 @@ class MoveKind(IntEnum):
 
 
 class Move(NamedTuple):
-    """One pad, crop, flip or roll. `salt` sets its draws apart from those of its neighbours."""
+    """One pad, crop, flip or roll. `salt` gives it different random numbers from other moves."""
 
     kind: MoveKind
     salt: int = 0
@@ -75,7 +75,7 @@ class Move(NamedTuple):
     scale: Range = (0.0, 0.0)
     ratio: Range = (0.0, 0.0)
     border: Border = Border.CONSTANT
-    grid: int = 1  # lengths count cells of so many pixels, to keep pictures at two scales in line
+    grid: int = 1  # lengths are in cells of this many pixels, to align images of two scales
 
     @property
     def is_crop(self) -> bool:
@@ -90,21 +90,24 @@ class Move(NamedTuple):
 
 
 class Target(NamedTuple):
-    """A size that a resize aims at, keeping the image's proportions."""
+    """The target size of a resize that keeps the aspect ratio."""
 
     height: int
     width: int
     covers: bool  # whether the result covers the target, or fits inside it
     longest: int = 0  # if not 0, a cap on the long side
     caps_floored: bool = False  # whether the cap starts from sides that were floored
-    scale: Range = (1.0, 1.0)  # a further factor, which is drawn
+    scale: Range = (1.0, 1.0)  # the range of an extra random factor
     rounds: bool = False  # whether sides are rounded, or floored
     enlarges: bool = True
     salt: int = 0
 
 
 class OperationCode(IntEnum):
-    """In torchvision's order, in which those that move pixels come first, and then two more."""
+    """The operations of RandAugment and similar policies.
+
+    They follow torchvision's order, with the geometric ones first. The last two are additions.
+    """
 
     IDENTITY = 0
     SHEAR_X = 1
@@ -131,9 +134,10 @@ class Rounding(IntEnum):
 
 
 class Scale(NamedTuple):
-    """From a level t to an operation's amount: start + gain * rounding(span * t).
+    """The map from a level t to an operation's amount: start + gain * rounding(span * t).
 
-    A `signed` one adds or subtracts, by a coin. A `relative` one's span is a share of the side.
+    If `signed`, the second term gets a random sign. If `relative`, `span` is a fraction of the
+    image's side.
     """
 
     span: float
@@ -146,36 +150,39 @@ class Scale(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """The least that a box must have to be kept. `share` is how much of it is still in view."""
+    """The minimum size at which a box is kept. `share` is the fraction that is still visible."""
 
     side: float = 0.0
     area: float = 0.0
     share: float = 0.0
 
 
-FINE = 5  # a polygon is traced on a grid that is so many times finer than the pixels
-FARTHEST = 1 << 23  # on that grid; it bounds the time that tracing takes
+FINE = 5  # polygons are traced on a grid this many times finer than the pixels
+FARTHEST = 1 << 23  # the largest coordinate on that grid, which bounds the tracing time
 
 
 class Outline(IntEnum):
-    """How a part of an instance mask is coded. Stores hold these numbers."""
+    """The encoding of one part of an instance mask. These numbers are part of the stored format."""
 
     POLYGON = 1  # x and y of each corner, in fifths of a pixel
-    COLUMN_RUNS = 2  # lengths of 0 and of 1 in turn, down the columns, as in COCO
+    COLUMN_RUNS = 2  # alternating run lengths of 0 and 1, down the columns, as in COCO
     ROW_RUNS = 3  # the same along the rows
     BAD = 4
 
 
 class Storage(IntEnum):
-    """How a source image lies in memory."""
+    """How a source image is stored in memory."""
 
     DENSE = auto()  # height x width x channel
-    PLANAR = auto()  # three planes of bytes
+    PLANAR = auto()  # three uint8 planes, channels first
     ENCODED = auto()  # an image file
 
 
 class ImageRef(NamedTuple):
-    """Where an image is. Pixels have a height and a width, and a file has all from `length` on."""
+    """The location of an image in memory.
+
+    Raw pixels use `height` and `width`. Encoded files use the fields from `length` on.
+    """
 
     address: int
     height: int
@@ -189,7 +196,7 @@ class ImageRef(NamedTuple):
 
 
 class IndexSlot(NamedTuple):
-    """Where the index of one JPEG's entropy decoder is kept: `size` bytes of an open file."""
+    """The location of one JPEG's checkpoint index: `size` bytes of an open file."""
 
     descriptor: int
     offset: int
@@ -197,10 +204,10 @@ class IndexSlot(NamedTuple):
 
 
 class Outcome(IntEnum):
-    """What became of one image of a batch. One that was not reached has 0."""
+    """The result for one image of a batch. An image that was not reached keeps the value 0."""
 
     RUNNING = auto()
     DONE = auto()
     UNDECODED = auto()  # the compiled decoder left it to Pillow
-    MISFIT = auto()  # it came out in another size than its slot's
-    REFUSED = auto()  # an op could not take it
+    MISFIT = auto()  # its output size differs from the batch's
+    REFUSED = auto()  # an op rejected it

@@ -1,4 +1,4 @@
-"""The order of rows: shuffles that need no table, weighted draws and even interleaving."""
+"""Row ordering: shuffles that need no table, weighted sampling and even interleaving."""
 
 import math
 
@@ -8,14 +8,14 @@ from pixfeed.kernels.core.compiler import Array, entry, f64, i64, u8, u64
 from pixfeed.kernels.core.memory import empty_bytes, high_product, recast
 from pixfeed.kernels.core.random import below, bits, salted, scramble, uniform
 
-# A Feistel network over so few values is measurably unfair, so these are shuffled outright.
+# A Feistel network is measurably biased on so few values, so these use Fisher-Yates.
 _SMALL = 1024
 _ROUNDS = 4  # each changes both halves
 
 
 @entry(nogil=False)
 def permute(positions: Array, count: int, key: int, rows: Array) -> None:
-    """rows[i] = what the shuffle of range(count) by `key` has at positions[i]."""
+    """Set rows[i] to the value at positions[i] in the shuffle of range(count) by `key`."""
     if count <= _SMALL:
         table = recast(empty_bytes(8 * count), i64)
         for i in range(count):
@@ -25,7 +25,7 @@ def permute(positions: Array, count: int, key: int, rows: Array) -> None:
         for i in range(len(positions)):
             rows[i] = table[positions[i]]
         return
-    # The network permutes a grid barely larger than the range; stray values go round again.
+    # The network permutes a grid just larger than the range. Values outside it are permuted again.
     width = int(math.sqrt(count)) + 1
     height = (count + width - 1) // width
     keys = recast(empty_bytes(16 * _ROUNDS), i64)
@@ -48,28 +48,28 @@ def permute(positions: Array, count: int, key: int, rows: Array) -> None:
 
 
 @entry(nogil=False)
-def permute_within(places: Array, blocks: Array, sizes: Array, key: int, rows: Array) -> None:
-    """`permute` for places in several blocks, each with a shuffle of its own."""
+def permute_within(positions: Array, blocks: Array, sizes: Array, key: int, rows: Array) -> None:
+    """Apply `permute` to positions in several blocks, each of which has its own shuffle."""
     start = 0
-    for stop in range(1, len(places) + 1):
-        if stop == len(places) or blocks[stop] != blocks[start]:
+    for stop in range(1, len(positions) + 1):
+        if stop == len(positions) or blocks[stop] != blocks[start]:
             block = blocks[start]
-            permute(places[start:stop], sizes[block], bits(key, block), rows[start:stop])
+            permute(positions[start:stop], sizes[block], bits(key, block), rows[start:stop])
             start = stop
 
 
 @entry(nogil=False)
-def permute_groups(places: Array, ends: Array, sizes: Array, keys: Array, rows: Array) -> None:
-    """`permute` for runs of places, which end at `ends`. Each has its own size and key."""
+def permute_groups(positions: Array, ends: Array, sizes: Array, keys: Array, rows: Array) -> None:
+    """Apply `permute` to runs of positions that end at `ends`, each with its own size and key."""
     start = 0
     for k in range(len(ends)):
-        permute(places[start : ends[k]], sizes[k], keys[k], rows[start : ends[k]])
+        permute(positions[start : ends[k]], sizes[k], keys[k], rows[start : ends[k]])
         start = ends[k]
 
 
 @entry(nogil=False)
 def uniforms(positions: Array, key: int) -> Array:
-    """One draw in [0, 1) for each position."""
+    """Return one random number in [0, 1) for each position."""
     result = np.empty(len(positions), f64)
     for i in range(len(positions)):
         result[i] = uniform(key, positions[i])
@@ -78,7 +78,9 @@ def uniforms(positions: Array, key: int) -> Array:
 
 @entry()
 def deal_turns(shares: Array) -> tuple[Array, Array]:
-    """For each turn of one period, its source and how many turns that source has had before.
+    """Interleave sources evenly over one period, in proportion to their integer `shares`.
+
+    Returns each turn's source, and how many turns that source has had before.
 
     This is Tijdeman's rule for the chairman assignment problem: at every point each source is
     less than one turn from its share, so it has exactly its share whenever that is whole.
@@ -100,7 +102,7 @@ def deal_turns(shares: Array) -> tuple[Array, Array]:
 
 @entry(nogil=False)
 def step_keys(counters: Array, key: int, salt: int) -> Array:
-    """The key that `machine.execute` gives each image at a step with this salt."""
+    """Return the key that `machine.execute` gives each image at a step with this salt."""
     result = np.empty(len(counters), i64)
     for i in range(len(counters)):
         result[i] = salted(bits(key, counters[i]), salt)
@@ -109,7 +111,7 @@ def step_keys(counters: Array, key: int, salt: int) -> Array:
 
 @entry(nogil=False)
 def branch_draws(counters: Array, key: int, salt: int) -> Array:
-    """The draws by which `machine.execute` would choose at a branch with this salt."""
+    """Return the random numbers that `machine.execute` uses at a branch with this salt."""
     keys, result = step_keys(counters, key, salt), np.empty(len(counters), f64)
     for i in range(len(counters)):
         result[i] = uniform(keys[i], 0)

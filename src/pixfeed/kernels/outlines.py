@@ -1,4 +1,4 @@
-"""Fills instance masks from polygons and runs, to the pixel as COCO's own tools do."""
+"""Rasterizes instance masks from polygons and run lengths, exactly as pycocotools does."""
 
 from pixfeed.kernels.codes import FARTHEST, FINE, Outline
 from pixfeed.kernels.core.compiler import Array, entry, i64, internal, u8
@@ -68,9 +68,9 @@ def _fill_runs(runs: Array, by_columns: bool, mask: Array) -> bool:
 
 @entry()
 def fill(parts: Array, masks: Array) -> int:
-    """Draw on `masks`, which start as zeros. Gives the number of the first bad object, or -1.
+    """Draw on `masks`, which start as zeros. Return the index of the first bad object, or -1.
 
-    A part is its object's number, an Outline, a count, and so many values.
+    Each part in `parts` is an object's index, an Outline code, a count, and that many values.
     """
     at = 0
     while at + 3 <= len(parts):

@@ -1,4 +1,4 @@
-"""What is left of decoding a PNG once it is inflated: its filters, and its transparency.
+"""The steps of PNG decoding that follow decompression: unfiltering and alpha compositing.
 
 A filter predicts each byte from its neighbours to the left and above.
 """
@@ -21,7 +21,7 @@ from pixfeed.kernels.core.simd import (
 _NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)
 # A pixel is loaded and stored as a vector of 8 bytes, so both buffers need this many more.
 SPARE = 32
-# Of four RGBA pixels: each one's alpha in all its lanes, and their colours closed up.
+# Shuffles of four RGBA pixels: one repeats each alpha in its pixel's lanes, one drops the alphas.
 _ALPHAS = shuffler(k // 4 * 4 + 3 for k in range(16))
 _COLOURS = shuffler(min(k, 11) // 3 * 4 + min(k, 11) % 3 for k in range(16))
 
@@ -38,7 +38,7 @@ def _size(values: Vec) -> Vec:
 
 @internal(inline=True)
 def _paeth(left: Vec, above: Vec, corner: Vec) -> Vec:
-    """Whichever of the three is nearest to left + above - corner."""
+    """Return whichever of the three neighbours is nearest to left + above - corner."""
     from_left, from_above = _size(above - corner), _size(left - corner)
     from_corner = _size(left + (above - corner - corner))
     other = if_less(from_corner, from_above, corner, above)
@@ -75,9 +75,9 @@ def _unfilter_line(
 def unfilter(
     filtered: Array, pitch: int, depth: int, rows: int, length: int, pixels: Array
 ) -> bool:
-    """The first `length` bytes of the first `rows` lines, of which each has `pitch`.
+    """Undo the filters of the first `length` bytes of the first `rows` lines.
 
-    False if a line names no filter.
+    A full line has `pitch` bytes. Returns False if any line has an unknown filter type.
     """
     for start in range(0, len(filtered) - SPARE, pitch + 1):
         if filtered[start] > _PAETH:
@@ -92,15 +92,15 @@ def unfilter(
 
 @entry()
 def composite(
-    layer: Array, width: int, top: int, left: int, bottom: int, right: int, ground: Array,
-    shown: Array,
+    layer: Array, width: int, top: int, left: int, bottom: int, right: int, background: Array,
+    rgb: Array,
 ) -> int:  # fmt: skip
-    """Lay a part of an RGBA `layer` on a colour, rounding as Pillow does, into the RGB `shown`.
+    """Blend a part of an RGBA `layer` over a background colour, rounding as Pillow does.
 
-    `ground` is that colour as four RGBA pixels, and `shown` needs SPARE bytes more. Gives the
-    darkest level that it wrote.
+    `background` is that colour as four RGBA pixels. The RGB result goes to `rgb`, which needs SPARE
+    extra bytes. Returns the darkest value written.
     """
-    under, darkest = cast(load(ground, 0, 16), u16), splat(255, u8, 16)
+    under, darkest = cast(load(background, 0, 16), u16), splat(255, u8, 16)
     level = 255
     for y in range(top, bottom):
         at, end = y * width + left, y * width + right
@@ -110,15 +110,17 @@ def composite(
             mixed = over * alpha + under * (255 - alpha) + 128
             colours = _COLOURS(cast((mixed + (mixed >> 8)) >> 8, u8))
             darkest = minimum(darkest, colours)
-            store(shown, 3 * at, colours)
+            store(rgb, 3 * at, colours)
             at += 4
         for last in range(at, end):
             cover = int(layer[4 * last + 3])
             for band in range(3):
                 value = (
-                    int(layer[4 * last + band]) * cover + int(ground[band]) * (255 - cover) + 128
+                    int(layer[4 * last + band]) * cover
+                    + int(background[band]) * (255 - cover)
+                    + 128
                 )
-                shown[3 * last + band] = (value + (value >> 8)) >> 8
+                rgb[3 * last + band] = (value + (value >> 8)) >> 8
                 level = min(level, (value + (value >> 8)) >> 8)
     for k in range(12):
         level = min(level, int(lane(darkest, k)))

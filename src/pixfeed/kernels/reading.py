@@ -22,7 +22,10 @@ _HINT = 1 << 17  # the system may cut a longer hint short
 
 @entry()
 def file_sizes(paths: Array, sizes: Array) -> None:
-    """Each row of `paths` is a zero-terminated name. A file that cannot be opened gets -1."""
+    """Fill `sizes` with each file's size, or with -1 if the file cannot be opened.
+
+    Each row of `paths` is a zero-terminated name.
+    """
     for i in range(len(paths)):
         file = open_file(address(paths) + i * paths.shape[1])
         sizes[i] = -1
@@ -33,7 +36,7 @@ def file_sizes(paths: Array, sizes: Array) -> None:
 
 @entry()
 def read_ranges(paths: Array, starts: Array, lengths: Array, targets: Array) -> int:
-    """Read a range of each file to an address. Gives the first that fell short, or -1.
+    """Read a range of each file to an address. Return the index of the first short read, or -1.
 
     Only one file is open at a time.
     """
@@ -54,7 +57,7 @@ def read_ranges(paths: Array, starts: Array, lengths: Array, targets: Array) -> 
 
 @entry()
 def request_pages(addresses: Array, lengths: Array) -> None:
-    """Have the disk fetch these mapped ranges side by side, unless a sample is in memory."""
+    """Prefetch memory-mapped ranges from disk, unless a sample of them is already in memory."""
     missing = False
     for i in range(0, len(addresses), max(1, len(addresses) // 8)):
         page = addresses[i] // PAGE * PAGE

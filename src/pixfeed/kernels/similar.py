@@ -5,7 +5,7 @@ from pixfeed.kernels.core.memory import count_bits
 
 MOST_BITS = 6  # by which two hashes may differ
 THUMBNAIL_UNIT = 16  # a thumbnail's value for one standard deviation of its image
-_NEIGHBOURS = 1024  # that a row is compared with, which bounds the time for a crowded bucket
+_NEIGHBOURS = 1024  # the most that a row is compared with, to bound the time in a large bucket
 # Two copies' thumbnails differ by at most this share of their contrast, plus some rounding.
 _SHARE, _LEVELS = 0.06, 1.0
 
@@ -20,7 +20,10 @@ def _root(parents: Array, row: int) -> int:
 
 @internal()
 def _look_alike(thumbnails: Array, tones: Array, first: int, second: int) -> bool:
-    """A row of `tones` has an image's level of rounding, its contrast, and three channel means."""
+    """Return whether two images' thumbnails and colours match within rounding.
+
+    A row of `tones` holds an image's rounding step, its contrast, and three channel means.
+    """
     contrast = min(tones[first, 1], tones[second, 1])
     allowed = _SHARE * contrast + _LEVELS * tones[first, 0]
     for k in range(1, tones.shape[1]):
@@ -37,7 +40,10 @@ def _look_alike(thumbnails: Array, tones: Array, first: int, second: int) -> boo
 def join_within_buckets(
     rows: Array, hashes: Array, key_bits: int, thumbnails: Array, tones: Array, parents: Array
 ) -> None:
-    """`rows` and their `hashes` are sorted by the bits in `key_bits`, which make a bucket."""
+    """Merge the sets of similar images whose hashes agree in `key_bits`.
+
+    `rows` and `hashes` must be sorted by those bits, so that each bucket is contiguous.
+    """
     for i in range(len(rows)):
         for j in range(i + 1, min(i + 1 + _NEIGHBOURS, len(rows))):
             differing = hashes[i] ^ hashes[j]

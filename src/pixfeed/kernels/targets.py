@@ -1,4 +1,4 @@
-"""The families of CPUs that `pixfeed compile` makes code for, in LLVM's words."""
+"""The CPU families that `pixfeed compile` generates code for, under their LLVM names."""
 
 _V3 = (
     "+avx,+avx2,+bmi,+bmi2,+cmov,+cx16,+f16c,+fma,+lzcnt,+movbe,+popcnt,+sse,+sse2,+sse3,+sse4.1,"
@@ -9,5 +9,5 @@ FAMILIES = {"avx2": ("x86-64-v3", _V3), "generic": ("generic", "")}
 
 
 def portable_target(features: str) -> tuple[str, str]:
-    """The best family that a CPU with these features belongs to."""
+    """Return the best CPU family that a CPU with these features belongs to."""
     return FAMILIES["avx2" if set(_V3.split(",")) <= set(features.split(",")) else "generic"]

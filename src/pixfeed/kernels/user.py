@@ -1,4 +1,4 @@
-"""Makes an op of a user's Numba function. These are compiled in each process, and never cached."""
+"""Wraps a user's Numba function as an op. These are compiled in each process, never cached."""
 
 import functools
 import types as python_types
@@ -18,7 +18,7 @@ from pixfeed.kernels.core.simd import builtin
 
 
 class Form(NamedTuple):
-    """The images on one side of a user's function. A size of 0 is that of the input."""
+    """The shape and dtype of a user function's input or output. A size of 0 means the input's."""
 
     height: int
     width: int
@@ -31,7 +31,7 @@ def annotation_for(value: Any) -> Any:
 
 
 def _rebuilt(function: Any, bounds_check: bool, done: dict[Any, Any]) -> Any:
-    """Compiled anew with our options, as are the user's other Numba functions that it calls."""
+    """Recompile a user's function with our options, along with their Numba functions it calls."""
     plain = getattr(function, "py_func", function)
     if plain not in done:
         scope = dict(plain.__globals__)
@@ -53,7 +53,7 @@ def _rebuilt(function: Any, bounds_check: bool, done: dict[Any, Any]) -> Any:
 
 
 def _arguments(record: type, names: tuple[str, ...]) -> Any:
-    """Make `arguments(params, key)`: the tuple of these fields, where one may be "key" itself."""
+    """Make `arguments(params, key)`, which returns the named fields. "key" names the key itself."""
     kind = type_of(record)
     result = types.Tuple([types.int64 if name == "key" else kind.typeof(name) for name in names])
 
@@ -70,7 +70,7 @@ def _arguments(record: type, names: tuple[str, ...]) -> Any:
 
 @builtin
 def _read_only(array: Any) -> Any:
-    """For an array that owns nothing."""
+    """Return a read-only view of an array that does not own its memory."""
     return array.copy(readonly=True), lambda context, builder, value: value
 
 
@@ -82,7 +82,7 @@ def op_for(
     forms: tuple[Form, Form],
     bounds_check: bool,
 ) -> Op:
-    """The op that calls `function(image, out, *arguments)`, between these forms of image.
+    """Make the op that calls `function(image, out, *arguments)`, given its input and output forms.
 
     Each argument is "key" or one of the `fields`, which are (name, annotation) pairs.
     """
@@ -125,7 +125,7 @@ def op_for(
         call(image, params_at(params), key, result)
 
     def explain(image: Array, params: int, key: int) -> str:
-        """Run it again from Python, where its exception can be seen."""
+        """Run the function again from Python, where its exception is visible, and describe that."""
         result = np.zeros((tall or image.shape[0], wide or image.shape[1], pixel_bytes), np.uint8)
         try:
             call_at(image, params, key, image.copy() if same_form else result)

@@ -1,4 +1,4 @@
-"""What kernels are written with: the compiler, vectors, memory, draws and the op protocol."""
+"""Building blocks for kernels: the compiler, vectors, memory, random numbers and ops."""
 
 import importlib
 

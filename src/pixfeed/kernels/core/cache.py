@@ -1,7 +1,7 @@
 """The disk cache of compiled kernels, which survives edits, damage and concurrent writers.
 
 Numba's own misses edits to a callee in another file and fails on a truncated entry. This one is
-keyed by a hash of all kernel sources, checks each entry, and compiles again on any doubt.
+keyed by a hash of all kernel sources, checks each entry, and recompiles if the check fails.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ _KEPT_SECONDS = 30 * 86_400  # for the kernels of other versions, since their la
 
 @functools.cache
 def folder_name() -> str:
-    """Where in the home this version's kernels lie."""
+    """Return the folder for this version's kernels, relative to the cache directory."""
     folder = Path(__file__).parents[1]
     constants = [folder.parent / "base" / f"{name}.py" for name in SHARED_CONSTANTS]
     paths = [*sorted(folder.rglob("*.py")), *constants]
@@ -50,14 +50,17 @@ def _checksum(name: str, data: bytes) -> bytes:
 
 @functools.cache
 def _targets() -> list[tuple[str, ...]]:
-    """This CPU, and then the family of CPUs that `pixfeed compile` would make its code for."""
+    """Return the target for this CPU, and then the portable one that `pixfeed compile` uses."""
     triple, cpu, features = numba_internals.target()
     return [(triple, cpu, features), (triple, *portable_target(features))]
 
 
 @functools.cache
 def start_compiling(root: Path) -> bool:
-    """Whether this is the first process of its host to compile. That one says so, and gets help."""
+    """Return whether this is the first process on the host to compile.
+
+    The first process logs a notice and starts a helper. Kernels of unused versions are deleted.
+    """
     with contextlib.suppress(OSError, PixfeedError):
         for folder in root.glob("kernels/*"):
             if time.time() - folder.stat().st_mtime > _KEPT_SECONDS:
@@ -68,11 +71,13 @@ def start_compiling(root: Path) -> bool:
     logging.getLogger("pixfeed").warning(
         "pixfeed is compiling kernels for this machine. That takes seconds, and is done only once."
     )
-    helpers.start(1)  # it takes seconds to be ready, which pass while this one compiles
+    helpers.start(1)  # a helper takes seconds to start, so start it while this process compiles
     return True
 
 
 class KernelFiles:
+    """The cache files of one function's compiled versions."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
 
@@ -98,13 +103,13 @@ class KernelFiles:
         return writable_home() / presence.RUNNING / Path(self._names(arguments)[0]).name
 
     def is_wanted(self, arguments: Any) -> bool:
-        """Whether it is neither in the cache nor being compiled."""
+        """Return whether this version is neither in the cache nor being compiled."""
         with contextlib.suppress(OSError, PixfeedError):
             return self.read(arguments) is None and not files.is_locked(self._lock(arguments))
         return False
 
     def _alone(self, arguments: Any, compile: Callable[[], Any]) -> Any:
-        """While one rank compiles, the others wait, and then find it in the cache."""
+        """Compile under a file lock, so that other ranks wait and then load from the cache."""
         with numba_internals.compiler_lock, contextlib.ExitStack() as stack:
             if self.read(arguments) is not None:
                 return compile()  # which only loads it
@@ -114,7 +119,7 @@ class KernelFiles:
             return numba_internals.compile_quickly(compile)
 
     def compiling(self, arguments: Any, compile: Callable[[], Any]) -> Any:
-        """LLVM takes seconds at a stretch and swallows Ctrl-C, so the main thread only waits."""
+        """Compile off the main thread, since LLVM runs for seconds and swallows Ctrl-C."""
         work = functools.partial(self._alone, arguments)
         is_main = threading.current_thread() is threading.main_thread()
         if is_main and not numba_internals.compiler_lock.is_locked():

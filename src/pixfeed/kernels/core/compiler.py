@@ -1,4 +1,4 @@
-"""The decorators of kernels, and the short names of their types."""
+"""Decorators that compile kernels, and short names for numeric types."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -31,26 +31,26 @@ def _jit(function: Function, cached: bool, **options: Any) -> Function:
 
 
 def entry(*, nogil: bool = True) -> Callable[[Function], Function]:
-    """For a function that Python calls, or that is called by address. It is cached on disk.
+    """Compile a function that is called from Python or by address, and cache it on disk.
 
     Args:
-        nogil: False for one so short that handing the GIL over would cost more than it frees.
+        nogil: False for a function so short that releasing the GIL would cost more than it saves.
     """
     options = {"from_python": True, "allocates": True, "forceinline": False}
     return lambda function: _jit(function, True, nogil=nogil, **options)
 
 
 def by_address(function: Function) -> Function:
-    """An entry that Python never calls, which spares compiling the code that would let it."""
+    """Compile an entry that Python never calls, which saves compiling its Python wrapper."""
     return _jit(function, True, from_python=False, allocates=True, forceinline=False)
 
 
 def internal(*, allocates: bool = False, inline: bool = False) -> Callable[[Function], Function]:
-    """For a function that only compiled code calls.
+    """Compile a function that only compiled code calls.
 
     Args:
-        allocates: Whether it makes or returns arrays. If not, it counts no references.
-        inline: Whether it is always merged into its caller.
+        allocates: Whether it makes or returns arrays. If not, reference counting is skipped.
+        inline: Whether it is always inlined into its caller.
     """
     options = {"from_python": False, "allocates": allocates, "forceinline": inline}
     return lambda function: _jit(function, False, **options)

@@ -1,7 +1,7 @@
-"""Processes that compile kernels into the cache beside this one, since Numba uses only one core.
+"""Helper processes that compile kernels into the cache, since Numba uses only one core.
 
-A helper reads a line of kernels' names, compiles those that no one else has started, and ends.
-Nothing depends on it: whatever it leaves undone, the process that needs it compiles.
+A helper reads a line of kernel names, compiles those that no other process has started, and exits.
+Helpers are optional: a process compiles for itself whatever they leave undone.
 """
 
 import contextlib
@@ -24,12 +24,13 @@ _PROGRAM = (
 
 
 def allowed() -> int:
+    """Return the maximum number of helper processes."""
     chosen = os.environ.get("PIXFEED_COMPILERS", "")
     return int(chosen) - 1 if chosen.isdigit() else min(cpu_count() - 1, _MOST_HELPERS)
 
 
 def start(count: int) -> None:
-    """Have so many waiting for work, if there are cores for them."""
+    """Start helpers until `count` are waiting for work, as far as there are cores for them."""
     _waiting[:] = [helper for helper in _waiting if helper.poll() is None]
     is_python = Path(sys.executable or "").name.lower().startswith("python")  # not an application
     with contextlib.suppress(OSError):
@@ -46,7 +47,7 @@ def start(count: int) -> None:
 
 
 def send(names: Sequence[str]) -> None:
-    """Several threads may want the same kernels, which need no more helpers for that."""
+    """Send kernel names to the helpers, skipping those that another thread has already sent."""
     names = [name for name in names if name not in _sent]
     _sent.update(names)
     start(len(names))
@@ -56,6 +57,7 @@ def send(names: Sequence[str]) -> None:
 
 
 def receive() -> list[str]:
+    """Read kernel names from stdin. Exit the process if none arrive in time."""
     (timer := threading.Timer(_IDLE_SECONDS, os._exit, [0])).start()
     names = sys.stdin.readline().split()
     timer.cancel()

@@ -9,12 +9,12 @@ from pixfeed.base.lazy import collector_paused
 from pixfeed.kernels.core import helpers, numba_internals
 from pixfeed.kernels.core.cache import KernelFiles, start_compiling
 
-# Those of pixfeed's own modules that have been imported, by name.
+# The kernels of every pixfeed module imported so far, by name.
 DECLARED: dict[str, "Kernel"] = {}
 
 
 class Kernel:
-    """It is compiled, or loaded, when its address is first asked for."""
+    """A function that is compiled, or loaded from the cache, when its address is first needed."""
 
     def __init__(self, function: Any, signature: Any) -> None:
         self.function, self.signature = function, signature
@@ -31,7 +31,7 @@ class Kernel:
         return self._address
 
     def is_wanted(self) -> bool:
-        """Whether it has yet to be compiled, and no process has started on it."""
+        """Return whether the kernel still needs compiling, and no process has started on it."""
         if numba_internals.is_loaded(self.function, self.signature) or self.name not in DECLARED:
             return False
         return KernelFiles(self.function).is_wanted(numba_internals.arguments_of(self.signature))
@@ -44,7 +44,10 @@ def _compile_wanted(kernels: Iterable[Kernel]) -> None:
 
 
 def compile_together(kernels: Iterable[Kernel]) -> None:
-    """The slowest should come first. This process, which is ready soonest, takes that one."""
+    """Compile kernels in parallel with helper processes.
+
+    List the slowest first: this process takes the first one, because it can start at once.
+    """
     wanted = [kernel for kernel in dict.fromkeys(kernels) if kernel.is_wanted()]
     if len(wanted) > 1 and start_compiling(writable_home()):
         helpers.send([kernel.name for kernel in wanted[1:]])

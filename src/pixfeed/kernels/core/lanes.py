@@ -18,7 +18,7 @@ low_pairs = shuffler([0, 1, 8, 9, 4, 5, 12, 13])
 high_pairs = shuffler([2, 3, 10, 11, 6, 7, 14, 15])
 low_halves = shuffler([0, 1, 2, 3, 8, 9, 10, 11])
 high_halves = shuffler([4, 5, 6, 7, 12, 13, 14, 15])
-# The bytes of two vectors in turn, within each half:
+# The bytes of two vectors interleaved, within each half:
 #   low    a0 b0 ... a7 b7    | a16 b16 ... a23 b23
 #   high   a8 b8 ... a15 b15  | a24 b24 ... a31 b31
 low_bytes, high_bytes = (
@@ -31,14 +31,14 @@ low_shorts, high_shorts = (
     for first in (0, 4)
 )
 low_half, high_half = shuffler(range(16)), shuffler(range(16, 32))
-# In each half, four RGB pixels from four bytes each.
+# Packs four 4-byte pixels into 12 RGB bytes, in each half of a vector.
 without_fourth_bytes = shuffler(
     half + min(k // 3 * 4 + k % 3, 15) for half in (0, 16) for k in range(16)
 )
 
 
 def alternator(lanes: int) -> Any:
-    """Make a function that gives a0 b0 a1 b1 ... from two vectors of this many lanes."""
+    """Make a function that interleaves two vectors of this many lanes: a0 b0 a1 b1 ..."""
     return shuffler(k // 2 + lanes * (k % 2) for k in range(2 * lanes))
 
 
@@ -70,14 +70,14 @@ _reds, _greens, _blues = (
     shuffler(32 if k % 4 else k // 16 * 16 + k % 16 // 4 * 3 + channel for k in range(32))
     for channel in range(3)
 )
-PIXELS = 16  # that `load_pixels` gives: two vectors' worth, so that one need not wait for the other
+PIXELS = 16  # per `load_pixels` call: two registers, so that their instructions can overlap
 _REACH = 3 * PIXELS + 4  # the bytes that it touches
 _first_eight, _second_eight = shuffler(range(8)), shuffler(range(8, 16))
 
 
 @internal(inline=True)
 def load_pixels(flat: Array, at: int) -> tuple[Vec, Vec, Vec]:
-    """RGB pixels from byte `at`, as three int32 vectors. Those past the end are zeros."""
+    """Load RGB pixels from byte `at` as three int32 vectors. Pixels past the end are zeros."""
     if at + _REACH > len(flat):
         last = array_at(stack_words(8), u8, 64)
         copy_bytes(flat, at, last, 0, len(flat) - at)
@@ -103,7 +103,7 @@ def _store_words(flat: Array, at: int, words: Vec) -> None:
 
 @internal(inline=True)
 def store_pixels(flat: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
-    """Write RGB pixels of int32 from 0 to 255, as far as they fit. It spills four bytes."""
+    """Write as many RGB pixels as fit, from int32 in 0..255. Four more bytes are overwritten."""
     words = red | green << 8 | blue << 16
     if at + _REACH <= len(flat):
         _store_words(flat, at, words)

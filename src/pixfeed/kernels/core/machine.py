@@ -28,14 +28,17 @@ from pixfeed.kernels.core.system import nanoseconds
 
 
 class Arm(NamedTuple):
-    """A draw below `chance`, and not below that of the arm before, goes on at step `target`."""
+    """One option of a branch. The first arm whose `chance` exceeds the random number is taken.
+
+    Chances are cumulative. Execution continues at step `target`.
+    """
 
     chance: float
     target: int
 
 
 class Step(NamedTuple):
-    """One op or, with no kernel, a branch."""
+    """One step of a chain: an op, or a branch if it has no kernel."""
 
     kernel: Code
     params: Cells = ()
@@ -43,11 +46,11 @@ class Step(NamedTuple):
     salt: int = 0
     arms: tuple[Arm, ...] = ()
     in_place: bool = False
-    tilt: Code = None  # where the kernel is an op's geometry
+    tilt: Code = None  # the op's perspective row, when `kernel` is its geometry function
 
 
 class Linked(NamedTuple):
-    """A whole chain. The codes are given only if some image of the batch needs them."""
+    """A chain that is ready to run. Each `Code` is set only if an image of the batch needs it."""
 
     steps: tuple[Step, ...]
     bytes_per_pixel: int
@@ -82,7 +85,7 @@ def key_for(step: Step, row_key: int) -> int:
 
 @entry(nogil=False)
 def needs(programs: int, count: int, height: int, width: int, row_key: int) -> tuple[Box, int]:
-    """The part of an image that some programs read, and by how much it may be reduced."""
+    """Return the box of an image that the programs read, and the factor it may be reduced by."""
     top, left, bottom, right, factor = height, width, 0, 0, 1
     for number in range(count):
         linked, box = linked_at(programs + number * _LINKED_BYTES), (0, 0, height, width)
@@ -120,7 +123,7 @@ def execute(
     `program` is the address of a Linked. It stops at the first misfit or refusal.
 
     Returns:
-        The last image made, which is valid only if `out` has no room; the bytes of the largest
+        The last image made, which is valid only if `out` is empty; the bytes of the largest
         image decoded, and the nanoseconds that decoding took; and the number and key of the last
         step, for explaining a refusal.
     """
@@ -128,7 +131,7 @@ def execute(
     steps, pixel_bytes = linked.steps, linked.bytes_per_pixel
     first_into_slot = len(steps) - 1 - int(len(steps) > 1 and steps[len(steps) - 1].in_place)
     # Small images pass between two buffers, since an allocation costs as much as a crop does. They
-    # are a byte short, so that no op takes one that fits exactly for the batch's own slot.
+    # are one byte short, so that no op mistakes one that fits exactly for the batch's own slot.
     scratch = empty_bytes(2 * _SCRATCH_BYTES)
     room = _SCRATCH_BYTES - 1 if out.size else 0
     front = array_at(address(scratch), u8, room)
@@ -191,7 +194,7 @@ def execute(
 
 
 _WORD, _TABLE = types.int64, types.int64[:, ::1]
-# As Python calls it, so that it can be compiled beside the ops.
+# The signature that Python calls it with, so that it can be compiled along with the ops.
 EXECUTE = Kernel(
     execute, (_WORD, _TABLE, _WORD, _WORD, _WORD, types.int64[::1], types.uint8[:, ::1], BYTES)
 )
@@ -201,10 +204,10 @@ EXECUTE = Kernel(
 def execute_together(
     programs: int, sources: Array, key: int, counters: Array, targets: Array, outcomes: Array
 ) -> int:
-    """`execute` for several programs on the same files, each of which is decoded only once.
+    """Run `execute` for several programs on the same files, decoding each file only once.
 
     A row of `targets` is a program's height, width, and the address and row length of its `out`.
-    `outcomes` has a row for each program. Gives the nanoseconds that decoding took.
+    `outcomes` has a row for each program. Returns the nanoseconds that decoding took.
     """
     count, decoder = len(targets), linked_at(programs).decoder
     decoding = 0

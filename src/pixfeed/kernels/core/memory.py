@@ -19,7 +19,7 @@ from pixfeed.kernels.core.simd import builtin, load, store
 
 @builtin
 def array_at(address: Any, dtype: Any, *shape: Any) -> Any:
-    """A view of memory that someone else keeps alive."""
+    """Return an array over memory that the caller keeps alive."""
     kind = types.Array(dtype.dtype, len(shape), "C")
 
     def emit(context: Any, builder: Any, where: Any, _: Any, *extents: Any) -> Any:
@@ -33,7 +33,7 @@ def array_at(address: Any, dtype: Any, *shape: Any) -> Any:
 
 @builtin
 def recast(array: Any, dtype: Any, *shape: Any) -> Any:
-    """A contiguous array's memory with another type and shape; flat if no shape is given."""
+    """View a contiguous array with another dtype and shape, or flat if no shape is given."""
     kind = types.Array(dtype.dtype, max(len(shape), 1), "C")
 
     def emit(context: Any, builder: Any, value: Any, _: Any, *extents: Any) -> Any:
@@ -61,7 +61,7 @@ def address(array: Any) -> Any:
 
 @builtin
 def stack_words(count: Any) -> Any:
-    """The address of so many zeroed int64, which last until the function returns."""
+    """Return the address of `count` zeroed int64 on the calling function's stack."""
     if not isinstance(count, types.IntegerLiteral):
         return None
 
@@ -113,13 +113,13 @@ def count_bits(value: Any) -> Any:
 
 @builtin
 def lowest_bit(value: Any) -> Any:
-    """The position of the lowest set bit of a 64-bit integer."""
+    """Return the position of the lowest set bit of a 64-bit integer."""
     return types.int64, lambda _, builder, bits: builder.cttz(bits, cgutils.false_bit)
 
 
 @builtin
 def high_product(first: Any, second: Any) -> Any:
-    """The upper half of the unsigned product of two 64-bit integers."""
+    """Return the upper half of the unsigned product of two 64-bit integers."""
 
     def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
         wide = ir.IntType(128)
@@ -160,7 +160,7 @@ def _allocated(count: Any) -> Any:
 
 @internal(allocates=True)
 def empty_bytes(count: int) -> Array:
-    """As `np.empty`, for which Numba takes long to compile, and to import at each start."""
+    """Allocate uninitialized bytes. This avoids `np.empty`, which is slow to compile and load."""
     if count < 0:
         raise MemoryError("a size has overflowed")
     return _allocated(count)
@@ -173,14 +173,17 @@ def empty_floats(count: int) -> Array:
 
 @internal(allocates=True)
 def canvas(out: Array, height: int, width: int, depth: int) -> Array:
-    """Where an op writes its result: in `out` if it fits, which may be the batch's own slot."""
+    """Return an array for an op's result: a view of `out` if it fits, or else a new array.
+
+    `out` may be the image's own slot in the batch.
+    """
     count = height * width * depth
     return recast(out if out.size >= count else empty_bytes(count), u8, height, width, depth)
 
 
 @internal(allocates=True)
 def refusal() -> Array:
-    """What an op returns for an image that it cannot take. Raising would leak its arrays."""
+    """Return the empty image by which an op rejects its input. Raising would leak its arrays."""
     return array_at(0, u8, 0, 0, 0)
 
 

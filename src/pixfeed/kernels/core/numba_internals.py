@@ -1,4 +1,4 @@
-"""Every use of Numba that its manual does not promise. There are three kinds:
+"""Every use of Numba's undocumented internals. There are three kinds:
 
 - What kernels cannot do without: the layout of an array, the allocator and the calling convention.
   The upper bound on Numba's version protects these, and the layout is checked before it is used.
@@ -40,7 +40,7 @@ system.hold_during_fork(compiler_lock, llvmlite.binding.ffi.lib._lock)
 
 
 def target() -> tuple[str, str, str]:
-    """The triple, the CPU and its features that code is made for."""
+    """Return the target triple, the CPU name and the CPU features that code is compiled for."""
     triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
     return triple, cpu, features
 
@@ -50,19 +50,19 @@ def has_avx2() -> bool:
 
 
 def jit(function: Any, *, from_python: bool, allocates: bool, **options: Any) -> Any:
-    """`numba.njit`, without the wrappers and the reference counting that a kernel does not need."""
+    """Apply `numba.njit` without the wrappers and reference counting that a kernel can skip."""
     spared = {"no_cfunc_wrapper": True, "no_cpython_wrapper": not from_python, "_nrt": allocates}
     return numba.njit(**spared, **options)(function)
 
 
 def option_of(function: Any, name: str) -> Any:
-    """An option that a user gave to `numba.njit`. It is False for a plain function."""
+    """Return an option that a user passed to `numba.njit`, or False for a plain function."""
     return getattr(function, "targetoptions", {}).get(name, False)
 
 
 @functools.cache
 def array_layout(axes: int) -> struct.Struct:
-    """The layout of an array in compiled code. A wrong guess would corrupt memory, so check it."""
+    """Return the layout of an array in compiled code, checked since a mismatch corrupts memory."""
     model = default_manager.lookup(types.Array(types.uint8, axes, "C"))
     word = ir.IntType(64)
     found = [word if kind.is_pointer else kind for kind in model.get_data_type().elements]
@@ -76,13 +76,13 @@ def array_layout(axes: int) -> struct.Struct:
 
 
 def pack_array(array: Any) -> bytes:
-    """A NumPy array as compiled code sees one. It has no owner, so the caller keeps it alive."""
+    """Pack a NumPy array's descriptor for compiled code. The caller must keep the array alive."""
     head = 0, 0, array.size, array.itemsize, array.ctypes.data
     return array_layout(array.ndim).pack(*head, *array.shape, *array.strides)
 
 
 def array_parts(context: Any, builder: Any, kind: Any, array: Any) -> tuple[Any, Any, Any]:
-    """Emit reads of an array's address, number of items and counted owner."""
+    """Emit reads of an array's address, number of items and reference-counted owner."""
     fields = context.make_array(kind)(context, builder, array)
     return fields.data, fields.nitems, fields.meminfo
 
@@ -90,7 +90,7 @@ def array_parts(context: Any, builder: Any, kind: Any, array: Any) -> tuple[Any,
 def array_over(
     context: Any, builder: Any, kind: Any, pointer: Any, shape: list[Any], owner: Any
 ) -> Any:
-    """Emit a contiguous array over this memory. `owner` is None if no one counts its uses."""
+    """Emit a contiguous array over this memory. `owner` is None if it is not reference-counted."""
     result = context.make_array(kind)(context, builder)
     item = cgutils.intp_t(kind.dtype.bitwidth // 8)
     strides = [item]
@@ -113,7 +113,7 @@ def read_field(context: Any, builder: Any, kind: Any, record: Any, name: str) ->
 
 
 def call_at(context: Any, builder: Any, where: Any, signature: Any, arguments: list[Any]) -> Any:
-    """Emit a call of the compiled function at an address. Its exception passes on."""
+    """Emit a call of the compiled function at an address. Its exceptions propagate."""
     result, convention = signature.return_type, context.call_conv
     kind = convention.get_function_type(result, signature.args).as_pointer()
     status, value = convention.call_function(
@@ -125,7 +125,7 @@ def call_at(context: Any, builder: Any, where: Any, signature: Any, arguments: l
 
 
 def allocate(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
-    """Emit an allocation as an array's is made. Gives its counted owner, and its address."""
+    """Emit an allocation by Numba's allocator. Return its reference-counted owner and address."""
     owner = context.nrt.meminfo_alloc_aligned(builder, size, _ALIGNMENT)
     return owner, context.nrt.meminfo_data(builder, owner)
 
@@ -135,7 +135,7 @@ def raise_index_error(context: Any, builder: Any, message: str) -> None:
 
 
 def arguments_of(signature: Any) -> Any:
-    """A signature may be only its arguments' types."""
+    """Return the argument types of a signature, which may already be just a tuple of types."""
     return tuple(getattr(signature, "args", signature))
 
 
@@ -144,7 +144,7 @@ def _address(result: Any) -> int:
 
 
 def address_of(dispatcher: Any, signature: Any) -> int:
-    """Of the machine code that `call_at` can call."""
+    """Compile a function if needed, and return the address that `call_at` can call."""
     dispatcher.compile(signature)
     return _address(dispatcher.overloads[arguments_of(signature)])
 
@@ -154,7 +154,7 @@ def is_loaded(dispatcher: Any, signature: Any) -> bool:
 
 
 class CompiledFiles(Protocol):
-    """Where one function's compiled versions are kept, by the types of their arguments."""
+    """The storage for one function's compiled versions, keyed by their argument types."""
 
     def read(self, arguments: Any) -> bytes | None: ...
     def write(self, arguments: Any, data: bytes) -> None: ...
@@ -175,7 +175,7 @@ def _or_without_cache() -> Iterator[None]:
 
 
 class _Cache:
-    """What a dispatcher asks of its cache."""
+    """An adapter from `CompiledFiles` to the cache interface of Numba's dispatcher."""
 
     cache_path = None
 
@@ -194,7 +194,7 @@ class _Cache:
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        # Deferred machine code is made now, so that its failure is taken for the compile's.
+        # Generate deferred machine code now, so that a failure counts as a failed compile.
         _address(result)
         with _or_without_cache():
             from numba.core import serialize
@@ -225,7 +225,7 @@ def use_cache(dispatcher: Any, files: CompiledFiles) -> None:
         )
 
 
-# A patch gives its replacements, each as an object, the name of its attribute and the new value.
+# Each patch returns its replacements as (object, attribute name, new value).
 Replacements = list[tuple[Any, str, Any]]
 
 
@@ -236,7 +236,7 @@ def _plain(kind: Any) -> Any:
 
 
 def _ignore_constants() -> Replacements:
-    """Numba compiles a callee afresh for each constant that it is passed."""
+    """Stop Numba from compiling a callee again for each constant that is passed to it."""
     from numba.core.registry import CPUDispatcher
 
     usual = CPUDispatcher.get_call_template
@@ -249,7 +249,7 @@ def _ignore_constants() -> Replacements:
 
 
 def _defer_machine_code() -> Replacements:
-    """Numba optimises each function and makes its machine code, and again within each caller."""
+    """Stop Numba from generating machine code for functions that are only linked into callers."""
     from numba.core.cpu import CPUContext
 
     codegen = cpu_target.target_context.codegen()
@@ -257,7 +257,7 @@ def _defer_machine_code() -> Replacements:
     optimise, generate = usual._optimize_final_module, usual._finalize_final_module
 
     class Deferred(usual):  # type: ignore[misc, valid-type]
-        """Becomes machine code only if its address is asked for, and not if it is only linked."""
+        """A code library that generates machine code only when its address is requested."""
 
         is_pending = False
 
@@ -320,9 +320,9 @@ def _skip_idle_passes() -> Replacements:
 
 
 def _remember_signatures() -> Replacements:
-    """Numba tries each of an operator's dozens of meanings afresh wherever it is used."""
+    """Cache overload resolution, which Numba otherwise repeats at every use of an operator."""
     usual = types.BaseFunction.get_call_type
-    found: dict[Any, Any] = {}  # not kept for later kernels: others' code may change a meaning
+    found: dict[Any, Any] = {}  # not kept for later kernels: other code may add overloads
 
     def get_call_type(function: Any, context: Any, kinds: Any, named: Any) -> Any:
         if named or not all(isinstance(kind, types.Type) for kind in kinds):
@@ -345,7 +345,7 @@ _is_patched = False
 
 @contextlib.contextmanager
 def _patched() -> Iterator[None]:
-    """Everything is put back before other code can compile."""
+    """Apply the patches, and undo them before any other code can compile."""
     global _is_patched
     with contextlib.ExitStack() as undo:
         for patch in PATCHES:

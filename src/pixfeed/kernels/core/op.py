@@ -9,7 +9,7 @@
 `image` is height x width x bytes per pixel, whatever its dtype, and is never written to. The result
 comes from `canvas(out, ...)`, or is the image itself. An op never raises: for an image that it
 cannot take it returns `refusal()`. So does a fused op if any of its steps would have, whatever the
-later ones are. `key` seeds its draws, and is 0 unless it declares `draws`.
+later ones are. `key` seeds its random numbers, and is 0 unless it declares `is_random`.
 """
 
 from collections.abc import Callable
@@ -57,7 +57,7 @@ class NoParams(NamedTuple):
 
 
 class Op:
-    """A kernel with all that the planner must know of it. See `op` for the fields."""
+    """A kernel and what the planner needs to know about it. See `op` for the fields."""
 
     # For an op that refuses for reasons of its own: explain(image, address of params, key).
     explain: Callable[[Array, int, int], str] | None = None
@@ -105,19 +105,19 @@ def op(
     in_place: bool = False,
     tilt: Any = None,
 ) -> Callable[[Callable[..., Any]], Op]:
-    """Declare an op. Its record is the annotation of its `params`.
+    """Declare an op. The annotation of its `params` argument names its record type.
 
     Args:
-        dtypes: The images that it takes. None is any, for an op that only moves bytes.
-        channels: Likewise.
-        draws: Whether it reads its key.
+        dtypes: The accepted dtypes. None accepts any, for an op that only moves pixels.
+        channels: The accepted channel counts. None accepts any.
+        is_random: Whether it reads its key.
         footprint: An entry `(height, width, params, key) -> (top, left, bottom, right)` that covers
             all that it will read, so that a decoder can skip the rest. None is the whole image.
         geometry: For an op that moves pixels, an entry `(height, width, params, key) -> Geometry`.
         reduced: For an op that can work from a JPEG decoded at a smaller scale, two entries. One
             gives the factor (1, 2, 4 or 8) as `footprint` gives its box. The other stands in for
             the op: its image has the full shape, but starts with the smaller one's pixels.
-        in_place: Whether its image may already lie in `out`, where it then only changes a part.
+        in_place: Whether its image may already be stored in `out`, so that it changes only a part.
         tilt: For an op with perspective, an entry like `geometry` whose matrix starts with the
             third row of the 3 x 3 map.
     """

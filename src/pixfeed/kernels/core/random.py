@@ -1,4 +1,4 @@
-"""Stateless random draws: the n-th draw of a key is a hash. These streams can never change."""
+"""Stateless random numbers: number n of a key is a hash. These streams must never change."""
 
 from pixfeed.kernels.core.compiler import i64, internal, u64
 from pixfeed.kernels.core.memory import high_product
@@ -6,7 +6,7 @@ from pixfeed.kernels.core.memory import high_product
 
 @internal(inline=True)
 def scramble(value: int) -> int:
-    """SplitMix64's finaliser."""
+    """Mix 64 bits with SplitMix64's finaliser."""
     x = u64(value)
     x = (x ^ (x >> u64(30))) * u64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> u64(27))) * u64(0x94D049BB133111EB)
@@ -16,14 +16,14 @@ def scramble(value: int) -> int:
 
 @internal(inline=True)
 def salted(key: int, salt: int) -> int:
-    """The key of one transform. Salts add, so fusing transforms leaves their keys as they were."""
+    """Derive one transform's key. Salts add, so fusing transforms does not change their keys."""
     result: int = i64(u64(key) + u64(i64(salt)) * u64(0xD1B54A32D192ED03))
     return result
 
 
 @internal(inline=True)
 def part(key: int, n: int) -> int:
-    """The key of another stream within one transform."""
+    """Derive the key of an independent stream within one transform."""
     return bits(key, -1 - n)
 
 
@@ -34,7 +34,7 @@ def bits(key: int, n: int) -> int:
 
 @internal(inline=True)
 def uniform(key: int, n: int) -> float:
-    """In [0, 1)."""
+    """Return a random float in [0, 1)."""
     return ((bits(key, n) >> 11) & 0x1FFFFFFFFFFFFF) * 2.0**-53
 
 
@@ -50,6 +50,6 @@ def within(key: int, n: int, bounds: tuple[float, float]) -> float:
 
 @internal(inline=True)
 def below(key: int, n: int, count: int) -> int:
-    """An integer from 0 to count - 1."""
+    """Return a random integer from 0 to count - 1."""
     result: int = high_product(bits(key, n), i64(count))
     return result

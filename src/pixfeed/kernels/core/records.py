@@ -1,6 +1,6 @@
 """Records of named parameters, which Python writes and compiled code reads by the same names.
 
-A record is declared once, as a NamedTuple. Its annotations give each field's place in memory:
+A record is declared once, as a NamedTuple. Its annotations give each field's memory layout:
 
     int, float, bool, an IntEnum     one 8-byte cell
     Range                            two floats
@@ -30,7 +30,7 @@ from pixfeed.kernels.core.simd import builtin
 
 
 def array_of(dtype: str, axes: int = 1) -> Any:
-    """The annotation of any array."""
+    """Return the annotation for an array field of any dtype and number of axes."""
     return Annotated[Any, dtype, axes]
 
 
@@ -45,7 +45,7 @@ CELL = 8
 
 
 class RecordType(types.Record):  # type: ignore[misc]
-    """Numba's own records hold only what a NumPy dtype can, which leaves out arrays and enums."""
+    """A Numba record type that can also hold arrays and enums, which a NumPy dtype cannot."""
 
     @property
     def dtype(self) -> np.dtype:
@@ -56,7 +56,7 @@ register_model(RecordType)(models.RecordModel)
 
 
 def _field_type(annotation: Any) -> tuple[Any, int]:
-    """Numba's type for a field, and its size."""
+    """Return the Numba type of a field and its size in bytes."""
     if annotation == Code:
         return types.int64, CELL
     if typing.get_origin(annotation) is Annotated:
@@ -82,7 +82,7 @@ def type_of(record: type) -> RecordType:
 
 
 class Packed:
-    """Records as compiled code reads them, at `address`. It keeps alive all that they point to."""
+    """Records packed at `address` for compiled code. It keeps alive everything they point to."""
 
     def __init__(self, records: Sequence[Any]) -> None:
         self._held: list[Any] = []
@@ -132,7 +132,7 @@ def _expect(fits: bool, wanted: str, value: Any) -> None:
 
 
 def reader_of(record: type) -> Callable[[int], Any]:
-    """Make `read(address)`, for compiled code: the record that lies there."""
+    """Make `read(address)` for compiled code, which returns the record stored at that address."""
     kind = type_of(record)
 
     def read(address: Any) -> Any:

@@ -1,7 +1,7 @@
-"""Short vectors for Numba, in portable LLVM terms.
+"""Portable SIMD vectors for Numba, built on LLVM's vector types.
 
 LLVM vectorises plain loops over flat rows, but not shuffles of three-byte pixels or transposes.
-These let a kernel say so outright. Operators work lane by lane and take a scalar on either side.
+With these a kernel vectorises by hand. Operators work per lane and accept a scalar on either side.
 Loads and stores index any C-contiguous array as if flat, and obey NUMBA_BOUNDSCHECK.
 """
 
@@ -35,7 +35,10 @@ register_model(Vector)(_VectorModel)
 
 
 def builtin(typer: Callable[..., Any]) -> Any:
-    """An intrinsic. `typer` maps argument types to (result, emit(context, builder, *values))."""
+    """Define a Numba intrinsic.
+
+    `typer` maps argument types to (result type, emit(context, builder, *values)).
+    """
 
     def define(typing_context: Any, arguments: Any) -> Any:
         found = typer(*arguments)
@@ -96,7 +99,7 @@ def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, targ
 
 @builtin
 def load(array: Any, index: Any, count: Any) -> Any:
-    """`count` elements from flat position `index`."""
+    """Load `count` elements from flat position `index`."""
     if not isinstance(count, types.IntegerLiteral) or array.layout != "C":
         return None
     vector = Vector(array.dtype, count.literal_value)
@@ -122,7 +125,7 @@ def store(array: Any, index: Any, vector: Any) -> Any:
 
 @builtin
 def stream(array: Any, index: Any, vector: Any) -> Any:
-    """`store` at a multiple of 32 bytes, past the caches. Other threads need a `fence` first."""
+    """Store past the CPU caches, at a 32-byte boundary. Call `fence` before other threads read."""
 
     def emit(context: Any, builder: Any, data: Any, at: Any, value: Any) -> None:
         at = context.cast(builder, at, index, types.intp)
@@ -139,15 +142,15 @@ def fence() -> Any:
 
 
 @builtin
-def gather(array: Any, places: Any, _: Any) -> Any:
-    """`gather(array, places, at)`: eight int32, lane k from flat position places[at + k]."""
+def gather(array: Any, offsets: Any, _: Any) -> Any:
+    """Load eight int32 in `gather(array, offsets, at)`: lane k from position offsets[at + k]."""
     vector = Vector(types.int32, 8)
 
     def emit(context: Any, builder: Any, data: Any, table: Any, at: Any) -> Any:
         result = ir.Constant(context.get_value_type(vector), ir.Undefined)
-        word = context.get_value_type(places.dtype)
+        word = context.get_value_type(offsets.dtype)
         for k in range(vector.count):
-            cell = _pointer(context, builder, places, table, builder.add(at, at.type(k)), word)
+            cell = _pointer(context, builder, offsets, table, builder.add(at, at.type(k)), word)
             where = builder.zext(builder.load(cell), at.type)
             pointer = _pointer(context, builder, array, data, where, _INT)
             result = builder.insert_element(result, builder.load(pointer, align=1), _INT(k))
@@ -165,7 +168,7 @@ def splat(value: Any, dtype: Any, count: Any) -> Any:
 
 
 def constant(dtype: Any, values: Iterable[float]) -> Any:
-    """Make a function that gives this vector."""
+    """Make a function that returns this constant vector."""
     lanes = list(values)
     vector = Vector(getattr(types, dtype.__name__), len(lanes))
 
@@ -198,7 +201,7 @@ def lane(vector: Any, index: Any) -> Any:
 
 @builtin
 def bitcast(vector: Any, dtype: Any) -> Any:
-    """The same bits as lanes of another type."""
+    """Reinterpret a vector's bits as lanes of another type."""
     result = Vector(dtype.dtype, vector.count * vector.dtype.bitwidth // dtype.dtype.bitwidth)
     return result, lambda context, b, value, _: b.bitcast(value, context.get_value_type(result))
 
@@ -249,8 +252,8 @@ def pair_dot(first: Any, second: Any) -> Any:
 
 
 @builtin
-def pick_bytes(values: Any, places: Any) -> Any:
-    """Lane k of 32 takes the byte places[k], from 0 to 15, of its own half of `values`."""
+def pick_bytes(values: Any, offsets: Any) -> Any:
+    """Shuffle 32 bytes: lane k takes byte offsets[k], from 0 to 15, of its half of `values`."""
 
     def emit(context: Any, builder: Any, source: Any, table: Any) -> Any:
         if has_avx2():
@@ -260,8 +263,8 @@ def pick_bytes(values: Any, places: Any) -> Any:
             return builder.call(function, [source, table])
         result = source
         for k in range(values.count):
-            place = builder.extract_element(table, _INT(k))
-            byte = builder.extract_element(source, builder.add(place, place.type(k // 16 * 16)))
+            offset = builder.extract_element(table, _INT(k))
+            byte = builder.extract_element(source, builder.add(offset, offset.type(k // 16 * 16)))
             result = builder.insert_element(result, byte, _INT(k))
         return result
 
@@ -293,7 +296,7 @@ def pack(first: Any, second: Any) -> Any:
 
 
 def _lanewise(name: str, emit: Callable[..., Any], result: Any = None) -> Callable[..., Any]:
-    """A typer whose scalar arguments are spread to the type of its vector arguments."""
+    """Make a typer that broadcasts scalar arguments to the type of the vector arguments."""
 
     def typer(*kinds: Any) -> Any:
         vectors = {kind for kind in kinds if isinstance(kind, Vector)}
@@ -331,10 +334,10 @@ minimum = _function("minimum", lambda b, v, x, y: b.select(_compare(b, v, "<", x
 maximum = _function("maximum", lambda b, v, x, y: b.select(_compare(b, v, ">", x, y), x, y))
 # if_less(x, y, a, b) is a where x < y, else b.
 if_less = _function("if_less", lambda b, v, x, y, *z: b.select(_compare(b, v, "<", x, y), *z))
-# Rounded once even on a CPU with no such instruction, which is slow there but gives the same bytes.
+# Always fused. That is slow on a CPU without FMA, but gives identical results.
 multiply_add = _function("multiply_add", lambda b, _, *v: _llvm(b, "fma", *v))
 floor = _function("floor", lambda b, _, x: _llvm(b, "floor", x))
-# Bit k of the result says whether lane k compares so.
+# Bit k of the result is the comparison of lane k.
 equal_bits = _function("equal_bits", lambda b, v, x, y: _mask(b, v, "==", x, y), types.int64)
 less_bits = _function("less_bits", lambda b, v, x, y: _mask(b, v, "<", x, y), types.int64)
 

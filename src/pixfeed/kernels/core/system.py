@@ -1,6 +1,6 @@
-"""The system's calls that kernels make, under the same names on POSIX systems and on Windows.
+"""System calls for kernels, under the same names on POSIX and Windows.
 
-A path is the address of a `system.c_path`, and a file is a descriptor of the C library's.
+A path is the address of a `system.c_path`, and a file is a C library file descriptor.
 """
 
 import ctypes
@@ -63,7 +63,7 @@ if sys.platform == "win32":
 
     @internal(inline=True)
     def will_need(page: int, count: int) -> None:
-        """Pages are fetched only as they are touched."""
+        """Do nothing: on Windows, pages are fetched only when they are touched."""
 
 else:
     _open = types.ExternalFunction("open", _int(_word, _int))
@@ -95,7 +95,7 @@ else:
 
 @internal(inline=True)
 def open_file(path: int) -> Any:
-    """For reading. It is negative on failure."""
+    """Open a file for reading. Return its descriptor, which is negative on failure."""
     return _open(path, i32(_READING))
 
 

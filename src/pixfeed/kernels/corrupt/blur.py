@@ -42,7 +42,7 @@ class Defocus(NamedTuple):
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)
 def defocus_blur(image: Array, params: Defocus, key: int, out: Array) -> Array:
-    """A smoothed disc. Smoothing mirrors at the grid's edge, so large discs sum to over 1."""
+    """Blur with a smoothed disc. Smoothing mirrors at the edge, so large discs sum to over 1."""
     height, width, depth = image.shape
     radius, half = params.radius, max(8, int(params.radius))
     side, reach = 2 * half + 1, 2 if radius > 8 else 1
@@ -78,7 +78,10 @@ class Glass(NamedTuple):
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def glass_blur(image: Array, params: Glass, key: int, out: Array) -> Array:
-    """The original means to swap pixels, but only copies one way."""
+    """Blur, scatter pixels locally, and blur again.
+
+    The original code means to swap pixels but only copies one way, and so does this.
+    """
     height, width, depth = image.shape
     reach, passes = round_even(params.reach), round_even(params.passes)
     smooth = to_image(
@@ -104,7 +107,7 @@ def glass_blur(image: Array, params: Glass, key: int, out: Array) -> Array:
 
 @internal(allocates=True)
 def streaked(values: Array, shape: Shape, radius: float, sigma: float, degrees: float) -> Array:
-    """ImageMagick's one-sided motion blur."""
+    """Apply ImageMagick's one-sided motion blur."""
     height, width, depth = shape
     count, total = 2 * math.ceil(radius) + 1, 0.0
     count = min(count, int(6 * sigma) + 1)  # further taps weigh less than float32 can show
@@ -140,7 +143,7 @@ def motion_blur(image: Array, params: Motion, key: int, out: Array) -> Array:
 
 @internal(inline=True)
 def _zoom_axis(size: int, factor: float) -> tuple[float, float]:
-    """Where output 0 reads, and the step: the centre is cut out, enlarged and trimmed."""
+    """Return the source position of output 0 and the step, for a zoom into the centre."""
     kept = math.ceil(size / factor)
     grown = round_even(kept * factor)
     step = (kept - 1) / max(grown - 1, 1)
@@ -149,22 +152,26 @@ def _zoom_axis(size: int, factor: float) -> tuple[float, float]:
 
 @internal(allocates=True)
 def add_zoomed(values: Array, shape: Shape, factor: float, total: Array) -> None:
-    """`total` holds four floats for each pixel, so that one vector serves all its channels."""
+    """Add a zoomed image to `total`, which has four floats per pixel so that a vector holds one."""
     height, width, depth = shape
     y0, dy = _zoom_axis(height, factor)
     x0, dx = _zoom_axis(width, factor)
     length = width * depth
     starts, parts = empty_offsets(width), empty_floats(width)
     for x in range(width):
-        place = max(x0 + x * dx, 0.0)
-        starts[x], parts[x] = int(place) * depth, place - int(place)
+        position = max(x0 + x * dx, 0.0)
+        starts[x], parts[x] = int(position) * depth, position - int(position)
     line = recast(zero_bytes(4 * (length + SPARE)), f32)
     for y in range(height):
-        place = max(y0 + y * dy, 0.0)
-        upper, lower = int(place) * length, fold(int(place) + 1, height, Border.EDGE) * length
+        position = max(y0 + y * dy, 0.0)
+        upper, lower = int(position) * length, fold(int(position) + 1, height, Border.EDGE) * length
         for k in range(0, length, 8):
             top = load(values, upper + k, 8)
-            store(line, k, multiply_add(load(values, lower + k, 8) - top, place - int(place), top))
+            store(
+                line,
+                k,
+                multiply_add(load(values, lower + k, 8) - top, position - int(position), top),
+            )
         for x in range(width):
             left, at = load(line, starts[x], 4), 4 * (y * width + x)
             mixed = multiply_add(load(line, starts[x] + depth, 4) - left, parts[x], left)

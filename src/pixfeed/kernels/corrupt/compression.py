@@ -1,4 +1,4 @@
-"""What saving as a 4:2:0 JPEG and loading again does, as libjpeg would, without the file."""
+"""Simulates saving and loading a 4:2:0 JPEG with libjpeg, without making the file."""
 
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ def _quantize(
 
 @internal(allocates=True)
 def _to_planes(image: Array, rows: int, pitch: int) -> Array:
-    """Luma and halved chroma, with the last row and column repeated to fill whole blocks."""
+    """Convert to luma and half-size chroma planes, repeating the edges to fill whole blocks."""
     height, width, depth = image.shape
     planes, flat = empty_bytes(rows * pitch * 3 // 2 + color.SPARE), recast(image, u8)
     sums = recast(empty_bytes(8 * pitch), i32, 2, pitch)

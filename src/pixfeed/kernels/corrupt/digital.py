@@ -1,4 +1,4 @@
-"""Changes of tone, pixelation and the elastic warp."""
+"""The digital corruptions: contrast, brightness, saturation, pixelation and the elastic warp."""
 
 import math
 from typing import NamedTuple
@@ -46,9 +46,10 @@ def contrast(image: Array, params: Contrast, key: int, out: Array) -> Array:
 
 @internal(allocates=True)
 def _through_hsv(image: Array, gain: float, tint: float, lift: float, out: Array) -> Array:
-    """Saturation * gain + tint, and value + lift. Greys have the hue of red, so they redden.
+    """Set saturation to saturation * gain + tint, and value to value + lift.
 
-    Truncation turns rounding errors into whole levels, so this keeps the original's float64 steps.
+    Greys have the hue of red, so a tint reddens them. Truncation turns rounding errors into whole
+    levels, so this keeps the original's float64 steps.
     """
     result, count = like(image, out), image.size // 3
     source, target = recast(image, u8), recast(result, u8)
@@ -118,7 +119,7 @@ def pixelate(image: Array, params: Pixelation, key: int, out: Array) -> Array:
 def _sample(
     values: Array, shape: Shape, y: float, x: float, border: Border, result: Array, at: int
 ) -> None:
-    """Bilinear. It writes four floats, so the next pixel must be written after this one."""
+    """Sample one pixel bilinearly. It writes four floats, so pixels must be written in order."""
     height, width, depth = shape
     top, left = math.floor(y), math.floor(x)
     y0, y1, x0, x1 = top, top + 1, left, left + 1
@@ -133,7 +134,7 @@ def _sample(
 
 @internal(allocates=True)
 def _displacements(height: int, width: int, sigma: float, key: int) -> Array:
-    """Two smoothed planes of uniform noise in (-1, 1), interleaved."""
+    """Return two smoothed planes of uniform noise in (-1, 1), interleaved."""
     count = 2 * height * width
     noise, picks = empty_floats(count + SPARE), random_shorts(count, key)
     for k in range(count):
@@ -151,7 +152,7 @@ class Elastic(NamedTuple):
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def elastic_transform(image: Array, params: Elastic, key: int, out: Array) -> Array:
-    """An affine map that jolts three points, then a smooth random displacement."""
+    """Apply an affine map that jitters three points, and then a smooth random displacement."""
     height, width, depth = image.shape
     reach, values = max(min(height, width) // 3, 1), to_floats(image, 1.0)
     jolts = recast(empty_bytes(48), f64, 3, 2)  # of (+, +), (+, -) and (-, -), as (column, row)

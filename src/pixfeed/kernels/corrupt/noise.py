@@ -1,4 +1,4 @@
-"""Noise on each value. Normal draws come from a table of 65,536 quantiles."""
+"""The noise corruptions. Normal samples come from a table of 65,536 quantiles."""
 
 import math
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from pixfeed.kernels.images.color import like
 from pixfeed.kernels.images.filters import to_floats, to_image
 from pixfeed.kernels.images.noise import normals, random_shorts
 
-# Up to this mean a Poisson draw is exact, by its distribution function at 32 points.
+# Up to this mean, Poisson sampling is exact, from the distribution function at _POINTS points.
 _EXACT_MEAN = 13.0
 
 
@@ -64,7 +64,7 @@ class Shot(NamedTuple):
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def shot_noise(image: Array, params: Shot, key: int, out: Array) -> Array:
-    """Large means use the Cornish-Fisher quantile, off by 1e-3."""
+    """Apply Poisson noise. Large means use the Cornish-Fisher quantile, which is off by 1e-3."""
     photons = round(1e6 / max(params.variance, 1e-6)) / 1e6
     exact = min(int(_EXACT_MEAN * 255 / photons) + 1, 256)
     steps, levels = recast(empty_bytes(2 * 32 * exact), u16), empty_bytes(33)

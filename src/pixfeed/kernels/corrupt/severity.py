@@ -1,4 +1,4 @@
-"""Draws a severity for each image and runs a corruption with the table row that goes with it."""
+"""Samples a severity for each image and runs a corruption with the matching table row."""
 
 from typing import NamedTuple
 

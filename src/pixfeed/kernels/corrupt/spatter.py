@@ -28,7 +28,7 @@ def _three_by_three(
 
 @internal(allocates=True)
 def _edges(plane: Array, height: int, width: int) -> Array:
-    """OpenCV's Canny with thresholds 50 and 150, in a grid with a margin of two."""
+    """Find edges as OpenCV's Canny does. The result has a margin of two pixels."""
     across = _three_by_three(plane, height, width, (-1, 0, 1, -2, 0, 2, -1, 0, 1), Border.EDGE)
     down = _three_by_three(plane, height, width, (-1, -2, -1, 0, 0, 0, 1, 2, 1), Border.EDGE)
     pitch = width + 4
@@ -70,7 +70,7 @@ def _edges(plane: Array, height: int, width: int) -> Array:
 
 @internal(allocates=True)
 def _distances(marks: Array, height: int, width: int) -> Array:
-    """The 5 x 5 chamfer distance to the nearest edge, capped at 20."""
+    """Return the 5 x 5 chamfer distance to the nearest edge, capped at _MAX_DISTANCE."""
     pitch, far = width + 4, empty_floats(len(marks))
     for k in range(len(marks)):
         far[k] = 0 if marks[k] == _EDGE else 20
@@ -124,7 +124,7 @@ class Spatter(NamedTuple):
     sigma: float
     threshold: float
     strength: float  # of water, and for mud, a second sigma
-    mud: float  # from a half on
+    mud: float  # 0.5 or more selects mud, and less selects water
     normals: Floats
 
 

@@ -83,7 +83,7 @@ class Frost(NamedTuple):
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def frost(image: Array, params: Frost, key: int, out: Array) -> Array:
-    """A picture smaller than the image is mirrored to cover it."""
+    """Blend with a random crop of a frost texture, which is mirrored if it is too small."""
     height, width, depth = image.shape
     chosen = params.pictures[below(key, 0, len(params.pictures))].pixels
     (tall, wide, _), picture = chosen.shape, recast(chosen, u8)
@@ -108,7 +108,10 @@ def frost(image: Array, params: Frost, key: int, out: Array) -> Array:
 
 @internal(allocates=True)
 def _plasma(side: int, decay: float, key: int) -> Array:
-    """Diamond-square on a torus. The original's noise is its scale times itself, hence decay^2."""
+    """Generate a plasma fractal by diamond-square on a torus.
+
+    The original code multiplies its noise by the scale twice, hence decay squared.
+    """
     cloud, picks, k = empty_floats(side * side), random_shorts(side * side, key), 0
     cloud[0], step, scale, wrap = 0, side, 1.0, side - 1
     while step > 1:
@@ -137,7 +140,7 @@ def _plasma(side: int, decay: float, key: int) -> Array:
 
 @internal(inline=True)
 def _cloud_side(height: int, width: int) -> int:
-    """The power of two that covers the image, unless that square would dwarf a long thin one."""
+    """Return the power of two that covers the image, or less for a very long, thin image."""
     side = 2
     while side < max(height, width):
         side *= 2

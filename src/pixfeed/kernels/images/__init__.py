@@ -1,1 +1,1 @@
-"""The ops on pixels."""
+"""Compiled ops that transform images."""

@@ -1,4 +1,4 @@
-"""The operations and draws of RandAugment and TrivialAugment, and mixing within a batch."""
+"""The operations and sampling of RandAugment and TrivialAugment, and mixing within a batch."""
 
 import math
 from typing import NamedTuple
@@ -23,20 +23,20 @@ _OPERATIONS = int(OperationCode.EQUALIZE) + 1
 
 
 class Policy(NamedTuple):
-    """One of the operations that an image gets."""
+    """The parameters for one operation of a policy. `turn` is its position in the sequence."""
 
     turn: int
     bins: int
-    magnitude: int  # a bin, or -1 to draw one
+    magnitude: int  # a bin, or -1 for a random one
     wide: bool  # whether the ranges are TrivialAugmentWide's, or RandAugment's
     fill: Bytes  # one pixel
     filter: Filter = Filter.NEAREST
-    moves_only: bool = False  # for a second picture, which keeps its colours
+    moves_only: bool = False  # for a second image column, which keeps its colours
 
 
 @internal(allocates=True)
 def moved(image: Array, matrix: Matrix, fill: Array, out: Array) -> Array:
-    """Pillow's nearest-neighbour affine map, in its 16.16 fixed point. The matrix is (x, y)."""
+    """Warp as Pillow's nearest-neighbour affine does, in 16.16 fixed point, with x before y."""
     height, width, depth = image.shape
     result = color.like(image, out)
     source, target = recast(image, u8), recast(result, u8)
@@ -60,7 +60,7 @@ def moved(image: Array, matrix: Matrix, fill: Array, out: Array) -> Array:
 
 @internal()
 def reading(which: int, amount: float, height: int, width: int) -> Matrix:
-    """Where an operation that moves pixels reads, as Pillow takes it: x comes before y."""
+    """Return a geometric operation's map from output to input, with x before y as in Pillow."""
     a, b, c, d, e, f = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
     if which == OperationCode.SHEAR_X:
         b = amount
@@ -80,7 +80,7 @@ def reading(which: int, amount: float, height: int, width: int) -> Matrix:
 
 @internal(allocates=True)
 def operate(image: Array, which: int, amount: float, fill: Array, out: Array) -> Array:
-    """One Operation, with its magnitude as torchvision gives it."""
+    """Apply one operation, with its magnitude in torchvision's units."""
     if which == OperationCode.IDENTITY:
         return image
     if which <= OperationCode.ROTATE:
@@ -102,7 +102,7 @@ def operate(image: Array, which: int, amount: float, fill: Array, out: Array) ->
 
 @internal()
 def draw_operation(height: int, width: int, params: Policy, key: int) -> tuple[int, float]:
-    """An Operation and its magnitude, over torchvision's ranges."""
+    """Sample an operation's code and magnitude from torchvision's ranges."""
     turn, bins, wide = params.turn, params.bins, params.wide
     which = below(key, 3 * turn, _OPERATIONS)
     magnitude = below(key, 3 * turn + 1, bins) if params.magnitude < 0 else params.magnitude
@@ -142,7 +142,7 @@ def policy(image: Array, params: Policy, key: int, out: Array) -> Array:
 
 @entry()
 def mix_rows(rows: Array, partners: Array, shares: Array, rounding: float, result: Array) -> None:
-    """Its share of each row plus the rest of its partner."""
+    """Set result[i] to shares[i] * rows[i] + (1 - shares[i]) * rows[partners[i]]."""
     for i in range(len(rows)):
         first, second, target = rows[i], rows[partners[i]], result[i]
         own, other = f32(shares[i]), f32(1 - shares[i])

@@ -1,6 +1,6 @@
-"""Follows the geometry of a chain, for what lies on the image.
+"""Applies a chain's geometry to boxes and masks, so that they stay aligned with the image.
 
-A stage is one op's map for one image. A stage of height 0 was not reached, and is passed over.
+A stage is one op's map for one image. A stage of height 0 was not reached, and is skipped.
 """
 
 import math
@@ -28,7 +28,7 @@ def _unmoved(height: int, width: int, params: Limits, key: int) -> Geometry:
 
 @op(geometry=_unmoved)
 def drop_boxes(image: Array, params: Limits, key: int, out: Array) -> Array:
-    """Only marks its place among the stages."""
+    """Return the image unchanged. This op only marks the stage at which boxes are filtered."""
     return image
 
 
@@ -60,7 +60,7 @@ def trace(route: int, sizes: Array, key: int, counters: Array, stages: Array) ->
 
 @internal(inline=True)
 def _around_corners(stage: Array, box: Corners) -> Corners:
-    """The box around the four corners of one, as a stage maps them."""
+    """Return the bounding box of a box's four corners after a stage has mapped them."""
     left, top, right, bottom = math.inf, math.inf, -math.inf, -math.inf
     for x, y in ((box[0], box[1]), (box[2], box[1]), (box[0], box[3]), (box[2], box[3])):
         depth = stage.wy * y + stage.wx * x + stage.w1 + 1
@@ -73,7 +73,7 @@ def _around_corners(stage: Array, box: Corners) -> Corners:
 
 @entry(nogil=False)
 def move_boxes(stages: Array, counts: Array, boxes: Array, kept: Array) -> None:
-    """Take image i's counts[i] boxes through its stages, and clear `kept` for those that go.
+    """Map image i's counts[i] boxes through its stages, and clear `kept` for dropped boxes.
 
     `boxes` is flat, with x1, y1, x2 and y2 for each.
     """
@@ -102,7 +102,7 @@ def move_boxes(stages: Array, counts: Array, boxes: Array, kept: Array) -> None:
 
 @internal(allocates=True)
 def _picked(before: Array, scale: float, shift: float, count: int, border: Border) -> Array:
-    """For each new pixel of one axis, the entry of `before` that Pillow's nearest reads, or -1."""
+    """Resample an axis's index table as Pillow's nearest filter would. -1 marks a fill pixel."""
     start, length = -shift / scale, count / scale
     if abs(start - round(start)) + abs(length - round(length)) < _NEARLY_WHOLE:
         start, length = round(start), round(length)  # a crop, whose ties must fall as Pillow's do
@@ -117,7 +117,7 @@ def _picked(before: Array, scale: float, shift: float, count: int, border: Borde
 
 @internal(allocates=True)
 def _gather(plane: Array, rows: Array, columns: Array, fill: Array, result: Array) -> None:
-    """result[y, x] = plane[rows[y], columns[x]], or `fill` where either is -1."""
+    """Set result[y, x] to plane[rows[y], columns[x]], or to `fill` where either index is -1."""
     _, width, depth = plane.shape
     pitch, length = width * depth, len(columns) * depth
     source, line, has_fill = recast(plane, u8), empty_bytes(pitch + depth), False
@@ -156,7 +156,7 @@ def fixed(value: float) -> int:
 
 @internal()
 def _warp(plane: Array, stage: Array, fill: Array, result: Array) -> None:
-    """Pillow's nearest-neighbour affine map, in its 16.16 fixed point."""
+    """Apply an affine stage with Pillow's nearest-neighbour sampling, in 16.16 fixed point."""
     height, width, depth = plane.shape
     a, b, c, d, e, f = inverted((stage.yy, stage.yx, stage.y0, stage.xy, stage.xx, stage.x0))
     down, along, at = fixed(b), fixed(e), 0
@@ -172,7 +172,7 @@ def _warp(plane: Array, stage: Array, fill: Array, result: Array) -> None:
 
 @internal()
 def _project(plane: Array, stage: Array, fill: Array, result: Array) -> None:
-    """`_warp` for a stage with perspective."""
+    """Apply a perspective stage with nearest-neighbour sampling."""
     height, width, depth = plane.shape
     upper = stage.yy, stage.yx, stage.y0, stage.xy, stage.xx, stage.x0
     a, b, c, d, e, f, g, h, i = projections.inverse((*upper, stage.wy, stage.wx, stage.w1 + 1))
@@ -196,7 +196,7 @@ def _border(code: int) -> Border:
 
 @internal(allocates=True)
 def _carry(plane: Array, stages: Array, repeats: bool, fill: Array, target: int) -> None:
-    """Stages that keep rows and columns apart only change two tables, however many they are."""
+    """Map one plane through its stages. Axis-aligned stages only update two index tables."""
     depth = plane.shape[2]
     rows, columns = counting(plane.shape[0]), counting(plane.shape[1])
     for stage in stages:
@@ -225,7 +225,7 @@ def _carry(plane: Array, stages: Array, repeats: bool, fill: Array, target: int)
 
 @entry()
 def carry_planes(table: Array, stages: Array, repeats: bool, fill: Array) -> None:
-    """Take planes of ids through their images' stages. `fill` is one id, as bytes.
+    """Map mask planes through their images' stages. `fill` is one id, as raw bytes.
 
     A row of `table` has, for one image, the address, number, height and width of its planes, and
     the address and the bytes of each of their results. `repeats` says whether padding that

@@ -1,4 +1,4 @@
-"""Colour operations on grey or RGB bytes, rounded as Pillow rounds them."""
+"""Colour operations on grey or RGB uint8 images, rounded as Pillow rounds them."""
 
 import math
 from typing import NamedTuple
@@ -63,7 +63,7 @@ _sixteen_bytes = shuffler([*range(8), *range(16, 24)])
 
 @internal(inline=True)
 def _eight_lumas(flat: Array, at: int, gap: int) -> Vec:
-    """`luma` of the four pixels at byte `at`, and of the four `gap` bytes further."""
+    """Return the `luma` of the four pixels at byte `at`, and of the four `gap` bytes further."""
     pixels, zero = join(load(flat, at, 16), load(flat, at + gap, 16)), splat(0, u8, 32)
     total = pair_dot(bitcast(_red_green(pixels, zero), i16), _first_weights())
     total += pair_dot(bitcast(_green_blue(pixels, zero), i16), _second_weights())
@@ -78,7 +78,7 @@ def _blend(base: int, value: int, factor: float) -> int:
 
 @internal(inline=True)
 def _blended(bases: Vec, values: Vec, factor: float) -> Vec:
-    """`_blend` of int32 vectors."""
+    """Apply `_blend` to int32 vectors."""
     base = cast(bases, f32)
     return cast(minimum(maximum(base + (cast(values, f32) - base) * factor, 0.0), 255.0), i32)
 
@@ -95,7 +95,7 @@ def like(image: Array, out: Array) -> Array:
 
 @internal(allocates=True)
 def _looked_up(image: Array, table: Array, out: Array) -> Array:
-    """`table` has 256 entries for each channel."""
+    """Map an image through a lookup table that has 256 entries for each channel."""
     result, depth = like(image, out), image.shape[2]
     source, target = recast(image, u8), recast(result, u8)
     for c in range(depth):
@@ -162,7 +162,7 @@ def saturation(image: Array, factor: float, out: Array) -> Array:
 
 @internal(inline=True)
 def to_hsv(flat: Array, at: int) -> tuple[Vec, Vec, Vec]:
-    """Of some pixels: the hue in sixths of the circle, from 1 to 7; the chroma; and the value."""
+    """Load pixels and return their hue (1 to 7, in sixths of a circle), chroma and value."""
     red, green, blue = load_pixels(flat, at)
     r, g, b = cast(red, f32), cast(green, f32), cast(blue, f32)
     top = maximum(r, maximum(g, b))
@@ -181,14 +181,14 @@ def _channel(place: Vec, span: Vec, top: Vec) -> Vec:
 
 @internal(inline=True)
 def store_hsv(flat: Array, at: int, sector: Vec, span: Vec, top: Vec) -> None:
-    """The inverse of `to_hsv`, for hues from 0 to 18."""
+    """Store pixels as RGB, inverting `to_hsv`. Hues may range from 0 to 18."""
     red, green = _channel(sector + 5.0, span, top), _channel(sector + 3.0, span, top)
     store_pixels(flat, at, red, green, _channel(sector + 1.0, span, top))
 
 
 @internal(allocates=True)
 def hue(image: Array, turn: float, out: Array) -> Array:
-    """Turn by a fraction of the colour circle, in floats as torchvision does for tensors."""
+    """Shift the hue by a fraction of the colour circle, as torchvision does for tensors."""
     if image.shape[2] == 1:
         return image
     result = like(image, out)
@@ -244,7 +244,7 @@ def solarized(image: Array, threshold: float, out: Array) -> Array:
 
 @internal(allocates=True)
 def stretched(image: Array, equalize: bool, out: Array) -> Array:
-    """Each channel's range, or with `equalize` its histogram, spread over 0..255."""
+    """Stretch each channel's range to 0..255 or, with `equalize`, equalize its histogram."""
     depth, flat = image.shape[2], recast(image, u8)
     table = empty_bytes(256 * depth)
     for c in range(depth):
@@ -277,7 +277,7 @@ class Jitter(NamedTuple):
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def jitter(image: Array, params: Jitter, key: int, out: Array) -> Array:
-    """The four changes, in a drawn order."""
+    """Adjust brightness, contrast, saturation and hue, in a random order."""
     ranges = params.brightness, params.contrast, params.saturation, params.hue
     order, nothing = empty_bytes(4), out[:0]
     for k in range(4):
@@ -305,13 +305,13 @@ def _distance(values: Vec) -> Vec:
 
 @internal(inline=True)
 def _dipped(dip: Vec, span: Vec, top: Vec) -> Vec:
-    """A channel that lies below the brightest by a share of the chroma, from 0 to 1."""
+    """Return the brightest channel minus `dip` times the chroma, with `dip` clipped to 0..1."""
     return cast(top - span * minimum(maximum(dip, 0.0), 1.0), i32)
 
 
 @internal(inline=True)
 def _repeats(flat: Array, at: int) -> bool:
-    """Whether the pixels that `load_pixels` would give are those of the step before."""
+    """Return whether the pixels at `at` equal those of the previous `load_pixels` step."""
     same: int = equal_bits(load(flat, at, 64), load(flat, at - 3 * PIXELS, 64))
     return same == -1
 
@@ -324,7 +324,7 @@ class Hsv(NamedTuple):
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True)
 def scale_hsv(image: Array, params: Hsv, key: int, out: Array) -> Array:
-    """Turn the hue, and multiply the saturation and the value, each up to its greatest."""
+    """Shift the hue and scale the saturation and value, clipping both at their maximum."""
     gain = f32(within(key, 2, params.value))
     if image.shape[2] == 1:
         return brightness(image, gain, out)
@@ -352,7 +352,7 @@ class Gamma(NamedTuple):
 
 @op(dtypes=BYTES_ONLY, is_random=True)
 def gamma(image: Array, params: Gamma, key: int, out: Array) -> Array:
-    """By the table that torchvision makes for a Pillow image."""
+    """Adjust gamma with the lookup table that torchvision builds for a Pillow image."""
     power, table = within(key, 0, params.gamma), empty_bytes(256)
     for level in range(256):
         table[level] = min(int((256 - 1e-3) * params.gain * (level / 255) ** power), 255)
@@ -369,7 +369,7 @@ def gamma(image: Array, params: Gamma, key: int, out: Array) -> Array:
 
 
 class GrayscaleParams(NamedTuple):
-    channels: int  # to give
+    channels: int  # of the result
 
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)

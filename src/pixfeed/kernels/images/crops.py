@@ -1,4 +1,4 @@
-"""Draws crop rectangles. Each function gives (top, left, height, width)."""
+"""Samples crop rectangles. Each sampler returns (top, left, height, width)."""
 
 import math
 
@@ -15,7 +15,7 @@ _MOST_ROUNDS = 100  # torchvision has no limit, and hangs if no option can be me
 
 @internal(inline=True)
 def round_even(value: float) -> int:
-    """Ties go to even, as with Python's round."""
+    """Round to the nearest integer with ties to even, as Python's `round` does."""
     return int(np.rint(value))
 
 
@@ -29,7 +29,7 @@ def central_square(height: int, width: int, fraction: float) -> Box:
 def by_area(
     height: int, width: int, key: int, least: float, most: float, narrow: float, wide: float
 ) -> Box:
-    """The sampler of torchvision's RandomResizedCrop."""
+    """Sample a crop as torchvision's RandomResizedCrop does."""
     for attempt in range(10):
         area = height * width * between(key, attempt + 2, least, most)
         ratio = math.exp(between(key, attempt + 12, math.log(narrow), math.log(wide)))
@@ -48,7 +48,7 @@ def by_area(
 def by_height(
     height: int, width: int, key: int, least: float, most: float, narrow: float, wide: float
 ) -> Box:
-    """TensorFlow's sample_distorted_bounding_box, as its ImageNet pipelines call it.
+    """Sample a crop as TensorFlow's ImageNet pipelines do, with sample_distorted_bounding_box.
 
     They ask that a tenth of the image be covered, and take the evaluation crop when the sampler
     fails or gives the whole image.
@@ -75,7 +75,7 @@ def by_height(
 
 @internal()
 def _best_overlap(boxes: Array, top: int, left: int, bottom: int, right: int) -> float:
-    """Intersection over union, among the boxes whose centres are inside. -1 if there is none."""
+    """Return the best IoU of a crop with the boxes centred inside it, or -1 if there are none."""
     best = -1.0
     for k in range(len(boxes)):
         x1, y1, x2, y2 = boxes[k, 0], boxes[k, 1], boxes[k, 2], boxes[k, 3]
@@ -90,7 +90,7 @@ def _best_overlap(boxes: Array, top: int, left: int, bottom: int, right: int) ->
 def by_overlap(
     height: int, width: int, boxes: Array, key: int, ranges: Array, options: Array, trials: int
 ) -> Box:
-    """The sampler of torchvision's RandomIoUCrop."""
+    """Sample a crop as torchvision's RandomIoUCrop does."""
     least, most, narrow, wide = ranges[0], ranges[1], ranges[2], ranges[3]
     for round in range(_MOST_ROUNDS if len(boxes) else 0):
         own, wanted = part(key, round), options[below(key, round, len(options))]

@@ -23,7 +23,7 @@ class CutoutParams(NamedTuple):
 
 @op(is_random=True)
 def cutout(image: Array, params: CutoutParams, key: int, out: Array) -> Array:
-    """The hole's centre is uniform."""
+    """Fill one rectangle, whose centre is uniformly distributed over the image."""
     height, width, depth = image.shape
     result = color.like(image, out)
     flat, tall, wide = recast(result, u8), params.height, params.width
@@ -69,7 +69,7 @@ def _noise(values: Array, key: int, quantiles: Array) -> None:
 
 @op(is_random=True, in_place=True)
 def erase(image: Array, params: Erasing, key: int, out: Array) -> Array:
-    """It draws the same values whatever the layout."""
+    """Erase random rectangles. The noise is the same for channels-first and channels-last."""
     if uniform(key, 0) >= params.chance:
         return image
     height, width, depth = image.shape

@@ -17,8 +17,8 @@ from pixfeed.kernels.images.window import fold
 
 # Float images here are flat, and have this many spare values at their end for whole vectors.
 SPARE = 64
-_UNFELT = 1e-12  # a weight that float32 loses in a sum of bytes
-_UNSEEN = 1e-4  # one that adds far less than a level
+_UNFELT = 1e-12  # a weight that float32 loses in a sum of uint8 values
+_UNSEEN = 1e-4  # a weight that adds far less than one uint8 level
 
 
 @internal(allocates=True)
@@ -33,7 +33,7 @@ def to_floats(image: Array, scale: float) -> Array:
 
 @internal(allocates=True)
 def to_image(values: Array, scale: float, offset: float, like: Array, out: Array) -> Array:
-    """values * scale + offset, clipped and truncated, in the shape of `like`."""
+    """Convert values * scale + offset to a uint8 image shaped as `like`, clipped and truncated."""
     result = canvas(out, like.shape[0], like.shape[1], like.shape[2])
     whole = result.size - result.size % 32
     for k in range(0, whole, 32):
@@ -61,7 +61,7 @@ def add_plane(plane: Array, gains: tuple[float, float, float], values: Array) ->
 def padded(
     values: Array, shape: tuple[int, int, int], down: int, across: int, border: Border
 ) -> Array:
-    """With `down` more rows above and below, and `across` more pixels on each side."""
+    """Pad by `down` rows above and below, and by `across` pixels on each side."""
     height, width, depth = shape
     pitch = (width + 2 * across) * depth
     result = empty_floats((height + 2 * down) * pitch + SPARE)
@@ -95,7 +95,7 @@ def _sum_rows(
 def weighted_sum(
     source: Array, pitch: int, offsets: Array, weights: Array, rows: int, length: int
 ) -> Array:
-    """result[y, x] = the sum over k of weights[k] * source[y * pitch + x + offsets[k]]."""
+    """Compute result[y, x], the sum over k of weights[k] * source[y * pitch + x + offsets[k]]."""
     result = empty_floats(rows * length + SPARE)
     _sum_rows(source, pitch, offsets, weights, rows, length, result)
     return result
@@ -105,7 +105,7 @@ def weighted_sum(
 def folded_sum(
     source: Array, pitch: int, offsets: Array, weights: Array, reach: int, rows: int, length: int
 ) -> Array:
-    """`weighted_sum` for a filter that is the same above and below its middle row, `reach` down.
+    """Compute `weighted_sum` for a filter that is symmetric about its middle row, `reach` down.
 
     The offsets are those of its lower half, from that row. Opposite rows are added first.
     """
@@ -169,7 +169,7 @@ def _padded_row(image: Array, y: int, radius: int, border: Border, line: Array) 
 
 @internal(allocates=True)
 def _separable_bytes(image: Array, weights: Array, border: Border, out: Array) -> Array:
-    """`separable` from bytes to bytes. It holds only the rows in reach, which stay in the cache."""
+    """Apply `separable` to uint8 pixels, holding only the rows in reach, for cache locality."""
     height, width, depth = image.shape
     taps, radius, length = len(weights), len(weights) // 2, width * depth
     pitch, held = (length + SPARE) // 16 * 16 + 16, min(taps, height)
@@ -193,13 +193,13 @@ def _separable_bytes(image: Array, weights: Array, border: Border, out: Array) -
 
 @internal(allocates=True)
 def blurred(values: Array, shape: tuple[int, int, int], sigma: float) -> Array:
-    """scikit-image's default Gaussian: four deviations wide, with the edge repeated."""
+    """Blur as scikit-image's default Gaussian does: a radius of 4 sigma, with the edge repeated."""
     return separable(values, shape, gaussian_weights(sigma, int(4 * sigma + 0.5)), Border.EDGE)
 
 
 class Blur(NamedTuple):
     sigma: Range
-    radius: int  # or -1 for three deviations
+    radius: int  # or -1 for three standard deviations
     like_pillow: bool
 
 
@@ -211,7 +211,7 @@ def _drawn_weights(params: Blur, key: int) -> Array:
 
 @op(dtypes=BYTES_ONLY, is_random=True)
 def gaussian_blur(image: Array, params: Blur, key: int, out: Array) -> Array:
-    """torchvision's."""
+    """Blur as torchvision's GaussianBlur does."""
     weights = _drawn_weights(params, key)
     while weights[0] < _UNFELT:  # most taps of a narrow blur
         weights = weights[1:-1]
@@ -220,7 +220,7 @@ def gaussian_blur(image: Array, params: Blur, key: int, out: Array) -> Array:
 
 @internal(allocates=True)
 def _three_boxes(sigma: float) -> Array:
-    """The weights of three passes of a box whose two end pixels count in part."""
+    """Return the weights of three passes of a box filter whose end pixels have partial weight."""
     variance = sigma * sigma / 3
     whole = math.floor((math.sqrt(12 * variance + 1) - 1) / 2)
     end = (
@@ -241,7 +241,7 @@ def _three_boxes(sigma: float) -> Array:
 
 @op(dtypes=BYTES_ONLY, is_random=True)
 def box_blurs(image: Array, params: Blur, key: int, out: Array) -> Array:
-    """Pillow's, with no rounding between its passes."""
+    """Blur as Pillow's GaussianBlur does, but without rounding between its passes."""
     weights = _three_boxes(within(key, 0, params.sigma))
     while weights[0] < _UNSEEN:
         weights = weights[1:-1]

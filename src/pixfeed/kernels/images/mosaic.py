@@ -21,11 +21,9 @@ Span = tuple[int, int, float, float]
 class Corner(NamedTuple):
     number: int  # from the top left, row by row
     size: int  # the image's long side, and half the canvas's
-    chance: float  # of a mosaic. Otherwise the first image lies alone in the middle
+    chance: float  # of a mosaic. Otherwise the first image is centred alone
     fill: Bytes
-    views: tuple[
-        warp.WarpParams, ...
-    ]  # at most one warp of the canvas, which only scales and shifts
+    views: tuple[warp.WarpParams, ...]  # at most one, which only scales and shifts the canvas
     view_salt: int  # how far that warp's salt is from this op's
 
 
@@ -42,7 +40,7 @@ def _on_canvas(height: int, width: int, params: Corner, key: int) -> Geometry:
 
 @internal()
 def _span(length: int, placed: tuple[float, float], view: tuple[float, float], ends: Box) -> Span:
-    """The output pixels whose centres lie on both the image and the canvas.
+    """Return the span of output pixels whose centres are inside both the image and the canvas.
 
     Each map is a scale and a shift. `ends` starts with the canvas's length and the output's.
     """
@@ -55,7 +53,7 @@ def _span(length: int, placed: tuple[float, float], view: tuple[float, float], e
 
 @internal()
 def _spans(height: int, width: int, params: Corner, key: int) -> tuple[Span, Span, int, int]:
-    """Those of the rows and of the columns, and the output's size."""
+    """Return the row span, the column span, and the output's height and width."""
     placed, side, _ = _on_canvas(height, width, params, key)
     view, tall, wide = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0), side, side
     if len(params.views):
@@ -82,7 +80,7 @@ def _footprint(height: int, width: int, params: Corner, key: int) -> Box:
 
 @op(dtypes=BYTES_ONLY, is_random=True, footprint=_footprint, geometry=_on_canvas)
 def place(image: Array, params: Corner, key: int, out: Array) -> Array:
-    """The four corners write into one `out`, in order. The first also paints it."""
+    """Draw one image of a mosaic. All four write into one `out`, and the first fills it first."""
     height, width, depth = image.shape
     rows, columns, tall, wide = _spans(height, width, params, key)
     result = canvas(out, tall, wide, depth)

@@ -1,4 +1,4 @@
-"""Gaussian noise. Normal draws come from a table of 65,536 quantiles."""
+"""Gaussian noise, sampled from a table of 65,536 normal quantiles."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Pillow's operations at a drawn strength, from which most published policies are built."""
+"""Pillow's operations at a random strength, from which most published policies are built."""
 
 import math
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from pixfeed.kernels.images.weights import drawn_filter
 
 
 class Applied(NamedTuple):
-    which: int  # an Operation
+    which: int  # an OperationCode
     scale: tuple[Scale, ...]  # exactly one
     level: float
     chance: float
@@ -36,7 +36,7 @@ def _normal(key: int, n: int) -> float:
 
 @internal()
 def draw(params: Applied, level: float, height: int, width: int, key: int) -> tuple[int, float]:
-    """An Operation, which is IDENTITY if this one is not to act, and its amount."""
+    """Sample an operation's code and amount. The code is IDENTITY if the operation is skipped."""
     if uniform(key, 0) >= params.chance:
         return OperationCode.IDENTITY.value, 0.0
     if math.isinf(params.noise):
@@ -95,7 +95,7 @@ def operation(image: Array, params: Applied, key: int, out: Array) -> Array:
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True, geometry=augment.policy_geometry)
 def smooth_policy(image: Array, params: Policy, key: int, out: Array) -> Array:
-    """`augment.policy` for the other filters."""
+    """Apply `augment.policy` with a filter other than nearest."""
     which, amount = augment.draw_operation(image.shape[0], image.shape[1], params, key)
     if params.moves_only and which > OperationCode.ROTATE:
         return image
@@ -106,13 +106,13 @@ class AugMixParams(NamedTuple):
     operations: tuple[Applied, ...]
     severity: int
     width: int
-    depth: int  # or 0 to draw it
+    depth: int  # or 0 for a random depth
     alpha: float
 
 
 @internal()
 def _gamma(alpha: float, key: int) -> float:
-    """Marsaglia and Tsang's method, for alpha + 1, with the factor that takes it back to alpha."""
+    """Sample Gamma(alpha) by Marsaglia and Tsang's method for alpha + 1, scaled back to alpha."""
     d, n = alpha + 2 / 3, 1
     while True:
         x = _normal(key, n)
@@ -150,7 +150,7 @@ def augmix(image: Array, params: AugMixParams, key: int, out: Array) -> Array:
 
 
 class AffineParams(NamedTuple):
-    """What torchvision's RandomAffine draws from. Shifts are shares of the sides."""
+    """The ranges of torchvision's RandomAffine. Shifts are fractions of the image's sides."""
 
     degrees: Range
     right: Range
@@ -169,7 +169,7 @@ def _affine_reading(height: int, width: int, params: AffineParams, key: int) -> 
     down = round_even(within(key, 3, params.down) * height)
     lean = math.radians(within(key, 4, params.shear_x))
     slope = math.radians(within(key, 5, params.shear_y))
-    # The forward map turns, shears and scales about the centre, and then shifts.
+    # The forward map rotates, shears and scales about the centre, and then shifts.
     xx, yx = math.cos(turn - slope) / math.cos(slope), math.sin(turn - slope) / math.cos(slope)
     xy, yy = -xx * math.tan(lean) - math.sin(turn), -yx * math.tan(lean) + math.cos(turn)
     xx, xy, yx, yy, cx, cy = xx * scale, xy * scale, yx * scale, yy * scale, width / 2, height / 2

@@ -1,4 +1,4 @@
-"""Maps with perspective, as 3 x 3 matrices that act on (y, x, 1) and are stored row by row."""
+"""Perspective maps, as 3 x 3 matrices that act on (y, x, 1) and are stored row by row."""
 
 from pixfeed.kernels.core.compiler import internal
 from pixfeed.kernels.core.op import Matrix

@@ -1,4 +1,4 @@
-"""Turns by a random multiple of 90 degrees. Pixels are moved as bytes, so every dtype works."""
+"""Rotates by a random multiple of 90 degrees. Pixels are copied as bytes, so any dtype works."""
 
 from pixfeed.kernels.core.compiler import Array, entry, internal
 from pixfeed.kernels.core.memory import canvas, copy_bytes
@@ -23,7 +23,7 @@ def _geometry(height: int, width: int, params: NoParams, key: int) -> Geometry:
 
 @internal(inline=True)
 def _copy_line(image: Array, start: int, step: int, result: Array, at: int, count: int) -> None:
-    """Copy `count` pixels that lie `step` bytes apart."""
+    """Copy `count` pixels that are `step` bytes apart."""
     depth = image.shape[2]
     if depth == 3 and max(start, start + step * (count - 1)) + 4 <= image.size:
         for x in range(count - 1):  # four bytes are one move, and the next pixel covers the last
@@ -39,7 +39,7 @@ def _copy_line(image: Array, start: int, step: int, result: Array, at: int, coun
 
 @op(is_random=True, geometry=_geometry)
 def quarter_turn(image: Array, params: NoParams, key: int, out: Array) -> Array:
-    """Anticlockwise, as `np.rot90` turns."""
+    """Rotate anticlockwise, as `np.rot90` does, by a random number of quarter turns."""
     height, width, depth = image.shape
     turns, pitch = below(key, 0, 4), width * depth
     if turns == 0:

@@ -1,4 +1,4 @@
-"""Shrinking by powers of two: in a JPEG's decoder, where the crop stays the same, or by halves."""
+"""Shrinks images by powers of two, either in the JPEG decoder or by repeated halving."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from pixfeed.kernels.images.resample import ResampleParams, reduced_resample
 
 @entry()
 def _factor(height: int, width: int, params: ResampleParams, key: int) -> int:
-    """The largest that leaves the crop as large as the output."""
+    """Return the largest reduction that leaves the crop at least as large as the output."""
     (_, _, h, w), tall, wide = resample.crop_and_size(height, width, params, key)
     factor = 1
     while factor < 8 and tall and h >= 2 * factor * tall and w >= 2 * factor * wide:
@@ -21,7 +21,7 @@ def _factor(height: int, width: int, params: ResampleParams, key: int) -> int:
 
 @entry()
 def _footprint(height: int, width: int, params: ResampleParams, key: int) -> Box:
-    """A reduced pixel that the filter only touches reaches further."""
+    """Return the resize's footprint, widened by one reduced pixel on each side."""
     top, left, bottom, right = resample.footprint(height, width, params, key)
     more = _factor(height, width, params, key)
     return (

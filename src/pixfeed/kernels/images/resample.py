@@ -1,6 +1,6 @@
 """Crop, resize, then crop and flip again, computing only the pixels that are kept.
 
-Bytes follow Pillow: columns are filtered first and rounded, then rows. Weights have 14 bits.
+uint8 images follow Pillow: columns are filtered and rounded, then rows. Weights have 14 bits.
 """
 
 from typing import NamedTuple
@@ -65,16 +65,18 @@ class ResampleParams(NamedTuple):
     target: Dtype
     before: tuple[Move, ...]  # crops only
     after: tuple[Move, ...]  # none of which needs a fill
-    targets: tuple[Target, ...] = ()  # if there are any, one is drawn in place of the size
-    salt: int = 0  # for a filter that is drawn
-    grid: int = 1  # as a Move's
+    targets: tuple[Target, ...] = ()  # if given, a random one replaces the size
+    salt: int = 0  # for Filter.RANDOM
+    grid: int = 1  # see `Move.grid`
 
 
 _ZERO_LANE = 32  # the first lane of the second vector, which holds zeros
 
 
 def _neighbour_lanes(first_pixel: int) -> list[int]:
-    """Each half of a vector holds the pixels 0 to 3 of one row. For pixels 0 and 1 this gives
+    """Return the shuffle that pairs up the channels of two neighbouring pixels.
+
+    Each half of a vector holds pixels 0 to 3 of one row. For pixels 0 and 1 the result is
 
         r0 _ r1 _ g0 _ g1 _ b0 _ b1 _ _ _ _ _ | the same for the other row
 
@@ -92,7 +94,7 @@ _near_pair, _far_pair = shuffler(_neighbour_lanes(0)), shuffler(_neighbour_lanes
 
 @internal()
 def _crop(move: Move, height: int, width: int, key: int) -> Box:
-    """`place`, and the crops that only a resize can follow, whose size is drawn."""
+    """Return the box of a crop. Unlike `place`, this also handles random-area crops."""
     (least, most), (narrow, wide), own = move.scale, move.ratio, salted(key, move.salt)
     rows, columns = height // move.grid, width // move.grid
     if move.kind == MoveKind.AREA_CROP:
@@ -130,7 +132,7 @@ def _size_for(targets: tuple[Target, ...], height: int, width: int, key: int) ->
 def crop_and_size(
     height: int, width: int, params: ResampleParams, key: int
 ) -> tuple[Box, int, int]:
-    """The crop, and its size once resized: 0 if the crop does not fit or that is too large."""
+    """Return the crop and its resized size, or zeros if it does not fit or would be too large."""
     top, left, grid = 0, 0, params.grid
     if min(height, width) < grid:
         return (0, 0, 0, 0), 0, 0
@@ -155,7 +157,7 @@ def crop_and_size(
 def layout(
     height: int, width: int, params: ResampleParams, key: int
 ) -> tuple[Box, tuple[int, int], Array, Array]:
-    """`crop_and_size`, and the resized rows and columns that are wanted: none, to refuse."""
+    """Return the crop, its resized size, and the wanted rows and columns (empty to refuse)."""
     box, tall, wide = crop_and_size(height, width, params, key)
     rows, columns = trace(params.after, tall, wide, key)
     return box, (tall, wide), rows, columns
@@ -163,7 +165,7 @@ def layout(
 
 @internal()
 def _extremes(values: Array) -> tuple[int, int]:
-    """NumPy's `min` and `max` take seconds to compile."""
+    """Return the minimum and maximum. NumPy's `min` and `max` take seconds to compile."""
     least = most = values[0] + 0
     for k in range(len(values)):
         least, most = min(least, values[k]), max(most, values[k])
@@ -218,7 +220,7 @@ def _two_rows(lines: Array, at: int, pitch: int) -> Vec:
 def _filtered_pixel(
     lines: Array, start: int, pitch: int, spans: Array, weights: Array, pairs: int, x: int
 ) -> tuple[Vec, Vec]:
-    """Output pixel x of the upper two rows and of the lower two. Four taps read 16 bytes."""
+    """Filter output pixel x for the upper two rows and the lower two. Four taps read 16 bytes."""
     words, at = recast(weights, i32), x * (weights.shape[1] // 2)
     first, upper = start + 3 * spans[u64(x), 0], splat(ONE // 2, i32, 8)
     lower = upper
@@ -271,7 +273,7 @@ def _filter_rgb_rows(
 def _filter_columns(
     image: Array, top: int, bottom: int, left: int, spans: Array, weights: Array
 ) -> Array:
-    """Rows top..bottom, filtered, with spare rows and columns for whole vectors."""
+    """Resize rows top..bottom horizontally, leaving spare rows and columns for whole vectors."""
     depth, flat = image.shape[2], recast(image, u8)
     pitch, stride = image.shape[1] * depth, len(spans) * depth + 32
     between = recast(empty_bytes((bottom - top + 4) * stride), u8, bottom - top + 4, stride)
@@ -344,7 +346,7 @@ def resized_part(
 
 @internal(allocates=True)
 def resized(image: Array, height: int, width: int, kind: Filter, out: Array) -> Array:
-    """A whole image of bytes, for other kernels."""
+    """Resize a whole uint8 image."""
     lines = whole_line(image.shape[0]), whole_line(image.shape[1])
     rows, columns = counting(height), counting(width)
     return resized_part(image, (0, 0), lines, (height, width), rows, columns, kind, out)
@@ -354,7 +356,7 @@ def resized(image: Array, height: int, width: int, kind: Filter, out: Array) -> 
 def reduced_resample(
     image: Array, factor: int, params: ResampleParams, key: int, out: Array
 ) -> Array:
-    """`image` has the full shape, but starts with its pixels reduced by `factor`."""
+    """Resample an `image` that has its full shape, but starts with pixels reduced by `factor`."""
     height, width, depth = image.shape
     (top, left, h, w), size, rows, columns = layout(height, width, params, key)
     if len(rows) == 0:
@@ -375,7 +377,7 @@ def resample_bytes(image: Array, params: ResampleParams, key: int, out: Array) -
 
 @op(dtypes=BYTES_OR_FLOATS, is_random=True, footprint=footprint, geometry=geometry)
 def resample_floats(image: Array, params: ResampleParams, key: int, out: Array) -> Array:
-    """With no rounding between the passes. A result made from bytes is clipped to 0..255."""
+    """Resample without rounding between the passes. Results from uint8 are clipped to 0..255."""
     box, (tall, wide), rows, columns = layout(image.shape[0], image.shape[1], params, key)
     if len(rows) == 0:
         return refusal()

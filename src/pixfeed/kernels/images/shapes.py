@@ -1,4 +1,4 @@
-"""Renders the synthetic `shapes` dataset: one antialiased figure on a plain ground per row."""
+"""Renders the synthetic `shapes` dataset: one antialiased figure on a plain background."""
 
 import math
 
@@ -19,7 +19,7 @@ def _size(v: Vec) -> Vec:
 
 @internal(inline=True)
 def _distance(figure: int, x: Vec, y: Vec) -> Vec:
-    """Roughly how far outside the figure a point is, in units of the figure's radius."""
+    """Estimate how far outside the figure a point is, in units of the figure's radius."""
     ax, ay, square = _size(x), _size(y), x * x + y * y
     if figure == 0:  # circle
         return (square - 0.81) * 0.55
@@ -50,7 +50,7 @@ def _colour(key: int, first: int, low: float, high: float) -> tuple[float, float
 
 @entry()
 def render(rows: Array, images: Array) -> None:
-    """Fill images[i], of 32 x 32 x 3 bytes, with the figure of rows[i]."""
+    """Fill images[i], a 32 x 32 x 3 uint8 array, with the figure of rows[i]."""
     flat = recast(images, u8)
     for i in range(len(rows)):
         key = bits(_KEY, rows[i])

@@ -1,4 +1,4 @@
-"""Pillow's bilinear and bicubic affine maps, for grey or RGB bytes.
+"""Pillow's bilinear and bicubic affine transforms, for grey or RGB uint8 images.
 
 Unlike its resizes they repeat the edge, truncate, and use the cubic whose parameter is -1.
 """
@@ -48,7 +48,7 @@ def _with_edges(image: Array) -> Array:
 
 @internal(inline=True)
 def _sample(framed: Array, at: int, pitch: int, depth: int, down: Vec, along: Vec) -> Vec:
-    """From the 4 x 4 pixels that start at a byte. The first `depth` lanes count."""
+    """Interpolate the 4 x 4 pixels that start at byte `at`. The first `depth` lanes are valid."""
     row = cast(load(framed, at, 16), f32) * lane(down, 0)
     for k in (1, 2, 3):
         row = multiply_add(cast(load(framed, at + k * pitch, 16), f32), lane(down, k), row)
@@ -62,7 +62,7 @@ def _sample(framed: Array, at: int, pitch: int, depth: int, down: Vec, along: Ve
 def _shifted(
     framed: Array, at: int, pitch: int, depth: int, down: Vec, along: Vec, line: Array, count: int
 ) -> None:
-    """`count` pixels that all have the same weights, as in a shift or a sideways shear."""
+    """Interpolate `count` pixels that share their weights, as in a shift or horizontal shear."""
     for x in range(0, count * depth, 32):
         total = splat(_NUDGE, f32, 32)
         for j in range(4):
@@ -76,7 +76,7 @@ def _shifted(
 
 @internal(allocates=True)
 def smoothly_moved(image: Array, matrix: Matrix, cubic: bool, fill: Array, out: Array) -> Array:
-    """The matrix says where to read, as Pillow takes it: x comes before y."""
+    """Warp an image. As in Pillow, the matrix maps output to input, with x before y."""
     height, width, depth = image.shape
     a, b, c, d, e, f = matrix
     result, framed = color.like(image, out), _with_edges(image)

@@ -51,7 +51,7 @@ _SHORTEST_PERIOD = 3 * _LANES
 
 
 class ConvertParams(NamedTuple):
-    """(x * scale - mean) * gain, cast. Made by `conversion`."""
+    """The parameters of (x * scale - mean) * gain and a cast. Made by `conversion`."""
 
     source: Dtype
     target: Dtype
@@ -84,7 +84,7 @@ class Channels(NamedTuple):
 
 @internal(inline=True)
 def clip_to_bytes(values: Vec) -> Vec:
-    """Floats clipped to 0..255 and truncated. NaN gives 0."""
+    """Clip floats to 0..255 and truncate them to uint8. NaN gives 0."""
     return cast(simd.minimum(simd.maximum(values, 0.0), 255.0), u8)
 
 
@@ -162,9 +162,9 @@ def convert(image: Array, params: ConvertParams, key: int, out: Array) -> Array:
 
 @internal(inline=True)
 def _half_bits(values: Vec) -> Vec:
-    """Float32 lanes as the bits of the nearest float16, ties to even.
+    """Convert float32 lanes to the bits of the nearest float16, with ties to even.
 
-    In integers, since LLVM's own conversion needs F16C and aborts the process without it.
+    This uses integers, since LLVM's own conversion needs F16C and aborts the process without it.
     """
     word = simd.bitcast(values, u32)
     size = word & 0x7FFFFFFF
@@ -219,7 +219,7 @@ def from_integers(image: Array, params: Integers, key: int, out: Array) -> Array
 
 @op(dtypes=("float32",))
 def to_uint16(image: Array, params: NoParams, key: int, out: Array) -> Array:
-    """Rounded and clipped."""
+    """Round and clip float32 values to uint16."""
     result = canvas(out, image.shape[0], image.shape[1], image.shape[2] // 2)
     floats, shorts = recast(image, f32), recast(result, i16)
     for k in range(len(shorts)):
@@ -229,7 +229,7 @@ def to_uint16(image: Array, params: NoParams, key: int, out: Array) -> Array:
 
 @op()
 def to_planes(image: Array, params: Channels, key: int, out: Array) -> Array:
-    """Channels first."""
+    """Convert an image to channels-first."""
     height, width, depth = image.shape
     channels, count = params.channels, height * width
     size, done = depth // channels, 0
@@ -253,7 +253,7 @@ def to_planes(image: Array, params: Channels, key: int, out: Array) -> Array:
 
 @op(dtypes=BYTES_ONLY, channels=(3,))
 def from_planes(image: Array, params: NoParams, key: int, out: Array) -> Array:
-    """Three planes of bytes, as CIFAR stores them, to channels last."""
+    """Convert a channels-first uint8 image, as CIFAR stores it, to channels-last."""
     count = image.shape[0] * image.shape[1]
     result = canvas(out, image.shape[0], image.shape[1], 3)
     whole = count - count % 16
@@ -331,7 +331,7 @@ def fill_random(words: Array, key: int) -> None:
 
 
 class DequantizeParams(NamedTuple):
-    bits: int  # how many of each byte to keep
+    bits: int  # how many bits of each value to keep
 
 
 @op(dtypes=BYTES_ONLY, is_random=True)
@@ -361,7 +361,7 @@ def _downsampled_geometry(height: int, width: int, params: DownsampleParams, key
 
 @op(dtypes=BYTES_OR_FLOATS, geometry=_downsampled_geometry)
 def downsample(image: Array, params: DownsampleParams, key: int, out: Array) -> Array:
-    """Block means, rounded half up for bytes."""
+    """Average square blocks of pixels. uint8 results are rounded half up."""
     height, width, depth = image.shape
     from_bytes, side = params.dtype == Dtype.UINT8, params.factor
     if height % side or width % side:

@@ -34,13 +34,13 @@ from pixfeed.kernels.images.window import flips, fold
 
 
 class WarpParams(NamedTuple):
-    """Each range is drawn from; a fixed warp has equal ends."""
+    """The parameters of a warp. Each range is sampled uniformly; a fixed warp has equal ends."""
 
     source: Dtype
     target: Dtype
     border: Border
     fill: float
-    has_center: bool  # if not, it turns about the image's own
+    has_center: bool  # if not, it rotates about the image's centre
     center: Range  # row and column
     degrees: Range
     down: Range
@@ -48,13 +48,13 @@ class WarpParams(NamedTuple):
     shear: Range
     row_zoom: Range
     column_zoom: Range
-    relative: bool = False  # whether the shifts are shares of the result's sides, or pixels
+    relative: bool = False  # whether the shifts are fractions of the result's sides, or pixels
     scale: Range = (1.0, 1.0)  # of both axes. Unlike a zoom, more than 1 enlarges
     height: int = 0  # of the result, or 0 for the image's own
     width: int = 0
     perspective: float = 0.0  # the most that the depth changes from one pixel to the next
     distortion: float = 0.0  # if not 0, the corners move inwards in place of all the above
-    chance: float = 1.0  # that they do
+    chance: float = 1.0  # the probability of that distortion
     flips: tuple[Move, ...] = ()  # at most one, horizontal, of the result
 
 
@@ -86,7 +86,7 @@ def _size(height: int, width: int, params: WarpParams) -> tuple[int, int]:
 
 @internal()
 def _matrix(height: int, width: int, params: WarpParams, key: int) -> Matrix:
-    """Output pixel p reads centre + rotation (shift + shear zoom (p - centre))."""
+    """Return the map by which pixel p reads centre + rotation (shift + shear zoom (p - centre))."""
     degrees, down, right, shear, tall, wide = draw_affine(params, key)
     scale, (rows, columns) = within(key, 6, params.scale), _size(height, width, params)
     tall, wide = tall / scale, wide / scale
@@ -117,7 +117,7 @@ def _has_perspective(params: WarpParams) -> bool:
 
 @internal()
 def _reading(height: int, width: int, params: WarpParams, key: int) -> Projection:
-    """Where each output pixel reads, counted from the pixels' centres."""
+    """Return the map from each output pixel to its source, with pixel centres at integers."""
     if params.distortion and uniform(key, 0) < params.chance:
         moved = projections.with_drawn_corners(height, width, params.distortion, part(key, 0))
         return then(then(shift(0.5, 0.5), projections.inverse(moved)), shift(-0.5, -0.5))
@@ -134,7 +134,7 @@ def _reading(height: int, width: int, params: WarpParams, key: int) -> Projectio
 
 @internal()
 def _forward(height: int, width: int, params: WarpParams, key: int) -> Projection:
-    """From input to output in continuous pixels, whose centres lie at a half."""
+    """Return the map from input to output, with pixel centres at half-integers."""
     if _has_perspective(params):
         reading = _reading(height, width, params, key)
         found = projections.inverse(then(then(shift(-0.5, -0.5), reading), shift(0.5, 0.5)))
@@ -167,14 +167,14 @@ def _mirrored(params: WarpParams, key: int) -> bool:
 
 @internal(allocates=True)
 def _framed(image: Array, fill: int) -> Array:
-    """A flat copy inside a frame one pixel wide, each byte followed by the one below it.
+    """Copy an image inside a one-pixel frame, with each byte followed by the one below it.
 
-    All four neighbours of a point then lie side by side, and one load fetches them.
+    All four neighbours of a point are then adjacent, and one load fetches them.
     """
     height, width, depth = image.shape
     pitch, flat = (width + 2) * depth, recast(image, u8)
     stride = pitch + 64
-    lines = empty_bytes(2 * stride)  # two framed rows, which take turns at being the lower
+    lines = empty_bytes(2 * stride)  # two framed rows, which alternate as the lower one
     for k in range(len(lines)):
         lines[k] = fill
     frame = empty_bytes(2 * (height + 2) * pitch + 128)
@@ -197,33 +197,36 @@ def _byte(words: Vec, which: int) -> Vec:
 
 @internal(inline=True)
 def _lerp(first: Vec, second: Vec, share: Vec) -> Vec:
-    """Exact where the two are equal, so that flooring never darkens a flat area."""
+    """Interpolate linearly. Equal inputs give an exact result, so flooring keeps flat areas."""
     return multiply_add(second - first, share, first)
 
 
 @internal(inline=True)
 def _blend(left: Vec, i: int, right: Vec, j: int, fy: Vec, fx: Vec) -> Vec:
-    """From bytes i and i + 1 of `left`, upper and lower, and likewise of `right`."""
+    """Interpolate bilinearly from bytes i and i + 1 of `left`, and j and j + 1 of `right`.
+
+    In each pair, the first byte is the upper pixel and the second is the lower.
+    """
     first = _lerp(_byte(left, i), _byte(left, i + 1), fy)
     return _lerp(first, _lerp(_byte(right, j), _byte(right, j + 1), fy), fx)
 
 
 @internal(inline=True)
-def _two(frame: Array, places: Array, at: int) -> Vec:
-    first, second = load(frame, places[u64(at)], 16), load(frame, places[u64(at + 4)], 16)
+def _two(frame: Array, offsets: Array, at: int) -> Vec:
+    first, second = load(frame, offsets[u64(at)], 16), load(frame, offsets[u64(at + 4)], 16)
     return bitcast(join(first, second), i32)
 
 
 @internal(inline=True)
-def _neighbours(frame: Array, places: Array, at: int) -> tuple[Vec, Vec, Vec]:
-    """The twelve bytes around each of eight points, as three vectors of four.
+def _neighbours(frame: Array, offsets: Array, at: int) -> tuple[Vec, Vec, Vec]:
+    """Load the twelve bytes around each of eight points, as three vectors of four.
 
     With u for the upper pixel and l for the lower, on the left and then (') on the right:
 
         first  ru rl gu gl      second  bu bl ru' rl'      third  gu' gl' bu' bl'
     """
-    a, b = _two(frame, places, at), _two(frame, places, at + 1)
-    c, d = _two(frame, places, at + 2), _two(frame, places, at + 3)
+    a, b = _two(frame, offsets, at), _two(frame, offsets, at + 1)
+    c, d = _two(frame, offsets, at + 2), _two(frame, offsets, at + 3)
     near, far = low_singles(a, b), low_singles(c, d)
     return (
         low_pairs(near, far),
@@ -234,7 +237,7 @@ def _neighbours(frame: Array, places: Array, at: int) -> tuple[Vec, Vec, Vec]:
 
 @internal(inline=True)
 def store_rgb(result: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
-    """Eight pixels from floats in 0..255, truncated."""
+    """Store eight RGB pixels from floats in 0..255, truncating them."""
     words = cast(red, i32) | (cast(green, i32) << 8) | (cast(blue, i32) << 16)
     pixels = _drop_fourth(bitcast(words, u8))
     store(result, at, _head(pixels))
@@ -243,7 +246,10 @@ def store_rgb(result: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
 
 @op(dtypes=BYTES_ONLY, is_random=True, geometry=geometry, tilt=_tilt)
 def warp_bytes(image: Array, params: WarpParams, key: int, out: Array) -> Array:
-    """Bilinear, eight pixels at a time: for grey or RGB bytes at least eight pixels wide."""
+    """Warp a uint8 image bilinearly, eight pixels at a time.
+
+    Falls back to `warp` unless the image is grey or RGB and the result is at least 8 pixels wide.
+    """
     height, width, depth = image.shape
     rows, columns = _size(height, width, params)
     if columns < 8 or depth not in (1, 3):
@@ -253,8 +259,8 @@ def warp_bytes(image: Array, params: WarpParams, key: int, out: Array) -> Array:
     result = canvas(out, rows, columns, depth if to_bytes else 4 * depth)
     frame = _framed(image, int(params.fill))
     inset = 1.0 if params.border == Border.EDGE else 0.0
-    # A first pass over each row finds where to read, so the second has addresses ready to hand.
-    places = recast(empty_bytes(4 * columns + 32), u32)
+    # A first pass over each row computes the offsets, so that the second never waits for them.
+    offsets = recast(empty_bytes(4 * columns + 32), u32)
     downs, acrosses = empty_floats(columns + 8), empty_floats(columns + 8)
     first, way = (columns - 1, -1) if _mirrored(params, key) else (0, 1)
     for y in range(rows):
@@ -268,7 +274,7 @@ def warp_bytes(image: Array, params: WarpParams, key: int, out: Array) -> Array:
                 qy, qx = multiply_add(xs, b, a * y + c + 1), multiply_add(xs, e, d * y + f + 1)
             qy = simd.minimum(simd.maximum(qy, inset), height + 1 - inset)
             qx = simd.minimum(simd.maximum(qx, inset), width + 1 - inset)
-            store(places, x, (cast(qy, i32) * (width + 2) + cast(qx, i32)) * (2 * depth))
+            store(offsets, x, (cast(qy, i32) * (width + 2) + cast(qx, i32)) * (2 * depth))
             store(downs, x, qy - simd.floor(qy))
             store(acrosses, x, qx - simd.floor(qx))
             xs += 8 * way
@@ -276,7 +282,7 @@ def warp_bytes(image: Array, params: WarpParams, key: int, out: Array) -> Array:
             x = min(k, columns - 8)
             to, fy, fx = (y * columns + x) * depth, load(downs, x, 8), load(acrosses, x, 8)
             if depth == 3:
-                p, q, r = _neighbours(frame, places, x)
+                p, q, r = _neighbours(frame, offsets, x)
                 red, green = _blend(p, 0, q, 2, fy, fx), _blend(p, 2, r, 0, fy, fx)
                 blue = _blend(q, 0, r, 2, fy, fx)
                 if to_bytes:
@@ -284,7 +290,7 @@ def warp_bytes(image: Array, params: WarpParams, key: int, out: Array) -> Array:
                 else:
                     store_rgb_floats(result, 4 * to, red, green, blue)
             else:
-                p = simd.gather(frame, places, x)
+                p = simd.gather(frame, offsets, x)
                 grey = _blend(p, 0, p, 2, fy, fx)
                 if to_bytes:
                     store(result, to, cast(grey + 0.5, u8))
@@ -314,7 +320,7 @@ def _put(result: Array, at: int, value: float, target: Dtype) -> None:
 
 @op(dtypes=BYTES_OR_FLOATS, is_random=True, geometry=geometry, tilt=_tilt)
 def warp(image: Array, params: WarpParams, key: int, out: Array) -> Array:
-    """Bilinear, for any size and number of channels, bytes or float32."""
+    """Warp a uint8 or float32 image bilinearly, with any size and number of channels."""
     values, target = _doubles(image, params.source), params.target
     height, width, channels = values.shape
     rows, columns = _size(height, width, params)
@@ -370,7 +376,7 @@ def _spline(distance: float) -> float:
 
 @op(dtypes=BYTES_OR_FLOATS, is_random=True, geometry=geometry)
 def warp_spline(image: Array, params: WarpParams, key: int, out: Array) -> Array:
-    """Cubic B-spline interpolation, as SciPy's of order 3."""
+    """Warp with cubic B-spline interpolation, as SciPy does with order=3."""
     values, target = _doubles(image, params.source), params.target
     height, width, channels = values.shape
     flat, pitch = recast(values, f64), width * channels

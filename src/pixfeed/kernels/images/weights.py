@@ -39,7 +39,7 @@ def _cubic(x: float, a: float) -> float:
 
 @internal(inline=True)
 def _lanczos(x: float) -> float:
-    """sinc(x) sinc(x / 3), with one sine, by the triple-angle formula."""
+    """Compute sinc(x) sinc(x / 3) with one sine, by the triple-angle formula."""
     if x == 0 or x >= 3:
         return 1.0 if x == 0 else 0.0
     third = math.sin(math.pi * x / 3)
@@ -48,7 +48,7 @@ def _lanczos(x: float) -> float:
 
 @internal(inline=True)
 def reach_of(size: float, target: int, kind: Filter) -> float:
-    """How far from its centre an output pixel reads."""
+    """Return how far from its centre an output pixel reads, in source pixels."""
     support = 2.0 if kind in (Filter.BICUBIC, Filter.TF_BICUBIC) else 0.5
     if kind in (Filter.BILINEAR, Filter.TF_BILINEAR, Filter.TF_LEGACY_BILINEAR):
         support = 1.0
@@ -62,7 +62,7 @@ def reach_of(size: float, target: int, kind: Filter) -> float:
 def _weigh(
     i: int, line: Line, target: int, kind: Filter, weights: Array, at: int
 ) -> tuple[int, int]:
-    """Write the weights of output pixel `i` from weights[at] on; give its first pixel and count."""
+    """Write output pixel i's weights from weights[at] on. Return its first source and the count."""
     size, start, length = line
     scale = length / target
     if kind in (Filter.TF_BILINEAR, Filter.TF_BICUBIC, Filter.TF_LEGACY_BILINEAR):
@@ -102,7 +102,7 @@ def _weigh(
 
 @internal(allocates=True)
 def filter_table(wanted: Array, line: Line, target: int, kind: Filter) -> tuple[Array, Array]:
-    """(first pixel, count) and zero-padded weights of the `wanted` pixels of a resized line."""
+    """Return (first source pixel, count) and zero-padded weights for each `wanted` output pixel."""
     size = line[0]
     taps = (int(2 * reach_of(line[2], target, kind)) + 4) // 4 * 4
     spans = recast(empty_bytes(8 * len(wanted)), i32, len(wanted), 2)
@@ -125,7 +125,7 @@ def filter_table(wanted: Array, line: Line, target: int, kind: Filter) -> tuple[
 
 @internal(allocates=True)
 def fixed_point(weights: Array) -> Array:
-    """Rounding the running sum keeps each total exact, so flat areas stay flat."""
+    """Convert weights to fixed point. Rounding the running sum keeps each total exactly ONE."""
     count, taps = weights.shape
     result = recast(empty_bytes(2 * count * taps), i16, count, taps)
     for i in range(count):
@@ -139,7 +139,7 @@ def fixed_point(weights: Array) -> Array:
 
 @internal()
 def cover(spans: Array) -> tuple[int, int, int]:
-    """The first pixel that any span reads, one past the last, and the longest span."""
+    """Return the first pixel that any span reads, one past the last, and the longest span."""
     low, high, longest = spans[0, 0] + 0, 0, 0
     for i in range(len(spans)):
         low, high = min(low, spans[i, 0]), max(high, spans[i, 0] + spans[i, 1])

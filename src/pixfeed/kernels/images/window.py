@@ -1,4 +1,4 @@
-"""Any run of pads, crops, flips and rolls as one copy.
+"""Applies any sequence of pads, crops, flips and rolls as one copy.
 
 Most runs move one rectangle, which `block` finds by arithmetic. Where borders repeat or wrap,
 `window` traces the moves back to the source of each output row and column. Pixels are moved as
@@ -48,7 +48,7 @@ _reverse_rgb_tail = shuffler(_reversed_rgb[16:])
 
 @internal(inline=True)
 def fold(index: int, size: int, border: Border) -> int:
-    """The position inside range(size) that stands for `index`, or -1 for the fill value."""
+    """Map `index` into range(size) by the border rule. Return -1 for the fill value."""
     if 0 <= index < size:
         return index
     if border == Border.CONSTANT:
@@ -72,7 +72,7 @@ def _drawn_span(key: int, n: int, size: int, least: int, most: int) -> tuple[int
 
 @internal()
 def _canvas(move: Move, height: int, width: int, key: int) -> Box:
-    """For the pads whose margins depend on the image."""
+    """Return the box of a pad whose margins depend on the image's size."""
     tall, wide = max(height, move.height), max(width, move.width)
     down = right = move.fraction
     if move.kind == MoveKind.PAD_TO_MULTIPLE:
@@ -129,7 +129,7 @@ def in_pixels(box: Box, grid: int) -> Box:
 
 @internal()
 def place(move: Move, height: int, width: int, key: int) -> Box:
-    """The (top, left, height, width) of its input that a move gives; empty if it is refused.
+    """Return the (top, left, height, width) that a move takes from its input, or zeros to refuse.
 
     An empty input is an earlier step's refusal, which no move may undo: a pad or a central square
     would otherwise make pixels out of none, and the kernel would read outside its image.
@@ -148,7 +148,7 @@ def flips(move: Move, key: int) -> bool:
 
 @internal()
 def moved_geometry(before: Geometry, moves: tuple[Move, ...], key: int) -> Geometry:
-    """A map with no turn, followed by these moves. A roll's points are not wrapped."""
+    """Compose an axis-aligned map with these moves. A roll's points are not wrapped."""
     (tall, _, down, _, wide, right), height, width = before
     for move in moves:
         top, left, height, width = place(move, height, width, key)
@@ -182,7 +182,7 @@ def counting(count: int) -> Array:
 
 @internal(allocates=True)
 def trace(moves: tuple[Move, ...], height: int, width: int, key: int) -> tuple[Array, Array]:
-    """The source row of each output row and the source column of each column; -1 is fill.
+    """Return the source index of each output row and of each output column. -1 means fill.
 
     Both are empty if the input is, or if a move is refused.
     """
@@ -234,7 +234,7 @@ def _copy_pixels(
 
 @internal()
 def remap(image: Array, rows: Array, columns: Array, result: Array) -> None:
-    """result[y, x] = image[rows[y], columns[x]] where neither is -1, by runs of columns."""
+    """Set result[y, x] to image[rows[y], columns[x]] where neither is -1, copying whole runs."""
     width, depth = len(columns), image.shape[2]
     pitch = image.shape[1] * depth
     x = 0
@@ -302,7 +302,7 @@ def _geometry(height: int, width: int, params: WindowParams, key: int) -> Geomet
 
 @op(is_random=True, footprint=_footprint, geometry=_geometry)
 def block(image: Array, params: WindowParams, key: int, out: Array) -> Array:
-    """`window` for moves whose only border is the fill."""
+    """Apply moves that pad only with a constant, as one rectangle. This is faster than `window`."""
     height, width, depth = image.shape
     pitch = width * depth
     rows, columns = (0, 1, 0, height), (0, 1, 0, width)
@@ -320,7 +320,7 @@ def block(image: Array, params: WindowParams, key: int, out: Array) -> Array:
     for y in range(rows[2], rows[3] if low < high else 0):
         start = (rows[0] + rows[1] * y) * pitch + (first + way * low) * depth
         at, length = (y * width + low) * depth, (high - low) * depth
-        if way < 0 and length > _LONG_ROW:  # the CPU does not foresee rows that are read backwards
+        if way < 0 and length > _LONG_ROW:  # the CPU does not prefetch rows that are read backwards
             ahead = address(source) + start + _ROWS_AHEAD * rows[1] * pitch - length
             for k in range(0, length + 64, 64):
                 prefetch(ahead + k)
@@ -356,7 +356,7 @@ def _padded_geometry(height: int, width: int, params: Margins, key: int) -> Geom
 
 @op(dtypes=BYTES_ONLY, geometry=_padded_geometry)
 def pad_with_minimum(image: Array, params: Margins, key: int, out: Array) -> Array:
-    """New rows take each column's least byte, then new columns each row's."""
+    """Pad new rows with each column's minimum, and then new columns with each row's minimum."""
     height, width, depth = image.shape
     top, left = params.top, params.left
     tall, wide = top + height + params.bottom, left + width + params.right

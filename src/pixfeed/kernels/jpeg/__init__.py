@@ -2,5 +2,5 @@
 
 No wheel offers libjpeg-turbo's cropping to compiled callers, hence our own. It uses libjpeg's
 default arithmetic (accurate integer IDCT, triangle-filter chroma), so pixels equal Pillow's
-exactly. Whatever it does not support or finds odd, it declines, and Pillow decides.
+exactly. It declines unsupported or suspect files, which are then left to Pillow.
 """

@@ -1,4 +1,4 @@
-"""Reads some MCUs of a JPEG that has one scan."""
+"""Reads a rectangle of MCUs from a baseline JPEG, which has one scan."""
 
 from pixfeed.kernels.core.compiler import Array, i16, i64, internal, u8, u32, u64
 from pixfeed.kernels.core.memory import address, array_at, empty_bytes, recast, zero_bytes
@@ -70,7 +70,7 @@ def _read_units(
 
 @internal()
 def _build_tables(file: Array, info: Array, skips_much: bool, tables: Array, codes: Array) -> bool:
-    """codes[c] = where component c's DC table starts. Its AC table follows."""
+    """Build the Huffman tables. Component c's DC table starts at codes[c], and its AC follows."""
     for c in range(info[header.COMPONENTS]):
         dc, ac = info[header.DC + c], info[header.AC + c]
         if c == 2 and dc == info[header.DC + 1] and ac == info[header.AC + 1]:  # as is usual
@@ -89,7 +89,7 @@ def _build_tables(file: Array, info: Array, skips_much: bool, tables: Array, cod
 def read(
     file: Array, info: Array, slot: int, steps: Array, layout: Array, units: Box, planes: Array
 ) -> bool:
-    """`slot` is as an ImageRef has it."""
+    """Decode the MCUs in `units` into `planes`. `slot` is the address of an IndexSlot, or 0."""
     grid = header.grid(info)
     total, interval = grid[0] * grid[1], info[header.INTERVAL]
     count = (total - 1) // interval + 1 if interval else 1

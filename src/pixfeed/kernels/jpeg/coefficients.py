@@ -1,7 +1,7 @@
-"""Reads some MCUs of a coefficient file, which needs no Huffman decoding.
+"""Reads a rectangle of MCUs from a coefficient file, which needs no Huffman decoding.
 
-Each component's blocks lie in groups of eight. A group stores each frequency's eight values with
-the fewest bits that hold them all, so a byte shuffle and two multiplications unpack them.
+Each component's blocks are stored in groups of eight. A group holds each frequency's eight values
+in the fewest bits that hold them all, so a byte shuffle and two multiplications unpack them.
 docs/store.md specifies the format.
 """
 
@@ -34,7 +34,7 @@ _CACHE_LINE = 64
 
 
 def _unpacking_tables() -> np.ndarray:
-    """For each byte of two widths, the three vectors that `_unpack_group` applies in turn.
+    """Return the three vectors that `_unpack_group` applies, for each byte of two bit widths.
 
     They are the two bytes that hold each value, a factor that moves the value to the top of its 16
     bits, and a factor whose product's upper half moves it back down with its sign.
@@ -42,19 +42,19 @@ def _unpacking_tables() -> np.ndarray:
     widths = np.arange(256)[:, None] >> np.repeat([0, 4], GROUP) & 15
     first_bits = widths * np.tile(np.arange(GROUP), 2)
     first_bytes = np.minimum(first_bits // 8, 14)
-    places = first_bytes + (first_bytes + 1) * 256
+    offsets = first_bytes + (first_bytes + 1) * 256
     upwards = 1 << np.maximum(16 - widths - first_bits % 8, 0)
-    return np.hstack([places, upwards, 1 << widths]).astype(np.uint16).view(np.int16).ravel()
+    return np.hstack([offsets, upwards, 1 << widths]).astype(np.uint16).view(np.int16).ravel()
 
 
 _TABLES = _unpacking_tables()
 # Where each pair's vector goes, so that transposing eight of them gives a band of each block.
-_PAIR_PLACES = (dct.CELLS[::2] // 16 * 8 + dct.CELLS[::2] % 8).astype(np.int64) * 16
+_PAIR_OFFSETS = (dct.CELLS[::2] // 16 * 8 + dct.CELLS[::2] % 8).astype(np.int64) * 16
 
 
 @internal(inline=True)
 def blocks_in_unit(info: Array, component: int) -> tuple[int, int]:
-    """Where a component's blocks start in an MCU, and how many it has there."""
+    """Return the index of a component's first block in an MCU, and its number of blocks there."""
     lumas = info[header.TALL] * info[header.WIDE]
     return (lumas + component - 1, 1) if component else (0, lumas)
 
@@ -66,8 +66,8 @@ def groups_of(info: Array, component: int) -> int:
 
 
 @internal()
-def _unpack_group(file: Array, start: int, pairs: Array, blocks: Array, places: Array) -> int:
-    """Write the group's block k to blocks[places[k]]. Gives the number of bytes that it took.
+def _unpack_group(file: Array, start: int, pairs: Array, blocks: Array, offsets: Array) -> int:
+    """Write the group's block k to blocks[offsets[k]]. Return the number of bytes read.
 
     `pairs` is scratch, which is all zeros before and after.
     """
@@ -81,7 +81,7 @@ def _unpack_group(file: Array, start: int, pairs: Array, blocks: Array, places: 
         values = bitcast(pick_bytes(packed, bitcast(load(_TABLES, table, 16), u8)), i16)
         values = cast(values * load(_TABLES, table + 16, 16), i32)
         values = cast(values * cast(load(_TABLES, table + 32, 16), i32) >> 16, i16)
-        store(pairs, _PAIR_PLACES[u64(lowest_bit(left))], values)
+        store(pairs, _PAIR_OFFSETS[u64(lowest_bit(left))], values)
         widths_at, at, left = widths_at + 1, upper + (widths >> 4), left & left - 1
     for band in range(4):
         k = 128 * band
@@ -91,20 +91,20 @@ def _unpack_group(file: Array, start: int, pairs: Array, blocks: Array, places: 
             load(pairs, k + 96, 16), load(pairs, k + 112, 16),
         ))  # fmt: skip
         store(pairs, k, splat(0, i16, 128))
-        store(blocks, places[0] + 16 * band, rows[0])
-        store(blocks, places[1] + 16 * band, rows[1])
-        store(blocks, places[2] + 16 * band, rows[2])
-        store(blocks, places[3] + 16 * band, rows[3])
-        store(blocks, places[4] + 16 * band, rows[4])
-        store(blocks, places[5] + 16 * band, rows[5])
-        store(blocks, places[6] + 16 * band, rows[6])
-        store(blocks, places[7] + 16 * band, rows[7])
+        store(blocks, offsets[0] + 16 * band, rows[0])
+        store(blocks, offsets[1] + 16 * band, rows[1])
+        store(blocks, offsets[2] + 16 * band, rows[2])
+        store(blocks, offsets[3] + 16 * band, rows[3])
+        store(blocks, offsets[4] + 16 * band, rows[4])
+        store(blocks, offsets[5] + 16 * band, rows[5])
+        store(blocks, offsets[6] + 16 * band, rows[6])
+        store(blocks, offsets[7] + 16 * band, rows[7])
     return int(at - start)
 
 
 @internal(allocates=True)
 def _group_starts(file: Array, info: Array) -> Array:
-    """Where each group starts, and where the last one ends. It is empty if they do not add up."""
+    """Return each group's offset and the last one's end, or nothing if the lengths are wrong."""
     count = 0
     for c in range(info[header.COMPONENTS]):
         count += groups_of(info, c)
@@ -122,7 +122,7 @@ def _group_starts(file: Array, info: Array) -> Array:
 @internal()
 def _unpack_row(
     file: Array, info: Array, starts: Array, first: int, stop: int, ahead: int, last_bytes: Array,
-    pairs: Array, places: Array, blocks: Array,
+    pairs: Array, offsets: Array, blocks: Array,
 ) -> bool:  # fmt: skip
     """Unpack the MCUs from `first` to `stop`. The next row starts `ahead` MCUs further on.
 
@@ -137,7 +137,7 @@ def _unpack_row(
             for k in range(GROUP):
                 block = group * GROUP + k
                 unit = (block >> shift) - first + GROUP
-                places[k] = 64 * (unit * in_unit + own + (block & count - 1))
+                offsets[k] = 64 * (unit * in_unit + own + (block & count - 1))
             below = u64(min(before + group + ahead * count // GROUP, len(starts) - 2))
             for line in range(4):
                 prefetch(address(file) + starts[below] + line * _CACHE_LINE)
@@ -146,7 +146,7 @@ def _unpack_row(
             if start + LONGEST_GROUP > len(file):  # whole vectors would reach past the file
                 copy_bytes(file, start, last_bytes, 0, length)
                 start, source = 0, last_bytes
-            if _unpack_group(source, start, pairs, blocks, places) != length:
+            if _unpack_group(source, start, pairs, blocks, offsets) != length:
                 return False
         before += groups_of(info, c)
     return True
@@ -156,13 +156,13 @@ def _unpack_row(
 def read(file: Array, info: Array, steps: Array, layout: Array, units: Box, planes: Array) -> bool:
     starts, across, count = _group_starts(file, info), header.grid(info)[1], units[3] - units[1]
     last_bytes, pairs = zero_bytes(LONGEST_GROUP), recast(zero_bytes(32 * PAIRS), i16)
-    places = recast(empty_bytes(8 * GROUP), i64)
+    offsets = recast(empty_bytes(8 * GROUP), i64)
     blocks = recast(empty_bytes(128 * len(layout) * (count + 2 * GROUP)), i16)
     is_sound = len(starts) > 0
     for row in range(units[0], units[2]):
         first = row * across + units[1]
         is_sound = is_sound and _unpack_row(
-            file, info, starts, first, first + count, across, last_bytes, pairs, places, blocks
+            file, info, starts, first, first + count, across, last_bytes, pairs, offsets, blocks
         )
         wanted = blocks[64 * len(layout) * GROUP :]
         is_sound = is_sound and put_row(wanted, count, steps, layout, row - units[0], planes)

@@ -1,4 +1,4 @@
-"""From decoded planes to RGB: chroma upsampling and the YCbCr matrix, rounded as libjpeg does."""
+"""Converts decoded YCbCr planes to RGB, upsampling chroma and rounding as libjpeg does."""
 
 from typing import Any
 
@@ -36,13 +36,13 @@ _green_factors = constant(i16, [-22554, 18734] * 8)
 
 @internal(inline=True)
 def _scaled(values: Vec, factor: int) -> Vec:
-    """values * factor / 65536, rounded, in the form that fits 16-bit multiplies."""
+    """Return values * factor / 65536, rounded, using only 16-bit multiplies."""
     return (cast((cast(values + values, i32) * factor) >> 16, i16) + 1) >> 1
 
 
 @internal(inline=True)
 def _to_rgb(luma: Vec, cb: Vec, cr: Vec) -> tuple[Vec, Vec, Vec]:
-    """JFIF's factors, times 65536, less whole parts that are added apart: 1.402 is 1 + 26345."""
+    """Convert int16 lanes of YCbCr to RGB, without clipping."""
     y, cb, cr = bitcast(luma, i16), bitcast(cb, i16) - 128, bitcast(cr, i16) - 128
     low = pair_dot(low_shorts(cb, cr), _green_factors()) + 32768 >> 16
     high = pair_dot(high_shorts(cb, cr), _green_factors()) + 32768 >> 16
@@ -51,7 +51,7 @@ def _to_rgb(luma: Vec, cb: Vec, cr: Vec) -> tuple[Vec, Vec, Vec]:
 
 
 def _weaver(part: int) -> Any:
-    """Make a function that gives one third of r0 g0 b0 r1 ..., for each half of three vectors."""
+    """Make a function that returns one third of r0 g0 b0 r1 ..., for each half of three vectors."""
     woven = [(half, 16 * part + k) for half in (0, 16) for k in range(16)]
     red_or_green = shuffler(half + k // 3 + (32 if k % 3 == 1 else 0) for half, k in woven)
     with_blue = shuffler(
@@ -71,7 +71,7 @@ _first_third, _second_third, _last_third = map(_weaver, range(3))
 def _convert_row(
     planes: Array, luma: int, chroma: Array, cb: int, cr: int, count: int, target: Array, at: int
 ) -> None:
-    """`count` pixels, or _AT_ONCE if that is more."""
+    """Convert `count` pixels to RGB. At least _AT_ONCE pixels are always written."""
     x, zero = 0, splat(0, u8, _AT_ONCE)
     while x < count:
         x = max(min(x, count - _AT_ONCE), 0)
@@ -95,7 +95,7 @@ def _upsample(
     planes: Array, near: int, far: int, count: int, wide: int, biases: tuple[int, int],
     sums: Array, line: Array, at: int,
 ) -> None:  # fmt: skip
-    """One full-size line from `count` samples of the two nearest chroma rows."""
+    """Interpolate one full-size chroma line from `count` samples of the two nearest rows."""
     for k in range(0, count, 16):
         total = cast(load(planes, near + k, 16), i16) * 3 + cast(load(planes, far + k, 16), i16)
         store(sums, k + 1, total)

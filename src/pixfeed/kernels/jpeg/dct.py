@@ -68,7 +68,7 @@ def transpose(r: Rows) -> Rows:
 
 @internal(inline=True)
 def _odd_part(a: Vec, b: Vec, c: Vec, d: Vec) -> tuple[Vec, Vec, Vec, Vec]:
-    """The rotations that the forward and the inverse transform share."""
+    """Compute the rotations that the forward and inverse transforms share."""
     shared = (a + c + b + d) * 9633
     outer, inner = (a + d) * -7373, (b + c) * -20995
     first, second = (a + c) * -16069 + shared, (b + d) * -3196 + shared
@@ -81,7 +81,7 @@ def _odd_part(a: Vec, b: Vec, c: Vec, d: Vec) -> tuple[Vec, Vec, Vec, Vec]:
 
 
 def _inverse_weights() -> np.ndarray:
-    """Pairs of int16, as one int32 each, that `pair_dot` takes with two rows.
+    """Return the int16 pairs, each packed in an int32, that `pair_dot` applies to two rows.
 
     The sums are exact, so multiplying Loeffler's steps out changes no result.
     """
@@ -116,7 +116,7 @@ def _four_columns(r04: Vec, r26: Vec, r15: Vec, r37: Vec, bias: int, shift: int)
 
 @internal(inline=True)
 def transpose_halves(r: Rows) -> Rows:
-    """Transpose the two 8 x 8 matrices of int16 that lie side by side in these rows."""
+    """Transpose the two 8 x 8 matrices of int16 that are side by side in these rows."""
     a, b = _zipped(r[0], r[1])
     c, d = _zipped(r[2], r[3])
     e, f = _zipped(r[4], r[5])
@@ -131,7 +131,7 @@ def _zipped(first: Vec, second: Vec) -> tuple[Vec, Vec]:
 
 @internal(inline=True)
 def _four_lines(r01: Vec, r23: Vec, r45: Vec, r67: Vec) -> tuple[Vec, Vec, Vec, Vec]:
-    """Four columns, from their values in each pair of rows."""
+    """Assemble four columns from their values in each pair of rows."""
     a, b = low_singles(r01, r23), high_singles(r01, r23)
     c, d = low_singles(r45, r67), high_singles(r45, r67)
     first, second = bitcast(low_pairs(a, c), i16), bitcast(high_pairs(a, c), i16)
@@ -146,7 +146,7 @@ def _dequantized(blocks: Array, pair: tuple[int, int], steps: Array, table: int,
 
 @internal(inline=True)
 def _first_pass(blocks: Array, pair: tuple[int, int], steps: Array, table: int, at: int) -> Rows:
-    """Down four of the columns, which start at this cell of each band."""
+    """Transform four columns, which start at cell `at` of each band."""
     return _four_columns(
         _dequantized(blocks, pair, steps, table, at),
         _dequantized(blocks, pair, steps, table, at + 16),
@@ -166,38 +166,38 @@ def _fits_15_bits(r: Rows) -> bool:
 
 
 @internal(inline=True)
-def _store_lines(plane: Array, places: tuple[int, int], at: int, pitch: int, two: Vec) -> None:
+def _store_lines(plane: Array, offsets: tuple[int, int], at: int, pitch: int, two: Vec) -> None:
     lines = bitcast(two, i64)
-    store(plane, places[0] + at, _quad0(lines))
-    store(plane, places[0] + at + pitch, _quad1(lines))
-    store(plane, places[1] + at, _quad2(lines))
-    store(plane, places[1] + at + pitch, _quad3(lines))
+    store(plane, offsets[0] + at, _quad0(lines))
+    store(plane, offsets[0] + at + pitch, _quad1(lines))
+    store(plane, offsets[1] + at, _quad2(lines))
+    store(plane, offsets[1] + at + pitch, _quad3(lines))
 
 
 @internal(inline=True)
 def _second_pass(
-    rows: tuple[Vec, Vec, Vec, Vec], plane: Array, places: tuple[int, int], at: int, pitch: int
+    rows: tuple[Vec, Vec, Vec, Vec], plane: Array, offsets: tuple[int, int], at: int, pitch: int
 ) -> None:
-    """Along four rows, whose pixels it stores."""
+    """Transform four rows and store their pixels."""
     c04, c26, c15, c37 = _four_lines(
         bitcast(rows[0], i32), bitcast(rows[1], i32), bitcast(rows[2], i32), bitcast(rows[3], i32)
     )
     x = _four_columns(c04, c26, c15, c37, (1 << 17) + (128 << 18), 18)
     left = bitcast(_transposed_bytes(pack(pack(x[0], x[1]), pack(x[2], x[3]))), i32)
     right = bitcast(_transposed_bytes(pack(pack(x[4], x[5]), pack(x[6], x[7]))), i32)
-    _store_lines(plane, places, at, pitch, low_singles(left, right))
-    _store_lines(plane, places, at + 2 * pitch, pitch, high_singles(left, right))
+    _store_lines(plane, offsets, at, pitch, low_singles(left, right))
+    _store_lines(plane, offsets, at + 2 * pitch, pitch, high_singles(left, right))
 
 
 @internal()
 def inverse(
     blocks: Array, pair: tuple[int, int], steps: Array, table: int, plane: Array,
-    places: tuple[int, int], pitch: int,
+    offsets: tuple[int, int], pitch: int,
 ) -> bool:  # fmt: skip
-    """Turn the 64 int16 at each of a `pair` of starts into 8 x 8 bytes at each of two `places`.
+    """Dequantize and transform the blocks at a `pair` of starts into 8 x 8 uint8 at `offsets`.
 
-    The two may be the same. False if the coefficients are so large, as only in a damaged file,
-    that libjpeg's 16 bits might overflow.
+    The two blocks may be the same. Returns False if the coefficients are large enough to overflow
+    libjpeg's 16 bits, which happens only in a damaged file.
     """
     left = _first_pass(blocks, pair, steps, table, 0)
     right = _first_pass(blocks, pair, steps, table, 8)
@@ -207,8 +207,8 @@ def inverse(
         pack(left[6], right[6]), pack(left[7], right[7]),
     )  # fmt: skip
     fits = _fits_15_bits(r)
-    _second_pass(r[:4], plane, places, 0, pitch)
-    _second_pass(r[4:], plane, places, 4 * pitch, pitch)
+    _second_pass(r[:4], plane, offsets, 0, pitch)
+    _second_pass(r[4:], plane, offsets, 4 * pitch, pitch)
     return fits
 
 
@@ -234,7 +234,7 @@ def _centred(plane: Array, at: int) -> Vec:
 
 @internal(inline=True)
 def forward(plane: Array, at: int, pitch: int) -> Rows:
-    """The coefficients of the 8 x 8 bytes at plane[at], times 8."""
+    """Return the DCT coefficients, times 8, of the 8 x 8 uint8 block at plane[at]."""
     r = (
         _centred(plane, at), _centred(plane, at + pitch),
         _centred(plane, at + 2 * pitch), _centred(plane, at + 3 * pitch),

@@ -7,14 +7,14 @@ from pixfeed.kernels.core.memory import array_at, caller, empty_bytes, recast, z
 from pixfeed.kernels.core.op import Box
 from pixfeed.kernels.jpeg import baseline, color, header, huffman, planes, turning
 
-_MOST_UNITS_IN_A_BYTE = 8  # an MCU takes a bit at least, so a header cannot claim more
+_MOST_UNITS_IN_A_BYTE = 8  # an MCU takes at least one bit, so a valid header cannot claim more
 _call_reader = caller(planes.READ)
 Readers = tuple[int, int]  # the addresses of the progressive and the coefficient reader, or 0
 
 
 @internal()
 def _units_under(box: Box, info: Array, factor: int, grid: tuple[int, int]) -> Box:
-    """Chroma that is upsampled is filtered, so it needs a pixel's margin."""
+    """Return the MCUs that cover a box, with one pixel of margin where chroma is upsampled."""
     tall, wide = 8 * info[header.TALL] // factor, 8 * info[header.WIDE] // factor
     above, beside = (info[header.TALL] - 1, info[header.WIDE] - 1) if factor == 1 else (0, 0)
     return (
@@ -38,7 +38,7 @@ def _quantizer_steps(file: Array, info: Array) -> Array:
 def read_units(
     file: Array, info: Array, readers: Readers, slot: int, layout: Array, units: Box, samples: Array
 ) -> bool:
-    """Read some MCUs into `samples`. False if the file is damaged, or its reader is not linked."""
+    """Read MCUs into `samples`. Return False if the file is damaged or its reader is not linked."""
     steps = _quantizer_steps(file, info)
     if info[header.FORM] == header.BASELINE:
         return baseline.read(file, info, slot, steps, layout, units, samples)
@@ -74,7 +74,7 @@ def parsed(file: Array) -> tuple[Array, bool]:
 
 @entry()
 def decode(source: int, programs: int, count: int, row_key: int) -> Array:
-    """See `machine.DECODER`."""
+    """Decode the part of a file that the programs need. See `machine.DECODER`."""
     ref, linked, declined = image_ref_at(source), linked_at(programs), array_at(0, u8, 0, 0, 0)
     file, channels = array_at(ref.address, u8, ref.length), linked.bytes_per_pixel
     info, is_sound = parsed(file)
@@ -108,7 +108,7 @@ def decode(source: int, programs: int, count: int, row_key: int) -> Array:
 
 @entry()
 def learn_index(start: int, length: int, slot: int) -> None:
-    """Decoding a file's last pixel passes all of its checkpoints."""
+    """Record all of a file's checkpoints by decoding its last pixel."""
     file = array_at(start, u8, length)
     info, is_sound = parsed(file)
     if is_sound and info[header.FORM] == header.BASELINE:

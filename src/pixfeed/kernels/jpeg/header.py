@@ -6,7 +6,7 @@ from pixfeed.base.jpeg_tags import COEFFICIENT_HEADER_BYTES, COEFFICIENT_TAG, TI
 from pixfeed.base.limits import MAX_PIXELS
 from pixfeed.kernels.core.compiler import Array, i64, internal
 
-# The cells of `info`. Tables are given by where they lie in the file: from QUANT, DC and AC on,
+# The cells of `info`. A table is recorded as its offset in the file: from QUANT, DC and AC on,
 # one for each component; the rest is scratch for the tables as the file numbers them.
 HEIGHT, WIDTH, COMPONENTS, WIDE, TALL, INTERVAL, SCAN, TILES, TILES_SIZE = range(9)
 ORIENTATION, FORM = 9, 10
@@ -30,7 +30,7 @@ def word(file: Array, at: int) -> int:
 
 @internal(inline=True)
 def grid(info: Array) -> tuple[int, int]:
-    """The MCUs down and across."""
+    """Return the number of MCUs down and across."""
     return (info[HEIGHT] - 1) // (8 * info[TALL]) + 1, (info[WIDTH] - 1) // (8 * info[WIDE]) + 1
 
 
@@ -52,7 +52,7 @@ def _number(file: Array, at: int, size: int, little: bool) -> int:
 
 @internal()
 def _orientation(file: Array, tiff: int, end: int) -> int:
-    """From 1 to 8, or UNCLEAR unless the EXIF block is sound in all that leads to it."""
+    """Return the EXIF orientation from 1 to 8, or UNCLEAR if the block is malformed before it."""
     if tiff + 8 > end:
         return UNCLEAR
     little = file[tiff] == 0x49
@@ -102,6 +102,7 @@ def _frame(file: Array, at: int, end: int, info: Array) -> bool:
 
 @internal()
 def read_tables(file: Array, at: int, end: int, info: Array, huffman: bool) -> bool:
+    """Record in `info` where a segment's Huffman or quantization tables start. False if invalid."""
     while at < end:
         kind, number = i64(file[at]) >> 4, i64(file[at]) & 15
         if number > 3 or kind > huffman or at + 17 > end:  # 16-bit steps overflow libjpeg's SIMD
@@ -146,7 +147,7 @@ def _scan(file: Array, at: int, end: int, info: Array) -> bool:
 
 @internal()
 def _coefficient_header(file: Array, info: Array) -> bool:
-    """SCAN is where the lengths of its groups start."""
+    """Parse a coefficient file's header. info[SCAN] is where its group lengths start."""
     count = i64(file[12])
     info[HEIGHT], info[WIDTH], info[COMPONENTS] = word(file, 8), word(file, 10), count
     info[TALL], info[WIDE], info[ORIENTATION] = file[13], file[14], file[15]
@@ -166,7 +167,7 @@ def _coefficient_header(file: Array, info: Array) -> bool:
 
 @internal()
 def parse(file: Array, info: Array) -> bool:
-    """Fill `info`, which starts as zeros. False unless this is grey or YCbCr, in a known form."""
+    """Fill `info`, which starts as zeros. Return whether the file is supported grey or YCbCr."""
     if len(file) > COEFFICIENT_HEADER_BYTES and _starts(file, 0, len(file), _COEFFICIENT_TAG):
         return _coefficient_header(file, info)
     if len(file) < 4 or word(file, 0) != 0xFFD8:

@@ -24,16 +24,17 @@ _zigzag = sorted(range(64), key=lambda k: (k // 8 + k % 8, k // 8 * (-1) ** (k /
 # code that ends a block, harmlessly: its value is 0, and that cell is not yet written.
 ZIGZAG = dct.CELLS[_zigzag + [63] * 192]
 
-Reader = tuple[int, int, int]  # the bits in hand, their number, and the next byte
+Reader = tuple[int, int, int]  # the buffered bits, their count, and the offset of the next byte
 
 
 @internal()
 def build_table(
     file: Array, at: int, is_ac: bool, ends_run: bool, tables: Array, base: int
 ) -> bool:
-    """From the counts and symbols at file[at]. False if they are not a code.
+    """Build a lookup table from the counts and symbols at file[at]. Return False if invalid.
 
-    With `ends_run`, as in progressive files, a block's end has a value: how many more are empty.
+    With `ends_run`, as in progressive files, an end-of-block code carries a value: the number of
+    empty blocks that follow.
     """
     for k in range(_LIMITS):
         tables[u64(base + k)] = 0
@@ -88,14 +89,14 @@ def long_code(tables: Array, base: int, bits: int) -> int:
 
 @internal(inline=True)
 def eight_bytes(data: Array, at: int) -> int:
-    """The bytes from data[at] on, as a big-endian uint64."""
+    """Read the eight bytes from data[at] on as a big-endian uint64."""
     word: int = swap_bytes(lane(bitcast(load(data, at, 8), u64), 0))
     return word
 
 
 @internal(inline=True)
 def refill(data: Array, reader: Reader) -> Reader:
-    """Top up to at least 56 bits, with no branch."""
+    """Refill the bit buffer to at least 56 bits. The arithmetic avoids a branch."""
     bits, count, at = reader
     fresh = eight_bytes(data, at)
     return bits | i64(fresh >> u64(count & 63)), count | 56, at + ((63 - count) >> 3)
@@ -103,7 +104,7 @@ def refill(data: Array, reader: Reader) -> Reader:
 
 @internal(inline=True)
 def position(reader: Reader) -> int:
-    """How many bits have been used up."""
+    """Return the number of bits consumed."""
     return 8 * reader[2] - reader[1]
 
 
@@ -121,7 +122,7 @@ def peek(reader: Reader, tables: Array, base: int) -> int:
 
 @internal(inline=True)
 def take(reader: Reader, entry: int, tables: Array, base: int) -> tuple[Reader, int, int]:
-    """Use up the code that `entry` was found for. Gives its value and how far it moves."""
+    """Consume the code that `entry` describes. Return the reader, the value and the cells moved."""
     bits, count, at = reader
     if entry == 0:
         entry = long_code(tables, base, bits)
@@ -135,7 +136,7 @@ def take(reader: Reader, entry: int, tables: Array, base: int) -> tuple[Reader, 
 def read_block(
     data: Array, reader: Reader, tables: Array, dc: int, ac: int, block: Array, keep: bool
 ) -> tuple[Reader, int, int]:
-    """Read one block, into `block` if `keep`. Gives its DC difference and where it ended.
+    """Read one block, into `block` if `keep`. Return the reader, DC difference and end cell.
 
     A refill serves two codes and the look at a third, which therefore need not wait for the next.
     """
@@ -167,7 +168,7 @@ def read_block(
 
 @internal()
 def next_marker(file: Array, at: int) -> int:
-    """Where the next marker starts, or the file's length if it has none."""
+    """Return the offset of the next marker, or the file's length if there is none."""
     while at + 1 < len(file):
         if at + 33 <= len(file):
             markers = equal_bits(load(file, at, 32), 255) & ~equal_bits(load(file, at + 1, 32), 0)
@@ -183,7 +184,10 @@ def next_marker(file: Array, at: int) -> int:
 
 @internal()
 def find_segments(file: Array, info: Array, starts: Array) -> bool:
-    """starts[k] = where restart segment k begins; the last cell is past the end marker."""
+    """Set starts[k] to the offset of restart segment k. Return False if a marker is missing.
+
+    The last cell is set to the offset just past the end marker.
+    """
     count, at, size = len(starts) - 1, info[header.SCAN], len(file)
     starts[0] = at
     if info[header.TILES_SIZE] == 2 * count:
@@ -203,14 +207,14 @@ def find_segments(file: Array, info: Array, starts: Array) -> bool:
 
 @internal(inline=True)
 def ends_well(file: Array, starts: Array, segment: int) -> bool:
-    """Whether a segment ends with its marker. If not, the list of tiles leads past damage."""
+    """Return whether a segment ends with its marker. A list of tiles can skip over such damage."""
     marker = 0xFFD9 if segment == len(starts) - 2 else 0xFFD0 + segment % 8
     return bool(header.word(file, starts[segment + 1] - 2) == marker)
 
 
 @internal()
 def unstuff(file: Array, start: int, end: int, data: Array) -> int:
-    """Copy a segment's entropy-coded bytes, less the zero after each 0xFF. Gives their number."""
+    """Copy a segment's entropy-coded bytes without the zero after each 0xFF. Return the count."""
     at, count = start, 0
     while at < end:
         if at + 32 <= len(file):

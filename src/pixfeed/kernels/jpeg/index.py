@@ -1,11 +1,11 @@
-"""Checkpoints of the entropy decoder, which let it start in the middle of an untouched JPEG.
+"""Checkpoints of the entropy decoder, which let it start in the middle of an unmodified JPEG.
 
-An index is int64 cells: a seal, the MCUs from one checkpoint to the next, how many checkpoints are
-known, and then each of those: its bit position in the unstuffed scan, and three DC values. It is
-learnt as far as decoding has gone.
+An index is an array of int64: a checksum, the MCUs between checkpoints, the number of known
+checkpoints, and then the checkpoints. Each holds a bit position in the unstuffed scan and three DC
+values. Checkpoints are recorded as far as decoding has gone.
 
-The seal is a hash of the other cells and of the whole file. So an index that is another file's,
-half written or damaged is not used, and threads and processes need no lock.
+The checksum covers the other cells and the whole file. So an index that is half written, damaged or
+for another file is ignored, and threads and processes need no lock.
 """
 
 from pixfeed.kernels.codes import IndexSlot
@@ -19,10 +19,10 @@ from pixfeed.kernels.core.system import read_at, write_at
 _SEAL, STRIDE, KNOWN, _FIRST = range(4)
 _DC_BITS, _POSITION_BITS = 12, 28
 _DC_MASK, _DC_ZERO = (1 << _DC_BITS) - 1, 1 << _DC_BITS - 1
-_SHARE_OF_FILE = 34  # an index takes at most one part in so many
+_SHARE_OF_FILE = 34  # the file is at least this many times larger than its index
 
 _slot_at = reader_of(IndexSlot)
-# Odd numbers with no pattern in their bits, by which each lane's key moves on.
+# Arbitrary odd numbers, by which each lane's key advances.
 _key_steps = constant(
     u64, [0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9, 0x14D049BB133111EB, 0x2545F4914F6CDD1D]
 )
@@ -30,7 +30,7 @@ _key_steps = constant(
 
 @internal()
 def _hash(data: Array, seed: int) -> int:
-    """Against accidents, not attacks. Each word meets another key, so their order counts."""
+    """Hash bytes to detect accidents, not attacks. Each word has its own key, so order matters."""
     whole, key, total = len(data) // 32 * 32, _key_steps(), splat(0, u64, 4)
     for at in range(0, whole, 32):
         words = bitcast(load(data, at, 32), u64)
@@ -52,9 +52,9 @@ def _seal(cells: Array, file_hash: int) -> int:
 
 @internal(allocates=True)
 def opened(slot: int, file: Array, units: int) -> tuple[Array, int]:
-    """The index at an IndexSlot, or else an empty one, and the file's hash.
+    """Return the index stored at an IndexSlot, or an empty one, and the file's hash.
 
-    Without a slot, or room in it, the index has no place for a checkpoint.
+    If there is no slot, or it is too small, the index has no room for checkpoints.
     """
     size = min(_slot_at(slot).size, len(file) // _SHARE_OF_FILE) if slot else 0
     room = size // 8 - _FIRST if 8 * len(file) < 1 << _POSITION_BITS else 0
@@ -74,7 +74,7 @@ def opened(slot: int, file: Array, units: int) -> tuple[Array, int]:
 
 @internal(allocates=True)
 def save(cells: Array, file_hash: int, slot: int) -> None:
-    """A write that fails, as on a full disk or to a pack, only leaves later epochs slower."""
+    """Write the index to its slot. A failed write, as to a pack, only makes later epochs slower."""
     cells[_SEAL] = _seal(cells, file_hash)
     size = 8 * (_FIRST + cells[KNOWN])
     write_at(i32(_slot_at(slot).descriptor), address(cells), size, _slot_at(slot).offset)
@@ -82,7 +82,7 @@ def save(cells: Array, file_hash: int, slot: int) -> None:
 
 @internal(inline=True)
 def next_unknown(cells: Array) -> int:
-    """The MCU of the next checkpoint to learn, or -1 if there is no room for it."""
+    """Return the MCU of the next checkpoint to record, or -1 if there is no room for it."""
     return int(cells[KNOWN] * cells[STRIDE]) if _FIRST + cells[KNOWN] < len(cells) else -1
 
 
@@ -99,7 +99,7 @@ def learn(cells: Array, position: int, dc: Array) -> None:
 
 @internal()
 def recall(cells: Array, number: int, dc: Array) -> int:
-    """Fill `dc` from a known checkpoint, and give its position."""
+    """Fill `dc` from a known checkpoint, and return its bit position."""
     packed = cells[_FIRST + number]
     for c in range(3):
         dc[c] = (packed >> (2 - c) * _DC_BITS & _DC_MASK) - _DC_ZERO

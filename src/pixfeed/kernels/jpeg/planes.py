@@ -1,4 +1,4 @@
-"""Where the blocks of some MCUs go, at full or reduced size, and turning coefficients into them."""
+"""Lays out the luma and chroma planes of a range of MCUs, and fills them from coefficients."""
 
 import math
 
@@ -11,19 +11,19 @@ from pixfeed.kernels.core.op import BOX, BYTES, Box
 from pixfeed.kernels.core.simd import Vec, cast, lane, load, maximum, minimum, splat, store
 from pixfeed.kernels.jpeg import dct, header
 
-# A row of `layout`, for each block of an MCU: its component; its place in the planes for the first
+# A row of `layout`, for each block of an MCU: its component; its offset in the planes for the first
 # MCU; the bytes to the next line, MCU row and MCU; and its size in pixels.
 COMPONENT, _START, _PITCH, _DOWN, _ACROSS, _TALL, _WIDE, _COLUMNS = range(8)
 _UNTRANSFORMED = 16  # a size that says to keep a block's coefficients
 _SPILL = 8  # a reduced block's line is stored as a whole vector
 
 # The signature of a reader that is called by address: (file, info, steps, layout, units, planes).
-# Only those who have its form of file then wait for it to compile.
+# Such a reader is compiled only when a dataset has files of its form.
 READ = types.boolean(BYTES, types.int64[::1], types.int16[::1], types.int64[:, ::1], BOX, BYTES)
 
 
 def _basis(size: int) -> np.ndarray:
-    """[pixel, frequency]: the inverse DCT, with the 8 pixels averaged into `size`."""
+    """Return the inverse DCT as a [pixel, frequency] matrix, with 8 pixels averaged to `size`."""
     waves = np.cos((2 * np.arange(8)[:, None] + 1) * np.arange(8) * math.pi / 16) / 2
     waves[:, 0] /= math.sqrt(2)
     averaged = np.zeros((8, 8), np.float32)
@@ -31,14 +31,14 @@ def _basis(size: int) -> np.ndarray:
     return averaged
 
 
-# By size, of which 1, 2, 4 and 8 occur.
+# Indexed by block size, which is 1, 2, 4 or 8.
 _DOWNWARDS = np.array([_basis(size if size in (1, 2, 4) else 8) for size in range(9)])
 _SIDEWAYS = np.ascontiguousarray(_DOWNWARDS.transpose(0, 2, 1))
 
 
 @internal()
 def held_area(info: Array, units: Box, factor: int) -> Box:
-    """The (top, left, height, pitch) of these MCUs' luma."""
+    """Return the (top, left, height, pitch) of the luma plane for these MCUs."""
     tall, wide = 8 * info[header.TALL] // factor, 8 * info[header.WIDE] // factor
     spill = _SPILL if factor > 1 else 0
     height, width = (units[2] - units[0]) * tall, (units[3] - units[1]) * wide
@@ -47,7 +47,10 @@ def held_area(info: Array, units: Box, factor: int) -> Box:
 
 @internal(allocates=True)
 def block_layout(info: Array, held: Box, factor: int) -> Array:
-    """Once reduced, chroma is made as large as luma, so that it needs no upsampling."""
+    """Return a `layout` row for each block of an MCU.
+
+    At reduced scales chroma is decoded as large as luma, so that it needs no upsampling.
+    """
     tall, wide, side = info[header.TALL], info[header.WIDE], 8 // factor
     lumas, area = tall * wide, held[2] * held[3]
     count = lumas + info[header.COMPONENTS] - 1
@@ -71,7 +74,7 @@ def block_layout(info: Array, held: Box, factor: int) -> Array:
 
 @internal(allocates=True)
 def coefficient_layout(info: Array) -> Array:
-    """A layout by which the planes take each MCU's coefficients as they are."""
+    """Return a layout that copies each MCU's coefficients to the planes untransformed."""
     layout = block_layout(info, (0, 0, 0, 0), 1)
     for b in range(len(layout)):
         layout[b, _TALL] = _UNTRANSFORMED
@@ -111,7 +114,7 @@ def _reduced_block(
 def put_row(
     blocks: Array, count: int, steps: Array, layout: Array, row: int, planes: Array
 ) -> bool:
-    """One row of the held MCUs, from the coefficients of its `count` MCUs. False on damage."""
+    """Transform one row of `count` MCUs into the planes. Return False if the data is damaged."""
     is_sound, unit = True, 64 * len(layout)
     if layout[0, _TALL] == _UNTRANSFORMED:
         size = 2 * unit * count

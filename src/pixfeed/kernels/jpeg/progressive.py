@@ -1,4 +1,4 @@
-"""Reads some MCUs of a progressive JPEG, whose scans each add coefficients or bits of them.
+"""Reads a rectangle of MCUs from a progressive JPEG, whose scans add coefficients or bits.
 
 Each scan is read only down to the last row that is wanted. For a block outside the wanted MCUs it
 is enough to know which coefficients are not zero, since that tells how many bits refine it.
@@ -20,20 +20,23 @@ from pixfeed.kernels.jpeg.planes import READ, put_row
 
 # A row of `areas`, for each component, in blocks: those held; the rows and columns that a scan of
 # it alone has, down to the last held; where its flags start; and 1 for each side on which an MCU
-# has two. The last three place its coefficients, which lie MCU by MCU: its first block, and the
+# has two. The last three locate its coefficients, stored MCU by MCU: its first block, and the
 # blocks in a row of MCUs and in one.
 _TOP, _LEFT, _BOTTOM, _RIGHT, _ROWS, _ACROSS, _FLAGS, _IS_TALL, _IS_WIDE = range(9)
 _FIRST, _IN_ROW, _IN_UNIT, _COLUMNS = range(9, 13)
 # A row of `bits_left`, for each component, has the low bits still missing from each coefficient.
 _UNSEEN = 255
-_DUMMY = 0  # the block that takes the coefficients of those not held
+_DUMMY = 0  # a block that receives the coefficients of all unwanted blocks
 
 Band = tuple[int, int, int]  # the first and last coefficient of a scan, and its lowest bit
 
 
 @internal(inline=True)
 def _symbol(data: Array, reader: Reader, tables: Array, base: int) -> tuple[Reader, int, int, int]:
-    """The next code's move, its value's bits and their mask. At least 26 bits stay in hand."""
+    """Read one code. Return the reader, the cells moved, the value's bits and their mask.
+
+    At least 26 bits stay in the buffer.
+    """
     bits, count, at = reader = refill(data, reader)
     entry = huffman.peek(reader, tables, base)
     if entry == 0:
@@ -78,7 +81,7 @@ def _dc_scan(
     data: Array, size: int, tables: Array, info: Array, present: int, is_first: bool, shift: int,
     areas: Array, units: Box, across: int, dc: Array, coefficients: Array,
 ) -> bool:  # fmt: skip
-    """`present` has a bit for each of the scan's components. One alone is not cut into MCUs."""
+    """Read a DC scan. `present` has a bit for each component; a lone one is not cut into MCUs."""
     reader, rows, tall, wide = (0, 0, 0), units[2], info[header.TALL], info[header.WIDE]
     if count_bits(present) == 1:
         only = lowest_bit(present)
@@ -136,7 +139,7 @@ def _first_ac_scan(
 
 @internal(inline=True)
 def _correct(coefficients: Array, at: int, nonzero: int, corrections: int, shift: int) -> None:
-    """Move away from zero each coefficient whose bit is set. The first one's bit is the highest."""
+    """Move away from zero each coefficient whose correction bit is set, highest bit first."""
     left = count_bits(nonzero)
     while nonzero:
         place, left = u64(at + ZIGZAG[u64(lowest_bit(nonzero))]), left - 1
@@ -150,7 +153,11 @@ def _refining_ac_scan(
     data: Array, size: int, tables: Array, c: int, band: Band, areas: Array, flags: Array,
     coefficients: Array,
 ) -> bool:  # fmt: skip
-    """A code places a new coefficient among the zeros. A bit follows for each old one passed."""
+    """Read a scan that adds one more bit to a band of AC coefficients.
+
+    Each code places a new coefficient among the zeros. A correction bit follows for each nonzero
+    coefficient that it passed.
+    """
     reader, empty, (first, last, shift) = (0, 0, 0), 0, band
     in_band = i64(u64(-1) >> u64(63 - last)) & (-1 << first)
     for y in range(areas[c, _ROWS]):
@@ -187,7 +194,7 @@ def _refining_ac_scan(
 def _begin_scan(
     file: Array, at: int, end: int, info: Array, bits_left: Array, tables: Array
 ) -> int:
-    """Check a scan's header and build its tables. Gives a bit for each of its components, or 0."""
+    """Check a scan's header and build its tables. Return a bit for each component, or 0 if bad."""
     count = i64(file[at]) if at < end else 0
     if not 0 < count <= 3 or at + 4 + 2 * count != end:
         return 0
@@ -218,7 +225,7 @@ def _begin_scan(
 
 @internal(allocates=True)
 def _areas(info: Array, units: Box) -> tuple[Array, int, int]:
-    """Also how many blocks have coefficients, with the dummy, and how many have flags."""
+    """Return `areas`, the number of stored blocks with the dummy, and the number with flags."""
     areas = recast(zero_bytes(8 * 3 * _COLUMNS), i64, 3, _COLUMNS)
     lumas, flags = info[header.TALL] * info[header.WIDE], 0
     in_unit = lumas + info[header.COMPONENTS] - 1

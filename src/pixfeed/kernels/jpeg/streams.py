@@ -2,7 +2,7 @@
 
 One stream is slow because each code's length must be known before the next can be looked up. Four
 independent streams fill that wait, as long as the loop has no branch at the end of a block. So a
-stream counts its place in cells, 64 to a block, and tables say which code and which place apply.
+stream counts its position in cells, 64 to a block, and tables give each cell's codes and location.
 """
 
 from typing import NamedTuple
@@ -22,7 +22,7 @@ STREAMS = 4
 # value. That depends on the value's first bit, so an entry is 0 unless that bit is in view too.
 _PEEK = 11
 _ENTRIES = 1 << _PEEK
-_ROUNDS = 256  # between checks of the streams' positions. A round takes under 4 bytes of each
+_ROUNDS = 256  # between checks of the streams' positions. A round reads under 4 bytes of each
 _SLACK = 4 * _ROUNDS + 64
 
 # A row of `state`, for each stream: its bit position, its next cell, and the cell at which it needs
@@ -34,14 +34,14 @@ _IDLE = -1
 Stream = tuple[int, int, int, int]
 
 # `lookup` is int16 pairs: six tables, and then a pair for each cell of a row. That says where the
-# cell's table starts, and how far the cell is from its place in the block. They share one array,
+# cell's table starts, and the offset to the cell's location in the block. They share one array,
 # because the loop has no register to spare.
 _CELLS = 2 * 6 * _ENTRIES
 _UNZIGZAG = (huffman.ZIGZAG[:64] - np.arange(64)).astype(np.int32) << 16
 
 
 class Coded(NamedTuple):
-    """A file, with where its restart segments start, its checkpoints, and its longest segment."""
+    """A JPEG file with its restart segment offsets, checkpoints and longest segment length."""
 
     file: Array
     info: Array
@@ -52,7 +52,7 @@ class Coded(NamedTuple):
 
 @internal()
 def _build_table(file: Array, at: int, is_ac: bool, table: Array) -> None:
-    """From counts and symbols at file[at], which `huffman.build_table` has accepted."""
+    """Build a table from the codes at file[at], which `huffman.build_table` has validated."""
     code, number, filled = 0, 0, 0
     for length in range(1, _PEEK + 1):
         for _ in range(file[at + length - 1]):
@@ -89,7 +89,7 @@ def _look(data: Array, lookup: Array, position: int, cell: int) -> Stream:
 
 @internal(inline=True)
 def _put(lookup: Array, out: Array, cell: int, zeros: int, value: int) -> int:
-    """Give the next cell. As in libjpeg, a run past a block's end stops in its last cell."""
+    """Store a value and return the next cell. As in libjpeg, an overlong run ends in cell 63."""
     cell = min(cell + zeros, cell | 63)
     out[u64(cell + lookup[u64(_CELLS + 2 * cell + 1)])] = value
     return cell + 1
@@ -97,7 +97,7 @@ def _put(lookup: Array, out: Array, cell: int, zeros: int, value: int) -> int:
 
 @internal(inline=True)
 def _step(data: Array, lookup: Array, out: Array, stream: Stream) -> Stream:
-    """Use the entry in hand, and look up the next, which arrives while the others step."""
+    """Consume the current entry and look up the next, which loads while other streams step."""
     position, cell, bits, entry = stream
     cell = _put(lookup, out, cell, entry >> 8 & 255, i64(bits >> u64(entry & 63)) + (entry >> 16))
     return _look(data, lookup, position - i64(np.int8(entry)), cell)
@@ -134,7 +134,7 @@ def _run(data: Array, lookup: Array, out: Array, state: Array) -> None:
 
 @internal(inline=True)
 def _long_step(data: Array, lookup: Array, codes: Array, out: Array, stream: Array) -> bool:
-    """Decode one code through huffman.py's tables. False if the bits are no code."""
+    """Decode one code through huffman.py's tables. Return False if the code is invalid."""
     reader = huffman.reader_at(data, stream[_POSITION])
     base = _table_at(lookup, stream[_CELL]) // _ENTRIES * huffman.TABLE_SIZE
     reader, value, move = huffman.take(reader, huffman.peek(reader, codes, base), codes, base)
@@ -145,13 +145,13 @@ def _long_step(data: Array, lookup: Array, codes: Array, out: Array, stream: Arr
 
 @internal(inline=True)
 def _spacing(info: Array, marks: Array) -> int:
-    """The MCUs from one place where a stream can start to the next."""
+    """Return the number of MCUs between the points where a stream can start."""
     return int(info[header.INTERVAL] or marks[index.STRIDE])
 
 
 @internal()
 def can_start(info: Array, marks: Array, units: Box) -> bool:
-    """Whether there are enough rows, each with a known start not far before it."""
+    """Return whether there are enough rows, each with a known start shortly before it."""
     across, spacing = header.grid(info)[1], _spacing(info, marks)
     last_start = ((units[2] - 1) * across + units[1]) // spacing
     is_known = info[header.INTERVAL] > 0 or last_start < marks[index.KNOWN]
@@ -228,7 +228,7 @@ def _decode_rows(
                     return False
         if busy < 0:
             return True
-        for s in range(STREAMS):  # one that has no row left follows another, to no effect
+        for s in range(STREAMS):  # an idle stream repeats a busy one's work, which is discarded
             for column in range(_LIMIT + 1 if state[s, _ROW] == _IDLE else 0):
                 state[s, column] = state[busy, column]
         _run(data, lookup, out, state)
@@ -244,7 +244,7 @@ def read(
     coded: Coded, codes: Array, code_starts: Array, steps: Array, layout: Array, units: Box,
     planes: Array,
 ) -> bool:  # fmt: skip
-    """`codes` has huffman.py's tables, each component's at code_starts."""
+    """Decode the MCUs in `units`. `codes` holds huffman.py's tables, located by `code_starts`."""
     file, info = coded.file, coded.info
     blocks = len(layout) * (units[3] - units[1] + _spacing(info, coded.marks))
     lookup = recast(empty_bytes(4 * (6 * _ENTRIES + 64 * blocks)), u32)

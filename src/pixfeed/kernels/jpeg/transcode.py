@@ -9,12 +9,12 @@ from pixfeed.kernels.jpeg import coefficients, dct, decode, header, planes
 from pixfeed.kernels.jpeg.coefficients import GROUP, LONGEST_GROUP, MASK_BYTES, PAIRS
 
 _TAG = np.frombuffer(COEFFICIENT_TAG, np.uint8)
-_WIDEST = 12  # bits, which hold any coefficient of a sound file
+_WIDEST = 12  # bits, enough for any coefficient of a valid file
 
 
 @internal()
 def _width_of(group: Array, frequency: int) -> int:
-    """The bits that hold a frequency's values in two's complement.
+    """Return the number of bits needed for one frequency's values in two's complement.
 
     11 is never used, since such a value could span three bytes.
     """
@@ -41,7 +41,7 @@ def _put_values(group: Array, frequency: int, width: int, out: Array, at: int) -
 
 @internal()
 def _put_group(group: Array, widths: Array, out: Array, start: int) -> int:
-    """Gives where the group ends, or -1 if a coefficient is too large."""
+    """Write one group. Return the offset of its end, or -1 if a coefficient is too large."""
     present, at = 0, start + MASK_BYTES
     for pair in range(PAIRS):
         first, second = _width_of(group, 2 * pair), _width_of(group, 2 * pair + 1)
@@ -66,7 +66,7 @@ def _put_word(out: Array, at: int, value: int) -> None:
 
 @internal(allocates=True)
 def _packed(file: Array, info: Array, orientation: int, blocks: Array) -> Array:
-    """`blocks` has the coefficients of all MCUs, as MCU x block x frequency bytes."""
+    """Build a coefficient file from `blocks`, a byte array of MCU x block x coefficient bytes."""
     components, groups = info[header.COMPONENTS], 0
     for c in range(components):
         groups += coefficients.groups_of(info, c)
@@ -96,7 +96,7 @@ def _packed(file: Array, info: Array, orientation: int, blocks: Array) -> Array:
 
 @entry()
 def to_coefficients(file: Array, readers: tuple[int, int], orientation: int) -> Array:
-    """The coefficient file of a JPEG. It is empty if the compiled decoder declines the JPEG."""
+    """Convert a JPEG to a coefficient file, which is empty if the decoder declines the JPEG."""
     info, is_sound = decode.parsed(file)
     if not is_sound:
         return empty_bytes(0)
@@ -110,7 +110,7 @@ def to_coefficients(file: Array, readers: tuple[int, int], orientation: int) -> 
 
 @entry()
 def to_pixels(file: Array, readers: tuple[int, int]) -> Array:
-    """The whole image as it is stored, in grey or RGB. It is empty if the file is declined."""
+    """Decode a whole file to grey or RGB, ignoring EXIF. The result is empty if it is declined."""
     info, is_sound = decode.parsed(file)
     height, width, depth = info[header.HEIGHT], info[header.WIDTH], info[header.COMPONENTS]
     if is_sound:

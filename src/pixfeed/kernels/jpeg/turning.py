@@ -1,11 +1,11 @@
-"""EXIF's eight orientations, for a part of an image."""
+"""Applies the eight EXIF orientations to a part of an image."""
 
 from pixfeed.kernels.core.compiler import Array, internal, u8, u64
 from pixfeed.kernels.core.memory import address, array_at, recast
 from pixfeed.kernels.core.op import Box
 from pixfeed.kernels.core.simd import load, store
 
-_BAND = 32  # columns turned at a time, so that the rows which they read stay in the cache
+_BAND = 32  # columns rotated at a time, so that the rows which they read stay in the cache
 
 
 @internal(inline=True)
@@ -15,13 +15,13 @@ def swaps_sides(orientation: int) -> bool:
 
 @internal(inline=True)
 def _reversals(orientation: int) -> tuple[bool, bool]:
-    """Whether the stored rows, and the stored columns, are taken from last to first."""
+    """Return whether the stored rows, and the stored columns, are read in reverse."""
     return orientation in (3, 4, 6, 7), orientation in (2, 3, 7, 8)
 
 
 @internal()
 def as_stored(box: Box, orientation: int, height: int, width: int) -> Box:
-    """Where a box of the upright image lies in the stored one, which has this size."""
+    """Map a box of the upright image to the stored image, which has this size."""
     top, left, bottom, right = (box[1], box[0], box[3], box[2]) if swaps_sides(orientation) else box
     rows_reversed, columns_reversed = _reversals(orientation)
     top, bottom = (height - bottom, height - top) if rows_reversed else (top, bottom)
