@@ -36,7 +36,7 @@ def permute(positions: Array, count: int, key: int, rows: Array) -> None:
         while True:
             y = i64(u64(value) // u64(width))
             x = value - y * width
-            for r in range(_ROUNDS):
+            for r in range(_ROUNDS):  # multiplying by a comparison wraps without a branch
                 x += high_product(scramble(keys[2 * r] ^ y), width)
                 x -= width * (x >= width)
                 y += high_product(scramble(keys[2 * r + 1] ^ x), height)

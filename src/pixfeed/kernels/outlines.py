@@ -53,13 +53,14 @@ def _fill_polygon(points: Array, mask: Array) -> bool:
 
 @internal()
 def _fill_runs(runs: Array, by_columns: bool, mask: Array) -> bool:
-    height, flat, at = len(mask), recast(mask, u8), 0
+    height, flat = len(mask), recast(mask, u8)
+    at = 0
     for k in range(len(runs)):
         if not 0 <= runs[k] <= mask.size - at:
             return False
         if k % 2 and by_columns:
-            for place in range(at, at + runs[k]):
-                mask[place % height, place // height] = 1
+            for pixel in range(at, at + runs[k]):
+                mask[pixel % height, pixel // height] = 1
         elif k % 2:
             flat[at : at + runs[k]] = 1
         at += runs[k]

@@ -32,15 +32,15 @@ def _pixel(line: Array, at: int) -> Vec:
 
 
 @internal(inline=True)
-def _size(values: Vec) -> Vec:
+def _abs(values: Vec) -> Vec:
     return maximum(values, 0 - values)
 
 
 @internal(inline=True)
 def _paeth(left: Vec, above: Vec, corner: Vec) -> Vec:
     """Return whichever of the three neighbours is nearest to left + above - corner."""
-    from_left, from_above = _size(above - corner), _size(left - corner)
-    from_corner = _size(left + (above - corner - corner))
+    from_left, from_above = _abs(above - corner), _abs(left - corner)
+    from_corner = _abs(left + (above - corner - corner))
     other = if_less(from_corner, from_above, corner, above)
     return if_less(minimum(from_above, from_corner), from_left, other, left)
 
@@ -115,13 +115,11 @@ def composite(
         for last in range(at, end):
             cover = int(layer[4 * last + 3])
             for band in range(3):
-                value = (
-                    int(layer[4 * last + band]) * cover
-                    + int(background[band]) * (255 - cover)
-                    + 128
-                )
-                rgb[3 * last + band] = (value + (value >> 8)) >> 8
-                level = min(level, (value + (value >> 8)) >> 8)
+                mix = int(layer[4 * last + band]) * cover + int(background[band]) * (255 - cover)
+                mix += 128
+                value = (mix + (mix >> 8)) >> 8  # divides by 255
+                rgb[3 * last + band] = value
+                level = min(level, value)
     for k in range(12):
         level = min(level, int(lane(darkest, k)))
     return level

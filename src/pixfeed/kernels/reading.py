@@ -17,7 +17,8 @@ from pixfeed.kernels.core.system import (
 )
 
 _image_ref_at = reader_of(ImageRef)
-_HINT = 1 << 17  # the system may cut a longer hint short
+_HINT_BYTES = 1 << 17  # the system may cut a longer hint short
+_PROBED_RANGES = 8  # roughly how many are checked for being in memory
 
 
 @entry()
@@ -59,7 +60,7 @@ def read_ranges(paths: Array, starts: Array, lengths: Array, targets: Array) -> 
 def request_pages(addresses: Array, lengths: Array) -> None:
     """Prefetch memory-mapped ranges from disk, unless a sample of them is already in memory."""
     missing = False
-    for i in range(0, len(addresses), max(1, len(addresses) // 8)):
+    for i in range(0, len(addresses), max(1, len(addresses) // _PROBED_RANGES)):
         page = addresses[i] // PAGE * PAGE
         missing |= not is_in_memory(page)
     i = 0
@@ -69,8 +70,8 @@ def request_pages(addresses: Array, lengths: Array) -> None:
         while i < len(addresses) and 0 <= addresses[i] - end < PAGE:
             end = addresses[i] + lengths[i]
             i += 1
-        for page in range(start, end, _HINT):
-            will_need(page, min(_HINT, end - page))
+        for page in range(start, end, _HINT_BYTES):
+            will_need(page, min(_HINT_BYTES, end - page))
 
 
 @entry()

@@ -30,7 +30,7 @@ def annotation_for(value: Any) -> Any:
     return array_of(value.dtype.name, value.ndim) if isinstance(value, np.ndarray) else type(value)
 
 
-def _rebuilt(function: Any, bounds_check: bool, done: dict[Any, Any]) -> Any:
+def _recompiled(function: Any, bounds_check: bool, done: dict[Any, Any]) -> Any:
     """Recompile a user's function with our options, along with their Numba functions it calls."""
     plain = getattr(function, "py_func", function)
     if plain not in done:
@@ -42,7 +42,7 @@ def _rebuilt(function: Any, bounds_check: bool, done: dict[Any, Any]) -> Any:
 
         def checked(value: Any) -> Any:
             is_users = is_jitted(value) and not value.py_func.__module__.startswith("pixfeed.")
-            return _rebuilt(value, bounds_check, done) if is_users else value
+            return _recompiled(value, bounds_check, done) if is_users else value
 
         scope.update(
             {name: checked(scope[name]) for name in plain.__code__.co_names if name in scope}
@@ -87,7 +87,8 @@ def op_for(
     Each argument is "key" or one of the `fields`, which are (name, annotation) pairs.
     """
     record: Any = NamedTuple("Params", list(fields))  # type: ignore[misc]
-    inner, unpack = _rebuilt(function, bounds_check, {}), _arguments(record, arguments)
+    inner = _recompiled(function, bounds_check, {})
+    unpack = _arguments(record, arguments)
     source, target = forms
     tall = target.height
     wide = target.width
@@ -95,7 +96,8 @@ def op_for(
     channels_out = target.channels
     dtype_in, dtype_out = np.dtype(source.dtype).type, np.dtype(target.dtype).type
     pixel_bytes = target.channels * np.dtype(target.dtype).itemsize
-    same_form, params_at = source == target, reader_of(record)
+    same_form = source == target
+    params_at = reader_of(record)
 
     @numba.njit  # type: ignore[untyped-decorator]
     def call(image: Array, params: Any, key: int, result: Array) -> None:

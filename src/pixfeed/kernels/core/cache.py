@@ -30,6 +30,7 @@ from pixfeed.kernels.targets import portable_target
 
 # The modules outside this package whose constants are compiled into kernels.
 SHARED_CONSTANTS = ("limits", "jpeg_tags")
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 _KEPT_SECONDS = 30 * 86_400  # for the kernels of other versions, since their last use
 
 
@@ -90,8 +91,8 @@ class KernelFiles:
         for name in self._names(arguments):
             for root in (home, writable_home):
                 data = read_code(root() / name)
-                if data and _checksum(name, data[32:]) == data[:32]:
-                    return data[32:]
+                if data and _checksum(name, data[_CHECKSUM_BYTES:]) == data[:_CHECKSUM_BYTES]:
+                    return data[_CHECKSUM_BYTES:]
         return None
 
     def write(self, arguments: Any, data: bytes) -> None:
@@ -108,7 +109,7 @@ class KernelFiles:
             return self.read(arguments) is None and not files.is_locked(self._lock(arguments))
         return False
 
-    def _alone(self, arguments: Any, compile: Callable[[], Any]) -> Any:
+    def _compile_locked(self, arguments: Any, compile: Callable[[], Any]) -> Any:
         """Compile under a file lock, so that other ranks wait and then load from the cache."""
         with numba_internals.compiler_lock, contextlib.ExitStack() as stack:
             if self.read(arguments) is not None:
@@ -120,7 +121,7 @@ class KernelFiles:
 
     def compiling(self, arguments: Any, compile: Callable[[], Any]) -> Any:
         """Compile off the main thread, since LLVM runs for seconds and swallows Ctrl-C."""
-        work = functools.partial(self._alone, arguments)
+        work = functools.partial(self._compile_locked, arguments)
         is_main = threading.current_thread() is threading.main_thread()
         if is_main and not numba_internals.compiler_lock.is_locked():
             return in_background(work, compile)

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from pixfeed.base.threads import cpu_count
 
-_MOST_HELPERS, _IDLE_SECONDS = 7, 60
+_MOST_HELPERS = 7
+_IDLE_SECONDS = 60
 _waiting: list["subprocess.Popen[bytes]"] = []
 _sent: set[str] = set()
 _PROGRAM = (
@@ -58,7 +59,8 @@ def send(names: Sequence[str]) -> None:
 
 def receive() -> list[str]:
     """Read kernel names from stdin. Exit the process if none arrive in time."""
-    (timer := threading.Timer(_IDLE_SECONDS, os._exit, [0])).start()
+    timer = threading.Timer(_IDLE_SECONDS, os._exit, [0])
+    timer.start()
     names = sys.stdin.readline().split()
     timer.cancel()
     return names

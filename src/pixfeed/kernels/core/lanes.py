@@ -42,7 +42,7 @@ def alternator(lanes: int) -> Any:
     return shuffler(k // 2 + lanes * (k % 2) for k in range(2 * lanes))
 
 
-def _weaver(lanes: int, lane_bytes: int) -> Any:
+def _rgb_storer(lanes: int, lane_bytes: int) -> Any:
     """Make `store(target, at, red, green, blue)`, which writes r0 g0 b0 r1 g1 b1 ... as bytes.
 
     It makes three stores, since LLVM would take one long vector apart lane by lane.
@@ -53,17 +53,17 @@ def _weaver(lanes: int, lane_bytes: int) -> Any:
     )
     size = lanes * lane_bytes
 
-    def store_woven(target: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
+    def store_interleaved(target: Array, at: int, red: Vec, green: Vec, blue: Vec) -> None:
         front, back = join(red, green), join(blue, blue)
         store(target, at, first(front, back))
         store(target, at + size, second(front, back))
         store(target, at + 2 * size, third(front, back))
 
-    return internal(inline=True)(store_woven)
+    return internal(inline=True)(store_interleaved)
 
 
-store_rgb_bytes = _weaver(16, 1)
-store_rgb_floats = _weaver(8, 4)
+store_rgb_bytes = _rgb_storer(16, 1)
+store_rgb_floats = _rgb_storer(8, 4)
 
 # From four RGB pixels in each half of a vector, and a vector of zeros: one channel as int32.
 _reds, _greens, _blues = (

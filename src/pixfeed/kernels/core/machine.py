@@ -12,6 +12,7 @@ from pixfeed.kernels.codes import ImageRef, Outcome, Storage
 from pixfeed.kernels.core.compiler import Array, entry, i64, internal, u8
 from pixfeed.kernels.core.kernel import Kernel
 from pixfeed.kernels.core.memory import (
+    CACHE_LINE,
     address,
     array_at,
     caller,
@@ -73,7 +74,6 @@ linked_at, image_ref_at = reader_of(Linked), reader_of(ImageRef)
 _LINKED_BYTES = type_of(Linked).size
 
 _SCRATCH_BYTES = 1 << 16
-_CACHE_LINE = 64
 # The start of the next image is fetched a little before each op: all at once would stall.
 _PREFETCH_BYTES, _LINES_PER_OP = 4096, 26
 
@@ -129,21 +129,24 @@ def execute(
     """
     linked = linked_at(program)
     steps, pixel_bytes = linked.steps, linked.bytes_per_pixel
-    first_into_slot = len(steps) - 1 - int(len(steps) > 1 and steps[len(steps) - 1].in_place)
+    first_into_slot = len(steps) - 1
+    if len(steps) > 1 and steps[len(steps) - 1].in_place:
+        first_into_slot -= 1
     # Small images pass between two buffers, since an allocation costs as much as a crop does. They
     # are one byte short, so that no op mistakes one that fits exactly for the batch's own slot.
     scratch = empty_bytes(2 * _SCRATCH_BYTES)
     room = _SCRATCH_BYTES - 1 if out.size else 0
     front = array_at(address(scratch), u8, room)
     back = array_at(address(scratch) + _SCRATCH_BYTES, u8, room)
-    image, largest, at, step_key = array_at(0, u8, 0, 0, 0), 0, 0, 0
-    decoding = 0
+    image = array_at(0, u8, 0, 0, 0)
+    largest = decoding = at = step_key = 0
     for i in range(len(sources)):
         outcomes[i] = Outcome.RUNNING.value
         source_address = address(sources) + i * sources.strides[0]
         source = image_ref_at(source_address)
         slot = array_at(address(out) + i * out.shape[1], u8, out.shape[1])
-        row_key, next_address, lines_left = bits(key, counters[i]), 0, 0
+        row_key = bits(key, counters[i])
+        next_address = lines_left = 0
         if source.storage == Storage.ENCODED:
             decoding -= nanoseconds()
             image = _call_decoder(linked.decoder, source_address, program, 1, row_key)
@@ -156,7 +159,7 @@ def execute(
             image = array_at(source.address, u8, source.height, source.width, pixel_bytes)
             if i + 1 < len(sources):
                 next_address = image_ref_at(source_address + sources.strides[0]).address
-                lines_left = min(image.size, _PREFETCH_BYTES) // _CACHE_LINE + 1
+                lines_left = min(image.size, _PREFETCH_BYTES) // CACHE_LINE + 1
             if source.storage == Storage.PLANAR:
                 image = call_op(linked.from_planes, image, 0, 0, front if len(steps) else slot)
         at = 0
@@ -168,7 +171,7 @@ def execute(
                 continue
             for _ in range(min(lines_left, _LINES_PER_OP)):
                 prefetch(next_address)
-                next_address += _CACHE_LINE
+                next_address += CACHE_LINE
                 lines_left -= 1
             target = back if address(image) == address(front) else front
             target = slot if at >= first_into_slot else target
@@ -213,20 +216,21 @@ def execute_together(
     decoding = 0
     pixels = recast(empty_bytes(sources.strides[0]), i64, 1, sources.shape[1])
     for i in range(len(sources)):
-        if image_ref_at(address(sources) + i * sources.strides[0]).storage != Storage.ENCODED:
+        source = address(sources) + i * sources.strides[0]
+        if image_ref_at(source).storage != Storage.ENCODED:
             continue
         decoding -= nanoseconds()
-        source = address(sources) + i * sources.strides[0]
         image = _call_decoder(decoder, source, programs, count, bits(key, counters[i]))
         decoding += nanoseconds()
+        if image.size == 0:
+            continue
         decoded = image_ref_at(address(pixels))
         decoded.address, decoded.storage = address(image), Storage.DENSE
         decoded.height, decoded.width = image.shape[0], image.shape[1]
-        for k in range(count if image.size else 0):
+        for k in range(count):
             height, width, start, length = targets[k]
             out = array_at(start + i * length, u8, 1, length)
             program = programs + k * _LINKED_BYTES
             execute(program, pixels, height, width, key, counters[i:], out, outcomes[k, i:])
-        if image.size:
-            image[0, 0, 0] = 0  # keeps it alive until here
+        image[0, 0, 0] = 0  # keeps it alive until here
     return decoding

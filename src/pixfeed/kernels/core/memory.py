@@ -16,6 +16,8 @@ from pixfeed.kernels.core.numba_internals import (
 )
 from pixfeed.kernels.core.simd import builtin, load, store
 
+CACHE_LINE = 64  # bytes
+
 
 @builtin
 def array_at(address: Any, dtype: Any, *shape: Any) -> Any:

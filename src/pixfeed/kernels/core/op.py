@@ -76,12 +76,10 @@ class Op:
         tilt: Any = None,
     ) -> None:
         self.name, self.in_place = function.__name__, in_place
-        self.params, self.dtypes, self.channels, self.is_random = (
-            params,
-            dtypes,
-            channels,
-            is_random,
-        )
+        self.params = params
+        self.dtypes = dtypes
+        self.channels = channels
+        self.is_random = is_random
         kind = type_of(params)
         self.kernel = Kernel(function, _op_signature(kind))
         self.footprint = Kernel(footprint, _size_signature(BOX, kind)) if footprint else None

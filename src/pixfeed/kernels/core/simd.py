@@ -352,7 +352,7 @@ def _overload(function: Any, signed: str, unsigned: str, real: str) -> None:
 
     def result_of(first: Any, second: Any) -> Any:
         found = typer(first, second)
-        return found and found[0]
+        return found[0] if found else None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return typer(*signature.args)[1](context, builder, *values)

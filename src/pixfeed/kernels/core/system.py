@@ -74,7 +74,8 @@ else:
     _advise = types.ExternalFunction("madvise", _int(_word, _word, _int))
     _resident = types.ExternalFunction("mincore", _int(_word, _word, _word))
     _get_time = types.ExternalFunction("clock_gettime", _int(_int, _word))
-    _READING, _MONOTONIC, _WILL_NEED = 0, time.CLOCK_MONOTONIC, mmap.MADV_WILLNEED
+    _READING = 0  # O_RDONLY
+    _MONOTONIC, _WILL_NEED = time.CLOCK_MONOTONIC, mmap.MADV_WILLNEED
 
     @internal(inline=True)
     def nanoseconds() -> int:

@@ -21,7 +21,14 @@ from pixfeed.kernels.images.window import fold
 
 Shape = tuple[int, int, int]
 # Float32 sums fall just short of a whole level where the original's float64 ones reach it.
-NUDGE = 1e-4
+_NUDGE = 1e-5
+MAGICK_ROUNDING = 0.5 / 257  # ImageMagick rounds to 16 bits, in which one uint8 level is 257
+_MIN_DISC_WEIGHT = 1e-9
+
+
+@internal(allocates=True)
+def _gaussian(image: Array, sigma: float, offset: float, out: Array) -> Array:
+    return to_image(blurred(to_floats(image, 1.0), image.shape, sigma), 1.0, offset, image, out)
 
 
 class Gaussian(NamedTuple):
@@ -30,9 +37,7 @@ class Gaussian(NamedTuple):
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB)
 def gaussian_blur(image: Array, params: Gaussian, key: int, out: Array) -> Array:
-    return to_image(
-        blurred(to_floats(image, 1.0), image.shape, params.sigma), 1.0, NUDGE / 10, image, out
-    )
+    return _gaussian(image, params.sigma, _NUDGE, out)
 
 
 class Defocus(NamedTuple):
@@ -51,8 +56,9 @@ def defocus_blur(image: Array, params: Defocus, key: int, out: Array) -> Array:
     disc[:] = 0
     for y in range(-used, used + 1):
         for x in range(-used, used + 1):
-            inside = y * y + x * x <= radius * radius
-            disc[(y + half) * side + x + half], area = inside, area + inside
+            if y * y + x * x <= radius * radius:
+                disc[(y + half) * side + x + half] = 1
+                area += 1
     disc = filters.separable(
         disc, (side, side, 1), filters.gaussian_weights(params.sigma, reach), Border.MIRROR
     )
@@ -60,14 +66,15 @@ def defocus_blur(image: Array, params: Defocus, key: int, out: Array) -> Array:
     offsets, weights = empty_offsets(side * side), empty_floats(side * side)
     for y in range(used + 1):
         for x in range(-used, used + 1):
-            if disc[(y + half) * side + x + half] > 1e-9:
+            if disc[(y + half) * side + x + half] > _MIN_DISC_WEIGHT:
                 offsets[count] = y * pitch + (x + used) * depth
-                weights[count], count = disc[(y + half) * side + x + half] / area, count + 1
+                weights[count] = disc[(y + half) * side + x + half] / area
+                count += 1
     source = filters.padded(to_floats(image, 1.0), image.shape, used, used, Border.MIRROR)
     values = filters.folded_sum(
         source, pitch, offsets[:count], weights[:count], used, height, width * depth
     )
-    return to_image(values, 1.0, NUDGE / 10, image, out)
+    return to_image(values, 1.0, _NUDGE, image, out)
 
 
 class Glass(NamedTuple):
@@ -84,9 +91,7 @@ def glass_blur(image: Array, params: Glass, key: int, out: Array) -> Array:
     """
     height, width, depth = image.shape
     reach, passes = round_even(params.reach), round_even(params.passes)
-    smooth = to_image(
-        blurred(to_floats(image, 1.0), image.shape, params.sigma), 1.0, 0.0, image, out[:0]
-    )
+    smooth = _gaussian(image, params.sigma, 0.0, out[:0])
     flat, picks = recast(smooth, u8), random_shorts(2 * passes * height * width, key)
     pairs, k = recast(picks, u32), 0
     for _ in range(passes if reach else 0):
@@ -100,9 +105,7 @@ def glass_blur(image: Array, params: Glass, key: int, out: Array) -> Array:
                 if depth == 3:
                     flat[u64(to + 1)] = flat[u64(start + 1)]
                     flat[u64(to + 2)] = flat[u64(start + 2)]
-    return to_image(
-        blurred(to_floats(smooth, 1.0), image.shape, params.sigma), 1.0, NUDGE / 10, image, out
-    )
+    return _gaussian(smooth, params.sigma, _NUDGE, out)
 
 
 @internal(allocates=True)
@@ -118,9 +121,8 @@ def streaked(values: Array, shape: Shape, radius: float, sigma: float, degrees: 
     weights = empty_floats(count)
     for k in range(count):
         weights[k] = math.exp(-0.5 * (k / sigma) ** 2) if k else 1.0
-        offsets[k] = (down + math.ceil(k * sin - 0.5)) * pitch + (
-            across + math.ceil(k * cos - 0.5)
-        ) * depth
+        row, column = down + math.ceil(k * sin - 0.5), across + math.ceil(k * cos - 0.5)
+        offsets[k] = row * pitch + column * depth
         total += weights[k]
     for k in range(count):
         weights[k] /= total
@@ -138,7 +140,7 @@ def motion_blur(image: Array, params: Motion, key: int, out: Array) -> Array:
     values = streaked(
         to_floats(image, 1.0), image.shape, params.radius, params.sigma, between(key, 0, -45, 45)
     )
-    return to_image(values, 1.0, 0.5 / 257, image, out)  # it passes through 16 bits
+    return to_image(values, 1.0, MAGICK_ROUNDING, image, out)
 
 
 @internal(inline=True)
@@ -194,4 +196,4 @@ def zoom_blur(image: Array, params: Zoom, key: int, out: Array) -> Array:
         store(total, k * depth, load(total, 4 * k, 4))
     for k in range(image.size):  # the image itself counts, and so does its zoom by 1
         values[k] = f32(2) * values[k] + total[k]
-    return to_image(values, 1 / (max(count, 1) + 1), NUDGE / 10, image, out)
+    return to_image(values, 1 / (max(count, 1) + 1), _NUDGE, image, out)

@@ -12,11 +12,16 @@ from pixfeed.kernels.core.op import (
     op,
 )
 from pixfeed.kernels.core.simd import cast, if_less, load, store
-from pixfeed.kernels.images.color import like
+from pixfeed.kernels.images.color import LUMA_BLUE, LUMA_GREEN, LUMA_RED, ROUNDING, like
 from pixfeed.kernels.images.crops import round_even
 from pixfeed.kernels.jpeg import color, dct
 
-# The tables of the JPEG standard's annex K, for luma and then chroma.
+# libjpeg's RGB to chroma weights, in 16-bit fixed point.
+_CB_RED, _CB_GREEN, _CB_BLUE = -11059, -21709, 32768
+_CR_RED, _CR_GREEN, _CR_BLUE = 32768, -27439, -5329
+_CHROMA_BIAS = (128 << 16) + ROUNDING - 1
+
+# The quantization tables of the JPEG standard's annex K, for luma and then chroma.
 _STEPS = np.array(
     [
         16, 11, 10, 16, 24, 40, 51, 61, 12, 12, 14, 19, 26, 58, 60, 55,
@@ -36,15 +41,15 @@ def _quantize(
     for y in range(0, rows, 8):
         end = start + y * pitch + pitch
         for first in range(start + y * pitch, end, 16):
-            places = first, min(first + 8, end - 8)
+            offsets = first, min(first + 8, end - 8)
             for side in range(2):
-                found = dct.forward(planes, places[side], pitch)
+                found = dct.forward(planes, offsets[side], pitch)
                 for k in range(0, 8, 2):
                     value = cast(dct.band_of(found[dct.PAIRED[k]], found[dct.PAIRED[k + 1]]), f32)
                     step = cast(load(steps, table + 8 * k, 16), f32) * 8
                     rounded = cast(value / step + if_less(value, 0, -0.5, 0.5), i16)
                     store(block, 64 * side + 8 * k, rounded)
-            dct.inverse(block, (0, 64), steps, table, planes, places, pitch)
+            dct.inverse(block, (0, 64), steps, table, planes, offsets, pitch)
 
 
 @internal(allocates=True)
@@ -66,12 +71,16 @@ def _to_planes(image: Array, rows: int, pitch: int) -> Array:
             for x in range(width):
                 at = start + 3 * x
                 r, g, b = i32(flat[u64(at)]), i32(flat[u64(at + 1)]), i32(flat[u64(at + 2)])
-                line[x] = i32(19595 * r + 38470 * g + 7471 * b + 32768) >> 16
-                blues[x] += adds * (i32(-11059 * r - 21709 * g + 32768 * b + 0x807FFF) >> 16)
-                reds[x] += adds * (i32(32768 * r - 27439 * g - 5329 * b + 0x807FFF) >> 16)
+                line[x] = i32(LUMA_RED * r + LUMA_GREEN * g + LUMA_BLUE * b + ROUNDING) >> 16
+                cb = i32(_CB_RED * r + _CB_GREEN * g + _CB_BLUE * b + _CHROMA_BIAS) >> 16
+                cr = i32(_CR_RED * r + _CR_GREEN * g + _CR_BLUE * b + _CHROMA_BIAS) >> 16
+                blues[x] += adds * cb  # multiplying by the flag avoids a branch
+                reds[x] += adds * cr
         for x in range(width, pitch):
             line[x], blues[x], reds[x] = line[width - 1], blues[width - 1], reds[width - 1]
-        for c in range(2 * (y % 2)):
+        if y % 2 == 0:
+            continue
+        for c in range(2):
             to = rows * pitch + c * rows * pitch // 4 + y // 2 * pitch // 2
             for x in range(pitch // 2):
                 planes[u64(to + x)] = (
@@ -88,14 +97,13 @@ class Compression(NamedTuple):
 def jpeg_compression(image: Array, params: Compression, key: int, out: Array) -> Array:
     height, width, depth = image.shape
     quality = min(max(round_even(params.quality), 1), 100)
-    percent = 5000 // quality if quality < 50 else 200 - 2 * quality
+    percent = 5000 // quality if quality < 50 else 200 - 2 * quality  # libjpeg's scaling
     steps = recast(empty_bytes(256), i16)
     for k in range(128):
-        steps[k // 64 * 64 + dct.CELLS[k % 64]] = min(
-            max((_STEPS[k] * percent + 50) // 100, 1), 255
-        )
+        step = (_STEPS[k] * percent + 50) // 100
+        steps[k // 64 * 64 + dct.CELLS[k % 64]] = min(max(step, 1), 255)
     rows, pitch = (height + 15) // 16 * 16, (width + 15) // 16 * 16
-    planes, block = _to_planes(image, rows, pitch), recast(zero_bytes(2 * 128), i16)
+    planes, block = _to_planes(image, rows, pitch), recast(zero_bytes(2 * dct.BLOCK_BYTES), i16)
     _quantize(planes, 0, rows, pitch, steps, 0, block)
     if depth == 3:
         _quantize(planes, rows * pitch, rows, pitch // 2, steps, 64, block)

@@ -22,6 +22,9 @@ from pixfeed.kernels.images.noise import random_shorts
 from pixfeed.kernels.images.window import fold
 
 Shape = tuple[int, int, int]
+# Added before truncation, so that rounding errors do not lose a level.
+_FLOAT64_NUDGE, _FLOAT32_NUDGE = 1e-9, 2e-5
+_LEAST_DETERMINANT = 1e-6
 
 
 class Contrast(NamedTuple):
@@ -38,7 +41,8 @@ def contrast(image: Array, params: Contrast, key: int, out: Array) -> Array:
             total += source[u64(k)]
         mean = total / (len(source) // depth)
         for level in range(256):
-            table[level] = int(min(max(mean + params.factor * (level - mean) + 1e-9, 0.0), 255.0))
+            value = mean + params.factor * (level - mean) + _FLOAT64_NUDGE
+            table[level] = int(min(max(value, 0.0), 255.0))
         for k in range(c, len(source), depth):
             target[u64(k)] = table[source[u64(k)]]
     return result
@@ -64,13 +68,14 @@ def _through_hsv(image: Array, gain: float, tint: float, lift: float, out: Array
         top = max(r, max(g, b))
         span = top - min(r, min(g, b))
         rise, base = (r - g, 4.0) if b == top else (b - r, 2.0) if g == top else (g - b, 0.0)
-        turn = (base + rise / span) / 6 if span > 0 else 0.0
-        sixths = (turn + 1 if turn < 0 else turn) * 6
+        hue = (base + rise / span) / 6 if span > 0 else 0.0
+        sixths = (hue + 1 if hue < 0 else hue) * 6
         sector = np.floor(sixths)
         part = sixths - sector
         s = min(max((span / top if span > 0 else 0.0) * gain + tint, 0.0), 1.0)
         v = min(max(top + lift, 0.0), 1.0)
         p, q, t = v * (1 - s), v * (1 - part * s), v * (1 - (1 - part) * s)
+        # Conditional expressions compile to selects, which avoids branches.
         reds[k] = (
             v if (sector < 1) | (sector > 4) else q if sector == 1 else t if sector == 4 else p
         )
@@ -163,7 +168,7 @@ def elastic_transform(image: Array, params: Elastic, key: int, out: Array) -> Ar
     xy = (jolts[0, 0] - jolts[1, 0]) / (2 * reach)
     yy = 1 + (jolts[0, 1] - jolts[1, 1]) / (2 * reach)
     area = xx * yy - xy * yx
-    scale = 1 / area if abs(area) > 1e-6 else 0.0
+    scale = 1 / area if abs(area) > _LEAST_DETERMINANT else 0.0
     x0, y0 = width // 2 + reach, height // 2 - reach
     warped = empty_floats(image.size + SPARE)
     warped[image.size :] = 0
@@ -175,7 +180,7 @@ def elastic_transform(image: Array, params: Elastic, key: int, out: Array) -> Ar
                 values, image.shape, row, column, Border.MIRROR, warped, (y * width + x) * depth
             )
     if params.amount == 0:
-        return to_image(warped, 1.0, 2e-5, image, out)
+        return to_image(warped, 1.0, _FLOAT32_NUDGE, image, out)
     moves = _displacements(height, width, params.sigma, part(key, 1))
     for y in range(height):
         for x in range(width):
@@ -183,4 +188,4 @@ def elastic_transform(image: Array, params: Elastic, key: int, out: Array) -> Ar
             row = y + params.amount * moves[u64(2 * k)]
             column = x + params.amount * moves[u64(2 * k + 1)]
             _sample(warped, image.shape, row, column, Border.SYMMETRIC, values, k * depth)
-    return to_image(values, 1.0, 2e-5, image, out)
+    return to_image(values, 1.0, _FLOAT32_NUDGE, image, out)

@@ -18,6 +18,7 @@ from pixfeed.kernels.images.noise import normals, random_shorts
 
 # Up to this mean, Poisson sampling is exact, from the distribution function at _POINTS points.
 _EXACT_MEAN = 13.0
+_POINTS = 32
 
 
 class Noise(NamedTuple):
@@ -67,14 +68,14 @@ def shot_noise(image: Array, params: Shot, key: int, out: Array) -> Array:
     """Apply Poisson noise. Large means use the Cornish-Fisher quantile, which is off by 1e-3."""
     photons = round(1e6 / max(params.variance, 1e-6)) / 1e6
     exact = min(int(_EXACT_MEAN * 255 / photons) + 1, 256)
-    steps, levels = recast(empty_bytes(2 * 32 * exact), u16), empty_bytes(33)
-    for count in range(33):
+    steps, levels = recast(empty_bytes(2 * _POINTS * exact), u16), empty_bytes(_POINTS + 1)
+    for count in range(_POINTS + 1):
         levels[count] = int(min(count / photons, 1.0) * 255)
     for level in range(exact):
         mean = level / 255 * photons
         chance = total = math.exp(-mean)
-        for count in range(32):
-            steps[32 * level + count] = min(max(int(total * 65536 + 0.5) - 1, 0), 65535)
+        for count in range(_POINTS):
+            steps[_POINTS * level + count] = min(max(int(total * 65536 + 0.5) - 1, 0), 65535)
             chance *= mean * (1 / (count + 1))
             total += chance
     source, picks = recast(image, u8), random_shorts(image.size, key)
@@ -90,7 +91,6 @@ def shot_noise(image: Array, params: Shot, key: int, out: Array) -> Array:
     target = recast(result, u8)
     for k in range(len(source)):
         if source[k] < exact:
-            target[k] = levels[
-                count_bits(less_bits(load(steps, 32 * i64(source[k]), 32), picks[k]))
-            ]
+            cumulative = load(steps, _POINTS * i64(source[k]), _POINTS)
+            target[k] = levels[count_bits(less_bits(cumulative, picks[k]))]
     return result

@@ -27,7 +27,7 @@ def corrupt(image: Array, params: Severity, key: int, out: Array) -> Array:
         return image
     level, cells = min(int(severity), _LEVELS - 2), len(params.rows) // (2 * _LEVELS)
     is_large = min(image.shape[0], image.shape[1]) > params.small_side
-    lower = cells * (level + _LEVELS * is_large)
+    lower = cells * (level + _LEVELS if is_large else level)
     row, share = recast(empty_bytes(CELL * cells), f64), severity - level
     copy_bytes(recast(params.rows, u8), CELL * lower, recast(row, u8), 0, CELL * cells)
     for k in range(params.floats):

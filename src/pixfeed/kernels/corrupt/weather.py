@@ -13,13 +13,16 @@ from pixfeed.kernels.core.op import (
 from pixfeed.kernels.core.random import below, between, part
 from pixfeed.kernels.core.records import Floats, Image
 from pixfeed.kernels.core.simd import lane, load, maximum, minimum, splat
-from pixfeed.kernels.corrupt.blur import add_zoomed, streaked
+from pixfeed.kernels.corrupt.blur import MAGICK_ROUNDING, add_zoomed, streaked
 from pixfeed.kernels.images.color import like
 from pixfeed.kernels.images.filters import add_plane, to_floats, to_image
 from pixfeed.kernels.images.noise import normals, random_shorts
 from pixfeed.kernels.images.window import fold
 
 _LARGEST_SPARSE_CLOUD, _SMALLEST_REPEATED_CLOUD = 8192, 1024
+_GREY_RED, _GREY_GREEN, _GREY_BLUE = 0.299, 0.587, 0.114  # OpenCV's luma weights
+_NUDGE = 1e-5  # so that float32 rounding does not lose a level in truncation
+_LEAST_DIVISOR = 1e-12
 
 
 @internal(inline=True)
@@ -54,7 +57,7 @@ def snow(image: Array, params: Snow, key: int, out: Array) -> Array:
         )
     flakes = streaked(flakes, plane, params.radius, params.sigma, between(key, 0, -135, -45))
     for k in range(count):
-        flakes[k] = f32(i32(flakes[k] + f32(0.5 / 257))) * f32(params.strength)
+        flakes[k] = f32(i32(flakes[k] + f32(MAGICK_ROUNDING))) * f32(params.strength)
     values, share = to_floats(image, 1.0), f32(1) - f32(params.blend)
     if depth == 1:
         for k in range(count):
@@ -63,7 +66,7 @@ def snow(image: Array, params: Snow, key: int, out: Array) -> Array:
     else:
         for k in range(count):
             r, g, b = values[u64(3 * k)], values[u64(3 * k + 1)], values[u64(3 * k + 2)]
-            grey = f32(0.299) * r + f32(0.587) * g + f32(0.114) * b
+            grey = f32(_GREY_RED) * r + f32(_GREY_GREEN) * g + f32(_GREY_BLUE) * b
             fallen = flakes[k] + flakes[u64(count - 1 - k)]
             values[u64(3 * k)] = _whitened(r, grey, share) + fallen
             values[u64(3 * k + 1)] = _whitened(g, grey, share) + fallen
@@ -86,7 +89,7 @@ def frost(image: Array, params: Frost, key: int, out: Array) -> Array:
     """Blend with a random crop of a frost texture, which is mirrored if it is too small."""
     height, width, depth = image.shape
     chosen = params.pictures[below(key, 0, len(params.pictures))].pixels
-    (tall, wide, _), picture = chosen.shape, recast(chosen, u8)
+    (tall, wide, _), texture = chosen.shape, recast(chosen, u8)
     pitch = wide * depth
     top, left = below(key, 1, max(tall - height, 1)), below(key, 2, max(wide - width, 1))
     result, own, other = like(image, out), f32(params.image), f32(params.frost)
@@ -94,15 +97,13 @@ def frost(image: Array, params: Frost, key: int, out: Array) -> Array:
     for y in range(height):
         start, to = fold(top + y, tall, Border.SYMMETRIC) * pitch, y * width * depth
         for k in range(inside * depth):
-            value = own * f32(source[u64(to + k)]) + other * f32(
-                picture[u64(start + left * depth + k)]
-            )
-            target[u64(to + k)] = i32(min(value + f32(1e-5), f32(255)))
+            ice = f32(texture[u64(start + left * depth + k)])
+            value = own * f32(source[u64(to + k)]) + other * ice
+            target[u64(to + k)] = i32(min(value + f32(_NUDGE), f32(255)))
         for k in range(inside * depth, width * depth):
             at = start + fold(k // depth, wide, Border.SYMMETRIC) * depth + k % depth
-            target[to + k] = i32(
-                min(own * f32(source[to + k]) + other * f32(picture[at]), f32(255))
-            )
+            value = own * f32(source[to + k]) + other * f32(texture[at])
+            target[to + k] = i32(min(value, f32(255)))
     return result
 
 
@@ -112,8 +113,10 @@ def _plasma(side: int, decay: float, key: int) -> Array:
 
     The original code multiplies its noise by the scale twice, hence decay squared.
     """
-    cloud, picks, k = empty_floats(side * side), random_shorts(side * side, key), 0
-    cloud[0], step, scale, wrap = 0, side, 1.0, side - 1
+    cloud, picks = empty_floats(side * side), random_shorts(side * side, key)
+    cloud[0] = 0
+    step, wrap = side, side - 1
+    scale, k = 1.0, 0
     while step > 1:
         half, gain, shift = step // 2, f32(scale / 32768), f32(scale)
         for y in range(half, side, step):
@@ -169,11 +172,12 @@ def fog(image: Array, params: Fog, key: int, out: Array) -> Array:
         low, high = min(low, lane(lows, k)), max(high, lane(highs, k))
     for k in range(len(flat)):
         brightest = max(brightest, flat[k])
-    values, gain = to_floats(image, 1.0), f32(255 * params.amount / max(high - low, 1e-12))
+    values = to_floats(image, 1.0)
+    gain = f32(255 * params.amount / max(high - low, _LEAST_DIVISOR))
     for y in range(height):
         for x in range(0, width, side):  # the cloud is a torus, so it repeats with no seam
             count, start, to = min(side, width - x), y % side * side, (y * width + x) * depth
             line = values[to : to + count * depth]
             add_plane(cloud[start : start + count], (gain, gain, gain), line)
-    scale = brightest / max(brightest + 255 * params.amount, 1e-12)
+    scale = brightest / max(brightest + 255 * params.amount, _LEAST_DIVISOR)
     return to_image(values, scale, -low * gain * scale, image, out)

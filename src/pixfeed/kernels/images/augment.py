@@ -17,9 +17,14 @@ from pixfeed.kernels.core.random import below
 from pixfeed.kernels.core.records import Bytes
 from pixfeed.kernels.images import color
 from pixfeed.kernels.images.crops import round_even
-from pixfeed.kernels.images.warp import inverted
+from pixfeed.kernels.images.warp import FIXED_BITS, FIXED_ONE, inverted
 
 _OPERATIONS = int(OperationCode.EQUALIZE) + 1
+# torchvision's largest magnitudes, for RandAugment and for TrivialAugmentWide.
+_POSTERIZE_BITS, _WIDE_POSTERIZE_BITS = 4, 6  # dropped
+_TRANSLATE_FRACTION, _WIDE_TRANSLATE_PIXELS = 150 / 331, 32.0
+_DEGREES, _WIDE_DEGREES = 30, 135
+_SHEAR, _COLOR_CHANGE, _WIDE_SHEAR_OR_COLOR = 0.3, 0.9, 0.99
 
 
 class Policy(NamedTuple):
@@ -42,15 +47,16 @@ def moved(image: Array, matrix: Matrix, fill: Array, out: Array) -> Array:
     source, target = recast(image, u8), recast(result, u8)
     a, b, c, d, e, f = matrix
     c, f = c + (a + b) / 2, f + (d + e) / 2
-    xx = math.floor(a * 65536 + 0.5)
-    xy = math.floor(b * 65536 + 0.5)
-    x0 = math.floor(c * 65536 + 0.5)
-    yx = math.floor(d * 65536 + 0.5)
-    yy = math.floor(e * 65536 + 0.5)
-    y0 = math.floor(f * 65536 + 0.5)
+    xx = math.floor(a * FIXED_ONE + 0.5)
+    xy = math.floor(b * FIXED_ONE + 0.5)
+    x0 = math.floor(c * FIXED_ONE + 0.5)
+    yx = math.floor(d * FIXED_ONE + 0.5)
+    yy = math.floor(e * FIXED_ONE + 0.5)
+    y0 = math.floor(f * FIXED_ONE + 0.5)
     for y in range(height):
         for x in range(width):
-            column, row = (x0 + xy * y + xx * x) >> 16, (y0 + yy * y + yx * x) >> 16
+            column = (x0 + xy * y + xx * x) >> FIXED_BITS
+            row = (y0 + yy * y + yx * x) >> FIXED_BITS
             inside = 0 <= column < width and 0 <= row < height
             for k in range(depth):
                 value = source[u64((row * width + column) * depth + k)] if inside else fill[k]
@@ -109,15 +115,19 @@ def draw_operation(height: int, width: int, params: Policy, key: int) -> tuple[i
     strength = magnitude / (bins - 1)
     signed = strength * (2 * below(key, 3 * turn + 2, 2) - 1)
     if which == OperationCode.POSTERIZE:
-        return which, float(8 - round_even(strength * (6 if wide else 4)))
+        dropped = round_even(strength * (_WIDE_POSTERIZE_BITS if wide else _POSTERIZE_BITS))
+        return which, float(8 - dropped)
     if which == OperationCode.SOLARIZE:
         return which, 255 * (1 - strength)
     if OperationCode.TRANSLATE_X <= which <= OperationCode.TRANSLATE_Y:
         side = width if which == OperationCode.TRANSLATE_X else height
-        return which, float(int(signed * (32.0 if wide else 150 / 331 * side)))
+        pixels = _WIDE_TRANSLATE_PIXELS if wide else _TRANSLATE_FRACTION * side
+        return which, float(int(signed * pixels))
     if which == OperationCode.ROTATE:
-        return which, signed * (135 if wide else 30)
-    return which, signed * (0.99 if wide else 0.3 if which <= OperationCode.SHEAR_Y else 0.9)
+        return which, signed * (_WIDE_DEGREES if wide else _DEGREES)
+    if wide:
+        return which, signed * _WIDE_SHEAR_OR_COLOR
+    return which, signed * (_SHEAR if which <= OperationCode.SHEAR_Y else _COLOR_CHANGE)
 
 
 @internal()

@@ -12,11 +12,12 @@ from pixfeed.kernels.core.memory import address, array_at, copy_bytes, empty_byt
 from pixfeed.kernels.core.op import Geometry, call_geometry, op
 from pixfeed.kernels.core.random import bits
 from pixfeed.kernels.images import projections
-from pixfeed.kernels.images.warp import inverted
+from pixfeed.kernels.images.warp import FIXED_BITS, FIXED_ONE, inverted
 from pixfeed.kernels.images.window import counting, fold, paint
 
 Corners = tuple[float, float, float, float]
 _NEARLY_WHOLE = 1e-6
+_SHARE_SLACK = 1e-6  # relative, so that rounding never drops a box that is exactly at the limit
 _SLACK = 1e-3  # float32 may make a side of one pixel a little less
 _FAR = 1e9  # no image reaches so far, and 16.16 fixed point still holds it
 
@@ -94,7 +95,8 @@ def move_boxes(stages: Array, counts: Array, boxes: Array, kept: Array) -> None:
                 area = (x2 - x1) * (y2 - y1)
                 in_view *= area / ((right - left) * (bottom - top))
                 kept[k] &= min(x2 - x1, y2 - y1) >= stage.side - _SLACK
-                kept[k] &= area >= stage.area - _SLACK and in_view >= stage.share * (1 - 1e-6)
+                kept[k] &= area >= stage.area - _SLACK
+                kept[k] &= in_view >= stage.share * (1 - _SHARE_SLACK)
             kept[k] &= min(x2 - x1, y2 - y1) >= 1 - _SLACK
             boxes[4 * k], boxes[4 * k + 1], boxes[4 * k + 2], boxes[4 * k + 3] = x1, y1, x2, y2
         first += counts[i]
@@ -120,7 +122,8 @@ def _gather(plane: Array, rows: Array, columns: Array, fill: Array, result: Arra
     """Set result[y, x] to plane[rows[y], columns[x]], or to `fill` where either index is -1."""
     _, width, depth = plane.shape
     pitch, length = width * depth, len(columns) * depth
-    source, line, has_fill = recast(plane, u8), empty_bytes(pitch + depth), False
+    source, line = recast(plane, u8), empty_bytes(pitch + depth)
+    has_fill = False
     copy_bytes(fill, 0, line, pitch, depth)  # one past the row's end
     for x in range(len(columns)):
         has_fill |= columns[x] < 0
@@ -150,8 +153,8 @@ def _gather(plane: Array, rows: Array, columns: Array, fill: Array, result: Arra
 
 
 @internal(inline=True)
-def fixed(value: float) -> int:
-    return math.floor(min(max(value, -_FAR), _FAR) * 65536 + 0.5)
+def _to_fixed(value: float) -> int:
+    return math.floor(min(max(value, -_FAR), _FAR) * FIXED_ONE + 0.5)
 
 
 @internal()
@@ -159,11 +162,14 @@ def _warp(plane: Array, stage: Array, fill: Array, result: Array) -> None:
     """Apply an affine stage with Pillow's nearest-neighbour sampling, in 16.16 fixed point."""
     height, width, depth = plane.shape
     a, b, c, d, e, f = inverted((stage.yy, stage.yx, stage.y0, stage.xy, stage.xx, stage.x0))
-    down, along, at = fixed(b), fixed(e), 0
+    down, along, at = _to_fixed(b), _to_fixed(e), 0
     for y in range(stage.height):
-        row, column = fixed(c + (a + b) / 2) + y * fixed(a), fixed(f + (d + e) / 2) + y * fixed(d)
+        row, column = (
+            _to_fixed(c + (a + b) / 2) + y * _to_fixed(a),
+            _to_fixed(f + (d + e) / 2) + y * _to_fixed(d),
+        )
         for _ in range(stage.width):
-            i, j = row >> 16, column >> 16
+            i, j = row >> FIXED_BITS, column >> FIXED_BITS
             is_inside = 0 <= i < height and 0 <= j < width
             for k in range(depth):
                 result[u64(at + k)] = plane[u64(i), u64(j), k] if is_inside else fill[k]

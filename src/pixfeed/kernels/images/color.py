@@ -34,15 +34,20 @@ from pixfeed.kernels.core.simd import (
     splat,
     store,
 )
-from pixfeed.kernels.images.values import clip_to_bytes
+from pixfeed.kernels.images.values import MAGNITUDE_MASK, clip_to_bytes
 
-_SIXTH, _STEP_BYTES = 1 / 6, 3 * PIXELS
+# The BT.601 luma weights of Pillow and libjpeg, in 16-bit fixed point.
+LUMA_RED, LUMA_GREEN, LUMA_BLUE = 19595, 38470, 7471
+ROUNDING = 1 << 15  # a half
+_SMOOTH_TOTAL = 13  # Pillow's SMOOTH filter weighs the centre 5 and each neighbour 1
+_SIXTH = 1 / 6
+_STEP_BYTES = 3 * PIXELS
 
 
 @internal(inline=True)
 def luma(flat: Array, at: int) -> int:
     red, green, blue = i32(flat[u64(at)]), i32(flat[u64(at + 1)]), i32(flat[u64(at + 2)])
-    return int((red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16)
+    return int((red * LUMA_RED + green * LUMA_GREEN + blue * LUMA_BLUE + ROUNDING) >> 16)
 
 
 # Each half of a vector holds four RGB pixels. These make pairs of int16 of them, r g and g b.
@@ -56,8 +61,8 @@ _red_green, _green_blue = (
     for first in (0, 1)
 )
 # Green's weight is shared between the pairs, since all of it would not fit 16 bits.
-_first_weights = constant(i16, [19595, 19235] * 8)
-_second_weights = constant(i16, [19235, 7471] * 8)
+_first_weights = constant(i16, [LUMA_RED, LUMA_GREEN // 2] * 8)
+_second_weights = constant(i16, [LUMA_GREEN // 2, LUMA_BLUE] * 8)
 _sixteen_bytes = shuffler([*range(8), *range(16, 24)])
 
 
@@ -67,7 +72,7 @@ def _eight_lumas(flat: Array, at: int, gap: int) -> Vec:
     pixels, zero = join(load(flat, at, 16), load(flat, at + gap, 16)), splat(0, u8, 32)
     total = pair_dot(bitcast(_red_green(pixels, zero), i16), _first_weights())
     total += pair_dot(bitcast(_green_blue(pixels, zero), i16), _second_weights())
-    return (total + 0x8000) >> 16
+    return (total + ROUNDING) >> 16
 
 
 @internal(inline=True)
@@ -85,7 +90,7 @@ def _blended(bases: Vec, values: Vec, factor: float) -> Vec:
 
 @internal(inline=True)
 def _lumas(red: Vec, green: Vec, blue: Vec) -> Vec:
-    return red * 19595 + green * 38470 + blue * 7471 + 0x8000 >> 16
+    return red * LUMA_RED + green * LUMA_GREEN + blue * LUMA_BLUE + ROUNDING >> 16
 
 
 @internal(allocates=True)
@@ -94,7 +99,7 @@ def like(image: Array, out: Array) -> Array:
 
 
 @internal(allocates=True)
-def _looked_up(image: Array, table: Array, out: Array) -> Array:
+def _apply_table(image: Array, table: Array, out: Array) -> Array:
     """Map an image through a lookup table that has 256 entries for each channel."""
     result, depth = like(image, out), image.shape[2]
     source, target = recast(image, u8), recast(result, u8)
@@ -134,15 +139,18 @@ def brightness(image: Array, factor: float, out: Array) -> Array:
 
 @internal(allocates=True)
 def contrast(image: Array, factor: float, out: Array) -> Array:
-    flat, count, total = recast(image, u8), image.shape[0] * image.shape[1], 0
-    for k in range(count if image.shape[2] == 1 else 0):
-        total += i64(flat[k])
-    sums = splat(0, i64, PIXELS)
-    for at in range(0, len(flat) if image.shape[2] == 3 else 0, 3 * PIXELS):
-        red, green, blue = load_pixels(flat, at)
-        sums += cast(_lumas(red, green, blue), i64)
-    for k in range(PIXELS):
-        total += lane(sums, k)
+    flat, count = recast(image, u8), image.shape[0] * image.shape[1]
+    total = 0
+    if image.shape[2] == 1:
+        for k in range(count):
+            total += i64(flat[k])
+    else:
+        sums = splat(0, i64, PIXELS)
+        for at in range(0, len(flat), _STEP_BYTES):
+            red, green, blue = load_pixels(flat, at)
+            sums += cast(_lumas(red, green, blue), i64)
+        for k in range(PIXELS):
+            total += lane(sums, k)
     return _toward(image, int(total / count + 0.5), factor, out)
 
 
@@ -152,7 +160,7 @@ def saturation(image: Array, factor: float, out: Array) -> Array:
         return image
     result = like(image, out)
     source, target = recast(image, u8), recast(result, u8)
-    for at in range(0, len(source), 3 * PIXELS):
+    for at in range(0, len(source), _STEP_BYTES):
         red, green, blue = load_pixels(source, at)
         grey = _lumas(red, green, blue)
         red, green = _blended(grey, red, factor), _blended(grey, green, factor)
@@ -172,10 +180,10 @@ def to_hsv(flat: Array, at: int) -> tuple[Vec, Vec, Vec]:
 
 
 @internal(inline=True)
-def _channel(place: Vec, span: Vec, top: Vec) -> Vec:
-    turns = if_less(place, 12.0, if_less(place, 6.0, 0.0, 6.0), if_less(place, 18.0, 12.0, 18.0))
-    place = place - turns
-    dip = minimum(maximum(minimum(place, 4.0 - place), 0.0), 1.0)
+def _channel(angle: Vec, span: Vec, top: Vec) -> Vec:
+    turns = if_less(angle, 12.0, if_less(angle, 6.0, 0.0, 6.0), if_less(angle, 18.0, 12.0, 18.0))
+    angle = angle - turns
+    dip = minimum(maximum(minimum(angle, 4.0 - angle), 0.0), 1.0)
     return cast(top - span * dip + 0.5, i32)
 
 
@@ -194,7 +202,7 @@ def hue(image: Array, turn: float, out: Array) -> Array:
     result = like(image, out)
     source, target = recast(image, u8), recast(result, u8)
     shift = f32(6 * (turn % 1.0))
-    for at in range(0, len(source), 3 * PIXELS):
+    for at in range(0, len(source), _STEP_BYTES):
         sector, span, top = to_hsv(source, at)
         store_hsv(target, at, sector + shift, span, top)
     return result
@@ -216,7 +224,8 @@ def sharpness(image: Array, factor: float, out: Array) -> Array:
                     + i32(source[u64(at)])
                     + i32(source[u64(at + depth)])
                 )
-            target[u64(k)] = _blend(i32(f32(total) / f32(13) + f32(0.5)), source[u64(k)], factor)
+            smooth = i32(f32(total) / f32(_SMOOTH_TOTAL) + f32(0.5))
+            target[u64(k)] = _blend(smooth, source[u64(k)], factor)
     return result
 
 
@@ -265,7 +274,7 @@ def stretched(image: Array, equalize: bool, out: Array) -> Array:
             else:
                 table[256 * c + level] = min(max(int(level * scale + -low * scale), 0), 255)
             total += counts[level]
-    return _looked_up(image, table, out)
+    return _apply_table(image, table, out)
 
 
 class Jitter(NamedTuple):
@@ -299,8 +308,8 @@ def jitter(image: Array, params: Jitter, key: int, out: Array) -> Array:
 
 
 @internal(inline=True)
-def _distance(values: Vec) -> Vec:
-    return bitcast(bitcast(values, i32) & 0x7FFFFFFF, f32)
+def _abs(values: Vec) -> Vec:
+    return bitcast(bitcast(values, i32) & MAGNITUDE_MASK, f32)
 
 
 @internal(inline=True)
@@ -312,7 +321,7 @@ def _dipped(dip: Vec, span: Vec, top: Vec) -> Vec:
 @internal(inline=True)
 def _repeats(flat: Array, at: int) -> bool:
     """Return whether the pixels at `at` equal those of the previous `load_pixels` step."""
-    same: int = equal_bits(load(flat, at, 64), load(flat, at - 3 * PIXELS, 64))
+    same: int = equal_bits(load(flat, at, 64), load(flat, at - _STEP_BYTES, 64))
     return same == -1
 
 
@@ -328,20 +337,21 @@ def scale_hsv(image: Array, params: Hsv, key: int, out: Array) -> Array:
     gain = f32(within(key, 2, params.value))
     if image.shape[2] == 1:
         return brightness(image, gain, out)
-    shift, richer = f32(6 * (within(key, 0, params.hue) % 1.0)), within(key, 1, params.saturation)
+    shift = f32(6 * (within(key, 0, params.hue) % 1.0))
+    richer = within(key, 1, params.saturation)
     result = like(image, out)
     source, target = recast(image, u8), recast(result, u8)
-    for at in range(0, len(source), 3 * PIXELS):
+    for at in range(0, len(source), _STEP_BYTES):
         if 0 < at <= len(source) - 64 and _repeats(source, at):  # as a letterbox's border does
-            store(target, at, load(target, at - 3 * PIXELS, _STEP_BYTES))
+            store(target, at, load(target, at - _STEP_BYTES, _STEP_BYTES))
             continue
         sector, span, top = to_hsv(source, at)
         share, top = minimum(span * richer / maximum(top, 1.0), 1.0), minimum(top * gain, 255.0)
         turns = (sector + shift) * _SIXTH
         sector, span, top = (turns - floor(turns)) * 6.0 - 3.0, share * top, top + 0.5
-        red = _dipped(2.0 - _distance(sector), span, top)
-        green = _dipped(_distance(sector + 1.0) - 1.0, span, top)
-        store_pixels(target, at, red, green, _dipped(_distance(sector - 1.0) - 1.0, span, top))
+        red = _dipped(2.0 - _abs(sector), span, top)
+        green = _dipped(_abs(sector + 1.0) - 1.0, span, top)
+        store_pixels(target, at, red, green, _dipped(_abs(sector - 1.0) - 1.0, span, top))
     return result
 
 

@@ -10,6 +10,11 @@ from pixfeed.kernels.core.op import (
 )
 from pixfeed.kernels.core.random import below, between, part, uniform
 
+ATTEMPTS = 10  # to sample a rectangle that fits, as in torchvision
+# The settings of TensorFlow's ImageNet pipelines.
+_TF_MIN_COVERED = 0.1
+_TF_EVAL_FRACTION = 0.875
+_TF_EPSILON = 1e-7
 _MOST_ROUNDS = 100  # torchvision has no limit, and hangs if no option can be met
 
 
@@ -30,9 +35,9 @@ def by_area(
     height: int, width: int, key: int, least: float, most: float, narrow: float, wide: float
 ) -> Box:
     """Sample a crop as torchvision's RandomResizedCrop does."""
-    for attempt in range(10):
+    for attempt in range(ATTEMPTS):
         area = height * width * between(key, attempt + 2, least, most)
-        ratio = math.exp(between(key, attempt + 12, math.log(narrow), math.log(wide)))
+        ratio = math.exp(between(key, attempt + 2 + ATTEMPTS, math.log(narrow), math.log(wide)))
         w, h = round_even(math.sqrt(area * ratio)), round_even(math.sqrt(area / ratio))
         if 0 < w <= width and 0 < h <= height:
             return below(key, 0, height - h + 1), below(key, 1, width - w + 1), h, w
@@ -54,23 +59,24 @@ def by_height(
     fails or gives the whole image.
     """
     area = height * width
-    for attempt in range(10):
+    for attempt in range(ATTEMPTS):
         ratio = between(key, attempt + 2, narrow, wide)
         tallest = min(round_even(math.sqrt(most * area / ratio)), height)
         if round_even(tallest * ratio) > width:
-            tallest = int((width + 0.5 - 1e-7) / ratio)
+            tallest = int((width + 0.5 - _TF_EPSILON) / ratio)
         shortest = min(round_even(math.sqrt(least * area / ratio)), tallest)
-        h = shortest + below(key, attempt + 12, tallest - shortest + 1)
+        h = shortest + below(key, attempt + 2 + ATTEMPTS, tallest - shortest + 1)
         if h * round_even(h * ratio) < least * area:
             h += 1
         if h * round_even(h * ratio) > most * area:
             h -= 1
         w = round_even(h * ratio)
-        if 0 < h <= height and 0 < w <= width and max(least, 0.1) * area <= h * w <= most * area:
+        fits = 0 < h <= height and 0 < w <= width
+        if fits and max(least, _TF_MIN_COVERED) * area <= h * w <= most * area:
             if h * w == area:
                 break
             return below(key, 0, height - h), below(key, 1, width - w), h, w
-    return central_square(height, width, 0.875)
+    return central_square(height, width, _TF_EVAL_FRACTION)
 
 
 @internal()
@@ -92,7 +98,9 @@ def by_overlap(
 ) -> Box:
     """Sample a crop as torchvision's RandomIoUCrop does."""
     least, most, narrow, wide = ranges[0], ranges[1], ranges[2], ranges[3]
-    for round in range(_MOST_ROUNDS if len(boxes) else 0):
+    if len(boxes) == 0:
+        return 0, 0, height, width
+    for round in range(_MOST_ROUNDS):
         own, wanted = part(key, round), options[below(key, round, len(options))]
         if wanted >= 1:
             break

@@ -4,14 +4,14 @@ import math
 from typing import NamedTuple
 
 from pixfeed.kernels.codes import Range
-from pixfeed.kernels.core.compiler import Array, f32, internal, u8, u16, u64
+from pixfeed.kernels.core.compiler import Array, f32, internal, u8, u64
 from pixfeed.kernels.core.memory import address, copy_bytes, empty_bytes, recast
 from pixfeed.kernels.core.op import Box, op
 from pixfeed.kernels.core.random import below, between, part, uniform, within
 from pixfeed.kernels.core.records import Bytes, Floats
 from pixfeed.kernels.images import color
-from pixfeed.kernels.images.crops import round_even
-from pixfeed.kernels.images.values import fill_random
+from pixfeed.kernels.images.crops import ATTEMPTS, round_even
+from pixfeed.kernels.images.noise import random_shorts
 from pixfeed.kernels.images.window import paint
 
 
@@ -48,10 +48,10 @@ class Erasing(NamedTuple):
 
 @internal()
 def _box(height: int, width: int, params: Erasing, count: int, key: int) -> Box:
-    for attempt in range(10):
+    for attempt in range(ATTEMPTS):
         area = within(key, 2 + attempt, params.scale) * height * width / count
         low, high = math.log(params.ratio[0]), math.log(params.ratio[1])
-        ratio = math.exp(between(key, 12 + attempt, low, high))
+        ratio = math.exp(between(key, 2 + ATTEMPTS + attempt, low, high))
         h, w = round_even(math.sqrt(area * ratio)), round_even(math.sqrt(area / ratio))
         if h < height and w < width:
             return below(key, 0, height - h + 1), below(key, 1, width - w + 1), h, w
@@ -60,9 +60,7 @@ def _box(height: int, width: int, params: Erasing, count: int, key: int) -> Box:
 
 @internal(allocates=True)
 def _noise(values: Array, key: int, quantiles: Array) -> None:
-    words = recast(empty_bytes(2 * len(values) + 8), u64)
-    fill_random(words, key)
-    picks = recast(words, u16)
+    picks = random_shorts(len(values), key)
     for k in range(len(values)):
         values[k] = quantiles[picks[k]]
 
@@ -80,8 +78,10 @@ def erase(image: Array, params: Erasing, key: int, out: Array) -> Array:
     for number in range(count):
         own = part(key, number)
         top, left, h, w = _box(height, width, params, count, own)
+        if w == 0:
+            continue
         line = empty_bytes(w * depth)
-        for y in range(h if w else 0):
+        for y in range(h):
             if params.each_value:
                 _noise(recast(line, f32), part(own, y), params.normals)
             elif y == 0 and len(params.pixel):

@@ -17,8 +17,9 @@ from pixfeed.kernels.images.window import fold
 
 # Float images here are flat, and have this many spare values at their end for whole vectors.
 SPARE = 64
-_UNFELT = 1e-12  # a weight that float32 loses in a sum of uint8 values
-_UNSEEN = 1e-4  # a weight that adds far less than one uint8 level
+_DENORMAL_WEIGHT = 1e-20  # smaller weights are zeroed, since denormal products are very slow
+_LOST_WEIGHT = 1e-12  # a weight that float32 loses in a sum of uint8 values
+_FAINT_WEIGHT = 1e-4  # a weight that adds far less than one uint8 level
 
 
 @internal(allocates=True)
@@ -133,7 +134,7 @@ def gaussian_weights(sigma: float, radius: int) -> Array:
         total += math.exp(-0.5 * (k / sigma) ** 2) if k else 1.0
     for k in range(-radius, radius + 1):
         weight = (math.exp(-0.5 * (k / sigma) ** 2) if k else 1.0) / total
-        weights[k + radius] = weight if weight > 1e-20 else 0.0  # denormals are very slow
+        weights[k + radius] = weight if weight > _DENORMAL_WEIGHT else 0.0
     return weights
 
 
@@ -178,7 +179,8 @@ def _separable_bytes(image: Array, weights: Array, border: Border, out: Array) -
     across, down = empty_offsets(taps), empty_offsets(taps)
     for k in range(taps):
         across[k] = k * depth
-    result, made, total = canvas(out, height, width, depth), 0, rows[held * pitch :]
+    result, total = canvas(out, height, width, depth), rows[held * pitch :]
+    made = 0
     for y in range(height):
         while made < min(y + radius + 1, height):
             _padded_row(image, made, radius, border, line)
@@ -204,7 +206,7 @@ class Blur(NamedTuple):
 
 
 @internal(allocates=True)
-def _drawn_weights(params: Blur, key: int) -> Array:
+def _random_weights(params: Blur, key: int) -> Array:
     sigma = within(key, 0, params.sigma)
     return gaussian_weights(sigma, params.radius if params.radius >= 0 else math.ceil(3 * sigma))
 
@@ -212,8 +214,8 @@ def _drawn_weights(params: Blur, key: int) -> Array:
 @op(dtypes=BYTES_ONLY, is_random=True)
 def gaussian_blur(image: Array, params: Blur, key: int, out: Array) -> Array:
     """Blur as torchvision's GaussianBlur does."""
-    weights = _drawn_weights(params, key)
-    while weights[0] < _UNFELT:  # most taps of a narrow blur
+    weights = _random_weights(params, key)
+    while weights[0] < _LOST_WEIGHT:  # most taps of a narrow blur
         weights = weights[1:-1]
     return _separable_bytes(image, weights, Border.MIRROR, out)
 
@@ -243,7 +245,7 @@ def _three_boxes(sigma: float) -> Array:
 def box_blurs(image: Array, params: Blur, key: int, out: Array) -> Array:
     """Blur as Pillow's GaussianBlur does, but without rounding between its passes."""
     weights = _three_boxes(within(key, 0, params.sigma))
-    while weights[0] < _UNSEEN:
+    while weights[0] < _FAINT_WEIGHT:
         weights = weights[1:-1]
     return _separable_bytes(image, weights, Border.SYMMETRIC, out)
 
@@ -251,7 +253,7 @@ def box_blurs(image: Array, params: Blur, key: int, out: Array) -> Array:
 @op(dtypes=("float32",), is_random=True)
 def blur_floats(image: Array, params: Blur, key: int, out: Array) -> Array:
     height, width, depth = image.shape
-    weights, border = _drawn_weights(params, key), Border.MIRROR
+    weights, border = _random_weights(params, key), Border.MIRROR
     if params.like_pillow:
         weights, border = _three_boxes(within(key, 0, params.sigma)), Border.SYMMETRIC
     values = separable(recast(image, f32), (height, width, depth // 4), weights, border)

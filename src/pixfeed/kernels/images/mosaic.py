@@ -80,7 +80,7 @@ def _footprint(height: int, width: int, params: Corner, key: int) -> Box:
 
 @op(dtypes=BYTES_ONLY, is_random=True, footprint=_footprint, geometry=_on_canvas)
 def place(image: Array, params: Corner, key: int, out: Array) -> Array:
-    """Draw one image of a mosaic. All four write into one `out`, and the first fills it first."""
+    """Paste one image of a mosaic. All four share one `out`, which the first fills with `fill`."""
     height, width, depth = image.shape
     rows, columns, tall, wide = _spans(height, width, params, key)
     result = canvas(out, tall, wide, depth)

@@ -43,12 +43,13 @@ class AddedNoise(NamedTuple):
 @op(dtypes=BYTES_OR_FLOATS, is_random=True)
 def add_noise(image: Array, params: AddedNoise, key: int, out: Array) -> Array:
     result, sigma = like(image, out), within(key, 0, params.sigma)
-    low, high, is_bytes = f32(params.limits[0]), f32(params.limits[1]), params.source == Dtype.UINT8
-    total = image.size if is_bytes else image.size // 4
+    low, high = f32(params.limits[0]), f32(params.limits[1])
+    is_uint8 = params.source == Dtype.UINT8
+    total = image.size if is_uint8 else image.size // 4
     for start in range(0, total, _RUN):
         count = min(_RUN, total - start)
         noise = normals(count, params.mean, sigma, part(key, start), params.quantiles)
-        if is_bytes:
+        if is_uint8:
             levels, noisy_levels = recast(image, u8)[start:], recast(result, u8)[start:]
             for k in range(count):
                 noisy_levels[k] = i32(min(max(f32(levels[k]) + noise[k], low), high) + f32(0.5))

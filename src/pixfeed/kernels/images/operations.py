@@ -14,7 +14,13 @@ from pixfeed.kernels.images.augment import Policy
 from pixfeed.kernels.images.crops import round_even
 from pixfeed.kernels.images.smooth_warp import smoothly_moved
 from pixfeed.kernels.images.warp import inverted
-from pixfeed.kernels.images.weights import drawn_filter
+from pixfeed.kernels.images.weights import resolved_filter
+
+_SOLARIZE_ADD_THRESHOLD = 128
+_AUGMIX_MAX_DEPTH = 3
+_AUGMIX_TOP_LEVEL = 9  # AugMix has ten magnitude bins
+_FLOOR_TOLERANCE = 1e-9  # so that a product just below a whole number is not rounded down
+_LEAST_GAMMA = 1e-300  # keeps a sum of samples above zero
 
 
 class Applied(NamedTuple):
@@ -35,7 +41,9 @@ def _normal(key: int, n: int) -> float:
 
 
 @internal()
-def draw(params: Applied, level: float, height: int, width: int, key: int) -> tuple[int, float]:
+def sample_operation(
+    params: Applied, level: float, height: int, width: int, key: int
+) -> tuple[int, float]:
     """Sample an operation's code and amount. The code is IDENTITY if the operation is skipped."""
     if uniform(key, 0) >= params.chance:
         return OperationCode.IDENTITY.value, 0.0
@@ -47,8 +55,10 @@ def draw(params: Applied, level: float, height: int, width: int, key: int) -> tu
     reach = scale.span * min(max(level, 0.0), params.most)
     if scale.relative:
         reach *= width if params.which == OperationCode.TRANSLATE_X.value else height
-    if scale.rounding != Rounding.NONE:
-        reach = math.floor(reach + 1e-9) if scale.rounding == Rounding.DOWN else round_even(reach)
+    if scale.rounding == Rounding.DOWN:
+        reach = math.floor(reach + _FLOOR_TOLERANCE)
+    elif scale.rounding == Rounding.EVEN:
+        reach = round_even(reach)
     if scale.signed and below(key, 1, 2):
         reach = -reach
     return params.which, max(scale.start + scale.gain * reach, scale.least)
@@ -58,7 +68,7 @@ def draw(params: Applied, level: float, height: int, width: int, key: int) -> tu
 def _warped(image: Array, matrix: Matrix, kind: Filter, fill: Array, key: int, out: Array) -> Array:
     if kind == Filter.NEAREST:
         return augment.moved(image, matrix, fill, out)
-    is_cubic = drawn_filter(kind, part(key, 0)) == Filter.BICUBIC
+    is_cubic = resolved_filter(kind, part(key, 0)) == Filter.BICUBIC
     return smoothly_moved(image, matrix, is_cubic, fill, out)
 
 
@@ -77,19 +87,19 @@ def _operate(
     result, added = color.like(image, out), u8(min(amount, 128.0))
     source, target = recast(image, u8), recast(result, u8)
     for k in range(len(source)):
-        target[k] = source[k] + (added if source[k] < 128 else u8(0))
+        target[k] = source[k] + (added if source[k] < _SOLARIZE_ADD_THRESHOLD else u8(0))
     return result
 
 
 @entry()
 def _geometry(height: int, width: int, params: Applied, key: int) -> Geometry:
-    which, amount = draw(params, params.level, height, width, key)
+    which, amount = sample_operation(params, params.level, height, width, key)
     return augment.geometry_of(which, amount, height, width)
 
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True, geometry=_geometry)
 def operation(image: Array, params: Applied, key: int, out: Array) -> Array:
-    which, amount = draw(params, params.level, image.shape[0], image.shape[1], key)
+    which, amount = sample_operation(params, params.level, image.shape[0], image.shape[1], key)
     return _operate(image, which, amount, params.filter, params.fill, key, out)
 
 
@@ -118,7 +128,7 @@ def _gamma(alpha: float, key: int) -> float:
         x = _normal(key, n)
         v = (1 + x / math.sqrt(9 * d)) ** 3
         if v > 0 and math.log(1 - uniform(key, n + 2)) < x * x / 2 + d - d * v + d * math.log(v):
-            return max(float(d * v * (1 - uniform(key, 0)) ** (1 / alpha)), 1e-300)
+            return max(float(d * v * (1 - uniform(key, 0)) ** (1 / alpha)), _LEAST_GAMMA)
         n += 3
 
 
@@ -133,11 +143,12 @@ def augmix(image: Array, params: AugMixParams, key: int, out: Array) -> Array:
         total[n] = f32(source[n]) * f32(share)
     for k in range(params.width):
         chain, changed = part(key, 3 + 2 * k), image
-        for turn in range(params.depth or 1 + below(chain, 0, 3)):
+        for turn in range(params.depth or 1 + below(chain, 0, _AUGMIX_MAX_DEPTH)):
             one = params.operations[below(chain, 1 + 2 * turn, len(params.operations))]
-            level, its = below(chain, 2 + 2 * turn, params.severity) / 9, part(chain, turn)
-            which, amount = draw(one, level, image.shape[0], image.shape[1], its)
-            changed = _operate(changed, which, amount, one.filter, one.fill, its, out[:0])
+            level = below(chain, 2 + 2 * turn, params.severity) / _AUGMIX_TOP_LEVEL
+            step_key = part(chain, turn)
+            which, amount = sample_operation(one, level, image.shape[0], image.shape[1], step_key)
+            changed = _operate(changed, which, amount, one.filter, one.fill, step_key, out[:0])
         weight = f32((1 - share) * _gamma(params.alpha, part(key, 2 + 2 * k)) / chains)
         values = recast(changed, u8)
         for n in range(len(total)):
@@ -164,14 +175,14 @@ class AffineParams(NamedTuple):
 
 @internal()
 def _affine_reading(height: int, width: int, params: AffineParams, key: int) -> Matrix:
-    turn, scale = math.radians(within(key, 0, params.degrees)), within(key, 1, params.scale)
+    angle, scale = math.radians(within(key, 0, params.degrees)), within(key, 1, params.scale)
     right = round_even(within(key, 2, params.right) * width)
     down = round_even(within(key, 3, params.down) * height)
     lean = math.radians(within(key, 4, params.shear_x))
     slope = math.radians(within(key, 5, params.shear_y))
     # The forward map rotates, shears and scales about the centre, and then shifts.
-    xx, yx = math.cos(turn - slope) / math.cos(slope), math.sin(turn - slope) / math.cos(slope)
-    xy, yy = -xx * math.tan(lean) - math.sin(turn), -yx * math.tan(lean) + math.cos(turn)
+    xx, yx = math.cos(angle - slope) / math.cos(slope), math.sin(angle - slope) / math.cos(slope)
+    xy, yy = -xx * math.tan(lean) - math.sin(angle), -yx * math.tan(lean) + math.cos(angle)
     xx, xy, yx, yy, cx, cy = xx * scale, xy * scale, yx * scale, yy * scale, width / 2, height / 2
     return inverted((xx, xy, cx + right - xx * cx - xy * cy, yx, yy, cy + down - yx * cx - yy * cy))
 

@@ -41,7 +41,7 @@ def inverse(projection: Projection) -> Projection:
 
 
 @internal()
-def with_drawn_corners(height: int, width: int, distortion: float, key: int) -> Projection:
+def with_random_corners(height: int, width: int, distortion: float, key: int) -> Projection:
     """Move each corner inwards by a random number of pixels, as torchvision does."""
     bottom, right = height - 1, width - 1
     rows, columns = int(distortion * (height // 2)) + 1, int(distortion * (width // 2)) + 1

@@ -8,13 +8,15 @@ from pixfeed.kernels.core.op import BYTES_ONLY, Box, Geometry, op
 from pixfeed.kernels.images import resample
 from pixfeed.kernels.images.resample import ResampleParams, reduced_resample
 
+_MAX_FACTOR = 8  # a JPEG block becomes one pixel
+
 
 @entry()
 def _factor(height: int, width: int, params: ResampleParams, key: int) -> int:
     """Return the largest reduction that leaves the crop at least as large as the output."""
     (_, _, h, w), tall, wide = resample.crop_and_size(height, width, params, key)
     factor = 1
-    while factor < 8 and tall and h >= 2 * factor * tall and w >= 2 * factor * wide:
+    while factor < _MAX_FACTOR and tall and h >= 2 * factor * tall and w >= 2 * factor * wide:
         factor *= 2
     return factor
 

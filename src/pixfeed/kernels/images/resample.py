@@ -46,12 +46,13 @@ from pixfeed.kernels.core.simd import (
 from pixfeed.kernels.images import crops
 from pixfeed.kernels.images.weights import (
     ONE,
+    WEIGHT_BITS,
     Line,
     cover,
-    drawn_filter,
     filter_table,
     fixed_point,
     reach_of,
+    resolved_filter,
     whole_line,
 )
 from pixfeed.kernels.images.window import counting, in_pixels, moved_geometry, place, trace
@@ -95,7 +96,9 @@ _near_pair, _far_pair = shuffler(_neighbour_lanes(0)), shuffler(_neighbour_lanes
 @internal()
 def _crop(move: Move, height: int, width: int, key: int) -> Box:
     """Return the box of a crop. Unlike `place`, this also handles random-area crops."""
-    (least, most), (narrow, wide), own = move.scale, move.ratio, salted(key, move.salt)
+    least, most = move.scale
+    narrow, wide = move.ratio
+    own = salted(key, move.salt)
     rows, columns = height // move.grid, width // move.grid
     if move.kind == MoveKind.AREA_CROP:
         return in_pixels(crops.by_area(rows, columns, own, least, most, narrow, wide), move.grid)
@@ -106,7 +109,7 @@ def _crop(move: Move, height: int, width: int, key: int) -> Box:
 
 @internal(inline=True)
 def _filter(params: ResampleParams, key: int) -> Filter:
-    return drawn_filter(params.filter, part(salted(key, params.salt), 0))
+    return resolved_filter(params.filter, part(salted(key, params.salt), 0))
 
 
 @internal()
@@ -229,7 +232,7 @@ def _filtered_pixel(
         below = _two_rows(lines, first + 6 * k + 2 * pitch, pitch)
         upper += _taps(above, words, at + k, k + 1 < pairs)
         lower += _taps(below, words, at + k, k + 1 < pairs)
-    return upper >> 14, lower >> 14
+    return upper >> WEIGHT_BITS, lower >> WEIGHT_BITS
 
 
 @internal(inline=True)
@@ -284,7 +287,9 @@ def _filter_columns(
                     total, first = ONE // 2, y * pitch + (left + spans[x, 0]) * depth + c
                     for k in range(spans[x, 1]):
                         total += flat[u64(first + k * depth)] * weights[x, k]
-                    between[u64(y - top), u64(x * depth + c)] = min(max(total >> 14, 0), 255)
+                    between[u64(y - top), u64(x * depth + c)] = min(
+                        max(total >> WEIGHT_BITS, 0), 255
+                    )
         return between
     _, right, longest = cover(spans)
     spare = 3 * weights.shape[1] + 16
@@ -318,7 +323,8 @@ def _filter_rows(between: Array, top: int, spans: Array, weights: Array, result:
                 s1 += pair_dot(bitcast(high_bytes(low, zero), i16), weight)
                 s2 += pair_dot(bitcast(low_bytes(high, zero), i16), weight)
                 s3 += pair_dot(bitcast(high_bytes(high, zero), i16), weight)
-            values = pack(pack(s0 >> 14, s1 >> 14), pack(s2 >> 14, s3 >> 14))
+            front = pack(s0 >> WEIGHT_BITS, s1 >> WEIGHT_BITS)
+            values = pack(front, pack(s2 >> WEIGHT_BITS, s3 >> WEIGHT_BITS))
             if length >= 32:
                 store(result, y * length + x, values)
             else:

@@ -94,11 +94,8 @@ def smoothly_moved(image: Array, matrix: Matrix, cubic: bool, fill: Array, out: 
                     count = max(min(width - x, math.ceil(width - column)), 1)
                     _shifted(framed, at, pitch, depth, down, along, line[x * depth :], count)
                 else:
-                    store(
-                        line,
-                        x * depth,
-                        clip_to_bytes(_sample(framed, at, pitch, depth, down, along)),
-                    )
+                    pixel = _sample(framed, at, pitch, depth, down, along)
+                    store(line, x * depth, clip_to_bytes(pixel))
             else:
                 for k in range(depth):
                     line[x * depth + k] = fill[k]

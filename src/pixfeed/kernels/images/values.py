@@ -49,6 +49,18 @@ _red, _green, _blue = (shuffler(range(channel, 48, 3)) for channel in range(3))
 _LANES = 8
 _SHORTEST_PERIOD = 3 * _LANES
 
+# Bit patterns of float32.
+MAGNITUDE_MASK = 0x7FFFFFFF
+_INFINITY = 0x7F800000
+_QUIET_BIT = 0x400000
+_POINT_FIVE = 0x3F000000
+_SMALLEST_NORMAL_HALF = 0x38800000  # 2**-14
+_HALF_OVERFLOW = 0x47800000  # 2**16
+# Bit patterns of float16, and its differences from float32.
+_HALF_SIGN, _HALF_INFINITY, _HALF_NAN, _HALF_MANTISSA = 0x8000, 0x7C00, 0x7E00, 0x3FF
+_DROPPED_BITS = 13
+_BIAS_CHANGE = (127 - 15) << 23
+
 
 class ConvertParams(NamedTuple):
     """The parameters of (x * scale - mean) * gain and a cast. Made by `conversion`."""
@@ -94,8 +106,8 @@ def _write(result: Array, at: int, values: Vec, target: Dtype) -> None:
         store(result, 4 * at, values)
     elif target == Dtype.BFLOAT16:
         word = simd.bitcast(values, u32)
-        rounded = word + 0x7FFF + ((word >> 16) & 1)
-        rounded = simd.if_less(0x7F800000, word & 0x7FFFFFFF, word | 0x400000, rounded)  # NaN
+        rounded = word + 0x7FFF + ((word >> 16) & 1)  # to the upper 16 bits, with ties to even
+        rounded = simd.if_less(_INFINITY, word & MAGNITUDE_MASK, word | _QUIET_BIT, rounded)  # NaN
         store(result, 2 * at, cast(rounded >> 16, u16))
     else:
         store(result, at, clip_to_bytes(values))
@@ -127,7 +139,11 @@ def convert(image: Array, params: ConvertParams, key: int, out: Array) -> Array:
     planes, period, table = params.planes, params.period, params.table
     height, width, depth = image.shape
     channels = depth if source == Dtype.UINT8 else depth // 4
-    size = 4 if target == Dtype.FLOAT32 else 2 if target == Dtype.BFLOAT16 else 1
+    size = 1
+    if target == Dtype.FLOAT32:
+        size = 4
+    elif target == Dtype.BFLOAT16:
+        size = 2
     result = canvas(out, height, width, channels * size)
     floats = recast(image, f32)
     count = height * width * channels // planes
@@ -151,7 +167,8 @@ def convert(image: Array, params: ConvertParams, key: int, out: Array) -> Array:
             x = cast(load(image, k, 8), f32) if source == Dtype.UINT8 else load(floats, k, 8)
             x = (x * scale - load(table, means + phase, 8)) * load(table, gains + phase, 8)
             _write(result, k, x, target)
-            at, phase = at + 8, phase + 8 if phase + 8 < period else 0
+            at += 8
+            phase = phase + 8 if phase + 8 < period else 0
         for k in range(start + whole, start + count):
             y = cast(load(image, k, 1), f32) if source == Dtype.UINT8 else load(floats, k, 1)
             y = (y * scale - load(table, means + phase, 1)) * load(table, gains + phase, 1)
@@ -167,14 +184,16 @@ def _half_bits(values: Vec) -> Vec:
     This uses integers, since LLVM's own conversion needs F16C and aborts the process without it.
     """
     word = simd.bitcast(values, u32)
-    size = word & 0x7FFFFFFF
-    normal = (size - ((127 - 15) << 23) + 0xFFF + ((size >> 13) & 1)) >> 13
+    size = word & MAGNITUDE_MASK
+    normal = (size - _BIAS_CHANGE + 0xFFF + ((size >> _DROPPED_BITS) & 1)) >> _DROPPED_BITS
     # Adding a half lines a subnormal's bits up with the end of the mantissa, and rounds them.
-    subnormal = simd.bitcast(simd.bitcast(size, f32) + 0.5, u32) - 0x3F000000
-    half = simd.if_less(size, 0x38800000, subnormal, normal)  # below 2**-14
-    half = simd.if_less(size, 0x47800000, half, 0x7C00)  # from 2**16 on, infinity
-    half = simd.if_less(0x7F800000, size, 0x7E00 | ((size >> 13) & 0x3FF), half)  # NaN
-    return cast(half | ((word >> 16) & 0x8000), u16)
+    subnormal = simd.bitcast(simd.bitcast(size, f32) + 0.5, u32) - _POINT_FIVE
+    half = simd.if_less(size, _SMALLEST_NORMAL_HALF, subnormal, normal)
+    half = simd.if_less(size, _HALF_OVERFLOW, half, _HALF_INFINITY)
+    half = simd.if_less(
+        _INFINITY, size, _HALF_NAN | ((size >> _DROPPED_BITS) & _HALF_MANTISSA), half
+    )
+    return cast(half | ((word >> 16) & _HALF_SIGN), u16)
 
 
 @op(dtypes=("float32",))

@@ -63,6 +63,10 @@ ramp = simd.constant(f32, range(8))
 _drop_fourth = shuffler([k // 3 * 4 + k % 3 for k in range(24)] + [0] * 8)
 _head, _tail = shuffler(range(16)), shuffler(range(16, 24))
 _alternate = alternator(32)
+FIXED_BITS = 16  # Pillow's nearest-neighbour warps use 16.16 fixed point
+FIXED_ONE = 1 << FIXED_BITS
+_SPLINE_TERMS = 30  # the prefilter's pole to this power is below float64's precision
+_EDGE_TOLERANCE = 1e-9  # pixels by which a point may be outside the image through rounding
 _MOST_DEPTH = 0.9  # the change from the centre to a corner. At 1 the horizon would show
 _LEAST_DEPTH = 1e-9  # points beyond the horizon get this, which sends them off the image
 
@@ -88,7 +92,8 @@ def _size(height: int, width: int, params: WarpParams) -> tuple[int, int]:
 def _matrix(height: int, width: int, params: WarpParams, key: int) -> Matrix:
     """Return the map by which pixel p reads centre + rotation (shift + shear zoom (p - centre))."""
     degrees, down, right, shear, tall, wide = draw_affine(params, key)
-    scale, (rows, columns) = within(key, 6, params.scale), _size(height, width, params)
+    scale = within(key, 6, params.scale)
+    rows, columns = _size(height, width, params)
     tall, wide = tall / scale, wide / scale
     if params.relative:
         down, right = down * rows / scale, right * columns / scale
@@ -119,7 +124,7 @@ def _has_perspective(params: WarpParams) -> bool:
 def _reading(height: int, width: int, params: WarpParams, key: int) -> Projection:
     """Return the map from each output pixel to its source, with pixel centres at integers."""
     if params.distortion and uniform(key, 0) < params.chance:
-        moved = projections.with_drawn_corners(height, width, params.distortion, part(key, 0))
+        moved = projections.with_random_corners(height, width, params.distortion, part(key, 0))
         return then(then(shift(0.5, 0.5), projections.inverse(moved)), shift(-0.5, -0.5))
     affine = projections.of_affine(_matrix(height, width, params, key))
     if not params.perspective:
@@ -356,7 +361,7 @@ def _spline_coefficients(flat: Array, start: int, stride: int, count: int) -> No
         return
     pole = math.sqrt(3.0) - 2
     total, power = 0.0, 1.0
-    for k in range(30):  # the pole's 30th power is below float64's precision
+    for k in range(_SPLINE_TERMS):
         total += power * flat[start + stride * fold(k, count, Border.MIRROR)]
         power *= pole
     flat[start] = 6 * total
@@ -391,7 +396,7 @@ def warp_spline(image: Array, params: WarpParams, key: int, out: Array) -> Array
         for x in range(width):
             wanted_y, wanted_x = a * y + b * x + c, d * y + e * x + f
             qy, qx = min(max(wanted_y, 0.0), height - 1), min(max(wanted_x, 0.0), width - 1)
-            outside = max(abs(qy - wanted_y), abs(qx - wanted_x)) > 1e-9
+            outside = max(abs(qy - wanted_y), abs(qx - wanted_x)) > _EDGE_TOLERANCE
             for k in range(channels):
                 total = 0.0
                 if outside and params.border == Border.CONSTANT:

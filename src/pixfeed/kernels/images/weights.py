@@ -11,7 +11,10 @@ from pixfeed.kernels.core.memory import (
 from pixfeed.kernels.core.random import below
 from pixfeed.kernels.images import crops
 
-ONE = 1 << 14  # a weight of 1, in fixed point
+WEIGHT_BITS = 14
+ONE = 1 << WEIGHT_BITS  # a weight of 1, in fixed point
+_PILLOW_CUBIC, _TF_CUBIC = -0.5, -0.75  # the parameter of each library's bicubic filter
+_TF_TABLE_SIZE = 1024  # TensorFlow reads bicubic weights from a table with this many steps
 
 # The pixels that a line has, and the start and length of the part of them that is resized. Only
 # Pillow's smoothing filters take a part that is not the whole.
@@ -24,7 +27,7 @@ def whole_line(size: int) -> Line:
 
 
 @internal(inline=True)
-def drawn_filter(kind: Filter, key: int) -> Filter:
+def resolved_filter(kind: Filter, key: int) -> Filter:
     if kind != Filter.RANDOM:
         return kind
     return Filter.BICUBIC if below(key, 0, 2) else Filter.BILINEAR
@@ -71,12 +74,14 @@ def _weigh(
         else:
             source, side = f32(i) * f32(scale), 2 if kind == Filter.TF_BICUBIC else 1
         base = math.floor(source)
-        part = source - base if side == 1 else crops.round_even((source - base) * 1024) / 1024
+        part = source - base
+        if side == 2:
+            part = crops.round_even(part * _TF_TABLE_SIZE) / _TF_TABLE_SIZE
         first, last = max(base - side + 1, 0), min(base + side, size - 1)
         for k in range(last - first + 1):
             weights[at + k] = 0
         for k in range(1 - side, side + 1):
-            weight = 1 - abs(k - part) if side == 1 else _cubic(abs(k - part), -0.75)
+            weight = 1 - abs(k - part) if side == 1 else _cubic(abs(k - part), _TF_CUBIC)
             weights[at + min(max(base + k, first), last) - first] += weight
         return first, last - first + 1
     centre = start + (i + 0.5) * scale
@@ -90,8 +95,10 @@ def _weigh(
             weight = 1.0 if -0.5 < x <= 0.5 else 0.0
         elif kind == Filter.LANCZOS:
             weight = _lanczos(abs(x))
+        elif kind == Filter.BILINEAR:
+            weight = max(1 - abs(x), 0.0)
         else:
-            weight = max(1 - abs(x), 0.0) if kind == Filter.BILINEAR else _cubic(abs(x), -0.5)
+            weight = _cubic(abs(x), _PILLOW_CUBIC)
         weights[at + k] = weight
         total += weight
     share = 1 / total if total else 0.0

@@ -11,6 +11,7 @@ from pixfeed.base.limits import MAX_PIXELS
 from pixfeed.kernels.codes import Border, Move, MoveKind
 from pixfeed.kernels.core.compiler import Array, entry, i32, internal, u8, u64
 from pixfeed.kernels.core.memory import (
+    CACHE_LINE,
     address,
     canvas,
     copy_bytes,
@@ -27,7 +28,8 @@ from pixfeed.kernels.images import crops
 
 # Output pixel k of an axis is source pixel first + way * k if low <= k < high, and else fill.
 Axis = tuple[int, int, int, int]
-_LONG_ROW, _ROWS_AHEAD = 256, 4
+_LONG_ROW = 256  # bytes, above which flipped rows are prefetched
+_ROWS_AHEAD = 4
 
 
 class WindowParams(NamedTuple):
@@ -64,7 +66,7 @@ def fold(index: int, size: int, border: Border) -> int:
 
 
 @internal(inline=True)
-def _drawn_span(key: int, n: int, size: int, least: int, most: int) -> tuple[int, int]:
+def _random_span(key: int, n: int, size: int, least: int, most: int) -> tuple[int, int]:
     least, most = min(least, size), min(most, size)
     length = least + below(key, n + 2, most - least + 1)
     return below(key, n, size - length + 1), length
@@ -106,8 +108,8 @@ def _place_in_cells(move: Move, height: int, width: int, key: int) -> Box:
     if MoveKind.PAD_TO.value <= move.kind.value <= MoveKind.ZOOM_OUT.value:
         return _canvas(move, height, width, own)
     if move.kind == MoveKind.SIZED_CROP:
-        top, height = _drawn_span(own, 0, height, move.height, move.bottom)
-        left, width = _drawn_span(own, 1, width, move.width, move.right)
+        top, height = _random_span(own, 0, height, move.height, move.bottom)
+        left, width = _random_span(own, 1, width, move.width, move.right)
         return top, left, height, width
     spare_rows, spare_columns = height - move.height, width - move.width
     top, left = move.top, move.left
@@ -317,12 +319,14 @@ def block(image: Array, params: WindowParams, key: int, out: Array) -> Array:
     source, target = recast(image, u8), recast(result, u8)
     _fill(target, params)
     first, way, low, high = columns
-    for y in range(rows[2], rows[3] if low < high else 0):
+    if low >= high:
+        return result
+    for y in range(rows[2], rows[3]):
         start = (rows[0] + rows[1] * y) * pitch + (first + way * low) * depth
         at, length = (y * width + low) * depth, (high - low) * depth
         if way < 0 and length > _LONG_ROW:  # the CPU does not prefetch rows that are read backwards
             ahead = address(source) + start + _ROWS_AHEAD * rows[1] * pitch - length
-            for k in range(0, length + 64, 64):
+            for k in range(0, length + CACHE_LINE, CACHE_LINE):
                 prefetch(ahead + k)
                 prefetch(address(target) + at + _ROWS_AHEAD * width * depth + k)
         _copy_pixels(source, start, way, target, at, high - low, depth)

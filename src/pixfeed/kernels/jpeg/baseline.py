@@ -5,6 +5,7 @@ from pixfeed.kernels.core.memory import address, array_at, empty_bytes, recast, 
 from pixfeed.kernels.core.op import Box
 from pixfeed.kernels.core.simd import splat, store
 from pixfeed.kernels.jpeg import header, huffman, index, streams
+from pixfeed.kernels.jpeg.dct import BLOCK_BYTES
 from pixfeed.kernels.jpeg.planes import COMPONENT, needs_ac, put_row
 
 _NEVER = 1 << 40  # the restart interval of a file that has none
@@ -13,24 +14,26 @@ _NEVER = 1 << 40  # the restart interval of a file that has none
 @internal()
 def _read_units(
     file: Array, info: Array, starts: Array, tables: Array, codes: Array, steps: Array,
-    layout: Array, units: Box, across: int, data: Array, blocks: Array, dc: Array, marks: Array,
-    planes: Array,
+    layout: Array, units: Box, across: int, data: Array, blocks: Array, dc: Array,
+    checkpoints: Array, planes: Array,
 ) -> bool:  # fmt: skip
     """Decode the MCUs in rows units[0]..units[2] and columns units[1]..units[3] into `planes`.
 
-    Each row starts from the nearest restart marker or checkpoint in `marks`. The MCUs between that
+    Each row starts from the nearest restart marker or checkpoint. The MCUs between that
     and its first are read only for their length and DC value.
     """
-    interval, stride = info[header.INTERVAL] or _NEVER, marks[index.STRIDE]
-    reader, unit, boundary, size, unknown = (0, 0, 0), 0, 0, 0, index.next_unknown(marks)
+    interval, stride = info[header.INTERVAL] or _NEVER, checkpoints[index.STRIDE]
+    reader = (0, 0, 0)
+    unit = boundary = size = 0
+    unknown = index.next_unknown(checkpoints)
     if interval == _NEVER:
         size, boundary = huffman.unstuff(file, starts[0], starts[1], data), _NEVER
         reader = huffman.reader_at(data, 0)
     for row in range(units[0], units[2]):
         first, stop = row * across + units[1], row * across + units[3]
-        nearest = min(first // stride, marks[index.KNOWN] - 1)
+        nearest = min(first // stride, checkpoints[index.KNOWN] - 1)
         if nearest * stride > unit:
-            unit, position = nearest * stride, index.recall(marks, nearest, dc)
+            unit, position = nearest * stride, index.recall(checkpoints, nearest, dc)
             if position > 8 * size:
                 return False
             reader = huffman.reader_at(data, position)
@@ -45,11 +48,11 @@ def _read_units(
                 reader, boundary = huffman.reader_at(data, 0), unit + interval
                 dc[0] = dc[1] = dc[2] = 0
             if unit == unknown:
-                index.learn(marks, huffman.position(reader), dc)
-                unknown = index.next_unknown(marks)
+                index.learn(checkpoints, huffman.position(reader), dc)
+                unknown = index.next_unknown(checkpoints)
             for b in range(len(layout)):
                 number = max(unit - first, 0) * len(layout) + b
-                block = array_at(address(blocks) + 128 * number, i16, 64)
+                block = array_at(address(blocks) + BLOCK_BYTES * number, i16, 64)
                 component = u64(layout[b, COMPONENT])
                 dc_codes, keep = codes[component], unit >= first and needs_ac(layout, b)
                 reader, difference, end = huffman.read_block(
@@ -96,27 +99,28 @@ def read(
     starts = recast(empty_bytes(8 * (count + 1)), i64)
     if not huffman.find_segments(file, info, starts):
         return False
-    marks, file_hash = index.opened(0 if interval else slot, file, total)
-    known = marks[index.KNOWN]
+    checkpoints, file_hash = index.opened(0 if interval else slot, file, total)
+    known = checkpoints[index.KNOWN]
     tables = recast(empty_bytes(4 * 6 * huffman.TABLE_SIZE), u32)
     codes = recast(zero_bytes(24), i64)
-    is_parallel = needs_ac(layout, 0) and streams.can_start(info, marks, units)
-    skips_much = (count == 1 and (known == 0 or marks[index.STRIDE] > 8)) or not needs_ac(layout, 0)
+    is_parallel = needs_ac(layout, 0) and streams.can_start(info, checkpoints, units)
+    has_few_starts = count == 1 and (known == 0 or checkpoints[index.STRIDE] > 8)
+    skips_much = has_few_starts or not needs_ac(layout, 0)
     if not _build_tables(file, info, skips_much and not is_parallel, tables, codes):
         return False
     longest = 0
     for k in range(count):
         longest = max(longest, starts[k + 1] - starts[k])
     if is_parallel:
-        coded = streams.Coded(file, info, starts, marks, longest)
+        coded = streams.Coded(file, info, starts, checkpoints, longest)
         return streams.read(coded, tables, codes, steps, layout, units, planes)
     data = empty_bytes(longest + huffman.SLACK)
-    blocks = recast(zero_bytes(128 * len(layout) * (units[3] - units[1])), i16)
+    blocks = recast(zero_bytes(BLOCK_BYTES * len(layout) * (units[3] - units[1])), i16)
     dc = recast(zero_bytes(24), i64)
-    is_sound = _read_units(
-        file, info, starts, tables, codes, steps, layout, units, grid[1], data, blocks, dc, marks,
-        planes,
+    is_valid = _read_units(
+        file, info, starts, tables, codes, steps, layout, units, grid[1], data, blocks, dc,
+        checkpoints, planes,
     )  # fmt: skip
-    if marks[index.KNOWN] > known:
-        index.save(marks, file_hash, slot)
-    return is_sound
+    if checkpoints[index.KNOWN] > known:
+        index.save(checkpoints, file_hash, slot)
+    return is_valid

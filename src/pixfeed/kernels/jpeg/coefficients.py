@@ -10,6 +10,7 @@ import numpy as np
 from pixfeed.kernels.core.compiler import Array, by_address, i16, i32, i64, internal, u8, u32, u64
 from pixfeed.kernels.core.kernel import Kernel
 from pixfeed.kernels.core.memory import (
+    CACHE_LINE,
     address,
     copy_bytes,
     count_bits,
@@ -30,7 +31,6 @@ PAIRS = 32
 MASK_BYTES = PAIRS // 8
 # The most that unpacking a group can read, whatever its bytes are.
 LONGEST_GROUP = MASK_BYTES + PAIRS + PAIRS * 2 * 15 + 16
-_CACHE_LINE = 64
 
 
 def _unpacking_tables() -> np.ndarray:
@@ -140,7 +140,7 @@ def _unpack_row(
                 offsets[k] = 64 * (unit * in_unit + own + (block & count - 1))
             below = u64(min(before + group + ahead * count // GROUP, len(starts) - 2))
             for line in range(4):
-                prefetch(address(file) + starts[below] + line * _CACHE_LINE)
+                prefetch(address(file) + starts[below] + line * CACHE_LINE)
             start = starts[u64(before + group)]
             length, source = starts[u64(before + group + 1)] - start, file
             if start + LONGEST_GROUP > len(file):  # whole vectors would reach past the file
@@ -154,19 +154,20 @@ def _unpack_row(
 
 @by_address
 def read(file: Array, info: Array, steps: Array, layout: Array, units: Box, planes: Array) -> bool:
-    starts, across, count = _group_starts(file, info), header.grid(info)[1], units[3] - units[1]
+    starts = _group_starts(file, info)
+    across, count = header.grid(info)[1], units[3] - units[1]
     last_bytes, pairs = zero_bytes(LONGEST_GROUP), recast(zero_bytes(32 * PAIRS), i16)
     offsets = recast(empty_bytes(8 * GROUP), i64)
-    blocks = recast(empty_bytes(128 * len(layout) * (count + 2 * GROUP)), i16)
-    is_sound = len(starts) > 0
+    blocks = recast(empty_bytes(dct.BLOCK_BYTES * len(layout) * (count + 2 * GROUP)), i16)
+    is_valid = len(starts) > 0
     for row in range(units[0], units[2]):
         first = row * across + units[1]
-        is_sound = is_sound and _unpack_row(
+        is_valid = is_valid and _unpack_row(
             file, info, starts, first, first + count, across, last_bytes, pairs, offsets, blocks
         )
         wanted = blocks[64 * len(layout) * GROUP :]
-        is_sound = is_sound and put_row(wanted, count, steps, layout, row - units[0], planes)
-    return is_sound
+        is_valid = is_valid and put_row(wanted, count, steps, layout, row - units[0], planes)
+    return is_valid
 
 
 READER = Kernel(read, READ)

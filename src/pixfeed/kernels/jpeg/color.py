@@ -30,8 +30,16 @@ from pixfeed.kernels.core.simd import (
 SPARE = 64
 _AT_ONCE = 32  # pixels
 
+# JFIF's factors times 65536. Whole parts are added separately, so that the rest fits 16 bits.
+_CR_TO_RED = 26345  # 1.402 - 1
+_CB_TO_GREEN = -22554  # -0.34414
+_CR_TO_GREEN = 18734  # -0.71414 + 1
+_CB_TO_BLUE = -14942  # 1.772 - 2
+_HALF = 1 << 15
+_NEUTRAL = 128  # the chroma of grey
+
 _low_and_high = shuffler([0, 1, 2, 3, 12, 13, 14, 15])
-_green_factors = constant(i16, [-22554, 18734] * 8)
+_green_factors = constant(i16, [_CB_TO_GREEN, _CR_TO_GREEN] * 8)
 
 
 @internal(inline=True)
@@ -43,11 +51,11 @@ def _scaled(values: Vec, factor: int) -> Vec:
 @internal(inline=True)
 def _to_rgb(luma: Vec, cb: Vec, cr: Vec) -> tuple[Vec, Vec, Vec]:
     """Convert int16 lanes of YCbCr to RGB, without clipping."""
-    y, cb, cr = bitcast(luma, i16), bitcast(cb, i16) - 128, bitcast(cr, i16) - 128
-    low = pair_dot(low_shorts(cb, cr), _green_factors()) + 32768 >> 16
-    high = pair_dot(high_shorts(cb, cr), _green_factors()) + 32768 >> 16
-    red, green = y + cr + _scaled(cr, 26345), y - cr + pack(low, high)
-    return red, green, y + cb + cb + _scaled(cb, -14942)
+    y, cb, cr = bitcast(luma, i16), bitcast(cb, i16) - _NEUTRAL, bitcast(cr, i16) - _NEUTRAL
+    low = pair_dot(low_shorts(cb, cr), _green_factors()) + _HALF >> 16
+    high = pair_dot(high_shorts(cb, cr), _green_factors()) + _HALF >> 16
+    red, green = y + cr + _scaled(cr, _CR_TO_RED), y - cr + pack(low, high)
+    return red, green, y + cb + cb + _scaled(cb, _CB_TO_BLUE)
 
 
 def _weaver(part: int) -> Any:
@@ -140,12 +148,14 @@ def to_pixels(
             chroma, cb, cr = line, 0, 0
             if y == top:
                 for k in range(span):
-                    line[k] = 128
+                    line[k] = _NEUTRAL
         elif tall * wide > 1:
             near = far = y // tall
             if tall == 2 and not narrow:
                 far = min(max(near + 2 * (y & 1) - 1, 0), (height - 1) // 2)
-            biases = (1 + (y & 1), 0) if wide == 1 else (8, 7) if tall == 2 else (4, 8)
+            biases = (8, 7) if tall == 2 else (4, 8)  # libjpeg's, for even and odd columns
+            if wide == 1:
+                biases = 1 + (y & 1), 0
             for c in range(2):
                 start = luma_size + c * chroma_size - held[0] // tall * chroma_pitch
                 _upsample(

@@ -35,6 +35,21 @@ from pixfeed.kernels.core.simd import (
 
 Rows = tuple[Vec, Vec, Vec, Vec, Vec, Vec, Vec, Vec]
 
+BLOCK_BYTES = 128  # 64 coefficients of int16
+LEVEL_SHIFT = 128  # JPEG centres uint8 samples on zero
+
+# libjpeg's fixed point: constants have _CONST_BITS, and the first pass keeps _PASS1_BITS extra.
+_CONST_BITS, _PASS1_BITS = 13, 2
+_ONE = 1 << _CONST_BITS
+_FIRST_SHIFT = _CONST_BITS - _PASS1_BITS
+_FORWARD_SHIFT = _CONST_BITS + _PASS1_BITS
+_INVERSE_SHIFT = _FORWARD_SHIFT + 3  # also divides by 8
+_INVERSE_BIAS = (1 << _INVERSE_SHIFT - 1) + (LEVEL_SHIFT << _INVERSE_SHIFT)
+# Named for their values, as in libjpeg: _FIX_0_298 is 0.298... times _ONE.
+_FIX_0_298, _FIX_0_390, _FIX_0_541, _FIX_0_765 = 2446, 3196, 4433, 6270
+_FIX_0_899, _FIX_1_175, _FIX_1_501, _FIX_1_847 = 7373, 9633, 12299, 15137
+_FIX_1_961, _FIX_2_053, _FIX_2_562, _FIX_3_072 = 16069, 16819, 20995, 25172
+
 _quad0, _quad1, _quad2, _quad3 = (shuffler([k]) for k in range(4))
 _transposed_bytes = shuffler(k // 16 * 16 + k % 4 * 4 + k % 16 // 4 for k in range(32))
 
@@ -69,14 +84,14 @@ def transpose(r: Rows) -> Rows:
 @internal(inline=True)
 def _odd_part(a: Vec, b: Vec, c: Vec, d: Vec) -> tuple[Vec, Vec, Vec, Vec]:
     """Compute the rotations that the forward and inverse transforms share."""
-    shared = (a + c + b + d) * 9633
-    outer, inner = (a + d) * -7373, (b + c) * -20995
-    first, second = (a + c) * -16069 + shared, (b + d) * -3196 + shared
+    shared = (a + c + b + d) * _FIX_1_175
+    outer, inner = (a + d) * -_FIX_0_899, (b + c) * -_FIX_2_562
+    first, second = (a + c) * -_FIX_1_961 + shared, (b + d) * -_FIX_0_390 + shared
     return (
-        a * 2446 + outer + first,
-        b * 16819 + inner + second,
-        c * 25172 + inner + first,
-        d * 12299 + outer + second,
+        a * _FIX_0_298 + outer + first,
+        b * _FIX_2_053 + inner + second,
+        c * _FIX_3_072 + inner + first,
+        d * _FIX_1_501 + outer + second,
     )
 
 
@@ -85,8 +100,11 @@ def _inverse_weights() -> np.ndarray:
 
     The sums are exact, so multiplying Loeffler's steps out changes no result.
     """
-    with_rows_0_and_4 = [(8192, 8192), (8192, -8192)]
-    with_rows_2_and_6 = [(4433 + 6270, 4433), (4433, 4433 - 15137)]
+    with_rows_0_and_4 = [(_ONE, _ONE), (_ONE, -_ONE)]
+    with_rows_2_and_6 = [
+        (_FIX_0_541 + _FIX_0_765, _FIX_0_541),
+        (_FIX_0_541, _FIX_0_541 - _FIX_1_847),
+    ]
     row_1, row_5, row_3, row_7 = np.eye(4, dtype=int)
     odd = _odd_part.py_func(row_7, row_5, row_3, row_1)[::-1]  # type: ignore[attr-defined]
     pairs = [*with_rows_0_and_4, *with_rows_2_and_6, *np.reshape(odd, (8, 2))]
@@ -152,8 +170,8 @@ def _first_pass(blocks: Array, pair: tuple[int, int], steps: Array, table: int, 
         _dequantized(blocks, pair, steps, table, at + 16),
         _dequantized(blocks, pair, steps, table, at + 32),
         _dequantized(blocks, pair, steps, table, at + 48),
-        1 << 10,
-        11,
+        1 << _FIRST_SHIFT - 1,
+        _FIRST_SHIFT,
     )
 
 
@@ -182,7 +200,7 @@ def _second_pass(
     c04, c26, c15, c37 = _four_lines(
         bitcast(rows[0], i32), bitcast(rows[1], i32), bitcast(rows[2], i32), bitcast(rows[3], i32)
     )
-    x = _four_columns(c04, c26, c15, c37, (1 << 17) + (128 << 18), 18)
+    x = _four_columns(c04, c26, c15, c37, _INVERSE_BIAS, _INVERSE_SHIFT)
     left = bitcast(_transposed_bytes(pack(pack(x[0], x[1]), pack(x[2], x[3]))), i32)
     right = bitcast(_transposed_bytes(pack(pack(x[4], x[5]), pack(x[6], x[7]))), i32)
     _store_lines(plane, offsets, at, pitch, low_singles(left, right))
@@ -217,19 +235,19 @@ def _forward_pass(r: Rows, shift: int) -> Rows:
     bias = 1 << shift - 1
     outer, inner = r[0] + r[7] + r[3] + r[4], r[1] + r[6] + r[2] + r[5]
     first, second = r[0] + r[7] - r[3] - r[4], r[1] + r[6] - r[2] - r[5]
-    shared = (first + second) * 4433 + bias
+    shared = (first + second) * _FIX_0_541 + bias
     o7, o5, o3, o1 = _odd_part(r[3] - r[4], r[2] - r[5], r[1] - r[6], r[0] - r[7])
     return (
-        (((outer + inner) << 13) + bias) >> shift, (o1 + bias) >> shift,
-        (shared + first * 6270) >> shift, (o3 + bias) >> shift,
-        (((outer - inner) << 13) + bias) >> shift, (o5 + bias) >> shift,
-        (shared - second * 15137) >> shift, (o7 + bias) >> shift,
+        (((outer + inner) << _CONST_BITS) + bias) >> shift, (o1 + bias) >> shift,
+        (shared + first * _FIX_0_765) >> shift, (o3 + bias) >> shift,
+        (((outer - inner) << _CONST_BITS) + bias) >> shift, (o5 + bias) >> shift,
+        (shared - second * _FIX_1_847) >> shift, (o7 + bias) >> shift,
     )  # fmt: skip
 
 
 @internal(inline=True)
 def _centred(plane: Array, at: int) -> Vec:
-    return cast(load(plane, at, 8), i32) - 128
+    return cast(load(plane, at, 8), i32) - LEVEL_SHIFT
 
 
 @internal(inline=True)
@@ -241,4 +259,4 @@ def forward(plane: Array, at: int, pitch: int) -> Rows:
         _centred(plane, at + 4 * pitch), _centred(plane, at + 5 * pitch),
         _centred(plane, at + 6 * pitch), _centred(plane, at + 7 * pitch),
     )  # fmt: skip
-    return _forward_pass(transpose(_forward_pass(transpose(r), 11)), 15)
+    return _forward_pass(transpose(_forward_pass(transpose(r), _FIRST_SHIFT)), _FORWARD_SHIFT)

@@ -57,10 +57,10 @@ def fill(
     sampling = (info[header.TALL], info[header.WIDE]) if factor == 1 else (1, 1)
     area, chromas = held[2] * held[3], info[header.COMPONENTS] - 1
     samples = empty_bytes(area + chromas * area // (sampling[0] * sampling[1]) + color.SPARE)
-    is_sound = read_units(file, info, readers, slot, layout, units, samples)
-    if is_sound:
+    is_valid = read_units(file, info, readers, slot, layout, units, samples)
+    if is_valid:
         color.to_pixels(samples, info[header.COMPONENTS], sampling, held, box, image)
-    return is_sound
+    return is_valid
 
 
 @internal(allocates=True)
@@ -75,12 +75,13 @@ def parsed(file: Array) -> tuple[Array, bool]:
 @entry()
 def decode(source: int, programs: int, count: int, row_key: int) -> Array:
     """Decode the part of a file that the programs need. See `machine.DECODER`."""
-    ref, linked, declined = image_ref_at(source), linked_at(programs), array_at(0, u8, 0, 0, 0)
+    ref, linked = image_ref_at(source), linked_at(programs)
+    declined = array_at(0, u8, 0, 0, 0)
     file, channels = array_at(ref.address, u8, ref.length), linked.bytes_per_pixel
-    info, is_sound = parsed(file)
+    info, is_valid = parsed(file)
     orientation = info[header.ORIENTATION] if ref.exif else 0
     if (
-        not is_sound
+        not is_valid
         or orientation == header.UNCLEAR
         or channels not in (3, info[header.COMPONENTS])
     ):
@@ -102,7 +103,7 @@ def decode(source: int, programs: int, count: int, row_key: int) -> Array:
     if not fill(file, info, readers, ref.slot, factor, stored_box, stored):
         return declined
     if orientation > 1:
-        turning.turn(stored, orientation, box, image)
+        turning.orient(stored, orientation, box, image)
     return whole
 
 
@@ -110,8 +111,8 @@ def decode(source: int, programs: int, count: int, row_key: int) -> Array:
 def learn_index(start: int, length: int, slot: int) -> None:
     """Record all of a file's checkpoints by decoding its last pixel."""
     file = array_at(start, u8, length)
-    info, is_sound = parsed(file)
-    if is_sound and info[header.FORM] == header.BASELINE:
+    info, is_valid = parsed(file)
+    if is_valid and info[header.FORM] == header.BASELINE:
         height, width = info[header.HEIGHT], info[header.WIDTH]
         image = recast(empty_bytes(height * width * 3), u8, height, width, 3)
         fill(file, info, (0, 0), slot, 1, (height - 1, width - 1, height, width), image)

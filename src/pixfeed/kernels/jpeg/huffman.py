@@ -3,7 +3,7 @@
 from pixfeed.kernels.core.compiler import Array, i64, internal, u64
 from pixfeed.kernels.core.memory import count_bits, lowest_bit, swap_bytes
 from pixfeed.kernels.core.simd import bitcast, equal_bits, lane, load, store
-from pixfeed.kernels.jpeg import dct, header
+from pixfeed.kernels.jpeg import dct, header, markers
 
 # A table is indexed by the next _PEEK bits. An entry holds, from the lowest byte up, the bits that
 # code and value take, how far it moves along the block, and the value's mask. Longer codes have
@@ -15,14 +15,23 @@ _OFFSETS, _ENTRIES = _LIMITS + 17, _LIMITS + 34
 # last move no further than _RUN_MOVE: early enough in a block, they cannot pass its end.
 _RUNS, _RUN_MOVE = _ENTRIES + 256, 8
 TABLE_SIZE = _RUNS + _LIMITS
-END, DAMAGED = 64, 128
+END, DAMAGED = 64, 128  # the moves of an end-of-block code and of an invalid code
+_MAX_CODE_BITS = 16
+_MAX_VALUE_BITS = 11
+ZERO_RUN = 15  # with no value, this run means sixteen zeros, and not the end of a block
 # One block reads at most 64 * 27 bits, so with this much room a check per block is enough.
 SLACK = 320
 
-_zigzag = sorted(range(64), key=lambda k: (k // 8 + k % 8, k // 8 * (-1) ** (k // 8 + k % 8 + 1)))
+
+def _zigzag_rank(cell: int) -> tuple[int, int]:
+    row, column = divmod(cell, 8)
+    diagonal = row + column
+    return diagonal, row if diagonal % 2 else -row
+
+
 # As in libjpeg, a run that passes the end of a block puts its value in the last cell. So does the
 # code that ends a block, harmlessly: its value is 0, and that cell is not yet written.
-ZIGZAG = dct.CELLS[_zigzag + [63] * 192]
+ZIGZAG = dct.CELLS[sorted(range(64), key=_zigzag_rank) + [63] * 192]
 
 Reader = tuple[int, int, int]  # the buffered bits, their count, and the offset of the next byte
 
@@ -39,17 +48,17 @@ def build_table(
     for k in range(_LIMITS):
         tables[u64(base + k)] = 0
     code, index = 0, 0
-    for length in range(1, 17):
+    for length in range(1, _MAX_CODE_BITS + 1):
         count = i64(file[at + length - 1])
         if index + count > 256 or code + count >= 1 << length:
             return False
         tables[base + _OFFSETS + length] = code - index
         for _ in range(count):
-            symbol = i64(file[at + 16 + index])
+            symbol = i64(file[at + _MAX_CODE_BITS + index])
             size, run = symbol & 15, symbol >> 4
-            if size > 11 or (run and not is_ac):
+            if size > _MAX_VALUE_BITS or (run and not is_ac):
                 return False
-            move = END if is_ac and size == 0 and run != 15 else run + 1
+            move = END if is_ac and size == 0 and run != ZERO_RUN else run + 1
             size = run if ends_run and move == END else size
             entry = (length + size) | move << 8 | ((1 << size) - 1) << 16
             tables[base + _ENTRIES + index] = entry
@@ -79,7 +88,7 @@ def add_runs(tables: Array, base: int, worthwhile: bool) -> None:
 @internal(inline=True)
 def long_code(tables: Array, base: int, bits: int) -> int:
     entry = 1 | DAMAGED << 8
-    for length in range(_PEEK + 1, 17):
+    for length in range(_PEEK + 1, _MAX_CODE_BITS + 1):
         code = i64(u64(bits) >> u64(64 - length))
         if code < tables[u64(base + _LIMITS + length)]:
             entry = i64(tables[u64(base + _ENTRIES + code - tables[u64(base + _OFFSETS + length)])])
@@ -128,7 +137,7 @@ def take(reader: Reader, entry: int, tables: Array, base: int) -> tuple[Reader, 
         entry = long_code(tables, base, bits)
     used, mask = entry & 63, entry >> 16
     value = i64(u64(bits) >> u64(-entry & 63)) & mask
-    value -= mask & ((2 * value - mask) >> 63)
+    value -= mask & ((2 * value - mask) >> 63)  # extends the sign without a branch
     return (i64(u64(bits) << u64(used)), count - used, at), value, (entry >> 8) & 255
 
 
@@ -154,7 +163,7 @@ def read_block(
             k += move
             block[ZIGZAG[u64(k - 1)]] = value
     else:
-        while k < 64:
+        while k < 64:  # multiplying by a comparison picks the table without a branch
             entry = peek(reader, tables, ac + _RUNS * (k < 64 - _RUN_MOVE))
             reader, _, move = take(refill(data, reader), entry, tables, ac)
             k += move
@@ -171,15 +180,21 @@ def next_marker(file: Array, at: int) -> int:
     """Return the offset of the next marker, or the file's length if there is none."""
     while at + 1 < len(file):
         if at + 33 <= len(file):
-            markers = equal_bits(load(file, at, 32), 255) & ~equal_bits(load(file, at + 1, 32), 0)
-            if markers == 0:
+            prefixes = equal_bits(load(file, at, 32), markers.PREFIX)
+            found = prefixes & ~equal_bits(load(file, at + 1, 32), 0)
+            if found == 0:
                 at += 32
                 continue
-            at += lowest_bit(markers)
-        if file[at] == 255 and 0 < file[at + 1] < 255:
+            at += lowest_bit(found)
+        if file[at] == markers.PREFIX and 0 < file[at + 1] < markers.PREFIX:
             return at
         at += 1
     return len(file)
+
+
+@internal(inline=True)
+def _closing_marker(segment: int, count: int) -> int:
+    return markers.EOI if segment == count - 1 else markers.RST0 + segment % 8
 
 
 @internal()
@@ -194,12 +209,12 @@ def find_segments(file: Array, info: Array, starts: Array) -> bool:
         for k in range(count):
             at += header.word(file, info[header.TILES] + 2 * k)
             starts[k + 1] = at
-        if at == size and header.word(file, size - 2) == 0xFFD9:
+        if at == size and header.word(file, size - 2) == markers.EOI:
             return True
         at = starts[0]
     for k in range(count):
         at = next_marker(file, at) + 2
-        if at > size or file[at - 1] != (0xD9 if k == count - 1 else 0xD0 + k % 8):
+        if at > size or header.word(file, at - 2) != _closing_marker(k, count):
             return False
         starts[k + 1] = at
     return True
@@ -208,7 +223,7 @@ def find_segments(file: Array, info: Array, starts: Array) -> bool:
 @internal(inline=True)
 def ends_well(file: Array, starts: Array, segment: int) -> bool:
     """Return whether a segment ends with its marker. A list of tiles can skip over such damage."""
-    marker = 0xFFD9 if segment == len(starts) - 2 else 0xFFD0 + segment % 8
+    marker = _closing_marker(segment, len(starts) - 1)
     return bool(header.word(file, starts[segment + 1] - 2) == marker)
 
 
@@ -220,7 +235,7 @@ def unstuff(file: Array, start: int, end: int, data: Array) -> int:
         if at + 32 <= len(file):
             chunk = load(file, at, 32)
             store(data, count, chunk)
-            stuffed = equal_bits(chunk, 255)
+            stuffed = equal_bits(chunk, markers.PREFIX)
             if stuffed == 0 and at + 32 <= end:  # a branch, so that the next load need not wait
                 at, count = at + 32, count + 32
                 continue
@@ -229,7 +244,7 @@ def unstuff(file: Array, start: int, end: int, data: Array) -> int:
             if at == end:
                 continue
         data[count] = file[at]
-        if file[at] == 255:
+        if file[at] == markers.PREFIX:
             if at + 1 == end or file[at + 1] != 0:
                 break
             at += 1

@@ -16,7 +16,7 @@ from pixfeed.kernels.core.records import reader_of
 from pixfeed.kernels.core.simd import bitcast, constant, lane, load, splat
 from pixfeed.kernels.core.system import read_at, write_at
 
-_SEAL, STRIDE, KNOWN, _FIRST = range(4)
+_CHECKSUM, STRIDE, KNOWN, _FIRST = range(4)
 _DC_BITS, _POSITION_BITS = 12, 28
 _DC_MASK, _DC_ZERO = (1 << _DC_BITS) - 1, 1 << _DC_BITS - 1
 _SHARE_OF_FILE = 34  # the file is at least this many times larger than its index
@@ -46,7 +46,7 @@ def _hash(data: Array, seed: int) -> int:
 
 
 @internal(allocates=True)
-def _seal(cells: Array, file_hash: int) -> int:
+def _checksum(cells: Array, file_hash: int) -> int:
     return _hash(recast(cells[STRIDE : _FIRST + cells[KNOWN]], u8), file_hash)
 
 
@@ -66,8 +66,8 @@ def opened(slot: int, file: Array, units: int) -> tuple[Array, int]:
     room = (units - 1) // stride + 1
     cells, file_hash = recast(zero_bytes(8 * (_FIRST + room)), i64), _hash(file, 0)
     read_at(i32(_slot_at(slot).descriptor), address(cells), 8 * len(cells), _slot_at(slot).offset)
-    is_sound = cells[STRIDE] == stride and 0 <= cells[KNOWN] <= room
-    if not (is_sound and cells[_SEAL] == _seal(cells, file_hash)):
+    is_valid = cells[STRIDE] == stride and 0 <= cells[KNOWN] <= room
+    if not (is_valid and cells[_CHECKSUM] == _checksum(cells, file_hash)):
         cells[STRIDE], cells[KNOWN] = stride, 0
     return cells, file_hash
 
@@ -75,7 +75,7 @@ def opened(slot: int, file: Array, units: int) -> tuple[Array, int]:
 @internal(allocates=True)
 def save(cells: Array, file_hash: int, slot: int) -> None:
     """Write the index to its slot. A failed write, as to a pack, only makes later epochs slower."""
-    cells[_SEAL] = _seal(cells, file_hash)
+    cells[_CHECKSUM] = _checksum(cells, file_hash)
     size = 8 * (_FIRST + cells[KNOWN])
     write_at(i32(_slot_at(slot).descriptor), address(cells), size, _slot_at(slot).offset)
 

@@ -104,7 +104,7 @@ def _reduced_block(
         w = _DOWNWARDS[tall, y]
         line = (r0 * w[0] + r1 * w[1]) + (r2 * w[2] + r3 * w[3])
         line += (r4 * w[4] + r5 * w[5]) + (r6 * w[6] + r7 * w[7])
-        pixels = splat(128.5, f32, 8)
+        pixels = splat(dct.LEVEL_SHIFT + 0.5, f32, 8)
         for u in range(8):
             pixels += load(_SIDEWAYS, 64 * wide + 8 * u, 8) * lane(line, u)
         store(plane, at + y * pitch, cast(minimum(maximum(pixels, 0.0), 255.0), u8))
@@ -115,7 +115,7 @@ def put_row(
     blocks: Array, count: int, steps: Array, layout: Array, row: int, planes: Array
 ) -> bool:
     """Transform one row of `count` MCUs into the planes. Return False if the data is damaged."""
-    is_sound, unit = True, 64 * len(layout)
+    is_valid, unit = True, 64 * len(layout)
     if layout[0, _TALL] == _UNTRANSFORMED:
         size = 2 * unit * count
         copy_bytes(array_at(address(blocks), u8, size), 0, planes, row * size, size)
@@ -127,16 +127,19 @@ def put_row(
             for x in range(0, count, 2):
                 other = min(x + 1, count - 1)
                 pair = x * unit + 64 * b, other * unit + 64 * b
-                places = start + x * across, start + other * across
-                is_sound &= dct.inverse(blocks, pair, steps, table, planes, places, pitch)
+                offsets = start + x * across, start + other * across
+                is_valid &= dct.inverse(blocks, pair, steps, table, planes, offsets, pitch)
+    if layout[0, _TALL] == 8:
+        return is_valid
     # A reduced block spills to its right, so those go strictly from left to right.
-    for x in range(count if layout[0, _TALL] < 8 else 0):
+    for x in range(count):
         for b in range(len(layout)):
             at = layout[b, _START] + row * layout[b, _DOWN] + x * layout[b, _ACROSS]
             table, tall, wide = 64 * layout[b, COMPONENT], layout[b, _TALL], layout[b, _WIDE]
             block = array_at(address(blocks) + 2 * (x * unit + 64 * b), i16, 64)
             if tall * wide == 1:
-                planes[at] = min(max((i64(block[0]) * steps[table] + 4 >> 3) + 128, 0), 255)
+                mean = (i64(block[0]) * steps[table] + 4) >> 3
+                planes[at] = min(max(mean + dct.LEVEL_SHIFT, 0), 255)
             elif tall * wide < 64:
                 _reduced_block(block, steps, table, tall, wide, planes, at, layout[b, _PITCH])
-    return is_sound
+    return is_valid

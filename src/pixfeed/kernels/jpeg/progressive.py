@@ -14,7 +14,8 @@ from pixfeed.kernels.core.memory import (
     zero_bytes,
 )
 from pixfeed.kernels.core.op import Box
-from pixfeed.kernels.jpeg import header, huffman
+from pixfeed.kernels.jpeg import header, huffman, markers
+from pixfeed.kernels.jpeg.dct import BLOCK_BYTES
 from pixfeed.kernels.jpeg.huffman import END, ZIGZAG, Reader, refill
 from pixfeed.kernels.jpeg.planes import READ, put_row
 
@@ -26,6 +27,7 @@ _TOP, _LEFT, _BOTTOM, _RIGHT, _ROWS, _ACROSS, _FLAGS, _IS_TALL, _IS_WIDE = range
 _FIRST, _IN_ROW, _IN_UNIT, _COLUMNS = range(9, 13)
 # A row of `bits_left`, for each component, has the low bits still missing from each coefficient.
 _UNSEEN = 255
+_MAX_SHIFT = 13  # the most low bits that a scan may leave out
 _DUMMY = 0  # a block that receives the coefficients of all unwanted blocks
 
 Band = tuple[int, int, int]  # the first and last coefficient of a scan, and its lowest bit
@@ -82,7 +84,8 @@ def _dc_scan(
     areas: Array, units: Box, across: int, dc: Array, coefficients: Array,
 ) -> bool:  # fmt: skip
     """Read a DC scan. `present` has a bit for each component; a lone one is not cut into MCUs."""
-    reader, rows, tall, wide = (0, 0, 0), units[2], info[header.TALL], info[header.WIDE]
+    reader = (0, 0, 0)
+    rows, tall, wide = units[2], info[header.TALL], info[header.WIDE]
     if count_bits(present) == 1:
         only = lowest_bit(present)
         rows, across, tall, wide = areas[only, _ROWS], areas[only, _ACROSS], 1, 1
@@ -114,7 +117,8 @@ def _first_ac_scan(
     data: Array, size: int, tables: Array, c: int, band: Band, areas: Array, flags: Array,
     coefficients: Array,
 ) -> bool:  # fmt: skip
-    reader, empty, (first, last, shift) = (0, 0, 0), 0, band
+    first, last, shift = band
+    reader, empty = (0, 0, 0), 0
     for y in range(areas[c, _ROWS]):
         for x in range(areas[c, _ACROSS]):
             if empty:
@@ -142,9 +146,9 @@ def _correct(coefficients: Array, at: int, nonzero: int, corrections: int, shift
     """Move away from zero each coefficient whose correction bit is set, highest bit first."""
     left = count_bits(nonzero)
     while nonzero:
-        place, left = u64(at + ZIGZAG[u64(lowest_bit(nonzero))]), left - 1
-        value = i64(coefficients[place])
-        coefficients[place] = value + (value >> 63 | 1) * ((corrections >> left & 1) << shift)
+        cell, left = u64(at + ZIGZAG[u64(lowest_bit(nonzero))]), left - 1
+        value = i64(coefficients[cell])
+        coefficients[cell] = value + (value >> 63 | 1) * ((corrections >> left & 1) << shift)
         nonzero &= nonzero - 1
 
 
@@ -158,12 +162,13 @@ def _refining_ac_scan(
     Each code places a new coefficient among the zeros. A correction bit follows for each nonzero
     coefficient that it passed.
     """
-    reader, empty, (first, last, shift) = (0, 0, 0), 0, band
+    first, last, shift = band
+    reader, empty = (0, 0, 0), 0
     in_band = i64(u64(-1) >> u64(63 - last)) & (-1 << first)
     for y in range(areas[c, _ROWS]):
         for x in range(areas[c, _ACROSS]):
-            place, at = u64(areas[c, _FLAGS] + y * areas[c, _ACROSS] + x), _block_at(areas, c, y, x)
-            old = flags[place] & in_band
+            cell, at = u64(areas[c, _FLAGS] + y * areas[c, _ACROSS] + x), _block_at(areas, c, y, x)
+            old = flags[cell] & in_band
             unpassed, zeros, new, corrections = old, ~old & in_band, 0, 0
             while not empty and zeros | unpassed:
                 reader, move, raw, mask = _symbol(data, reader, tables, 0)
@@ -184,7 +189,7 @@ def _refining_ac_scan(
                 empty -= 1
             if at != _DUMMY and corrections:
                 _correct(coefficients, at, old, corrections, shift)
-            flags[place] |= new
+            flags[cell] |= new
             if huffman.position(reader) > 8 * size:
                 return False
     return True
@@ -201,14 +206,14 @@ def _begin_scan(
     first, last = i64(file[end - 3]), i64(file[end - 2])
     high, low = i64(file[end - 1]) >> 4, i64(file[end - 1]) & 15
     is_band = last == 0 if first == 0 else first <= last < 64 and count == 1
-    if not is_band or low > 13 or (high and high != low + 1):
+    if not is_band or low > _MAX_SHIFT or (high and high != low + 1):
         return 0
     present, c = 0, -1
     for entry in range(at + 1, end - 3, 2):
         c += 1
         while c < info[header.COMPONENTS] and info[header.IDS + c] != file[entry]:
             c += 1
-        if c == info[header.COMPONENTS] or file[entry + 1] & 0xCC:
+        if c == info[header.COMPONENTS] or file[entry + 1] & header.BAD_TABLE_BITS:
             return 0
         for k in range(first, last + 1):
             if bits_left[64 * c + k] != (high or _UNSEEN) or (k and bits_left[64 * c] == _UNSEEN):
@@ -256,12 +261,14 @@ def _read_scans(
 ) -> bool:
     tables = recast(empty_bytes(12 * huffman.TABLE_SIZE), u32)
     data = empty_bytes(len(file) + huffman.SLACK)
-    bits_left, dc = empty_bytes(64 * info[header.COMPONENTS]), recast(zero_bytes(24), i64)
+    bits_left = empty_bytes(64 * info[header.COMPONENTS])
+    dc = recast(zero_bytes(24), i64)
     for k in range(len(bits_left)):
         bits_left[k] = _UNSEEN
     at = info[header.SCAN]
-    while at + 4 <= len(file) and header.word(file, at) in (0xFFC4, 0xFFDA):
-        is_scan, end = file[at + 1] == 0xDA, at + 2 + header.word(file, at + 2)
+    while at + 4 <= len(file) and header.word(file, at) in (markers.DHT, markers.SOS):
+        is_scan = header.word(file, at) == markers.SOS
+        end = at + 2 + header.word(file, at + 2)
         if not at + 4 <= end <= len(file):
             return False
         if not is_scan:
@@ -273,31 +280,32 @@ def _read_scans(
         if not present:
             return False
         at = huffman.next_marker(file, end)
-        size, is_first = huffman.unstuff(file, end, at, data), file[end - 1] < 16
+        size = huffman.unstuff(file, end, at, data)
+        is_first = file[end - 1] < 16
         band = (i64(file[end - 3]), i64(file[end - 2]), i64(file[end - 1]) & 15)
         c = lowest_bit(present)
         if band[0] == 0:
-            is_sound = _dc_scan(
+            is_valid = _dc_scan(
                 data, size, tables, info, present, is_first, band[2], areas, units, across, dc,
                 coefficients,
             )  # fmt: skip
         elif is_first:
-            is_sound = _first_ac_scan(data, size, tables, c, band, areas, flags, coefficients)
+            is_valid = _first_ac_scan(data, size, tables, c, band, areas, flags, coefficients)
         else:
-            is_sound = _refining_ac_scan(data, size, tables, c, band, areas, flags, coefficients)
-        if not is_sound:
+            is_valid = _refining_ac_scan(data, size, tables, c, band, areas, flags, coefficients)
+        if not is_valid:
             return False
     for k in range(len(bits_left)):
         if bits_left[k]:  # libjpeg smooths an image whose scans leave bits out
             return False
-    return at + 2 <= len(file) and header.word(file, at) == 0xFFD9
+    return at + 2 <= len(file) and header.word(file, at) == markers.EOI
 
 
 @by_address
 def read(file: Array, info: Array, steps: Array, layout: Array, units: Box, planes: Array) -> bool:
     across = header.grid(info)[1]
     areas, blocks, flag_count = _areas(info, units)
-    coefficients = recast(zero_bytes(128 * blocks), i16)
+    coefficients = recast(zero_bytes(BLOCK_BYTES * blocks), i16)
     flags = recast(zero_bytes(8 * flag_count), i64)
     if not _read_scans(file, info, units, across, areas, flags, coefficients):
         return False

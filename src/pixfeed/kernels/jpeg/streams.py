@@ -14,6 +14,7 @@ from pixfeed.kernels.core.memory import address, array_at, empty_bytes, recast, 
 from pixfeed.kernels.core.op import Box
 from pixfeed.kernels.core.simd import load, splat, store
 from pixfeed.kernels.jpeg import header, huffman, index
+from pixfeed.kernels.jpeg.dct import BLOCK_BYTES
 from pixfeed.kernels.jpeg.planes import COMPONENT, put_row
 
 STREAMS = 4
@@ -36,7 +37,8 @@ Stream = tuple[int, int, int, int]
 # `lookup` is int16 pairs: six tables, and then a pair for each cell of a row. That says where the
 # cell's table starts, and the offset to the cell's location in the block. They share one array,
 # because the loop has no register to spare.
-_CELLS = 2 * 6 * _ENTRIES
+_TABLES = 6  # DC and AC for each of three components
+_CELLS = 2 * _TABLES * _ENTRIES
 _UNZIGZAG = (huffman.ZIGZAG[:64] - np.arange(64)).astype(np.int32) << 16
 
 
@@ -46,7 +48,7 @@ class Coded(NamedTuple):
     file: Array
     info: Array
     starts: Array
-    marks: Array
+    checkpoints: Array
     longest: int
 
 
@@ -58,7 +60,7 @@ def _build_table(file: Array, at: int, is_ac: bool, table: Array) -> None:
         for _ in range(file[at + length - 1]):
             symbol = i64(file[at + 16 + number])
             size, zeros = symbol & 15, symbol >> 4
-            zeros = 63 if is_ac and size == 0 and zeros != 15 else zeros
+            zeros = 63 if is_ac and size == 0 and zeros != huffman.ZERO_RUN else zeros
             common, span = (-(length + size) & 255) | zeros << 8, 1 << _PEEK - length
             positive = common | (-(code << size) & 0xFFFF) << 16
             negative = common | (-(code << size) - (1 << size) + 1 & 0xFFFF) << 16
@@ -144,17 +146,17 @@ def _long_step(data: Array, lookup: Array, codes: Array, out: Array, stream: Arr
 
 
 @internal(inline=True)
-def _spacing(info: Array, marks: Array) -> int:
+def _spacing(info: Array, checkpoints: Array) -> int:
     """Return the number of MCUs between the points where a stream can start."""
-    return int(info[header.INTERVAL] or marks[index.STRIDE])
+    return int(info[header.INTERVAL] or checkpoints[index.STRIDE])
 
 
 @internal()
-def can_start(info: Array, marks: Array, units: Box) -> bool:
+def can_start(info: Array, checkpoints: Array, units: Box) -> bool:
     """Return whether there are enough rows, each with a known start shortly before it."""
-    across, spacing = header.grid(info)[1], _spacing(info, marks)
+    across, spacing = header.grid(info)[1], _spacing(info, checkpoints)
     last_start = ((units[2] - 1) * across + units[1]) // spacing
-    is_known = info[header.INTERVAL] > 0 or last_start < marks[index.KNOWN]
+    is_known = info[header.INTERVAL] > 0 or last_start < checkpoints[index.KNOWN]
     is_near = spacing <= max(units[3] - units[1], 8) or across % spacing == 0
     return bool(is_known and is_near and units[2] - units[0] > 2)
 
@@ -186,7 +188,9 @@ def _decode_rows(
 ) -> bool:  # fmt: skip
     """Give each stream a row, and the next row whenever it has finished."""
     across, interval = header.grid(coded.info)[1], coded.info[header.INTERVAL]
-    spacing, cells, next_row = _spacing(coded.info, coded.marks), 64 * len(layout), units[0]
+    spacing = _spacing(coded.info, coded.checkpoints)
+    cells = 64 * len(layout)
+    next_row = units[0]
     size = 0 if interval else huffman.unstuff(coded.file, coded.starts[0], coded.starts[1], data)
     while True:
         busy = -1
@@ -213,8 +217,10 @@ def _decode_rows(
                     continue
                 stream[_UNIT] = (next_row * across + units[1]) // spacing * spacing
                 stream[_STOP] = (next_row * across + units[3] - stream[_UNIT]) * cells
-                stream[_ROW], stream[_CELL], next_row = next_row, 0, next_row + 1
-            busy, stream[_SUMMED], stream[_LIMIT] = s, stream[_CELL], stream[_STOP]
+                stream[_ROW], stream[_CELL] = next_row, 0
+                next_row += 1
+            busy = s
+            stream[_SUMMED], stream[_LIMIT] = stream[_CELL], stream[_STOP]
             if interval:
                 stream[_LIMIT] = min(stream[_CELL] + interval * cells, stream[_STOP])
                 own_dc[0] = own_dc[1] = own_dc[2] = 0
@@ -222,15 +228,18 @@ def _decode_rows(
                 if not _enter_segment(coded, unit, data, s * (coded.longest + _SLACK), stream):
                     return False
             else:
-                stream[_POSITION] = index.recall(coded.marks, stream[_UNIT] // spacing, own_dc)
+                stream[_POSITION] = index.recall(
+                    coded.checkpoints, stream[_UNIT] // spacing, own_dc
+                )
                 stream[_END] = 8 * size
                 if stream[_POSITION] > stream[_END]:
                     return False
         if busy < 0:
             return True
         for s in range(STREAMS):  # an idle stream repeats a busy one's work, which is discarded
-            for column in range(_LIMIT + 1 if state[s, _ROW] == _IDLE else 0):
-                state[s, column] = state[busy, column]
+            if state[s, _ROW] == _IDLE:
+                for column in range(_LIMIT + 1):
+                    state[s, column] = state[busy, column]
         _run(data, lookup, out, state)
         for s in range(STREAMS):
             is_stuck = state[s, _ENTRY] == 0 and state[s, _CELL] < state[s, _LIMIT]
@@ -246,18 +255,18 @@ def read(
 ) -> bool:  # fmt: skip
     """Decode the MCUs in `units`. `codes` holds huffman.py's tables, located by `code_starts`."""
     file, info = coded.file, coded.info
-    blocks = len(layout) * (units[3] - units[1] + _spacing(info, coded.marks))
-    lookup = recast(empty_bytes(4 * (6 * _ENTRIES + 64 * blocks)), u32)
+    blocks = len(layout) * (units[3] - units[1] + _spacing(info, coded.checkpoints))
+    lookup = recast(empty_bytes(4 * (_TABLES * _ENTRIES + 64 * blocks)), u32)
     for c in range(info[header.COMPONENTS]):
         if code_starts[c] == 2 * c * huffman.TABLE_SIZE:  # otherwise it shares another's
             _build_table(file, info[header.DC + c], False, lookup[2 * c * _ENTRIES :])
             _build_table(file, info[header.AC + c], True, lookup[(2 * c + 1) * _ENTRIES :])
     for b in range(len(layout)):
         dc_table = code_starts[layout[b, COMPONENT]] // huffman.TABLE_SIZE * _ENTRIES
-        for at in range(6 * _ENTRIES + 64 * b, len(lookup), 64 * len(layout)):
+        for at in range(_TABLES * _ENTRIES + 64 * b, len(lookup), 64 * len(layout)):
             store(lookup, at, load(_UNZIGZAG, 0, 64) + (dc_table + _ENTRIES))
             lookup[u64(at)] = dc_table
-    out = recast(zero_bytes(STREAMS * 128 * blocks), i16, STREAMS, 64 * blocks)
+    out = recast(zero_bytes(STREAMS * BLOCK_BYTES * blocks), i16, STREAMS, 64 * blocks)
     state = recast(zero_bytes(8 * STREAMS * _COLUMNS), i64, STREAMS, _COLUMNS)
     for s in range(STREAMS):
         state[s, _ROW] = _IDLE

@@ -7,6 +7,7 @@ from pixfeed.kernels.core.compiler import Array, entry, i16, i64, internal, u8, 
 from pixfeed.kernels.core.memory import copy_bytes, empty_bytes, recast, zero_bytes
 from pixfeed.kernels.jpeg import coefficients, dct, decode, header, planes
 from pixfeed.kernels.jpeg.coefficients import GROUP, LONGEST_GROUP, MASK_BYTES, PAIRS
+from pixfeed.kernels.jpeg.dct import BLOCK_BYTES
 
 _TAG = np.frombuffer(COEFFICIENT_TAG, np.uint8)
 _WIDEST = 12  # bits, enough for any coefficient of a valid file
@@ -72,20 +73,22 @@ def _packed(file: Array, info: Array, orientation: int, blocks: Array) -> Array:
         groups += coefficients.groups_of(info, c)
     lengths_at = COEFFICIENT_HEADER_BYTES + 64 * components
     at = lengths_at + 2 * groups
-    out, group, widths = empty_bytes(at + groups * LONGEST_GROUP), zero_bytes(1024), empty_bytes(64)
+    out = empty_bytes(at + groups * LONGEST_GROUP)
+    group, widths = zero_bytes(GROUP * BLOCK_BYTES), empty_bytes(64)
     copy_bytes(_TAG, 0, out, 0, len(_TAG))
-    _put_word(out, 8, info[header.HEIGHT])
-    _put_word(out, 10, info[header.WIDTH])
-    out[12], out[13], out[14] = components, info[header.TALL], info[header.WIDE]
-    out[15] = orientation
+    _put_word(out, header.HEIGHT_AT, info[header.HEIGHT])
+    _put_word(out, header.WIDTH_AT, info[header.WIDTH])
+    out[header.COMPONENTS_AT] = components
+    out[header.TALL_AT], out[header.WIDE_AT] = info[header.TALL], info[header.WIDE]
+    out[header.ORIENTATION_AT] = orientation
     for c in range(components):
         copy_bytes(file, info[header.QUANT + c], out, COEFFICIENT_HEADER_BYTES + 64 * c, 64)
         own, count = coefficients.blocks_in_unit(info, c)
         for number in range(coefficients.groups_of(info, c)):
             for k in range(GROUP):  # the last block is repeated to fill its group
                 block = min(number * GROUP + k, len(blocks) * count - 1)
-                place = block // count * blocks.shape[1] + own + block % count
-                copy_bytes(blocks, 128 * place, group, 128 * k, 128)
+                source = block // count * blocks.shape[1] + own + block % count
+                copy_bytes(blocks, BLOCK_BYTES * source, group, BLOCK_BYTES * k, BLOCK_BYTES)
             end = _put_group(recast(group, i16), widths, out, at)
             if end < 0:
                 return out[:0]
@@ -97,23 +100,24 @@ def _packed(file: Array, info: Array, orientation: int, blocks: Array) -> Array:
 @entry()
 def to_coefficients(file: Array, readers: tuple[int, int], orientation: int) -> Array:
     """Convert a JPEG to a coefficient file, which is empty if the decoder declines the JPEG."""
-    info, is_sound = decode.parsed(file)
-    if not is_sound:
+    info, is_valid = decode.parsed(file)
+    if not is_valid:
         return empty_bytes(0)
     down, across = header.grid(info)
     layout = planes.coefficient_layout(info)
-    blocks = empty_bytes(128 * len(layout) * down * across)
+    blocks = empty_bytes(BLOCK_BYTES * len(layout) * down * across)
     if not decode.read_units(file, info, readers, 0, layout, (0, 0, down, across), blocks):
         return empty_bytes(0)
-    return _packed(file, info, orientation, recast(blocks, u8, down * across, len(layout), 128))
+    by_unit = recast(blocks, u8, down * across, len(layout), BLOCK_BYTES)
+    return _packed(file, info, orientation, by_unit)
 
 
 @entry()
 def to_pixels(file: Array, readers: tuple[int, int]) -> Array:
     """Decode a whole file to grey or RGB, ignoring EXIF. The result is empty if it is declined."""
-    info, is_sound = decode.parsed(file)
+    info, is_valid = decode.parsed(file)
     height, width, depth = info[header.HEIGHT], info[header.WIDTH], info[header.COMPONENTS]
-    if is_sound:
+    if is_valid:
         image = recast(empty_bytes(height * width * depth), u8, height, width, depth)
         if decode.fill(file, info, readers, 0, 1, (0, 0, height, width), image):
             return image

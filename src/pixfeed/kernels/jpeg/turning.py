@@ -30,11 +30,13 @@ def as_stored(box: Box, orientation: int, height: int, width: int) -> Box:
 
 
 @internal(allocates=True)
-def turn(stored: Array, orientation: int, box: Box, upright: Array) -> None:
+def orient(stored: Array, orientation: int, box: Box, upright: Array) -> None:
     """Fill a box of `upright`. A byte after the end of `stored` must be readable."""
     height, width, depth = stored.shape
     rows_reversed, columns_reversed = _reversals(orientation)
-    origin = (rows_reversed * (height - 1) * width + columns_reversed * (width - 1)) * depth
+    first_row = height - 1 if rows_reversed else 0
+    first_column = width - 1 if columns_reversed else 0
+    origin = (first_row * width + first_column) * depth
     down = -width * depth if rows_reversed else width * depth
     along = -depth if columns_reversed else depth
     down, along = (along, down) if swaps_sides(orientation) else (down, along)
