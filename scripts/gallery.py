@@ -1,7 +1,5 @@
 """Makes the manual's pictures, from images that may be shipped. Needs scikit-image."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 from skimage import data
@@ -41,5 +39,3 @@ def save(name: str, steps: dict, columns: int) -> None:
 save("transforms.jpg", TRANSFORMS, 8)
 shippable = [name for name in pf.shift.CORRUPTIONS if name != "frost"]
 save("corruptions.jpg", {name: T.Corrupt(name, 3) for name in shippable}, 6)
-sheet = ["run", "shapes", "--batch-size", "16", "--sheet", IMAGES / "shapes.png"]
-subprocess.run([sys.executable, "-m", "pixfeed", *sheet], check=True)

@@ -30,8 +30,8 @@ def public():
 
 def guides():
     """The code that the README and the guides show, in blocks or in a line."""
-    others = ("architecture", "benchmarks", "changelog", "contributing", "reference")
-    pages = [ROOT / "README.md", *(p for p in ROOT.glob("docs/*.md") if p.stem not in others)]
+    others = ("architecture", "benchmarks", "changelog", "contributing", "api")
+    pages = [ROOT / "README.md", *(p for p in ROOT.glob("docs/**/*.md") if p.stem not in others)]
     text = "\n".join(page.read_text("utf-8") for page in pages)
     return "\n".join(re.findall(r"```.*?```|`[^`]+`", text, re.S))
 

@@ -106,7 +106,7 @@ def test_other_files_stay_and_options_encode_first(tmp_path):
 
 
 def read_by_the_manual(file):
-    """The luma plane of a coefficient file, from docs/store.md alone."""
+    """The luma plane of a coefficient file, from docs/reference/store.md alone."""
     height, width, components, tall, wide, _ = struct.unpack_from(">HH4B", file, 8)
     down, across = -(-height // (8 * tall)), -(-width // (8 * wide))
     counts = [-(-down * across * each // 8) for each in (tall * wide, 1, 1)[:components]]
