@@ -97,7 +97,7 @@ def test_file_column_chooses_among_columns_of_paths(tmp_path):
 def test_boxes_are_read_from_the_columns_and_in_the_format_given(tmp_path, format, corners):
     save(tmp_path / "0.png", X[0])
     table = put(tmp_path / "a.csv", "file,label,d,c,b,a\n0.png,cat,5,4,2,1\n")
-    ds = pf.load(table, format="boxes", box_columns=["a", "b", "c", "d"], box_format=format)
+    ds = pf.load(table, box_columns=["a", "b", "c", "d"], box_format=format)
     assert ds[0]["boxes"].tolist() == [corners]
 
 

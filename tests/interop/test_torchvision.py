@@ -13,7 +13,7 @@ import pixfeed as pf
 from pixfeed import transforms as T
 from pixfeed.kernels.codes import OperationCode
 from pixfeed.kernels.core.records import Packed, reader_of
-from pixfeed.kernels.images.augment import Policy, draw_operation, operate
+from pixfeed.kernels.images.augment import Policy, operate, sample_operation
 
 pytestmark = pytest.mark.kernels
 POLICY_OPS = [operation.name.lower() for operation in OperationCode][:14]
@@ -29,7 +29,7 @@ policy_at = reader_of(Policy)
 operated = numba.njit(
     lambda image, which, amount, fill, out: operate(image, which, amount, fill, out)
 )
-drawn = numba.njit(lambda params, key: draw_operation(27, 38, policy_at(params), key))
+drawn = numba.njit(lambda params, key: sample_operation(27, 38, policy_at(params), key))
 
 
 def tensor(image):

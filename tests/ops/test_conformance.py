@@ -188,7 +188,7 @@ def test_a_transform_that_disagrees_with_its_op_fails_loudly(ds):
         def instructions(self, spec, salt):
             return [Call(color.solarize, color.SolarizeParams(1))]
 
-    with pytest.raises(TypeError, match="draws but is not random"):
+    with pytest.raises(TypeError, match="is not marked random"):
         ds.map(Undeclared(1))[0]
     with pytest.raises(pf.ConfigError, match="needs uint8"):
         ds.map(T.ToFloat(), Unchecked(1))[0]

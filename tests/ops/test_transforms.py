@@ -12,7 +12,7 @@ from scipy import ndimage, stats
 import pixfeed as pf
 from pixfeed import transforms as T
 from pixfeed.kernels.core.records import Packed, reader_of
-from pixfeed.kernels.images.warp import WarpParams, draw_affine
+from pixfeed.kernels.images.warp import WarpParams, sample_affine
 from pixfeed.ops import planner
 from pixfeed.ops.base import with_salts
 
@@ -109,7 +109,7 @@ def test_random_affine_applies_what_it_draws():
     images = coordinates(3000, 41, 61)
     (call,) = transform.instructions(pf.from_arrays(image=images).columns["image"], 0)
     params, warp_at = Packed([call.call().params]), reader_of(WarpParams)
-    drawn = numba.njit(lambda address, key: draw_affine(warp_at(address), key))
+    drawn = numba.njit(lambda address, key: sample_affine(warp_at(address), key))
     draws = np.array([drawn(params.address, key) for key in range(3000)])
     ranges = [(-15, 30), (-0.1, 0.2), (-0.2, 0.4), (-3, 6), (0.9, 0.2), (0.9, 0.2)]
     for values, bounds in zip(draws.T, ranges, strict=True):

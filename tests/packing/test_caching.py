@@ -61,5 +61,5 @@ def test_a_damaged_copy_is_made_again(photos):
 
 
 def test_fresh_draws_are_not_frozen(photos):
-    with pytest.raises(pf.ConfigError, match="freeze one epoch's draws"):
+    with pytest.raises(pf.ConfigError, match="freeze one epoch's random parameters"):
         pf.load(photos).map(T.RandomFlip()).cache()

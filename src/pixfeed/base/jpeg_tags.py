@@ -1,6 +1,6 @@
 """The tags of pixfeed's two forms of JPEG, which their writers and the compiled decoder share.
 
-The last byte of each is a format version. docs/store.md specifies both forms.
+The last byte of each is a format version. docs/reference/store.md specifies both forms.
 """
 
 # A tiled JPEG has an APP9 segment with this tag, followed by the length of each restart segment.

@@ -177,7 +177,8 @@ def verify(name: str, data_dir: files.PathLike | None = None) -> Iterator[tuple[
     for file, known in entry.files.items():
         candidates = (root / subfolder / file for subfolder in _search_folders(entry))
         if path := next(filter(Path.is_file, candidates), None):
-            checked = "ok" if known.sha256 or known.md5 else "no checksum is known"
+            has_checksum = known.sha256 or known.md5 or known.crc32c
+            checked = "ok" if has_checksum else "no checksum is known"
             yield path, download.mismatch(path, known) or checked
 
 

@@ -27,7 +27,7 @@ from pixfeed.data.roles import (
 from pixfeed.data.schema import Schema
 from pixfeed.data.spec import Lists, Spec, as_lists, list_spec
 from pixfeed.dataset import access
-from pixfeed.dataset.following import Roles, aligned_with, by_picture
+from pixfeed.dataset.following import Roles, aligned_with, by_image
 from pixfeed.dataset.nodes import Gathering, Node, Request, Specs, Values
 from pixfeed.ops import decoding
 from pixfeed.ops.planner import infer_spec, materialize
@@ -242,7 +242,7 @@ class Annotated(Node):
         self, parent: Node, roles: Mapping[str, Role], new: Sequence[str], image: str
     ) -> None:
         self._inherit(parent)
-        self.groups = by_picture(roles, image, parent.specs)
+        self.groups = by_image(roles, image, parent.specs)
         self.roles, self.new = dict(roles), list(new)
         made = {name: _spec_for(name, parent.specs[name], roles[name]) for name in new}
         self.specs = parent.specs | made

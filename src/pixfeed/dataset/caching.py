@@ -51,7 +51,7 @@ def cached_node(ds: View) -> Node:
     """Return a node that reads the dataset's columns from the cache, writing them if needed."""
     if ds.node.redraws:
         raise ConfigError(
-            "cache() would freeze one epoch's draws of the random transforms before it. Put "
+            "cache() would freeze one epoch's random parameters for the transforms before it. Put "
             "them after it, or pass seed= to map()."
         )
     access.check_files(ds.node)

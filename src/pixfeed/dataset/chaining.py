@@ -128,7 +128,7 @@ def _mapped(
     steps = dict(chains)
     followers, watched = {}, {}
     scales: dict[str, Fraction] = {}
-    groups = following.by_picture(schema.roles, schema.image_key, node.specs)
+    groups = following.by_image(schema.roles, schema.image_key, node.specs)
     for image, chain in chains.items():
         _check_scale(node, image, Chain(chain))
         roles = groups.get(image, {})
@@ -155,7 +155,7 @@ def _mapped(
 
 def _needing_its_size(node: Node, schema: Schema, image: str, guess: bool = True) -> set[str]:
     """Return the columns that would be misaligned if a user's function resized this image."""
-    roles = following.by_picture(schema.roles, schema.image_key, node.specs).get(image, {})
+    roles = following.by_image(schema.roles, schema.image_key, node.specs).get(image, {})
     names = {name for name, role in roles.items() if role != "objects"}
     if guess and image == schema.image_key:
         names.update(lookalikes.named_as_annotations(node, schema))

@@ -16,7 +16,7 @@ from pixfeed.ops.scenes import Scene
 Roles = Mapping[str, Role]
 
 
-def by_picture(roles: Roles, image: str, specs: Specs) -> dict[str, dict[str, Role]]:
+def by_image(roles: Roles, image: str, specs: Specs) -> dict[str, dict[str, Role]]:
     """Group roles by image. A column belongs to `image` unless it is named "other_image.name"."""
     groups: dict[str, dict[str, Role]] = {}
     for name, role in roles.items():
@@ -31,7 +31,7 @@ def by_picture(roles: Roles, image: str, specs: Specs) -> dict[str, dict[str, Ro
 
 def aligned_with(image: str, roles: Roles, specs: Specs) -> dict[str, Role]:
     """Return the roles of the columns that belong to the main image."""
-    return by_picture(roles, image, specs).get(image, {})
+    return by_image(roles, image, specs).get(image, {})
 
 
 def boxes_among(roles: Roles) -> str | None:

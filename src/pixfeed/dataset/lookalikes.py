@@ -93,7 +93,7 @@ def _coordinates(scalars: Iterable[str]) -> list[str]:
 
 
 def _without_role(node: Node, schema: Schema) -> dict[str, Spec | None]:
-    images = following.by_picture(schema.roles, schema.image_key, node.specs)
+    images = following.by_image(schema.roles, schema.image_key, node.specs)
     settled = {schema.image_key, schema.target, *schema.views, *images, *schema.roles}
     settled |= {*schema.left_alone, *schema.left_behind, "size", "path"}
     return {name: spec for name, spec in node.specs.items() if name not in settled}

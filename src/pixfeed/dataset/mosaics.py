@@ -80,10 +80,10 @@ class _Partnered(RandomNode):
         self, rows: np.ndarray, names: Sequence[str], request: Request, row_keys: RowKeys
     ) -> Generator[Any, Values, list[_Part]]:
         """Read the rows and their partners in one go."""
-        from pixfeed.kernels.order import branch_draws
+        from pixfeed.kernels.order import branch_uniforms
 
         chosen = np.flatnonzero(
-            branch_draws(row_keys.counters, row_keys.key, self.salt) < self.chance
+            branch_uniforms(row_keys.counters, row_keys.key, self.salt) < self.chance
         )
         groups = [np.arange(len(rows))]
         if len(chosen):

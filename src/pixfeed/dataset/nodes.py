@@ -78,7 +78,7 @@ class Request(NamedTuple):
     space: Workspace
     row_keys: RowKeys | None = None
     original: bool = False  # the files' own bytes, even where decoded pixels are cached
-    turn: Any = None  # in a loader of streamed shards, the job's position in the read order
+    ticket: Any = None  # in a loader of streamed shards, the job's position in the read order
 
 
 class Cut(NamedTuple):

@@ -168,7 +168,7 @@ class Reboxed(Node):
 
 def with_box_format(node: Node, schema: Schema, step: BoxFormat) -> tuple[Node, Schema]:
     """Convert the boxes and remove their role, so that a later geometric transform is refused."""
-    groups = following.by_picture(schema.shown_roles, schema.image_key, node.specs)
+    groups = following.by_image(schema.shown_roles, schema.image_key, node.specs)
     images = {k: image for image, roles in groups.items() for k in roles if roles[k] == "boxes"}
     if not images:
         raise ConfigError("BoxFormat needs a column with the role 'boxes'; see with_roles()")

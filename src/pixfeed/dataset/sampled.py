@@ -14,7 +14,7 @@ from pixfeed.dataset.build import dataset_list, joined
 from pixfeed.dataset.class_matching import with_common_classes
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.row_views import has_class, labels_of
-from pixfeed.dataset.samplers import Drawn, EveryRow, Interleaved, Repeats, Sampler
+from pixfeed.dataset.samplers import EveryRow, Interleaved, Repeats, Sampler, WithReplacement
 from pixfeed.ops.base import Transform
 
 # Weights with no shorter period are rounded to this many parts: 2^10 * 3^2 * 5^3.
@@ -151,7 +151,9 @@ def weighted(ds: Dataset, weights: Any, *, size: int | None = None) -> Sampled:
         _, inverse, counts = np.unique(labels, return_inverse=True, return_counts=True)
         weights = has_class(ds, labels) / counts[inverse]
     weights = checks.weights("weights", weights, len(ds), "rows")
-    return Sampled(ds, Drawn(weights, checks.integer("size", len(ds) if size is None else size, 1)))
+    return Sampled(
+        ds, WithReplacement(weights, checks.integer("size", len(ds) if size is None else size, 1))
+    )
 
 
 def repeated(ds: Dataset, times: float) -> Sampled:

@@ -187,9 +187,9 @@ class Interleaved(Sampler):
     @cached_property
     def _turns(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the source at each position of a period, and its count of earlier positions."""
-        from pixfeed.kernels.order import deal_turns
+        from pixfeed.kernels.order import interleave_sources
 
-        return deal_turns(self.shares)
+        return interleave_sources(self.shares)
 
     def length(self, global_batch: int) -> int:
         if self.steps is not None:
@@ -249,7 +249,7 @@ class Interleaved(Sampler):
         return digest("mix", dataset, self.shares.tolist(), self.steps)
 
 
-class Drawn(Sampler):
+class WithReplacement(Sampler):
     """A sampler that picks `size` rows by weight, with replacement."""
 
     is_random = is_for_training = True

@@ -77,7 +77,7 @@ def uniforms(positions: Array, key: int) -> Array:
 
 
 @entry()
-def deal_turns(shares: Array) -> tuple[Array, Array]:
+def interleave_sources(shares: Array) -> tuple[Array, Array]:
     """Interleave sources evenly over one period, in proportion to their integer `shares`.
 
     Returns each turn's source, and how many turns that source has had before.
@@ -110,7 +110,7 @@ def step_keys(counters: Array, key: int, salt: int) -> Array:
 
 
 @entry(nogil=False)
-def branch_draws(counters: Array, key: int, salt: int) -> Array:
+def branch_uniforms(counters: Array, key: int, salt: int) -> Array:
     """Return the random numbers that `machine.execute` uses at a branch with this salt."""
     keys, result = step_keys(counters, key, salt), np.empty(len(counters), f64)
     for i in range(len(counters)):

@@ -193,7 +193,7 @@ class BatchBuilder:
         positions, rows, extra = self._locate(job)
         row_keys = RowKeys(key_of("draws", self.key, job.cursor.epoch), positions)
         request = Request(
-            space or Workspace(self.output.allocate or self.allocate), row_keys, turn=job.ticket
+            space or Workspace(self.output.allocate or self.allocate), row_keys, ticket=job.ticket
         )
         try:
             whole = self.shaping.batch(

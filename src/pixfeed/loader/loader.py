@@ -13,7 +13,7 @@ from pixfeed.base.lazy import cached_property
 from pixfeed.dataset.dataset import Dataset, fingerprint
 from pixfeed.dataset.foreign import from_indexable
 from pixfeed.dataset.sampled import Sampled
-from pixfeed.dataset.samplers import Drawn
+from pixfeed.dataset.samplers import WithReplacement
 from pixfeed.loader import ranks, state
 from pixfeed.loader.batches import JOB_BYTES, PREFETCH_BYTES, BatchBuilder
 from pixfeed.loader.buffers import BufferPool
@@ -195,7 +195,9 @@ class Loader:
         """Return a key for this rank's part of an epoch, or None unless random and sharded."""
         builder = self._builder
         is_random = (
-            builder.shuffle or builder.dataset.node.redraws or isinstance(builder.sampler, Drawn)
+            builder.shuffle
+            or builder.dataset.node.redraws
+            or isinstance(builder.sampler, WithReplacement)
         )
         order = type(builder.sampler).__name__, builder.shuffle, bool(builder.sampler.blocks)
         return (order, self._ranks[:2], number) if is_random and self._ranks.has_peers else None

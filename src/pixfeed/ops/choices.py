@@ -158,9 +158,9 @@ class OneOf(Random, planner.Interpreted):
         salt: int,
         scene: Scene | None,
     ) -> ImageArrays:
-        from pixfeed.kernels.order import branch_draws
+        from pixfeed.kernels.order import branch_uniforms
 
-        chances = branch_draws(row_keys.counters, row_keys.key, salt)
+        chances = branch_uniforms(row_keys.counters, row_keys.key, salt)
         picks = np.searchsorted(np.cumsum(self.weights)[:-1], chances, side="right")
         results = list(images)
         for k, arm in enumerate(self._arms(salt)):

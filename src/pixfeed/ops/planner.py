@@ -75,7 +75,7 @@ def compiled_output(steps: SaltedSteps, spec: Spec) -> Spec:
 def _check_declarations(transform: Transform, own: list[Instruction], spec: Spec) -> None:
     """Raise if a transform disagrees with its ops, which would silently give wrong pixels."""
     if any(instruction.is_random for instruction in own) and not transform.is_random:
-        raise TypeError(f"{transform} draws but is not random, so it would share another's draws")
+        raise TypeError(f"{transform} samples but is not marked random, so it would share a seed")
     if own and not isinstance(own[0], Branch):
         transform.check_input(own[0].call().op, spec)
 

@@ -153,7 +153,8 @@ def pack(
     ds = derived(ds, ds.node, ds.schema.showing(spare))
     if ds.node.redraws:
         raise ConfigError(
-            "ds has random transforms with no seed, and a pack would freeze one epoch's draws. "
+            "ds has random transforms with no seed, and a pack would freeze one epoch's "
+            "random parameters. "
             "Pass seed= to map(), or pack first and map afterwards."
         )
     access.check_files(ds.node)

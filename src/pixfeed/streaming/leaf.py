@@ -58,7 +58,7 @@ class Streamed(StreamedLeaf):
 
     def _from(self, shard: int, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
         source = self.shard_source
-        ticket = request.turn or ReadTicket()
+        ticket = request.ticket or ReadTicket()
         with holding(source, shard, ticket):
             node = source.opened(shard, ticket.stopped)
             for name in names:

@@ -12,7 +12,7 @@ from pixfeed.base.arrays import as_numpy
 from pixfeed.base.errors import ConfigError
 from pixfeed.data.roles import Mask, Role
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.following import by_picture
+from pixfeed.dataset.following import by_image
 from pixfeed.dataset.sampled import Sampled
 from pixfeed.loader.loader import Loader
 from pixfeed.viewing.overlays import Painter
@@ -75,7 +75,7 @@ def _image_columns(ds: Dataset | None, examples: Sequence[Example]) -> ImageColu
         raise ConfigError(f"data must be a dataset or a batch with images, but has {list(first)}")
     found: ImageColumns = {main: {k: role for k, role in _USUAL_ROLES.items() if k in first}}
     if ds is not None and main == ds.schema.image_key and first.keys() >= ds.roles.keys():
-        found = {main: {}} | by_picture(ds.roles, main, ds.node.specs)
+        found = {main: {}} | by_image(ds.roles, main, ds.node.specs)
     annotations = {k for roles in found.values() for k, it in roles.items() if it != "image"}
     for name in first:
         if name in annotations:

@@ -55,7 +55,7 @@ def names_masks(name: str) -> bool:
     return says("mask", words_of(name)) or says("truth", words_of(name))
 
 
-def is_telling(word: str) -> bool:
+def is_informative(word: str) -> bool:
     """Return whether a word names a file's role, such as "image", "mask" or "depth"."""
     return any(says(kind, [word]) for kind in ("image", "mask", "truth", "second"))
 

@@ -314,7 +314,7 @@ def _samples_of_each_shape(folders: Mapping[Folder, Sequence[str]]) -> list[Fold
     shapes = collections.defaultdict(list)
     for folder, names in folders.items():
         words = evidence.words_of("/".join(folder))
-        telling = tuple(k for k in words if k in naming.SPLIT_NAMES or evidence.is_telling(k))
+        telling = tuple(k for k in words if k in naming.SPLIT_NAMES or evidence.is_informative(k))
         shapes[len(folder), telling, posixpath.splitext(names[-1])[1]].append(folder)
     samples = [spread(some, _FOLDERS_OF_A_SHAPE, 2) for some in shapes.values()]
     ranked = sorted((rank, folder) for some in samples for rank, folder in enumerate(some))

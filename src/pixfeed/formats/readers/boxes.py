@@ -26,7 +26,7 @@ from pixfeed.formats.rows import ClassNames, Rows, Splits
 from pixfeed.formats.tables import box_columns, discovery, labels
 from pixfeed.formats.tables.box_columns import BoxColumns
 from pixfeed.formats.tables.image_table import ImageTable, TableOptions, Training
-from pixfeed.formats.tables.table import chosen_column, key_of_head, usual_column
+from pixfeed.formats.tables.table import chosen_column, key_of_header, usual_column
 from pixfeed.kernels.codes import Outline
 
 _OPEN_IMAGES = {"ImageID", "LabelName", "XMin"}  # these headers mean normalised boxes
@@ -120,7 +120,7 @@ def _label_column(listing: ImageTable, taken: Sequence[str | None]) -> str | Non
     textual = [
         k
         for k in others
-        if not _NOT_CLASSES.fullmatch(key_of_head(k)) and not _are_numbers(table.head[k])
+        if not _NOT_CLASSES.fullmatch(key_of_header(k)) and not _are_numbers(table.head[k])
     ]
     if len(textual := [name for name in textual if any(table.head[name])]) > 1:
         raise DataError(
@@ -354,8 +354,15 @@ def _rows(
     )
 
 
-def detect(source: Source, root: PathLike | None = None, file_column: str | None = None) -> bool:
+def detect(
+    source: Source,
+    root: PathLike | None = None,
+    file_column: str | None = None,
+    box_columns: Sequence[str] | None = None,
+) -> bool:
     def choose(found: Sequence[ImageTable], _: str) -> list[ImageTable]:
+        if box_columns is not None:  # the user has said that the table holds boxes
+            return list(found)
         return [
             it
             for it in found[:_TABLES_TRIED]

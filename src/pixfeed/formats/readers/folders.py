@@ -189,7 +189,7 @@ def class_names(source: Source) -> Mapping[str, ClassNames] | None:
     """Return the names of plain class folders without listing all files, or else None."""
     if source.folder is None or source.has_images or len(source.subfolders) < 2:
         return None
-    if any(map(evidence.is_telling, (path.name.lower() for path in source.subfolders))):
+    if any(map(evidence.is_informative, (path.name.lower() for path in source.subfolders))):
         return None
     tree = Tree()
     names = []

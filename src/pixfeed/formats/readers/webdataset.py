@@ -374,7 +374,7 @@ def _has_second_image(names: Sequence[str]) -> bool:
     key = sample_key(names[0])
     fields = [name[len(key) :] for name in names if sample_key(name) == key]
     return len(fields) > 1 and any(
-        any(map(evidence.is_telling, evidence.words_of(field))) for field in fields
+        any(map(evidence.is_informative, evidence.words_of(field))) for field in fields
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixfeed.formats.tables.table import Table, key_of_head
+from pixfeed.formats.tables.table import Table, key_of_header
 
 # The headers of each format, after any "bbox" or "box" in front.
 _FORMS = (
@@ -33,7 +33,7 @@ class BoxColumns(NamedTuple):
 
 
 def find(names: Collection[str]) -> BoxColumns | None:
-    plain = {key_of_head(name): name for name in names}
+    plain = {key_of_header(name): name for name in names}
     headers = plain | {
         re.sub("^b?box(?=.)", "", key): name for key, name in plain.items() if "box" in key
     }

@@ -17,7 +17,7 @@ from pixfeed.base.lazy import cached_property
 from pixfeed.formats.containers import text_files
 from pixfeed.formats.containers.members import Member
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.tables.table import HEAD_ROWS, LINES, Table, key_of_head
+from pixfeed.formats.tables.table import HEAD_ROWS, LINES, Table, key_of_header
 
 FILE_HEADERS = (
     "filename", "filepath", "file", "path", "imagepath", "imgpath", "imagename", "imagefile",
@@ -62,9 +62,9 @@ def _start(rows: list[Row], file_column: str | None) -> Start | None:
         heads = [] if header is None else rows[header][1]
         return Start(line, heads, sum(map(bool, cells)), names_files)
 
-    wanted = (key_of_head(file_column),) if file_column else FILE_HEADERS
+    wanted = (key_of_header(file_column),) if file_column else FILE_HEADERS
     top = [cells for _, cells in rows[:_PREAMBLE]]
-    headers = [k for k, cells in enumerate(top) if any(key_of_head(c) in wanted for c in cells)]
+    headers = [k for k, cells in enumerate(top) if any(key_of_header(c) in wanted for c in cells)]
     if file_column and headers:
         return after(headers[0], headers[0] + 1)
     for number, cells in enumerate(top):

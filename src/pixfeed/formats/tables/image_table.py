@@ -29,7 +29,7 @@ from pixfeed.formats.tables.table import (
     Table,
     chosen_column,
     in_system_memory,
-    key_of_head,
+    key_of_header,
     usual_column,
 )
 from pixfeed.store.cache import CacheEntry, in_memory
@@ -189,7 +189,7 @@ class ImageTable:
         if (
             not cells
             or is_nested
-            or _NEVER_LABELS.fullmatch(key_of_head(name))
+            or _NEVER_LABELS.fullmatch(key_of_header(name))
             or self._is_download_log
         ):
             return False

@@ -14,7 +14,7 @@ from pixfeed.data.spec import Lists, list_spec
 from pixfeed.dataset.arrays import LABEL_NAMES
 from pixfeed.formats.containers.text_files import whole_number
 from pixfeed.formats.rows import ClassNames, Rows
-from pixfeed.formats.tables.table import Table, chosen_column, key_of_head, usual_column
+from pixfeed.formats.tables.table import Table, chosen_column, key_of_header, usual_column
 from pixfeed.store.writing import Json, ShardWriter
 
 _USUAL = (
@@ -84,7 +84,7 @@ def is_prose(table: Table, name: str) -> bool:
     texts, codes = cells.distinct(column)
     if all(map(_NAMED_BOXES.fullmatch, texts)):
         return False
-    return bool(_PROSE_HEADERS.fullmatch(key_of_head(name))) or _is_prose(texts, codes, False)
+    return bool(_PROSE_HEADERS.fullmatch(key_of_header(name))) or _is_prose(texts, codes, False)
 
 
 def is_flag(table: Table, name: str) -> bool:
@@ -170,7 +170,7 @@ def _refuse_ambiguous(table: Table, name: str, classes: Collection[str]) -> None
     for separator in "|;, ":
         several = {text: tags for text in classes if len(tags := _tags_in(text, separator)) > 1}
         every = [tag for text in classes for tag in _tags_in(text, separator)]
-        is_marked = separator in "|;" or key_of_head(name) in ("labels", "tags", "classes")
+        is_marked = separator in "|;" or key_of_header(name) in ("labels", "tags", "classes")
         are_classes = sum(all(tag in classes for tag in tags) for tags in several.values())
         recur = len(set(every)) < len(every) * (1 if separator in "|;" else 0.67)
         is_plain = all(map(str.isdigit, every)) or any(text.startswith("[") for text in several)

@@ -13,7 +13,7 @@ from pixfeed.data.columns import Column
 from pixfeed.data.schema import Assumption
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.tables.labels import is_flag, usual_label
-from pixfeed.formats.tables.table import Table, key_of_head, usual_column
+from pixfeed.formats.tables.table import Table, key_of_header, usual_column
 from pixfeed.store.writing import Json, ShardWriter
 
 _USUAL = ("split", "set", "subset", "partition")
@@ -65,7 +65,7 @@ class RowSplits:
         self.table, self.default, self._paths = table, default, paths
         others = [name for name in table.head if name not in taken]
         self._usual = usual_column(others, _USUAL)
-        flags = [name for name in others if key_of_head(name) in _FLAGS and is_flag(table, name)]
+        flags = [name for name in others if key_of_header(name) in _FLAGS and is_flag(table, name)]
         label = usual_label(others)  # "train" is a class too
         worded = [name for name in others if name != label and _names_splits(table.head[name])]
         self._candidates = [self._usual] if self._usual else [*flags, *worded]
@@ -91,7 +91,7 @@ class RowSplits:
                 column = cells.extracted(column, _SPLIT_FOLDER)
             texts, codes = cells.distinct(column)
             texts = [*map(_normalised, texts)]
-            if flags := _FLAGS.get(key_of_head(name)):
+            if flags := _FLAGS.get(key_of_header(name)):
                 texts = [flags[1] if text in ("1", "1.0", "true") else flags[0] for text in texts]
             counts = collections.Counter[str]()
             for text, count in zip(texts, np.bincount(codes).tolist(), strict=False):

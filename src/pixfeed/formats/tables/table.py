@@ -162,14 +162,14 @@ class Table:
         return {k: _TableColumn(stored, k, Spec.from_json(spec), len(self)) for k, spec in specs}
 
 
-def key_of_head(head: str) -> str:
+def key_of_header(head: str) -> str:
     """Normalise a column header by dropping case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", head).lower()
 
 
 def usual_column(names: Iterable[str], usual: Iterable[str]) -> str | None:
-    by_key = {key_of_head(name): name for name in reversed(list(names))}
-    return next((by_key[key] for key in map(key_of_head, usual) if key in by_key), None)
+    by_key = {key_of_header(name): name for name in reversed(list(names))}
+    return next((by_key[key] for key in map(key_of_header, usual) if key in by_key), None)
 
 
 def chosen_column(names: Sequence[str], wanted: Any, argument: str, where: str) -> str:

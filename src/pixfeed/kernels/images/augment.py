@@ -107,7 +107,7 @@ def operate(image: Array, which: int, amount: float, fill: Array, out: Array) ->
 
 
 @internal()
-def draw_operation(height: int, width: int, params: Policy, key: int) -> tuple[int, float]:
+def sample_operation(height: int, width: int, params: Policy, key: int) -> tuple[int, float]:
     """Sample an operation's code and magnitude from torchvision's ranges."""
     turn, bins, wide = params.turn, params.bins, params.wide
     which = below(key, 3 * turn, _OPERATIONS)
@@ -138,13 +138,13 @@ def geometry_of(which: int, amount: float, height: int, width: int) -> Geometry:
 
 @entry()
 def policy_geometry(height: int, width: int, params: Policy, key: int) -> Geometry:
-    which, amount = draw_operation(height, width, params, key)
+    which, amount = sample_operation(height, width, params, key)
     return geometry_of(which, amount, height, width)
 
 
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True, geometry=policy_geometry)
 def policy(image: Array, params: Policy, key: int, out: Array) -> Array:
-    which, amount = draw_operation(image.shape[0], image.shape[1], params, key)
+    which, amount = sample_operation(image.shape[0], image.shape[1], params, key)
     if params.moves_only and which > OperationCode.ROTATE:
         return image
     return operate(image, which, amount, params.fill, out)

@@ -106,7 +106,7 @@ def operation(image: Array, params: Applied, key: int, out: Array) -> Array:
 @op(dtypes=BYTES_ONLY, channels=GREY_OR_RGB, is_random=True, geometry=augment.policy_geometry)
 def smooth_policy(image: Array, params: Policy, key: int, out: Array) -> Array:
     """Apply `augment.policy` with a filter other than nearest."""
-    which, amount = augment.draw_operation(image.shape[0], image.shape[1], params, key)
+    which, amount = augment.sample_operation(image.shape[0], image.shape[1], params, key)
     if params.moves_only and which > OperationCode.ROTATE:
         return image
     return _operate(image, which, amount, params.filter, params.fill, part(key, params.turn), out)

@@ -72,7 +72,7 @@ _LEAST_DEPTH = 1e-9  # points beyond the horizon get this, which sends them off 
 
 
 @internal()
-def draw_affine(params: WarpParams, key: int) -> tuple[float, float, float, float, float, float]:
+def sample_affine(params: WarpParams, key: int) -> tuple[float, float, float, float, float, float]:
     return (
         within(key, 0, params.degrees),
         within(key, 1, params.down),
@@ -91,7 +91,7 @@ def _size(height: int, width: int, params: WarpParams) -> tuple[int, int]:
 @internal()
 def _matrix(height: int, width: int, params: WarpParams, key: int) -> Matrix:
     """Return the map by which pixel p reads centre + rotation (shift + shear zoom (p - centre))."""
-    degrees, down, right, shear, tall, wide = draw_affine(params, key)
+    degrees, down, right, shear, tall, wide = sample_affine(params, key)
     scale = within(key, 6, params.scale)
     rows, columns = _size(height, width, params)
     tall, wide = tall / scale, wide / scale

@@ -2,7 +2,7 @@
 
 Each component's blocks are stored in groups of eight. A group holds each frequency's eight values
 in the fewest bits that hold them all, so a byte shuffle and two multiplications unpack them.
-docs/store.md specifies the format.
+docs/reference/store.md specifies the format.
 """
 
 import numpy as np
