@@ -2,10 +2,10 @@
 """Runs pixfeed, its tests or its linters from a checkout, setting up .venv as needed.
 
 python3 scripts/dev.py run [ARGUMENTS]          any pixfeed command, here `pixfeed run`
-python3 scripts/dev.py test [ARGUMENTS]         the tests that need no framework
-python3 scripts/dev.py test-oldest [ARGUMENTS]  the same with the oldest dependencies, for a generic
-                                                CPU, and with bounds checks in the kernels
-python3 scripts/dev.py test-more [ARGUMENTS]    those with real frameworks and servers
+python3 scripts/dev.py test [ARGUMENTS]         the quick tests, which need no framework
+python3 scripts/dev.py test-oldest [ARGUMENTS]  those and the slow ones, with the oldest
+                                                dependencies, a generic CPU and bounds checks
+python3 scripts/dev.py test-more [ARGUMENTS]    the slow ones, and those with real frameworks
 python3 scripts/dev.py test-gpu                 those of the CUDA path, which fail with no GPU
 python3 scripts/dev.py lint                     ruff, mypy and the layer check
 python3 scripts/dev.py docs                     the manual as a site, in build/site
@@ -23,7 +23,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 LIGHT_EXTRAS = "[hub,plot,remote,tiff]"
 HEAVY_EXTRAS = "[array-record,ray,s3]"
-LIGHT_TESTS = ("--ignore", "tests/interop", "-m", "not interop")
+NO_FRAMEWORKS = ("--ignore", "tests/interop", "-m")
 
 
 class Environment:
@@ -74,15 +74,17 @@ def main(command: str = "--help", *arguments: str) -> None:
         print(__doc__)
     elif command == "test":
         usual.install(LIGHT_EXTRAS, "test")
-        usual.pytest(*LIGHT_TESTS, *arguments)
+        usual.pytest(*NO_FRAMEWORKS, "not interop and not slow", *arguments)
     elif command == "test-oldest":
         (oldest := Environment(".venv-oldest")).install(LIGHT_EXTRAS, "test", oldest=True)
-        oldest.pytest(*LIGHT_TESTS, *arguments, NUMBA_CPU_NAME="generic", NUMBA_BOUNDSCHECK="1")
+        strict = {"NUMBA_CPU_NAME": "generic", "NUMBA_BOUNDSCHECK": "1"}
+        oldest.pytest(*NO_FRAMEWORKS, "not interop", *arguments, **strict)
     elif command == "test-more":
         usual.install(LIGHT_EXTRAS, "test")
         usual.install(HEAVY_EXTRAS, "interop")
         (flower := Environment(".venv-flower")).install(group="flower")
-        usual.pytest("-m", "interop", *arguments, PIXFEED_TEST_FLOWER=str(flower.tools / "python"))
+        python = str(flower.tools / "python")
+        usual.pytest("-m", "interop or slow", *arguments, PIXFEED_TEST_FLOWER=python)
     elif command == "test-gpu":
         usual.install(LIGHT_EXTRAS, "test")
         usual.install(group="gpu")

@@ -28,7 +28,7 @@ import pixfeed as pf
 from pixfeed import transforms as T
 from pixfeed.codecs import image_files, tfrecords
 
-pytestmark = [pytest.mark.kernels, pytest.mark.filterwarnings("ignore")]
+pytestmark = [pytest.mark.slow, pytest.mark.kernels, pytest.mark.filterwarnings("ignore")]
 ROUNDS = int(os.environ.get("PIXFEED_FUZZ", 0))
 X, PNG = noise(3, 4, 5, 3), encoded(noise(4, 5, 3))
 COUNTER = itertools.count()

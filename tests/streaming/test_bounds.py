@@ -21,6 +21,8 @@ import pixfeed as pf
 from pixfeed import transforms as T
 from pixfeed.base.files import size_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def served(server):
