@@ -97,3 +97,17 @@ def test_nested_targets_of_another_librarys_dataset_are_spare():
     assert list(ds.columns) == ["image"] and list(ds.spare) == ["objects.bbox", "objects.kind"]
     assert ds.column("objects.kind") == [[], ["cat"], ["cat", "cat"]]
     assert [boxes.shape for boxes in ds.column("objects.bbox")] == [(0, 4), (1, 4), (2, 4)]
+
+
+@pytest.mark.parametrize("exif", [True, False])
+def test_boxes_follow_each_files_own_size_and_rotation(tmp_path, exif):
+    names = [tmp_path / name for name in ("a.jpg", "b.jpg", "c.png", "d.jpg")]
+    for name, orientation in zip(names, (1, 6, 6, 3), strict=True):
+        tags = Image.Exif()
+        tags[274] = orientation
+        Image.new("RGB", (150, 120)).save(name, exif=tags)
+    ds = pf.from_arrays(image=pf.files(names, exif=exif), boxes=[[[0, 0, 10, 10]]] * 4)
+    flipped = ds.with_roles(boxes="boxes").map(T.RandomFlip(1))
+    batch = pf.Loader(flipped, 4, mixed_sizes="list").peek()
+    widths = [150, 120, 120, 150] if exif else [150] * 4
+    assert [boxes[0, 2] for boxes in batch["boxes"]] == widths

@@ -173,6 +173,14 @@ def sizes_of(images: Images, planar: bool = False) -> np.ndarray:
         if isinstance(images, np.ndarray):
             return np.tile(np.array(images.shape[1:][sides], np.int64), (len(images), 1))
         return np.array([image.shape[sides] for image in images], np.int64).reshape(-1, 2)
+    is_unread = len(images) > 1 and not images.sizes.any()
+    if is_unread and images.file_in_place(0)[:2].tobytes() == b"\xff\xd8":  # a JPEG
+        from pixfeed.kernels.jpeg.decode import read_sizes  # it needs no GIL, and copies no file
+
+        table = np.ascontiguousarray(images.table)
+        sizes = np.zeros((len(table), 2), np.int64)
+        read_sizes(address_of(table), table.strides[0], sizes)
+        images.sizes[:] = sizes
     for slot in np.flatnonzero(images.sizes[:, 0] == 0).tolist():
         try:
             header = image_files.header(images.file(slot) or b"")

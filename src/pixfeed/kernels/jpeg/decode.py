@@ -108,6 +108,20 @@ def decode(source: int, programs: int, count: int, row_key: int) -> Array:
 
 
 @entry()
+def read_sizes(sources: int, stride: int, sizes: Array) -> None:
+    """Fill in each JPEG's height and width after EXIF rotation. Unusual files are skipped."""
+    for k in range(len(sizes)):
+        ref = image_ref_at(sources + k * stride)
+        info, is_valid = parsed(array_at(ref.address, u8, ref.length))
+        orientation = info[header.ORIENTATION] if ref.exif else 0
+        if is_valid and orientation != header.UNCLEAR:
+            height, width = info[header.HEIGHT], info[header.WIDTH]
+            if turning.swaps_sides(orientation):
+                height, width = width, height
+            sizes[k, 0], sizes[k, 1] = height, width
+
+
+@entry()
 def learn_index(start: int, length: int, slot: int) -> None:
     """Record all of a file's checkpoints by decoding its last pixel."""
     file = array_at(start, u8, length)
