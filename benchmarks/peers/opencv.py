@@ -15,12 +15,10 @@ from PIL import Image
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or it asks a server for its version
 
 import albumentations as A
-import augrs
 import cv2
 import inputs
 import numpy as np
 import simplejpeg
-import variopinta as vp
 
 cv2.setNumThreads(0)
 SIDE = inputs.SIDE
@@ -150,10 +148,14 @@ def views():
 
 
 def augrs_views():
+    import augrs
+
     return _simclr(augrs)
 
 
 def variopinta_views():
+    import variopinta as vp
+
     strengths = {f"{name}_range": (0.2, 1.8) for name in ("brightness", "contrast", "saturation")}
     steps = [
         vp.RandomResizedCrop(SIDE, SIDE),
@@ -167,6 +169,8 @@ def variopinta_views():
 
 def variopinta():
     """It decodes and transforms in one call."""
+    import variopinta as vp
+
     target = vp.Image(vp.Encoded(), name="image", decode_mode="rgb")
     steps = [vp.RandomResizedCrop(SIDE, SIDE), vp.HorizontalFlip()]
     pipeline = vp.Pipeline(steps, targets=target).compile()

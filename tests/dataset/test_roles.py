@@ -106,7 +106,7 @@ def test_boxes_follow_each_files_own_size_and_rotation(tmp_path, exif):
         tags = Image.Exif()
         tags[274] = orientation
         Image.new("RGB", (150, 120)).save(name, exif=tags)
-    ds = pf.from_arrays(image=pf.files(names, exif=exif), boxes=[[[0, 0, 10, 10]]] * 4)
+    ds = pf.load(names, exif=exif).with_columns(boxes=[[[0, 0, 10, 10]]] * 4)
     flipped = ds.with_roles(boxes="boxes").map(T.RandomFlip(1))
     batch = pf.Loader(flipped, 4, mixed_sizes="list").peek()
     widths = [150, 120, 120, 150] if exif else [150] * 4
