@@ -45,6 +45,11 @@ def pack() -> None:
             *10 * np.log10(255**2 / np.mean(errors, axis=0))
         )
     )
+    coefficients, originals = (
+        sum(file.stat().st_size for file in path.iterdir())
+        for path in (ours.coefficient_pack(), ours.original_pack())
+    )
+    print(f"coefficients: {coefficients / originals:.2f}x the bytes of the originals' pack")
 
 
 def gil() -> None:
