@@ -17,7 +17,7 @@ HEADLINES = [
 WIDTH, LEFT, TOP, ROW, PER_UNIT = 680, 270, 34, 24, 42  # pixels
 
 table = re.findall(
-    r"^\| (.+?) \| [\d,]+ \| (.+?) \| [\d,]+ \| ([\d.]+)×",
+    r"^\| (.+?) \| [\d,]+ \| (.+?) \| [\d,]+ \| ([\d.]+)\N{MULTIPLICATION SIGN}",
     (DOCS / "benchmarks.md").read_text("utf-8"),
     re.MULTILINE,
 )
@@ -36,7 +36,7 @@ for number, (workload, peer) in enumerate(HEADLINES):
     parts += [
         f'<text x="{LEFT - 8}" y="{y + 13}" text-anchor="end">{label}</text>',
         f'<rect x="{LEFT}" y="{y}" width="{length}" height="17" fill="#4a7ebb"/>',
-        f'<text x="{LEFT + length + 6}" y="{y + 13}">{ratio:g}×</text>',
+        f'<text x="{LEFT + length + 6}" y="{y + 13}">{ratio:g}&#215;</text>',
     ]
 parts += [
     f'<path d="M{LEFT + PER_UNIT} {TOP - 4}V{bottom}" stroke="#222" stroke-dasharray="3"/>',

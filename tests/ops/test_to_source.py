@@ -76,3 +76,9 @@ def test_padding_goes_with_the_sources_sizes_and_a_mask_is_a_target(ds):
     assert batch["unpadded_size"].tolist() == [[30, 35], [38, 30]]
     images, masks = pf.Loader(ds.map(T.Resize((8, 8))), 3, as_tuple=True).peek()
     assert images.shape == (3, 8, 8, 3) and masks.shape == (3, 8, 8)
+
+
+def test_boxes_that_look_normalised_are_not_taken_for_pixels(ds):
+    batch = pf.Loader(ds.map(T.RecordGeometry()), 1).peek()
+    with pytest.raises(pf.ConfigError, match="normalized=True"):
+        pf.to_source(batch, boxes=[[[0.5, 0.5, 0.2, 0.2]]])

@@ -127,8 +127,15 @@ def to_source(
     geometries = np.atleast_2d(as_numpy(batch["geometry"]).astype(np.float64))
     if len(given[0]) != len(geometries):
         raise ConfigError(f"there are {len(given[0])} predictions for {len(geometries)} rows")
-    rows = zip(map(as_numpy, given[0]), geometries, strict=True)
+    predictions = [as_numpy(row) for row in given[0]]
+    rows = zip(predictions, geometries, strict=True)
     if boxes is not None:
+        values = np.concatenate([row.ravel() for row in predictions])
+        if not normalized and (values % 1).any() and np.abs(values).max() <= 1:
+            raise ConfigError(
+                "boxes are all between 0 and 1, so they are not in pixels. Pass normalized=True, "
+                'and format="cxcywh" if they are centres and sizes.'
+            )
         return [_boxes(*row, format, normalized) for row in rows]
     if keypoints is not None:
         return [_keypoints(*row, flip, normalized) for row in rows]
