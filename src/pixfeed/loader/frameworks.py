@@ -110,12 +110,14 @@ class TorchOutput(Output):
             self._stream = _copy_stream(self._current) if self.sends_early else None
             self.allocate = self._pinned if self.sends_early else None
 
-    def _pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """Allocate pinned memory, which torch reuses once the copies from it have ended."""
+    def _pinned_block(self, size: int) -> Any:
+        """Allocate pinned bytes, which torch reuses once the copies from them have ended."""
         torch = self.torch
-        size = math.prod(shape) * dtype.itemsize
         with torch.cuda.device(self._current):
-            block = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+
+    def _pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        block = self._pinned_block(math.prod(shape) * dtype.itemsize)
         return np.asarray(block.numpy().view(dtype).reshape(shape))
 
     def _block_of(self, array: np.ndarray) -> Any:
@@ -136,9 +138,8 @@ class TorchOutput(Output):
         if self._stream is not None and array.size:
             if (block := self._block_of(array)) is None:
                 # NumPy copies on this thread alone, where pin_memory() would start an OpenMP team.
-                pinned = self._pinned(array.shape, array.dtype)
-                np.copyto(pinned, array)
-                block = self._block_of(pinned)
+                block = self._pinned_block(array.nbytes)
+                np.copyto(block.numpy(), array.reshape(-1).view(np.uint8))
             tensor = block.view(tensor.dtype).view(array.shape)
         return tensor.view(torch.bfloat16) if is_bfloat16 else tensor
 
