@@ -55,7 +55,7 @@ def test_keras_sees_whole_epochs_in_order_and_the_state_follows(backend):
     code = """
         import json, keras
         data = pf.from_arrays(image=np.zeros((22, 2, 2, 1), "f4"), label=np.arange(22))
-        make = lambda: pf.Loader(data, 4, shuffle=True)
+        make = lambda: pf.Loader(data, 4, shuffle=True, seed=0)
         model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(1, use_bias=False)])
         model.compile(loss=lambda y, p: keras.ops.cast(keras.ops.max(y), "float32") + 0 * p[:, 0])
 
@@ -150,7 +150,10 @@ def test_their_datasets_as_sources(tmp_path):
         wrapped = pf.load(source)
         assert wrapped.classes == ["c0", "c1"]
         same_batches(
-            *(pf.Loader(d.map(T.RandomCrop(9)), 3, shuffle=True) for d in (wrapped, native))
+            *(
+                pf.Loader(d.map(T.RandomCrop(9)), 3, shuffle=True, seed=0)
+                for d in (wrapped, native)
+            )
         )
     assert pf.Loader(hub, 1).peek()["image"].shape == (1, 20, 30, 3)
 

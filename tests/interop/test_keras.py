@@ -13,7 +13,7 @@ SET_UP = """
 @pytest.mark.parametrize("backend", ["jax", "tensorflow", "torch"])
 def test_steps_per_epoch_carries_on_through_the_loader(backend):
     code = """
-        make = lambda: pf.Loader(data, 4, shuffle=True)
+        make = lambda: pf.Loader(data, 4, shuffle=True, seed=0)
         model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(1, use_bias=False)])
         model.compile(loss=lambda y, p: keras.ops.cast(keras.ops.max(y), "float32") + 0 * p[:, 0])
 
@@ -38,9 +38,15 @@ def test_steps_per_epoch_carries_on_through_the_loader(backend):
         loader, seen = pf.Loader(data, 4), []
         model.fit(loader.to_keras(), epochs=6, steps_per_epoch=2, callbacks=[Note()], verbose=0)
         assert sorted(seen[:6]) == sorted(seen[6:]) == [3, 7, 11, 15, 19, 23], seen
-        print(loader.epoch)
+
+        # Building a model peeks at a batch, which here is a whole pass.
+        single = pf.Loader(data, 24, shuffle=True)
+        model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(1)])
+        model.compile(loss="mse")
+        model.fit(single.to_keras(), epochs=3, verbose=0)
+        print(loader.epoch, single.epoch)
     """
-    assert python(SET_UP + code, KERAS_BACKEND=backend) == "2"
+    assert python(SET_UP + code, KERAS_BACKEND=backend) == "2 3"
 
 
 def test_kerass_own_sharding_and_shuffle():
@@ -52,7 +58,7 @@ def test_kerass_own_sharding_and_shuffle():
         def epoch(host, source=data, **options):
             Hosts.data_shard_id = host
             keras.distribution.set_distribution(Hosts())
-            adapted = pf.Loader(source, 4, threads=2, **options).to_keras()
+            adapted = pf.Loader(source, 4, threads=2, seed=0, **options).to_keras()
             adapter = py_dataset_adapter.PyDatasetAdapter(adapted, shuffle=True)
             adapter.on_epoch_begin()
             rows = [int(k) for _, labels in adapter.get_numpy_iterator() for k in labels]

@@ -131,9 +131,12 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
     def num_batches(self) -> int:
         """Count the batches and end the current pass.
 
-        Keras reads this when it starts or abandons a pass, and gives no other sign of either.
+        Keras reads this when it starts or abandons a pass, and gives no other sign of either. It
+        may start the next pass before it ends the epoch, so a finished one is kept for `_commit`.
         """
-        self._drop_pass()
+        with self._lock:
+            if not (self._in_epoch and self._pass is not None and self._pass.is_over):
+                self._drop_pass()
         return len(self)
 
     def _drop_pass(self) -> None:
@@ -182,6 +185,8 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         with self._lock:
             self._in_epoch = True
             self._steps_in_epoch = -(-steps // together) * together
+            if running_method(keras.Model, "_symbolic_build"):  # a peek, which uses up nothing
+                self._steps_in_epoch = 0
             if call.get("epoch") and call["epoch"] == call.get("initial_epoch"):
                 self._skip_epochs(call["epoch"])
 
