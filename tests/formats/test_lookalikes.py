@@ -119,6 +119,16 @@ def test_parquet_masks_come_first_and_are_judged_over_all_splits(tmp_path):
     np.testing.assert_array_equal(row["mask"].squeeze(), SHAPE * 255)
 
 
+def test_a_wrapping_folder_does_not_make_parquet_shards_a_table_of_paths(tmp_path):
+    file = save(tmp_path / "a.png", photo(8, 8))
+    rows = pa.table({"image": [{"bytes": None, "path": str(file)}], "label": [0]})
+    (tmp_path / "pets/data").mkdir(parents=True)
+    for split in ("train", "holdout"):
+        pq.write_table(rows, tmp_path / f"pets/data/{split}-00000-of-00001.parquet")
+    for folder in ("pets", "pets/data"):
+        assert sorted(pf.splits(tmp_path / folder)) == ["holdout", "train"]
+
+
 def with_masks(root, masks, suffix=".png"):
     for k, mask in enumerate(masks):
         save(root / f"images/{k:03}.jpg", photo(32, 48))

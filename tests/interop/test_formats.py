@@ -29,8 +29,8 @@ def test_folder_variations(tmp_path):
         pf.load(tmp_path / "d", "train", classes=["dog"])
     np.savez(tmp_path / "d/stats.npz", mean=np.zeros((3, 5, 7)))
     put(tmp_path / "d/val/dog/0.png", FILES[0])
-    (tmp_path / "d/val/loop").symlink_to(tmp_path / "d")
-    holds(told("1 .npz", tmp_path / "d", "val"), [0, 4, 5], [1, 1, 3])
+    (tmp_path / "d/val/loop").symlink_to(tmp_path / "d")  # a link to a parent is no class
+    holds(told("1 .npz", tmp_path / "d", "val"), [0, 4, 5], [1, 1, 2])
 
 
 def test_a_folder_that_tfds_wrote(tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -129,8 +130,10 @@ def _find(source: Source, among: list[str], options: Options) -> list[tuple[str,
         if readers.MODULES.get(name) == readers.LAST_RESORT and name not in _registered
     ]
     first = [name for name in among if name not in last]
-    for candidate in _unwrapped(source):
-        if name := next((name for name in first if _detects(name, candidate, options)), None):
+    # The order of formats comes before depth, so that a wrapping folder never changes the format.
+    candidates = list(_unwrapped(source))
+    for name, candidate in itertools.product(first, candidates):
+        if _detects(name, candidate, options):
             return [(name, candidate)]
     if last and _detects(last[0], source, options):
         return [(last[0], source)]
