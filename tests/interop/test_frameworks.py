@@ -150,10 +150,7 @@ def test_their_datasets_as_sources(tmp_path):
         wrapped = pf.load(source)
         assert wrapped.classes == ["c0", "c1"]
         same_batches(
-            *(
-                pf.Loader(d.map(T.RandomCrop(9)), 3, shuffle=True, seed=0)
-                for d in (wrapped, native)
-            )
+            *(pf.Loader(d.map(T.RandomCrop(9)), 3, shuffle=True, seed=0) for d in (wrapped, native))
         )
     assert pf.Loader(hub, 1).peek()["image"].shape == (1, 20, 30, 3)
 

@@ -291,9 +291,12 @@ def output_for(framework: str, device: Any) -> Output:
     return _OUTPUTS[framework](device)
 
 
-def running_method(owner: type, *names: str) -> Mapping[str, Any]:
-    """Return the locals of the innermost running method of `owner` with one of these names."""
-    frame: FrameType | None = sys._getframe()
+def running_method(owner: type, *names: str, frame: FrameType | None = None) -> Mapping[str, Any]:
+    """Return the locals of the innermost running method of `owner` with one of these names.
+
+    The search starts at `frame`, or else on this thread.
+    """
+    frame = frame or sys._getframe()
     while frame is not None:
         if frame.f_code.co_name in names and isinstance(frame.f_locals.get("self"), owner):
             return frame.f_locals

@@ -1,6 +1,8 @@
 """A Loader as a tf.data.Dataset. Importing this imports TensorFlow."""
 
 import gc
+import math
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +10,7 @@ import tensorflow as tf
 
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.text import is_text
+from pixfeed.loader.frameworks import running_method
 
 if TYPE_CHECKING:
     from pixfeed.loader.loader import Loader
@@ -33,7 +36,22 @@ class _TensorFlowEpoch:
         return not self.is_whole or any(issubclass(kind, tf.data.Iterator) for kind in kinds)
 
 
+def _follow_initial_epoch(loader: "Loader") -> None:
+    """Skip the passes that a resumed Keras `fit` has had, if the loader is still at its start.
+
+    Only whole passes are skipped, because this loader may hold the validation rows.
+    """
+    if "keras" not in sys.modules or loader._start()[:2] != (0, 0):
+        return
+    for frame in sys._current_frames().values():  # tf.data calls us on a thread of its own
+        fit = running_method(sys.modules["keras"].Model, "fit", frame=frame)
+        if epochs := fit.get("initial_epoch"):
+            steps = fit.get("steps_per_epoch") or len(loader)
+            loader.set_epoch(math.ceil(epochs * steps / len(loader)))
+
+
 def _one_pass(loader: "Loader") -> Iterator[Any]:
+    _follow_initial_epoch(loader)
     own = _TensorFlowEpoch()
     yield from loader._serve(loader._endless, None, ahead=own.is_ahead)
     own.is_whole = True

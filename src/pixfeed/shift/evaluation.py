@@ -168,6 +168,8 @@ def fit_temperature(
 ) -> float:
     """Return the temperature that minimises NLL on held-out rows (Guo et al. 2017).
 
+    It is searched from 0.01 to 100. A result of 100 means that the model is no better than chance.
+
     Args:
         validation: Labelled rows that the model was not trained on. Every rank reads them all.
         options: Passed on to `evaluate`.
