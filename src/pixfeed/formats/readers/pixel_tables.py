@@ -37,29 +37,49 @@ def _table(member: Member) -> Delimited:
     return Delimited(member, is_headed=not is_data)
 
 
+def _pixel_columns(table: Delimited) -> list[str]:
+    names = table.names
+    if table.dialect[1].heads:
+        return [name for name in names if _PIXEL_HEADER.fullmatch(name)]
+    # The label comes first, if the pixels leave room for one.
+    return names if math.isqrt(len(names)) ** 2 == len(names) else names[1:]
+
+
 class _OtherColumns(Table):
-    """The columns that are not pixels."""
+    """The columns that are not pixels. The one called `usage` gives each row's split."""
 
     is_typed = False
 
-    def __init__(self, table: Delimited, names: Sequence[str]) -> None:
-        self.table, self.names = table, names
-        self.name, self.stamps, self.identity = table.name, table.stamps, (table.identity, names)
+    def __init__(self, table: Delimited, label_column: str | bool | None) -> None:
+        self.table, self.label_column = table, label_column
+        self.names = sorted(set(table.names) - set(_pixel_columns(table)), key=table.names.index)
+        self.usage = usual_column(self.names, ("usage", "split"))
+        self.name, self.stamps = table.name, table.stamps
+        self.identity = table.identity, self.names
 
     def parse(self) -> Iterator[Any]:
         return (part.select([*self.names, LINES]) for part in self.table.parse())
 
+    def _label_columns(self) -> list[str]:
+        if self.label_column is not None:
+            return labels.named_columns(self.label_column, self.names, self.name)
+        likely = [k for k in self.names if k != self.usage and k.lower() not in ("id", "index")]
+        if (usual := labels.usual_label(likely)) is None and len(likely) > 1:
+            raise DataError(
+                f"{self.name} has {self.names}; say which holds the labels with label_column="
+            )
+        return [usual] if usual else likely
 
-def _pixel_columns(table: Delimited) -> tuple[list[str], list[str]]:
-    names = table.names
-    if table.dialect[1].heads:
-        pixels = [name for name in names if _PIXEL_HEADER.fullmatch(name)]
-    else:  # the label comes first, if the pixels leave room for one
-        pixels = names if math.isqrt(len(names)) ** 2 == len(names) else names[1:]
-    return pixels, sorted(set(names) - set(pixels), key=names.index)
+    def label(self) -> labels.Label:
+        return labels.Label(self, self.label_column, self._label_columns, labels.LabelOptions())
+
+    def class_names(self) -> dict[str, Any]:
+        return self.label().names if self.names else {}
 
 
-def _pixels(table: Delimited, names: Sequence[str]) -> MappedColumn:
+def _pixels(table: Delimited) -> MappedColumn:
+    names = _pixel_columns(table)
+
     def build(writer: ShardWriter) -> Json:
         import pyarrow.compute as pc
 
@@ -109,9 +129,8 @@ def _is_channels_first(flat: MappedColumn, side: int, where: str) -> bool:
     return bool(planes < pixels)
 
 
-def _image(
-    flat: MappedColumn, shape: Sequence[int] | None, channels_first: bool | None, where: str
-) -> Rows:
+def _image(table: Delimited, shape: Sequence[int] | None, channels_first: bool | None) -> Rows:
+    flat, where = _pixels(table), table.name
     assumptions = []
     if shape is None:
         count = flat.shape[0]
@@ -125,70 +144,23 @@ def _image(
             order = "three planes" if channels_first else "RGB pixels"
             assumptions.append(Assumption(f"a row's {count} values are {order} of {side} x {side}"))
     image = shaped(flat, ArraySelection(shape=shape, channels_first=bool(channels_first)), where)
-    return Rows(
-        {"image": image, "label": RunColumn([-1], [len(image)])},
-        ("image", "label"),
-        assumptions=assumptions,
-    )
-
-
-def _split_column(others: Sequence[str]) -> str | None:
-    return usual_column(others, ("usage", "split"))
-
-
-def _label(rest: _OtherColumns, wanted: str | bool | None) -> labels.Label:
-    def choose() -> list[str]:
-        if wanted is not None:
-            return labels.named_columns(wanted, rest.names, rest.name)
-        likely = [
-            k
-            for k in rest.names
-            if k != _split_column(rest.names) and k.lower() not in ("id", "index")
-        ]
-        if (usual := labels.usual_label(likely)) is None and len(likely) > 1:
-            raise DataError(
-                f"{rest.name} has {rest.names}; say which holds the labels with label_column="
-            )
-        return [usual] if usual else likely
-
-    return labels.Label(rest, wanted, choose, labels.LabelOptions())
-
-
-def _rows(table: Delimited, split: str, label_column: str | bool | None, **layout: Any) -> Rows:
-    pixels, others = _pixel_columns(table)
-    rows = _image(_pixels(table, pixels), where=table.name, **layout).replace(watched=table.stamps)
-    if not others:
-        return rows
-    rest = _OtherColumns(table, others)
-    spare = {name: column for name, column in rest.columns().items() if name not in rows.columns}
-    rows = _label(rest, label_column).added_to(
-        rows.replace(columns=rows.columns | spare, spare=spare)
-    )
-    if usage := _split_column(others):
-        rows.picked = np.flatnonzero(np.char.lower(spare[usage].values().astype(str)) == split)
-    return rows
-
-
-def _class_names(table: Delimited, label_column: str | bool | None) -> dict[str, Any]:
-    others = _pixel_columns(table)[1]
-    return _label(_OtherColumns(table, others), label_column).names if others else {}
+    columns = {"image": image, "label": RunColumn([-1], [len(image)])}
+    return Rows(columns, ("image", "label"), watched=table.stamps, assumptions=assumptions)
 
 
 def _tables(source: Source) -> list[Member]:
-    named = (f for f in source.files if re.search(r"\.(csv|tsv)(\.gz)?$", f.name, re.IGNORECASE))
     return [
-        f
-        for f in named
-        if _PIXELS.search(f.head)
-        and not re.search(rb"\.(jpe?g|png)|image_?(id|name)", f.head, re.I)
+        file
+        for file in source.files
+        if re.search(r"\.(csv|tsv)(\.gz)?$", file.name, re.I)
+        and _PIXELS.search(file.head)
+        and not re.search(rb"\.(jpe?g|png)|image_?(id|name)", file.head, re.I)
     ]
 
 
 def detect(source: Source) -> bool:
-    has_image_files = source.has_images or any(
-        naming.is_image_folder(f.name) for f in source.subfolders
-    )
-    return bool(_tables(source)) and not has_image_files
+    has_image_folder = any(naming.is_image_folder(folder.name) for folder in source.subfolders)
+    return bool(_tables(source)) and not source.has_images and not has_image_folder
 
 
 def read(
@@ -198,23 +170,27 @@ def read(
     channels_first: bool | None = None,
     label_column: str | bool | None = None,
 ) -> Splits:
+    def read_split(rest: _OtherColumns, split: str) -> Rows:
+        rows = _image(rest.table, shape, channels_first)
+        if not rest.names:
+            return rows
+        spare = {name: it for name, it in rest.columns().items() if name not in rows.columns}
+        rows = rest.label().added_to(rows.replace(columns=rows.columns | spare, spare=spare))
+        if rest.usage:
+            usage = np.char.lower(spare[rest.usage].values().astype(str))
+            rows.picked = np.flatnonzero(usage == split)
+        return rows
+
     splits, members = {}, _tables(source) or source.files
     by_file = naming.split_names(naming.stem(member.name) for member in members)
     for member in members:
-        table = _table(member)
-        stem = naming.stem(member.name)
-        others = _pixel_columns(table)[1]
-        names = [
-            by_file[stem] if len(members) > 1 or naming.split_in(stem)[0] else naming.DEFAULT_SPLIT
-        ]
-        if usage := _split_column(others):
-            names = [
-                cell.lower()
-                for cell in _OtherColumns(table, others).cells[usage].unique().to_pylist()
-            ]
+        rest, stem = _OtherColumns(_table(member), label_column), naming.stem(member.name)
+        if rest.usage:
+            names = [cell.lower() for cell in rest.cells[rest.usage].unique().to_pylist()]
+        elif len(members) > 1 or naming.split_in(stem)[0]:
+            names = [by_file[stem]]
+        else:
+            names = [naming.DEFAULT_SPLIT]
         for name in names:
-            rows = functools.partial(
-                _rows, table, name, label_column, shape=shape, channels_first=channels_first
-            )
-            splits[name] = Split(rows, functools.partial(_class_names, table, label_column))
+            splits[name] = Split(functools.partial(read_split, rest, name), rest.class_names)
     return splits
