@@ -4,10 +4,12 @@ Pages cannot be read at random, so the image files are copied out once.
 """
 
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,13 +36,6 @@ from pixfeed.store.reading import naming_file
 from pixfeed.store.writing import Encoded, Json, Part, ShardWriter
 
 Shards = Sequence[Member]
-
-
-class ParquetOptions(NamedTuple):
-    image_key: str | None = None
-    label_key: str | Sequence[str] | bool | None = None
-    label_separator: str | bool | None = None
-    has_classes: bool = False
 
 
 def kind_of(field: Any) -> str:
@@ -151,14 +146,21 @@ def _flat_columns(source: Source, shards: Shards, kinds: dict[str, str], image: 
     return entry
 
 
+@dataclass
 class _ParquetShards:
-    """The files of one split. `firsts` has the first file of every split."""
+    """The files of one split, and the arguments of `load` that choose among their columns."""
 
-    def __init__(
-        self, source: Source, shards: Shards, options: ParquetOptions, firsts: Shards
-    ) -> None:
-        self.source, self.shards, self.options, self.path = source, shards, options, shards[0].path
-        self.firsts = firsts
+    source: Source
+    shards: Shards
+    firsts: Shards  # the first file of every split
+    image_key: str | None
+    label_key: str | Sequence[str] | bool | None
+    label_separator: str | bool | None
+    has_classes: bool
+
+    @property
+    def path(self) -> str:
+        return self.shards[0].path
 
     def _other_masks(self, name: str) -> Iterator[list[bytes]]:
         """Yield the files in the first rows of a column, for each other split."""
@@ -177,7 +179,7 @@ class _ParquetShards:
         files = [name for name, kind in self.kinds.items() if kind in ("image", "binary")]
         likely = sorted(files, key=evidence.names_masks)
         usual = (name for name in (*IMAGE_NAMES, *likely) if name in files)
-        image = self.options.image_key or next(usual, "image")
+        image = self.image_key or next(usual, "image")
         if not files and (lists := _lists_of_files(self.shards[0])):
             raise DataError(
                 f"{self.path} has a list of images in each row of {lists[0]!r}, and not one image"
@@ -192,21 +194,17 @@ class _ParquetShards:
 
     @cached_property
     def label_columns(self) -> list[str]:
-        if (wanted := self.options.label_key) is not None:
-            return labels.named_columns(wanted, list(self.kinds), self.path)
-        usual = [
-            name for name in (*LABEL_NAMES, *declared_classes(self.shards[0])) if name in self.kinds
-        ]
-        plain = [name for name in usual if self.kinds[name] in ("number", "text")]
-        return (
-            plain[:1]
-            or [name for name in usual if name in ("label", "target") and name != self.image][:1]
-        )
+        if self.label_key is not None:
+            return labels.named_columns(self.label_key, list(self.kinds), self.path)
+        usual = [k for k in (*LABEL_NAMES, *declared_classes(self.shards[0])) if k in self.kinds]
+        if plain := [name for name in usual if self.kinds[name] in ("number", "text")]:
+            return plain[:1]
+        return [name for name in usual if name in ("label", "target") and name != self.image][:1]
 
     def _label(self) -> labels.Label | None:
         """Build the label. Returns None if there is none, or if a column serves as it is."""
         names = self.label_columns
-        is_vector = isinstance(self.options.label_key, list | tuple)
+        is_vector = isinstance(self.label_key, list | tuple)
         if not names or (self.kinds[names[0]] in ("number", "image") and not is_vector):
             return None
         table = ArrowFiles(self.shards, names)
@@ -217,9 +215,7 @@ class _ParquetShards:
             return names
 
         is_text = self.kinds[names[0]] == "text"
-        options = labels.LabelOptions(
-            self.options.label_separator, is_vector, is_text, self.options.has_classes
-        )
+        options = labels.LabelOptions(self.label_separator, is_vector, is_text, self.has_classes)
         label = labels.Label(table, names, checked_names, options)
         declared = declared_classes(self.shards[0]).get(names[0])
         found = label.names.get("label")
@@ -250,7 +246,7 @@ class _ParquetShards:
         elif names:
             shown["label"] = as_label(stored[names[0]])
             classes["label"] = classes.get(names[0], [])
-        elif lists and self.options.label_key is None:
+        elif lists and self.label_key is None:
             what = f"{lists[0]!r} is a spare column, and there is no label"
             assumptions.append(Assumption(what, f"For a vector, pass label_column={lists[0]!r}"))
         taken = {image, "image", "label", *names[:1], *notes["incomplete"]}
@@ -280,20 +276,8 @@ class _ParquetShards:
 
 
 def _lists_of_files(shard: Member) -> list[str]:
-    return [
-        it.name
-        for it in arrow.schema_of(shard)
-        if re.match(r"\w*list<\w+: struct<bytes", str(it.type))
-    ]
-
-
-def _holds_images(shard: Member) -> bool:
-    """Return whether a file holds images. A damaged file counts, so that it is reported."""
-    try:
-        kinds = _kinds(shard).values()
-        return "image" in kinds or "binary" in kinds or bool(_lists_of_files(shard))
-    except DataError:
-        return True
+    schema = arrow.schema_of(shard)
+    return [it.name for it in schema if re.match(r"\w*list<\w+: struct<bytes", str(it.type))]
 
 
 def _shards(source: Source) -> list[Member]:
@@ -316,11 +300,15 @@ def _by_split(source: Source) -> dict[str, list[Member]]:
 
 
 def detect(source: Source) -> bool:
-    files = (file for shards in _by_split(source).values() for file in shards)
-    first = next(
-        (file for file in files if arrow.is_parquet(file.head) or arrow.is_arrow(file)), None
-    )
-    return first is not None and _holds_images(first)
+    """Detect images in the first file. A damaged file counts, so that it is reported."""
+    for file in itertools.chain.from_iterable(_by_split(source).values()):
+        if arrow.is_parquet(file.head) or arrow.is_arrow(file):
+            try:
+                kinds = _kinds(file).values()
+                return "image" in kinds or "binary" in kinds or bool(_lists_of_files(file))
+            except DataError:
+                return True
+    return False
 
 
 def read(
@@ -334,14 +322,10 @@ def read(
 ) -> Splits:
     if not (groups := _by_split(source)):
         raise DataError(f"{source.name} holds no Parquet files")
-    options = ParquetOptions(
-        image_key,
-        label_key if label_column is None else label_column,
-        label_separator,
-        bool(classes),
-    )
+    label = label_key if label_column is None else label_column
     firsts = [shards[0] for shards in groups.values()]
     found = {
-        split: _ParquetShards(source, shards, options, firsts) for split, shards in groups.items()
+        k: _ParquetShards(source, shards, firsts, image_key, label, label_separator, bool(classes))
+        for k, shards in groups.items()
     }
     return {split: Split(shards.rows, shards.class_names) for split, shards in found.items()}

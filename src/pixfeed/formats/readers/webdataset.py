@@ -9,6 +9,7 @@ import json
 import re
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from pixfeed.data.columns import Column
 from pixfeed.data.image_columns import FileRanges
 from pixfeed.data.image_refs import Images
 from pixfeed.data.nested import flattened
-from pixfeed.data.spec import Lists, Spec, list_spec
+from pixfeed.data.spec import Lists, Spec, common_shape, list_spec
 from pixfeed.formats.containers import archives, text_files
 from pixfeed.formats.containers.archives import Listing, sample_key
 from pixfeed.formats.containers.members import Member
@@ -124,11 +125,9 @@ class _Arrays(Column):
                 raise SlotError(slot, f"its array is damaged ({error})") from None
             found.append(empty if array is None else array.astype(self.spec.dtype, copy=False))
             space.charge(found[-1].nbytes)
-        return (
-            Lists(found, self.spec)
-            if self.spec.is_list
-            else np.array(found).reshape(len(rows), *self.spec.shape)
-        )
+        if self.spec.is_list:
+            return Lists(found, self.spec)
+        return np.array(found).reshape(len(rows), *self.spec.shape)
 
 
 def _is_array(field: str) -> bool:
@@ -144,10 +143,11 @@ def _values(field: str, member: Member) -> dict[str, Any]:
     """Parse a member that is not an image, according to its field's extension."""
     kind = field.rpartition(".")[2]
     if _is_array(field):
-        small = (
-            (name, file) for name, file, header in _arrays_in(field, member) if not _is_bulk(header)
-        )
-        return {name: np.load(io.BytesIO(file.read())).tolist() for name, file in small}
+        return {
+            name: np.load(io.BytesIO(file.read())).tolist()
+            for name, file, header in _arrays_in(field, member)
+            if not _is_bulk(header)
+        }
     if kind == "json":
         try:
             return flattened({field: json.loads(text_files.text_of(member))})
@@ -188,8 +188,7 @@ def _array_spec(
         return Spec(shapes.pop(), dtype)
     if len({len(shape) for shape in shapes}) > 1:
         raise DataError(f"the arrays {name!r} differ in their number of axes")
-    sides = [set(some) for some in zip(*shapes, strict=True)]
-    return list_spec(tuple(some.pop() if len(some) == 1 else None for some in sides[1:]), dtype)
+    return list_spec(common_shape(shapes)[1:], dtype)
 
 
 def _index_samples(listing: Listing, image_key: str | None) -> CacheEntry:
@@ -235,15 +234,12 @@ def _index_samples(listing: Listing, image_key: str | None) -> CacheEntry:
             ],
         }
 
-    return cached(
-        "webdataset", ([a.path for a in listing.archives], image_key), listing.stamps, build
-    )
+    identity = [archive.path for archive in listing.archives], image_key
+    return cached("webdataset", identity, listing.stamps, build)
 
 
 def _image_field(sample: Sample, image_key: str | None, where: str) -> str:
-    images = sorted(
-        (field for field in sample if sample[field].is_image), key=lambda f: ("." in f, f)
-    )
+    images = sorted((k for k in sample if sample[k].is_image), key=lambda k: ("." in k, k))
     image = image_key or next(iter(images), "an image")
     if image not in sample:
         hint = suggest(image_key, sample) if image_key else ""
@@ -265,23 +261,16 @@ def _image_field(sample: Sample, image_key: str | None, where: str) -> str:
     return image
 
 
+@dataclass
 class _TarShards:
-    """The shards of one split. `shown` lists the fields that were requested by name."""
+    """The shards of one split."""
 
-    def __init__(
-        self,
-        shards: list[Member],
-        is_whole: bool,
-        image_key: str | None,
-        label_key: str,
-        shown: Sequence[str],
-        has_classes: bool,
-    ) -> None:
-        self.shards = shards
-        self.is_whole = is_whole
-        self.shown = shown
-        self.has_classes = has_classes
-        self.image_key, self.label_key = image_key, label_key
+    shards: list[Member]
+    is_whole: bool
+    image_key: str | None
+    label_key: str
+    shown: Sequence[str]  # the fields that were requested by name
+    has_classes: bool
 
     @cached_property
     def listing(self) -> Listing:
@@ -312,9 +301,8 @@ class _TarShards:
 
     @cached_property
     def label(self) -> labels.Label:
-        options = labels.LabelOptions(
-            False if self.label_key == "cls" else None, has_classes=self.has_classes
-        )
+        separator = False if self.label_key == "cls" else None
+        options = labels.LabelOptions(separator, has_classes=self.has_classes)
         return labels.Label(self.fields, self.label_key, self._label_columns, options)
 
     def class_names(self) -> Mapping[str, ClassNames]:
@@ -328,17 +316,11 @@ class _TarShards:
         others: dict[str, Column] = {
             k: listing.images(it) for k, it in locations.items() if not _is_array(k)
         }
-        masks = [
-            k
-            for k in others
-            if evidence.says("mask", evidence.words_of(k)) and k not in notes["incomplete"]
-        ]
+        complete = [name for name in others if name not in notes["incomplete"]]
+        masks = [name for name in complete if evidence.says("mask", evidence.words_of(name))]
         for field, name, spec in notes["arrays"]:
-            others[name] = _Arrays(
-                listing.images(locations[field]),
-                name[len(field) + 1 :] or None,
-                Spec.from_json(spec),
-            )
+            key = name[len(field) + 1 :] or None
+            others[name] = _Arrays(listing.images(locations[field]), key, Spec.from_json(spec))
         fields = self.fields.columns()
         others |= {name: column for name, column in fields.items() if "\0" not in name}
         others |= {
@@ -361,12 +343,6 @@ class _TarShards:
             shard_rows=notes["counts"],
             assumptions=[] if is_array else self.label.assumptions,
         )
-
-
-def _shards(source: Source) -> list[Member]:
-    return [
-        file for file in source.files if archives.is_tar(file.head) or file.name.endswith(".tar")
-    ]
 
 
 def _has_second_image(names: Sequence[str]) -> bool:
@@ -401,9 +377,10 @@ def read(
     columns: Sequence[str] = (),
     classes: Any = None,
 ) -> Splits:
-    if not _shards(source):
+    tars = [it for it in source.files if archives.is_tar(it.head) or it.name.endswith(".tar")]
+    if not tars:
         raise DataError(f"{source.name} holds no tar shards")
-    groups = naming.by_split(_shards(source), source.keeps_order)
+    groups = naming.by_split(tars, source.keeps_order)
     found = {
         k: _TarShards(some, source.whole, image_key, label_key, columns, bool(classes))
         for k, some in groups.items()
