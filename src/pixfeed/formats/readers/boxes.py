@@ -108,11 +108,8 @@ def _label_column(listing: ImageTable, taken: Sequence[str | None]) -> str | Non
     table, wanted = listing.table, listing.options.label_column
     if wanted is not None:
         return next(iter(labels.named_columns(wanted, list(table.head), table.name)), None)
-    others = [
-        name
-        for name in table.head
-        if name not in (*taken, listing.file_column, listing.splits.column)
-    ]
+    taken = [*taken, listing.file_column, listing.splits.column]
+    others = [name for name in table.head if name not in taken]
     if usual := labels.usual_label(others) or usual_column(others, ("name", "type", "cell_type")):
         return usual
     if others == ["column5"]:
@@ -153,11 +150,9 @@ class _Table(NamedTuple):
         from pixfeed.formats.tables import cells
 
         table = self.listing.table
-        return (
-            cells.distinct(table.cells[name])
-            if name
-            else ([default], np.zeros(len(table), np.int32))
-        )
+        if name:
+            return cells.distinct(table.cells[name])
+        return [default], np.zeros(len(table), np.int32)
 
     def _by_file(
         self, files: list[str], owners: np.ndarray
@@ -168,9 +163,8 @@ class _Table(NamedTuple):
         starts = np.flatnonzero(np.diff(owners[rows], prepend=-1))
         names = [files[owner] for owner in owners[rows[starts]].tolist()]
         finder = self.listing.finder(names, self.split)
-        for name, (start, stop) in zip(
-            names, itertools.pairwise([*starts.tolist(), len(rows)]), strict=True
-        ):
+        spans = itertools.pairwise([*starts.tolist(), len(rows)])
+        for name, (start, stop) in zip(names, spans, strict=True):
             yield name, finder.find(name), rows[start:stop]
 
     def _format(
@@ -185,11 +179,8 @@ class _Table(NamedTuple):
                 sides = np.tile((1, 1) if self.boxes.normalized else facts.size(path)[::-1], 2)
                 for format in outside:
                     boxes = box_columns.corners(values[rows], format) / sides
-                    is_bad = (
-                        (boxes[:, 2:] < boxes[:, :2])
-                        | (boxes[:, 2:] > _OVERHANG)
-                        | (boxes[:, :2] < 1 - _OVERHANG)
-                    )
+                    starts, ends = boxes[:, :2], boxes[:, 2:]
+                    is_bad = (ends < starts) | (ends > _OVERHANG) | (starts < 1 - _OVERHANG)
                     outside[format] += int(is_bad.any(axis=1).sum())
         best, other = sorted(outside, key=outside.__getitem__)
         if outside[other] <= 2 * outside[best] and len(found.names) == 1:
@@ -216,11 +207,8 @@ class _Table(NamedTuple):
         is_crowd = np.array([flag.lower() in ("1", "1.0", "true") for flag in flags])
         images = functools.partial(self._by_file, *self._column(listing.file_column, ""))
         format = self._format(facts, found, values, images()) if found.rival else found.format
-        is_normalised = (
-            table.head.keys() >= _OPEN_IMAGES
-            if self.boxes.normalized is None
-            else self.boxes.normalized
-        )
+        if (is_normalised := self.boxes.normalized) is None:
+            is_normalised = table.head.keys() >= _OPEN_IMAGES
         for name, path, rows in images():
             shown_row = rows[0]
             fault = None
@@ -320,17 +308,13 @@ def _runs(text: str, size: tuple[int, int]) -> tuple[list[int], outlines.Part] |
     ]
     by_rows = height != width and near[1] > max(2 * int(near[0]), 2)
     line = width if by_rows else height
-    runs = np.diff(
-        np.stack([starts, starts + pairs[:, 1]], axis=1).ravel(), prepend=0, append=height * width
-    )
+    edges = np.stack([starts, starts + pairs[:, 1]], axis=1).ravel()
+    runs = np.diff(edges, prepend=0, append=height * width)
     if runs.min() < 0:
         raise ValueError(f"its runs overlap, or pass the end of an image of {height} x {width}")
     lasts = starts + pairs[:, 1] - 1
-    along = (
-        [0, line]
-        if (starts // line != lasts // line).any()
-        else [(starts % line).min(), (lasts % line).max() + 1]
-    )
+    wraps = (starts // line != lasts // line).any()
+    along = [0, line] if wraps else [(starts % line).min(), (lasts % line).max() + 1]
     across = [starts[0] // line, lasts[-1] // line + 1]
     x, y = (along, across) if by_rows else (across, along)
     kind = Outline.ROW_RUNS if by_rows else Outline.COLUMN_RUNS
@@ -369,11 +353,8 @@ def detect(
             if not it.name.endswith("parquet") and _has_row_for_each_object(it)
         ]
 
-    if (
-        source.folder is None
-        and not source.archives
-        and not all(naming.is_table(it.name) for it in source.files)
-    ):
+    is_list = source.folder is None and not source.archives
+    if is_list and not all(naming.is_table(it.name) for it in source.files):
         return False
     top, found = discovery.find(source, TableOptions(checked_root(root), file_column), choose)
     return bool(choose(found, top))

@@ -1,7 +1,6 @@
 """Reads COCO JSON files of instances, keypoints and captions, alone or in a dataset's folder."""
 
 import collections
-import functools
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -40,6 +39,10 @@ class _CocoSplit(NamedTuple):
     split: str
     needs_masks: bool
 
+    def samples(self, facts: SplitFacts) -> Iterator[Sample]:
+        with naming_file(facts.tree.shown(self.path)):
+            yield from _samples(self, facts)
+
 
 def _is_coco(member: Member, alone: bool) -> bool:
     """Detect COCO from both ends of a file. Unless `alone`, it must show boxes or captions."""
@@ -58,13 +61,11 @@ def _is_coco(member: Member, alone: bool) -> bool:
 def _files(tree: Tree, top: str) -> list[str]:
     """Find COCO files at the top level, in an annotations folder, or in each split's folder."""
     for folder in tree.unwrapped(top):
-        names = tree.entries(folder).folders
-        inner = [
-            k
-            for k in names
-            if evidence.says("truth", evidence.words_of(k)) or naming.split_in(k)[0]
+        folders = [folder] + [
+            posixpath.join(folder, name)
+            for name in tree.entries(folder).folders
+            if evidence.says("truth", evidence.words_of(name)) or naming.split_in(name)[0]
         ]
-        folders = [folder, *(posixpath.join(folder, name) for name in inner)]
         paths = [
             posixpath.join(folder_path, name)
             for folder_path in folders[:_MOST_FILES]
@@ -205,16 +206,12 @@ def _samples(request: _CocoSplit, facts: SplitFacts) -> Iterator[Sample]:
     if repeats := len(ids) - len(set(map(str, ids))):
         raise DataError(f"{name}: {repeats} images repeat the id of another")
     if strays := by_image.keys() - set(map(str, ids)):
-        facts.left_out.append(
-            listing_each(
-                f"in {name}, {len(strays):,} images such as {min(strays)} have annotations but "
-                "are not listed",
-                (
-                    f"in {name}, image {it} has annotations but is not listed"
-                    for it in sorted(strays)
-                ),
-            )
+        summary = (
+            f"in {name}, {len(strays):,} images such as {min(strays)} have annotations but "
+            "are not listed"
         )
+        each = (f"in {name}, image {k} has annotations but is not listed" for k in sorted(strays))
+        facts.left_out.append(listing_each(summary, each))
     if request.needs_masks and has_outlines and (bare := sum(not it.parts for it in objects)):
         facts.assumptions.append(f"{bare:,} objects have no outline, so empty masks")
     has_numbers = all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
@@ -234,11 +231,6 @@ def _samples(request: _CocoSplit, facts: SplitFacts) -> Iterator[Sample]:
         values["captions"] = [it.caption for it in captions.get(str(id), ())]
         location = f"{name}, images[{row}] ({file})"
         yield Sample(location, path, id if has_numbers else str(id), values, size, fault)
-
-
-def _samples_naming_file(request: _CocoSplit, facts: SplitFacts) -> Iterator[Sample]:
-    with naming_file(facts.tree.shown(request.path)):
-        yield from _samples(request, facts)
 
 
 def _named_files(source: Source) -> list[str]:
@@ -278,9 +270,7 @@ def read(
         needs_captions = "captions" in columns and _task_of(path) != "captions"
         captions = _sibling(tree, path, "captions") if needs_captions else None
         request = _CocoSplit(path, captions, root, split, "instance_masks" in columns)
-        return Objects(
-            tree, path, tuple(request), functools.partial(_samples_naming_file, request), exif
-        )
+        return Objects(tree, path, tuple(request), request.samples, exif)
 
     def as_split(split: str, path: str) -> Split:
         return Split(

@@ -20,6 +20,7 @@ from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
 from pixfeed.formats.rows import ClassNames, Splits
 
 _SHAPES = ("box", "polygon", "ellipse", "mask", "polyline", "points")
+_START = re.compile(rb"<annotations>\s*<(version|meta|image)\b")
 _MOST_FILES = 8
 
 
@@ -71,10 +72,9 @@ def _root(tree: Tree, path: str) -> Element:
 
 
 def _split_of(image: Element, path: str) -> str:
-    named = image.get("subset", "default")
-    return (
-        named if named != "default" else naming.split_in(stem_of(path))[0] or naming.DEFAULT_SPLIT
-    )
+    if (named := image.get("subset", "default")) != "default":
+        return named
+    return naming.split_in(stem_of(path))[0] or naming.DEFAULT_SPLIT
 
 
 def _samples(path: str, split: str, root: str | None, facts: SplitFacts) -> Iterator[Sample]:
@@ -116,13 +116,7 @@ def _files(source: Source, tree: Tree, top: str) -> list[str]:
             for name in tree.entries(it).files
         ]
     paths = [path for path in paths if path.lower().endswith(".xml")][:_MOST_FILES]
-    return [
-        path
-        for path in paths
-        if re.search(
-            rb"<annotations>\s*<(version|meta|image)\b", tree.member(path).head.replace(b"\0", b"")
-        )
-    ]
+    return [path for path in paths if _START.search(tree.member(path).head.replace(b"\0", b""))]
 
 
 def detect(source: Source) -> bool:
@@ -141,8 +135,7 @@ def read(source: Source, *, root: PathLike | None = None, exif: bool | None = No
             return {"names": list(dict.fromkeys(_split_of(image, path) for image in images))}
 
         for split in tree.cached("subsets", path, find_splits).notes["names"]:
-            objects = Objects(
-                tree, path, (split, root), functools.partial(_samples, path, split, root), exif
-            )
+            samples = functools.partial(_samples, path, split, root)
+            objects = Objects(tree, path, (split, root), samples, exif)
             splits[stem_of(path) if split in splits else split] = objects.as_split()
     return splits

@@ -1,6 +1,5 @@
 """Reads Pascal VOC: an XML file of boxes for each image, class maps, and each split's id list."""
 
-import functools
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -69,6 +68,7 @@ class _VocSplit(NamedTuple):
     listed: str | None  # the file of its ids
     by_masks: bool
     root: str | None
+    exif: bool | None
 
     def _ids(self) -> list[str]:
         tree, folders = self.tree, self.folders
@@ -76,9 +76,8 @@ class _VocSplit(NamedTuple):
             cells = (line.split()[0] for _, line in text_files.lines(tree.member(self.listed)))
             return [stem_of(cell) if naming.looks_like_image(cell) else cell for cell in cells]
         if self.by_masks:
-            return sorted(
-                map(stem_of, filter(naming.looks_like_image, tree.below(folders.masks[0])))
-            )
+            masks = filter(naming.looks_like_image, tree.below(folders.masks[0]))
+            return sorted(map(stem_of, masks))
         folder = tree.folder_named(folders.top, naming.is_image_folder) or folders.top
         images = filter(naming.looks_like_image, tree.entries(folder).files)
         return sorted(set(map(stem_of, (*_xmls(tree, folders.xmls), *images))))
@@ -120,14 +119,14 @@ class _VocSplit(NamedTuple):
             pairs.append(Pair(f"{tree.shown(self.listed or top)}, {name}", image, xml, mask, fault))
         return sidecars.named_samples(facts, pairs, records)
 
-    def objects(self, exif: bool | None) -> Objects:
-        identity = self.by_masks, self.root
-        return Objects(self.tree, self.listed or self.folders.top, identity, self.samples, exif)
+    def objects(self) -> Objects:
+        source = self.listed or self.folders.top
+        return Objects(self.tree, source, (self.by_masks, self.root), self.samples, self.exif)
 
-    def rows(self, exif: bool | None) -> Rows:
+    def rows(self) -> Rows:
         if self.by_masks and not self.folders.masks:
             raise ConfigError(f"{self.tree.shown(self.folders.top)} has no folder {_MASKS[0]}")
-        objects = self.objects(exif)
+        objects = self.objects()
         rows = objects.rows()
         if "segmentation" not in rows.columns:
             return rows
@@ -169,9 +168,8 @@ def detect(source: Source, task: str | None = None, root: PathLike | None = None
     if not may_hold(source, ".xml", ".txt"):
         return False
     tree, found = _find_folders(source, None)
-    return bool(found) and bool(
-        task or root or not _is_plain_layout(tree, next(iter(found.values())))
-    )
+    first = next(iter(found.values()), None)
+    return first is not None and bool(task or root or not _is_plain_layout(tree, first))
 
 
 def read(
@@ -192,27 +190,20 @@ def read(
     task = checks.choice("task", task or ("segmentation" if implied else "boxes"), _LISTS)
     folder = posixpath.join(first.top, _LISTS[task])
     names = [stem_of(name) for name in tree.entries(folder).files if name.endswith(".txt")]
-    names = (
-        [stem_of(named_list)]
-        if named_list
-        else [name for name in names if not _OF_ONE_CLASS.fullmatch(name)]
-    )
-    lists = {
-        name: posixpath.join(folder, f"{name}.txt")
-        for name in sorted(names, key=lambda k: (k != "train", k != "val", k != "trainval"))
-    }
+    names = [name for name in names if not _OF_ONE_CLASS.fullmatch(name)]
+    if named_list:
+        names = [stem_of(named_list)]
+    names.sort(key=lambda name: (name != "train", name != "val", name != "trainval"))
+    lists = {name: posixpath.join(folder, f"{name}.txt") for name in names}
     if named_list and not tree.is_file(lists[names[0]]):
         raise ConfigError(f"task={task!r} needs {lists[names[0]]}, which does not exist")
-    by_masks = task == "segmentation"
-    splits = {}
-    if "" in found and lists:
-        for name, path in lists.items():
-            split = naming.DEFAULT_SPLIT if list(lists) == ["default"] else name
-            splits[split] = _VocSplit(tree, first, path, by_masks, root)
-    else:
-        for split, folders in found.items():
-            splits[split or naming.DEFAULT_SPLIT] = _VocSplit(tree, folders, None, by_masks, root)
-    return {
-        k: Split(functools.partial(it.rows, exif), it.objects(exif).class_names)
-        for k, it in splits.items()
-    }
+
+    def as_split(folders: _Folders, listed: str | None = None) -> Split:
+        split = _VocSplit(tree, folders, listed, task == "segmentation", root, exif)
+        return Split(split.rows, split.objects().class_names)
+
+    if "" not in found or not lists:
+        return {k or naming.DEFAULT_SPLIT: as_split(folders) for k, folders in found.items()}
+    if list(lists) == ["default"]:
+        return {naming.DEFAULT_SPLIT: as_split(first, lists["default"])}
+    return {name: as_split(first, path) for name, path in lists.items()}

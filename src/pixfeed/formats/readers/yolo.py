@@ -17,7 +17,7 @@ from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import Tree, checked_root, may_hold, stem_of, tree_of
 from pixfeed.formats.layouts import naming
 from pixfeed.formats.objects import sidecars, yolo_text
-from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
+from pixfeed.formats.objects.samples import Objects, Sample, Samples, SplitFacts
 from pixfeed.formats.objects.sidecars import Pair
 from pixfeed.formats.objects.yolo_text import MOST_CLASSES
 from pixfeed.formats.readers import folders
@@ -104,16 +104,11 @@ class _YoloSplit(NamedTuple):
             _join(here, posixpath.basename(base)),
             _join(here, ".."),
         ]
+        tops = [self.root] if self.root else bases
+        paths = [_join(top, tail) for tail in tails for top in tops]
         # Prefer the path as written and paths inside the YAML file's folder.
-        paths = [
-            _join(top, tail) for tail in tails for top in ([self.root] if self.root else bases)
-        ]
-        paths.sort(
-            key=lambda path: (
-                path != _join(here, base, tails[0])
-                and not path.startswith(posixpath.join(here, ""))
-            )
-        )
+        as_written, inside = _join(here, base, tails[0]), posixpath.join(here, "")
+        paths.sort(key=lambda path: path != as_written and not path.startswith(inside))
         for path in paths:
             if tree.is_folder(path) or tree.is_file(path):
                 return path
@@ -131,11 +126,10 @@ class _YoloSplit(NamedTuple):
         else:
             names = images = [*filter(naming.looks_like_image, tree.below(location))]  # type: ignore[assignment]
         for name, image in zip(names, images, strict=True):
-            yield Pair(
-                tree.shown(image) if image else name,
-                image,
-                _labels_of(tree, image, self.path) if image else None,
-            )
+            if image:
+                yield Pair(tree.shown(image), image, _labels_of(tree, image, self.path))
+            else:
+                yield Pair(name, image, None)
 
     def samples(self, facts: SplitFacts) -> Iterator[Sample]:
         with naming_file(self.tree.shown(self.path)):
@@ -185,9 +179,8 @@ def _label_folder_samples(
     parent, name = posixpath.split(folder)
     finder = ImageFinder(tree, parent, root, name, [*map(stem_of, paths)])
     pairs = [Pair(tree.shown(path), finder.find(stem_of(path)), path) for path in paths]
-    return sidecars.yolo_samples(
-        facts, pairs, sidecars.listed_classes(tree, [top, folder, posixpath.dirname(top)])
-    )
+    classes = sidecars.listed_classes(tree, [top, folder, posixpath.dirname(top)])
+    return sidecars.yolo_samples(facts, pairs, classes)
 
 
 def _config_in(source: Source, tree: Tree, top: str) -> str | None:
@@ -223,21 +216,13 @@ def detect(source: Source) -> bool:
 
 def read(source: Source, *, root: PathLike | None = None, exif: bool | None = None) -> Splits:
     tree, top = tree_of(source, root := checked_root(root))
+    splits = {}
     if path := _config_in(source, tree, top):
-        splits = [
-            _YoloSplit(tree, path, key, root) for key in _SPLITS if _config(tree, path).get(key)
-        ]
-        return {
-            it.key: Objects(tree, path, (it.key, root), it.samples, exif).as_split()
-            for it in splits
-        }
-    if label_folders := _label_folders(tree, top):
-        samples = {
-            split: functools.partial(_label_folder_samples, tree, folder, top, root)
-            for split, folder in label_folders.items()
-        }
-        return {
-            k: Objects(tree, label_folders[k], root, samples[k], exif).as_split()
-            for k in label_folders
-        }
-    return folders.read(source, exif=exif)
+        for key in filter(_config(tree, path).get, _SPLITS):
+            samples: Samples = _YoloSplit(tree, path, key, root).samples
+            splits[key] = Objects(tree, path, (key, root), samples, exif).as_split()
+        return splits
+    for split, folder in _label_folders(tree, top).items():
+        samples = functools.partial(_label_folder_samples, tree, folder, top, root)
+        splits[split] = Objects(tree, folder, root, samples, exif).as_split()
+    return splits or folders.read(source, exif=exif)
