@@ -22,8 +22,10 @@ from pixfeed.formats.readers.tfrecord import Field
 from pixfeed.formats.rows import Rows, Splits
 from pixfeed.store.cache import cached
 from pixfeed.store.reading import naming_file
-from pixfeed.store.writing import ShardWriter
+from pixfeed.store.writing import Json, ShardWriter
 
+INFO, FEATURES = "dataset_info.json", "features.json"
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _RECORDS_AT_ONCE = 256
 
 
@@ -44,23 +46,16 @@ def as_tfrecord(member: Member) -> Member:
                 reader.close()  # raises the reason
             for start in range(0, count := reader.num_records(), _RECORDS_AT_ONCE):
                 some = reader.read(start, min(start + _RECORDS_AT_ONCE, count))
-                writer.append(
-                    {"bytes": np.frombuffer(b"".join(map(tfrecords.frame, some)), np.uint8)}
-                )
+                framed = b"".join(map(tfrecords.frame, some))
+                writer.append({"bytes": np.frombuffer(framed, np.uint8)})
                 limits.check_expansion(member.path, member.size, writer.rows)
             reader.close()
         except RuntimeError as error:
             raise DataError(f"{member.path} is truncated or damaged ({error})") from error
 
-    ((stamp, offset, size),) = (
-        cached("array_record", 0, member.stamps, build).mapped("bytes").extents
-    )
+    entry = cached("array_record", 0, member.stamps, build)
+    ((stamp, offset, size),) = entry.mapped("bytes").extents
     return Member(member.path, stamp, offset, size, origins=tuple(member.stamps))
-
-
-INFO, FEATURES = "dataset_info.json", "features.json"
-_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
-Json = dict[str, Any]
 
 
 def _json(source: Source, name: str) -> Any:
@@ -80,33 +75,28 @@ def _unwrapped(feature: Json) -> tuple[str, Json]:
     return kind.lower(), feature.get(kind, {})
 
 
-def _entries(field: Field) -> Field:
-    return Field(field.key, "list", field.shape, "str" if field.kind == "text" else field.dtype)
-
-
 def _fields(feature: Json, key: str, exif: bool) -> Iterator[Field]:
     """Yield the fields of known form in a feature. Any other becomes a spare column as stored."""
     kind, about = _unwrapped(feature)
     if kind == "sequence":
-        inner = _fields(about["feature"], key, exif)
-        yield from (_entries(field) for field in inner if field.kind in ("array", "text"))
+        for field in _fields(about["feature"], key, exif):
+            if field.kind in ("array", "text"):
+                dtype = "str" if field.kind == "text" else field.dtype
+                yield Field(field.key, "list", field.shape, dtype)
         return
     if kind == "featuresdict":
-        named = (
-            about["features"] if "content" not in feature or set(about) == {"features"} else about
-        )
+        is_wrapped = "content" not in feature or set(about) == {"features"}
+        named = about["features"] if is_wrapped else about
         for name in sorted(named):
             yield from _fields(named[name], f"{key}/{name}" if key else name, exif)
         return
     shape = about.get("shape") or []
-    shape = tuple(
-        int(n or -1) for n in (shape.get("dimensions", []) if isinstance(shape, dict) else shape)
-    )
+    sides = shape.get("dimensions", []) if isinstance(shape, dict) else shape
+    shape = tuple(int(side or -1) for side in sides)
     dtype = about.get("dtype", "int64")
     if kind == "image" and dtype in ("uint8", "int64"):
-        yield Field(
-            key, "encoded", channels=shape[-1] if shape[-1:] in ((1,), (4,)) else 3, exif=exif
-        )
+        channels = shape[-1] if shape[-1:] in ((1,), (4,)) else 3
+        yield Field(key, "encoded", channels=channels, exif=exif)
     elif kind == "classlabel":
         yield Field(key, "array", missing=-1)
     elif kind == "text" or (kind in ("tensor", "scalar") and dtype == "string" and not shape):
@@ -118,9 +108,8 @@ def _fields(feature: Json, key: str, exif: bool) -> Iterator[Field]:
         if "float" in dtype:
             absent = math.nan
         if -1 not in shape:
-            yield Field(
-                key, "array", shape, dtype, missing=absent if about.get("optional") else None
-            )
+            missing = absent if about.get("optional") else None
+            yield Field(key, "array", shape, dtype, missing=missing)
         elif -1 not in shape[1:] and about.get("encoding") != "bytes":
             yield Field(key, "list", shape[1:], dtype)
 

@@ -63,9 +63,8 @@ class Field(NamedTuple):
 
 def _examples(shard: Member) -> Iterator[tuple[int, bytes, Example]]:
     with shard.open() as file:
-        for number, (at, payload) in enumerate(
-            tfrecords.read_records(file, shard.size, shard.path)
-        ):
+        records = tfrecords.read_records(file, shard.size, shard.path)
+        for number, (at, payload) in enumerate(records):
             yield at, payload, tfrecords.parse_example(payload, f"{shard.path}: record {number}")
 
 
@@ -179,44 +178,35 @@ def rows_of(
     whole = FileRanges([shard.stamp for shard in plain], columns.pop(_WHOLE))
     indexed = {*columns, *(field.key for field in fields.values())}
     indexed |= {f"{name}/shape" for name in fields}
-    others = {
-        key: about for key, about in sorted(entry.notes["features"].items()) if key not in indexed
-    }
-    columns |= {key: feature(whole, key, about) for key, about in others.items()}
-    spare = {*spare, *others}
-    paths = RunColumn([shard.path for shard in shards], counts)
+    features = entry.notes["features"]
+    others = {key: feature(whole, key, features[key]) for key in sorted(features.keys() - indexed)}
     return Rows(
-        columns,
+        columns | others,
         keys=keys,
         classes=classes or {},
-        spare=spare,
-        paths=paths,
+        spare={*spare, *others},
+        paths=RunColumn([shard.path for shard in shards], counts),
         watched=entry.watched,
         shard_rows=counts,
     )
 
 
 def _is_encoded(values: list[Any]) -> bool:
-    return (
-        len(values) == 1
-        and isinstance(values[0], bytes)
-        and image_files.sniff(values[0]) is not None
-    )
+    is_bytes = len(values) == 1 and isinstance(values[0], bytes)
+    return is_bytes and image_files.sniff(values[0]) is not None
 
 
 def _guess(key: str, example: Example, shape: Sequence[int] | None = None) -> Field:
     values = example[key]
     if _is_encoded(values):
         return Field(key, "encoded")
-    is_bytes = bool(values) and isinstance(values[0], bytes)
+    is_float = bool(values) and isinstance(values[0], float)
     if shape is not None:
         sides = tuple(checks.integer("shape", side, 1) for side in shape)
-        dtype = "float32" if values and isinstance(values[0], float) else "uint8"
-        return Field(key, "array", (*sides, 1)[:3], dtype)
-    dtype = "float32" if values and isinstance(values[0], float) else "int64"
-    return Field(
-        key, "text" if is_bytes else "array", () if len(values) == 1 else (len(values),), dtype
-    )
+        return Field(key, "array", (*sides, 1)[:3], "float32" if is_float else "uint8")
+    kind = "text" if values and isinstance(values[0], bytes) else "array"
+    shape = () if len(values) == 1 else (len(values),)
+    return Field(key, kind, shape, "float32" if is_float else "int64")
 
 
 def _is_imagenet(name: str, example: Example) -> bool:
