@@ -32,26 +32,13 @@ def is_one_image(shape: tuple[int, ...]) -> bool:
     return width != bands and (height == width or is_thin)
 
 
-def _has_bands_first(shape: tuple[int, ...]) -> bool:
-    """Return whether a shape may be one channels-first image. It may also be a few grey ones."""
-    return (
-        len(shape) == 3
-        and not is_one_image(shape)
-        and shape[0] <= _MOST_LEADING_BANDS
-        and shape[0] < min(shape[1:])
-    )
-
-
 def _shapes(source: Source) -> list[tuple[int, ...]]:
     """Read the shapes of the first .npy files, unless names show that they are no images."""
     paths: Any = (file.path for file in source.files)
     if source.folder is not None:
         paths = tree_of(source)[0].below(source.folder.as_posix())
-    some = [
-        p
-        for p in itertools.islice(paths, _FILES_LOOKED_AT)
-        if not naming.is_note(os.path.basename(p))
-    ]
+    paths = itertools.islice(paths, _FILES_LOOKED_AT)
+    some = [path for path in paths if not naming.is_note(os.path.basename(path))]
     if source.is_in_archive or source.has_images or any(map(naming.looks_like_image, some)):
         return []
     shapes = []
@@ -70,7 +57,13 @@ def _shapes(source: Source) -> list[tuple[int, ...]]:
 
 
 def _all_have_bands_first(shapes: list[tuple[int, ...]]) -> bool:
-    return all(map(_has_bands_first, shapes)) and len({shape[0] for shape in shapes}) == 1
+    """Return whether each shape may be one channels-first image. It may also be a few grey ones."""
+    for shape in shapes:
+        if len(shape) != 3 or is_one_image(shape):
+            return False
+        if shape[0] > _MOST_LEADING_BANDS or shape[0] >= min(shape[1:]):
+            return False
+    return len({shape[0] for shape in shapes}) == 1
 
 
 def detect(source: Source) -> bool:

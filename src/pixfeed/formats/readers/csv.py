@@ -40,11 +40,8 @@ def _splits(top: str, listings: Sequence[ImageTable]) -> NamedSplits:
 
 def detect(source: Source, root: PathLike | None = None, file_column: str | None = None) -> bool:
     if source.folder is None and not source.archives:
-        return (
-            bool(source.files)
-            and not source.is_in_archive
-            and all(map(_may_be_table, source.files))
-        )
+        has_loose_files = bool(source.files) and not source.is_in_archive
+        return has_loose_files and all(map(_may_be_table, source.files))
     options = TableOptions(checked_root(root), file_column)
     _, listings = discovery.find(source, options, discovery.of_labels)
     return bool(listings)

@@ -39,20 +39,14 @@ def _rows(tree: Tree, path: str) -> Rows:
                 odd = min(listed.keys() ^ set(names), default="any image")
                 raise DataError(f"{tree.shown(path)} and the files beside it disagree on {odd}")
             labels = np.array([listed.get(name, -1) for name in names])
-            writer.append(
-                tree.located(images)
-                | {"label": labels.astype(np.int64 if labels.ndim == 1 else np.float32)}
-            )
+            labels = labels.astype(np.int64 if labels.ndim == 1 else np.float32)
+            writer.append(tree.located(images) | {"label": labels})
         return {}
 
     stored = tree.cached("edm", path, build).columns
     images, paths = tree.images(stored)
-    return Rows(
-        {"image": images, "label": stored["label"]},
-        ("image", "label"),
-        paths=paths,
-        watched=tree.stamps,
-    )
+    columns = {"image": images, "label": stored["label"]}
+    return Rows(columns, ("image", "label"), paths=paths, watched=tree.stamps)
 
 
 def detect(source: Source) -> bool:

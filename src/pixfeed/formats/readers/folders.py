@@ -23,7 +23,6 @@ from pixfeed.formats.layouts import evidence, indexing, naming, patterns
 from pixfeed.formats.objects import sidecars
 from pixfeed.formats.objects.samples import Objects, Sample, SplitFacts
 from pixfeed.formats.rows import ClassNames, Contents, Rows, Split, Splits, parts_of
-from pixfeed.store.cache import CacheEntry
 
 _FILES_LOOKED_AT = 50
 
@@ -34,16 +33,19 @@ class FolderIndex:
     def __init__(
         self, source: Source, options: indexing.LayoutOptions, exif: bool | None = None
     ) -> None:
-        self.source, self.options, self.exif = source, options, exif
-        self.entry: CacheEntry
-        self.tree, self.top, self.entry = indexing.indexed(source, options)
+        self.source, self.options = source, options
+        self.tree, self.top, entry = indexing.indexed(source, options)
+        self.columns, self.notes = entry.columns, entry.notes
+        # By default EXIF is ignored for ImageNet, as in published results.
+        is_imagenet = naming.are_wnids(list(filter(None, self.notes["classes"])))
+        self.exif = False if exif is None and is_imagenet else exif
 
     def _stored_columns(self, split: str, column: str) -> dict[str, Column]:
-        start, stop = self.entry.notes["splits"][split]["runs"][column]
-        return {name: whole.between(start, stop) for name, whole in self.entry.columns.items()}
+        start, stop = self.notes["splits"][split]["runs"][column]
+        return {name: whole.between(start, stop) for name, whole in self.columns.items()}
 
     def _objects(self, split: str) -> Objects | None:
-        if "boxes" not in self.entry.notes["splits"][split]["runs"]:
+        if "boxes" not in self.notes["splits"][split]["runs"]:
             return None
         images = self._stored_columns(split, "image")["in_tree"].values().tolist()
         run = self._stored_columns(split, "boxes")
@@ -58,15 +60,7 @@ class FolderIndex:
             ]
             return sidecars.samples(pairs, self.top, facts)
 
-        return Objects(
-            self.tree, self.top, digest(images, list(files.items())), samples, self._exif
-        )
-
-    @property
-    def _exif(self) -> bool | None:
-        """Return the `exif` option. It defaults to False for ImageNet, as in published results."""
-        is_imagenet = naming.are_wnids(list(filter(None, self.entry.notes["classes"])))
-        return False if self.exif is None and is_imagenet else self.exif
+        return Objects(self.tree, self.top, digest(images, list(files.items())), samples, self.exif)
 
     def class_names(self, split: str) -> dict[str, ClassNames]:
         names = self._label_names(split)
@@ -75,7 +69,7 @@ class FolderIndex:
         return names
 
     def _label_names(self, split: str) -> dict[str, ClassNames]:
-        names = self.entry.notes["splits"][split]["classes"]
+        names = self.notes["splits"][split]["classes"]
         is_chosen = self.options.class_depth is not None
         return {"label": ClassNames(names, "chosen" if is_chosen else "folders")} if names else {}
 
@@ -89,18 +83,17 @@ class FolderIndex:
         return files, "mask" if column == "segmentation" else "image"
 
     def rows(self, split: str, decoded: Callable[[EncodedColumn], Column] | None = None) -> Rows:
-        notes = self.entry.notes
-        own = self.entry.notes["splits"][split]
+        notes = self.notes
+        own = notes["splits"][split]
         run = self._stored_columns(split, "image")
         images, paths = self.tree.images(run)
-        images.exif = self._exif is not False
+        images.exif = self.exif is not False
         columns: dict[str, Column] = {"image": decoded(images) if decoded else images}
         has_classes = any(notes["classes"])
         if has_classes or notes["layout"].keys() <= {"image", "caption"}:
             numbers = {name: number for number, name in enumerate(own["classes"])}
-            columns["label"] = Recoded(
-                run["number"], [numbers.get(k, -1) for k in notes["classes"]]
-            )
+            labels = [numbers.get(name, -1) for name in notes["classes"]]
+            columns["label"] = Recoded(run["number"], labels)
         roles: dict[str, Role] = {}
         for column in own["runs"]:
             if column in ("image", "boxes"):
@@ -127,10 +120,11 @@ class FolderIndex:
             inner = filter(naming.is_split, self.tree.entries(self.top).folders[:8])
             folders = [*self.tree.unwrapped(self.top)]
             folders += [posixpath.join(self.top, name) for name in inner]
-            with_masks = [
-                name for name, its in notes["splits"].items() if "segmentation" in its["runs"]
+            masks = [
+                self._partner(other, "segmentation", 0)[0]
+                for other, about in notes["splits"].items()
+                if other != split and "segmentation" in about["runs"]
             ]
-            masks = [self._partner(k, "segmentation", 0)[0] for k in with_masks if k != split]
             palette = mask_roles.palette_in(self.tree, folders)
             rows = rows.replace(palette=palette, other_masks=lambda _: masks)
         if objects := self._objects(split):
@@ -143,7 +137,7 @@ class FolderIndex:
                 functools.partial(self.rows, split, decoded),
                 functools.partial(self.class_names, split),
             )
-            for split in self.entry.notes["splits"]
+            for split in self.notes["splits"]
         }
 
 
@@ -160,14 +154,13 @@ def checked(layout: Any, class_depth: int | None, suffix: str = "") -> indexing.
 def only(source: Source) -> Rows:
     """Return the rows of a source that has one split."""
     index = FolderIndex(source, indexing.LayoutOptions())
-    return index.rows(next(iter(index.entry.notes["splits"])))
+    return index.rows(next(iter(index.notes["splits"])))
 
 
 def split_in(source: Source, tree: Tree, folder: str) -> Split | None:
     """Return one folder of a source as a split, or None if it holds no images."""
-    if not any(
-        map(naming.looks_like_image, itertools.islice(tree.below(folder), _FILES_LOOKED_AT))
-    ):
+    some = itertools.islice(tree.below(folder), _FILES_LOOKED_AT)
+    if not any(map(naming.looks_like_image, some)):
         return None
 
     @functools.cache
@@ -196,7 +189,7 @@ def class_names(source: Source) -> Mapping[str, ClassNames] | None:
     for path in source.subfolders:
         some = list(itertools.islice(tree.below(path.as_posix()), _FILES_LOOKED_AT))
         if not some or _holds_images(tree, some) or some[0].endswith(".npy"):
-            names.append(posixpath.basename(path.as_posix()))
+            names.append(path.name)
     return {"label": ClassNames(names, "folders")}
 
 
@@ -205,9 +198,8 @@ def detect(source: Source) -> bool:
         return False
     tree, top = indexing.place_of(source)
     is_list = source.folder is None and not tree.stamps
-    return source.has_images or _holds_images(
-        tree, [f.path for f in source.files] if is_list else tree.below(top)
-    )
+    paths = [file.path for file in source.files] if is_list else tree.below(top)
+    return source.has_images or _holds_images(tree, paths)
 
 
 def read(

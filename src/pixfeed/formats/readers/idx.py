@@ -58,9 +58,8 @@ def read(source: Source, *, labels: PathLike | None = None) -> Splits:
             members.append(label_file)
     groups: dict[str, dict[str, Stored]] = {}
     # torchvision keeps each file both plain and gzipped; the plain one is mapped in place.
-    for member in sorted(
-        members, key=lambda member: (_pair_name(member), member.name.endswith(".gz"))
-    ):
+    members.sort(key=lambda member: (_pair_name(member), member.name.endswith(".gz")))
+    for member in members:
         array = stored(member)
         role = "image" if len(array.shape) >= 3 else "label"
         groups.setdefault(_pair_name(member), {}).setdefault(role, array)

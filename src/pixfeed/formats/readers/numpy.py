@@ -88,19 +88,13 @@ def _small_imagenet(
     side = math.isqrt(shape[1] // 3)
     names = [str(id) for id in range(1, _IMAGENET_CLASSES + 1)]
     if table := source.named("map_clsloc.txt"):
-        wnids = {
-            cells[1]: cells[0]
-            for _, line in text_files.lines(table)
-            if len(cells := line.split()) > 1
-        }
+        rows = (line.split() for _, line in text_files.lines(table))
+        wnids = {cells[1]: cells[0] for cells in rows if len(cells) > 1}
         names = [wnids.get(id, id) for id in names]
     wanted = [(name, {key: found[key] for key in ("data", "labels")}) for name, found in containers]
-    splits = splits_of(
-        wanted, ArraySelection(shape=(side, side, 3), channels_first=True), source.name
-    )
-    return {
-        split: functools.partial(_counted_from_one, read, names) for split, read in splits.items()
-    }
+    choice = ArraySelection(shape=(side, side, 3), channels_first=True)
+    splits = splits_of(wanted, choice, source.name)
+    return {k: functools.partial(_counted_from_one, read, names) for k, read in splits.items()}
 
 
 def detect(source: Source) -> bool:

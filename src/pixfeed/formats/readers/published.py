@@ -41,19 +41,20 @@ def _short(split: str) -> str:
     return "val" if split == "validation" else split
 
 
+def _folder_ending(parts: PublishedFiles, ending: str) -> str | None:
+    found = (parts.tree.folder_named(top, lambda k: k.endswith(ending)) for top in parts.tops)
+    return next(filter(None, found), None)
+
+
 def _caltech101(parts: PublishedFiles, split: str) -> Dataset:
     """Read Caltech-101, sampling 30 training images from each class, or half of a smaller class.
 
     The sampling follows TFDS, but starts from sorted listings.
     """
-    tree = parts.tree
     rng = np.random.RandomState(1234)
     chosen = []
-    named = (
-        tree.folder_named(top, lambda k: k.endswith("_ObjectCategories")) for top in parts.tops
-    )
-    root = next(filter(None, named), None) or parts.folder("101_ObjectCategories")
-    for name in tree.entries(root).folders:
+    root = _folder_ending(parts, "_ObjectCategories") or parts.folder("101_ObjectCategories")
+    for name in parts.tree.entries(root).folders:
         files = [path for path in parts.images(f"{root}/{name}") if path.endswith(".jpg")]
         count = _CALTECH_TRAINING if len(files) > _CALTECH_TRAINING else len(files) // 2
         sampled = set(rng.permutation(len(files))[:count].tolist())
@@ -64,9 +65,8 @@ def _caltech101(parts: PublishedFiles, split: str) -> Dataset:
 def _dtd(parts: PublishedFiles, split: str) -> Dataset:
     root = parts.folder("dtd/images", "images")
     names = parts.lines(f"labels/{_short(split)}1.txt")
-    return parts.dataset(
-        [f"{root}/{name}" for name in names], [*map(_folder_of, names)], exif=False
-    )
+    paths = [f"{root}/{name}" for name in names]
+    return parts.dataset(paths, [*map(_folder_of, names)], exif=False)
 
 
 def _flowers102(parts: PublishedFiles, split: str) -> Dataset:
@@ -95,9 +95,8 @@ def _sun397(parts: PublishedFiles, split: str) -> Dataset:
     root = parts.folder("SUN397")
     names = parts.lines(f"sun397_tfds_{split[:2]}.txt")
     names = [name for name in names if not name.endswith("sun_aophkoiosslinihb.jpg")]  # damaged
-    return parts.dataset(
-        [root + name for name in names], [*map(posixpath.dirname, names)], exif=False
-    )
+    paths = [root + name for name in names]
+    return parts.dataset(paths, [*map(posixpath.dirname, names)], exif=False)
 
 
 def _retinopathy(parts: PublishedFiles, split: str) -> Dataset:
@@ -215,11 +214,8 @@ def _tiny_imagenet(parts: PublishedFiles, split: str) -> Dataset:
 
 def _imagenet_v2(parts: PublishedFiles, split: str) -> Dataset:
     """Read ImageNet-V2, whose folders are named by class number."""
-    named = (
-        parts.tree.folder_named(top, lambda k: k.endswith("-format-val")) for top in parts.tops
-    )
-    own = [top for top in parts.tops if top.endswith("-format-val")]
-    paths = parts.images(own[0] if own else next(filter(None, named), parts.tops[0]))
+    own = next((top for top in parts.tops if top.endswith("-format-val")), None)
+    paths = parts.images(own or _folder_ending(parts, "-format-val") or parts.tops[0])
     paths.sort(key=lambda path: int(_folder_of(path)))
     return parts.dataset(paths, [wnids()[int(_folder_of(path))] for path in paths], exif=False)
 

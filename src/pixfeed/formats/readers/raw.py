@@ -21,7 +21,6 @@ from pixfeed.formats.containers.members import Member, stamps_of
 from pixfeed.formats.containers.named_arrays import ArraySelection, shaped, whole_labels
 from pixfeed.formats.containers.source import Source
 from pixfeed.formats.layouts import naming
-from pixfeed.formats.layouts.naming import DEFAULT_SPLIT
 from pixfeed.formats.readers import idx, numpy
 from pixfeed.formats.rows import Splits
 
@@ -92,19 +91,17 @@ def read(
                 )
             extents.append(part.extent(0, rows))
         choice = ArraySelection(shape=shape, channels_first=channels_first)
-        columns: dict[str, Column] = {
-            "image": shaped(MappedColumn(extents, (count,), item), choice, source.name)
-        }
+        images = shaped(MappedColumn(extents, (count,), item), choice, source.name)
+        columns: dict[str, Column] = {"image": images}
         if label_file is not None:
             columns["label"] = _labels(label_file)
-            if len(columns["label"]) != len(columns["image"]):
+            if len(columns["label"]) != len(images):
                 raise DataError(
-                    f"{parts[0].path} has {len(columns['image'])} images, "
+                    f"{parts[0].path} has {len(images)} images, "
                     f"but {label_file.path} has {len(columns['label'])} labels"
                 )
         paths = RunColumn([part.path for part in parts], [extent.rows for extent in extents])
-        return from_columns(
-            columns, paths=paths, watched=stamps_of([*parts, *filter(None, [label_file])])
-        )
+        watched = stamps_of([*parts, label_file] if label_file else parts)
+        return from_columns(columns, paths=paths, watched=watched)
 
-    return {DEFAULT_SPLIT: dataset}
+    return {naming.DEFAULT_SPLIT: dataset}
