@@ -19,6 +19,7 @@ from pixfeed.formats.objects import yolo_text
 _LARGEST_SIDE, _THUMBNAIL_SIDE = 256, 8
 _MOST_IDS = 32  # a mask has no more values than this, unless they number its objects
 _SAME_SCENE = 0.7  # the least correlation of two thumbnails
+_SIGNS_OF_BOXES = {".xml": rb"<annotation[\s>]", ".json": rb'"(shapes|imagePath)"\s*:'}
 _NUMBER = re.compile(r"[-+]?\d[\d.eE+-]*")
 
 
@@ -38,9 +39,8 @@ def words_of(text: str) -> tuple[str, ...]:
             words.append(run.lower())
             continue
         for word in re.sub(r"(?<=[a-z])(?=[A-Z])", " ", run).lower().split():
-            split = next(
-                (k for k in naming.SPLIT_NAMES if word.removeprefix(k) in hints - {word}), ""
-            )
+            splits = (k for k in naming.SPLIT_NAMES if word.removeprefix(k) in hints - {word})
+            split = next(splits, "")
             words += filter(None, [split, word.removeprefix(split)])
     return tuple(words)
 
@@ -94,7 +94,8 @@ def look_at(file: bytes) -> Look | None:
     is_flat = level[:, 1:] == level[:, :-1]
     in_front = is_flat[level[:, 1:] != values[counts.argmax()]]
     has_areas = in_front.size > 0 and in_front.mean() >= 0.5
-    has_small_ids = pixels.shape[2] == 1 and len(values) > 1 and level.max() <= _MOST_IDS
+    has_one_band = pixels.shape[2] == 1
+    has_small_ids = has_one_band and len(values) > 1 and level.max() <= _MOST_IDS
     has_few_values = len(values) <= _MOST_IDS or pixels.dtype.itemsize > 1
     is_mask = has_few_values and (has_areas or has_small_ids or has_palette)
     is_photograph = len(values) > _MOST_IDS and not has_areas
@@ -106,7 +107,6 @@ def look_at(file: bytes) -> Look | None:
     thumbnail = thumbnail - thumbnail.mean()
     thumbnail /= np.linalg.norm(thumbnail) if thumbnail.any() else 1
     is_drawing = bool(extreme > 0.9 and is_black.any() and is_white.any())
-    has_one_band = pixels.shape[2] == 1
     return Look(size, has_one_band, bool(is_mask), is_photograph, is_drawing, is_smooth, thumbnail)
 
 
@@ -197,12 +197,9 @@ def column_of_texts(members: Sequence[Member]) -> str | None:
     """Return the column that per-image text files fill: "boxes", "caption" or None."""
     suffix = members[0].name.lower()
     heads = [member.head.replace(b"\0", b"") for member in members]
-    if suffix.endswith(".xml") and any(re.search(rb"<annotation[\s>]", head) for head in heads):
-        return "boxes"
-    if suffix.endswith(".json") and any(
-        re.search(rb'"(shapes|imagePath)"\s*:', head) for head in heads
-    ):
-        return "boxes"
+    for ending, sign in _SIGNS_OF_BOXES.items():
+        if suffix.endswith(ending) and any(re.search(sign, head) for head in heads):
+            return "boxes"
     if not suffix.endswith((".txt", ".caption")):
         return None
     try:
@@ -211,9 +208,9 @@ def column_of_texts(members: Sequence[Member]) -> str | None:
         return "caption"
     if any(map(yolo_text.is_line, lines)) or (not lines and "/labels/" in members[0].path):
         return "boxes"
-    cells = [re.split(r"[\s,;]+", line) for line in lines]
-    numbers = [sum(map(bool, map(_NUMBER.fullmatch, row))) for row in cells]
-    are_coordinates = all(
-        n >= 2 and 2 * n > len(row) for n, row in zip(numbers, cells, strict=True)
-    )
-    return None if are_coordinates else "caption"
+    for line in lines:
+        cells = re.split(r"[\s,;]+", line)
+        numbers = sum(1 for cell in cells if _NUMBER.fullmatch(cell))
+        if numbers < 2 or 2 * numbers <= len(cells):
+            return "caption"
+    return None  # they are coordinates

@@ -19,7 +19,7 @@ from pixfeed.formats.containers.source import Source
 from pixfeed.formats.containers.trees import Tree, tree_of
 from pixfeed.formats.layouts import naming, partners, patterns, proposing, split_finding
 from pixfeed.formats.layouts.partners import Folder, FolderContents
-from pixfeed.formats.layouts.patterns import Layout, Pairing
+from pixfeed.formats.layouts.patterns import Layout, Pairing, Pattern
 from pixfeed.formats.left_out import LeftOut, listing_each
 from pixfeed.store.cache import CacheEntry
 from pixfeed.store.writing import Json, ShardWriter
@@ -152,16 +152,13 @@ class _Indexer:
     def _known(self) -> tuple[Layout, Pairing] | None:
         for name, layout in proposing.known_layouts(self.listing.files):
             rows = self.paired(layout)
-            most = {
-                column: max(map(len, found), default=0) for column, found in rows.partners.items()
-            }
-            if len(rows.images) and all(
-                count >= (2 if column in _MULTI_FILE_COLUMNS else 1)
-                for column, count in most.items()
-            ):
-                self.assumptions.append(
-                    (f"the layout is that of {name}", "Pass layout= for another")
-                )
+            are_joined = (
+                max(map(len, found), default=0) >= (2 if column in _MULTI_FILE_COLUMNS else 1)
+                for column, found in rows.partners.items()
+            )
+            if len(rows.images) and all(are_joined):
+                what = f"the layout is that of {name}"
+                self.assumptions.append((what, "Pass layout= for another"))
                 return layout, rows
         return None
 
@@ -179,7 +176,7 @@ class _Indexer:
                 plainer = self._without(column, layout)
                 if column == "caption" or any("{label" in text for text in plainer["image"]):
                     layout, rows = plainer, self.paired(plainer)
-        strays = self._strays(layout, rows, self.links)
+        strays = self._strays(layout, rows)
         if depth is None and strays and not proposing.are_few(len(strays), len(rows.images)):
             is_listed = split_finding.of_lists(rows.images.tolist(), rows.unused, files.member)
             if not is_listed:
@@ -194,13 +191,13 @@ class _Indexer:
                 return proposing.propose(self.listing.files, others, None)
         return {name: texts for name, texts in layout.items() if name != column}
 
-    def _strays(self, layout: Layout, rows: Pairing, links: Sequence[partners.Link]) -> list[str]:
+    def _strays(self, layout: Layout, rows: Pairing) -> list[str]:
         """Return the images that are in no row, and the annotations that have no image."""
         files, others = self.listing.files, set(self.listing.others)
         strays = {path for path in rows.unused if path not in others}
-        texts = [k for k in rows.unused if k in others and not _is_auxiliary(posixpath.basename(k))]
+        texts = [k for k in rows.unused if k in others and not _is_auxiliary(k)]
         for pattern in layout.get("boxes", ()):
-            strays.update(texts[k] for k in patterns.Pattern(pattern).matches(texts).indices)
+            strays.update(texts[k] for k in Pattern(pattern).matches(texts).indices)
         if len(layout) == 1:
             for path in texts:  # folders that hold only annotations
                 *folder, name = path.split("/")
@@ -210,20 +207,18 @@ class _Indexer:
                     and len(files.others[tuple(folder)]) > _FEW_FILES
                 ):
                     strays.add(path)
-        rivals = proposing.other_masks(files, links) if strays else set()
+        rivals = proposing.other_masks(files, self.links) if strays else set()
         return sorted(path for path in strays if posixpath.dirname(path) not in rivals)
 
     def _count_unused(self, unused: Sequence[str]) -> None:
-        if unused := [path for path in unused if not _is_auxiliary(posixpath.basename(path))]:
-            kinds = collections.Counter(
-                posixpath.splitext(path)[1].lower() or "no suffix" for path in unused
-            )
+        if unused := [path for path in unused if not _is_auxiliary(path)]:
+            suffixes = (posixpath.splitext(path)[1].lower() or "no suffix" for path in unused)
+            kinds = collections.Counter(suffixes)
             counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(8))
             what = f"passed over {len(unused):,} files ({counts}), such as {min(unused)}"
             has_tables = any(naming.is_table(path) or path.endswith(".txt") for path in unused)
-            self.assumptions.append(
-                (what, "If one lists labels or splits, load that file" if has_tables else "")
-            )
+            advice = "If one lists labels or splits, load that file" if has_tables else ""
+            self.assumptions.append((what, advice))
 
     def _splits(self, rows: Pairing) -> dict[str, split_finding.Listed]:
         lists = [] if "split" in rows.fields else rows.unused
@@ -234,7 +229,7 @@ class _Indexer:
                 rows.unused.remove(own.path)
             rows.unused.extend(rows.images[is_unlisted])
             return listed
-        names, numbers = _numbered(rows.fields.get("split", np.full(len(rows.images), "", object)))
+        names, numbers = _numbered(rows, "split")
         found = collections.defaultdict[str, list[int]](list)
         for number, name in enumerate(names):
             found[name or naming.DEFAULT_SPLIT] += np.flatnonzero(numbers == number).tolist()
@@ -255,9 +250,10 @@ class _Indexer:
             if not any(found[row] for row in own.rows) and any(found):
                 continue  # as in a test set with no labels
             columns.append(column)
+            is_yolo = column == "boxes" and all(text.endswith(".txt") for text in layout[column])
             for problem, count in (("no", 0), ("more than one", 2)):
                 bad = {row for row in own.rows if min(len(found[row]), 2) == count}
-                if problem == "no" and _is_yolo(column, layout) and 2 * len(bad) <= total:
+                if problem == "no" and is_yolo and 2 * len(bad) <= total:
                     continue  # YOLO gives an image with no object no file
                 if bad and (problem == "no" or column not in _MULTI_FILE_COLUMNS):
                     reason = self._why_dropped(layout, rows, column, problem, sorted(bad), total)
@@ -276,9 +272,11 @@ class _Indexer:
             f"{len(bad):,} of {total:,} images have {problem} file for {column!r} "
             f"by {' or '.join(layout[column])}, such as {', '.join(examples)}"
         )
-        others = self._without(column, layout)
-        if not self.options.layout and not _takes_partners(others, layout[column], self.listing):
-            summary += f". To go without it, pass {patterns.argument(others)}"
+        if not self.options.layout:
+            others = self._without(column, layout)
+            kept = self.paired(others).images.tolist()  # the column's files must not become rows
+            if not any(len(Pattern(text).matches(kept).indices) for text in layout[column]):
+                summary += f". To go without it, pass {patterns.argument(others)}"
         cases = (f"{rows.images[k]} has {problem} file for {column!r}" for k in bad)
         return listing_each(summary, cases)
 
@@ -287,39 +285,28 @@ class _Indexer:
         layout = self.options.layout
         layout, rows = (layout, self.paired(layout)) if layout else self._detected()
         if not len(rows.images):
-            raise proposing.unclear(
-                self.listing.files,
-                f"no image matches {' or '.join(layout['image'])}",
-                error=ConfigError,
-            )
-        classes, labels = _numbered(rows.fields.get("label", np.full(len(rows.images), "", object)))
+            reason = f"no image matches {' or '.join(layout['image'])}"
+            raise proposing.unclear(self.listing.files, reason, error=ConfigError)
+        classes, labels = _numbered(rows, "label")
         spare = [name for name in rows.fields if name not in ("label", "split")]
         unread = self._unreadable(layout)
-        empty = patterns.paired(
-            {"image": layout["image"]}, [f"{k}/_._" for k in self.listing.empty_folders], []
-        )
-        has_class_folders = any(
-            patterns.Pattern(text).has_class_folders for text in layout["image"]
-        )
+        placeholders = [f"{folder}/_._" for folder in self.listing.empty_folders]
+        empty = patterns.paired({"image": layout["image"]}, placeholders, [])
+        has_class_folders = any(Pattern(text).has_class_folders for text in layout["image"])
 
-        def append(
-            paths: Sequence[str],
-            numbers: Any,
-            indices: np.ndarray | None,
-            texts: Sequence[str] = (),
-        ) -> list[int]:
+        top = posixpath.join(self.top, "")
+
+        def append(paths: Sequence[str], numbers: Any, **cells: Any) -> list[int]:
+            """Write some files. The columns of text that `cells` does not give are blank."""
+            in_tree = [top + path for path in paths]
+            chunk = self.tree.located(in_tree) | {"number": np.asarray(numbers, np.int64)}
             blank = np.full(len(paths), "", object)
-            top = posixpath.join(self.top, "")
-            chunk = self.tree.located([top + path for path in paths])
-            chunk["number"] = np.asarray(numbers, np.int64)
-            chunk |= {
-                f"field_{k}": blank if indices is None else rows.fields[k][indices] for k in spare
-            }
+            chunk |= {f"field_{k}": blank for k in spare}
             if "boxes" in layout:
-                chunk["in_tree"] = np.array([top + path for path in paths], object)
+                chunk["in_tree"] = np.array(in_tree, object)
             if "caption" in layout:
-                chunk["text"] = np.array(texts, object) if texts else blank
-            writer.append(chunk)
+                chunk["text"] = blank
+            writer.append(chunk | cells)
             return [writer.rows - len(paths), writer.rows]
 
         splits: dict[str, Json] = {}
@@ -341,15 +328,16 @@ class _Indexer:
                 present.update(empty.fields["label"][_in_split(empty, split)])
             columns = self._complete(layout, rows, own)
             indices = np.array(own.rows, np.int64)
-            texts = []
+            cells = {f"field_{k}": rows.fields[k][indices] for k in spare}
             if "caption" in columns:
                 paths = (rows.partners["caption"][row][0] for row in own.rows)
                 texts = [text_files.text_of(self.listing.files.member(k)).strip() for k in paths]
-            runs = {"image": append(rows.images[indices].tolist(), labels[indices], indices, texts)}
+                cells["text"] = np.array(texts, object)
+            runs = {"image": append(rows.images[indices].tolist(), labels[indices], **cells)}
             for column in columns:
                 found = [rows.partners[column][row] for row in own.rows]
                 owners = np.repeat(np.arange(len(found)), [len(some) for some in found])
-                runs[column] = append([path for some in found for path in some], owners, None)
+                runs[column] = append([path for some in found for path in some], owners)
             splits[split] = {
                 "runs": runs,
                 "classes": sorted(present - {""}),
@@ -363,32 +351,21 @@ class _Indexer:
         }  # fmt: skip
 
 
-def _is_auxiliary(name: str) -> bool:
+def _is_auxiliary(path: str) -> bool:
     """Return whether a file is a note or a list of classes, and so belongs to no row."""
+    name = posixpath.basename(path)
     return naming.is_note(name) or naming.is_class_list(name) or name.endswith((".cache", ".data"))
-
-
-def _is_yolo(column: str, layout: Layout) -> bool:
-    return column == "boxes" and all(text.endswith(".txt") for text in layout[column])
-
-
-def _takes_partners(layout: Layout, dropped: list[str], listing: FoundFiles) -> bool:
-    """Return whether the files of a dropped column would become rows of `layout`."""
-    rows = patterns.paired(layout, listing.images, listing.others).images.tolist()
-    return any(len(patterns.Pattern(text).matches(rows).indices) for text in dropped)
 
 
 def _in_split(rows: Pairing, split: str) -> np.ndarray:
     if "split" not in rows.fields:
         return np.arange(len(rows.images))
-    return np.flatnonzero(
-        [naming.split_in(k)[0] == split or k == split for k in rows.fields["split"]]
-    )
+    return np.flatnonzero([split in (k, naming.split_in(k)[0]) for k in rows.fields["split"]])
 
 
-def _numbered(values: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Return the sorted distinct values, and the index of each value among them."""
-    texts = values.tolist()
+def _numbered(rows: Pairing, field: str) -> tuple[list[str], np.ndarray]:
+    """Return a field's sorted distinct values, and the index of each row's among them."""
+    texts = rows.fields[field].tolist() if field in rows.fields else [""] * len(rows.images)
     names = sorted(set(texts))
     indices = {name: index for index, name in enumerate(names)}
     return names, np.fromiter(map(indices.__getitem__, texts), np.int64, len(texts))

@@ -43,6 +43,7 @@ _SYNONYMS = (
     {"val", "valid", "validation", "dev"},
     {"test", "testing", "eval", "evaluation"},
 )
+_CLASS_LIST = re.compile(r".*\.(names|labels)|(classes|class_names|labels|labelmap)\.txt")
 _IMAGE_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)([-_]\d+)?|img_align_celeba", re.IGNORECASE)
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z]([a-z]|$))")  # as in trainLabels and trainA
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)}|t10k)(?![a-z])", re.IGNORECASE)
@@ -71,10 +72,7 @@ def is_note(name: str) -> bool:
 
 
 def is_class_list(name: str) -> bool:
-    return (
-        re.fullmatch(r".*\.(names|labels)|(classes|class_names|labels|labelmap)\.txt", name)
-        is not None
-    )
+    return _CLASS_LIST.fullmatch(name) is not None
 
 
 def is_table(name: str) -> bool:
@@ -106,9 +104,8 @@ def split_in(name: str) -> tuple[str | None, str]:
     found = list(_SPLIT_WORD.finditer(spaced))
     if not found:
         return None, name
-    name = spaced
-    word = found[-1][1].lower()
-    rest = name[: found[-1].start()].rstrip("_-./") + "_" + name[found[-1].end() :].lstrip("_-./")
+    word, (start, end) = found[-1][1].lower(), found[-1].span()
+    rest = spaced[:start].rstrip("_-./") + "_" + spaced[end:].lstrip("_-./")
     return "test" if word == "t10k" else word, rest.strip("_")
 
 
@@ -139,10 +136,9 @@ def siblings(path: Path) -> list[Path]:
 
     def is_alike(name: str) -> bool:
         other, other_rest = split_in(name)
-        if other in (None, word) or not path.is_file():
-            return other not in (None, word) and other_rest == rest
         shorter, longer = sorted([other_rest, rest], key=len)
-        return other_rest == rest or (len(stem(shorter)) > 8 and longer.endswith(shorter))
+        has_prefix = len(stem(shorter)) > 8 and longer.endswith(shorter)
+        return other not in (None, word) and (other_rest == rest or (has_prefix and path.is_file()))
 
     try:
         names = [name for name in os.listdir(path.parent) if not looks_like_image(name)]
@@ -271,9 +267,9 @@ def check_shards(members: Sequence[Member]) -> None:
             first = 1 if total in present else 0  # some count from 1
             absent = next(k for k in range(first, total + first) if k not in present)
             some = next(iter(present.values()))
-            name = f"{prefix}{absent:0{len(_SHARD.findall(some.name)[0][1])}}"
+            _, number, count, _ = _SHARD.findall(some.name)[0]
             raise DataError(
                 f"{total - len(present)} of {total} shards are missing beside {some.path}, first "
-                f"{name}-of-{_SHARD.findall(some.name)[0][2]}. To read only some, "
+                f"{prefix}{absent:0{len(number)}}-of-{count}. To read only some, "
                 "pass a list of files."
             )

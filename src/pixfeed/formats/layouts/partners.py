@@ -146,14 +146,9 @@ def _groups_among(folder: Folder, names: Sequence[str], is_text: bool) -> list[G
         if len(names) <= _IDS_TRIED and folder and not any(map(str.isdigit, stem)):
             counts[Group(folder, stem, "", extensions[0], has_id=False)] = len(names)
     least = 1 if len(names) <= _IDS_TRIED else len(names) // 8 + 1
-    common = [
-        group
-        for group, count in counts.items()
-        if count >= least and (group.extension or not is_text)
-    ]
-    return sorted(
-        common, key=lambda it: (not it.has_id, len(it.prefix + it.suffix), it.extension, it)
-    )[:_MOST_GROUPS]
+    common = [it for it in counts if counts[it] >= least and (it.extension or not is_text)]
+    common.sort(key=lambda it: (not it.has_id, len(it.prefix + it.suffix), it.extension, it))
+    return common[:_MOST_GROUPS]
 
 
 class _Match(NamedTuple):
@@ -162,6 +157,11 @@ class _Match(NamedTuple):
     group: Group
     files: list[tuple[str, str]]  # the paths of a few images and of their partners
     distance: int
+    words: tuple[list[str], list[str]]  # that only the image's path has, and only the partner's
+
+    @property
+    def is_named_as_image(self) -> bool:
+        return evidence.says("image", self.words[0])
 
 
 class _Search:
@@ -225,16 +225,13 @@ class _Search:
         for folder in neighbours:
             taken: set[str] = set()
             for group in self.groups(folder, False):
+                if group == partner or group.has_id != partner.has_id:
+                    continue
                 splits = {_split_of(group), _split_of(partner)}
                 # Where only the extension tells them apart, each group needs its own.
                 is_beside = group[:3] == partner[:3] and not partner.is_text
                 is_within = is_beside and not (group.extension and partner.extension)
-                if (
-                    group == partner
-                    or is_within
-                    or group.has_id != partner.has_id
-                    or len(splits - {None}) > 1
-                ):
+                if is_within or len(splits - {None}) > 1:
                     continue
                 pairs = [pair[::-1] for pair in self._shared(partner, group)]
                 if len(splits) > 1:  # the masks of all splits may share one folder
@@ -242,11 +239,9 @@ class _Search:
                 if pairs and taken.isdisjoint(image for image, _ in pairs):
                     taken.update(image for image, _ in pairs)
                     _, old, new = _differing(folder, partner.folder)
-                    yield _Match(
-                        group,
-                        spread(pairs, _IDS_TRIED if partner.is_text else _PAIRS_READ),
-                        max(len(old), len(new)),
-                    )
+                    some = spread(pairs, _IDS_TRIED if partner.is_text else _PAIRS_READ)
+                    words = _differing_words(group, partner)
+                    yield _Match(group, some, max(len(old), len(new)), words)
 
     def looks(self, match: _Match) -> evidence.Pairs:
         found = [(self.look_at(first), self.look_at(second)) for first, second in match.files]
@@ -254,11 +249,7 @@ class _Search:
 
     def text_links(self, partner: Group, matches: list[_Match]) -> Iterator[Link]:
         for nearest in _nearest(matches):
-            named = [
-                it
-                for it in nearest
-                if evidence.says("image", _differing_words(it.group, partner)[0])
-            ]
+            named = [match for match in nearest if match.is_named_as_image]
             if len(chosen := named or nearest) == 1:
                 texts = [self.files.member(path) for _, path in chosen[0].files]
                 yield Link(chosen[0].group, partner, evidence.column_of_texts(texts) or "")
@@ -266,8 +257,7 @@ class _Search:
     def image_links(self, partner: Group, matches: list[_Match]) -> Iterator[Link]:
         verdicts = {}
         for match in matches:
-            words = _differing_words(match.group, partner)
-            if verdict := evidence.verdict(*words, self.looks(match)):
+            if verdict := evidence.verdict(*match.words, self.looks(match)):
                 verdicts[match.group] = verdict
         matches = [match for match in matches if match.group in verdicts]
         if all(verdict.kind == "image" for verdict in verdicts.values()):
@@ -275,9 +265,7 @@ class _Search:
             scales = [evidence.scale_between(self.looks(match)) or 1 for match in matches]
             matches = [it for it, k in zip(matches, scales, strict=True) if k > 0.95 * max(scales)]
         for nearest in _nearest(matches):
-            nearest.sort(
-                key=lambda it: not evidence.says("image", _differing_words(it.group, partner)[0])
-            )
+            nearest.sort(key=lambda match: not match.is_named_as_image)
             image, *joined = (match.group for match in nearest)
             verdict = verdicts[image]
             if verdict.kind == "mask" and len(nearest) <= _MOST_JOINED:
@@ -334,9 +322,8 @@ def links_among(files: FolderContents) -> list[Link]:
                 taken = {name for it in groups.keys() & explained for name in groups[it]}
                 if 2 * len(taken.intersection(names)) > len(names):
                     continue
-                matches = [
-                    it for it in search.matches(group, neighbours) if it.group not in explained
-                ]
+                found = search.matches(group, neighbours)
+                matches = [match for match in found if match.group not in explained]
                 for link in (search.text_links if is_text else search.image_links)(group, matches):
                     links.append(link)
                     folders = link.folders(files).values()

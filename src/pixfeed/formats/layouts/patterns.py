@@ -53,7 +53,9 @@ class Pattern:
         self.regex = re.compile(rf"\0(?:{regex}(?=(\0))|)")
         self.strict = rf"\0{regex}\0"
         if self.split is None and "split" not in self.fields:
-            self.split = self._split_of_folders()
+            # A literal folder such as "train" or "val_images" may name the split.
+            splits = [k for k in text.split("/")[:-1] if "{" not in k and naming.is_split(k)]
+            self.split = naming.split_names(splits[-1:])[splits[-1]] if splits else None
 
     def _translated(self, token: re.Match[str]) -> str:
         if token["stray"]:
@@ -77,12 +79,6 @@ class Pattern:
         if token["star"]:
             return r"[^/\0]*"
         return re.escape(token[0][0] if token["brace"] else token[0])
-
-    def _split_of_folders(self) -> str | None:
-        """Return the split that a literal folder such as "train" or "val_images" names."""
-        folders = [name for name in self.text.split("/")[:-1] if "{" not in name]
-        splits = [name for name in folders if naming.is_split(name)]
-        return naming.split_names(splits[-1:])[splits[-1]] if splits else None
 
     @property
     def has_class_folders(self) -> bool:
@@ -154,7 +150,7 @@ class Pairing(NamedTuple):
 def _first_matches(
     patterns: Sequence[Pattern], paths: Sequence[str], is_free: np.ndarray
 ) -> list[Matches]:
-    is_free = is_free.copy()
+    """Give each free path to the first pattern that matches it, and clear it in `is_free`."""
     found = []
     for pattern in patterns:
         found.append(pattern.matches(paths, is_free))
@@ -174,11 +170,9 @@ def _name_splits(images: Sequence[Matches], others: Sequence[Matches]) -> None:
             names = {
                 k: k if k in known else naming.find_split(v, known) or v for k, v in names.items()
             }
-        for matches in matched:
-            if any(k != v for k, v in names.items()):
-                matches.fields["split"] = np.array(
-                    [*map(names.get, matches.fields["split"])], object
-                )
+        if any(k != v for k, v in names.items()):
+            for it in matched:
+                it.fields["split"] = np.array([*map(names.get, it.fields["split"])], object)
 
 
 def _joined(rows: Matches, candidates: Sequence[Matches], paths: Sequence[str]) -> list[list[str]]:
@@ -207,16 +201,6 @@ def _check_shared_fields(patterns: Mapping[str, Sequence[Pattern]]) -> None:
                 )
 
 
-def _sorted_order(layout: Mapping[str, Sequence[Pattern]], rows: Pairing) -> np.ndarray:
-    """Return the row order: by class folder, then by stem if annotated, then as listed."""
-    order = list(range(len(rows.images)))
-    if layout.keys() & {"segmentation", "boxes"}:
-        order.sort(key=[posixpath.splitext(path)[0] for path in rows.images].__getitem__)
-    if any(pattern.has_class_folders for pattern in layout["image"]):
-        order.sort(key=rows.fields["label"].tolist().__getitem__)
-    return np.array(order, np.int64)
-
-
 def paired(
     layout: Layout, images: Sequence[str], others: Sequence[str], keeps_order: bool = False
 ) -> Pairing:
@@ -229,30 +213,34 @@ def paired(
     for column in layout:
         if column == "image":
             continue
-        everything = np.ones(len(files[column]), bool)
-        candidates[column] = _first_matches(patterns[column], files[column], everything)
+        is_left = np.ones(len(files[column]), bool)
+        candidates[column] = _first_matches(patterns[column], files[column], is_left)
         if files[column] is images:
-            for matches in candidates[column]:
-                is_free[matches.indices] = False
+            is_free &= is_left
     own = _first_matches(patterns["image"], images, is_free)
     _name_splits(own, [matches for some in candidates.values() for matches in some])
 
     indices = np.concatenate([matches.indices for matches in own])
-    order = np.argsort(indices, kind="stable")
+    paths = np.array(images, object)[indices]
     fields = {
         name: np.concatenate(
             [it.fields.get(name, np.full(len(it.indices), "", object)) for it in own]
-        )[order]
+        )
         for name in dict.fromkeys(name for matches in own for name in matches.fields)
     }
-    rows = Pairing(np.array(images, object)[indices[order]], fields, {}, [])
-    final = np.arange(len(order)) if keeps_order else _sorted_order(patterns, rows)
+    # Rows go by class folder, then by stem if they are annotated, and then as they were listed.
+    order = np.argsort(indices, kind="stable").tolist()
+    if not keeps_order and layout.keys() & {"segmentation", "boxes"}:
+        order.sort(key=[posixpath.splitext(path)[0] for path in paths].__getitem__)
+    if not keeps_order and any(pattern.has_class_folders for pattern in patterns["image"]):
+        order.sort(key=fields["label"].tolist().__getitem__)
     partners = {}
     used: set[str] = set()
     for column, some in candidates.items():
         found = [row for matches in own for row in _joined(matches, some, files[column])]
-        partners[column] = [found[row] for row in order[final].tolist()]
+        partners[column] = [found[row] for row in order]
         used.update(path for row in found for path in row)
     spare_images = np.delete(np.array(images, object), indices).tolist()
     unused = [path for path in (*spare_images, *others) if path not in used]
-    return Pairing(rows.images[final], {k: v[final] for k, v in fields.items()}, partners, unused)
+    rows = np.array(order, np.int64)
+    return Pairing(paths[rows], {k: v[rows] for k, v in fields.items()}, partners, unused)

@@ -45,11 +45,14 @@ def _groups(files: FolderContents) -> list[str]:
 def unclear(
     files: FolderContents,
     reason: str,
-    *advice: tuple[str, str],
+    *advice: tuple[str, str | Layout],
     error: type[PixfeedError] = DataError,
 ) -> PixfeedError:
-    """Build the error for ambiguous files. Each `advice` is a meaning and its argument."""
-    lines = [f"{meaning}, pass {argument}" for meaning, argument in dict(advice).items()]
+    """Build the error for ambiguous files. Each `advice` is a meaning and what to pass for it."""
+    lines = [
+        f"{meaning}, pass {choice if isinstance(choice, str) else patterns.argument(choice)}"
+        for meaning, choice in dict(advice).items()
+    ]
     return error("\n".join([f"{files.name}: {reason}. It holds:", *_groups(files), *lines]))
 
 
@@ -57,7 +60,7 @@ def unexplained(files: FolderContents, layout: Layout, strays: Sequence[str]) ->
     return unclear(
         files,
         f"{len(strays):,} files fit no layout together with the others, such as {strays[0]}",
-        ("To leave them out", patterns.argument(layout)),
+        ("To leave them out", layout),
         *([_AS_CLASSES] if any(files.images) else []),
         _WITHOUT_LABELS,
     )
@@ -135,9 +138,8 @@ class _Planner:
             own = levels[folder][skip:]
             if split := splits.get(names[skip:]):
                 taken = tuple(own[k] for k in split.levels)
-                levels_of[folder] = _Levels(
-                    split.name, taken, tuple(k for k in own if k not in taken)
-                )
+                rest = tuple(k for k in own if k not in taken)
+                levels_of[folder] = _Levels(split.name, taken, rest)
             elif not splits:  # otherwise these images are outside the splits, and are strays
                 levels_of[folder] = _Levels(None, (), tuple(own))
         return levels_of
@@ -147,9 +149,8 @@ class _Planner:
 
     def class_of(self, folder: Folder) -> str | None:
         rest = self.levels_of[folder].rest
-        return (
-            "/".join(folder[k] for k in rest[: self.depth]) if 0 < self.depth <= len(rest) else None
-        )
+        is_deep_enough = 0 < self.depth <= len(rest)
+        return "/".join(folder[k] for k in rest[: self.depth]) if is_deep_enough else None
 
     def _rows_of_split(self, folders: list[Folder]) -> tuple[list[Folder], bool]:
         """Return the folders that hold a split's rows, and whether they are named for classes."""
@@ -171,9 +172,7 @@ class _Planner:
         """Whether folders of pairs are classes. Numbered ones tend to be patients or samples."""
         linked = [folder for folder in self.levels_of if self.links[folder]]
         names = {self.class_of(folder) for folder in linked}
-        if len(names) < 2 or not all(
-            name and re.fullmatch(r"\D+|n\d{8}\D*", name) for name in names
-        ):
+        if len(names) < 2 or not all(k and re.fullmatch(r"\D+|n\d{8}\D*", k) for k in names):
             return False
         link = self.links[linked[0]][0]
         level = self.levels_of[linked[0]].rest[0]
@@ -220,17 +219,12 @@ class _Planner:
         for folder, levels in self.levels_of.items():
             by_split[levels.split].append(folder)
         chosen = {split: self._rows_of_split(folders) for split, folders in by_split.items()}
-        depths = {
-            split: {len(self.levels_of[folder].rest) for folder in folders}
-            for split, (folders, _) in chosen.items()
-        }
         # The same patterns are made twice: with the splits' own folders, and with "{split}".
         spelled: dict[tuple[str, str], None] = {}
         general = {split: dict[tuple[str, str], None]() for split in chosen}
         for split, (folders, has_classes) in chosen.items():
-            is_mixed = len(depths[split]) > 1 or (
-                not self.has_links and max(depths[split]) > self.depth
-            )
+            depths = {len(self.levels_of[folder].rest) for folder in folders}
+            is_mixed = len(depths) > 1 or (not self.has_links and max(depths) > self.depth)
             shapes = {}
             for folder in folders:
                 shape = self._template(folder, has_classes, is_mixed)
@@ -253,41 +247,31 @@ class _Planner:
         names = {folder: name for folder in self.levels_of if (name := self.class_of(folder))}
         classes = set(names.values())
         is_split = any(it.split for it in self.levels_of.values())
-        flat = {
-            levels.split: f
-            for f, levels in self.levels_of.items()
-            if not levels.rest and levels.split
-        }
+        flat = {it.split: f for f, it in self.levels_of.items() if it.split and not it.rest}
         if beside := sorted(classes & flat.keys()):
             outer = "/".join(map(escaped, flat[beside[0]][:-1])) + "/{label}/*"
             kept = [text for text in layout["image"] if "{label}" in text]
+            with_outer = ["{split=train}" + outer.lstrip("/"), *kept]
             raise unclear(
                 self.files,
                 f"{beside[0]!r} is a class in the splits' folders, and is also next to them",
-                (
-                    "To train on the outer ones",
-                    patterns.argument({"image": ["{split=train}" + outer.lstrip("/"), *kept]}),
-                ),
-                ("To leave them out", patterns.argument({"image": kept})),
+                ("To train on the outer ones", {"image": with_outer}),
+                ("To leave them out", {"image": kept}),
             )
         # Split words that may be classes: "train" among several, and "valid" next to "invalid".
-        class_words = {"train"} if len(classes) > 2 else set()
-        class_words |= {
-            name.lower().removeprefix("in") for name in classes if name.lower() == "invalid"
-        }
-        odd = [
-            f for f, name in names.items() if name.lower() in set(naming.SPLIT_NAMES) - class_words
-        ]
+        split_words = set(naming.SPLIT_NAMES)
+        if len(classes) > 2:
+            split_words.remove("train")
+        if "invalid" in map(str.lower, classes):
+            split_words.remove("valid")
+        odd = [folder for folder, name in names.items() if name.lower() in split_words]
         if odd and not is_split and len(classes) > 1:
-            own = {"image": ["/".join([*map(escaped, odd[0]), "**/*"])]}
+            own = "/".join([*map(escaped, odd[0]), "**/*"])
             rest = [_in_split(text, naming.DEFAULT_SPLIT) for text in layout["image"]]
             raise unclear(
                 self.files,
                 f"the folder {names[odd[0]]!r} is next to the classes, but is named as a split",
-                (
-                    "If it is a split with no labels",
-                    patterns.argument({"image": own["image"] + rest}),
-                ),
+                ("If it is a split with no labels", {"image": [own, *rest]}),
                 _AS_CLASSES,
             )
         inner = collections.defaultdict(set)
@@ -301,8 +285,8 @@ class _Planner:
             raise unclear(
                 self.files,
                 f"the class folders have folders of their own, as in {example}",
-                ("If the upper folders are the classes", patterns.argument(layout)),
-                ("If the lower ones are", patterns.argument({"image": lower})),
+                ("If the upper folders are the classes", layout),
+                ("If the lower ones are", {"image": lower}),
                 ("If both together are", "class_depth=2"),
             )
 
@@ -323,26 +307,19 @@ def _split_in_name(folder: Folder, name: str) -> tuple[str, str, str] | None:
     """Return the split word in a file name, between patterns for the text on each side."""
     stem = posixpath.splitext(name)[0]
     word = None if folder and stem.startswith(folder[-1]) else naming.split_in(stem)[0]
-    if not word:
-        return None
-    found = re.search(rf"(?i)(^|.)({word})(?![a-z])(.|$)", stem)
+    found = word and re.search(rf"(?i)(^|.)({word})(?![a-z])(.|$)", stem)
     if not found:
         return None
     before, after = (re.sub(r"[^\W_]", "", mark) for mark in (found[1], found[3]))
-    return (
-        "{head}" + escaped(before) if found[1] else "",
-        found[2],
-        escaped(after) + "{id}" if found[3] else "",
-    )
+    head = "{head}" + escaped(before) if found[1] else ""
+    tail = escaped(after) + "{id}" if found[3] else ""
+    return head, found[2], tail
 
 
 def _with_splits_in_names(files: FolderContents, layout: Layout) -> Layout:
     """Add splits to a layout if the file names give them, as in cat/train_7.jpg."""
-    named = [
-        (f, k)
-        for f in spread(list(files.images), 16)
-        for k in spread(files.images[f], _NAMES_SAMPLED)
-    ]
+    folders = spread(list(files.images), 16)
+    named = [(f, k) for f in folders for k in spread(files.images[f], _NAMES_SAMPLED)]
     sampled = [form[1].lower() for pair in named if (form := _split_in_name(*pair))]
     if len(set(sampled)) < 2 or 5 * len(sampled) < len(named):
         return layout
@@ -352,11 +329,11 @@ def _with_splits_in_names(files: FolderContents, layout: Layout) -> Layout:
     unnamed = forms.pop(None, 0)
 
     def in_form(text: str, before: str, word: str, after: str) -> str:
-        name = before + word + after
+        name, prefix = before + word + after, f"{{split={word.lower()}}}"
         if "{id}" in text:
-            return f"{{split={word.lower()}}}" + text.replace("{id}", name)
+            return prefix + text.replace("{id}", name)
         name = re.sub(r"\{head\}|\{id\}", "*", name) + ("" if after else ".*")
-        return f"{{split={word.lower()}}}{text.removesuffix('*')}{name}"
+        return prefix + text.removesuffix("*") + name
 
     split = {
         column: [in_form(text, *form) for form in sorted(filter(None, forms)) for text in texts]
@@ -367,8 +344,8 @@ def _with_splits_in_names(files: FolderContents, layout: Layout) -> Layout:
             files,
             f"some files are named for the splits {some_of(sorted(set(sampled)), 4)}, "
             f"but {unnamed:,} are not",
-            ("To leave those out", patterns.argument(split)),
-            ("To take all as one split", patterns.argument(layout)),
+            ("To leave those out", split),
+            ("To take all as one split", layout),
         )
     return split
 
@@ -379,12 +356,10 @@ def _chosen_links(files: FolderContents, links: Sequence[Link]) -> list[Link]:
     Of several kinds of mask, the one in a folder named "masks" wins. VOC or LabelMe files win over
     YOLO files, which are a conversion of them without the class names.
     """
-    named = {it.image for it in links if it.column == "boxes" and it.partner.extension != ".txt"}
-    links = [
-        it
-        for it in links
-        if not (it.column == "boxes" and it.partner.extension == ".txt" and it.image in named)
-    ]
+    boxes = [link for link in links if link.column == "boxes"]
+    named = {link.image for link in boxes if link.partner.extension != ".txt"}
+    converted = {it for it in boxes if it.partner.extension == ".txt" and it.image in named}
+    links = [link for link in links if link not in converted]
     masks = collections.defaultdict(list)
     for link in links:
         if link.column == "segmentation":
@@ -395,17 +370,11 @@ def _chosen_links(files: FolderContents, links: Sequence[Link]) -> list[Link]:
         others = [link for link in links if link not in rivals]
         plain = [link for link in rivals if "masks" in map(str.lower, link.partner.folder)]
         if len(plain) != 1:
-            raise unclear(
-                files,
-                "its images have several kinds of mask",
-                *(
-                    (
-                        f"For those in {link.partner}",
-                        patterns.argument(_Planner(files, [*others, link], None).layout()),
-                    )
-                    for link in rivals
-                ),
+            advice = (
+                (f"For those in {link.partner}", _Planner(files, [*others, link], None).layout())
+                for link in rivals
             )
+            raise unclear(files, "its images have several kinds of mask", *advice)
         links = [*others, *plain]
     return links
 
@@ -418,9 +387,8 @@ def other_masks(files: FolderContents, links: Sequence[Link]) -> set[str]:
 
 def propose(files: FolderContents, links: Sequence[Link], class_depth: int | None) -> Layout:
     """Return the layout that the folder names and the links between files suggest."""
-    planner = _Planner(
-        files, _chosen_links(files, [link for link in links if link.column]), class_depth
-    )
+    chosen = _chosen_links(files, [link for link in links if link.column])
+    planner = _Planner(files, chosen, class_depth)
     layout = planner.layout()
     if planner.depth > 1 and not any("{label" in text for text in layout["image"]):
         folder, names = next(iter(files.images.items()))
@@ -432,7 +400,7 @@ def propose(files: FolderContents, links: Sequence[Link], class_depth: int | Non
         raise unclear(
             files,
             f"the files in {link.partner} may be partners of those in {link.image}, or a class",
-            ("If they are partners", patterns.argument(layout)),
+            ("If they are partners", layout),
             _AS_CLASSES if link.image.folder != link.partner.folder else _WITHOUT_LABELS,
         )
     if class_depth is None and not planner.is_paired:
@@ -445,6 +413,6 @@ def propose(files: FolderContents, links: Sequence[Link], class_depth: int | Non
             files,
             f"the files in {link.partner} belong to the images, but are not annotations in a "
             "format that pixfeed reads",
-            ("To take the images alone", patterns.argument(layout)),
+            ("To take the images alone", layout),
         )
     return layout

@@ -13,6 +13,7 @@ from pixfeed.formats.layouts.partners import Folder
 from pixfeed.formats.left_out import LeftOut, listing_each
 from pixfeed.ops.corruption_names import CORRUPTIONS, LEVELS
 
+_MOST_LISTS, _LINES_TRIED = 64, 20
 _CORRUPTED = {(name, str(level)) for name in CORRUPTIONS for level in LEVELS}
 
 
@@ -48,10 +49,9 @@ def _tops_are_splits(folders: Sequence[Folder]) -> bool:
     words = {name: word for name in tops if (word := naming.split_in(name)[0])}
     if len(words) == len(tops) and with_subfolders == tops:
         return True
-    if len({naming.split_in(name)[1] for name in words}) < len(words):  # only that word differs
-        return len(set(words.values())) > 1
+    are_alike = len({naming.split_in(name)[1] for name in words}) < len(words)  # but for that word
     several = len(set(words.values())) > 1
-    return several and (len(words) == len(tops) or bool(with_subfolders & words.keys()))
+    return several and (are_alike or len(words) == len(tops) or bool(with_subfolders & set(words)))
 
 
 def of_folders(folders: Sequence[Folder]) -> dict[Folder, SplitFolder]:
@@ -70,9 +70,6 @@ def of_folders(folders: Sequence[Folder]) -> dict[Folder, SplitFolder]:
         names = naming.split_names(seconds)
         return {parts: SplitFolder(names[parts[1]], (1,)) for parts in inner}
     return {}
-
-
-_MOST_LISTS, _LINES_TRIED = 64, 20
 
 
 class Listed(NamedTuple):
@@ -136,11 +133,10 @@ def _remove_leaks(listed: dict[str, Listed], images: Sequence[str]) -> None:
     if training is None:
         return
     for split, own in plain.items():
-        if split == training:
+        leaked = set(own.rows) & set(plain[training].rows)
+        if split == training or not leaked:
             continue
-        if not (both := sorted(set(own.rows) & set(plain[training].rows))):
-            continue
-        leaked = set(both)
+        both = sorted(leaked)
         where = f"listed for both {training} and {split}"
         summary = f"{len(both):,} images are {where}, first {images[both[0]]}"
         for one in (own, plain[training]):
@@ -170,13 +166,11 @@ def of_lists(
         rows = [find(line) for _, line in lines[path]]
         listed[split] = Listed(path, [row for some in rows for row in some], [])
         if missing := [line for line, some in zip(lines[path], rows, strict=True) if not some]:
-            listed[split].left_out.append(
-                listing_each(
-                    f"{len(missing):,} of the {len(rows):,} lines of {path} "
-                    "name no image or several, "
-                    f"first line {missing[0][0]}: {missing[0][1][:80]!r}",
-                    (f"{path}, line {k}: {line!r:.80} names no one image" for k, line in missing),
-                )
+            summary = (
+                f"{len(missing):,} of the {len(rows):,} lines of {path} name no image or several, "
+                f"first line {missing[0][0]}: {missing[0][1][:80]!r}"
             )
+            cases = (f"{path}, line {k}: {line!r:.80} names no one image" for k, line in missing)
+            listed[split].left_out.append(listing_each(summary, cases))
     _remove_leaks(listed, images)
     return listed
