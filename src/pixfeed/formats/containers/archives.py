@@ -138,13 +138,11 @@ def _in_zip(file: IO[bytes], size: int, path: str, encoding: str | None) -> Iter
 def contents(archive: Member) -> Iterator[_IndexEntry]:
     """Yield the regular, visible files of an uncompressed archive, with offsets into it."""
     with archive.open() as file:
-        zipped = is_zip(archive.head)
+        if is_zip(archive.head):
+            found = _in_zip(file, archive.size, archive.path, archive.encoding)
+        else:
+            found = _in_tar(file, 0, archive.size, archive.path)
         try:
-            found = (
-                _in_zip(file, archive.size, archive.path, archive.encoding)
-                if zipped
-                else _in_tar(file, 0, archive.size, archive.path)
-            )
             for name, *rest in found:
                 parts = [p for p in name.replace("\\", "/").split("/") if p not in ("", ".", "..")]
                 if parts and not any(map(naming.is_hidden, parts)):
@@ -195,12 +193,8 @@ class Listing:
                         )
                     if not is_image and len(others) < _MOST_OTHERS:
                         others.append(writer.rows + len(found))
-                    if (
-                        found
-                        and images[-1] != is_image
-                        and sample_key(found[-1]) == sample_key(name)
-                    ):
-                        paired = True
+                    if found and images[-1] != is_image:
+                        paired = paired or sample_key(found[-1]) == sample_key(name)
                     labelled = labelled or name.lower().endswith(".cls")
                     found.append(name)
                     table.append((number, archive.offset + offset, size, inflated, crc))

@@ -116,8 +116,7 @@ class ImageFinder:
 
     def _inside(self, top: str, only_likely: bool) -> list[str]:
         fits = self._is_likely if only_likely else self._is_possible
-        found = [top]
-        level = [top]
+        found, level = [top], [top]
         for _ in range(_LEVELS_DOWN):
             try:
                 inner = [(it, name) for it in level for name in self.tree.entries(it).folders]
@@ -165,9 +164,7 @@ class ImageFinder:
         """Return the tree path of the file that a name refers to, or None."""
         directory, _, last = name.replace("\\", "/").rpartition("/")
         if directory not in self._resolved:
-            self._resolved[directory] = (
-                self._folders_for(directory) if "\0" not in directory else []
-            )
+            self._resolved[directory] = [] if "\0" in directory else self._folders_for(directory)
         for folder in self._resolved[directory]:
             if found := folder.name_for(last):
                 return folder.prefix + found

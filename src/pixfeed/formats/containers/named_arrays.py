@@ -112,10 +112,8 @@ def shaped(column: Column, choice: ArraySelection, path: str) -> MappedColumn:
             raise ConfigError(f"shape={shape} does not fit the rows of {path}, {column.spec}")
         if choice.channels_first and len(shape) == 3:
             shape = (shape[2], *shape[:2])
-        strides = (
-            strides[0],
-            *(strides[-1] * math.prod(shape[k + 1 :]) for k in range(len(shape))),
-        )
+        steps = [strides[-1] * math.prod(shape[k + 1 :]) for k in range(len(shape))]
+        strides = (strides[0], *steps)
     if choice.channels_first and len(shape) == 3:
         shape, strides = (*shape[1:], shape[0]), (strides[0], *strides[2:], strides[1])
     if looks_channels_first(shape):
@@ -156,7 +154,7 @@ def _rows(found: Mapping[str, Stored], choice: ArraySelection) -> Rows:
             "file must hold a stack of them; if this is one of grey images, pass "
             f"shape={found[image].shape[1:]}"
         )
-    lists = {k for k, v in found.items() if k.endswith("_names") or k in _CLASS_LISTS}
+    lists = {key for key in found if key.endswith("_names") or key in _CLASS_LISTS}
     rest = {k: v for k, v in found.items() if k != image and v.shape and k not in lists}
     label = choice.label_key or next(iter(_by_name(rest, arrays.LABEL_NAMES)), None)
     if label is not None and label not in rest:
@@ -179,10 +177,8 @@ def _rows(found: Mapping[str, Stored], choice: ArraySelection) -> Rows:
         if found[key].dtype.kind in "SU" and len(found[key].shape) == 1:
             name = "label" if key in _CLASS_LISTS else key.removesuffix("_names")
             classes[name] = found[key].open().values().tolist()
-    members = [stored.member for stored in found.values()]
-    return Rows(
-        columns, classes=classes, paths=RunColumn([path], [rows]), watched=stamps_of(members)
-    )
+    watched = stamps_of([stored.member for stored in found.values()])
+    return Rows(columns, classes=classes, paths=RunColumn([path], [rows]), watched=watched)
 
 
 def _joined(

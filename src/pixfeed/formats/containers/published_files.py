@@ -42,9 +42,7 @@ class PublishedFiles:
 
     def _open_inner_archive(self) -> None:
         paths = list(self.tree.below("/"))
-        inner = [
-            self.tree.member(path) for path in paths[:_MOST_ENTRIES] if path.endswith(".tar.gz")
-        ]
+        inner = [self.tree.member(k) for k in paths[:_MOST_ENTRIES] if k.endswith(".tar.gz")]
         if inner and len(paths) <= _MOST_ENTRIES and all(map(is_archive, inner)):
             self.tree = ArchiveTree(Listing(inner[:1]))
 

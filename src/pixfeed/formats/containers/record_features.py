@@ -63,13 +63,11 @@ class _Feature(Column):
             texts = [[from_bytes(value) for value in values] for values in found]
             if spec.is_list:
                 return Lists(texts, spec)
-            return text_array([text for row in texts for text in row]).reshape(
-                len(rows), *spec.shape
-            )
+            flat = text_array([text for row in texts for text in row])
+            return flat.reshape(len(rows), *spec.shape)
         if spec.dtype == np.uint8:
-            return Lists(
-                (np.frombuffer(b"".join(values), np.uint8).copy() for values in found), spec
-            )
+            joined = (np.frombuffer(b"".join(values), np.uint8).copy() for values in found)
+            return Lists(joined, spec)
         if spec.is_list:
             return Lists((np.array(values, spec.dtype) for values in found), spec)
         return np.array(found, spec.dtype).reshape(len(rows), *spec.shape)
@@ -87,9 +85,8 @@ class _ImageFeature(EncodedColumn):
         found = _values(self.records, self.key, rows, space)
         files = [np.frombuffer(b"".join(values), np.uint8) for values in found]
         addresses = np.array([address_of(file) for file in files], np.int64)
-        return self._files(
-            rows, addresses, np.array([len(file) for file in files], np.int64), files
-        )
+        lengths = np.array([len(file) for file in files], np.int64)
+        return self._files(rows, addresses, lengths, files)
 
 
 def feature(records: FileRanges, key: str, about: Sequence[Any]) -> Column:

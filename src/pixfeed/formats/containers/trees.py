@@ -256,14 +256,12 @@ class ArchiveTree(Tree):
         return path in self._folders
 
     def member(self, path: str) -> Member:
-        if path in self._loose and path not in self._rows:
+        if path in self._rows:
+            row, listed = self._rows[path], self._listed
+            return self.listing.member(str(listed["name"][row]), listed["place"][row].tolist())
+        if path in self._loose:
             return self._loose[path]
-        if path not in self._rows:
-            raise DataError(f"there is no {self.shown(path)}")
-        row = self._rows[path]
-        return self.listing.member(
-            str(self._listed["name"][row]), self._listed["place"][row].tolist()
-        )
+        raise DataError(f"there is no {self.shown(path)}")
 
     def _real(self, folder: str) -> str:
         return folder
@@ -278,10 +276,8 @@ class ArchiveTree(Tree):
 
     def located(self, paths: Sequence[str]) -> dict[str, np.ndarray]:
         rows = np.array([self._rows[path] for path in paths], np.int64)
-        return {
-            "path": self._listed["name"][rows].astype(object),
-            "place": self._listed["place"][rows],
-        }
+        names, places = self._listed["name"][rows], self._listed["place"][rows]
+        return {"path": names.astype(object), "place": places}
 
     def images(self, located: Mapping[str, Column]) -> tuple[EncodedColumn, Column]:
         places = located["place"]
