@@ -96,9 +96,8 @@ def _compact(record: dict[str, Any]) -> Any:
             parts, size, _keypoints(record.get("keypoints")), mask_fault=mask_fault,
         )  # fmt: skip
     except _MALFORMED as error:
-        return annotation._replace(
-            fault=f"it lacks {error}" if type(error) is KeyError else str(error)
-        )
+        fault = f"it lacks {error}" if type(error) is KeyError else str(error)
+        return annotation._replace(fault=fault)
 
 
 def parse(member: Member) -> dict[str, Any]:
@@ -140,11 +139,11 @@ def categories_in(member: Member) -> list[Any]:
 def mirror_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
     """Pair the keypoints whose names differ only in "left" and "right", or "L" and "R"."""
     plain = [_WORD_START.sub("_", str(name)).lower() for name in names]
-    others = [_SIDE.sub(lambda side: "r" if side[0] == "l" else "right", name) for name in plain]
-    # A side's letter may also be joined to the rest, as in "lknee".
-    others = [
-        re.sub("^l", "r", other) if other == own else other
-        for own, other in zip(plain, others, strict=True)
-    ]
-    pairs = enumerate(zip(plain, others, strict=True))
-    return [(k, plain.index(other)) for k, (own, other) in pairs if own != other and other in plain]
+    pairs = []
+    for number, own in enumerate(plain):
+        other = _SIDE.sub(lambda side: "r" if side[0] == "l" else "right", own)
+        if other == own:  # a side's letter may also be joined to the rest, as in "lknee"
+            other = re.sub("^l", "r", own)
+        if other != own and other in plain:
+            pairs.append((number, plain.index(other)))
+    return pairs

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -143,7 +143,7 @@ class _Builder:
             raise ValueError("a polygon has a corner far outside the image")
         return {**values, "instance_masks": outlines.coded(*size, objects)}
 
-    def _checked(self, samples: Iterable[Sample]) -> Iterable[Sample]:
+    def _checked(self, samples: Iterable[Sample]) -> Iterator[Sample]:
         """Yield checked samples. A bad one stays, emptied, so it can be left out by row number."""
         for sample in samples:
             if sample.image is None:
@@ -175,7 +175,7 @@ class _Builder:
         return chunk | {"image_id": np.array(ids, object if isinstance(ids[0], str) else np.int64)}
 
     def write(self, samples: Iterable[Sample], writer: ShardWriter) -> None:
-        checked = iter(self._checked(samples))
+        checked = self._checked(samples)
         while some := list(itertools.islice(checked, _CHUNK_ROWS)):
             writer.append(self._chunk(some))
 
@@ -188,28 +188,21 @@ class _Builder:
         facts = self.facts
         total = self.rows + len(self.missing)
         if self.missing:
-            facts.left_out.append(
-                listing_each(
-                    f"{len(self.missing):,} of {total:,} listed images are missing, first "
-                    f"{self.missing[0]}. If they are elsewhere, pass root=",
-                    (f"{location}: the image is missing" for location in self.missing),
-                )
+            summary = (
+                f"{len(self.missing):,} of {total:,} listed images are missing, first "
+                f"{self.missing[0]}. If they are elsewhere, pass root="
             )
-        if self.faults:
-            first = next(iter(self.faults.values()))
-            facts.left_out.append(
-                listing_each(
-                    f"{len(self.faults):,} of {total:,} images have bad annotations, first {first}",
-                    self.faults.values(),
-                )
-            )
+            cases = (f"{location}: the image is missing" for location in self.missing)
+            facts.left_out.append(listing_each(summary, cases))
+        if faults := list(self.faults.values()):
+            summary = f"{len(faults):,} of {total:,} images have bad annotations, first {faults[0]}"
+            facts.left_out.append(listing_each(summary, faults))
         if not self.rows:
             raise LeftOutError.of(where, facts.left_out or [["there are no images"] * 2])
-        assumptions = [*facts.assumptions, *sorted(self.aligner.findings)]
         return {
             "names": facts.names,
             "flip": facts.flip,
-            "said": assumptions,
+            "said": [*facts.assumptions, *sorted(self.aligner.findings)],
             "left_out": facts.left_out,
             "bad": list(self.faults),
         }
@@ -236,9 +229,8 @@ class Objects(NamedTuple):
         return builder.notes(self.tree.shown(self.source))
 
     def rows(self) -> Rows:
-        entry = self.tree.cached(
-            "objects", (self.source, self.identity, self.exif is False), self._build
-        )
+        identity = self.source, self.identity, self.exif is False
+        entry = self.tree.cached("objects", identity, self._build)
         stored, notes, tree = dict(entry.columns), entry.notes, self.tree
 
         def files(prefix: str) -> tuple[Column, Column]:

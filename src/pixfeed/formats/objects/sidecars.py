@@ -55,9 +55,8 @@ def listed_classes(tree: Tree, folders: Iterable[str]) -> list[str]:
     """Read the first list of classes in these folders. CVAT's has colours after the names."""
     for folder in dict.fromkeys(folders):
         for name in filter(naming.is_class_list, tree.entries(folder).files):
-            lines = [
-                line for _, line in text_files.lines(tree.member(posixpath.join(folder, name)))
-            ]
+            member = tree.member(posixpath.join(folder, name))
+            lines = [line for _, line in text_files.lines(member)]
             if name == "labelmap.txt":
                 return [line.split(":")[0] for line in lines if line[0] != "#"]
             if lines and not yolo_text.is_line(lines[0]):
@@ -162,12 +161,8 @@ def _labelme(member: Member) -> Record:
         if (name := str(shape["label"]).strip()) != "__ignore__":
             objects.setdefault((name, group), []).extend(_labelme_shapes(shape))
     size = stated_size(whole.get("imageHeight"), whole.get("imageWidth"))
-    return Record(
-        [name for name, _ in objects],
-        outlined(list(objects.values())),
-        size,
-        str(whole.get("imagePath")),
-    )
+    names = [name for name, _ in objects]
+    return Record(names, outlined(list(objects.values())), size, str(whole.get("imagePath")))
 
 
 def record_of(tree: Tree, path: str) -> Record:
@@ -209,9 +204,8 @@ def named_samples(
         values = {**record.values, "box_labels": [labels[name] for name in record.names]}
         location = facts.tree.shown(pair.annotations) if pair.annotations else pair.location
         id = stem_of(pair.annotations or pair.image or "")
-        yield Sample(
-            location, pair.image, id, values, record.size, pair.fault or record.fault, pair.mask
-        )
+        fault = pair.fault or record.fault
+        yield Sample(location, pair.image, id, values, record.size, fault, pair.mask)
 
 
 def yolo_samples(
@@ -258,17 +252,15 @@ def yolo_samples(
                     raise ValueError(f"line {line.number}: there is no class {line.label}")
             if own is not classes:
                 lines = [line._replace(label=classes.index(own[line.label])) for line in lines]
-            values = yolo_text.values_of(
-                lines, facts.size(pair.image if lines else None), pose, has_polygons
-            )
+            size = facts.size(pair.image if lines else None)
+            values = yolo_text.values_of(lines, size, pose, has_polygons)
         except (ValueError, DataError) as error:
             fault = str(error)
         location = (
             tree.shown(pair.annotations) if pair.image and pair.annotations else pair.location
         )
-        yield Sample(
-            location, pair.image, stem_of(pair.image or pair.location), values, fault=fault
-        )
+        id = stem_of(pair.image or pair.location)
+        yield Sample(location, pair.image, id, values, fault=fault)
 
 
 def _classes_above(tree: Tree, top: str, folder: str) -> list[str]:
@@ -290,7 +282,6 @@ def samples(pairs: Sequence[Pair], top: str, facts: SplitFacts) -> Iterator[Samp
         return yolo_samples(facts, pairs, listed, by_folder=differing)
     records = {path: record_of(facts.tree, path) for path in paths}
     facts.names = class_names(records.values(), listed)
-    facts.columns += (
-        ["instance_masks"] if paths[0].lower().endswith(".json") else ["difficult", "truncated"]
-    )
+    is_labelme = paths[0].lower().endswith(".json")
+    facts.columns += ["instance_masks"] if is_labelme else ["difficult", "truncated"]
     return named_samples(facts, pairs, records)
