@@ -140,3 +140,13 @@ def test_what_was_stored_for_classes_in_text_order_says_how_to_open_it(tmp_path)
     with pytest.raises(pf.ConfigError, match=r"classes=\['0', '1', '10'"):
         pf.federated.load_partition(partition, ds)
     assert len(pf.federated.load_partition(partition, as_before)) == 3
+
+
+def test_a_flat_split_beside_class_folders_with_masks(tmp_path):
+    for k, name in enumerate(["cat", "cat", "dog", "dog"]):
+        save(tmp_path / f"train/{name}/images/{k}.png", photo(32, 40, k))
+        save(tmp_path / f"train/{name}/masks/{k}.png", blob(k + 1))
+    save(tmp_path / "test/9.png", photo(32, 40, 9))
+    train, test = pf.load(tmp_path, ["train", "test"])
+    assert (labels(train), labels(test)) == ([0, 0, 1, 1], [-1])
+    assert [row["segmentation"].max() for row in train] == [1, 2, 3, 4]

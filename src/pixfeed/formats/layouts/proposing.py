@@ -155,7 +155,9 @@ class _Planner:
     def _rows_of_split(self, folders: list[Folder]) -> tuple[list[Folder], bool]:
         """Return the folders that hold a split's rows, and whether they are named for classes."""
         if self.is_paired:
-            return [it for it in folders if self.links[it]] or folders, self._has_classes
+            folders = [it for it in folders if self.links[it]] or folders
+            classed = [it for it in folders if self.class_of(it)] if self._has_classes else []
+            return classed or folders, bool(classed)
         names = {folder: self.class_of(folder) for folder in folders}
         plain = [folder for folder, name in names.items() if naming.is_image_folder(name or "")]
         if plain and (self.class_depth is None or len(plain) == len(folders)):
