@@ -112,6 +112,18 @@ def test_the_pages_of_a_tiff_are_bands(tmp_path, shape):
         first(tmp_path)
 
 
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_tiff_is_turned_upright_whatever_its_compression(tmp_path, orientation):
+    stored = noise(5, 5, 3)
+    for kind in ("raw", "tiff_lzw"):
+        path = tmp_path / f"{kind}.tif"
+        Image.fromarray(stored).save(path, compression=kind, tiffinfo={274: orientation})
+    upright = first(tmp_path / "tiff_lzw.tif")
+    assert not np.array_equal(upright, stored)
+    assert np.array_equal(first(tmp_path / "raw.tif"), upright)
+    assert np.array_equal(first(tmp_path / "raw.tif", exif=False), stored)
+
+
 def test_only_smaller_copies_are_left_out_of_a_tiff(tmp_path):
     image = noise(40, 60, 3)
     pyramid = pages(tmp_path / "a.tif", image, image[::2, ::2], image[:9, :9])

@@ -219,12 +219,14 @@ def stored_size(data: bytes) -> tuple[int, int]:
         return image.height, image.width
 
 
-def _uncompressed(image: Any, data: bytes) -> np.ndarray | None:
+def _uncompressed(image: Any, data: bytes, exif: bool) -> np.ndarray | None:
     """Return a view of a TIFF's pixels if they are raw, upright and contiguous, or else None.
 
     Pillow would copy them three times.
     """
-    if image.format != "TIFF" or not image.tile or orientation_of(image) != 1:
+    if image.format != "TIFF" or not image.tile:
+        return None
+    if exif and image.tag_v2.get(_ORIENTATION, 1) != 1:
         return None
     shape = (image.height, image.width, len(image.mode))
     start = image.tile[0].offset
@@ -243,7 +245,8 @@ def decode(
     from PIL import Image
 
     with opened(data) as image:
-        if image.mode == _MODES[channels] and (pixels := _uncompressed(image, data)) is not None:
+        pixels = _uncompressed(image, data, exif) if image.mode == _MODES[channels] else None
+        if pixels is not None:
             return pixels
         image.load()
         kind = image.format
