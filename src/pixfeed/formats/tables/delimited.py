@@ -149,9 +149,8 @@ class Delimited(Table):
     def dialect(self) -> tuple[str, Start, list[Row]]:
         delimiter, start, rows = _dialect(self.member, self.file_column)
         if start.heads and not self.is_headed:
-            start = start._replace(
-                line=max(line for line, _ in rows if line < start.line), heads=[]
-            )
+            header_line = max(line for line, _ in rows if line < start.line)
+            start = start._replace(line=header_line, heads=[])
         return delimiter, start, [row for row in rows if row[0] >= start.line]
 
     @cached_property
@@ -167,12 +166,8 @@ class Delimited(Table):
         delimiter, start, _ = self.dialect
         width = len(self.names)
         extra = len(cells) - width
-        if (
-            delimiter == " "
-            and not start.heads
-            and extra > 0
-            and naming.looks_like_image(cells[extra])
-        ):
+        is_spaced_list = delimiter == " " and not start.heads
+        if is_spaced_list and extra > 0 and naming.looks_like_image(cells[extra]):
             cells = [" ".join(cells[: extra + 1]), *cells[extra + 1 :]]  # a name with spaces
         return cells if any(cells[width:]) else (cells + [""] * width)[:width]
 

@@ -28,11 +28,10 @@ _MOST_TRIED = 64
 
 def _listing(tree: Tree, path: str, options: TableOptions, split: str | None = None) -> ImageTable:
     *_, folder, name = ["", *path.split("/")]
-    words = (
-        naming.split_in(name)[0],
-        naming.split_in(folder)[0] if naming.is_split(folder) else None,
-    )
-    return ImageTable(tree, path, options, split or next(filter(None, words), naming.DEFAULT_SPLIT))
+    split = split or naming.split_in(name)[0]
+    if not split and naming.is_split(folder):
+        split = naming.split_in(folder)[0]
+    return ImageTable(tree, path, options, split or naming.DEFAULT_SPLIT)
 
 
 def _is_usual(name: str) -> bool:
@@ -82,11 +81,8 @@ def _says_more_than_folders(listing: ImageTable, top: str) -> bool:
         return False
     folder = posixpath.dirname(first)
     name = posixpath.basename(folder)
-    if (
-        folder == listing.folder
-        or naming.split_in(name)[0]
-        or naming.is_image_folder(name.rpartition("_")[2])
-    ):
+    is_no_class = naming.split_in(name)[0] or naming.is_image_folder(name.rpartition("_")[2])
+    if folder == listing.folder or is_no_class:
         return True
     if listing.folder == top:
         return naming.split_in(listing.name)[0] is not None and not split_folders(listing.tree, top)
@@ -112,11 +108,8 @@ def of_labels(listings: Sequence[ImageTable], top: str) -> list[ImageTable]:
         ):
             others.append(listing)
     covered = {listing.split for listing in usual}
-    others = [
-        it
-        for it in others
-        if it.split not in covered and (not usual or naming.split_in(it.name)[0])
-    ]
+    if usual:
+        others = [it for it in others if it.split not in covered and naming.split_in(it.name)[0]]
     return usual + others
 
 
@@ -179,11 +172,12 @@ def _passed_over(top: str, listings: Sequence[ImageTable]) -> list[Assumption]:
         for it in _in_folder(tree, top, TableOptions())
         if it.path not in read and naming.is_table(it.name)
     ]
-    firsts = [listing.first_file or "" for listing in listings[:_MOST_TRIED]]
+    firsts = [posixpath.dirname(it.first_file or "") for it in listings[:_MOST_TRIED]]
+    are_in_splits = all(naming.split_in(posixpath.basename(first))[0] for first in firsts)
     folders = [
         name
         for name in tree.entries(top).folders
-        if all(naming.split_in(posixpath.basename(posixpath.dirname(first)))[0] for first in firsts)
+        if are_in_splits
         and not naming.split_in(name)[0]
         and any(map(naming.looks_like_image, tree.entries(posixpath.join(top, name)).files))
     ]
@@ -221,10 +215,8 @@ def splits_of(
     training = naming.find_split("train", groups)
 
     def read(split: str) -> list[Rows]:
-        is_held_out = (
-            training not in (None, split) and split in naming.SPLIT_NAMES and split != "extra"
-        )
-        trained = [(other, str(training)) for other in groups[str(training)]] if is_held_out else []
+        is_held_out = split in naming.SPLIT_NAMES and split not in (training, "extra")
+        trained = [(it, training) for it in groups[training]] if training and is_held_out else []
         first, *rest = (rows(listing, split, trained) for listing in groups[split])
         assumptions = [*first.assumptions, *(_passed_over(top, listings) if top else ())]
         return [first.replace(assumptions=assumptions), *rest]

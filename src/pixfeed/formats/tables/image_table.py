@@ -118,10 +118,8 @@ class ImageTable:
         firsts = {name: str(cells[0]) for name, cells in table.head.items()}
         with_suffix = [name for name in names if naming.looks_like_image(firsts[name])]
         usual = [name for key in FILE_HEADERS if (name := usual_column(names, [key]))]
-        likely = (
-            sorted(with_suffix, key=lambda name: (evidence.names_masks(name), name not in usual))
-            + usual
-        )
+        with_suffix.sort(key=lambda name: (evidence.names_masks(name), name not in usual))
+        likely = with_suffix + usual
         # Any small number may happen to be some file's name, so one needs a header that says so.
         possible = [
             k for k in names[:3] if _ID_HEADER.search(k) or k.isdigit() or not firsts[k].isdigit()
@@ -134,11 +132,8 @@ class ImageTable:
                 # If the header itself names a file, it is the first row.
                 is_row = not table.is_typed and name not in likely
                 if is_row and self.finder([name], self.split).find(name):
-                    return {
-                        "column": f"column{names.index(name)}",
-                        "first": first,
-                        "is_headed": False,
-                    }
+                    column = f"column{names.index(name)}"
+                    return {"column": column, "first": first, "is_headed": False}
                 return {"column": name, "first": first, "is_headed": True}
         return {"column": next(iter(likely), None), "first": None, "is_headed": True}
 
@@ -186,14 +181,9 @@ class ImageTable:
     def _may_be_label(self, name: str) -> bool:
         cells = [cell for cell in self.table.head[name] if cell not in (None, "")]
         is_nested = "." in name and self.table.is_typed
-        if (
-            not cells
-            or is_nested
-            or _NEVER_LABELS.fullmatch(key_of_header(name))
-            or self._is_download_log
-        ):
+        if not cells or is_nested or self._is_download_log:
             return False
-        if naming.looks_like_image(str(cells[0])):
+        if _NEVER_LABELS.fullmatch(key_of_header(name)) or naming.looks_like_image(str(cells[0])):
             return False
         return bool(self.options.label_separator) or not labels.is_prose(self.table, name)
 
@@ -371,17 +361,12 @@ class ImageTable:
                 return f"{where}: there is no file name"
             return f"{where}: there is no file {name!r:.200}"
 
-        first = case(int(rows[0]))
-        cases = map(case, map(int, rows))
+        count, first, cases = f"{len(rows):,}", case(int(rows[0])), map(case, map(int, rows))
         if not column:
-            summary = (
-                f"{len(rows):,} images of {split} are in the training split too, first {first}"
-            )
+            summary = f"{count} images of {split} are in the training split too, first {first}"
             return listing_each(summary, (f"{it} is in the training split too" for it in cases))
         remedy = "If they are elsewhere, pass root="
-        return listing_each(
-            f"{len(rows):,} listed images are missing, first {first}. {remedy}", cases
-        )
+        return listing_each(f"{count} listed images are missing, first {first}. {remedy}", cases)
 
     def indexed(self, split: str, training: "Training" = ()) -> CacheEntry:
         """Index the locations of a split's files, leaving out any that `training` also has."""
@@ -399,9 +384,8 @@ class ImageTable:
             return column if notes["rows"] == len(self.table) else Picked(column, stored["row"])
 
         def files(suffix: str) -> tuple[Column, Column]:
-            return self.tree.images(
-                {k: stored[k + suffix] for k in ("path", "place") if k + suffix in stored}
-            )
+            located = {k: stored[k + suffix] for k in ("path", "place") if k + suffix in stored}
+            return self.tree.images(located)
 
         images, paths = files("")
         shown = {"image": images}

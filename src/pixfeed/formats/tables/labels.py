@@ -223,9 +223,9 @@ def _label_of(table: Table, names: Sequence[str], options: LabelOptions) -> _Lab
     if is_mostly_words and not (len(top.words) and is_flag(table, names[0])):
         return _from_names(table, names[0], options)
     values, are_whole = _numbers(table, names[0])
-    return _Label(
-        np.nan_to_num(values, nan=-1).astype(np.int64) if are_whole else values.astype(np.float32)
-    )
+    if are_whole:
+        return _Label(np.nan_to_num(values, nan=-1).astype(np.int64))
+    return _Label(values.astype(np.float32))
 
 
 class Label:
@@ -238,13 +238,9 @@ class Label:
         choose: Callable[[], Sequence[str]],
         options: LabelOptions,
     ) -> None:
-        if (
-            not (options.separator in (None, False) or isinstance(options.separator, str))
-            or options.separator == ""
-        ):
-            raise ConfigError(
-                f"label_separator must be text such as ' ', not {options.separator!r}"
-            )
+        separator = options.separator
+        if separator not in (None, False) and not (isinstance(separator, str) and separator):
+            raise ConfigError(f"label_separator must be text such as ' ', not {separator!r}")
 
         def build(writer: ShardWriter) -> Json:
             columns = choose()
@@ -270,10 +266,9 @@ class Label:
     def added_to(self, rows: Rows, column: Column | None = None) -> Rows:
         """Add this label to rows. Pass `column` if they are only a subset of the table."""
         label = self.column if column is None else column
+        others = {name: it for name, it in rows.columns.items() if name != "label"}
         return rows.replace(
-            columns={"image": rows.columns["image"], "label": label}
-            | rows.columns
-            | {"label": label},
+            columns={"image": rows.columns["image"], "label": label, **others},
             keys=("image", "label"),
             classes={**rows.classes, **self.classes},
             names={**rows.names, **self.names},

@@ -98,18 +98,14 @@ class RowSplits:
                 counts[text or self.default] += count
             splits = _merged(counts)
             words = {naming.split_in(split)[0] for split in splits.values()}
-            if name != self._usual and (
-                len(words - {None}) < 2 or 2 * len(words) <= len(set(splits.values()))
-            ):
+            is_doubtful = len(words - {None}) < 2 or 2 * len(words) <= len(set(splits.values()))
+            if name != self._usual and is_doubtful:
                 continue
             own = [splits[text or self.default] for text in texts]
             names = list(dict.fromkeys(own))
             writer.append({"number": np.array([*map(names.index, own)], np.int32)[codes]})
-            assumptions = [
-                f"the split {k!r} is taken for {split!r}"
-                for k, split in splits.items()
-                if k != split
-            ]
+            renamed = {cell: split for cell, split in splits.items() if cell != split}
+            assumptions = [f"the split {k!r} is taken for {it!r}" for k, it in renamed.items()]
             if name != self._usual:
                 assumptions.append(f"{name!r} gives the splits")
             return {"column": name, "names": names, "assumptions": assumptions}

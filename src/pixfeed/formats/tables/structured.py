@@ -107,9 +107,7 @@ class ArrowFiles(Table):
 
         schemas = [arrow.schema_of(member) for member in self.members]
         wanted = self.wanted or schemas[0].names
-        schemas = [
-            pa.schema(field for field in schema if field.name in wanted) for schema in schemas
-        ]
+        schemas = [pa.schema(field for field in it if field.name in wanted) for it in schemas]
         try:
             common = pa.unify_schemas(schemas, promote_options="permissive")
         except pa.ArrowException as error:
@@ -141,13 +139,12 @@ class Frame(Table):
         frame = self.frame
         if hasattr(frame, "iloc"):  # pandas, whose columns may hold any objects
             if any(frame.index.names):  # a named index is a column that was set aside
-                frame = frame.reset_index(
-                    drop=any(name in frame.columns for name in frame.index.names)
-                )
+                is_column_too = any(name in frame.columns for name in frame.index.names)
+                frame = frame.reset_index(drop=is_column_too)
             arrays = {
-                k: from_values([*map(_plain, it)] if it.dtype == object else it)
-                for k, it in frame.items()
+                str(name): from_values([*map(_plain, it)] if it.dtype == object else it)
+                for name, it in frame.items()
             }
-            frame = pa.table({str(name): array for name, array in arrays.items()})
+            frame = pa.table(arrays)
         for batch in pa.table(frame).to_batches():
             yield pa.table(_flat(zip(batch.schema.names, batch.columns, strict=True)))
