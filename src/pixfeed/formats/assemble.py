@@ -120,13 +120,10 @@ def _numbered(
         classes[column] = table.names
         if table.ids:
             info = dataclasses.replace(info, category_ids=tuple(table.ids))
-    notes = [Assumption(what) for table in tables.values() for what in table.assumptions]
+    assumptions = list(rows.assumptions)
+    assumptions += [Assumption(what) for table in tables.values() for what in table.assumptions]
     return rows.replace(
-        columns=columns,
-        classes=classes,
-        names={},
-        info=info,
-        assumptions=[*rows.assumptions, *notes],
+        columns=columns, classes=classes, names={}, info=info, assumptions=assumptions
     )
 
 
@@ -164,21 +161,20 @@ def _roles(parts: Sequence[Rows], wanted: Wanted) -> Mapping[str, Role]:
 def _pixel_columns(rows: Rows, roles: Mapping[str, Role], wanted: Wanted) -> dict[str, Column]:
     """Return the columns with the pixel options applied. Masks take only the `exif` option."""
     columns = dict(rows.columns)
+    exif = wanted.pixels.exif
     for name, column in rows.columns.items():
         role = name_of(roles[name]) if name in roles else None
         if name == _image_key(rows):
             columns[name] = pixel_column(column, wanted.pixels)
         elif not isinstance(column, EncodedColumn) or wanted.is_shard:
             continue
-        elif role == "mask" and wanted.pixels.exif is not None:
+        elif role == "mask" and exif is not None:
             columns[name] = copy.copy(column)
-            columns[name].exif = wanted.pixels.exif  # type: ignore[attr-defined]
+            columns[name].exif = exif  # type: ignore[attr-defined]
         elif role == "image":
             columns[name] = pixel_column(column, wanted.pixels)
         elif role is None and name not in rows.incomplete:
-            columns[name] = pixel_column(
-                column, Pixels(exif=wanted.pixels.exif, is_read_again=False)
-            )
+            columns[name] = pixel_column(column, Pixels(exif=exif, is_read_again=False))
     return columns
 
 
@@ -247,10 +243,8 @@ def _from_parts(opened: Opened, split: str, parts: Sequence[Rows], wanted: Wante
         _build_dataset(_numbered(part, own, tables, opened.name), roles, wanted, decodes_once)
         for part in parts
     ]
-    ds = assuming(
-        datasets[0] if len(datasets) == 1 else concat(datasets),
-        [Assumption(f"left out: {reason[0]}") for reason in left_out],
-    )
+    ds = datasets[0] if len(datasets) == 1 else concat(datasets)
+    ds = assuming(ds, [Assumption(f"left out: {reason[0]}") for reason in left_out])
     if any(table.is_by_value for table in tables.values()):
         ds = derived(ds, ds.node, ds.schema.replace(numbered_by_value=True))
     return ds

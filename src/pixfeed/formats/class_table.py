@@ -159,11 +159,9 @@ def numbered(splits: Mapping[str, ClassNames], split: str, where: str) -> ClassT
     assumptions = [
         f"{name!r} is taken for {kept!r}" for name, kept in spellings.items() if name != kept
     ]
-    own = names[split]
+    own, as_read = names[split], splits[split].names
     if split in apart and len(own) == 1 and is_placeholder(own[0], split):
-        return ClassTable(
-            [name for name, _ in keys], [-1] * len(splits[split].names), [], not declared
-        )
+        return ClassTable([name for name, _ in keys], [-1] * len(as_read), [], not declared)
     if split in apart:
         if splits[split].origin == "folders":
             raise ConfigError(
@@ -177,8 +175,6 @@ def numbered(splits: Mapping[str, ClassNames], split: str, where: str) -> ClassT
     ids = _ids([splits[k] for k in (split, *order)], classes)
     own_keys = _occurrences(own) if split in declared else [(name, 0) for name in own]
     numbers = (positions[key] for key in own_keys)
-    assumptions += [
-        f"{name!r} is taken for no label" for name in splits[split].names if name in nulls
-    ]
-    with_nulls = [-1 if name in nulls else next(numbers) for name in splits[split].names]
+    assumptions += [f"{name!r} is taken for no label" for name in as_read if name in nulls]
+    with_nulls = [-1 if name in nulls else next(numbers) for name in as_read]
     return ClassTable(classes, with_nulls, ids, not declared, assumptions)

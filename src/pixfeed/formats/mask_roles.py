@@ -132,9 +132,7 @@ def _role_of_files(node: Node, image: str, name: str) -> Role | None:
         return None
     if (scale := evidence.scale_between(pairs)) is None:
         return None
-    is_grey_on_colour = all(
-        second.has_one_band and not first.has_one_band for first, second in pairs
-    )
+    is_grey_on_colour = all(own.has_one_band and not other.has_one_band for other, own in pairs)
     if _is_named_as_mask(name) and is_grey_on_colour and scale == 1:
         return "mask"
     verdict = evidence.verdict(["image"], evidence.words_of(name), pairs)
@@ -144,12 +142,8 @@ def _role_of_files(node: Node, image: str, name: str) -> Role | None:
 
 
 def _role_of_arrays(name: str, spec: Spec, image: Spec) -> Role | None:
-    if (
-        not image.is_fixed
-        or spec.is_list
-        or spec.shape[:2] != image.shape[:2]
-        or len(spec.shape) > 3
-    ):
+    has_its_size = image.is_fixed and spec.shape[:2] == image.shape[:2]
+    if not has_its_size or spec.is_list or len(spec.shape) > 3:
         return None
     if _is_named_as_mask(name) and spec.dtype.kind in "iub" and spec.shape[2:] in ((), (1,)):
         return "mask" if spec.dtype != np.int8 else None  # int8 cannot hold the padding, 255

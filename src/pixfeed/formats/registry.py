@@ -124,11 +124,8 @@ def _find_in_subfolders(
 
 def _find(source: Source, among: list[str], options: Options) -> list[tuple[str, Source]]:
     """Return a (format, source) pair for the source, or one for each dataset in its subfolders."""
-    last = [
-        name
-        for name in among
-        if readers.MODULES.get(name) == readers.LAST_RESORT and name not in _registered
-    ]
+    built_in = [name for name in among if name not in _registered]
+    last = [name for name in built_in if readers.MODULES.get(name) == readers.LAST_RESORT]
     first = [name for name in among if name not in last]
     # The order of formats comes before depth, so that a wrapping folder never changes the format.
     candidates = list(_unwrapped(source))
@@ -137,9 +134,8 @@ def _find(source: Source, among: list[str], options: Options) -> list[tuple[str,
             return [(name, candidate)]
     if last and _detects(last[0], source, options):
         return [(last[0], source)]
-    return _find_in_subfolders(
-        source, [name for name in first if name not in readers.ONLY_AT_THE_TOP], options
-    )
+    nested = [name for name in first if name not in readers.ONLY_AT_THE_TOP]
+    return _find_in_subfolders(source, nested, options)
 
 
 def _located(source: Source, format: str | None, options: Options) -> list[tuple[str, Source]]:
@@ -157,15 +153,16 @@ def _read(name: str, source: Source, options: Options) -> Splits:
     return _format(name).read(source, **options_for(name, source.name, options))
 
 
-def _only_split(name: str, source: Source, options: Options) -> Callable[[], Contents]:
-    splits = _read(name, source, options)
-    if len(splits) > 1:
-        raise ConfigError(f"{source.name} has splits of its own, {list(splits)}; load that folder")
-    return next(iter(splits.values()))
-
-
 def _as_split(name: str, source: Source, options: Options) -> Split:
-    only = functools.cache(functools.partial(_only_split, name, source, options))
+    @functools.cache
+    def only() -> Callable[[], Contents]:
+        splits = _read(name, source, options)
+        if len(splits) > 1:
+            raise ConfigError(
+                f"{source.name} has splits of its own, {list(splits)}; load that folder"
+            )
+        return next(iter(splits.values()))
+
     return Split(lambda: only()(), lambda: class_names_of(only()))
 
 

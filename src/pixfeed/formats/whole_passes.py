@@ -17,14 +17,9 @@ from pixfeed.base.threads import cpu_count, ordered_map
 from pixfeed.codecs import image_files
 from pixfeed.data.columns import Column
 from pixfeed.data.derived_columns import SizeColumn
-from pixfeed.data.image_columns import (
-    DecodedFiles,
-    EncodedColumn,
-    LooseFiles,
-)
+from pixfeed.data.image_columns import DecodedFiles, EncodedColumn, LooseFiles
 from pixfeed.data.image_refs import Images
 from pixfeed.dataset import access
-from pixfeed.dataset.access import sweep
 from pixfeed.dataset.dataset import Dataset, fingerprint
 from pixfeed.dataset.nodes import Request
 from pixfeed.ops.planner import materialize
@@ -54,7 +49,7 @@ class CachedSizes(SizeColumn):
 
         def build(writer: ShardWriter, _: object) -> None:
             with progress("Reading sizes", len(images)) as advance:
-                for sizes in ordered_map(measure, _chunks(len(images), _CHUNK_ROWS), cpu_count()):
+                for sizes in ordered_map(measure, _chunks(len(images)), cpu_count()):
                     writer.append({"size": sizes})
                     advance(len(sizes))
 
@@ -88,8 +83,8 @@ def _small_size(column: EncodedColumn) -> tuple[int, int] | None:
     return sizes.pop() if sizes else None
 
 
-def _chunks(count: int, step: int) -> Iterator[np.ndarray]:
-    return (np.arange(at, min(at + step, count)) for at in range(0, count, step))
+def _chunks(count: int) -> Iterator[np.ndarray]:
+    return (np.arange(at, min(at + _CHUNK_ROWS, count)) for at in range(0, count, _CHUNK_ROWS))
 
 
 def decoded_once(column: Column | None) -> Column | None:
@@ -111,10 +106,9 @@ def decoded_once(column: Column | None) -> Column | None:
         return images if isinstance(images, np.ndarray) and images.shape[1:3] == size else None
 
     def build(writer: ShardWriter, _: object) -> Json:
-        require_space(
-            writer.folder, len(column) * size[0] * size[1] * column.spec.channels, "Decoding"
-        )
-        chunks = list(_chunks(len(column), _CHUNK_ROWS))
+        needed = len(column) * size[0] * size[1] * column.spec.channels
+        require_space(writer.folder, needed, "Decoding")
+        chunks = list(_chunks(len(column)))
         with progress("Decoding", len(column)) as advance:
             for rows, images in zip(chunks, ordered_map(decode, chunks, cpu_count()), strict=True):
                 if images is None:
@@ -151,7 +145,7 @@ def bad_rows(ds: Dataset) -> Iterator[tuple[int, str]]:
     """Read every row, and yield the index and error message of each row that fails."""
     check = functools.partial(_problems, ds)
     with progress("Checking", len(ds)) as advance:
-        for rows, found in sweep(ds.node, ds.schema.names, check, cpu_count()):
+        for rows, found in access.sweep(ds.node, ds.schema.names, check, cpu_count()):
             advance(len(rows))
             yield from found
 
