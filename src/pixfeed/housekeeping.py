@@ -4,7 +4,6 @@ import contextlib
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,26 +45,23 @@ def _source(path: Path, urls: dict[str, str]) -> str:
     return known.get(section, "the catalogue")
 
 
-def _entries(root: Path, in_use: set[str]) -> Iterator[CachedItem]:
+def entries() -> list[CachedItem]:
+    """List the cache's entries, least recently used first."""
+    root = writable_home()
+    with presence.in_use(root) as in_use:
+        pass
     notes = filter(None, map(files.read_json, root.glob("remote/*.json")))
     urls = {Path(note["mirror"]).parent.name: note.get("url", "a URL") for note in notes}
+    found = []
     for section in _SECTIONS:
         for path in sorted(root.glob(f"{section}/[!.]*")):
             name = f"{section}/{path.name}"
             with contextlib.suppress(FileNotFoundError):
                 if path.suffix != ".json":
                     idle = time.time() - path.lstat().st_mtime
-                    yield CachedItem(
-                        name, _source(path, urls), files.size_of(path), idle, name in in_use
-                    )
-
-
-def entries() -> list[CachedItem]:
-    """List the cache's entries, least recently used first."""
-    root = writable_home()
-    with presence.in_use(root) as in_use:
-        pass
-    return sorted(_entries(root, in_use), key=lambda entry: -entry.idle)
+                    source, size = _source(path, urls), files.size_of(path)
+                    found.append(CachedItem(name, source, size, idle, name in in_use))
+    return sorted(found, key=lambda entry: -entry.idle)
 
 
 def _discard(root: Path, entry: CachedItem) -> bool:

@@ -88,9 +88,7 @@ def pick_split(wanted: str | None, known: Sequence[str], name: str) -> str:
     return found
 
 
-def _entry_files(
-    entry: catalog.Entry, split: str, data_dir: PathLike | None, request: _LoadArguments
-) -> tuple[Opened, str]:
+def _entry_files(entry: catalog.Entry, split: str, request: _LoadArguments) -> tuple[Opened, str]:
     """Open a catalogue entry's files, downloading if needed, and find their name for `split`."""
     if entry.format == "federated":
         raise ConfigError(
@@ -102,9 +100,9 @@ def _entry_files(
             raise ConfigError(f"shapes has no option {min(unknown)!r}")
         return Opened(entry.name, {split: shapes.dataset}), split
     storage = options.pop("storage_options", None)
-    if data_dir is None and entry.format:  # a mistyped argument must not start a download
+    if request.data_dir is None and entry.format:  # a mistyped argument must not start a download
         registry.options_for(entry.format, entry.name, options)
-    format, paths = locate(entry, split, data_dir, storage)
+    format, paths = locate(entry, split, request.data_dir, storage)
     source = Source.at(paths, request.encoding)
     if format == "tfrecord":
         naming.check_shards(source.files)
@@ -117,12 +115,10 @@ def _entry_files(
     return Opened(entry.name, found), name
 
 
-def _from_entry(
-    entry: catalog.Entry, split: str, data_dir: PathLike | None, request: _LoadArguments
-) -> Dataset:
+def _from_entry(entry: catalog.Entry, split: str, request: _LoadArguments) -> Dataset:
     wanted = request.wanted
     own = wanted if entry.classes is None else wanted._replace(classes=None)
-    ds = assemble(*_entry_files(entry, split, data_dir, request), own)
+    ds = assemble(*_entry_files(entry, split, request), own)
     if entry.classes is not None:
         classes = class_list(entry.classes)
         # Class folders are matched by name; other formats already number classes as the entry does.
@@ -157,7 +153,7 @@ def _in_catalog(name: str, request: _LoadArguments) -> _Found | None:
 
     def opened(split: str) -> Dataset:
         folder = folder_for(entry, name, [split]) if is_local else request.data_dir
-        return _from_entry(entry, split, folder, request)
+        return _from_entry(entry, split, request._replace(data_dir=folder))
 
     shown = entry.name if catalog.find(name) else name
     return _Found(shown, {key: functools.partial(opened, split) for key, split in splits.items()})
@@ -194,9 +190,8 @@ def _from_files(source: Any, split_names: list[str] | None, request: _LoadArgume
     elif source == "" or (isinstance(source, list | tuple) and not source):
         raise ConfigError("source is empty; give a name, a path or a URL")
     else:
-        found = dataclasses.replace(
-            Source.at(source, request.encoding), keeps_order=not _is_path(source)
-        )
+        found = Source.at(source, request.encoding)
+        found = dataclasses.replace(found, keeps_order=not _is_path(source))
         name = found.name
     beside = functools.cache(functools.partial(registry.classes_beside, found, format, options))
     return Opened(name, registry.read(found, format, options), beside)
@@ -218,9 +213,8 @@ def _open_stream(source: Any, request: _LoadArguments) -> Opened:
 
 
 def _find(source: Any, split_names: list[str] | None, request: _LoadArguments) -> _Found:
-    may_be_name = request.format == "catalog" or (
-        request.format is None and isinstance(source, str)
-    )
+    format, wanted = request.format, request.wanted
+    may_be_name = format == "catalog" or (format is None and isinstance(source, str))
     if request.stream:
         opened = _open_stream(source, request)
     elif may_be_name and (in_catalog := _in_catalog(str(source), request)):
@@ -230,15 +224,10 @@ def _find(source: Any, split_names: list[str] | None, request: _LoadArguments) -
     elif is_frame(source):
         opened = _from_frame(source, request.options)
     else:
-        ds = (
-            source
-            if isinstance(source, Dataset)
-            else from_indexable(source, channels=request.wanted.pixels.channels)
-        )
+        is_dataset = isinstance(source, Dataset)
+        ds = source if is_dataset else from_indexable(source, channels=wanted.pixels.channels)
         opened = Opened(type(source).__name__, {naming.DEFAULT_SPLIT: lambda: ds})
-    splits = {
-        name: functools.partial(assemble, opened, name, request.wanted) for name in opened.splits
-    }
+    splits = {name: functools.partial(assemble, opened, name, wanted) for name in opened.splits}
     return _Found(opened.name, splits, getattr(opened.splits, "default", None))
 
 
@@ -305,9 +294,8 @@ def load(
     >>> pf.load("photos", "val")
     Dataset('photos', 4 rows, image: uint8[?, ?, 3], label: int64, 2 classes)
     """
-    request = _checked_arguments(
-        format, options | {"data_dir": data_dir, "classes": classes, "channels": channels}
-    )
+    options |= {"data_dir": data_dir, "classes": classes, "channels": channels}
+    request = _checked_arguments(format, options)
     if isinstance(split, list | tuple):
         return [_split_of(source, str(one), request) for one in split]
     return _split_of(source, split, request)  # type: ignore[arg-type]

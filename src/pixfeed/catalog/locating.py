@@ -64,9 +64,10 @@ def _on_server(
         return _on_disk(entry, split, whole_copy(url, in_home(remote.relative)), layouts)
     for layout in layouts:
         for subfolder in _search_folders(entry):
+            patterns = [f"{subfolder}/{pattern}".lstrip("/") for pattern in layout.splits[split]]
             objects: Objects = {}
-            for pattern in layout.splits[split]:
-                if not (found := remote.matching(f"{subfolder}/{pattern}".lstrip("/"))):
+            for pattern in patterns:
+                if not (found := remote.matching(pattern)):
                     break
                 objects |= found
             else:
@@ -80,8 +81,8 @@ def _on_server(
                     if extra := remote.find(name):
                         objects[name] = extra
                 local = remote.fetch(objects)
-                for pattern in layout.splits[split]:
-                    remote.forget(f"{subfolder}/{pattern}".lstrip("/"), objects)
+                for pattern in patterns:
+                    remote.forget(pattern, objects)
                 return _on_disk(entry, split, local, [layout], [subfolder])
     if remote.denied is not None:
         raise remote.absent(entry.splits[split][0])
@@ -112,18 +113,15 @@ def locate(
     entry: Entry, split: str, data_dir: files.PathLike | None, options: dict[str, Any] | None = None
 ) -> Located:
     if data_dir is None:
-        if entry.manual:
-            local_layouts = _layouts(entry, split)
-        else:
-            local_layouts = [it for it in entry.layouts if split in it.splits]
-        found = _on_disk(entry, split, home() / "datasets" / entry.folder, local_layouts)
+        other_forms = [it for it in entry.layouts if split in it.splits]
+        layouts = _layouts(entry, split) if entry.manual else other_forms
+        found = _on_disk(entry, split, home() / "datasets" / entry.folder, layouts)
         return found or _downloaded(entry, split)
     if urls.is_url(data_dir):
         found = _on_server(entry, split, str(data_dir), options)
     else:
-        found = _on_disk(
-            entry, split, Path(data_dir).expanduser().absolute(), _layouts(entry, split)
-        )
+        root = Path(data_dir).expanduser().absolute()
+        found = _on_disk(entry, split, root, _layouts(entry, split))
     if found is None:
         remedy = "Leave data_dir out to download them"
         if entry.manual:
