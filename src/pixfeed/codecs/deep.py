@@ -199,9 +199,8 @@ def _with_channels(pixels: np.ndarray, channels: int | None) -> np.ndarray:
     if (bands, channels) in ((1, 3), (2, 4)):
         return pixels[..., [0, 0, 0, 1][:channels]]
     if bands in (1, 3) and dtype.kind == "u":
-        return np.dstack(
-            [_with_channels(pixels, 3), np.full_like(pixels[..., 0], np.iinfo(dtype).max)]
-        )
+        opaque = np.full_like(pixels[..., 0], np.iinfo(dtype).max)
+        return np.dstack([_with_channels(pixels, 3), opaque])
     raise DataError(
         f"it has {bands} bands, which cannot become channels={channels}; leave that out"
     )

@@ -25,8 +25,7 @@ class Palette(NamedTuple):
 
 
 def _has_palette(file: bytes) -> bool:
-    kind = image_files.sniff(file)
-    return kind == "PNG" and file[_PNG_COLOUR] == _PNG_PALETTE
+    return image_files.sniff(file) == "PNG" and file[_PNG_COLOUR] == _PNG_PALETTE
 
 
 def _without_alpha(values: np.ndarray) -> np.ndarray:

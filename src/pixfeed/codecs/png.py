@@ -34,14 +34,9 @@ def lines_of(file: bytes | memoryview, indices: bool = False) -> Lines | None:
     if len(file) < _FIRST_CHUNK_END or file[: len(_START)] != _START:
         return None
     width, height, bits, colour, *methods, crc = struct.unpack_from(">2I5BI", file, len(_START))
-    is_usual = (
-        bits == 8 and colour in _CHANNELS and (indices or colour != _PALETTE) and not any(methods)
-    )
-    if (
-        not is_usual
-        or crc != zlib.crc32(file[12:29])
-        or not 0 < height * width <= limits.MAX_PIXELS
-    ):
+    if bits != 8 or colour not in _CHANNELS or (colour == _PALETTE and not indices) or any(methods):
+        return None
+    if crc != zlib.crc32(file[12:29]) or not 0 < height * width <= limits.MAX_PIXELS:
         return None
     parts = []
     at = _FIRST_CHUNK_END

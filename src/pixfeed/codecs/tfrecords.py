@@ -25,12 +25,8 @@ def starts_a_record(head: bytes) -> bool:
 
 def frame(payload: bytes) -> bytes:
     length = struct.pack("<Q", len(payload))
-    return (
-        length
-        + struct.pack("<I", masked_crc(length))
-        + payload
-        + struct.pack("<I", masked_crc(payload))
-    )
+    head = length + struct.pack("<I", masked_crc(length))
+    return head + payload + struct.pack("<I", masked_crc(payload))
 
 
 def read_records(file: IO[bytes], size: int, name: str) -> Iterator[tuple[int, bytes]]:
