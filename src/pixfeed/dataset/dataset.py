@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, overload
@@ -10,7 +11,7 @@ import numpy as np
 
 from pixfeed.base import checks
 from pixfeed.base.errors import ConfigError, UnknownKeyError, printable, suggest
-from pixfeed.base.hashing import digest
+from pixfeed.base.hashing import digest, key_of
 from pixfeed.base.text import is_text
 from pixfeed.data.columns import Column
 from pixfeed.data.derived_columns import SizeColumn
@@ -21,17 +22,19 @@ from pixfeed.dataset import access, annotations, arrays, caching, class_editing,
 from pixfeed.dataset.callers import callers_request
 from pixfeed.dataset.chaining import transformed
 from pixfeed.dataset.lookalikes import refuse_left_behind, with_object_lists
-from pixfeed.dataset.nodes import Node, Renaming, Shuffle, Take
+from pixfeed.dataset.nodes import Cut, Node, Renaming, Shuffle, Take
 from pixfeed.dataset.row_nodes import FilteredObjects
-from pixfeed.dataset.row_views import RowViews
+from pixfeed.dataset.row_views import has_class, labels_of
 from pixfeed.ops.base import Transform
 from pixfeed.ops.user import chain_of
 
 Example = dict[str, Any]
 _NO_HINTS = LoaderHints()
+# A shuffle of up to this many rows is kept as a table, which is faster to look up.
+_TABLED_SHUFFLE = 1 << 20
 
 
-class Dataset(RowViews):
+class Dataset:
     """A lazy, immutable dataset of rows with named columns.
 
     Create one with `load` or `from_arrays`. Indexing with an integer returns one example, as a
@@ -52,6 +55,9 @@ class Dataset(RowViews):
     def __reduce__(self) -> tuple[Any, ...]:
         # With the nodes listed from the leaves up, pickle never has to descend a deep tree.
         return _unpickled, (self.node.tree(), self.schema, self._info, self.hints)
+
+    def __len__(self) -> int:
+        return self.node.length
 
     def __repr__(self) -> str:
         roles = {name: f" as {role}" for name, role in self.roles.items()}
@@ -363,6 +369,120 @@ class Dataset(RowViews):
         schema = self.schema.renamed(old_to_new, [*sources.values()])
         return derived(self, Renaming(self.node, sources), schema)
 
+    def shuffled(self, seed: int = 0) -> Self:
+        """Return a view with the rows in one fixed random order, which depends on `seed`.
+
+        To reshuffle every epoch, give the `Loader` `shuffle=True` instead.
+
+        >>> ds.shuffled(1).indices.tolist()
+        [1, 5, 0, 7, 2, 3, 6, 4]
+        """
+        order = Shuffle(len(self), key_of("shuffled", checks.seed(seed)))
+        return self._take(order.at(np.arange(len(self))) if len(self) <= _TABLED_SHUFFLE else order)
+
+    def split(
+        self,
+        *fractions_or_counts: float,
+        seed: int = 0,
+        shuffle: bool = True,
+        stratify: Any = None,
+        groups: Any = None,
+    ) -> list[Self]:
+        """Split the rows into disjoint parts, such as train and validation.
+
+        Rows that share an image, as when a table lists a file twice, stay in the same part.
+
+        Args:
+            fractions_or_counts: The size of each part, as fractions or as row counts. A single
+                number returns two parts: that one and the rest.
+            shuffle: Whether to assign rows at random. False takes them in their current order.
+            stratify: Values whose proportions every part keeps: True for the label, a column name,
+                or an array. A row with several boxes or tags counts as its rarest class.
+            groups: A column name or an array. Rows with the same value, such as a patient id, stay
+                in the same part, so the sizes are approximate.
+
+        >>> [len(part) for part in ds.split(0.75, stratify=True)]
+        [6, 2]
+        """
+        ends = splitting.cut_points(fractions_or_counts, len(self))
+        seed, shuffle = checks.seed(seed), checks.flag("shuffle", shuffle)
+        firsts = repeats.first_rows(self.node, self.schema.image_key)
+        if firsts is None and groups is None and (stratify is None or stratify is False):
+            ordered = self.shuffled(seed) if shuffle else self
+            return [ordered._take(range(a, b)) for a, b in itertools.pairwise([0, *ends])]
+        order = (
+            splitting.permutation(len(self), "shuffled", seed) if shuffle else np.arange(len(self))
+        )
+        return [self._take(rows) for rows in self._parts(order, ends, stratify, groups, firsts)]
+
+    def folds(
+        self, k: int, stratify: Any = None, groups: Any = None, seed: int = 0
+    ) -> list[tuple[Self, Self]]:
+        """Return `k` (train, validation) pairs for k-fold cross-validation.
+
+        Each row is in exactly one validation part. Every part keeps the dataset's row order.
+
+        Args:
+            k: The number of folds, from 2 to the number of rows.
+            stratify: Values whose proportions every fold keeps, as in `split`.
+            groups: Rows with the same value stay in the same fold, as in `split`.
+
+        >>> [(len(train), len(validation)) for train, validation in ds.folds(2, stratify=True)]
+        [(4, 4), (4, 4)]
+        """
+        k = checks.integer("k", k, 2, max(len(self), 2))
+        order = splitting.permutation(len(self), "folds", checks.seed(seed))
+        ends = [len(self) * (number + 1) // k for number in range(k)]
+        firsts = repeats.first_rows(self.node, self.schema.image_key)
+        parts = map(np.sort, self._parts(order, ends, stratify, groups, firsts))
+        return [
+            (self._take(np.delete(np.arange(len(self)), rows)), self._take(rows)) for rows in parts
+        ]
+
+    def shard(self, rank: int, count: int) -> Self:
+        """Return part `rank` of `count` contiguous parts, whose sizes differ by at most one.
+
+        >>> ds.shard(1, 2).indices.tolist()
+        [4, 5, 6, 7]
+        """
+        count = checks.integer("count", count, 1)
+        rank = checks.integer("rank", rank, 0, count - 1)
+        part = self._take(range(rank * len(self) // count, (rank + 1) * len(self) // count))
+        part.node.note_cut(Cut(rank, count))
+        return part
+
+    def per_class(self, k: int, seed: int = 0) -> Self:
+        """Sample `k` random rows from each class that occurs, keeping the dataset's row order.
+
+        Unlabelled rows are left out. Raises `ConfigError` if a class has fewer than `k` rows.
+
+        >>> len(ds.per_class(3))
+        6
+        """
+        k, labels = checks.integer("k", k, 0), labels_of(self, "per_class")
+        order = splitting.permutation(len(self), "per_class", checks.seed(seed))
+        order = order[has_class(self, labels)[order]]
+        ranks, sizes = splitting.ranks_in_group(labels[order])
+        if len(order) and sizes.min() < k:
+            label = labels[order[sizes.argmin()]]
+            raise ConfigError(f"k is {k}, but class {label} has only {sizes.min()} rows")
+        return self._take(np.sort(order[ranks < k]))
+
+    def in_tfds_order(self, split: str = "train", keys: Sequence[Any] | None = None) -> Self:
+        """Return the rows in the order in which TensorFlow Datasets (TFDS) stores a split.
+
+        Args:
+            split: The TFDS split name. Rows are sorted by the MD5 hash of this name and their key.
+            keys: Each row's TFDS example key. The default is the row's index.
+
+        >>> ds.in_tfds_order().indices.tolist()
+        [6, 5, 4, 0, 3, 1, 7, 2]
+        """
+        if keys is not None and len(keys) != len(self):
+            raise ConfigError(f"keys has {len(keys)} values, but there are {len(self)} rows")
+        order = splitting.tfds_order(split, range(len(self)) if keys is None else keys)
+        return self._take(splitting.rows_of(order, len(self)))
+
     def cache(self) -> "Dataset":
         """Apply the transforms so far once, and store the raw pixels in the cache directory.
 
@@ -391,6 +511,53 @@ class Dataset(RowViews):
                 known = [*self.schema.names, *self.schema.spare]
                 raise UnknownKeyError(f"no column {name!r}, only {known}.{suggest(name, known)}")
         return names
+
+    def _for_each_row(self, argument: str, value: Any) -> np.ndarray:
+        """Return one value per row, given True (for the label), a column name or an array."""
+        if value is True:
+            return labels_of(self, argument)
+        if isinstance(value, str):
+            value = access.read_all(self.node, self._known(value))[value]
+        if isinstance(value, list) and value and not np.isscalar(value[0]):
+            raise ConfigError(f"{argument} needs one value for each row, not a list")
+        if np.shape(value) != (len(self),):
+            raise ConfigError(f"{argument} has shape {np.shape(value)}; there are {len(self)} rows")
+        return np.asarray(value)
+
+    def _strata(self, stratify: Any) -> np.ndarray:
+        """Return each row's stratum. A row with several boxes or tags takes its rarest class."""
+        if stratify is True and self.schema.label_key is None and "box_labels" in self.node.specs:
+            stratify = "box_labels"
+        name: Any = self.schema.label_key if stratify is True else stratify
+        spec = self.node.specs.get(name) if isinstance(name, str) else None
+        if spec is None or len(spec.shape) != 1:
+            return self._for_each_row("stratify", stratify)
+        rows = access.read_all(self.node, [name])[name]
+        return splitting.rarest_classes(rows if spec.is_list else [*map(np.flatnonzero, rows)])
+
+    def _parts(
+        self,
+        order: np.ndarray,
+        ends: Sequence[int],
+        stratify: Any,
+        groups: Any,
+        firsts: np.ndarray | None,
+    ) -> list[np.ndarray]:
+        strata = None if stratify is None or stratify is False else self._strata(stratify)
+        if groups is not None:
+            groups = self._for_each_row("groups", groups)
+            groups = groups if firsts is None else splitting.joined_groups(groups, firsts)
+            return splitting.grouped(order, groups, strata, ends)
+        if firsts is not None:
+            parts = splitting.by_image(order, firsts, strata, ends)
+            wanted = np.diff([0, *ends])
+            if all(len(part) or not count for part, count in zip(parts, wanted, strict=True)):
+                return parts
+            too_few = "the dataset has only {} different images"
+            return splitting.grouped(order, firsts, strata, ends, too_few)
+        if strata is None:
+            return np.split(order, ends[:-1])
+        return splitting.stratified(order, strata, ends)
 
     def _example(self, row: int) -> Example:
         rows = splitting.rows_of([row], len(self))
