@@ -9,8 +9,8 @@ import numpy as np
 
 from pixfeed.base.errors import ConfigError, some_of
 from pixfeed.data.roles import fill_of, name_of
+from pixfeed.dataset.class_editing import Renumbered, Renumbering
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.renumbering import Renumbered, Renumbering
 
 Names = tuple[str, ...]
 
@@ -100,20 +100,18 @@ def _matched(parts: Sequence[Dataset], column: str, lists: Sequence[Names]) -> l
         if (old := part.schema.classes.get(column, merged)) == merged:
             continue
         numbers = [new_numbers[key] for key in _keys(old)]
-        schema, info = part.schema, part.info
+        schema = part.schema
         columns = [column]
         if column == schema.label_key and schema.target in part.node.specs:
             columns.append(schema.target or "")
         changes = {c: it for c in columns if (it := _renumbering(part, c, numbers, len(merged)))}
-        if column == "box_labels" and info.category_ids:
-            ids = dict(zip(numbers, info.category_ids, strict=False))
-            info = dataclasses.replace(
-                info, category_ids=tuple(ids.get(number, -1) for number in range(len(merged)))
-            )
+        ids = part.info.category_ids
+        if column == "box_labels" and ids:
+            by_number = dict(zip(numbers, ids, strict=False))
+            ids = tuple(by_number.get(number, -1) for number in range(len(merged)))
         elif column == schema.label_key and "box_labels" not in schema.classes:
-            info = dataclasses.replace(
-                info, category_ids=tuple(numbers[label] for label in info.category_ids)
-            )
+            ids = tuple(numbers[label] for label in ids)
+        info = dataclasses.replace(part.info, category_ids=ids)
         node = Renumbered(part.node, changes) if changes else part.node
         schema = schema.replace(classes={**schema.classes, column: merged})
         matched[k] = Dataset(node, schema, info, part.hints)
