@@ -154,11 +154,15 @@ class View(Protocol):
     def __len__(self) -> int: ...
 
 
+def spaced_rows(length: int, count: int = 16) -> np.ndarray:
+    return np.linspace(0, length - 1, min(length, count)).astype(np.int64)
+
+
 def sample_rows(node: Node, count: int) -> np.ndarray:
     """Return up to `count` evenly spaced rows, or only the first few if rows are slow to read."""
     if node.is_streamed or node.is_foreign:
         return np.arange(min(node.length, count, _SLOW_ROWS))
-    return np.linspace(0, node.length - 1, min(node.length, count)).astype(np.int64)
+    return spaced_rows(node.length, count)
 
 
 def read_all(node: Node, names: Sequence[str]) -> Batch:

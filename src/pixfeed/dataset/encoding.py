@@ -19,7 +19,6 @@ from pixfeed.data.spec import UNKNOWN_BYTES, Lists, Spec
 from pixfeed.dataset import access
 from pixfeed.dataset.access import View
 from pixfeed.dataset.nodes import Request
-from pixfeed.dataset.plan_names import probe_rows
 from pixfeed.ops.planner import infer_spec, materialize
 from pixfeed.store.writing import Encoded, Json, Part, manifest_of
 
@@ -53,7 +52,7 @@ def _probe_one(images: Images, spec: Spec | None) -> _Probe:
 def _probe(dataset: View, original: bool) -> dict[str, _Probe]:
     """Probe each column row by row, since a concatenation may mix files and decoded pixels."""
     found: dict[str, list[_Probe]] = {name: [] for name in dataset.columns}
-    samples = probe_rows(dataset)[:, None] if len(dataset) else [np.arange(0)]
+    samples = access.spaced_rows(len(dataset))[:, None] if len(dataset) else [np.arange(0)]
     for rows in samples:
         values = access.fetch(
             dataset.node, rows, list(found), Request(Workspace(), original=original)
@@ -76,7 +75,7 @@ def _slot_bytes(dataset: View, name: str) -> int:
     """Return the JPEG index size per file, or 0 unless an index would help most sampled rows."""
     lengths = []
     helped = 0
-    for row in probe_rows(dataset, _LENGTHS_SAMPLED)[:, None]:
+    for row in access.spaced_rows(len(dataset), _LENGTHS_SAMPLED)[:, None]:
         refs = access.fetch(dataset.node, row, [name], Request(Workspace(), original=True))[name]
         file = (refs.file(0) if isinstance(refs, ImageRefs) else None) or b""
         lengths.append(len(file))

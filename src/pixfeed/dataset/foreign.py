@@ -18,13 +18,11 @@ from pixfeed.data.image_refs import Images, as_image_refs
 from pixfeed.data.nested import flattened
 from pixfeed.data.schema import Info, Schema
 from pixfeed.data.spec import TEXT, Lists, Spec, as_lists, looks_channels_first
-from pixfeed.dataset import arrays
+from pixfeed.dataset import access, arrays
 from pixfeed.dataset.callers import forwarding_row_keys
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Leaf, Request, Values
 from pixfeed.ops.user import stack_if_alike
-
-_PROBES = 16
 
 # Datasets are written for worker processes, so many seek in one open file or reuse a buffer. All
 # share one lock, because two of them, such as torch's subsets, may share that file.
@@ -124,8 +122,7 @@ class Foreign(Leaf):
             self._describe(channels)
 
     def _describe(self, channels: int | None) -> None:
-        rows = np.unique(np.linspace(0, self.length - 1, _PROBES).astype(int)).tolist()
-        raw = [self.source[row] for row in rows]
+        raw = [self.source[row] for row in access.spaced_rows(self.length).tolist()]
         items = [*map(_fields, raw)]
         plain = {name: spec for name, value in items[0].items() if (spec := _plain_spec(value))}
         self.keys = image, _ = arrays.supervised_keys(plain)

@@ -53,8 +53,7 @@ class _Partnered(RandomNode):
                 f"{self.hides_geometry} needs one image in each row, before any Views"
             )
         self.chance = checks.number("p", chance, 0, 1)
-        self.salt = self.next_salt
-        self._keyed_by(None if seed is None else checks.seed(seed), True, self.salt + 1)
+        self._keyed_by(None if seed is None else checks.seed(seed), is_random=True)
         self.image = ds.schema.image_key
         self.roles = following.aligned_with(self.image, ds.schema.roles, self.specs)
         self.pictures = [self.image, *(k for k, role in self.roles.items() if role == "image")]

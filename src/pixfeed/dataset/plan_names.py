@@ -12,23 +12,15 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from pixfeed.base.errors import PixfeedError, SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
 from pixfeed.base.version import __version__
-from pixfeed.dataset.access import View
+from pixfeed.dataset.access import View, spaced_rows
 from pixfeed.dataset.nodes import Node, Request
 from pixfeed.ops.planner import materialize
 
-_PROBES = 16
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-
-
-def probe_rows(ds: View, count: int = _PROBES) -> np.ndarray:
-    """Return the indices of up to `count` evenly spaced rows."""
-    return np.unique(np.linspace(0, len(ds) - 1, min(len(ds), count)).astype(np.int64))
 
 
 def _is_user_module(module_name: str | None) -> bool:
@@ -119,7 +111,7 @@ def plan_name(ds: View, *settings: Any) -> str:
     for column, rows in ds.node.loose_columns():
         hasher.state.update(column.row_states(rows).tobytes())
     # A function may also depend on a file or an environment variable. A sample may show it.
-    for row in probe_rows(ds)[:, None]:
+    for row in spaced_rows(len(ds))[:, None]:
         try:
             for values in ds.node.fetch(row, ds.schema.names, Request(Workspace())).values():
                 first = materialize(values)[0]

@@ -40,8 +40,8 @@ class RowMapped(RandomNode):
 
     def __init__(self, parent: Node, schema: Schema, step: ApplyRow, seed: int | None) -> None:
         self._inherit(parent)
-        self.step, self.salt, self.names = step, parent.next_salt, schema.names
-        self._keyed_by(seed, step.is_random, self.salt + 1 if step.is_random else self.salt)
+        self.step, self.names = step, schema.names
+        self._keyed_by(seed, step.is_random)
         roles = schema.shown_roles
         self.lists = {k for k in self.names if (spec := parent.specs[k]) and spec.is_list}
         self.lists |= set(per_object(roles))

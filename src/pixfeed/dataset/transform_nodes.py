@@ -35,9 +35,11 @@ def map_key(seed: int) -> int:
 
 
 class RandomNode(Node):
-    def _keyed_by(self, seed: int | None, is_random: bool, next_salt: int) -> None:
-        self.seed, self.key, self.next_salt = seed, map_key(seed or 0), next_salt
-        self.is_random = is_random
+    def _keyed_by(self, seed: int | None, is_random: bool) -> None:
+        self.seed, self.key, self.is_random = seed, map_key(seed or 0), is_random
+        self.salt = self.next_salt
+        if is_random:
+            self.next_salt += 1
         self.redraws |= is_random and seed is None
 
     def _row_keys(self, rows: np.ndarray, request: Request) -> RowKeys:
@@ -65,14 +67,12 @@ class Mapped(RandomNode):
         seed: int | None,
         next_salt: int,
         followers: Mapping[str, Roles] | None = None,
-        crops: Mapping[str, tuple[str, RecordCrop]] | None = None,
-        watched: Mapping[str, set[str]] | None = None,
-        scales: Mapping[str, Fraction] | None = None,
+        crops: dict[str, tuple[str, RecordCrop]] | None = None,
+        watched: dict[str, set[str]] | None = None,
+        scales: dict[str, Fraction] | None = None,
     ) -> None:
-        self.scales = dict(scales or {})
-        followers = dict(followers or {})
-        crops = dict(crops or {})
-        watched = dict(watched or {})
+        followers, crops = dict(followers or {}), crops or {}
+        watched, scales = watched or {}, scales or {}
         is_random = any(step.is_random for chain in steps.values() for step, _ in chain)
         # Consecutive maps fuse into one chain, unless both are random and their seeds differ.
         if (
@@ -83,17 +83,19 @@ class Mapped(RandomNode):
             followers = parent.followers | followers
             crops = parent.crops | crops
             watched = parent.watched | watched
-            self.scales = parent.scales | self.scales
+            scales = parent.scales | scales
             earlier = {name: chain.steps for name, chain in parent.chains.items()}
             steps = earlier | {name: earlier.get(name, ()) + more for name, more in steps.items()}
             if not is_random:
                 seed, is_random = parent.seed, parent.is_random
             parent = parent.parents[0]
         self._inherit(parent)
-        self._keyed_by(seed, is_random, next_salt)
+        self._keyed_by(seed, is_random)
+        self.next_salt = next_salt  # the steps have salts of their own
         self.chains: dict[str, Chain] = {name: Chain(chain) for name, chain in steps.items()}
         made = {name: chain.output(parent.specs[name]) for name, chain in self.chains.items()}
         self.followers: dict[str, Roles] = followers
+        self.scales: dict[str, Fraction] = scales
         for image, roles in followers.items():
             for name, role in roles.items():
                 if name not in self.chains:
@@ -220,11 +222,8 @@ class Batched(RandomNode):
         watched: set[str],
     ) -> None:
         self._inherit(parent)
-        self.watched = watched
-        self.transform, self.salt, self.per_batch = transform, parent.next_salt, True
-        self._keyed_by(
-            seed, transform.is_random, self.salt + 1 if transform.is_random else self.salt
-        )
+        self._keyed_by(seed, transform.is_random)
+        self.transform, self.watched, self.per_batch = transform, watched, True
         self.names, self.keys = schema.names, schema.keys
         self.made = transform.outputs({name: self.specs[name] for name in self.names}, self.keys)
         self.specs = self.specs | self.made
