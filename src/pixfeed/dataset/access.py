@@ -71,9 +71,8 @@ def sweep(
     abandoned and redone row by row, so `work` may see a row twice.
     """
     limit = 4 * CHUNK_BYTES if node.weight(tuple(names))[1] else math.inf
-    with contextlib.closing(
-        _run_within_limit(work, chunks(node, names, rows), threads, limit)
-    ) as done:
+    done = _run_within_limit(work, chunks(node, names, rows), threads, limit)
+    with contextlib.closing(done):
         for chunk, results in done:
             if results:
                 yield chunk, results.pop()

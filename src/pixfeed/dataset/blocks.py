@@ -89,18 +89,14 @@ def runs_of(top: Node) -> Runs:
     return found[top]
 
 
-def window_for(blocks: int, wanted: int | None) -> int:
-    """Return the number of lanes. The default is a power of two, as world sizes usually are."""
-    usual = min(max(blocks // _SHARDS_PER_LANE, _FEWEST_LANES), _MOST_LANES)
-    return max(1, min(wanted or 1 << (usual.bit_length() - 1), blocks))
-
-
 class Blocks:
     """The block shuffles of one dataset. A random key selects one of them."""
 
     def __init__(self, runs: Runs, window: int | None) -> None:
         self.runs, self.sizes = runs, np.diff(runs.starts)
-        lanes = self.window = window_for(len(self.sizes), window)
+        usual = min(max(len(self.sizes) // _SHARDS_PER_LANE, _FEWEST_LANES), _MOST_LANES)
+        default = 1 << (usual.bit_length() - 1)  # a power of two, as world sizes usually are
+        lanes = self.window = max(1, min(window or default, len(self.sizes)))
         # Lanes are visited in bit-reversed order, so that any run of positions gives each half,
         # quarter or eighth of the lanes its exact share.
         turns = sorted(range(lanes), key=lambda turn: f"{turn:032b}"[::-1])

@@ -236,13 +236,12 @@ def _shapes_of(node: Node, name: str) -> np.ndarray:
             return column.sizes(rows, Workspace())
 
     def shapes(rows: np.ndarray, space: Workspace) -> list[tuple[int, ...]]:
-        values = access.fetch(node, rows, [name], Request(space))[name]
         with access.naming_rows(node, rows):
+            values = node.fetch(rows, [name], Request(space))[name]
             return [np.shape(row) for row in materialize(values, space)]
 
-    return np.array(
-        [it for _, some in access.sweep(node, [name], shapes, cpu_count()) for it in some]
-    )
+    chunks = access.sweep(node, [name], shapes, cpu_count())
+    return np.array([shape for _, some in chunks for shape in some])
 
 
 def _grouped_by_shape(ds: Dataset, by: str) -> Sampled:
@@ -293,7 +292,6 @@ def bucketed(
     checks.choice("crop", crop, ("random", "center"))
     cut = RandomCrop if crop == "random" else CenterCrop
     found = ds.column("size")
-    sampler = Buckets(
-        found[:, 1] / found[:, 0], np.array([width / height for height, width in shapes])
-    )
+    targets = np.array([width / height for height, width in shapes])
+    sampler = Buckets(found[:, 1] / found[:, 0], targets)
     return Bucketed([ds.map(Fit(size, filter, cover=True), cut(size)) for size in shapes], sampler)

@@ -16,7 +16,7 @@ from pixfeed.dataset import access, following, lookalikes
 from pixfeed.dataset.annotations import check_sizes
 from pixfeed.dataset.nodes import Node, Renaming, Request
 from pixfeed.dataset.row_nodes import with_box_format, with_row_function
-from pixfeed.dataset.transform_nodes import Batched, Mapped, refuse_stale_geometry
+from pixfeed.dataset.transform_nodes import Batched, Mapped, maps_in, refuse_stale_geometry
 from pixfeed.ops.base import RowKeys, SaltedSteps, Transform, with_salts
 from pixfeed.ops.boxes import BoxFormat, RecordCrop
 from pixfeed.ops.choices import Views, inner_salt, is_for_one_image
@@ -223,9 +223,8 @@ def _with_batch_transform(
 
 
 def _with_crop_record(node: Node, schema: Schema, record: RecordCrop) -> tuple[Node, Schema]:
-    images = [name for name in schema.views if name in schema.names] or [
-        _column_to_transform(schema)
-    ]
+    views = [name for name in schema.views if name in schema.names]
+    images = views or [_column_to_transform(schema)]
     crops = {}
     for name in images:
         prefix = "" if name == schema.image_key else f"{name}."
@@ -253,7 +252,7 @@ def _check_scale(node: Node, name: str, chain: Chain) -> None:
     spec = node.specs[name]
     if spec is None or not chain.assumes_scale(spec):
         return
-    earlier = (other.chains.get(name) for other in node.tree() if isinstance(other, Mapped))
+    earlier = (other.chains.get(name) for other in maps_in(node))
     if any(isinstance(step, Scaling) for it in earlier if it for step, _ in it.steps):
         return
     while isinstance(node, Batched):  # mixing keeps the scale, and works only in a Loader

@@ -22,7 +22,7 @@ from pixfeed.dataset import access, annotations, arrays, caching, class_editing,
 from pixfeed.dataset.callers import callers_request
 from pixfeed.dataset.chaining import transformed
 from pixfeed.dataset.lookalikes import refuse_left_behind, with_object_lists
-from pixfeed.dataset.nodes import Cut, Node, Renaming, Shuffle, Take
+from pixfeed.dataset.nodes import Concat, Cut, Node, Renaming, Shuffle, Take
 from pixfeed.dataset.row_nodes import FilteredObjects
 from pixfeed.dataset.row_views import has_class, labels_of
 from pixfeed.ops.base import Transform
@@ -136,7 +136,8 @@ class Dataset:
     @property
     def indices(self) -> np.ndarray:
         """The index of each row in the source or concatenation that this view was taken from."""
-        return self.node.base_rows(np.arange(len(self)))
+        steps = self.node.descend(np.arange(len(self)))
+        return next(rows for node, rows in steps if isinstance(node, Concat) or not node.parents)
 
     @overload
     def __getitem__(self, key: int | np.integer[Any]) -> Example: ...
@@ -146,7 +147,9 @@ class Dataset:
         """Return one example for an integer, or a view for a slice, indices or a boolean mask."""
         if isinstance(key, slice):
             part = self._take(range(len(self))[key])
-            part.node.note_slice(key)
+            # `ds[rank::world_size]` may be a rank's shard, but `ds[::2]` names no rank.
+            if key.start is not None and (key.step or 1) > 1 and 0 <= key.start < key.step:
+                part.node.note_cut(Cut(int(key.start), int(key.step), is_slice=True))
             return part
         is_scalar = isinstance(key, numbers.Integral) or getattr(key, "ndim", None) == 0
         if not is_scalar or np.asarray(key).dtype.kind not in "iuO":

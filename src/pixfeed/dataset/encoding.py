@@ -54,9 +54,8 @@ def _probe(dataset: View, original: bool) -> dict[str, _Probe]:
     found: dict[str, list[_Probe]] = {name: [] for name in dataset.columns}
     samples = access.spaced_rows(len(dataset))[:, None] if len(dataset) else [np.arange(0)]
     for rows in samples:
-        values = access.fetch(
-            dataset.node, rows, list(found), Request(Workspace(), original=original)
-        )
+        request = Request(Workspace(), original=original)
+        values = access.fetch(dataset.node, rows, list(found), request)
         for name, spec in dataset.columns.items():
             found[name].append(_probe_one(values[name], spec))
     return {
@@ -126,9 +125,8 @@ class Encoder:
             if records:
                 raise ConfigError("TensorFlow cannot read codec='coefficients'; use codec='jpeg'")
             codec = "auto" if max_side is None and quality is None else "jpeg"
-        quality = checks.integer(
-            "quality", _DEFAULT_QUALITY if quality is None else quality, 1, 100
-        )
+        quality = _DEFAULT_QUALITY if quality is None else quality
+        quality = checks.integer("quality", quality, 1, 100)
         probes = _probe(dataset, codec == "original" or (packs_coefficients and codec == "auto"))
         chosen, decoding = {}, {}
         for name in names:
@@ -234,8 +232,8 @@ class Encoder:
         image = self.dataset.schema.image_key
         transcodes = self.packs_coefficients and self.codecs.get(image) == "keep"
         request = Request(space, original=transcodes or "original" in self.codecs.values())
-        values = access.fetch(self.dataset.node, rows, self.dataset.schema.names, request)
         with access.naming_rows(self.dataset.node, rows):
+            values = self.dataset.node.fetch(rows, self.dataset.schema.names, request)
             chunk = {name: self._part(name, images, space) for name, images in values.items()}
         if self.packs_coefficients and isinstance(part := chunk.get(image), Encoded):
             files = [coefficient_files.from_jpeg(file) or file for file in part.files]
@@ -243,7 +241,6 @@ class Encoder:
         return chunk
 
     def manifest(self, shards: list[Json], **more: Any) -> Json:
-        """Return the manifest of a store with these shards."""
         ds = self.dataset
         specs = {name: spec for name, spec in ds.columns.items() if spec}
         left_alone = {name: None for name in ds.schema.left_alone if name in ds.columns}

@@ -30,11 +30,6 @@ _READING = threading.RLock()
 hold_during_fork(_READING)
 
 
-def is_indexable(source: Any) -> bool:
-    plain = isinstance(source, str | bytes | np.ndarray | Mapping)
-    return not plain and hasattr(source, "__getitem__") and hasattr(source, "__len__")
-
-
 def _is_safe_on_threads(source: Any) -> bool:
     """Return whether this is a torchvision or Hugging Face dataset that runs no user code."""
     module = type(source).__module__
@@ -95,9 +90,7 @@ def _probed_spec(values: Sequence[Any], is_nested: bool) -> Spec | None:
     """Infer a field's spec from some of its values, or return None if no column can hold it."""
     specs = [_plain_spec(value) for value in values]
     first = specs[0]
-    if first is not None and not first.shape:
-        return first
-    if _is_pillow_image(values[0]):
+    if (first is not None and not first.shape) or _is_pillow_image(values[0]):
         return first
     if first is not None and not is_nested:  # a nested array usually has an entry for each object
         is_image = first.is_image and first.shape[2] <= 4
@@ -208,7 +201,8 @@ def from_indexable(source: Any, *, channels: int | None = None) -> Dataset:
     >>> pf.from_indexable([(np.zeros((4, 6, 3), "uint8"), 1)])
     Dataset('list', 1 rows, image: uint8[?, ?, 3], label: int64)
     """
-    if not is_indexable(source):
+    is_plain = isinstance(source, str | bytes | np.ndarray | Mapping)
+    if is_plain or not (hasattr(source, "__getitem__") and hasattr(source, "__len__")):
         hint = " For arrays, use from_arrays." if isinstance(source, np.ndarray | Mapping) else ""
         raise ConfigError(f"expected a dataset, not {type(source).__name__}.{hint}")
     if channels:

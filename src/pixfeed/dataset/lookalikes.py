@@ -138,7 +138,7 @@ def _mask_role(node: Node, schema: Schema, name: str) -> Role | None:
             ids.update(np.unique(materialize(values[name])[0]).tolist())
     except (ConfigError, SlotError):  # it has another size, or holds colours or floats
         return None
-    if len(ids) > _FEW_IDS and (255 in ids or not is_named):  # more like a image, or a matte
+    if len(ids) > _FEW_IDS and (255 in ids or not is_named):  # more like an image, or a matte
         return None
     return Mask(fill=0) if 255 in ids and ids <= {0, 255} else "mask"
 

@@ -220,14 +220,12 @@ class Mosaic(_Partnered):
             spec = self.parents[0].specs[name] or getattr(images, "spec", None)
             refs = as_image_refs(images, spec or infer_spec(images, None))
             program = program_for(((corner, self.salt),), refs.spec.sized(None, None))
+            size = program.result.shape
             if out is None:
-                out = request.space.allocate(
-                    (len(slots), *program.result.shape), np.dtype(np.uint8)
-                )
+                out = request.space.allocate((len(slots), *size), np.dtype(np.uint8))
             for run in np.split(np.arange(len(slots)), np.flatnonzero(np.diff(slots) > 1) + 1):
                 own = slice(slots[run[0]], slots[run[-1]] + 1)
                 with self._reading(parts, corner.number), at_slots(run):
-                    size = program.result.shape
                     program.fill(refs.take(run), row_keys.take(own), size, out[own], request.space)
         return np.asarray(out)
 
@@ -239,11 +237,8 @@ class Mosaic(_Partnered):
             for number, part in enumerate(parts):
                 with self._reading(parts, number):
                     check_sizes(part.values, self.image, seconds, self.parents[0].specs)
-        made: Values = {
-            k: self._combined_images(k, parts, row_keys, request)
-            for k in names
-            if k in self.pictures
-        }
+        pictures = [name for name in names if name in self.pictures]
+        made: Values = {k: self._combined_images(k, parts, row_keys, request) for k in pictures}
         if not (annotations := [name for name in names if name not in made]):
             return made
         carried = []
@@ -274,9 +269,7 @@ class Blend(_Partnered):
         super().__init__(ds, p, seed)
         self.alpha = checks.positive("alpha", alpha)
 
-    def _combined_images(
-        self, name: str, parts: list[_Part], row_keys: RowKeys, request: Request
-    ) -> Any:
+    def _blended(self, name: str, parts: list[_Part], row_keys: RowKeys, request: Request) -> Any:
         images = materialize(parts[0].values[name], request.space)
         for part in parts[1:]:
             with self._naming(part):
@@ -295,11 +288,7 @@ class Blend(_Partnered):
     def _joined(
         self, parts: list[_Part], row_keys: RowKeys, names: Sequence[str], request: Request
     ) -> Values:
-        made = {
-            k: self._combined_images(k, parts, row_keys, request)
-            for k in names
-            if k in self.pictures
-        }
+        made = {k: self._blended(k, parts, row_keys, request) for k in names if k in self.pictures}
         return made | {name: self._all_objects(name, parts) for name in names if name not in made}
 
 

@@ -61,7 +61,6 @@ def in_slots(
 
 
 def slice_rows(values: Images, slots: slice) -> Images:
-    """Return a slice of one column of a batch."""
     if isinstance(values, ImageRefs):
         return values.take(slots)
     return Lists(values[slots], values.spec) if isinstance(values, Lists) else values[slots]
@@ -141,11 +140,6 @@ class Node:
         """Record how this new view was taken, so that a loader does not shard it again."""
         self.cuts = frozenset(earlier | {cut} for earlier in self.cuts)
 
-    def note_slice(self, key: slice) -> None:
-        """Record a slice of the form `ds[rank::world_size]`. `ds[::2]` names no rank."""
-        if key.start is not None and (key.step or 1) > 1 and 0 <= key.start < key.step:
-            self.note_cut(Cut(int(key.start), int(key.step), is_slice=True))
-
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         """Run this node's step of `fetch`, yielding a request for each parent that it needs."""
         raise NotImplementedError
@@ -210,11 +204,6 @@ class Node:
         while stack:
             yield (step := stack.pop())
             stack += reversed(step[0].route(step[1]))
-
-    def base_rows(self, rows: np.ndarray) -> np.ndarray:
-        """Return the rows' indices in the source or concatenation that they were taken from."""
-        steps = self.descend(rows)
-        return next(own for node, own in steps if isinstance(node, Concat) or not node.parents)
 
     def origin(self, row: int) -> str:
         """Describe where a row comes from, for error messages."""

@@ -32,11 +32,6 @@ def _is_user_module(module_name: str | None) -> bool:
     return file is None or not file.startswith(_INSTALLED)
 
 
-def _library(module_name: str) -> tuple[str, str]:
-    top = sys.modules.get(module_name.partition(".")[0])
-    return module_name, str(getattr(top, "__version__", ""))
-
-
 def _names_in(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
@@ -92,7 +87,8 @@ class _Hasher(pickle.Pickler):
         if isinstance(value, types.CodeType):
             return tuple, ((value.co_code, value.co_consts, value.co_names),)
         if isinstance(value, types.ModuleType) and not _is_user_module(value.__name__):
-            return tuple, (_library(value.__name__),)
+            library = sys.modules.get(value.__name__.partition(".")[0])
+            return tuple, ((value.__name__, str(getattr(library, "__version__", ""))),)
         if isinstance(value, types.FunctionType | type) and _is_user_module(value.__module__):
             return tuple, ([self._code(value)],)
         return NotImplemented

@@ -151,9 +151,8 @@ def weighted(ds: Dataset, weights: Any, *, size: int | None = None) -> Sampled:
         _, inverse, counts = np.unique(labels, return_inverse=True, return_counts=True)
         weights = has_class(ds, labels) / counts[inverse]
     weights = checks.weights("weights", weights, len(ds), "rows")
-    return Sampled(
-        ds, WithReplacement(weights, checks.integer("size", len(ds) if size is None else size, 1))
-    )
+    size = checks.integer("size", len(ds) if size is None else size, 1)
+    return Sampled(ds, WithReplacement(weights, size))
 
 
 def repeated(ds: Dataset, times: float) -> Sampled:

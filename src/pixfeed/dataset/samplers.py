@@ -85,11 +85,6 @@ class Sampler:
             return np.asarray(np.minimum(positions, length - 1))
         return np.asarray(positions % length)
 
-    def _shuffled(self, source: int, size: int, key: int, indices: np.ndarray) -> np.ndarray:
-        return (
-            self.blocks[source].at(key, indices) if self.blocks else Shuffle(size, key).at(indices)
-        )
-
     def fingerprint(self, dataset: str) -> str:
         """Combine the dataset's fingerprint with whatever else decides the order."""
         return dataset
@@ -116,7 +111,10 @@ class EveryRow(Sampler):
         positions = self._indices(epoch, positions)
         if epoch.shuffle:
             key = key_of("order", epoch.seed, epoch.number)
-            positions = self._shuffled(0, self.rows, key, positions)
+            if self.blocks:
+                positions = self.blocks[0].at(key, positions)
+            else:
+                positions = Shuffle(self.rows, key).at(positions)
         return positions, {"index": positions.copy()}
 
 

@@ -21,7 +21,7 @@ from pixfeed.dataset.annotations import check_sizes
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset, derived
 from pixfeed.dataset.nodes import Gathering, Node, Request, Take, Values, by_part, in_slots
-from pixfeed.dataset.transform_nodes import Mapped, refuse_stale_geometry
+from pixfeed.dataset.transform_nodes import maps_in, refuse_stale_geometry
 from pixfeed.ops import decoding
 from pixfeed.ops.base import RowKeys
 from pixfeed.ops.planner import materialize, program_for
@@ -80,7 +80,6 @@ def _whole(values: Any) -> np.ndarray:
 
 
 def _repeated(values: Any, count: int) -> Any:
-    """Repeat a one-row column `count` times."""
     rows = [values[0]] * count
     return Lists(rows, values.spec) if isinstance(values, Lists) else rows
 
@@ -105,9 +104,8 @@ class Tiled(Node):
         for name in self.pictures:
             own = self.specs[name]
             made[name] = own.sized(None, None) if own else None
-        self.specs = (
-            self.specs | made | {self.image: tile, _TILE_COLUMN: Spec((3,), np.dtype(np.int64))}
-        )
+        made |= {self.image: tile, _TILE_COLUMN: Spec((3,), np.dtype(np.int64))}
+        self.specs = self.specs | made
         pixel_bytes = 4 * len(self.pictures) * (spec.dtype.itemsize if spec else 1)
         largest = int(sizes.prod(axis=1).max(initial=1)) * pixel_bytes
         self._most_kept = min(max(_KEPT_BYTES // largest, _LEAST_KEPT), _MOST_KEPT)
@@ -202,9 +200,7 @@ class Tiled(Node):
 
     def gather(self, rows: np.ndarray, names: Sequence[str], request: Request) -> Gathering:
         cut = [name for name in names if name == self.image or name in self.roles]
-        others = [
-            name for name in names if (name not in cut or not len(rows)) and name != _TILE_COLUMN
-        ]
+        others = [k for k in names if (k not in cut or not len(rows)) and k != _TILE_COLUMN]
         images = self.route(rows)[0][1]
         row_keys = RowKeys(request.row_keys.key, images) if request.row_keys else None
         shared = request._replace(row_keys=row_keys)
@@ -286,8 +282,7 @@ def _image_sizes(ds: Dataset) -> np.ndarray:
     spec = ds.columns.get(ds.schema.image_key)
     if spec is not None and spec.is_fixed and not spec.planar:
         return np.tile(np.array(spec.shape[:2], np.int64), (len(ds), 1))
-    nodes = ds.node.tree()
-    chains = [it for node in nodes if isinstance(node, Mapped) for it in node.chains.values()]
+    chains = [chain for node in maps_in(ds.node) for chain in node.chains.values()]
     is_moved = any(step.is_geometric for chain in chains for step, _ in chain.steps)
     if spec is None or spec.planar or is_moved or "size" not in ds.node.specs:
         raise ConfigError(

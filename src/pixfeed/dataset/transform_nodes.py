@@ -30,7 +30,6 @@ from pixfeed.ops.user import Apply, ApplyBatch, BatchTransform
 
 @functools.lru_cache
 def map_key(seed: int) -> int:
-    """Return the random key for a `map` seed."""
     return key_of("map", seed)
 
 
@@ -119,10 +118,8 @@ class Mapped(RandomNode):
             if self.followers.get(image, roles) != followers.get(image, roles):
                 return False
             for name, role in roles.items():
-                own = [
-                    *steps.get(name, ()),
-                    *(self.chains[name].steps if name in self.chains else ()),
-                ]
+                earlier = self.chains[name].steps if name in self.chains else ()
+                own = [*steps.get(name, ()), *earlier]
                 if own and (role != "image" or any(isinstance(it, Apply) for it, _ in own)):
                     return False
         return True
@@ -241,9 +238,9 @@ class Batched(RandomNode):
             batch = {name: _array_or_list(it, request.space) for name, it in values.items()}
         else:
             batch = stacked(values, request.space)
-        spec = parent.specs[self.keys[0]] or infer_spec(batch[self.keys[0]], None)
-        row_keys = self._row_keys(rows, request)
         image = self.keys[0]
+        spec = parent.specs[image] or infer_spec(batch[image], None)
+        row_keys = self._row_keys(rows, request)
         made = self.transform.apply_batch(batch, spec, self.keys, row_keys, self.salt)
         if any(made[name] is batch[name] for name in self.watched.intersection(names)):
             after = infer_spec(made[image], spec)
@@ -253,11 +250,13 @@ class Batched(RandomNode):
         return {name: value for name, value in made.items() if name in names or name not in wanted}
 
 
+def maps_in(top: Node) -> list[Mapped]:
+    return [node for node in top.tree() if isinstance(node, Mapped)]
+
+
 def refuse_stale_geometry(node: Node, schema: Schema, mover: str) -> None:
     """Refuse to move pixels after `RecordGeometry`, whose column would then be out of date."""
-    for other in node.tree():
-        if not isinstance(other, Mapped):
-            continue
+    for other in maps_in(node):
         for name, (_, record) in other.crops.items():
             if isinstance(record, RecordGeometry) and name in schema.names:
                 raise ConfigError(f"{mover} moves pixels, so put it before RecordGeometry")
