@@ -48,6 +48,8 @@ class Transform:
 
     # What follows is the protocol of the built-in transforms, which are frozen dataclasses.
 
+    takes_planes = False  # whether it also accepts channels-first images
+
     @property
     def is_random(self) -> bool:
         return False
@@ -60,11 +62,6 @@ class Transform:
     @property
     def is_compiled(self) -> bool:
         return True
-
-    @property
-    def takes_planes(self) -> bool:
-        """Whether the transform also accepts channels-first images."""
-        return False
 
     def output(self, spec: Spec) -> Spec:
         """Return the spec of the output images. Raises ConfigError if the input is unsupported."""
@@ -163,9 +160,7 @@ class OpTransform(Transform):
 class Random:
     """A mixin for transforms that sample random parameters."""
 
-    @property
-    def is_random(self) -> bool:
-        return True
+    is_random = True
 
 
 class AlsoForSecondImages(Transform):
@@ -178,9 +173,7 @@ class AlsoForSecondImages(Transform):
 class Geometric(AlsoForSecondImages):
     """A transform that moves pixels, and moves masks, boxes and keypoints with them."""
 
-    @property
-    def is_geometric(self) -> bool:
-        return True
+    is_geometric = True
 
     def carries(self, role: Role) -> bool:
         return True

@@ -37,6 +37,9 @@ class DropBoxes(AlsoForSecondImages):
     min_size: float = 1.0
     min_area: float = 1.0
     min_visibility: float = 0.0
+    acts_on_roles = True
+    needs_boxes = True
+    takes_planes = True
 
     def __post_init__(self) -> None:
         self._set(
@@ -44,18 +47,6 @@ class DropBoxes(AlsoForSecondImages):
             min_area=checks.number("min_area", self.min_area, 0),
             min_visibility=checks.number("min_visibility", self.min_visibility, 0, 1),
         )
-
-    @property
-    def acts_on_roles(self) -> bool:
-        return True
-
-    @property
-    def needs_boxes(self) -> bool:
-        return True
-
-    @property
-    def takes_planes(self) -> bool:
-        return True
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         return []
@@ -92,6 +83,8 @@ class RandomIoUCrop(Random, Geometric, Interpreted):
     max_aspect_ratio: float = 2.0
     sampler_options: Sequence[float] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
     trials: int = 40
+    needs_boxes = True
+    is_compiled = False  # the crop depends on the current boxes, so it is chosen in Python
 
     def __post_init__(self) -> None:
         checks.interval("min_scale and max_scale", (self.min_scale, self.max_scale), 0, 1)
@@ -102,15 +95,6 @@ class RandomIoUCrop(Random, Geometric, Interpreted):
         self._set(sampler_options=tuple(checks.number("sampler_options", v, 0) for v in options))
         if not options:
             raise ConfigError("sampler_options must have at least one overlap")
-
-    @property
-    def is_compiled(self) -> bool:
-        """Always False: the crop depends on the current boxes, so it is chosen in Python."""
-        return False
-
-    @property
-    def needs_boxes(self) -> bool:
-        return True
 
     def run_in_python(
         self,

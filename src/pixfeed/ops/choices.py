@@ -47,14 +47,11 @@ class _Skipped(Transform):
     """A no-op that stands in for a transform, so that later ones keep their salts."""
 
     was_random: bool
+    takes_planes = True
 
     @property
     def is_random(self) -> bool:
         return self.was_random
-
-    @property
-    def takes_planes(self) -> bool:
-        return True
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         return []

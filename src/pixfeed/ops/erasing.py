@@ -89,6 +89,7 @@ class RandomErasing(Random, Transform):
     value: float | Sequence[float] | Literal["random", "random_color"] = 0
     _: KW_ONLY
     max_count: int = 1
+    takes_planes = True
 
     def __post_init__(self) -> None:
         if isinstance(self.value, str):
@@ -101,10 +102,6 @@ class RandomErasing(Random, Transform):
             ratio=checks.interval("ratio", self.ratio, 0.001, 1000),
             max_count=checks.integer("max_count", self.max_count, 1, 1000),
         )
-
-    @property
-    def takes_planes(self) -> bool:
-        return True
 
     def _pixel(self, spec: Spec) -> bytes:
         if not isinstance(self.value, str):

@@ -94,6 +94,7 @@ class Operation(OpTransform):
     most: float = 1.0
     filter: WarpFilter = "nearest"
     fill: Fill = 0
+    is_random = True
 
     def __post_init__(self) -> None:
         checks.choice("name", self.name, NAMES)
@@ -110,10 +111,6 @@ class Operation(OpTransform):
             most=checks.number("most", self.most, 0, 100),
             fill=fill_values(self.fill),
         )
-
-    @property
-    def is_random(self) -> bool:
-        return True
 
     @property
     def is_geometric(self) -> bool:

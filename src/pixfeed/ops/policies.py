@@ -182,6 +182,7 @@ class AugMix(Random, Transform):
     _: KW_ONLY
     filter: WarpFilter = "bilinear"
     fill: Fill = 0
+    is_geometric = True
 
     def __post_init__(self) -> None:
         checks.integer("severity", self.severity, 1, 10)
@@ -190,10 +191,6 @@ class AugMix(Random, Transform):
         checks.flag("all_ops", self.all_ops)
         checks.choice("filter", self.filter, WARP_FILTERS)
         self._set(alpha=checks.positive("alpha", self.alpha), fill=fill_values(self.fill))
-
-    @property
-    def is_geometric(self) -> bool:
-        return True
 
     def carries(self, role: Role) -> bool:
         return name_of(role) == "objects"  # it blends several warps

@@ -29,6 +29,7 @@ class OnGrid(Transform):
     inner: Transform
     main: int
     own: int
+    is_geometric = True
 
     def __post_init__(self) -> None:
         if not self.inner.is_compiled:
@@ -37,10 +38,6 @@ class OnGrid(Transform):
     @property
     def is_random(self) -> bool:
         return self.inner.is_random
-
-    @property
-    def is_geometric(self) -> bool:
-        return True
 
     @property
     def needs_boxes(self) -> bool:

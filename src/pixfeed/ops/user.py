@@ -45,6 +45,7 @@ class Calling(Transform):
     """A transform that calls a user's function, with a seeded generator if it accepts one."""
 
     fn: Callable[..., Any]
+    is_compiled = False
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
@@ -68,10 +69,6 @@ class Calling(Transform):
     @property
     def is_random(self) -> bool:
         return self._rng_argument is not None
-
-    @property
-    def is_compiled(self) -> bool:
-        return False
 
     @property
     def is_geometric(self) -> bool:
@@ -207,10 +204,7 @@ class BatchTransform(Transform):
     """A transform that needs the whole batch, and so works only in a Loader."""
 
     target: ClassVar[str | None] = None  # the column it adds to replace the label, if any
-
-    @property
-    def is_compiled(self) -> bool:
-        return False
+    is_compiled = False
 
     def outputs(
         self, specs: dict[str, Spec | None], keys: tuple[str, str | None]

@@ -51,9 +51,7 @@ def white_of(spec: Spec) -> int:
 class _Numeric(AlsoForSecondImages):
     """A transform from any numeric dtype to float32, in either channel layout."""
 
-    @property
-    def takes_planes(self) -> bool:
-        return True
+    takes_planes = True
 
     def output(self, spec: Spec) -> Spec:
         self._needs(spec, *NUMBERS)
