@@ -1,6 +1,6 @@
 """The base classes of all transforms, and the keys that seed their random parameters."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -110,6 +110,10 @@ class Transform:
     def _set(self, **values: Any) -> None:
         for name, value in values.items():
             object.__setattr__(self, name, value)
+
+    def _check(self, name: str, check: Callable[..., Any], *bounds: float) -> None:
+        """Replace a field with the plain form that a function of `checks` returns for it."""
+        object.__setattr__(self, name, check(name, getattr(self, name), *bounds))
 
     def refuse(self, reason: str) -> NoReturn:
         raise ConfigError(f"{type(self).__name__} {reason}")

@@ -42,11 +42,9 @@ class DropBoxes(AlsoForSecondImages):
     takes_planes = True
 
     def __post_init__(self) -> None:
-        self._set(
-            min_size=checks.number("min_size", self.min_size, 0),
-            min_area=checks.number("min_area", self.min_area, 0),
-            min_visibility=checks.number("min_visibility", self.min_visibility, 0, 1),
-        )
+        self._check("min_size", checks.number, 0)
+        self._check("min_area", checks.number, 0)
+        self._check("min_visibility", checks.number, 0, 1)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         return []

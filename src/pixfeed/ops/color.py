@@ -59,7 +59,7 @@ class ColorJitter(OpTransform):
 
     def __post_init__(self) -> None:
         for name in ("brightness", "contrast", "saturation", "hue"):
-            self._set(**{name: _range_of(name, getattr(self, name))})
+            self._check(name, _range_of)
 
     @property
     def op(self) -> "Op":
@@ -96,7 +96,7 @@ class RandomHSV(OpTransform):
 
     def __post_init__(self) -> None:
         for name in ("hue", "saturation", "value"):
-            self._set(**{name: _range_of(name, getattr(self, name))})
+            self._check(name, _range_of)
 
     @property
     def op(self) -> "Op":
@@ -124,10 +124,8 @@ class RandomGamma(OpTransform):
     gain: float = 1.0
 
     def __post_init__(self) -> None:
-        self._set(
-            gamma=checks.interval("gamma", self.gamma, 0, 1000),
-            gain=checks.number("gain", self.gain, 0, 1000),
-        )
+        self._check("gamma", checks.interval, 0, 1000)
+        self._check("gain", checks.number, 0, 1000)
 
     @property
     def op(self) -> "Op":
@@ -162,11 +160,9 @@ class GaussianNoise(Random, Scaling):
             self.refuse(
                 f"takes sigma as a fraction of white, so divide {self.sigma!r} by 255 for uint8"
             )
-        self._set(
-            mean=checks.number("mean", self.mean, -1, 1),
-            sigma=checks.interval("sigma", self.sigma, 0, 1),
-            clip=checks.flag("clip", self.clip),
-        )
+        self._check("mean", checks.number, -1, 1)
+        self._check("sigma", checks.interval, 0, 1)
+        self._check("clip", checks.flag)
 
     def output(self, spec: Spec) -> Spec:
         if spec.dtype.kind == "i":
@@ -228,7 +224,7 @@ class Solarize(OpTransform):
     threshold: float = 128
 
     def __post_init__(self) -> None:
-        self._set(threshold=checks.number("threshold", self.threshold, 0, 256))
+        self._check("threshold", checks.number, 0, 256)
 
     @property
     def op(self) -> "Op":
@@ -281,7 +277,7 @@ class GaussianBlur(Random, Transform):
             checks.integer("kernel_size", self.kernel_size, 1, 1001)
             if self.kernel_size % 2 == 0:
                 raise ConfigError(f"kernel_size must be odd, not {self.kernel_size}")
-        self._set(sigma=checks.interval("sigma", self.sigma, 1e-6, 200))
+        self._check("sigma", checks.interval, 1e-6, 200)
         checks.choice("method", self.method, ("torchvision", "pillow"))
         if self.method == "pillow" and self.kernel_size:
             self.refuse("takes no kernel_size with method='pillow'")

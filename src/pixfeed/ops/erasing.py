@@ -46,7 +46,8 @@ class Cutout(OpTransform):
     fill: float | Sequence[float] = 0
 
     def __post_init__(self) -> None:
-        self._set(size=checks.size("size", self.size), fill=fill_values(self.fill))
+        self._check("size", checks.size)
+        self._set(fill=fill_values(self.fill))
 
     def output(self, spec: Spec) -> Spec:
         fill_pixel(self, self.fill, spec)
@@ -96,12 +97,10 @@ class RandomErasing(Random, Transform):
             checks.choice("value (if not numbers)", self.value, ("random", "random_color"))
         else:
             self._set(value=fill_values(self.value))
-        self._set(
-            p=checks.number("p", self.p, 0, 1),
-            scale=checks.interval("scale", self.scale, 0, 1),
-            ratio=checks.interval("ratio", self.ratio, 0.001, 1000),
-            max_count=checks.integer("max_count", self.max_count, 1, 1000),
-        )
+        self._check("p", checks.number, 0, 1)
+        self._check("scale", checks.interval, 0, 1)
+        self._check("ratio", checks.interval, 0.001, 1000)
+        self._check("max_count", checks.integer, 1, 1000)
 
     def _pixel(self, spec: Spec) -> bytes:
         if not isinstance(self.value, str):

@@ -58,15 +58,15 @@ class RandomResize(Random, Interpolating):
         max_size = cap[0] if cap else max_size
         self._set(size=size, max_size=max_size, scale=scale, filter=filter, dtype=dtype)
         if self.scale is not None:
-            factors = checks.interval("scale", self.scale, 0.001, 1000)
-            self._set(size=checks.size("size", size), scale=factors)
+            self._check("scale", checks.interval, 0.001, 1000)
+            self._check("size", checks.size)
         else:
             sides = size if is_list else [size]
             self._set(size=tuple(checks.integer("size", n, 1, limits.MAX_SIDE) for n in sides))  # type: ignore[union-attr]
         if not self.size:
             raise ConfigError("size must have at least one short side")
         if self.max_size is not None:
-            self._set(max_size=checks.integer("max_size", self.max_size, 1, limits.MAX_SIDE))
+            self._check("max_size", checks.integer, 1, limits.MAX_SIDE)
         checks.choice("filter", self.filter, FILTERS)
         self._check_dtype()
 
@@ -108,7 +108,8 @@ class Fit(Interpolating):
     dtype: ResultDtype = None
 
     def __post_init__(self) -> None:
-        self._set(size=checks.size("size", self.size), cover=checks.flag("cover", self.cover))
+        self._check("size", checks.size)
+        self._check("cover", checks.flag)
         checks.flag("enlarge", self.enlarge)
         checks.choice("filter", self.filter, FILTERS)
         self._check_dtype()
@@ -142,7 +143,7 @@ class Halve(Geometric):
     side: int
 
     def __post_init__(self) -> None:
-        self._set(side=checks.integer("side", self.side, 1, limits.MAX_SIDE))
+        self._check("side", checks.integer, 1, limits.MAX_SIDE)
 
     def output(self, spec: Spec) -> Spec:
         self._needs(spec, "uint8")
@@ -184,7 +185,7 @@ class PadTo(Geometric):
             raise ConfigError("PadTo needs a size or, without letterbox, a multiple")
         for name in ("size", "multiple"):
             if getattr(self, name) is not None:
-                self._set(**{name: checks.size(name, getattr(self, name))})
+                self._check(name, checks.size)
         checks.choice("position", self.position, (None, "top_left", "center"))
         checks.choice("filter", self.filter, FILTERS)
         self._set(fill=fill_values(self.fill))
@@ -233,11 +234,9 @@ class RandomZoomOut(Random, Geometric):
     p: float = 0.5
 
     def __post_init__(self) -> None:
-        self._set(
-            fill=fill_values(self.fill),
-            side_range=checks.interval("side_range", self.side_range, 1, 100),
-            p=checks.number("p", self.p, 0, 1),
-        )
+        self._set(fill=fill_values(self.fill))
+        self._check("side_range", checks.interval, 1, 100)
+        self._check("p", checks.number, 0, 1)
 
     def output(self, spec: Spec) -> Spec:
         fill_pixel(self, self.fill, spec)

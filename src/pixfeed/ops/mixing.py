@@ -73,7 +73,7 @@ class _Mixing(Random, BatchTransform):
         if checks.choice("mode", self.mode, ("batch", "pair", "elem")) == "pair":
             self._set(pairing="reversed")
         if self.cutmix_minmax is not None:
-            self._set(cutmix_minmax=checks.interval("cutmix_minmax", self.cutmix_minmax, 0, 1))
+            self._check("cutmix_minmax", checks.interval, 0, 1)
         if self.num_classes is not None:
             checks.integer("num_classes", self.num_classes, 1)
 

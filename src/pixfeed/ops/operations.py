@@ -105,12 +105,10 @@ class Operation(OpTransform):
             checks.number("noise", self.noise, 0)
         if self.noise and not self.ranges:
             self.refuse("takes noise only with ranges")
-        self._set(
-            amount=checks.number("amount", self.amount, low, high),
-            p=checks.number("p", self.p, 0, 1),
-            most=checks.number("most", self.most, 0, 100),
-            fill=fill_values(self.fill),
-        )
+        self._check("amount", checks.number, low, high)
+        self._check("p", checks.number, 0, 1)
+        self._check("most", checks.number, 0, 100)
+        self._set(fill=fill_values(self.fill))
 
     @property
     def is_geometric(self) -> bool:

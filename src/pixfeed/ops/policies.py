@@ -190,7 +190,8 @@ class AugMix(Random, Transform):
         checks.integer("chain_depth", self.chain_depth, -1, 100)
         checks.flag("all_ops", self.all_ops)
         checks.choice("filter", self.filter, WARP_FILTERS)
-        self._set(alpha=checks.positive("alpha", self.alpha), fill=fill_values(self.fill))
+        self._check("alpha", checks.positive)
+        self._set(fill=fill_values(self.fill))
 
     def carries(self, role: Role) -> bool:
         return name_of(role) == "objects"  # it blends several warps

@@ -116,7 +116,7 @@ class Resize(Interpolating):
     def __post_init__(self) -> None:
         size = checks.size("size", self.size)
         if self.max_size is not None:
-            self._set(max_size=checks.integer("max_size", self.max_size, 1, limits.MAX_SIDE))
+            self._check("max_size", checks.integer, 1, limits.MAX_SIDE)
             if checks.is_sequence(self.size):
                 self.refuse("takes max_size only if size is the short side")
         self._set(size=size if checks.is_sequence(self.size) else size[0])
@@ -170,11 +170,9 @@ class RandomResizedCrop(Random, Interpolating):
     reduce: bool = False
 
     def __post_init__(self) -> None:
-        self._set(
-            size=checks.size("size", self.size),
-            scale=checks.interval("scale", self.scale, 0, 1),
-            ratio=checks.interval("ratio", self.ratio, 0.001, 1000),
-        )
+        self._check("size", checks.size)
+        self._check("scale", checks.interval, 0, 1)
+        self._check("ratio", checks.interval, 0.001, 1000)
         checks.choice("filter", self.filter, _OR_RANDOM)
         checks.choice("sampler", self.sampler, _SAMPLERS)
         self._check_dtype()
@@ -202,7 +200,7 @@ class Downsample(Geometric):
     factor: int
 
     def __post_init__(self) -> None:
-        self._set(factor=checks.integer("factor", self.factor, 1, limits.MAX_SIDE))
+        self._check("factor", checks.integer, 1, limits.MAX_SIDE)
 
     def output(self, spec: Spec) -> Spec:
         self._needs(spec, *NUMBERS)

@@ -81,7 +81,7 @@ class ToFloat(_Numeric, Scaling):
 
     def __post_init__(self) -> None:
         if self.max_value is not None:
-            self._set(max_value=checks.positive("max_value", self.max_value))
+            self._check("max_value", checks.positive)
 
     @property
     def assumes_white_is_one(self) -> bool:
@@ -172,7 +172,7 @@ class Standardize(_Numeric):
 
     def __post_init__(self) -> None:
         if self.min_std is not None:
-            self._set(min_std=checks.positive("min_std", self.min_std))
+            self._check("min_std", checks.positive)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         from pixfeed.kernels.images import values
@@ -197,7 +197,7 @@ class Dequantize(OpTransform):
     bits: int = 8
 
     def __post_init__(self) -> None:
-        self._set(bits=checks.integer("bits", self.bits, 1, 8))
+        self._check("bits", checks.integer, 1, 8)
 
     @property
     def op(self) -> "Op":

@@ -66,9 +66,9 @@ class _Warp(Interpolating):
         if isinstance(self.fill, str):
             checks.choice("fill (if not a number)", self.fill, ("edge",))
         else:
-            self._set(fill=checks.number("fill", self.fill))
+            self._check("fill", checks.number)
         if self.center is not None:
-            self._set(center=checks.number_pair("center", self.center, -1e6, 1e6))
+            self._check("center", checks.number_pair, -1e6, 1e6)
         self._check_dtype()
 
     def output(self, spec: Spec) -> Spec:
@@ -131,12 +131,10 @@ class Affine(_Warp):
     dtype: ResultDtype = None
 
     def __post_init__(self) -> None:
-        self._set(
-            degrees=checks.number("degrees", self.degrees),
-            translate=checks.number_pair("translate", self.translate, -1e6, 1e6),
-            zoom=checks.number_pair("zoom", self.zoom, -1e3, 1e3),
-            shear=checks.number("shear", self.shear, -90, 90),
-        )
+        self._check("degrees", checks.number)
+        self._check("translate", checks.number_pair, -1e6, 1e6)
+        self._check("zoom", checks.number_pair, -1e3, 1e3)
+        self._check("shear", checks.number, -90, 90)
         self._check_warp()
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
@@ -190,15 +188,14 @@ class RandomAffine(Random, _Warp):
     perspective: float = 0
 
     def __post_init__(self) -> None:
-        self._set(
-            scale=checks.interval("scale", self.scale, 0.001, 1000),
-            size=None if self.size is None else checks.size("size", self.size),
-            perspective=checks.number("perspective", self.perspective, 0, 0.1),
-            degrees=checks.number("degrees", self.degrees, 0, 360),
-            translate=_checked_shift(self.translate),
-            zoom=checks.number_pair("zoom", self.zoom, 0, 0.999),
-            shear=checks.number("shear", self.shear, 0, 90),
-        )
+        self._check("scale", checks.interval, 0.001, 1000)
+        if self.size is not None:
+            self._check("size", checks.size)
+        self._check("perspective", checks.number, 0, 0.1)
+        self._check("degrees", checks.number, 0, 360)
+        self._set(translate=_checked_shift(self.translate))
+        self._check("zoom", checks.number_pair, 0, 0.999)
+        self._check("shear", checks.number, 0, 90)
         self._check_warp()
 
     def output(self, spec: Spec) -> Spec:
@@ -243,10 +240,8 @@ class RandomPerspective(Random, _Warp):
     center = None
 
     def __post_init__(self) -> None:
-        self._set(
-            distortion_scale=checks.number("distortion_scale", self.distortion_scale, 0, 1),
-            p=checks.number("p", self.p, 0, 1),
-        )
+        self._check("distortion_scale", checks.number, 0, 1)
+        self._check("p", checks.number, 0, 1)
         self._check_warp()
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
@@ -289,7 +284,7 @@ class Rotate(_Warp):
     dtype: ResultDtype = None
 
     def __post_init__(self) -> None:
-        self._set(degrees=checks.number("degrees", self.degrees))
+        self._check("degrees", checks.number)
         checks.choice("filter", self.filter, ("bilinear", "spline"))
         self._check_warp()
 

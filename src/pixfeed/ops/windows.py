@@ -151,7 +151,7 @@ class Crop(Geometric):
 
     def __post_init__(self) -> None:
         for name, least in (("top", 0), ("left", 0), ("height", 1), ("width", 1)):
-            self._set(**{name: checks.integer(name, getattr(self, name), least, limits.MAX_SIDE)})
+            self._check(name, checks.integer, least, limits.MAX_SIDE)
 
     def output(self, spec: Spec) -> Spec:
         return _cropped(self, spec, (self.height, self.width), (self.top, self.left))
@@ -181,7 +181,7 @@ class CenterCrop(Geometric):
     rounding: Literal["even", "down"] = "even"
 
     def __post_init__(self) -> None:
-        self._set(size=checks.size("size", self.size))
+        self._check("size", checks.size)
         checks.choice("rounding", self.rounding, ("even", "down"))
 
     def output(self, spec: Spec) -> Spec:
@@ -204,7 +204,7 @@ class CenterSquare(Geometric):
     fraction: float = 0.875
 
     def __post_init__(self) -> None:
-        self._set(fraction=checks.positive("fraction", self.fraction, 1))
+        self._check("fraction", checks.positive, 1)
 
     def output(self, spec: Spec) -> Spec:
         if not spec.is_fixed:
@@ -247,11 +247,11 @@ class RandomCrop(Random, _Padding, Interpreted):
         pad = self._pad()
         self._set(size=checks.size("size", self.size), padding=pad.padding, fill=pad.fill)
         if self.max_size is not None:
-            self._set(max_size=checks.size("max_size", self.max_size))
+            self._check("max_size", checks.size)
             if np.less(self.max_size, self.size).any():
                 raise ConfigError(f"max_size={self.max_size} is less than size={self.size}")
         if self.max_class_share is not None:
-            self._set(max_class_share=checks.positive("max_class_share", self.max_class_share, 1))
+            self._check("max_class_share", checks.positive, 1)
             if self.max_size is not None:
                 self.refuse("takes max_size or max_class_share, but not both")
 
@@ -312,7 +312,7 @@ class RandomFlip(Random, Geometric):
     axis: Literal["horizontal", "vertical"] = "horizontal"
 
     def __post_init__(self) -> None:
-        self._set(p=checks.number("p", self.p, 0, 1))
+        self._check("p", checks.number, 0, 1)
         checks.choice("axis", self.axis, ("horizontal", "vertical"))
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
