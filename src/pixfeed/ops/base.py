@@ -142,8 +142,13 @@ class OpTransform(Transform):
         raise NotImplementedError
 
     def params(self, spec: Spec) -> tuple[Any, ...]:
-        """Return the op's parameter record for this input spec."""
-        return self.op.params()  # type: ignore[no-any-return]
+        """Return the op's parameter record for this input spec.
+
+        By default, it is filled from the transform's fields that have the same names.
+        """
+        record: Any = self.op.params
+        fields = {name: value for name, value in vars(self).items() if name in record._fields}
+        return record(**fields)  # type: ignore[no-any-return]
 
     @property
     def is_random(self) -> bool:

@@ -67,13 +67,6 @@ class ColorJitter(OpTransform):
 
         return color.jitter
 
-    def params(self, spec: Spec) -> tuple[Any, ...]:
-        from pixfeed.kernels.images import color
-
-        return color.Jitter(
-            *(checks.pair(name, getattr(self, name)) for name in color.Jitter._fields)
-        )
-
 
 @dataclass(frozen=True)
 class RandomHSV(OpTransform):
@@ -104,9 +97,6 @@ class RandomHSV(OpTransform):
 
         return color.scale_hsv
 
-    def params(self, spec: Spec) -> tuple[Any, ...]:
-        return self.op.params(self.hue, self.saturation, self.value)  # type: ignore[no-any-return]
-
 
 @dataclass(frozen=True)
 class RandomGamma(OpTransform):
@@ -132,9 +122,6 @@ class RandomGamma(OpTransform):
         from pixfeed.kernels.images import color
 
         return color.gamma
-
-    def params(self, spec: Spec) -> tuple[Any, ...]:
-        return self.op.params(self.gamma, self.gain)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -231,11 +218,6 @@ class Solarize(OpTransform):
         from pixfeed.kernels.images import color
 
         return color.solarize
-
-    def params(self, spec: Spec) -> tuple[Any, ...]:
-        from pixfeed.kernels.images import color
-
-        return color.SolarizeParams(self.threshold)
 
 
 @dataclass(frozen=True)

@@ -205,11 +205,6 @@ class Dequantize(OpTransform):
 
         return values.dequantize
 
-    def params(self, spec: Spec) -> tuple[Any, ...]:
-        from pixfeed.kernels.images import values
-
-        return values.DequantizeParams(self.bits)
-
     def output(self, spec: Spec) -> Spec:
         return super().output(spec).replace(dtype="float32")
 
