@@ -95,12 +95,7 @@ class RandomIoUCrop(Random, Geometric, Interpreted):
             raise ConfigError("sampler_options must have at least one overlap")
 
     def run_in_python(
-        self,
-        images: ImageArrays,
-        spec: Spec | None,
-        row_keys: RowKeys,
-        salt: int,
-        scene: Scene | None,
+        self, images: ImageArrays, spec: Spec, row_keys: RowKeys, salt: int, scene: Scene | None
     ) -> ImageArrays:
         from pixfeed.kernels.images.crops import by_overlap
         from pixfeed.kernels.order import step_keys
@@ -112,7 +107,7 @@ class RandomIoUCrop(Random, Geometric, Interpreted):
         rows = zip(scene.sizes.tolist(), *scene.boxes(scene.first_boxes), keys, strict=True)
         crops = [by_overlap(h, w, boxes[kept], key, *rule) for (h, w), boxes, kept, key in rows]
         scene.crop(np.array(crops, np.int64))
-        channels = (slice(None),) if spec and spec.planar else ()
+        channels = (slice(None),) if spec.planar else ()
         return [
             image[(*channels, slice(top, top + height), slice(left, left + width))]
             for image, (top, left, height, width) in zip(images, crops, strict=True)

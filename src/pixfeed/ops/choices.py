@@ -148,12 +148,7 @@ class OneOf(Random, planner.Interpreted):
         return [Branch(self.weights, arms, salt)]
 
     def run_in_python(
-        self,
-        images: ImageArrays,
-        spec: Spec | None,
-        row_keys: RowKeys,
-        salt: int,
-        scene: Scene | None,
+        self, images: ImageArrays, spec: Spec, row_keys: RowKeys, salt: int, scene: Scene | None
     ) -> ImageArrays:
         from pixfeed.kernels.order import branch_uniforms
 
@@ -172,7 +167,7 @@ class OneOf(Random, planner.Interpreted):
                 scene.put(slots, part)
             for slot, image in zip(slots, made, strict=True):
                 results[slot] = image
-        return stack_if_alike(results, bool(spec and spec.planar))
+        return stack_if_alike(results, spec.planar)
 
 
 class Maybe(OneOf):

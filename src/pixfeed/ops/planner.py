@@ -39,12 +39,7 @@ class Interpreted(Transform):
     has_known_output = False  # whether `output` is still valid when it runs in Python
 
     def run_in_python(
-        self,
-        images: ImageArrays,
-        spec: Spec | None,
-        row_keys: RowKeys,
-        salt: int,
-        scene: Scene | None,
+        self, images: ImageArrays, spec: Spec, row_keys: RowKeys, salt: int, scene: Scene | None
     ) -> ImageArrays:
         """Transform the images, and record any geometric change in `scene`.
 

@@ -129,21 +129,15 @@ class Apply(Calling, Interpreted):
     column: str | None = None
 
     def run_in_python(
-        self,
-        images: ImageArrays,
-        spec: Spec | None,
-        row_keys: RowKeys,
-        salt: int,
-        scene: Scene | None,
+        self, images: ImageArrays, spec: Spec, row_keys: RowKeys, salt: int, scene: Scene | None
     ) -> ImageArrays:
         if isinstance(images, Lists):
             return as_lists([self._call(row, row_keys, k, salt) for k, row in enumerate(images)])
-        planar = bool(spec and spec.planar)
         results = []
         for slot, image in enumerate(images):
-            result = self.checked_array(self._call(image, row_keys, slot, salt, planar), slot)
+            result = self.checked_array(self._call(image, row_keys, slot, salt, spec.planar), slot)
             results.append(result[..., None] if result.ndim == 2 and image.ndim == 3 else result)
-        return stack_if_alike(results, planar)
+        return stack_if_alike(results, spec.planar)
 
 
 @dataclass(frozen=True)

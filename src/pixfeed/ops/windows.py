@@ -265,12 +265,7 @@ class RandomCrop(Random, _Padding, Interpreted):
         return not self.needs_mask
 
     def run_in_python(
-        self,
-        images: ImageArrays,
-        spec: Spec | None,
-        row_keys: RowKeys,
-        salt: int,
-        scene: Scene | None,
+        self, images: ImageArrays, spec: Spec, row_keys: RowKeys, salt: int, scene: Scene | None
     ) -> ImageArrays:
         assert scene is not None and self.max_class_share is not None
         if any(_margins(self.padding)):
@@ -278,7 +273,7 @@ class RandomCrop(Random, _Padding, Interpreted):
         height, width = size = checks.size("size", self.size)
         corners = crops_with_several_classes(scene, size, self.max_class_share, row_keys, salt)
         scene.crop(np.array([(*corner, *size) for corner in corners]), by_centre=False)
-        channels = (slice(None),) if spec and spec.planar else ()
+        channels = (slice(None),) if spec.planar else ()
         regions = [(*channels, slice(y, y + height), slice(x, x + width)) for y, x in corners]
         return np.stack([image[region] for image, region in zip(images, regions, strict=True)])
 
