@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pixfeed.base import checks
-from pixfeed.base.errors import ConfigError, SlotError
+from pixfeed.base.errors import ConfigError, at_slots
 from pixfeed.base.hashing import key_of
 from pixfeed.base.memory import Workspace
 from pixfeed.data.image_refs import ImageArrays
@@ -159,10 +159,8 @@ class OneOf(Random, planner.Interpreted):
             slots = np.flatnonzero(picks == k)
             some = images[slots] if isinstance(images, np.ndarray) else [images[s] for s in slots]
             part = None if scene is None else scene.take(slots)
-            try:
+            with at_slots(slots):
                 made = planner.Chain(arm).run(some, spec, row_keys.take(slots), Workspace(), part)
-            except SlotError as error:
-                raise SlotError(slots[error.slot], error.reason) from error.__cause__
             if scene and part:
                 scene.put(slots, part)
             for slot, image in zip(slots, made, strict=True):

@@ -13,7 +13,7 @@ from pixfeed.ops.base import OpTransform, Random, Transform
 from pixfeed.ops.erasing import normal_quantiles
 from pixfeed.ops.instructions import Call, Instruction
 from pixfeed.ops.planner import Scaling
-from pixfeed.ops.values import NUMBERS, as_float32, back_from_float32, white_of
+from pixfeed.ops.values import as_float32, back_from_float32, filter_output, white_of
 
 if TYPE_CHECKING:
     from pixfeed.kernels.core.op import Op
@@ -28,11 +28,6 @@ def _range_of(name: str, value: Any) -> Range:
         distance = checks.number(name, value, 0, high)
         value = max(low, centre - distance), min(high, centre + distance)
     return checks.interval(name, value, low, high)
-
-
-def _filter_output(spec: Spec) -> Spec:
-    """Return the output spec of a filter: uint8 and uint16 are kept, and others become float32."""
-    return spec if spec.dtype.name in ("uint8", "uint16") else spec.replace(dtype="float32")
 
 
 @dataclass(frozen=True)
@@ -154,8 +149,7 @@ class GaussianNoise(Random, Scaling):
     def output(self, spec: Spec) -> Spec:
         if spec.dtype.kind == "i":
             self.refuse(f"cannot tell the scale of {spec}. Put T.ToFloat(max_value=...) before it.")
-        self._needs(spec, *NUMBERS)
-        return _filter_output(spec)
+        return filter_output(self, spec)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         from pixfeed.kernels.images import noise
@@ -265,8 +259,7 @@ class GaussianBlur(Random, Transform):
             self.refuse("takes no kernel_size with method='pillow'")
 
     def output(self, spec: Spec) -> Spec:
-        self._needs(spec, *NUMBERS)
-        return _filter_output(spec)
+        return filter_output(self, spec)
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         from pixfeed.kernels.images import filters

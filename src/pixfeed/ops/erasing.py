@@ -13,7 +13,7 @@ from pixfeed.data.spec import Spec
 from pixfeed.ops.base import OpTransform, Random, Transform
 from pixfeed.ops.instructions import Call, Erase, Instruction
 from pixfeed.ops.resampling import Pair
-from pixfeed.ops.windows import Size, fill_pixel, fill_values
+from pixfeed.ops.windows import Size, fill_pixel, fill_values, pixel_of
 
 if TYPE_CHECKING:
     from pixfeed.kernels.core.op import Op
@@ -62,8 +62,9 @@ class Cutout(OpTransform):
     def params(self, spec: Spec) -> tuple[Any, ...]:
         from pixfeed.kernels.images import erasing
 
-        pixel = np.frombuffer(fill_pixel(self, self.fill, spec), np.uint8)
-        return erasing.CutoutParams(*checks.size("size", self.size), pixel)
+        return erasing.CutoutParams(
+            *checks.size("size", self.size), pixel_of(self, self.fill, spec)
+        )
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
 from pixfeed.base import checks
 from pixfeed.data.roles import Role
 from pixfeed.data.spec import Spec
 from pixfeed.kernels import codes
 from pixfeed.kernels.codes import Filter, Rounding, Scale
 from pixfeed.ops.base import OpTransform, Transform
-from pixfeed.ops.windows import fill_pixel, fill_values
+from pixfeed.ops.windows import fill_values, pixel_of
 
 if TYPE_CHECKING:
     from pixfeed.kernels.core.op import Op
@@ -55,10 +53,6 @@ RANGES = {
 }
 # The valid range of Pillow's own argument.
 _BOUNDS = {"posterize": (0, 8), "solarize": (0, 256), "solarize_add": (0, 128)}
-
-
-def pixel_of(transform: Transform, fill: Fill, spec: Spec) -> np.ndarray:
-    return np.frombuffer(fill_pixel(transform, fill, spec), np.uint8)
 
 
 @dataclass(frozen=True)

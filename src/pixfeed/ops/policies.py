@@ -13,8 +13,8 @@ from pixfeed.ops.autoaugment_tables import POLICIES, pairs_of
 from pixfeed.ops.base import Geometric, Random, Transform
 from pixfeed.ops.choices import OneOf
 from pixfeed.ops.instructions import Call, Instruction
-from pixfeed.ops.operations import NAMES, WARP_FILTERS, Fill, Operation, WarpFilter, pixel_of
-from pixfeed.ops.windows import fill_values
+from pixfeed.ops.operations import NAMES, WARP_FILTERS, Fill, Operation, WarpFilter
+from pixfeed.ops.windows import fill_values, pixel_of
 
 
 class _Policy(Random, Geometric):

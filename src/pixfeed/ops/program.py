@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from pixfeed.base.errors import ConfigError, DataError, SlotError
+from pixfeed.base.errors import ConfigError, DataError, SlotError, at_slots
 from pixfeed.base.lazy import cached_property
 from pixfeed.base.memory import Workspace
 from pixfeed.base.threads import ordered_map
 from pixfeed.codecs import image_files
-from pixfeed.data.image_refs import ImageRefs, as_image_refs
+from pixfeed.data.image_refs import ImageArrays, ImageRefs, as_image_refs
 from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Outcome
 from pixfeed.ops import decoding
 from pixfeed.ops.base import RowKeys
 from pixfeed.ops.instructions import Call, Instruction
 
+Shape = tuple[int, ...]
 # A compiled call cannot be interrupted or split between threads, so batches run in such pieces.
 _PIECE_BYTES = 1 << 22
 _NO_ROOM = np.empty((1, 0), np.uint8)
@@ -106,12 +107,7 @@ class Program:
         return link(self._steps, self.source.bytes_per_pixel, planar, encoded, is_unusual)
 
     def _execute(
-        self,
-        refs: ImageRefs,
-        row_keys: RowKeys,
-        size: tuple[int, ...],
-        out: np.ndarray,
-        space: Workspace,
+        self, refs: ImageRefs, row_keys: RowKeys, size: Shape, out: np.ndarray, space: Workspace
     ) -> tuple[bytes, np.ndarray]:
         """Run the kernels. Return each Outcome, and the last image if `out` is too small."""
         had_declined = self._has_declined
@@ -174,12 +170,7 @@ class Program:
         return made.reshape(-1).view(self.result.dtype).reshape(shape).copy()
 
     def fill(
-        self,
-        refs: ImageRefs,
-        row_keys: RowKeys,
-        size: tuple[int, ...],
-        out: np.ndarray,
-        space: Workspace,
+        self, refs: ImageRefs, row_keys: RowKeys, size: Shape, out: np.ndarray, space: Workspace
     ) -> bool:
         """Write the transformed images into `out`. Return False if one does not have `size`."""
         slots = out.reshape(len(out), -1).view(np.uint8)
@@ -196,12 +187,7 @@ class Program:
         return True
 
     def _fill_in_pieces(
-        self,
-        refs: ImageRefs,
-        row_keys: RowKeys,
-        size: tuple[int, ...],
-        out: np.ndarray,
-        space: Workspace,
+        self, refs: ImageRefs, row_keys: RowKeys, size: Shape, out: np.ndarray, space: Workspace
     ) -> bool:
         total_bytes = max(out.nbytes, space.held, len(out) * self.source.nbytes)
         interruptible = threading.current_thread() is threading.main_thread()
@@ -211,17 +197,13 @@ class Program:
 
         def fill_piece(start: int) -> bool:
             piece = slice(start, start + step)
-            try:
+            with at_slots(range(start, len(out))):
                 return self.fill(refs.take(piece), row_keys.take(piece), size, out[piece], space)
-            except SlotError as error:
-                raise SlotError(start + error.slot, error.reason) from error.__cause__
 
         threads = space.threads if space.threads > 1 else 0
         return all(ordered_map(fill_piece, range(0, len(out), step), threads))
 
-    def run(
-        self, refs: ImageRefs, row_keys: RowKeys, space: Workspace
-    ) -> np.ndarray | list[np.ndarray]:
+    def run(self, refs: ImageRefs, row_keys: RowKeys, space: Workspace) -> ImageArrays:
         """Return the transformed images as one array, or as a list if their sizes differ."""
         count, spec = len(refs), self.result
         if count == 0:

@@ -9,7 +9,7 @@ from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Dtype, Filter, Move, MoveKind, Target
 from pixfeed.ops.base import Geometric, Random
 from pixfeed.ops.instructions import Call, Instruction, Resample
-from pixfeed.ops.values import NUMBERS, as_float32, back_from_float32
+from pixfeed.ops.values import as_float32, back_from_float32, filter_output
 from pixfeed.ops.windows import Size, within_limit
 
 Pair = float | Sequence[float]
@@ -54,13 +54,11 @@ class Interpolating(Geometric):
         """Return `spec` with the output dtype. Raises ConfigError for an unsupported input."""
         if self.dtype == "uint8":
             self._needs(spec, "uint8")
-        else:
-            self._needs(spec, *NUMBERS)
-        if spec.dtype.name in ("uint8", "uint16") and self.dtype != "float32":
-            return spec
-        if spec.dtype.name == "uint8":
-            return spec.replace(dtype="float32", is_0_to_255=True)
-        return spec.replace(dtype="float32")
+        made = filter_output(self, spec)
+        if self.dtype != "float32":
+            return made
+        is_0_to_255 = spec.is_0_to_255 or spec.dtype.name == "uint8"
+        return made.replace(dtype="float32", is_0_to_255=is_0_to_255)
 
     def _target(self, spec: Spec) -> Dtype:
         return Dtype.UINT8 if self._typed(spec).dtype.name == "uint8" else Dtype.FLOAT32
@@ -203,8 +201,7 @@ class Downsample(Geometric):
         self._check("factor", checks.integer, 1, limits.MAX_SIDE)
 
     def output(self, spec: Spec) -> Spec:
-        self._needs(spec, *NUMBERS)
-        spec = spec if spec.dtype.name in ("uint8", "uint16") else spec.replace(dtype="float32")
+        spec = filter_output(self, spec)
         if not spec.is_fixed:
             return spec
         if spec.shape[0] % self.factor or spec.shape[1] % self.factor:

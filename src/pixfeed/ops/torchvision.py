@@ -14,11 +14,10 @@ from pixfeed.ops.base import Geometric, Random, Transform
 from pixfeed.ops.choices import Maybe, OneOf, is_for_one_image
 from pixfeed.ops.erasing import RandomErasing
 from pixfeed.ops.instructions import Call, Instruction, Window
-from pixfeed.ops.operations import WARP_FILTERS, Operation, pixel_of
+from pixfeed.ops.operations import WARP_FILTERS, Operation
 
 Chain = list[Transform]
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box"}
-_NO_OPS = ("Identity", "ToPureTensor", "ClampBoundingBoxes")
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,8 @@ class _RandomAffine(Random, Geometric):
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         from pixfeed.kernels.images import operations
 
-        fields: Any = *self.ranges, WARP_FILTERS[self.filter], pixel_of(self, self.fill, spec)
+        fill = windows.pixel_of(self, self.fill, spec)
+        fields: Any = *self.ranges, WARP_FILTERS[self.filter], fill
         return [Call(operations.affine, operations.AffineParams(*fields), salt)]
 
 
@@ -89,10 +89,10 @@ class _Porter:
         if self.scale and name in _UINT8_PORTS:
             _refuse(step, "here it works on bytes. Move it before the conversion to floats")
         port: Callable[..., Any] | None = _PORTS.get(name) or _UINT8_PORTS.get(name)
-        if port is None and name not in _NO_OPS:
+        if port is None:
             _refuse(step, "pixfeed has no such transform")
         before = self.min_size
-        made = port(self, step) if port else []
+        made = port(self, step)
         made = made if isinstance(made, list) else [made]
         # A geometric step that did not set a new minimum size leaves the size unknown.
         resizes = any(it.is_geometric for it in made) and "Flip" not in name
@@ -148,10 +148,9 @@ class _Porter:
             _refuse(step, "it has no size. Use T.Fit")
         size = np.ravel(step.size).tolist()
         self.min_size = (1, 1) if step.max_size else (size[0], size[-1])
-        cap = step.max_size if len(size) == 1 else None
-        return resampling.Resize(
-            size[0] if len(size) == 1 else size, self.filter(step), max_size=cap
-        )
+        if len(size) == 1:
+            return resampling.Resize(size[0], self.filter(step), max_size=step.max_size)
+        return resampling.Resize(size, self.filter(step))
 
     def resized_crop(self, step: Any) -> Transform:
         self.min_size = tuple(step.size)
@@ -307,6 +306,7 @@ _PORTS: dict[str, Port] = {
     "SanitizeBoundingBoxes": lambda _, s: boxes.DropBoxes(s.min_size, s.min_area),
     **dict.fromkeys(("ToTensor", "PILToTensor", "ToImage"), _Porter.to_tensor),
     **dict.fromkeys(("ToDtype", "ConvertImageDtype"), _Porter.to_dtype),
+    **dict.fromkeys(("Identity", "ToPureTensor", "ClampBoundingBoxes"), lambda *_: []),
     "ToPILImage": _Porter.to_pillow,
     "Normalize": _Porter.normalize,
     "RGB": lambda *_: values.ToRGB(),

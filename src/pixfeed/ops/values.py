@@ -41,6 +41,12 @@ def back_from_float32(spec: Spec) -> list[Instruction]:
     return [Call(values.to_uint16, values.to_uint16.params())] if spec.dtype == np.uint16 else []
 
 
+def filter_output(transform: Transform, spec: Spec) -> Spec:
+    """Return the output spec of a filter: uint8 and uint16 are kept, and others become float32."""
+    transform._needs(spec, *NUMBERS)
+    return spec if spec.dtype.name in ("uint8", "uint16") else spec.replace(dtype="float32")
+
+
 def white_of(spec: Spec) -> int:
     """Return the value of white: 1, 255 or 65,535."""
     if spec.dtype.name == "uint16":

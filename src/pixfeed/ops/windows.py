@@ -54,6 +54,10 @@ def fill_pixel(transform: Transform, fill: float | Sequence[float], spec: Spec) 
     return pixel.tobytes()
 
 
+def pixel_of(transform: Transform, fill: float | Sequence[float], spec: Spec) -> np.ndarray:
+    return np.frombuffer(fill_pixel(transform, fill, spec), np.uint8)
+
+
 def _margins(padding: Size) -> tuple[int, ...]:
     """Expand 1, 2 or 4 integers to (left, top, right, bottom)."""
     sides = tuple(padding) if checks.is_sequence(padding) else (padding,)  # type: ignore[arg-type]
