@@ -16,6 +16,7 @@ from pixfeed.ops.base import AlsoForSecondImages, Geometric, Random, RowKeys, Tr
 from pixfeed.ops.instructions import Call, Instruction
 from pixfeed.ops.planner import Interpreted
 from pixfeed.ops.scenes import Scene
+from pixfeed.ops.windows import cut_out
 
 
 @dataclass(frozen=True)
@@ -107,11 +108,7 @@ class RandomIoUCrop(Random, Geometric, Interpreted):
         rows = zip(scene.sizes.tolist(), *scene.boxes(scene.first_boxes), keys, strict=True)
         crops = [by_overlap(h, w, boxes[kept], key, *rule) for (h, w), boxes, kept, key in rows]
         scene.crop(np.array(crops, np.int64))
-        channels = (slice(None),) if spec.planar else ()
-        return [
-            image[(*channels, slice(top, top + height), slice(left, left + width))]
-            for image, (top, left, height, width) in zip(images, crops, strict=True)
-        ]
+        return cut_out(images, crops, spec.planar)
 
 
 @dataclass(frozen=True)

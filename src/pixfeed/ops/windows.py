@@ -7,7 +7,8 @@ from typing import Literal, NoReturn
 import numpy as np
 
 from pixfeed.base import checks, limits
-from pixfeed.base.errors import ConfigError
+from pixfeed.base.errors import ConfigError, SlotError
+from pixfeed.base.hashing import key_of
 from pixfeed.base.memory import Workspace
 from pixfeed.data.image_refs import ImageArrays
 from pixfeed.data.roles import Role, name_of, with_roles_call
@@ -15,13 +16,13 @@ from pixfeed.data.spec import Spec
 from pixfeed.kernels.codes import Border, Move, MoveKind
 from pixfeed.ops.base import Geometric, Random, RowKeys, Transform
 from pixfeed.ops.instructions import Call, Instruction, Window
-from pixfeed.ops.mask_crops import crops_with_several_classes
 from pixfeed.ops.planner import Chain, Interpreted
 from pixfeed.ops.scenes import Scene
 
 Size = int | Sequence[int]
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap", "minimum"]
 
+_TRIES = 10  # for a crop that meets `max_class_share`
 _BORDERS = {
     "constant": Border.CONSTANT,
     "edge": Border.EDGE,
@@ -56,6 +57,15 @@ def fill_pixel(transform: Transform, fill: float | Sequence[float], spec: Spec) 
 
 def pixel_of(transform: Transform, fill: float | Sequence[float], spec: Spec) -> np.ndarray:
     return np.frombuffer(fill_pixel(transform, fill, spec), np.uint8)
+
+
+def cut_out(images: ImageArrays, crops: Sequence[Sequence[int]], planar: bool) -> list[np.ndarray]:
+    """Return a view of each image, given its (top, left, height, width)."""
+    channels = (slice(None),) if planar else ()
+    return [
+        image[(*channels, slice(top, top + height), slice(left, left + width))]
+        for image, (top, left, height, width) in zip(images, crops, strict=True)
+    ]
 
 
 def _margins(padding: Size) -> tuple[int, ...]:
@@ -220,6 +230,20 @@ class CenterSquare(Geometric):
         return [Window((Move(MoveKind.CENTER_SQUARE, fraction=self.fraction),))]
 
 
+def _largest_share(mask: np.ndarray, fill: int) -> float:
+    """Return the fraction of the labelled pixels that belong to the most common class.
+
+    A `fill` of 0 counts as the background class. Any other `fill` marks unlabelled pixels.
+    """
+    flat = mask.ravel()  # a mask has few runs, so they are quicker to count than its pixels
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+    classes, owners = np.unique(flat[starts], return_inverse=True)
+    counts = np.bincount(owners, np.diff(starts, append=len(flat)))
+    if fill:
+        counts = counts[classes != fill]
+    return float(counts.max() / counts.sum()) if len(counts) else np.inf
+
+
 @dataclass(frozen=True)
 class RandomCrop(Random, _Padding, Interpreted):
     """Pad as `Pad` does, then crop at a uniformly random position.
@@ -271,15 +295,28 @@ class RandomCrop(Random, _Padding, Interpreted):
     def run_in_python(
         self, images: ImageArrays, spec: Spec, row_keys: RowKeys, salt: int, scene: Scene | None
     ) -> ImageArrays:
-        assert scene is not None and self.max_class_share is not None
+        """Take the first crop in which no class has too large a share, or else the last tried."""
+        from pixfeed.kernels.order import uniforms
+
+        assert scene and scene.first_mask and self.max_class_share
         if any(_margins(self.padding)):
             images = Chain(((self._pad(), salt),)).run(images, spec, row_keys, Workspace(), scene)
         height, width = size = checks.size("size", self.size)
-        corners = crops_with_several_classes(scene, size, self.max_class_share, row_keys, salt)
-        scene.crop(np.array([(*corner, *size) for corner in corners]), by_centre=False)
-        channels = (slice(None),) if spec.planar else ()
-        regions = [(*channels, slice(y, y + height), slice(x, x + width)) for y, x in corners]
-        return np.stack([image[region] for image, region in zip(images, regions, strict=True)])
+        keys = (key_of("class crop", row_keys.key, salt, number) for number in range(2 * _TRIES))
+        shares = np.stack([uniforms(row_keys.counters, key) for key in keys], axis=1)
+        crops = []
+        for slot, mask in enumerate(scene.masks(*scene.first_mask, Workspace())):
+            spare = np.subtract(mask.shape, size)
+            if spare.min() < 0:
+                sizes = f"at {mask.shape[0]} x {mask.shape[1]}, the image is smaller than the crop"
+                raise SlotError(slot, f"{sizes}. Pad or Resize it first.")
+            for top, left in (shares[slot].reshape(-1, 2) * (spare + 1)).astype(int).tolist():
+                part = mask[top : top + height, left : left + width]
+                if _largest_share(part, scene.first_mask[1]) <= self.max_class_share:
+                    break
+            crops.append((top, left, height, width))
+        scene.crop(np.array(crops), by_centre=False)
+        return np.stack(cut_out(images, crops, spec.planar))
 
     def _pad(self) -> Pad:
         return Pad(self.padding, self.mode, self.fill)
