@@ -147,7 +147,7 @@ class OpTransform(Transform):
         By default, it is filled from the transform's fields that have the same names.
         """
         record: Any = self.op.params
-        fields = {name: value for name, value in vars(self).items() if name in record._fields}
+        fields = {name: getattr(self, name) for name in record._fields if hasattr(self, name)}
         return record(**fields)  # type: ignore[no-any-return]
 
     @property
