@@ -62,9 +62,8 @@ class Cutout(OpTransform):
     def params(self, spec: Spec) -> tuple[Any, ...]:
         from pixfeed.kernels.images import erasing
 
-        return erasing.CutoutParams(
-            *checks.size("size", self.size), pixel_of(self, self.fill, spec)
-        )
+        pixel = pixel_of(self, self.fill, spec)
+        return erasing.CutoutParams(*checks.size("size", self.size), pixel)
 
 
 @dataclass(frozen=True)

@@ -139,8 +139,15 @@ class Affine(_Warp):
 
     def instructions(self, spec: Spec, salt: int) -> list[Instruction]:
         shift, zoom = checks.pair("translate", self.translate), checks.pair("zoom", self.zoom)
-        values = self.degrees, *shift, self.shear, *zoom  # in the order of _Parts
-        return self._warp(spec, salt, _Parts(*map(_around, values)))
+        parts = _Parts(
+            degrees=_around(self.degrees),
+            down=_around(shift[0]),
+            right=_around(shift[1]),
+            shear=_around(self.shear),
+            row_zoom=_around(zoom[0]),
+            column_zoom=_around(zoom[1]),
+        )
+        return self._warp(spec, salt, parts)
 
 
 @dataclass(frozen=True)
