@@ -58,6 +58,10 @@ class AccessDenied(DownloadError):
     """A request that a server refused. Many servers also refuse requests for missing files."""
 
 
+class Dropped(DownloadError):
+    """A transfer that broke off, and that a retry may resume."""
+
+
 class Mismatch(DownloadError):
     """A complete download whose size, checksum or version is not the expected one."""
 

@@ -1,25 +1,23 @@
-"""Fetches one file: mirrors, retries, resuming, checksums, and publication by rename."""
+"""Fetches one file: mirrors, retries, resuming, checksums, and publication by rename.
+
+`servers` is imported late: requests takes a tenth of a second, which local data does not pay.
+"""
 
 import filecmp
 import functools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pixfeed.base import files, urls
-from pixfeed.base.errors import DownloadError, Mismatch
+from pixfeed.base.errors import DownloadError, Dropped, Mismatch
 from pixfeed.base.home import can_write, in_home, writable_home
 from pixfeed.base.progress import Advance, progress
 from pixfeed.base.stamps import Stamp
 
-if TYPE_CHECKING:  # importing requests takes a tenth of a second, which local data does not pay
-    from pixfeed.remote.servers import Body, Object
-
-# read(offset, version): the file from that offset if it is still that version, and else whole.
-Read = Callable[[int, str | None], "Body"]
 Result = TypeVar("Result")
 _WEB_PAGE = re.compile(rb"\W*(<!--.*?-->\s*)*<?(!?doctype html|html|head)\b", re.I | re.S)
 
@@ -33,6 +31,26 @@ class File:
     sha256: str | None = None
     md5: str | None = None
     crc32c: str | None = None
+
+
+class Object(NamedTuple):
+    """A file on a server. With no `version`, nothing tells whether a copy of it is current."""
+
+    size: int | None
+    version: str | None
+    sha256: str | None = None
+
+
+class Body(NamedTuple):
+    """A file's bytes from `offset` on. The offset is the one asked for, or 0."""
+
+    offset: int
+    blocks: Iterator[bytes]
+    about: Object
+
+
+# read(offset, version): the file from that offset if it is still that version, and else whole.
+Read = Callable[[int, str | None], Body]
 
 
 def _reader(source: str) -> Read:
@@ -74,10 +92,8 @@ def bytes_held(path: Path) -> int:
     return _part(path).stat().st_size if _part(path).exists() else 0
 
 
-def _attempt(read: Read, path: Path, file: File, advance: Advance, durable: bool) -> "Object":
+def _attempt(read: Read, path: Path, file: File, advance: Advance, durable: bool) -> Object:
     """Download the rest of the part file. Resuming requires a version or a checksum."""
-    from pixfeed.remote.servers import Dropped, Object
-
     part, held = _part(path), bytes_held(path)
     has_checksum = _expected(file)[1] is not None
     if held and has_checksum and file.size in (None, held) and not mismatch(part, file):
@@ -123,18 +139,16 @@ def retrying(attempt: Callable[[], Result], progress: Callable[[], int]) -> Resu
     while True:
         try:
             return attempt()
-        except servers.Dropped as error:
+        except Dropped as error:
             if progress() > furthest:
                 furthest, retry = progress(), fresh
             if not retry.total:
-                raise servers.Dropped(f"{error}, after {len(retry.history) + 1} attempts") from None
+                raise Dropped(f"{error}, after {len(retry.history) + 1} attempts") from None
             retry = retry.increment()
             retry.sleep()
 
 
-def transfer(
-    read: Read, path: Path, file: File, advance: Advance, durable: bool = True
-) -> "Object":
+def transfer(read: Read, path: Path, file: File, advance: Advance, durable: bool = True) -> Object:
     """Fetch a file to `path`, or raise DownloadError.
 
     With `durable=False`, a power cut may leave the file with its name but without its contents.

@@ -10,7 +10,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from pixfeed.base import files, presence, urls
@@ -44,10 +44,8 @@ from pixfeed.formats.rows import (
     together,
 )
 from pixfeed.formats.tables.labels import usual_label
+from pixfeed.remote.download import Object
 from pixfeed.remote.mirror import folder_above, glob_matches
-
-if TYPE_CHECKING:
-    from pixfeed.remote.servers import Object
 
 _ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/\w+|[^/]+))?/?")
 _COUNTED = re.compile(r"data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}.*")  # as `push_to_hub` names them
@@ -88,10 +86,8 @@ class _Repository:
             raise DownloadError(f"cannot fetch {self.address}: {reason} {hint}") from error
 
     @cached_property
-    def files(self) -> dict[str, "Object | None"]:
+    def files(self) -> dict[str, Object | None]:
         """Each file's size and version. Offline, only the names of those in the cache."""
-        from pixfeed.remote.servers import Object
-
         found: dict[str, Object | None]
         with self._explaining():
             if not self.is_offline:
@@ -402,7 +398,7 @@ class _Config:
 
 def on_the_web(
     address: str, options: dict[str, Any]
-) -> tuple[str, dict[str, Any], dict[str, dict[str, "Object | None"]], list[str] | None]:
+) -> tuple[str, dict[str, Any], dict[str, dict[str, Object | None]], list[str] | None]:
     """Return what streaming needs: the commit's URL and options, the shards and the classes."""
     config = _Config(address, options)
     repository = config.repository

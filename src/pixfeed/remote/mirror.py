@@ -10,7 +10,7 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, unquote
 
 from pixfeed.base import files, presence, urls
@@ -22,14 +22,11 @@ from pixfeed.base.threads import ordered_map
 from pixfeed.formats.containers.source import expand_braces
 from pixfeed.formats.layouts import naming
 from pixfeed.remote import download
-from pixfeed.remote.download import File
+from pixfeed.remote.download import File, Object
 from pixfeed.store.reading import parse_manifest
 from pixfeed.store.writing import MANIFEST, files_of, is_manifest
 
-if TYPE_CHECKING:
-    from pixfeed.remote.servers import Object
-
-Objects = dict[str, "Object"]
+Objects = dict[str, Object]
 
 _TRANSFERS = 8
 _WILDCARD = re.compile(r"[*?\[]")
@@ -98,7 +95,7 @@ class Remote:
         name = quote(name, errors="surrogateescape") if urls.is_web(self.url) else name
         return f"{self.url}/{name}{self._query}"
 
-    def find(self, name: str) -> "Object | None":
+    def find(self, name: str) -> Object | None:
         """Return the file of this name, or None if it is missing or access is denied."""
         try:
             return self.server.info(self.address(name))
@@ -108,7 +105,7 @@ class Remote:
             pass
         return None
 
-    def _listed(self, name: str) -> "Object | None":
+    def _listed(self, name: str) -> Object | None:
         try:
             return self.server.info(self.address(name))
         except FileNotFoundError:
@@ -116,7 +113,7 @@ class Remote:
                 f"{urls.redact(self.address(name))} is listed but missing"
             ) from None
 
-    def names(self, below: str = "") -> "dict[str, Object | None]":
+    def names(self, below: str = "") -> dict[str, Object | None]:
         """List the visible files, with any size and version that the listing gives."""
         try:
             listed = self.server.walk(self.address(below))
@@ -149,9 +146,7 @@ class Remote:
             return DownloadError(f"{where} does not exist or may not be read: {self.denied}")
         return DataError(f"{where} does not exist, or is a web page or a folder with no files")
 
-    def _fetch_one(
-        self, path: Path, name: str, found: "Object", tick: Callable[[int], None]
-    ) -> None:
+    def _fetch_one(self, path: Path, name: str, found: Object, tick: Callable[[int], None]) -> None:
         with files.locked(path):
             if _is_current(path, found):
                 return tick(found.size or 0)
@@ -218,8 +213,6 @@ class Remote:
 
     def fetch_all(self, wanted: Callable[[str], bool]) -> Path:
         """Download a whole store, or else a folder's `wanted` files. Returns the local folder."""
-        from pixfeed.remote.servers import Object
-
         objects = {}
         manifest = self.find(MANIFEST)
         if manifest is not None:
@@ -240,7 +233,7 @@ class Remote:
         return local
 
 
-def _is_current(path: Path, found: "Object") -> bool:
+def _is_current(path: Path, found: Object) -> bool:
     return found.version is not None and download.is_checked(path, list(found))
 
 

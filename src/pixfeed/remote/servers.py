@@ -8,16 +8,17 @@ import re
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
 import requests
 import urllib3
 
 from pixfeed.base import files, urls
-from pixfeed.base.errors import AccessDenied, ConfigError, DownloadError
+from pixfeed.base.errors import AccessDenied, ConfigError, DownloadError, Dropped
 from pixfeed.base.version import __version__
 from pixfeed.formats.layouts import naming
+from pixfeed.remote.download import Body, Object
 
 _LEAST_BLOCK, _LARGEST_BLOCK = 1 << 16, 1 << 19
 _RANGE = 1 << 23
@@ -44,26 +45,6 @@ RETRY = _Retry(
     total=7, connect=5, read=2, other=0, backoff_factor=0.5, backoff_jitter=0.25,
     status_forcelist=(408, 429, 500, 502, 503, 504), raise_on_status=False,
 )  # fmt: skip
-
-
-class Dropped(DownloadError):
-    """A transfer that broke off, and that a retry may resume."""
-
-
-class Object(NamedTuple):
-    """A file on a server. With no `version`, nothing tells whether a copy of it is current."""
-
-    size: int | None
-    version: str | None
-    sha256: str | None = None
-
-
-class Body(NamedTuple):
-    """A file's bytes from `offset` on. The offset is the one asked for, or 0."""
-
-    offset: int
-    blocks: Iterator[bytes]
-    about: Object
 
 
 class Server:

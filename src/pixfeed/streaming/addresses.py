@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pixfeed.base import urls
 from pixfeed.base.errors import AccessDenied, ConfigError, DownloadError
@@ -15,11 +15,9 @@ from pixfeed.formats.containers.members import Member
 from pixfeed.formats.containers.source import expand_braces
 from pixfeed.formats.layouts import naming
 from pixfeed.remote import hub
+from pixfeed.remote.download import Object
 from pixfeed.remote.mirror import divided, fits, folder_above, is_pattern
 from pixfeed.streaming.shards import ShardFolder, check_names
-
-if TYPE_CHECKING:
-    from pixfeed.remote.servers import Object
 
 # The formats that stream a file at a time, and the names that their files have.
 _NAMED = {
@@ -69,7 +67,7 @@ class StreamAddress:
         return None if data.lstrip().startswith(b"<") else data
 
     @cached_property
-    def listed(self) -> "dict[str, Object | None]":
+    def listed(self) -> dict[str, Object | None]:
         """The files, with any size and version listed. Literal names need no request."""
         if self._splits is not None:
             return {name: about for some in self._splits.values() for name, about in some.items()}

@@ -10,10 +10,10 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pixfeed.base import files, limits, presence, system, urls
-from pixfeed.base.errors import DataError, DownloadError, Mismatch, NoSpace, PixfeedError
+from pixfeed.base.errors import DataError, DownloadError, Dropped, Mismatch, NoSpace, PixfeedError
 from pixfeed.base.home import writable_home
 from pixfeed.data.pixel_options import Pixels
 from pixfeed.dataset.dataset import Dataset, derived
@@ -28,9 +28,6 @@ from pixfeed.remote import download
 from pixfeed.remote.mirror import Remote
 from pixfeed.store.writing import Json
 from pixfeed.streaming.description import Description
-
-if TYPE_CHECKING:
-    from pixfeed.remote.servers import Object
 
 FETCHED = "files"  # within a shard's folder, so that a server cannot name a file of pixfeed's own
 _ATTEMPTS = 3  # to fetch a file that does not match its version or checksum
@@ -97,18 +94,16 @@ class ShardFolder:
         """Return a file's URL without credentials, for use in messages."""
         return urls.redact(self.remote.address(name).partition("?")[0].rstrip("/"))
 
-    def tail(self, name: str, offset: int = 0) -> tuple[bytes, "Object", bool]:
+    def tail(self, name: str, offset: int = 0) -> tuple[bytes, download.Object, bool]:
         """Read a file from `offset` to its end.
 
         Returns the bytes, the file's metadata, and whether the server honoured the range.
         """
-        from pixfeed.remote.servers import Dropped
-
         read = functools.partial(self.remote.server.read, self.remote.address(name))
         data = bytearray()
         version = None
 
-        def attempt() -> tuple[bytes, "Object", bool]:
+        def attempt() -> tuple[bytes, download.Object, bool]:
             nonlocal version
             wanted = offset + len(data) if version else offset
             start, blocks, about = read(wanted, version)
