@@ -90,25 +90,24 @@ class _Repository:
         """Each file's size and version. Offline, only the names of those in the cache."""
         found: dict[str, Object | None]
         with self._explaining():
-            if not self.is_offline:
+            if self.is_offline:
+                root = self._cached_snapshot()
+                paths = (path for path in root.rglob("*") if path.is_file())
+                found = dict.fromkeys(path.relative_to(root).as_posix() for path in paths)
+            else:
                 tree = self.api.list_repo_tree(
                     self.name, recursive=True, repo_type="dataset", revision=self.revision
                 )
                 found = {it.path: Object(it.size, it.blob_id) for it in tree if hasattr(it, "size")}
-            else:
-                root = Path(self._cached_snapshot())
-                paths = (path for path in root.rglob("*") if path.is_file())
-                found = dict.fromkeys(path.relative_to(root).as_posix() for path in paths)
         return {k: found[k] for k in sorted(filter(naming.is_visible, found), key=naming.natural)}
 
-    def _cached_snapshot(self) -> str:
-        found = self.hub.scan_cache_dir(self.hub.constants.HF_HUB_CACHE).repos
-        for repository in found:
+    def _cached_snapshot(self) -> Path:
+        for repository in self.hub.scan_cache_dir(self.hub.constants.HF_HUB_CACHE).repos:
             if (repository.repo_type, repository.repo_id) != ("dataset", self.name):
                 continue
             for revision in repository.revisions:
                 if (self.revision or "main") in (revision.commit_hash, *revision.refs):
-                    return str(revision.snapshot_path)
+                    return Path(revision.snapshot_path)
         raise DownloadError(f"{self.address} is not cached, and downloads are turned off")
 
     def _file(self, name: str) -> Path:
@@ -173,17 +172,13 @@ class _Repository:
     def configs(self) -> dict[str, dict[str, Any]]:
         if self.revision == _CONVERTED:
             pairs = {tuple(name.split("/")[:2]) for name in self.files if name.count("/") == 2}
-            return {
-                config: {
-                    "config_name": config,
-                    "data_files": {s: f"{c}/{s}/*" for c, s in sorted(pairs) if c == config},
-                }
-                for config, _ in sorted(pairs)
-            }
+            configs: dict[str, dict[str, Any]] = {}
+            for name, split in sorted(pairs):
+                config = configs.setdefault(name, {"config_name": name, "data_files": {}})
+                config["data_files"][split] = f"{name}/{split}/*"
+            return configs
         with self._blaming_card():
-            return {
-                str(config["config_name"]): config for config in self._card.get("configs") or []
-            }
+            return {str(it["config_name"]): it for it in self._card.get("configs") or []}
 
     @contextlib.contextmanager
     def _blaming_card(self) -> Iterator[None]:
@@ -224,9 +219,7 @@ class _Repository:
 def _config(repository: _Repository, wanted: str | None) -> dict[str, Any]:
     configs = repository.configs()
     if wanted is None:
-        marked = [
-            name for name, config in configs.items() if config.get("default") or name == "default"
-        ]
+        marked = [name for name, it in configs.items() if it.get("default") or name == "default"]
         if len(configs) > 1 and not marked:
             raise ConfigError(
                 f"{repository.address} has several configs; choose with config=: {list(configs)}"
@@ -258,12 +251,7 @@ class _Files(NamedTuple):
 
 def _without_companions(names: list[str]) -> list[str]:
     """Drop the checksums, indexes and previews that a pattern matched beside the shards."""
-    kinds = collections.Counter(
-        suffix
-        for name in names
-        for suffix in _SHARDS
-        if name.endswith(suffix) and not _is_metadata(name)
-    )
+    kinds = collections.Counter(name[name.rindex(".") :] for name in names if _is_shard(name))
     if not kinds or sum(map(naming.looks_like_image, names)) > max(kinds.total(), _MOST_STRAYS):
         return names
     return [name for name in names if name.endswith(kinds.most_common(1)[0][0])]
@@ -273,10 +261,13 @@ def _is_metadata(name: str) -> bool:
     return re.fullmatch(r"metadata\.(csv|jsonl|parquet)", posixpath.basename(name)) is not None
 
 
+def _is_shard(name: str) -> bool:
+    return name.endswith(_SHARDS) and not _is_metadata(name)
+
+
 def _matched(names: Sequence[str], patterns: Sequence[str]) -> _Files:
-    found = list(
-        dict.fromkeys(name for pattern in patterns for name in names if glob_matches(name, pattern))
-    )
+    matches = (name for pattern in patterns for name in names if glob_matches(name, pattern))
+    found = list(dict.fromkeys(matches))
     parts = posixpath.commonpath([*map(folder_above, patterns)]).split("/")
     # In train/cat/*, "cat" is a class though it is the only one.
     depth = max(
@@ -287,8 +278,7 @@ def _matched(names: Sequence[str], patterns: Sequence[str]) -> _Files:
     others = set(filter(naming.looks_like_image, names)) - set(found)
     has_own = any(_is_metadata(name) and name.startswith(top) for name in names)
     has_images = any(map(naming.looks_like_image, found))
-    tables = [name for name in names if has_images and _is_metadata(name)]
-    for table in tables:
+    for table in filter(_is_metadata, names if has_images else ()):
         folder = table.removesuffix(posixpath.basename(table))
         if table.startswith(top) and not any(other.startswith(folder) for other in others):
             found.append(table)
@@ -306,17 +296,15 @@ def _split_files(repository: _Repository, config: dict[str, Any]) -> tuple[str, 
             split: _matched(names, [folder + pattern.removeprefix("./") for pattern in patterns])
             for split, patterns in _patterns(config["data_files"]).items()
         }
-    shards = [name for name in names if name.endswith(_SHARDS) and not _is_metadata(name)]
     counted = collections.defaultdict(list)
-    for name in shards:
+    for name in filter(_is_shard, names):
         if found := _COUNTED.fullmatch(name.removeprefix(folder)):
             counted[found[1]].append(name)
-    shards = [name for name in _without_companions(names) if name in set(shards)]
-    if not counted and len(shards) < len(_without_companions(names)):
+    names = _without_companions(names)
+    if not counted and not all(map(_is_shard, names)):
         return folder, {}
-    return folder, {
-        k: _Files(some, folder) for k, some in (counted or naming.paths_by_split(shards)).items()
-    }
+    splits = counted or naming.paths_by_split(names)
+    return folder, {split: _Files(some, folder) for split, some in splits.items()}
 
 
 def _with_classes(rows: Rows, declared: Mapping[str, list[str]], label_column: Any) -> Rows:
@@ -412,11 +400,8 @@ def on_the_web(
         split: {k: repository.files[k] for k in some.names} for split, some in config.splits.items()
     }
     label = options.get("label_column", options.get("label_key", usual_label(config.classes)))
-    return (
-        *repository.web_folder(listed[0]),
-        shards,
-        config.classes.get(label) if isinstance(label, str) else None,
-    )
+    classes = config.classes.get(label) if isinstance(label, str) else None
+    return *repository.web_folder(listed[0]), shards, classes
 
 
 def read(address: str, format: str | None, options: dict[str, Any], encoding: str | None) -> Splits:

@@ -17,7 +17,7 @@ from pixfeed.base import files, presence, urls
 from pixfeed.base.errors import AccessDenied, DataError, DownloadError
 from pixfeed.base.hashing import digest
 from pixfeed.base.home import in_home, writable_home
-from pixfeed.base.progress import progress
+from pixfeed.base.progress import Advance, progress
 from pixfeed.base.threads import ordered_map
 from pixfeed.formats.containers.source import expand_braces
 from pixfeed.formats.layouts import naming
@@ -146,17 +146,17 @@ class Remote:
             return DownloadError(f"{where} does not exist or may not be read: {self.denied}")
         return DataError(f"{where} does not exist, or is a web page or a folder with no files")
 
-    def _fetch_one(self, path: Path, name: str, found: Object, tick: Callable[[int], None]) -> None:
+    def _fetch_one(self, path: Path, name: str, found: Object, tick: Advance) -> None:
         with files.locked(path):
             if _is_current(path, found):
                 return tick(found.size or 0)
             # The size may change between the listing and the transfer; a checksum may not.
             known = File((), found.size, found.sha256) if found.sha256 else File()
+            where = self.address(name)
             try:
-                read = functools.partial(self.server.read, self.address(name))
+                read = functools.partial(self.server.read, where)
                 got = download.transfer(read, path, known, tick)
             except DownloadError as error:
-                where = self.address(name)
                 raise DownloadError(urls.redact(f"cannot fetch {where}: {error}")) from None
             return download.mark_checked(path, list(found if found.sha256 else got))
 
@@ -227,9 +227,8 @@ class Remote:
         if not (objects := self.walk()):
             raise self.absent("")
         local = self.fetch({name: found for name, found in objects.items() if wanted(name)})
-        self.forget(
-            "", {k: v for k, v in objects.items() if wanted(k) or _is_current(local / k, v)}
-        )
+        kept = {k: v for k, v in objects.items() if wanted(k) or _is_current(local / k, v)}
+        self.forget("", kept)
         return local
 
 
