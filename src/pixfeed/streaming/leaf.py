@@ -17,7 +17,7 @@ from pixfeed.dataset.build import common_spec
 from pixfeed.dataset.nodes import Node, Request, Specs, StreamedLeaf, Values, by_part, in_slots
 from pixfeed.dataset.samplers import Sampler
 from pixfeed.streaming import prefetch
-from pixfeed.streaming.shard_source import ReadTicket, ShardSource, holding
+from pixfeed.streaming.shard_source import ReadTicket, ShardSource
 
 
 def _fits(found: Spec | None, wanted: Spec | None) -> bool:
@@ -59,7 +59,7 @@ class Streamed(StreamedLeaf):
     def _from(self, shard: int, rows: np.ndarray, names: Sequence[str], request: Request) -> Values:
         source = self.shard_source
         ticket = request.ticket or ReadTicket()
-        with holding(source, shard, ticket):
+        with source.holding(shard, ticket):
             node = source.opened(shard, ticket.stopped)
             for name in names:
                 if name not in node.specs or not _fits(node.specs[name], self.specs[name]):

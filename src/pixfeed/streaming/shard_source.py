@@ -34,7 +34,23 @@ from pixfeed.streaming.shards import FETCHED, Reader, Shard, ShardFolder, Stoppe
 _GENERATION = 4
 PAUSE = 0.01  # seconds between polls of a cache that has no room
 _TIMEOUTS_TO_WAIT = 4  # for other processes to release shards
-_Opened = tuple[Dataset, bool]  # with whether it `has_own_classes`
+_Opened = tuple[Dataset, Description]
+
+
+class ReadTicket:
+    """A read's position in its loop's queue. This base class is for reads outside any loop."""
+
+    stopped = threading.Event()
+
+    def is_next(self) -> bool:
+        """Return whether no earlier read is left, so that waiting would free nothing."""
+        return True
+
+    def done(self, source: "ShardSource", shard: int) -> None:
+        """Record that the read has finished with this shard."""
+
+    def finish(self) -> None:
+        """Give up any unread shards, which a job leaves if it fails or skips a source."""
 
 
 class ShardSource:
@@ -79,9 +95,8 @@ class ShardSource:
         if shard not in self._keys:
             own = self.shards[shard]
             how = _GENERATION, __version__, np.__version__, repr(self.reader)
-            self._keys[shard] = (
-                f"{self.folder}/shard-{digest(how, sorted(own.files.items()), own.tag)}"
-            )
+            name = digest(how, sorted(own.files.items()), own.tag)
+            self._keys[shard] = f"{self.folder}/shard-{name}"
         return self._keys[shard]
 
     def address(self, shard: int) -> str:
@@ -98,9 +113,33 @@ class ShardSource:
         """Declare the shards that a loop will read, soonest first. They stay open between reads."""
         self._open_shards.expect((reader, self), [self._key(shard) for shard in shards])
 
-    def is_filling(self) -> bool:
-        """Return whether any process is fetching a shard, after which there may be room."""
-        return self._open_shards.is_filling(self.limit)
+    @contextlib.contextmanager
+    def holding(self, shard: int, ticket: ReadTicket) -> Iterator[None]:
+        """Wait until there is room for a shard, and hold it for one read."""
+        if self.peak[shard] > self.limit.bytes:
+            raise ConfigError(
+                f"{self.limit}, but fetching {self.address(shard)} alone takes {self.peak[shard]:,}"
+            )
+        deadline = None
+        while True:
+            is_next = ticket.is_next()
+            if self.claim(shard, Urgency.NOW if is_next else Urgency.NONE):
+                break
+            if ticket.stopped.wait(PAUSE):
+                raise Stopped
+            if deadline is None or not is_next or self._open_shards.is_filling(self.limit):
+                deadline = time.monotonic() + _TIMEOUTS_TO_WAIT * urls.timeout()
+            elif time.monotonic() > deadline:
+                raise ConfigError(
+                    f"there is no room for {self.address(shard)}, of {self.peak[shard]:,} bytes: "
+                    f"{self.limit}, and other ranks or jobs on this host have the rest open. Raise "
+                    "it to hold all their windows."
+                )
+        try:
+            yield
+        finally:
+            self.release(shard, was_read=True)
+        ticket.done(self, shard)
 
     def located(self, shard: int, paths: np.ndarray) -> np.ndarray:
         """Translate paths in the cache to the URLs that they were fetched from."""
@@ -132,7 +171,7 @@ class ShardSource:
         }
         (folder / ledger.READY).write_text(json.dumps(states), "utf-8")
         self._open_shards.settle(self._key(number), self.limit)
-        return ds, about.has_own_classes
+        return ds, about
 
     def _load(self, number: int, stopped: threading.Event, folder: Path) -> _Opened:
         with contextlib.suppress(Exception):  # absent, damaged or changed: it is fetched again
@@ -140,7 +179,7 @@ class ShardSource:
                 Stamp(str(folder / name), *state).check()
             ds, about = self.reader.open(self.shards[number], folder / FETCHED)
             if len(ds) == self.rows[number]:
-                return ds, about.has_own_classes
+                return ds, about
         return self._filled(number, folder, stopped)
 
     def _dataset(self, shard: int, stopped: threading.Event) -> _Opened:
@@ -163,54 +202,5 @@ class ShardSource:
     def sample(self) -> Description:
         """Describe the columns by opening the smallest shard that has rows."""
         number = int(np.where(self.rows > 0, self.peak, self.peak.max() + 1).argmin())
-        with holding(self, number, ReadTicket()):
-            return Description.of(*self._dataset(number, threading.Event()))
-
-
-class ReadTicket:
-    """A read's position in its loop's queue. This base class is for reads outside any loop."""
-
-    stopped = threading.Event()
-
-    def is_next(self) -> bool:
-        """Return whether no earlier read is left, so that waiting would free nothing."""
-        return True
-
-    def done(self, source: ShardSource, shard: int) -> None:
-        """Record that the read has finished with this shard."""
-
-    def finish(self) -> None:
-        """Give up any unread shards, which a job leaves if it fails or skips a source."""
-
-
-def _claim(source: ShardSource, shard: int, ticket: ReadTicket) -> None:
-    if source.peak[shard] > source.limit.bytes:
-        raise ConfigError(
-            f"{source.limit}, but fetching {source.address(shard)} alone takes "
-            f"{source.peak[shard]:,}"
-        )
-    deadline = None
-    while True:
-        is_next = ticket.is_next()
-        if source.claim(shard, Urgency.NOW if is_next else Urgency.NONE):
-            return
-        if ticket.stopped.wait(PAUSE):
-            raise Stopped
-        if deadline is None or not is_next or source.is_filling():
-            deadline = time.monotonic() + _TIMEOUTS_TO_WAIT * urls.timeout()
-        elif time.monotonic() > deadline:
-            raise ConfigError(
-                f"there is no room for {source.address(shard)}, of {source.peak[shard]:,} bytes: "
-                f"{source.limit}, and other ranks or jobs on this host have the rest open. Raise "
-                "it to hold all their windows."
-            )
-
-
-@contextlib.contextmanager
-def holding(source: ShardSource, shard: int, ticket: ReadTicket) -> Iterator[None]:
-    _claim(source, shard, ticket)
-    try:
-        yield
-    finally:
-        source.release(shard, was_read=True)
-    ticket.done(source, shard)
+        with self.holding(number, ReadTicket()):
+            return self._dataset(number, threading.Event())[1]
