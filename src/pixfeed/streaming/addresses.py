@@ -80,14 +80,12 @@ class StreamAddress:
                 found |= {name: about for name, about in everything.items() if fits(name, part)}
         return found
 
-    def has(self, name: str) -> bool:
-        return any(fits(name, part) for part in expand_braces(self.pattern))
-
     def shards(
         self, format: str | None, known: Iterable[str] = ()
     ) -> tuple[str, dict[str, list[str]]]:
         """Return the format and each split's files. `known` is used if listing is refused."""
-        names = list(self.listed) or [name for name in known if self.has(name)]
+        asked = (k for k in known if any(fits(k, part) for part in expand_braces(self.pattern)))
+        names = list(self.listed or asked)
         if not names:
             raise self.server.remote.absent(self.pattern)
         check_names(self.server, names)

@@ -77,11 +77,10 @@ class Description(NamedTuple):
 
 def merged(parts: Sequence[tuple[str, Description]]) -> Description:
     """Merge the descriptions of named shards, dropping spare columns that they disagree on."""
-    first = parts[0][1]
     if has_own := any(part.has_own_classes for _, part in parts):
         names = in_order(name for _, part in parts for name in part.classes or ())
         parts = [(where, part.with_classes(names)) for where, part in parts]
-        first = parts[0][1]
+    first = parts[0][1]
     specs = dict(first.specs)
     left_out: set[str] = set()
     for where, part in parts[1:]:

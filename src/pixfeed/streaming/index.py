@@ -14,13 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pixfeed.base import checks, files, urls
-from pixfeed.base.errors import (
-    AccessDenied,
-    DataError,
-    NoRows,
-    PixfeedError,
-    warn,
-)
+from pixfeed.base.errors import AccessDenied, DataError, NoRows, PixfeedError, warn
 from pixfeed.base.home import in_home, writable_home
 from pixfeed.base.progress import Advance, progress
 from pixfeed.formats import class_table, registry
@@ -53,10 +47,8 @@ def _own_path(address: StreamAddress) -> str:
 
 def _plain(options: Mapping[str, Any]) -> Json:
     """Return the options as JSON stores them, less `columns` and `classes`, which change no row."""
-    kept: Json = json.loads(
-        json.dumps({k: v for k, v in options.items() if k not in ("columns", "classes")})
-    )
-    return kept
+    kept = {k: v for k, v in options.items() if k not in ("columns", "classes")}
+    return dict(json.loads(json.dumps(kept)))
 
 
 class Index:

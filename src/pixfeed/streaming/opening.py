@@ -21,16 +21,10 @@ from pixfeed.streaming.shards import Reader, Shard
 
 # A split's shards, and their description if that is known without reading one.
 Counted = tuple[list[Shard], Description | None]
-Counting = Callable[[Reader], Counted]
+Counting = Callable[[], Counted]
 
 
-def _store(address: StreamAddress, folder: str, manifest: bytes, reader: Reader) -> Counted:
-    return counting.of_store(address, folder, manifest)
-
-
-def _tfds(
-    address: StreamAddress, folder: str, info: dict[str, Any], split: str, reader: Reader
-) -> Counted:
+def _tfds(address: StreamAddress, folder: str, info: dict[str, Any], split: str) -> Counted:
     with naming_file(f"the description of {address.name}"):
         return counting.of_tfds(address, folder, info, info["splits"][split]), None
 
@@ -43,22 +37,10 @@ def _files(index: Index, names: Sequence[str], reader: Reader) -> Counted:
     return index.shards(names), index.description(names, reader.options)
 
 
-def _found(
-    address: StreamAddress, format: str | None, index_path: Any
-) -> tuple[str, dict[str, Counting]]:
-    if stores := counting.stores(address):
-        return "store", {k: functools.partial(_store, address, *it) for k, it in stores.items()}
-    if format in (None, "tfds") and (tfds := counting.tfds_info(address)):
-        return "tfds", {k: functools.partial(_tfds, address, *tfds, k) for k in tfds[1]["splits"]}
-    index = Index(address).read(index_path)
-    format, splits = address.shards(format, index.names)
-    return format, {k: functools.partial(_files, index, names) for k, names in splits.items()}
-
-
 def _dataset(
     address: StreamAddress, count: Counting, reader: Reader, limit: int | None, wanted: Wanted
 ) -> Dataset:
-    shards, known = count(reader)
+    shards, known = count()
     classes = wanted.classes or address.classes
     if not any(shard.rows for shard in shards):
         raise NoRows(f"{address.name} has no rows")
@@ -89,12 +71,7 @@ def _dataset(
     return annotated(ds, roles)
 
 
-def read(
-    source: str,
-    format: str | None,
-    options: dict[str, Any],
-    wanted: Wanted,
-) -> Opened:
+def read(source: str, format: str | None, options: dict[str, Any], wanted: Wanted) -> Opened:
     options = dict(options)
     index_path = options.pop("index", None)
     limit = options.pop("cache_limit", None)
@@ -102,12 +79,24 @@ def read(
         limit = checks.byte_count("cache_limit", limit)
     checks.choice("format (with stream=True)", format, (None, *FORMATS))
     address = StreamAddress(source, options)
-    format, counts = _found(address, format, index_path)
-    reader = Reader(format, registry.options_for(format, address.name, options), wanted.pixels)
-    return Opened(
-        address.name,
-        {
-            split: functools.partial(_dataset, address, count, reader, limit, wanted)
-            for split, count in counts.items()
-        },
-    )
+
+    def reader_of(format: str) -> Reader:
+        return Reader(format, registry.options_for(format, address.name, options), wanted.pixels)
+
+    counts: dict[str, Counting]
+    if stores := counting.stores(address):
+        reader = reader_of("store")
+        counts = {k: functools.partial(counting.of_store, address, *it) for k, it in stores.items()}
+    elif format in (None, "tfds") and (tfds := counting.tfds_info(address)):
+        reader = reader_of("tfds")
+        counts = {k: functools.partial(_tfds, address, *tfds, k) for k in tfds[1]["splits"]}
+    else:
+        index = Index(address).read(index_path)
+        format, splits = address.shards(format, index.names)
+        reader = reader_of(format)
+        counts = {k: functools.partial(_files, index, names, reader) for k, names in splits.items()}
+    datasets = {
+        split: functools.partial(_dataset, address, count, reader, limit, wanted)
+        for split, count in counts.items()
+    }
+    return Opened(address.name, datasets)

@@ -110,8 +110,10 @@ class ShardFolder:
             if not version or about.version != version:
                 data.clear()
             version = about.version
-            for block in _skipping(blocks, offset + len(data) - start):
-                data.extend(block)
+            unwanted = offset + len(data) - start  # from a server that ignores ranges
+            for block in blocks:
+                data.extend(block[max(unwanted, 0) :])
+                unwanted -= len(block)
             if about.size not in (None, offset + len(data)):
                 raise Dropped("the transfer was cut short")
             return bytes(data), about, start == wanted
@@ -156,12 +158,6 @@ class ShardFolder:
                     raise DownloadError(f"cannot fetch {self.url_of(name)}: {reason}") from None
         for name, data in shard.beside().items():
             (folder / name).write_bytes(data)
-
-
-def _skipping(blocks: Iterator[bytes], count: int) -> Iterator[bytes]:
-    for block in blocks:
-        yield block[max(count, 0) :]
-        count -= len(block)
 
 
 class Reader(NamedTuple):
