@@ -47,10 +47,9 @@ class _Packer:
                     for rows, chunk in made:
                         file.writelines(as_records(chunk, len(rows)))
                         advance(len(rows))
-                files = {"records": {"data": file_entry(path)}}
                 shard = {
                     "rows": len(self.shards[number]),
-                    "files": files,
+                    "files": {"records": {"data": file_entry(path)}},
                     "columns": {k: describe(v) for k, v in chunk.items()},
                 }
             else:
@@ -169,13 +168,13 @@ def pack(
     plan = plan_name(ds, *how, step, records)
     remote = urls.is_url(path)
     target = Bucket(str(path), plan, storage_options) if remote else Folder(path, plan)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(writing(urls.redact(path)))
-        stack.enter_context(target.opened(overwrite, ds.node.files()))
-        advance = stack.enter_context(progress("Packing", len(ds)))
-        written = run_all(
-            engine, _Packer(encoder, target, shards, records).write, list(map(len, shards)), advance
-        )
+    packer = _Packer(encoder, target, shards, records)
+    with (
+        writing(urls.redact(path)),
+        target.opened(overwrite, ds.node.files()),
+        progress("Packing", len(ds)) as advance,
+    ):
+        written = run_all(engine, packer.write, list(map(len, shards)), advance)
         manifest = encoder.manifest(
             written,
             container="tfrecord" if records else "npy",

@@ -48,8 +48,8 @@ class Folder:
 
     def __init__(self, path: files.PathLike, plan: str) -> None:
         self.path = Path(path).expanduser().resolve()
-        self.plan = plan
         self.work = self.path.with_name(f".{self.path.name}.partial")
+        self._notes = self.work / f".{plan}"  # the record of this plan's finished shards
         self._replaced = self.path.with_name(f".{self.path.name}.replaced")
         self._is_source = False  # whether the new pack is read from the one that it replaces
 
@@ -70,9 +70,9 @@ class Folder:
             if old := self.replaceable_files(overwrite):
                 read = {Path(stamp.path).resolve() for stamp in sources}
                 self._is_source = any(self.path / name in read for name in old)
-            if not (self.work / f".{self.plan}").exists():
+            if not self._notes.exists():
                 shutil.rmtree(self.work, ignore_errors=True)
-                (self.work / f".{self.plan}").mkdir(parents=True)
+                self._notes.mkdir(parents=True)
             yield
 
     def _drop_lock(self, lock: Path) -> None:
@@ -107,7 +107,7 @@ class Folder:
             )
 
     def finished(self, number: int) -> Json | None:
-        shard: Json | None = files.read_json(self.work / f".{self.plan}" / f"{number}.json")
+        shard: Json | None = files.read_json(self._notes / f"{number}.json")
         if not shard:
             return None
         for file in files_of([shard]):
@@ -117,12 +117,12 @@ class Folder:
         return shard
 
     def scratch(self) -> "tempfile.TemporaryDirectory[str]":
-        return tempfile.TemporaryDirectory(dir=self.work / f".{self.plan}")
+        return tempfile.TemporaryDirectory(dir=self._notes)
 
     def keep(self, number: int, folder: Path, shard: Json) -> None:
         for file in files_of([shard]):
             os.replace(folder / file["name"], self.work / file["name"])
-        files.write_json(self.work / f".{self.plan}" / f"{number}.json", shard)
+        files.write_json(self._notes / f"{number}.json", shard)
 
     def publish(self, last: dict[str, bytes]) -> None:
         for name, data in last.items():
@@ -131,7 +131,7 @@ class Folder:
         if self.path.exists():
             others = set(os.listdir(self.path)) - _old_files(self.path)
             _refuse_clash(self.path, others.intersection(os.listdir(self.work)))
-        shutil.rmtree(self.work / f".{self.plan}")
+        shutil.rmtree(self._notes)
         if self.path.exists():
             self.path.rename(self._replaced)
         self.work.rename(self.path)

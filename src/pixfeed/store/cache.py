@@ -144,6 +144,5 @@ def cached(
             fresh.rename(folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-        return CacheEntry(
-            Store(folder).columns(), files.read_json(folder / MANIFEST)["notes"], watched
-        )
+        store = Store(folder)
+        return CacheEntry(store.columns(), store.manifest["notes"], watched)
