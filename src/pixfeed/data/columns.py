@@ -38,7 +38,8 @@ class Column:
     has_file_per_row = False  # then `stamps` does not cover it, and `row_states` does
 
     def __len__(self) -> int:
-        raise NotImplementedError
+        """Count the rows, which by default are those of the first input."""
+        return len(self.inputs[0])
 
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         """Read in-range rows as a new array, or as references if they are images."""
@@ -120,14 +121,6 @@ def _layout(array: np.ndarray, spec: Spec) -> Storage | None:
     return Storage.PLANAR if planes and not spec.planar else None
 
 
-def _row_layout(array: np.ndarray, spec: Spec) -> Storage | None:
-    """Return the layout as `_layout` does, but also for rows that are not images."""
-    if spec.is_image:
-        return _layout(array, spec)
-    is_plain = array.dtype == spec.dtype and array.dtype.kind in "biuf"
-    return Storage.DENSE if is_plain and array[:1].flags.c_contiguous else None
-
-
 def spec_of(shape: tuple[int, ...], dtype: np.dtype) -> Spec:
     return Spec(shape, TEXT.dtype if dtype.kind in "SU" else dtype.newbyteorder("="))
 
@@ -156,7 +149,9 @@ class ArrayColumn(Column):
         return _layout(self.source, self.spec), address_of(self.source)
 
     def in_memory(self, rows: np.ndarray) -> InMemory | None:
-        array, storage = self.source, _row_layout(self.source, self.spec)
+        array, storage = self.source, _layout(self.source, self.spec)
+        if not self.spec.is_image and array.dtype == self.spec.dtype and array.dtype.kind in "biuf":
+            storage = Storage.DENSE if array[:1].flags.c_contiguous else None
         if storage is None:
             return None
         return InMemory(rows * array.strides[0] + address_of(array), storage, array)

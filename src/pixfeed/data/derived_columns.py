@@ -65,9 +65,6 @@ class Computed(Column):
     def __init__(self, function: Callable[..., Any], sources: Sequence[Column], spec: Spec) -> None:
         self.function, self.inputs, self.spec = function, list(sources), spec
 
-    def __len__(self) -> int:
-        return len(self.inputs[0])
-
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         made = self.function(*(source.take(rows, space) for source in self.inputs))
         if self.spec.is_list:
@@ -127,9 +124,6 @@ class PathColumn(Column):
     def __init__(self, prefixes: Column, names: Column) -> None:
         self.prefixes, self.names, self.inputs = prefixes, names, [names]
 
-    def __len__(self) -> int:
-        return len(self.names)
-
     def identity(self) -> Any:
         return self.names.identity()
 
@@ -150,9 +144,6 @@ class Recoded(Column):
         self.inputs, self.spec = [labels], labels.spec.replace(dtype=self.table.dtype)
         if width is not None:
             self.spec = Spec((width,), np.dtype(np.float32))
-
-    def __len__(self) -> int:
-        return len(self.labels)
 
     def in_memory(self, rows: np.ndarray) -> InMemory | None:
         if not isinstance(self.labels, MappedColumn) or self.spec.shape:  # an array may change

@@ -60,9 +60,8 @@ def read_stamped(
     """Read range k from `stamps[files[k]]`, and check that those files have not changed."""
     used, slots, inverse = np.unique(files, return_index=True, return_inverse=True)
     touched = [stamps[number] for number in used.tolist()]
-    read = read_ranges(
-        terminated([stamp.path for stamp in touched])[inverse], starts, lengths, space
-    )
+    names = terminated([stamp.path for stamp in touched])[inverse]
+    read = read_ranges(names, starts, lengths, space)
     for stamp, slot in zip(touched, slots.tolist(), strict=True):  # after reading, to avoid a race
         try:
             stamp.check()

@@ -21,7 +21,7 @@ from pixfeed.data import file_ranges
 from pixfeed.data.coefficient_files import for_pillow
 from pixfeed.data.columns import Column, Extent, InMemory
 from pixfeed.data.image_refs import ImageRefs, Images, address_of, as_image_refs
-from pixfeed.data.jpeg_index import HEADER_BYTES, JpegIndex, LearntIndex, slot_bytes, would_help
+from pixfeed.data.jpeg_index import HEADER_BYTES, LearntIndex, PackedIndex, slot_bytes, would_help
 from pixfeed.data.ragged import Offsets
 from pixfeed.data.spec import Spec
 
@@ -41,7 +41,7 @@ class EncodedColumn(Column):
     exif = True
     conversion = Conversion()
     is_packed = False  # if so, files are decoded as `pack` recorded, not as a sample suggests
-    jpeg_index: JpegIndex | None = None
+    jpeg_index: LearntIndex | PackedIndex | None = None
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         raise NotImplementedError
@@ -72,11 +72,9 @@ class EncodedColumn(Column):
 
     def sizes(self, rows: np.ndarray, space: Workspace) -> np.ndarray:
         sizes = np.empty((len(rows), 2), np.int64)
-        for slot, (row, location) in enumerate(
-            zip(rows.tolist(), self.locations(rows), strict=True)
-        ):
+        for slot, location in enumerate(self.locations(rows)):
             with at_slots([slot]):
-                sizes[slot] = self._size(row, location)
+                sizes[slot] = self._size(int(rows[slot]), location)
         return sizes
 
     def _size(self, row: int, location: Location | None) -> tuple[int, int]:
@@ -108,9 +106,6 @@ class LooseFiles(EncodedColumn):
 
     def __init__(self, paths: Column) -> None:
         self.paths, self.inputs = paths, [paths]
-
-    def __len__(self) -> int:
-        return len(self.paths)
 
     def identity(self) -> Any:
         return self.paths.identity()
@@ -307,9 +302,6 @@ class DecodedInPython(Column):
             names = files.file_names()
             name = "the first image" if names is None else names.values(np.arange(1))[0]
             raise DataError(f"row 0 ({name}): {failures[0].reason}") from failures[0].__cause__
-
-    def __len__(self) -> int:
-        return len(self.files)
 
     def identity(self) -> Any:
         return self.files.identity()

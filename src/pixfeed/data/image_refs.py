@@ -150,10 +150,9 @@ def as_image_refs(images: Images, spec: Spec) -> ImageRefs:
     """Create references to arrays that agree with `spec` in dtype, layout and channels."""
     if isinstance(images, ImageRefs):
         return images
-    sides = slice(1, 3) if spec.planar else slice(0, 2)
     if isinstance(images, np.ndarray):
         images = np.ascontiguousarray(images)
-        height, width = size = images.shape[1:][sides]
+        height, width = size = images.shape[2:4] if spec.planar else images.shape[1:3]
         sized = spec if spec.shape[:2] == size else spec.sized(*size)
         if len(images) == 1:  # the general way takes as long as transforming a small image
             only = address_of(images), height, width, int(Storage.DENSE), 0, 0, 0, 0, 0
@@ -162,7 +161,7 @@ def as_image_refs(images: Images, spec: Spec) -> ImageRefs:
         return ImageRefs.of_pixels(address_of(images) + offsets, sized, images)
     images = [np.ascontiguousarray(image) for image in images]
     addresses = np.array([address_of(image) for image in images], np.int64)
-    sizes = np.array([image.shape[sides] for image in images], np.int64).reshape(-1, 2)
+    sizes = sizes_of(images, spec.planar)
     return ImageRefs.of_sizes(addresses, sizes, spec.sized(None, None), images)
 
 

@@ -62,12 +62,7 @@ def with_slots(
     return refs.with_index(slots, descriptors)
 
 
-class JpegIndex:
-    def attach(self, refs: ImageRefs, rows: np.ndarray) -> ImageRefs:
-        raise NotImplementedError
-
-
-class LearntIndex(JpegIndex):
+class LearntIndex:
     """An index in a sparse file in the cache directory, filled in as images are decoded."""
 
     def __init__(self, name: str, size: int) -> None:
@@ -83,14 +78,12 @@ class LearntIndex(JpegIndex):
             if self._path is None or not os.path.exists(self._path):
                 (folder := writable_home() / "cache").mkdir(parents=True, exist_ok=True)
                 self._path = str(folder / f"checkpoints-{self.name}")
-            flags = os.O_RDWR | os.O_CREAT
-            return with_slots(
-                refs, [self._path], np.zeros_like(rows), rows * self.size, self.size, flags
-            )
+            files, flags = np.zeros_like(rows), os.O_RDWR | os.O_CREAT
+            return with_slots(refs, [self._path], files, rows * self.size, self.size, flags)
         return refs
 
 
-class PackedIndex(JpegIndex):
+class PackedIndex:
     """A complete, read-only index, stored in each shard of a packed dataset."""
 
     def __init__(self, extents: Sequence[Extent], size: int) -> None:
@@ -102,9 +95,8 @@ class PackedIndex(JpegIndex):
         shards = np.searchsorted(self.first_rows, rows, "right") - 1
         used, files = np.unique(shards, return_inverse=True)
         offsets = self.offsets[shards] + (rows - self.first_rows[shards]) * self.size
-        return with_slots(
-            refs, [self.paths[k] for k in used], files, offsets, self.size, os.O_RDONLY
-        )
+        paths = [self.paths[k] for k in used]
+        return with_slots(refs, paths, files, offsets, self.size, os.O_RDONLY)
 
 
 def build_slots(refs: ImageRefs, size: int) -> np.ndarray:

@@ -55,9 +55,6 @@ class ClassMaps(Column):
     def __init__(self, objects: Column, labels: Column) -> None:
         self.inputs = [objects, labels]
 
-    def __len__(self) -> int:
-        return len(self.inputs[0])
-
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         lists: Any = [column.take(rows, space) for column in self.inputs]
         maps = []

@@ -121,9 +121,8 @@ class ListColumn(_Ragged):
         if text.is_text(flat):
             return Lists(_split(flat.tolist(), lengths), self.spec)
         if self.shapes is None:
-            return Lists(
-                _split(flat.reshape(lengths.sum(), *self.spec.shape[1:]), lengths), self.spec
-            )
+            entries = flat.reshape(lengths.sum(), *self.spec.shape[1:])
+            return Lists(_split(entries, lengths), self.spec)
         shapes = self.shapes.values(rows)
         if (bad := (shapes.prod(axis=1) != lengths) | (shapes < 0).any(axis=1)).any():
             raise SlotError(int(bad.argmax()), "its stored shape is damaged; pack it again")
