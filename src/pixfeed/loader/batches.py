@@ -189,16 +189,13 @@ class BatchBuilder:
         return positions, rows, extra
 
     def make(self, job: Job, space: Workspace | None = None) -> list[Batch]:
-        dataset = self.dataset
+        dataset, names = self.dataset, self.dataset.schema.names
         positions, rows, extra = self._locate(job)
         row_keys = RowKeys(key_of("draws", self.key, job.cursor.epoch), positions)
-        request = Request(
-            space or Workspace(self.output.allocate or self.allocate), row_keys, ticket=job.ticket
-        )
+        space = space or Workspace(self.output.allocate or self.allocate)
+        request = Request(space, row_keys, ticket=job.ticket)
         try:
-            whole = self.shaping.batch(
-                dataset, self._node.fetch(rows, dataset.schema.names, request), request.space
-            )
+            whole = self.shaping.batch(dataset, self._node.fetch(rows, names, request), space)
         except SlotError as error:
             name = f"row {extra['index'][error.slot]}"
             if "source" in extra:
@@ -206,7 +203,7 @@ class BatchBuilder:
             raise access.failure(dataset.node, error, rows, name) from error.__cause__
         if self._watches:
             self._check_order(rows, whole.get(dataset.schema.label_key or ""), extra.get("source"))
-        columns = ({name: whole[name] for name in dataset.schema.names} | whole | extra).items()
+        columns = ({name: whole[name] for name in names} | whole | extra).items()
         long_texts = [k for k, v in whole.items() if type(v) is np.ndarray and v.dtype.hasobject]
         batches = []
         start = 0

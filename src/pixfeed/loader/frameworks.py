@@ -33,16 +33,14 @@ class Output:
     sends_early = False
     is_accelerator = False  # if true, the last transforms run on the device
     allocate: Allocate | None = None  # for batches, if it has memory of its own
+    # This host's rank and whether any hosts are replicas, if the device spans hosts.
+    sharding_ranks: tuple[Ranks, bool] | None = None
 
     def __init__(self, device: Any) -> None:
         self.device = device
 
     def __reduce__(self) -> tuple[Callable[..., "Output"], tuple[Any, ...]]:
         return output_for, (self.name, self.device)
-
-    def sharding_ranks(self) -> tuple[Ranks, bool] | None:
-        """Return this host's rank and whether any hosts are replicas, if the device spans hosts."""
-        return None
 
     def start(self) -> None:
         """Prepare for a loop. This runs on the caller's thread."""
@@ -194,8 +192,8 @@ class _Jax(Output):
         self.sends_early = jax.default_backend() != "cpu"
         devices = getattr(device, "device_set", [device]) if device else jax.local_devices()
         self.is_accelerator = all(it.platform != "cpu" for it in devices) and self._shards_rows()
-        spans_hosts = not getattr(device, "is_fully_addressable", True)
-        self._ranks = self._ranks_across_hosts() if spans_hosts else None
+        if not getattr(device, "is_fully_addressable", True):
+            self.sharding_ranks = self._ranks_across_hosts()
 
     def _shards_rows(self) -> bool:
         """Return whether only the batch axis is sharded, so that the others may be transposed."""
@@ -228,18 +226,15 @@ class _Jax(Output):
         rank = shares.index(tuple(sorted(held[self.jax.process_index()])))
         return Ranks(rank, len(shares), "the sharding"), len(shares) < len(held)
 
-    def sharding_ranks(self) -> tuple[Ranks, bool] | None:
-        return self._ranks
-
     def send(self, batch: Batch) -> Any:
         return _converted(batch, self._put)
 
     def _put(self, array: np.ndarray) -> Any:
         placement = self._placement(array.ndim)
         try:
-            if self._ranks is None:
+            if self.sharding_ranks is None:
                 return self.jax.device_put(array, placement, may_alias=True)
-            shape = len(array) * self._ranks[0].world_size, *array.shape[1:]
+            shape = len(array) * self.sharding_ranks[0].world_size, *array.shape[1:]
             return self.jax.make_array_from_process_local_data(placement, array, shape)
         except ValueError as error:
             raise ConfigError(
@@ -264,13 +259,11 @@ class _TensorFlow(Output):
         with tf.device("CPU"):
             shareable = array.flags.carray and address_of(array) % 64 == 0 and array.dtype != bool
             if not shareable:  # TensorFlow aborts the process on a misaligned buffer
-                tensor = tf.convert_to_tensor(array)
-            elif array.dtype.name == "bfloat16":
+                return tf.convert_to_tensor(array)
+            if array.dtype.name == "bfloat16":
                 bits = tf.experimental.dlpack.from_dlpack(array.view(np.int16).__dlpack__())
-                tensor = tf.bitcast(bits, tf.bfloat16)
-            else:
-                tensor = tf.experimental.dlpack.from_dlpack(array.__dlpack__())
-        return tensor
+                return tf.bitcast(bits, tf.bfloat16)
+            return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 
     def prepare(self, batch: Batch) -> Batch:
         return _converted(batch, self._on_host)

@@ -89,25 +89,19 @@ class Loader:
         if not isinstance(data, Dataset | Sampled):
             data = from_indexable(data)
         sampled = data if isinstance(data, Sampled) else Sampled(data)
+        dataset, sampler = sampled.dataset, sampled.sampler
         if isinstance(shuffle, str) and shuffle == "blocks":
             lanes = None if window is None else checks.integer("window", window, 1)
-            sampled = Sampled(
-                sampled.dataset, sampled.sampler.in_blocks(sampled.dataset.node, lanes)
-            )
+            sampler = sampler.in_blocks(dataset.node, lanes)
         elif window is not None:
             raise ConfigError("window is for shuffle='blocks'")
         self.data = data
         self.batch_size = checks.integer("batch_size", batch_size, 1)
-        shuffled = bool(sampled.sampler.blocks) or checks.flag("shuffle (if not 'blocks')", shuffle)
-        self._rank_options = ranks.RankOptions(
-            distributed,
-            rank,
-            world_size,
-            sampled.dataset,
-            by_default=shuffled or sampled.sampler.is_for_training,
-        )
+        shuffled = bool(sampler.blocks) or checks.flag("shuffle (if not 'blocks')", shuffle)
+        by_default = shuffled or sampler.is_for_training
+        self._rank_options = ranks.RankOptions(distributed, rank, world_size, dataset, by_default)
         checks.choice("remainder", remainder, get_args(Remainder))
-        sampled = Sampled(sampled.dataset, sampled.sampler.for_remainder(remainder))
+        sampled = Sampled(dataset, sampler.for_remainder(remainder))
         if not isinstance(mask_name, str) or mask_name in sampled.sampler.extra_columns:
             raise ConfigError(f"mask_name must be a name that batches lack, not {mask_name!r}")
         shaping = Shaping(
@@ -115,7 +109,7 @@ class Loader:
             checks.choice("mixed_sizes", mixed_sizes, (None, *get_args(MixedSizes))),
             mask_name,
         )
-        schema = sampled.dataset.schema
+        schema = dataset.schema
         self.padding_mask = mask_name if remainder == "pad" else None
         self._tuple: tuple[Any, ...] | None = None
         if checks.flag("as_tuple", as_tuple):
@@ -128,11 +122,11 @@ class Loader:
             if remainder == "pad":
                 self._tuple += (mask_name,)
         output = output_for(framework, device)
-        if spanning := output.sharding_ranks():
+        if spanning := output.sharding_ranks:
             self._rank_options.follow(*spanning)
         limit = checks.byte_count("prefetch_bytes", prefetch_bytes)
         self._pool = BufferPool(0, limit)
-        self._seed = Seed(seed, sampled.dataset)
+        self._seed = Seed(seed, dataset)
         self._sampled, self._remainder, self._shaping = sampled, remainder, shaping
         self._hidden_mask: str | None = None
         self._builder_for = functools.partial(
@@ -152,7 +146,7 @@ class Loader:
             )
         epoch_bytes = self._builder.schedule.length * self._builder.row_bytes
         is_small = epoch_bytes <= JOB_BYTES and device is None
-        if threads is None and (is_small or sampled.dataset.hints.inline):
+        if threads is None and (is_small or dataset.hints.inline):
             threads = 0
         self._threads: int | None = None
         if threads is not None:
@@ -408,10 +402,9 @@ class Loader:
         self._ahead = ahead
         self._pool.most = threads + 4
         reader = self._reader = object()
+        jobs = builder.jobs(start, endless, limit)
         try:
-            with contextlib.closing(
-                builder.run(builder.jobs(start, endless, limit), threads, self._stats)
-            ) as run:
+            with contextlib.closing(builder.run(jobs, threads, self._stats)) as run:
                 for batch, cursor in run:
                     if self._reader is reader:
                         self._cursor = cursor
