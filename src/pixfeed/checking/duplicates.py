@@ -4,7 +4,6 @@ A 64-bit DCT hash proposes pairs, and their 16 x 16 thumbnails decide. Blank ima
 to hash, so they count as copies only if their pixels are equal.
 """
 
-import dataclasses
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
@@ -57,7 +56,7 @@ def _of_rows(ds: Dataset, rows: np.ndarray, space: Workspace) -> Signatures:
         spec = ds.node.specs[name]
         if spec is not None and spec.planar:
             images = [np.ascontiguousarray(np.moveaxis(it, 0, -1)) for it in materialize(images)]
-            spec = dataclasses.replace(spec, planar=False)
+            spec = spec.replace(planar=False)
         small = np.asarray(_SHRINK.run(images, spec, RowKeys(0, rows), space))
     level = 1.0 if small.dtype == np.uint8 else 0.0  # the rounding error to allow for
     channels = small.shape[3]

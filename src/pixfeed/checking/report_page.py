@@ -70,10 +70,8 @@ def _bullet_list(texts: Sequence[object]) -> str:
 def _split_section(name: str, ds: Dataset) -> str:
     parts = [f"<h2>{_escaped(name)}: {len(ds):,} readable rows</h2>"]
     if len(ds) and ds.schema.image_key in ds.columns:
-        examples = ds[access.sample_rows(ds.node, _EXAMPLES)]
-        parts.append(
-            _img_tag(show(examples, columns=7, size=_THUMBNAIL_SIDE), f"Examples from {name}")
-        )
+        sheet = show(ds[access.sample_rows(ds.node, _EXAMPLES)], columns=7, size=_THUMBNAIL_SIDE)
+        parts.append(_img_tag(sheet, f"Examples from {name}"))
     parts.append('<div class="row">')
     for column, unit, counts in summaries.class_counts(ds):
         parts.append(_bar_chart(f"Classes of {column} ({unit})", counts))
@@ -92,9 +90,8 @@ def _group_section(group: Copies, splits: Mapping[str, CheckedSplit]) -> str:
         pixels = ds.select(ds.schema.image_key)[copy.row][ds.schema.image_key]
         about = ", ".join(filter(None, (copy.split, copy.label)))
         caption = f"<figcaption><b>{_escaped(about)}</b><br>{_escaped(copy.name)}</figcaption>"
-        figures.append(
-            f"<figure>{_img_tag(fitted(pixels, _THUMBNAIL_SIDE), copy.name)}{caption}</figure>"
-        )
+        thumbnail = _img_tag(fitted(pixels, _THUMBNAIL_SIDE), copy.name)
+        figures.append(f"<figure>{thumbnail}{caption}</figure>")
     more = _bullet_list([f"{copy.split}: {copy.name}" for copy in group.rows[_MOST_COPIES:]])
     return f'<div class="group">{"".join(figures)}</div>{more}'
 
@@ -109,10 +106,8 @@ def write_report(
 ) -> None:
     """Write the report page. `copies` maps each heading to its groups of copies."""
     is_good = not problems and not any(it.is_leak for some in copies.values() for it in some)
-    parts = [
-        _HEAD,
-        f"<title>Check of {_escaped(source)}</title><h1>Check of {_escaped(source)}</h1>",
-    ]
+    title = f"Check of {_escaped(source)}"
+    parts = [_HEAD, f"<title>{title}</title><h1>{title}</h1>"]
     parts.append(f'<p class="{"good" if is_good else "bad"}">{_escaped(verdict)}</p>')
     if problems:
         parts += [f"<h2>Bad files and annotations: {len(problems):,}</h2>", _bullet_list(problems)]

@@ -121,7 +121,5 @@ def channel_statistics(ds: Dataset) -> dict[str, list[float]]:
             advance(len(rows))
     count, total, squares = np.sum(found, axis=0)
     mean = total / count
-    return {
-        "mean": mean.tolist(),
-        "std": np.sqrt(np.maximum(squares / count - mean**2, 0)).tolist(),
-    }
+    std = np.sqrt(np.maximum(squares / count - mean**2, 0))
+    return {"mean": mean.tolist(), "std": std.tolist()}

@@ -9,9 +9,8 @@ from pixfeed.base.arrays import as_numpy
 from pixfeed.base.errors import ConfigError
 
 # The keys of torchvision's and Transformers' results, as pixfeed's columns.
-_COLUMNS = {"labels": "box_labels", "masks": "instance_masks", "mask": "segmentation"}
-_COLUMNS |= dict.fromkeys(("out", "seg", "segmentation"), "segmentation")
-_COLUMNS |= {name: name for name in ("label", "boxes", "box_labels", "scores", "keypoints")}
+_COLUMNS = {"labels": "box_labels", "masks": "instance_masks"}
+_COLUMNS |= dict.fromkeys(("mask", "out", "seg"), "segmentation")
 
 
 def _class_axis(shape: tuple[int, ...], image_size: tuple[int, ...]) -> int:

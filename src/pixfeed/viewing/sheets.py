@@ -18,13 +18,12 @@ def colour_of(number: int) -> tuple[int, ...]:
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.9, 1))
 
 
-def viewable(images: np.ndarray, planar: bool) -> np.ndarray:
-    """Convert a batch to uint8: floats from 0 to 1 are scaled, and other values are stretched."""
-    images = np.moveaxis(images, 1, -1) if planar else images
-    if images.dtype == np.uint8:
-        return images
-    values = np.nan_to_num(images.astype(np.float32))
-    low, high = values.min(axis=(0, 1, 2)), values.max(axis=(0, 1, 2))
+def _viewable(image: np.ndarray) -> np.ndarray:
+    """Convert an image to uint8: floats from 0 to 1 are scaled, and other values are stretched."""
+    if image.dtype == np.uint8:
+        return image
+    values = np.nan_to_num(image.astype(np.float32))
+    low, high = values.min(axis=(0, 1)), values.max(axis=(0, 1))
     if low.min() >= -0.25 and high.max() <= 1.25:
         return np.asarray(np.rint(values.clip(0, 1) * 255), np.uint8)
     return np.asarray(np.rint((values - low) / np.maximum(high - low, 1e-12) * 255), np.uint8)
@@ -37,7 +36,7 @@ def channels_last(image: np.ndarray) -> np.ndarray:
 
 def fitted(image: np.ndarray, side: int) -> Image.Image:
     """Convert any image to an RGB Pillow image whose long side is `side`."""
-    pixels = viewable(channels_last(image)[None], planar=False)[0]
+    pixels = _viewable(channels_last(image))
     tile = Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
     scale = side / max(tile.size)
     size = max(1, round(tile.width * scale)), max(1, round(tile.height * scale))

@@ -32,9 +32,8 @@ _USUAL_ROLES: dict[str, Role] = {
 _CAPTIONS = ("caption", "captions", "text", "txt")
 
 Example = dict[str, Any]
-ImageColumns = dict[
-    str, dict[str, Role]
-]  # each image column, with the roles of what is drawn on it
+# Each image column, with the roles of what is drawn on it.
+ImageColumns = dict[str, dict[str, Role]]
 
 
 def _rows_of(batch: Any, count: int) -> list[Example]:
@@ -54,8 +53,7 @@ def _examples(data: Any, count: int) -> list[Example]:
         captions = [name for name in data.spare if name in _CAPTIONS]
         return list(data.select(*data.columns, *captions)[:count])
     if isinstance(data, Dataset | Sampled):
-        options: dict[str, Any] = {"threads": 0, "distributed": False, "mixed_sizes": "list"}
-        data = Loader(data, count, seed=0, **options)
+        data = Loader(data, count, seed=0, threads=0, distributed=False, mixed_sizes="list")
     return _rows_of(data.peek() if isinstance(data, Loader) else data, count)
 
 
