@@ -14,6 +14,7 @@ from pixfeed.base.errors import ConfigError, DataError, UnknownKeyError
 from pixfeed.base.files import PathLike, atomic_write
 from pixfeed.base.hashing import digest, frozen_rng, key_of
 from pixfeed.base.lazy import cached_property
+from pixfeed.base.text import from_bytes
 from pixfeed.data.schema import LoaderHints
 from pixfeed.dataset import repeats, splitting
 from pixfeed.dataset.build import concat
@@ -34,7 +35,7 @@ _CLASSES_NAMED = 20
 
 
 def text_id(client: Any) -> Any:
-    return client.decode("utf-8", "surrogateescape") if isinstance(client, bytes) else client
+    return from_bytes(client) if isinstance(client, bytes) else client
 
 
 def _mapped(transforms: Any, seed: int | None, client: str, ds: Dataset) -> Dataset:
@@ -237,6 +238,8 @@ class Clients(Mapping[str, Dataset]):
 
     def _preprocessed(self) -> "Clients":
         """Return the same clients as views of one dataset, with `preprocess` applied."""
+        if not (self._steps and self):
+            return self
         pooled = self.pooled()
         return grouped(pooled, self._ids, [*self.sizes.values()], range(len(pooled)))
 
@@ -263,11 +266,10 @@ class Clients(Mapping[str, Dataset]):
         >>> clients.label_counts().shape
         (2, 2)
         """
-        if self._steps and self:
-            return self._preprocessed().label_counts()
-        labels = labels_of(self._dataset, "label_counts")
-        refuse_negative_classes(self._dataset, labels, "label_counts")
-        return self._counts(labels)
+        clients = self._preprocessed()
+        labels = labels_of(clients._dataset, "label_counts")
+        refuse_negative_classes(clients._dataset, labels, "label_counts")
+        return clients._counts(labels)
 
     def _counts(self, labels: np.ndarray) -> np.ndarray:
         width = max(len(self._dataset.classes or ()), int(labels.max(initial=-1)) + 1)
@@ -344,8 +346,7 @@ def _fingerprint(ds: Dataset) -> str:
 
 def counts_by_class(clients: Clients, ds: Dataset) -> dict[int, np.ndarray]:
     """Map each label of `ds` to the number of rows of that class that each client has."""
-    if clients._steps and clients:
-        clients = clients._preprocessed()
+    clients = clients._preprocessed()
     own = clients._dataset
     labels = labels_of(own, "like")
     lowest = int(labels.min()) if has_negative_classes(own, labels) else 0

@@ -6,6 +6,7 @@ Their shuffles are FedJAX's own, from NumPy's RandomState, so a seed gives the s
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -44,14 +45,14 @@ class _Reiterable:
         return self._make()
 
 
-def _settings(hparams: Any, given: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+def _settings(hparams: Any, given: dict[str, Any], **defaults: Any) -> SimpleNamespace:
     """Read settings from FedJAX's HParams, overridden by keywords. An int is the batch size."""
     defaults["batch_size"] = hparams if isinstance(hparams, int) else None
     if unknown := sorted(given.keys() - defaults.keys()):
         raise ConfigError(f"there is no option {unknown[0]!r}, only {list(defaults)}")
     found = {name: getattr(hparams, name, value) for name, value in defaults.items()} | given
     checks.integer("batch_size", found["batch_size"], 1)
-    return found
+    return SimpleNamespace(**found)
 
 
 class ClientDataset:
@@ -80,8 +81,8 @@ class ClientDataset:
     def batch(self, hparams: Any = None, **kwargs: Any) -> Iterable[Batch]:
         """Return the batches in order. The settings are `batch_size` and `drop_remainder`."""
         settings = _settings(hparams, kwargs, drop_remainder=False)
-        size = settings["batch_size"]
-        stop = len(self) // size * size if settings["drop_remainder"] else len(self)
+        size = settings.batch_size
+        stop = len(self) // size * size if settings.drop_remainder else len(self)
         starts = range(0, stop, size)
         return _Reiterable(lambda: (self._take(slice(at, at + size)) for at in starts))
 
@@ -91,8 +92,8 @@ class ClientDataset:
         The settings are `batch_size` and `num_batch_size_buckets`.
         """
         settings = _settings(hparams, kwargs, num_batch_size_buckets=1)
-        size = settings["batch_size"]
-        buckets = checks.integer("num_batch_size_buckets", settings["num_batch_size_buckets"], 1)
+        size = settings.batch_size
+        buckets = checks.integer("num_batch_size_buckets", settings.num_batch_size_buckets, 1)
         sizes = [
             bucket_size(min(size, len(self) - at), size, buckets)
             for at in range(0, len(self), size)
@@ -116,20 +117,15 @@ class ClientDataset:
             seed=None,
             skip_shuffle=False,
         )
-        size = settings["batch_size"]
-        count = step_count(
-            len(self),
-            size,
-            settings["num_epochs"],
-            settings["num_steps"],
-            settings["drop_remainder"],
-        )
+        size = settings.batch_size
+        epochs, steps = settings.num_epochs, settings.num_steps
+        count = step_count(len(self), size, epochs, steps, settings.drop_remainder)
 
         def rows() -> Iterator[int]:
             order = np.arange(len(self))
-            rng = np.random.RandomState(settings["seed"])
+            rng = np.random.RandomState(settings.seed)
             while True:
-                if not settings["skip_shuffle"]:
+                if not settings.skip_shuffle:
                     rng.shuffle(order)
                 yield from order.tolist()
 
@@ -227,13 +223,12 @@ class FederatedData:
         if not ds.node.redraws:
             return ClientDataset(self._prepared(client_id, ds.read()), self._per_batch)
         everything = np.arange(len(ds))
+        augmented = functools.partial(_read_augmented, ds)
         if not self._per_client:
-            return _AugmentedClient(
-                functools.partial(_read_augmented, ds), everything, self._per_batch
-            )
+            return _AugmentedClient(augmented, everything, self._per_batch)
 
         def whole() -> Batch:
-            return self._prepared(client_id, _read_augmented(ds, everything))
+            return self._prepared(client_id, augmented(everything))
 
         def read(rows: np.ndarray) -> Batch:
             return {name: values[rows] for name, values in whole().items()}

@@ -104,11 +104,7 @@ def partition(
     else:
         checks.choice("scheme", scheme, SCHEMES)
         function: Any = _by_column if scheme == "column" else getattr(schemes, scheme or "")
-        known = [
-            p.name
-            for p in inspect.signature(function).parameters.values()
-            if p.kind == p.KEYWORD_ONLY
-        ]
+        known = inspect.getfullargspec(function).kwonlyargs
         if unknown := options.keys() - known:
             option = min(unknown)
             raise ConfigError(

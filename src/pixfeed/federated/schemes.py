@@ -64,9 +64,8 @@ def _check_enough_rows(rows: int, clients: int, each: int, name: str = "min_size
 
 
 def _equal_sizes(rows: int, clients: int, size: int | None) -> np.ndarray:
-    _check_enough_rows(
-        rows, clients, 1 if size is None else checks.integer("size", size, 1), "size"
-    )
+    each = 1 if size is None else checks.integer("size", size, 1)
+    _check_enough_rows(rows, clients, each, "size")
     return _even_sizes(rows, clients) if size is None else np.full(clients, size)
 
 
@@ -204,19 +203,16 @@ def classes(rng: Rng, labels: np.ndarray, clients: int, *, k: int = 2) -> np.nda
         raise ConfigError(
             f"{clients} clients x {k} (k) = {slots} slots cannot cover {len(sizes)} classes"
         )
-    if (room := int(np.minimum(sizes, clients).sum())) < slots:
+    most = np.minimum(sizes, clients)  # the number of clients that each class can go to
+    if (room := int(most.sum())) < slots:
         raise ConfigError(
             f"{clients} clients x {k} (k) = {slots} slots each need a row, "
             f"but the classes can fill {room}"
         )
     # Spread the classes over the clients as evenly as their sizes allow. Each client then takes
     # the k classes that still need the most clients.
-    priorities = np.concatenate(
-        [np.arange(min(size, clients)) + rng.random_sample() for size in sizes.tolist()]
-    )
-    holders = np.repeat(np.arange(len(sizes)), np.minimum(sizes, clients))[
-        np.argsort(priorities, kind="stable")[:slots]
-    ]
+    priorities = np.concatenate([np.arange(count) + rng.random_sample() for count in most.tolist()])
+    holders = np.repeat(np.arange(len(sizes)), most)[np.argsort(priorities, kind="stable")[:slots]]
     wanted = np.bincount(holders, minlength=len(sizes))
     table = np.zeros((clients, len(sizes)), bool)
     for client in range(clients):
@@ -235,13 +231,10 @@ def classes(rng: Rng, labels: np.ndarray, clients: int, *, k: int = 2) -> np.nda
 def distribution(rng: Rng, labels: np.ndarray, clients: int, *, weights: Any = None) -> np.ndarray:
     """Divide each class in proportion to its column of `weights`, which is clients x classes."""
     table = np.asarray(weights, float) if checks.is_sequence(weights) else np.zeros(0)
-    if (
-        table.shape != (clients, labels.max() + 1)
-        or not (table >= 0).all()
-        or not table.any(0).all()
-    ):
+    shape = clients, labels.max() + 1
+    if table.shape != shape or not (table >= 0).all() or not table.any(0).all():
         raise ConfigError(
-            f"weights must be {clients} clients x {labels.max() + 1} classes, none below 0 and "
+            f"weights must be {clients} clients x {shape[1]} classes, none below 0 and "
             f"some above it for each class, but has the shape {table.shape}"
         )
     return assign_by_class(labels, lambda label, rows: apportion(rng, rows, table[:, label]))
