@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from pixfeed.base import checks
 from pixfeed.codecs import image_files
 from pixfeed.kernels.corrupt import blur, compression, digital, noise, severity, spatter, weather
 from pixfeed.ops.erasing import normal_quantiles
 from pixfeed.ops.instructions import Call
 from pixfeed.shift.tables import KINDS
+from pixfeed.shift.transform import FAMILIES, SMALL_SIDE, Corrupt
 
 _OPS = {
     "gaussian_noise": noise.gaussian_noise,
@@ -66,24 +68,17 @@ def _record(name: str, row: tuple[float, ...], level: int, family: str, channels
     return _OPS[name].params(**fields)
 
 
-def call_for(
-    name: str,
-    severities: tuple[float, float],
-    value: tuple[float, ...] | None,
-    families: tuple[str, str],
-    small_side: int,
-    channels: int,
-    salt: int,
-) -> Call:
-    """Build the kernel call for a corruption.
-
-    `families` names the tables for small images and for large ones. `value` replaces every row.
-    """
+def call_for(name: str, transform: Corrupt, channels: int, salt: int) -> Call:
+    """Build the kernel call for one of a transform's corruptions. A `value` replaces every row."""
+    severities = checks.pair("severity", 1 if transform.severity is None else transform.severity)
+    value = None if transform.value is None else tuple(np.ravel(transform.value).tolist())
+    # The tables for small images and for large ones.
+    families = (transform.family, transform.family) if transform.family else FAMILIES
     rows = [
         _record(name, value or row, level, family, channels)
         for family in families
         for level, row in enumerate(KINDS[name].rows(family))
     ]
     floats = list(_OPS[name].params.__annotations__.values()).count(float)
-    params = severity.Severity(_OPS[name].kernel, severities, small_side, rows, floats)
+    params = severity.Severity(_OPS[name].kernel, severities, SMALL_SIDE, rows, floats)
     return Call(ANY_CORRUPTION, params, salt)

@@ -11,12 +11,11 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.base.progress import progress
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.row_views import refuse_negative_classes
-from pixfeed.formats.classes import renumbered
 from pixfeed.loader.loader import Loader
 from pixfeed.ops.base import Transform
 from pixfeed.shift import metrics, rankings
 from pixfeed.shift.report import Report, report_from
-from pixfeed.shift.suites import Shift, Suite, dataset_of
+from pixfeed.shift.suites import Shift, Suite, dataset_of, renumbered_to
 
 
 def _array(value: Any) -> np.ndarray:
@@ -24,13 +23,6 @@ def _array(value: Any) -> np.ndarray:
         return as_numpy(value).astype(np.float64)
     except (TypeError, ValueError):
         raise ConfigError(f"predict must return an array, not {type(value).__name__}") from None
-
-
-def _renumbered_to(classes: list[str] | None, ds: Dataset, name: str) -> Dataset:
-    """Renumber a set whose classes are a subset of `classes`, or the same in another order."""
-    if classes and ds.classes and set(ds.classes) <= set(classes):
-        return renumbered(ds, classes, name)
-    return ds
 
 
 def _restricted_to(classes: list[int] | None, probs: np.ndarray) -> np.ndarray:
@@ -110,7 +102,7 @@ def evaluate(
             subset = (list(ds.info.category_ids) or None) if shift.kind == "natural" else None
             if label and subset is None:
                 if shift.kind != "natural":  # the suite has renumbered natural sets already
-                    ds = _renumbered_to(classes, ds, name)
+                    ds = renumbered_to(classes, ds, name)
                     classes = classes or ds.classes
                 width = width or len(ds.classes or ())
                 if shift.kind == "natural" and ds.classes and len(ds.classes) != width:

@@ -16,7 +16,7 @@ _CLASS_UNIT = 2.0**-30  # coarser, so that a table of classes x bins fits int64
 FINE_BINS = 50
 
 
-def probabilities(output: np.ndarray, logits: bool, temperature: float = 1.0) -> np.ndarray:
+def probabilities(output: np.ndarray, logits: bool, temperature: float) -> np.ndarray:
     """Convert a model's output to class probabilities. An ensemble's members are averaged."""
     if np.isnan(output).any() or not np.isfinite(output.max(axis=-1)).all():
         raise ConfigError("predict returned NaN or infinite values")
@@ -29,11 +29,9 @@ def probabilities(output: np.ndarray, logits: bool, temperature: float = 1.0) ->
         )
     probs = np.ascontiguousarray(output / output.sum(axis=-1, keepdims=True))
     probs = probs.mean(axis=0) if probs.ndim == 3 else probs
-    return probs if temperature == 1 else tempered(probs, temperature)
-
-
-def tempered(probs: np.ndarray, temperature: float) -> np.ndarray:
-    """Rescale probabilities as if their logits were divided by the temperature."""
+    if temperature == 1:
+        return probs
+    # This is the same as dividing the logits by the temperature.
     scaled = (probs / probs.max(axis=1, keepdims=True)) ** (1 / temperature)
     return np.asarray(scaled / scaled.sum(axis=1, keepdims=True))
 
@@ -98,13 +96,12 @@ class Tally:
     def __init__(self, bins: int, classes: int = 0, scored_classes: int | None = None) -> None:
         self.classes = classes
         self.scored_classes = scored_classes  # how many, if the set has only some of the model's
-        shapes: dict[str, Any] = {
-            "means": 5,
-            "bins": (3, bins),
-            "fine": (3, FINE_BINS),
-            "entropies": FINE_BINS,
+        self.sums: dict[str, np.ndarray] = {
+            "means": np.zeros(5, object),
+            "bins": np.zeros((3, bins), object),
+            "fine": np.zeros((3, FINE_BINS), object),
+            "entropies": np.zeros(FINE_BINS, object),
         }
-        self.sums: dict[str, np.ndarray] = {k: np.zeros(v, object) for k, v in shapes.items()}
         self.ood_scores: list[np.ndarray] = []  # only for the clean and out-of-distribution sets
         # Each labelled row's confidence, negated if the prediction is wrong.
         self.outcomes: list[np.ndarray] = []
@@ -203,18 +200,17 @@ def bootstrapped(
     rows = per_row(probs, labels)
     where = bin_of(rows["confidence"], bins)
     gaps = rows["confidence"] - rows["accuracy"]
-    picks = (rng.randint(len(gaps), size=len(gaps)) for _ in range(resamples))
-    if metric == "ece":
-        return np.array([np.abs(np.bincount(where[k], gaps[k])).sum() / len(k) for k in picks])
-    if metric == "classwise_ece":
-        tables = (_class_gaps(probs[k], labels[k], bins) for k in picks)
-        return np.array([_classwise_ece(table, len(labels), scored_classes) for table in tables])
-    if metric in ("adaptive_ece", "aurc"):
-        found = (
-            rankings.selective(rows["confidence"][k], rows["accuracy"][k], bins) for k in picks
-        )
-        return np.array([scores[metric] for scores in found])
-    return np.array([rows[metric][k].mean() for k in picks])
+
+    def score(k: np.ndarray) -> Any:
+        if metric == "ece":
+            return np.abs(np.bincount(where[k], gaps[k])).sum() / len(k)
+        if metric == "classwise_ece":
+            return _classwise_ece(_class_gaps(probs[k], labels[k], bins), len(k), scored_classes)
+        if metric in ("adaptive_ece", "aurc"):
+            return rankings.selective(rows["confidence"][k], rows["accuracy"][k], bins)[metric]
+        return rows[metric][k].mean()
+
+    return np.array([score(rng.randint(len(gaps), size=len(gaps))) for _ in range(resamples)])
 
 
 def bootstrapped_detection(

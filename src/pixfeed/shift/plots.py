@@ -100,12 +100,8 @@ def _draw_panel(axes: Any, reports: Mapping[str, Results], kind: str, metric: st
 
 
 def scores(reports: Mapping[str, Results], path: PathLike | None, metrics: Sequence[str]) -> Any:
-    labelled = {
-        it.kind
-        for results in reports.values()
-        for it in results.values()
-        if it.accuracy is not None
-    }
+    results = [result for report in reports.values() for result in report.values()]
+    labelled = {it.kind for it in results if it.accuracy is not None}
     kinds = [kind for kind in _AXES if kind in labelled]
     if not kinds and "clean" in labelled:
         kinds = ["corruption"]

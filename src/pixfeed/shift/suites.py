@@ -75,6 +75,13 @@ def dataset_of(name: str, data: Any) -> Dataset:
     return dataset_list(name, [data.data if isinstance(data, Loader) else data])[0]
 
 
+def renumbered_to(classes: list[str] | None, ds: Dataset, name: str) -> Dataset:
+    """Renumber a set whose classes are a subset of `classes`, or the same in another order."""
+    if classes and ds.classes and set(ds.classes) <= set(classes):
+        return renumbered(ds, classes, name)
+    return ds
+
+
 def _uint8_round_trip(ds: Dataset) -> tuple[list[Transform], list[Transform]]:
     """Return the transforms that take float images to uint8 for a corruption, and back."""
     spec = ds.columns.get(ds.info.supervised_keys[0])
@@ -94,10 +101,8 @@ def _uint8_round_trip(ds: Dataset) -> tuple[list[Transform], list[Transform]]:
 def chosen_types(types: int | str | Sequence[str]) -> Sequence[str]:
     if isinstance(types, int):
         return TYPES[checks.choice("types (if not names)", types, TYPES)]
-    return [
-        checks.choice("types", name, CORRUPTIONS)
-        for name in ([types] if isinstance(types, str) else types)
-    ]
+    names = [types] if isinstance(types, str) else types
+    return [checks.choice("types", name, CORRUPTIONS) for name in names]
 
 
 def image_size(ds: Dataset) -> tuple[int, int]:
@@ -125,11 +130,9 @@ def image_size(ds: Dataset) -> tuple[int, int]:
 
 
 def _load_stored(source: Any, name: str, data_dir: PathLike | None, ds: Dataset) -> Dataset:
-    found = loading.load(source, name, data_dir=data_dir)
-    if ds.classes and found.classes is None:
-        found = found.with_classes(ds.classes) if found.info.supervised_keys[1] else found
-    elif ds.classes and found.classes and set(found.classes) <= set(ds.classes):
-        found = renumbered(found, ds.classes, name)
+    found = renumbered_to(ds.classes, loading.load(source, name, data_dir=data_dir), name)
+    if ds.classes and found.classes is None and found.info.supervised_keys[1]:
+        found = found.with_classes(ds.classes)
     if difference := _difference(found, ds):
         raise ConfigError(
             f"stored={urls.redact(source)!r} is not a version of ds: its {name} {difference}"
@@ -208,10 +211,10 @@ def suite(
         for level in np.ravel(severities).tolist():
             transform = Corrupt(kind, level, family=family, jpeg=jpeg)
             name = f"{kind}_{level:g}"
-            make = functools.partial(
-                ds.map, to_uint8, transform, back, seed=key_of("suite", seed, name) % 2**64
-            )
-            if stored is not None:
+            if stored is None:
+                key = key_of("suite", seed, name) % 2**64
+                make = functools.partial(ds.map, to_uint8, transform, back, seed=key)
+            else:
                 checks.choice("severities of stored files", level, LEVELS)
                 make = functools.partial(_load_stored, stored, name, data_dir, ds)
             origin = "computed" if stored is None else "stored"

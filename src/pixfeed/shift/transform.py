@@ -96,12 +96,8 @@ class Corrupt(Random, Transform):
 
         if self.severity == 0:
             return []
-        severities = checks.pair("severity", 1 if self.severity is None else self.severity)
-        value = None if self.value is None else tuple(np.ravel(self.value).tolist())
-        families = (self.family, self.family) if self.family else FAMILIES
         arms: list[list[Instruction]] = [
-            [call_for(name, severities, value, families, SMALL_SIDE, spec.channels, salt)]
-            for name in self.names
+            [call_for(name, self, spec.channels, salt)] for name in self.names
         ]
         # The choice must not share its random numbers with the corruption chosen.
         choice = Branch((1 / len(arms),) * len(arms), tuple(arms), inner_salt(salt, "type"))
