@@ -36,11 +36,8 @@ def transforms(
     height, width = size = checks.size("size", size)
     if interpolation == "random":
         interpolation = "bicubic"
-    cover: T.Transform
-    if height == width:
-        cover = T.Resize(height, interpolation)
-    else:
-        cover = T.Fit(size, interpolation, cover=True)
+    is_square = height == width
+    cover = T.Resize(height, interpolation) if is_square else T.Fit(size, interpolation, cover=True)
     modes: dict[str, list[T.Transform]] = {
         "shortest": [cover, T.CenterCrop(size)],
         "squash": [T.Resize(size, interpolation)],

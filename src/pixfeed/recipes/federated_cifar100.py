@@ -161,11 +161,8 @@ def preprocess_image_tff(
     if generator is not None:
         room = [33 - crop_height, 33 - crop_width, 1]
         top, left, _ = (generator.uniform(high=2**31 - 1, size=3).astype(int) % room).tolist()
-        steps = [
-            T.Crop(top, left, crop_height, crop_width),
-            T.RandomFlip(int(generator.randint(2))),
-            steps[-1],
-        ]
+        flip = T.RandomFlip(int(generator.randint(2)))
+        steps[:-1] = [T.Crop(top, left, crop_height, crop_width), flip]
     return _apply(image, [*steps[:-1], T.Standardize(math.sqrt(3 * crop_height * crop_width))])
 
 

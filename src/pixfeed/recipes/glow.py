@@ -111,11 +111,8 @@ def get_data(
         checks.integer(f"n_batch_{name}", size, 1)
 
     def flow(split: str) -> Flow:
-        ds = (
-            loading.load(problem, split, format="catalog", data_dir=data_dir)
-            .shard(rank, shards)
-            .map(steps[split])
-        )
+        ds = loading.load(problem, split, format="catalog", data_dir=data_dir)
+        ds = ds.shard(rank, shards).map(steps[split])
         own_seed = (rank + shards * checks.seed(seed)) % 2**64
         loader = Loader(
             ds,

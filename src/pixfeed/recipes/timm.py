@@ -75,22 +75,16 @@ def policy(text: str, interpolation: Any = "random", fill: int | Sequence[int] =
     return [choice] * int(options["n"])
 
 
-def _evaluation(
+def _before_crop(
     size: tuple[int, int], share: float, mode: str, filter: Any, fill: list[int]
 ) -> Chain:
     larger = [math.floor(side / share) for side in size]
     if mode == "border":
-        return [
-            T.Fit(larger, filter),
-            T.PadTo(size, position="center", fill=fill),
-            T.CenterCrop(size),
-        ]
+        return [T.Fit(larger, filter), T.PadTo(size, position="center", fill=fill)]
     resize: T.Transform = T.Resize(larger if mode == "squash" else larger[0], filter)
     if mode == "center" and larger[0] != larger[1]:
         resize = T.Fit(larger, filter, cover=True)
-    if share > 1:
-        return [resize, T.PadTo(size, position="center"), T.CenterCrop(size)]
-    return [resize, T.CenterCrop(size)]
+    return [resize, T.PadTo(size, position="center")] if share > 1 else [resize]
 
 
 def transforms(
@@ -159,7 +153,8 @@ def transforms(
     if not checks.flag("is_training", is_training):
         mode = checks.choice("crop_mode", crop_mode or "center", ("center", "squash", "border"))
         share = checks.positive("crop_pct", crop_pct or 0.875)
-        return [*_evaluation(sides, share, mode, eval_filter, fill), *finish, T.ChannelsFirst()]
+        resized = _before_crop(sides, share, mode, eval_filter, fill)
+        return [*resized, T.CenterCrop(sides), *finish, T.ChannelsFirst()]
     if no_aug:
         resize = T.Resize(size if isinstance(size, int) else sides, eval_filter)
         return [resize, T.CenterCrop(sides), *finish, T.ChannelsFirst()]

@@ -145,13 +145,15 @@ def _fake(*shape: int) -> Dataset:
     )
 
 
+def _load(name: str, split: str, data_dir: PathLike | None) -> Dataset:
+    return loading.load(name, split, format="catalog", data_dir=data_dir)
+
+
 def _split(name: str, split: str, parts: int, data_dir: PathLike | None) -> Dataset:
     """Load a split. Validation is the last of `parts` equal parts of the training set."""
-    ds = loading.load(
-        name, "test" if split == "test" else "train", format="catalog", data_dir=data_dir
-    )
     if split == "test":
-        return ds
+        return _load(name, "test", data_dir)
+    ds = _load(name, "train", data_dir)
     cut = len(ds) - len(ds) // parts
     return ds[:cut] if split == "train" else ds[cut:]
 
@@ -187,12 +189,7 @@ def build_cifar(
     if fake_data:
         return _fake(32, 32, 3)
     if config.corruption_static:
-        ds = loading.load(
-            "cifar10_c",
-            f"{config.corruption_type}_{config.corruption_level}",
-            format="catalog",
-            data_dir=data_dir,
-        )
+        ds = _load("cifar10_c", f"{config.corruption_type}_{config.corruption_level}", data_dir)
     else:
         ds = _split("svhn" if config.alt_dataset_name else "cifar10", config.split, 5, data_dir)
     return _shifted(ds, config, "cifar").map(CIFAR_AUGMENTATION if is_training else (), T.ToFloat())
@@ -240,14 +237,9 @@ def imagenet_preprocessing(is_training: bool) -> list[T.Transform]:
 
 def _imagenet(split: str, data_dir: PathLike | None) -> Dataset:
     """Load a split. Validation is the first 100 of 1,024 training shards, or the same fraction."""
-    ds = loading.load(
-        "imagenet",
-        "validation" if split == "test" else "train",
-        format="catalog",
-        data_dir=data_dir,
-    )
     if split == "test":
-        return ds
+        return _load("imagenet", "validation", data_dir)
+    ds = _load("imagenet", "train", data_dir)
     shards = sorted(Path(ds[:1].column("path")[0]).parent.glob("train-*-of-*"))
     if len(shards) < 2:
         raise ConfigError(
@@ -260,13 +252,11 @@ def _imagenet(split: str, data_dir: PathLike | None) -> Dataset:
 
 
 def _static_imagenet(config: DataConfig, data_dir: PathLike | None) -> Dataset:
-    records = Path(
-        data_dir or ".", str(config.corruption_type), str(config.corruption_level), "val"
-    )
+    kind, level = str(config.corruption_type), str(config.corruption_level)
+    records = Path(data_dir or ".", kind, level, "val")
     if data_dir is not None and records.is_dir():
         return loading.load(records, format="tfrecord", exif=False)
-    split = f"{config.corruption_type}_{config.corruption_level}"
-    return loading.load("imagenet_c", split, format="catalog", data_dir=data_dir)
+    return _load("imagenet_c", f"{kind}_{level}", data_dir)
 
 
 def build_imagenet(
@@ -296,7 +286,7 @@ def build_imagenet(
         if config.corruption_static:
             ds = _static_imagenet(config, data_dir).map([T.RandomFlip()] if is_training else [])
         elif config.alt_dataset_name:
-            ds = loading.load("celeba", config.split, format="catalog", data_dir=data_dir)
+            ds = _load("celeba", config.split, data_dir)
             ds = ds.with_columns(label=np.full(len(ds), -1)).with_info(
                 supervised_keys=("image", "label")
             )
@@ -328,13 +318,8 @@ class ImageNetInput:
         **options: Any,
     ) -> None:
         config = DataConfig(checks.choice("dataset_split", dataset_split, _SPLITS))
-        self._arguments = (
-            config,
-            checks.integer("batch_size", batch_size, 1),
-            is_training,
-            fake_data,
-            use_bfloat16,
-        )
+        batch_size = checks.integer("batch_size", batch_size, 1)
+        self._arguments = config, batch_size, is_training, fake_data, use_bfloat16
         self._options: dict[str, Any] = options | {"data_dir": data_dir}
 
     def input_fn(self) -> Loader:

@@ -64,6 +64,10 @@ def _objects(ds: Dataset, name: str) -> list[np.ndarray]:
     return list(ds.column(next(k for k in (f"objects/{name}", f"objects.{name}") if k in ds.spare)))
 
 
+def _clevr_count(ds: Dataset) -> Any:
+    return [len(row) - 3 for row in _objects(ds, "pixel_coords")]
+
+
 def _clevr_distance(ds: Dataset) -> Any:
     nearest = [row[:, 2].min() for row in _objects(ds, "pixel_coords")]
     return np.searchsorted([8, 8.5, 9, 9.5, 10], nearest, "left")
@@ -107,14 +111,7 @@ TASKS = {
     "eurosat": Task("eurosat", _SPEC, 10, _AERIAL, _path_keys(2, "_")),
     "resisc45": Task("resisc45", _SPEC, 45, _AERIAL, _path_keys(2, "_")),
     "diabetic_retinopathy": Task("diabetic_retinopathy", _SPEC, 5, _OFFICIAL, _stems),
-    "clevr_count": Task(
-        "clevr",
-        _STRUCT,
-        8,
-        _CLEVR,
-        _path_keys(1),
-        lambda ds: [len(row) - 3 for row in _objects(ds, "pixel_coords")],
-    ),
+    "clevr_count": Task("clevr", _STRUCT, 8, _CLEVR, _path_keys(1), _clevr_count),
     "clevr_dist": Task("clevr", _STRUCT, 6, _CLEVR, _path_keys(1), _clevr_distance),
     "dmlab": Task("dmlab", _STRUCT, 6, _OFFICIAL, lambda ds, _: ds.column("filename").tolist()),
     "dsprites_loc": Task(
