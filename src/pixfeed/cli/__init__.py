@@ -16,21 +16,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-_COMMANDS: dict[str, Any] = {
-    "run": running.run,
-    "list": upkeep.list_entries,
-    "info": info.info,
-    "fetch": upkeep.fetch,
-    "pack": writing.pack,
-    "verify": verify.verify,
-    "corrupt": writing.corrupt,
-    "partition": writing.partition,
-    "index": upkeep.index,
-    "cache": upkeep.cache,
-    "compile": upkeep.compile,
-}
-for _name, _command in _COMMANDS.items():
-    app.command(_name)(_command)
+app.command("run")(running.run)
+app.command("list")(upkeep.list_entries)
+app.command("info")(info.info)
+app.command("fetch")(upkeep.fetch)
+app.command("pack")(writing.pack)
+app.command("verify")(verify.verify)
+app.command("corrupt")(writing.corrupt)
+app.command("partition")(writing.partition)
+app.command("index")(upkeep.index)
+app.command("cache")(upkeep.cache)
+app.command("compile")(upkeep.compile)
 
 
 def _version(asked: bool) -> None:

@@ -2,16 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import pixfeed as pf
 from pixfeed.base.errors import ConfigError, printable
-
-if TYPE_CHECKING:
-    from pixfeed.dataset.dataset import Dataset
-    from pixfeed.federated.clients import Clients
 
 Source = Annotated[str, typer.Argument(help="A catalogue name, path, glob or URL.")]
 Split = Annotated[str | None, typer.Option(help="A split, or a form such as 'train[:10%]'.")]
@@ -53,12 +49,12 @@ def _is_federated(source: str) -> bool:
     return entry.format == "federated" if entry else source.endswith((".sqlite", ".sqlite.lzma"))
 
 
-def clients(source: str, split: str | None, data_dir: str | None) -> "Clients | None":
+def clients(source: str, split: str | None, data_dir: str | None) -> "pf.federated.Clients | None":
     """Load the clients of a federated source, or return None for any other source."""
     return pf.federated.load(source, split, data_dir=data_dir) if _is_federated(source) else None
 
 
-def skew(clients: "Clients") -> tuple[dict[str, Any], list[str]]:
+def skew(clients: "pf.federated.Clients") -> tuple[dict[str, Any], list[str]]:
     """Summarise how clients' sizes and labels are spread, as JSON data and as table lines."""
     import numpy as np
 
@@ -78,7 +74,7 @@ def skew(clients: "Clients") -> tuple[dict[str, Any], list[str]]:
 
 def load(
     source: str, split: str | None, data_dir: str | None, pairs: Sequence[str] | None, **more: Any
-) -> "Dataset":
+) -> "pf.Dataset":
     """Open a command's source. Federated clients are pooled."""
     if (found := clients(source, split, data_dir)) is not None:
         return found.pooled()

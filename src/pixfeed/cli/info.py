@@ -1,16 +1,14 @@
 """The `pixfeed info` command."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+import pixfeed as pf
 from pixfeed.base.errors import DataError, some_of
 from pixfeed.cli import common
 from pixfeed.cli.common import AsJson, DataDir, LoadOptions, Source, Split
-
-if TYPE_CHECKING:
-    from pixfeed.dataset.dataset import Dataset
 
 _SHOWN_CLASSES = 40
 
@@ -24,7 +22,7 @@ def _shapes(specs: dict[str, Any]) -> dict[str, Any]:
     return shapes
 
 
-def _describe(ds: "Dataset", stats: bool) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+def _describe(ds: "pf.Dataset", stats: bool) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """Describe a split, as JSON data and as table rows."""
     from pixfeed.checking import summaries
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
+from pixfeed import loading
 from pixfeed import transforms as T
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.sampled import Sampled
-from pixfeed.recipes import ddpm, federated_cifar100, glow, uncertainty, vtab
+from pixfeed.recipes import ddpm, federated_cifar100, glow, timm, uncertainty, vtab
 
 _CIFAR = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_IMAGENET = T.ToRGB(), T.Normalize(timm.MEAN, timm.STD)
 
 
 def size_of(ds: Dataset) -> tuple[int, int] | None:
@@ -42,24 +43,24 @@ def _uncertainty(ds: Dataset) -> Dataset:
     return _rgb_32(ds).map(uncertainty.CIFAR_AUGMENTATION, T.ToFloat())
 
 
-# A preset takes the source dataset, and the synthetic set that only "ddpm" uses.
-PRESETS: dict[str, Callable[[Dataset, Dataset], Dataset | Sampled]] = {
-    "none": lambda ds, _: ds,
-    "cifar": lambda ds, _: _cifar(ds),
-    "affine": lambda ds, _: ds.map(T.RandomAffine(15, 0.1, 0.1, 0.02), T.RandomFlip()),
-    "randaugment": lambda ds, _: ds.map(T.RandAugment()),
-    "imagenet-train": lambda ds, _: ds.map(
-        T.RandomResizedCrop(224), T.RandomFlip(), T.ToRGB(), T.Normalize(*_IMAGENET)
-    ),
-    "imagenet-eval": lambda ds, _: ds.map(
-        T.Resize(256), T.CenterCrop(224), T.ToRGB(), T.Normalize(*_IMAGENET)
-    ),
-    "ddpm": lambda ds, synthetic: ddpm.mixed(_rgb_32(ds), _rgb_32(synthetic)),
-    "uncertainty": lambda ds, _: _uncertainty(ds),
-    "federated-cifar100": lambda ds, _: _rgb_32(ds).map(
+def with_ddpm(ds: Dataset, synthetic: str | None = None) -> Sampled:
+    extra = ddpm.load(synthetic) if synthetic else loading.load("shapes").with_classes(ds.classes)
+    return ddpm.mixed(_rgb_32(ds), _rgb_32(extra))
+
+
+PRESETS: dict[str, Callable[[Dataset], Dataset | Sampled]] = {
+    "none": lambda ds: ds,
+    "cifar": _cifar,
+    "affine": lambda ds: ds.map(T.RandomAffine(15, 0.1, 0.1, 0.02), T.RandomFlip()),
+    "randaugment": lambda ds: ds.map(T.RandAugment()),
+    "imagenet-train": lambda ds: ds.map(T.RandomResizedCrop(224), T.RandomFlip(), *_IMAGENET),
+    "imagenet-eval": lambda ds: ds.map(T.Resize(256), T.CenterCrop(224), *_IMAGENET),
+    "ddpm": with_ddpm,
+    "uncertainty": _uncertainty,
+    "federated-cifar100": lambda ds: _rgb_32(ds).map(
         federated_cifar100.transforms_tff(distort=True)
     ),
-    "dsprites": lambda ds, _: ds.map(vtab.transforms()),
-    "vtab": lambda ds, _: ds.map(vtab.transforms()),
-    "glow": lambda ds, _: _glow(ds),
+    "dsprites": lambda ds: ds.map(vtab.transforms()),
+    "vtab": lambda ds: ds.map(vtab.transforms()),
+    "glow": _glow,
 }

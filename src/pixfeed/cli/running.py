@@ -51,14 +51,6 @@ _PRESET_HELP = (
 )
 
 
-def _load_split(
-    source: str, split: str | None, data_dir: str | None, option: list[str] | None
-) -> "pf.Dataset":
-    """Load the chosen split, or by default "train" if there is one, or else the first."""
-    names = common.split_names(source, split, option)
-    return common.load(source, "train" if "train" in names else names[0], data_dir, option)
-
-
 def run(
     source: Source = "shapes",
     preset: Annotated[str | None, typer.Option(help=_PRESET_HELP)] = None,
@@ -88,14 +80,10 @@ def run(
 
     if preset is not None:
         preset = checks.choice("--preset", preset.replace("_", "-"), presets.PRESETS)
-    ds = _load_split(source, split, data_dir, option)
+    names = common.split_names(source, split, option)
+    ds = common.load(source, "train" if "train" in names else names[0], data_dir, option)
     preset = preset or ("cifar" if presets.size_of(ds) else "imagenet-train")
-    extra = ds
-    if preset == "ddpm" and synthetic:
-        extra = pf.recipes.ddpm.load(synthetic)
-    elif preset == "ddpm":
-        extra = pf.load("shapes").with_classes(ds.classes)
-    data = presets.PRESETS[preset](ds, extra)
+    data = presets.with_ddpm(ds, synthetic) if preset == "ddpm" else presets.PRESETS[preset](ds)
     transformed = data if isinstance(data, pf.Dataset) else data.dataset
     image = transformed.info.supervised_keys[0]
     if not len(ds) or (spec := transformed.columns.get(image)) is None:

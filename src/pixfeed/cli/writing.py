@@ -56,11 +56,8 @@ def pack(
         seed=seed,
         overwrite=overwrite,
     )
-    common.report(
-        as_json,
-        {"path": redact(out), "rows": len(ds)},
-        [f"Packed {len(ds):,} rows into {redact(out)}"],
-    )
+    path, rows = redact(out), len(ds)
+    common.report(as_json, {"path": path, "rows": rows}, [f"Packed {rows:,} rows into {path}"])
 
 
 def corrupt(
