@@ -139,6 +139,11 @@ def test_sets_in_a_plain_dict_are_matched_by_name():
     assert pf.shift.evaluate(dog_then_fox, sets)["other"].accuracy == 1
 
 
+def test_as_tuple_is_refused_with_the_reason():
+    with pytest.raises(pf.ConfigError, match=r"predict is given the images alone$"):
+        pf.shift.evaluate(dog_then_fox, {"clean": pets([1])}, as_tuple=True)
+
+
 def test_a_class_of_minus_one_is_never_passed_over():
     signs = pets([-1, 1, 1, -1], None)
     with pytest.raises(pf.ConfigError, match="numbered from 0"):

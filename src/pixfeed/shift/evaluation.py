@@ -82,7 +82,7 @@ def evaluate(
     if not isinstance(suite, Mapping) or not suite:
         raise ConfigError("suite must map names to datasets, as pf.shift.suite(ds) does")
     if "as_tuple" in loader_options:
-        raise ConfigError("as_tuple cannot be used here: predict is given the images single_rank")
+        raise ConfigError("as_tuple cannot be used here: predict is given the images alone")
     loader_options.setdefault("seed", 0)  # so that a second evaluation gives the same scores
     if loader_options.get("distributed") is None and loader_options.get("world_size") is None:
         loader_options["distributed"] = False
