@@ -21,10 +21,10 @@ from pixfeed.data.spec import Spec
 from pixfeed.dataset import access, annotations, arrays, caching, class_editing, repeats, splitting
 from pixfeed.dataset.callers import callers_request
 from pixfeed.dataset.chaining import transformed
+from pixfeed.dataset.labels import has_class, labels_of
 from pixfeed.dataset.lookalikes import refuse_left_behind, with_object_lists
 from pixfeed.dataset.nodes import Concat, Cut, Node, Renaming, Shuffle, Take
 from pixfeed.dataset.row_nodes import FilteredObjects
-from pixfeed.dataset.row_views import has_class, labels_of
 from pixfeed.ops.base import Transform
 from pixfeed.ops.user import chain_of
 

@@ -13,7 +13,7 @@ from pixfeed.base.errors import ConfigError
 from pixfeed.dataset.build import dataset_list, joined
 from pixfeed.dataset.class_matching import with_common_classes
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.row_views import has_class, labels_of
+from pixfeed.dataset.labels import has_class, labels_of
 from pixfeed.dataset.samplers import EveryRow, Interleaved, Repeats, Sampler, WithReplacement
 from pixfeed.ops.base import Transform
 

@@ -19,8 +19,8 @@ from pixfeed.data.schema import LoaderHints
 from pixfeed.dataset import repeats, splitting
 from pixfeed.dataset.build import concat
 from pixfeed.dataset.dataset import Dataset, derived
+from pixfeed.dataset.labels import has_negative_classes, labels_of, refuse_negative_classes
 from pixfeed.dataset.nodes import Shuffle, Take
-from pixfeed.dataset.row_views import has_negative_classes, labels_of, refuse_negative_classes
 from pixfeed.federated.batching import Batch
 from pixfeed.federated.cohorts import cohort
 from pixfeed.ops.base import Transform

@@ -10,7 +10,7 @@ from pixfeed.base.errors import ConfigError, suggest
 from pixfeed.base.hashing import frozen_rng
 from pixfeed.dataset.build import dataset_list
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.row_views import labels_of
+from pixfeed.dataset.labels import labels_of
 from pixfeed.federated import schemes
 from pixfeed.federated.clients import Clients, counts_by_class, grouped
 

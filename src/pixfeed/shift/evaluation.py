@@ -10,7 +10,7 @@ from pixfeed.base.arrays import as_numpy
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.progress import progress
 from pixfeed.dataset.dataset import Dataset
-from pixfeed.dataset.row_views import refuse_negative_classes
+from pixfeed.dataset.labels import refuse_negative_classes
 from pixfeed.loader.loader import Loader
 from pixfeed.ops.base import Transform
 from pixfeed.shift import metrics, rankings

@@ -15,8 +15,8 @@ from pixfeed.base.threads import ordered_map
 from pixfeed.codecs import image_files, npy
 from pixfeed.dataset.access import chunks
 from pixfeed.dataset.dataset import Dataset
+from pixfeed.dataset.labels import refuse_negative_classes
 from pixfeed.dataset.plan_names import plan_name
-from pixfeed.dataset.row_views import refuse_negative_classes
 from pixfeed.formats.classes import write_class_folders
 from pixfeed.ops.corruption_names import LEVELS
 from pixfeed.packing.engines import check_engine, run_all
