@@ -1,5 +1,7 @@
 """`tiles` and `stitch`."""
 
+import pickle
+
 import numpy as np
 import pytest
 from helpers import noise, photo, pillow, same_batches, save
@@ -67,3 +69,10 @@ def test_pairs_at_two_scales_and_splits_by_image():
     np.testing.assert_array_equal(batch["image"][:, ::2, ::2], batch["low"])
     train, test = (set(part.column("tile")[:, 0]) for part in tiles.split(0.7))
     assert len(train) == 7 and train.isdisjoint(test)
+
+
+def test_tiles_still_stitch_after_pickling():
+    image = noise(40, 50, 3)
+    tiles = pickle.loads(pickle.dumps(pf.tiles(pf.from_arrays(image=image[None]), 32)))
+    (whole,) = tiles.stitch(row["image"] for row in tiles)
+    np.testing.assert_array_equal(whole, image)

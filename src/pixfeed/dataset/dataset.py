@@ -54,7 +54,7 @@ class Dataset:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # With the nodes listed from the leaves up, pickle never has to descend a deep tree.
-        return _unpickled, (self.node.tree(), self.schema, self._info, self.hints)
+        return _unpickled, (type(self), self.node.tree(), self.schema, self._info, self.hints)
 
     def __len__(self) -> int:
         return self.node.length
@@ -569,8 +569,8 @@ class Dataset:
         return {k: v.item() if is_text(v) and v.ndim == 1 else v[0] for k, v in batch.items()}
 
 
-def _unpickled(nodes: list[Node], schema: Schema, info: Info, hints: LoaderHints) -> Dataset:
-    return Dataset(nodes[-1], schema, info, hints)
+def _unpickled(kind: type[Dataset], nodes: list[Node], *rest: Any) -> Dataset:
+    return kind(nodes[-1], *rest)
 
 
 def derived(ds: Dataset, node: Node, schema: Schema | None = None) -> Dataset:
