@@ -14,6 +14,7 @@ def test_keras_weighs_rows_by_a_renamed_padding_mask():
         )
         adapted = pf.Loader(data, 4, remainder="pad", mask_name="real").to_keras()
         assert [adapted[k][2].tolist() for k in range(2)] == [[1, 1, 1, 1], [1, 0, 0, 0]]
+        assert adapted[0][2].dtype == np.float32
         model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(1, use_bias=False)])
         model.compile(loss="mse", weighted_metrics=["mae"])
         print(round(model.evaluate(adapted, verbose=0, return_dict=True)["mae"], 4))

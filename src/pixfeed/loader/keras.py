@@ -105,7 +105,8 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
             raise ConfigError("to_keras needs an image column, and framework='numpy'")
         mask = builder.shaping.mask_name if builder.schedule.remainder == "pad" and label else None
         self.loader = loader
-        self._names = [name for name in (image, label, mask) if name]
+        self._names = [name for name in (image, label) if name]
+        self._padding_mask = mask
         self._own_order = builder.shuffle or not isinstance(loader.data, Dataset)
         self._pass: _KerasEpoch | None = None
         self._left_at = Cursor()  # where this last put the loader
@@ -175,7 +176,8 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
         with self._lock:
             reading = self._in_epoch or (self._pass is not None and not self._pass.is_over)
             batch = self._next_batch(number) if reading else self._numbered_batch(number)
-        return tuple(batch[k].astype("float32") if k == "mask" else batch[k] for k in self._names)
+        weights = [batch[self._padding_mask].astype("float32")] if self._padding_mask else []
+        return (*(batch[name] for name in self._names), *weights)
 
     def on_epoch_begin(self) -> None:
         """Read the epoch and its length from the running call, as Keras passes neither."""
