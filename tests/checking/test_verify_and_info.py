@@ -6,6 +6,9 @@ import numpy as np
 from helpers import encoded, noise, photo, put, save
 from support.checking import write_flawed
 
+import pixfeed as pf
+from pixfeed.checking.findings import find_copies
+
 
 def names(groups):
     return [sorted(copy["name"].rpartition("/")[2] for copy in group) for group in groups]
@@ -35,6 +38,12 @@ def test_a_split_that_is_meant_to_hold_another_is_no_leak(run, tmp_path):
     (tmp_path / "in/trainval/c0/2.jpg").rename(tmp_path / "in/trainval/c1/2.jpg")
     status, found = run("verify", tmp_path / "in", "--duplicates", "--json")
     assert not status and names(found["label_conflicts"]) == [["2.jpg", "2.jpg"]]
+
+
+def test_a_list_of_class_numbers_is_not_taken_for_a_value_per_class():
+    ds = pf.from_arrays(image=np.stack([photo(64, 64)] * 2), label=[[0, 1], [1]])
+    (copies,) = find_copies({"train": ds.with_classes(["cat", "dog"])})
+    assert [copy.label for copy in copies.rows] == ["[0, 1]", "[1]"]
 
 
 def write_yolo(root, lines):
