@@ -120,8 +120,8 @@ def test_a_tiff_is_turned_upright_whatever_its_compression(tmp_path, orientation
         Image.fromarray(stored).save(path, compression=kind, tiffinfo={274: orientation})
     upright = first(tmp_path / "tiff_lzw.tif")
     assert not np.array_equal(upright, stored)
-    assert np.array_equal(first(tmp_path / "raw.tif"), upright)
-    assert np.array_equal(first(tmp_path / "raw.tif", exif=False), stored)
+    for exif in (True, False):  # the tag is TIFF's own, which Pillow always follows
+        assert np.array_equal(first(tmp_path / "raw.tif", exif=exif), upright)
 
 
 def test_only_smaller_copies_are_left_out_of_a_tiff(tmp_path):

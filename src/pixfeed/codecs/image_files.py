@@ -219,14 +219,12 @@ def stored_size(data: bytes) -> tuple[int, int]:
         return image.height, image.width
 
 
-def _uncompressed(image: Any, data: bytes, exif: bool) -> np.ndarray | None:
+def _uncompressed(image: Any, data: bytes) -> np.ndarray | None:
     """Return a view of a TIFF's pixels if they are raw, upright and contiguous, or else None.
 
     Pillow would copy them three times.
     """
-    if image.format != "TIFF" or not image.tile:
-        return None
-    if exif and image.tag_v2.get(_ORIENTATION, 1) != 1:
+    if image.format != "TIFF" or not image.tile or image.tag_v2.get(_ORIENTATION, 1) != 1:
         return None
     shape = (image.height, image.width, len(image.mode))
     start = image.tile[0].offset
@@ -245,7 +243,7 @@ def decode(
     from PIL import Image
 
     with opened(data) as image:
-        pixels = _uncompressed(image, data, exif) if image.mode == _MODES[channels] else None
+        pixels = _uncompressed(image, data) if image.mode == _MODES[channels] else None
         if pixels is not None:
             return pixels
         image.load()
