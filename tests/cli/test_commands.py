@@ -163,11 +163,11 @@ def test_index_and_a_streamed_run(run, tmp_path):
 
 
 def test_cache_is_listed_and_trimmed_beside_a_running_job(run, home, server, tmp_path):
+    write_shards(server.root / "data", "store", shards=2)  # first, as it may compile kernels
     (home / "kernels").unlink()
     old_code, by_hand = put(home / "kernels/0ld/f", "x"), put(home / "datasets/celeba/a.zip", "x")
     for name in ("busy", "idle", "stale"):
         save(tmp_path / name / "a/1.png", noise(200, 200, 3))
-    write_shards(server.root / "data", "store", shards=2)
     python(
         "import sys, pixfeed as pf\nfor at in sys.argv[1:]: pf.load(at)",
         tmp_path / "idle",
