@@ -46,6 +46,13 @@ def test_a_list_of_class_numbers_is_not_taken_for_a_value_per_class():
     assert [copy.label for copy in copies.rows] == ["[0, 1]", "[1]"]
 
 
+def test_a_value_per_class_is_shown_by_name_after_a_function_of_rows():
+    ds = pf.from_arrays(image=np.stack([photo(64, 64)] * 2), label=np.eye(2, dtype="float32"))
+    ds = ds.with_classes(["cat", "dog"]).map(pf.transforms.ApplyRow(dict))
+    (copies,) = find_copies({"train": ds})
+    assert [copy.label for copy in copies.rows] == ["cat", "dog"]
+
+
 def write_yolo(root, lines):
     for name, line in lines.items():
         save(root / f"images/train/{name}.jpg", photo(40, 50 + len(line)))

@@ -69,10 +69,10 @@ def _label_texts(ds: Dataset) -> list[str | None]:
     if ds.schema.label_key is None:
         return [None] * len(ds)
     names: dict[Any, str | None] = dict(enumerate(ds.classes or ())) | {-1: None}
-    spec = ds.node.specs[ds.schema.label_key]
-    is_multi_hot = spec is not None and spec.shape == (len(ds.classes or ()),)
+    labels = ds.column(ds.schema.label_key)
+    is_multi_hot = isinstance(labels, np.ndarray) and labels.shape[1:] == (len(ds.classes or ()),)
     texts = []
-    for label in (np.asarray(row).tolist() for row in ds.column(ds.schema.label_key)):
+    for label in (np.asarray(row).tolist() for row in labels):
         if is_multi_hot and set(label) <= {0, 1}:
             label = ", ".join(str(names[k]) for k in np.flatnonzero(label))
         texts.append(str(label) if isinstance(label, list) else names.get(label, str(label)))
