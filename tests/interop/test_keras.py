@@ -82,14 +82,17 @@ def test_kerass_own_sharding_and_shuffle():
     assert found == [[list(range(24))] * 3, ["pixfeed"], True]
 
 
-@pytest.mark.parametrize("backend", ["jax", "tensorflow"])
-def test_a_resumed_fit_does_not_replay_the_first_epochs_of_to_tf(backend):
-    code = """
+@pytest.mark.parametrize(
+    ("backend", "steps"), [("jax", None), ("tensorflow", None), ("tensorflow", -1)]
+)
+def test_a_resumed_fit_does_not_replay_the_first_epochs_of_to_tf(backend, steps):
+    code = f"""
         model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(1)])
         model.compile(loss="mse")
         model.train_on_batch(np.zeros((4, 2, 2, 1)), np.zeros(4))
         train, val = (pf.Loader(data, 4, shuffle=it, as_tuple=True) for it in (True, False))
-        model.fit(train.to_tf(), validation_data=val.to_tf(), initial_epoch=3, epochs=5, verbose=0)
+        options = dict(initial_epoch=3, epochs=5, steps_per_epoch={steps}, verbose=0)
+        model.fit(train.to_tf(), validation_data=val.to_tf(), **options)
         print(train.epoch, val.stats()["images"] // 24)
     """
     assert python(SET_UP + code, KERAS_BACKEND=backend) == "5 2"

@@ -46,7 +46,7 @@ def _follow_initial_epoch(loader: "Loader") -> None:
     for frame in sys._current_frames().values():  # tf.data calls us on a thread of its own
         fit = running_method(sys.modules["keras"].Model, "fit", frame=frame)
         if epochs := fit.get("initial_epoch"):
-            steps = fit.get("steps_per_epoch") or len(loader)
+            steps = max(fit.get("steps_per_epoch") or 0, 0) or len(loader)  # -1 is a whole pass
             loader.set_epoch(math.ceil(epochs * steps / len(loader)))
 
 
