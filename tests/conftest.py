@@ -114,6 +114,8 @@ def frost(home, monkeypatch):
 def pytest_itemcollected(item):
     if item.path.parent.name == "interop":
         item.add_marker("interop")
+    if "shared" in getattr(item, "fixturenames", ()):
+        item.add_marker("slow")
 
 
 # With PIXFEED_TEST_STRICT set, as in CI, these are the only reasons for which a test may skip.

@@ -41,6 +41,7 @@ def test_code_that_another_user_owns_is_not_loaded(code, level):
     assert read_code(code) is None
 
 
+@pytest.mark.slow
 def test_a_second_process_loads_its_kernels_and_an_entry_under_another_name_is_not_run(tmp_path):
     count_hits = """
         from pixfeed.kernels.order import permute, uniforms

@@ -21,6 +21,7 @@ def ended(child):
     return out.strip(), errors
 
 
+@pytest.mark.slow
 def test_ranks_compile_once_and_say_so_once(tmp_path):
     wait = """
         from pixfeed.kernels.order import permute

@@ -39,6 +39,7 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, home, name, damage):
     np.testing.assert_array_equal(pf.load(tmp_path / "a.npz").column("image"), noise(4, 8, 8, 3))
 
 
+@pytest.mark.slow
 def test_many_processes_on_an_empty_cache_and_then_damaged_kernels(tmp_path):
     home, path = tmp_path / "mý home", tmp_path / "dätä set.npz"
     np.savez_compressed(path, image=noise(40, 8, 8, 3))
@@ -53,6 +54,7 @@ def test_many_processes_on_an_empty_cache_and_then_damaged_kernels(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_read_only_install_home_and_source(tmp_path):
     """Root may write anywhere, so it gives that up first."""
     shutil.copytree(os.path.dirname(pf.__file__), tmp_path / "ro/pixfeed")
