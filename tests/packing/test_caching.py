@@ -12,8 +12,7 @@ from pixfeed.base.home import home
 
 
 @pytest.fixture
-def photos(tmp_path, monkeypatch):
-    monkeypatch.setenv("PIXFEED_HOME", str(tmp_path / "home"))
+def photos(tmp_path):
     for k in range(6):
         save(tmp_path / f"in/c{k % 2}/{k}.jpg", photo(60 + 3 * k, 90, seed=k))
     return tmp_path / "in"
