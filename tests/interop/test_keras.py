@@ -96,3 +96,19 @@ def test_a_resumed_fit_does_not_replay_the_first_epochs_of_to_tf(backend, steps)
         print(train.epoch, val.stats()["images"] // 24)
     """
     assert python(SET_UP + code, KERAS_BACKEND=backend) == "5 2"
+
+
+@pytest.mark.parametrize("backend", ["jax", "tensorflow"])
+def test_steps_per_epoch_of_minus_one_is_a_whole_pass_of_to_keras(backend):
+    code = """
+        found = []
+        for first in (0, 2):
+            model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(1)])
+            model.compile(loss="mse")
+            loader = pf.Loader(data, 4, shuffle=True, seed=0)
+            epochs = {"initial_epoch": first, "epochs": first + 3}
+            model.fit(loader.to_keras(), steps_per_epoch=-1, verbose=0, **epochs)
+            found.append([loader.state_dict()[key] for key in ("epoch", "position")])
+        print(json.dumps(found))
+    """
+    assert json.loads(python(SET_UP + code, KERAS_BACKEND=backend)) == [[3, 0], [5, 0]]

@@ -284,6 +284,12 @@ def output_for(framework: str, device: Any) -> Output:
     return _OUTPUTS[framework](device)
 
 
+def keras_steps(call: Mapping[str, Any], whole_pass: int) -> int:
+    """Return the batches in an epoch of a running Keras call. None and -1 mean a whole pass."""
+    steps = call.get("steps_per_epoch") or call.get("steps") or -1
+    return steps if steps > 0 else whole_pass
+
+
 def running_method(owner: type, *names: str, frame: FrameType | None = None) -> Mapping[str, Any]:
     """Return the locals of the innermost running method of `owner` with one of these names.
 

@@ -15,7 +15,7 @@ from pixfeed.base.errors import ConfigError, RowIndexError
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.splitting import permutation
 from pixfeed.loader.batches import Job
-from pixfeed.loader.frameworks import running_method
+from pixfeed.loader.frameworks import keras_steps, running_method
 from pixfeed.loader.state import Cursor
 from pixfeed.loader.stats import Stats
 
@@ -182,7 +182,7 @@ class KerasData(keras.utils.PyDataset):  # type: ignore[misc]
     def on_epoch_begin(self) -> None:
         """Read the epoch and its length from the running call, as Keras passes neither."""
         call = running_method(keras.Model, "fit", "evaluate", "predict")
-        steps = call.get("steps_per_epoch") or call.get("steps") or len(self.loader)
+        steps = keras_steps(call, len(self.loader))
         together = getattr(call.get("self"), "steps_per_execution", 1)
         with self._lock:
             self._in_epoch = True

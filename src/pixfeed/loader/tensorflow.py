@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from pixfeed.base.errors import ConfigError
 from pixfeed.base.text import is_text
-from pixfeed.loader.frameworks import running_method
+from pixfeed.loader.frameworks import keras_steps, running_method
 
 if TYPE_CHECKING:
     from pixfeed.loader.loader import Loader
@@ -46,8 +46,7 @@ def _follow_initial_epoch(loader: "Loader") -> None:
     for frame in sys._current_frames().values():  # tf.data calls us on a thread of its own
         fit = running_method(sys.modules["keras"].Model, "fit", frame=frame)
         if epochs := fit.get("initial_epoch"):
-            steps = max(fit.get("steps_per_epoch") or 0, 0) or len(loader)  # -1 is a whole pass
-            loader.set_epoch(math.ceil(epochs * steps / len(loader)))
+            loader.set_epoch(math.ceil(epochs * keras_steps(fit, len(loader)) / len(loader)))
 
 
 def _one_pass(loader: "Loader") -> Iterator[Any]:
