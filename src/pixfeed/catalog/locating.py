@@ -113,8 +113,8 @@ def locate(
     entry: Entry, split: str, data_dir: files.PathLike | None, options: dict[str, Any] | None = None
 ) -> Located:
     if data_dir is None:
-        other_forms = [it for it in entry.layouts if split in it.splits]
-        layouts = _layouts(entry, split) if entry.manual else other_forms
+        with_split = [it for it in entry.layouts if split in it.splits]
+        layouts = _layouts(entry, split) if entry.manual else with_split
         found = _on_disk(entry, split, home() / "datasets" / entry.folder, layouts)
         return found or _downloaded(entry, split)
     if urls.is_url(data_dir):

@@ -160,7 +160,7 @@ def fit_temperature(
 ) -> float:
     """Return the temperature that minimises NLL on held-out rows (Guo et al. 2017).
 
-    It is searched from 0.01 to 100. A result of 100 means that the model is no better than chance.
+    The search runs from 0.01 to 100, so either of those means that the best may be beyond it.
 
     Args:
         validation: Labelled rows that the model was not trained on. Every rank reads them all.
