@@ -121,6 +121,11 @@ def _layout(array: np.ndarray, spec: Spec) -> Storage | None:
     return Storage.PLANAR if planes and not spec.planar else None
 
 
+def spaced_rows(length: int, count: int = 16) -> np.ndarray:
+    """Return up to `count` evenly spaced row numbers, from the first to the last."""
+    return np.linspace(0, length - 1, min(length, count)).astype(np.int64)
+
+
 def spec_of(shape: tuple[int, ...], dtype: np.dtype) -> Spec:
     return Spec(shape, TEXT.dtype if dtype.kind in "SU" else dtype.newbyteorder("="))
 

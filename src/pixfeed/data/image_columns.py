@@ -19,7 +19,7 @@ from pixfeed.codecs import image_files
 from pixfeed.codecs.conversion import Conversion
 from pixfeed.data import file_ranges
 from pixfeed.data.coefficient_files import for_pillow
-from pixfeed.data.columns import Column, Extent, InMemory
+from pixfeed.data.columns import Column, Extent, InMemory, spaced_rows
 from pixfeed.data.image_refs import ImageRefs, Images, address_of, as_image_refs
 from pixfeed.data.jpeg_index import HEADER_BYTES, LearntIndex, PackedIndex, slot_bytes, would_help
 from pixfeed.data.ragged import Offsets
@@ -357,7 +357,7 @@ class ImageList(Column):
 
 def with_cached_index(files: EncodedColumn) -> EncodedColumn:
     """Give a column of JPEGs an index in the cache if it has none. Nothing is written yet."""
-    rows = np.unique(np.linspace(0, len(files) - 1, min(len(files), _LENGTHS_SAMPLED)).astype(int))
+    rows = spaced_rows(len(files), _LENGTHS_SAMPLED)
     with contextlib.suppress(SlotError, DataError, OSError):  # it is reported when it is read
         headers = [files.head(row, HEADER_BYTES) for row in rows[:: len(rows) // 4 + 1]]
         untiled = any(map(would_help, headers))

@@ -15,7 +15,7 @@ from pixfeed.base.files import PathLike
 from pixfeed.codecs import deep, image_files
 from pixfeed.codecs.conversion import background_code
 from pixfeed.data import ragged
-from pixfeed.data.columns import Column
+from pixfeed.data.columns import Column, spaced_rows
 from pixfeed.data.image_columns import (
     DecodedInPython,
     EncodedColumn,
@@ -54,7 +54,7 @@ def _sampled_depths(files: EncodedColumn) -> list[deep.Depth]:
         return []
     found: list[deep.Depth | None] = []
     spent = 0
-    for row in np.linspace(0, len(files) - 1, min(len(files), _PROBES)).astype(int).tolist():
+    for row in spaced_rows(len(files), _PROBES).tolist():
         with contextlib.suppress(SlotError, DataError, OSError):  # it is reported when it is read
             kind = image_files.sniff(data := files.head(row, _HEADER_BYTES))
             if kind == "TIFF":

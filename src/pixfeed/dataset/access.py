@@ -11,6 +11,7 @@ from pixfeed.base.errors import DataError, SlotError
 from pixfeed.base.memory import Budget, TooLarge, Workspace
 from pixfeed.base.text import is_text
 from pixfeed.base.threads import cpu_count, ordered_map
+from pixfeed.data.columns import spaced_rows
 from pixfeed.data.image_refs import Images
 from pixfeed.data.roles import Role
 from pixfeed.data.schema import Schema
@@ -151,10 +152,6 @@ class View(Protocol):
     @property
     def roles(self) -> dict[str, Role]: ...
     def __len__(self) -> int: ...
-
-
-def spaced_rows(length: int, count: int = 16) -> np.ndarray:
-    return np.linspace(0, length - 1, min(length, count)).astype(np.int64)
 
 
 def sample_rows(node: Node, count: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from pixfeed.codecs import image_files
 from pixfeed.codecs.conversion import AS_PILLOW, Conversion
 from pixfeed.codecs.tfrecords import frame, make_example
 from pixfeed.data import coefficient_files, jpeg_index, outlines, roles
+from pixfeed.data.columns import spaced_rows
 from pixfeed.data.image_refs import ImageRefs, Images
 from pixfeed.data.roles import name_of
 from pixfeed.data.spec import UNKNOWN_BYTES, Lists, Spec
@@ -52,7 +53,7 @@ def _probe_one(images: Images, spec: Spec | None) -> _Probe:
 def _probe(dataset: View, original: bool) -> dict[str, _Probe]:
     """Probe each column row by row, since a concatenation may mix files and decoded pixels."""
     found: dict[str, list[_Probe]] = {name: [] for name in dataset.columns}
-    samples = access.spaced_rows(len(dataset))[:, None] if len(dataset) else [np.arange(0)]
+    samples = spaced_rows(len(dataset))[:, None] if len(dataset) else [np.arange(0)]
     for rows in samples:
         request = Request(Workspace(), original=original)
         values = access.fetch(dataset.node, rows, list(found), request)
@@ -74,7 +75,7 @@ def _slot_bytes(dataset: View, name: str) -> int:
     """Return the JPEG index size per file, or 0 unless an index would help most sampled rows."""
     lengths = []
     helped = 0
-    for row in access.spaced_rows(len(dataset), _LENGTHS_SAMPLED)[:, None]:
+    for row in spaced_rows(len(dataset), _LENGTHS_SAMPLED)[:, None]:
         refs = access.fetch(dataset.node, row, [name], Request(Workspace(), original=True))[name]
         file = (refs.file(0) if isinstance(refs, ImageRefs) else None) or b""
         lengths.append(len(file))

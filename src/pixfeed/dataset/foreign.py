@@ -13,12 +13,13 @@ from pixfeed.base.errors import ConfigError, DataError, SlotError
 from pixfeed.base.system import hold_during_fork
 from pixfeed.base.text import text_array
 from pixfeed.codecs.conversion import Conversion, composited, has_transparency
+from pixfeed.data.columns import spaced_rows
 from pixfeed.data.derived_columns import SIZE
 from pixfeed.data.image_refs import Images, as_image_refs
 from pixfeed.data.nested import flattened
 from pixfeed.data.schema import Info, Schema
 from pixfeed.data.spec import TEXT, Lists, Spec, as_lists, looks_channels_first
-from pixfeed.dataset import access, arrays
+from pixfeed.dataset import arrays
 from pixfeed.dataset.callers import forwarding_row_keys
 from pixfeed.dataset.dataset import Dataset
 from pixfeed.dataset.nodes import Leaf, Request, Values
@@ -115,7 +116,7 @@ class Foreign(Leaf):
             self._describe(channels)
 
     def _describe(self, channels: int | None) -> None:
-        raw = [self.source[row] for row in access.spaced_rows(self.length).tolist()]
+        raw = [self.source[row] for row in spaced_rows(self.length).tolist()]
         items = [*map(_fields, raw)]
         plain = {name: spec for name, value in items[0].items() if (spec := _plain_spec(value))}
         self.keys = image, _ = arrays.supervised_keys(plain)

@@ -16,7 +16,8 @@ from pixfeed.base.errors import PixfeedError, SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.base.stamps import Stamp
 from pixfeed.base.version import __version__
-from pixfeed.dataset.access import View, spaced_rows
+from pixfeed.data.columns import spaced_rows
+from pixfeed.dataset.access import View
 from pixfeed.dataset.nodes import Node, Request
 from pixfeed.ops.planner import materialize
 

@@ -13,6 +13,7 @@ from pixfeed.base.errors import ConfigError, DataError, SlotError
 from pixfeed.base.memory import Workspace
 from pixfeed.codecs import masks
 from pixfeed.codecs.masks import MaskForm, Palette
+from pixfeed.data.columns import spaced_rows
 from pixfeed.data.image_refs import ImageRefs
 from pixfeed.data.roles import MaskFiles, Role
 from pixfeed.data.spec import Spec
@@ -112,7 +113,7 @@ def _sample(node: Node | list[bytes], name: str, count: int) -> list[bytes]:
         return node[:: len(node) // count + 1]
     last = min(node.length, count) if node.is_streamed else node.length
     files = []
-    for row in np.unique(np.linspace(0, last - 1, min(count, last)).astype(np.int64))[:, None]:
+    for row in spaced_rows(last, count)[:, None]:
         try:
             refs = node.fetch(row, [name], Request(Workspace()))[name]
             files.append((refs.file(0) if isinstance(refs, ImageRefs) else None) or b"")

@@ -15,7 +15,7 @@ from pixfeed.base.memory import TooLarge, Workspace
 from pixfeed.base.progress import progress
 from pixfeed.base.threads import cpu_count, ordered_map
 from pixfeed.codecs import image_files
-from pixfeed.data.columns import Column
+from pixfeed.data.columns import Column, spaced_rows
 from pixfeed.data.derived_columns import SizeColumn
 from pixfeed.data.image_columns import DecodedFiles, EncodedColumn, LooseFiles
 from pixfeed.data.image_refs import Images
@@ -30,7 +30,6 @@ from pixfeed.store.writing import Json, ShardWriter
 SMALL_PIXELS = 96 * 96
 # A change to any file makes the decoded pixels stale, so every file is checked at each load.
 MOST_LOOSE_FILES = 250_000
-_PROBES = 16
 _CHUNK_ROWS = 256
 _DECODED_CHUNK_BYTES = 1 << 26
 
@@ -74,7 +73,7 @@ def _identity(column: EncodedColumn) -> tuple[Any, np.ndarray]:
 def _small_size(column: EncodedColumn) -> tuple[int, int] | None:
     sizes = set()
     try:
-        for row in np.linspace(0, len(column) - 1, min(len(column), _PROBES)).astype(np.int64):
+        for row in spaced_rows(len(column)):
             sizes.add(size := image_files.stored_size(column.head(row)))
             if size[0] * size[1] > SMALL_PIXELS or len(sizes) > 1:
                 return None
