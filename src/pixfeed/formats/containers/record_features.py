@@ -53,9 +53,6 @@ class _Feature(Column):
         self.records, self.key, self.spec = records, key, spec
         self.inputs = [records]
 
-    def __len__(self) -> int:
-        return len(self.records)
-
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         found = _values(self.records, self.key, rows, space)
         spec = self.spec
@@ -77,9 +74,6 @@ class _ImageFeature(EncodedColumn):
     def __init__(self, records: FileRanges, key: str) -> None:
         self.records, self.key = records, key
         self.inputs = [records]
-
-    def __len__(self) -> int:
-        return len(self.records)
 
     def take(self, rows: np.ndarray, space: Workspace) -> ImageRefs:
         found = _values(self.records, self.key, rows, space)

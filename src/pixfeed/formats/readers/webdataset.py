@@ -110,9 +110,6 @@ class _Arrays(Column):
     def __init__(self, files: FileRanges, key: str | None, spec: Spec) -> None:
         self.files, self.key, self.spec, self.inputs = files, key, spec, [files]
 
-    def __len__(self) -> int:
-        return len(self.files)
-
     def take(self, rows: np.ndarray, space: Workspace) -> Images:
         refs = self.files.take(rows, space)
         found = []
